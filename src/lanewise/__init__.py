@@ -1,0 +1,1 @@
+"""Array kernels, fused with your functions and compiled at run time."""

@@ -1,0 +1,1 @@
+"""Errors, options, counters and the verbose log."""

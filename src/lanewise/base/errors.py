@@ -1,0 +1,41 @@
+"""Every error that the library raises."""
+
+
+class Error(Exception):
+    """The base of all Lanewise errors."""
+
+
+class ShapeError(Error, ValueError):
+    """The shapes of the arguments do not fit the operation."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has the right type and a wrong value."""
+
+
+class DTypeError(Error, TypeError):
+    """An argument, or its element type, is of the wrong kind."""
+
+
+class TraceError(Error, TypeError):
+    """A traced function did something that cannot be compiled."""
+
+
+class IndexRangeError(Error, IndexError):
+    """An index lies outside its axis."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The request is valid, but this target, host or version cannot serve it."""
+
+
+class CompileError(Error, RuntimeError):
+    """A kernel could not be built."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """An allocation failed."""
+
+
+class FallbackWarning(RuntimeWarning):
+    """A faster way failed, and a slower one that gives the same result took over."""
