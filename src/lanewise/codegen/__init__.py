@@ -1,0 +1,1 @@
+"""From selected IR to machine code. Nothing here matches a pattern."""

@@ -1,0 +1,46 @@
+"""LLVM text to object code or assembly. No IR pass runs: they cost time and gain nothing."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from llvmlite import binding
+
+from lanewise.base.errors import CompileError
+from lanewise.codegen.cpu import feature_string
+from lanewise.targets.target import Target
+
+
+@cache
+def _machine(triple: str, features: str) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding.Target.from_triple(triple).create_target_machine(
+        features=features, opt=1, reloc="pic", codemodel="small"
+    )
+
+
+def _emit(text: str, target: Target, method: str) -> Any:
+    machine = _machine(target.triple, feature_string(target))
+    # A context of its own, since a shared one keeps every type and constant for ever.
+    with binding.create_context() as context:
+        try:
+            module = binding.parse_assembly(text, context)
+        except RuntimeError as error:
+            raise CompileError(f"LLVM refused a kernel: {error}") from None
+        with module:
+            try:
+                module.verify()
+            except RuntimeError as error:
+                raise CompileError(f"LLVM refused a kernel: {error}") from None
+            module.data_layout = str(machine.target_data)
+            return getattr(machine, method)(module)
+
+
+def object_code(text: str, target: Target) -> bytes:
+    return bytes(_emit(text, target, "emit_object"))
+
+
+def assembly(text: str, target: Target) -> str:
+    return str(_emit(text, target, "emit_assembly"))

@@ -1,0 +1,20 @@
+"""From a kernel as it was written to LLVM text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lanewise.codegen.cpu import emit_module
+from lanewise.ir.statements import Kernel
+from lanewise.passes.memory import expand_memory
+from lanewise.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Lowered:
+    llvm: str
+    rules: tuple[str, ...]  # the names of the selection rules that fired
+
+
+def lower(kernel: Kernel, target: Target) -> Lowered:
+    return Lowered(emit_module(expand_memory(kernel, target), target), ())

@@ -1,0 +1,1 @@
+"""Tracing, derivatives, fusion and lowering to steps."""

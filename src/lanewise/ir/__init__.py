@@ -1,0 +1,1 @@
+"""The typed vector IR in which every kernel is written."""

@@ -1,0 +1,219 @@
+"""Pure, immutable, interned expressions."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Container, Hashable, Iterable, Iterator
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from lanewise.ir.opcodes import Op
+from lanewise.ir.types import BOOL, I64, Kind, Type
+
+Value: TypeAlias = "Expr | int | float"  # a number takes the type of the expression beside it
+
+_interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+
+
+class Expr:
+    """A node. Equal nodes are one object, so `==` is identity: `eq` and `ne` compare values."""
+
+    __slots__ = ("__weakref__", "args", "attr", "op", "type")
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to our operators
+
+    op: Op
+    type: Type
+    args: tuple[Expr, ...]
+    attr: Any
+
+    def __new__(cls, op: Op, type: Type, args: tuple[Expr, ...] = (), attr: Any = None) -> Expr:
+        key = (op, type, args, attr)
+        self = _interned.get(key)
+        if self is None:
+            self = object.__new__(cls)
+            self.op, self.type, self.args, self.attr = key
+            _interned[key] = self
+        return self
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return self if args == self.args else Expr(self.op, self.type, args, self.attr)
+
+    @property
+    def value(self) -> Any:
+        """The number that a CONST holds, and None for any other node."""
+        return from_bits(self.type, self.attr) if self.op is Op.CONST else None
+
+    def __repr__(self) -> str:
+        from lanewise.ir.printer import format_expr
+
+        return format_expr(self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an IR expression has no truth value while the kernel is being built")
+
+    def __add__(self, other: Value) -> Expr:
+        return _offset(self, other) if self.type.is_pointer else binary(Op.ADD, self, other)
+
+    def __radd__(self, other: Value) -> Expr:
+        return binary(Op.ADD, other, self)
+
+    def __sub__(self, other: Value) -> Expr:
+        return _offset(self, -other) if self.type.is_pointer else binary(Op.SUB, self, other)
+
+    def __rsub__(self, other: Value) -> Expr:
+        return binary(Op.SUB, other, self)
+
+    def __mul__(self, other: Value) -> Expr:
+        return binary(Op.MUL, self, other)
+
+    def __rmul__(self, other: Value) -> Expr:
+        return binary(Op.MUL, self, other)
+
+    def __truediv__(self, other: Value) -> Expr:
+        return binary(Op.DIV, self, other)
+
+    def __rtruediv__(self, other: Value) -> Expr:
+        return binary(Op.DIV, other, self)
+
+    def __floordiv__(self, other: Value) -> Expr:
+        """Division of indices, which are not negative: it truncates."""
+        return binary(Op.DIV, self, other)
+
+    def __mod__(self, other: Value) -> Expr:
+        return binary(Op.REM, self, other)
+
+    def __neg__(self) -> Expr:
+        return Expr(Op.NEG, self.type, (self,))
+
+    def __abs__(self) -> Expr:
+        return Expr(Op.ABS, self.type, (self,))
+
+    def __and__(self, other: Value) -> Expr:
+        return binary(Op.AND, self, other)
+
+    def __or__(self, other: Value) -> Expr:
+        return binary(Op.OR, self, other)
+
+    def __xor__(self, other: Value) -> Expr:
+        return binary(Op.XOR, self, other)
+
+    def __invert__(self) -> Expr:
+        return binary(Op.XOR, self, -1)
+
+    def __lshift__(self, other: Value) -> Expr:
+        return binary(Op.SHL, self, other)
+
+    def __rshift__(self, other: Value) -> Expr:
+        return binary(Op.SHR, self, other)
+
+    def __lt__(self, other: Value) -> Expr:
+        return compare(Op.LT, self, other)
+
+    def __le__(self, other: Value) -> Expr:
+        return compare(Op.LE, self, other)
+
+    def __gt__(self, other: Value) -> Expr:
+        return compare(Op.LT, other, self)
+
+    def __ge__(self, other: Value) -> Expr:
+        return compare(Op.LE, other, self)
+
+
+def to_bits(type: Type, number: int | float) -> int:
+    if not type.is_float:
+        return int(number) & (1 << type.bits) - 1
+    with np.errstate(over="ignore"):
+        return int(np.array(float(number), type.dtype).view(f"u{type.element_bytes}"))
+
+
+def from_bits(type: Type, bits: int) -> int | float:
+    if not type.is_float:
+        return bits - (1 << type.bits) if bits > type.highest else bits
+    if type.kind is Kind.BFLOAT:
+        return from_bits(Type(Kind.FLOAT, 32), bits << 16)
+    code = {16: "<e", 32: "<f", 64: "<d"}[type.bits]
+    return float(struct.unpack(code, bits.to_bytes(type.element_bytes, "little"))[0])
+
+
+def var(name: str, type: Type) -> Expr:
+    return Expr(Op.VAR, type, (), name)
+
+
+def const(type: Type, number: int | float) -> Expr:
+    return Expr(Op.CONST, type, (), to_bits(type, number))
+
+
+def index(value: Value) -> Expr:
+    """An expression as it is, or a number as an i64."""
+    return value if isinstance(value, Expr) else const(I64, value)
+
+
+def broadcast(x: Expr, lanes: int) -> Expr:
+    if x.type.lanes == lanes:
+        return x
+    if x.op is Op.CONST and x.type.lanes == 1:
+        return Expr(Op.CONST, x.type.with_lanes(lanes), (), x.attr)
+    return Expr(Op.BROADCAST, x.type.with_lanes(lanes), (x,))
+
+
+def unify(*values: Value) -> tuple[Expr, ...]:
+    """Give numbers the expressions' type and scalars the vectors' lanes. Nothing is promoted."""
+    type = None
+    for value in values:
+        if isinstance(value, Expr) and (type is None or value.type.lanes > type.lanes):
+            type = value.type
+    type = type or I64
+    unified = tuple(
+        broadcast(value, type.lanes) if isinstance(value, Expr) else const(type, value)
+        for value in values
+    )
+    for operand in unified:
+        if operand.type is not type:
+            raise TypeError(f"operands of types {operand.type} and {type} are mixed")
+    return unified
+
+
+_FOLDS = {Op.ADD: int.__add__, Op.SUB: int.__sub__, Op.MUL: int.__mul__}
+_RIGHT_IDENTITY = {Op.ADD: 0, Op.SUB: 0, Op.MUL: 1, Op.DIV: 1, Op.SHL: 0, Op.SHR: 0}
+
+
+def binary(op: Op, left: Value, right: Value) -> Expr:
+    """A node of two operands. Trivial index arithmetic is folded, which keeps kernels small."""
+    a, b = unify(left, right)
+    if a.type.is_integer:
+        if a.op is Op.CONST and op in (Op.ADD, Op.MUL):
+            a, b = b, a
+        if b.op is Op.CONST:
+            if a.op is Op.CONST and op in _FOLDS:
+                return const(a.type, _FOLDS[op](a.attr, b.attr))
+            if b.attr == _RIGHT_IDENTITY.get(op):
+                return a
+            if op is Op.MUL and b.attr == 0:
+                return b
+    return Expr(op, a.type, (a, b))
+
+
+def compare(op: Op, left: Value, right: Value) -> Expr:
+    operands = unify(left, right)
+    return Expr(op, BOOL.with_lanes(operands[0].type.lanes), operands)
+
+
+def _offset(pointer: Expr, distance: Value) -> Expr:
+    distance = index(distance)
+    return pointer if distance.value == 0 else Expr(Op.OFFSET, pointer.type, (pointer, distance))
+
+
+def post_order(roots: Iterable[Expr], known: Container[Expr] = ()) -> Iterator[Expr]:
+    """Each node once, after its operands, without recursion. `known` nodes are not entered."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, operands_done = stack.pop()
+        if operands_done:
+            yield node
+        elif node not in seen and node not in known:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend([(arg, False) for arg in reversed(node.args)])

@@ -1,0 +1,173 @@
+"""Statements: the ordered part of a kernel, which touches memory and steers control."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+from lanewise.ir.expr import Expr, var
+from lanewise.ir.types import I64, PTR
+
+TASK = var("task", I64)  # which of the step's tasks this call does
+SCRATCH = var("scratch", PTR)  # 64-byte aligned, the task's own, and of unspecified content
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    USES: ClassVar[tuple[str, ...]] = ()  # fields with an Expr, a tuple of them, or None
+    BLOCKS: ClassVar[tuple[str, ...]] = ()
+
+    def operands(self) -> Iterator[Expr]:
+        for name in self.USES:
+            field = getattr(self, name)
+            if isinstance(field, tuple):
+                yield from field
+            elif field is not None:
+                yield field
+
+    def blocks(self) -> Iterator[Block]:
+        return (getattr(self, name) for name in self.BLOCKS)
+
+    def defines(self) -> tuple[Expr, ...]:
+        """The variables that the statements after this one may use."""
+        return getattr(self, "results", ())
+
+    def mapped(self, on_expr: Callable[[Expr], Expr], on_block: Callable[[Block], Block]) -> Self:
+        changes: dict[str, Any] = {}
+        for name in self.USES:
+            field = getattr(self, name)
+            if field is not None:
+                many = isinstance(field, tuple)
+                changes[name] = tuple(map(on_expr, field)) if many else on_expr(field)
+        for name in self.BLOCKS:
+            changes[name] = on_block(getattr(self, name))
+        return replace(self, **changes)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    statements: tuple[Statement, ...] = ()
+    yields: tuple[Expr, ...] = ()
+
+    def mapped(self, on_expr: Callable[[Expr], Expr]) -> Block:
+        """The block with every expression in it, at any depth, replaced."""
+        statements = tuple(
+            statement.mapped(on_expr, lambda block: block.mapped(on_expr))
+            for statement in self.statements
+        )
+        return Block(statements, tuple(map(on_expr, self.yields)))
+
+    def walk(self) -> Iterator[Statement]:
+        for statement in self.statements:
+            yield statement
+            for block in statement.blocks():
+                yield from block.walk()
+
+
+@dataclass(frozen=True, eq=False)
+class Binding(Statement):
+    result: Expr
+
+    def defines(self) -> tuple[Expr, ...]:
+        return (self.result,)
+
+
+@dataclass(frozen=True, eq=False)
+class Let(Binding):
+    """Computes `value` here. Otherwise a value is computed where it is first needed."""
+
+    USES = ("value",)
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Binding):
+    """Reads lanes `stride` bytes apart (None: adjacent), at any alignment.
+
+    With a `count`, which may be any i64, only lanes below it are touched, and the rest read as 0.
+    """
+
+    USES = ("pointer", "count", "stride")
+    pointer: Expr
+    count: Expr | None = None
+    stride: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Store(Statement):
+    """The counterpart of Load. A streaming store needs a whole, aligned vector, and a Fence."""
+
+    USES = ("pointer", "value", "count", "stride")
+    pointer: Expr
+    value: Expr
+    count: Expr | None = None
+    stride: Expr | None = None
+    streaming: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate(Binding):
+    """`size` bytes, 64-byte aligned, on the stack; in local memory if the result is SHARED_PTR."""
+
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch(Statement):
+    """A hint, for any address, to bring a line into cache `level`."""
+
+    USES = ("pointer",)
+    pointer: Expr
+    level: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Fence(Statement):
+    """Orders streaming stores before whatever follows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fail(Statement):
+    """Ends the task and the whole call, which raises the error that `message` describes."""
+
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Statement):
+    """`for counter in range(start, stop, step)`, with `step` above 0.
+
+    `carried` start as `initial` and take the body's yields; their last values are the `results`.
+    """
+
+    USES = ("start", "stop", "step", "initial")
+    BLOCKS = ("body",)
+    counter: Expr
+    start: Expr
+    stop: Expr
+    step: Expr
+    carried: tuple[Expr, ...]
+    initial: tuple[Expr, ...]
+    body: Block
+    results: tuple[Expr, ...]
+    never_empty: bool = False  # a promise, which saves the test before the first round
+
+
+@dataclass(frozen=True, eq=False)
+class If(Statement):
+    USES = ("condition",)
+    BLOCKS = ("then", "otherwise")
+    condition: Expr
+    then: Block
+    otherwise: Block
+    results: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One task's work, as a function of TASK, SCRATCH and named pointers and integers."""
+
+    name: str
+    parameters: tuple[Expr, ...]
+    body: Block

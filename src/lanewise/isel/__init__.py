@@ -1,0 +1,1 @@
+"""Instruction selection: IR in, IR out."""

@@ -1,0 +1,1 @@
+"""Builders of kernel IR. They name no instruction."""

@@ -1,0 +1,87 @@
+"""Strided arrays as kernels see them. Vectors run along the last axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, Value, broadcast, index
+from lanewise.ir.types import Type, stored_type
+from lanewise.runtime.views import View
+
+
+class Access(Enum):
+    DENSE = "dense"
+    BROADCAST = "broadcast"
+    STRIDED = "strided"
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What code must know of an array: its type, and how its last axis lies."""
+
+    type: Type
+    access: Access
+
+    @staticmethod
+    def of(view: View) -> Operand:
+        if view.shape[-1] == 1 or view.strides[-1] == view.dtype.itemsize:
+            access = Access.DENSE
+        else:
+            access = Access.STRIDED if view.strides[-1] else Access.BROADCAST
+        return Operand(stored_type(view.dtype), access)
+
+    def declare(self, b: Builder, name: str, rank: int) -> Cursor:
+        """Add the parameters that `view_arguments` binds."""
+        strides = [b.integer(f"{name}_stride{axis}") for axis in range(rank - 1)]
+        if self.access is Access.STRIDED:
+            strides.append(b.integer(f"{name}_stride{rank - 1}"))
+        else:
+            strides.append(index(self.type.bytes if self.access is Access.DENSE else 0))
+        return Cursor(b, self, b.pointer(name), tuple(strides))
+
+
+def view_arguments(name: str, view: View) -> dict[str, int | View]:
+    return {name: view, **{f"{name}_stride{axis}": s for axis, s in enumerate(view.strides)}}
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A position in an operand."""
+
+    b: Builder
+    operand: Operand
+    pointer: Expr
+    strides: tuple[Expr, ...]
+
+    def moved(self, axis: int, distance: Value) -> Cursor:
+        return replace(self, pointer=self.pointer + self.strides[axis] * distance)
+
+    def at(self, indices: Sequence[Value]) -> Cursor:
+        """Moved along the leading axes, with the address computed here."""
+        pointer = self.pointer
+        for stride, distance in zip(self.strides, indices, strict=False):
+            pointer += stride * distance
+        return replace(self, pointer=self.b.let(pointer))
+
+    def load(self, lanes: int, count: Value | None = None) -> Expr:
+        """A broadcast operand is read whatever `count` is, so its row must exist."""
+        type = self.operand.type
+        if self.operand.access is Access.BROADCAST:
+            return broadcast(self.b.load(type, self.pointer), lanes)
+        return self.b.load(type.with_lanes(lanes), self.pointer, count, self.strides[-1])
+
+    def store(self, value: Expr, count: Value | None = None) -> None:
+        self.b.store(self.pointer, value, count, self.strides[-1])
+
+
+def unravel(b: Builder, flat: Expr, inner_sizes: Sequence[Value]) -> list[Expr]:
+    """A C-order position as indices, given the sizes of all axes but the outermost."""
+    indices = []
+    for size in reversed(inner_sizes):
+        outer = b.let(flat // size)
+        indices.append(b.let(flat - outer * size))
+        flat = outer
+    return [flat, *reversed(indices)]

@@ -1,0 +1,92 @@
+"""Expands the strided and partial memory accesses that a target has no instruction for."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lanewise.ir import ops
+from lanewise.ir import statements as st
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, const, index
+from lanewise.ir.types import Type
+from lanewise.targets.target import Target
+
+
+class _Expander:
+    def __init__(self, target: Target) -> None:
+        self._target, self._b = target, Builder("", prefix="memory")
+
+    def block(self, block: st.Block) -> st.Block:
+        def write() -> tuple[Expr, ...]:
+            for statement in block.statements:
+                self._statement(statement)
+            return block.yields
+
+        return self._b.block(write)
+
+    def _statement(self, statement: st.Statement) -> None:
+        b = self._b
+        if isinstance(statement, st.Load) and self._lacks(statement, statement.result.type):
+            b.add(st.Let(statement.result, self._load(statement)))
+        elif isinstance(statement, st.Store) and self._lacks(statement, statement.value.type):
+            self._store(statement)
+        elif statement.BLOCKS:
+            b.add(statement.mapped(lambda value: value, self.block))
+        else:
+            b.add(statement)
+
+    def _lacks(self, access: st.Load | st.Store, type: Type) -> bool:
+        masked = type.lanes > 1 and self._target.has_masks(type.bits)
+        return access.stride is not None or (access.count is not None and not masked)
+
+    def _load(self, load: st.Load) -> Expr:
+        b, type, count = self._b, load.result.type, load.count
+        stride = index(type.element_bytes) if load.stride is None else load.stride
+
+        def whole() -> list[Expr]:
+            if load.stride is None:
+                return [b.load(type, load.pointer)]
+            places = (load.pointer + stride * lane for lane in range(type.lanes))
+            return [ops.concat([b.load(type.element, place) for place in places])]
+
+        if count is None:
+            return whole()[0]
+
+        def partial() -> list[Expr]:
+            staging = b.allocate(type.bytes)
+            b.store(staging, const(type, 0))
+            with b.range(count) as lane:
+                element = b.load(type.element, load.pointer + lane * stride)
+                b.store(staging + lane * type.element_bytes, element)
+            return [b.load(type, staging)]
+
+        return b.branch(count >= type.lanes, whole, partial)[0]
+
+    def _store(self, store: st.Store) -> None:
+        b, type, count = self._b, store.value.type, store.count
+        stride = index(type.element_bytes) if store.stride is None else store.stride
+        value = b.let(store.value)
+
+        def whole() -> None:
+            if store.stride is None:
+                b.store(store.pointer, value)
+                return
+            for lane in range(type.lanes):
+                b.store(store.pointer + stride * lane, ops.lanes_of(value, lane))
+
+        if count is None:
+            whole()
+            return
+
+        def partial() -> None:
+            staging = b.allocate(type.bytes)
+            b.store(staging, value)
+            with b.range(count) as lane:
+                element = b.load(type.element, staging + lane * type.element_bytes)
+                b.store(store.pointer + lane * stride, element)
+
+        b.branch(count >= type.lanes, whole, partial)
+
+
+def expand_memory(kernel: st.Kernel, target: Target) -> st.Kernel:
+    return replace(kernel, body=_Expander(target).block(kernel.body))

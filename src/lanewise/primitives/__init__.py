@@ -1,0 +1,1 @@
+"""Operations, their implementations, and the plans that these make."""

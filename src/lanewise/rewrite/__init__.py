@@ -1,0 +1,1 @@
+"""Patterns, named rules, and the driver that applies them."""

@@ -1,0 +1,178 @@
+"""Where a step's data lies: buffers, and strided views of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, np.dtype[Any]]
+Shape = tuple[int, ...]
+CACHE_LINE = 64
+
+
+def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """A C-contiguous array that starts on a cache line."""
+    raw = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+
+
+def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Shape:
+    """Strides without gaps. `order` lists the axes from the outermost in."""
+    strides, step = [0] * len(shape), itemsize
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+@dataclass(frozen=True)
+class Argument:
+    """The address of the first element of the call's `index`-th array, outputs included."""
+
+    index: int
+
+
+@dataclass(frozen=True, eq=False)
+class Temporary:
+    """Aligned memory of one call, which lives from the first step that names it to the last."""
+
+    size: int
+
+
+class Stored:
+    """Memory that never changes once it is filled: a constant, its packed form, a plan's table."""
+
+    def __init__(self, array: Array) -> None:
+        """`array` is C-contiguous, and nothing else writes to it."""
+        self._array: Array | None = array
+        self._restore: Callable[[], Array] | None = None
+        self._derived: dict[Hashable, View] = {}
+
+    @property
+    def array(self) -> Array:
+        array = self._array
+        if array is None:
+            assert self._restore is not None
+            array = self._array = self._restore()
+        return array
+
+    def derived(self, key: Hashable, make: Callable[[], View]) -> View:
+        """Data made from this once, such as packed weights, which lives as long as this does."""
+        if key not in self._derived:
+            self._derived.setdefault(key, make())
+        return self._derived[key]
+
+    def release(self, restore: Callable[[], Array]) -> None:
+        """Let go of the array, which `restore` can rebuild from derived data."""
+        self._restore, self._array = restore, None
+
+
+@dataclass(frozen=True)
+class View:
+    """An array at plan time. Offset and strides are in bytes; a broadcast axis has stride 0."""
+
+    buffer: Argument | Temporary | Stored
+    offset: int
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype[Any]
+
+    @staticmethod
+    def temporary(shape: Shape, dtype: np.dtype[Any], order: Sequence[int] | None = None) -> View:
+        buffer = Temporary(math.prod(shape) * dtype.itemsize)
+        return View(buffer, 0, shape, dense_strides(shape, dtype.itemsize, order), dtype)
+
+    @staticmethod
+    def stored(array: Array) -> View:
+        """A view of a C-contiguous array that the caller hands over."""
+        strides = dense_strides(array.shape, array.itemsize)
+        return View(Stored(array), 0, array.shape, strides, array.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return isinstance(self.buffer, Stored)
+
+    def array(self) -> Array:
+        """The data of a constant view."""
+        assert isinstance(self.buffer, Stored)
+        if self.size == 0:
+            return np.empty(self.shape, self.dtype)
+        memory = self.buffer.array.reshape(-1).view(np.uint8)
+        return np.ndarray(self.shape, self.dtype, memory, self.offset, self.strides)
+
+    def derived(self, key: Hashable, make: Callable[[], View]) -> View:
+        """What `make` gives for this constant view, made once for each `key`."""
+        assert isinstance(self.buffer, Stored)
+        return self.buffer.derived((self.offset, self.shape, self.strides, self.dtype, key), make)
+
+    def transposed(self, axes: Sequence[int]) -> View:
+        shape = tuple(self.shape[axis] for axis in axes)
+        return replace(self, shape=shape, strides=tuple(self.strides[axis] for axis in axes))
+
+    def broadcast_to(self, shape: Shape) -> View:
+        kept = (0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
+        return replace(self, shape=shape, strides=(0,) * (len(shape) - self.ndim) + tuple(kept))
+
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> View:
+        shape, strides = list(self.shape), list(self.strides)
+        offset = self.offset + start * strides[axis]
+        shape[axis], strides[axis] = count, strides[axis] * step
+        return replace(self, offset=offset, shape=tuple(shape), strides=tuple(strides))
+
+    def with_axis(self, axis: int) -> View:
+        """With a new axis of size 1 at `axis`, which is not negative."""
+        shape = (*self.shape[:axis], 1, *self.shape[axis:])
+        return replace(self, shape=shape, strides=(*self.strides[:axis], 0, *self.strides[axis:]))
+
+    def reshaped(self, shape: Shape) -> View | None:
+        """The same elements in the same order, or None where that needs a copy."""
+        if self.size == 0:
+            return replace(self, shape=shape, strides=dense_strides(shape, self.dtype.itemsize))
+        (merged,) = collapse([self])
+        runs = list(zip(merged.shape, merged.strides, strict=True))
+        left, step, strides = 1, self.dtype.itemsize, []
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, step = runs.pop()
+            if left % size:
+                return None
+            strides.append(step)
+            left, step = left // size, step * size
+        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+
+def collapse(views: Sequence[View], start: int = 0, stop: int | None = None) -> list[View]:
+    """Among axes `start:stop`, where the views agree in size, drop those of size 1 and merge
+    the neighbours that every view can walk as one."""
+    stop = views[0].ndim if stop is None else stop
+    sizes: list[int] = []
+    strides: list[list[int]] = []  # for each axis kept, every view's
+    for axis in range(start, stop):
+        size, steps = views[0].shape[axis], [view.strides[axis] for view in views]
+        if size == 1:
+            continue
+        if strides and strides[-1] == [step * size for step in steps]:
+            size *= sizes.pop()
+            strides.pop()
+        sizes.append(size)
+        strides.append(steps)
+    return [
+        replace(
+            view,
+            shape=(*view.shape[:start], *sizes, *view.shape[stop:]),
+            strides=(*view.strides[:start], *(s[i] for s in strides), *view.strides[stop:]),
+        )
+        for i, view in enumerate(views)
+    ]

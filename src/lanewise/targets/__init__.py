@@ -1,0 +1,1 @@
+"""Each target as data, and detection of the host."""

@@ -1,0 +1,48 @@
+"""What kernels and rules may know about a machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DotUnit:
+    """A multiply-accumulate that sums `factor` neighbouring products into each wider lane."""
+
+    left: str  # element types, by NumPy's names
+    right: str
+    factor: int
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    arch: str  # x86_64, aarch64, or the host's own for `generic`; spirv64 or nvptx64 for a GPU
+    triple: str
+    features: frozenset[str]  # by LLVM's names, with all that they imply
+    vector_bits: int
+    registers: int  # vector registers
+    selects: bool = True  # whether instruction selection runs
+    has_fma: bool = False
+    has_ldexp: bool = False  # scaling by a power of two is one instruction
+    masked_bits: int = 0  # the narrowest element that masked loads and stores take; 0 for none
+    lookup_entries: int = 0  # the largest table of 32-bit values that is looked up in registers
+    dot_units: tuple[DotUnit, ...] = ()  # the best first
+    tune: str = "generic"  # LLVM's scheduling model
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+    l3_bytes: int = 8 << 20
+
+    @property
+    def vector_bytes(self) -> int:
+        return self.vector_bits // 8
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.arch in ("spirv64", "nvptx64")
+
+    def lanes(self, element_bits: int) -> int:
+        return self.vector_bits // element_bits
+
+    def has_masks(self, element_bits: int) -> bool:
+        return 0 < self.masked_bits <= element_bits
