@@ -1,0 +1,130 @@
+"""Settings: the process's defaults, and those of one thread or task."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, NamedTuple
+
+from lanewise.base.cpu_count import MOST_THREADS, default_threads
+from lanewise.base.errors import ArgumentError, DTypeError
+
+
+class Options(NamedTuple):
+    """Equal options are one object, so `is` compares them."""
+
+    threads: int
+    target: str | None = None  # None is all that the host's CPU has
+    flush_denormals: bool = False
+    impl: tuple[str, ...] = ()  # if given, an implementation's name must contain one of these
+    skip_impl: tuple[str, ...] = ()
+
+
+class Scope:
+    """Holds the options in force, so that a hot path reads them without calling Python code."""
+
+    __slots__ = ("options",)
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+
+@cache
+def _interned(options: Options) -> Options:
+    return options
+
+
+_process = Scope(_interned(Options(default_threads(), os.environ.get("LANEWISE_TARGET") or None)))
+_scope = ContextVar("lanewise_options", default=_process)
+current_scope: Callable[[], Scope] = _scope.get
+
+# Each raises for a name that is no target. A higher layer, which knows the targets, adds one.
+target_checks: list[Callable[[str], object]] = []
+
+
+def current_options() -> Options:
+    return current_scope().options
+
+
+@contextmanager
+def options(
+    *,
+    threads: int | None = None,
+    target: str | None = None,
+    flush_denormals: bool | None = None,
+    impl: str | Sequence[str] | None = None,
+    skip_impl: str | Sequence[str] | None = None,
+) -> Iterator[Options]:
+    """Changes settings for this thread or asyncio task, inside a `with` block.
+
+    `threads` is the most that a call uses. `target` names an instruction set, or is "host".
+    `flush_denormals` treats denormal floats as zero. `impl` and `skip_impl` keep or pass over the
+    implementations whose names contain these strings. What is left out stays as it is.
+    """
+    changed = _changed(current_options(), threads, target, flush_denormals, impl, skip_impl)
+    token = _scope.set(Scope(changed))
+    try:
+        yield changed
+    finally:
+        _scope.reset(token)
+
+
+def configure(
+    *,
+    threads: int | None = None,
+    target: str | None = None,
+    flush_denormals: bool | None = None,
+    impl: str | Sequence[str] | None = None,
+    skip_impl: str | Sequence[str] | None = None,
+) -> None:
+    """Changes the defaults of the whole process, which hold outside `options` blocks."""
+    _process.options = _changed(_process.options, threads, target, flush_denormals, impl, skip_impl)
+
+
+def _changed(
+    old: Options, threads: Any, target: Any, flush_denormals: Any, impl: Any, skip_impl: Any
+) -> Options:
+    new = Options(
+        old.threads if threads is None else _thread_count(threads),
+        old.target if target is None else _target_name(target),
+        old.flush_denormals if flush_denormals is None else _flag(flush_denormals),
+        old.impl if impl is None else _names(impl, "impl"),
+        old.skip_impl if skip_impl is None else _names(skip_impl, "skip_impl"),
+    )
+    return _interned(new)
+
+
+def _thread_count(threads: Any) -> int:
+    expected = f"threads is {threads!r}; expected an integer from 1 to {MOST_THREADS}"
+    if isinstance(threads, bool) or not hasattr(threads, "__index__"):
+        raise DTypeError(expected)
+    if not 1 <= threads <= MOST_THREADS:
+        raise ArgumentError(expected)
+    return operator.index(threads)
+
+
+def _target_name(target: Any) -> str | None:
+    if not isinstance(target, str):
+        raise DTypeError(f"target is {target!r}; expected a name such as 'avx2'")
+    if target == "host":
+        return None
+    for check in target_checks:
+        check(target)
+    return target
+
+
+def _flag(flush_denormals: Any) -> bool:
+    if flush_denormals not in (True, False):
+        raise DTypeError(f"flush_denormals is {flush_denormals!r}; expected True or False")
+    return bool(flush_denormals)
+
+
+def _names(value: Any, name: str) -> tuple[str, ...]:
+    parts = [value] if isinstance(value, str) else value
+    if not isinstance(parts, list | tuple) or not all(isinstance(part, str) for part in parts):
+        raise DTypeError(f"{name} is {value!r}; expected a string or a sequence of strings")
+    return tuple(part for part in parts if part)

@@ -1,0 +1,35 @@
+"""Loads object code with LLVM's own linker."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from lanewise.base.errors import CompileError
+
+_library_numbers = itertools.count()
+
+
+@cache
+def _linker() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.create_lljit_compiler()
+
+
+def link(code: bytes, symbols: Sequence[str]) -> tuple[list[int], object]:
+    """The addresses of `symbols`, and an object that keeps them valid."""
+    from llvmlite import binding
+
+    library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol in symbols:
+        library.export_symbol(symbol)
+    try:
+        tracker = library.link(_linker(), f"lanewise{next(_library_numbers)}")
+    except RuntimeError as error:
+        raise CompileError(f"a kernel could not be linked: {error}") from None
+    return [tracker[symbol] for symbol in symbols], tracker
