@@ -1,0 +1,101 @@
+"""Brings a tile of an awkwardly laid operand into scratch, where its rows are dense."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, Value, index
+from lanewise.ir.types import Type
+from lanewise.kernels.operands import Cursor
+from lanewise.targets.target import Target
+
+_GROUP_BYTES = 16  # shuffles that stay within such groups are the cheap ones
+
+
+def _zip_groups(a: Expr, b: Expr, half: int) -> Expr:
+    lanes, group = a.type.lanes, _GROUP_BYTES // a.type.element_bytes
+    picks = (
+        side * lanes + start + half * group // 2 + lane
+        for start in range(0, lanes, group)
+        for lane in range(group // 2)
+        for side in range(2)
+    )
+    return ops.shuffle([a, b], picks)
+
+
+def transpose_groups(vectors: Sequence[Expr]) -> list[Expr]:
+    """Transposes, in each 16-byte group of lanes, the square that the vectors form."""
+    rows, half = list(vectors), len(vectors) // 2
+    for _ in range(half.bit_length()):
+        rows = [_zip_groups(rows[i], rows[i + half], h) for i in range(half) for h in range(2)]
+    return rows
+
+
+def stage_transposed(
+    b: Builder,
+    type: Type,
+    source: tuple[Expr, Value],
+    destination: tuple[Expr, Value],
+    shape: tuple[Value, Value],
+    target: Target,
+) -> None:
+    """Copy `shape` elements from dense columns to dense rows.
+
+    `source` is an address and the bytes between columns; `destination` has those between rows.
+    """
+    size, (rows, columns) = type.bytes, map(index, shape)
+    (first, column_stride), (into, row_stride) = source, destination
+    group, lanes = _GROUP_BYTES // size, target.lanes(type.bits)
+
+    def by_vectors() -> None:
+        # The last tile along each axis overlaps the one before it, so that none is ragged.
+        with b.range(columns, step=lanes, never_empty=True) as nominal_column:
+            column = b.let(ops.minimum(nominal_column, columns - lanes))
+            strip, place = b.let(first + column * column_stride), b.let(into + column * size)
+            with b.range(rows, step=group, never_empty=True) as nominal_row:
+                row = b.let(ops.minimum(nominal_row, rows - group))
+                pointer, pieces = b.let(strip + row * size), []
+                for _ in range(lanes):
+                    pieces.append(b.load(type.with_lanes(group), pointer))
+                    pointer += column_stride
+                joined = [ops.concat(pieces[start::group]) for start in range(group)]
+                pointer = place + row * row_stride
+                for vector in transpose_groups(joined):
+                    b.store(pointer, vector)
+                    pointer += row_stride
+
+    def by_elements() -> None:
+        with b.range(rows) as row, b.range(columns) as column:
+            element = b.load(type, first + row * size + column * column_stride)
+            b.store(into + row * row_stride + column * size, element)
+
+    b.branch((rows >= group) & (columns >= lanes), by_vectors, by_elements)
+
+
+def stage_short_rows(source: Cursor, into: Expr, rows: Expr, period: int, start: Value = 0) -> None:
+    """Lay rows of `period` elements end to end."""
+    b, size = source.b, source.operand.type.bytes
+    with b.range(rows, start=start) as row:
+        here, column = source.moved(-2, row), 0
+        while column < period:
+            piece = min(1 << (period - column).bit_length() - 1, _GROUP_BYTES // size)
+            b.store(into + (row * period + column) * size, here.moved(-1, column).load(piece))
+            column += piece
+
+
+def stage_planes(source: Cursor, into: Expr, rows: Expr, period: int, target: Target) -> None:
+    """As `stage_short_rows`, for an operand whose few columns are each dense."""
+    b, type = source.b, source.operand.type
+    lanes = target.lanes(type.bits)
+    whole = b.let(rows & -lanes)
+    with b.range(whole, step=lanes) as row:
+        places = [source.moved(-1, column).pointer + row * type.bytes for column in range(period)]
+        loaded = {place: b.load(type.with_lanes(lanes), place) for place in dict.fromkeys(places)}
+        planes = list(loaded.values())
+        for part in range(period):
+            flat = range(part * lanes, (part + 1) * lanes)
+            picks = (i % period % len(planes) * lanes + i // period for i in flat)
+            b.store(into + (row * period + part * lanes) * type.bytes, ops.shuffle(planes, picks))
+    stage_short_rows(source, into, rows, period, start=whole)

@@ -1,0 +1,41 @@
+"""The reduction of an element-wise function of some arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from lanewise.kernels.formula import Formula
+from lanewise.primitives.operation import Implementation, Operation
+from lanewise.runtime.views import Shape, View
+
+
+@dataclass(frozen=True)
+class Reduce(Operation):
+    """`kind` over `axes` of `pre(*inputs)`. The inputs broadcast to `full_shape`.
+
+    `shape` is `full_shape` with the reduced axes either dropped or of size 1. A sum converts
+    `pre`'s one output to `dtype` (f32 for 16-bit floats) and adds in that. `min` and `max` have
+    the type of that output, and `argmin` and `argmax`, which take one axis, give int64.
+    """
+
+    name: ClassVar[str] = "reduce"
+
+    kind: str  # sum, min, max, argmin or argmax
+    full_shape: Shape
+    axes: tuple[int, ...]  # ascending, and not negative
+    pre: Formula
+
+    def implementations(self) -> Sequence[Implementation[Any]]:
+        from lanewise.primitives.reduce.plan import plan_reduce
+
+        return [Implementation("reduce", plan_reduce)]
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        strides = first_input.broadcast_to(self.full_shape).strides
+        if len(self.shape) < len(strides):
+            strides = tuple(s for axis, s in enumerate(strides) if axis not in self.axes)
+        if any(stride == 0 and size > 1 for size, stride in zip(self.shape, strides, strict=True)):
+            return None
+        return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
