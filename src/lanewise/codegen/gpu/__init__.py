@@ -1,0 +1,1 @@
+"""From selected IR to PTX and SPIR-V."""
