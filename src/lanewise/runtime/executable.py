@@ -80,7 +80,7 @@ class Executable:
                         return None
         if not all(kernel.address for kernel in self.kernels):
             raise UnsupportedError(f"this machine cannot run the target {self._target.name!r}")
-        self._run([np.array(a) if type(a) is float else a for a in arguments])
+        self._run([np.array(a, e.dtype) if type(a) is float else a for a, e in zip(arguments, expected)])
         results = arguments[len(self._inputs) :]
         return results[0] if len(results) == 1 else results
 

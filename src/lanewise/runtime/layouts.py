@@ -36,5 +36,10 @@ class Same(NamedTuple):
     identity: int
 
 
-# `float` stands for a Python float, which steps see as a 0-d f64 array.
-Expected: TypeAlias = Layout | Same | type[float]
+class Number(NamedTuple):
+    """A Python float, which steps see as a 0-d array of `dtype`: f32 or f64."""
+
+    dtype: np.dtype[Any]
+
+
+Expected: TypeAlias = Layout | Number | Same
