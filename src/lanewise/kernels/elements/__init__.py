@@ -1,0 +1,1 @@
+"""What each term of a formula computes."""

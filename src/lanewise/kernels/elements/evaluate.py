@@ -1,0 +1,134 @@
+"""From a formula to IR."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.errors import UnsupportedError
+from lanewise.ir import ops
+from lanewise.ir.expr import Expr, broadcast
+from lanewise.ir.opcodes import Op
+from lanewise.ir.types import U8, Kind, stored_type
+from lanewise.kernels.elements.conversions import convert, saturate, to_stored, working_type
+from lanewise.kernels.elements.table import FUNCTIONS
+from lanewise.kernels.formula import Formula, Term
+from lanewise.targets.target import Target
+
+_CHEAP_WITH_A_LITERAL = {"power": 3, "floor_divide": 6, "remainder": 8, "fmod": 8}
+
+
+def evaluate(formula: Formula, values: Sequence[Expr], target: Target) -> list[Expr]:
+    """The outputs from the inputs, all of one number of lanes and of their `stored_type`.
+
+    Scalars may be mixed with vectors, and are broadcast.
+    """
+    lanes = max((value.type.lanes for value in values), default=1)
+    evaluation = _Evaluation(formula, values, lanes, target)
+    for term in formula.terms:
+        evaluation.add(term)
+    return [evaluation.stored(output) for output in formula.outputs]
+
+
+def estimate_cost(formula: Formula) -> int:
+    """Roughly how many vector instructions one evaluation takes."""
+    first, total = len(formula.inputs), 0
+    for term in formula.terms:
+        if term.function not in FUNCTIONS:
+            total += term.function != "literal"
+            continue
+        last = term.operands[-1] - first
+        by_literal = last >= 0 and formula.terms[last].function == "literal"
+        cost = FUNCTIONS[term.function].cost
+        total += _CHEAP_WITH_A_LITERAL.get(term.function, cost) if by_literal else cost
+    return total
+
+
+class _Evaluation:
+    def __init__(
+        self, formula: Formula, inputs: Sequence[Expr], lanes: int, target: Target
+    ) -> None:
+        self._lanes, self._target, self._dtypes = lanes, target, formula.dtypes
+        self._uses = Counter(number for term in formula.terms for number in term.operands)
+        self._uses.update(formula.outputs)
+        self._working: list[Expr] = []
+        self._stored: dict[int, Expr] = {}  # where the very bits are known, NaN payloads too
+        self._products: set[int] = set()
+        for value, dtype in zip(inputs, formula.inputs, strict=True):
+            self._add_stored(broadcast(value, lanes), dtype)
+
+    def stored(self, number: int) -> Expr:
+        if number in self._stored:
+            return self._stored[number]
+        return to_stored(self._working[number], self._dtypes[number])
+
+    def add(self, term: Term) -> None:
+        operands = [self._working[number] for number in term.operands]
+        element = stored_type(term.dtype)
+        match term.function:
+            case "literal":
+                assert isinstance(term.attr, bytes)
+                bits = int.from_bytes(term.attr, "little")
+                literal = Expr(Op.CONST, element.with_lanes(self._lanes), (), bits)
+                self._add_stored(literal, term.dtype)
+            case "astype" if element.is_half:
+                self._add_stored(to_stored(operands[0], term.dtype), term.dtype)
+            case "astype" | "promote":
+                self._working.append(convert(operands[0], working_type(term.dtype)))
+            case "saturating_cast":
+                self._add_stored(saturate(operands[0], term.dtype), term.dtype)
+            case "bitcast":
+                self._add_stored(ops.bitcast(self.stored(term.operands[0]), element), term.dtype)
+            case "byteswap":
+                self._add_stored(_byteswap(self.stored(term.operands[0])), term.dtype)
+            case "nextafter":
+                bits_after = self._call(term, [self.stored(number) for number in term.operands])
+                self._add_stored(ops.bitcast(bits_after, element), term.dtype)
+            case "quantize":
+                self._add_stored(saturate(self._call(term, operands), term.dtype), term.dtype)
+            case _:
+                fused = self._contract(term, operands)
+                self._working.append(self._call(term, operands) if fused is None else fused)
+
+    def _add_stored(self, value: Expr, dtype: np.dtype[Any]) -> None:
+        if dtype.kind == "b" and value.op is Op.CONST:
+            mask = working_type(dtype).with_lanes(self._lanes)
+            self._working.append(Expr(Op.CONST, mask, (), int(value.attr != 0)))
+            return
+        if dtype.kind != "b":  # any byte but 0 is true, and a result holds only 0 or 1
+            self._stored[len(self._working)] = value
+        self._working.append(convert(value, working_type(dtype)))
+
+    def _call(self, term: Term, operands: list[Expr]) -> Expr:
+        if term.function not in FUNCTIONS:
+            raise UnsupportedError(f"there is no element-wise function {term.function!r}")
+        module = import_module(f"lanewise.kernels.{FUNCTIONS[term.function].module}")
+        result: Expr = getattr(module, term.function)(*operands, self._target)
+        is_product = term.function in ("multiply", "square") and result.op is Op.MUL
+        if is_product and result.type.is_float:
+            self._products.add(len(self._working))
+        return result
+
+    def _contract(self, term: Term, operands: list[Expr]) -> Expr | None:
+        """A sum as one multiply-add, if it is the only use of a product."""
+        if term.function not in ("add", "subtract"):
+            return None
+        left, right = operands
+        fusable = [n in self._products and self._uses[n] == 1 for n in term.operands]
+        subtracts = term.function == "subtract"
+        if fusable[0]:
+            return ops.muladd(left.args[0], left.args[1], -right if subtracts else right)
+        if fusable[1]:
+            return ops.muladd(-right.args[0] if subtracts else right.args[0], right.args[1], left)
+        return None
+
+
+def _byteswap(x: Expr) -> Expr:
+    if x.type.bits == U8.bits:
+        return x
+    swapped = ops.unary(Op.BYTESWAP, ops.bitcast(x, x.type.with_kind(Kind.UINT)))
+    return ops.bitcast(swapped, x.type)
