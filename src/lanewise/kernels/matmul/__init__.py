@@ -1,0 +1,1 @@
+"""Matrix products: tiles on the micro-kernel, and dot products for narrow results."""

@@ -1,0 +1,288 @@
+"""Five loops around the micro-kernel.
+
+A task owns a rectangle of the result, for a few batch items. It walks chunks of the summed axis,
+then column blocks that stay in L2, then row tiles, then the block's tiles. Tiles have `rows` rows
+or one fewer, which covers any height without a slow remainder.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, const, index
+from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.kernels.brgemm import Gemm, Lookahead
+from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.operands import unravel
+from lanewise.kernels.pack import Layout, pack_left, pack_right
+from lanewise.targets.target import Target
+
+UNROLL = 4
+
+
+@dataclass(frozen=True)
+class TileShape:
+    rows: int
+    uneven: bool  # some tiles have one row fewer
+    vectors: int
+    has_whole: bool  # there is a tile of the full width
+    tail_vectors: int  # of the last tile, if that is narrower
+    ragged: bool  # the last vector is not full
+
+
+@dataclass(frozen=True)
+class TiledMatmul:
+    gemm: Gemm
+    tile: TileShape
+    packs_left: Layout | None
+    packs_right: Layout | None
+    right_in_place: bool  # the right operand is plain rows, not panels
+    chunked: bool  # there are several chunks, whose sums meet in scratch
+    whole_rounds: bool  # every chunk is a positive multiple of UNROLL groups
+    prefetches: int  # in each round
+    batch_rank: int
+    epilogue: Epilogue
+
+    @property
+    def finishes_in_registers(self) -> bool:
+        return self.epilogue.is_cheap and not self.chunked
+
+    def build(self, target: Target) -> Kernel:
+        return _Writer(self, target).write()
+
+
+@dataclass(frozen=True)
+class _Strip:
+    """One row tile across one column block."""
+
+    left: Expr
+    left_stride: Expr
+    right: Expr
+    groups: Expr
+    columns: Expr
+    staging: Expr
+    out: EpilogueCursor
+    ahead: Expr  # from a tile's panel to the memory that it prefetches
+
+
+class _Writer:
+    def __init__(self, spec: TiledMatmul, target: Target) -> None:
+        self.spec, self.gemm, self.b = spec, spec.gemm, Builder("matmul")
+        self.out = spec.epilogue.declare(self.b, spec.batch_rank + 2, target)
+        self.tile_columns = spec.tile.vectors * spec.gemm.lanes
+        self.sums = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
+
+    def write(self) -> Kernel:
+        b, size, rank = self.b, self.b.integer, self.spec.batch_rank
+        inner = [size(f"batch{axis}") for axis in range(1, rank)]
+        *batch, major, minor = unravel(
+            b, TASK, [*inner, size("major_blocks"), size("minor_blocks")][not rank :]
+        )
+        rows_first = ops.ne(size("rows_are_major"), 0)
+        tiles = self._share("row_tiles", ops.select(rows_first, major, minor))
+        first, last = self._share("column_tiles", ops.select(rows_first, minor, major))
+        columns = first * self.tile_columns, ops.minimum(last * self.tile_columns, size("columns"))
+        columns = b.let(columns[0]), b.let(columns[1])
+        if not rank:
+            self._rectangle([], tiles, columns)
+            return b.finish()
+        start = batch[-1] * size("items_per_task")
+        stop = ops.minimum(start + size("items_per_task"), size("items"))
+        with b.range(stop, start=start, never_empty=True) as item:
+            self._rectangle([*batch[:-1], item], tiles, columns)
+        return b.finish()
+
+    def _share(self, name: str, part: Expr) -> tuple[Expr, Expr]:
+        """The bounds of one of several nearly equal parts."""
+        each, extra = self.b.integer(f"{name}_each"), self.b.integer(f"{name}_extra")
+        start, stop = (self.b.let(p * each + ops.minimum(p, extra)) for p in (part, part + 1))
+        return start, stop
+
+    def _first_row(self, tile: Expr) -> Expr:
+        row = tile * self.spec.tile.rows
+        if self.spec.tile.uneven:
+            row -= ops.maximum(tile - self.b.integer("tall_tiles"), 0)
+        return self.b.let(row)
+
+    def _item(self, name: str, batch: list[Expr]) -> Expr:
+        pointer = self.b.pointer(name)
+        for axis, position in enumerate(batch):
+            pointer += position * self.b.integer(f"{name}_stride{axis}")
+        return self.b.let(pointer)
+
+    def _rectangle(
+        self, batch: list[Expr], tiles: tuple[Expr, Expr], columns: tuple[Expr, Expr]
+    ) -> None:
+        b, size, spec = self.b, self.b.integer, self.spec
+        left, right, out = self._item("left", batch), self._item("right", batch), self.out.at(batch)
+        rows = self._first_row(tiles[0]), self._first_row(tiles[1])
+        if not spec.chunked:
+            self._chunk(left, right, out, tiles, rows, columns, index(0))
+            return
+        with b.range((rows[1] - rows[0]) * size("staging_row"), step=self.sums.bytes) as offset:
+            b.store(SCRATCH + offset, const(self.sums, 0))
+        with b.range(size("depth"), step=size("chunk"), never_empty=True) as k:
+            self._chunk(left, right, out, tiles, rows, columns, k)
+
+    def _chunk(
+        self,
+        left: Expr,
+        right: Expr,
+        out: EpilogueCursor,
+        tiles: tuple[Expr, Expr],
+        rows: tuple[Expr, Expr],
+        columns: tuple[Expr, Expr],
+        k: Expr,
+    ) -> None:
+        b, size, spec, gemm = self.b, self.b.integer, self.spec, self.gemm
+        depth = b.let(ops.minimum(size("chunk"), size("depth") - k))
+        groups = b.let((depth + (gemm.factor - 1)) // gemm.factor)
+        is_last = k + depth >= size("depth")
+        left, left_stride = self._left_block(left, rows, k, depth)
+        block = size("block_columns")
+        with b.range(columns[1], start=columns[0], step=block, never_empty=True) as column:
+            width = b.let(ops.minimum(block, columns[1] - column))
+            panels = self._right_block(right, k, depth, column, width)
+            next_block = self._next_block(k, is_last, column, columns)
+            with b.range(tiles[1], start=tiles[0], never_empty=True) as tile:
+                row = self._first_row(tile)
+                staging = SCRATCH
+                if spec.chunked:
+                    staging += (row - rows[0]) * size("staging_row")
+                    staging += (column - columns[0]) * self.sums.element_bytes
+                strip = _Strip(
+                    left + (row - rows[0]) * left_stride,
+                    left_stride,
+                    panels,
+                    groups,
+                    width,
+                    b.let(staging),
+                    out.moved(-2, row).moved(-1, column).at([]),
+                    b.let(next_block + (tile - tiles[0]) * size("ahead_per_tile")),
+                )
+                self._strip_of_any_height(strip, tile)
+                if not spec.finishes_in_registers:
+                    with b.when(is_last):
+                        self._finish_staged(strip, self._first_row(tile + 1) - row)
+
+    def _left_block(
+        self, left: Expr, rows: tuple[Expr, Expr], k: Expr, depth: Expr
+    ) -> tuple[Expr, Expr]:
+        """The task's rows in this chunk, and their stride."""
+        b, size, rank = self.b, self.b.integer, self.spec.batch_rank
+        row_stride = size(f"left_stride{rank}")
+        if self.spec.packs_left is None:
+            return b.let(left + rows[0] * row_stride + k * self.gemm.left.bytes), row_stride
+        source = self.spec.packs_left.at(left, row_stride, size(f"left_stride{rank + 1}"))
+        packed, stride = b.let(SCRATCH + size("packed_left")), size("packed_row")
+        block = source.starting_at(b, rows[0], k)
+        pack_left(b, self.gemm, block, rows[1] - rows[0], depth, packed, stride)
+        return packed, stride
+
+    def _right_block(self, right: Expr, k: Expr, depth: Expr, column: Expr, width: Expr) -> Expr:
+        b, size, gemm, rank = self.b, self.b.integer, self.gemm, self.spec.batch_rank
+        if self.spec.packs_right is None:
+            offset = column // gemm.panel_columns * self._panel_stride()
+            return b.let(right + offset + k // gemm.factor * self._right_step())
+        strides = size(f"right_stride{rank}"), size(f"right_stride{rank + 1}")
+        block = self.spec.packs_right.at(right, *strides).starting_at(b, k, column)
+        packed = b.let(SCRATCH + size("packed_right"))
+        pack_right(b, gemm, block, depth, width, packed, self._panel_stride())
+        return packed
+
+    def _panel_stride(self) -> Expr:
+        if self.spec.right_in_place:
+            return index(self.gemm.panel_step)
+        return self.b.integer("panel_stride")
+
+    def _right_step(self) -> Expr:
+        if self.spec.right_in_place:
+            return self.b.integer(f"right_stride{self.spec.batch_rank}")
+        return index(self.gemm.panel_step)
+
+    def _next_block(self, k: Expr, is_last: Expr, column: Expr, columns: tuple[Expr, Expr]) -> Expr:
+        """The distance to the block that comes next, in this task or the following one."""
+        if not self.spec.prefetches:
+            return index(0)
+        size, gemm = self.b.integer, self.gemm
+        at_the_edge = column + size("block_columns") >= columns[1]
+        next_column = ops.select(is_last, columns[1], columns[0])
+        next_column = ops.select(at_the_edge, next_column, column + size("block_columns"))
+        next_k = ops.select(at_the_edge, ops.select(is_last, 0, k + size("chunk")), k)
+        panels = (next_column - column) // gemm.panel_columns
+        groups = (next_k - k) // gemm.factor
+        return self.b.let(panels * self._panel_stride() + groups * gemm.panel_step)
+
+    def _strip_of_any_height(self, strip: _Strip, tile: Expr) -> None:
+        rows = self.spec.tile.rows
+        if not self.spec.tile.uneven:
+            self._strip(strip, rows)
+            return
+        self.b.branch(
+            tile < self.b.integer("tall_tiles"),
+            lambda: self._strip(strip, rows),
+            lambda: self._strip(strip, rows - 1),
+        )
+
+    def _strip(self, strip: _Strip, rows: int) -> None:
+        b, shape, whole = self.b, self.spec.tile, index(0)
+        if shape.has_whole:
+            whole = b.let(strip.columns // self.tile_columns * self.tile_columns)
+            with b.range(whole, step=self.tile_columns) as column:
+                self._tile(strip, column, rows, shape.vectors, None)
+        if shape.tail_vectors:
+            with b.when(whole < strip.columns):
+                before_last = whole + (shape.tail_vectors - 1) * self.gemm.lanes
+                count = strip.columns - before_last if shape.ragged else None
+                self._tile(strip, whole, rows, shape.tail_vectors, count)
+
+    def _tile(
+        self, strip: _Strip, column: Expr, rows: int, vectors: int, last_count: Expr | None
+    ) -> None:
+        b, spec, gemm = self.b, self.spec, self.gemm
+        panel = b.let(strip.right + column // gemm.panel_columns * self._panel_stride())
+        is_main = vectors == spec.tile.vectors and last_count is None
+        lookahead = None
+        if spec.prefetches and is_main:
+            lookahead = Lookahead(panel + strip.ahead, b.integer("ahead_step"), spec.prefetches)
+        is_minor = rows < spec.tile.rows or (spec.tile.has_whole and not is_main)
+        sums = gemm.accumulate(
+            b,
+            gemm.zeros(rows, vectors),
+            [strip.left + strip.left_stride * row for row in range(rows)],
+            gemm.panel_vectors(panel, vectors, self._panel_stride()),
+            strip.groups,
+            right_step=self._right_step(),
+            last_count=last_count if spec.right_in_place else None,
+            unroll=UNROLL if not is_minor else 2 if spec.whole_rounds else 1,
+            whole_rounds=spec.whole_rounds,
+            lookahead=None if is_minor and not spec.whole_rounds else lookahead,
+        )
+        out = strip.out.moved(-1, column)
+        for row, totals in enumerate(gemm.results(sums, vectors)):
+            for vector, total in enumerate(totals):
+                offset = vector * gemm.lanes
+                if spec.finishes_in_registers:
+                    count = last_count if vector == vectors - 1 else None
+                    out.moved(-1, offset).finish(total, count)
+                else:
+                    place = (
+                        self._staged(strip, index(row), column) + offset * total.type.element_bytes
+                    )
+                    b.store(place, total + b.load(self.sums, place) if spec.chunked else total)
+            out = out.moved(-2, 1)
+
+    def _staged(self, strip: _Strip, row: Expr, column: Expr) -> Expr:
+        row_start = strip.staging + row * self.b.integer("staging_row")
+        return row_start + column * self.sums.element_bytes
+
+    def _finish_staged(self, strip: _Strip, rows: Expr) -> None:
+        b = self.b
+        with b.range(rows, never_empty=True) as row:
+            strip.out.moved(-2, row).at([]).finish_row(
+                strip.columns,
+                self.gemm.lanes,
+                lambda column: b.load(self.sums, self._staged(strip, row, column)),
+            )

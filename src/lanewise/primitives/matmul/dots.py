@@ -1,0 +1,99 @@
+"""Plans a product as dot products, where tiles would waste their lanes or need a transposition."""
+
+from __future__ import annotations
+
+from lanewise.ir.types import I16, stored_type
+from lanewise.kernels.brgemm import Gemm
+from lanewise.kernels.matmul.dots import Dots
+from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.kernels.pack import Layout, Order
+from lanewise.primitives.matmul.product import Product, flipped
+from lanewise.primitives.operation import Declined, Plan, Settings
+from lanewise.primitives.partition import (
+    MOST_WORK_PER_TASK,
+    ceil_div,
+    even_block,
+    round_up,
+    useful_threads,
+)
+from lanewise.runtime.steps import Step
+from lanewise.runtime.views import View, aligned_empty
+from lanewise.targets.target import Target
+
+_MOST_FEW_ROWS = 8
+_MOST_BLOCK_ROWS = 512
+
+
+def _gemm(many: View, few: View, target: Target) -> Gemm:
+    gemm = Gemm.of(stored_type(many.dtype), stored_type(few.dtype), target)
+    return Gemm.of(I16, I16, target) if gemm.flips_left else gemm
+
+
+def _dense_rows(weights: View) -> View:
+    def make() -> View:
+        copy = aligned_empty(weights.shape, weights.dtype)
+        copy[...] = weights.array()
+        return View.stored(copy)
+
+    is_dense = Layout.of(weights).order is Order.ROWS
+    return weights if is_dense else weights.derived("dense rows", make)
+
+
+def _along_depth(view: View) -> Operand:
+    operand = Operand.of(view)
+    # A partial vector must end in zeros, which a broadcast would not.
+    return Operand(operand.type, Access.STRIDED) if operand.access is Access.BROADCAST else operand
+
+
+def plan_dots(product: Product, settings: Settings) -> Plan | Declined:
+    """With constant weights, whether this accepts depends on the weights alone."""
+    gemm = _gemm(product.left, product.right, settings.target)
+    if product.depth < 2 * gemm.lanes * gemm.factor:
+        return Declined("the summed axis is too short for vectors")
+    rows, columns = product.left, flipped(product.right)
+    rows_are_dense, columns_are_dense = (Layout.of(v).order is Order.ROWS for v in (rows, columns))
+    if product.columns <= gemm.lanes // 2 and (columns.is_constant or rows_are_dense):
+        few = _dense_rows(columns) if columns.is_constant else columns
+        return _plan(product.transposed(), rows, few, settings)
+    if not columns.is_constant and columns_are_dense and product.rows <= _MOST_FEW_ROWS:
+        return _plan(product, columns, rows, settings)
+    return Declined("the result is wide enough for tiles")
+
+
+def _plan(product: Product, many: View, few: View, settings: Settings) -> Plan:
+    """`product` has a row for each of the `few`, and a column for each of the `many`."""
+    gemm = _gemm(many, few, settings.target)
+    step = gemm.lanes * gemm.factor
+    few_tile = even_block(product.rows, 4)
+    fitting = (gemm.registers - few_tile) // few_tile
+    many_tile = min(8 if fitting >= 8 else min(fitting, 4), 1 << product.columns.bit_length() - 1)
+    row_work = (ceil_div(product.depth, step) + 8) * (product.rows + 1)
+    threads = useful_threads(product.items * product.columns * row_work, settings.threads)
+    wanted = ceil_div(product.columns, ceil_div(4 * threads, product.items) if threads > 1 else 1)
+    most = min(wanted, _MOST_BLOCK_ROWS, MOST_WORK_PER_TASK // row_work)
+    block_rows = even_block(product.columns, most, many_tile)
+    blocks = ceil_div(product.columns, block_rows)
+    staging_row = round_up(block_rows, gemm.lanes) * gemm.accumulator.bytes
+    spec = Dots(
+        *(gemm, _along_depth(many), _along_depth(few), many_tile, few_tile),
+        ragged=product.depth % step > 0,
+        batch_rank=len(product.batch),
+        epilogue=product.post.epilogue(),
+    )
+    arguments: dict[str, int | View] = {
+        **view_arguments("many", many),
+        **view_arguments("few", few),
+        **product.post.arguments(),
+        **{f"batch{axis}": size for axis, size in enumerate(product.batch)},
+        "blocks": blocks,
+        "block_rows": block_rows,
+        "many_rows": product.columns,
+        "few_rows": product.rows,
+        "depth": product.depth,
+        "staging_row": staging_row,
+    }
+    tasks = product.items * blocks
+    threads = min(threads, tasks)
+    note = f"{many_tile}x{few_tile} dot products at a time; {tasks} tasks on {threads} threads"
+    scratch_bytes = round_up(product.rows, few_tile) * staging_row
+    return Plan([Step(spec, arguments, tasks, threads, scratch_bytes)], [note])

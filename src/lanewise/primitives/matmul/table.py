@@ -1,0 +1,46 @@
+"""The implementations of matmul, the best first."""
+
+from __future__ import annotations
+
+from lanewise.kernels.pack import Layout, Order
+from lanewise.primitives.matmul.dots import plan_dots
+from lanewise.primitives.matmul.operation import Matmul
+from lanewise.primitives.matmul.product import Product
+from lanewise.primitives.matmul.tiled import plan_tiled
+from lanewise.primitives.operation import Declined, Implementation, Plan, Problem, Settings
+from lanewise.primitives.post import Post
+from lanewise.runtime.views import View
+
+
+def _is_better_transposed(product: Product, settings: Settings) -> bool:
+    """Vectors should run along an axis that is long, and dense in the result."""
+    if product.right.is_constant:
+        return False
+    out = product.post.outputs[0]
+    lanes = settings.target.lanes(32)
+    if product.columns <= lanes // 2 < product.rows:
+        return Layout.of(product.left).order is Order.COLUMNS
+    return Layout.of(out).order is Order.COLUMNS and product.rows >= lanes
+
+
+def _tiles(product: Product, settings: Settings) -> Plan:
+    better = product.transposed() if _is_better_transposed(product, settings) else product
+    return plan_tiled(better, settings)
+
+
+def _product(problem: Problem[Matmul]) -> Product:
+    left, right = problem.inputs
+    return Product.simplified(left, right, problem.post)
+
+
+IMPLEMENTATIONS: tuple[Implementation[Matmul], ...] = (
+    Implementation("dot", lambda problem: plan_dots(_product(problem), problem.settings)),
+    Implementation("brgemm", lambda problem: _tiles(_product(problem), problem.settings)),
+)
+
+
+def plan_matmul(left: View, right: View, post: Post, settings: Settings) -> Plan:
+    """A product inside another operation. The operands have the result's batch axes."""
+    product = Product.simplified(left, right, post)
+    plan = plan_dots(product, settings)
+    return _tiles(product, settings) if isinstance(plan, Declined) else plan

@@ -1,0 +1,237 @@
+"""Plans a product on the tiled kernel."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+
+from lanewise.ir.types import stored_type
+from lanewise.kernels.brgemm import Gemm
+from lanewise.kernels.matmul.tiled import UNROLL, TiledMatmul, TileShape
+from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.pack import Layout, Order, left_row_bytes
+from lanewise.primitives.matmul.blocking import Costs, Grid, choose_grid
+from lanewise.primitives.matmul.product import Product
+from lanewise.primitives.operation import Plan, Settings
+from lanewise.primitives.partition import ceil_div, even_block, round_up, useful_threads
+from lanewise.primitives.weights import packed_weights
+from lanewise.runtime.steps import Step
+from lanewise.runtime.views import CACHE_LINE, View
+from lanewise.targets.target import Target
+
+_CHUNK_GROUPS = 1024  # a constant: the order of a sum must not depend on the batch or the threads
+_STREAMED_CHUNK = 16  # rows of a large operand that are read in place side by side
+_STREAMED_COLUMNS = 1024
+_MOST_TASK_ROWS = 1024
+_MOST_SCRATCH_PART = 1 << 20
+
+
+class Right(Enum):
+    """How the right operand reaches the micro-kernel."""
+
+    CONSTANT = "constant weights, packed once"
+    PACKED = "packed block by block"
+    IN_PLACE = "read in place"
+    STREAMED = "streamed in place"
+
+
+@dataclass(frozen=True)
+class _Blocking:
+    """All that does not depend on the number of threads."""
+
+    gemm: Gemm
+    right: Right
+    packs_left: bool
+    tile: TileShape
+    tiles: tuple[int, int]  # down and across
+    chunk: int  # elements of the summed axis
+    block_columns: int
+
+    @property
+    def tile_columns(self) -> int:
+        return self.tile.vectors * self.gemm.lanes
+
+    @property
+    def groups(self) -> int:
+        return self.chunk // self.gemm.factor
+
+
+def _right_mode(product: Product, gemm: Gemm, target: Target) -> Right:
+    right = product.right
+    if right.is_constant:
+        return Right.CONSTANT
+    whole_loads = product.columns % gemm.lanes == 0 or target.has_masks(gemm.right.bits)
+    if gemm.factor > 1 or Layout.of(right).order is not Order.ROWS or not whole_loads:
+        return Right.PACKED
+    span = product.depth * abs(right.strides[-2])
+    if span <= target.l1_bytes // 2:
+        return Right.IN_PLACE
+    if product.rows > 2 * gemm.most_rows(gemm.vectors):
+        return Right.PACKED
+    is_narrow = product.columns <= 2 * gemm.panel_columns
+    return Right.IN_PLACE if is_narrow else Right.STREAMED
+
+
+def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
+    needed = ceil_div(product.columns, gemm.lanes)
+    down = ceil_div(product.rows, gemm.most_rows(min(needed, gemm.vectors)))
+    rows = ceil_div(product.rows, down)
+    vectors = gemm.vectors * (gemm.most_panels(rows) if down == 1 else 1)
+    whole, rest = divmod(product.columns, vectors * gemm.lanes)
+    tail = ceil_div(rest, gemm.lanes)
+    # Uneven even where the rows happen to divide, so that all heights share a few kernels.
+    shape = TileShape(rows, down > 1, vectors, whole > 0, tail, rest % gemm.lanes > 0)
+    return shape, (down, whole + (rest > 0))
+
+
+def _blocking(product: Product, target: Target) -> _Blocking:
+    left = Layout.of(product.left)
+    gemm = Gemm.of(left.type, stored_type(product.right.dtype), target)
+    right = _right_mode(product, gemm, target)
+    if right is Right.PACKED:
+        gemm = gemm.with_wide_panels()
+    is_readable = left.type is gemm.left and left.order is Order.ROWS
+    packs_left = not is_readable or product.depth % gemm.factor > 0
+    tile, tiles = _tiles(product, gemm)
+    tile_columns, groups = tile.vectors * gemm.lanes, ceil_div(product.depth, gemm.factor)
+    if right is Right.STREAMED:
+        groups, block_columns = _STREAMED_CHUNK, round_up(_STREAMED_COLUMNS, tile_columns)
+    else:
+        groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
+        fitting = target.l2_bytes // 2 // (groups * tile.vectors * gemm.vector_bytes)
+        is_reused = tiles[0] > 2 or product.depth < _CHUNK_GROUPS // 4
+        block_tiles = even_block(tiles[1], min(fitting, 64) if is_reused else 1)
+        block_columns = block_tiles * tile_columns
+    return _Blocking(gemm, right, packs_left, tile, tiles, groups * gemm.factor, block_columns)
+
+
+def _costs(product: Product, blocking: _Blocking) -> Costs:
+    gemm, tile = blocking.gemm, blocking.tile
+    groups = ceil_div(product.depth, gemm.factor)
+    vectors = tile.vectors if tile.has_whole else tile.tail_vectors
+    per_sum = groups + 2 + product.post.formula.cost
+    left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * (blocking.right is Right.PACKED)
+    return Costs(
+        tile.rows * vectors * per_sum,
+        tile.rows * groups * left,
+        vectors * gemm.lanes * groups * right,
+    )
+
+
+def _grid(product: Product, blocking: _Blocking, available: int) -> tuple[Grid, int]:
+    gemm, (down, across), costs = blocking.gemm, blocking.tiles, _costs(product, blocking)
+    work = product.items * across * (down * costs.tile + costs.column_tile)
+    threads = useful_threads(work, available)
+    rows = _MOST_TASK_ROWS
+    if blocking.packs_left:
+        rows = min(rows, _MOST_SCRATCH_PART // left_row_bytes(gemm, blocking.chunk))
+    most_down, most_across = min(down, max(1, rows // blocking.tile.rows)), across
+    if product.depth > blocking.chunk:
+        tile_bytes = blocking.tile.rows * blocking.tile_columns * gemm.accumulator.bytes
+        most_across = max(1, 2 * _MOST_SCRATCH_PART // (most_down * tile_bytes))
+    return choose_grid(
+        product.items, blocking.tiles, (most_down, most_across), costs, threads
+    ), threads
+
+
+def _lookahead(product: Product, blocking: _Blocking, task_tiles: int, target: Target) -> int:
+    """How many prefetches a round of a tile needs, if the task's row tiles share the fetching
+    of the next block. There are only two counts, so that few kernels serve all heights."""
+    weight_bytes = product.depth * product.columns * blocking.gemm.right.bytes
+    if blocking.right is not Right.CONSTANT or weight_bytes <= target.l2_bytes // 2:
+        return 0
+    if blocking.tile.vectors > blocking.gemm.vectors:
+        return 0  # several panels at once are streams that the hardware follows
+    lines = ceil_div(UNROLL * blocking.gemm.panel_step, CACHE_LINE)
+    return 1 if task_tiles >= lines else lines
+
+
+def _task_arguments(product: Product, blocking: _Blocking, grid: Grid) -> dict[str, int]:
+    # Neighbouring tasks, which run on one thread, should share the larger operand's block.
+    rows_are_major = product.rows > product.columns
+    major, minor = (grid.row_blocks, grid.column_blocks)[:: 1 if rows_are_major else -1]
+    arguments = {
+        "rows_are_major": int(rows_are_major),
+        "major_blocks": major,
+        "minor_blocks": minor,
+    }
+    counts = zip(blocking.tiles, (grid.row_blocks, grid.column_blocks), strict=True)
+    for name, (tiles, blocks) in zip(("row_tiles", "column_tiles"), counts, strict=True):
+        arguments[f"{name}_each"], arguments[f"{name}_extra"] = divmod(tiles, blocks)
+    if product.batch:
+        *outer, items = product.batch
+        sizes = [*outer, ceil_div(items, grid.items_per_task)]
+        arguments |= {f"batch{axis}": size for axis, size in enumerate(sizes)}
+        arguments |= {"items": items, "items_per_task": grid.items_per_task}
+    return arguments
+
+
+def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[str, int], int]:
+    """Where the staged sums and the packed blocks lie, and their total size."""
+    gemm, (down, across) = blocking.gemm, blocking.tiles
+    task_rows = ceil_div(down, grid.row_blocks) * blocking.tile.rows
+    task_columns = ceil_div(across, grid.column_blocks) * blocking.tile_columns
+    block_columns = min(blocking.block_columns, task_columns)
+    rows, columns = (task_rows, task_columns) if spec.chunked else (spec.tile.rows, block_columns)
+    staging_row = round_up(columns * gemm.accumulator.bytes, CACHE_LINE) | CACHE_LINE
+    packed_row = left_row_bytes(gemm, blocking.chunk)
+    panel_stride = round_up(blocking.groups * gemm.panel_step, CACHE_LINE) | CACHE_LINE
+    packed_left = 0 if spec.finishes_in_registers else rows * staging_row
+    packed_right = packed_left + (task_rows * packed_row if spec.packs_left else 0)
+    panels = block_columns // gemm.panel_columns if spec.packs_right else 0
+    return {
+        "staging_row": staging_row,
+        "packed_left": packed_left,
+        "packed_row": packed_row,
+        "packed_right": packed_right,
+        "panel_stride": panel_stride,
+    }, packed_right + panels * panel_stride
+
+
+def plan_tiled(product: Product, settings: Settings) -> Plan:
+    blocking = _blocking(product, settings.target)
+    gemm, tile, (down, _) = blocking.gemm, blocking.tile, blocking.tiles
+    grid, threads = _grid(product, blocking, settings.threads)
+    task_tiles = max(1, down // grid.row_blocks)
+    spec = TiledMatmul(
+        gemm,
+        tile,
+        Layout.of(product.left) if blocking.packs_left else None,
+        Layout.of(product.right) if blocking.right is Right.PACKED else None,
+        right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
+        chunked=product.depth > blocking.chunk,
+        whole_rounds=product.depth > 0 and ceil_div(product.depth, gemm.factor) % UNROLL == 0,
+        prefetches=_lookahead(product, blocking, task_tiles, settings.target),
+        batch_rank=len(product.batch),
+        epilogue=product.post.epilogue(),
+    )
+    layout, scratch_bytes = _scratch(spec, blocking, grid)
+    right = product.right
+    if blocking.right is Right.CONSTANT:
+        right = packed_weights(right, gemm)
+        layout["panel_stride"] = right.shape[-3] * gemm.panel_step
+    arguments: dict[str, int | View] = {
+        **view_arguments("left", product.left),
+        **view_arguments("right", right),
+        **product.post.arguments(),
+        **layout,
+        **_task_arguments(product, blocking, grid),
+        "depth": product.depth,
+        "columns": product.columns,
+        "chunk": blocking.chunk,
+        "block_columns": blocking.block_columns,
+        "tall_tiles": product.rows - down * (tile.rows - 1),
+        "ahead_per_tile": blocking.groups * gemm.panel_step // task_tiles,
+        "ahead_step": ceil_div(UNROLL * gemm.panel_step, task_tiles * max(spec.prefetches, 1)),
+    }
+    tasks = grid.row_blocks * grid.column_blocks
+    if product.batch:
+        tasks *= math.prod(product.batch[:-1]) * ceil_div(product.batch[-1], grid.items_per_task)
+    notes = [
+        f"{tile.rows}x{blocking.tile_columns} tiles in blocks of {blocking.block_columns} columns "
+        f"by {blocking.chunk} deep; {tasks} tasks on {min(threads, tasks)} threads",
+        f"right operand: {blocking.right.value}; "
+        f"left operand: {'packed block by block' if blocking.packs_left else 'read in place'}",
+    ]
+    return Plan([Step(spec, arguments, tasks, min(threads, tasks), scratch_bytes)], notes)
