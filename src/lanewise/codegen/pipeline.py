@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lanewise.codegen.cpu import emit_module
 from lanewise.ir.statements import Kernel
+from lanewise.isel.select import select_kernel
 from lanewise.passes.memory import expand_memory
 from lanewise.targets.target import Target
 
@@ -17,4 +18,5 @@ class Lowered:
 
 
 def lower(kernel: Kernel, target: Target) -> Lowered:
-    return Lowered(emit_module(expand_memory(kernel, target), target), ())
+    selected, rules = select_kernel(kernel, target)
+    return Lowered(emit_module(expand_memory(selected, target), target), rules)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
+from weakref import _remove_dead_weakref, ref  # type: ignore[attr-defined]
 
 import numpy as np
 
@@ -14,28 +14,45 @@ from lanewise.ir.types import BOOL, I64, Kind, Type
 
 Value: TypeAlias = "Expr | int | float"  # a number takes the type of the expression beside it
 
-_interned: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
+
+class _Entry(ref["Expr"]):
+    __slots__ = ("key",)
+    key: Hashable
+
+
+# A WeakValueDictionary is three times slower, and lets two threads each make the same node.
+_interned: dict[Hashable, _Entry] = {}
+
+
+def _forget(entry: _Entry, table: Any = _interned, remove: Any = _remove_dead_weakref) -> None:
+    remove(table, entry.key)  # the defaults outlive the module's globals at exit
 
 
 class Expr:
     """A node. Equal nodes are one object, so `==` is identity: `eq` and `ne` compare values."""
 
-    __slots__ = ("__weakref__", "args", "attr", "op", "type")
+    __slots__ = ("__weakref__", "args", "attr", "bounds", "op", "type")
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to our operators
 
     op: Op
     type: Type
     args: tuple[Expr, ...]
     attr: Any
+    bounds: tuple[int, int] | None  # where passes/bounds.py remembers its answer
 
     def __new__(cls, op: Op, type: Type, args: tuple[Expr, ...] = (), attr: Any = None) -> Expr:
         key = (op, type, args, attr)
-        self = _interned.get(key)
-        if self is None:
-            self = object.__new__(cls)
-            self.op, self.type, self.args, self.attr = key
-            _interned[key] = self
-        return self
+        entry = _interned.get(key)
+        if entry is not None and (known := entry()) is not None:
+            return known
+        self = object.__new__(cls)
+        self.op, self.type, self.args, self.attr = key
+        self.bounds = None
+        entry = _Entry(self, _forget)
+        entry.key = key
+        while (known := _interned.setdefault(key, entry)()) is None:  # another thread may be first
+            _remove_dead_weakref(_interned, key)
+        return known
 
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
         return self if args == self.args else Expr(self.op, self.type, args, self.attr)
@@ -124,6 +141,8 @@ class Expr:
 def to_bits(type: Type, number: int | float) -> int:
     if not type.is_float:
         return int(number) & (1 << type.bits) - 1
+    if type.bits > 16 and abs(number) < 3e38:
+        return int.from_bytes(struct.pack("<f" if type.bits == 32 else "<d", number), "little")
     with np.errstate(over="ignore"):
         return int(np.array(float(number), type.dtype).view(f"u{type.element_bytes}"))
 

@@ -54,16 +54,18 @@ class Op(Enum):
     CEIL = auto()
     TRUNC = auto()
     ROUND = auto()  # half to even
-    LDEXP = auto()  # a * 2**b, for a whole float b of magnitude up to twice the largest exponent
+    LDEXP = auto()  # a * 2**b for a whole float b, |b| <= 252 (f64: 2044); a denormal may round twice
     LOOKUP = auto()  # attr: bits of 2**n entries; the index, as wide as they, is taken modulo 2**n
     REDUCE_ADD = auto()  # each result lane sums neighbouring lanes, floats in a per-target order
-    REDUCE_MIN = auto()
+    REDUCE_MIN = auto()  # a NaN among the lanes may be lost
     REDUCE_MAX = auto()
     ABSD = auto()  # |a - b|, unsigned for integers
     SATURATING_ADD = auto()
     SATURATING_SUB = auto()
     SATURATING_CAST = auto()  # to an integer; floats round half to even, and NaN gives 0
     ROUNDING_AVERAGE = auto()  # (a + b + 1) >> 1 without overflow
+    MULTIPLY_HIGH = auto()  # (a * b) >> bits without overflow; up to 32 bits
+    FRACTION_MULTIPLY = auto()  # a * b / 2**(bits - 1), rounded half up and saturated; i8 to i32
 
 
 @dataclass(frozen=True, eq=False)

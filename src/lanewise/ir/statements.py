@@ -38,11 +38,12 @@ class Statement:
         for name in self.USES:
             field = getattr(self, name)
             if field is not None:
-                many = isinstance(field, tuple)
-                changes[name] = tuple(map(on_expr, field)) if many else on_expr(field)
+                new = tuple(map(on_expr, field)) if isinstance(field, tuple) else on_expr(field)
+                if new != field:
+                    changes[name] = new
         for name in self.BLOCKS:
             changes[name] = on_block(getattr(self, name))
-        return replace(self, **changes)
+        return replace(self, **changes) if changes else self
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +53,12 @@ class Block:
 
     def mapped(self, on_expr: Callable[[Expr], Expr]) -> Block:
         """The block with every expression in it, at any depth, replaced."""
-        statements = tuple(
-            statement.mapped(on_expr, lambda block: block.mapped(on_expr))
-            for statement in self.statements
-        )
-        return Block(statements, tuple(map(on_expr, self.yields)))
+
+        def on_block(block: Block) -> Block:
+            statements = [statement.mapped(on_expr, on_block) for statement in block.statements]
+            return Block(tuple(statements), tuple(map(on_expr, block.yields)))
+
+        return on_block(self)
 
     def walk(self) -> Iterator[Statement]:
         for statement in self.statements:
@@ -171,3 +173,6 @@ class Kernel:
     name: str
     parameters: tuple[Expr, ...]
     body: Block
+
+    def mapped(self, on_expr: Callable[[Expr], Expr]) -> Self:
+        return replace(self, body=self.body.mapped(on_expr))

@@ -9,6 +9,8 @@ import numpy as np
 
 
 class Kind(Enum):
+    __hash__ = object.__hash__  # as for Op
+
     BOOL = "bool"
     INT = "i"
     UINT = "u"

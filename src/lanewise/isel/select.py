@@ -1,0 +1,54 @@
+"""Simplifies a kernel, picks its target's instructions, and expands what they did not take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib import import_module
+
+from lanewise.ir.expr import Expr
+from lanewise.ir.statements import Kernel
+from lanewise.passes import expand
+from lanewise.rewrite.driver import Rewriter
+from lanewise.rewrite.rule import Rule, RuleSet
+from lanewise.targets.target import Target
+
+# For each architecture, the module whose `RULES` select its instructions, the best first.
+RULE_MODULES = {
+    "x86_64": "lanewise.isel.x86",
+}
+
+
+def selection_rules(target: Target) -> Sequence[Rule]:
+    if not target.selects or target.arch not in RULE_MODULES:
+        return ()
+    rules: Sequence[Rule] = import_module(RULE_MODULES[target.arch]).RULES
+    return rules
+
+
+@lru_cache(maxsize=32)
+def _rule_sets(target: Target) -> tuple[RuleSet, RuleSet]:
+    return RuleSet([], target), RuleSet([*selection_rules(target), *expand.RULES], target)
+
+
+class Selector:
+    """A function from an expression as it was written to one that the emitter can spell."""
+
+    def __init__(self, target: Target) -> None:
+        simplifying, selecting = _rule_sets(target)
+        self.simplify = Rewriter(simplifying)
+        self.select = Rewriter(selecting, top_down=True)
+
+    def __call__(self, root: Expr) -> Expr:
+        return self.select(self.simplify(root)) if root.args else root
+
+    @property
+    def instruction_rules(self) -> tuple[str, ...]:
+        """The names of the rules that fired and chose an instruction."""
+        return tuple(dict.fromkeys(rule.name for rule in self.select.fired if rule.mnemonic))
+
+
+def select_kernel(kernel: Kernel, target: Target) -> tuple[Kernel, tuple[str, ...]]:
+    """The selected kernel, and the names of the selection rules that fired."""
+    selector = Selector(target)
+    return kernel.mapped(selector), selector.instruction_rules

@@ -1,0 +1,108 @@
+"""The portable form of every node that no instruction took. It holds for scalars and vectors."""
+
+from __future__ import annotations
+
+from lanewise.ir import ops
+from lanewise.ir.expr import Expr
+from lanewise.ir.opcodes import Op
+from lanewise.ir.types import F32, F64, I32, Kind
+from lanewise.passes import expand_floats, reductions
+from lanewise.passes.bounds import bounds
+from lanewise.rewrite.pattern import Build, Pattern, any_, integer, node, saturating_cast
+from lanewise.rewrite.rule import Rule
+from lanewise.targets.target import Target
+
+
+def _absd(root: Expr, target: Target, a: Expr, b: Expr) -> Expr:
+    if a.type.is_float:
+        return abs(a - b)
+    return ops.cast(ops.maximum(a, b) - ops.minimum(a, b), root.type.element)
+
+
+def _saturating_add(root: Expr, target: Target, a: Expr, b: Expr) -> Expr:
+    """Clamp `a` first, so that the sum cannot wrap."""
+    type = a.type
+    if not type.is_signed:
+        return ops.minimum(a, ~b) + b
+    return ops.clamp(a, type.lowest - ops.minimum(b, 0), type.highest - ops.maximum(b, 0)) + b
+
+
+def _saturating_sub(root: Expr, target: Target, a: Expr, b: Expr) -> Expr:
+    type = a.type
+    if not type.is_signed:
+        return ops.maximum(a, b) - b
+    return ops.clamp(a, type.lowest + ops.maximum(b, 0), type.highest + ops.minimum(b, 0)) - b
+
+
+def _saturating_cast(root: Expr, target: Target, x: Expr) -> Expr:
+    type, (low, high) = root.type, bounds(x)
+    if low < type.lowest:
+        x = ops.maximum(x, type.lowest)
+    if high > type.highest:
+        x = ops.minimum(x, type.highest)
+    return ops.cast(x, type.element)
+
+
+def _rounding_average(root: Expr, target: Target, a: Expr, b: Expr) -> Expr:
+    return (a | b) - ((a ^ b) >> 1)
+
+
+def widening_product(a: Expr, b: Expr) -> Expr:
+    wide = a.type.with_bits(2 * a.type.bits)
+    return ops.cast(a, wide) * ops.cast(b, wide)
+
+
+def _multiply_high(root: Expr, target: Target, a: Expr, b: Expr) -> Expr:
+    return ops.cast(widening_product(a, b) >> a.type.bits, a.type.element)
+
+
+def _fraction_multiply(root: Expr, target: Target, a: Expr, b: Expr) -> Expr:
+    places = a.type.bits - 1
+    return ops.saturating_cast((widening_product(a, b) + (1 << places - 1)) >> places, a.type)
+
+
+def _lookup(root: Expr, target: Target, position: Expr) -> Expr:
+    """A tree of selects, with one level for each bit of the position."""
+    level = [Expr(Op.CONST, root.type, (), bits) for bits in root.attr]
+    bit = 0
+    position = ops.cast(position, position.type.with_kind(Kind.INT))
+    while len(level) > 1:
+        is_set = (position << position.type.bits - 1 - bit) < 0
+        pairs = zip(level[::2], level[1::2], strict=True)
+        level = [even if even is odd else ops.select(is_set, odd, even) for even, odd in pairs]
+        bit += 1
+    return level[0]
+
+
+def _divide_as_floats(root: Expr, target: Target, a: Expr, b: Expr) -> Expr | None:
+    """CPUs divide vectors of floats only. With bits to spare, the truncated quotient is exact."""
+    if a.type.bits > 32 or target.is_gpu:
+        return None
+    if root.op is Op.REM:
+        return a - a // b * b
+    real = F32 if a.type.bits < 32 else F64
+    quotient = ops.cast(a, real) / ops.cast(b, real)
+    return ops.cast(ops.cast(quotient, I32 if real is F32 else a.type), a.type)
+
+
+def _binary(op: Op) -> Pattern:
+    return node(op, any_.a, any_.b)
+
+
+def _expansion(name: str, pattern: Pattern, build: Build) -> Rule:
+    return Rule(f"expand_{name}", pattern, build, scalars=True)
+
+
+RULES = [
+    *reductions.RULES,
+    *expand_floats.RULES,
+    _expansion("absd", _binary(Op.ABSD), _absd),
+    _expansion("saturating_add", _binary(Op.SATURATING_ADD), _saturating_add),
+    _expansion("saturating_sub", _binary(Op.SATURATING_SUB), _saturating_sub),
+    _expansion("saturating_cast", saturating_cast(integer.x), _saturating_cast),
+    _expansion("rounding_average", _binary(Op.ROUNDING_AVERAGE), _rounding_average),
+    _expansion("multiply_high", _binary(Op.MULTIPLY_HIGH), _multiply_high),
+    _expansion("fraction_multiply", _binary(Op.FRACTION_MULTIPLY), _fraction_multiply),
+    _expansion("lookup", node(Op.LOOKUP, any_.position), _lookup),
+    Rule("divide_as_floats", node((Op.DIV, Op.REM), integer.a, integer.b), _divide_as_floats),
+]
