@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib import import_module
+from importlib.util import find_spec
 
 from lanewise.ir.expr import Expr
 from lanewise.ir.statements import Kernel
@@ -16,13 +17,16 @@ from lanewise.targets.target import Target
 # For each architecture, the module whose `RULES` select its instructions, the best first.
 RULE_MODULES = {
     "x86_64": "lanewise.isel.x86",
+    "aarch64": "lanewise.isel.arm",
+    "nvptx64": "lanewise.isel.gpu",
 }
 
 
 def selection_rules(target: Target) -> Sequence[Rule]:
-    if not target.selects or target.arch not in RULE_MODULES:
+    module = RULE_MODULES.get(target.arch)
+    if not target.selects or module is None or find_spec(module) is None:
         return ()
-    rules: Sequence[Rule] = import_module(RULE_MODULES[target.arch]).RULES
+    rules: Sequence[Rule] = import_module(module).RULES
     return rules
 
 

@@ -61,9 +61,7 @@ class Pattern:
         """With no `args` any operands match. A reduction must sum a multiple of `factor` lanes."""
         self.ops, self.name, self.factor = ops, name, factor
         self.args = tuple([arg if isinstance(arg, Pattern) else Number(arg) for arg in args])
-        self.elements = (
-            (elements,) if isinstance(elements, Type) else tuple(elements or ()) or None
-        )
+        self.elements = (elements,) if isinstance(elements, Type) else tuple(elements or ()) or None
 
     def may_match(self, op: Op, type: Type) -> bool:
         """Whether the pattern's root admits such a node."""

@@ -7,6 +7,8 @@ from functools import cache
 from lanewise.targets.table import X86_FEATURES, host_arch, target_named
 from lanewise.targets.target import Target
 
+emulates_all = False  # set by tests, which then compile other targets' kernels for this CPU
+
 
 @cache
 def host_features() -> frozenset[str]:
@@ -19,6 +21,10 @@ def host_features() -> frozenset[str]:
 
 
 def runs_here(target: Target) -> bool:
+    return has_features_of(target) or (emulates_all and not target.is_gpu)
+
+
+def has_features_of(target: Target) -> bool:
     return target.arch == host_arch() and target.features <= host_features()
 
 
@@ -26,4 +32,4 @@ def runs_here(target: Target) -> bool:
 def host_target() -> Target:
     """The most capable target that runs here."""
     names = ["generic", *X86_FEATURES]
-    return [target for target in map(target_named, names) if runs_here(target)][-1]
+    return [target for target in map(target_named, names) if has_features_of(target)][-1]

@@ -61,6 +61,10 @@ def target_named(name: str) -> Target:
     if name == "generic":
         arch = host_arch()
         return Target(name, arch, _triple(arch), frozenset(), 128, 16, selects=False)
+    if name.partition("+")[0] in ("opencl", "cuda"):
+        from lanewise.targets.gpu import gpu_target
+
+        return gpu_target(name)
     if name in X86_FEATURES:
         return _x86(name, X86_FEATURES[name])
     known = ", ".join(["generic", *X86_FEATURES])

@@ -1,0 +1,53 @@
+"""Lets any CPU target run on this host.
+
+    with emulated_targets(), lw.options(target="avx512_bf16"):
+        lw.matmul(a, b)
+
+A target that the host lacks is planned, built and selected as always. Each instruction is then
+replaced by its meaning, and the result compiled for the host. That tests all but the
+instructions' LLVM spelling. Results of MULADD follow the host.
+"""
+
+from contextlib import contextmanager
+
+import pytest
+
+from lanewise.ir.opcodes import Op
+from lanewise.isel.select import select_kernel
+from lanewise.rewrite.driver import Rewriter
+from lanewise.rewrite.pattern import node
+from lanewise.rewrite.rule import Rule, RuleSet
+from lanewise.runtime import kernel_cache, machine_code
+from lanewise.targets import host
+from support.kernels import Built
+
+_INLINE = Rule(
+    "inline", node(Op.INSTRUCTION), lambda root, target: root.attr.meaning(*root.args), scalars=True
+)
+
+
+def portable_form(kernel, target):
+    """The kernel as selected for `target`, with meanings for instructions; and the rules."""
+    selected, rules = select_kernel(kernel, target)
+    return selected.mapped(Rewriter(RuleSet([_INLINE], target))), rules
+
+
+@contextmanager
+def emulated_targets():
+    obtain = kernel_cache._obtain
+
+    def emulate(spec, target):
+        if target.is_gpu or host.has_features_of(target):
+            return obtain(spec, target)
+        kernel, rules = portable_form(spec.build(target), target)
+        code = machine_code.generate(Built(kernel), host.host_target())
+        return code._replace(rules=rules)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernel_cache, "_obtain", emulate)
+        patch.setattr(host, "emulates_all", True)
+        kernel_cache.clear_memory_cache()
+        try:
+            yield
+        finally:
+            kernel_cache.clear_memory_cache()
