@@ -1,4 +1,4 @@
-"""Sums, extremes and their positions, over any axes."""
+"""Sums and extremes over any axes."""
 
 from lanewise.primitives.reduce.operation import Reduce
 

@@ -17,12 +17,12 @@ class Reduce(Operation):
 
     `shape` is `full_shape` with the reduced axes either dropped or of size 1. A sum converts
     `pre`'s one output to `dtype` (f32 for 16-bit floats) and adds in that. `min` and `max` have
-    the type of that output, and `argmin` and `argmax`, which take one axis, give int64.
+    the type of that output.
     """
 
     name: ClassVar[str] = "reduce"
 
-    kind: str  # sum, min, max, argmin or argmax
+    kind: str  # sum, min or max
     full_shape: Shape
     axes: tuple[int, ...]  # ascending, and not negative
     pre: Formula

@@ -1,0 +1,1 @@
+"""Kernels that reduce over any axes."""
