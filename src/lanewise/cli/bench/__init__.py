@@ -1,0 +1,1 @@
+"""`lanewise bench`: checks and times problems written in the syntax of benchdnn."""

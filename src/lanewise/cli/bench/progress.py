@@ -1,0 +1,34 @@
+"""A progress bar for terminals."""
+
+import shutil
+import time
+from typing import TextIO
+
+_BAR_WIDTH = 30
+_CLEAR_LINE = "\r\x1b[K"
+
+
+class ProgressBar:
+    """Lives on the last line, and is hidden while other lines are printed."""
+
+    def __init__(self, total: int, stream: TextIO) -> None:
+        self._total = total
+        self._stream = stream
+        self._start = time.monotonic()
+
+    def show(self, done: int, failed: int) -> None:
+        filled = _BAR_WIDTH * done // max(self._total, 1)
+        text = f"[{'#' * filled}{'.' * (_BAR_WIDTH - filled)}] {done}/{self._total}"
+        if failed:
+            text += f", {failed} failed"
+        if done:
+            left = round((time.monotonic() - self._start) / done * (self._total - done))
+            text += f", {left // 60}:{left % 60:02} left"
+        self._write(text[: shutil.get_terminal_size().columns - 1])
+
+    def hide(self) -> None:
+        self._write("")
+
+    def _write(self, text: str) -> None:
+        self._stream.write(_CLEAR_LINE + text)
+        self._stream.flush()

@@ -1,0 +1,1 @@
+"""What each case should give, in NumPy and f64. Nothing here imports the library."""

@@ -1,0 +1,34 @@
+"""`--perf-template`: the line that the timing modes print for each case."""
+
+import re
+from collections.abc import Callable
+
+from lanewise.cli.bench.syntax.drivers import DRIVERS
+from lanewise.cli.bench.syntax.errors import InputError, quote, suggest
+
+_FIGURES = "%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%,%-peak%"
+DEFAULT_TEMPLATE = f"perf,%engine%,%impl%,%name%,%prb%,{_FIGURES}"
+_CSV_TEMPLATE = f"perf,%engine%,%impl%,%name%,%dir%,%dt%,%alg%,%attr%,%desc%,{_FIGURES}"
+
+NUMBER_FIELDS = ("ops", "flops", "iobytes", "bw", "time", "ctime", "peak")
+_TEXT_FIELDS = ("engine", "impl", "name", "prb", "desc", "DESC", "driver", "idx", "attr")
+_FIELDS = {
+    *NUMBER_FIELDS,
+    *_TEXT_FIELDS,
+    *(option.name for driver in DRIVERS.values() for option in driver.options),
+}
+# A statistic (- least, 0 mean, + most), a unit, and the field's name.
+_FIELD = re.compile(r"%([-0+]?)([KMG]?)([^%]*)%")
+
+
+def parse_template(text: str) -> str:
+    template = {"def": DEFAULT_TEMPLATE, "csv": _CSV_TEMPLATE}.get(text, text)
+    for _, _, name in _FIELD.findall(template):
+        if name not in _FIELDS:
+            raise InputError(f"{quote(name)} is no field of a template{suggest(name, _FIELDS)}")
+    return template
+
+
+def fill_template(template: str, field_text: Callable[[str, str, str], str]) -> str:
+    """`template` with each field replaced by `field_text(statistic, unit, name)`."""
+    return _FIELD.sub(lambda match: field_text(*match.groups()), template)

@@ -1,0 +1,69 @@
+"""Tags, which name the order of a tensor's dimensions in memory."""
+
+import re
+from dataclasses import dataclass
+
+from lanewise.cli.bench.syntax.errors import UnknownWordError, quote
+
+MOST_DIMENSIONS = 12
+_LETTERS = "abcdefghijkl"
+_TAG = re.compile(r"([a-zA-Z]+)((?:[0-9]+[a-z])*)")
+# For each family of aliases (nhwc, hwio, tnc): its letters in logical order, and those required.
+_ALIAS_FAMILIES = (("ncdhw", "nc"), ("goidhw", "oi"), ("tnc", "tn"))
+
+
+@dataclass(frozen=True)
+class Tag:
+    text: str
+    letters: str = ""  # outermost first, with "x" for the unnamed dimensions; empty for "any"
+    blocked: bool = False
+
+    def __str__(self) -> str:
+        return self.text
+
+    @property
+    def is_any(self) -> bool:
+        return not self.letters
+
+    def order(self, rank: int) -> tuple[int, ...] | None:
+        """The dimensions from outermost to innermost, or None if the tag has another rank."""
+        named = len(self.letters.replace("x", ""))
+        if "x" not in self.letters and named != rank:
+            return None
+        letters = self.letters.replace("x", _LETTERS[named:])
+        return tuple(axis for axis in map(_LETTERS.index, letters) if axis < rank)
+
+
+ANY = Tag("any")
+
+
+def parse_tag(text: str) -> Tag:
+    if text in ("any", "undef"):
+        return ANY
+    match = _TAG.fullmatch(text)
+    letters = match and _logical_letters(match[1].lower())
+    if not match or not letters or not _blocks_agree(match[1], match[2]):
+        raise UnknownWordError(
+            f"{quote(text)} is no tag; expected any, letters such as abx, axb or ba, "
+            "or an alias such as nhwc"
+        )
+    return Tag(text, letters, blocked=bool(match[2]))
+
+
+def _logical_letters(outer: str) -> str | None:
+    if len(set(outer)) != len(outer):
+        return None
+    named = outer.replace("x", "")
+    if "".join(sorted(named)) == _LETTERS[: len(named)]:
+        return outer
+    for family, required in _ALIAS_FAMILIES:
+        if set(required) <= set(outer) <= set(family):
+            logical = [letter for letter in family if letter in outer]
+            return "".join(_LETTERS[logical.index(letter)] for letter in outer)
+    return None
+
+
+def _blocks_agree(outer: str, blocks: str) -> bool:
+    """Whether the dimensions written in capitals are exactly those that have a block."""
+    capitals = {letter.lower() for letter in outer if letter.isupper()}
+    return capitals == {letter for letter in blocks if letter.isalpha()}

@@ -1,0 +1,113 @@
+"""Turns the attributes of a case into stages and the data that these read."""
+
+import numpy as np
+
+from lanewise.cli.bench.layouts import (
+    DType,
+    Layout,
+    dense_layout,
+    is_integer,
+    masked_shape,
+    numpy_type,
+    tagged_layout,
+)
+from lanewise.cli.bench.outcome import invalid_arguments, invalid_case, not_supported
+from lanewise.cli.bench.reference.sampling import Array
+from lanewise.cli.bench.stages import Stage, eltwise_stage
+from lanewise.cli.bench.syntax.attributes import ELTWISE_ALGORITHMS, PostOp
+from lanewise.cli.bench.syntax.cases import Case
+from lanewise.cli.bench.tensors import Tensors, Values, drawn_from, integers
+
+# Factors are never 0, which would hide the value that they multiply.
+_OPERAND_VALUES: dict[str, Values] = {
+    "mul": drawn_from(-2, -1, 1, 2),
+    "div": drawn_from(-4, -2, -1, 1, 2, 4),
+    "prelu": drawn_from(-2, -0.5, 0.25, 0.5, 2),
+}
+
+
+def refuse_missing_attributes(case: Case) -> None:
+    """`--attr-fpmath` and the like permit less precision and demand nothing, so they pass."""
+    if case.option("attr-dropout"):
+        raise not_supported("dropout")
+    if "stochastic" in case.option("attr-rounding-mode"):
+        raise not_supported("stochastic rounding")
+    if case.option("attr-acc-mode") == "f16":
+        raise not_supported("accumulation in f16")
+    if any(post_op.kind == "dw" for post_op in case.option("attr-post-ops")):
+        raise not_supported("a fused depthwise convolution")
+    if case.settings.cold_cache:
+        raise not_supported("--cold-cache")
+
+
+def refuse_attributes_in_backward(case: Case) -> None:
+    for name in ("attr-scales", "attr-zero-points", "attr-post-ops"):
+        if case.option(name):
+            raise not_supported(f"--{name} in a backward pass")
+
+
+def compute_type(*dtypes: DType) -> DType:
+    return np.dtype(np.float64 if np.dtype(np.float64) in dtypes else np.float32)
+
+
+def as_computed(number: float, compute: DType) -> float:
+    """`number` as the kernel will see it."""
+    return float(compute.type(number))
+
+
+def checked_eltwise_stage(algorithm: str, alpha: float, beta: float, compute: DType) -> Stage:
+    if algorithm.startswith("clip") and beta < alpha:
+        raise invalid_case(f"{algorithm} needs alpha <= beta")
+    if algorithm in ("elu_dst", "relu_dst") and alpha < 0:
+        raise invalid_case(f"{algorithm} needs alpha >= 0")
+    if algorithm == "soft_relu" and alpha == 0:
+        raise invalid_case("soft_relu needs an alpha other than 0")
+    return eltwise_stage(algorithm, as_computed(alpha, compute), as_computed(beta, compute))
+
+
+def make_result(case: Case, tensors: Tensors, layout: Layout) -> Array:
+    """The output tensor, which has values if a post-op reads them."""
+    if any(post_op.kind == "sum" for post_op in case.option("attr-post-ops")):
+        return tensors.input(layout, integers(-8, 8))
+    return tensors.output(layout)
+
+
+def post_op_stages(
+    case: Case, tensors: Tensors, result: Array, layout: Layout, compute: DType
+) -> list[Stage]:
+    stages = []
+    for post_op in case.option("attr-post-ops"):
+        if post_op.kind in ELTWISE_ALGORITHMS:
+            stage = checked_eltwise_stage(post_op.kind, post_op.alpha, post_op.beta, compute)
+        elif post_op.kind == "sum":
+            stage = _sum_stage(post_op, result, compute)
+        else:
+            stage = _binary_stage(post_op, tensors, layout)
+        stages.append(stage)
+    return stages
+
+
+def _sum_stage(post_op: PostOp, result: Array, compute: DType) -> Stage:
+    old = result
+    if post_op.dtype != "undef":
+        dtype = numpy_type(post_op.dtype)
+        if dtype.itemsize != result.itemsize or is_integer(dtype) != is_integer(result.dtype):
+            raise invalid_case(f"sum cannot read an output of {result.dtype} as {post_op.dtype}")
+        old = result.view(dtype)
+    return Stage("sum", (old, as_computed(post_op.alpha, compute), float(post_op.beta)))
+
+
+def _binary_stage(post_op: PostOp, tensors: Tensors, result: Layout) -> Stage:
+    if post_op.mask.bits >= 1 << len(result.shape):
+        raise invalid_arguments(
+            f"{post_op.kind} has the mask {post_op.mask.bits}, "
+            f"and the output only {len(result.shape)} dimension(s)"
+        )
+    shape = masked_shape(result.shape, post_op.mask.bits)
+    name = f"the operand of {post_op.kind}"
+    layout = tagged_layout(name, shape, post_op.dtype, post_op.tag, post_op.strides, result.order)
+    operand = tensors.input(layout, _OPERAND_VALUES.get(post_op.kind, integers(-16, 16)))
+    if post_op.kind != "select":
+        return Stage(post_op.kind, (operand,))
+    condition_layout = dense_layout(result.shape, numpy_type("s8"), result.order)
+    return Stage("select", (operand, tensors.input(condition_layout, integers(0, 1))))
