@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from lanewise.runtime import elf
+
 if TYPE_CHECKING:
     from lanewise.runtime.steps import KernelSpec
     from lanewise.targets.target import Target
@@ -38,6 +40,9 @@ def assembly(spec: KernelSpec, target: Target) -> str:
 
 
 def text_size(object_code: bytes) -> int:
+    if elf.is_elf(object_code):
+        sections = elf.ObjectFile(object_code).sections
+        return sum(section.size for section in sections if section.flags & elf.EXECUTABLE)
     from llvmlite import binding
 
     with binding.ObjectFileRef.from_data(object_code) as file:

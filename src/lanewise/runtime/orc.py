@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -21,11 +21,15 @@ def _linker() -> Any:
     return binding.create_lljit_compiler()
 
 
-def link(code: bytes, symbols: Sequence[str]) -> tuple[list[int], object]:
+def link(
+    code: bytes, symbols: Sequence[str], imports: Mapping[str, int]
+) -> tuple[list[int], object]:
     """The addresses of `symbols`, and an object that keeps them valid."""
     from llvmlite import binding
 
     library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol, address in imports.items():
+        library.import_symbol(symbol, address)
     for symbol in symbols:
         library.export_symbol(symbol)
     try:

@@ -1,0 +1,108 @@
+"""Compiles the native runtime, or reads it from the disk cache, and loads it for good."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from lanewise.runtime import disk_cache, fingerprint, loader
+from lanewise.runtime.locks import compile_lock
+from lanewise.runtime.native.pool import Pool
+from lanewise.targets.host import host_features
+from lanewise.targets.table import target_named
+from lanewise.targets.target import Target
+
+_METH_FASTCALL = 0x80
+# Positions in NumPy's table of C functions, which its binary interface fixes.
+_NUMPY_FUNCTIONS = {
+    "PyArray_NewFromDescr": 94,
+    "PyArray_EquivTypes": 182,
+    "PyArray_SetBaseObject": 282,
+}
+_FLUSH_BITS = {"x86_64": 0x8040, "aarch64": 1 << 24}  # FTZ and DAZ; FZ
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _python_function(name: str, result: Any, *parameters: Any) -> Any:
+    """With a prototype of its own, since other libraries share those of `ctypes.pythonapi`."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+class Library:
+    def __init__(self) -> None:
+        target = _baseline_target()
+        self.flush_bits = _FLUSH_BITS.get(target.arch, 0)
+        (entry, worker), self._code = loader.load(
+            _object_code(target), ["lanewise_call", "lanewise_worker"], _imports()
+        )
+        self.pool = Pool(worker)
+        self._definition = _MethodDefinition(b"run", entry, _METH_FASTCALL, None)
+        pointer, python = ctypes.c_void_p, ctypes.py_object
+        self._new_function = _python_function("PyCFunction_NewEx", python, pointer, python, pointer)
+        # Workers still run this code while the interpreter shuts down.
+        _python_function("Py_IncRef", None, python)(self)
+
+    def entry_for(self, program: object) -> Callable[..., Any]:
+        """The call entry as a built-in function, which keeps `program` alive."""
+        function: Callable[..., Any] = self._new_function(
+            ctypes.addressof(self._definition), program, None
+        )
+        return function
+
+
+def library() -> Library:
+    with compile_lock:
+        return _library()
+
+
+@cache
+def _library() -> Library:
+    return Library()
+
+
+def _baseline_target() -> Target:
+    """Any CPU of the host's kind, but with Arm's atomic instructions where it has them."""
+    return replace(target_named("generic"), features=host_features() & {"lse"})
+
+
+def _object_code(target: Target) -> bytes:
+    key = fingerprint.key_of("runtime", target, sys.implementation.cache_tag, object.__basicsize__)
+    code = disk_cache.read(key)
+    if code is None:
+        from lanewise.codegen import machine
+        from lanewise.runtime.native.source import module_text
+
+        code = machine.object_code(module_text(target.arch, target.triple), target)
+        disk_cache.write(key, code)
+    return code
+
+
+def _imports() -> dict[str, int]:
+    """What the .ll files declare, besides the functions of Python and the C library."""
+    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
+    open_capsule = _python_function(
+        "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p
+    )
+    table = open_capsule(capsule, None)
+    return {
+        "ndarray_type": id(np.ndarray),
+        "byte_dtype": id(np.dtype(np.uint8)),
+        "float_type": id(float),
+        "none": id(None),
+        "not_implemented": id(NotImplemented),
+        **{name: table[position] for name, position in _NUMPY_FUNCTIONS.items()},
+    }

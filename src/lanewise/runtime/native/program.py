@@ -1,0 +1,194 @@
+"""Steps and their arguments, written as the tables that the call entry (entry.ll) reads."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lanewise.base.cpu_count import MOST_THREADS
+from lanewise.base.errors import (
+    ArgumentError,
+    Error,
+    IndexRangeError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from lanewise.runtime.layouts import Expected, Layout, Number
+from lanewise.runtime.native import records
+from lanewise.runtime.native.library import library
+from lanewise.runtime.views import Argument, Temporary, View
+from lanewise.runtime.workspace import Workspace, scratch_stride, step_threads
+
+if TYPE_CHECKING:
+    from lanewise.runtime.kernel_cache import CompiledKernel
+    from lanewise.runtime.steps import Step
+
+# Up to this many elements take a few microseconds, which is less than a contested GIL costs.
+_TINY_ELEMENTS = 8192
+_UNOBTAINABLE_BYTES = 1 << 62  # stands for any size that a word cannot hold
+_WORD_MASK = (1 << 64) - 1
+
+
+class Tables:
+    """Immutable. It keeps alive all that its words point to."""
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        kernels: Sequence[CompiledKernel],
+        inputs: Sequence[Expected],
+        outputs: Sequence[Layout],
+        in_place: Collection[tuple[int, int]] | None,
+    ) -> None:
+        """With `in_place` None, overlap is not checked."""
+        self.kernels, self.outputs = kernels, outputs
+        self.workspace = Workspace(steps, kernels)
+        self.threads = max(map(step_threads, steps), default=1)
+        self._kept: list[object] = [inputs]
+        self._elements = sum(math.prod(e.shape) for e in (*inputs, *outputs) if type(e) is Layout)
+        self.fields = {"inputs": len(inputs), "outputs": len(outputs)}
+
+        words = [word for expected in inputs for word in self._argument(expected, 0)]
+        words += [word for layout in outputs for word in self._argument(layout, records.WRITEABLE)]
+        self._add_table("arguments", words)
+        self._add_table("pairs", [] if in_place is None else _pairs(inputs, outputs, in_place))
+        bound = zip(steps, kernels, strict=True)
+        self._add_table("steps", [word for pair in bound for word in self._step(*pair)])
+
+        is_runnable = all(kernel.address for kernel in kernels)
+        self.fields |= {
+            # The pool is never ready for too many threads, so `make_ready` gets to refuse.
+            "threads": self.threads if is_runnable else MOST_THREADS + 1,
+            "workspace_bytes": min(self.workspace.size, _UNOBTAINABLE_BYTES),
+            "scratch_offset": self.workspace.scratch_offset & _WORD_MASK,
+            "keeps_gil": self.threads == 1 and self._elements <= _TINY_ELEMENTS,
+        }
+
+    def _add_table(self, name: str, words: Sequence[int]) -> None:
+        self.fields[name] = start = self._store(words)
+        self.fields[f"{name}_end"] = start + len(words) * records.WORD
+
+    def _store(self, words: Sequence[int]) -> int:
+        return self._address(np.array([word & _WORD_MASK for word in words], np.uint64))
+
+    def _address(self, array: np.ndarray[Any, Any]) -> int:
+        self._kept.append(array)
+        return int(array.ctypes.data)
+
+    def _argument(self, expected: Expected, required_flags: int) -> Sequence[int]:
+        if isinstance(expected, Layout):
+            shape, strides, dtype = expected
+            axes = self._store([*map(int, shape), *map(int, strides)])
+            return records.ARGUMENT.pack(
+                kind=records.IS_ARRAY,
+                object=id(dtype),
+                ndim=len(shape),
+                shape=axes,
+                strides=axes + len(shape) * records.WORD,
+                bytes=min(int(math.prod(shape)) * dtype.itemsize, _UNOBTAINABLE_BYTES),
+                required_flags=required_flags,
+            )
+        if isinstance(expected, Number):
+            kind, identity = {4: records.IS_F32, 8: records.IS_F64}[expected.dtype.itemsize], 0
+        else:
+            kind, identity = records.IS_SAME, expected.identity
+        unused = dict.fromkeys(("ndim", "shape", "strides", "bytes", "required_flags"), 0)
+        return records.ARGUMENT.pack(kind=kind, object=identity, **unused)
+
+    def _step(self, step: Step, kernel: CompiledKernel) -> Sequence[int]:
+        words: list[int] = []
+        for name, is_pointer in kernel.parameters:
+            value = step.arguments[name]
+            if isinstance(value, View) != is_pointer:
+                raise TypeError(f"the parameter {name} of {kernel.name} is bound to {value!r}")
+            words += self._pointer(value) if isinstance(value, View) else [operator.index(value)]
+        return records.STEP.pack(
+            kernel=kernel.address,
+            words=self._store(words),
+            tasks=int(step.tasks),
+            threads=step_threads(step),
+            scratch_stride=scratch_stride(step),
+        )
+
+    def _pointer(self, view: View) -> tuple[int, int]:
+        buffer, offset = view.buffer, int(view.offset)
+        if isinstance(buffer, Argument):
+            if not 0 <= buffer.index < self.fields["inputs"] + self.fields["outputs"]:
+                raise IndexError(f"a step names {buffer}, which the call does not have")
+            return records.FIRST_ARGUMENT_BUFFER + buffer.index, offset
+        self._elements += view.size
+        if isinstance(buffer, Temporary):
+            return records.WORKSPACE_BUFFER, self.workspace.offsets[buffer] + offset
+        return records.ABSOLUTE_BUFFER, self._address(buffer.array) + offset
+
+
+def _pairs(
+    inputs: Sequence[Expected], outputs: Sequence[Layout], in_place: Collection[tuple[int, int]]
+) -> list[int]:
+    extents = [e.extent() if isinstance(e, Layout) else (0, 0) for e in (*inputs, *outputs)]
+    words: list[int] = []
+    for first, (start, stop) in enumerate(extents[len(inputs) :], len(inputs)):
+        for second, (other_start, other_stop) in enumerate(extents[:first]):
+            if start < stop and other_start < other_stop:
+                above, below = int(other_start - stop), int(other_stop - start)
+                allowed = 0 if (first, second) in in_place else above
+                words += records.PAIR.pack(
+                    first=first, second=second, above=above, below=below, allowed=allowed
+                )
+    return words
+
+
+class Program(np.ndarray[Any, Any]):
+    """The `self` of the call entry. As an array, its words are one load away from native code."""
+
+    tables: Tables
+    result: object
+
+    @staticmethod
+    def of(
+        tables: Tables, flush_denormals: bool, result: Sequence[object] = (), timings: int = 0
+    ) -> Program:
+        """`result` may hold an object to return in place of the outputs, which must be given."""
+        native = library()
+        words = records.PROGRAM.pack(
+            pool=native.pool.address,
+            flush_bits=native.flush_bits if flush_denormals else 0,
+            result=id(result[0]) if result else 0,
+            timings=timings,
+            **tables.fields,
+        )
+        program = np.array(words, np.uint64).view(Program)
+        program.tables, program.result = tables, result
+        return program
+
+    def make_ready(self) -> None:
+        for kernel in self.tables.kernels:
+            if not kernel.address:
+                raise UnsupportedError(
+                    f"target is {kernel.target.name!r}, which this machine cannot run; "
+                    "expected one that `lanewise info` lists as runnable"
+                )
+        library().pool.start_threads(self.tables.threads)
+
+    def fail(self, status: int, step_address: int) -> None:
+        """Always raises."""
+        tables = self.tables
+        if status == records.NO_MEMORY:
+            results = sum(math.prod(out.shape) * out.dtype.itemsize for out in tables.outputs)
+            raise OutOfMemoryError(
+                f"out of memory: the call needs {results:,} bytes for its results "
+                f"and {tables.workspace.size:,} for its workspace"
+            )
+        if status == records.MISMATCH:
+            raise ArgumentError(
+                "a prepared array has changed its shape, strides or type, or has become read-only; "
+                "expected only its contents to change"
+            )
+        if status == records.FORKED:
+            raise Error("a signal handler forked during this call, which the child cannot finish")
+        kernel = tables.kernels[(step_address - tables.fields["steps"]) // records.STEP.size]
+        raise IndexRangeError(kernel.failures[status - 1])

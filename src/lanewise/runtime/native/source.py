@@ -1,0 +1,48 @@
+"""Joins the .ll files into one LLVM module, spelling out the notation of records.py."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import time
+from string import Template
+
+from lanewise.runtime.native.records import CONSTANTS, RECORDS
+
+# What tells the CPU that a thread is spinning.
+_RELAX = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    "aarch64": "call void @llvm.aarch64.isb(i32 15)",  # `yield` does nothing on most cores
+}
+_FIELD = re.compile(r"(%(?:\w+_)?([a-z]+))->(\w+)")
+
+
+def module_text(arch: str, triple: str) -> str:
+    names = ("pool", "memory", "entry", f"fp_{arch if arch in _RELAX else 'other'}")
+    lines = [line.partition(";")[0] for name in names for line in _read(name).splitlines()]
+    text = Template("\n".join(_with_field_addresses(lines))).substitute(
+        CONSTANTS, RELAX=_RELAX.get(arch, ""), MONOTONIC_CLOCK=time.CLOCK_MONOTONIC
+    )
+    return f'target triple = "{triple}"\n{text}'
+
+
+def _read(name: str) -> str:
+    with open(os.path.join(os.path.dirname(__file__), f"{name}.ll"), encoding="ascii") as file:
+        return file.read()
+
+
+def _with_field_addresses(lines: list[str]) -> list[str]:
+    written: list[str] = []
+    numbers = itertools.count()
+
+    def address(field: re.Match[str]) -> str:
+        base, record, name = field.groups()
+        variable = f"{base}.{name}.{next(numbers)}"
+        offset = RECORDS[record].offsets[name]
+        written.append(f"  {variable} = getelementptr i8, ptr {base}, i64 {offset}")
+        return variable
+
+    for line in lines:
+        written.append(_FIELD.sub(address, line))
+    return written
