@@ -3,9 +3,10 @@
 import re
 from typing import Any
 
+from lanewise.base.errors import Error
 from lanewise.cli.bench.syntax.settings import ImplFilter
+from lanewise.targets.table import target_named
 
-_TARGET = re.compile(r"(generic|sse41|avx\w+|neon|sve_\d+|opencl|cuda)(\+\w+)*")
 _ONEDNN_TARGETS = {
     "avx512_core": "avx512",
     "avx512_core_vnni": "avx512_vnni",
@@ -47,7 +48,7 @@ def _translate(driver: str, name: str) -> tuple[str, str]:
     kernels, target = [], ""
     for piece in name.split(":"):
         piece = _ONEDNN_TARGETS.get(piece, piece)
-        if _TARGET.fullmatch(piece) and _is_target(piece):
+        if _is_target(piece):
             target = piece
         elif piece.startswith("ref"):  # oneDNN's plain C++, which is what `generic` is to us
             target = "generic"
@@ -57,13 +58,11 @@ def _translate(driver: str, name: str) -> tuple[str, str]:
 
 
 def _is_target(name: str) -> bool:
-    import lanewise as lw
-
     try:
-        with lw.options(target=name):
-            return True
-    except lw.Error:
+        target_named(name)
+    except Error:
         return False
+    return True
 
 
 def _kernel_name(driver: str, name: str) -> str:

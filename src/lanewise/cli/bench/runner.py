@@ -12,7 +12,8 @@ import numpy as np
 import lanewise as lw
 from lanewise.base import errors
 from lanewise.cli.bench import checking
-from lanewise.cli.bench.engine import gpu_target
+from lanewise.cli.gpus import gpu_target
+from lanewise.targets.table import target_named
 from lanewise.cli.bench.implementations import library_options
 from lanewise.cli.bench.layouts import DType
 from lanewise.cli.bench.outcome import (
@@ -56,6 +57,8 @@ def run_case(case: Case) -> Outcome:
 
 def _global_options(settings: Settings) -> Options:
     target = settings.target
+    if target is not None and target != "host":
+        target_named(target)  # a wrong name ends the run, instead of failing every case
     if target is None and settings.engine == "gpu":
         target = gpu_target(must_run=settings.mode != "I")
     options = {"target": target, "threads": settings.threads}
