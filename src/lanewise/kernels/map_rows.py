@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from lanewise.ir import ops
@@ -67,6 +67,7 @@ class RowWriter:
     formula: Formula
     schedule: RowSchedule
     target: Target
+    prepare: Callable[[Expr], Expr] | None = None  # makes the formula's first input of an operand
 
     def write(self, operands: Sequence[Cursor], outputs: Sequence[Cursor], columns: Expr) -> None:
         b, schedule = self.b, self.schedule
@@ -90,6 +91,8 @@ class RowWriter:
 
     def _results(self, values: Sequence[Expr]) -> list[Expr]:
         lanes = self.schedule.lanes
+        if self.prepare:
+            values = [self.prepare(values[0]), *values[1:]]
         return [ops.broadcast(result, lanes) for result in self.formula.apply(values, self.target)]
 
     def _whole_vectors(

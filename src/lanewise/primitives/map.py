@@ -14,7 +14,8 @@ from lanewise.kernels.map import MapSpec, Staging
 from lanewise.kernels.map_access import operand_of
 from lanewise.kernels.map_rows import RowSchedule
 from lanewise.kernels.operands import Access, Operand
-from lanewise.primitives.map_layout import Layout, choose_lanes, choose_layout, element_bytes
+from lanewise.primitives.map_layout import Layout, choose_layout
+from lanewise.primitives.map_schedule import choose_lanes, element_bytes, footprint, row_schedule, split_work, access_cost
 from lanewise.primitives.operation import Implementation, Operation, Plan, Problem, Settings
 from lanewise.primitives.partition import MOST_WORK_PER_TASK, round_up, useful_threads
 from lanewise.primitives.post import Post
@@ -22,9 +23,6 @@ from lanewise.runtime.steps import Step
 from lanewise.runtime.views import CACHE_LINE, View
 from lanewise.targets.target import Target
 
-_TASKS_PER_THREAD = 4
-_MOST_BYTES_PER_TASK = 16 << 20
-_LONG_ROW_BYTES = 4096  # from here on, it pays to start a row with a ragged vector that aligns it
 
 
 @dataclass(frozen=True)
@@ -58,31 +56,19 @@ def plan_copy(source: View, destination: View, settings: Settings) -> Plan:
     return plan_map(Post(formula, (source,), (destination,)), settings)
 
 
-def split_work(work: float, traffic: int, settings: Settings) -> tuple[int, int]:
-    """The threads, and the least number of tasks, for `work` instructions on `traffic` bytes."""
-    threads = useful_threads(work, settings.threads)
-    prompt = max(int(work / MOST_WORK_PER_TASK), traffic // _MOST_BYTES_PER_TASK, 1)
-    return threads, round_up(prompt, threads * _TASKS_PER_THREAD if threads > 1 else 1)
-
-
-def access_cost(operands: Sequence[Operand], lanes: int) -> int:
-    """Roughly the instructions that move one vector of each operand."""
-    return sum(lanes if operand.access is Access.STRIDED else 1 for operand in operands)
-
-
 def plan_map(post: Post, settings: Settings) -> Plan:
     """`post.formula` takes exactly `post.operands`. The outputs are not empty."""
     target, formula = settings.target, post.formula
     lanes = choose_lanes(formula, target)
     layout = choose_layout(post, lanes, target)
     post, first = layout.post, layout.post.outputs[0]
-    schedule = _schedule(layout, lanes, target)
+    schedule = _schedule(layout, target)
     operands, outputs = tuple(map(operand_of, post.operands)), tuple(map(operand_of, post.outputs))
     spec = MapSpec(formula, operands, outputs, first.ndim, schedule, layout.staging, layout.period)
 
     width = target.vector_bytes // element_bytes(formula)[1]
     work = first.size / width * (formula.cost + access_cost(operands + outputs, width))
-    threads, tasks = split_work(work, sum(map(_bytes_touched, post.views)), settings)
+    threads, tasks = split_work(work, sum(map(footprint, post.views)), settings)
     grains = layout.tile if layout.staging else (max(lanes * schedule.unroll, CACHE_LINE),)
     boxes = Boxes.cut(first.shape, tasks, grains)
     threads = min(threads, boxes.tasks)
@@ -102,36 +88,13 @@ def plan_map(post: Post, settings: Settings) -> Plan:
     return Plan([step], _notes(layout, schedule, step))
 
 
-def _bytes_touched(view: View) -> int:
-    total = view.dtype.itemsize
-    for size, stride in zip(view.shape, view.strides, strict=True):
-        total *= size if stride else 1
-    return total
-
-
-def _schedule(layout: Layout, lanes: int, target: Target) -> RowSchedule:
-    post, (narrowest, widest) = layout.post, element_bytes(layout.post.formula)
-    first, cost = post.outputs[0], post.formula.cost + len(post.views)
-    row = first.shape[-1]
-    if layout.staging:
-        row = layout.tile[1] * (layout.tile[0] if layout.period else 1)
-    while lanes > row >= 4 and lanes * narrowest > 16:
-        lanes //= 2
-    registers = 4 if cost <= 12 else 2 if cost <= 60 else 1
-    unroll = max(registers * target.vector_bytes // (lanes * widest), 1) if cost <= 200 else 0
-    stagings = layout.staging or [Staging.NONE] * len(post.operands)
-    direct = [v for v, s in zip(post.operands, stagings, strict=True) if s is Staging.NONE]
-    if any(Operand.of(view).access is Access.STRIDED for view in (*direct, *post.outputs)):
-        unroll = min(unroll, 1)
-    while unroll * lanes > row or (
-        unroll > 1 and row < 8 * unroll * lanes and row % (unroll * lanes)
-    ):
-        unroll //= 2
-    is_dense = Operand.of(first).access is Access.DENSE
-    aligns = bool(unroll) and is_dense and row * first.dtype.itemsize >= _LONG_ROW_BYTES
-    in_place = any(view.buffer == first.buffer for view in post.operands)
-    streams = aligns and not in_place and _bytes_touched(first) >= target.l3_bytes
-    return RowSchedule(lanes, unroll, aligns, streams)
+def _schedule(layout: Layout, target: Target) -> RowSchedule:
+    post = layout.post
+    if not layout.staging:
+        return row_schedule(post, post.outputs[0].shape[-1], target)
+    pairs = zip(post.operands, layout.staging, strict=True)
+    direct = replace(post, operands=tuple(view for view, how in pairs if how is Staging.NONE))
+    return row_schedule(direct, layout.tile[1] * (layout.tile[0] if layout.period else 1), target)
 
 
 def _notes(layout: Layout, schedule: RowSchedule, step: Step) -> list[str]:

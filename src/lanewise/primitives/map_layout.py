@@ -1,4 +1,4 @@
-"""The order, the tiles and the vectors in which a formula is run over strided arrays."""
+"""The order and the tiles in which a formula is run over strided arrays."""
 
 from __future__ import annotations
 
@@ -28,23 +28,11 @@ class Layout:
     period: int = 0
 
 
-def element_bytes(formula: Formula) -> tuple[int, int]:
-    """The narrowest element that the formula moves or computes with, and the widest."""
-    dtypes = formula.dtypes
-    moved = [*formula.inputs, *(dtypes[output] for output in formula.outputs)]
-    computed = [stored_type(t.dtype) for t in formula.terms if t.function != "literal"]
-    sizes = [dtype.itemsize for dtype in moved]
-    return min(sizes), max(sizes + [4 if type.is_half else type.bytes for type in computed])
-
-
-def choose_lanes(formula: Formula, target: Target) -> int:
-    """Enough to fill a register with the narrowest type, while the widest still fits."""
-    narrowest, widest = element_bytes(formula)
-    cost = formula.cost
-    registers_per_value = 4 if cost <= 24 else 2 if cost <= 100 else 1
-    return min(
-        target.vector_bytes // narrowest, target.vector_bytes // widest * registers_per_value
-    )
+def memory_order(view: View) -> list[int] | None:
+    """The axes from the outermost in, or None where broadcasting hides that."""
+    if any(size > 1 and not stride for size, stride in zip(view.shape, view.strides, strict=True)):
+        return None
+    return sorted(range(view.ndim), key=lambda axis: -abs(view.strides[axis]))
 
 
 def in_memory_order(views: Sequence[View], leader: int) -> list[View]:

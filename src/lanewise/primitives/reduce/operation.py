@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from lanewise.kernels.formula import Formula
+from lanewise.primitives.map_layout import memory_order
 from lanewise.primitives.operation import Implementation, Operation
 from lanewise.runtime.views import Shape, View
 
@@ -33,9 +34,7 @@ class Reduce(Operation):
         return [Implementation("reduce", plan_reduce)]
 
     def axis_order(self, first_input: View) -> Sequence[int] | None:
-        strides = first_input.broadcast_to(self.full_shape).strides
-        if len(self.shape) < len(strides):
-            strides = tuple(s for axis, s in enumerate(strides) if axis not in self.axes)
-        if any(stride == 0 and size > 1 for size, stride in zip(self.shape, strides, strict=True)):
-            return None
-        return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+        view = first_input.broadcast_to(self.full_shape)
+        if len(self.shape) < view.ndim:
+            view = view.transposed([axis for axis in range(view.ndim) if axis not in self.axes])
+        return memory_order(view)

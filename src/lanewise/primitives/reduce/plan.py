@@ -15,8 +15,7 @@ from lanewise.kernels.map_access import operand_of
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.reduce.folds import LEAF, MOST_LEAVES, Fold
 from lanewise.kernels.reduce.kernel import SCRATCH_BYTES, STRIP, ReduceSpec
-from lanewise.primitives.map import access_cost, split_work
-from lanewise.primitives.map_layout import choose_lanes, element_bytes
+from lanewise.primitives.map_schedule import access_cost, split_work, footprint, choose_vectors, choose_lanes, element_bytes
 from lanewise.primitives.operation import Plan, Problem, Settings
 from lanewise.primitives.partition import ceil_div
 from lanewise.primitives.post import Post
@@ -63,13 +62,8 @@ def _with_unused_input(formula: Formula, dtype: np.dtype[np.generic]) -> Formula
     return Formula((dtype,), tuple(terms), (formula.outputs[0] + 1,))
 
 
-def _footprint(view: View) -> int:
-    sizes = (size for size, stride in zip(view.shape, view.strides, strict=True) if stride)
-    return math.prod(sizes) * view.dtype.itemsize
-
-
 def _arrange(inputs: Sequence[View], axes: Sequence[int], post: Post) -> _Arranged:
-    lead = max(range(len(inputs)), key=lambda position: _footprint(inputs[position]))
+    lead = max(range(len(inputs)), key=lambda position: footprint(inputs[position]))
     for axis in axes:
         size = inputs[lead].shape[axis]
         if inputs[lead].strides[axis] < 0:
@@ -106,18 +100,6 @@ def _runs_along_kept(arranged: _Arranged, lanes: int) -> bool:
     return cost(arranged.kept - 1) < cost(-1)
 
 
-def _vectors(pre: Formula, row: int, target: Target) -> tuple[int, int]:
-    """The lanes and the unrolling for rows of this length."""
-    lanes, (narrowest, widest) = choose_lanes(pre, target), element_bytes(pre)
-    while lanes > row and lanes * narrowest > 16:
-        lanes //= 2
-    registers = 4 if pre.cost <= 12 else 2 if pre.cost <= 60 else 1
-    unroll = max(registers * target.vector_bytes // (lanes * widest), 1) if pre.cost <= 200 else 0
-    while unroll * lanes > row:
-        unroll //= 2
-    return lanes, unroll
-
-
 def _cut_reduced(kept: Shape, reduced: Shape, along_kept: bool, round_size: int) -> Boxes:
     """Pieces that are short enough for accuracy, and enough of them for threads."""
     count, grain = math.prod(reduced), LEAF * (1 if along_kept else round_size)
@@ -137,7 +119,7 @@ def _plan(
     target, inputs, rank = settings.target, arranged.inputs, arranged.leader.ndim
     kept, reduced = arranged.leader.shape[: arranged.kept], arranged.leader.shape[arranged.kept :]
     along_kept = _runs_along_kept(arranged, choose_lanes(pre, target))
-    lanes, unroll = _vectors(pre, kept[-1] if along_kept else reduced[-1], target)
+    lanes, unroll = choose_vectors(pre, kept[-1] if along_kept else reduced[-1], target)
     order = list(range(rank))
     if along_kept:
         order.append(order.pop(len(kept) - 1))
@@ -160,7 +142,7 @@ def _plan(
     width = target.vector_bytes // element_bytes(pre)[1]
     work = arranged.leader.size / width * (pre.cost + 1 + access_cost(operands, width))
     work += math.prod(kept) * ((1 + post.formula.cost) / width + 8 * (not along_kept))
-    threads, tasks = split_work(work, sum(map(_footprint, inputs)), settings)
+    threads, tasks = split_work(work, sum(map(footprint, inputs)), settings)
     grain = max(round_size, CACHE_LINE) if along_kept else 1
     results = Boxes.cut(kept, ceil_div(tasks, pieces.tasks), (grain,))
     box = results.box + pieces.box

@@ -1,0 +1,1 @@
+"""Kernels of softmax, the norms, pooling, take and attention."""

@@ -1,0 +1,189 @@
+"""Softmax, log-softmax, layer norm and RMS norm: a few passes over each line of an array.
+
+Each is written once, on a `_Line`. That is either one line, with vectors along it, or as many
+lines as there are lanes, side by side.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, index
+from lanewise.ir.opcodes import Op
+from lanewise.ir.statements import SCRATCH, Fence, Kernel
+from lanewise.ir.types import Type
+from lanewise.kernels.boxes import task_box, walk
+from lanewise.kernels.brgemm import widen
+from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.formula import Formula, Term
+from lanewise.kernels.map_rows import RowReader, RowSchedule, RowWriter
+from lanewise.kernels.nn.weights import weight
+from lanewise.kernels.operands import Access, Cursor, Operand
+from lanewise.kernels.reduce.folds import Fold, RowFold
+from lanewise.targets.target import Target
+
+_HIGHEST = Fold("max", keeps_nan=False)  # a NaN reaches the results through the sum
+
+_Terms = Callable[[Expr], Sequence[Expr]]
+
+
+@dataclass(frozen=True)
+class NormalizeSpec:
+    """Lines run along the last axis, or if `side_by_side` along the one before it."""
+
+    kind: str
+    source: Operand
+    type: Type  # the vector that is computed with
+    epilogue: Epilogue
+    rank: int
+    side_by_side: bool
+    compensated: bool
+    unroll: int
+    schedule: RowSchedule | None  # of the last pass along a single line
+
+    def build(self, target: Target) -> Kernel:
+        b = Builder(self.kind)
+        starts, extents = task_box(b, self.rank)
+        source = self.source.declare(b, "x", self.rank).at(starts)
+        epilogue = self.epilogue.declare(b, self.rank, target).at(starts)
+        write = _WRITERS[self.kind]
+        with walk(b, extents[: -1 - self.side_by_side]) as indices:
+            source, epilogue = source.at(indices), epilogue.at(indices)
+            if not self.side_by_side:
+                write(_SingleLine(self, source, epilogue, extents[-1]))
+            else:
+                with b.range(extents[-1], step=self.type.lanes, never_empty=True) as first:
+                    here = source.moved(-1, first).at(()), epilogue.moved(-1, first).at(())
+                    count = b.let(ops.minimum(extents[-1] - first, self.type.lanes))
+                    write(_ManyLines(self, *here, extents[-2], count))
+        if self.schedule and self.schedule.streams:
+            b.add(Fence())
+        return b.finish()
+
+
+class _Line(ABC):
+    """What the first pass reads is kept in scratch, unless the source serves as well."""
+
+    def __init__(
+        self, spec: NormalizeSpec, source: Cursor, epilogue: EpilogueCursor, size: Expr
+    ) -> None:
+        self.spec, self.source, self.epilogue, self.size = spec, source, epilogue, size
+        self.b, self.target = source.b, epilogue.target
+        self.sum = Fold("sum", spec.compensated)
+        self.is_kept = False
+
+    @property
+    def length(self) -> Expr:
+        return ops.cast(self.size, self.spec.type)
+
+    @property
+    def epsilon(self) -> Expr:
+        return self.b.load(self.spec.type.element, self.b.pointer("epsilon"))
+
+    def fold(self, fold: Fold, terms: _Terms, width: int = 1, keep: bool = False) -> list[Expr]:
+        """Fold each of `terms(x)` over the line. With `keep`, the first of them replaces x."""
+        b, spec = self.b, self.spec
+        step = 1 if spec.side_by_side else spec.type.lanes
+        is_handy = spec.source == Operand(spec.type.element, Access.DENSE) and step > 1
+        stores = keep or not (self.is_kept or is_handy)
+
+        def absorb(leaves: Sequence[Expr], position: Expr, left: Expr | None) -> list[Expr]:
+            place = SCRATCH + position * (spec.type.bytes // step)
+            x = b.load(spec.type, place) if self.is_kept else self._read(position, left)
+            values = terms(x)
+            if stores:
+                b.store(place, values[0] if keep else x)
+            if left is not None and step > 1:
+                values = [fold.masked(value, left) for value in values]
+            return [fold.combine(leaf, value) for leaf, value in zip(leaves, values, strict=True)]
+
+        rows = RowFold(b, fold, spec.type, step, spec.unroll, width)
+        results = rows.results(rows.run(rows.start(), self.size, absorb))
+        self.is_kept |= stores
+        return [b.let(r if spec.side_by_side else fold.across_lanes(r)) for r in results]
+
+    @abstractmethod
+    def _read(self, position: Expr, left: Expr | None) -> Expr: ...
+
+    @abstractmethod
+    def finish(self, raw: Callable[[Expr], Expr]) -> None:
+        """Hand `raw(x)` to the epilogue, all along the line."""
+
+
+class _SingleLine(_Line):
+    def _read(self, position: Expr, left: Expr | None) -> Expr:
+        reader = RowReader(self.b, [self.source], self.spec.type.lanes)
+        (x,) = reader.load(position) if left is None else reader.load_ragged(position, left)
+        return widen(x, self.spec.type.element)
+
+    def finish(self, raw: Callable[[Expr], Expr]) -> None:
+        source, epilogue, element = self.source, self.epilogue, self.spec.type.element
+        if self.is_kept:
+            source = Cursor(self.b, Operand(element, Access.DENSE), SCRATCH, (index(element.bytes),))
+        assert self.spec.schedule
+        writer = RowWriter(self.b, epilogue.formula, self.spec.schedule, self.target, raw)
+        writer.write([source, *epilogue.operands], epilogue.outputs, self.size)
+
+
+class _ManyLines(_Line):
+    def __init__(
+        self, spec: NormalizeSpec, source: Cursor, epilogue: EpilogueCursor, size: Expr, count: Expr
+    ) -> None:
+        super().__init__(spec, source, epilogue, size)
+        self.count = count
+
+    def _read(self, position: Expr, left: Expr | None) -> Expr:
+        reader = RowReader(self.b, [self.source.moved(-2, position)], self.spec.type.lanes)
+        return widen(reader.load_ragged(0, self.count)[0], self.spec.type.element)
+
+    def finish(self, raw: Callable[[Expr], Expr]) -> None:
+        b, type = self.b, self.spec.type
+        with b.range(self.size, never_empty=True) as position:
+            value = raw(b.load(type, SCRATCH + position * type.bytes))
+            self.epilogue.moved(-2, position).finish_row(self.count, type.lanes, lambda _: value)
+
+
+def _softmax(line: _Line) -> None:
+    (highest,) = line.fold(_HIGHEST, lambda x: [x])
+    (total,) = line.fold(line.sum, lambda x: [weight(x, highest, line.target)], keep=True)
+    share = line.b.let(1 / total)
+    line.finish(lambda weight: weight * share)
+
+
+def _log_softmax(line: _Line) -> None:
+    (highest,) = line.fold(_HIGHEST, lambda x: [x])
+    (total,) = line.fold(line.sum, lambda x: [weight(x, highest, line.target)])
+    dtype = total.type.dtype
+    log = Formula((dtype,), (Term("log", (0,), dtype),), (1,))
+    log_total = line.b.let(log.apply([total], line.target)[0])
+    line.finish(lambda x: (x - highest) - log_total)
+
+
+def _layer_norm(line: _Line) -> None:
+    b = line.b
+    (total,) = line.fold(line.sum, lambda x: [x])
+    guess = b.let(total / line.length)
+    # The deviations would sum to 0 but for the guess's rounding error, which they thus reveal.
+    drift, squares = line.fold(line.sum, lambda x: [x - guess, (x - guess) * (x - guess)], width=2)
+    error = drift / line.length
+    variance = ops.maximum(0, squares / line.length - error * error)
+    mean, scale = b.let(guess + error), b.let(1 / ops.unary(Op.SQRT, variance + line.epsilon))
+    line.finish(lambda x: (x - mean) * scale)
+
+
+def _rms_norm(line: _Line) -> None:
+    (squares,) = line.fold(line.sum, lambda x: [x * x])
+    scale = line.b.let(1 / ops.unary(Op.SQRT, squares / line.length + line.epsilon))
+    line.finish(lambda x: x * scale)
+
+
+_WRITERS = {
+    "softmax": _softmax,
+    "log_softmax": _log_softmax,
+    "layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+}

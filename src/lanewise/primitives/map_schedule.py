@@ -1,0 +1,82 @@
+"""The vectors, the unrolling and the threads with which a formula is run along rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from lanewise.ir.types import stored_type
+from lanewise.kernels.formula import Formula
+from lanewise.kernels.map_rows import RowSchedule
+from lanewise.kernels.operands import Access, Operand
+from lanewise.primitives.operation import Settings
+from lanewise.primitives.partition import MOST_WORK_PER_TASK, round_up, useful_threads
+from lanewise.primitives.post import Post
+from lanewise.runtime.views import View
+from lanewise.targets.target import Target
+
+_TASKS_PER_THREAD = 4
+_MOST_BYTES_PER_TASK = 16 << 20
+_LONG_ROW_BYTES = 4096  # from here on, it pays to start a row with a ragged vector that aligns it
+
+
+def element_bytes(formula: Formula) -> tuple[int, int]:
+    """The narrowest element that the formula moves or computes with, and the widest."""
+    dtypes = formula.dtypes
+    moved = [*formula.inputs, *(dtypes[output] for output in formula.outputs)]
+    computed = [stored_type(t.dtype) for t in formula.terms if t.function != "literal"]
+    sizes = [dtype.itemsize for dtype in moved]
+    return min(sizes), max(sizes + [4 if type.is_half else type.bytes for type in computed])
+
+
+def choose_lanes(formula: Formula, target: Target) -> int:
+    """Enough to fill a register with the narrowest type, while the widest still fits."""
+    narrowest, widest = element_bytes(formula)
+    cost = formula.cost
+    registers_per_value = 4 if cost <= 24 else 2 if cost <= 100 else 1
+    return min(
+        target.vector_bytes // narrowest, target.vector_bytes // widest * registers_per_value
+    )
+
+
+def split_work(work: float, traffic: int, settings: Settings) -> tuple[int, int]:
+    """The threads, and the least number of tasks, for `work` instructions on `traffic` bytes."""
+    threads = useful_threads(work, settings.threads)
+    prompt = max(int(work / MOST_WORK_PER_TASK), traffic // _MOST_BYTES_PER_TASK, 1)
+    return threads, round_up(prompt, threads * _TASKS_PER_THREAD if threads > 1 else 1)
+
+
+def access_cost(operands: Sequence[Operand], lanes: int) -> int:
+    """Roughly the instructions that move one vector of each operand."""
+    return sum(lanes if operand.access is Access.STRIDED else 1 for operand in operands)
+
+
+def footprint(view: View) -> int:
+    """The bytes that a view's distinct elements take."""
+    sizes = (size for size, stride in zip(view.shape, view.strides, strict=True) if stride)
+    return math.prod(sizes) * view.dtype.itemsize
+
+
+def choose_vectors(formula: Formula, row: int, target: Target) -> tuple[int, int]:
+    """The lanes, and the vectors in a round of the main loop, for rows of this length."""
+    lanes, (narrowest, widest) = choose_lanes(formula, target), element_bytes(formula)
+    while lanes > row and lanes * narrowest > 16:
+        lanes //= 2
+    cost = formula.cost + len(formula.inputs)
+    registers = 4 if cost <= 12 else 2 if cost <= 60 else 1
+    unroll = max(registers * target.vector_bytes // (lanes * widest), 1) if cost <= 200 else 0
+    while unroll * lanes > row:
+        unroll //= 2
+    return lanes, unroll
+
+
+def row_schedule(post: Post, row: int, target: Target) -> RowSchedule:
+    lanes, unroll = choose_vectors(post.formula, row, target)
+    if any(Operand.of(view).access is Access.STRIDED for view in post.views):
+        unroll = min(unroll, 1)
+    first = post.outputs[0]
+    is_dense = Operand.of(first).access is Access.DENSE
+    aligns = bool(unroll) and is_dense and row * first.dtype.itemsize >= _LONG_ROW_BYTES
+    in_place = any(view.buffer == first.buffer for view in post.operands)
+    streams = aligns and not in_place and footprint(first) >= target.l3_bytes
+    return RowSchedule(lanes, unroll, aligns, streams)

@@ -1,0 +1,1 @@
+"""Softmax, the norms, pooling, take and attention."""

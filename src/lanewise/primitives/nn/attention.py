@@ -1,0 +1,176 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from lanewise.ir.types import stored_type
+from lanewise.kernels.boxes import Boxes
+from lanewise.kernels.brgemm import Gemm
+from lanewise.kernels.nn.attention import SPARE_ROWS, AttentionSpec
+from lanewise.kernels.nn.attention_single import SingleQuerySpec
+from lanewise.kernels.nn.weights import WEIGHT_COST
+from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.pack import Layout
+from lanewise.primitives.map_layout import memory_order
+from lanewise.primitives.map_schedule import split_work
+from lanewise.primitives.operation import Declined, Implementation, Operation, Plan, Problem
+from lanewise.primitives.partition import ceil_div, even_block, round_up
+from lanewise.primitives.post import Post
+from lanewise.runtime.steps import Step
+from lanewise.runtime.views import CACHE_LINE, View, collapse
+
+_MOST_KEYS = 128  # in a block
+_MOST_QUERIES = 256  # that share one copy of a block
+_SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for each product
+
+
+@dataclass(frozen=True)
+class Attention(Operation):
+    """Its inputs are q, k, v, a scalar scale of type `dtype`, and maybe a mask.
+
+    All but the scale have at least two axes, and their batch axes broadcast to the result's.
+    """
+
+    name: ClassVar[str] = "attention"
+
+    depth: int
+    keys: int
+    causal: bool
+
+    def implementations(self) -> Sequence[Implementation[Any]]:
+        return [Implementation("single", _plan_single), Implementation("brgemm", _plan_panels)]
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        return memory_order(first_input) if first_input.ndim == len(self.shape) else None
+
+    @property
+    def flops(self) -> int:
+        queries = self.shape[-2]
+        pairs = queries * self.keys
+        if self.causal:
+            diagonal = min(queries, self.keys)
+            pairs = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * self.keys
+        return 2 * math.prod(self.shape[:-2]) * pairs * (self.depth + self.shape[-1])
+
+
+def _views(problem: Problem[Attention]) -> tuple[list[View], Post]:
+    """q, k, v and the mask, and the Post, with their batch axes merged."""
+    q, k, v, _, *masks = problem.inputs
+    *batch, queries, _ = problem.operation.shape
+    views = [view.broadcast_to((*batch, *view.shape[-2:])) for view in (q, k, v)]
+    views += [mask.broadcast_to((*batch, queries, problem.operation.keys)) for mask in masks]
+    merged = collapse([*views, *problem.post.views], 0, len(batch))
+    return merged[: len(views)], problem.post.with_views(merged[len(views) :])
+
+
+def _arguments(
+    problem: Problem[Attention], views: Sequence[View], post: Post, boxes: Boxes
+) -> dict[str, int | View]:
+    arguments = post.arguments() | boxes.arguments()
+    for position, view in enumerate(views):
+        arguments |= view_arguments(f"in{position}", view)
+    return arguments | {"scale": problem.inputs[3], "keys": problem.operation.keys}
+
+
+def _split(problem: Problem[Attention], lanes: int) -> tuple[int, int]:
+    attention = problem.operation
+    per_score = attention.depth + attention.shape[-1] + WEIGHT_COST
+    work = math.prod(attention.shape[:-1]) * (attention.keys + 4) * per_score / lanes
+    return split_work(work, 0, problem.settings)
+
+
+def _has_bool_mask(views: Sequence[View]) -> bool:
+    return any(mask.dtype.kind == "b" for mask in views[3:])
+
+
+def _plan_single(problem: Problem[Attention]) -> Plan | Declined:
+    attention, element = problem.operation, stored_type(problem.operation.dtype)
+    lanes, queries = problem.target.lanes(element.bits), attention.shape[-2]
+    if queries > max(lanes // 2 - 1, 1):
+        return Declined(f"{queries} queries fill enough of a vector")
+    views, post = _views(problem)
+    spec = SingleQuerySpec(
+        *(element.with_lanes(lanes), tuple(map(Layout.of, views)), _has_bool_mask(views)),
+        *(attention.causal, attention.depth, attention.shape[-1]),
+        *(post.epilogue(), views[0].ndim - 2),
+    )
+    threads, tasks = _split(problem, lanes // 2)
+    boxes = Boxes.cut(views[0].shape[:-1], tasks)
+    arguments = _arguments(problem, views, post, boxes)
+    step = Step(spec, arguments, boxes.tasks, min(threads, boxes.tasks), spec.scratch_bytes)
+    return Plan([step], [f"a query at a time; {step.tasks} tasks on {step.threads} threads"])
+
+
+def _narrowed(gemm: Gemm, heads: int, queries: int, threads: int) -> Gemm:
+    """With the panel width that wastes least on empty lanes, idle threads and extra loads."""
+
+    def time(vectors: int) -> float:
+        panels = heads * ceil_div(queries, vectors * gemm.lanes)
+        return ceil_div(panels, threads) * vectors * _SLOWDOWN_BY_VECTORS.get(vectors, 1)
+
+    widths = [gemm.vectors >> shift for shift in range(gemm.vectors.bit_length())]
+    return replace(gemm, vectors=min(widths, key=time))
+
+
+def _even_boxes(shape: tuple[int, ...], width: int, most: int, threads: int, tasks: int) -> Boxes:
+    """Whole panels of one head, as many as leave the threads evenly loaded."""
+    heads, panels = math.prod(shape[:-1]), ceil_div(shape[-1], width)
+    if heads >= tasks and panels <= most:
+        return Boxes.cut(shape, tasks, (panels * width,))
+
+    def time(together: int) -> float:
+        rounds = ceil_div(heads * ceil_div(panels, together), threads)
+        # Each task copies the keys and values, and the last one may keep the others waiting.
+        return (rounds + 0.3 * (threads > 1)) * (together + 2 / width)
+
+    together = min(range(min(most, panels), 0, -1), key=time)
+    return Boxes(shape, (1,) * (len(shape) - 1) + (together * width,))
+
+
+def _transposed(view: View) -> View:
+    return view.transposed([*range(view.ndim - 2), view.ndim - 1, view.ndim - 2])
+
+
+def _plan_panels(problem: Problem[Attention]) -> Plan:
+    attention, target = problem.operation, problem.target
+    (q, k, v, *masks), post = _views(problem)
+    views = [_transposed(q), k, v, *map(_transposed, masks)]
+    element = stored_type(attention.dtype)
+    widest = Gemm.of(element, element, target)
+    threads, tasks = _split(problem, widest.lanes)
+    gemm = _narrowed(widest, math.prod(q.shape[:-2]), q.shape[-2], threads)
+    spec = AttentionSpec(
+        *(gemm, tuple(map(Layout.of, views)), _has_bool_mask(views)),
+        any(mask.strides[-2] for mask in masks),
+        *(attention.causal, attention.depth, attention.shape[-1]),
+        *(post.epilogue(), q.ndim - 2),
+    )
+    # The block of keys decides the rounding, so nothing that depends on threads may enter it.
+    block = even_block(attention.keys, min(_MOST_KEYS, target.l1_bytes // 2 // widest.panel_step))
+    width = gemm.panel_columns
+    most = min(_MOST_QUERIES // width, target.l2_bytes // 3 // spec.panel_bytes)
+    most = min(most, ceil_div(math.prod(q.shape[:-1]), width * max(tasks // threads // 4, 1)))
+    boxes = _even_boxes(q.shape[:-1], width, max(most, 1), threads, tasks)
+
+    rows = max(block, gemm.lanes) + SPARE_ROWS
+    parts = {
+        "scores": rows * gemm.panel_step,
+        "keys": rows * spec.key_pitch,
+        "values": rows * spec.value_pitch,
+        "mask": rows * gemm.panel_step * spec.mask_per_query,
+        "panels": boxes.box[-1] // width * spec.panel_bytes,
+    }
+    arguments, scratch_bytes = _arguments(problem, views, post, boxes) | {"key_block": block}, 0
+    for name, size in parts.items():
+        arguments[f"{name}_offset"] = scratch_bytes
+        scratch_bytes += round_up(size, CACHE_LINE)
+    step = Step(spec, arguments, boxes.tasks, min(threads, boxes.tasks), scratch_bytes)
+    note = (
+        f"blocks of {block} keys and {boxes.box[-1]} queries, in panels of {width}; "
+        f"{step.tasks} tasks on {step.threads} threads"
+    )
+    return Plan([step], [note])
