@@ -13,16 +13,21 @@ from lanewise.kernels.formula import Formula, Term
 from lanewise.kernels.map import MapSpec, Staging
 from lanewise.kernels.map_access import operand_of
 from lanewise.kernels.map_rows import RowSchedule
-from lanewise.kernels.operands import Access, Operand
 from lanewise.primitives.map_layout import Layout, choose_layout
-from lanewise.primitives.map_schedule import choose_lanes, element_bytes, footprint, row_schedule, split_work, access_cost
+from lanewise.primitives.map_schedule import (
+    access_cost,
+    choose_lanes,
+    element_bytes,
+    footprint,
+    row_schedule,
+    split_work,
+)
 from lanewise.primitives.operation import Implementation, Operation, Plan, Problem, Settings
-from lanewise.primitives.partition import MOST_WORK_PER_TASK, round_up, useful_threads
+from lanewise.primitives.partition import round_up
 from lanewise.primitives.post import Post
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import CACHE_LINE, View
 from lanewise.targets.target import Target
-
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lanewise.ir.types import stored_type
-from lanewise.kernels.formula import Formula
 from lanewise.kernels.map import Staging
 from lanewise.kernels.map_access import SteppedOperand, operand_of
 from lanewise.kernels.operands import Access, Operand

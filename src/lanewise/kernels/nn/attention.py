@@ -141,7 +141,9 @@ class _Head:
             count = b.let(ops.minimum(key_count - key, block))
             keys, values = self.k.starting_at(b, key, 0), self.v.starting_at(b, key, 0)
             pack_left(b, gemm, keys, count, index(spec.depth), self.keys, spec.key_pitch)
-            pack_left(b, gemm, values, count, index(spec.value_depth), self.values, spec.value_pitch)
+            pack_left(
+                b, gemm, values, count, index(spec.value_depth), self.values, spec.value_pitch
+            )
             with b.range(queries, step=width, never_empty=True) as query:
                 visible = b.let(self._visible(key + count, query + width) - key)
                 with b.when(visible > 0):
@@ -208,7 +210,9 @@ class _Head:
             size = gemm.accumulator.bytes
             rows = [self.values + first * size + i * size for i in range(height)]
             sums = gemm.zeros(height, gemm.vectors)
-            sums = gemm.accumulate(b, sums, rows, scores.vectors(), keys, left_step=spec.value_pitch)
+            sums = gemm.accumulate(
+                b, sums, rows, scores.vectors(), keys, left_step=spec.value_pitch
+            )
             tile = results.moved(first)
             for i, row in enumerate(gemm.results(sums, gemm.vectors)):
                 tile.store(i, _decayed(tile.load(i), decay, row))
@@ -239,7 +243,9 @@ class _Head:
             if spec.causal:
                 ahead = ops.cast(key + loop.counter - query, gemm.accumulator)
                 for i, score in enumerate(scores):
-                    lanes = ops.vector(gemm.accumulator, range(i * gemm.lanes, (i + 1) * gemm.lanes))
+                    lanes = ops.vector(
+                        gemm.accumulator, range(i * gemm.lanes, (i + 1) * gemm.lanes)
+                    )
                     scores[i] = ops.select(lanes < ahead, -math.inf, score)
             if masks or spec.causal:
                 self.scores.store(loop.counter, scores)

@@ -92,7 +92,9 @@ class _Query:
             self._add_values(self.v.starting_at(b, key, 0), count, decay)
             blocks.next = [after, ops.muladd(total, decay, loop.results[0])]
         share = b.let(share_of(_SUM.across_lanes(blocks.results[1])))
-        epilogue.finish_row(value_depth, type.lanes, lambda i: b.load(type, self._result(i)) * share)
+        epilogue.finish_row(
+            value_depth, type.lanes, lambda i: b.load(type, self._result(i)) * share
+        )
 
     def _write_scores(self, key: Expr, count: Expr) -> Expr:
         """Gives the highest."""

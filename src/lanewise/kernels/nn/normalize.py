@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
@@ -123,7 +123,9 @@ class _SingleLine(_Line):
     def finish(self, raw: Callable[[Expr], Expr]) -> None:
         source, epilogue, element = self.source, self.epilogue, self.spec.type.element
         if self.is_kept:
-            source = Cursor(self.b, Operand(element, Access.DENSE), SCRATCH, (index(element.bytes),))
+            source = Cursor(
+                self.b, Operand(element, Access.DENSE), SCRATCH, (index(element.bytes),)
+            )
         assert self.spec.schedule
         writer = RowWriter(self.b, epilogue.formula, self.spec.schedule, self.target, raw)
         writer.write([source, *epilogue.operands], epilogue.outputs, self.size)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, const, index
+from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import SCRATCH, Kernel
-from lanewise.ir.types import F32, I32, Type
+from lanewise.ir.types import F32, Type
 from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.brgemm import widen
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor

@@ -55,6 +55,8 @@ def _plan(problem: Problem[Take]) -> Plan:
     boxes = Boxes.cut(x.shape, tasks, (CACHE_LINE,))
     arguments |= post.arguments() | boxes.arguments()
     arguments |= view_arguments("x", x) | view_arguments("indices", indices)
-    step = Step(spec, arguments, boxes.tasks, min(threads, boxes.tasks), GATHERED * x.dtype.itemsize)
+    step = Step(
+        spec, arguments, boxes.tasks, min(threads, boxes.tasks), GATHERED * x.dtype.itemsize
+    )
     moved = f"rows of {row}" if picks_rows else "single elements"
     return Plan([step], [f"gathers {moved}; {step.tasks} tasks on {step.threads} threads"])

@@ -15,14 +15,20 @@ from lanewise.kernels.map_access import operand_of
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.reduce.folds import LEAF, MOST_LEAVES, Fold
 from lanewise.kernels.reduce.kernel import SCRATCH_BYTES, STRIP, ReduceSpec
-from lanewise.primitives.map_schedule import access_cost, split_work, footprint, choose_vectors, choose_lanes, element_bytes
+from lanewise.primitives.map_schedule import (
+    access_cost,
+    choose_lanes,
+    choose_vectors,
+    element_bytes,
+    footprint,
+    split_work,
+)
 from lanewise.primitives.operation import Plan, Problem, Settings
 from lanewise.primitives.partition import ceil_div
 from lanewise.primitives.post import Post
 from lanewise.primitives.reduce.operation import Reduce
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import CACHE_LINE, Shape, View, collapse
-from lanewise.targets.target import Target
 
 _ENOUGH_PIECES = 256  # for any number of threads
 _LEAST_PIECE = 16_384  # elements
