@@ -25,8 +25,6 @@ _FEATURES = {
     gpu.MultiplyFragments: MATRIX_UNITS,
     gpu.StartTileProduct: TEAM_MATRIX_UNITS,
 }
-_ROW_BYTES = 128
-_PANEL_BYTES = 64 * _ROW_BYTES
 
 
 def _list(start: int, count: int) -> str:
@@ -39,8 +37,8 @@ def _local_address(pointer: Expr) -> Expr:
 
 def _tile_descriptor(tile: Expr, deep: bool, step: int) -> Expr:
     """wgmma's description of the `step`-th 16 of a tile's 64 positions along the summed axis."""
-    eight_rows, swizzle_128 = 8 * _ROW_BYTES, 1
-    layout = (_PANEL_BYTES >> 4) << 16 | (eight_rows >> 4) << 32 | swizzle_128 << 62
+    eight_rows, swizzle_128 = 8 * gpu.ROW_BYTES, 1
+    layout = (gpu.PANEL_BYTES >> 4) << 16 | (eight_rows >> 4) << 32 | swizzle_128 << 62
     offset = step * (2 * gpu.CHUNK if deep else 2 * eight_rows)
     start = (_local_address(tile) & 0x3FFFF) >> 4
     return ops.cast(start, U64) + const(U64, layout + (offset >> 4))
@@ -56,9 +54,9 @@ class _PtxWriter(GpuWriter):
     def statement(self, statement: st.Statement) -> None:
         match statement:
             case gpu.StartCopy():
-                size = ops.select(statement.valid, const(I32, gpu.CHUNK), 0)
                 places = [_local_address(statement.destination), ops.cast(statement.source, U64)]
-                self._assembly("cp.async.cg.shared.global [$0], [$1], 16, $2;", [*places, size])
+                text = "cp.async.cg.shared.global [$0], [$1], 16, $2;"
+                self._assembly(text, [*places, statement.size])
             case gpu.CommitCopies():
                 self._assembly("cp.async.commit_group;")
             case gpu.AwaitCopies():

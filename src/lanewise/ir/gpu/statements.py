@@ -17,6 +17,9 @@ WARP = 32  # threads that run a matrix statement together
 TEAM = 4 * WARP
 CHUNK = 16  # bytes in the widest access
 LOCAL_ALIGNMENT = 1024
+PANEL = 64  # rows and columns of 16-bit values in a panel, of which tiles in local memory consist
+ROW_BYTES = 2 * PANEL
+PANEL_BYTES = PANEL * ROW_BYTES
 
 
 class Coordinate(Enum):
@@ -40,12 +43,12 @@ class Barrier(Statement):
 
 @dataclass(frozen=True, eq=False)
 class StartCopy(Statement):
-    """Starts to copy a chunk into local memory; unless `valid`, zeros, and nothing is read."""
+    """Starts to copy a chunk into local memory: `size` bytes, a u32, are read, then zeros."""
 
-    USES = ("destination", "source", "valid")
+    USES = ("destination", "source", "size")
     destination: Expr
     source: Expr
-    valid: Expr
+    size: Expr
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +97,7 @@ class PublishTiles(Statement):
 class StartTileProduct(Statement):
     """A team starts to add a 64x64 matrix times a 64xN one to its sums, N / 2 for each thread.
 
-    Both lie in local memory as panels: 64 rows of 128 bytes, chunk c of row r at place `c ^ r % 8`.
+    Both lie in local memory as panels, with chunk c of row r at place `c ^ r % 8` in that row.
     A row runs along the summed axis if the operand is `deep`. The results may only be passed to
     another product or to AwaitTileProducts.
     """
