@@ -1,0 +1,56 @@
+"""From a GPU kernel as it was written to PTX or SPIR-V."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from llvmlite import binding
+
+from lanewise.codegen.gpu.ptx import emit_ptx_module
+from lanewise.codegen.gpu.spirv import emit_spirv_module
+from lanewise.codegen.machine import emit_with
+from lanewise.ir.statements import Kernel
+from lanewise.isel.select import select_kernel
+from lanewise.passes.memory import expand_memory
+from lanewise.targets.gpu import engine_of
+from lanewise.targets.target import Target
+
+# The oldest PTX that has each processor's instructions, so that old drivers take it.
+_PTX_VERSIONS = {"sm_60": "+ptx60", "sm_80": "+ptx70", "sm_90a": "+ptx80"}
+
+
+@dataclass(frozen=True)
+class GpuModule:
+    selected: Kernel
+    rules: tuple[str, ...]
+    llvm: str
+    target: Target
+
+    def code(self) -> bytes:
+        """PTX text or a SPIR-V module."""
+        if engine_of(self.target) == "cuda":
+            return self.assembly().encode()
+        return bytes(emit_with(_machine(self.target), self.llvm, "emit_object"))
+
+    def assembly(self) -> str:
+        return str(emit_with(_machine(self.target), self.llvm, "emit_assembly"))
+
+
+def lower_gpu(kernel: Kernel, target: Target, threads: int) -> GpuModule:
+    selected, rules = select_kernel(kernel, target)
+    selected = expand_memory(selected, target)
+    if engine_of(target) == "cuda":
+        return GpuModule(selected, rules, emit_ptx_module(selected, target, threads), target)
+    return GpuModule(selected, rules, emit_spirv_module(selected, target), target)
+
+
+@cache
+def _machine(target: Target) -> Any:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    triple = binding.Target.from_triple(target.triple)
+    if engine_of(target) == "cuda":
+        return triple.create_target_machine(target.tune, _PTX_VERSIONS[target.tune], opt=1)
+    return triple.create_target_machine(opt=0)

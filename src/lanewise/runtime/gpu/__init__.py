@@ -1,0 +1,1 @@
+"""GPU drivers, the probe that proves them, and running steps on them."""
