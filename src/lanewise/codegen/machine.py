@@ -22,7 +22,10 @@ def _machine(triple: str, features: str) -> Any:
 
 
 def _emit(text: str, target: Target, method: str) -> Any:
-    machine = _machine(target.triple, feature_string(target))
+    return emit_with(_machine(target.triple, feature_string(target)), text, method)
+
+
+def emit_with(machine: Any, text: str, method: str) -> Any:
     # A context of its own, since a shared one keeps every type and constant for ever.
     with binding.create_context() as context:
         try:

@@ -91,7 +91,9 @@ class _Group(Interpreter):
         self._active = outer
         self.values.update(zip(loop.results, carried, strict=True))
 
-    def _addresses(self, pointer: Expr, size: int, stride: Expr | None = None, lanes: int = 1) -> Array:
+    def _addresses(
+        self, pointer: Expr, size: int, stride: Expr | None = None, lanes: int = 1
+    ) -> Array:
         """Of the active threads, as [threads * lanes, 1]."""
         addresses = self._each(pointer)
         if stride is not None:
@@ -145,9 +147,13 @@ class _Group(Interpreter):
                         local.write(places, self._threads[:, None], data)
             case gpu.LoadFragments():
                 rows = local.read(self._chunks(statement.pointer), SEVERAL)
-                self._define(statement.results, matrix_meaning.loaded_fragments(rows, statement.transposed))
+                self._define(
+                    statement.results, matrix_meaning.loaded_fragments(rows, statement.transposed)
+                )
             case gpu.MultiplyFragments():
-                left, right, sums = map(self._registers, (statement.left, statement.right, statement.sums))
+                left, right, sums = map(
+                    self._registers, (statement.left, statement.right, statement.sums)
+                )
                 sums = matrix_meaning.fragment_product(left, right, sums, statement.element)
                 self._define(statement.results, sums)
             case gpu.PublishTiles():
@@ -175,7 +181,12 @@ class _Group(Interpreter):
 
     def _start_product(self, product: gpu.StartTileProduct) -> None:
         sizes = (gpu.PANEL, 2 * len(product.sums))
-        sides = zip((product.left, product.right), sizes, (product.left_deep, product.right_deep), strict=True)
+        sides = zip(
+            (product.left, product.right),
+            sizes,
+            (product.left_deep, product.right_deep),
+            strict=True,
+        )
         tiles, used = [], []
         for pointer, size, deep in sides:
             starts = self._each(pointer)[:: gpu.TEAM, :, None]

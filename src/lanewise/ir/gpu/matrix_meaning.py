@@ -14,8 +14,10 @@ from lanewise.ir.types import Type
 
 def _blocks(pairs: Array) -> Array:
     """Two values in each register as [warps, registers, 8, 8]: four threads hold a row."""
-    return pairs.reshape(-1, 8, 4, pairs.shape[1] // 2, 2).transpose(0, 3, 1, 2, 4).reshape(
-        len(pairs) // WARP, -1, 8, 8
+    return (
+        pairs.reshape(-1, 8, 4, pairs.shape[1] // 2, 2)
+        .transpose(0, 3, 1, 2, 4)
+        .reshape(len(pairs) // WARP, -1, 8, 8)
     )
 
 
@@ -48,7 +50,9 @@ def tile_offsets(size: int, deep: bool) -> Array:
     outer, depth = np.indices((size, PANEL))
     row, column = (outer % PANEL, depth) if deep else (depth, outer % PANEL)
     chunk = (2 * column // CHUNK) ^ (row % 8)
-    return np.asarray(outer // PANEL * PANEL_BYTES + row * ROW_BYTES + chunk * CHUNK + 2 * column % CHUNK)
+    return np.asarray(
+        outer // PANEL * PANEL_BYTES + row * ROW_BYTES + chunk * CHUNK + 2 * column % CHUNK
+    )
 
 
 def tile_product(left: Array, right: Array, sums: Array) -> Array:

@@ -142,7 +142,9 @@ class Tile:
             down, right = self.row + row, self.column + column
             with b.when((down < self.left.extent) & (right < self.right.extent)):
                 indices = [index(0)] * product.batch_rank + list(map(wide, unravel(b, down, sizes)))
-                raw = b.load(product.accumulator.with_lanes(lanes), self.sum_at(memory, row, column))
+                raw = b.load(
+                    product.accumulator.with_lanes(lanes), self.sum_at(memory, row, column)
+                )
                 out.at([*indices, wide(right)]).finish(raw)
 
 

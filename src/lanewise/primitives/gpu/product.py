@@ -209,5 +209,9 @@ def _side_arguments(name: str, side: Side) -> dict[str, int | View]:
     numbers = {"extent": side.extent, "channels": side.channels}
     for i, axis in enumerate(side.axes):
         numbers |= {f"size{i}": axis.size, f"kernel{i}": axis.kernel, f"outputs{i}": axis.outputs}
-        numbers |= {f"step{i}": axis.stride, f"dilation{i}": axis.dilation, f"before{i}": axis.before}
+        numbers |= {
+            f"step{i}": axis.stride,
+            f"dilation{i}": axis.dilation,
+            f"before{i}": axis.before,
+        }
     return view_arguments(name, side.view) | {f"{name}_{key}": n for key, n in numbers.items()}

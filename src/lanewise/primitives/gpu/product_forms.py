@@ -41,7 +41,9 @@ class Side:
     def is_deep(self) -> bool:
         """Whether memory runs along the summed axis."""
         sizes, strides = self.view.shape[-2:], self.view.strides[-2:]
-        outer, depth = (abs(s) if n > 1 and s else math.inf for n, s in zip(sizes, strides, strict=True))
+        outer, depth = (
+            abs(s) if n > 1 and s else math.inf for n, s in zip(sizes, strides, strict=True)
+        )
         return depth <= outer
 
     def as_matrix(self) -> Side:
@@ -62,7 +64,9 @@ class Form:
     accumulator: np.dtype[np.generic]
 
 
-def _with_batch(left: Side, right: Side, post: Post, rank: int, problem: Problem[Conv] | Problem[Matmul]) -> Form:
+def _with_batch(
+    left: Side, right: Side, post: Post, rank: int, problem: Problem[Conv] | Problem[Matmul]
+) -> Form:
     first, second, *others = collapse([left.view, right.view, *post.views], 0, rank)
     rank -= left.view.ndim - first.ndim
     others = collapse(others, rank, others[0].ndim - 1)

@@ -137,6 +137,11 @@ class CudaDevice(Device):
         _call(driver.cuMemcpyDtoHAsync, data.ctypes.data, buffer, data.nbytes, stream)
         self.finish(stream)
 
+    def copy(
+        self, destination: Buffer, source: Buffer, start: int, size: int, stream: Stream
+    ) -> None:
+        _call(driver.cuMemcpyDtoDAsync, destination, source + start, size, stream)
+
     def build(self, kernel: GpuKernel) -> tuple[_Function, bytes | None]:
         log, text = bytearray(_LOG_BYTES), kernel.code + b"\0"
         options = [
@@ -158,7 +163,9 @@ class CudaDevice(Device):
 
     def load(self, kernel: GpuKernel, binary: bytes) -> _Function:
         module = _call(driver.cuModuleLoadData, binary)
-        function = _Function(_call(driver.cuModuleGetFunction, module, kernel.name.encode()), kernel)
+        function = _Function(
+            _call(driver.cuModuleGetFunction, module, kernel.name.encode()), kernel
+        )
         self._free_with(function, driver.cuModuleUnload, module)
         limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         _call(driver.cuFuncSetAttribute, function.handle, limit, kernel.local_bytes)

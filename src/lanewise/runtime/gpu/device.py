@@ -70,6 +70,12 @@ class Device(ABC):
         """Returns once the bytes have arrived."""
 
     @abstractmethod
+    def copy(
+        self, destination: Buffer, source: Buffer, start: int, size: int, stream: Stream
+    ) -> None:
+        """From `start` bytes into `source` to the beginning of `destination`."""
+
+    @abstractmethod
     def build(self, kernel: GpuKernel) -> tuple[Function, bytes | None]:
         """The function from PTX or SPIR-V, and its native binary if the driver gives one."""
 

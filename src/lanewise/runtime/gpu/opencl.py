@@ -100,6 +100,12 @@ class OpenClDevice(Device):
         self._in_order(stream)
         cl.enqueue_copy(stream, data, buffer)
 
+    def copy(
+        self, destination: Buffer, source: Buffer, start: int, size: int, stream: Stream
+    ) -> None:
+        self._in_order(stream)
+        cl.enqueue_copy(stream, destination, source, byte_count=size, src_offset=start)
+
     def _in_order(self, stream: Stream) -> None:
         if stream.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
             cl.enqueue_barrier(stream)
@@ -141,7 +147,9 @@ class OpenClDevice(Device):
     ) -> None:
         self._in_order(stream)
         with function.lock:
-            for position, (letter, value) in enumerate(zip(function.signature, values, strict=True)):
+            for position, (letter, value) in enumerate(
+                zip(function.signature, values, strict=True)
+            ):
                 argument = value if letter == "P" else struct.pack(letter, value)
                 function.kernel.set_arg(position, argument)
             grid = (groups * shape[0], *shape[1:])

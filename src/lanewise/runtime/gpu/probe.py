@@ -56,7 +56,8 @@ class ProbeSpec:
         # The verdict's pointer comes first, where no mistake in padding can move it.
         verdicts = b.pointer("verdicts")
         wrong = [
-            ops.ne(b.integer(f"scalar{i}", type), value) for i, (_, type, value) in enumerate(SCALARS)
+            ops.ne(b.integer(f"scalar{i}", type), value)
+            for i, (_, type, value) in enumerate(SCALARS)
         ]
         word = b.pointer("word")
         x, y = (b.locate(Coordinate.THREAD, axis) for axis in (0, 1))
@@ -64,7 +65,9 @@ class ProbeSpec:
         b.store(place, const(U32, _FAILED))
         # With shifted parameters the pointer is garbage too, and must not be followed.
         mask = sum((ops.cast(bad, U32) << bit for bit, bad in enumerate(wrong)), const(U32, 0))
-        (found,) = b.branch(ops.eq(mask, 0), lambda: [b.load(U32, word)], lambda: [const(U32, WORD)])
+        (found,) = b.branch(
+            ops.eq(mask, 0), lambda: [b.load(U32, word)], lambda: [const(U32, WORD)]
+        )
         sizes = [ops.ne(b.locate(Coordinate.GROUP_SIZE, a), size) for a, size in enumerate(GROUP)]
         for bit, bad in enumerate([ops.ne(found, WORD), *sizes], len(SCALARS)):
             mask |= ops.cast(bad, U32) << bit
