@@ -1,6 +1,7 @@
 """Batch files as people save them, and those that must be refused."""
 
 import pytest
+
 from support.command import bench
 
 CLEAN = """\
@@ -49,7 +50,9 @@ def test_settings_flow_in_and_out_and_neighbours_are_found(tmp_path):
     (tmp_path / "suite").mkdir()
     (tmp_path / "suite/outer").write_text("--stag=ba --batch=inner 2x2:2x2 --batch=inner")
     (tmp_path / "suite/inner").write_text("1x1:1x1 --wtag=ba")
-    assert [line.removeprefix("--mode=L --matmul ") for line in listing("suite/outer").reproducers] == [
+    assert [
+        line.removeprefix("--mode=L --matmul ") for line in listing("suite/outer").reproducers
+    ] == [
         "--stag=ba 1x1:1x1",
         "--stag=ba --wtag=ba 2x2:2x2",
         "--stag=ba --wtag=ba 1x1:1x1",

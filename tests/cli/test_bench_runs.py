@@ -5,10 +5,11 @@ import sys
 
 import numpy as np
 import pytest
-from support.command import bench, benchdnn_file, command, python
 
-from lanewise.cli.bench import checking, command as bench_command
+from lanewise.cli.bench import checking
+from lanewise.cli.bench import command as bench_command
 from lanewise.cli.bench.reference import sampling
+from support.command import bench, benchdnn_file, command, python
 
 CASES = [
     "--matmul --stag=ba --wtag=ab --bia-dt=f32 --bia_mask=1 --attr-post-ops=sum:0.3+tanh 9x7:7x5",

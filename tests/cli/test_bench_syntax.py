@@ -6,7 +6,6 @@ import random
 import shlex
 
 import pytest
-from support.command import bench, benchdnn_file, command
 
 from lanewise.cli.bench.implementations import library_options
 from lanewise.cli.bench.syntax.descriptors import Axis, parse_conv_problem
@@ -14,6 +13,7 @@ from lanewise.cli.bench.syntax.pattern import compile_basic
 from lanewise.cli.bench.syntax.script import read_script
 from lanewise.cli.bench.syntax.settings import ImplFilter
 from lanewise.cli.bench.syntax.tags import parse_tag
+from support.command import bench, benchdnn_file, command
 
 RICH_LINES = [
     "--matmul --dt=u8:s8:f32,bf16 --stag=ba --strides=,:9x1: --runtime_dims_masks=1:0 "
@@ -87,7 +87,12 @@ def test_descriptor_axes(text, axes):
     [
         (
             "--matmul --attr-post-ops=,relu --dt=f32,f16 1x2:2x3",
-            ["", "--attr-post-ops=relu", "--dt=f16:f16:f16", "--dt=f16:f16:f16 --attr-post-ops=relu"],
+            [
+                "",
+                "--attr-post-ops=relu",
+                "--dt=f16:f16:f16",
+                "--dt=f16:f16:f16 --attr-post-ops=relu",
+            ],
         ),
         ("--matmul --stag=ba,ba 1x2:2x3 --stag= 1x2:2x3", ["--stag=ba", "--stag=ba", ""]),
         ("--matmul --stag=ba --impl=dot --match=nothing --reset 1x2:2x3", [""]),
@@ -218,7 +223,9 @@ def test_an_error_stops_the_run_where_it_occurs():
 
 def test_summary_and_start():
     run = bench("--mode=L --start=1 --eltwise 1 2 3")
-    assert run.out.startswith("0:SKIPPED (Skip-start option hit) (0 ms) __REPRO: --mode=L --eltwise")
+    assert run.out.startswith(
+        "0:SKIPPED (Skip-start option hit) (0 ms) __REPRO: --mode=L --eltwise"
+    )
     summary = "tests:3 passed:0 skipped:1 mistrusted:0 unimplemented:0 invalid_arguments:0 failed:0"
     assert f"\n{summary} listed:2\ntotal: " in run.out
 

@@ -3,11 +3,11 @@
 import json
 
 import pytest
-from support.command import command, python
 
 from lanewise.base.version import VERSION
 from lanewise.cli import demo
 from lanewise.targets.host import host_target
+from support.command import command, python
 
 
 def test_python_dash_m_is_the_command():

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from support.command import bench, python
 
 from lanewise.base import verbose
 from lanewise.kernels.formula import Formula, Term
@@ -14,6 +13,7 @@ from lanewise.primitives.operation import Problem, Settings
 from lanewise.primitives.post import Post
 from lanewise.runtime.views import View
 from lanewise.targets.table import target_named
+from support.command import bench, python
 
 F32 = np.dtype(np.float32)
 SETTINGS = Settings(target_named("generic"), threads=1)
@@ -30,6 +30,9 @@ for _ in range(2):
 lw.matmul(ones(4, 1, 4, 6), b)
 lw.conv(ones(1, 9, 8, 4), ones(3, 2, 2, 6), groups=2, stride=(2, 1), padding=((1, 0), 2))
 lw.tanh(ones(2, 3))
+lw.softmax(ones(2, 3))
+lw.layer_norm(ones(2, 3))
+lw.max_pool(ones(1, 9, 8, 4), 3, padding=1)
 """
 
 
@@ -49,7 +52,9 @@ def test_a_matmul_with_a_chain_of_post_ops():
     shape = (3, 4, 5)
     inputs = view(3, 4, 6, order=(0, 2, 1)), view(6, 5).broadcast_to((3, 6, 5))
     slope = Term("literal", (), F32, np.float32(0.5).tobytes())
-    formula = Formula((F32, F32), (Term("add", (1, 0), F32), slope, Term("relu", (2, 3), F32)), (4,))
+    formula = Formula(
+        (F32, F32), (Term("add", (1, 0), F32), slope, Term("relu", (2, 3), F32)), (4,)
+    )
     post = Post(formula, (view(5).broadcast_to(shape),), (view(*shape),))
     assert describe(Problem(Matmul(shape, F32, 6), inputs, post, SETTINGS)) == (
         "matmul",
@@ -76,13 +81,16 @@ def test_the_log_has_a_line_per_event_and_its_problems_can_be_pasted():
     run = python("-c", PROGRAM, LANEWISE_VERBOSE="all", LANEWISE_CACHE_DIR="off")
     assert run.code == 0, run.err
     rows = [line.split(",") for line in run.out.splitlines()[2:]]
-    assert all(len(row) == 13 and row[:3] == ["lanewise_verbose", "v1", "primitive"] for row in rows)
+    assert all(
+        len(row) == 13 and row[:3] == ["lanewise_verbose", "v1", "primitive"] for row in rows
+    )
     assert any(row[3] == "create:dispatch" for row in rows)
     timed = [row for row in rows if row[3] != "create:dispatch"]
     assert all(float(row[12]) > 0 for row in timed)
     matmul_events = [row[3] for row in timed if row[5] == "matmul"]
     assert matmul_events == ["create:cache_miss", "exec", "exec", "create:cache_hit", "exec"]
     drivers = {"matmul": "matmul", "convolution": "conv", "eltwise": "eltwise"}
+    drivers |= {"softmax": "softmax", "layer_normalization": "lnorm", "pooling": "pool"}
     problems = {row[5]: row[11] for row in timed if row[3] == "exec"}
     assert problems.keys() == drivers.keys()
     for kind, problem in problems.items():

@@ -9,6 +9,7 @@ from lanewise.base.errors import Error
 from lanewise.base.options import current_options
 from lanewise.base.version import VERSION
 from lanewise.cli.gpus import GPU_TARGETS, why_unusable
+from lanewise.runtime import disk_cache
 from lanewise.targets.host import host_target, runs_here
 from lanewise.targets.table import X86_FEATURES, target_named
 
@@ -20,7 +21,7 @@ def add_command(parser: argparse.ArgumentParser) -> None:
 
 
 def run_command(arguments: argparse.Namespace) -> int:
-    facts = {**_versions(), **_cpu(), **_gpus()}
+    facts = {**_versions(), **_cpu(), "disk cache": disk_cache.directory() or "off", **_gpus()}
     if arguments.json:
         print(json.dumps(facts, indent=2))
         return 0

@@ -26,6 +26,12 @@ _CONV_DIRECTIONS = {
     "conv_backward_data": ("backward_data", "diff_dst", "wei", "diff_src"),
     "conv_backward_weights": ("backward_weights", "src", "diff_dst", "diff_wei"),
 }
+_NORMALIZATIONS = {
+    "softmax": ("softmax", "alg:softmax_accurate"),
+    "log_softmax": ("softmax", "alg:softmax_log"),
+    "layer_norm": ("layer_normalization", "flags:"),
+    "rms_norm": ("layer_normalization", "flags:M"),
+}
 
 
 def describe(problem: Problem[Any]) -> Columns:
@@ -72,12 +78,11 @@ def _describe_conv(problem: Problem[Any]) -> Columns:
 
     def logical(name: str, view: View) -> View:
         """With oneDNN's order of axes: [N, C, *spatial], or [O, I, *kernel]."""
-        last = view.ndim - 1
         if layer.channels_first:
             return view
         if name.endswith("wei"):
-            return view.transposed((last, last - 1, *range(last - 1)))
-        return view.transposed((0, last, *range(1, last)))
+            return view.transposed((view.ndim - 1, view.ndim - 2, *range(view.ndim - 2)))
+        return _channels_first(view)
 
     post = problem.post.mapped(lambda view: logical(names[2], view))
     inputs = zip(names, problem.inputs, strict=False)
@@ -87,6 +92,21 @@ def _describe_conv(problem: Problem[Any]) -> Columns:
     groups = f"g{layer.groups}" if layer.groups > 1 else ""
     sizes = f"{groups}mb{layer.batch}_ic{layer.in_channels}oc{layer.out_channels}"
     return _columns("convolution", prop_kind, tensors, post, algorithm, sizes + _window(layer.axes))
+
+
+def _describe_pool(problem: Problem[Any]) -> Columns:
+    operation, source, post = problem.operation, problem.inputs[0], problem.post
+    if not operation.channels_first:
+        source, post = _channels_first(source), post.mapped(_channels_first)
+    average = "avg_include_padding" if operation.counts_padding else "avg_exclude_padding"
+    algorithm = f"alg:pooling_{'max' if operation.name == 'max_pool' else average}"
+    tensors = [tensor("src", source), *numbered_tensors("dst", post.outputs)]
+    sizes = f"mb{source.shape[0]}ic{source.shape[1]}{_window(operation.axes)}"
+    return _columns("pooling", _FORWARD, tensors, post, algorithm, sizes)
+
+
+def _channels_first(image: View) -> View:
+    return image.transposed((0, image.ndim - 1, *range(1, image.ndim - 1)))
 
 
 def _window(axes: Sequence[Axis]) -> str:
@@ -118,6 +138,15 @@ def _describe_reduce(problem: Problem[Any]) -> Columns:
     return _columns("reduction", "undef", _tensors(problem), problem.post, algorithm, sizes)
 
 
+def _describe_normalization(problem: Problem[Any]) -> Columns:
+    operation, post = problem.operation, problem.post
+    kind, auxiliary = _NORMALIZATIONS[operation.name]
+    if kind == "softmax":
+        auxiliary += f" axis:{operation.axis}"
+    tensors = [tensor("src", problem.inputs[0]), *numbered_tensors("dst", post.outputs)]
+    return _columns(kind, _FORWARD, tensors, post, auxiliary, dimensions(operation.shape))
+
+
 def _describe_other(problem: Problem[Any]) -> Columns:
     operation = problem.operation
     shape = dimensions(operation.shape)
@@ -132,5 +161,8 @@ _DESCRIBERS: dict[str, Callable[[Problem[Any]], Columns]] = {
     "map": _describe_map,
     "matmul": _describe_matmul,
     "reduce": _describe_reduce,
+    "max_pool": _describe_pool,
+    "avg_pool": _describe_pool,
+    **dict.fromkeys(_NORMALIZATIONS, _describe_normalization),
     **dict.fromkeys(_CONV_DIRECTIONS, _describe_conv),
 }

@@ -19,7 +19,8 @@ def numpy_type(name: str) -> DType:
     if name == "bf16":
         import ml_dtypes  # slow to import
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     if name not in _NUMPY_NAMES:
         raise type_not_supported(name)
     return np.dtype(_NUMPY_NAMES[name])

@@ -12,8 +12,6 @@ import numpy as np
 import lanewise as lw
 from lanewise.base import errors
 from lanewise.cli.bench import checking
-from lanewise.cli.gpus import gpu_target
-from lanewise.targets.table import target_named
 from lanewise.cli.bench.implementations import library_options
 from lanewise.cli.bench.layouts import DType
 from lanewise.cli.bench.outcome import (
@@ -29,8 +27,10 @@ from lanewise.cli.bench.syntax.settings import Settings
 from lanewise.cli.bench.tensors import Tensors
 from lanewise.cli.bench.workloads.epilogue import refuse_missing_attributes
 from lanewise.cli.bench.workloads.workload import Prepared, Workload
+from lanewise.cli.gpus import gpu_target
 from lanewise.cli.peak import copy_bandwidth, peak_flops
 from lanewise.cli.timing import time_runs
+from lanewise.targets.table import target_named
 
 _FAST_MODE_SECONDS = 0.01
 _EXPLAINING_VERBOSITY = 6

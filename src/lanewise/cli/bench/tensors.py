@@ -101,7 +101,12 @@ def integers(low: int, high: int, share: float = 1.0) -> Values:
 
 
 def drawn_from(*choices: float) -> Values:
-    return lambda random, count: np.array(choices)[random.integers(len(choices), size=count)]
+    """Any of `choices`. A lone value is the last of them."""
+
+    def make(random: np.random.Generator, count: int) -> Array:
+        return random.choice(choices if count > 1 else choices[-1:], count)
+
+    return make
 
 
 def _view(buffer: Array, layout: Layout) -> Array:

@@ -13,13 +13,16 @@ Picks = Sequence[NDArray[np.intp]]
 # The work that the reference has with so many indices on each axis; an output costs at least 1.
 Cost = Callable[[Sequence[int]], float]
 
-# About a second of NumPy.
+# A few seconds of NumPy, and a few hundred megabytes.
 BUDGET = 1 << 22
 
 
-def product_cost(outputs: int, terms: int, gathered: int) -> float:
-    """The cost of `outputs` sums of `terms` products, for which `gathered` inputs are read."""
-    return outputs * (1 + terms / 1024) + gathered / 8
+def product_cost(outputs: int, terms: int, gathered: int, taps: int = 1) -> float:
+    """The cost of `outputs` sums of `terms` products, which read `gathered` inputs for each tap.
+
+    One tap's inputs are held at a time, so memory bounds a few taps, and time many.
+    """
+    return outputs * (1 + terms / 4096) + gathered * max(1 / 8, taps / 64)
 
 
 def choose_picks(shape: Sequence[int], whole_axes: Sequence[int], cost: Cost = math.prod) -> Picks:

@@ -5,6 +5,7 @@ Tensors are indexed [image, channel, *position], and weights [output, input in g
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,10 @@ def _outputs_of(axis: Axis, inputs: Array, tap: int) -> tuple[Array, Array]:
     outputs, rest = np.divmod(inputs + (axis.before - tap * (axis.gaps + 1)), axis.stride)
     kept = np.flatnonzero((rest == 0) & (outputs >= 0) & (outputs < axis.output))
     return kept, outputs[kept]
+
+
+def _last_axes(indices: Sequence[Any]) -> Any:
+    return (..., *indices)
 
 
 def _taps(
@@ -52,8 +57,8 @@ def _correlate(
     for tap, kept, others in _taps(problem.axes, positions, link):
         patch = source.at([images, source_channels, *others])
         columns = patch.reshape(len(images), problem.groups, filters.shape[2], -1)
-        products = np.ascontiguousarray(filters[(..., *tap)]) @ columns
-        total[(..., *np.ix_(*kept))] += products.reshape(
+        products = np.ascontiguousarray(filters[_last_axes(tap)]) @ columns
+        total[_last_axes(np.ix_(*kept))] += products.reshape(
             len(images), len(channels), *patch.shape[2:]
         )
     return total
@@ -88,7 +93,7 @@ def conv_weights_gradient(
             right = pick(source, [images, channels, *others])
             left = left.swapaxes(0, 1).reshape(groups, len(outputs) // groups, -1)
             right = right.swapaxes(0, 1).reshape(groups, len(inputs), -1)
-            total[(..., *numbers)] += (left @ right.swapaxes(1, 2)).reshape(total.shape[:2])
+            total[_last_axes(numbers)] += (left @ right.swapaxes(1, 2)).reshape(total.shape[:2])
     return total
 
 
@@ -108,7 +113,7 @@ def pool_forward(problem: Descriptor, source: Array, algorithm: str, picks: Pick
     combine = np.maximum if algorithm == "max" else np.add
     counts = np.zeros(shape[2:])
     for _, kept, others in _taps(problem.axes, positions, _inputs_of):
-        at = (..., *np.ix_(*kept))
+        at = _last_axes(np.ix_(*kept))
         total[at] = combine(total[at], pick(source, [images, channels, *others]))
         counts[at] += 1
     if algorithm == "max":

@@ -38,7 +38,9 @@ def compile_basic(pattern: str) -> re.Pattern[str]:
 
 def _translate(piece: str, before: str, after: str) -> str:
     opens_branch = before in (r"\(", r"\|")
-    if piece.startswith("[") and len(piece) > 1:
+    if piece == "[":
+        raise InputError("a [ in the regular expression is not closed")
+    if piece.startswith("["):
         return "[" + _BRACKET_PIECE.sub(_translate_in_bracket, piece[1:-1]) + "]"
     if len(piece) == 2:
         return piece[1] if piece[1] in _SWAPPED else piece

@@ -112,7 +112,7 @@ def _forward(case: Case, tensors: Tensors, conv: ConvTensors, bias_type: str) ->
 
     def cost(counts: Sequence[int]) -> float:
         pixels = math.prod(counts) // problem.out_channels
-        gathered = pixels * (problem.in_channels + problem.out_channels) * math.prod(problem.kernel)
-        return product_cost(math.prod(counts), terms, gathered)
+        gathered = pixels * (problem.in_channels + problem.out_channels)
+        return product_cost(math.prod(counts), terms, gathered, math.prod(problem.kernel))
 
     return Step("DST", result.shape, prepare, expect, result, whole_axes=(1,), cost=cost)

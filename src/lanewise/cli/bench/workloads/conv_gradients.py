@@ -42,8 +42,8 @@ def data_step(case: Case, tensors: Tensors, conv: ConvTensors) -> Step:
 
     def cost(counts: Sequence[int]) -> float:
         pixels = math.prod(counts) // problem.in_channels
-        gathered = pixels * (problem.in_channels + problem.out_channels) * taps
-        return product_cost(math.prod(counts), terms, gathered)
+        gathered = pixels * (problem.in_channels + problem.out_channels)
+        return product_cost(math.prod(counts), terms, gathered, taps)
 
     return Step("SRC", result.shape, prepare, expect, result, whole_axes=(1,), cost=cost)
 
@@ -71,8 +71,8 @@ def weights_steps(case: Case, tensors: Tensors, conv: ConvTensors, bias_type: st
         return [Expected(conv_weights_gradient(problem, source, gradient, picks))]
 
     def cost(counts: Sequence[int]) -> float:
-        gathered = terms * (counts[0] + problem.groups * counts[1]) * math.prod(counts[2:])
-        return product_cost(math.prod(counts), terms, gathered)
+        gathered = terms * (counts[0] + problem.groups * counts[1])
+        return product_cost(math.prod(counts), terms, gathered, math.prod(counts[2:]))
 
     whole_axes = (0,) if problem.groups > 1 else ()
     step = Step("WEI", result.shape, prepare, expect, result, whole_axes, cost, not terms)

@@ -18,7 +18,7 @@ from lanewise.cli.bench.syntax.problems import Dimensions
 from lanewise.cli.bench.tensors import Tensors, Values, drawn_from
 from lanewise.cli.bench.workloads import epilogue
 from lanewise.cli.bench.workloads.functions import fuse, operands_of, stage_function, stored_as
-from lanewise.cli.bench.workloads.quantization import Quantizer
+from lanewise.cli.bench.workloads.quantization import refuse_quantization
 from lanewise.cli.bench.workloads.workload import Prepared, Step, Workload
 
 # The errors allowed, relative to the result. They are benchdnn's, but for f64, where the
@@ -40,15 +40,15 @@ _CANCEL_BACKWARD = (
 )
 # At a corner of these, the slope of either side is right.
 _CORNERED = ("clip", "clip_v2", "elu", "hardsigmoid", "hardswish", "relu")
-_CORNER_WIDTH = 2**-21
+_CORNER_WIDTH = 4  # in epsilons of the type that is computed in
 
 
 def build(case: Case, tensors: Tensors) -> Workload:
     assert isinstance(case.problem, Dimensions)
     layout = tagged_layout("src", case.problem.shapes[0], case.option("dt"), case.option("tag"))
     compute = epilogue.compute_type(layout.dtype)
-    parameters = map(case.option, ("alg", "alpha", "beta"))
-    stage = epilogue.checked_eltwise_stage(*parameters, compute=compute)
+    algorithm, alpha, beta = map(case.option, ("alg", "alpha", "beta"))
+    stage = epilogue.checked_eltwise_stage(algorithm, alpha, beta, compute)
     is_forward = case.option("dir").startswith("FWD")
     tensors.require_room(*[layout] * (3 - is_forward - case.option("inplace")))
     make_step = _forward if is_forward else _backward
@@ -56,7 +56,7 @@ def build(case: Case, tensors: Tensors) -> Workload:
 
 
 def _forward(case: Case, tensors: Tensors, layout: Layout, stage: Stage, compute: DType) -> Step:
-    Quantizer(case, tensors, arguments=())
+    refuse_quantization(case)
     source = tensors.input(layout, _hard_values(stage, with_infinities=stage.kind == "log"))
     result = source if case.option("inplace") else epilogue.make_result(case, tensors, layout)
     post_ops = epilogue.post_op_stages(case, tensors, result, layout, compute)
@@ -103,15 +103,12 @@ def _backward(case: Case, tensors: Tensors, layout: Layout, stage: Stage, comput
         x, dy = pick(source, picks), pick(gradient, picks)
         points = [x]
         if algorithm in _CORNERED:
-            step = _CORNER_WIDTH * np.maximum(np.abs(x), 1)
+            step = _CORNER_WIDTH * np.finfo(compute).eps * np.maximum(np.abs(x), 1)
             points += [x - step, x + step]
         absolute = np.abs(dy) if stage.kind in _CANCEL_BACKWARD else 0.0
         accepted = []
         for point in points:
             slope = SLOPES[algorithm](point, *stage.operands)
-            if accepted:  # a neighbour counts only if a corner lies between
-                own_slope = SLOPES[algorithm](x, *stage.operands)
-                slope = np.where(np.isclose(slope, own_slope, 1e-3, 1e-3), own_slope, slope)
             values = overflowed(overflowed(slope, compute) * dy, compute)
             accepted.append(Expected(values, _slack(values, absolute, stage.kind, layout.dtype)))
         return accepted

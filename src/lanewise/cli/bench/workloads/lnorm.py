@@ -54,7 +54,8 @@ def build(case: Case, tensors: Tensors) -> Workload:
     def expect(picks: Picks, impl: str) -> list[Expected]:
         x = pick(source, picks)
         if has_statistics:
-            variance, mean, *_ = *(pick(array, picks) for array in statistics), 0.0
+            variance = pick(statistics[0], picks)
+            mean = 0.0 if is_rms else pick(statistics[1], picks)
         else:
             mean = 0.0 if is_rms else x.mean(-1, keepdims=True)
             variance = np.square(x - mean).mean(-1, keepdims=True)

@@ -21,7 +21,7 @@ from lanewise.cli.bench.workloads.conv_tensors import (
     has_channels_last,
     window_options,
 )
-from lanewise.cli.bench.workloads.quantization import Quantizer
+from lanewise.cli.bench.workloads.quantization import refuse_quantization
 from lanewise.cli.bench.workloads.workload import Prepared, Step, Workload
 
 _AVERAGE_ERROR = 10  # benchdnn's, in epsilons of the type that is computed in
@@ -32,7 +32,7 @@ def build(case: Case, tensors: Tensors) -> Workload:
     assert isinstance(problem, Descriptor)
     unary.require_forward(case)
     check_padding(problem)
-    Quantizer(case, tensors, arguments=())
+    refuse_quantization(case)
     (source_type, result_type), tag = case.option("dt"), case.option("tag")
     rank = len(problem.source_shape)
     last = channels_last_order(rank)
@@ -77,7 +77,7 @@ def build(case: Case, tensors: Tensors) -> Workload:
         return [apply_stages(expected, stages, picks, compute) for expected in accepted]
 
     def cost(counts: Sequence[int]) -> float:
-        return product_cost(math.prod(counts), 0, 2 * math.prod(counts) * math.prod(problem.kernel))
+        return product_cost(math.prod(counts), 0, 2 * math.prod(counts), math.prod(problem.kernel))
 
     return Workload([Step("DST", layout.shape, prepare, expect, result, cost=cost)])
 

@@ -17,8 +17,14 @@ from lanewise.cli.bench.tensors import Tensors, drawn_from, integers
 MaskWords = Callable[[str], Mapping[str, int]]
 
 
+def refuse_quantization(case: Case, but_for: tuple[str, ...] = ()) -> None:
+    for entry in (*case.option("attr-scales"), *case.option("attr-zero-points")):
+        if entry.argument not in but_for:
+            raise not_supported(f"scales or zero points of {entry.argument} in --{case.driver}")
+
+
 class Quantizer:
-    """Makes up the values. Any that a type of scale or zero point can hold, they all can."""
+    """Makes up values that are exact in every type, and holds them in f32 and s32."""
 
     def __init__(
         self,
@@ -27,13 +33,11 @@ class Quantizer:
         arguments: tuple[str, ...],
         mask_words: MaskWords = lambda argument: {},
     ) -> None:
+        refuse_quantization(case, but_for=arguments)
         self._tensors = tensors
         self._mask_words = mask_words
         self._scales = {entry.argument: entry for entry in case.option("attr-scales")}
         self._zero_points = {entry.argument: entry for entry in case.option("attr-zero-points")}
-        for argument in (*self._scales, *self._zero_points):
-            if argument not in arguments:
-                raise not_supported(f"scales or zero points of {argument} in --{case.driver}")
 
     def scale(self, argument: str, shape: Shape) -> Array | float:
         entry = self._scales.get(argument)
