@@ -53,6 +53,9 @@ def choose_layout(post: Post, lanes: int, target: Target) -> Layout:
     if len(shape) == 1:
         return Layout(post)
     rows, columns = shape[-2:]
+    transposed = _transposed(post, lanes, target)
+    if transposed and columns >= lanes:
+        return transposed
     is_short = columns < lanes or (columns < 4 * lanes and columns % lanes != 0)
     if is_short and columns <= _LONGEST_PERIOD and rows >= 8 and all(map(_is_packed, post.outputs)):
         return _short_rows(post, target)
@@ -61,7 +64,7 @@ def choose_layout(post: Post, lanes: int, target: Target) -> Layout:
         # Even lanes that move one at a time beat vectors that are mostly empty.
         order = [axis for axis in range(len(shape)) if axis != longest]
         return _cache_blocks(post.mapped(lambda view: view.transposed([*order, longest])), target)
-    return _transposed(post, lanes, target) or _stepped(post, target) or Layout(post)
+    return transposed or _stepped(post, target) or Layout(post)
 
 
 def _is_packed(view: View) -> bool:

@@ -127,7 +127,7 @@ class _Head:
         self.scores = _Rows(b, self.gemm, scores)
 
     def _panel(self, query: Expr) -> tuple[_Rows, _Rows, _Rows, _Rows]:
-        """The maxima, sums, results and Q of the panel that starts at one of this task's queries."""
+        """The maxima, sums, results and Q of the panel that holds one of this task's queries."""
         offset = query // self.gemm.panel_columns * self.spec.panel_bytes
         rows = _Rows(self.b, self.gemm, self.b.let(self.panels + offset))
         return rows, rows.moved(1), rows.moved(2), rows.moved(2 + self.spec.result_rows)
