@@ -172,7 +172,7 @@ def run_kernel(
     scratch_bytes: int = 0,
     fused: bool = True,
 ) -> None:
-    """Run each task in turn. `arguments` binds, by name, pointers to arrays and integers to ints."""
+    """Run each task in turn. `arguments` has an array or an int for each parameter, by name."""
     memory = Memory()
     words = {
         name: memory.map(value) if isinstance(value, np.ndarray) else value

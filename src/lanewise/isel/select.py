@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 from lanewise.ir.expr import Expr
 from lanewise.ir.statements import Kernel
-from lanewise.passes import expand
+from lanewise.passes import expand, lift, narrow, simplify
 from lanewise.rewrite.driver import Rewriter
 from lanewise.rewrite.rule import Rule, RuleSet
 from lanewise.targets.target import Target
@@ -32,7 +32,10 @@ def selection_rules(target: Target) -> Sequence[Rule]:
 
 @lru_cache(maxsize=32)
 def _rule_sets(target: Target) -> tuple[RuleSet, RuleSet]:
-    return RuleSet([], target), RuleSet([*selection_rules(target), *expand.RULES], target)
+    return (
+        RuleSet([*simplify.RULES, *lift.RULES, *narrow.RULES], target),
+        RuleSet([*selection_rules(target), *expand.RULES], target),
+    )
 
 
 class Selector:

@@ -6,7 +6,7 @@ from lanewise.ir import ops
 from lanewise.ir.expr import Expr
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import F32, F64, I32, Kind
-from lanewise.passes import expand_floats, reductions
+from lanewise.passes import division, expand_floats, reductions
 from lanewise.passes.bounds import bounds
 from lanewise.rewrite.pattern import Build, Pattern, any_, integer, node, saturating_cast
 from lanewise.rewrite.rule import Rule
@@ -34,7 +34,7 @@ def _saturating_sub(root: Expr, target: Target, a: Expr, b: Expr) -> Expr:
     return ops.clamp(a, type.lowest + ops.maximum(b, 0), type.highest + ops.minimum(b, 0)) - b
 
 
-def _saturating_cast(root: Expr, target: Target, x: Expr) -> Expr:
+def clamp_and_cast(root: Expr, target: Target, x: Expr) -> Expr:
     type, (low, high) = root.type, bounds(x)
     if low < type.lowest:
         x = ops.maximum(x, type.lowest)
@@ -62,16 +62,13 @@ def _fraction_multiply(root: Expr, target: Target, a: Expr, b: Expr) -> Expr:
 
 
 def _lookup(root: Expr, target: Target, position: Expr) -> Expr:
-    """A tree of selects, with one level for each bit of the position."""
-    level = [Expr(Op.CONST, root.type, (), bits) for bits in root.attr]
-    bit = 0
-    position = ops.cast(position, position.type.with_kind(Kind.INT))
-    while len(level) > 1:
-        is_set = (position << position.type.bits - 1 - bit) < 0
-        pairs = zip(level[::2], level[1::2], strict=True)
-        level = [even if even is odd else ops.select(is_set, odd, even) for even, odd in pairs]
-        bit += 1
-    return level[0]
+    """Choose between the table's halves, until an instruction takes one or it is one entry."""
+    entries, half = root.attr, len(root.attr) // 2
+    if len(set(entries)) == 1:
+        return Expr(Op.CONST, root.type, (), entries[0])
+    low, high = (Expr(Op.LOOKUP, root.type, root.args, t) for t in (entries[:half], entries[half:]))
+    signed = ops.cast(position, position.type.with_kind(Kind.INT))
+    return ops.select(signed << signed.type.bits - half.bit_length() < 0, high, low)
 
 
 def _divide_as_floats(root: Expr, target: Target, a: Expr, b: Expr) -> Expr | None:
@@ -95,11 +92,12 @@ def _expansion(name: str, pattern: Pattern, build: Build) -> Rule:
 
 RULES = [
     *reductions.RULES,
+    *division.RULES,
     *expand_floats.RULES,
     _expansion("absd", _binary(Op.ABSD), _absd),
     _expansion("saturating_add", _binary(Op.SATURATING_ADD), _saturating_add),
     _expansion("saturating_sub", _binary(Op.SATURATING_SUB), _saturating_sub),
-    _expansion("saturating_cast", saturating_cast(integer.x), _saturating_cast),
+    _expansion("saturating_cast", saturating_cast(integer.x), clamp_and_cast),
     _expansion("rounding_average", _binary(Op.ROUNDING_AVERAGE), _rounding_average),
     _expansion("multiply_high", _binary(Op.MULTIPLY_HIGH), _multiply_high),
     _expansion("fraction_multiply", _binary(Op.FRACTION_MULTIPLY), _fraction_multiply),

@@ -1,5 +1,5 @@
 """Rules for x86, the best first."""
 
-from lanewise.rewrite.rule import Rule
+from lanewise.isel.x86 import floats, integers, lookups, sums
 
-RULES: list[Rule] = []
+RULES = [*sums.RULES, *integers.RULES, *floats.RULES, *lookups.RULES]

@@ -1,0 +1,82 @@
+"""Fused multiply-add, rounding, scaling and conversion."""
+
+from __future__ import annotations
+
+from lanewise.ir import ops
+from lanewise.ir.expr import Expr
+from lanewise.ir.opcodes import Op
+from lanewise.ir.types import BF16, F16, F32, F64, I8, I16, I32, U8, U16, U32, Type
+from lanewise.isel.instructions import Family, as_float_conversion, as_intrinsic
+from lanewise.isel.x86 import instructions as x86
+from lanewise.isel.x86.instructions import AVX512, AVX512_BF16, F16C, FMA, SSE2, SSE41
+from lanewise.rewrite.pattern import FLOATS, Wildcards, cast, f32, node, real, saturating_cast
+from lanewise.rewrite.rule import Rule
+from lanewise.targets.target import Target
+
+_ROUNDINGS = {Op.FLOOR: "floor", Op.CEIL: "ceil", Op.TRUNC: "trunc", Op.ROUND: "roundeven"}
+
+
+def _rounding(op: Op, mnemonic: str, needs: frozenset[str]) -> Rule:
+    build = as_intrinsic(_ROUNDINGS[op], mnemonic, needs)
+    name = f"{mnemonic}_{_ROUNDINGS[op]}"
+    return Rule(name, node(op, real.x), build, needs=needs, scalars=True, mnemonic=mnemonic)
+
+
+def _f16_conversion(mnemonic: str, source: Type, to: Type) -> Rule:
+    build = as_float_conversion(to, mnemonic, F16C)
+    pattern = cast(Wildcards(source).x, to)
+    return Rule(mnemonic, pattern, build, needs=F16C, scalars=True, mnemonic=mnemonic)
+
+
+def _scale(element: Type, family: Family) -> Rule:
+    lanes = Wildcards(element)
+    return Rule(
+        family.mnemonic,
+        node(Op.LDEXP, lanes.x, lanes.exponent, of=element),
+        lambda root, target, x, exponent: family(target, x, exponent),
+        needs=AVX512,
+        mnemonic=family.mnemonic,
+    )
+
+
+def _to_bf16(root: Expr, target: Target, x: Expr) -> Expr:
+    """The instruction flushes a denormal, so that is lent an exponent of 1 for the trip."""
+    bits = ops.bitcast(x, U32)
+    is_tiny = ops.eq(bits & 0x7F800000, 0)
+    normal = ops.bitcast(ops.select(is_tiny, bits | 1 << 23, bits), F32)
+    rounded = ops.bitcast(x86.vcvtneps2bf16(target, normal), U16)
+    return ops.bitcast(ops.select(is_tiny, rounded - (1 << 7), rounded), BF16)
+
+
+def _to_integer(root: Expr, target: Target, x: Expr) -> Expr:
+    """cvtps2dq gives the lowest i32 for NaN and for all that is out of range."""
+    type = root.type
+    number = ops.select(ops.eq(x, x), x, 0) if type.is_signed else x
+    if type.element is I32:
+        return x86.cvtps2dq(target, number) ^ -ops.cast(x >= 2.0**31, I32)
+    return ops.saturating_cast(x86.cvtps2dq(target, ops.minimum(type.highest, number)), type)
+
+
+RULES = [
+    Rule(
+        "vfmadd",
+        node(Op.MULADD, real.a, real.b, real.c, of=FLOATS),
+        as_intrinsic("fma", "vfmadd", FMA),
+        needs=FMA,
+        scalars=True,
+        mnemonic="vfmadd",
+    ),
+    *(_rounding(op, "round", SSE41) for op in _ROUNDINGS),
+    _f16_conversion("vcvtph2ps", F16, F32),
+    _f16_conversion("vcvtps2ph", F32, F16),
+    Rule("vcvtneps2bf16", cast(f32.x, BF16), _to_bf16, needs=AVX512_BF16, mnemonic="vcvtneps2bf16"),
+    Rule(
+        "cvtps2dq",
+        saturating_cast(f32.x, (I32, U8, I8, U16, I16)),
+        _to_integer,
+        needs=SSE2,
+        mnemonic="cvtps2dq",
+    ),
+    _scale(F32, x86.vscalefps),
+    _scale(F64, x86.vscalefpd),
+]
