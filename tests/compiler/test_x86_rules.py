@@ -66,7 +66,9 @@ def lacks_denormals(root, values):
     for variable, array in values.items():
         with np.errstate(all="ignore"):
             size = np.abs(array.astype(np.float32))
-            values[variable] = np.where((size > 1e-15) & (size < 1e15), array, 0).astype(array.dtype)
+            values[variable] = np.where((size > 1e-15) & (size < 1e15), array, 0).astype(
+                array.dtype
+            )
     return values
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from lanewise.codegen.llvm_body import BodyWriter
 from lanewise.ir import statements as st
+from lanewise.targets.table import architecture
 from lanewise.targets.target import Target
 
 
@@ -18,7 +19,9 @@ def failure_messages(kernel: st.Kernel) -> tuple[str, ...]:
 
 
 def feature_string(target: Target) -> str:
-    return ",".join(f"+{feature}" for feature in sorted(target.features))
+    family = architecture(target.arch)
+    tuning = family.tuning_features(target) if family else ()
+    return ",".join(f"+{feature}" for feature in (*sorted(target.features), *tuning))
 
 
 class _CpuWriter(BodyWriter):
@@ -59,11 +62,9 @@ class _CpuWriter(BodyWriter):
 def emit_module(kernel: st.Kernel, target: Target) -> str:
     writer = _CpuWriter(kernel)
     writer.block(kernel.body)
-    attributes = (
-        f'nounwind "target-features"="{feature_string(target)}" "tune-cpu"="{target.tune}" '
-        f'"min-legal-vector-width"="{target.vector_bits}" '
-        f'"prefer-vector-width"="{target.vector_bits}"'
-    )
+    attributes = f'nounwind "target-features"="{feature_string(target)}" "tune-cpu"="{target.tune}"'
+    if family := architecture(target.arch):
+        attributes += f" {family.function_attributes(target)}"
     signature = "ptr %words, ptr %buffers, i64 %task, ptr %scratch"
     return "\n".join(
         [

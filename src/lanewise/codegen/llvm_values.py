@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 
+from lanewise.base.errors import CompileError
 from lanewise.ir.expr import Expr, from_bits
 from lanewise.ir.opcodes import Op
 from lanewise.ir.spelling import type_name as type_name
@@ -153,7 +154,7 @@ class ValueWriter:
                 return self._cast(node.args[0].type, type, args[0])
             case Op.SHUFFLE:
                 return self._shuffle(node, args)
-        raise ValueError(f"{node.op.name} must be selected or expanded before it is emitted")
+        raise CompileError(f"{node.op.name} must be selected or expanded before it is emitted")
 
     def _frozen(self, type: Type, value: str) -> str:
         """Turn LLVM's poison, which would spread, into some fixed value."""

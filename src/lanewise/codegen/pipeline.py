@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lanewise.codegen.cpu import emit_module
 from lanewise.ir.statements import Kernel
+from lanewise.ir.verifier import verify
 from lanewise.isel.select import select_kernel
 from lanewise.passes.memory import expand_memory
 from lanewise.targets.target import Target
@@ -18,5 +19,10 @@ class Lowered:
 
 
 def lower(kernel: Kernel, target: Target) -> Lowered:
-    selected, rules = select_kernel(kernel, target)
+    try:
+        selected, rules = select_kernel(kernel, target)
+    except Exception:
+        verify(kernel, target)  # an ill-typed kernel is the likely cause, and this says where
+        raise
+    verify(selected, target)
     return Lowered(emit_module(expand_memory(selected, target), target), rules)

@@ -4,32 +4,31 @@ from __future__ import annotations
 
 from functools import cache
 
-from lanewise.targets.table import X86_FEATURES, host_arch, target_named
-from lanewise.targets.target import Target
+from lanewise.targets.table import architecture, suffixes_of, target_named
+from lanewise.targets.table import has_features_of as has_features_of
+from lanewise.targets.table import host_features as host_features
+from lanewise.targets.target import Target, host_arch
 
 emulates_all = False  # set by tests, which then compile other targets' kernels for this CPU
-
-
-@cache
-def host_features() -> frozenset[str]:
-    """The features that the CPU has and the operating system has switched on."""
-    from llvmlite import binding
-
-    if host_arch() != "x86_64":
-        return frozenset()
-    return frozenset(name for name, on in binding.get_host_cpu_features().items() if on)
 
 
 def runs_here(target: Target) -> bool:
     return has_features_of(target) or (emulates_all and not target.is_gpu)
 
 
-def has_features_of(target: Target) -> bool:
-    return target.arch == host_arch() and target.features <= host_features()
+def best_name(arch: str, features: frozenset[str]) -> str:
+    """The most capable name within `features`, with a suffix for each further one."""
+    family = architecture(arch)
+    names = [name for name, needs in family.NAMES.items() if needs <= features] if family else []
+    if family is None or not names:
+        return "generic"
+    base = names[-1]
+    added = {suffix: family.SUFFIXES[suffix][0] for suffix in suffixes_of(family, base)}
+    further = [s for s, more in added.items() if more <= features and more - family.NAMES[base]]
+    return "+".join([base, *further])
 
 
 @cache
 def host_target() -> Target:
-    """The most capable target that runs here."""
-    names = ["generic", *X86_FEATURES]
-    return [target for target in map(target_named, names) if has_features_of(target)][-1]
+    """All that the host has."""
+    return target_named(best_name(host_arch(), host_features()))

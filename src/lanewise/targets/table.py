@@ -1,71 +1,91 @@
-"""The named CPU targets."""
+"""Targets by name."""
 
 from __future__ import annotations
 
-import platform
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
+from typing import Protocol
 
 from lanewise.base.errors import ArgumentError
-from lanewise.targets.target import DotUnit, Target
-
-_SSE41 = frozenset({"sse", "sse2", "sse3", "ssse3", "sse4.1"})
-_AVX2 = _SSE41 | {"sse4.2", "avx", "avx2", "fma", "f16c", "bmi", "bmi2"}
-_AVX512 = _AVX2 | {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}
-
-X86_FEATURES = {  # from the least to the most capable
-    "sse41": _SSE41,
-    "avx2": _AVX2,
-    "avx2_vnni": _AVX2 | {"avxvnni"},
-    "avx512": _AVX512,
-    "avx512_vnni": _AVX512 | {"avx512vnni"},
-    "avx512_bf16": _AVX512 | {"avx512vnni", "avx512bf16"},
-}
+from lanewise.targets import x86
+from lanewise.targets.caches import host_cache_sizes
+from lanewise.targets.target import Target, triple_for
+from lanewise.targets.target import host_arch as host_arch
 
 
-def host_arch() -> str:
-    machine = platform.machine().lower()
-    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+class Architecture(Protocol):
+    """The module that describes a family of CPUs. `x86.py` explains each member."""
+
+    @property
+    def NAMES(self) -> Mapping[str, frozenset[str]]: ...
+    @property
+    def SUFFIXES(self) -> Mapping[str, tuple[frozenset[str], frozenset[str]]]: ...
+    def make_target(self, name: str, features: frozenset[str]) -> Target: ...
+    def function_attributes(self, target: Target) -> str: ...
+    def tuning_features(self, target: Target) -> tuple[str, ...]: ...
+    def host_features(self) -> frozenset[str]: ...
+    def host_tuning(self, features: frozenset[str]) -> str: ...
 
 
-def _triple(arch: str) -> str:
-    from llvmlite import binding
+ARCHITECTURES: dict[str, Architecture] = {"x86_64": x86}
 
-    return binding.get_process_triple() if arch == host_arch() else f"{arch}-unknown-linux-gnu"
+CPU_TARGETS = ("generic", *(name for family in ARCHITECTURES.values() for name in family.NAMES))
+GPU_TARGETS = ("opencl", "cuda")
 
 
-def _x86(name: str, features: frozenset[str]) -> Target:
-    wide, avx2 = "avx512f" in features, "avx2" in features
-    units = [DotUnit("int16", "int16", 2)]
-    if features & {"avxvnni", "avx512vnni"}:
-        units.insert(0, DotUnit("uint8", "int8", 4))
-    if "avx512bf16" in features:
-        units.insert(0, DotUnit("bfloat16", "bfloat16", 2))
-    return Target(
-        name,
-        "x86_64",
-        _triple("x86_64"),
-        features,
-        vector_bits=512 if wide else 256 if avx2 else 128,
-        registers=32 if wide else 16,
-        has_fma=avx2,
-        has_ldexp=wide,
-        masked_bits=8 if wide else 32 if avx2 else 0,
-        lookup_entries=32 if wide else 8 if avx2 else 0,
-        dot_units=tuple(units),
-        l2_bytes=(1024 if wide else 512) << 10,
-    )
+def architecture(arch: str) -> Architecture | None:
+    return ARCHITECTURES.get(arch)
+
+
+@cache
+def host_features() -> frozenset[str]:
+    family = architecture(host_arch())
+    return family.host_features() if family else frozenset()
+
+
+def has_features_of(target: Target) -> bool:
+    return target.arch == host_arch() and target.features <= host_features()
 
 
 @cache
 def target_named(name: str) -> Target:
-    if name == "generic":
-        arch = host_arch()
-        return Target(name, arch, _triple(arch), frozenset(), 128, 16, selects=False)
-    if name.partition("+")[0] in ("opencl", "cuda"):
+    """A name fixes the features. Where they run here, caches and tuning are the host's."""
+    if name.partition("+")[0] in GPU_TARGETS:
         from lanewise.targets.gpu import gpu_target
 
         return gpu_target(name)
-    if name in X86_FEATURES:
-        return _x86(name, X86_FEATURES[name])
-    known = ", ".join(["generic", *X86_FEATURES])
+    target = _nominal(name)
+    if not has_features_of(target):
+        return target
+    family = architecture(target.arch)
+    tune = family.host_tuning(host_features()) if family and target.selects else target.tune
+    sizes = zip(
+        host_cache_sizes(), (target.l1_bytes, target.l2_bytes, target.l3_bytes), strict=True
+    )
+    l1, l2, l3 = (found or usual for found, usual in sizes)
+    return replace(target, tune=tune, l1_bytes=l1, l2_bytes=l2, l3_bytes=l3)
+
+
+def _nominal(name: str) -> Target:
+    if name == "generic":
+        arch = host_arch()
+        fuses = arch == "aarch64"  # every such CPU has FMA
+        return Target(name, arch, triple_for(arch), frozenset(), 128, 16, False, has_fma=fuses)
+    base, *suffixes = name.split("+")
+    for family in ARCHITECTURES.values():
+        if base in family.NAMES:
+            features = family.NAMES[base]
+            allowed = suffixes_of(family, base)
+            for suffix in suffixes:
+                if suffix not in allowed:
+                    expected = f"one of {', '.join(allowed)}" if allowed else "no suffix"
+                    raise ArgumentError(f"target is {name!r}; expected {expected} after {base}")
+                features |= family.SUFFIXES[suffix][0]
+            return family.make_target(name, features)
+    known = ", ".join([*CPU_TARGETS, *GPU_TARGETS])
     raise ArgumentError(f"target is {name!r}; expected one of {known}")
+
+
+def suffixes_of(family: Architecture, base: str) -> list[str]:
+    return [suffix for suffix, (_, needs) in family.SUFFIXES.items() if needs <= family.NAMES[base]]

@@ -2,7 +2,23 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from dataclasses import dataclass
+
+
+def host_arch() -> str:
+    machine = os.uname().machine if hasattr(os, "uname") else os.environ["PROCESSOR_ARCHITECTURE"]
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine.lower(), machine.lower())
+
+
+def triple_for(arch: str) -> str:
+    """LLVM's name for this host's system on `arch`, or for Linux where that is another's."""
+    if sys.platform == "linux" or arch != host_arch():
+        return f"{arch}-unknown-linux-gnu"
+    from llvmlite import binding
+
+    return str(binding.get_process_triple())
 
 
 @dataclass(frozen=True)

@@ -168,7 +168,7 @@ RULES = [
         "pack_what_fits",
         cast(_wide.x, tuple(_HALVED)),
         _pack_what_fits,
-        needs=x86.SSE41,
+        needs=SSE2 | x86.SSE41,
         without=("avx512f",),
         mnemonic="pack",
     ),

@@ -1,0 +1,121 @@
+"""The x86-64 targets, and how to tell what an x86-64 host has."""
+
+from __future__ import annotations
+
+from lanewise.targets.target import DotUnit, Target, triple_for
+
+_SSE41 = frozenset({"sse", "sse2", "sse3", "ssse3", "sse4.1"})
+_AVX2 = _SSE41 | {"sse4.2", "avx", "avx2", "fma", "f16c", "bmi", "bmi2"}
+_AVX512 = _AVX2 | {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}
+
+NAMES = {  # from the least to the most capable
+    "sse41": _SSE41,
+    "avx2": _AVX2,
+    "avx2_vnni": _AVX2 | {"avxvnni"},
+    "avx512": _AVX512,
+    "avx512_vnni": _AVX512 | {"avx512vnni"},
+    "avx512_bf16": _AVX512 | {"avx512vnni", "avx512bf16"},
+}
+SUFFIXES = {  # each with the features that it adds, and those that the name must have
+    "vnni": (frozenset({"avx512vnni"}), _AVX512),
+    "bf16": (frozenset({"avx512bf16"}), _AVX512),
+}
+
+_EAX, _EBX, _ECX, _EDX = range(4)
+_LEAF_1, _LEAF_7, _LEAF_7_1 = 0, 1, 6  # glibc's numbers for CPUID's leaves
+_CPUID_BITS = {
+    (_LEAF_1, _EDX): {25: "sse", 26: "sse2"},
+    (_LEAF_1, _ECX): {
+        0: "sse3", 9: "ssse3", 12: "fma", 19: "sse4.1", 20: "sse4.2", 28: "avx", 29: "f16c"
+    },
+    (_LEAF_7, _EBX): {
+        3: "bmi", 5: "avx2", 8: "bmi2",
+        16: "avx512f", 17: "avx512dq", 28: "avx512cd", 30: "avx512bw", 31: "avx512vl",
+    },
+    (_LEAF_7, _ECX): {1: "avx512vbmi", 11: "avx512vnni"},
+    (_LEAF_7_1, _EAX): {4: "avxvnni", 5: "avx512bf16"},
+}  # fmt: skip
+_ZEN_TUNING = {0x17: "znver2", 0x19: "znver3", 0x1A: "znver5"}  # by family
+
+
+def make_target(name: str, features: frozenset[str]) -> Target:
+    wide, avx2 = "avx512f" in features, "avx2" in features
+    units = [DotUnit("int16", "int16", 2)]
+    if features & {"avxvnni", "avx512vnni"}:
+        units.insert(0, DotUnit("uint8", "int8", 4))
+    if "avx512bf16" in features:
+        units.insert(0, DotUnit("bfloat16", "bfloat16", 2))
+    return Target(
+        name,
+        "x86_64",
+        triple_for("x86_64"),
+        features,
+        vector_bits=512 if wide else 256 if avx2 else 128,
+        registers=32 if wide else 16,
+        has_fma=avx2,
+        has_ldexp=wide,
+        masked_bits=8 if wide else 32 if avx2 else 0,
+        lookup_entries=32 if wide else 8 if avx2 else 0,
+        dot_units=tuple(units),
+        l2_bytes=(1024 if wide else 512) << 10,
+    )
+
+
+def function_attributes(target: Target) -> str:
+    """Without these LLVM shuns zmm registers on Intel's CPUs."""
+    bits = target.vector_bits
+    return f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+
+
+def tuning_features(target: Target) -> tuple[str, ...]:
+    """Left alone, LLVM splits vpdpwssd in two to shorten a chain, which halves a GEMM's speed."""
+    return ("fast-dpwssd",) if target.features & {"avxvnni", "avx512vnni"} else ()
+
+
+def _cpuid(leaf: int) -> list[int] | None:
+    """Four registers as the CPU reports them, then four with only the usable features.
+
+    glibc has asked the CPU and the system already, and importing LLVM to do so takes 0.1 s.
+    """
+    import ctypes
+
+    try:
+        function = ctypes.CDLL(None)["__x86_get_cpuid_feature_leaf"]
+    except (AttributeError, OSError, TypeError):
+        return None
+    function.restype = ctypes.POINTER(ctypes.c_uint32 * 8)
+    return list(function(leaf).contents)
+
+
+def host_features() -> frozenset[str]:
+    """The features that the CPU has and the operating system has switched on."""
+    found: set[str] = set()
+    for (leaf, register), bits in _CPUID_BITS.items():
+        words = _cpuid(leaf)
+        if words is None:
+            from llvmlite import binding
+
+            return frozenset(name for name, on in binding.get_host_cpu_features().items() if on)
+        found.update(name for bit, name in bits.items() if words[4 + register] >> bit & 1)
+    return frozenset(found)
+
+
+def host_tuning(features: frozenset[str]) -> str:
+    """A scheduling model that fits the host. LLVM ends the process on a name that it lacks."""
+    words = _cpuid(_LEAF_1)
+    if words is None or "avx2" not in features:
+        return "generic"
+    signature = words[_EAX]
+    family = (signature >> 8 & 0xF) + (signature >> 20 & 0xFF)
+    model = (signature >> 4 & 0xF) | (signature >> 12 & 0xF0)
+    if family == 0x17 and model < 0x30:
+        return "znver1"
+    if family == 0x19 and "avx512f" in features:
+        return "znver4"
+    if family != 6:  # Intel's
+        return _ZEN_TUNING.get(family, "generic")
+    if "avx512f" not in features:
+        return "alderlake" if "avxvnni" in features else "skylake"
+    if "avxvnni" in features:
+        return "sapphirerapids"
+    return "icelake-server" if "avx512vbmi" in features else "skylake-avx512"
