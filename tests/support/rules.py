@@ -29,7 +29,9 @@ class _Sampler:
             x = var(f"{pattern.name}_{type}", type)
             if pattern.name == "exponent":
                 x = ops.cast(ops.bitcast(x, I32.with_bits(type.bits)) >> type.bits - 7, type)
-            self.leaves[pattern.name] = x & 63 if self.small and type.is_integer else x
+            if self.small and type.is_integer:
+                x = self.pick([x & 63, x >> type.bits - 6])
+            self.leaves[pattern.name] = x
         return ops.cast(self.leaves[pattern.name], element)
 
     def element(self, pattern):
