@@ -8,8 +8,10 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from lanewise.ir.expr import Expr
+from lanewise.ir.opcodes import Op
 from lanewise.ir.statements import Kernel
 from lanewise.passes import expand, lift, narrow, simplify
+from lanewise.passes.rare import branch_on_rare
 from lanewise.rewrite.driver import Rewriter
 from lanewise.rewrite.rule import Rule, RuleSet
 from lanewise.targets.target import Target
@@ -58,4 +60,7 @@ class Selector:
 def select_kernel(kernel: Kernel, target: Target) -> tuple[Kernel, tuple[str, ...]]:
     """The selected kernel, and the names of the selection rules that fired."""
     selector = Selector(target)
-    return kernel.mapped(selector), selector.instruction_rules
+    selected = kernel.mapped(selector)
+    if any(node.op is Op.SELECT and node.attr for node in selector.select.results()):
+        selected = branch_on_rare(selected)
+    return selected, selector.instruction_rules

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from lanewise.base.errors import CompileError
 from lanewise.ir.expr import Expr
 from lanewise.rewrite.pattern import Bindings
@@ -30,6 +32,10 @@ class Rewriter:
         if root not in done:
             self._normalise(root)
         return done[root]
+
+    def results(self) -> Iterable[Expr]:
+        """Every node of every result so far."""
+        return self._done.values()
 
     def _normalise(self, root: Expr) -> None:
         done, top_down = self._done, self._top_down
