@@ -1,0 +1,222 @@
+"""Convolution with vectors that run across groups: depthwise, and groups of a few channels.
+
+A strip of neighbouring outputs stays in registers, and each pixel that is loaded serves all the
+taps of a kernel row. Where a group has several input channels, every lane multiplies only its own
+input, and the sums rotate through the group's lanes instead: one shuffle per pass over the taps.
+
+Nothing is masked. A last strip or vector that would be partial is moved back over the one before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, const, index
+from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.types import I64, PTR, Type
+from lanewise.kernels.brgemm import widen
+from lanewise.kernels.conv.window import declare_axes, declare_block, walk
+from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.operands import Operand
+from lanewise.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """How groups lie in a vector of output channels."""
+
+    type: Type  # in which products are summed
+    group_inputs: int
+    group_outputs: int  # a multiple of `group_inputs`, and a divisor of the lanes
+
+    @property
+    def multiplier(self) -> int:
+        return self.group_outputs // self.group_inputs
+
+    def spread(self, inputs: Expr) -> Expr:
+        """A vector in which each group's inputs are repeated to fill its outputs' lanes."""
+        few, many = self.group_inputs, self.group_outputs
+        if few == many:
+            return inputs
+        return ops.shuffle([inputs], (i // many * few + i % few for i in range(self.type.lanes)))
+
+    def rotated(self, sums: Expr) -> Expr:
+        few = self.group_inputs
+        return ops.shuffle([sums], (i - i % few + (i + 1) % few for i in range(self.type.lanes)))
+
+
+@dataclass(frozen=True)
+class DepthwiseSpec:
+    source: Type
+    lanes: Lanes
+    raw: Type
+    pixels: int  # in a strip
+    taps: int  # along the width, that share loaded pixels
+    stride: int  # between the strip's windows, in loaded pixels
+    epilogue: Epilogue
+
+    @property
+    def columns(self) -> int:
+        """The pixels that a strip loads for `taps` taps."""
+        return (self.pixels - 1) * self.stride + self.taps
+
+    @property
+    def entry_bytes(self) -> int:
+        """Of the scratch, for each such row of taps: its weights' offset, and its pixels."""
+        return (1 + self.columns) * PTR.bytes
+
+    def build(self, target: Target) -> Kernel:
+        return _Writer(self, target).kernel()
+
+
+class _Writer:
+    def __init__(self, spec: DepthwiseSpec, target: Target) -> None:
+        self.spec, self.vector = spec, spec.lanes.type
+        self.b = b = Builder("conv_depthwise")
+        self.axes = declare_axes(b)
+        self.out = spec.epilogue.declare(b, 5, target)
+
+    def kernel(self) -> Kernel:
+        b, spec, lanes = self.b, self.spec, self.vector.lanes
+        depth, height, width = self.axes
+        first, end = declare_block(b, "row", TASK)
+        first_vector, end_vector = declare_block(b, "column", TASK)
+
+        def compute_strip(_: Expr, indices: Sequence[Expr]) -> None:
+            left = b.let(ops.minimum(indices[3] * spec.pixels, width.outputs - spec.pixels))
+            position = [*indices[:3], left]
+            table_bytes = self._point_at_pixels(position)
+            out = self.out.at(position)
+            with b.range(end_vector, start=first_vector, never_empty=True) as number:
+                column = b.let(ops.minimum(number * lanes, b.integer("columns") - lanes))
+                weights = b.pointer("weights") + number * b.integer("weights_vector_stride")
+                offset = b.let(column // spec.lanes.multiplier * spec.source.bytes)
+                sums = self._sums(table_bytes, offset, b.let(weights))
+                self._finish(out.moved(-1, column), sums)
+
+        sizes = [depth.outputs, height.outputs, b.integer("strips")]
+        walk(b, first, end - first, sizes, compute_strip)
+        return b.finish()
+
+    def _point_at_pixels(self, position: Sequence[Expr]) -> Expr:
+        """Write an entry for each row of taps that is not above or below the image."""
+        b, spec = self.b, self.spec
+        depth, height, width = self.axes
+        strides = [b.integer(f"x_stride{axis}") for axis in range(4)]
+        image = b.let(b.pointer("x") + position[0] * strides[0])
+        step = index(1) if spec.taps > 1 else width.stride
+        with b.loop(depth.kernel, carry=[index(0)], never_empty=True) as layers:
+            z = b.let(depth.first_pixel(position[1]) + layers.counter * depth.dilation)
+            with b.loop(height.kernel, carry=layers.carried, never_empty=True) as rows:
+                y = b.let(height.first_pixel(position[2]) + rows.counter * height.dilation)
+                row = b.let(image + (z * strides[1] + y * strides[2]))
+                first_tap = (layers.counter * height.kernel + rows.counter) * width.kernel
+                taps = ops.select(depth.holds(z) & height.holds(y), width.kernel, 0)
+                with b.loop(taps, step=spec.taps, carry=rows.carried) as entries:
+                    entry = b.let(SCRATCH + entries.carried[0])
+                    b.store(entry, (first_tap + entries.counter) * self.vector.bytes)
+                    left = width.first_pixel(position[3]) + entries.counter * width.dilation
+                    self._point_at_row(entry + I64.bytes, row, b.let(left), step, strides[3])
+                    entries.next = [entries.carried[0] + spec.entry_bytes]
+                rows.next = entries.results
+            layers.next = rows.results
+        return layers.results[0]
+
+    def _point_at_row(self, into: Expr, row: Expr, left: Expr, step: Expr, stride: Expr) -> None:
+        b, columns, width = self.b, self.spec.columns, self.axes[2]
+
+        def write(checked: bool) -> None:
+            pixel = b.let(row + left * stride)
+            for column in range(columns):
+                inside = width.holds(left + step * column)
+                pointer = ops.select(inside, pixel, b.pointer("zeros")) if checked else pixel
+                b.store(into + column * PTR.bytes, pointer)
+                pixel = b.let(pixel + step * stride)
+
+        inside = width.holds(left) & width.holds(left + step * (columns - 1))
+        b.branch(inside, lambda: write(checked=False), lambda: write(checked=True))
+
+    def _sums(self, table_bytes: Expr, offset: Expr, weights: Expr) -> list[Expr]:
+        b, lanes = self.b, self.spec.lanes
+        zeros = [const(self.vector, 0)] * self.spec.pixels
+        if lanes.group_inputs == 1:
+            return self._add_taps(zeros, table_bytes, offset, weights)
+        with b.loop(lanes.group_inputs, carry=zeros, never_empty=True) as passes:
+            here = b.let(weights + passes.counter * b.integer("weights_pass_stride"))
+            rotated = [b.let(lanes.rotated(total)) for total in passes.carried]
+            passes.next = self._add_taps(rotated, table_bytes, offset, here)
+        return passes.results
+
+    def _add_taps(
+        self, sums: list[Expr], table_bytes: Expr, offset: Expr, weights: Expr
+    ) -> list[Expr]:
+        b, spec, vector = self.b, self.spec, self.vector
+        loaded = spec.source.with_lanes(vector.lanes // spec.lanes.multiplier)
+        with b.loop(table_bytes, step=spec.entry_bytes, carry=sums) as entries:
+            entry, totals = SCRATCH + entries.counter, list(entries.carried)
+            row = weights + b.load(I64, entry)
+            taps = [b.load(vector, row + tap * vector.bytes) for tap in range(spec.taps)]
+            for column in range(spec.columns):
+                pixel = b.load(PTR, entry + (1 + column) * PTR.bytes)
+                value = spec.lanes.spread(widen(b.load(loaded, pixel + offset), vector.element))
+                for output in range(spec.pixels):
+                    tap = column - output * spec.stride
+                    if 0 <= tap < spec.taps:
+                        totals[output] = b.let(ops.muladd(value, taps[tap], totals[output]))
+            entries.next = totals
+        return entries.results
+
+    def _finish(self, out: EpilogueCursor, sums: Sequence[Expr]) -> None:
+        b, spec, vector = self.b, self.spec, self.vector
+        if spec.epilogue.is_cheap:
+            for total in sums:
+                out.finish(ops.cast(total, spec.raw))
+                out = out.moved(3, 1).at(())
+            return
+        stored = b.allocate(spec.pixels * vector.bytes)
+        for pixel, total in enumerate(sums):
+            b.store(stored + pixel * vector.bytes, total)
+        with b.range(spec.pixels, never_empty=True) as number:
+            total = b.load(vector, stored + number * vector.bytes)
+            out.moved(3, number).finish(ops.cast(total, spec.raw))
+
+
+@dataclass(frozen=True)
+class DepthwiseWeightsSpec:
+    """From `[groups, *kernel, inputs, outputs]` to `[vectors, passes, taps, lanes]`.
+
+    `source` describes the axis of groups, along which a plain depthwise layer loads vectors.
+    """
+
+    source: Operand
+    lanes: Lanes
+
+    def build(self, target: Target) -> Kernel:
+        b, vector = Builder("conv_depthwise_weights"), self.lanes.type
+        few, many = self.lanes.group_inputs, self.lanes.group_outputs
+        kernel = [axis.kernel for axis in declare_axes(b)]
+        w = self.source.declare(b, "w", 6)  # with the groups moved last
+        first, end = declare_block(b, "column", TASK)
+        with b.range(end, start=first) as number, b.range(few, never_empty=True) as turn:
+            group = b.let(ops.minimum(number * vector.lanes, b.integer("columns") - vector.lanes))
+            into = b.pointer("weights") + (
+                number * b.integer("weights_vector_stride")
+                + turn * b.integer("weights_pass_stride")
+            )
+
+            def pack_tap(count: Expr, tap: Sequence[Expr]) -> None:
+                here, place = w.at([*tap, 0, 0, group // many]), into + count * vector.bytes
+                if many == 1:
+                    b.store(place, widen(here.load(vector.lanes), vector.element))
+                    return
+                with b.range(vector.lanes, never_empty=True) as lane:
+                    # The lane in which this one's sum ends up, after the remaining rotations.
+                    output = lane % many - lane % few + (lane + turn + 1) % few
+                    value = here.at([0, 0, 0, lane % few, output, lane // many]).load(1)
+                    b.store(place + lane * vector.element_bytes, widen(value, vector.element))
+
+            walk(b, index(0), kernel[0] * kernel[1] * kernel[2], kernel[1:], pack_tap)
+        return b.finish()

@@ -1,0 +1,92 @@
+"""An image and the window that slides over it, as run-time parameters of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, Value, const
+from lanewise.ir.types import BOOL, I64, U64
+from lanewise.kernels.operands import unravel
+
+AXIS_NAMES = ("depth", "height", "width")
+
+
+@dataclass(frozen=True)
+class AxisParameters:
+    """The counterpart of the plan's `Axis`."""
+
+    size: Expr
+    kernel: Expr
+    stride: Expr
+    dilation: Expr
+    before: Expr
+    outputs: Expr
+
+    def first_pixel(self, output: Value) -> Expr:
+        return self.stride * output - self.before
+
+    def holds(self, pixel: Expr) -> Expr:
+        """Whether a position is in the image, and not in the padding on either side."""
+        return ops.bitcast(pixel, U64) < ops.bitcast(self.size, U64)
+
+
+AXIS_FIELDS = tuple(field.name for field in fields(AxisParameters))
+
+
+def declare_axes(b: Builder) -> list[AxisParameters]:
+    return [
+        AxisParameters(*(b.integer(f"{axis}_{field}") for field in AXIS_FIELDS))
+        for axis in AXIS_NAMES
+    ]
+
+
+def all_of(conditions: Sequence[Expr]) -> Expr:
+    result = conditions[0] if conditions else const(BOOL, 1)
+    for condition in conditions[1:]:
+        result &= condition
+    return result
+
+
+def walk(
+    b: Builder,
+    first: Expr,
+    count: Expr,
+    inner_sizes: Sequence[Expr],
+    visit: Callable[[Expr, Sequence[Expr]], None],
+) -> None:
+    """Call `visit(number, indices)` for `count` C-order positions, dividing only for the first."""
+    with b.loop(count, carry=unravel(b, first, inner_sizes)) as loop:
+        visit(loop.counter, loop.carried)
+        following, carry = [], const(I64, 1)
+        for position, size in zip(loop.carried[:0:-1], inner_sizes[::-1], strict=True):
+            wraps = ops.eq(position + carry, size)
+            following.append(ops.select(wraps, 0, position + carry))
+            carry = ops.cast(wraps, I64)
+        loop.next = [loop.carried[0] + carry, *following[::-1]]
+
+
+def even_share(b: Builder, part: Expr, parts: Expr, total: Expr) -> tuple[Expr, Expr]:
+    """The start and the end of one of `parts` nearly equal ranges."""
+    return b.let(part * total // parts), b.let((part + 1) * total // parts)
+
+
+def declare_block(b: Builder, name: str, task: Expr) -> tuple[Expr, Expr]:
+    """The task's range along one dimension of a grid of tasks, which `Blocks` binds."""
+    blocks = b.integer(f"{name}_blocks")
+    block = b.let(task // b.integer(f"{name}_period") % blocks)
+    return even_share(b, block, blocks, b.integer(f"{name}_total"))
+
+
+def for_vectors(
+    b: Builder, size: Expr, lanes: int, ragged: bool, write: Callable[[Expr, Expr | None], None]
+) -> None:
+    """Call `write(start, count)` along a row. Only a `ragged` row gets code for a partial end."""
+    whole = size & -lanes if ragged else size
+    with b.range(whole, step=lanes, never_empty=not ragged) as start:
+        write(start, None)
+    if ragged:
+        with b.when(whole < size):
+            write(whole, size - whole)

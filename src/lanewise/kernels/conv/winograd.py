@@ -1,0 +1,213 @@
+"""Winograd convolution: transform, multiply and transform back, a block of tiles at a time.
+
+All three stages work in the thread's scratch, so the transformed image never reaches memory. Each
+two-dimensional transform is two loops around a one-dimensional one, which keeps the code small.
+Taps along the depth axis are not transformed: they lengthen the summed axis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr
+from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.types import I64, Type
+from lanewise.kernels.brgemm import Gemm, Lookahead, widen
+from lanewise.kernels.conv.window import declare_axes, declare_block, for_vectors, walk
+from lanewise.kernels.conv.winograd_transforms import (
+    points,
+    transform_pixels,
+    transform_products,
+)
+from lanewise.kernels.epilogue import Epilogue
+from lanewise.targets.target import Target
+
+RECORD_BYTES = 32  # the scratch starts with the four indices of each tile's first output
+
+
+@dataclass(frozen=True)
+class WinogradSpec:
+    gemm: Gemm
+    rows: int
+    source: Type
+    tile: tuple[int, int]  # outputs along the height and the width
+    ragged: bool  # whether the input channels end in a partial vector
+    epilogue: Epilogue
+    unroll: int = 4
+
+    def build(self, target: Target) -> Kernel:
+        return _Writer(self, target).kernel()
+
+
+class _Writer:
+    def __init__(self, spec: WinogradSpec, target: Target) -> None:
+        self.spec, self.gemm = spec, spec.gemm
+        self.b = b = Builder("conv_winograd")
+        self.axes = declare_axes(b)
+        self.out = spec.epilogue.declare(b, 5, target)
+        self.vector = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
+        self.size = self.vector.element_bytes
+        self.tall, self.wide = map(points, spec.tile)
+        # Both buffers are indexed by tile and by point.
+        self.pixels = SCRATCH + b.integer("pixels_at")
+        self.pixel_strides = b.integer("pixels_tile_stride"), b.integer("pixels_point_stride")
+        self.products = SCRATCH + b.integer("products_at")
+        self.product_strides = b.integer("products_tile_stride"), b.integer("products_point_stride")
+
+    def kernel(self) -> Kernel:
+        b, spec, gemm = self.b, self.spec, self.gemm
+        group, _ = declare_block(b, "group", TASK)
+        first_row, end_row = declare_block(b, "row", TASK)
+        first_panel, end_panel = declare_block(b, "column", TASK)
+        first, strips = b.let(first_row * spec.rows), b.let(end_row - first_row)
+        tiles = b.let(ops.minimum(strips * spec.rows, b.integer("tiles") - first))
+        self._record_tiles(first, tiles)
+        x = b.let(b.pointer("x") + group * b.integer("x_group_stride"))
+        with b.range(tiles, never_empty=True) as tile:
+            self._transform_tile(x, tile)
+
+        columns, together = b.integer("group_columns"), b.integer("panels_together")
+        weights = b.let(b.pointer("weights") + group * b.integer("weights_group_stride"))
+        with b.range(end_panel, start=first_panel, step=together, never_empty=True) as panel:
+            panels = b.let(ops.minimum(together, end_panel - panel))
+            self._multiply(weights, panel, panels, strips, tiles)
+            column = panel * gemm.panel_columns
+            width = b.let(ops.minimum(panels * gemm.panel_columns, columns - column))
+            with b.range(tiles, never_empty=True) as tile:
+                self._finish_tile(tile, group * columns + column, width)
+        return b.finish()
+
+    def _record_tiles(self, first: Expr, count: Expr) -> None:
+        """With a dilation, a tile's outputs lie that far apart, and tiles interleave."""
+        b = self.b
+
+        def record(tile: Expr, indices: Sequence[Expr]) -> None:
+            image, layer, row, row_phase, column, column_phase = indices
+            top = row * self.axes[1].dilation * self.spec.tile[0] + row_phase
+            left = column * self.axes[2].dilation * self.spec.tile[1] + column_phase
+            for field, value in enumerate((image, layer, top, left)):
+                b.store(SCRATCH + tile * RECORD_BYTES + field * I64.bytes, value)
+
+        names = ("tile_rows", "row_phases", "tile_columns", "column_phases")
+        walk(b, first, count, [self.axes[0].outputs, *map(b.integer, names)], record)
+
+    def _first_output(self, tile: Expr) -> list[Expr]:
+        record = SCRATCH + tile * RECORD_BYTES
+        return [self.b.load(I64, record + field * I64.bytes) for field in range(4)]
+
+    def _transform_tile(self, x: Expr, tile: Expr) -> None:
+        b, spec, lanes = self.b, self.spec, self.gemm.lanes
+        depth, height, width = self.axes
+        strides = [b.integer(f"x_stride{axis}") for axis in range(4)]
+        channels, point_stride = b.integer("channels"), self.pixel_strides[1]
+        image, layer, top, left = self._first_output(tile)
+        buffer = b.let(self.pixels + tile * self.pixel_strides[0])
+
+        with b.range(depth.kernel, never_empty=True) as tap:
+            z = b.let(depth.first_pixel(layer) + tap * depth.dilation)
+            plane = b.let(x + (image * strides[0] + z * strides[1]))
+            with b.range(self.tall, never_empty=True) as i:
+                y = b.let(top - height.before + i * height.dilation)
+                row, row_inside = b.let(plane + y * strides[2]), depth.holds(z) & height.holds(y)
+                sources = []
+                for j in range(self.wide):
+                    position = left - width.before + width.dilation * j
+                    inside, pixel = row_inside & width.holds(position), row + position * strides[3]
+                    sources.append(b.let(ops.select(inside, pixel, b.pointer("zeros"))))
+                into = b.let(buffer + (i * self.wide * point_stride + tap * channels * self.size))
+
+                def along_width(channel: Expr, count: Expr | None) -> None:
+                    type, at = spec.source.with_lanes(lanes), channel * spec.source.bytes
+                    values = [
+                        widen(b.load(type, s + at, count), self.vector.element) for s in sources
+                    ]
+                    for j, value in enumerate(transform_pixels(spec.tile[1], values)):
+                        b.store(into + point_stride * j + channel * self.size, value)
+
+                for_vectors(b, channels, lanes, spec.ragged, along_width)
+        if spec.tile[0] > 1:
+            length = depth.kernel * channels
+            self._along_height(buffer, point_stride, length, transform_pixels)
+
+    def _along_height(
+        self,
+        buffer: Expr,
+        point_stride: Expr,
+        length: Expr,
+        transform: Callable[[int, Sequence[Expr]], list[Expr]],
+    ) -> None:
+        """Transforms every column of a tile in place."""
+        b = self.b
+        with b.range(self.wide, never_empty=True) as j:
+            rows = [b.let(buffer + (j + i * self.wide) * point_stride) for i in range(self.tall)]
+            with b.range(length * self.size, step=self.vector.bytes, never_empty=True) as at:
+                values = [b.load(self.vector, row + at) for row in rows]
+                for row, value in zip(rows, transform(self.spec.tile[0], values), strict=False):
+                    b.store(row + at, value)
+
+    def _multiply(
+        self, weights: Expr, first: Expr, panels: Expr, strips: Expr, tiles: Expr
+    ) -> None:
+        """One GEMM for each point. The weights are read in the order in which they lie."""
+        b, spec, gemm = self.b, self.spec, self.gemm
+        length, matrix_stride = b.integer("length"), b.integer("weights_point_stride")
+        count = self.tall * self.wide
+        # Between them, the strips of rows prefetch a later matrix.
+        lines = max(1, spec.unroll * gemm.panel_step // 128)
+        ahead_step = b.let((strips + (gemm.panel_step - 1)) // strips)
+        with b.range(panels, never_empty=True) as panel, b.range(count, never_empty=True) as point:
+            matrix = b.let(weights + ((first + panel) * count + point) * matrix_stride)
+            left = b.let(self.pixels + point * self.pixel_strides[1])
+            column_bytes = panel * (gemm.panel_columns * self.size)
+            products = b.let(self.products + (point * self.product_strides[1] + column_bytes))
+            with b.range(strips, never_empty=True) as strip:
+                tile = strip * spec.rows
+                # Rows past the last tile repeat it.
+                rows = [
+                    left + ops.minimum(tile + row, tiles - 1) * self.pixel_strides[0]
+                    for row in range(spec.rows)
+                ]
+                later = matrix + (b.integer("ahead") + strip * length * ahead_step)
+                sums = gemm.accumulate(
+                    b,
+                    gemm.zeros(spec.rows, gemm.vectors),
+                    rows,
+                    gemm.panel_vectors(matrix, gemm.vectors),
+                    length,
+                    unroll=spec.unroll,
+                    lookahead=Lookahead(later, b.let(ahead_step * spec.unroll // lines), lines),
+                )
+                into = b.let(products + tile * self.product_strides[0])
+                for totals in gemm.results(sums, gemm.vectors):
+                    for vector, total in enumerate(totals):
+                        b.store(into + vector * self.vector.bytes, total)
+                    into = b.let(into + self.product_strides[0])
+
+    def _finish_tile(self, tile: Expr, column: Expr, columns: Expr) -> None:
+        b, spec, point_stride = self.b, self.spec, self.product_strides[1]
+        _, height, width = self.axes
+        image, layer, top, left = self._first_output(tile)
+        buffer = b.let(self.products + tile * self.product_strides[0])
+        if spec.tile[0] > 1:
+            self._along_height(buffer, point_stride, columns, transform_products)
+        corner = self.out.moved(-1, column).at([image, layer])
+        bottom = ops.minimum(top + height.dilation * spec.tile[0], height.outputs)
+        right = b.let(ops.minimum(left + width.dilation * spec.tile[1], width.outputs))
+        with b.loop(bottom, start=top, step=height.dilation, carry=[buffer]) as rows:
+            (row,) = rows.carried
+            places = [b.let(row + point_stride * j) for j in range(self.wide)]
+            with b.range(columns * self.size, step=self.vector.bytes, never_empty=True) as at:
+                values = [b.load(self.vector, place + at) for place in places]
+                for j, value in enumerate(transform_products(spec.tile[1], values)):
+                    b.store(places[j] + at, value)
+            out = corner.moved(2, rows.counter).at(())
+            with b.loop(right, start=left, step=width.dilation, carry=[row]) as pixels:
+                (raw,) = pixels.carried
+                out.moved(3, pixels.counter).at(()).finish_row(
+                    columns, self.gemm.lanes, lambda at: b.load(self.vector, raw + at * self.size)
+                )
+                pixels.next = [raw + point_stride]
+            rows.next = [row + point_stride * self.wide]

@@ -1,0 +1,126 @@
+"""Plans depthwise convolution, and convolution in groups of a few channels."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from lanewise.ir.types import F32, stored_type
+from lanewise.kernels.conv.depthwise import DepthwiseSpec, DepthwiseWeightsSpec, Lanes
+from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
+from lanewise.primitives.conv.staging import Images, Needs, by_images, fuses_well, kernel_post
+from lanewise.primitives.conv.tasks import (
+    Blocks,
+    estimated_code_size,
+    filled,
+    grid_arguments,
+    over_budget,
+    simple_blocks,
+)
+from lanewise.primitives.conv.weights import after, prepared
+from lanewise.primitives.operation import Declined, Plan
+from lanewise.primitives.partition import ceil_div, useful_threads
+from lanewise.runtime.steps import Step
+from lanewise.runtime.views import View
+
+_MOST_SHARING_TAPS = 7
+_STRIP_PIXELS = (14, 12, 10, 8, 7, 6, 5, 4, 3, 2, 1)
+_EXACT_F32_TERMS = 2**24 // 255**2  # products of bytes that f32 sums without rounding
+
+
+def plan_depthwise(conv: Forward) -> Plan | Declined:
+    if conv.groups == 1 or conv.group_inputs != 1:
+        return Declined("it is for several groups of one input channel each")
+    return _plan(conv)
+
+
+def plan_grouped(conv: Forward) -> Plan | Declined:
+    if conv.groups == 1 or conv.group_inputs < 2:
+        return Declined("it is for several groups of a few input channels each")
+    return _plan(conv)
+
+
+def _plan(conv: Forward) -> Plan | Declined:
+    if conv.is_empty_sum:
+        return Declined("there is nothing to multiply")
+    raw = stored_type(conv.raw)
+    # Floats multiply faster than 32-bit integers.
+    summed = F32 if raw.is_integer and conv.taps * conv.group_inputs <= _EXACT_F32_TERMS else raw
+    columns = conv.groups * conv.group_outputs
+    count = min(conv.settings.target.lanes(summed.bits), 1 << columns.bit_length() - 1)
+    if count % conv.group_outputs or conv.group_outputs % conv.group_inputs:
+        return Declined("its groups do not fill a vector evenly")
+    lanes = Lanes(summed.with_lanes(count), conv.group_inputs, conv.group_outputs)
+    needs = Needs(groups=1, fuses=fuses_well(conv, conv.taps * conv.group_inputs))
+    epilogue = kernel_post(conv, needs).epilogue()
+    pixels, taps, stride = _strip(conv)
+    spec = DepthwiseSpec(conv.x_type, lanes, raw, pixels, taps, stride, epilogue)
+    arithmetic, copies = pixels * (taps + 2) + 16 * spec.columns, 2 if epilogue.is_cheap else 1
+    if declined := over_budget(estimated_code_size(arithmetic, epilogue, count, copies)):
+        return declined
+    weights, packing = _packed_weights(conv, lanes)
+    return after(packing, by_images(conv, needs, partial(_plan_images, conv, spec, weights)))
+
+
+def _strip(conv: Forward) -> tuple[int, int, int]:
+    """The outputs in a strip, the taps that share its pixels, and the stride among those."""
+    width = conv.axes[2]
+    shares = width.dilation == 1 and width.stride < width.kernel <= _MOST_SHARING_TAPS
+    taps, stride = (width.kernel, width.stride) if shares else (1, 1)
+    most = min(width.outputs, conv.settings.target.registers - taps - 2)
+
+    def time(pixels: int) -> float:
+        return ceil_div(width.outputs, pixels) * (max(pixels, 6) + 2)
+
+    return min((pixels for pixels in _STRIP_PIXELS if pixels <= most), key=time), taps, stride
+
+
+def _weights_arguments(conv: Forward, weights: View) -> Arguments:
+    return {
+        **axis_arguments(conv.axes),
+        "weights": weights,
+        "weights_vector_stride": weights.strides[0],
+        "weights_pass_stride": weights.strides[1],
+        "columns": conv.groups * conv.group_outputs,
+    }
+
+
+def _packed_weights(conv: Forward, lanes: Lanes) -> tuple[View, Plan]:
+    vectors = ceil_div(conv.groups * conv.group_outputs, lanes.type.lanes)
+    shape = (vectors, conv.group_inputs, conv.taps, lanes.type.lanes)
+
+    def fill(weights: View) -> Step:
+        w = conv.w.transposed((1, 2, 3, 4, 5, 0))
+        work = weights.size * (0.5 if conv.group_outputs == 1 else 8)
+        threads = min(vectors, useful_threads(work, conv.settings.threads))
+        grid, tasks = grid_arguments([simple_blocks("column", vectors, threads, work)])
+        arguments = {**view_arguments("w", w), **_weights_arguments(conv, weights), **grid}
+        access = Access.DENSE if Operand.of(w).access is Access.DENSE else Access.STRIDED
+        spec = DepthwiseWeightsSpec(Operand(conv.w_type, access), lanes)
+        return Step(spec, arguments, tasks, threads)
+
+    return prepared(conv.w, ("depthwise", lanes), shape, lanes.type.dtype, fill)
+
+
+def _plan_images(conv: Forward, spec: DepthwiseSpec, weights: View, images: Images) -> Plan:
+    row_strips = ceil_div(conv.axes[2].outputs, spec.pixels)
+    strips = images.count * conv.image_outputs // conv.axes[2].outputs * row_strips
+    vectors = weights.shape[0]
+    cost = conv.taps * conv.group_inputs + images.post.formula.cost + 4
+    work = strips * vectors * spec.pixels * cost
+    threads = min(strips * vectors, useful_threads(work, conv.settings.threads))
+    rows = simple_blocks("row", strips, threads, work)
+    # Channels are divided only where there are too few strips for an even division.
+    column_blocks = min(vectors, ceil_div(8 * threads, strips)) if threads > 1 else 1
+    grid, tasks = grid_arguments([rows, Blocks("column", vectors, column_blocks)])
+    arguments: Arguments = {
+        **images.x_arguments(),
+        **images.post.arguments(),
+        **_weights_arguments(conv, weights),
+        **grid,
+        "zeros": filled(conv.x.shape[-1] * conv.x.dtype.itemsize),
+        "strips": row_strips,
+    }
+    note = f"strips of {spec.pixels} pixels; {tasks} tasks on {threads} threads"
+    scratch_bytes = conv.taps // spec.taps * spec.entry_bytes
+    return Plan([Step(spec, arguments, tasks, threads, scratch_bytes)], [note])

@@ -1,0 +1,48 @@
+"""The implementations of convolution, the best first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from lanewise.primitives.conv.depthwise import plan_depthwise, plan_grouped
+from lanewise.primitives.conv.direct import plan_direct
+from lanewise.primitives.conv.operations import Conv
+from lanewise.primitives.conv.pointwise import plan_pointwise
+from lanewise.primitives.conv.problem import Forward, image_view, three_axes, weights_view
+from lanewise.primitives.conv.winograd import plan_winograd
+from lanewise.primitives.operation import Declined, Implementation, Plan, Problem
+
+PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
+    "depthwise": plan_depthwise,
+    "grouped": plan_grouped,
+    "brgemm": plan_pointwise,
+    "winograd": plan_winograd,
+    "direct": plan_direct,
+}
+
+
+def plan_forward(name: str, conv: Forward) -> Plan | Declined:
+    """The last implementation takes whatever `algorithm` is, in case Winograd cannot be built."""
+    is_winograd = name == "winograd"
+    if name != "direct" and conv.algorithm == ("direct" if is_winograd else "winograd"):
+        return Declined(f"algorithm is {conv.algorithm!r}")
+    return PLANNERS[name](conv)
+
+
+def _plan(name: str, problem: Problem[Conv]) -> Plan | Declined:
+    operation, (x, w) = problem.operation, problem.inputs
+    layer = operation.layer
+    conv = Forward(
+        image_view(layer, x),
+        weights_view(layer, w),
+        problem.post.mapped(partial(image_view, layer)),
+        three_axes(layer),
+        operation.dtype,
+        problem.settings,
+        operation.algorithm,
+    )
+    return plan_forward(name, conv)
+
+
+IMPLEMENTATIONS = tuple(Implementation(name, partial(_plan, name)) for name in PLANNERS)

@@ -1,0 +1,34 @@
+"""Plans a convolution of one tap as a matrix product."""
+
+from __future__ import annotations
+
+from lanewise.primitives.conv.problem import Forward, split_channels
+from lanewise.primitives.conv.tasks import estimated_code_size, over_budget
+from lanewise.primitives.operation import Declined, Plan
+from lanewise.runtime.views import View, collapse
+
+
+def plan_pointwise(conv: Forward) -> Plan | Declined:
+    if conv.taps != 1 or any(axis.reads_padding for axis in conv.axes) or conv.is_empty_sum:
+        return Declined("it needs a kernel of one tap, and no padding")
+    target = conv.settings.target
+    size = estimated_code_size(40 * target.registers, conv.post.epilogue(), target.lanes(32))
+    if declined := over_budget(size):
+        return declined
+    x = conv.x
+    for position, axis in enumerate(conv.axes, 1):
+        x = x.sliced(position, -axis.before, axis.outputs, axis.stride)
+    if any(axis.stride > 1 for axis in conv.axes[:2] if axis.outputs > 1):
+        return Declined("with this stride, the pixels are not the rows of one matrix")
+    from lanewise.primitives.matmul.table import plan_matmul
+
+    def by_group(view: View) -> View:
+        return split_channels(view, conv.groups).transposed((4, 0, 1, 2, 3, 5))
+
+    left, *views = collapse([by_group(view) for view in (x, *conv.post.views)], 2, 5)
+    if left.ndim == 3:
+        left, *views = (view.with_axis(2) for view in (left, *views))
+    right = conv.w.reshaped((conv.groups, *[1] * (left.ndim - 3), *conv.w.shape[4:]))
+    assert right is not None
+    right = right.broadcast_to((*left.shape[:-2], *right.shape[-2:]))
+    return plan_matmul(left, right, conv.post.with_views(views), conv.settings)

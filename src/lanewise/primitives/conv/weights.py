@@ -1,0 +1,90 @@
+"""Weights in the form that a kernel reads: made once for a constant, and otherwise on each call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lanewise.kernels.brgemm import Gemm
+from lanewise.kernels.conv.pack_weights import BLOCK_DEPTH, BLOCK_PANELS, PackWeightsSpec
+from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.pack import Layout
+from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
+from lanewise.primitives.conv.tasks import grid_arguments, simple_blocks
+from lanewise.primitives.operation import Plan
+from lanewise.primitives.partition import ceil_div, useful_threads
+from lanewise.primitives.weights import pack_panels, packed_weights
+from lanewise.runtime.executable import run_steps
+from lanewise.runtime.steps import Step
+from lanewise.runtime.views import Argument, Shape, View, aligned_empty
+from lanewise.targets.host import host_target
+
+_AT_EACH_CALL = "the weights are packed on each call; lw.constant would pack them once"
+
+
+def after(first: Plan, second: Plan) -> Plan:
+    return Plan([*first.steps, *second.steps], [*second.notes, *first.notes])
+
+
+def prepared(
+    w: View, key: Hashable, shape: Shape, dtype: np.dtype[Any], fill: Callable[[View], Step]
+) -> tuple[View, Plan]:
+    """An array that the step `fill(array)` makes from `w`, and what a call must run for it."""
+    if not w.is_constant:
+        packed = View.temporary(shape, dtype)
+        return packed, Plan([fill(packed)], [_AT_EACH_CALL])
+
+    def make() -> View:
+        array = aligned_empty(shape, dtype)
+        packed = View.stored(array)
+        run_steps([fill(replace(packed, buffer=Argument(0)))], host_target(), [array])
+        return packed
+
+    return w.derived(key, make), Plan(())
+
+
+def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
+    """`[groups, panels, ...]`, in which each tap's channels are padded to the GEMM's factor."""
+    if conv.w.is_constant:
+        return _constant_panels(conv, gemm), Plan(())
+    tap_groups = ceil_div(conv.group_inputs, gemm.factor)
+    panels = ceil_div(conv.group_outputs, gemm.panel_columns)
+    shape = (conv.groups, panels, conv.taps, tap_groups * gemm.panel_columns * gemm.factor)
+    packed = View.temporary(shape, gemm.right.dtype)
+    column_blocks = ceil_div(panels, BLOCK_PANELS)
+    depth_blocks = ceil_div(conv.group_inputs, BLOCK_DEPTH)
+    blocks, work = conv.groups * column_blocks * depth_blocks, 6 * packed.size // gemm.lanes
+    threads = min(blocks, useful_threads(work, conv.settings.threads))
+    grid, tasks = grid_arguments([simple_blocks("block", blocks, threads, work)])
+    arguments: Arguments = {
+        **view_arguments("w", conv.w),
+        **axis_arguments(conv.axes),
+        **grid,
+        "weights": packed,
+        "panel_stride": packed.strides[1],
+        "tap_stride": packed.strides[2],
+        "group_panels": panels,
+        "column_blocks": column_blocks,
+        "depth_blocks": depth_blocks,
+        "channels": conv.group_inputs,
+        "columns": conv.group_outputs,
+    }
+    step = Step(PackWeightsSpec(gemm, Layout.of(conv.w)), arguments, tasks, threads)
+    return packed, Plan([step], [_AT_EACH_CALL])
+
+
+def _constant_panels(conv: Forward, gemm: Gemm) -> View:
+    w, missing = conv.w, -conv.group_inputs % gemm.factor
+    matrix = w.reshaped((conv.groups, conv.taps * conv.group_inputs, conv.group_outputs))
+    if matrix is not None and not missing and conv.groups == 1 and gemm.right is conv.w_type:
+        return packed_weights(matrix, gemm)
+
+    def make() -> View:
+        padded = np.zeros((*w.shape[:4], w.shape[4] + missing, w.shape[5]), gemm.right.dtype)
+        padded[..., : w.shape[4], :] = w.array()
+        return View.stored(pack_panels(padded.reshape(conv.groups, -1, w.shape[5]), gemm))
+
+    return w.derived(("convolution panels", gemm.panel_columns, gemm.factor, gemm.right), make)

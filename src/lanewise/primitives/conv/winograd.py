@@ -1,0 +1,229 @@
+"""Plans Winograd convolution, and decides where it pays."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from lanewise.kernels.brgemm import Gemm, accumulator_type
+from lanewise.kernels.conv.winograd import RECORD_BYTES, WinogradSpec
+from lanewise.kernels.conv.winograd_transforms import points
+from lanewise.kernels.conv.winograd_weights import BLOCK_DEPTH, WinogradWeightsSpec
+from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.primitives.conv.geometry import Axis
+from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
+from lanewise.primitives.conv.staging import Images, Needs, by_images, fuses_well, kernel_post
+from lanewise.primitives.conv.tasks import (
+    Blocks,
+    best_rows,
+    estimated_code_size,
+    filled,
+    grid_arguments,
+    odd_lines,
+    over_budget,
+    simple_blocks,
+    with_best_width,
+)
+from lanewise.primitives.conv.validation import why_not_winograd
+from lanewise.primitives.conv.weights import after, prepared
+from lanewise.primitives.matmul.blocking import Costs, choose_grid
+from lanewise.primitives.operation import Declined, Plan
+from lanewise.primitives.partition import ceil_div, round_up, useful_threads
+from lanewise.runtime.steps import Step
+from lanewise.runtime.views import CACHE_LINE, View
+
+# Costs are in multiply-adds of one vector.
+_TRANSFORM_COST = 6  # for each vector of each point, in either direction
+_TILE_COST = 40  # of the addressing, for each point
+_WEIGHT_TRANSFORM_COST = 8
+_BYTES_PER_INSTRUCTION = 3.2  # at which weights arrive from memory
+_LEAST_GAIN = 1.1  # for which `auto` gives up some accuracy
+_LEAST_CHANNELS = 8
+_FINISHED_COLUMNS = 64  # at a time
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    conv: Forward
+    gemm: Gemm
+    tile: tuple[int, int]
+
+    @property
+    def points(self) -> int:
+        return points(self.tile[0]) * points(self.tile[1])
+
+    @property
+    def length(self) -> int:
+        """Of the summed axis."""
+        return self.conv.axes[0].kernel * self.conv.group_inputs
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.conv.group_outputs, self.gemm.panel_columns)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Tiles along each axis, and how many of them interleave there."""
+        (_, height, width), (tall, wide) = self.conv.axes, self.tile
+        return {
+            "tile_rows": ceil_div(height.outputs, tall * height.dilation),
+            "row_phases": min(height.dilation, height.outputs),
+            "tile_columns": ceil_div(width.outputs, wide * width.dilation),
+            "column_phases": min(width.dilation, width.outputs),
+        }
+
+    @property
+    def image_tiles(self) -> int:
+        return self.conv.axes[0].outputs * math.prod(self.counts.values())
+
+    def image_time(self) -> float:
+        gemm, vectors = self.gemm, self.panels * self.gemm.vectors
+        tiles = round_up(self.image_tiles, best_rows(gemm, self.image_tiles))
+        weights = self.points * self.length * vectors
+        transforms = _TRANSFORM_COST * (ceil_div(self.length, gemm.lanes) + vectors) + _TILE_COST
+        time = _overlapped(tiles, weights, gemm, self.conv)
+        time += self.image_tiles * self.points * transforms
+        return time + weights * _WEIGHT_TRANSFORM_COST * (not self.conv.w.is_constant)
+
+
+def _overlapped(uses: float, weights: int, gemm: Gemm, conv: Forward) -> float:
+    """The time for `uses` multiply-adds with each of `weights` vectors, while they arrive."""
+    cached = weights * gemm.vector_bytes <= conv.settings.target.l2_bytes
+    fetch = 0 if cached else gemm.vector_bytes / _BYTES_PER_INSTRUCTION
+    return weights * (max(uses, fetch) + min(uses, fetch) / 4)
+
+
+def _direct_time(conv: Forward) -> float:
+    gemm = Gemm.of(conv.x_type, conv.w_type, conv.settings.target)
+    vectors = ceil_div(conv.group_outputs, gemm.lanes)
+    weights = conv.taps * ceil_div(conv.group_inputs, gemm.factor) * vectors
+    return _overlapped(conv.image_outputs, weights, gemm, conv) + 4 * conv.image_outputs * vectors
+
+
+def _tile_sizes(axis: Axis) -> tuple[int, ...]:
+    return (1,) if axis.kernel == 1 else (4, 2)
+
+
+def plan_winograd(conv: Forward) -> Plan | Declined:
+    if reason := why_not_winograd(conv.axes, conv.raw.kind == "f"):
+        return Declined(reason)
+    if conv.is_empty_sum:
+        return Declined("there is nothing to multiply")
+    summed = accumulator_type(conv.x_type, conv.w_type)
+    gemm = with_best_width(Gemm.of(summed, summed, conv.settings.target), conv.group_outputs)
+    sizes = itertools.product(_tile_sizes(conv.axes[1]), _tile_sizes(conv.axes[2]))
+    tiling = min((_Tiling(conv, gemm, tile) for tile in sizes), key=_Tiling.image_time)
+    if conv.algorithm == "auto":
+        if conv.group_inputs < _LEAST_CHANNELS:
+            return Declined("there are too few channels to pay for the transforms")
+        if tiling.image_time() * _LEAST_GAIN > _direct_time(conv):
+            return Declined("direct convolution is as fast for these channels and this image size")
+    work_per_vector = tiling.length * tiling.points // math.prod(tiling.tile)
+    needs = Needs(conv.groups, fuses=fuses_well(conv, work_per_vector))
+    epilogue = kernel_post(conv, needs).epilogue()
+    if declined := over_budget(
+        estimated_code_size(300 + 10 * gemm.registers, epilogue, gemm.lanes)
+    ):
+        return declined
+    weights, packing = _transformed_weights(tiling)
+    return after(packing, by_images(conv, needs, partial(_plan_images, tiling, weights)))
+
+
+def _transformed_weights(tiling: _Tiling) -> tuple[View, Plan]:
+    conv, gemm = tiling.conv, tiling.gemm
+    # The extra line keeps the points' matrices out of each other's cache sets.
+    matrix = (tiling.length * gemm.panel_step + CACHE_LINE) // gemm.accumulator.bytes
+    shape = (conv.groups, tiling.panels, tiling.points, matrix)
+
+    def fill(weights: View) -> Step:
+        layers, depth_blocks = conv.axes[0].kernel, ceil_div(conv.group_inputs, BLOCK_DEPTH)
+        blocks = conv.groups * layers * depth_blocks * tiling.panels
+        work = _WEIGHT_TRANSFORM_COST * weights.size / gemm.lanes
+        threads = min(blocks, useful_threads(work, conv.settings.threads))
+        grid, tasks = grid_arguments([simple_blocks("block", blocks, threads, work)])
+        arguments: Arguments = {
+            **view_arguments("w", conv.w),
+            **grid,
+            "weights": weights,
+            "weights_point_stride": weights.strides[2],
+            "layers": layers,
+            "depth_blocks": depth_blocks,
+            "group_panels": tiling.panels,
+            "channels": conv.group_inputs,
+            "columns": conv.group_outputs,
+        }
+        spec = WinogradWeightsSpec(gemm, Operand.of(conv.w), tiling.tile)
+        return Step(spec, arguments, tasks, threads)
+
+    key = ("winograd", tiling.tile, gemm.accumulator, gemm.panel_columns)
+    return prepared(conv.w, key, shape, gemm.accumulator.dtype, fill)
+
+
+def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
+    conv, gemm, post = tiling.conv, tiling.gemm, images.post
+    target, size = conv.settings.target, gemm.accumulator.bytes
+    tiles = images.count * tiling.image_tiles
+    rows = best_rows(gemm, tiles)
+    ragged = conv.group_inputs % gemm.lanes > 0
+    spec = WinogradSpec(gemm, rows, conv.x_type, tiling.tile, ragged, post.epilogue())
+
+    together = min(tiling.panels, ceil_div(_FINISHED_COLUMNS, gemm.panel_columns))
+    pixel_row = odd_lines((tiling.length + gemm.lanes * ragged) * size)
+    product_row = odd_lines(together * gemm.panel_columns * size)
+    counts = ceil_div(tiles, rows), tiling.panels
+    strip_points = rows * tiling.points
+    costs = Costs(
+        tile=strip_points
+        * gemm.vectors
+        * (tiling.length + _TRANSFORM_COST + post.formula.cost / 2),
+        row_tile=strip_points * (_TRANSFORM_COST * tiling.length / gemm.lanes + _TILE_COST),
+        column_tile=weights.strides[1] / _BYTES_PER_INSTRUCTION / 4,
+    )
+    in_cache = target.l2_bytes // 2 // (strip_points * (pixel_row + product_row))
+    # Weights that come from memory must serve enough tiles to hide their way.
+    large = weights.strides[0] > target.l3_bytes // 4
+    most_strips = max(in_cache, ceil_div(target.vector_bytes * (3 if large else 1), 2 * rows))
+    work = conv.groups * math.prod(counts) * costs.tile
+    threads = useful_threads(work, conv.settings.threads)
+    grid = choose_grid(conv.groups, counts, (most_strips, counts[1]), costs, threads)
+    blocks = [Blocks("row", counts[0], grid.row_blocks)]
+    blocks.insert(not large, Blocks("column", counts[1], grid.column_blocks))
+    task_arguments, tasks = grid_arguments([Blocks("group", conv.groups, conv.groups), *blocks])
+
+    task_tiles = ceil_div(counts[0], grid.row_blocks) * rows
+    pixel_matrix = odd_lines(task_tiles * pixel_row)
+    product_tile = odd_lines(tiling.points * product_row)
+    pixels_at = round_up(task_tiles * RECORD_BYTES, CACHE_LINE)
+    products_at = pixels_at + tiling.points * pixel_matrix
+    arguments: Arguments = {
+        **images.x_arguments(),
+        **axis_arguments(conv.axes),
+        **post.arguments(),
+        **tiling.counts,
+        **task_arguments,
+        "zeros": filled(conv.group_inputs * conv.x.dtype.itemsize),
+        "weights": weights,
+        "weights_group_stride": weights.strides[0],
+        "weights_point_stride": weights.strides[2],
+        "ahead": weights.strides[2] * ceil_div(4096, weights.strides[2]),
+        "tiles": tiles,
+        "length": tiling.length,
+        "channels": conv.group_inputs,
+        "group_columns": conv.group_outputs,
+        "panels_together": together,
+        "pixels_at": pixels_at,
+        "pixels_tile_stride": pixel_row,
+        "pixels_point_stride": pixel_matrix,
+        "products_at": products_at,
+        "products_tile_stride": product_tile,
+        "products_point_stride": product_row,
+    }
+    threads = min(threads, tasks)
+    note = (
+        f"F({tiling.tile[0]}x{tiling.tile[1]}, {conv.axes[1].kernel}x{conv.axes[2].kernel}), "
+        f"{task_tiles} tiles at a time; {tasks} tasks on {threads} threads"
+    )
+    scratch_bytes = products_at + task_tiles * product_tile
+    return Plan([Step(spec, arguments, tasks, threads, scratch_bytes)], [note])
