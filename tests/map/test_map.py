@@ -189,6 +189,7 @@ def test_work_divides_evenly_among_many_threads(shape):
     source, out = (View.temporary(shape, np.dtype(np.float32)) for _ in range(2))
     row = source.sliced(0, 0, 1) if len(shape) > 1 else source
     (step,) = plan_copy(row, out, Settings(host_target(), 64)).steps
-    share = np.prod([step.arguments[f"box{axis}"] for axis in range(step.spec.rank)]) / out.size
+    box = [min(step.arguments[f"box{axis}"], size) for axis, size in enumerate(shape)]
+    share = np.prod(box) / out.size
     assert step.threads == 64
     assert -(-step.tasks // 64) * share <= 1.3 / 64

@@ -19,8 +19,8 @@ from lanewise.ir.types import Type
 from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.brgemm import widen
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.kernels.formula import Formula, Term
 from lanewise.kernels.map_rows import RowReader, RowSchedule, RowWriter
+from lanewise.kernels.math.logarithm import log
 from lanewise.kernels.nn.weights import weight
 from lanewise.kernels.operands import Access, Cursor, Operand
 from lanewise.kernels.reduce.folds import Fold, RowFold
@@ -159,9 +159,7 @@ def _softmax(line: _Line) -> None:
 def _log_softmax(line: _Line) -> None:
     (highest,) = line.fold(_HIGHEST, lambda x: [x])
     (total,) = line.fold(line.sum, lambda x: [weight(x, highest, line.target)])
-    dtype = total.type.dtype
-    log = Formula((dtype,), (Term("log", (0,), dtype),), (1,))
-    log_total = line.b.let(log.apply([total], line.target)[0])
+    log_total = line.b.let(log(total, line.target))
     line.finish(lambda x: (x - highest) - log_total)
 
 

@@ -1,4 +1,4 @@
-"""The exponential as softmax needs it."""
+"""From scores to weights, for softmax and attention."""
 
 from __future__ import annotations
 
@@ -6,31 +6,15 @@ import math
 
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr
-from lanewise.kernels.formula import Formula, Term
-from lanewise.kernels.math.floats import format_of, is_single, polynomial, power_of_two
+from lanewise.kernels.math.exponential import exp_of_nonpositive
 from lanewise.targets.target import Target
 
-# A minimax fit of exp on [-ln(2) / 2, ln(2) / 2] that is exact at 0; its relative error is 1e-7.
-_COEFFICIENTS = (1.0, 0.9999997, 0.4999915, 0.16667637, 0.041897975, 0.008290307)
 WEIGHT_COST = 13  # instructions
 
 
 def weight(score: Expr, highest: Expr, target: Target) -> Expr:
-    """`exp(score - highest)`, where no score is above `highest`. Denormal f32 results may be 0.
-
-    It is cheaper than `exp`: nothing can overflow, and as the subtraction has already rounded,
-    a second part of ln(2) in the range reduction would add no accuracy.
-    """
-    gap = score - highest
-    if not is_single(gap):
-        dtype = gap.type.dtype
-        return Formula((dtype,), (Term("exp", (0,), dtype),), (1,)).apply([gap], target)[0]
-    format = format_of(gap)
-    gap = ops.maximum(-format.bias * math.log(2), gap)  # here the exponent field, and so all, is 0
-    shifter = format.shifter + format.bias
-    shifted = ops.muladd(gap, 1 / math.log(2), shifter)
-    remainder = ops.muladd(shifted - shifter, -math.log(2), gap)
-    return polynomial(remainder, _COEFFICIENTS) * power_of_two(shifted)
+    """No score is above `highest`."""
+    return exp_of_nonpositive(score - highest, target)
 
 
 def masked_score(score: Expr, mask: Expr, is_bool: bool) -> Expr:
