@@ -68,10 +68,15 @@ def normal_tail(a: mpf) -> mpf:
 
 def gelu_exponent() -> tuple[float, ...]:
     def weight(a: mpf) -> mpf:
-        # Beyond 1 an absolute error is allowed; the floor keeps a few digits in the far tail.
-        return a * mp.ln2 * min(1, max(a * normal_tail(a) / normal_tail(1), 2e-5))
+        # Near 0 the ULPs of the result are smallest. Beyond 1 the error may be absolute.
+        tail = a * normal_tail(a) / (7 * normal_tail(1.4))
+        return a * mp.ln2 * (1 if a < 0.33 else 0.8 if a < 1.4 else tail)
 
-    return single(lambda a: mp.log(2 * normal_tail(a), 2) / a, weight, 0, 6, 7)
+    return single(lambda a: mp.log(2 * normal_tail(a), 2) / a, weight, 0, 5.7, 7)
+
+
+def gelu_exp2() -> tuple[float, ...]:
+    return single(lambda f: (2**f - 1) / f, lambda f: f / 2**f * (1 if f < 0 else 0.65), -0.5, 0.5, 4)
 
 
 def gelu_limit() -> float:
@@ -173,10 +178,11 @@ FITS: dict[str, tuple[str, Callable[[], Any]]] = {
     ),
     "ERFC_SCALED": (
         "In f64, erfc(a) = exp(-a**2) p((a - 1) / (a + 3)), for 1 <= a <= 28",
-        partial(double, scaled_erfc, scaled_erfc_weight, 0, 27 / 31, 16),
+        partial(double, scaled_erfc, scaled_erfc_weight, 0, 27 / 31, 15),
     ),
     "GELU_EXPONENT": ("In f32, erfc(a / sqrt(2)) = 2**(a p(a)), for a >= 0", gelu_exponent),
     "GELU_LIMIT": ("There a p(a) is -126", gelu_limit),
+    "GELU_EXP2": ("As EXP2, but closer where gelu's smallest arguments lead", gelu_exp2),
     "GELU_PIECES": (
         "erfc((3 i / 16 + d) / sqrt(2)) / 2 = the sum of [k][i] d**k, in f32",
         gelu_pieces,

@@ -14,7 +14,7 @@ _RARE = "rare"
 
 
 def select_rarely(condition: Expr, rare: Expr, common: Expr) -> Expr:
-    """A SELECT to every other pass. `rare` is computed only for a vector in which a lane takes it."""
+    """To other passes a SELECT. `rare` is computed only for a vector in which a lane takes it."""
     return Expr(Op.SELECT, common.type, (condition, rare, common), _RARE)
 
 

@@ -37,7 +37,8 @@ def convert(x: Expr, element: Type) -> Expr:
         return const(element.with_lanes(source.lanes), x.value)
     if source.kind is Kind.BOOL and element.is_float:
         return ops.select(x, const(element, 1), 0)
-    if (source.is_float and element.is_integer and element.bits < 32) or (source.is_integer and element.is_float and source.bits < 32):
+    narrowest = min(source.bits, element.bits)
+    if source.is_float != element.is_float and narrowest < 32:
         x = ops.cast(x, I32)
     return ops.cast(x, element)
 

@@ -89,7 +89,7 @@ def nan_where(condition: Expr, x: Expr) -> Expr:
 
 
 def power_of_two(biased: Expr) -> Expr:
-    """The float whose exponent field is the lowest bits of `biased`, an integer or a shifted sum."""
+    """The float whose exponent field is the lowest bits of `biased`."""
     bits = bits_of(biased)
     return as_float(bits << format_of(as_float(bits)).mantissa_bits)
 

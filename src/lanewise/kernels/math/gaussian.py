@@ -9,10 +9,11 @@ from lanewise.ir import ops
 from lanewise.ir.expr import Expr
 from lanewise.ir.types import F32
 from lanewise.kernels.math import coefficients
-from lanewise.kernels.math.exponential import exp2_near_zero, exp_of_nonpositive, nearest_steps
+from lanewise.kernels.math.exponential import exp_of_nonpositive, nearest_steps
 from lanewise.kernels.math.floats import bits_of, flip_sign, format_of, is_single, polynomial
 from lanewise.targets.target import Target
 
+_DENSITY_AT_ZERO_LESS_A_QUARTER = 0.14894228040143268
 _PIECES = 32
 _GELU_PIECE_WIDTH, _ERF_PIECE_WIDTH = 3 / 16, 1 / 8
 
@@ -29,11 +30,12 @@ def _piecewise(a: Expr, width: float, pieces: Sequence[Sequence[float]]) -> Expr
     return polynomial(distance, [ops.lookup(F32, entries, position) for entries in pieces])
 
 
-def _exp2_of_polynomial(a: Expr, exponent: Sequence[float], offset: int = 0) -> Expr:
+def _single_erfc(a: Expr, exponent: Sequence[float], offset: int = 0) -> Expr:
     """2**(a exponent(a) + offset)."""
     slope = polynomial(a, exponent)
     steps = nearest_steps(a, slope, offset)
-    return exp2_near_zero(ops.muladd(a, slope, -steps.whole)) * steps.power
+    fraction = ops.muladd(a, slope, -steps.whole)
+    return polynomial(fraction, (1.0, *coefficients.GELU_EXP2)) * steps.power
 
 
 def _double_erfc(a: Expr, square: Expr, target: Target) -> Expr:
@@ -47,7 +49,7 @@ def erf(x: Expr, target: Target) -> Expr:
     if _has_pieces(x, target):
         return flip_sign(_piecewise(a, _ERF_PIECE_WIDTH, coefficients.ERF_PIECES), x)
     if is_single(x):
-        complement = _exp2_of_polynomial(a, coefficients.ERFC_EXPONENT)
+        complement = _single_erfc(a, coefficients.ERFC_EXPONENT)
     else:
         complement = _double_erfc(a, a * a, target)
     near_zero = ops.muladd(a, polynomial(a * a, coefficients.ERF[x.type.bits]), a)
@@ -61,12 +63,13 @@ def normal_tail(x: Expr, target: Target) -> tuple[Expr, Expr]:
         return a, _piecewise(a, _GELU_PIECE_WIDTH, coefficients.GELU_PIECES)
     if is_single(x):
         a = ops.minimum(coefficients.GELU_LIMIT, abs(x))
-        return a, _exp2_of_polynomial(a, coefficients.GELU_EXPONENT, offset=-1)
+        return a, _single_erfc(a, coefficients.GELU_EXPONENT, offset=-1)
     a = ops.minimum(39, abs(x))
     z, square = a * math.sqrt(0.5), 0.5 * a * a
-    # Half of erf(z) is a / sqrt(2 pi) and higher powers. Taking it from `a` saves a rounding.
+    # 1/2 - erf(z) / 2 cancels, so a / 4, which is exact, is taken from 1/2 first.
     higher = [c * math.sqrt(0.125) for c in coefficients.ERF[64][1:]]
-    near_zero = ops.muladd(-a, polynomial(square, [1 / math.sqrt(2 * math.pi), *higher]), 0.5)
+    rest = polynomial(square, [_DENSITY_AT_ZERO_LESS_A_QUARTER, *higher])
+    near_zero = ops.muladd(-a, rest, ops.muladd(a, -0.25, 0.5))
     return a, ops.select(z < 1, near_zero, 0.5 * _double_erfc(z, square, target))
 
 

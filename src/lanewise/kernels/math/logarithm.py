@@ -1,4 +1,4 @@
-"""Logarithms. Each splits its argument as 2**e (1 + f), with 1 + f between sqrt(1/2) and sqrt(2)."""
+"""Logarithms. Each splits its argument as 2**e (1 + f), with sqrt(1/2) <= 1 + f < sqrt(2)."""
 
 from __future__ import annotations
 
