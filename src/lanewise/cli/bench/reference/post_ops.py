@@ -13,7 +13,7 @@ from lanewise.cli.bench.reference.eltwise import FUNCTIONS
 from lanewise.cli.bench.reference.sampling import Array, Picks, pick
 from lanewise.cli.bench.stages import Stage
 
-_BINARY: dict[str, Callable[..., Array]] = {
+_BINARY: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -28,7 +28,7 @@ _BINARY: dict[str, Callable[..., Array]] = {
     "ge": np.greater_equal,
     "sum": lambda z, old, scale, zero_point: z + scale * (old - zero_point),
     "prelu": lambda z, slope: np.where(z > 0, z, z * slope),
-    "select": lambda z, other, condition: np.where(np.asarray(condition, bool), z, other),
+    "select": lambda z, other, condition: np.where(condition != 0, z, other),
 }
 # A library may take these roundings more than once, and divide by multiplying.
 _ROUNDINGS = 4

@@ -82,11 +82,8 @@ def _prepare_plain(
     source: Array, scale: Array | None, shift: Array | None, result: Array, is_rms: bool
 ) -> Prepared:
     scale, shift = (None if array is None else array.reshape(-1) for array in (scale, shift))
-    prepared: Prepared
-    if is_rms:
-        prepared = lw.rms_norm.prepare(source, scale, eps=_EPSILON, out=result)
-    else:
-        prepared = lw.layer_norm.prepare(source, scale, shift, eps=_EPSILON, out=result)
+    operation, affine = (lw.rms_norm, [scale]) if is_rms else (lw.layer_norm, [scale, shift])
+    prepared: Prepared = operation.prepare(source, *affine, eps=_EPSILON, out=result)
     return prepared
 
 
