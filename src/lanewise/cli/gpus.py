@@ -7,7 +7,7 @@ import numpy as np
 import lanewise as lw
 from lanewise.base.errors import UnsupportedError
 
-GPU_TARGETS = ("cuda", "opencl")
+GPU_TARGETS = ("cuda", "opencl")  # in the order of preference
 
 
 def gpu_target(must_run: bool) -> str:

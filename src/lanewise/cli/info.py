@@ -11,9 +11,7 @@ from lanewise.base.version import VERSION
 from lanewise.cli.gpus import GPU_TARGETS, why_unusable
 from lanewise.runtime import disk_cache
 from lanewise.targets.host import host_target, runs_here
-from lanewise.targets.table import X86_FEATURES, target_named
-
-_CPU_TARGETS = ("generic", *X86_FEATURES, "neon", "sve_128", "sve_256", "sve_512")
+from lanewise.targets.table import CPU_TARGETS, target_named
 
 
 def add_command(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +52,7 @@ def _cpu() -> dict[str, str]:
         "vectors": f"{host.registers} registers of {host.vector_bits} bits",
         "caches": ", ".join(f"{level} {size >> 10} KiB" for level, size in sizes.items()),
         "target": _default_target(options.target),
-        "runs here": " ".join(filter(_runs_here, _CPU_TARGETS)),
+        "runs here": " ".join(name for name in CPU_TARGETS if runs_here(target_named(name))),
         "threads": str(options.threads),
     }
 
@@ -68,13 +66,6 @@ def _default_target(chosen: str | None) -> str:
         return f"none, because LANEWISE_TARGET is wrong: {error}"
     caveat = "" if target.is_gpu or runs_here(target) else ", and this CPU cannot run it"
     return f"{chosen} (from LANEWISE_TARGET{caveat})"
-
-
-def _runs_here(name: str) -> bool:
-    try:
-        return runs_here(target_named(name))
-    except Error:
-        return False
 
 
 def _gpus() -> dict[str, str]:
