@@ -1,0 +1,67 @@
+"""The programs that scripts/install_gpu_tools.sh installs, and the rule for missing ones."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+TOOLS = Path(__file__).resolve().parents[2] / ".tools" / "gpu"
+POCL_VENDORS = TOOLS / "pocl/etc/OpenCL/vendors"
+DEBIAN_LIBRARIES = TOOLS / "debian/usr/lib/x86_64-linux-gnu"
+_PROGRAMS = [TOOLS / "debian/usr/bin", TOOLS / "nvidia/nvidia/cuda_nvcc/bin"]
+
+
+def missing(what):
+    reason = f"{what} is not installed: run `make tools`"
+    if os.environ.get("LANEWISE_REQUIRE_TOOLS") == "1":
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def program(name):
+    path = os.pathsep.join([*map(str, _PROGRAMS), os.environ.get("PATH", "")])
+    return shutil.which(name, path=path) or missing(name)
+
+
+def debian_environment():
+    return {**os.environ, "LD_LIBRARY_PATH": str(DEBIAN_LIBRARIES)}
+
+
+def _run(name, source, arguments, product=None):
+    """Runs a tool on the file `input`, and gives what it printed or the file that it made."""
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "input").write_bytes(source)
+        done = subprocess.run(
+            [program(name), *arguments],
+            cwd=folder,
+            env=debian_environment() if name == "ocloc" else None,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stderr if product is None else (Path(folder) / product).read_bytes()
+
+
+def validate_spirv(module):
+    _run("spirv-val", module, ["--target-env", "spv1.2", "input"])
+
+
+def zebin(module, device):
+    arguments = ["compile", "-file", "input", "-spirv_input", "-device", device]
+    arguments += ["--format", "zebin", "-output", "kernel", "-output_no_suffix"]
+    return _run("ocloc", module, arguments, "kernel")
+
+
+def cubin(ptx, architecture):
+    return _run("ptxas", ptx, [f"-arch={architecture}", "input", "-o", "kernel"], "kernel")
+
+
+def assert_assembles_without_spills(ptx, architecture):
+    report = _run("ptxas", ptx, [f"-arch={architecture}", "-v", "input", "-o", "kernel"])
+    assert re.search(r"\b0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads", report), report
+    assert "Performance Loss" not in report, report
+    return report
