@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from lanewise.base.cpu_count import MOST_THREADS, default_threads
@@ -100,11 +100,11 @@ def _changed(
 
 def _thread_count(threads: Any) -> int:
     expected = f"threads is {threads!r}; expected an integer from 1 to {MOST_THREADS}"
-    if isinstance(threads, bool) or not hasattr(threads, "__index__"):
+    if isinstance(threads, bool) or not isinstance(threads, Integral):
         raise DTypeError(expected)
-    if not 1 <= threads <= MOST_THREADS:
+    if not 1 <= int(threads) <= MOST_THREADS:
         raise ArgumentError(expected)
-    return operator.index(threads)
+    return int(threads)
 
 
 def _target_name(target: Any) -> str | None:
@@ -118,7 +118,7 @@ def _target_name(target: Any) -> str | None:
 
 
 def _flag(flush_denormals: Any) -> bool:
-    if flush_denormals not in (True, False):
+    if getattr(flush_denormals, "ndim", 0) or flush_denormals not in (True, False):
         raise DTypeError(f"flush_denormals is {flush_denormals!r}; expected True or False")
     return bool(flush_denormals)
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError
+from lanewise.runtime import dlpack
 from lanewise.runtime.views import Array
 
 _DLPACK_CPU = 1
@@ -38,7 +40,8 @@ def is_on_device(value: Any) -> bool:
         return not value.is_cpu
     if hasattr(value, "__dlpack_device__"):
         return value.__dlpack_device__()[0] not in _DLPACK_HOST_MEMORY
-    return hasattr(value, "__cuda_array_interface__")
+    is_opencl = type(value).__module__.startswith("pyopencl")
+    return is_opencl or hasattr(value, "__cuda_array_interface__")
 
 
 def as_ndarray(value: Any, name: str) -> Array:
@@ -61,7 +64,7 @@ def as_ndarray(value: Any, name: str) -> Array:
         return _from_torch(value, name)
     try:
         if hasattr(value, "__dlpack__"):
-            return _from_dlpack(value)
+            return dlpack.import_array(value)
         if hasattr(value, "__array_interface__"):
             return np.asarray(value)
         return np.asarray(memoryview(value))
@@ -83,9 +86,10 @@ def result_converter(first: object) -> Callable[[Array], Any] | None:
         namespace = first.__array_namespace__()
     else:
         namespace = sys.modules.get(type(first).__module__.partition(".")[0])
-    if namespace is np or not hasattr(first, "__dlpack__"):
+    from_dlpack = getattr(namespace, "from_dlpack", None)
+    if namespace is np or from_dlpack is None or not hasattr(first, "__dlpack__"):
         return None
-    return getattr(namespace, "from_dlpack", None)
+    return partial(dlpack.export_array, from_dlpack)
 
 
 def _is_torch(value: object) -> bool:
@@ -99,11 +103,7 @@ def _device_name(value: Any) -> str:
     if hasattr(value, "__dlpack_device__"):
         kind, index = value.__dlpack_device__()
         return f"{_DLPACK_DEVICES.get(kind, f'of DLPack type {int(kind)}')}:{index}"
-    return "CUDA"
-
-
-def _from_dlpack(value: Any) -> Array:
-    return np.from_dlpack(value)
+    return "CUDA" if hasattr(value, "__cuda_array_interface__") else "OpenCL"
 
 
 def _from_torch(tensor: Any, name: str) -> Array:

@@ -1,4 +1,4 @@
-"""The C library, through prototypes that no other user of ctypes shares."""
+"""The C library and Python's C interface, through prototypes that no other user of ctypes shares."""
 
 from __future__ import annotations
 
@@ -9,9 +9,13 @@ from typing import Any
 
 
 @cache
+def python_function(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
 def c_function(name: str, *parameters: Any) -> Any:
     """A function that returns an int. It is called with the GIL held, and must not block."""
-    return ctypes.PYFUNCTYPE(ctypes.c_int, *parameters)((name, ctypes.pythonapi))
+    return python_function(name, ctypes.c_int, *parameters)
 
 
 def symbol_address(name: str) -> int | None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.runtime import disk_cache, fingerprint, loader
+from lanewise.runtime.libc import python_function
 from lanewise.runtime.locks import compile_lock
 from lanewise.runtime.native.pool import Pool
 from lanewise.targets.host import host_features
@@ -37,11 +38,6 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def _python_function(name: str, result: Any, *parameters: Any) -> Any:
-    """With a prototype of its own, since other libraries share those of `ctypes.pythonapi`."""
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
 class Library:
     def __init__(self) -> None:
         target = _baseline_target()
@@ -52,9 +48,9 @@ class Library:
         self.pool = Pool(worker)
         self._definition = _MethodDefinition(b"run", entry, _METH_FASTCALL, None)
         pointer, python = ctypes.c_void_p, ctypes.py_object
-        self._new_function = _python_function("PyCFunction_NewEx", python, pointer, python, pointer)
+        self._new_function = python_function("PyCFunction_NewEx", python, pointer, python, pointer)
         # Workers still run this code while the interpreter shuts down.
-        _python_function("Py_IncRef", None, python)(self)
+        python_function("Py_IncRef", None, python)(self)
 
     def entry_for(self, program: object) -> Callable[..., Any]:
         """The call entry as a built-in function, which keeps `program` alive."""
@@ -94,7 +90,7 @@ def _object_code(target: Target) -> bytes:
 def _imports() -> dict[str, int]:
     """What the .ll files declare, besides the functions of Python and the C library."""
     capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
-    open_capsule = _python_function(
+    open_capsule = python_function(
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p
     )
     table = open_capsule(capsule, None)

@@ -227,7 +227,7 @@ done:
   ret i64 0
 }
 
-; A worker thread's whole life. The signal is a job's number, and its threads in the low 16 bits.
+; A worker thread's whole life.
 define ptr @lanewise_worker(ptr %seat) nounwind {
 entry:
   %pool = load ptr, ptr %seat->pool
@@ -241,7 +241,7 @@ rest:
 look:
   %seen = phi i64 [%rested_on, %rest], [%signal, %wait]
   %signal = load atomic i64, ptr %pool->signal acquire, align 8
-  %invited_threads = and i64 %signal, 65535
+  %invited_threads = and i64 %signal, $LOW_BITS
   %is_new = icmp ne i64 %signal, %seen
   %is_wanted = icmp ult i64 %index, %invited_threads
   %is_invited = and i1 %is_new, %is_wanted
@@ -251,12 +251,11 @@ wait:
   br label %look
 join:
   call void @wake_children(ptr %pool, i64 %index, i64 %invited_threads)
+  call void @llvm.prefetch.p0(ptr %seat->claimed, i32 1, i32 3, i32 1)
   %before = atomicrmw add ptr %pool->joined, i64 1 seq_cst
-  %is_open = icmp ult i64 %before, $CLOSED
-  ; The job that is open now may be a later one than the signal told of.
-  %current = load atomic i64, ptr %pool->signal acquire, align 8
-  %is_same_job = icmp eq i64 %current, %signal
-  %takes_part = and i1 %is_open, %is_same_job
+  ; The job may have closed since the signal, and a later one may have opened.
+  %difference = xor i64 %before, %signal
+  %takes_part = icmp ult i64 %difference, $CLOSED
   br i1 %takes_part, label %take_part, label %leave
 take_part:
   %fp = load i64, ptr %pool->fp
@@ -266,7 +265,8 @@ take_part:
 leave:
   %present = atomicrmw sub ptr %pool->joined, i64 1 seq_cst
   %remaining = sub i64 %present, 1
-  %was_last = icmp eq i64 %remaining, $CLOSED
+  %state = and i64 %remaining, $LOW_BITS
+  %was_last = icmp eq i64 %state, $CLOSED
   br i1 %was_last, label %wake_caller, label %rest
 wake_caller:
   call void @wake(ptr %pool, i64 0, i64 1)
@@ -297,6 +297,11 @@ deal:
   %dealt = icmp eq i64 %next_index, %threads
   br i1 %dealt, label %publish, label %deal
 publish:
+  ; Adding CLOSED to a closed job carries into its number, and so opens the next.
+  %before = atomicrmw add ptr %pool->joined, i64 $CLOSED seq_cst
+  %almost = or i64 %before, $LOW_BITS
+  %number = add i64 %almost, 1
+  %signal = or i64 %number, %threads
   %kernel = load ptr, ptr %step->kernel
   %words = load ptr, ptr %step->words
   %scratch_stride = load i64, ptr %step->scratch_stride
@@ -310,13 +315,6 @@ publish:
   store ptr %scratch, ptr %pool->scratch
   store i64 %fp, ptr %pool->fp
   store i64 0, ptr %pool->status
-  ; A late worker must not take this job for the last one, so that signal is withdrawn first.
-  %old_signal = load i64, ptr %pool->signal
-  %almost = or i64 %old_signal, 65535
-  %number = add i64 %almost, 1
-  store atomic i64 %number, ptr %pool->signal monotonic, align 8
-  atomicrmw sub ptr %pool->joined, i64 $CLOSED seq_cst
-  %signal = or i64 %number, %threads
   store atomic i64 %signal, ptr %pool->signal seq_cst, align 8
   call void @wake_children(ptr %pool, i64 0, i64 %threads)
   %own_status = call i64 @work(ptr %pool, i64 0, i64 %threads, ptr %call)
@@ -324,7 +322,8 @@ publish:
   br label %gather
 gather:
   %joined = load atomic i64, ptr %pool->joined acquire, align 8
-  %all_left = icmp eq i64 %joined, $CLOSED
+  %state = and i64 %joined, $LOW_BITS
+  %all_left = icmp eq i64 %state, $CLOSED
   br i1 %all_left, label %done, label %wait
 wait:
   %time = call i64 @now()

@@ -69,7 +69,10 @@ ABSOLUTE_BUFFER, WORKSPACE_BUFFER, FIRST_ARGUMENT_BUFFER = range(3)
 IS_ARRAY, IS_F32, IS_F64, IS_SAME = range(4)
 # Why a call ended early. A kernel's own failures are above 0.
 INTERRUPTED, FORKED, MISMATCH, NO_MEMORY = range(-1, -5, -1)
-CLOSED = 1 << 32  # in `joined`: the job takes no more workers
+# `signal` and `joined` both hold the job's number in their high bits. In its low bits, `signal` has
+# the threads that are invited, and `joined` the workers that are present, and whether it is closed.
+LOW_BITS = 0xFFFF
+CLOSED = 0x8000
 
 RECORDS = {
     "program": PROGRAM,

@@ -1,0 +1,55 @@
+"""DLPack with bfloat16, which NumPy neither imports nor exports: it travels as 16-bit integers."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.runtime.libc import python_function
+from lanewise.runtime.views import Array
+
+_UNSIGNED, _BFLOAT = 1, 4  # DLPack's type codes
+# Where the type code lies in each kind of capsule. The width in bits follows it.
+_TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+
+
+class _Relabelled:
+    """Exports `source`, with one 16-bit type code in place of another."""
+
+    def __init__(self, source: Any, old_code: int, new_code: int) -> None:
+        self._source, self._old_code, self._new_code = source, old_code, new_code
+        self.was_changed = False
+
+    def __dlpack_device__(self) -> Any:
+        return self._source.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._source.__dlpack__(**options)
+        name = python_function("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)(capsule)
+        tensor = python_function(
+            "PyCapsule_GetPointer", ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p
+        )(capsule, name)
+        if name in _TYPE_CODE_OFFSETS:
+            element = (ctypes.c_uint8 * 2).from_address(tensor + _TYPE_CODE_OFFSETS[name])
+            if element[:] == [self._old_code, 16]:
+                element[0], self.was_changed = self._new_code, True
+        return capsule
+
+
+def import_array(source: Any) -> Array:
+    relabelled = _Relabelled(source, _BFLOAT, _UNSIGNED)
+    array: Array = np.from_dlpack(relabelled)  # type: ignore[arg-type, unused-ignore]
+    if not relabelled.was_changed:
+        return array
+    import ml_dtypes
+
+    return array.view(ml_dtypes.bfloat16)
+
+
+def export_array(from_dlpack: Callable[[Any], Any], array: Array) -> Any:
+    if array.dtype.kind == "V":  # bfloat16, which NumPy knows only by its size
+        return from_dlpack(_Relabelled(array.view(np.uint16), _UNSIGNED, _BFLOAT))
+    return from_dlpack(array)
