@@ -81,8 +81,11 @@ def test_temporaries_that_are_alive_together_never_share_memory():
 
 def test_repeated_calls_fault_no_pages_in():
     resource = pytest.importorskip("resource")
-    x = np.ones(10 << 20, F32)  # larger than any block that malloc keeps
-    executable, out = chain(x, 2, threads=1), np.empty_like(x)
+    x, out = np.ones((2, 10_000), F32)
+    temporary = View.temporary((64 << 20,), F32)  # larger than any block that malloc keeps
+    pieces = [temporary.sliced(0, start, x.size) for start in range(0, temporary.size, 1 << 20)]
+    steps = [Step(Scale(), {"x": argument(0, x), "y": piece}, x.size) for piece in pieces]
+    executable = Executable(steps, host_target(), [Layout.of(x)], [Layout.of(out)])
     executable.call(x, out)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     for _ in range(3):

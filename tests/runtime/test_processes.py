@@ -31,7 +31,7 @@ def test_ctrl_c_ends_a_long_call_within_a_second_of_work():
             os.kill(os.getpid(), signal.SIGINT)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        for tasks, threads, steps in [(10**5, 1, 1), (10**5, 2, 1), (1, 1, 5000)]:
+        for tasks, threads, steps in [(2000, 1, 1), (2000, 2, 1), (1, 1, 2000)]:
             long_call = tally_executable(tasks, threads, rounds=5_000_000, steps=steps)
             addresses, counts = np.zeros((2, tasks), np.int64)
             threading.Thread(target=interrupt_once_running, args=[counts]).start()

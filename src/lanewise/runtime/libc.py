@@ -1,4 +1,4 @@
-"""The C library and Python's C interface, through prototypes that no other user of ctypes shares."""
+"""The C library and Python's C interface, through prototypes that no other library shares."""
 
 from __future__ import annotations
 

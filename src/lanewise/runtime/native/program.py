@@ -27,8 +27,10 @@ if TYPE_CHECKING:
     from lanewise.runtime.kernel_cache import CompiledKernel
     from lanewise.runtime.steps import Step
 
-# Up to this many elements take a few microseconds, which is less than a contested GIL costs.
-_TINY_ELEMENTS = 8192
+# A call whose arguments and steps name this few elements takes microseconds, and keeps the GIL:
+# getting it back from another thread can take milliseconds.
+_TINY_ELEMENTS = 16384
+_ELEMENTS_PER_TASK = 256
 _UNOBTAINABLE_BYTES = 1 << 62  # stands for any size that a word cannot hold
 _WORD_MASK = (1 << 64) - 1
 
@@ -106,6 +108,7 @@ class Tables:
             if isinstance(value, View) != is_pointer:
                 raise TypeError(f"the parameter {name} of {kernel.name} is bound to {value!r}")
             words += self._pointer(value) if isinstance(value, View) else [operator.index(value)]
+        self._elements += int(step.tasks) * _ELEMENTS_PER_TASK
         return records.STEP.pack(
             kernel=kernel.address,
             words=self._store(words),
@@ -116,11 +119,11 @@ class Tables:
 
     def _pointer(self, view: View) -> tuple[int, int]:
         buffer, offset = view.buffer, int(view.offset)
+        self._elements += view.size
         if isinstance(buffer, Argument):
             if not 0 <= buffer.index < self.fields["inputs"] + self.fields["outputs"]:
                 raise IndexError(f"a step names {buffer}, which the call does not have")
             return records.FIRST_ARGUMENT_BUFFER + buffer.index, offset
-        self._elements += view.size
         if isinstance(buffer, Temporary):
             return records.WORKSPACE_BUFFER, self.workspace.offsets[buffer] + offset
         return records.ABSOLUTE_BUFFER, self._address(buffer.array) + offset
