@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, index
-from lanewise.ir.types import Type, stored_type
+from lanewise.ir.types import Kind, Type, stored_type
 from lanewise.runtime.views import View
 
 
@@ -77,11 +78,18 @@ class Cursor:
         self.b.store(self.pointer, value, count, self.strides[-1])
 
 
+def quotient(position: Expr, size: Value) -> Expr:
+    """`position // size`, neither of them negative, without the cost of a signed division."""
+    unsigned = position.type.with_kind(Kind.UINT)
+    divisor = ops.bitcast(size, unsigned) if isinstance(size, Expr) else size
+    return ops.bitcast(ops.bitcast(position, unsigned) // divisor, position.type)
+
+
 def unravel(b: Builder, flat: Expr, inner_sizes: Sequence[Value]) -> list[Expr]:
     """A C-order position as indices, given the sizes of all axes but the outermost."""
     indices = []
     for size in reversed(inner_sizes):
-        outer = b.let(flat // size)
+        outer = b.let(quotient(flat, size))
         indices.append(b.let(flat - outer * size))
         flat = outer
     return [flat, *reversed(indices)]

@@ -10,6 +10,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, index
 from lanewise.ir.types import U32, Type, stored_type
 from lanewise.kernels.brgemm import Gemm, widen
+from lanewise.kernels.operands import quotient
 from lanewise.kernels.transpose import transpose
 from lanewise.runtime.views import View
 
@@ -122,7 +123,8 @@ def pack_right(
         b.store(into + offset + group * gemm.panel_step, widen(value, gemm.right))
 
     def put_at(column: Expr, group: Expr, value: Expr) -> None:
-        put(column // gemm.panel_columns, column // lanes % gemm.vectors, group, value)
+        panel = quotient(column, gemm.panel_columns)
+        put(panel, quotient(column, lanes) - panel * gemm.vectors, group, value)
 
     def gather(group: Expr, column: Expr, ragged: bool) -> Expr:
         parts = []

@@ -15,8 +15,9 @@ from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.kernels.brgemm import Gemm, Lookahead
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.kernels.operands import unravel
+from lanewise.kernels.operands import quotient, unravel
 from lanewise.kernels.pack import Layout, pack_left, pack_right
+from lanewise.runtime.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 UNROLL = 4
@@ -41,7 +42,7 @@ class TiledMatmul:
     right_in_place: bool  # the right operand is plain rows, not panels
     chunked: bool  # there are several chunks, whose sums meet in scratch
     whole_rounds: bool  # every chunk is a positive multiple of UNROLL groups
-    prefetches: int  # in each round
+    prefetches: bool  # the next block of the right operand
     batch_rank: int
     epilogue: Epilogue
 
@@ -184,7 +185,7 @@ class _Writer:
     def _right_block(self, right: Expr, k: Expr, depth: Expr, column: Expr, width: Expr) -> Expr:
         b, size, gemm, rank = self.b, self.b.integer, self.gemm, self.spec.batch_rank
         if self.spec.packs_right is None:
-            offset = column // gemm.panel_columns * self._panel_stride()
+            offset = quotient(column, gemm.panel_columns) * self._panel_stride()
             return b.let(right + offset + k // gemm.factor * self._right_step())
         strides = size(f"right_stride{rank}"), size(f"right_stride{rank + 1}")
         block = self.spec.packs_right.at(right, *strides).starting_at(b, k, column)
@@ -229,7 +230,7 @@ class _Writer:
     def _strip(self, strip: _Strip, rows: int) -> None:
         b, shape, whole = self.b, self.spec.tile, index(0)
         if shape.has_whole:
-            whole = b.let(strip.columns // self.tile_columns * self.tile_columns)
+            whole = b.let(quotient(strip.columns, self.tile_columns) * self.tile_columns)
             with b.range(whole, step=self.tile_columns) as column:
                 self._tile(strip, column, rows, shape.vectors, None)
         if shape.tail_vectors:
@@ -242,12 +243,14 @@ class _Writer:
         self, strip: _Strip, column: Expr, rows: int, vectors: int, last_count: Expr | None
     ) -> None:
         b, spec, gemm = self.b, self.spec, self.gemm
-        panel = b.let(strip.right + column // gemm.panel_columns * self._panel_stride())
+        panel = b.let(strip.right + quotient(column, gemm.panel_columns) * self._panel_stride())
         is_main = vectors == spec.tile.vectors and last_count is None
+        is_minor = rows < spec.tile.rows or (spec.tile.has_whole and not is_main)
+        unroll = UNROLL if not is_minor else 2 if spec.whole_rounds else 1
         lookahead = None
         if spec.prefetches and is_main:
-            lookahead = Lookahead(panel + strip.ahead, b.integer("ahead_step"), spec.prefetches)
-        is_minor = rows < spec.tile.rows or (spec.tile.has_whole and not is_main)
+            lines = -(-unroll * gemm.panel_step // CACHE_LINE)
+            lookahead = Lookahead(panel + strip.ahead, b.integer("ahead_step"), lines)
         sums = gemm.accumulate(
             b,
             gemm.zeros(rows, vectors),
@@ -256,9 +259,9 @@ class _Writer:
             strip.groups,
             right_step=self._right_step(),
             last_count=last_count if spec.right_in_place else None,
-            unroll=UNROLL if not is_minor else 2 if spec.whole_rounds else 1,
+            unroll=unroll,
             whole_rounds=spec.whole_rounds,
-            lookahead=None if is_minor and not spec.whole_rounds else lookahead,
+            lookahead=lookahead,
         )
         out = strip.out.moved(-1, column)
         for row, totals in enumerate(gemm.results(sums, vectors)):

@@ -22,7 +22,9 @@ from lanewise.targets.target import Target
 
 _CHUNK_GROUPS = 1024  # a constant: the order of a sum must not depend on the batch or the threads
 _STREAMED_CHUNK = 16  # rows of a large operand that are read in place side by side
-_STREAMED_COLUMNS = 1024
+_STREAMED_COLUMNS = 2048
+_STREAM_START = 100  # what it costs to begin reading a row from memory, in vector instructions
+_FEW_ROW_TILES = 3
 _MOST_TASK_ROWS = 1024
 _MOST_SCRATCH_PART = 1 << 20
 
@@ -100,7 +102,7 @@ def _blocking(product: Product, target: Target) -> _Blocking:
     else:
         groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
         fitting = target.l2_bytes // 2 // (groups * tile.vectors * gemm.vector_bytes)
-        is_reused = tiles[0] > 2 or product.depth < _CHUNK_GROUPS // 4
+        is_reused = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
         block_tiles = even_block(tiles[1], min(fitting, 64) if is_reused else 1)
         block_columns = block_tiles * tile_columns
     return _Blocking(gemm, right, packs_left, tile, tiles, groups * gemm.factor, block_columns)
@@ -114,7 +116,7 @@ def _costs(product: Product, blocking: _Blocking) -> Costs:
     left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * (blocking.right is Right.PACKED)
     return Costs(
         tile.rows * vectors * per_sum,
-        tile.rows * groups * left,
+        groups * (tile.rows * left + _STREAM_START * (blocking.right is Right.STREAMED)),
         vectors * gemm.lanes * groups * right,
     )
 
@@ -135,16 +137,16 @@ def _grid(product: Product, blocking: _Blocking, available: int) -> tuple[Grid, 
     ), threads
 
 
-def _lookahead(product: Product, blocking: _Blocking, task_tiles: int, target: Target) -> int:
-    """How many prefetches a round of a tile needs, if the task's row tiles share the fetching
-    of the next block. There are only two counts, so that few kernels serve all heights."""
+def _prefetches(product: Product, blocking: _Blocking, target: Target) -> bool:
+    """Whether the row tiles share the fetching of the next block while they work on this one.
+
+    With more rows, waiting for the weights is too small a part of the time for that to pay, and
+    several panels at once are streams that the hardware follows by itself.
+    """
     weight_bytes = product.depth * product.columns * blocking.gemm.right.bytes
-    if blocking.right is not Right.CONSTANT or weight_bytes <= target.l2_bytes // 2:
-        return 0
-    if blocking.tile.vectors > blocking.gemm.vectors:
-        return 0  # several panels at once are streams that the hardware follows
-    lines = ceil_div(UNROLL * blocking.gemm.panel_step, CACHE_LINE)
-    return 1 if task_tiles >= lines else lines
+    is_cold = blocking.right is Right.CONSTANT and weight_bytes > target.l2_bytes
+    is_one_stream = blocking.tile.vectors == blocking.gemm.vectors
+    return is_cold and is_one_stream and blocking.tiles[0] <= _FEW_ROW_TILES
 
 
 def _task_arguments(product: Product, blocking: _Blocking, grid: Grid) -> dict[str, int]:
@@ -202,7 +204,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
         right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
         chunked=product.depth > blocking.chunk,
         whole_rounds=product.depth > 0 and ceil_div(product.depth, gemm.factor) % UNROLL == 0,
-        prefetches=_lookahead(product, blocking, task_tiles, settings.target),
+        prefetches=_prefetches(product, blocking, settings.target),
         batch_rank=len(product.batch),
         epilogue=product.post.epilogue(),
     )
@@ -223,7 +225,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
         "block_columns": blocking.block_columns,
         "tall_tiles": product.rows - down * (tile.rows - 1),
         "ahead_per_tile": blocking.groups * gemm.panel_step // task_tiles,
-        "ahead_step": ceil_div(UNROLL * gemm.panel_step, task_tiles * max(spec.prefetches, 1)),
+        "ahead_step": ceil_div(CACHE_LINE, task_tiles),
     }
     tasks = grid.row_blocks * grid.column_blocks
     if product.batch:
