@@ -37,8 +37,7 @@ def convert(x: Expr, element: Type) -> Expr:
         return const(element.with_lanes(source.lanes), x.value)
     if source.kind is Kind.BOOL and element.is_float:
         return ops.select(x, const(element, 1), 0)
-    narrowest = min(source.bits, element.bits)
-    if source.is_float != element.is_float and narrowest < 32:
+    if source.is_float != element.is_float and min(source.bits, element.bits) in (8, 16):
         x = ops.cast(x, I32)
     return ops.cast(x, element)
 
