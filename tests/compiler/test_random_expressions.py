@@ -62,6 +62,8 @@ class Programs:
             lambda: ops.cast(ops.absd(a, b), element),
             lambda: abs(a - b),
             lambda: -a,
+            lambda: a ^ a >> element.bits - 1,
+            lambda: ops.bitcast(ops.bitcast(a, other) + 1, element),
             lambda: a >> places,
             lambda: a << places,
             lambda: a >> (b & element.bits - 1),

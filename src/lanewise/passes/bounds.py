@@ -93,8 +93,15 @@ def _shift(node: Expr, a: Interval, b: Interval) -> Interval | None:
 def _bitwise(node: Expr, a: Interval, b: Interval) -> Interval:
     if node.op is Op.AND and max(a[0], b[0]) >= 0:
         return 0, min(high for low, high in (a, b) if low >= 0)
+    if node.op is Op.XOR and _is_sign_of(node.args[1], node.args[0]):
+        return 0, max(a[1], ~a[0])  # how floor division takes the size of a negative number
     limit = 1 << max((end if end >= 0 else ~end).bit_length() for end in (*a, *b))
     return (0 if min(a[0], b[0]) >= 0 else -limit), limit - 1
+
+
+def _is_sign_of(sign: Expr, x: Expr) -> bool:
+    is_shifted = x.type.is_signed and sign.op is Op.SHR and sign.args[0] is x
+    return is_shifted and sign.args[1].value == x.type.bits - 1
 
 
 def _saturate(node: Expr, low: int, high: int) -> Interval:

@@ -38,8 +38,10 @@ def _in_element(root: Expr, element: Type) -> Expr | None:
         result = root.type
     elif (ideal := unwrapped_bounds(root)) is None or not contains(result, ideal):
         return None
-    if root.op in (Op.SHL, Op.SHR) and bounds(root.args[1])[1] >= type.bits:
-        return None
+    if root.op in (Op.SHL, Op.SHR) and not _shifts_within(root, type):
+        is_sign = root.op is Op.SHR and type.is_signed and bounds(root.args[1])[0] >= type.bits
+        source = narrowed(root.args[0], element) if is_sign else None
+        return None if source is None else source >> type.bits - 1
     if root.op is Op.REM and type.is_signed and bounds(root.args[0])[0] == type.lowest:
         return None  # the quotient might overflow
     operands = []

@@ -124,6 +124,11 @@ def _cast_of_cast(root: Expr, target: Target, x: Expr) -> Expr | None:
     return None
 
 
+def _bitcast_as_cast(root: Expr, target: Target, x: Expr) -> Expr | None:
+    """Bounds are known through a cast."""
+    return ops.cast(x, root.type) if x.type.bits == root.type.bits else None
+
+
 def _float_from_i32(root: Expr, target: Target, x: Expr) -> Expr | None:
     """i32 is the one integer type that every vector unit converts."""
     if x.type.element is I32 or not fits(x, I32):
@@ -174,6 +179,7 @@ RULES = [
         node(Op.BITCAST, node(Op.BITCAST, any_.x)),
         lambda root, target, x: ops.bitcast(x, root.type.element),
     ),
+    Rule("bitcast_as_cast", node(Op.BITCAST, integer.x, of=INTEGERS), _bitcast_as_cast),
     Rule(
         "mask_through_integer",
         node(Op.NE, cast(boolean.x, INTEGERS), 0),
