@@ -11,7 +11,8 @@ from support.kernels import run_vectors
 def extremes(dtype):
     """Values at which rounding, saturation or a carry changes."""
     if dtype.kind in "iu":
-        steps = [0, 2, 3, 100] + [1 << bits for bits in (6, 7, 8, 14, 15, 16, 31, 32, 63)]
+        steps = [0, 2, 3, 100] + [1 << bits for bits in (6, 7, 8, 14, 15, 16, 31, 32, 53, 63)]
+        steps.append(2**60 + 2**36)  # halfway between two f32
         near = {sign * step + by for step in steps for sign in (1, -1) for by in (-1, 0, 1)}
         info = np.iinfo(dtype)
         return np.array(sorted({info.max} | {n for n in near if info.min <= n <= info.max}), dtype)

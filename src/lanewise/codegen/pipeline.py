@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from lanewise.codegen.cpu import emit_module
 from lanewise.ir.statements import Kernel
@@ -12,8 +12,7 @@ from lanewise.passes.memory import expand_memory
 from lanewise.targets.target import Target
 
 
-@dataclass(frozen=True)
-class Lowered:
+class Lowered(NamedTuple):
     llvm: str
     rules: tuple[str, ...]  # the names of the selection rules that fired
 

@@ -68,7 +68,7 @@ class Op(Enum):
     FRACTION_MULTIPLY = auto()  # a * b / 2**(bits - 1), rounded half up and saturated; i8 to i32
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Instruction:
     """A target instruction at one set of types, with its meaning in portable IR."""
 

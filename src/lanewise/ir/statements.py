@@ -13,8 +13,10 @@ TASK = var("task", I64)  # which of the step's tasks this call does
 SCRATCH = var("scratch", PTR)  # 64-byte aligned, the task's own, and of unspecified content
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Statement:
+    """`printer.format_kernel` shows statements, so none pays at import for a `repr`."""
+
     USES: ClassVar[tuple[str, ...]] = ()  # fields with an Expr, a tuple of them, or None
     BLOCKS: ClassVar[tuple[str, ...]] = ()
 
@@ -46,8 +48,10 @@ class Statement:
         return replace(self, **changes) if changes else self
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Block:
+    """Statements, and the values that they hand to the loop or branch around them."""
+
     statements: tuple[Statement, ...] = ()
     yields: tuple[Expr, ...] = ()
 
@@ -67,15 +71,17 @@ class Block:
                 yield from block.walk()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Binding(Statement):
+    """A statement that defines one variable."""
+
     result: Expr
 
     def defines(self) -> tuple[Expr, ...]:
         return (self.result,)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Let(Binding):
     """Computes `value` here. Otherwise a value is computed where it is first needed."""
 
@@ -83,7 +89,7 @@ class Let(Binding):
     value: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Load(Binding):
     """Reads lanes `stride` bytes apart (None: adjacent), at any alignment.
 
@@ -96,7 +102,7 @@ class Load(Binding):
     stride: Expr | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Store(Statement):
     """The counterpart of Load. A streaming store needs a whole, aligned vector, and a Fence."""
 
@@ -108,14 +114,14 @@ class Store(Statement):
     streaming: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Allocate(Binding):
     """`size` bytes, 64-byte aligned, on the stack; in local memory if the result is SHARED_PTR."""
 
     size: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Prefetch(Statement):
     """A hint, for any address, to bring a line into cache `level`."""
 
@@ -124,19 +130,19 @@ class Prefetch(Statement):
     level: int = 1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fence(Statement):
     """Orders streaming stores before whatever follows."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fail(Statement):
     """Ends the task and the whole call, which raises the error that `message` describes."""
 
     message: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Loop(Statement):
     """`for counter in range(start, stop, step)`, with `step` above 0.
 
@@ -156,8 +162,10 @@ class Loop(Statement):
     never_empty: bool = False  # a promise, which saves the test before the first round
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class If(Statement):
+    """Runs one of two blocks, whose yields become the `results`."""
+
     USES = ("condition",)
     BLOCKS = ("then", "otherwise")
     condition: Expr
@@ -166,7 +174,7 @@ class If(Statement):
     results: tuple[Expr, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Kernel:
     """One task's work, as a function of TASK, SCRATCH and named pointers and integers."""
 

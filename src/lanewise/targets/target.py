@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 def host_arch() -> str:
@@ -21,8 +22,7 @@ def triple_for(arch: str) -> str:
     return str(binding.get_process_triple())
 
 
-@dataclass(frozen=True)
-class DotUnit:
+class DotUnit(NamedTuple):
     """A multiply-accumulate that sums `factor` neighbouring products into each wider lane."""
 
     left: str  # element types, by NumPy's names
@@ -32,6 +32,8 @@ class DotUnit:
 
 @dataclass(frozen=True)
 class Target:
+    """A machine as data. Kernels ask for capabilities, and never for names or features."""
+
     name: str
     arch: str  # x86_64, aarch64, or the host's own for `generic`; spirv64 or nvptx64 for a GPU
     triple: str

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from lanewise.ir import ops
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, to_bits
 from lanewise.ir.opcodes import Op
-from lanewise.ir.types import BF16, F16, F32, F64, I8, I16, I32, U8, U16, U32, Type
+from lanewise.ir.types import BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Type
 from lanewise.isel.instructions import Family, as_float_conversion, as_intrinsic
 from lanewise.isel.x86 import instructions as x86
 from lanewise.isel.x86.instructions import AVX512, AVX512_BF16, F16C, FMA, SSE2, SSE41
-from lanewise.rewrite.pattern import FLOATS, Wildcards, cast, f32, node, real, saturating_cast
+from lanewise.rewrite.pattern import FLOATS, Wildcards, cast, f32, i64, node, real, saturating_cast
 from lanewise.rewrite.rule import Rule
 from lanewise.targets.target import Target
 
@@ -57,7 +57,32 @@ def _to_integer(root: Expr, target: Target, x: Expr) -> Expr:
     return ops.saturating_cast(x86.cvtps2dq(target, ops.minimum(type.highest, number)), type)
 
 
+def _i64_to_f64(root: Expr, target: Target, x: Expr) -> Expr:
+    """Each half goes into the fraction of a large f64, and only their sum rounds."""
+    bits = ops.cast(x, U64)
+    low = ops.bitcast(bits & 0xFFFFFFFF | to_bits(F64, 2.0**52), F64)
+    high = ops.bitcast(bits >> 32 ^ (to_bits(F64, 2.0**84) | 1 << 31), F64)
+    return (high - (2.0**84 + 2.0**63 + 2.0**52)) + low
+
+
+def _wide_integer_to_f32(root: Expr, target: Target, x: Expr) -> Expr:
+    """By way of f64. Bits that it would round away first gather in one that it keeps."""
+    is_small = ops.cast(x, U64) + (1 << 53) * x.type.is_signed < 1 << 53 + x.type.is_signed
+    gathered = (x | (x & 0x7FF) + 0x7FF) & ~0x7FF
+    return ops.cast(ops.cast(ops.select(is_small, x, gathered), F64), F32)
+
+
+# Before AVX-512 these have no instruction, and LLVM would convert lane by lane.
+_WIDE_INTEGERS = [
+    Rule(name, pattern, build, needs=SSE41, without=("avx512dq",), mnemonic=mnemonic)
+    for name, pattern, build, mnemonic in (
+        ("i64_to_f64", cast(i64.x, F64), _i64_to_f64, "addpd"),
+        ("i64_to_f32", cast(Wildcards((I64, U64)).x, F32), _wide_integer_to_f32, "cvtpd2ps"),
+    )
+]
+
 RULES = [
+    *_WIDE_INTEGERS,
     Rule(
         "vfmadd",
         node(Op.MULADD, real.a, real.b, real.c, of=FLOATS),
