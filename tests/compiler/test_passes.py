@@ -93,7 +93,7 @@ def test_no_rule_is_dead():
 
 @pytest.mark.parametrize("element", [U8, I8, U16, I16, U32, I32], ids=str)
 def test_division_by_constants(element):
-    """Every dividend of up to 16 bits; at 32, those beside multiples, where an error first shows."""
+    """Every dividend of up to 16 bits; at 32, those beside multiples, where errors show."""
     rng, dtype = np.random.default_rng(5), element.dtype
     divisors = [*range(1, 13), 25, 127, 255, 641, 1000, 32767, 65535, 2**31 - 1, 2**31 + 1]
     divisors += [element.highest, element.lowest, -3, -7, -64]
