@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from lanewise.kernels.pack import Layout, Order
 from lanewise.primitives.matmul.dots import plan_dots
 from lanewise.primitives.matmul.operation import Matmul
 from lanewise.primitives.matmul.product import Product
+from lanewise.primitives.matmul.split import plan_split
 from lanewise.primitives.matmul.tiled import plan_tiled
 from lanewise.primitives.operation import Declined, Implementation, Plan, Problem, Settings
 from lanewise.primitives.post import Post
@@ -28,19 +31,34 @@ def _tiles(product: Product, settings: Settings) -> Plan:
     return plan_tiled(better, settings)
 
 
-def _product(problem: Problem[Matmul]) -> Product:
-    left, right = problem.inputs
-    return Product.simplified(left, right, problem.post)
+def _whole(product: Product, settings: Settings) -> Plan:
+    plan = plan_dots(product, settings)
+    return _tiles(product, settings) if isinstance(plan, Declined) else plan
 
 
-IMPLEMENTATIONS: tuple[Implementation[Matmul], ...] = (
-    Implementation("dot", lambda problem: plan_dots(_product(problem), problem.settings)),
-    Implementation("brgemm", lambda problem: _tiles(_product(problem), problem.settings)),
+def _split(product: Product, settings: Settings) -> Plan | Declined:
+    return plan_split(product, settings, _whole)
+
+
+def _implementation(
+    name: str, plan: Callable[[Product, Settings], Plan | Declined]
+) -> Implementation[Matmul]:
+    def plan_problem(problem: Problem[Matmul]) -> Plan | Declined:
+        left, right = problem.inputs
+        return plan(Product.simplified(left, right, problem.post), problem.settings)
+
+    return Implementation(name, plan_problem)
+
+
+IMPLEMENTATIONS = (
+    _implementation("split_sum", _split),
+    _implementation("dot", plan_dots),
+    _implementation("brgemm", _tiles),
 )
 
 
 def plan_matmul(left: View, right: View, post: Post, settings: Settings) -> Plan:
     """A product inside another operation. The operands have the result's batch axes."""
     product = Product.simplified(left, right, post)
-    plan = plan_dots(product, settings)
-    return _tiles(product, settings) if isinstance(plan, Declined) else plan
+    plan = _split(product, settings)
+    return _whole(product, settings) if isinstance(plan, Declined) else plan
