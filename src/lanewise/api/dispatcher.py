@@ -1,0 +1,214 @@
+"""From a call to its compiled form: look it up, or else trace and plan it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lanewise.api import cache
+from lanewise.api.compiled import Compiled
+from lanewise.api.guards import MOST_TOKENS, Attempt, Guard, never
+from lanewise.api.inventory import Inventory, Unpredictable
+from lanewise.api.outputs import given_outs, take_outs
+from lanewise.api.tracing import Trace, Traced, trace
+from lanewise.base.errors import DTypeError, UnsupportedError
+from lanewise.base.options import Options, current_options
+from lanewise.graph.constant import Lifetime
+from lanewise.graph.dtypes import checked_dtype
+from lanewise.graph.nodes import active_graph, refusal
+from lanewise.runtime.locks import compile_lock
+
+if TYPE_CHECKING:
+    from lanewise.api.primitive import Primitive
+
+_USES_BEFORE_GUARD = 2  # generating one costs as much as some tens of look-ups
+_EARLIER_GUARDS = 4
+
+
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]  # without `out`
+    outs: list[Any] | None
+    options: Options
+
+
+class Resolved(NamedTuple):
+    compiled: Compiled
+    found: Inventory
+    inputs: list[Any]  # the arrays, and then the floats, that the executable takes
+    trace: Trace  # if it is traced on each call, the floats may differ from `compiled`'s
+    retrace: str = ""  # why the function is traced on each call, if it is
+
+
+class Dispatcher:
+    """Serves one operation, whose function is trusted, or one jit function, which is checked."""
+
+    __slots__ = ("_earlier", "_lifetime", "_takes_dtype", "parameters", "recent")
+
+    def __init__(self, parameters: Sequence[str], *, is_trusted: bool, takes_dtype: bool) -> None:
+        self.parameters, self._takes_dtype = parameters, takes_dtype
+        self._lifetime = Lifetime() if is_trusted else None
+        self.recent: Attempt = never
+        self._earlier: tuple[Attempt, ...] = ()
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Whatever `recent` does not serve."""
+        for attempt in self._earlier:
+            result = attempt(function, args, kwargs)
+            if result is not None and result is not NotImplemented:
+                return result
+        keywords, out = tuple(kwargs), kwargs.pop("out", None)
+        if active_graph() is not None:
+            return self._inline(function, args, kwargs, out)
+        given = None if out is None else given_outs(out)
+        call = Call(function, args, kwargs, given and take_outs(given), current_options())
+        compiled, found, inputs, _, retrace = self._resolve(call)
+        results = compiled.run(inputs, call.outs)
+        compiled.uses += 1
+        if compiled.uses >= _USES_BEFORE_GUARD and found.is_plain and not retrace:
+            self._install_guard(compiled, found, len(args), keywords, out)
+        return compiled.nested(given) if given else compiled.nested(results, found.first)
+
+    def prepare(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Primitive:
+        from lanewise.api.primitive import Primitive
+
+        if active_graph() is not None:
+            raise refusal("prepare cannot be traced; call the operation itself")
+        out = kwargs.pop("out", None)
+        given = None if out is None else given_outs(out)
+        call = Call(function, args, kwargs, given and take_outs(given), current_options())
+        return Primitive(call, self._resolve(call), self.parameters, given)
+
+    def _resolve(self, call: Call) -> Resolved:
+        try:
+            found = self._inventory(call, follows=True)
+        except Unpredictable as reason:
+            retrace = str(reason)
+        else:
+            outs = call.outs and tuple([(out.shape, out.strides, out.dtype) for out in call.outs])
+            serial = self._lifetime and self._lifetime.serial
+            key = (serial, call.options, len(call.args), outs, *call.kwargs, *found.tokens)
+            entry = cache.find(key)
+            if type(entry) is cache.Note and entry.fixed:
+                entry = cache.find((key, cache.exact_values(found.numbers, entry.fixed)))
+            if entry is None:
+                with compile_lock:
+                    entry = self._compile(call, found, key)
+            if isinstance(entry, Compiled):
+                inputs = found.arrays + entry.trace.numbers(found.numbers)
+                return Resolved(entry, found, inputs, entry.trace)
+            resolved = self._retraced(call, entry.retrace)
+            cache.keep(key, entry, self._lifetimes(found.lifetimes))
+            return resolved
+        return self._retraced(call, retrace)
+
+    def _compile(self, call: Call, found: Inventory, key: Hashable) -> Compiled | cache.Note:
+        needs_contents = cache.Note(retrace="it computes with a captured array while it is traced")
+        try:
+            traced = self._trace(call, found)
+        except Exception as error:
+            # If the stand-ins are not to blame, the trace without them raises this again.
+            if found.captures and not isinstance(error, UnsupportedError | MemoryError):
+                return needs_contents
+            raise
+        if traced.refusals and found.captures:
+            return needs_contents
+        compiled, lifetimes = Compiled(traced.trace, call.options, call.outs), found.lifetimes
+        if traced.trace.fixed:
+            known = cache.find(key)
+            fixed = {*traced.trace.fixed, *(known.fixed if type(known) is cache.Note else ())}
+            cache.keep(key, cache.Note(fixed=tuple(sorted(fixed))), self._lifetimes(lifetimes))
+            compiled.exact_values = cache.exact_values(found.numbers, sorted(fixed))
+            key = (key, compiled.exact_values)
+        cache.keep(key, compiled, self._lifetimes(lifetimes))
+        return compiled
+
+    def _retraced(self, call: Call, reason: str) -> Resolved:
+        """The function runs as it is. A graph that was seen before is not planned again."""
+        found = self._inventory(call, follows=False)
+        with compile_lock:
+            traced = self._trace(call, found)
+            outs = call.outs and tuple([(out.shape, out.strides, out.dtype) for out in call.outs])
+            key = (call.options, outs, traced.trace.signature())
+            compiled = cache.find(key)
+            if not isinstance(compiled, Compiled):
+                compiled = Compiled(traced.trace, call.options, call.outs)
+                cache.keep(key, compiled, traced.lifetimes)
+        inputs = traced.arrays + traced.trace.numbers(found.numbers)
+        return Resolved(compiled, found, inputs, traced.trace, reason)
+
+    def _lifetimes(self, others: list[Lifetime]) -> list[Lifetime]:
+        return others if self._lifetime is None else [self._lifetime, *others]
+
+    def _names(self, call: Call) -> list[str]:
+        names = [*self.parameters[: len(call.args)]]
+        if len(names) < len(call.args):
+            names += [f"argument {position}" for position in range(len(names), len(call.args))]
+        return [*names, *call.kwargs]
+
+    def _inventory(self, call: Call, *, follows: bool) -> Inventory:
+        found = Inventory(follows)
+        for value, name in zip((*call.args, *call.kwargs.values()), self._names(call), strict=True):
+            found.add(value, name)
+        if self._lifetime is None:
+            found.add(call.function, "the function")
+        return found
+
+    def _trace(self, call: Call, found: Inventory) -> Traced:
+        def run(values: list[Any]) -> Any:
+            function = values.pop() if self._lifetime is None else call.function
+            args, rest = values[: len(call.args)], values[len(call.args) :]
+            kwargs = dict(zip(call.kwargs, rest, strict=True))
+            if call.outs and self._takes_dtype:
+                self._pass_dtype(args, kwargs, call.outs[0])
+            return function(*args, **kwargs)
+
+        names = self._names(call) + ["the function"] * (self._lifetime is None)
+        return trace(found, names, run, call.outs)
+
+    def _pass_dtype(self, args: list[Any], kwargs: dict[str, Any], out: Any) -> None:
+        goal = checked_dtype(out.dtype, "out")
+        is_positional = "dtype" in self.parameters[: len(args)]
+        holder: Any = args if is_positional else kwargs
+        place = self.parameters.index("dtype") if is_positional else "dtype"
+        asked = holder[place] if is_positional else kwargs.get("dtype")
+        if asked is not None and checked_dtype(asked, "dtype") != goal:
+            raise DTypeError(
+                f"out has the element type {goal}; expected {checked_dtype(asked, 'dtype')}, "
+                "which dtype asks for"
+            )
+        holder[place] = goal
+
+    def _inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
+        if out is None:
+            return function(*args, **kwargs)
+        from lanewise.graph.ufuncs import store
+
+        args, title = list(args), getattr(function, "__name__", "a call")
+        if self._takes_dtype and hasattr(out, "dtype"):
+            self._pass_dtype(args, kwargs, out)
+        result = function(*args, **kwargs)
+        if not isinstance(result, tuple):
+            return store(result, out, title)
+        return tuple(store(each, place, title) for each, place in zip(result, out, strict=True))
+
+    def _install_guard(
+        self,
+        compiled: Compiled,
+        found: Inventory,
+        positional: int,
+        keywords: Sequence[str],
+        out: Any,
+    ) -> None:
+        if not compiled.trace.template.is_native or len(found.tokens) > MOST_TOKENS:
+            return
+        if compiled.guard is None:
+            outs = None if out is None else len(out) if isinstance(out, tuple | list) else 0
+            compiled.guard = Guard(compiled, found.tokens, positional, keywords, outs)
+            if not compiled.is_kept:
+                compiled.guard.disable()
+        attempt = compiled.guard.attempt
+        if attempt is not self.recent:
+            earlier = [a for a in (self.recent, *self._earlier) if a not in (attempt, never)]
+            self.recent, self._earlier = attempt, tuple(earlier[:_EARLIER_GUARDS])

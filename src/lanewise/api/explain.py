@@ -1,0 +1,100 @@
+"""A program in words."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from lanewise.api.compiled import Variant
+from lanewise.api.tracing import Trace
+from lanewise.graph.stages import Stage
+from lanewise.kernels.formula import Formula
+from lanewise.primitives.map import Map
+from lanewise.primitives.operation import Settings
+from lanewise.runtime.views import View
+
+_UNSPOKEN = ("literal", "promote")
+_MOST_LISTED = 12
+
+
+def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) -> str:
+    program = variant.program
+    lines = [
+        f"{_counted(len(program.stages), 'fused step')} in one native call, "
+        f"for {settings.target.name} on up to {_counted(settings.threads, 'thread')}"
+    ]
+    if not program.stages:
+        lines.append("the result is empty, so nothing runs")
+    for number, stage in enumerate(program.stages, 1):
+        lines.append(f"{number}. {stage_title(stage)}")
+        lines += [f"   {line}" for line in _details(stage)]
+    if variant.executable.workspace_bytes:
+        lines.append(f"temporaries: {variant.executable.workspace_bytes:,} bytes")
+    if program.folded:
+        lines.append(f"computed once from constants: {_counted(len(program.folded), 'array')}")
+    if trace.flow.numbers:
+        lines.append(f"run-time floats: {len(trace.flow.numbers)}")
+    if retrace:
+        lines.append(f"traced again on each call, because {retrace}")
+    elif trace.fixed:
+        count = _counted(len(trace.fixed), "float")
+        lines.append(f"the trace needs the value of {count}; another value is traced anew")
+    return "\n".join(lines)
+
+
+def stage_title(stage: Stage) -> str:
+    """Such as `matmul float32[8, 64] + add, gelu`."""
+    operation, post = stage.problem.operation, stage.problem.post
+    if stage.copy_reason:
+        return f"copy {list(operation.shape)}: {stage.copy_reason}"
+    name = getattr(operation, "kind", None) if operation.name == "reduce" else operation.name
+    result = f"{post.outputs[0].dtype}{list(operation.shape)}"
+    after = _functions(post.formula)
+    if isinstance(operation, Map):
+        return f"element-wise {result}: {after or 'convert'}"
+    pre = getattr(operation, "pre", None)
+    before = _functions(pre) if isinstance(pre, Formula) else ""
+    return f"{name} {result}" + f" of {before}" * bool(before) + f" + {after}" * bool(after)
+
+
+def stage_traffic(stage: Stage) -> int:
+    """The bytes that it reads and writes, each counted once."""
+    return sum(map(_bytes, stage.problem.inputs + stage.problem.post.views))
+
+
+def _bytes(view: View) -> int:
+    sizes = [size for size, stride in zip(view.shape, view.strides, strict=True) if stride]
+    return math.prod(sizes) * view.dtype.itemsize
+
+
+def _details(stage: Stage) -> list[str]:
+    choice, outputs = stage.choice, stage.problem.post.outputs
+    kernels = list(dict.fromkeys(choice.kernels))
+    threads = max((step.threads for step in choice.plan.steps), default=1)
+    lines = [
+        f"{choice.impl}: {_counted(len(kernels), 'kernel')}, "
+        f"{sum(kernel.code_size for kernel in kernels):,} bytes of code, "
+        f"{_counted(threads, 'thread')}"
+        + (f", {len(outputs)} results in one pass" if len(outputs) > 1 else ""),
+        *choice.plan.notes,
+    ]
+    rules = sorted({rule for kernel in kernels for rule in kernel.rules})
+    if rules:
+        lines.append(f"rules: {', '.join(rules)}")
+    return lines + [f"passed over {name}: {reason}" for name, reason in choice.passed_over]
+
+
+def _functions(formula: Formula) -> str:
+    return _listed(term.function for term in formula.terms if term.function not in _UNSPOKEN)
+
+
+def _listed(names: Iterable[str]) -> str:
+    listed = list(names)
+    if len(listed) > _MOST_LISTED:
+        listed = [f"{n} x {name}" if n > 1 else name for name, n in Counter(listed).items()]
+    return ", ".join(listed)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

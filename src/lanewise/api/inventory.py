@@ -1,0 +1,217 @@
+"""All that a call depends on: a key for the cache, and the arrays and floats to run on."""
+
+from __future__ import annotations
+
+from enum import Enum
+from functools import partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from lanewise.api import forms
+from lanewise.api.forms import MISSING, Form
+from lanewise.api.reads import Uses
+from lanewise.api.trust import is_trusted, is_trusted_name
+from lanewise.base.errors import Error
+from lanewise.graph.constant import Constant, Lifetime
+from lanewise.runtime.arrays import as_ndarray, is_array
+
+# Each value gives a token, a tuple that starts with one of these.
+ARRAY = 0  # shape, strides, dtype
+NUMBER = 1  # type
+VALUE = 2  # type, value
+CONSTANT = 3  # key
+FORM = 4  # the Form; the tokens of its parts follow
+OPAQUE = 5  # passed on as it is, in a call that is traced each time
+
+Token = tuple[Any, ...]
+operation_codes: set[CodeType] = set()  # of the public operations, which are known to be pure
+
+_PLAIN = frozenset({int, bool, str, type(None), type(Ellipsis), range, complex})
+_MOST_TOKENS = 20_000
+_MOST_DEPTH = 60
+
+
+class Unpredictable(Exception):
+    """A function reaches something whose changes cannot be seen, or checked cheaply."""
+
+
+class Inventory:
+    __slots__ = (
+        "arrays",
+        "captures",
+        "first",
+        "follows",
+        "is_plain",
+        "lifetimes",
+        "numbers",
+        "tokens",
+        "values",
+    )
+
+    def __init__(self, follows: bool = True) -> None:
+        """Unless it `follows` functions to what they reach, they are opaque."""
+        self.follows = follows
+        self.tokens: list[Token] = []
+        self.values: list[Any] = []  # one for each token
+        self.arrays: list[Any] = []
+        self.numbers: list[Any] = []
+        self.lifetimes: list[Lifetime] = []
+        self.first: Any = None  # the first array that was passed, in its own kind
+        self.is_plain = True  # whether all arrays are exactly NumPy's
+        self.captures = False  # whether a function reaches more than plain values
+
+    def add(self, value: Any, name: str, uses: Uses = None, path: tuple[Any, ...] = ()) -> None:
+        """`path` holds the functions through which the value was reached."""
+        kind = type(value)
+        if kind is np.ndarray:
+            self._add_array(value, value, path)
+        elif kind in _PLAIN or value is MISSING:
+            self.tokens.append((VALUE, kind, value))
+            self.values.append(value)
+        elif kind is float:
+            self._add_number(value, path)
+        elif kind is Constant:
+            self.tokens.append((CONSTANT, value.key))
+            self.values.append(value)
+            self.lifetimes.append(value.lifetime)
+            self.captures |= bool(path)
+        elif kind is FunctionType:
+            self._add_function(value, name, uses, path)
+        elif kind is tuple:
+            self._add_parts(forms.sequence_form(tuple, len(value)), value, name, path)
+        else:
+            self._add_other(value, name, uses, path)
+
+    def _add_array(self, array: Any, original: Any, path: tuple[Any, ...]) -> None:
+        self.tokens.append((ARRAY, array.shape, array.strides, array.dtype))
+        self.values.append(original)
+        self.arrays.append(array)
+        if path:
+            self.captures = True
+        elif self.first is None:
+            self.first = original
+
+    def _add_number(self, value: Any, path: tuple[Any, ...]) -> None:
+        self.tokens.append((NUMBER, type(value)))
+        self.values.append(value)
+        self.numbers.append(value)
+        self.captures |= bool(path)
+
+    def _add_value(self, value: Any) -> None:
+        self.tokens.append((VALUE, type(value), value))
+        self.values.append(value)
+
+    def _add_opaque(self, value: Any, reason: str) -> None:
+        if self.follows:
+            raise Unpredictable(reason)
+        self.tokens.append((OPAQUE,))
+        self.values.append(value)
+
+    def _add_parts(self, form: Form, value: Any, name: str, path: tuple[Any, ...]) -> None:
+        if form.captures:
+            if not self.follows or form.objection:
+                self._add_opaque(value, f"{getattr(value, '__name__', name)} {form.objection}")
+                return
+            if len(path) > _MOST_DEPTH or len(self.tokens) > _MOST_TOKENS:
+                raise Unpredictable(f"it reaches too much to check on each call, such as {name}")
+            path += (value,)
+        self.tokens.append((FORM, form))
+        self.values.append(value)
+        for part, (_, label, uses) in zip(form.parts(value), form.slots, strict=True):
+            if type(part) is dict and form.captures and _is_keywords(value, part):
+                self._add_parts(forms.dict_form(tuple(part)), part, name, path)
+            else:
+                self.add(part, label.replace("{name}", name), uses, path)
+
+    def _add_function(self, value: Any, name: str, uses: Uses, path: tuple[Any, ...]) -> None:
+        module = str(value.__globals__.get("__name__"))
+        if is_trusted_name(f"{module}.{value.__name__}") and (
+            not value.__closure__ or value.__code__ in operation_codes
+        ):
+            self._add_value(value)
+        elif uses:
+            self._add_parts(forms.attributes_form(uses), value, name, path)
+        elif value in [each for each in path if type(each) is FunctionType]:
+            self._add_opaque(value, f"{value.__name__} calls itself")
+        elif value.__dict__ and forms.FunctionForm.has_state(value):
+            self._add_opaque(value, f"the function {name} has attributes, which may change")
+        else:
+            self._add_parts(forms.function_form(value), value, name, path)
+
+    def _add_other(self, value: Any, name: str, uses: Uses, path: tuple[Any, ...]) -> None:
+        kind = type(value)
+        if is_trusted(value, uses) or isinstance(value, np.dtype | np.integer | np.bool_):
+            self._add_value(value)
+        elif isinstance(value, np.floating) and value.itemsize <= 8:
+            self._add_number(value, path)
+        elif (form := _form_of(value, uses, is_passed=not path)) is not None:
+            self._add_parts(form, value, name, path)
+        elif is_array(value):
+            self._add_foreign_array(value, name, path)
+        elif uses is not None:
+            self.captures = True
+            self._add_parts(forms.attributes_form(uses), value, name, path)
+        elif _is_immutable(value):
+            self._add_value(value)
+        elif type(call := getattr(kind, "__call__", None)) is FunctionType:  # noqa: B004
+            self._add_parts(_method_form(call, is_bound=False), value, name, path)
+        else:
+            verb = "reaches" if path else "takes"
+            self._add_opaque(value, f"it {verb} {name}, a {kind.__name__}, which may change")
+
+    def _add_foreign_array(self, value: Any, name: str, path: tuple[Any, ...]) -> None:
+        try:
+            array = as_ndarray(value, name)
+        except Error as error:
+            if path:
+                raise Unpredictable(str(error)) from None
+            raise
+        self.is_plain = False
+        self._add_array(array, value, path)
+
+
+def _is_keywords(holder: Any, part: dict[Any, Any]) -> bool:
+    if type(holder) is FunctionType:
+        return part is holder.__kwdefaults__
+    return type(holder) is partial and part is holder.keywords
+
+
+def _method_form(function: FunctionType, *, is_bound: bool) -> Form:
+    uses = forms.function_form(function).first_parameter
+    return forms.method_form(uses, function.__code__, is_bound)
+
+
+def _form_of(value: Any, uses: Uses, *, is_passed: bool) -> Form | None:
+    """Lists and dicts count only where they are passed: a function may change those it reaches."""
+    kind = type(value)
+    if kind.__module__.startswith("lanewise."):
+        is_record = hasattr(kind, "traced_parts") or hasattr(kind, "__dataclass_fields__")
+        return forms.record_form(kind) if is_record else None
+    if kind is MethodType and type(value.__func__) is FunctionType and not uses:
+        return _method_form(value.__func__, is_bound=True)
+    if kind is partial:
+        return forms.PARTIAL_FORM
+    if (kind is list and is_passed) or (isinstance(value, tuple) and _has_no_methods(kind)):
+        return forms.sequence_form(kind, len(value))
+    if kind is dict and is_passed and all(type(key) is str for key in value):
+        return forms.dict_form(tuple(value))
+    return None
+
+
+def _has_no_methods(kind: type) -> bool:
+    """Whether a subclass of tuple is no more than a named tuple, or PyTorch's Size."""
+    if kind.__module__ == "torch":
+        return kind.__name__ == "Size"
+    own = [name for base in kind.__mro__[:-2] for name in vars(base)]
+    fields = getattr(kind, "_fields", None)
+    is_plain = fields is not None and kind.__bases__ == (tuple,)
+    return is_plain and all(name.startswith("_") or name in (fields or ()) for name in own)
+
+
+def _is_immutable(value: Any) -> bool:
+    if isinstance(value, frozenset):
+        return all(type(each) in _PLAIN for each in value)
+    is_torch_type = type(value).__module__ == "torch" and type(value).__name__ == "dtype"
+    return is_torch_type or isinstance(value, Enum)

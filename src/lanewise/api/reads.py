@@ -1,0 +1,84 @@
+"""What a function's code reaches by name, read from its bytecode."""
+
+from __future__ import annotations
+
+import dis
+from types import CodeType
+from typing import NamedTuple, TypeAlias
+
+# The attributes through which an object is used, each with its own uses. None: in any other way.
+Uses: TypeAlias = "tuple[tuple[str, Uses], ...] | None"
+_Path: TypeAlias = tuple[str, ...]
+
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_CELL_LOADS = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
+
+
+class Reads(NamedTuple):
+    globals: dict[str, Uses]
+    cells: dict[str, Uses]  # the closure's variables
+    first_parameter: Uses
+    imports: list[str]  # the modules that it imports itself, and the names that it uses
+    assigns: list[str]  # the globals and closure variables that it changes
+
+
+class _Paths:
+    def __init__(self) -> None:
+        self.globals: dict[str, set[_Path]] = {}
+        self.variables: dict[str, set[_Path]] = {}
+        self.imports: list[str] = []
+        self.assigns: list[str] = []
+
+
+def reads_of(code: CodeType) -> Reads:
+    first = code.co_varnames[: min(code.co_argcount, 1)]
+    paths = _Paths()
+    _collect(code, {*code.co_freevars, *first}, set(code.co_freevars), paths)
+    return Reads(
+        {name: _uses(found) for name, found in paths.globals.items()},
+        {name: _uses(paths.variables.get(name, set())) for name in code.co_freevars},
+        _uses(paths.variables.get(first[0], set())) if first else None,
+        paths.imports,
+        paths.assigns,
+    )
+
+
+def _collect(code: CodeType, watched: set[str], outer: set[str], paths: _Paths) -> None:
+    """`watched` are the variables whose uses count, and `outer` those that outlive a call."""
+    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    for position, instruction in enumerate(instructions):
+        opname, name = instruction.opname, instruction.argval
+        if opname in _GLOBAL_LOADS:
+            paths.globals.setdefault(name, set()).add(_attributes(instructions, position))
+        elif opname in _CELL_LOADS or "LOAD_FAST" in opname:
+            *others, last = name if isinstance(name, tuple) else (name,)
+            for other in watched.intersection(others):
+                paths.variables.setdefault(other, set()).add(())
+            if last in watched:
+                paths.variables.setdefault(last, set()).add(_attributes(instructions, position))
+        elif opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+            paths.assigns.append(name)
+        elif opname in ("STORE_DEREF", "DELETE_DEREF") and name in outer:
+            paths.assigns.append(name)
+        elif opname == "IMPORT_NAME":
+            paths.imports += [name, *(f"{name}.{attribute}" for attribute in code.co_names)]
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            shared = set(inner.co_freevars)
+            _collect(inner, watched & shared, outer & shared, paths)
+
+
+def _attributes(instructions: list[dis.Instruction], position: int) -> _Path:
+    """The chain of attributes that follows a load."""
+    path: list[str] = []
+    while instructions[position + len(path) + 1].opname in _ATTRIBUTE_LOADS:
+        path.append(instructions[position + len(path) + 1].argval)
+    return tuple(path)
+
+
+def _uses(paths: set[_Path]) -> Uses:
+    if () in paths:
+        return None
+    names = sorted({path[0] for path in paths})
+    return tuple((name, _uses({p[1:] for p in paths if p[0] == name})) for name in names)

@@ -1,0 +1,65 @@
+"""The element types that the library computes with."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.errors import DTypeError
+from lanewise.graph.nodes import DType
+from lanewise.kernels.elements.promotion import OperandType, resolve_types
+
+BOOL, INT64, UINT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint64)
+FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+
+
+def is_bfloat(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or is_bfloat(dtype)
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and dtype.kind not in "iu"
+
+
+def checked_dtype(value: Any, name: str) -> DType:
+    """The supported type, in the machine's byte order, that `value` names."""
+    try:
+        dtype: DType = value if isinstance(value, np.dtype) else _parsed(value)
+    except TypeError:
+        raise DTypeError(f"{name} is {value!r}; expected an element type") from None
+    if dtype.kind in "biuf" and dtype.itemsize <= 8 and dtype.type.__module__ == "numpy":
+        return _plain(dtype.kind, dtype.itemsize)
+    if is_bfloat(dtype):
+        return np.dtype(dtype.type)
+    raise DTypeError(
+        f"{name} has the element type {dtype}; "
+        "expected float64, float32, float16, bfloat16, an integer type or bool"
+    )
+
+
+def _parsed(value: Any) -> DType:
+    if type(value).__module__ == "torch":
+        value = str(value).removeprefix("torch.")
+    if isinstance(value, str) and value == "bfloat16":
+        import ml_dtypes
+
+        value = ml_dtypes.bfloat16
+    dtype: DType = np.dtype(value)
+    return dtype
+
+
+@cache
+def _plain(kind: str, itemsize: int) -> DType:
+    """One object for each type, although `long` and `long long` may both be int64."""
+    return np.dtype(f"{kind}{itemsize}")
+
+
+def common_type(*types: OperandType) -> DType:
+    """The type that these promote to. `int`, `float` and `bool` stand for Python's numbers."""
+    return resolve_types("clip", types)[1]

@@ -1,0 +1,146 @@
+"""The graph that a trace records."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from enum import Enum
+from types import FrameType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lanewise.base.errors import TraceError, UnsupportedError
+from lanewise.runtime.views import Shape
+
+DType: TypeAlias = np.dtype[Any]
+MOST_NODES = 20_000
+
+
+class Kind(Enum):
+    """What a node is. The comments say what its `attr` holds."""
+
+    ARRAY = "array"  # its position among the call's arrays
+    NUMBER = "number"  # its position among the call's numbers
+    CONSTANT = "constant"  # a View of Stored memory
+    LITERAL = "literal"  # the bytes of a scalar
+    ELEMENTWISE = "elementwise"  # the function's name, as in a Term
+    OPERATION = "operation"  # the Operation
+    RESHAPE = "reshape"
+    TRANSPOSE = "transpose"  # the axes
+    SLICE = "slice"  # (start, step) for each axis
+    BROADCAST = "broadcast"
+    CONCATENATE = "concatenate"  # the axis
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and nodes are hashed often
+
+
+VIEWS = frozenset({Kind.RESHAPE, Kind.TRANSPOSE, Kind.SLICE, Kind.BROADCAST})
+_FIXED = frozenset({Kind.CONSTANT, Kind.LITERAL})
+
+
+class Node:
+    """An immutable value. Equal nodes of a graph are one object, and inputs precede their users."""
+
+    __slots__ = ("attr", "dtype", "inputs", "is_constant", "kind", "position", "shape")
+
+    def __init__(
+        self,
+        kind: Kind,
+        inputs: tuple[Node, ...],
+        shape: Shape,
+        dtype: DType,
+        attr: Any,
+        position: int,
+    ) -> None:
+        self.kind, self.inputs, self.attr, self.position = kind, inputs, attr, position
+        self.shape, self.dtype = shape, dtype
+        self.is_constant: bool = all([n.is_constant for n in inputs]) if inputs else kind in _FIXED
+
+    def __repr__(self) -> str:
+        return f"<{self.kind.value} {self.position}: {self.dtype}{list(self.shape)}>"
+
+
+class Graph:
+    """One trace in progress. `with graph:` makes it the one that this thread records into."""
+
+    def __init__(self, *, is_repeated: bool = False) -> None:
+        """`is_repeated`: the function is traced on each call, so what it meets may change."""
+        self.is_repeated = is_repeated
+        self.nodes: list[Node] = []
+        self.arrays: list[Any] = []  # the run-time arguments
+        self.numbers: list[Any] = []  # run-time floats, and what was computed from them
+        self.number_steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
+        self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
+        self.lifetimes: set[Any] = set()  # of the constants that it met
+        self.names: dict[Node, str] = {}  # of arguments, for error messages
+        self.refusals = 0  # how many calls could not be traced, even if the error was caught
+        self._interned: dict[object, Node] = {}
+
+    def __enter__(self) -> Graph:
+        self._token = _active.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _active.reset(self._token)
+
+    def clear(self) -> None:
+        self.nodes, self.names, self._interned = [], {}, {}
+
+    def add(
+        self, kind: Kind, inputs: tuple[Node, ...], shape: Shape, dtype: DType, attr: Any = None
+    ) -> Node:
+        key = (kind, inputs, shape, dtype, attr)
+        node = self._interned.get(key)
+        if node is None:
+            if len(self.nodes) >= MOST_NODES:
+                raise UnsupportedError(
+                    f"the traced function has more than {MOST_NODES:,} operations, which is the "
+                    f"limit; split it into several functions{users_line()}"
+                )
+            node = self._interned[key] = Node(kind, inputs, shape, dtype, attr, len(self.nodes))
+            self.nodes.append(node)
+        return node
+
+
+_active: ContextVar[Graph | None] = ContextVar("lanewise_graph", default=None)
+active_graph: Callable[[], Graph | None] = _active.get
+
+
+def current_graph() -> Graph:
+    graph = active_graph()
+    if graph is None:
+        raise refusal("a traced value was used after the function that made it had returned")
+    return graph
+
+
+def users_line() -> str:
+    """Where the innermost code that is neither ours nor NumPy's stands, to end a message."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in ("lanewise", "numpy"):
+            path, line = frame.f_code.co_filename, frame.f_lineno
+            source = linecache.getline(path, line).strip()
+            return f"\n  at {path}:{line}" + (f": {source}" if source else "")
+        frame = frame.f_back
+    return ""
+
+
+def refusal(message: str, kind: type[TraceError] = TraceError) -> TraceError:
+    """The error for something that cannot be traced."""
+    graph = active_graph()
+    if graph is not None:
+        graph.refusals += 1
+    return kind(message + users_line())
+
+
+def live_nodes(nodes: list[Node], results: list[Node]) -> list[Node]:
+    """Those of `nodes` that the results depend on, in order. An empty one depends on nothing."""
+    live = set(results)
+    for node in reversed(nodes):
+        if node in live and 0 not in node.shape:
+            live.update(node.inputs)
+    return [node for node in nodes if node in live]

@@ -1,0 +1,134 @@
+"""Floats that are run-time arguments, so that a new value compiles nothing."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.graph.nodes import Graph, active_graph
+
+
+def _arithmetic(
+    function: Callable[..., Any], ufunc: np.ufunc, *, reflected: bool = False
+) -> Callable[..., Any]:
+    def method(self: Number, *others: Any) -> Any:
+        operands = (*others, self) if reflected else (self, *others)
+        if all(map(_is_scalar, others)):
+            return _computed(function, operands)
+        return ufunc(*operands) if isinstance(others[0], np.ndarray) else NotImplemented
+
+    return method
+
+
+def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Number, other: Any) -> Any:
+        if _is_scalar(other) or isinstance(other, np.ndarray):
+            return function(self.fixed(), concrete(other))
+        return NotImplemented
+
+    return method
+
+
+def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *others: function(self.fixed(), *map(concrete, others))
+
+
+class Number:
+    """Stands for a Python or NumPy float while a function is traced.
+
+    Arithmetic among such numbers is recorded, and Python does it again before each call. Anything
+    else takes the value, and the trace then holds for that value alone.
+    """
+
+    __slots__ = ("graph", "position", "value")
+
+    def __init__(self, graph: Graph, position: int) -> None:
+        self.graph, self.position, self.value = graph, position, graph.numbers[position]
+
+    @staticmethod
+    def added(graph: Graph, value: Any) -> Number:
+        graph.numbers.append(value)
+        return Number(graph, len(graph.numbers) - 1)
+
+    def fixed(self) -> Any:
+        """The value, on which the trace depends from now on."""
+        pending, graph = [self.position], self.graph
+        while pending:
+            position = pending.pop()
+            if position not in graph.fixed_numbers:
+                graph.fixed_numbers.add(position)
+                pending += graph.number_steps.get(position, (None, ()))[1]
+        return self.value
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(alpha, float)` holds. A real subclass would leak its value."""
+        return type(self.value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.value if name in ("dtype", "shape", "ndim") else self.fixed(), name)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.fixed(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs and all(map(_is_scalar, inputs)):
+            return _computed(ufunc, inputs)
+        if all(_is_scalar(value) or isinstance(value, np.ndarray) for value in inputs):
+            return getattr(ufunc, method)(*map(concrete, inputs), **kwargs)
+        return NotImplemented
+
+    __add__ = _arithmetic(operator.add, np.add)
+    __sub__ = _arithmetic(operator.sub, np.subtract)
+    __mul__ = _arithmetic(operator.mul, np.multiply)
+    __truediv__ = _arithmetic(operator.truediv, np.divide)
+    __floordiv__ = _arithmetic(operator.floordiv, np.floor_divide)
+    __mod__ = _arithmetic(operator.mod, np.remainder)
+    __pow__ = _arithmetic(operator.pow, np.power)
+    __radd__ = _arithmetic(operator.add, np.add, reflected=True)
+    __rsub__ = _arithmetic(operator.sub, np.subtract, reflected=True)
+    __rmul__ = _arithmetic(operator.mul, np.multiply, reflected=True)
+    __rtruediv__ = _arithmetic(operator.truediv, np.divide, reflected=True)
+    __rfloordiv__ = _arithmetic(operator.floordiv, np.floor_divide, reflected=True)
+    __rmod__ = _arithmetic(operator.mod, np.remainder, reflected=True)
+    __rpow__ = _arithmetic(operator.pow, np.power, reflected=True)
+    __neg__ = _arithmetic(operator.neg, np.negative)
+    __pos__ = _arithmetic(operator.pos, np.positive)
+    __abs__ = _arithmetic(operator.abs, np.absolute)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __float__, __int__, __bool__ = _on_value(float), _on_value(int), _on_value(bool)
+    __floor__, __ceil__ = _on_value(math.floor), _on_value(math.ceil)
+    __trunc__, __round__ = _on_value(math.trunc), _on_value(round)
+    __divmod__, __hash__ = _on_value(divmod), _on_value(hash)
+    __repr__, __str__, __format__ = _on_value(repr), _on_value(str), _on_value(format)
+
+
+def concrete(value: Any) -> Any:
+    """`value` with each traced float in it, also inside lists and tuples, made a plain one."""
+    if type(value) is Number:
+        return value.fixed()
+    return type(value)(map(concrete, value)) if type(value) in (list, tuple) else value
+
+
+def _is_scalar(value: object) -> bool:
+    return type(value) is Number or isinstance(value, int | float | np.number | np.bool_)
+
+
+def _computed(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    graph = active_graph()
+    value = function(*(n.value if type(n) is Number else n for n in operands))
+    recordable = all(n.graph is graph for n in operands if type(n) is Number)
+    if graph is None or not recordable or not isinstance(value, float | np.floating):
+        return function(*map(concrete, operands))
+    numbers = [n if type(n) is Number else Number.added(graph, n) for n in operands]
+    result = Number.added(graph, value)
+    graph.number_steps[result.position] = (function, tuple(n.position for n in numbers))
+    return result

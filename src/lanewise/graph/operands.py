@@ -1,0 +1,62 @@
+"""From whatever a traced function hands us to nodes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.graph.constant import Constant, snapshot
+from lanewise.graph.dtypes import checked_dtype
+from lanewise.graph.elementwise import Operand, convert, literal, number_node
+from lanewise.graph.nodes import Graph, Kind, Node, current_graph, refusal
+from lanewise.graph.numbers import Number
+from lanewise.runtime.arrays import as_ndarray
+
+
+class Traced:
+    """The base of Tensor, for the modules that Tensor itself imports."""
+
+    __slots__ = ("graph", "node")
+
+    graph: Graph
+    node: Node
+
+
+def array_node(array: Any, name: str) -> Node:
+    """A new run-time argument. Only the shape, strides and type of `array` are read."""
+    graph, dtype = current_graph(), checked_dtype(array.dtype, name)
+    graph.arrays.append(array)
+    stored = dtype if array.dtype.isnative else np.dtype(f"u{dtype.itemsize}")
+    node = graph.add(Kind.ARRAY, (), array.shape, stored, len(graph.arrays) - 1)
+    if not array.dtype.isnative:
+        node = convert(convert(node, stored, "byteswap"), dtype, "bitcast")
+    graph.names[node] = name
+    return node
+
+
+def to_operand(value: Any, name: str) -> Operand:
+    """A node, but Python's numbers stay as they are."""
+    kind = type(value)
+    if kind is float or kind is int or kind is bool:
+        return value  # type: ignore[no-any-return]
+    graph = current_graph()
+    if isinstance(value, Traced):
+        if value.graph is not graph:
+            raise refusal(f"{name} is a traced value that belongs to another call")
+        return value.node
+    if kind is Number:
+        is_weak = type(value.value) is float
+        return value if is_weak else number_node(value, checked_dtype(value.value.dtype, name))
+    if kind is Constant:
+        graph.lifetimes.add(value.lifetime)
+        return graph.add(Kind.CONSTANT, (), value.shape, value.dtype, value.view)
+    if isinstance(value, int | float) and not isinstance(value, np.generic):
+        return int(value) if isinstance(value, int) else float(value)
+    array = as_ndarray(value, name)
+    if graph.is_repeated and not isinstance(value, np.integer | np.bool_):
+        return array_node(array, name)
+    if array.ndim == 0:
+        return literal(array, checked_dtype(array.dtype, name))
+    view = snapshot(array, name)
+    return graph.add(Kind.CONSTANT, (), view.shape, view.dtype, view)

@@ -1,0 +1,184 @@
+"""Nodes that rearrange elements without computing."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from lanewise.base.errors import ArgumentError, DTypeError, IndexRangeError, ShapeError
+from lanewise.graph.nodes import Kind, Node, current_graph, refusal, users_line
+from lanewise.runtime.views import Shape
+
+
+def integers(value: Any, name: str) -> tuple[int, ...]:
+    """An integer or a sequence of them, as a tuple."""
+    try:
+        if isinstance(value, Iterable) and getattr(value, "ndim", 1):
+            return tuple(map(operator.index, value))
+        return (operator.index(value),)
+    except TypeError:
+        raise DTypeError(f"{name} is {value!r}; expected integers{users_line()}") from None
+
+
+def checked_axes(axes: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
+    """Distinct axes, none of them negative."""
+    given = integers(axes, name)
+    if not all(-rank <= axis < rank for axis in given):
+        raise ShapeError(
+            f"{name} is {axes}; expected axes of an array of rank {rank}{users_line()}"
+        )
+    if len({axis % rank for axis in given}) < len(given):
+        raise ShapeError(f"{name} is {axes}; expected each axis at most once{users_line()}")
+    return tuple(axis % rank for axis in given)
+
+
+def broadcast_shape(nodes: Sequence[Node], function: str) -> Shape:
+    shape = nodes[0].shape
+    for node in nodes:
+        other = node.shape
+        if other == shape or not other:
+            continue
+        rank = max(len(shape), len(other))
+        pairs = list(zip(_padded(shape, rank), _padded(other, rank), strict=True))
+        if any(a != b and a != 1 and b != 1 for a, b in pairs):
+            described = " and ".join(_described(operand) for operand in nodes if operand.shape)
+            raise ShapeError(
+                f"the operands of {function} have the shapes {described}; "
+                f"expected shapes that broadcast together{users_line()}"
+            )
+        shape = tuple([b if a == 1 else a for a, b in pairs])
+    return shape
+
+
+def _padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def _described(node: Node) -> str:
+    name = current_graph().names.get(node)
+    return f"{node.shape} ({name})" if name else str(node.shape)
+
+
+def broadcast(node: Node, shape: Shape) -> Node:
+    if node.shape == shape:
+        return node
+    pairs = zip(reversed(node.shape), reversed(shape), strict=False)
+    if len(node.shape) > len(shape) or min(shape) < 0 or any(a not in (1, b) for a, b in pairs):
+        raise ShapeError(
+            f"an array has the shape {_described(node)}; "
+            f"expected one that broadcasts to {shape}{users_line()}"
+        )
+    if node.kind is Kind.BROADCAST:
+        node = node.inputs[0]
+    if math.prod(node.shape) == math.prod(shape) != 0:
+        return reshape(node, shape)
+    return current_graph().add(Kind.BROADCAST, (node,), shape, node.dtype)
+
+
+def reshape(node: Node, shape: Shape) -> Node:
+    size, full = math.prod(node.shape), shape
+    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
+        full = tuple(size // known if n == -1 else n for n in shape)
+    if math.prod(full) != size or min(full, default=0) < 0:
+        raise ShapeError(
+            f"shape is {shape}; expected one with the {size} elements "
+            f"of an array of shape {node.shape}{users_line()}"
+        )
+    if node.kind is Kind.RESHAPE:
+        node = node.inputs[0]
+    if node.shape == full:
+        return node
+    return current_graph().add(Kind.RESHAPE, (node,), full, node.dtype)
+
+
+def transpose(node: Node, axes: Any = None) -> Node:
+    rank = len(node.shape)
+    order = tuple(reversed(range(rank))) if axes is None else checked_axes(axes, rank, "axes")
+    if len(order) != rank:
+        raise ShapeError(f"axes is {axes}; expected all {rank} axes of the array{users_line()}")
+    if node.kind is Kind.TRANSPOSE:
+        node, order = node.inputs[0], tuple([node.attr[axis] for axis in order])
+    if order == tuple(range(rank)):
+        return node
+    shape = tuple([node.shape[axis] for axis in order])
+    return current_graph().add(Kind.TRANSPOSE, (node,), shape, node.dtype, order)
+
+
+def sliced(node: Node, ranges: Sequence[range]) -> Node:
+    """The elements at these positions, a range for each axis."""
+    shape = tuple(map(len, ranges))
+    walks = tuple([(r.start, r.step if len(r) > 1 else 1) if r else (0, 1) for r in ranges])
+    if shape == node.shape and all(walk == (0, 1) for walk in walks):
+        return node
+    return current_graph().add(Kind.SLICE, (node,), shape, node.dtype, walks)
+
+
+def sliced_along(node: Node, axis: int, part: slice) -> Node:
+    return sliced(
+        node, [range(n)[part if i == axis else slice(None)] for i, n in enumerate(node.shape)]
+    )
+
+
+def expanded_index(key: Any, rank: int) -> list[Any]:
+    """The entries of a subscript, with a slice for each axis that it leaves out."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    dots = [i for i, entry in enumerate(entries) if entry is Ellipsis]
+    missing = rank - sum(entry is not None and entry is not Ellipsis for entry in entries)
+    if missing < 0 or len(dots) > 1:
+        raise IndexRangeError(
+            f"the index is {key!r}; expected at most {rank} axes and one ellipsis{users_line()}"
+        )
+    at = dots[0] if dots else len(entries)
+    return [*entries[:at], *[slice(None)] * missing, *entries[at + 1 :]]
+
+
+def index_ranges(shape: Shape, entries: Sequence[Any]) -> tuple[list[range], Shape]:
+    """The positions that integers, slices and None pick on each axis, and the result's shape."""
+    ranges: list[range] = []
+    result: list[int] = []
+    for entry in entries:
+        if entry is None:
+            result.append(1)
+            continue
+        positions = range(shape[len(ranges)])
+        try:
+            if isinstance(entry, bool):
+                raise TypeError  # NumPy takes it as a mask
+            picked = positions[entry]
+        except IndexError:
+            raise IndexRangeError(
+                f"the index for axis {len(ranges)} is {entry}; "
+                f"expected one within its size of {len(positions)}{users_line()}"
+            ) from None
+        except ValueError:
+            raise ArgumentError(f"a slice's step is 0; expected any other{users_line()}") from None
+        except TypeError:
+            raise refusal(
+                f"indexing with {entry!r} cannot be traced; expected integers, slices of "
+                "integers, None, an ellipsis, or one array of integers"
+            ) from None
+        if isinstance(picked, range):
+            result.append(len(picked))
+        ranges.append(picked if isinstance(picked, range) else range(picked, picked + 1))
+    return ranges, tuple(result)
+
+
+def concatenate(nodes: Sequence[Node], axis: int) -> Node:
+    """The nodes have one type."""
+    first = nodes[0]
+    (axis,) = checked_axes(axis, len(first.shape))
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for node in nodes:
+        shape = node.shape
+        if len(shape) != len(first.shape) or (shape[:axis], shape[axis + 1 :]) != (before, after):
+            raise ShapeError(
+                f"the arrays to join have the shapes {_described(first)} and {_described(node)}; "
+                f"expected them to differ only along axis {axis}{users_line()}"
+            )
+    parts = tuple(node for node in nodes if node.shape[axis]) or (first,)
+    if len(parts) == 1:
+        return parts[0]
+    shape = (*before, sum(part.shape[axis] for part in parts), *after)
+    return current_graph().add(Kind.CONCATENATE, parts, shape, first.dtype, axis)
