@@ -6,7 +6,6 @@ what it captures becomes a run-time argument. Equal forms are one object.
 
 from __future__ import annotations
 
-import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -68,15 +67,13 @@ class DictForm(Form):
 
 
 class RecordForm(Form):
-    """One of our own containers: a dataclass, or a class that lists its `traced_parts`."""
+    """One of our own containers, whose parts are its `traced_parts` or else its slots."""
 
     condition = "type({v}) is {form}.kind"
 
     def __init__(self, kind: Any) -> None:
         self.kind = kind
-        self.names = getattr(kind, "traced_parts", None) or [
-            f.name for f in dataclasses.fields(kind)
-        ]
+        self.names = getattr(kind, "traced_parts", None) or kind.__slots__
         self.slots = [Slot(f"{{v}}.{name}", f"{{name}}.{name}") for name in self.names]
 
     def parts(self, value: Any) -> Sequence[Any]:

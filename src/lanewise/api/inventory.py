@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.api import forms
 from lanewise.api.forms import MISSING, Form
+from lanewise.api.quantized import Quantized
 from lanewise.api.reads import Uses
 from lanewise.api.trust import is_trusted, is_trusted_name
 from lanewise.base.errors import Error
@@ -187,7 +188,7 @@ def _form_of(value: Any, uses: Uses, *, is_passed: bool) -> Form | None:
     """Lists and dicts count only where they are passed: a function may change those it reaches."""
     kind = type(value)
     if kind.__module__.startswith("lanewise."):
-        is_record = hasattr(kind, "traced_parts") or hasattr(kind, "__dataclass_fields__")
+        is_record = kind is Quantized or hasattr(kind, "traced_parts")
         return forms.record_form(kind) if is_record else None
     if kind is MethodType and type(value.__func__) is FunctionType and not uses:
         return _method_form(value.__func__, is_bound=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -12,6 +14,10 @@ from lanewise.graph.elementwise import Operand, convert, literal, number_node
 from lanewise.graph.nodes import Graph, Kind, Node, current_graph, refusal
 from lanewise.graph.numbers import Number
 from lanewise.runtime.arrays import as_ndarray
+from lanewise.runtime.views import Array, Stored, View
+
+_MOST_SHARED_BYTES = 1 << 16
+_tables: WeakValueDictionary[object, Stored] = WeakValueDictionary()
 
 
 class Traced:
@@ -58,5 +64,15 @@ def to_operand(value: Any, name: str) -> Operand:
         return array_node(array, name)
     if array.ndim == 0:
         return literal(array, checked_dtype(array.dtype, name))
-    view = snapshot(array, name)
+    view = _shared_snapshot(array, name)
     return graph.add(Kind.CONSTANT, (), view.shape, view.dtype, view)
+
+
+def _shared_snapshot(array: Array, name: str) -> View:
+    """Small tables with equal contents are one constant, so what is made of them is made once."""
+    view = snapshot(array, name)
+    if array.nbytes > _MOST_SHARED_BYTES:
+        return view
+    assert isinstance(view.buffer, Stored)
+    key = (view.shape, view.dtype, view.buffer.array.tobytes())
+    return replace(view, buffer=_tables.setdefault(key, view.buffer))
