@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from llvmlite import binding
@@ -12,6 +11,7 @@ from lanewise.codegen.gpu.ptx import emit_ptx_module
 from lanewise.codegen.gpu.spirv import emit_spirv_module
 from lanewise.codegen.machine import emit_with
 from lanewise.ir.statements import Kernel
+from lanewise.ir.verifier import verify
 from lanewise.isel.select import select_kernel
 from lanewise.passes.memory import expand_memory
 from lanewise.targets.gpu import engine_of
@@ -40,14 +40,15 @@ class GpuModule:
 
 def lower_gpu(kernel: Kernel, target: Target, threads: int) -> GpuModule:
     selected, rules = select_kernel(kernel, target)
+    verify(selected, target)
     selected = expand_memory(selected, target)
     if engine_of(target) == "cuda":
         return GpuModule(selected, rules, emit_ptx_module(selected, target, threads), target)
     return GpuModule(selected, rules, emit_spirv_module(selected, target), target)
 
 
-@cache
 def _machine(target: Target) -> Any:
+    """A new one each time: a SPIR-V machine keeps pointers into the last module that it wrote."""
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     triple = binding.Target.from_triple(target.triple)

@@ -123,8 +123,8 @@ def emit_ptx_module(kernel: st.Kernel, target: Target, threads: int) -> str:
         feature = _FEATURES.get(type(statement))
         if feature is not None and feature not in target.features:
             raise ValueError(f"{target.name} has no {type(statement).__name__} statement")
-    writer = _PtxWriter(kernel)
+    writer = _PtxWriter(kernel, "@local")
     if writer.local_bytes:
         memory = f"[0 x i8], align {gpu.LOCAL_ALIGNMENT}"
-        writer.declarations[f"@local = external addrspace(3) global {memory}"] = None
+        writer.declarations[f"{writer.local_name} = external addrspace(3) global {memory}"] = None
     return writer.module(target.triple, "ptx_kernel", f'"nvvm.maxntid"="{threads}"')

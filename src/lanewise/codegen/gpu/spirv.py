@@ -39,8 +39,9 @@ class _SpirvWriter(GpuWriter):
 
 
 def emit_spirv_module(kernel: st.Kernel, target: Target) -> str:
-    writer = _SpirvWriter(kernel)
+    # Unless its name begins with the kernel's, pocl gives all work-groups the same memory.
+    writer = _SpirvWriter(kernel, f"@{kernel.name}.local")
     if writer.local_bytes:
         memory = f"[{writer.local_bytes} x i8] undef, align {gpu.CHUNK}"
-        writer.declarations[f"@local = internal addrspace(3) global {memory}"] = None
+        writer.declarations[f"{writer.local_name} = internal addrspace(3) global {memory}"] = None
     return writer.module(target.triple, "spir_kernel", "")

@@ -21,9 +21,9 @@ GLOBAL_POINTER = "ptr addrspace(1)"
 
 
 class GpuWriter(BodyWriter, ABC):
-    def __init__(self, kernel: st.Kernel) -> None:
+    def __init__(self, kernel: st.Kernel, local_name: str) -> None:
         super().__init__()
-        self.kernel = kernel
+        self.kernel, self.local_name = kernel, local_name
         self.local_offsets, self.local_bytes = gpu.local_memory(kernel)
         self.signature: list[str] = []
         for parameter in kernel.parameters:
@@ -67,7 +67,7 @@ class GpuWriter(BodyWriter, ABC):
                 self.barrier()
             case st.Allocate() if statement.result.type is SHARED_PTR:
                 offset = self.local_offsets[statement.result]
-                place = f"getelementptr i8, ptr addrspace(3) @local, i64 {offset}"
+                place = f"getelementptr i8, ptr addrspace(3) {self.local_name}, i64 {offset}"
                 self.values[statement.result] = self.assign(place)
             case st.Allocate():
                 raise ValueError("a GPU kernel has no stack")

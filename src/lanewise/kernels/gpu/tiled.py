@@ -9,7 +9,7 @@ from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.statements import Kernel
-from lanewise.ir.types import F32, Type
+from lanewise.ir.types import F32, U32, Type
 from lanewise.kernels.gpu.product import Product, Reader, Tile, sums_pitch
 from lanewise.targets.target import Target
 
@@ -119,28 +119,33 @@ class TiledSpec:
         across = shape.columns // shape.thread_columns
         rows = _owned(thread // across, self.threads // across, shape.thread_rows, lanes)
         columns = _owned(thread % across, across, shape.thread_columns, lanes)
-        unroll = shape.depth if lanes > 1 else 1
 
-        # Each round fetches a tile while it multiplies the one before, so the first only fetches.
-        zeros = [const(type, 0)] * (len(rows) * len(columns))
-        with b.loop(tile.depth + shape.depth, step=shape.depth, carry=zeros) as loop:
+        def multiply(stage: Expr, step: Expr, sums: Sequence[Expr]) -> list[Expr]:
+            xs, ys = left.take(stage, step, rows, lanes), right.take(stage, step, columns, lanes)
+            pairs = zip(((x, y) for x in xs for y in ys), sums, strict=True)
+            return [b.let(ops.muladd(x, y, total)) for (x, y), total in pairs]
+
+        for side in (left, right):
+            side.put(memory, side.fetch(const(U32, 0)))
+        b.barrier()
+        # Each round fetches the next tile, or zeros, while it multiplies this one.
+        zeros, end = [const(type, 0)] * (len(rows) * len(columns)), ops.maximum(tile.depth, 1)
+        with b.loop(end, step=shape.depth, carry=zeros, never_empty=True) as loop:
             parity = loop.counter // shape.depth & 1
-            ready, filling = (b.let(memory + wide(p * stage_bytes)) for p in (parity ^ 1, parity))
-            fetched = [side.fetch(loop.counter) for side in (left, right)]
-            steps = ops.minimum(loop.counter, shape.depth)
-            with b.loop(steps, step=unroll, carry=loop.carried) as inner:
-                sums = inner.carried
-                for step in range(unroll):
-                    first = const(steps.type, step) + (inner.counter if unroll == 1 else 0)
-                    xs = left.take(ready, first, rows, lanes)
-                    ys = right.take(ready, first, columns, lanes)
-                    pairs = zip(((x, y) for x in xs for y in ys), sums, strict=True)
-                    sums = [b.let(ops.muladd(x, y, total)) for (x, y), total in pairs]
-                inner.next = sums
+            ready, filling = (b.let(memory + wide(p * stage_bytes)) for p in (parity, parity ^ 1))
+            fetched = [side.fetch(loop.counter + shape.depth) for side in (left, right)]
+            sums = loop.carried
+            if lanes > 1:
+                for step in range(shape.depth):
+                    sums = multiply(ready, const(U32, step), sums)
+            else:  # the driver's compiler unrolls this as far as its registers allow
+                with b.loop(const(U32, shape.depth), carry=sums, never_empty=True) as inner:
+                    inner.next = multiply(ready, inner.counter, inner.carried)
+                sums = inner.results
             for side, values in zip((left, right), fetched, strict=True):
                 side.put(filling, values)
             b.barrier()
-            loop.next = inner.results
+            loop.next = sums
 
         for i, row in enumerate(rows):
             for j in range(0, len(columns), lanes):
