@@ -110,6 +110,8 @@ def attention(
 @operation
 def take(x: Any, indices: Any, axis: int | None = 0) -> Tensor:
     """The entries of `x` at `indices` along `axis`. Negative indices count from the end."""
+    if isinstance(indices, list | tuple) and all(type(entry) is int for entry in indices):
+        indices = np.array(indices)
     x, indices = as_tensor(x, "x"), as_tensor(indices, "indices")
     if axis is None:
         x, axis = x.reshape(-1), 0

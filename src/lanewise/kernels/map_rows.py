@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, Value, index
+from lanewise.ir.expr import Expr, Value, broadcast, index
 from lanewise.ir.types import I64
 from lanewise.kernels.formula import Formula
 from lanewise.kernels.operands import Access, Cursor
@@ -93,7 +93,7 @@ class RowWriter:
         lanes = self.schedule.lanes
         if self.prepare:
             values = [self.prepare(values[0]), *values[1:]]
-        return [ops.broadcast(result, lanes) for result in self.formula.apply(values, self.target)]
+        return [broadcast(result, lanes) for result in self.formula.apply(values, self.target)]
 
     def _whole_vectors(
         self, reader: RowReader, outputs: Sequence[Cursor], start: Expr, stop: Expr

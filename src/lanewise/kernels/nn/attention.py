@@ -263,9 +263,9 @@ class _Head:
             square = [b.load(type, first + i * gemm.panel_step) * share for i in range(gemm.lanes)]
             for i, vector in enumerate(transpose(square)):
                 b.store(self.values + column * type.element_bytes + i * pitch, vector)
-        with b.range(count, never_empty=True) as i:
-            row = b.let(self.values + i * pitch)
-            epilogue.moved(-2, i).at(()).finish_row(
+        with b.range(count, never_empty=True) as lane:
+            row = b.let(self.values + lane * pitch)
+            epilogue.moved(-2, lane).at(()).finish_row(
                 self.spec.value_depth,
                 gemm.lanes,
                 lambda column: b.load(type, row + column * type.element_bytes),

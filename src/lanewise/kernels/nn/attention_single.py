@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, Value, const, index
+from lanewise.ir.expr import Expr, Value, broadcast, const, index
 from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import Type
 from lanewise.kernels.boxes import task_box, walk
@@ -84,7 +84,7 @@ class _Query:
             count = b.let(ops.minimum(keys - key, KEY_BLOCK))
             after = b.let(ops.maximum(before, self._write_scores(key, count)))
             level = b.let(finite_level(after))
-            decay = b.let(weight(ops.broadcast(before, type.lanes), level, self.target))
+            decay = b.let(weight(broadcast(before, type.lanes), level, self.target))
             with b.loop(count, step=type.lanes, carry=[const(type, 0)]) as loop:
                 weights = weight(b.load(type, self._score(loop.counter)), level, self.target)
                 b.store(self._score(loop.counter), weights)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, index
+from lanewise.ir.expr import Expr, broadcast, index
 from lanewise.ir.opcodes import Op
 from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import F32, I32, Type
@@ -102,7 +102,7 @@ class _Writer:
 
     def _value(self, reader: RowReader, column: Expr, left: Expr | None) -> Expr:
         values = reader.load(column) if left is None else reader.load_ragged(column, left)
-        return ops.broadcast(self.spec.pre.apply(values, self.target)[0], self.spec.lanes)
+        return broadcast(self.spec.pre.apply(values, self.target)[0], self.spec.lanes)
 
     def _nested(
         self, axes: Sequence[int], inputs: Sequence[Cursor], carry: Sequence[Expr], body: _Body
