@@ -7,25 +7,28 @@ the geometry is compiled in, which bounds the code's size.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import I64, Type
 from lanewise.kernels.brgemm import Gemm, Lookahead
 from lanewise.kernels.conv.runs import Chunk, Run, load_chunk, load_run
-from lanewise.kernels.conv.window import all_of, declare_axes, declare_block, walk
-from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.conv.window import declare_axes, declare_block, walk
+from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.targets.target import Target
 
 # The scratch starts with a record for each pixel of the task, of these 64-bit fields:
 _OFFSET = 0  # of its window in x
 _CORNER = 1  # the window's first position along the three axes
 _INDICES = 4  # the pixel's four indices in the output
-RECORD_BYTES = 64
+_MARGIN = 8  # in a tile's first record: how far all its windows are from any padding
+_LEFTMOST, _RIGHTMOST = 9, 10  # and the range of their corners along the width
+RECORD_BYTES = 11 * I64.bytes
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,31 @@ class DirectSpec:
     rows: int
     padded: tuple[bool, ...]  # for each axis, whether any window reaches past the image
     merges_taps: bool  # whether a run may have several pieces
+    prefetches: bool  # weights, where they do not stay in the core's cache
     flat_output: bool  # whether the epilogue's views are [pixels, channels]
     epilogue: Epilogue
-    unroll: int = 2
 
     def build(self, target: Target) -> Kernel:
         return _Writer(self, target).kernel()
+
+
+@dataclass(frozen=True)
+class _Tile:
+    records: Expr
+    x: Expr
+    weights: Expr
+    ahead: Lookahead  # as of the summed axis's start
+
+
+@dataclass(frozen=True)
+class _Result:
+    """Where a tile goes."""
+
+    out: EpilogueCursor  # at its first column
+    records: Expr
+    pixel: Expr
+    rows: Expr
+    columns: Expr
 
 
 class _Writer:
@@ -47,6 +69,7 @@ class _Writer:
         self.spec, self.gemm = spec, spec.gemm
         self.b = b = Builder("conv_direct")
         self.axes = declare_axes(b)
+        self.padded_axes = [axis for axis in range(3) if spec.padded[axis]]
         self.out = spec.epilogue.declare(b, 2 if spec.flat_output else 5, target)
         self.sum_type: Type = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
         self.sum_row_bytes = self.sum_type.bytes * spec.gemm.vectors
@@ -58,35 +81,33 @@ class _Writer:
         first_pixel, tiles = b.let(first_tile * spec.rows), b.let(end_tile - first_tile)
         pixels = b.let(ops.minimum(tiles * spec.rows, b.integer("pixels") - first_pixel))
         self._record_pixels(first_pixel, pixels, tiles * spec.rows)
+        if self.padded_axes:
+            with b.range(tiles, never_empty=True) as tile:
+                self._record_margins(b.let(SCRATCH + tile * (spec.rows * RECORD_BYTES)))
 
-        chunks, columns = b.integer("chunk_count"), b.integer("group_columns")
+        chunks, group_columns = b.integer("chunk_count"), b.integer("group_columns")
         # Between them, the tiles prefetch the next chunk of weights.
         ahead_step = b.let((tiles + (gemm.panel_step - 1)) // tiles)
         with b.range(end_panel, start=first_panel, never_empty=True) as panel:
             group = b.let(panel // b.integer("group_panels"))
             column = b.let((panel - group * b.integer("group_panels")) * gemm.panel_columns)
+            columns = b.let(ops.minimum(group_columns - column, gemm.panel_columns))
+            out = self.out.moved(-1, group * group_columns + column).at(())
             x = b.let(b.pointer("x") + group * b.integer("x_group_stride"))
             weights = b.let(b.pointer("weights") + panel * b.integer("panel_stride"))
             with b.range(chunks, never_empty=True) as number:
-                chunk = load_chunk(b, number)
-                with b.range(tiles, never_empty=True) as tile:
-                    row = b.let(tile * spec.rows)
+                chunk, is_last = load_chunk(b, number), ops.eq(number + 1, chunks)
+                with b.range(tiles, never_empty=True) as position:
+                    row = b.let(position * spec.rows)
                     records = b.let(SCRATCH + row * RECORD_BYTES)
-                    stored = b.let(SCRATCH + b.integer("sums_at") + row * self.sum_row_bytes)
-                    share = (tile * (chunk.end - chunk.start) - chunk.start) * ahead_step
-                    ahead = Lookahead(weights + (chunk.end * gemm.panel_step + share), ahead_step)
-                    sums = self._resume(stored, number)
-                    sums = self._add_chunk(sums, records, x, weights, chunk, ahead)
-                    self._save(stored, sums)
-                    with b.when(ops.eq(number + 1, chunks)):
-                        self._finish(
-                            stored,
-                            records,
-                            first_pixel + row,
-                            ops.minimum(pixels - row, spec.rows),
-                            group * columns + column,
-                            ops.minimum(columns - column, gemm.panel_columns),
-                        )
+                    stored = SCRATCH + b.integer("sums_at") + row * self.sum_row_bytes
+                    share = (position * (chunk.end - chunk.start) - chunk.start) * ahead_step
+                    later = b.let(weights + (chunk.end * gemm.panel_step + share))
+                    work = _Tile(records, x, weights, Lookahead(later, ahead_step))
+                    sums = self._add_chunk(self._resume(stored, number), work, chunk)
+                    rows = b.let(ops.minimum(pixels - row, spec.rows))
+                    result = _Result(out, records, first_pixel + row, rows, columns)
+                    self._conclude(gemm.results(sums, gemm.vectors), stored, is_last, result)
         return b.finish()
 
     def _record_pixels(self, first: Expr, count: Expr, rows: Expr) -> None:
@@ -109,6 +130,17 @@ class _Writer:
                 last = self._field(SCRATCH + (count - 1) * RECORD_BYTES, 0, field)
                 b.store(SCRATCH + row * RECORD_BYTES + field * I64.bytes, last)
 
+    def _record_margins(self, records: Expr) -> None:
+        b, margins = self.b, []
+        for i in self.padded_axes:
+            axis = self.axes[i]
+            corners = [self._field(records, row, _CORNER + i) for row in range(self.spec.rows)]
+            low, high = reduce(ops.minimum, corners), reduce(ops.maximum, corners)
+            margins += [low, axis.size - 1 - (axis.kernel - 1) * axis.dilation - high]
+        b.store(records + _MARGIN * I64.bytes, reduce(ops.minimum, margins))
+        b.store(records + _LEFTMOST * I64.bytes, low)  # read only if the width is padded
+        b.store(records + _RIGHTMOST * I64.bytes, high)
+
     def _field(self, records: Expr, row: int, field: int) -> Expr:
         return self.b.load(I64, records + (row * RECORD_BYTES + field * I64.bytes))
 
@@ -122,86 +154,97 @@ class _Writer:
 
         return self.b.branch(chunk_number > 0, load, lambda: zeros)
 
-    def _save(self, stored: Expr, sums: Sequence[Expr]) -> None:
-        tile = self.gemm.results(sums, self.gemm.vectors)
-        for i, total in enumerate(total for row in tile for total in row):
-            self.b.store(stored + i * self.sum_type.bytes, total)
+    def _add_chunk(self, sums: list[Expr], tile: _Tile, chunk: Chunk) -> list[Expr]:
+        b = self.b
 
-    def _add_chunk(
-        self,
-        sums: list[Expr],
-        records: Expr,
-        x: Expr,
-        weights: Expr,
-        chunk: Chunk,
-        ahead: Lookahead,
-    ) -> list[Expr]:
-        b, spec = self.b, self.spec
-        with b.loop(chunk.end_run, start=chunk.first_run, carry=sums) as runs:
-            run = load_run(b, runs.counter)
-            whole = run._replace(piece_length=run.piece_length * run.pieces)
-            if not (spec.merges_taps and spec.padded[-1]):
-                runs.next = self._add_piece(runs.carried, records, x, weights, whole, ahead)
-            else:
-                width, inside = self.axes[-1], []
-                for row in range(spec.rows):
-                    left = self._field(records, row, _CORNER + 2) + run.width_shift
-                    inside += [width.holds(left), width.holds(left + (run.pieces - 1))]
-                at_once = b.let(all_of(inside))
-                length = b.let(ops.select(at_once, whole.piece_length, run.piece_length))
-                count = ops.select(at_once, 1, run.pieces)
-                with b.loop(count, carry=runs.carried, never_empty=True) as pieces:
-                    piece = run._replace(
-                        offset=run.offset + pieces.counter * b.integer("x_stride3"),
-                        width_shift=run.width_shift + pieces.counter,
-                        start=run.start + pieces.counter * length,
-                        piece_length=length,
-                    )
-                    pieces.next = self._add_piece(pieces.carried, records, x, weights, piece, ahead)
-                runs.next = pieces.results
-        return runs.results
+        def add_runs(add: Callable[[list[Expr], _Tile, Run], list[Expr]]) -> list[Expr]:
+            with b.loop(chunk.end_run, start=chunk.first_run, carry=sums, never_empty=True) as runs:
+                runs.next = add(runs.carried, tile, load_run(b, runs.counter))
+            return runs.results
 
-    def _add_piece(
-        self, sums: list[Expr], records: Expr, x: Expr, weights: Expr, piece: Run, ahead: Lookahead
-    ) -> list[Expr]:
-        b, spec, gemm = self.b, self.spec, self.gemm
-        base, groups = b.let(x + piece.offset), piece.piece_length
-        rows, live = [], None
-        for row in range(spec.rows):
-            pointer = base + self._field(records, row, _OFFSET)
-            checks = [
-                axis.holds(self._field(records, row, _CORNER + i) + piece.shifts[i])
-                for i, axis in enumerate(self.axes)
-                if spec.padded[i]
-            ]
-            if checks:
-                inside = all_of(checks)
-                pointer = ops.select(inside, pointer, b.pointer("zeros"))
-                live = b.let(inside if live is None else live | inside)
-            rows.append(b.let(pointer))
-        if live is not None:
-            groups = ops.select(live, groups, 0)
-        panel = b.let(weights + piece.start * gemm.panel_step)
-        lookahead = Lookahead(
-            ahead.pointer + piece.start * ahead.step, b.let(ahead.step * spec.unroll)
-        )
-        vectors = gemm.panel_vectors(panel, gemm.vectors)
-        return gemm.accumulate(
-            b, sums, rows, vectors, b.let(groups), unroll=spec.unroll, lookahead=lookahead
+        if not self.padded_axes:
+            return add_runs(self._add_inner_run)
+        merges = self.spec.merges_taps and self.spec.padded[-1]
+        return b.branch(
+            self._field(tile.records, 0, _MARGIN) >= 0,
+            lambda: add_runs(self._add_inner_run),
+            lambda: add_runs(self._add_in_pieces if merges else self._add_border_run),
         )
 
-    def _finish(
-        self, stored: Expr, records: Expr, pixel: Expr, rows: Expr, column: Expr, columns: Expr
-    ) -> None:
-        b, columns = self.b, self.b.let(columns)
-        out = self.out.moved(-1, column).at(())
-        with b.range(rows, never_empty=True) as row:
-            indices = [pixel + row]
-            if not self.spec.flat_output:
-                record = records + row * RECORD_BYTES
-                indices = [self._field(record, 0, _INDICES + axis) for axis in range(4)]
-            sums = b.let(stored + row * self.sum_row_bytes)
-            size = self.sum_type.element_bytes
-            out.at(indices).finish_row(
-                columns, self.gemm.lanes, lambda at: b.load(self.sum_type, sums + at * size)
+    def _add_inner_run(self, sums: list[Expr], tile: _Tile, run: Run) -> list[Expr]:
+        base = self.b.let(tile.x + run.offset)
+        rows = [base + self._field(tile.records, row, _OFFSET) for row in range(self.spec.rows)]
+        return self._accumulate(sums, tile, rows, run.start, run.piece_length * run.pieces)
+
+    def _add_in_pieces(self, sums: list[Expr], tile: _Tile, run: Run) -> list[Expr]:
+        b, width = self.b, self.axes[-1]
+        low, high = (self._field(tile.records, 0, field) for field in (_LEFTMOST, _RIGHTMOST))
+        at_once = (low + run.width_shift >= 0) & (high + run.width_shift + run.pieces <= width.size)
+        pieces = b.let(ops.select(at_once, run.pieces, 1))
+        with b.loop(run.pieces, step=pieces, carry=sums, never_empty=True) as loop:
+            piece = run._replace(
+                offset=run.offset + loop.counter * b.integer("x_stride3"),
+                width_shift=run.width_shift + loop.counter,
+                start=run.start + loop.counter * run.piece_length,
+                pieces=pieces,
             )
+            loop.next = self._add_border_run(loop.carried, tile, piece)
+        return loop.results
+
+    def _add_border_run(self, sums: list[Expr], tile: _Tile, run: Run) -> list[Expr]:
+        b = self.b
+        base, rows, groups = b.let(tile.x + run.offset), [], index(0)
+        for row in range(self.spec.rows):
+            positions = {
+                i: self._field(tile.records, row, _CORNER + i) + run.shifts[i]
+                for i in self.padded_axes
+            }
+            pointer = base + self._field(tile.records, row, _OFFSET)
+            length = run.piece_length * run.pieces
+            for i, position in positions.items():
+                pointer = ops.select(self.axes[i].holds(position), pointer, b.pointer("zeros"))
+                length = ops.select(self.axes[i].holds(position), length, groups)
+            rows.append(b.let(pointer))
+            groups = b.let(length)  # stays 0, which skips the run, unless some row is inside
+        return self._accumulate(sums, tile, rows, run.start, groups)
+
+    def _accumulate(
+        self, sums: list[Expr], tile: _Tile, rows: list[Expr], start: Expr, groups: Expr
+    ) -> list[Expr]:
+        b, gemm, lookahead = self.b, self.gemm, None
+        if self.spec.prefetches:
+            lookahead = Lookahead(tile.ahead.pointer + start * tile.ahead.step, tile.ahead.step)
+        vectors = gemm.panel_vectors(b.let(tile.weights + start * gemm.panel_step), gemm.vectors)
+        return gemm.accumulate(b, sums, rows, vectors, b.let(groups), lookahead=lookahead)
+
+    def _conclude(
+        self, tile: list[list[Expr]], stored: Expr, is_last: Expr, result: _Result
+    ) -> None:
+        """Keep the sums for the next chunk, or after the last one run the epilogue on them."""
+        b, spec, gemm = self.b, self.spec, self.gemm
+
+        def through_memory() -> None:
+            for i, total in enumerate(total for row in tile for total in row):
+                b.store(stored + i * self.sum_type.bytes, total)
+            with b.range(ops.select(is_last, result.rows, 0)) as row:
+                indices = [result.pixel + row]
+                if not spec.flat_output:
+                    record = result.records + row * RECORD_BYTES
+                    indices = [self._field(record, 0, _INDICES + axis) for axis in range(4)]
+                sums, size = b.let(stored + row * self.sum_row_bytes), self.sum_type.element_bytes
+                result.out.at(indices).finish_row(
+                    result.columns, gemm.lanes, lambda at: b.load(self.sum_type, sums + at * size)
+                )
+
+        def from_registers() -> None:
+            out = result.out.at([result.pixel])
+            for row in tile:
+                for vector, total in enumerate(row):
+                    out.moved(-1, vector * gemm.lanes).finish(total)
+                out = out.at([1])
+
+        if spec.flat_output and spec.epilogue.is_cheap:
+            is_whole = ops.eq(result.rows, spec.rows) & ops.eq(result.columns, gemm.panel_columns)
+            b.branch(is_last & is_whole, from_registers, through_memory)
+        else:
+            through_memory()

@@ -22,10 +22,10 @@ from lanewise.primitives.conv.tasks import (
 from lanewise.primitives.conv.weights import after, direct_panels
 from lanewise.primitives.matmul.blocking import Costs, choose_grid
 from lanewise.primitives.operation import Plan
-from lanewise.primitives.partition import ceil_div, useful_threads
+from lanewise.primitives.partition import ceil_div, round_up, useful_threads
 from lanewise.primitives.post import Post
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import View, collapse
+from lanewise.runtime.views import CACHE_LINE, View, collapse
 
 _MOST_TILES = 64  # in a task
 _SHORT_TAP = 16  # steps of the GEMM, below which taking taps one by one costs much
@@ -68,7 +68,10 @@ def _plan_images(conv: Forward, gemm: Gemm, panels: View, images: Images) -> Pla
     flat = flattened(images.post)
     post = flat or images.post
     padded = tuple(axis.reads_padding for axis in conv.axes)
-    spec = DirectSpec(gemm, rows, padded, runs.merges_taps, flat is not None, post.epilogue())
+    prefetches = panels.size * panels.dtype.itemsize > target.l2_bytes // 2
+    spec = DirectSpec(
+        gemm, rows, padded, runs.merges_taps, prefetches, flat is not None, post.epilogue()
+    )
 
     tiles = ceil_div(pixels, rows), conv.groups * panels.shape[1]
     steps = conv.taps * x.shape[-1] // gemm.factor
@@ -92,6 +95,7 @@ def _plan_images(conv: Forward, gemm: Gemm, panels: View, images: Images) -> Pla
     task_arguments, tasks = grid_arguments(blocks)
 
     task_rows = ceil_div(tiles[0], grid.row_blocks) * rows
+    sums_at = round_up(task_rows * RECORD_BYTES, CACHE_LINE)
     padding = 0x80 if gemm.flips_left else 0
     arguments: Arguments = {
         **images.x_arguments(),
@@ -105,9 +109,9 @@ def _plan_images(conv: Forward, gemm: Gemm, panels: View, images: Images) -> Pla
         "group_panels": panels.shape[1],
         "group_columns": conv.group_outputs,
         "pixels": pixels,
-        "sums_at": task_rows * RECORD_BYTES,
+        "sums_at": sums_at,
     }
-    scratch_bytes = task_rows * (RECORD_BYTES + gemm.panel_columns * gemm.accumulator.bytes)
+    scratch_bytes = sums_at + task_rows * gemm.panel_columns * gemm.accumulator.bytes
     threads = min(threads, tasks)
     note = (
         f"tiles of {rows} pixels x {gemm.panel_columns} channels, the sum in {runs.chunks} parts; "

@@ -53,7 +53,8 @@ def checked_layer(
         if depth * groups != channels:
             raise ShapeError(
                 f"{shapes}, so w takes {depth} input channels a group; expected "
-                f"{channels // groups}, for {channels} channels and groups={groups}: {_FORMS[first]}"
+                f"{channels // groups}, for {channels} channels and groups={groups}: "
+                f"{_FORMS[first]}"
             )
         axes = window_axes(image, kernel, stride, padding, dilation, kernel_name="w's kernel")
     except ShapeError as error:

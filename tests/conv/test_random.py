@@ -1,0 +1,158 @@
+"""Seeded random convolutions in all three directions, on guarded memory with any strides."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import lanewise as lw
+from support.arrays import guarded, random_array, scrambled
+from support.convolution import (
+    backward_data_reference,
+    backward_weights_reference,
+    conv_reference,
+)
+from support.targets import HOST, RUNNABLE
+
+BF16 = ml_dtypes.bfloat16
+TYPES = [
+    *[("f4", "f4"), ("u1", "i1"), (BF16, BF16), ("f8", "f8"), ("i1", "i1"), ("f2", "f2")],
+    *[("i1", "u1"), ("f4", BF16), ("u1", "u1"), ("f4", "f2"), ("f4", "i1")],
+]
+KINDS = ["direct", "winograd", "depthwise", "grouped", "brgemm", "few_channels", "wide_groups"]
+
+
+@dataclass
+class Drawn:
+    x_shape: tuple
+    w_shape: tuple
+    geometry: dict
+    algorithm: str = "auto"
+
+
+def draw(rng, kind):
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    rank = pick(1, 2, 2, 2, 3)
+    kernel = [pick(1, 2, 3, 3, 5) for _ in range(rank)]
+    stride = [pick(1, 1, 2, 3) for _ in range(rank)]
+    dilation = [pick(1, 1, 1, 2) for _ in range(rank)]
+    padding = [(pick(0, 1, 1, 6), pick(0, 1, 2)) for _ in range(rank)]
+    if kind == "winograd":
+        kernel, stride = [*(pick(1, 3, 3) for _ in range(rank - 1)), 3], [1] * rank
+    elif kind == "brgemm":
+        kernel, stride, padding = [1] * rank, [1] * (rank - 1) + [pick(1, 2)], [(0, 0)] * rank
+    groups, inputs, outputs = {
+        "depthwise": (pick(3, 8, 21, 40), 1, pick(1, 1, 2)),
+        "grouped": (pick(3, 9), *pick((2, 2), (2, 2), (4, 4), (2, 4))),
+        "few_channels": (1, pick(1, 2, 3), pick(1, 3, 16, 33)),
+        "wide_groups": (pick(2, 3), pick(3, 8, 20), pick(5, 16, 18)),
+    }.get(kind, (pick(1, 1, 1, 2), pick(5, 8, 17, 32, 70), pick(1, 3, 10, 16, 24, 70)))
+    image = [
+        max(1, (k - 1) * d + 1 - sum(p)) + int(rng.integers([40, 14, 5][rank - 1]))
+        for k, d, p in zip(kernel, dilation, padding, strict=True)
+    ]
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    shapes = (pick(1, 2, 3), *image, groups * inputs), (*kernel, inputs, groups * outputs)
+    return Drawn(*shapes, geometry, "winograd" if kind == "winograd" else "auto")
+
+
+def check(seed, kind, types, target, directions):
+    rng = np.random.default_rng([seed, KINDS.index(kind)])
+    drawn = draw(rng, kind)
+    x, w = random_array(rng, drawn.x_shape, types[0]), random_array(rng, drawn.w_shape, types[1])
+    y = conv_reference(x, w, **drawn.geometry)
+    dy = random_array(rng, y.shape, types[0])
+    exact = y.dtype.kind == "i"
+    dtype = np.int32 if exact else np.float64 if types[0] == "f8" else np.float32
+    algorithm = {"algorithm": "auto" if exact else drawn.algorithm}
+    first = rng.random() < 0.4
+    image_axes = (0, x.ndim - 1, *range(1, x.ndim - 1)) if first else range(x.ndim)
+    weight_axes = (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2)) if first else range(x.ndim)
+
+    def place(array, axes):
+        array = array.transpose(*axes)
+        return scrambled(array, rng) if rng.random() < 0.6 else guarded(array)
+
+    def weights():
+        return lw.constant(w.transpose(*weight_axes)) if seed % 2 else place(w, weight_axes)
+
+    for direction in directions:
+        if direction == "forward":
+            call, options = (lw.conv, place(x, image_axes), weights()), algorithm
+            expected = y.transpose(*image_axes)
+        elif direction == "data":
+            expected = backward_data_reference(dy, w, x.shape, **drawn.geometry)
+            expected, options = expected.transpose(*image_axes), algorithm
+            call = (lw.conv_backward_data, place(dy, image_axes), weights(), expected.shape)
+        else:
+            expected = backward_weights_reference(x, dy, w.shape, **drawn.geometry)
+            expected, options = expected.transpose(*weight_axes), {}
+            operands = place(x, image_axes), place(dy, image_axes)
+            call = (lw.conv_backward_weights, *operands, expected.shape)
+        out = place(np.full(expected.shape, 77, dtype), range(x.ndim))
+        layout = "channels_first" if first else "channels_last"
+        with lw.options(target=target, threads=int(rng.choice([1, 2, 3, 7]))):
+            call[0](*call[1:], layout=layout, out=out, **drawn.geometry, **options)
+        tolerance = 0 if exact else (1e-13 if dtype is np.float64 else 1e-5) * abs(expected).max()
+        assert abs(out - expected).max() <= tolerance, (direction, drawn)
+
+
+pytestmark = [
+    pytest.mark.usefixtures("split_small_work"),
+    pytest.mark.filterwarnings("error::lanewise.base.errors.FallbackWarning"),
+]
+ALL = ("forward", "data", "weights")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("seed", range(4))
+def test_f32(seed, kind):
+    check(seed, kind, TYPES[0], HOST, ALL)
+
+
+@pytest.mark.parametrize("seed", range(100, 130))
+def test_every_type_on_every_target(seed):
+    """The lists' lengths have no common factor, so the seeds pair them all differently."""
+    kind, types = KINDS[seed % len(KINDS)], TYPES[seed % len(TYPES)]
+    check(seed, kind, types, RUNNABLE[seed % len(RUNNABLE)], ["forward", ALL[1 + seed // 7 % 2]])
+
+
+@pytest.mark.parametrize(
+    ("target", "types", "kind"),
+    [
+        *[("avx512", ("f4", "f4"), kind) for kind in ("direct", "winograd", "grouped")],
+        ("avx512_vnni", ("u1", "i1"), "few_channels"),
+        ("avx512_vnni", ("i1", "i1"), "direct"),
+        ("avx512_vnni", ("u1", "u1"), "wide_groups"),
+        ("avx512_vnni", ("u1", "i1"), "depthwise"),
+        ("avx2_vnni", ("i1", "u1"), "direct"),
+        ("avx512_bf16", (BF16, BF16), "direct"),
+        ("avx512_bf16", (BF16, BF16), "few_channels"),
+    ],
+)
+@pytest.mark.parametrize("seed", [200, 201])
+def test_wide_vectors_and_dot_units(seed, target, types, kind):
+    from support.emulation import emulated_targets
+
+    with nullcontext() if target in RUNNABLE else emulated_targets():
+        check(seed, kind, types, target, ["forward"])
+
+
+@pytest.mark.core
+@pytest.mark.parametrize(
+    ("kind", "types", "direction"),
+    [
+        ("direct", ("f4", "f4"), "forward"),
+        ("direct", ("u1", "i1"), "forward"),
+        ("few_channels", (BF16, BF16), "forward"),
+        ("winograd", ("f4", "f4"), "data"),
+        ("depthwise", ("f4", "f4"), "forward"),
+        ("direct", ("f4", "f4"), "weights"),
+    ],
+)
+def test_each_kernel_once(kind, types, direction):
+    check(301, kind, types, HOST, [direction])
