@@ -76,7 +76,9 @@ def gelu_exponent() -> tuple[float, ...]:
 
 
 def gelu_exp2() -> tuple[float, ...]:
-    return single(lambda f: (2**f - 1) / f, lambda f: f / 2**f * (1 if f < 0 else 0.65), -0.5, 0.5, 4)
+    return single(
+        lambda f: (2**f - 1) / f, lambda f: f / 2**f * (1 if f < 0 else 0.65), -0.5, 0.5, 4
+    )
 
 
 def gelu_limit() -> float:

@@ -23,14 +23,13 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from support.accuracy import ABSOLUTE, UNARY
-from support.formulas import VARIANTS, formula_of
-from support.kernels import Built, vector_kernel
-
 from lanewise.ir.types import F32
 from lanewise.runtime.executable import run_steps
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import Argument, View
+from support.accuracy import ABSOLUTE, UNARY
+from support.formulas import VARIANTS, formula_of
+from support.kernels import Built, vector_kernel
 
 RUN, CHUNK = 256, 1 << 20
 ALLOWANCE = ABSOLUTE[np.dtype(np.float32)]

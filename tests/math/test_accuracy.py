@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support.accuracy import UNARY, WIDER, errors_in_ulps, sample, special_values, unary_errors
 from support.formulas import compute, formula_of, run_formula
 

@@ -3,14 +3,14 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.formulas import compute, formula_of, run_formula
-from support.lanes import assert_same_lanes, awkward, extremes, operands_for
 
 from lanewise.base.errors import DTypeError
 from lanewise.ir.types import stored_type
 from lanewise.kernels.elements.promotion import resolve_types
 from lanewise.kernels.elements.table import FUNCTIONS
 from lanewise.kernels.formula import Formula, Term
+from support.formulas import compute, formula_of, run_formula
+from support.lanes import assert_same_lanes, awkward, extremes, operands_for
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]

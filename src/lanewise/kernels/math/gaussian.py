@@ -75,4 +75,10 @@ def normal_tail(x: Expr, target: Target) -> tuple[Expr, Expr]:
 
 def gelu(x: Expr, target: Target) -> Expr:
     a, tail = normal_tail(x, target)
-    return ops.muladd(-a, tail, ops.maximum(0, x))
+    return ops.muladd(-a, tail, ops.maximum(-0.0, x))
+
+
+def normal_cdf(x: Expr, target: Target) -> Expr:
+    """For gelu's derivative."""
+    _, tail = normal_tail(x, target)
+    return ops.select(x < 0, tail, 1 - tail)
