@@ -18,8 +18,6 @@ MOST_ENTRIES = 512
 class Note:
     """Stands under a key that does not settle the trace."""
 
-    guard = None
-
     def __init__(self, *, fixed: tuple[int, ...] = (), retrace: str = "") -> None:
         self.fixed = fixed  # the positions of the floats whose values complete the key
         self.retrace = retrace  # or why the function is traced on each call
@@ -73,5 +71,5 @@ def _drop(key: Hashable) -> None:
     entry = _entries.pop(key, None)
     if isinstance(entry, Compiled):
         entry.is_kept = False
-        if entry.guard is not None:
-            entry.guard.disable()
+        for guard in entry.guards.copy().values():
+            guard.disable()

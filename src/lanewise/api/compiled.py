@@ -45,7 +45,7 @@ class Compiled:
         self.last_used = self.uses = 0
         self.is_kept = True
         self.exact_values: tuple[Any, ...] = ()  # of the floats that are part of its key
-        self.guard: Any = None  # see api/guards.py
+        self.guards: dict[object, Any] = {}  # see api/guards.py
 
     def variant(self, *, allocates: bool = False, buffered: bool = False) -> Variant:
         """A `buffered` one serves where an output overlaps an input."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from lanewise.api.dispatcher import Dispatcher
-from lanewise.api.inventory import operation_codes
+from lanewise.api.inventory import operation_code
 
 if TYPE_CHECKING:
     from lanewise.api.primitive import Primitive
@@ -56,5 +56,5 @@ def operation(function: Callable[..., Any]) -> Compilable:
     # The annotations speak of traced values, which callers never see.
     bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
     call.__dict__.update(prepare=prepare, __signature__=inspect.Signature(bare))
-    operation_codes.add(call.__code__)
+    operation_code[0] = call.__code__
     return cast(Compilable, call)

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from numpy import ndarray
+
 from lanewise.api import cache
 from lanewise.api.compiled import Compiled
 from lanewise.api.guards import MOST_TOKENS, Attempt, Guard, never
 from lanewise.api.inventory import Inventory, Unpredictable
 from lanewise.api.outputs import given_outs, take_outs
+from lanewise.api.quantized import Quantized
 from lanewise.api.tracing import Trace, Traced, trace
 from lanewise.base.errors import DTypeError, UnsupportedError
 from lanewise.base.options import Options, current_options
-from lanewise.graph.constant import Lifetime
+from lanewise.graph.constant import Constant, Lifetime
 from lanewise.graph.dtypes import checked_dtype
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.runtime.locks import compile_lock
@@ -22,7 +25,8 @@ if TYPE_CHECKING:
     from lanewise.api.primitive import Primitive
 
 _USES_BEFORE_GUARD = 2  # generating one costs as much as some tens of look-ups
-_EARLIER_GUARDS = 4
+_GUARDS_PER_HINT = 4
+_MOST_HINTS = 1024
 
 
 class Call(NamedTuple):
@@ -44,19 +48,21 @@ class Resolved(NamedTuple):
 class Dispatcher:
     """Serves one operation, whose function is trusted, or one jit function, which is checked."""
 
-    __slots__ = ("_earlier", "_lifetime", "_takes_dtype", "parameters", "recent")
+    __slots__ = ("_guards", "_lifetime", "_takes_dtype", "parameters", "recent")
 
     def __init__(self, parameters: Sequence[str], *, is_trusted: bool, takes_dtype: bool) -> None:
         self.parameters, self._takes_dtype = parameters, takes_dtype
         self._lifetime = Lifetime() if is_trusted else None
         self.recent: Attempt = never
-        self._earlier: tuple[Attempt, ...] = ()
+        self._guards: dict[Hashable, tuple[Attempt, ...]] = {}  # by a hint; the latest first
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Whatever `recent` does not serve."""
-        for attempt in self._earlier:
+        hint = _hint(args)
+        for attempt in self._guards.get(hint, ()):
             result = attempt(function, args, kwargs)
             if result is not None and result is not NotImplemented:
+                self.recent = attempt
                 return result
         keywords, out = tuple(kwargs), kwargs.pop("out", None)
         if active_graph() is not None:
@@ -66,8 +72,8 @@ class Dispatcher:
         compiled, found, inputs, _, retrace = self._resolve(call)
         results = compiled.run(inputs, call.outs)
         compiled.uses += 1
-        if compiled.uses >= _USES_BEFORE_GUARD and found.is_plain and not retrace:
-            self._install_guard(compiled, found, len(args), keywords, out)
+        if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(found.tokens) < MOST_TOKENS:
+            self._install(hint, _guard(compiled, found, len(args), keywords, out))
         return compiled.nested(given) if given else compiled.nested(results, found.first)
 
     def prepare(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Primitive:
@@ -86,7 +92,7 @@ class Dispatcher:
         except Unpredictable as reason:
             retrace = str(reason)
         else:
-            outs = call.outs and tuple([(out.shape, out.strides, out.dtype) for out in call.outs])
+            outs = _outs_key(call.outs)
             serial = self._lifetime and self._lifetime.serial
             key = (serial, call.options, len(call.args), outs, *call.kwargs, *found.tokens)
             entry = cache.find(key)
@@ -129,7 +135,7 @@ class Dispatcher:
         found = self._inventory(call, follows=False)
         with compile_lock:
             traced = self._trace(call, found)
-            outs = call.outs and tuple([(out.shape, out.strides, out.dtype) for out in call.outs])
+            outs = _outs_key(call.outs)
             key = (call.options, outs, traced.trace.signature())
             compiled = cache.find(key)
             if not isinstance(compiled, Compiled):
@@ -193,22 +199,42 @@ class Dispatcher:
             return store(result, out, title)
         return tuple(store(each, place, title) for each, place in zip(result, out, strict=True))
 
-    def _install_guard(
-        self,
-        compiled: Compiled,
-        found: Inventory,
-        positional: int,
-        keywords: Sequence[str],
-        out: Any,
-    ) -> None:
-        if not compiled.trace.template.is_native or len(found.tokens) > MOST_TOKENS:
-            return
-        if compiled.guard is None:
-            outs = None if out is None else len(out) if isinstance(out, tuple | list) else 0
-            compiled.guard = Guard(compiled, found.tokens, positional, keywords, outs)
-            if not compiled.is_kept:
-                compiled.guard.disable()
-        attempt = compiled.guard.attempt
-        if attempt is not self.recent:
-            earlier = [a for a in (self.recent, *self._earlier) if a not in (attempt, never)]
-            self.recent, self._earlier = attempt, tuple(earlier[:_EARLIER_GUARDS])
+    def _install(self, hint: Hashable, attempt: Attempt) -> None:
+        if len(self._guards) >= _MOST_HINTS:
+            self._guards.clear()
+        others = [other for other in self._guards.get(hint, ()) if other is not attempt]
+        self._guards[hint] = (attempt, *others[: _GUARDS_PER_HINT - 1])
+        self.recent = attempt
+
+
+def _hint(args: tuple[Any, ...]) -> Hashable:
+    """A cheap key that tells most calls apart, such as those of a network's layers."""
+    hint: tuple[Any, ...] = ()
+    for value in args[:2]:
+        kind = type(value)
+        if kind is Quantized:
+            value, kind = value.values, type(value.values)
+        if kind is Constant:
+            hint += value.key
+        elif kind is ndarray or isinstance(getattr(value, "shape", None), tuple):
+            hint += (value.shape,)
+    return hint
+
+
+def _guard(
+    compiled: Compiled, found: Inventory, positional: int, keywords: Sequence[str], out: Any
+) -> Attempt:
+    """One entry of the cache serves every way to spell `out`, and each needs its own guard."""
+    spelling = "out" in keywords, type(out), *map(type, out if type(out) is tuple else ())
+    guard = compiled.guards.get(spelling)
+    if guard is None:
+        guard = Guard(compiled, found, positional, keywords, out)
+        guard = compiled.guards.setdefault(spelling, guard)
+        if not compiled.is_kept:
+            guard.disable()
+    attempt: Attempt = guard.attempt
+    return attempt
+
+
+def _outs_key(outs: list[Any] | None) -> Hashable:
+    return None if outs is None else tuple([(out.shape, out.strides, out.dtype) for out in outs])

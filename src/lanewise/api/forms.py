@@ -116,13 +116,14 @@ class FunctionForm(Form):
     captures = True
     kind = FunctionType
 
-    def __init__(self, code: CodeType, is_ours: bool) -> None:
-        """The globals of our own functions do not change."""
+    def __init__(self, code: CodeType, module: str) -> None:
         self.code = code
+        is_ours = module.startswith("lanewise.")  # its globals do not change
+        self.is_trusted = not code.co_freevars and is_trusted_name(f"{module}.{code.co_name}")
         self.first_parameter: Uses = None
         globals_: dict[str, Uses] = {}
         cells: dict[str, Uses] = dict.fromkeys(code.co_freevars)
-        if not is_ours:
+        if not is_ours and not self.is_trusted:
             globals_, cells, self.first_parameter, imports, assigns = reads_of(code)
             objections = [f"assigns to {name}" for name in assigns]
             objections += [f"imports {name}" for name in imports if not is_trusted_name(name)]
@@ -234,6 +235,6 @@ def function_form(function: FunctionType) -> FunctionForm:
     if form is None:
         if len(_function_forms) >= _MOST_FORMS:
             _function_forms.clear()
-        is_ours = str(function.__globals__.get("__name__")).startswith("lanewise.")
-        form = _function_forms[id(code)] = FunctionForm(code, is_ours)
+        module = str(function.__globals__.get("__name__"))
+        form = _function_forms[id(code)] = FunctionForm(code, module)
     return form

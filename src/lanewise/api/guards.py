@@ -5,16 +5,20 @@ The Executable itself checks the arrays, so a call on arrays alone reads none of
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from lanewise.api import inventory
 from lanewise.api.compiled import Compiled
 from lanewise.api.forms import MISSING
-from lanewise.api.inventory import Token
+from lanewise.api.inventory import Inventory
+from lanewise.api.outputs import Template, given_outs
 from lanewise.base.options import current_scope
 from lanewise.graph.constant import Constant
 from lanewise.graph.nodes import active_graph
+from lanewise.runtime.arrays import as_ndarray, result_converter
 
 # From the function, the arguments and the keywords to the result, or to None or NotImplemented.
 Attempt: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -29,17 +33,15 @@ class Guard:
     def __init__(
         self,
         compiled: Compiled,
-        tokens: Sequence[Token],
+        found: Inventory,
         positional: int,
         keywords: Sequence[str],
-        outs: int | None,
+        out: Any,
     ) -> None:
-        """The tokens are those of the arguments, of the keywords but `out`, and of any function.
-
-        `outs` is the length of an `out` that is a tuple, 0 for one array, and None without one.
-        """
-        self._tokens: Iterator[Token] = iter(tokens)
-        self._lines: list[str] = []
+        """The inventory holds the arguments, the keywords but `out`, and any function."""
+        self._tokens = enumerate(found.tokens)
+        self._variables: dict[int, str] = {}  # by the position of their token
+        self._lines = [f"[{', '.join(f'a{i}' for i in range(positional))}] = args"]
         self._arrays: list[str] = []
         self._numbers: list[tuple[str, type]] = []
         self._names: dict[str, Any] = {
@@ -47,28 +49,30 @@ class Guard:
             "active": active_graph,
             "options": compiled.options,
             "call": compiled.main.call,
+            "as_ndarray": as_ndarray,
             "Constant": Constant,
             "MISSING": MISSING,
         }
-        self._lines.append(f"[{', '.join(f'a{i}' for i in range(positional))}] = args")
-        for i in range(positional):
-            self._check(f"a{i}")
-        for name in keywords:
-            if name != "out":
-                self._check(f"kwargs[{name!r}]")
-        self._check("function")
-        passed = [*self._arrays, *self._passed_numbers(compiled), *self._outs(outs, keywords)]
+        sources = [f"a{i}" for i in range(positional)]
+        sources += [f"kwargs[{name!r}]" for name in keywords if name != "out"]
+        for source in (*sources, "function"):
+            self._check(source)
+        passed = [*self._arrays, *self._passed_numbers(compiled)]
+        if "out" in keywords:
+            passed += self._outs(out)
         keywords_differ = f"len(kwargs) != {len(keywords)}" if keywords else "kwargs"
-        source = [
+        lines = [
             "def attempt(function, args, kwargs):",
             f"    if scope().options is not options or {keywords_differ} or active(): return None",
             "    try:",
             *(f"        {line}" for line in self._lines),
             "    except Exception: return None",
-            f"    return call({', '.join(passed)})",
+            f"    result = call({', '.join(passed)})",
+            *(f"    {line}" for line in self._returning(compiled.trace.template, found.first, out)),
         ]
-        exec("\n".join(source), self._names)
+        exec("\n".join(lines), self._names)
         self.attempt: Attempt = self._names.pop("attempt")
+        del self._tokens, self._lines
 
     def disable(self) -> None:
         """Lets go of the executable, although dispatchers still hold `attempt`."""
@@ -82,16 +86,27 @@ class Guard:
     def _require(self, condition: str) -> None:
         self._lines.append(f"if not ({condition}): return None")
 
+    def _variable(self, source: str) -> str:
+        if source.isidentifier():
+            return source
+        self._lines.append(f"v{len(self._lines)} = {source}")
+        return f"v{len(self._lines) - 1}"
+
+    def _as_ndarray(self, v: str, kind: type) -> str:
+        if kind is np.ndarray:
+            return v
+        self._require(f"type({v}) is {self._named(kind)}")
+        return self._variable(f"as_ndarray({v}, '')")
+
     def _check(self, source: str) -> None:
-        token = next(self._tokens, None)
+        position, token = next(self._tokens, (0, None))
         if token is None:
             return
-        v = source
-        if not source.isidentifier():
-            v = f"v{len(self._lines)}"
-            self._lines.append(f"{v} = {source}")
+        v = self._variables[position] = self._variable(source)
         if token[0] == inventory.ARRAY:
-            self._arrays.append(v)
+            self._arrays.append(self._as_ndarray(v, token[4]))
+        elif token[0] == inventory.AGAIN:
+            self._require(f"{v} is {self._variables[token[1]]}")
         elif token[0] == inventory.NUMBER:
             self._require(f"type({v}) is {self._named(token[1])}")
             self._numbers.append((v, token[1]))
@@ -114,14 +129,25 @@ class Guard:
         self._lines.append(f"numbers = {self._named(program)}([{', '.join(names)}])")
         return ["*numbers"]
 
-    def _outs(self, count: int | None, keywords: Sequence[str]) -> list[str]:
-        if "out" not in keywords:
-            return []
+    def _outs(self, out: Any) -> list[str]:
         self._lines.append("out = kwargs['out']")
-        if count is None:
+        if out is None:
             self._require("out is None")
             return []
-        if count == 0:
-            return ["out"]
-        self._require(f"type(out) is tuple and len(out) == {count}")
-        return ["*out"]
+        if not isinstance(out, tuple | list):
+            return [self._as_ndarray("out", type(out))]
+        self._require(f"type(out) is {self._named(type(out))} and len(out) == {len(out)}")
+        return [self._as_ndarray(f"out[{i}]", type(each)) for i, each in enumerate(out)]
+
+    def _returning(self, template: Template, first: Any, out: Any) -> list[str]:
+        given = [] if out is None else given_outs(out)
+        convert = None if given or first is None else result_converter(first)
+        if template.is_native and convert is None and all(type(o) is np.ndarray for o in given):
+            return ["return result"]
+        lines = ["if result is None or result is NotImplemented: return None"]
+        if given:
+            lines.append("results = out" if isinstance(out, tuple | list) else "results = [out]")
+        else:
+            lines.append("results = result if type(result) is tuple else [result]")
+        each = "iter(results)" if convert is None else f"map({self._named(convert)}, results)"
+        return [*lines, f"return {self._named(template.filled)}({each})"]

@@ -13,21 +13,22 @@ from lanewise.api import forms
 from lanewise.api.forms import MISSING, Form
 from lanewise.api.quantized import Quantized
 from lanewise.api.reads import Uses
-from lanewise.api.trust import is_trusted, is_trusted_name
+from lanewise.api.trust import is_trusted
 from lanewise.base.errors import Error
 from lanewise.graph.constant import Constant, Lifetime
 from lanewise.runtime.arrays import as_ndarray, is_array
 
 # Each value gives a token, a tuple that starts with one of these.
-ARRAY = 0  # shape, strides, dtype
+ARRAY = 0  # shape, strides, dtype, and the type of the array itself
 NUMBER = 1  # type
 VALUE = 2  # type, value
 CONSTANT = 3  # key
 FORM = 4  # the Form; the tokens of its parts follow
 OPAQUE = 5  # passed on as it is, in a call that is traced each time
+AGAIN = 6  # the position of the token of this very function
 
 Token = tuple[Any, ...]
-operation_codes: set[CodeType] = set()  # of the public operations, which are known to be pure
+operation_code: list[CodeType | None] = [None]  # that all public operations share; they are pure
 
 _PLAIN = frozenset({int, bool, str, type(None), type(Ellipsis), range, complex})
 _MOST_TOKENS = 20_000
@@ -40,11 +41,11 @@ class Unpredictable(Exception):
 
 class Inventory:
     __slots__ = (
+        "_functions",
         "arrays",
         "captures",
         "first",
         "follows",
-        "is_plain",
         "lifetimes",
         "numbers",
         "tokens",
@@ -60,7 +61,7 @@ class Inventory:
         self.numbers: list[Any] = []
         self.lifetimes: list[Lifetime] = []
         self.first: Any = None  # the first array that was passed, in its own kind
-        self.is_plain = True  # whether all arrays are exactly NumPy's
+        self._functions: dict[int, int] = {}  # the positions of their tokens, by id
         self.captures = False  # whether a function reaches more than plain values
 
     def add(self, value: Any, name: str, uses: Uses = None, path: tuple[Any, ...] = ()) -> None:
@@ -86,7 +87,7 @@ class Inventory:
             self._add_other(value, name, uses, path)
 
     def _add_array(self, array: Any, original: Any, path: tuple[Any, ...]) -> None:
-        self.tokens.append((ARRAY, array.shape, array.strides, array.dtype))
+        self.tokens.append((ARRAY, array.shape, array.strides, array.dtype, type(original)))
         self.values.append(original)
         self.arrays.append(array)
         if path:
@@ -127,19 +128,24 @@ class Inventory:
                 self.add(part, label.replace("{name}", name), uses, path)
 
     def _add_function(self, value: Any, name: str, uses: Uses, path: tuple[Any, ...]) -> None:
-        module = str(value.__globals__.get("__name__"))
-        if is_trusted_name(f"{module}.{value.__name__}") and (
-            not value.__closure__ or value.__code__ in operation_codes
-        ):
+        if value.__code__ is operation_code[0]:
+            self._add_value(value)
+            return
+        form = forms.function_form(value)
+        if form.is_trusted:
             self._add_value(value)
         elif uses:
             self._add_parts(forms.attributes_form(uses), value, name, path)
-        elif value in [each for each in path if type(each) is FunctionType]:
-            self._add_opaque(value, f"{value.__name__} calls itself")
-        elif value.__dict__ and forms.FunctionForm.has_state(value):
+        elif id(value) in self._functions and self.follows:
+            if any(each is value for each in path):
+                raise Unpredictable(f"{value.__name__} calls itself")
+            self.tokens.append((AGAIN, self._functions[id(value)]))
+            self.values.append(value)
+        elif value.__dict__ and form.has_state(value):
             self._add_opaque(value, f"the function {name} has attributes, which may change")
         else:
-            self._add_parts(forms.function_form(value), value, name, path)
+            self._functions[id(value)] = len(self.tokens)
+            self._add_parts(form, value, name, path)
 
     def _add_other(self, value: Any, name: str, uses: Uses, path: tuple[Any, ...]) -> None:
         kind = type(value)
@@ -156,7 +162,9 @@ class Inventory:
             self._add_parts(forms.attributes_form(uses), value, name, path)
         elif _is_immutable(value):
             self._add_value(value)
-        elif type(call := getattr(kind, "__call__", None)) is FunctionType:  # noqa: B004
+        elif type(call := getattr(kind, "__call__", None)) is FunctionType and not (  # noqa: B004
+            path and path[-1] is value
+        ):
             self._add_parts(_method_form(call, is_bound=False), value, name, path)
         else:
             verb = "reaches" if path else "takes"
@@ -169,7 +177,6 @@ class Inventory:
             if path:
                 raise Unpredictable(str(error)) from None
             raise
-        self.is_plain = False
         self._add_array(array, value, path)
 
 

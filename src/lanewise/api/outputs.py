@@ -65,7 +65,11 @@ def out_name(position: int, count: int) -> str:
 
 
 def given_outs(out: Any) -> list[Any]:
-    return list(out) if isinstance(out, tuple | list) else [out]
+    if not isinstance(out, tuple | list):
+        return [out]
+    if not out:
+        raise ArgumentError(f"out is {out!r}; expected an array, or a tuple of them")
+    return list(out)
 
 
 def take_outs(given: Sequence[Any]) -> list[Any]:

@@ -13,10 +13,13 @@ from lanewise.api.inventory import Inventory, Token, Unpredictable
 from lanewise.api.outputs import check_outs, given_outs, out_name, take_outs
 from lanewise.base import verbose
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.graph.constant import Constant
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.graph.stages import heaviest
 from lanewise.runtime.layouts import Layout
 from lanewise.runtime.views import Array, aligned_empty
+
+_IMMUTABLE = (Constant, int, float, bool, str, type(None))
 
 
 class _Argument(NamedTuple):
@@ -57,6 +60,13 @@ class Primitive:
         self._variant = compiled.variant_for(self._inputs, self._outs)
         result = compiled.nested(given) if given else compiled.nested(self._outs, found.first)
         self.run = self._variant.executable.bind(*self._inputs, *self._outs, result=result)
+        # Where each positional argument goes among the inputs, if it is one of NumPy's arrays.
+        self._positional = [
+            (known.first_array if type(known.value) is np.ndarray else None, known.value)
+            for known in list(self._arguments.values())[: len(call.args)]
+        ]
+        self._call, self._allocates = compiled.main.call, given is None
+        self._is_plain = compiled.trace.template.is_native and type(found.first) is np.ndarray
         if verbose.PROFILE_EXEC:
             from lanewise.api.logging import timed
 
@@ -67,6 +77,21 @@ class Primitive:
 
         An argument that is left out stays as it was. It allocates the result unless given `out`.
         """
+        is_alike = not kwargs and len(args) == len(self._positional)
+        if is_alike and self._is_plain and (out is not None or self._allocates):
+            inputs = self._inputs.copy()
+            for value, (place, prepared) in zip(args, self._positional):  # noqa: B905, for speed
+                if place is not None:
+                    inputs[place] = value
+                elif value is not prepared or type(value) not in _IMMUTABLE:
+                    break
+            else:
+                result = self._call(*inputs) if out is None else self._call(*inputs, out)
+                if result is not None and result is not NotImplemented:
+                    return result
+        return self._call_with_checks(args, kwargs, out)
+
+    def _call_with_checks(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
         if active_graph() is not None:
             raise refusal("a Primitive cannot be traced; call the operation itself")
         inputs, numbers, first = list(self._inputs), None, None
@@ -172,7 +197,7 @@ class Primitive:
         is_same = len(found.tokens) == len(known.tokens)
         for token, expected in zip(found.tokens, known.tokens, strict=False):
             if token[0] == expected[0] == inventory.ARRAY:
-                _check_layout(name, Layout(*token[1:]), Layout(*expected[1:]))
+                _check_layout(name, Layout(*token[1:4]), Layout(*expected[1:4]))
             elif token != expected or (token[0] == inventory.OPAQUE and value is not known.value):
                 is_same = False
         if not is_same:

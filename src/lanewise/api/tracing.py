@@ -115,12 +115,13 @@ def _finished(graph: Graph, results: list[Node], template: Template, reached: in
 
 class _StandIns:
     def __init__(self, found: Inventory, graph: Graph) -> None:
-        self._entries = zip(found.tokens, found.values, strict=True)
+        self._entries = enumerate(zip(found.tokens, found.values, strict=True))
         self._arrays: Iterator[Any] = iter(found.arrays)
-        self._numbers = (Number(graph, position) for position in range(len(found.numbers)))
+        self._numbers = iter([Number(graph, position) for position in range(len(found.numbers))])
+        self._rebuilt: dict[int, Any] = {}
 
     def next(self, name: str) -> Any:
-        token, value = next(self._entries)
+        position, (token, value) = next(self._entries)
         if token[0] == inventory.ARRAY:
             return Tensor(array_node(next(self._arrays), name), read_only=True)
         if token[0] == inventory.CONSTANT:
@@ -129,5 +130,6 @@ class _StandIns:
             return next(self._numbers)
         if token[0] == inventory.FORM:
             labels = [slot.label.replace("{name}", name) for slot in token[1].slots]
-            return token[1].rebuild(value, [self.next(label) for label in labels])
-        return value
+            self._rebuilt[position] = token[1].rebuild(value, list(map(self.next, labels)))
+            return self._rebuilt[position]
+        return self._rebuilt[token[1]] if token[0] == inventory.AGAIN else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from types import BuiltinFunctionType, MethodDescriptorType, ModuleType
 
 import numpy as np
@@ -26,6 +27,7 @@ _IMPURE = {
 _DISPATCHER = type(np.sum)
 
 
+@lru_cache(maxsize=1024)
 def is_trusted_name(dotted: str) -> bool:
     package, *rest = dotted.split(".")
     return package in _PACKAGES and _IMPURE.get(package, frozenset()).isdisjoint(rest)
@@ -34,7 +36,7 @@ def is_trusted_name(dotted: str) -> bool:
 def is_trusted(value: object, uses: Uses) -> bool:
     """For modules, classes, and functions that are not written in Python."""
     if isinstance(value, ModuleType):
-        return all(map(is_trusted_name, _dotted(value.__name__, uses)))
+        return _is_trusted_module(value.__name__, uses)
     if isinstance(value, np.ufunc):
         return "(vectorized)" not in value.__name__  # np.frompyfunc
     if isinstance(value, BuiltinFunctionType):
@@ -48,6 +50,11 @@ def is_trusted(value: object, uses: Uses) -> bool:
     elif not isinstance(value, type | _DISPATCHER):
         return False
     return is_trusted_name(f"{value.__module__}.{getattr(value, '__name__', '')}")
+
+
+@lru_cache(maxsize=1024)
+def _is_trusted_module(name: str, uses: Uses) -> bool:
+    return all(map(is_trusted_name, _dotted(name, uses)))
 
 
 def _dotted(name: str, uses: Uses) -> list[str]:
