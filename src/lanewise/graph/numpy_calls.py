@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph import numpy_shapes, shaping
+from lanewise.graph import numpy_products, numpy_shapes, shaping
 from lanewise.graph.dtypes import FLOAT32, FLOAT64, checked_dtype, common_type, is_float, is_half
 from lanewise.graph.elementwise import apply_function, convert, type_of, typed
 from lanewise.graph.hooks import public
@@ -163,11 +163,11 @@ def _norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) 
     raise refusal(f"np.linalg.norm with ord={ord!r} cannot be traced")
 
 
-def _dot(a: Any, b: Any) -> Any:
-    a, b = as_tensor(a, "a"), as_tensor(b, "b")
-    if b.ndim > 2 and a.ndim > 1:
-        raise refusal("np.dot with b of rank 3 or more cannot be traced; use np.matmul")
-    return a @ b if a.ndim and b.ndim else a * b
+def _triangle(m: Tensor, k: int, *, is_lower: bool) -> Tensor:
+    rows, columns = (as_tensor(np.arange(size, dtype=np.int32), "m") for size in m.shape[-2:])
+    diagonal = rows[:, None] + k
+    kept = columns <= diagonal if is_lower else columns >= diagonal
+    return _function("where", kept, m, np.zeros((), m.dtype)[()])
 
 
 def _take(a: Any, indices: Any, axis: Any = None) -> Any:
@@ -182,6 +182,7 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **numpy_shapes.FUNCTIONS,
+    **numpy_products.FUNCTIONS,
     "where": lambda condition, x, y: _function("where", condition, x, y),
     "clip": _clip,
     "select": _select,
@@ -205,8 +206,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "var": _var,
     "std": _std,
     "linalg.norm": _norm,
-    "dot": _dot,
-    "outer": lambda a, b: as_tensor(a, "a").reshape(-1, 1) * as_tensor(b, "b").reshape(-1),
+    "tril": lambda m, k=0: _triangle(m, k, is_lower=True),
+    "triu": lambda m, k=0: _triangle(m, k, is_lower=False),
     "take": _take,
     **dict.fromkeys(("round", "around"), _round),
     **dict.fromkeys(("zeros_like", "empty_like"), _zeros_like),

@@ -65,7 +65,11 @@ def broadcast(node: Node, shape: Shape) -> Node:
     if node.shape == shape:
         return node
     pairs = zip(reversed(node.shape), reversed(shape), strict=False)
-    if len(node.shape) > len(shape) or min(shape) < 0 or any(a not in (1, b) for a, b in pairs):
+    if (
+        len(node.shape) > len(shape)
+        or min(shape, default=0) < 0
+        or any(a not in (1, b) for a, b in pairs)
+    ):
         raise ShapeError(
             f"an array has the shape {_described(node)}; "
             f"expected one that broadcasts to {shape}{users_line()}"
