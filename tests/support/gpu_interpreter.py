@@ -30,8 +30,8 @@ class InterpretedDevice(Device):
     def upload(self, buffer, data, stream):
         self.memory.bytes_at(buffer, data.size)[:] = data
 
-    def download(self, data, buffer, stream):
-        data[:] = self.memory.bytes_at(buffer, data.size)
+    def download(self, data, buffer, stream, start=0):
+        data[:] = self.memory.bytes_at(buffer + start, data.size)
 
     def copy(self, destination, source, start, size, stream):
         self.upload(destination, self.memory.bytes_at(source + start, size), stream)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
-from lanewise.runtime.arrays import is_on_device
 from lanewise.runtime.gpu.device import Buffer, Device, Stream
 from lanewise.runtime.layouts import Layout
+from lanewise.runtime.views import Array, Shape
 
 
 @dataclass(slots=True, eq=False)
@@ -26,7 +26,33 @@ class DeviceArray:
     region: Hashable  # arrays can overlap only within one
     position: int
     writeable: bool
-    owner: object  # keeps the memory alive
+    library: Library
+    device: Device
+    value: Any  # the library's own array
+    capsule: object = None  # DLPack's hold on the memory
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def strides(self) -> Shape:
+        return self.layout.strides
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.layout.dtype
+
+    def to_host(self) -> Array:
+        """A copy, with the same strides."""
+        start, size = self.layout.extent()
+        if not size:
+            return np.empty(self.shape, self.dtype)
+        data, device, stream = np.empty(size, np.uint8), self.device, self.library.stream(self)
+        with device.active():
+            self.library.await_writers(self, stream)
+            device.download(data, self.buffer, stream, self.offset + start)
+        return np.ndarray(self.shape, self.dtype, data, -start, self.strides)
 
     def overlaps(self, other: DeviceArray) -> bool:
         if self.region != other.region:
@@ -37,45 +63,41 @@ class DeviceArray:
 
 
 class Library(ABC):
-    """How one library's device arrays are read and made. `value` is one of them."""
-
-    engine: str
+    """How one library's device arrays are read and made."""
 
     @abstractmethod
-    def device(self, value: Any) -> Device: ...
+    def describe(self, value: Any, name: str) -> DeviceArray: ...
 
     @abstractmethod
-    def stream(self, value: Any) -> Stream:
+    def stream(self, array: DeviceArray) -> Stream:
         """Where the library would now queue work on it."""
 
     @abstractmethod
-    def borrow(self, value: Any, name: str, stream: Stream) -> DeviceArray:
-        """Work queued on `stream` from now on sees all that was queued for the array before."""
-
-    @abstractmethod
-    def empty(self, like: Any, layout: Layout) -> Any:
+    def empty(self, like: DeviceArray, layout: Layout) -> DeviceArray:
         """A new array on the device of `like`. The layout has no gaps."""
 
     @abstractmethod
-    def hand_back(self, values: Sequence[Any], device: Device, stream: Stream) -> None:
-        """Make the library's later work on these arrays wait for what `stream` has now."""
+    def await_writers(self, array: DeviceArray, stream: Stream) -> None:
+        """Makes `stream` wait for all that was queued for the array."""
+
+    @abstractmethod
+    def hand_back(self, array: DeviceArray, stream: Stream) -> None:
+        """Makes the library's later work on the array wait for what `stream` has now."""
 
 
-def library_of(value: Any) -> Library | None:
-    """None for whatever is not an array on a device."""
+def device_array(value: Any, name: str) -> DeviceArray:
+    """`value` is an array that `is_on_device`."""
     opencl = sys.modules.get("pyopencl.array")
     if opencl is not None and isinstance(value, opencl.Array):
         from lanewise.runtime.gpu.opencl_arrays import PYOPENCL
 
-        return PYOPENCL
-    if not is_on_device(value):
-        return None
+        return _checked(PYOPENCL.describe(value, name), name)
     from lanewise.runtime.gpu.cuda_arrays import cuda_library
 
-    return cuda_library(value)
+    return _checked(cuda_library(value, name).describe(value, name), name)
 
 
-def check_aligned(array: DeviceArray, name: str) -> DeviceArray:
+def _checked(array: DeviceArray, name: str) -> DeviceArray:
     shape, strides, dtype = array.layout
     steps = (stride for size, stride in zip(shape, strides, strict=True) if size > 1)
     if not dtype.isnative or any(n % dtype.itemsize for n in (array.position, *steps)):
@@ -86,13 +108,12 @@ def check_aligned(array: DeviceArray, name: str) -> DeviceArray:
     return array
 
 
-def staged_layout(array: np.ndarray[Any, Any]) -> Layout:
+def staged_layout(array: Array | Layout) -> Layout:
     """How a host array lies on the device: without gaps, in its own order of axes."""
-    shape, step = array.shape, array.itemsize
-    strides = [0] * array.ndim
-    for axis in sorted(range(array.ndim), key=lambda a: (abs(array.strides[a]), -a)):
-        if array.strides[axis] or shape[axis] <= 1 or not array.size:
+    shape, step = array.shape, array.dtype.itemsize
+    strides = [0] * len(shape)
+    for axis in sorted(range(len(shape)), key=lambda a: (abs(array.strides[a]), -a)):
+        if array.strides[axis] or shape[axis] == 1 or 0 in shape:
             strides[axis] = step
             step *= max(shape[axis], 1)
-    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-    return Layout(shape, tuple(strides), dtype)
+    return Layout(shape, tuple(strides), array.dtype)

@@ -133,8 +133,8 @@ class CudaDevice(Device):
         if is_pinned:
             self.finish(stream)
 
-    def download(self, data: Array, buffer: Buffer, stream: Stream) -> None:
-        _call(driver.cuMemcpyDtoHAsync, data.ctypes.data, buffer, data.nbytes, stream)
+    def download(self, data: Array, buffer: Buffer, stream: Stream, start: int = 0) -> None:
+        _call(driver.cuMemcpyDtoHAsync, data.ctypes.data, buffer + start, data.nbytes, stream)
         self.finish(stream)
 
     def copy(

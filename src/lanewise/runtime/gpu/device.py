@@ -66,7 +66,7 @@ class Device(ABC):
         """`data` is contiguous bytes, which may change once this returns."""
 
     @abstractmethod
-    def download(self, data: Array, buffer: Buffer, stream: Stream) -> None:
+    def download(self, data: Array, buffer: Buffer, stream: Stream, start: int = 0) -> None:
         """Returns once the bytes have arrived."""
 
     @abstractmethod

@@ -45,16 +45,19 @@ class GpuExecutable:
         inputs: Sequence[Operand],
         outputs: Sequence[Array | DeviceArray],
         device: Device,
-        stream: Stream,
         seconds: list[float] | None = None,
     ) -> None:
-        """Host outputs are complete on return. `seconds` receives each step's, which is slower."""
-        aligned = not any(
-            array.position % CHUNK for array in (*inputs, *outputs) if type(array) is DeviceArray
-        )
-        launches = self.load(device, aligned)
+        """On the first device array's stream. Host outputs are complete on return.
+
+        `seconds` receives each step's time, which makes the call slower.
+        """
+        resident = [array for array in (*inputs, *outputs) if type(array) is DeviceArray]
+        stream = resident[0].library.stream(resident[0]) if resident else device.stream
+        launches = self.load(device, aligned=not any(array.position % CHUNK for array in resident))
         transfers = _Transfers(device, stream)
         with device.active():
+            for array in resident:
+                array.library.await_writers(array, stream)
             try:
                 places = [
                     transfers.place_input(array, self._is_overwritten(i, inputs, outputs))
@@ -63,11 +66,13 @@ class GpuExecutable:
                 places += map(transfers.place_output, outputs)
                 timer = None if seconds is None else _timer(device, stream, seconds)
                 launches.run(places, stream, timer)
-                for array, (buffer, _) in zip(outputs, places[len(inputs) :], strict=True):
-                    if not isinstance(array, DeviceArray):
-                        transfers.download(array, buffer)
+                for output, (buffer, _) in zip(outputs, places[len(inputs) :], strict=True):
+                    if not isinstance(output, DeviceArray):
+                        transfers.download(output, buffer)
             finally:
                 transfers.release()
+            for array in resident:
+                array.library.hand_back(array, stream)
 
     def _is_overwritten(
         self, index: int, inputs: Sequence[Operand], outputs: Sequence[Operand]
@@ -149,7 +154,7 @@ def _staging(array: Array) -> tuple[Array, Array]:
     """Contiguous bytes, and their view in the staged layout: `array` itself if it lies so."""
     layout = staged_layout(array)
     axes = zip(array.shape, array.strides, layout.strides, strict=True)
-    if array.dtype.isnative and all(size == 1 or own == staged != 0 for size, own, staged in axes):
+    if all(size == 1 or own == staged != 0 for size, own, staged in axes):
         return array.ravel("K").view(np.uint8), array
     data = np.empty(layout.extent()[1], np.uint8)
     strides = layout.strides if data.size else None

@@ -96,9 +96,9 @@ class OpenClDevice(Device):
         self._in_order(stream)
         cl.enqueue_copy(stream, buffer, data)
 
-    def download(self, data: Array, buffer: Buffer, stream: Stream) -> None:
+    def download(self, data: Array, buffer: Buffer, stream: Stream, start: int = 0) -> None:
         self._in_order(stream)
-        cl.enqueue_copy(stream, data, buffer)
+        cl.enqueue_copy(stream, data, buffer, src_offset=start)
 
     def copy(
         self, destination: Buffer, source: Buffer, start: int, size: int, stream: Stream
