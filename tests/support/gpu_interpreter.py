@@ -45,7 +45,9 @@ class InterpretedDevice(Device):
     def launch(self, function, values, groups, shape, stream):
         kernel, selected = function
         words = iter(values)
-        arguments = [next(words) + (next(words) if pointer else 0) for _, pointer in kernel.parameters]
+        arguments = [
+            next(words) + (next(words) if pointer else 0) for _, pointer in kernel.parameters
+        ]
         self.launched.append(kernel)
         run_groups(selected, self.memory, [np.array(a) for a in arguments], groups, shape)
 

@@ -62,6 +62,8 @@ def cubin(ptx, architecture):
 
 def assert_assembles_without_spills(ptx, architecture):
     report = _run("ptxas", ptx, [f"-arch={architecture}", "-v", "input", "-o", "kernel"])
-    assert re.search(r"\b0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads", report), report
+    assert re.search(r"\b0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads", report), (
+        report
+    )
     assert "Performance Loss" not in report, report
     return report

@@ -75,6 +75,16 @@ class GpuCompiled(Compiled):
         options = options._replace(target=_target_for(options, residence.device).name)
         super().__init__(trace, options, outs)
 
+    def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
+        device, on_device = residence_of([*inputs[: len(self.trace.flow.arrays)], *(outs or ())])
+        pairs = zip(on_device, self.residence.on_device, strict=False)
+        if device not in (None, self.residence.device) or any(a != b for a, b in pairs):
+            raise ArgumentError(
+                "an array lies on another device than it did when the call was prepared; "
+                "expected each where it was then"
+            )
+        return super().run(inputs, outs)
+
     def variant_for(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Variant:
         _check_apart(outs)
         return self.main
@@ -100,7 +110,9 @@ class GpuCompiled(Compiled):
         if allocates and self._outs is not None:  # the graph may end by swapping bytes
             outputs = [a._replace(dtype=b.dtype) for a, b in zip(outputs, self._outs, strict=True)]
         program = program._replace(outputs=outputs)
-        executable = _GpuCall(self.trace, program, self.settings.target, self.residence, given is None)
+        executable = _GpuCall(
+            self.trace, program, self.settings.target, self.residence, given is None
+        )
         call = executable.call
         if verbose.ENABLED:
             from lanewise.api import logging
@@ -144,10 +156,7 @@ class _GpuCall:
             _check_apart(outs)
         results = outs or tuple(_allocated(self._outputs, arrays))
         if residence_of(arrays + results) != (self._device, self._on_device):
-            raise ArgumentError(
-                "an array lies on another device than it did when the call was prepared; "
-                "expected each where it was then"
-            )
+            return NotImplemented
         inputs = [*arrays, *map(_scalar, arguments[len(arrays) : count], self._numbers)]
         read = [each if i in self._read else None for i, each in enumerate(inputs)]
         self._executable.run(read, results, device, seconds)

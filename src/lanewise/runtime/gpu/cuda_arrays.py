@@ -130,7 +130,9 @@ class _Torch(_Streamed):
     def empty(self, like: DeviceArray, layout: Layout) -> DeviceArray:
         torch, (shape, strides, dtype) = sys.modules["torch"], layout
         steps = [stride // dtype.itemsize for stride in strides]
-        value = torch.empty_strided(shape, steps, dtype=_torch_type(dtype), device=like.value.device)
+        value = torch.empty_strided(
+            shape, steps, dtype=_torch_type(dtype), device=like.value.device
+        )
         return self._made(like, layout, value, value.data_ptr())
 
 

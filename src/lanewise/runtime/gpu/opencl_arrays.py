@@ -38,7 +38,9 @@ class _PyOpenCl(Library):
     def empty(self, like: DeviceArray, layout: Layout) -> DeviceArray:
         (shape, strides, dtype), other = layout, like.value
         where = other.context if other.queue is None else other.queue
-        value = pyopencl.array.Array(where, shape, dtype, strides=strides, allocator=other.allocator)
+        value = pyopencl.array.Array(
+            where, shape, dtype, strides=strides, allocator=other.allocator
+        )
         return self.describe(value, "the result")
 
     def await_writers(self, array: DeviceArray, stream: Stream) -> None:

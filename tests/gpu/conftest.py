@@ -1,0 +1,92 @@
+import importlib.util
+import os
+import tempfile
+from dataclasses import dataclass
+
+import pytest
+
+import lanewise as lw
+from lanewise.api import cache
+from lanewise.api import gpu as gpu_calls
+from lanewise.runtime.gpu import discovery
+from support import gpu_tools
+from support.gpu_interpreter import InterpretedDevice
+
+_pocl_cache = tempfile.TemporaryDirectory()
+
+
+@dataclass
+class Engine:
+    name: str
+    device: object
+
+    def trials(self, count):
+        """Hardware is quick, so it gets more."""
+        return range(6 * count if self.name == "cuda" else count)
+
+
+def pytest_collection_modifyitems(items):
+    if gpu_tools.POCL_VENDORS.exists():  # the loader reads these once, at its first call
+        os.environ.setdefault("OCL_ICD_VENDORS", str(gpu_tools.POCL_VENDORS))
+        os.environ.setdefault("POCL_CACHE_DIR", _pocl_cache.name)
+
+
+@pytest.fixture
+def opencl(monkeypatch):
+    """A real OpenCL driver. Every module that reaches it has passed spirv-val."""
+    if importlib.util.find_spec("pyopencl") is None:
+        gpu_tools.missing("pyopencl")
+    if "OCL_ICD_VENDORS" not in os.environ:
+        gpu_tools.missing("pocl")
+    gpu_tools.program("spirv-val")
+    device = discovery.default_device("opencl")
+    build = type(device).build
+
+    def validated(self, kernel):
+        gpu_tools.validate_spirv(kernel.code)
+        return build(self, kernel)
+
+    monkeypatch.setattr(type(device), "build", validated)
+    with lw.options(target="opencl"):
+        yield Engine("opencl", device)
+
+
+@pytest.fixture
+def cuda():
+    try:
+        device = discovery.default_device("cuda")
+    except lw.UnsupportedError:
+        pytest.skip("this machine has no NVIDIA GPU")
+    with lw.options(target="cuda"):
+        yield Engine("cuda", device)
+
+
+@pytest.fixture
+def use_device(monkeypatch):
+    """Makes a device of the test's own the one that the target `cuda` runs on."""
+
+    def use(device):
+        monkeypatch.setattr(gpu_calls, "default_device", lambda engine: device)
+        cache.clear()
+        return device
+
+    with lw.options(target="cuda"):
+        yield use
+    cache.clear()
+
+
+@pytest.fixture
+def interpreter(use_device):
+    device = use_device(InterpretedDevice("sm_90"))
+    yield Engine("interpreter", device)
+    assert not device.live, "a call left memory allocated"
+
+
+@pytest.fixture(params=["opencl", "interpreter", "cuda"])
+def gpu(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["interpreter", "cuda"])
+def nvidia(request):
+    return request.getfixturevalue(request.param)

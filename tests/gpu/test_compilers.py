@@ -1,0 +1,58 @@
+"""The vendors' own compilers take our code. No device is needed."""
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.runtime.gpu.kernels import gpu_kernel
+from lanewise.runtime.gpu.probe import ProbeSpec, native_format
+from lanewise.targets.gpu import gpu_target
+from support import gpu_tools
+from support.gpu_checks import BF16
+
+X, W = np.zeros((2, 16, 16, 64), BF16), np.zeros((3, 3, 64, 64), BF16)
+CALLS = {
+    "map": lambda: lw.gelu.prepare(X.astype(np.float16)),
+    "reduce": lambda: lw.sum.prepare(X, axis=-1),
+    "conv": lambda: lw.conv.prepare(X, W, padding=1, post=lw.relu),
+}
+
+
+def modules(name, target, monkeypatch):
+    if name == "probe":
+        return [gpu_kernel(ProbeSpec(), gpu_target(target)).code]
+    monkeypatch.setattr("lanewise.api.gpu.GpuExecutable.load", lambda self, device: None)
+    with lw.options(target=target):
+        return [kernel.code for kernel in CALLS[name]()._kernels()]
+
+
+@pytest.mark.parametrize("name", ["probe", *CALLS])
+def test_intel_compiles_our_spirv_to_zebin(name, monkeypatch):
+    for module in modules(name, "opencl", monkeypatch):
+        gpu_tools.validate_spirv(module)
+        for device in ("tgllp", "dg2", "pvc"):
+            assert native_format(gpu_tools.zebin(module, device)) == "zebin"
+
+
+@pytest.mark.parametrize("name", ["probe", *CALLS])
+@pytest.mark.parametrize(
+    ("target", "architectures"),
+    [("cuda+sm_80", ["sm_80", "sm_90"]), ("cuda+sm_90", ["sm_90a"]), ("cuda+portable", ["sm_75"])],
+)
+def test_ptxas_takes_our_ptx_without_spills(name, target, architectures, monkeypatch):
+    for module in modules(name, target, monkeypatch):
+        for architecture in architectures:
+            gpu_tools.assert_assembles_without_spills(module, architecture)
+
+
+def test_a_cubin_is_recognised(monkeypatch):
+    (module,) = modules("probe", "cuda+sm_80", monkeypatch)
+    assert native_format(gpu_tools.cubin(module, "sm_80")) == "cubin"
+    assert native_format(module) == "other"
+
+
+def test_dense_arrays_move_in_sixteen_bytes_and_convert_in_pairs():
+    with lw.options(target="cuda+sm_80"):
+        ptx = lw.jit(lambda x: x * x + x).prepare(X).asm()
+    assert "ld.global.v4.b32" in ptx and "st.global.v4.b32" in ptx
+    assert "cvt.rn.bf16x2.f32" in ptx
