@@ -18,6 +18,7 @@ from lanewise.runtime.arrays import result_converter
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.layouts import Layout, Number
 from lanewise.runtime.locks import compile_lock
+from lanewise.runtime.views import Array, aligned_empty
 from lanewise.targets.host import host_target
 from lanewise.targets.table import target_named
 
@@ -31,6 +32,15 @@ class Variant(NamedTuple):
 def settings_of(options: Options) -> Settings:
     target = host_target() if options.target is None else target_named(options.target)
     return Settings(target, options.threads, options.impl, options.skip_impl)
+
+
+def allocated(layout: Layout) -> Array:
+    memory = aligned_empty(layout.shape, layout.dtype)
+    if memory.size == 0:
+        return memory
+    return np.ndarray(
+        layout.shape, layout.dtype, memory.reshape(-1).view(np.uint8), 0, layout.strides
+    )
 
 
 class Compiled:
@@ -77,6 +87,10 @@ class Compiled:
                     if not is_same or (index, other) not in self.main.program.in_place:
                         return self.variant(buffered=True)
         return self.main
+
+    def allocated(self, inputs: Sequence[Any]) -> list[Any]:
+        """New arrays for the results."""
+        return list(map(allocated, self.main.program.outputs))
 
     def nested(self, results: Sequence[Any], first: Any = None) -> Any:
         """The results as the function returned them, in the kind of the array `first`."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from lanewise.api.intake import take_array
 from lanewise.graph.constant import Constant, snapshot
 from lanewise.graph.nodes import refusal
 from lanewise.graph.tensor import Tensor
-from lanewise.runtime.arrays import as_ndarray
 
 
 def constant(array: Any) -> Constant:
@@ -21,4 +23,5 @@ def constant(array: Any) -> Constant:
         raise refusal(
             "lw.constant of a traced value cannot be traced; make it outside the function"
         )
-    return Constant(snapshot(as_ndarray(array, "array"), "array"))
+    taken = take_array(array, "array")
+    return Constant(snapshot(taken if type(taken) is np.ndarray else taken.to_host(), "array"))

@@ -45,6 +45,25 @@ class Resolved(NamedTuple):
     retrace: str = ""  # why the function is traced on each call, if it is
 
 
+def _residence(call: Call, arrays: list[Any]) -> Any:
+    """Where the arrays lie, or None for a call that runs on the CPU."""
+    arrays, target = arrays + (call.outs or []), call.options.target or ""
+    if not target.startswith(("cuda", "opencl")) and all(type(a) is ndarray for a in arrays):
+        return None
+    from lanewise.api.gpu import residence_of
+
+    return residence_of(arrays)
+
+
+def _compiled(traced: Traced, call: Call) -> Compiled:
+    residence = _residence(call, traced.arrays)
+    if residence is None:
+        return Compiled(traced.trace, call.options, call.outs)
+    from lanewise.api.gpu import GpuCompiled
+
+    return GpuCompiled(traced.trace, call.options, call.outs, residence)
+
+
 class Dispatcher:
     """Serves one operation, whose function is trusted, or one jit function, which is checked."""
 
@@ -94,7 +113,8 @@ class Dispatcher:
         else:
             outs = _outs_key(call.outs)
             serial = self._lifetime and self._lifetime.serial
-            key = (serial, call.options, len(call.args), outs, *call.kwargs, *found.tokens)
+            where = _residence(call, found.arrays)
+            key = (serial, call.options, where, len(call.args), outs, *call.kwargs, *found.tokens)
             entry = cache.find(key)
             if type(entry) is cache.Note and entry.fixed:
                 entry = cache.find((key, cache.exact_values(found.numbers, entry.fixed)))
@@ -120,7 +140,7 @@ class Dispatcher:
             raise
         if traced.refusals and found.captures:
             return needs_contents
-        compiled, lifetimes = Compiled(traced.trace, call.options, call.outs), found.lifetimes
+        compiled, lifetimes = _compiled(traced, call), found.lifetimes
         if traced.trace.fixed:
             known = cache.find(key)
             fixed = {*traced.trace.fixed, *(known.fixed if type(known) is cache.Note else ())}
@@ -136,10 +156,10 @@ class Dispatcher:
         with compile_lock:
             traced = self._trace(call, found)
             outs = _outs_key(call.outs)
-            key = (call.options, outs, traced.trace.signature())
+            key = (call.options, _residence(call, traced.arrays), outs, traced.trace.signature())
             compiled = cache.find(key)
             if not isinstance(compiled, Compiled):
-                compiled = Compiled(traced.trace, call.options, call.outs)
+                compiled = _compiled(traced, call)
                 cache.keep(key, compiled, traced.lifetimes)
         inputs = traced.arrays + traced.trace.numbers(found.numbers)
         return Resolved(compiled, found, inputs, traced.trace, reason)

@@ -20,10 +20,10 @@ _MOST_LISTED = 12
 
 def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) -> str:
     program = variant.program
-    lines = [
-        f"{_counted(len(program.stages), 'fused step')} in one native call, "
-        f"for {settings.target.name} on up to {_counted(settings.threads, 'thread')}"
-    ]
+    target, count = settings.target, _counted(len(program.stages), "fused step")
+    threads = _counted(settings.threads, "thread")
+    where = f"in one native call, for {target.name} on up to {threads}"
+    lines = [f"{count}, for {target.name}" if target.is_gpu else f"{count} {where}"]
     if not program.stages:
         lines.append("the result is empty, so nothing runs")
     for number, stage in enumerate(program.stages, 1):
@@ -74,8 +74,8 @@ def _details(stage: Stage) -> list[str]:
     threads = max((step.threads for step in choice.plan.steps), default=1)
     lines = [
         f"{choice.impl}: {_counted(len(kernels), 'kernel')}, "
-        f"{sum(kernel.code_size for kernel in kernels):,} bytes of code, "
-        f"{_counted(threads, 'thread')}"
+        f"{sum(kernel.code_size for kernel in kernels):,} bytes of code"
+        + ("" if stage.problem.target.is_gpu else f", {_counted(threads, 'thread')}")
         + (f", {len(outputs)} results in one pass" if len(outputs) > 1 else ""),
         *choice.plan.notes,
     ]

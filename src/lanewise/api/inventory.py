@@ -11,12 +11,13 @@ import numpy as np
 
 from lanewise.api import forms
 from lanewise.api.forms import MISSING, Form
+from lanewise.api.intake import is_opencl_array, take_array
 from lanewise.api.quantized import Quantized
 from lanewise.api.reads import Uses
 from lanewise.api.trust import is_trusted
 from lanewise.base.errors import Error
 from lanewise.graph.constant import Constant, Lifetime
-from lanewise.runtime.arrays import as_ndarray, is_array
+from lanewise.runtime.arrays import is_array
 
 # Each value gives a token, a tuple that starts with one of these.
 ARRAY = 0  # shape, strides, dtype, and the type of the array itself
@@ -155,7 +156,7 @@ class Inventory:
             self._add_number(value, path)
         elif (form := _form_of(value, uses, is_passed=not path)) is not None:
             self._add_parts(form, value, name, path)
-        elif is_array(value):
+        elif is_array(value) or is_opencl_array(value):
             self._add_foreign_array(value, name, path)
         elif uses is not None:
             self.captures = True
@@ -172,7 +173,7 @@ class Inventory:
 
     def _add_foreign_array(self, value: Any, name: str, path: tuple[Any, ...]) -> None:
         try:
-            array = as_ndarray(value, name)
+            array = take_array(value, name)
         except Error as error:
             if path:
                 raise Unpredictable(str(error)) from None

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.api.intake import take_array
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from lanewise.graph.nodes import Node
 from lanewise.graph.tensor import as_tensor
-from lanewise.runtime.arrays import as_ndarray
 from lanewise.runtime.layouts import Layout
 
 _MOST_OVERLAP_WORK = 100_000
@@ -73,12 +73,13 @@ def given_outs(out: Any) -> list[Any]:
 
 
 def take_outs(given: Sequence[Any]) -> list[Any]:
-    """The arrays of `out=` as NumPy's."""
+    """The arrays of `out=` as NumPy's, or as DeviceArrays."""
     arrays = []
     for position, value in enumerate(given):
         name = out_name(position, len(given))
-        array = value if type(value) is np.ndarray else as_ndarray(value, name)
-        if not array.flags.writeable or isinstance(value, np.generic):
+        array = value if type(value) is np.ndarray else take_array(value, name)
+        flags = array.flags if type(array) is np.ndarray else array
+        if not flags.writeable or isinstance(value, np.generic):
             raise ArgumentError(f"{name} is read-only; expected an array that can be written")
         arrays.append(array)
     return arrays

@@ -17,7 +17,6 @@ from lanewise.graph.constant import Constant
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.graph.stages import heaviest
 from lanewise.runtime.layouts import Layout
-from lanewise.runtime.views import Array, aligned_empty
 
 _IMMUTABLE = (Constant, int, float, bool, str, type(None))
 
@@ -56,7 +55,7 @@ class Primitive:
         self._compiled, self._parameters, self._first = compiled, parameters, found.first
         self._numbers, self._follows = found.numbers, found.follows
         self._arguments = self._by_name(call, found)
-        self._outs = call.outs or list(map(_allocated, compiled.main.program.outputs))
+        self._outs = call.outs or compiled.allocated(self._inputs)
         self._variant = compiled.variant_for(self._inputs, self._outs)
         result = compiled.nested(given) if given else compiled.nested(self._outs, found.first)
         self.run = self._variant.executable.bind(*self._inputs, *self._outs, result=result)
@@ -227,15 +226,6 @@ class Primitive:
             check_outs(outs, expected)
             for position, (out, layout) in enumerate(zip(outs, expected, strict=True)):
                 _check_layout(out_name(position, len(outs)), Layout.of(out), layout)
-
-
-def _allocated(layout: Layout) -> Array:
-    memory = aligned_empty(layout.shape, layout.dtype)
-    if memory.size == 0:
-        return memory
-    return np.ndarray(
-        layout.shape, layout.dtype, memory.reshape(-1).view(np.uint8), 0, layout.strides
-    )
 
 
 def _brief(value: Any) -> str:
