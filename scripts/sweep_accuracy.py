@@ -8,7 +8,8 @@ at one chunk of inputs in N.
 
 The reference is the C library's f64. To save time, each run of 256 neighbouring inputs is first
 compared with a cubic through four of its reference values, which a fifth must confirm to
-0.001 ULP. A run that might hold a new largest error is then done input by input.
+0.001 ULP; for sin and cos beyond 1, with the addition theorem. A run that might hold a new largest
+error is then done input by input.
 """
 
 from __future__ import annotations
@@ -34,6 +35,8 @@ from support.kernels import Built, vector_kernel
 RUN, CHUNK = 256, 1 << 20
 ALLOWANCE = ABSOLUTE[np.dtype(np.float32)]
 OVERFLOW, TINY = 2.0**128, 2.0**-126
+POSITIONS = np.arange(RUN) / 85
+ULPS = np.ldexp(1.0, np.maximum(np.arange(256), 1) - 150)  # by the exponent's bits
 jit = numba.njit(error_model="numpy")
 
 
@@ -114,17 +117,35 @@ def is_clear(reference, xs, ys, ulps, allowance):
         return False
     tolerance = max((ulps - 0.002) * ulp, allowance - ulp / 500)
     for i in range(RUN):
-        t = i * (1 / 85)
+        t = POSITIONS[i]
         cubic = a + t * (first + (t - 1) * (second + (t - 2) * third))
         misses += not abs(ys[i] - cubic) <= tolerance
     return misses == 0
 
 
 @jit
-def worst_in(reference, inputs, results, is_activation, worst, where):
+def wave_is_clear(is_cosine, xs, ys, ulps, step_sines, step_cosines):
+    """The same for sin and cos, by the addition theorem."""
+    sine, cosine = math.sin(np.float64(xs[0])), math.cos(np.float64(xs[0]))
+    value, slope = (cosine, -sine) if is_cosine else (sine, cosine)
+    bits, misses = ys.view(np.uint32), 0
+    for i in range(RUN):
+        tolerance = ulps * ULPS[(bits[i] - 8) >> 23 & 255] - 1e-15
+        misses += not abs(ys[i] - (value * step_cosines[i] + slope * step_sines[i])) <= tolerance
+    return misses == 0
+
+
+@jit
+def worst_in(reference, name, inputs, results, is_activation, worst, where):
+    is_wave, is_cosine = name in ("sin", "cos") and abs(inputs[0]) >= 1, name == "cos"
+    steps = inputs[:RUN].astype(np.float64) - inputs[0]  # the same throughout a chunk
+    step_sines, step_cosines = np.sin(steps), np.cos(steps)
     for start in range(0, len(inputs), RUN):
         xs, ys = inputs[start : start + RUN], results[start : start + RUN]
-        if is_clear(reference, xs, ys, worst, ALLOWANCE * (is_activation and xs[0] < -1)):
+        if is_wave and np.isfinite(xs[0]):
+            if wave_is_clear(is_cosine, xs, ys, worst, step_sines, step_cosines):
+                continue
+        elif is_clear(reference, xs, ys, worst, ALLOWANCE * (is_activation and xs[0] < -1)):
             continue
         for i in range(RUN):
             x = np.float64(xs[i])
@@ -139,7 +160,7 @@ def sweep(name: str, variant: str, every: int) -> tuple[float, float, bool]:
     accuracy, target, reference = UNARY[name], VARIANTS[variant], jit(REFERENCES[name])
     offsets = np.arange(CHUNK, dtype=np.uint32)
     inputs, results = np.empty((2, CHUNK), np.float32)
-    formula, lanes = formula_of([name], [inputs, *accuracy.parameters]), 2 * target.lanes(32)
+    formula, lanes = formula_of([name], [inputs, *accuracy.parameters]), 4 * target.lanes(32)
     kernel = vector_kernel(lambda x: formula.apply([x], target), [F32.with_lanes(lanes)])
     source, result = (View(Argument(i), 0, (CHUNK,), (4,), inputs.dtype) for i in range(2))
     step = Step(Built(kernel), {"rounds": CHUNK // lanes, "in0": source, "out0": result}, 1)
@@ -147,9 +168,11 @@ def sweep(name: str, variant: str, every: int) -> tuple[float, float, bool]:
     for start in range(0, 1 << 32, CHUNK * every):
         np.add(offsets, start, out=inputs.view(np.uint32))
         run_steps([step], target, [inputs, results])
-        worst, where = worst_in(reference, inputs, results, accuracy.is_activation, worst, where)
+        worst, where = worst_in(
+            reference, name, inputs, results, accuracy.is_activation, worst, where
+        )
         if name in LARGEST:
-            in_range &= not (abs(results) > LARGEST[name]).any()
+            in_range &= not (np.abs(results, out=results) > LARGEST[name]).any()
     return worst, where, in_range
 
 

@@ -15,6 +15,7 @@ from lanewise.kernels.math.exponential import (
     exp_near_zero,
     expm1,
     less_ln2_times,
+    less_rounded_ln2_times,
     nearest_steps,
 )
 from lanewise.kernels.math.floats import format_of, is_single, polynomial
@@ -49,7 +50,7 @@ def silu(x: Expr, alpha: Expr, target: Target) -> Expr:
     x = ops.maximum(-(format_of(x).bias + 1) * LN2, x)
     negated = -ops.minimum(_saturation(x), x)
     steps = nearest_steps(negated, LOG2_E)
-    r = less_ln2_times(negated, steps.whole)
+    r = less_rounded_ln2_times(negated, steps.whole, target)
     return x / ops.muladd(exp_near_zero(r), steps.power, 1)
 
 
@@ -69,7 +70,7 @@ def mish(x: Expr, target: Target) -> Expr:
     x = ops.maximum(-(format_of(x).bias / 2 + 2) * LN2, x)  # there e**2 is infinite
     negated = -ops.minimum(_saturation(x), x)
     steps = nearest_steps(negated, LOG2_E)
-    e = exp_near_zero(less_ln2_times(negated, steps.whole)) * steps.power
+    e = exp_near_zero(less_rounded_ln2_times(negated, steps.whole, target)) * steps.power
     numerator = e + 0.5
     return x * numerator / ops.muladd(e, e, numerator)
 

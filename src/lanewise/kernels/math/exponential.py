@@ -54,6 +54,11 @@ def less_ln2_times(x: Expr, n: Expr, unit: float = 1) -> Expr:
     return x
 
 
+def less_rounded_ln2_times(x: Expr, n: Expr, target: Target, unit: float = 1) -> Expr:
+    """The same in fewer steps, for a function that is flat, or nearly 0, wherever n is large."""
+    return ops.muladd(n, -LN2 * unit, x) if target.has_fma else less_ln2_times(x, n, unit)
+
+
 def exp_near_zero(r: Expr) -> Expr:
     return polynomial(r, (1.0, *coefficients.EXP[r.type.bits]))
 

@@ -11,7 +11,7 @@ from lanewise.kernels.math import coefficients
 from lanewise.kernels.math.exponential import (
     LN2,
     LOG2_E,
-    less_ln2_times,
+    less_rounded_ln2_times,
     nearest_steps,
     quarter_expm1,
     unless_tiny,
@@ -26,10 +26,7 @@ def tanh(x: Expr, target: Target) -> Expr:
     limit = (format_of(x).mantissa_bits + 4) * LN2 / 2
     x = ops.clamp(x, -limit, limit)
     steps = nearest_steps(x, 2 * LOG2_E)
-    if target.has_fma:  # where n is large enough for ln(2)'s rounding to show, tanh is flat
-        r = ops.muladd(steps.whole, -LN2 / 2, x)
-    else:
-        r = less_ln2_times(x, steps.whole, unit=0.5)
+    r = less_rounded_ln2_times(x, steps.whole, target, unit=0.5)
     tanh_r = r * polynomial(r * r, (1.0, *coefficients.TANH[x.type.bits]))
     above, below = 1 + steps.power, 1 - steps.power  # subtracting `below` keeps the sign of -0
     return ops.muladd(above, tanh_r, -below) / ops.muladd(-below, tanh_r, above)
