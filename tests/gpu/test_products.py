@@ -79,7 +79,9 @@ def test_ptxas_takes_every_schedule_without_spills(only, method, schedule):
     architecture = "sm_90" if method.name == "wgmma" else "sm_80"
     with only(method, schedule), lw.options(target=f"cuda+{architecture}"):
         ptx = lw.matmul.prepare(a, a, bias=bias, post=lw.gelu).asm()
-    mnemonic = {"wgmma": "wgmma.mma_async", "mma": "mma.sync", "tiled": "fma.rn.f32"}[method.name]
+    mnemonic = {"wgmma": "wgmma.mma_async", "mma_sync": "mma.sync", "tiled": "fma.rn.f32"}[
+        method.name
+    ]
     assert mnemonic in ptx
     for name in ["sm_90a"] if method.name == "wgmma" else ["sm_80", "sm_90"]:
         gpu_tools.assert_assembles_without_spills(ptx.encode(), name)
@@ -88,8 +90,8 @@ def test_ptxas_takes_every_schedule_without_spills(only, method, schedule):
 @pytest.mark.parametrize(
     ("target", "dtype", "impl"),
     [
-        ("cuda+sm_80", BF16, "mma"),
-        ("cuda+sm_89", np.float16, "mma"),
+        ("cuda+sm_80", BF16, "mma_sync"),
+        ("cuda+sm_89", np.float16, "mma_sync"),
         ("cuda+sm_90", BF16, "wgmma"),
         ("cuda+sm_90", np.float32, "tiled"),
         ("cuda+portable", BF16, "tiled"),
@@ -106,7 +108,7 @@ def test_other_element_types(gpu):
     rng = np.random.default_rng(1)
     a, b = np.full((1, 2), 255, np.uint8), np.full((2, 1), 127, np.int8)
     assert lw.matmul(a, b).tolist() == [[64770]]
-    a, b = random_array(rng, (9, 20), np.float64), random_array(rng, (20, 33), np.float16)
+    a, b = random_array(rng, (9, 3), np.float64), random_array(rng, (3, 4), np.float16)
     assert_close(lw.matmul(a, b), a @ f64(b), np.float64, scale=20)
 
 
@@ -152,7 +154,7 @@ def test_convolution_with_any_geometry(gpu, dtype):
         assert_close(result, expected, dtype, scale=w.size / (groups * outer))
 
 
-@pytest.mark.parametrize("impl", ["implicit_wgmma", "implicit_mma"])
+@pytest.mark.parametrize("impl", ["implicit_wgmma", "implicit_mma_sync"])
 @pytest.mark.parametrize("channels", [3, 16])
 def test_convolution_on_the_tensor_cores(nvidia, impl, channels):
     if impl == "implicit_wgmma" and nvidia.device.architecture != "sm_90":

@@ -49,7 +49,7 @@ METHODS = (
         ],
     ),
     Method(
-        "mma",
+        "mma_sync",
         MATRIX_UNITS,
         WarpProductSpec,
         [
@@ -214,4 +214,6 @@ def _side_arguments(name: str, side: Side) -> dict[str, int | View]:
             f"dilation{i}": axis.dilation,
             f"before{i}": axis.before,
         }
-    return view_arguments(name, side.view) | {f"{name}_{key}": n for key, n in numbers.items()}
+    # An axis of size 1 gets the stride 0, which keeps even the places past its end aligned.
+    view = side.view.broadcast_to(side.view.shape)
+    return view_arguments(name, view) | {f"{name}_{key}": n for key, n in numbers.items()}
