@@ -18,7 +18,8 @@ def _linker() -> Any:
 
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    return binding.create_lljit_compiler()
+    # The older RuntimeDyld may place sections too far apart for Arm, and then ends the process.
+    return binding.create_lljit_compiler(use_jit_link=True)
 
 
 def link(
