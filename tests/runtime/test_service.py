@@ -108,7 +108,7 @@ def test_ctrl_c_ends_a_huge_matmul():
 def test_six_processes_fill_one_cache_and_a_truncated_entry_is_rebuilt(tmp_path):
     code = """
         assert (lw.matmul(a, a) == expected).all()
-        print(lw.stats().compiled, "llvmlite.binding" in sys.modules)
+        print(lw.stats().compiled, bool({"llvmlite.binding", "lanewise.ir.printer"} & {*sys.modules}))
     """
 
     def start():

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.base.version import VERSION
+from lanewise.ir.types import Type
 
 try:
     from _blake2 import blake2b  # what hashlib gives, without the time that loading OpenSSL takes
@@ -64,6 +65,8 @@ def _describe(value: Any) -> str:
         return f"dtype({value.str},{value.type.__name__})"
     if isinstance(value, np.generic):
         return f"{_describe(value.dtype)}({value.tobytes().hex()})"
+    if kind is Type:
+        return f"Type({value})"
     if kind.__module__.startswith("lanewise."):
         name = f"{kind.__module__}.{kind.__qualname__}"
         if isinstance(value, Enum):

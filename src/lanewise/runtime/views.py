@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ class Stored:
         """`array` is C-contiguous, and nothing else writes to it."""
         self._array: Array | None = array
         self._restore: Callable[[], Array] | None = None
-        self._derived: dict[Hashable, View] = {}
+        self.derivatives: dict[Hashable, View] = {}
 
     @property
     def array(self) -> Array:
@@ -62,16 +62,16 @@ class Stored:
 
     def derived(self, key: Hashable, make: Callable[[], View]) -> View:
         """Data made from this once, such as packed weights, which lives as long as this does."""
-        if key not in self._derived:
-            self._derived.setdefault(key, make())
-        return self._derived[key]
+        if key not in self.derivatives:
+            self.derivatives.setdefault(key, make())
+        return self.derivatives[key]
 
     def release(self, restore: Callable[[], Array]) -> None:
         """Let go of the array, which `restore` can rebuild from derived data."""
         self._restore, self._array = restore, None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class View:
     """An array at plan time. Offset and strides are in bytes; a broadcast axis has stride 0."""
 
@@ -118,28 +118,28 @@ class View:
         return self.buffer.derived((self.offset, self.shape, self.strides, self.dtype, key), make)
 
     def transposed(self, axes: Sequence[int]) -> View:
-        shape = tuple(self.shape[axis] for axis in axes)
-        return replace(self, shape=shape, strides=tuple(self.strides[axis] for axis in axes))
+        shape = tuple([self.shape[axis] for axis in axes])
+        return self._laid_out(shape, tuple([self.strides[axis] for axis in axes]))
 
     def broadcast_to(self, shape: Shape) -> View:
-        kept = (0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
-        return replace(self, shape=shape, strides=(0,) * (len(shape) - self.ndim) + tuple(kept))
+        kept = [0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True)]
+        return self._laid_out(shape, (0,) * (len(shape) - self.ndim) + tuple(kept))
 
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
         offset = self.offset + start * strides[axis]
         shape[axis], strides[axis] = count, strides[axis] * step
-        return replace(self, offset=offset, shape=tuple(shape), strides=tuple(strides))
+        return View(self.buffer, offset, tuple(shape), tuple(strides), self.dtype)
 
     def with_axis(self, axis: int) -> View:
         """With a new axis of size 1 at `axis`, which is not negative."""
         shape = (*self.shape[:axis], 1, *self.shape[axis:])
-        return replace(self, shape=shape, strides=(*self.strides[:axis], 0, *self.strides[axis:]))
+        return self._laid_out(shape, (*self.strides[:axis], 0, *self.strides[axis:]))
 
     def reshaped(self, shape: Shape) -> View | None:
         """The same elements in the same order, or None where that needs a copy."""
         if self.size == 0:
-            return replace(self, shape=shape, strides=dense_strides(shape, self.dtype.itemsize))
+            return self._laid_out(shape, dense_strides(shape, self.dtype.itemsize))
         (merged,) = collapse([self])
         runs = list(zip(merged.shape, merged.strides, strict=True))
         left, step, strides = 1, self.dtype.itemsize, []
@@ -150,7 +150,11 @@ class View:
                 return None
             strides.append(step)
             left, step = left // size, step * size
-        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+        return self._laid_out(shape, tuple(reversed(strides)))
+
+    def _laid_out(self, shape: Shape, strides: Shape) -> View:
+        """Planning makes many views, and `dataclasses.replace` is several times slower."""
+        return View(self.buffer, self.offset, shape, strides, self.dtype)
 
 
 def collapse(views: Sequence[View], start: int = 0, stop: int | None = None) -> list[View]:
@@ -169,10 +173,9 @@ def collapse(views: Sequence[View], start: int = 0, stop: int | None = None) -> 
         sizes.append(size)
         strides.append(steps)
     return [
-        replace(
-            view,
-            shape=(*view.shape[:start], *sizes, *view.shape[stop:]),
-            strides=(*view.strides[:start], *(s[i] for s in strides), *view.strides[stop:]),
+        view._laid_out(
+            (*view.shape[:start], *sizes, *view.shape[stop:]),
+            (*view.strides[:start], *[s[i] for s in strides], *view.strides[stop:]),
         )
         for i, view in enumerate(views)
     ]
