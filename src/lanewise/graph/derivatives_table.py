@@ -128,7 +128,6 @@ def _scaled(factor: float) -> Rule:
 
 
 _ONE_OPERAND: dict[str, Rule] = {
-    **dict.fromkeys(["positive", "conjugate", "astype", "promote", "saturating_cast"], _unchanged),
     **dict.fromkeys(["absolute", "fabs"], lambda g, y, x: g * np.sign(x)),
     **dict.fromkeys(["radians", "deg2rad"], _scaled(math.pi / 180)),
     **dict.fromkeys(["degrees", "rad2deg"], _scaled(180 / math.pi)),
@@ -164,11 +163,13 @@ _ONE_OPERAND: dict[str, Rule] = {
     "mish": _mish,
 }
 
+_COPIES = {"positive", "conjugate", "astype", "promote", "saturating_cast"}
 _STEPS = {"sign", "floor", "ceil", "trunc", "rint", "round"}
 
 # A rule for each operand. None stands for a gradient of 0.
 RULES: dict[str, tuple[Rule | None, ...]] = {
     **{name: (rule,) for name, rule in _ONE_OPERAND.items()},
+    **dict.fromkeys(_COPIES, (_unchanged,)),
     **dict.fromkeys(_STEPS, (None,)),
     "add": (_unchanged, _unchanged),
     "subtract": (_unchanged, lambda g, y, a, b: -g),

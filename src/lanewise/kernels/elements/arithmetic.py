@@ -48,7 +48,7 @@ def divide(a: Expr, b: Expr, target: Target) -> Expr:
     if floats.is_number(b):
         fraction, exponent = math.frexp(b.value)
         if abs(fraction) == 0.5 and abs(exponent) < floats.format_of(b).bias - 1:
-            return a * (1 / b.value)  # exact for a power of two
+            return a * (1 / float(b.value))  # exact for a power of two
     return a / b
 
 
