@@ -32,7 +32,7 @@ X, W = np.ones((1, 8, 8, 6), np.float32), np.ones((3, 3, 6, 4), np.float32)
         (X, W, {"bias": np.ones(6, "f4")}, ValueError, r"bias has shape \(6,\); expected \(4,\)"),
         (X, W, {"algorithm": "fft"}, ValueError, "algorithm is 'fft'"),
         (X, W, {"algorithm": "winograd", "stride": 2}, lw.Error, "stride of 1"),
-        (X, W[:2, :2], {"algorithm": "winograd"}, lw.Error, "3 taps"),
+        (X, W[:1, :1], {"algorithm": "winograd"}, lw.Error, "2 to 5 taps"),
         (X.astype("u1"), W.astype("i1"), {"algorithm": "winograd"}, lw.Error, "integers"),
         (X.astype("i4"), W, {}, TypeError, "x is int32"),
     ],
@@ -45,9 +45,9 @@ def test_bad_input(x, w, options, kind, words):
 
 def test_a_scale_along_a_summed_axis():
     x, w = X.astype("u1"), W.astype("i1")
-    with pytest.raises(ValueError, match="x's scale.*summed axis"):
+    with pytest.raises(ValueError, match=r"x's scale.*summed axis"):
         lw.conv(lw.quantized(x, np.ones(6, "f4")), w)
-    with pytest.raises(ValueError, match="w's scale.*summed axis"):
+    with pytest.raises(ValueError, match=r"w's scale.*summed axis"):
         lw.conv(x, lw.quantized(w, np.ones((6, 1), "f4")))
 
 

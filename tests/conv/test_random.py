@@ -21,7 +21,16 @@ TYPES = [
     *[("f4", "f4"), ("u1", "i1"), (BF16, BF16), ("f8", "f8"), ("i1", "i1"), ("f2", "f2")],
     *[("i1", "u1"), ("f4", BF16), ("u1", "u1"), ("f4", "f2"), ("f4", "i1")],
 ]
-KINDS = ["direct", "winograd", "depthwise", "grouped", "brgemm", "few_channels", "wide_groups"]
+KINDS = [
+    "direct",
+    "winograd",
+    "depthwise",
+    "grouped",
+    "brgemm",
+    "few_channels",
+    "wide_groups",
+    "narrow",
+]
 
 
 @dataclass
@@ -42,12 +51,13 @@ def draw(rng, kind):
     dilation = [pick(1, 1, 1, 2) for _ in range(rank)]
     padding = [(pick(0, 1, 1, 6), pick(0, 1, 2)) for _ in range(rank)]
     if kind == "winograd":
-        kernel, stride = [*(pick(1, 3, 3) for _ in range(rank - 1)), 3], [1] * rank
+        kernel, stride = [*kernel[1:], pick(2, 3, 3, 3, 4, 5)], [1] * rank
     elif kind == "brgemm":
         kernel, stride, padding = [1] * rank, [1] * (rank - 1) + [pick(1, 2)], [(0, 0)] * rank
     groups, inputs, outputs = {
         "depthwise": (pick(3, 8, 21, 40), 1, pick(1, 1, 2)),
         "grouped": (pick(3, 9), *pick((2, 2), (2, 2), (4, 4), (2, 4))),
+        "narrow": (pick(1, 1, 2), pick(32, 64, 70), pick(1, 1, 2, 3, 4, 10)),
         "few_channels": (1, pick(1, 2, 3), pick(1, 3, 16, 33)),
         "wide_groups": (pick(2, 3), pick(3, 8, 20), pick(5, 16, 18)),
     }.get(kind, (pick(1, 1, 1, 2), pick(5, 8, 17, 32, 70), pick(1, 3, 10, 16, 24, 70)))

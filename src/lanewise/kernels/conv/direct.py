@@ -33,10 +33,13 @@ RECORD_BYTES = 11 * I64.bytes
 
 @dataclass(frozen=True)
 class DirectSpec:
+    """The table `panels` has for each: its group's offset in x, its first column, its columns."""
+
     gemm: Gemm
     rows: int
     padded: tuple[bool, ...]  # for each axis, whether any window reaches past the image
     merges_taps: bool  # whether a run may have several pieces
+    chunked: bool  # whether there are several chunks
     prefetches: bool  # weights, where they do not stay in the core's cache
     flat_output: bool  # whether the epilogue's views are [pixels, channels]
     epilogue: Epilogue
@@ -85,28 +88,38 @@ class _Writer:
             with b.range(tiles, never_empty=True) as tile:
                 self._record_margins(b.let(SCRATCH + tile * (spec.rows * RECORD_BYTES)))
 
-        chunks, group_columns = b.integer("chunk_count"), b.integer("group_columns")
-        # Between them, the tiles prefetch the next chunk of weights.
-        ahead_step = b.let((tiles + (gemm.panel_step - 1)) // tiles)
-        with b.range(end_panel, start=first_panel, never_empty=True) as panel:
-            group = b.let(panel // b.integer("group_panels"))
-            column = b.let((panel - group * b.integer("group_panels")) * gemm.panel_columns)
-            columns = b.let(ops.minimum(group_columns - column, gemm.panel_columns))
-            out = self.out.moved(-1, group * group_columns + column).at(())
-            x = b.let(b.pointer("x") + group * b.integer("x_group_stride"))
-            weights = b.let(b.pointer("weights") + panel * b.integer("panel_stride"))
-            with b.range(chunks, never_empty=True) as number:
-                chunk, is_last = load_chunk(b, number), ops.eq(number + 1, chunks)
-                with b.range(tiles, never_empty=True) as position:
-                    row = b.let(position * spec.rows)
-                    records = b.let(SCRATCH + row * RECORD_BYTES)
-                    stored = SCRATCH + b.integer("sums_at") + row * self.sum_row_bytes
-                    share = (position * (chunk.end - chunk.start) - chunk.start) * ahead_step
-                    later = b.let(weights + (chunk.end * gemm.panel_step + share))
-                    work = _Tile(records, x, weights, Lookahead(later, ahead_step))
-                    sums = self._add_chunk(self._resume(stored, number), work, chunk)
-                    rows = b.let(ops.minimum(pixels - row, spec.rows))
-                    result = _Result(out, records, first_pixel + row, rows, columns)
+        chunks, together = b.integer("chunk_count"), b.integer("panels_together")
+        with (
+            b.range(end_panel, start=first_panel, step=together, never_empty=True) as block,
+            b.range(chunks, never_empty=True) as number,
+        ):
+            chunk, is_last = load_chunk(b, number), ops.eq(number + 1, chunks)
+            panels = b.let(ops.minimum(together, end_panel - block))
+            # Between them, the tiles prefetch the next chunk of weights, or the next block's first.
+            # That wraps around, since a prefetch of memory that is not mapped is very slow.
+            next_block = ops.minimum(block + together, b.integer("column_total") - panels)
+            next_block = ops.select(next_block > block, next_block, first_panel)
+            to_next_block = (next_block - block) * b.integer("panel_stride")
+            following = b.let(ops.select(is_last, to_next_block, chunk.end * gemm.panel_step))
+            next_chunk = load_chunk(b, ops.select(is_last, 0, number + 1))
+            next_bytes = (next_chunk.end - next_chunk.start) * gemm.panel_step
+            ahead_step = b.let(next_bytes // (tiles * (chunk.end - chunk.start)) + 1)
+            tile_share = b.let(next_bytes // tiles)
+            with b.range(tiles, never_empty=True) as position:
+                row = b.let(position * spec.rows)
+                records = b.let(SCRATCH + row * RECORD_BYTES)
+                pixel, rows = first_pixel + row, b.let(ops.minimum(pixels - row, spec.rows))
+                ahead = b.let(following + position * tile_share - chunk.start * ahead_step)
+                tile_sums = b.let(SCRATCH + b.integer("sums_at") + row * b.integer("sums_stride"))
+                with b.range(panels, never_empty=True) as panel:
+                    entry = b.pointer("panels") + (block + panel) * (3 * I64.bytes)
+                    x_offset, column, columns = (self._field(entry, 0, i) for i in range(3))
+                    x = b.let(b.pointer("x") + x_offset)
+                    weights = b.pointer("weights") + (block + panel) * b.integer("panel_stride")
+                    tile = _Tile(records, x, b.let(weights), Lookahead(weights + ahead, ahead_step))
+                    stored = tile_sums + panel * (spec.rows * self.sum_row_bytes)
+                    sums = self._add_chunk(self._resume(stored, number), tile, chunk)
+                    result = _Result(self.out.moved(-1, column), records, pixel, rows, columns)
                     self._conclude(gemm.results(sums, gemm.vectors), stored, is_last, result)
         return b.finish()
 
@@ -152,6 +165,8 @@ class _Writer:
             places = (stored + i * self.sum_type.bytes for i in range(count))
             return [self.b.load(self.sum_type, place) for place in places] + zeros[count:]
 
+        if not self.spec.chunked:
+            return zeros
         return self.b.branch(chunk_number > 0, load, lambda: zeros)
 
     def _add_chunk(self, sums: list[Expr], tile: _Tile, chunk: Chunk) -> list[Expr]:
@@ -226,13 +241,14 @@ class _Writer:
         def through_memory() -> None:
             for i, total in enumerate(total for row in tile for total in row):
                 b.store(stored + i * self.sum_type.bytes, total)
+            out = result.out.at(())
             with b.range(ops.select(is_last, result.rows, 0)) as row:
                 indices = [result.pixel + row]
                 if not spec.flat_output:
                     record = result.records + row * RECORD_BYTES
                     indices = [self._field(record, 0, _INDICES + axis) for axis in range(4)]
                 sums, size = b.let(stored + row * self.sum_row_bytes), self.sum_type.element_bytes
-                result.out.at(indices).finish_row(
+                out.at(indices).finish_row(
                     result.columns, gemm.lanes, lambda at: b.load(self.sum_type, sums + at * size)
                 )
 
@@ -244,7 +260,9 @@ class _Writer:
                 out = out.at([1])
 
         if spec.flat_output and spec.epilogue.is_cheap:
-            is_whole = ops.eq(result.rows, spec.rows) & ops.eq(result.columns, gemm.panel_columns)
+            is_whole = ops.eq(result.rows, spec.rows) & (
+                result.columns >= gemm.vectors * gemm.lanes
+            )
             b.branch(is_last & is_whole, from_registers, through_memory)
         else:
             through_memory()

@@ -33,7 +33,8 @@ class StageSpec:
 
     def lanes(self, target: Target) -> int:
         bits = max(self.source.type.bits, self.gemm.left.bits if self.gemm else 0)
-        return target.lanes(bits if self.source.order is Order.ROWS else max(bits, 32))
+        lanes = target.lanes(bits if self.source.order is Order.ROWS else max(bits, 32))
+        return max(lanes, self.gemm.factor if self.gemm else 1)
 
     def build(self, target: Target) -> Kernel:
         b, lanes = Builder("conv_stage"), self.lanes(target)

@@ -17,11 +17,7 @@ from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import I64, Type
 from lanewise.kernels.brgemm import Gemm, Lookahead, widen
 from lanewise.kernels.conv.window import declare_axes, declare_block, for_vectors, walk
-from lanewise.kernels.conv.winograd_transforms import (
-    points,
-    transform_pixels,
-    transform_products,
-)
+from lanewise.kernels.conv.winograd_transforms import Filter
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.targets.target import Target
 
@@ -33,7 +29,7 @@ class WinogradSpec:
     gemm: Gemm
     rows: int
     source: Type
-    tile: tuple[int, int]  # outputs along the height and the width
+    filters: tuple[Filter, Filter]  # along the height and the width
     ragged: bool  # whether the input channels end in a partial vector
     epilogue: Epilogue
     unroll: int = 4
@@ -50,7 +46,8 @@ class _Writer:
         self.out = spec.epilogue.declare(b, 5, target)
         self.vector = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
         self.size = self.vector.element_bytes
-        self.tall, self.wide = map(points, spec.tile)
+        self.down, self.across = spec.filters
+        self.tall, self.wide = self.down.points, self.across.points
         # Both buffers are indexed by tile and by point.
         self.pixels = SCRATCH + b.integer("pixels_at")
         self.pixel_strides = b.integer("pixels_tile_stride"), b.integer("pixels_point_stride")
@@ -86,8 +83,8 @@ class _Writer:
 
         def record(tile: Expr, indices: Sequence[Expr]) -> None:
             image, layer, row, row_phase, column, column_phase = indices
-            top = row * self.axes[1].dilation * self.spec.tile[0] + row_phase
-            left = column * self.axes[2].dilation * self.spec.tile[1] + column_phase
+            top = row * self.axes[1].dilation * self.down.outputs + row_phase
+            left = column * self.axes[2].dilation * self.across.outputs + column_phase
             for field, value in enumerate((image, layer, top, left)):
                 b.store(SCRATCH + tile * RECORD_BYTES + field * I64.bytes, value)
 
@@ -124,20 +121,20 @@ class _Writer:
                     values = [
                         widen(b.load(type, s + at, count), self.vector.element) for s in sources
                     ]
-                    for j, value in enumerate(transform_pixels(spec.tile[1], values)):
+                    for j, value in enumerate(self.across.transform_pixels(values)):
                         b.store(into + point_stride * j + channel * self.size, value)
 
                 for_vectors(b, channels, lanes, spec.ragged, along_width)
-        if spec.tile[0] > 1:
+        if self.down.outputs > 1:
             length = depth.kernel * channels
-            self._along_height(buffer, point_stride, length, transform_pixels)
+            self._along_height(buffer, point_stride, length, self.down.transform_pixels)
 
     def _along_height(
         self,
         buffer: Expr,
         point_stride: Expr,
         length: Expr,
-        transform: Callable[[int, Sequence[Expr]], list[Expr]],
+        transform: Callable[[Sequence[Expr]], list[Expr]],
     ) -> None:
         """Transforms every column of a tile in place."""
         b = self.b
@@ -145,7 +142,7 @@ class _Writer:
             rows = [b.let(buffer + (j + i * self.wide) * point_stride) for i in range(self.tall)]
             with b.range(length * self.size, step=self.vector.bytes, never_empty=True) as at:
                 values = [b.load(self.vector, row + at) for row in rows]
-                for row, value in zip(rows, transform(self.spec.tile[0], values), strict=False):
+                for row, value in zip(rows, transform(values), strict=False):
                     b.store(row + at, value)
 
     def _multiply(
@@ -159,7 +156,11 @@ class _Writer:
         lines = max(1, spec.unroll * gemm.panel_step // 128)
         ahead_step = b.let((strips + (gemm.panel_step - 1)) // strips)
         with b.range(panels, never_empty=True) as panel, b.range(count, never_empty=True) as point:
-            matrix = b.let(weights + ((first + panel) * count + point) * matrix_stride)
+            number = b.let((first + panel) * count + point)
+            matrix = b.let(weights + number * matrix_stride)
+            # Not past the end, since a prefetch of memory that is not mapped is very slow.
+            ahead = ops.minimum(number + b.integer("ahead"), b.integer("column_total") * count - 1)
+            coming = b.let(weights + ahead * matrix_stride)
             left = b.let(self.pixels + point * self.pixel_strides[1])
             column_bytes = panel * (gemm.panel_columns * self.size)
             products = b.let(self.products + (point * self.product_strides[1] + column_bytes))
@@ -170,7 +171,7 @@ class _Writer:
                     left + ops.minimum(tile + row, tiles - 1) * self.pixel_strides[0]
                     for row in range(spec.rows)
                 ]
-                later = matrix + (b.integer("ahead") + strip * length * ahead_step)
+                later = coming + strip * length * ahead_step
                 sums = gemm.accumulate(
                     b,
                     gemm.zeros(spec.rows, gemm.vectors),
@@ -187,21 +188,21 @@ class _Writer:
                     into = b.let(into + self.product_strides[0])
 
     def _finish_tile(self, tile: Expr, column: Expr, columns: Expr) -> None:
-        b, spec, point_stride = self.b, self.spec, self.product_strides[1]
+        b, point_stride = self.b, self.product_strides[1]
         _, height, width = self.axes
         image, layer, top, left = self._first_output(tile)
         buffer = b.let(self.products + tile * self.product_strides[0])
-        if spec.tile[0] > 1:
-            self._along_height(buffer, point_stride, columns, transform_products)
+        if self.down.outputs > 1:
+            self._along_height(buffer, point_stride, columns, self.down.transform_products)
         corner = self.out.moved(-1, column).at([image, layer])
-        bottom = ops.minimum(top + height.dilation * spec.tile[0], height.outputs)
-        right = b.let(ops.minimum(left + width.dilation * spec.tile[1], width.outputs))
+        bottom = ops.minimum(top + height.dilation * self.down.outputs, height.outputs)
+        right = b.let(ops.minimum(left + width.dilation * self.across.outputs, width.outputs))
         with b.loop(bottom, start=top, step=height.dilation, carry=[buffer]) as rows:
             (row,) = rows.carried
             places = [b.let(row + point_stride * j) for j in range(self.wide)]
             with b.range(columns * self.size, step=self.vector.bytes, never_empty=True) as at:
                 values = [b.load(self.vector, place + at) for place in places]
-                for j, value in enumerate(transform_products(spec.tile[1], values)):
+                for j, value in enumerate(self.across.transform_products(values)):
                     b.store(places[j] + at, value)
             out = corner.moved(2, rows.counter).at(())
             with b.loop(right, start=left, step=width.dilation, carry=[row]) as pixels:

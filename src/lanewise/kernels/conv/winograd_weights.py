@@ -9,7 +9,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.statements import TASK, Kernel
 from lanewise.kernels.brgemm import Gemm, widen
 from lanewise.kernels.conv.window import declare_block
-from lanewise.kernels.conv.winograd_transforms import points, transform_taps
+from lanewise.kernels.conv.winograd_transforms import Filter
 from lanewise.kernels.operands import Operand, unravel
 from lanewise.targets.target import Target
 
@@ -22,14 +22,14 @@ class WinogradWeightsSpec:
 
     gemm: Gemm
     source: Operand
-    tile: tuple[int, int]
+    filters: tuple[Filter, Filter]
 
     def build(self, target: Target) -> Kernel:
         b, gemm = Builder("conv_winograd_weights"), self.gemm
         w = self.source.declare(b, "w", 6)
         vector = gemm.accumulator.with_lanes(gemm.lanes)
-        tall, wide = map(points, self.tile)
-        taps_tall, taps_wide = (1 if m == 1 else 3 for m in self.tile)
+        down, across = self.filters
+        tall, wide, taps_tall = down.points, across.points, down.taps
         channels, panels = b.integer("channels"), b.integer("group_panels")
         point_stride = b.integer("weights_point_stride")
         # Transformed along the width: [channel, vector, tap along the height, point].
@@ -46,7 +46,7 @@ class WinogradWeightsSpec:
                 column = (panel * gemm.vectors + item % gemm.vectors) * gemm.lanes
                 left = b.let(b.integer("columns") - column)
                 row = w.at([group, layer, i, 0, start + item // gemm.vectors, column])
-                taps = [row.moved(3, j) for j in range(taps_wide)]
+                taps = [row.moved(3, j) for j in range(across.taps)]
                 loaded = b.branch(
                     left >= gemm.lanes,
                     lambda: [tap.load(gemm.lanes) for tap in taps],
@@ -54,7 +54,7 @@ class WinogradWeightsSpec:
                 )
                 values = [widen(value, vector.element) for value in loaded]
                 into = halfway + (item * taps_tall + i) * row_bytes
-                for j, value in enumerate(transform_taps(self.tile[1], values)):
+                for j, value in enumerate(across.transform_taps(values)):
                     b.store(into + j * vector.bytes, value)
 
             matrices = b.pointer("weights") + (
@@ -64,7 +64,7 @@ class WinogradWeightsSpec:
             with b.range(wide, never_empty=True) as j, b.range(count) as item:
                 source = halfway + (item * (taps_tall * row_bytes) + j * vector.bytes)
                 values = [b.load(vector, source + i * row_bytes) for i in range(taps_tall)]
-                for point, value in enumerate(transform_taps(self.tile[0], values)):
+                for point, value in enumerate(down.transform_taps(values)):
                     place = matrices + (j + point * wide) * point_stride + item * vector.bytes
                     b.store(place, value)
         return b.finish()

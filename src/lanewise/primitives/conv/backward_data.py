@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -46,17 +47,23 @@ def _phases(axis: Axis) -> list[_Phase]:
     return phases
 
 
+def _taps(phase: Sequence[_Phase]) -> int:
+    return math.prod(part.axis.kernel for part in phase)
+
+
 def _plan(name: str, problem: Problem[ConvBackwardData]) -> Plan | Declined:
+    """An implementation must take the phase with the most taps. Later ones may take the others."""
     operation, settings = problem.operation, problem.settings
     layer, axes = operation.layer, three_axes(operation.layer)
     dy = image_view(layer, problem.inputs[0])
     all_taps = weights_view(layer, problem.inputs[1]).transposed((0, 1, 2, 3, 5, 4))
     post = problem.post.mapped(partial(image_view, layer))
     by_axis = [_phases(axis) for axis in axes]
-    phases = list(itertools.product(*by_axis))
+    phases = sorted(itertools.product(*by_axis), key=_taps, reverse=True)
     if not phases and name != "direct":
         return Declined("there is nothing to multiply")
 
+    names = list(PLANNERS)
     steps: list[Step] = []
     notes = [f"{len(phases)} phases of the stride, each a convolution"] * (len(phases) > 1)
     if len(phases) < math.prod(min(axis.stride, axis.size) for axis in axes):
@@ -74,7 +81,10 @@ def _plan(name: str, problem: Problem[ConvBackwardData]) -> Plan | Declined:
         )
         plan = plan_forward(name, conv)
         if isinstance(plan, Declined):
-            return plan
+            if phase is phases[0]:
+                return plan
+            later = (plan_forward(other, conv) for other in names[names.index(name) + 1 :])
+            plan = next(plan for plan in later if isinstance(plan, Plan))
         steps += plan.steps
         if phase is phases[0]:
             notes += plan.notes

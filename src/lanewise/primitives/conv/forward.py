@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from lanewise.primitives.conv.depthwise import plan_depthwise, plan_grouped
-from lanewise.primitives.conv.direct import plan_direct
+from lanewise.primitives.conv.direct import plan_direct, plan_narrow
 from lanewise.primitives.conv.operations import Conv
 from lanewise.primitives.conv.pointwise import plan_pointwise
 from lanewise.primitives.conv.problem import Forward, image_view, three_axes, weights_view
@@ -18,6 +18,7 @@ PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
     "grouped": plan_grouped,
     "brgemm": plan_pointwise,
     "winograd": plan_winograd,
+    "narrow": plan_narrow,
     "direct": plan_direct,
 }
 

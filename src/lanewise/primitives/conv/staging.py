@@ -157,7 +157,7 @@ class _Staging:
         target, size = self._settings.target, source.dtype.itemsize
         pixels, channels = source.shape[4:]
         spec = StageSpec(Layout.of(source), self._gemm)
-        if spec.source.order is Order.COLUMNS and pixels < spec.lanes(target):
+        if spec.source.order is Order.COLUMNS and not spec.lanes(target) <= min(pixels, 16):
             spec = replace(spec, source=replace(spec.source, order=Order.ANY))
         lanes, roomy = spec.lanes(target), 0
         if spec.source.order is Order.ROWS and source.strides[4] == channels * size:

@@ -18,7 +18,7 @@ from lanewise.runtime.views import CACHE_LINE, View, aligned_empty
 CODE_BUDGET = 64 << 10  # bytes, for one kernel
 _INSTRUCTION_BYTES = 10  # generous, to cover constants and spills
 _LOOP_INSTRUCTIONS = 600  # the indexing around the arithmetic
-_SUMS_IN_FLIGHT = 8  # fewer independent sums than this leave the multipliers waiting
+_SUMS_IN_FLIGHT = 10  # fewer independent sums than this leave the multipliers waiting
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def simple_blocks(name: str, total: int, threads: int, work: float) -> Blocks:
 
 def tile_time(rows: int, vectors: int) -> float:
     """Of one step along the summed axis, in multiply-adds."""
-    return max(rows * vectors, _SUMS_IN_FLIGHT + 1) + (rows + vectors) / 4
+    return max(rows * vectors, _SUMS_IN_FLIGHT) + (rows + vectors) / 4
 
 
 def with_best_width(gemm: Gemm, columns: int) -> Gemm:

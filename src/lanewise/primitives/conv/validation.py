@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from lanewise.kernels.conv.winograd_transforms import MOST_TAPS
 from lanewise.primitives.conv.geometry import Axis, is_channels_first, whole_number, window_axes
 from lanewise.primitives.conv.operations import Layer
 from lanewise.runtime.views import Shape
@@ -71,11 +72,10 @@ def check_gradient_shape(dy_shape: Shape, layer: Layer) -> None:
 
 
 def why_not_winograd(axes: tuple[Axis, ...], sums_floats: bool) -> str | None:
-    kernel = {axis.kernel for axis in axes[-2:]}
     if not sums_floats:
         return "it is not exact, so it does not take integers"
-    if 3 not in kernel or not kernel <= {1, 3}:
-        return "it needs a kernel of 3 taps along one of the last two axes, and 1 or 3 on the other"
+    if not 1 < max(axis.kernel for axis in axes[-2:]) <= MOST_TAPS:
+        return f"it needs the longer of the kernel's last two axes to have 2 to {MOST_TAPS} taps"
     if any(axis.stride > 1 for axis in axes[-2:]):
         return "it needs a stride of 1"
     return None

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.kernels.brgemm import Gemm
+from lanewise.kernels.conv.narrow import NarrowGemm
 from lanewise.kernels.conv.pack_weights import BLOCK_DEPTH, BLOCK_PANELS, PackWeightsSpec
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.pack import Layout
@@ -54,6 +55,8 @@ def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
     panels = ceil_div(conv.group_outputs, gemm.panel_columns)
     shape = (conv.groups, panels, conv.taps, tap_groups * gemm.panel_columns * gemm.factor)
     packed = View.temporary(shape, gemm.right.dtype)
+    if isinstance(gemm, NarrowGemm):
+        return packed, _copy_narrow(conv, gemm, packed)
     column_blocks = ceil_div(panels, BLOCK_PANELS)
     depth_blocks = ceil_div(conv.group_inputs, BLOCK_DEPTH)
     blocks, work = conv.groups * column_blocks * depth_blocks, 6 * packed.size // gemm.lanes
@@ -74,6 +77,22 @@ def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
     }
     step = Step(PackWeightsSpec(gemm, Layout.of(conv.w)), arguments, tasks, threads)
     return packed, Plan([step], [_AT_EACH_CALL])
+
+
+def _copy_narrow(conv: Forward, gemm: NarrowGemm, packed: View) -> Plan:
+    """The input channels are whole groups, so this is a copy for each panel."""
+    from lanewise.primitives.map import plan_copy
+
+    shape = (*conv.w.shape[:4], conv.group_inputs // gemm.factor, gemm.factor)
+    steps: list[Step] = []
+    for panel, first in enumerate(range(0, conv.group_outputs, gemm.columns)):
+        count = min(gemm.columns, conv.group_outputs - first)
+        source = conv.w.sliced(5, first, count).reshaped((*shape, count))
+        into = packed.sliced(1, panel, 1).reshaped((*shape[:-1], gemm.columns, gemm.factor))
+        assert source is not None and into is not None
+        into = into.sliced(5, 0, count).transposed((0, 1, 2, 3, 4, 6, 5))
+        steps += plan_copy(source, into, conv.settings).steps
+    return Plan(steps, [_AT_EACH_CALL])
 
 
 def _constant_panels(conv: Forward, gemm: Gemm) -> View:

@@ -9,10 +9,10 @@ from functools import partial
 
 from lanewise.kernels.brgemm import Gemm, accumulator_type
 from lanewise.kernels.conv.winograd import RECORD_BYTES, WinogradSpec
-from lanewise.kernels.conv.winograd_transforms import points
+from lanewise.kernels.conv.winograd_transforms import Filter
 from lanewise.kernels.conv.winograd_weights import BLOCK_DEPTH, WinogradWeightsSpec
 from lanewise.kernels.operands import Operand, view_arguments
-from lanewise.primitives.conv.geometry import Axis
+from lanewise.primitives.conv.direct import direct_time
 from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
 from lanewise.primitives.conv.staging import Images, Needs, by_images, fuses_well, kernel_post
 from lanewise.primitives.conv.tasks import (
@@ -36,11 +36,14 @@ from lanewise.runtime.views import CACHE_LINE, View
 
 # Costs are in multiply-adds of one vector.
 _TRANSFORM_COST = 6  # for each vector of each point, in either direction
+_MULTIPLY_COST = 1.15  # with its share of the loads, as `direct_time` counts it
 _TILE_COST = 40  # of the addressing, for each point
 _WEIGHT_TRANSFORM_COST = 8
 _BYTES_PER_INSTRUCTION = 3.2  # at which weights arrive from memory
 _LEAST_GAIN = 1.1  # for which `auto` gives up some accuracy
 _LEAST_CHANNELS = 8
+_PREFETCH_BYTES = 4096  # ahead of the weights in use, at the least
+_SCRATCH_SHARE = 2  # a task's tiles take one part in this many of L2
 _FINISHED_COLUMNS = 64  # at a time
 
 
@@ -48,11 +51,11 @@ _FINISHED_COLUMNS = 64  # at a time
 class _Tiling:
     conv: Forward
     gemm: Gemm
-    tile: tuple[int, int]
+    filters: tuple[Filter, Filter]
 
     @property
     def points(self) -> int:
-        return points(self.tile[0]) * points(self.tile[1])
+        return self.filters[0].points * self.filters[1].points
 
     @property
     def length(self) -> int:
@@ -66,7 +69,7 @@ class _Tiling:
     @property
     def counts(self) -> dict[str, int]:
         """Tiles along each axis, and how many of them interleave there."""
-        (_, height, width), (tall, wide) = self.conv.axes, self.tile
+        (_, height, width), (tall, wide) = self.conv.axes, (f.outputs for f in self.filters)
         return {
             "tile_rows": ceil_div(height.outputs, tall * height.dilation),
             "row_phases": min(height.dilation, height.outputs),
@@ -97,13 +100,9 @@ def _overlapped(uses: float, weights: int, gemm: Gemm, conv: Forward) -> float:
 
 def _direct_time(conv: Forward) -> float:
     gemm = Gemm.of(conv.x_type, conv.w_type, conv.settings.target)
-    vectors = ceil_div(conv.group_outputs, gemm.lanes)
-    weights = conv.taps * ceil_div(conv.group_inputs, gemm.factor) * vectors
-    return _overlapped(conv.image_outputs, weights, gemm, conv) + 4 * conv.image_outputs * vectors
-
-
-def _tile_sizes(axis: Axis) -> tuple[int, ...]:
-    return (1,) if axis.kernel == 1 else (4, 2)
+    weights = ceil_div(conv.w.size // conv.groups, gemm.lanes * gemm.factor)
+    uses = conv.image_outputs * direct_time(conv) / _MULTIPLY_COST / weights
+    return _overlapped(uses, weights, gemm, conv)
 
 
 def plan_winograd(conv: Forward) -> Plan | Declined:
@@ -113,14 +112,16 @@ def plan_winograd(conv: Forward) -> Plan | Declined:
         return Declined("there is nothing to multiply")
     summed = accumulator_type(conv.x_type, conv.w_type)
     gemm = with_best_width(Gemm.of(summed, summed, conv.settings.target), conv.group_outputs)
-    sizes = itertools.product(_tile_sizes(conv.axes[1]), _tile_sizes(conv.axes[2]))
-    tiling = min((_Tiling(conv, gemm, tile) for tile in sizes), key=_Tiling.image_time)
+    choices = itertools.product(*(Filter.all_for(axis.kernel) for axis in conv.axes[1:]))
+    tiling = min(
+        (_Tiling(conv, gemm, (down, across)) for down, across in choices), key=_Tiling.image_time
+    )
     if conv.algorithm == "auto":
         if conv.group_inputs < _LEAST_CHANNELS:
             return Declined("there are too few channels to pay for the transforms")
         if tiling.image_time() * _LEAST_GAIN > _direct_time(conv):
             return Declined("direct convolution is as fast for these channels and this image size")
-    work_per_vector = tiling.length * tiling.points // math.prod(tiling.tile)
+    work_per_vector = tiling.length * tiling.points // math.prod(f.outputs for f in tiling.filters)
     needs = Needs(conv.groups, fuses=fuses_well(conv, work_per_vector))
     epilogue = kernel_post(conv, needs).epilogue()
     if declined := over_budget(
@@ -154,10 +155,10 @@ def _transformed_weights(tiling: _Tiling) -> tuple[View, Plan]:
             "channels": conv.group_inputs,
             "columns": conv.group_outputs,
         }
-        spec = WinogradWeightsSpec(gemm, Operand.of(conv.w), tiling.tile)
+        spec = WinogradWeightsSpec(gemm, Operand.of(conv.w), tiling.filters)
         return Step(spec, arguments, tasks, threads)
 
-    key = ("winograd", tiling.tile, gemm.accumulator, gemm.panel_columns)
+    key = ("winograd", tiling.filters, gemm.accumulator, gemm.panel_columns)
     return prepared(conv.w, key, shape, gemm.accumulator.dtype, fill)
 
 
@@ -167,7 +168,7 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
     tiles = images.count * tiling.image_tiles
     rows = best_rows(gemm, tiles)
     ragged = conv.group_inputs % gemm.lanes > 0
-    spec = WinogradSpec(gemm, rows, conv.x_type, tiling.tile, ragged, post.epilogue())
+    spec = WinogradSpec(gemm, rows, conv.x_type, tiling.filters, ragged, post.epilogue())
 
     together = min(tiling.panels, ceil_div(_FINISHED_COLUMNS, gemm.panel_columns))
     pixel_row = odd_lines((tiling.length + gemm.lanes * ragged) * size)
@@ -181,7 +182,7 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
         row_tile=strip_points * (_TRANSFORM_COST * tiling.length / gemm.lanes + _TILE_COST),
         column_tile=weights.strides[1] / _BYTES_PER_INSTRUCTION / 4,
     )
-    in_cache = target.l2_bytes // 2 // (strip_points * (pixel_row + product_row))
+    in_cache = target.l2_bytes // _SCRATCH_SHARE // (strip_points * (pixel_row + product_row))
     # Weights that come from memory must serve enough tiles to hide their way.
     large = weights.strides[0] > target.l3_bytes // 4
     most_strips = max(in_cache, ceil_div(target.vector_bytes * (3 if large else 1), 2 * rows))
@@ -207,7 +208,7 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
         "weights": weights,
         "weights_group_stride": weights.strides[0],
         "weights_point_stride": weights.strides[2],
-        "ahead": weights.strides[2] * ceil_div(4096, weights.strides[2]),
+        "ahead": ceil_div(_PREFETCH_BYTES, weights.strides[2]),
         "tiles": tiles,
         "length": tiling.length,
         "channels": conv.group_inputs,
@@ -221,8 +222,9 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
         "products_point_stride": product_row,
     }
     threads = min(threads, tasks)
+    down, across = tiling.filters
     note = (
-        f"F({tiling.tile[0]}x{tiling.tile[1]}, {conv.axes[1].kernel}x{conv.axes[2].kernel}), "
+        f"F({down.outputs}x{across.outputs}, {down.taps}x{across.taps}), "
         f"{task_tiles} tiles at a time; {tasks} tasks on {threads} threads"
     )
     scratch_bytes = products_at + task_tiles * product_tile
