@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from lanewise.api import cache
 from lanewise.ir.opcodes import Op
 from lanewise.isel.select import select_kernel
 from lanewise.rewrite.driver import Rewriter
@@ -32,6 +33,11 @@ def portable_form(kernel, target):
     return selected.mapped(Rewriter(RuleSet([_INLINE], target))), rules
 
 
+def _forget_plans_and_kernels():
+    cache.clear()
+    kernel_cache.clear_memory_cache()
+
+
 @contextmanager
 def emulated_targets():
     obtain = kernel_cache._obtain
@@ -46,8 +52,8 @@ def emulated_targets():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kernel_cache, "_obtain", emulate)
         patch.setattr(host, "emulates_all", True)
-        kernel_cache.clear_memory_cache()
+        _forget_plans_and_kernels()
         try:
             yield
         finally:
-            kernel_cache.clear_memory_cache()
+            _forget_plans_and_kernels()
