@@ -38,7 +38,7 @@ CASES = [
     case("psubusb", (u8, u8), lambda a, b: np.abs(a.astype(i16) - b).astype(u8)),
     case("psubusw", (u16, u16), lambda a, b: np.where(a > b, a - b, b - a)),
     case("psadbw", (u8, u8), lambda a, b: np.abs(a.astype(i16) - b).sum()),
-    case("psadbw", (u8, u8), lambda a, b: np.abs(a.astype(int) - b).sum(), "avx512"),
+    case("psadbw", (u8, u8), lambda a, b: np.abs(a.astype(i32) - b).sum(), "avx512"),
     case("psadbw", (u8,), lambda a: a.sum(), "sse41"),
     case("packuswb", (i16,), lambda a: np.clip(a, 0, 255).astype(u8)),
     case("packssdw", (i32,), lambda a: np.clip(a, -32768, 32767).astype(i16)),
@@ -87,7 +87,29 @@ def test_rewrites_that_broke_other_compilers(target):
     lowest, i = np.full(100, -32768, i16), np.arange(256, dtype=u16)
     v = (i & 1) ^ (i >> 1)
     with lw.options(target=target):
-        assert lw.jit(lambda a, b: lw.absd(a, b).sum())(np.full(128, 3, u8), np.ones(128, u8)) == 256
+        assert (
+            lw.jit(lambda a, b: lw.absd(a, b).sum())(np.full(128, 3, u8), np.ones(128, u8)) == 256
+        )
         assert lw.jit(q15)(lowest, lowest).tolist() == [32767] * 100
         assert lw.absd(v[0::2], v[1::2]).tolist() == [1] * 128
         assert lw.jit(lambda a, b: (a.astype(i32) * b).sum())(lowest, lowest) == 100 << 30
+
+
+@pytest.mark.parametrize(
+    ("mnemonic", "dtypes", "target"),
+    [
+        ("vpmaddwd", (u8, i8), "avx512"),
+        ("vpdpbusd", (u8, i8), "avx2_vnni"),
+        ("vpdpbusd", (i8, i8), "avx512_vnni"),
+        ("vdpbf16ps", (ml_dtypes.bfloat16,) * 2, "avx512_bf16"),
+        ("vfmadd231ps", (f32, f32), "avx2"),
+    ],
+)
+def test_a_matmuls_inner_loop_has_its_instruction_and_no_spill(mnemonic, dtypes, target):
+    a, b = (np.ones((240, 240), dtype) for dtype in dtypes)
+    with lw.options(target=target):
+        text = lw.matmul.prepare(a, lw.constant(b)).asm()
+    loops = re.findall(r"^(\.LBB\w+):\n((?:\t.*\n)*?)\tj\w+\t\1\n", text, re.MULTILINE)
+    busiest = max((body for _, body in loops), key=lambda body: body.count(mnemonic))
+    assert busiest.count(mnemonic) >= 10
+    assert not re.search(r"\(%rsp\).*%[yz]mm|%[yz]mm.*\(%rsp\)", busiest)

@@ -9,6 +9,9 @@ from __future__ import annotations
 
 from lanewise.codegen.llvm_body import BodyWriter
 from lanewise.ir import statements as st
+from lanewise.ir.expr import Expr, var
+from lanewise.ir.opcodes import Op
+from lanewise.ir.types import I64, PTR
 from lanewise.targets.table import architecture
 from lanewise.targets.target import Target
 
@@ -24,10 +27,15 @@ def feature_string(target: Target) -> str:
     return ",".join(f"+{feature}" for feature in (*sorted(target.features), *tuning))
 
 
+def _is_address_part(value: Expr) -> bool:
+    return value.type is PTR or value.type is I64
+
+
 class _CpuWriter(BodyWriter):
     def __init__(self, kernel: st.Kernel) -> None:
         super().__init__()
         self._kernel, self._words = kernel, 0
+        self._in_innermost_loop = False
         self.values.update({st.TASK: "%task", st.SCRATCH: "%scratch"})
         for parameter in kernel.parameters:
             value = self._next_word()
@@ -44,8 +52,30 @@ class _CpuWriter(BodyWriter):
         self._words += 1
         return self.assign(f"load i64, ptr {address}")
 
+    def _opaque(self, root: Expr) -> str:
+        """The value, with its origin hidden from LLVM's strength reduction of inner loops.
+
+        That pass would spend half of the compile time on trying every way to recompute it. A
+        constant term stays visible, to become an address's displacement.
+        """
+        if root.op in (Op.OFFSET, Op.ADD) and root.args[1].op is Op.CONST:
+            return self.node(root, [self._opaque(root.args[0]), self.value(root.args[1])])
+        if not root.args:
+            return self.value(root)
+        hidden = var(f"opaque {self.value(root)}", root.type)  # a key that ends with the block
+        if hidden not in self.values:
+            self.values[hidden] = self.assign(f"freeze {self.typed(root)}")
+        return self.values[hidden]
+
     def statement(self, statement: st.Statement) -> None:
         match statement:
+            case st.Let() if not self._in_innermost_loop and _is_address_part(statement.value):
+                self.values[statement.result] = self._opaque(statement.value)
+            case st.Loop():
+                inner = statement.body.walk()
+                self._in_innermost_loop = not any(isinstance(s, st.Loop) for s in inner)
+                super().statement(statement)
+                self._in_innermost_loop = False
             case st.Prefetch():
                 operands = f"{self.typed(statement.pointer)}, i32 0, i32 {4 - statement.level}"
                 self.lines.append(f"call void @llvm.prefetch.p0({operands}, i32 1)")

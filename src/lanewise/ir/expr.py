@@ -227,12 +227,13 @@ def _offset(pointer: Expr, distance: Value) -> Expr:
 def post_order(roots: Iterable[Expr], known: Container[Expr] = ()) -> Iterator[Expr]:
     """Each node once, after its operands, without recursion. `known` nodes are not entered."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in roots][::-1]
+    stack: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
     while stack:
-        node, operands_done = stack.pop()
-        if operands_done:
-            yield node
-        elif node not in seen and node not in known:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend([(arg, False) for arg in reversed(node.args)])
+        for node in stack[-1][1]:
+            if node not in known and node not in seen:
+                seen.add(node)
+                stack.append((node, iter(node.args)))
+                break
+        else:
+            if (finished := stack.pop()[0]) is not None:
+                yield finished

@@ -82,6 +82,27 @@ def as_float_conversion(to: Type, mnemonic: str, needs: Iterable[str]) -> Build:
     return _in_place_of_root(f"{how} {{operands}} to {{result}}", mnemonic, needs)
 
 
+@cache
+def _sum_in_order(type: Type) -> Instruction:
+    integers, floats = type_name(type), type.with_kind(Kind.FLOAT)
+    fence = f"llvm.arithmetic.fence.{type_suffix(floats)}"
+    lines = [
+        f"{{out}}.sum = add {integers} {{0}}, {{1}}",
+        f"{{out}}.in = bitcast {integers} {{out}}.sum to {type_name(floats)}",
+        f"{{out}}.out = call {type_name(floats)} @{fence}({type_name(floats)} {{out}}.in)",
+        f"{{out}} = bitcast {type_name(floats)} {{out}}.out to {integers}",
+    ]
+    return Instruction(f"add_in_order.{type}", "add", frozenset(), "\n".join(lines), Expr.__add__)
+
+
+def add_in_order(total: Expr, term: Expr) -> Expr:
+    """A sum of 32-bit integers that LLVM may not regroup.
+
+    It would add the terms of an unrolled loop to each other first, and spill them meanwhile.
+    """
+    return Expr(Op.INSTRUCTION, total.type, (total, term), _sum_in_order(total.type))
+
+
 class Form(NamedTuple):
     """An instruction at one width."""
 

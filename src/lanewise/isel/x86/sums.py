@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import I8, I16, I32, I64, U8, U32, Type
-from lanewise.isel.instructions import Family
+from lanewise.isel.instructions import add_in_order
 from lanewise.isel.x86 import instructions as x86
 from lanewise.isel.x86.instructions import AVX512_BF16, AVX512_VNNI, AVX_VNNI, SSE2, SSSE3
 from lanewise.passes.bounds import bounds, contains
@@ -34,7 +36,11 @@ def _products_fit(a: Expr, b: Expr, count: int, element: Type = I32) -> bool:
     return contains(element, (min(corners), max(corners)))
 
 
-def _accumulate(family: Family, factor: int) -> Build:
+def _add_pairs(target: Target, total: Expr, a: Expr, b: Expr) -> Expr:
+    return add_in_order(total, x86.pmaddwd(target, a, b))
+
+
+def _accumulate(family: Callable[..., Expr], factor: int) -> Build:
     def build(root: Expr, target: Target, total: Expr, a: Expr, b: Expr) -> Expr | None:
         if a.type.lanes != total.type.lanes * factor:
             return None
@@ -120,6 +126,7 @@ RULES = [
     *(
         Rule(name, pattern, build, needs=needs, mnemonic=name.partition("_")[0])
         for name, needs, pattern, build in (
+            ("pmaddwd_into", SSE2, _word.total + _WORD_DOT, _accumulate(_add_pairs, 2)),
             ("psadbw", SSE2, reduce_add(exact(node(Op.ABSD, u8.a, u8.b)), 8), _psadbw),
             ("psadbw_sum", SSE2, reduce_add(exact(_byte.x), 8), _sum_bytes),
             (
