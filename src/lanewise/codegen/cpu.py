@@ -24,7 +24,8 @@ def failure_messages(kernel: st.Kernel) -> tuple[str, ...]:
 def feature_string(target: Target) -> str:
     family = architecture(target.arch)
     tuning = family.tuning_features(target) if family else ()
-    return ",".join(f"+{feature}" for feature in (*sorted(target.features), *tuning))
+    known = [feature for feature in sorted(target.features) if "=" not in feature]  # not `vl=256`
+    return ",".join(f"+{feature}" for feature in (*known, *tuning))
 
 
 def _is_address_part(value: Expr) -> bool:

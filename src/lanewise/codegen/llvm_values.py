@@ -179,7 +179,7 @@ class ValueWriter:
     def _shuffle(self, node: Expr, args: list[str]) -> str:
         source, element = node.args[0].type, type_name(node.type.element)
         if node.type.lanes == 1:
-            operand, lane = divmod(node.attr[0], source.lanes)
+            operand, lane = divmod(int(node.attr[0]), source.lanes)
             if source.lanes == 1:
                 return args[operand]
             return self.assign(f"extractelement {type_name(source)} {args[operand]}, i32 {lane}")

@@ -9,6 +9,7 @@ from lanewise.ir.statements import Kernel
 from lanewise.ir.verifier import verify
 from lanewise.isel.select import select_kernel
 from lanewise.passes.memory import expand_memory
+from lanewise.passes.reload_constants import reload_constants
 from lanewise.targets.target import Target
 
 
@@ -24,4 +25,5 @@ def lower(kernel: Kernel, target: Target) -> Lowered:
         verify(kernel, target)  # an ill-typed kernel is the likely cause, and this says where
         raise
     verify(selected, target)
-    return Lowered(emit_module(expand_memory(selected, target), target), rules)
+    final = expand_memory(reload_constants(selected, target), target)
+    return Lowered(emit_module(final, target), rules)

@@ -104,8 +104,15 @@ class Builder:
         body = st.Block(tuple(statements), tuple(loop.next))
         self.add(
             st.Loop(
-                *(loop.counter, first, end, stride),
-                *(tuple(carried), tuple(carry), body, tuple(results), never_empty),
+                counter=loop.counter,
+                start=first,
+                stop=end,
+                step=stride,
+                carried=tuple(carried),
+                initial=tuple(carry),
+                body=body,
+                results=tuple(results),
+                never_empty=never_empty,
             )
         )
 

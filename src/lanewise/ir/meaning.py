@@ -143,7 +143,8 @@ def _compute(node: Expr, args: Sequence[Array], fused: bool) -> Any:
     if op in _ELEMENTWISE:
         return _ELEMENTWISE[op](*args)
     if op in _FIXED_POINT:
-        return _saturated(_FIXED_POINT[op](*map(_unbounded, args), type.bits), type)  # type: ignore[call-arg]
+        a, b = map(_unbounded, args)
+        return _saturated(_FIXED_POINT[op](a, b, type.bits), type)
     if op in _REDUCTIONS:
         groups = args[0].reshape(*args[0].shape[:-1], type.lanes, -1)
         return _REDUCTIONS[op].reduce(groups, axis=-1, dtype=type.dtype)

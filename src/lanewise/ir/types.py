@@ -89,10 +89,11 @@ class Type:
         if self.kind is Kind.BFLOAT:
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
         if self.kind is Kind.BOOL:
             return np.dtype(bool)
-        return np.dtype(f"{'i' if self.is_pointer else self.kind.value}{self.bits // 8}")
+        return np.dtype(f"{'i' if self.is_pointer else self.kind.value}{self.element_bytes}")
 
 
 BOOL = Type(Kind.BOOL, 1)

@@ -141,7 +141,7 @@ def _saturate_before_widening(root: Expr, target: Target, x: Expr) -> Expr:
 
 
 def _power_of_two_divisor(root: Expr, target: Target, x: Expr, c: Expr) -> Expr | None:
-    divisor = c.value
+    divisor: int = c.value
     if divisor < 1 or divisor & divisor - 1 or bounds(x)[0] < 0:
         return None
     return x >> divisor.bit_length() - 1 if root.op is Op.DIV else x & divisor - 1

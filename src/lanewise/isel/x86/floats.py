@@ -39,6 +39,17 @@ def _scale(element: Type, family: Family) -> Rule:
     )
 
 
+def _extreme_of_zero(op: Op, element: Type, family: Family) -> Rule:
+    """LLVM finds other minima and maxima by itself, but makes this one a compare and a mask."""
+    return Rule(
+        family.mnemonic,
+        node(op, 0, Wildcards(element).x, of=element),
+        lambda root, target, x: family(target, *root.args),
+        needs=SSE2,
+        mnemonic=family.mnemonic,
+    )
+
+
 def _to_bf16(root: Expr, target: Target, x: Expr) -> Expr:
     """The instruction flushes a denormal, so that is lent an exponent of 1 for the trip."""
     bits = ops.bitcast(x, U32)
@@ -102,6 +113,7 @@ RULES = [
         needs=SSE2,
         mnemonic="cvtps2dq",
     ),
+    *(_extreme_of_zero(op, element, family) for (op, element), family in x86.EXTREMES.items()),
     _scale(F32, x86.vscalefps),
     _scale(F64, x86.vscalefpd),
 ]

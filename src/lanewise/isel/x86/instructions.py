@@ -7,7 +7,7 @@ from collections.abc import Callable
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, binary, broadcast
 from lanewise.ir.opcodes import Op
-from lanewise.ir.types import BF16, F32, I8, I16, I32, U8, U16, U32, U64, Type
+from lanewise.ir.types import BF16, F32, F64, I8, I16, I32, U8, U16, U32, U64, Type
 from lanewise.isel.instructions import Family, Form
 
 SSE2, SSSE3, SSE41 = frozenset({"sse2"}), frozenset({"ssse3"}), frozenset({"sse4.1"})
@@ -113,6 +113,16 @@ def _scale(suffix: str, element: str, bits: int) -> Family:
     return Family(f"vscalef{suffix}", ops.ldexp, forms)
 
 
+def _extreme(op: Op, suffix: str) -> Family:
+    name = op.name.lower()
+    forms = [
+        Form(128, SSE2, f"x86.{'sse' if suffix == 'ps' else 'sse2'}.{name}.{suffix}"),
+        Form(256, AVX2, f"x86.avx.{name}.{suffix}.256"),
+        Form(512, AVX512, f"x86.avx512.{name}.{suffix}.512", _CURRENT_ROUNDING),
+    ]
+    return Family(name + suffix, lambda a, b: binary(op, a, b), forms)
+
+
 def _vnni(name: str, factor: int) -> Family:
     forms = _evex(AVX_VNNI, f"avx512.{name}", (128, 256)) + _evex(AVX512_VNNI, f"avx512.{name}")
     forms.sort(key=lambda form: form.bits)
@@ -170,6 +180,11 @@ vcvtneps2bf16 = Family(
     lambda x: ops.cast(_flushed(x), BF16),
     _evex(AVX512_BF16, "avx512bf16.cvtneps2bf16", (256, 512)),
 )
+EXTREMES = {
+    (op, element): _extreme(op, suffix)
+    for op in (Op.MIN, Op.MAX)
+    for element, suffix in ((F32, "ps"), (F64, "pd"))
+}
 vscalefps, vscalefpd = _scale("ps", "float", 32), _scale("pd", "double", 64)
 
 vpermps = Family(
