@@ -87,3 +87,17 @@ def test_results_lie_in_the_first_arrays_axis_order(order):
     assert lw.relu(x[::-1, :, ::-1]).strides == x.strides
     assert lw.matmul(x, np.ones((x.shape[-1], 2), np.float32)).flags.c_contiguous
     assert lw.sum(np.asfortranarray(x), axis=1).flags.f_contiguous
+
+
+def test_layers_that_share_a_plan_keep_their_own_weights():
+    weights = RNG.standard_normal((5, 16, 16), np.float32) / 4
+    constants = tuple(map(lw.constant, weights))
+
+    def network(x, layers):
+        for w in layers:
+            x = np.tanh(x @ w) + x
+        return x
+
+    for rows in (6, 5):  # the second time, all weights are packed already
+        result = lw.jit(network)(X[:rows], constants)
+        np.testing.assert_allclose(result, network(X[:rows], weights), rtol=1e-4, atol=1e-4)

@@ -5,10 +5,10 @@ import os
 
 import numpy as np
 import pytest
-from support.arrays import scrambled
 
 import lanewise as lw
 from lanewise.api.dispatch import operation
+from support.arrays import scrambled
 
 # Values stay whole and small, so float32 is exact and any fusion must give NumPy's very result.
 LIMIT = 40

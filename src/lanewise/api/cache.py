@@ -41,6 +41,14 @@ def find(key: Hashable) -> Compiled | Note | None:
     return entry
 
 
+def find_for(key: Hashable, numbers: Sequence[Any]) -> Compiled | Note | None:
+    """The entry for a call that reaches these floats."""
+    entry = find(key)
+    if type(entry) is Note and entry.fixed:
+        return find((key, exact_values(numbers, entry.fixed)))
+    return entry
+
+
 def keep(key: Hashable, entry: Compiled | Note, lifetimes: Iterable[Lifetime]) -> None:
     """Until one of the lifetimes ends, or it is among the least recently used."""
     watched = list(lifetimes)

@@ -70,11 +70,15 @@ class Compiled:
         if outs is None:
             result = self.variant(allocates=True).call(*inputs)
         elif (result := self.main.call(*inputs, *outs)) is None:
-            check_outs_apart(outs)
-            result = self.variant(buffered=True).call(*inputs, *outs)
+            result = self.run_overlapping(inputs, outs)
         if result is NotImplemented:
             raise ArgumentError("an array's shape or type changed during the call")
         return list(result) if type(result) is tuple else [result]
+
+    def run_overlapping(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
+        """Gives what the executable's `call` does."""
+        check_outs_apart(outs)
+        return self.variant(buffered=True).call(*inputs, *outs)
 
     def variant_for(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Variant:
         """The one that `run` would use on these very arrays."""

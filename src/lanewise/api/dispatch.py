@@ -38,7 +38,6 @@ def operation(function: Callable[..., Any]) -> Compilable:
         positional, is_trusted=True, takes_dtype="dtype" in signature.parameters
     )
 
-    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         attempt = dispatcher.recent
         result = attempt(function, args, kwargs)
@@ -55,6 +54,7 @@ def operation(function: Callable[..., Any]) -> Compilable:
         parameters = sorted([*parameters, out], key=lambda parameter: parameter.kind)
     # The annotations speak of traced values, which callers never see.
     bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+    functools.update_wrapper(call, function)
     call.__dict__.update(prepare=prepare, __signature__=inspect.Signature(bare))
     operation_code[0] = call.__code__
     return cast(Compilable, call)

@@ -9,8 +9,9 @@ from numpy import ndarray
 
 from lanewise.api import cache
 from lanewise.api.compiled import Compiled
+from lanewise.api.forms import Unpredictable
 from lanewise.api.guards import MOST_TOKENS, Attempt, Guard, never
-from lanewise.api.inventory import Inventory, Unpredictable
+from lanewise.api.inventory import Inventory
 from lanewise.api.outputs import given_outs, take_outs
 from lanewise.api.quantized import Quantized
 from lanewise.api.tracing import Trace, Traced, trace
@@ -115,12 +116,10 @@ class Dispatcher:
             serial = self._lifetime and self._lifetime.serial
             where = _residence(call, found.arrays)
             key = (serial, call.options, where, len(call.args), outs, *call.kwargs, *found.tokens)
-            entry = cache.find(key)
-            if type(entry) is cache.Note and entry.fixed:
-                entry = cache.find((key, cache.exact_values(found.numbers, entry.fixed)))
+            entry = cache.find_for(key, found.numbers)
             if entry is None:
-                with compile_lock:
-                    entry = self._compile(call, found, key)
+                with compile_lock:  # whoever held it may have compiled this very call
+                    entry = cache.find_for(key, found.numbers) or self._compile(call, found, key)
             if isinstance(entry, Compiled):
                 inputs = found.arrays + entry.trace.numbers(found.numbers)
                 return Resolved(entry, found, inputs, entry.trace)
@@ -188,7 +187,12 @@ class Dispatcher:
             kwargs = dict(zip(call.kwargs, rest, strict=True))
             if call.outs and self._takes_dtype:
                 self._pass_dtype(args, kwargs, call.outs[0])
-            return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            except TypeError as error:
+                if error.__traceback__ and error.__traceback__.tb_next is None:
+                    raise DTypeError(str(error)) from None  # the arguments do not fit the signature
+                raise
 
         names = self._names(call) + ["the function"] * (self._lifetime is None)
         return trace(found, names, run, call.outs)

@@ -19,6 +19,10 @@ MISSING = object()  # a name that is not bound
 _MOST_FORMS = 1024
 
 
+class Unpredictable(Exception):
+    """A function reaches something whose changes cannot be seen, or checked cheaply."""
+
+
 class Slot(NamedTuple):
     source: str  # Python that reads it, in which {v} is the holder
     label: str  # what errors call it, in which {name} is the holder's name
@@ -102,7 +106,10 @@ class AttributesForm(Form):
             self.objection = "is inspected through its special attributes"
 
     def parts(self, value: Any) -> Sequence[Any]:
-        return [getattr(value, name, MISSING) for name in self.names]
+        try:
+            return [getattr(value, name, MISSING) for name in self.names]
+        except Exception as error:  # of a property that the function may never get to
+            raise Unpredictable(f"reading an attribute raised {error!r}") from None
 
     def rebuild(self, value: Any, parts: list[Any]) -> Any:
         return SimpleNamespace(**_bound(self.names, parts))

@@ -49,6 +49,7 @@ class Guard:
             "active": active_graph,
             "options": compiled.options,
             "call": compiled.main.call,
+            "overlapping": compiled.run_overlapping,
             "as_ndarray": as_ndarray,
             "Constant": Constant,
             "MISSING": MISSING,
@@ -57,9 +58,13 @@ class Guard:
         sources += [f"kwargs[{name!r}]" for name in keywords if name != "out"]
         for source in (*sources, "function"):
             self._check(source)
-        passed = [*self._arrays, *self._passed_numbers(compiled)]
-        if "out" in keywords:
-            passed += self._outs(out)
+        inputs = [*self._arrays, *self._passed_numbers(compiled)]
+        outs = self._outs(out) if "out" in keywords else []
+        running = [f"result = call({', '.join(inputs + outs)})"]
+        if outs:
+            overlapping = f"overlapping([{', '.join(inputs)}], [{', '.join(outs)}])"
+            running.append(f"if result is None: result = {overlapping}")
+        running += self._returning(compiled.trace.template, found.first, out)
         keywords_differ = f"len(kwargs) != {len(keywords)}" if keywords else "kwargs"
         lines = [
             "def attempt(function, args, kwargs):",
@@ -67,8 +72,7 @@ class Guard:
             "    try:",
             *(f"        {line}" for line in self._lines),
             "    except Exception: return None",
-            f"    result = call({', '.join(passed)})",
-            *(f"    {line}" for line in self._returning(compiled.trace.template, found.first, out)),
+            *(f"    {line}" for line in running),
         ]
         exec("\n".join(lines), self._names)
         self.attempt: Attempt = self._names.pop("attempt")
@@ -76,7 +80,7 @@ class Guard:
 
     def disable(self) -> None:
         """Lets go of the executable, although dispatchers still hold `attempt`."""
-        self._names.update(call=never, options=None)
+        self._names.update(call=never, overlapping=never, options=None)
 
     def _named(self, value: Any) -> str:
         name = f"k{len(self._names)}"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api import forms
-from lanewise.api.forms import MISSING, Form
+from lanewise.api.forms import MISSING, Form, Unpredictable
 from lanewise.api.intake import is_opencl_array, take_array
 from lanewise.api.quantized import Quantized
 from lanewise.api.reads import Uses
@@ -34,10 +34,6 @@ operation_code: list[CodeType | None] = [None]  # that all public operations sha
 _PLAIN = frozenset({int, bool, str, type(None), type(Ellipsis), range, complex})
 _MOST_TOKENS = 20_000
 _MOST_DEPTH = 60
-
-
-class Unpredictable(Exception):
-    """A function reaches something whose changes cannot be seen, or checked cheaply."""
 
 
 class Inventory:

@@ -112,5 +112,6 @@ def _unpickled(function: FunctionType) -> Jit:
     """The decorated function itself if it came by name, and a new one if it came by value."""
     home = _renamed(function, function.__qualname__.removesuffix("._twin"))
     found = _found_by_name(home)
-    is_ours = isinstance(found, Jit) and function in (found.function, found._twin)
-    return found if is_ours and isinstance(found, Jit) else Jit(function)
+    if isinstance(found, Jit) and function in (found.function, found._twin):
+        return found
+    return Jit(home)

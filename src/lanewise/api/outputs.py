@@ -14,7 +14,7 @@ from lanewise.graph.nodes import Node
 from lanewise.graph.tensor import as_tensor
 from lanewise.runtime.layouts import Layout
 
-_MOST_OVERLAP_WORK = 100_000
+_MOST_OVERLAP_WORK: Any = 100_000
 
 
 class Template(NamedTuple):
@@ -78,7 +78,7 @@ def take_outs(given: Sequence[Any]) -> list[Any]:
     for position, value in enumerate(given):
         name = out_name(position, len(given))
         array = value if type(value) is np.ndarray else take_array(value, name)
-        flags = array.flags if type(array) is np.ndarray else array
+        flags: Any = array.flags if type(array) is np.ndarray else array
         if not flags.writeable or isinstance(value, np.generic):
             raise ArgumentError(f"{name} is read-only; expected an array that can be written")
         arrays.append(array)

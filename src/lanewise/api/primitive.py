@@ -9,7 +9,8 @@ import numpy as np
 
 from lanewise.api import inventory
 from lanewise.api.dispatcher import Call, Resolved
-from lanewise.api.inventory import Inventory, Token, Unpredictable
+from lanewise.api.forms import Unpredictable
+from lanewise.api.inventory import Inventory, Token
 from lanewise.api.outputs import check_outs, given_outs, out_name, take_outs
 from lanewise.base import verbose
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError

@@ -57,9 +57,9 @@ def _collect(code: CodeType, watched: set[str], outer: set[str], paths: _Paths) 
                 paths.variables.setdefault(other, set()).add(())
             if last in watched:
                 paths.variables.setdefault(last, set()).add(_attributes(instructions, position))
-        elif opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-            paths.assigns.append(name)
-        elif opname in ("STORE_DEREF", "DELETE_DEREF") and name in outer:
+        elif opname in ("STORE_GLOBAL", "DELETE_GLOBAL") or (
+            opname in ("STORE_DEREF", "DELETE_DEREF") and name in outer
+        ):
             paths.assigns.append(name)
         elif opname == "IMPORT_NAME":
             paths.imports += [name, *(f"{name}.{attribute}" for attribute in code.co_names)]

@@ -90,8 +90,6 @@ def trace(
             graph.refusals,
         )
     finally:
-        # Traced values form cycles, which must not keep the caller's arrays until a collection.
-        graph.arrays, graph.lifetimes = [], set()
         graph.clear()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from functools import lru_cache
 from types import BuiltinFunctionType, MethodDescriptorType, ModuleType
 
@@ -49,7 +50,10 @@ def is_trusted(value: object, uses: Uses) -> bool:
         value = value.__objclass__
     elif not isinstance(value, type | _DISPATCHER):
         return False
-    return is_trusted_name(f"{value.__module__}.{getattr(value, '__name__', '')}")
+    name = getattr(value, "__name__", "")
+    if value.__module__ == "builtins":  # which is also the module of a class made by `exec`
+        return getattr(builtins, name, None) is value and name not in IMPURE_BUILTINS
+    return is_trusted_name(f"{value.__module__}.{name}")
 
 
 @lru_cache(maxsize=1024)

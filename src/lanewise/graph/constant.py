@@ -19,7 +19,7 @@ _serials = itertools.count()
 
 
 class Lifetime:
-    """Dies with the object that holds it, so that caches can drop what they keep for that object."""
+    """Dies with the object that holds it, so that caches can drop what they keep for it."""
 
     __slots__ = ("__weakref__", "_is_watched", "serial")
 

@@ -33,7 +33,7 @@ class Part(NamedTuple):
 
 
 class Group:
-    """An operation with all that is fused behind it, a concatenation, or element-wise work alone."""
+    """An operation with what is fused behind it, a concatenation, or element-wise work alone."""
 
     def __init__(self, index: int, first: Node, order: Sequence[int] | None) -> None:
         self.bit = 1 << index
@@ -158,9 +158,9 @@ class Fusion:
                 if source is None or source[1] != frame:
                     return None
                 links[leaf] = source[0]
-            elif producer is not None and producer.ancestors & group.bit:
-                return None
-            elif frame and not _suits(spread(self.natural[leaf], node.shape), frame, group):
+            elif (producer is not None and producer.ancestors & group.bit) or (
+                frame and not _suits(spread(self.natural[leaf], node.shape), frame, group)
+            ):
                 return None
         return links
 

@@ -76,6 +76,7 @@ class Graph:
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
         self.lifetimes: set[Any] = set()  # of the constants that it met
         self.names: dict[Node, str] = {}  # of arguments, for error messages
+        self.view_lists: list[list[Any]] = []  # traced values refer to their views, and back
         self.refusals = 0  # how many calls could not be traced, even if the error was caught
         self._interned: dict[object, Node] = {}
 
@@ -87,7 +88,11 @@ class Graph:
         _active.reset(self._token)
 
     def clear(self) -> None:
+        """Lets go of the caller's arrays and constants now, and not at the next collection."""
+        for views in self.view_lists:
+            views.clear()
         self.nodes, self.names, self._interned = [], {}, {}
+        self.arrays, self.lifetimes, self.view_lists = [], set(), []
 
     def add(
         self, kind: Kind, inputs: tuple[Node, ...], shape: Shape, dtype: DType, attr: Any = None

@@ -26,7 +26,7 @@ def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if traced is None:
         raise refusal(f"{title} cannot be traced")
     out = kwargs.get("out")
-    kwargs = {k: v for k, v in kwargs.items() if k != "out" and v is not np._NoValue}  # type: ignore[attr-defined]
+    kwargs = {k: v for k, v in kwargs.items() if k != "out" and v is not np._NoValue}
     try:
         return store(traced(*args, **kwargs), out, title)
     except TypeError:

@@ -114,7 +114,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
 
 def _dot(a: Any, b: Any) -> Tensor:
     a, b = as_tensor(a, "a"), as_tensor(b, "b")
-    return _tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else a * b  # type: ignore[no-any-return]
+    return _tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else a * b
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

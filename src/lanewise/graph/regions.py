@@ -13,8 +13,9 @@ from lanewise.kernels.elements.table import CONVERSIONS
 
 # Compile time grows faster than a kernel's length, so longer expressions take several passes.
 MOST_TERMS = 1000
-# Cheaper to repeat for each element that they are broadcast to than to store.
-_CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "negative"})
+# Cheaper to repeat for each element that they are broadcast to than to store. All that may
+# become part of an FMA is here, so the bits of a result do not depend on what is broadcast.
+_CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "square", "negative"})
 
 
 class Region(NamedTuple):

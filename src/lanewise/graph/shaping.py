@@ -15,7 +15,7 @@ from lanewise.runtime.views import Shape
 def integers(value: Any, name: str) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
     try:
-        if isinstance(value, Iterable) and getattr(value, "ndim", 1):
+        if isinstance(value, Iterable) and getattr(value, "ndim", None) != 0:
             return tuple(map(operator.index, value))
         return (operator.index(value),)
     except TypeError:

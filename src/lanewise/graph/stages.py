@@ -11,9 +11,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from lanewise.base.counters import counters
+from lanewise.graph.sharing import SharedPlans
 from lanewise.graph.strides import is_same_memory
 from lanewise.kernels.formula import Formula
-from lanewise.primitives.choose import Choice, choose
+from lanewise.primitives.choose import Choice
 from lanewise.primitives.map import Map
 from lanewise.primitives.operation import Operation, Problem, Settings
 from lanewise.primitives.post import Post
@@ -56,6 +57,7 @@ class Stages:
         self.settings, self._main_weight = settings, main_weight
         self.stages: list[Stage] = []
         self.folded: list[Stored] = []
+        self._plans = SharedPlans()
 
     @property
     def steps(self) -> list[Step]:
@@ -66,7 +68,7 @@ class Stages:
     ) -> None:
         started, compiled = time.perf_counter(), counters.compiled
         problem = Problem(operation, tuple(inputs), post, self.settings)
-        choice = choose(problem, filtered=weight(operation) == self._main_weight)
+        choice = self._plans.choose(problem, filtered=weight(operation) == self._main_weight)
         cost = time.perf_counter() - started, counters.compiled - compiled
         self.stages.append(Stage(problem, choice, copy_reason, *cost))
 

@@ -182,6 +182,7 @@ class Tensor(Operators):
         view = Tensor(derive(self._own_node()))
         view._origin = (self, derive, write)
         self._views.append(view)
+        self.graph.view_lists.append(self._views)
         return view
 
     def receive(self, result: Tensor) -> Tensor:
