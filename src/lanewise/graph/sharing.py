@@ -70,6 +70,6 @@ def _pair(before: Any, after: Any, buffers: dict[Any, Any]) -> None:
         return
     buffers[before] = after
     if type(before) is Stored:
-        for key, view in before._derived.copy().items():
-            twin = after and after._derived.get(key)
+        for key, view in before.derivatives.copy().items():
+            twin = after and after.derivatives.get(key)
             _pair(view.buffer, twin and twin.buffer, buffers)
