@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lanewise.codegen.routines import out_of_line
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
@@ -34,12 +35,14 @@ def float_fmod(x: Expr, y: Expr, target: Target) -> Expr:
         inexact = (quotient >= 2 ** (form.mantissa_bits // 2 - 1)) | (a > form.largest / 2)
     defined = (a < math.inf) & (b > 0)
     left = select_rarely(
-        defined & inexact, _by_integers(a, b), ops.select(left < 0, left + b, left)
+        defined & inexact,
+        out_of_line(_fmod_by_integers, a, b, target=target),
+        ops.select(left < 0, left + b, left),
     )
     return nan_where(~defined, flip_sign(ops.select(a < b, a, left), x))
 
 
-def _by_integers(a: Expr, b: Expr) -> Expr:
+def _fmod_by_integers(a: Expr, b: Expr, target: Target) -> Expr:
     """With a = m 2**d and b = n in units of b's last place: m (2**d mod n) mod n, by squaring."""
     (numerator, high), (modulus, low) = _integer_and_exponent(a), _integer_and_exponent(b)
     modulus, distance = ops.maximum(modulus, 1), ops.maximum(high, low) - low

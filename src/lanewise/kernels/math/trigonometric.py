@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from lanewise.codegen.routines import out_of_line
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.types import I32, U64
@@ -28,15 +29,15 @@ _LEADING_ZERO_LIMBS = 2
 
 
 def sin(x: Expr, target: Target) -> Expr:
-    return flip_sign(_periodic(x, _sine, target), x)
+    return flip_sign(_periodic(x, _sine, _huge_sine, target), x)
 
 
 def cos(x: Expr, target: Target) -> Expr:
-    return _periodic(x, lambda r, quadrant: _sine(r, quadrant + 1), target)
+    return _periodic(x, _cosine, _huge_cosine, target)
 
 
 def tan(x: Expr, target: Target) -> Expr:
-    return flip_sign(_periodic(x, _tangent, target), x)
+    return flip_sign(_periodic(x, _tangent, _huge_tangent, target), x)
 
 
 def _near_zero(r: Expr) -> tuple[Expr, Expr]:
@@ -55,13 +56,34 @@ def _sine(r: Expr, quadrant: Expr) -> Expr:
     return flip_sign(ops.select(_is_odd(quadrant), cosine, sine), second_half)
 
 
+def _cosine(r: Expr, quadrant: Expr) -> Expr:
+    return _sine(r, quadrant + 1)
+
+
 def _tangent(r: Expr, quadrant: Expr) -> Expr:
     sine, cosine = _near_zero(r)
     odd = _is_odd(quadrant)
     return ops.select(odd, -cosine, sine) / ops.select(odd, sine, cosine)
 
 
-def _periodic(x: Expr, finish: Callable[[Expr, Expr], Expr], target: Target) -> Expr:
+def _huge_sine(a: Expr, target: Target) -> Expr:
+    return _sine(*_reduce_huge(a, target))
+
+
+def _huge_cosine(a: Expr, target: Target) -> Expr:
+    return _cosine(*_reduce_huge(a, target))
+
+
+def _huge_tangent(a: Expr, target: Target) -> Expr:
+    return _tangent(*_reduce_huge(a, target))
+
+
+def _periodic(
+    x: Expr,
+    finish: Callable[[Expr, Expr], Expr],
+    if_huge: Callable[[Expr, Target], Expr],
+    target: Target,
+) -> Expr:
     """`finish(r, n)`, of which n is right in its two lowest bits."""
     a = abs(x)
     if target.has_fma:
@@ -74,7 +96,7 @@ def _periodic(x: Expr, finish: Callable[[Expr, Expr], Expr], target: Target) -> 
     r = a
     for part in parts:
         r = ops.muladd(steps.whole, -part, r)
-    huge = finish(*_reduce_huge(a, target))
+    huge = out_of_line(if_huge, a, target=target)
     return select_rarely(a > 2.0**limit_bits, huge, finish(r, bits_of(steps.shifted)))
 
 
