@@ -128,10 +128,15 @@ def test_six_processes_fill_one_cache_and_a_truncated_entry_is_rebuilt(tmp_path)
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_no_page_is_both_writable_and_executable():
     code = """
+        def mappings(rights):
+            with open("/proc/self/maps") as maps:
+                return {fields[0] for fields in map(str.split, maps) if rights in fields[1]}
+
+        import llvmlite.binding  # it makes ctypes callbacks, for which libffi may map such a page
+
+        executable, writable_too = mappings("x"), mappings("wx")
         lw.matmul(a, a, post=lw.gelu)
-        with open("/proc/self/maps") as maps:
-            rights = [fields[1] for fields in map(str.split, maps)]
-        print(any("x" in r for r in rights), any("w" in r and "x" in r for r in rights))
+        print(bool(mappings("x") - executable), bool(mappings("wx") - writable_too))
     """
     assert run_python(PRELUDE + code, LANEWISE_CACHE_DIR="off") == "True False"
 

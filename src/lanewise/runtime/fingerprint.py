@@ -90,9 +90,13 @@ def source_digest(package: str) -> bytes:
     """Of the files' content and not their dates, so a cache outlives copying an installation."""
     total = blake2b(digest_size=20)
     for path in _source_files(package):
-        with open(path, "rb", buffering=0) as file:
-            content = file.read()
-        total.update(os.fsencode(f"{path[len(package) :]}:{len(content)}:") + content)
+        total.update(path[len(package) :].encode(errors="replace") + b"\0")
+        descriptor = os.open(path, os.O_RDONLY)  # file objects would double the time
+        try:
+            while chunk := os.read(descriptor, 1 << 16):
+                total.update(chunk)
+        finally:
+            os.close(descriptor)
     return total.digest()
 
 
@@ -103,7 +107,7 @@ def _source_files(folder: str) -> Iterator[str]:
     except OSError:  # imported from an archive, where the version must do
         return
     for entry in entries:
-        if entry.name.endswith((".py", ".pyc", ".ll")):
+        if entry.name.endswith((".py", ".pyc", ".ll")) and entry.is_file():
             yield entry.path
         elif entry.is_dir() and entry.name != "__pycache__":
             yield from _source_files(entry.path)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Protocol
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.statements import Kernel
 from lanewise.runtime.views import View
 from lanewise.targets.target import Target

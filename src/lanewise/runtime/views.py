@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from lanewise.base.frozen import dataclass
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
@@ -71,7 +72,7 @@ class Stored:
         self._restore, self._array = restore, None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class View:
     """An array at plan time. Offset and strides are in bytes; a broadcast axis has stride 0."""
 

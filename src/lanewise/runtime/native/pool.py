@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
-import signal
 import threading
 import warnings
 
@@ -39,8 +38,12 @@ class Pool:
     def start_threads(self, threads: int) -> None:
         """Has `threads` threads ready, the caller among them, or as many as the system allows."""
         with compile_lock:
+            import signal  # slow to import, and a process with small calls never needs it
+
+            # A fault is for the thread that caused it, and a profiler's tick for any thread.
+            kept = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGPROF}
             # Workers inherit this mask, so that signals reach the threads of Python.
-            blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _asynchronous_signals())
+            blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - kept)
             try:
                 error = 0
                 while self["threads_started"] < threads and not error:
@@ -87,8 +90,3 @@ class Pool:
     def _forget_workers(self) -> None:
         self["forks"] += 1
         self._reset(threading.get_ident())
-
-
-def _asynchronous_signals() -> set[int]:
-    faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP}
-    return set(signal.valid_signals()) - faults - {signal.SIGPROF}
