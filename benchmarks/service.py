@@ -138,14 +138,14 @@ def memory(calls: int = 20_000, functions: int = 2_000) -> None:
             stats = lw.stats()
             print(
                 f"memory: {index + 1:6} calls, {stats.compiled + stats.loaded:5} kernels, "
-                f"{stats.code_bytes >> 10:5} KiB of code, {resident_bytes() / 2**20:6.1f} MiB resident",
+                f"{stats.code_bytes >> 10:5} KiB of code, {resident_mib():6.1f} MiB resident",
                 flush=True,
             )
 
 
-def resident_bytes() -> int:
+def resident_mib() -> float:
     with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
 def main() -> None:

@@ -108,7 +108,8 @@ def test_ctrl_c_ends_a_huge_matmul():
 def test_six_processes_fill_one_cache_and_a_truncated_entry_is_rebuilt(tmp_path):
     code = """
         assert (lw.matmul(a, a) == expected).all()
-        print(lw.stats().compiled, bool({"llvmlite.binding", "lanewise.ir.printer"} & {*sys.modules}))
+        slow = {"llvmlite.binding", "lanewise.ir.printer"}  # the latter, if a key needed the IR
+        print(lw.stats().compiled, bool(slow & {*sys.modules}))
     """
 
     def start():
@@ -229,7 +230,7 @@ def test_numba_and_pytorch_share_the_process():
         import numba, torch
         for round in range(2):
             assert numba.njit(lambda x, n: x[0, 1] + n)(a, round) == 1 + round
-            assert (torch.from_numpy(a) @ torch.from_numpy(a)).sum(dtype=torch.int64) == expected.sum()
+            assert ((torch.from_numpy(a) @ torch.from_numpy(a)).numpy() == expected).all()
             assert (lw.matmul(a, a, post=lambda z: z + round) == expected + round).all()
         print(lw.stats().compiled >= 2)
     """

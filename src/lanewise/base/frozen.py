@@ -1,7 +1,7 @@
 """`dataclass`, with frozen classes that are cheap to define.
 
 The standard decorator compiles six methods for each frozen class, which took nearly half the time
-of a process's first call. This one compiles `__init__` alone, and only once it is called.
+of a process's first call. This one makes each member only when it is first used.
 """
 
 from __future__ import annotations
@@ -25,27 +25,34 @@ def _dataclass(cls: type | None = None, /, **options: bool) -> Any:
     return dataclasses.dataclass(cls, **options)  # type: ignore[arg-type]
 
 
+class _OnFirstUse:
+    """A member of a class, which is made when it is first looked up."""
+
+    def __init__(self, cls: type, name: str, make: Callable[[Any], object]) -> None:
+        self._cls, self._name, self._make = cls, name, make
+
+    def __get__(self, instance: object, owner: type | None = None) -> object:
+        member = self._make(self._cls)
+        setattr(self._cls, self._name, member)
+        return member.__get__(instance, owner) if hasattr(member, "__get__") else member
+
+
 def _freeze(cls: Any, options: dict[str, bool]) -> Any:
     own = vars(cls)
-    if "__post_init__" in dir(cls) or any(type(v) is dataclasses.Field for v in own.values()):
+    if hasattr(cls, "__post_init__") or any(type(v) is dataclasses.Field for v in own.values()):
         return dataclasses.dataclass(cls, **options)
-    cls.__dataclass_fields__ = _declared_fields(cls)
-    cls.__dataclass_params__ = vars(_Model)["__dataclass_params__"]
-    names = tuple([field.name for field in dataclasses.fields(cls)])
-    members: dict[str, Any] = {
-        "__init__": _deferred_init(cls),
-        "__setattr__": _refuse_change,
-        "__delattr__": _refuse_change,
-        "__match_args__": names,
+    makers: dict[str, Callable[[Any], object]] = {
+        "__dataclass_fields__": _declared_fields,
+        "__match_args__": _field_names,
+        "__init__": _make_init,
     }
+    if options.get("eq", True):
+        makers |= {"__eq__": _make_eq, "__hash__": _make_hash}
+    members: dict[str, Any] = {name: _OnFirstUse(cls, name, make) for name, make in makers.items()}
+    members["__dataclass_params__"] = vars(_Model)["__dataclass_params__"]
+    members["__setattr__"] = members["__delattr__"] = _refuse_change
     if options.get("repr", True):
         members["__repr__"] = _show
-    if options.get("eq", True):
-        values = attrgetter("__class__", *names)
-        members["__eq__"] = lambda a, b: (
-            values(a) == values(b) if a.__class__ is b.__class__ else NotImplemented
-        )
-        members["__hash__"] = lambda self: hash(values(self))
     for name, member in members.items():
         if own.get(name) is None:
             setattr(cls, name, member)
@@ -60,23 +67,34 @@ def _declared_fields(cls: Any) -> dict[str, Any]:
     stand_in = dataclasses.dataclass(init=False, repr=False, eq=False)(type(cls.__name__, (), body))
     fields: dict[str, Any] = {}
     for source in (*reversed(cls.__mro__[1:]), stand_in):
-        fields |= vars(source).get("__dataclass_fields__", {})
+        fields |= getattr(source, "__dataclass_fields__", {})
     return fields
 
 
-def _deferred_init(cls: Any) -> Callable[..., None]:
-    def compile_and_call(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        fields = dataclasses.fields(cls)
-        defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
-        parameters = [f"{f.name}={f.name}" if f.name in defaults else f.name for f in fields]
-        stores = [f"_values[{field.name!r}] = {field.name}" for field in fields]
-        body = "; ".join(["_values = self.__dict__", *stores])
-        exec(f"def __init__({', '.join(['self', *parameters])}): {body}", defaults)
-        init = cls.__init__ = defaults["__init__"]
-        init.__qualname__ = f"{cls.__qualname__}.__init__"
-        init(self, *args, **kwargs)
+def _field_names(cls: Any) -> tuple[str, ...]:
+    return tuple([field.name for field in dataclasses.fields(cls)])
 
-    return compile_and_call
+
+def _make_init(cls: Any) -> object:
+    fields = dataclasses.fields(cls)
+    defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
+    parameters = [f"{f.name}={f.name}" if f.name in defaults else f.name for f in fields]
+    stores = [f"_values[{field.name!r}] = {field.name}" for field in fields]
+    body = "; ".join(["_values = self.__dict__", *stores])
+    exec(f"def __init__({', '.join(['self', *parameters])}): {body}", defaults)
+    init = defaults["__init__"]
+    init.__qualname__ = f"{cls.__qualname__}.__init__"
+    return init
+
+
+def _make_eq(cls: Any) -> object:
+    values = attrgetter("__class__", *_field_names(cls))
+    return lambda a, b: values(a) == values(b) if type(a) is type(b) else NotImplemented
+
+
+def _make_hash(cls: Any) -> object:
+    values = attrgetter("__class__", *_field_names(cls))
+    return lambda self: hash(values(self))
 
 
 def _refuse_change(self: Any, name: str, *_: Any) -> None:
