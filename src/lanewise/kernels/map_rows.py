@@ -19,7 +19,8 @@ from lanewise.targets.target import Target
 class RowSchedule:
     lanes: int
     unroll: int  # vectors in a round of the main loop; 0 leaves only the loop for ragged ends
-    aligns: bool = False  # whether the main loop starts at a cache line of the first output
+    joins: bool = False  # whether the formula takes a round's vectors as one
+    aligns: bool = False  # whether the main loop starts where the first output is aligned
     streams: bool = False  # whether dense outputs bypass the caches; this needs `aligns`
 
 
@@ -36,6 +37,14 @@ class RowReader:
 
     def load(self, column: Value, count: Value | None = None) -> list[Expr]:
         return self._merged(self._moving(column, count))
+
+    def load_joined(self, column: Value, parts: int) -> list[Expr]:
+        """Several neighbouring vectors of each operand, as one.
+
+        The instructions for its parts then alternate, which hides the latency of long chains.
+        """
+        loaded = [self.load(index(column) + part * self._lanes) for part in range(parts)]
+        return [ops.concat(vectors) for vectors in zip(*loaded, strict=True)]
 
     def load_ragged(self, column: Value, left: Expr) -> list[Expr]:
         """As `load`, but masks, which are slow on many CPUs, serve only where `left` needs them."""
@@ -70,27 +79,49 @@ class RowWriter:
     prepare: Callable[[Expr], Expr] | None = None  # makes the formula's first input of an operand
 
     def write(self, operands: Sequence[Cursor], outputs: Sequence[Cursor], columns: Expr) -> None:
-        b, schedule = self.b, self.schedule
-        reader = RowReader(b, operands, schedule.lanes)
-        head = index(0)
+        """A row's ragged ends are whole vectors that overlap their neighbours.
+
+        Their operands are read first of all, since an output may be an operand's own memory.
+        Only a row that is shorter than a vector needs masks, which are slow on many CPUs.
+        """
+        b, schedule, lanes = self.b, self.schedule, self.schedule.lanes
+        reader = RowReader(b, operands, lanes)
+        is_long, last_column = columns >= lanes, b.let(ops.maximum(columns - lanes, 0))
+        last = b.branch(is_long, lambda: reader.load(last_column), lambda: reader.load(0, columns))
+        head, first = index(0), last
         if schedule.aligns:
-            gap = -ops.cast(outputs[0].pointer, I64) & CACHE_LINE - 1
-            shift = outputs[0].operand.type.bytes.bit_length() - 1
-            head = b.let(ops.minimum(gap >> shift, columns))
+            size = outputs[0].operand.type.bytes
+            gap = -ops.cast(outputs[0].pointer, I64) & min(lanes * size, CACHE_LINE) - 1
+            head = b.let(ops.select(is_long, gap >> size.bit_length() - 1, 0))
+            first = b.branch(is_long, lambda: reader.load(0), lambda: last)
         tail = head
         if schedule.unroll:
-            tail = b.let(head + (columns - head & -schedule.unroll * schedule.lanes))
+            tail = b.let(head + (columns - head & -schedule.unroll * lanes))
             self._whole_vectors(reader, outputs, head, tail)
-        if not schedule.aligns:
-            self._ragged(reader, outputs, tail, columns)
-            return
-        with b.range(2, never_empty=True) as end:
-            is_head = ops.eq(end, 0)
-            start, stop = ops.select(is_head, 0, tail), ops.select(is_head, head, columns)
-            self._ragged(reader, outputs, b.let(start), b.let(stop))
 
-    def _results(self, values: Sequence[Expr]) -> list[Expr]:
-        lanes = self.schedule.lanes
+        # A head is taken as the vector before the tail.
+        start = ops.select(head > 0, tail - lanes, tail) if schedule.aligns else tail
+        with b.range(columns, start=start, step=lanes) as column:
+
+            def in_tail() -> list[Expr]:
+                return b.branch(column < last_column, lambda: reader.load(column), lambda: last)
+
+            place = ops.minimum(column, last_column)
+            if schedule.aligns:
+                values = b.branch(column < tail, lambda: first, in_tail)
+                place = ops.select(column < tail, 0, place)
+            else:
+                values = in_tail()
+            results = [b.let(result) for result in self._results(values)]
+
+            def store(count: Expr | None) -> None:
+                for output, result in zip(outputs, results, strict=True):
+                    output.moved(-1, place).store(result, count)
+
+            b.branch(is_long, lambda: store(None), lambda: store(columns))
+
+    def _results(self, values: Sequence[Expr], parts: int = 1) -> list[Expr]:
+        lanes = self.schedule.lanes * parts
         if self.prepare:
             values = [self.prepare(values[0]), *values[1:]]
         return [broadcast(result, lanes) for result in self.formula.apply(values, self.target)]
@@ -100,8 +131,13 @@ class RowWriter:
     ) -> None:
         b, lanes, unroll = self.b, self.schedule.lanes, self.schedule.unroll
         with b.range(stop, start=start, step=lanes * unroll) as column:
-            loaded = [reader.load(column + part * lanes) for part in range(unroll)]
-            results = [self._results(values) for values in loaded]
+            if self.schedule.joins:
+                joined = list(map(b.let, self._results(reader.load_joined(column, unroll), unroll)))
+                starts = range(0, lanes * unroll, lanes)
+                results = [[ops.lanes_of(r, start, lanes) for r in joined] for start in starts]
+            else:
+                loaded = [reader.load(column + part * lanes) for part in range(unroll)]
+                results = [self._results(values) for values in loaded]
             for position, output in enumerate(outputs):
                 vectors = [b.let(result[position]) for result in results]
                 self._store(output.moved(-1, column), vectors)
@@ -122,17 +158,3 @@ class RowWriter:
             b.branch(ops.eq(misalignment, 0), streamed, cached)
         else:
             cached()
-
-    def _ragged(
-        self, reader: RowReader, outputs: Sequence[Cursor], start: Expr, stop: Expr
-    ) -> None:
-        b, lanes = self.b, self.schedule.lanes
-        with b.range(stop, start=start, step=lanes) as column:
-            left = b.let(stop - column)
-            results = [b.let(r) for r in self._results(reader.load_ragged(column, left))]
-
-            def store(count: Expr | None) -> None:
-                for output, result in zip(outputs, results, strict=True):
-                    output.moved(-1, column).store(result, count)
-
-            b.branch(left >= lanes, lambda: store(None), lambda: store(left))

@@ -9,6 +9,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, index
 from lanewise.ir.types import Type
 from lanewise.kernels.operands import Cursor
+from lanewise.runtime.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 _GROUP_BYTES = 16  # shuffles that stay within such groups are the cheap ones
@@ -25,7 +26,7 @@ def _zip_groups(a: Expr, b: Expr, half: int) -> Expr:
     return ops.shuffle([a, b], picks)
 
 
-def transpose_groups(vectors: Sequence[Expr]) -> list[Expr]:
+def _transpose_groups(vectors: Sequence[Expr]) -> list[Expr]:
     """Transposes, in each 16-byte group of lanes, the square that the vectors form."""
     rows, half = list(vectors), len(vectors) // 2
     for _ in range(half.bit_length()):
@@ -57,12 +58,15 @@ def stage_transposed(
             with b.range(rows, step=group, never_empty=True) as nominal_row:
                 row = b.let(ops.minimum(nominal_row, rows - group))
                 pointer, pieces = b.let(strip + row * size), []
+                with b.when(ops.eq(nominal_row * size & CACHE_LINE - 1, 0)):
+                    for column_ahead in range(lanes, 2 * lanes):
+                        b.prefetch(pointer + column_stride * column_ahead, level=2)
                 for _ in range(lanes):
                     pieces.append(b.load(type.with_lanes(group), pointer))
                     pointer += column_stride
                 joined = [ops.concat(pieces[start::group]) for start in range(group)]
                 pointer = place + row * row_stride
-                for vector in transpose_groups(joined):
+                for vector in _transpose_groups(joined):
                     b.store(pointer, vector)
                     pointer += row_stride
 

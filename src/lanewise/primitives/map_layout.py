@@ -118,8 +118,11 @@ def _transposed(post: Post, lanes: int, target: Target) -> Layout | None:
     sizes = [
         v.dtype.itemsize for v, dense in zip(post.operands, axes, strict=True) if dense == axis
     ]
-    height = even_block(rows, _TILE_RUN_BYTES // min(sizes), 16 // min(sizes))
-    most_columns = max(target.l1_bytes // (height * sum(sizes)), 1)
+    run, tile = _TILE_RUN_BYTES, target.l1_bytes
+    if post.outputs[0].size * sum(sizes) > target.l3_bytes:  # memory is faster in longer runs
+        run, tile = 2 * run, target.l2_bytes // 4
+    height = even_block(rows, run // min(sizes), 16 // min(sizes))
+    most_columns = max(tile // (height * sum(sizes)), 1)
     width = even_block(columns, most_columns, max(lanes, CACHE_LINE // min(sizes)))
     return Layout(post, staging, (height, width))
 

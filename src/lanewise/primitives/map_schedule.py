@@ -21,12 +21,14 @@ _LONG_ROW_BYTES = 4096  # from here on, it pays to start a row with a ragged vec
 
 
 def element_bytes(formula: Formula) -> tuple[int, int]:
-    """The narrowest element that the formula moves or computes with, and the widest."""
+    """The narrowest element that the formula reads or writes, and the widest that it holds."""
     dtypes = formula.dtypes
-    moved = [*formula.inputs, *(dtypes[output] for output in formula.outputs)]
-    computed = [stored_type(t.dtype) for t in formula.terms if t.function != "literal"]
-    sizes = [dtype.itemsize for dtype in moved]
-    return min(sizes), max(sizes + [4 if type.is_half else type.bytes for type in computed])
+    read = [dtype.itemsize for dtype in formula.inputs]
+    narrowest = min(read + [dtypes[output].itemsize for output in formula.outputs])
+    computed = [stored_type(term.dtype) for term in formula.terms if term.function != "literal"]
+    # Integers that NumPy computes in 64 bits mostly need fewer, and the passes narrow them.
+    held = [max(t.bytes, 4) if t.is_float else min(t.bytes, 4) for t in computed]
+    return narrowest, max([narrowest, *read, *held])
 
 
 def choose_lanes(formula: Formula, target: Target) -> int:
@@ -63,11 +65,15 @@ def choose_vectors(formula: Formula, row: int, target: Target) -> tuple[int, int
     while lanes > row and lanes * narrowest > 16:
         lanes //= 2
     cost = formula.cost + len(formula.inputs)
-    registers = 4 if cost <= 12 else 2 if cost <= 60 else 1
+    registers = 4 if cost <= 40 else 2 if cost <= 100 else 1
     unroll = max(registers * target.vector_bytes // (lanes * widest), 1) if cost <= 200 else 0
     while unroll * lanes > row:
         unroll //= 2
     return lanes, unroll
+
+
+def has_long_chains(formula: Formula) -> bool:
+    return formula.cost > 8 and any(stored_type(term.dtype).is_float for term in formula.terms)
 
 
 def row_schedule(post: Post, row: int, target: Target) -> RowSchedule:
@@ -78,5 +84,5 @@ def row_schedule(post: Post, row: int, target: Target) -> RowSchedule:
     is_dense = Operand.of(first).access is Access.DENSE
     aligns = bool(unroll) and is_dense and row * first.dtype.itemsize >= _LONG_ROW_BYTES
     in_place = any(view.buffer == first.buffer for view in post.operands)
-    streams = aligns and not in_place and footprint(first) >= target.l3_bytes
-    return RowSchedule(lanes, unroll, aligns, streams)
+    streams = aligns and not in_place and sum(map(footprint, post.views)) >= 2 * target.l3_bytes
+    return RowSchedule(lanes, unroll, has_long_chains(post.formula), aligns, streams)

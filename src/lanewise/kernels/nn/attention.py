@@ -26,6 +26,7 @@ from lanewise.kernels.transpose import transpose
 from lanewise.targets.target import Target
 
 SPARE_ROWS = 8  # by which a tile may overshoot the rows that are wanted
+_INTERLEAVED = 4  # vectors
 
 
 @dataclass(frozen=True)
@@ -199,12 +200,9 @@ class _Head:
         after = self._mask_scores(before, self.first_query + query, queries, key, keys)
         highest.store(0, after)
         levels = [b.let(finite_level(vector)) for vector in after]
-        with b.loop(keys, carry=scores.filled(0), never_empty=True) as loop:
-            weights = self._weights(scores.load(loop.counter), levels)
-            scores.store(loop.counter, weights)
-            loop.next = [sum_ + w for sum_, w in zip(loop.carried, weights, strict=True)]
-        decay = self._weights(before, levels)
-        total.store(0, _decayed(total.load(), decay, loop.results))
+        sums = self._weigh_scores(levels, keys)
+        decay = [b.let(weight(*pair, self.target)) for pair in zip(before, levels, strict=True)]
+        total.store(0, _decayed(total.load(), decay, sums))
 
         def result_tile(first: Expr, height: int) -> None:
             size = gemm.accumulator.bytes
@@ -219,8 +217,26 @@ class _Head:
 
         self._tiles(index(spec.value_depth), result_tile)
 
-    def _weights(self, scores: Sequence[Expr], levels: Sequence[Expr]) -> list[Expr]:
-        return [self.b.let(weight(*pair, self.target)) for pair in zip(scores, levels, strict=True)]
+    def _weigh_scores(self, levels: Sequence[Expr], keys: Expr) -> list[Expr]:
+        """Turns scores into weights, and gives their sums.
+
+        Several keys form one long vector, so that their chains of instructions interleave.
+        """
+        b, scores, width = self.b, self.scores, self.gemm.panel_columns
+        together = max(_INTERLEAVED // self.gemm.vectors, 1)
+        for spare in range(together - 1):
+            scores.store(keys + spare, scores.filled(-math.inf))
+        level = b.let(ops.concat([*levels] * together))
+        zeros = const(scores.type.with_lanes(width), 0)
+        with b.loop(keys, step=together, carry=[zeros], never_empty=True) as loop:
+            place, total = scores.moved(loop.counter).pointer, loop.carried[0]
+            weights = b.let(weight(b.load(level.type, place), level, self.target))
+            b.store(place, weights)
+            for key in range(together):
+                total += ops.lanes_of(weights, key * width, width)
+            loop.next = [total]
+        lanes = self.gemm.lanes
+        return [ops.lanes_of(loop.results[0], start, lanes) for start in range(0, width, lanes)]
 
     def _mask_scores(
         self, highest: Sequence[Expr], query: Expr, queries: Expr, key: Expr, keys: Expr

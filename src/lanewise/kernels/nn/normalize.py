@@ -93,7 +93,8 @@ class _Line(ABC):
 
         def absorb(leaves: Sequence[Expr], position: Expr, left: Expr | None) -> list[Expr]:
             place = SCRATCH + position * (spec.type.bytes // step)
-            x = b.load(spec.type, place) if self.is_kept else self._read(position, left)
+            type = leaves[0].type
+            x = b.load(type, place) if self.is_kept else self._read(position, left, type.lanes)
             values = terms(x)
             if stores:
                 b.store(place, values[0] if keep else x)
@@ -101,13 +102,13 @@ class _Line(ABC):
                 values = [fold.masked(value, left) for value in values]
             return [fold.combine(leaf, value) for leaf, value in zip(leaves, values, strict=True)]
 
-        rows = RowFold(b, fold, spec.type, step, spec.unroll, width)
+        rows = RowFold(b, fold, spec.type, step, spec.unroll, width, joins=True)
         results = rows.results(rows.run(rows.start(), self.size, absorb))
         self.is_kept |= stores
         return [b.let(r if spec.side_by_side else fold.across_lanes(r)) for r in results]
 
     @abstractmethod
-    def _read(self, position: Expr, left: Expr | None) -> Expr: ...
+    def _read(self, position: Expr, left: Expr | None, lanes: int) -> Expr: ...
 
     @abstractmethod
     def finish(self, raw: Callable[[Expr], Expr]) -> None:
@@ -115,9 +116,12 @@ class _Line(ABC):
 
 
 class _SingleLine(_Line):
-    def _read(self, position: Expr, left: Expr | None) -> Expr:
+    def _read(self, position: Expr, left: Expr | None, lanes: int) -> Expr:
         reader = RowReader(self.b, [self.source], self.spec.type.lanes)
-        (x,) = reader.load(position) if left is None else reader.load_ragged(position, left)
+        if left is None:
+            (x,) = reader.load_joined(position, lanes // self.spec.type.lanes)
+        else:
+            (x,) = reader.load_ragged(position, left)
         return widen(x, self.spec.type.element)
 
     def finish(self, raw: Callable[[Expr], Expr]) -> None:
@@ -138,8 +142,8 @@ class _ManyLines(_Line):
         super().__init__(spec, source, epilogue, size)
         self.count = count
 
-    def _read(self, position: Expr, left: Expr | None) -> Expr:
-        reader = RowReader(self.b, [self.source.moved(-2, position)], self.spec.type.lanes)
+    def _read(self, position: Expr, left: Expr | None, lanes: int) -> Expr:
+        reader = RowReader(self.b, [self.source.moved(-2, position)], lanes)
         return widen(reader.load_ragged(0, self.count)[0], self.spec.type.element)
 
     def finish(self, raw: Callable[[Expr], Expr]) -> None:

@@ -67,7 +67,11 @@ class Fold:
         if x.type.is_integer:
             op = {"sum": Op.REDUCE_ADD, "min": Op.REDUCE_MIN, "max": Op.REDUCE_MAX}[self.kind]
             return ops.reduce(op, x)
-        while x.type.lanes > 1:
+        return self.halved(x, 1)
+
+    def halved(self, x: Expr, lanes: int) -> Expr:
+        """Combines the halves of `x` until `lanes` are left."""
+        while x.type.lanes > lanes:
             half = x.type.lanes // 2
             x = self.combine(ops.lanes_of(x, 0, half), ops.lanes_of(x, half, half))
         return x
@@ -94,6 +98,7 @@ class RowFold:
     step: int
     unroll: int  # independent leaves, which hide the latency of combining
     width: int = 1
+    joins: bool = False  # whether `absorb` takes a round's leaves as one vector
 
     def start(self) -> list[Expr]:
         return self.fold.start(self.type) * self.width
@@ -127,7 +132,12 @@ class RowFold:
         return [self.fold.identity(self.type)] * self.width
 
     def _rounds(self, start: Expr, stop: Expr, absorb: Absorb) -> list[Expr]:
-        width, step = self.width, self.step
+        width, step, lanes = self.width, self.step, self.type.lanes
+        if self.joins:
+            carry = [self.fold.identity(self.type.with_lanes(lanes * self.unroll))] * width
+            with self.b.loop(stop, start=start, step=step * self.unroll, carry=carry) as loop:
+                loop.next = absorb(loop.carried, loop.counter, None)
+            return [self.fold.halved(leaf, lanes) for leaf in loop.results]
         carry = self._empty() * self.unroll
         with self.b.loop(stop, start=start, step=step * self.unroll, carry=carry) as loop:
             following: list[Expr] = []

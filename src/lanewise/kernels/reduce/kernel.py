@@ -44,6 +44,7 @@ class ReduceSpec:
     along_kept: bool
     lanes: int
     unroll: int
+    joins: bool  # whether `pre` takes a round's vectors as one
 
     def build(self, target: Target) -> Kernel:
         return _Writer(self, target).kernel()
@@ -100,9 +101,11 @@ class _Writer:
 
         epilogue.finish_row(count, type.lanes, raw_at)
 
-    def _value(self, reader: RowReader, column: Expr, left: Expr | None) -> Expr:
-        values = reader.load(column) if left is None else reader.load_ragged(column, left)
-        return broadcast(self.spec.pre.apply(values, self.target)[0], self.spec.lanes)
+    def _value(self, reader: RowReader, column: Expr, left: Expr | None, parts: int = 1) -> Expr:
+        values = (
+            reader.load_joined(column, parts) if left is None else reader.load_ragged(column, left)
+        )
+        return broadcast(self.spec.pre.apply(values, self.target)[0], self.spec.lanes * parts)
 
     def _nested(
         self, axes: Sequence[int], inputs: Sequence[Cursor], carry: Sequence[Expr], body: _Body
@@ -119,13 +122,15 @@ class _Writer:
         lanes = spec.lanes
         if fold.kind == "sum" and self.total.is_integer:
             lanes = min(lanes, self.target.lanes(self.total.bits))
-        rows = RowFold(b, fold, self.total.with_lanes(lanes), spec.lanes, spec.unroll)
+        rows = RowFold(
+            b, fold, self.total.with_lanes(lanes), spec.lanes, spec.unroll, joins=spec.joins
+        )
 
         def add_row(row: Sequence[Cursor], totals: Sequence[Expr]) -> Sequence[Expr]:
             reader = RowReader(b, row, spec.lanes)
 
             def absorb(leaves: Sequence[Expr], column: Expr, left: Expr | None) -> list[Expr]:
-                x = self._value(reader, column, left)
+                x = self._value(reader, column, left, leaves[0].type.lanes // lanes)
                 x = ops.cast(x, F32) if x.type.is_half else x
                 x = widen(x if left is None else fold.masked(x, left), self.total)
                 return [fold.combine(leaves[0], ops.reduce(Op.REDUCE_ADD, x, spec.lanes // lanes))]

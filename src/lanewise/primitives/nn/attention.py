@@ -18,7 +18,7 @@ from lanewise.kernels.pack import Layout
 from lanewise.primitives.map_layout import memory_order
 from lanewise.primitives.map_schedule import split_work
 from lanewise.primitives.operation import Declined, Implementation, Operation, Plan, Problem
-from lanewise.primitives.partition import ceil_div, even_block, round_up
+from lanewise.primitives.partition import MOST_WORK_PER_TASK, ceil_div, even_block, round_up
 from lanewise.primitives.post import Post
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import CACHE_LINE, View, collapse
@@ -76,10 +76,13 @@ def _arguments(
     return arguments | {"scale": problem.inputs[3], "keys": problem.operation.keys}
 
 
+def _work_per_vector(attention: Attention) -> int:
+    """The instructions for one vector of queries."""
+    return (attention.keys + 4) * (attention.depth + attention.shape[-1] + WEIGHT_COST)
+
+
 def _split(problem: Problem[Attention], lanes: int) -> tuple[int, int]:
-    attention = problem.operation
-    per_score = attention.depth + attention.shape[-1] + WEIGHT_COST
-    work = math.prod(attention.shape[:-1]) * (attention.keys + 4) * per_score / lanes
+    work = math.prod(problem.operation.shape[:-1]) / lanes * _work_per_vector(problem.operation)
     return split_work(work, 0, problem.settings)
 
 
@@ -150,10 +153,12 @@ def _plan_panels(problem: Problem[Attention]) -> Plan:
         *(post.epilogue(), q.ndim - 2),
     )
     # The block of keys decides the rounding, so nothing that depends on threads may enter it.
-    block = even_block(attention.keys, min(_MOST_KEYS, target.l1_bytes // 2 // widest.panel_step))
+    most_keys = min(_MOST_KEYS, target.l1_bytes // 2 // widest.panel_step)
+    most_keys = min(most_keys, target.l2_bytes // 3 // (spec.key_pitch + spec.value_pitch))
+    block = even_block(attention.keys, most_keys)
     width = gemm.panel_columns
     most = min(_MOST_QUERIES // width, target.l2_bytes // 3 // spec.panel_bytes)
-    most = min(most, ceil_div(math.prod(q.shape[:-1]), width * max(tasks // threads // 4, 1)))
+    most = min(most, MOST_WORK_PER_TASK // (gemm.vectors * _work_per_vector(attention)))
     boxes = _even_boxes(q.shape[:-1], width, max(most, 1), threads, tasks)
 
     rows = max(block, gemm.lanes) + SPARE_ROWS

@@ -19,7 +19,7 @@ from lanewise.primitives.map_schedule import access_cost, footprint, row_schedul
 from lanewise.primitives.operation import Implementation, Operation, Plan, Problem
 from lanewise.primitives.partition import round_up
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import CACHE_LINE, View, collapse
+from lanewise.runtime.views import View, collapse
 
 LONGEST_LINE = 1 << 18  # a line is one thread's work, and lies in its scratch
 _LONGEST_SIDE_BY_SIDE = 1 << 14
@@ -79,12 +79,11 @@ def _plan(problem: Problem[Normalize]) -> Plan:
     work = x.size / lanes * cost + (0 if side_by_side else x.size // size * 40)
     threads, tasks = split_work(work, 2 * footprint(x), problem.settings)
     if side_by_side:
-        if abs(x.strides[-1]) == x.dtype.itemsize and x.shape[-1] > lanes:
-            lanes = min(2 * lanes, max(lanes, CACHE_LINE // element.bytes))
+        lanes *= 2 if x.shape[-1] > lanes else 1
         step, unroll, schedule, scratch = 1, 1, None, size * lanes * element.bytes
         boxes = Boxes.cut(x.shape, tasks, (size, lanes))
     else:
-        step, unroll = lanes, 4 if size >= 8 * lanes else 1
+        step, unroll = lanes, 4 if size >= 4 * lanes else 1
         schedule, scratch = row_schedule(post, size, target), round_up(size, lanes) * element.bytes
         boxes = Boxes.cut(x.shape, tasks, (size,))
     spec = NormalizeSpec(

@@ -21,6 +21,7 @@ from lanewise.primitives.map_schedule import (
     choose_vectors,
     element_bytes,
     footprint,
+    has_long_chains,
     split_work,
 )
 from lanewise.primitives.operation import Plan, Problem, Settings
@@ -143,7 +144,7 @@ def _plan(
     operands = tuple(map(operand_of, inputs))
     spec = ReduceSpec(
         *(fold, pre, operands, raw, post.epilogue()),
-        *(len(kept), len(reduced), along_kept, lanes, unroll),
+        *(len(kept), len(reduced), along_kept, lanes, unroll, has_long_chains(pre)),
     )
     width = target.vector_bytes // element_bytes(pre)[1]
     work = arranged.leader.size / width * (pre.cost + 1 + access_cost(operands, width))
