@@ -22,7 +22,7 @@ class _Model:
 def _dataclass(cls: type | None = None, /, **options: bool) -> Any:
     if cls is None and options.get("frozen") and set(options) <= {"frozen", "eq", "repr"}:
         return lambda cls: _freeze(cls, options)
-    return dataclasses.dataclass(cls, **options)  # type: ignore[arg-type]
+    return dataclasses.dataclass(cls, **options)
 
 
 class _OnFirstUse:
@@ -64,7 +64,8 @@ def _declared_fields(cls: Any) -> dict[str, Any]:
     annotations = cls.__annotations__
     body = {name: getattr(cls, name) for name in annotations if hasattr(cls, name)}
     body |= {"__annotations__": annotations, "__module__": cls.__module__, "__doc__": cls.__name__}
-    stand_in = dataclasses.dataclass(init=False, repr=False, eq=False)(type(cls.__name__, (), body))
+    stand_in = type(cls.__name__, (), body)
+    dataclasses.dataclass(stand_in, init=False, repr=False, eq=False)
     fields: dict[str, Any] = {}
     for source in (*reversed(cls.__mro__[1:]), stand_in):
         fields |= getattr(source, "__dataclass_fields__", {})

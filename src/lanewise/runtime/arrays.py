@@ -119,8 +119,8 @@ def _from_torch(tensor: Any, name: str) -> Array:
             return array
         import ml_dtypes
 
-        array = tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-        return array
+        bits: Array = tensor.view(torch.int16).numpy()
+        return bits.view(np.dtype(ml_dtypes.bfloat16))
     except (TypeError, RuntimeError) as error:
         raise DTypeError(
             f"{name} is a tensor of {tensor.dtype} with layout {tensor.layout} ({error}); "
