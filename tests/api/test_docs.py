@@ -1,0 +1,33 @@
+"""The documentation's examples run.
+
+A page's ```python blocks run in order, in one namespace. Fence a fragment that cannot run as ```py.
+"""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import lanewise as lw
+
+ROOT = Path(__file__).parents[2]
+_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if _BLOCK.search(page.read_text(encoding="utf-8"))
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "example"}
+    for block in _BLOCK.finditer(text):
+        padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors name the page's line
+        exec(compile(padding + block[1], str(page), "exec"), namespace)
+
+
+def test_the_reference_names_the_whole_interface():
+    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert [name for name in lw.__all__ if not re.search(rf"`(with )?{name}\b", reference)] == []
