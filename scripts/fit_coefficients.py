@@ -24,7 +24,7 @@ OUTPUT = Path(__file__).parent.parent / "src/lanewise/kernels/math/coefficients.
 SINGLE, DOUBLE = 24, 53
 HALF_LN2 = 0.3467  # a little more, since the multiple of ln 2 is found in rounded arithmetic
 LOG_RANGE = float((3 - 2 * mp.sqrt(2)) ** 2) * 1.001
-EIGHTH_TURN = float(mp.pi / 4) * 1.01
+EIGHTH_TURN = float(mp.pi / 4) * 1.11  # in f32, 2**21 * 2 / pi is that far out
 
 
 def single(function: Real, weight: Real, low: float, high: float, degree: int) -> tuple[float, ...]:

@@ -6,7 +6,7 @@
 It needs Numba, and fails if a function passes its bound or leaves its range. `--every N` looks
 at one chunk of inputs in N.
 
-The reference is the C library's f64. To save time, each run of 256 neighbouring inputs is first
+The reference is the C library's f64. To save time, each run of 4096 neighbouring inputs is first
 compared with a cubic through four of its reference values, which a fifth must confirm to
 0.001 ULP; for sin and cos beyond 1, with the addition theorem. A run that might hold a new largest
 error is then done input by input.
@@ -17,6 +17,7 @@ from __future__ import annotations
 import argparse
 import math
 import sys
+from functools import cache
 from pathlib import Path
 
 import numba
@@ -32,10 +33,11 @@ from support.accuracy import ABSOLUTE, UNARY
 from support.formulas import VARIANTS, formula_of
 from support.kernels import Built, vector_kernel
 
-RUN, CHUNK = 256, 1 << 20
+RUN, CHUNK = 4096, 1 << 20
+THIRD = RUN // 3
 ALLOWANCE = ABSOLUTE[np.dtype(np.float32)]
 OVERFLOW, TINY = 2.0**128, 2.0**-126
-POSITIONS = np.arange(RUN) / 85
+POSITIONS = np.arange(RUN) / THIRD
 ULPS = np.ldexp(1.0, np.maximum(np.arange(256), 1) - 150)  # by the exponent's bits
 jit = numba.njit(error_model="numpy")
 
@@ -98,9 +100,9 @@ def error_in_ulps(actual, exact, allowance):
 @jit
 def is_clear(reference, xs, ys, ulps, allowance):
     """Whether every result of the run is known to be within `ulps`."""
-    a, b = reference(np.float64(xs[0])), reference(np.float64(xs[85]))
-    c, d = reference(np.float64(xs[170])), reference(np.float64(xs[255]))
-    check, misses = reference(np.float64(xs[32])), 0
+    a, b = reference(np.float64(xs[0])), reference(np.float64(xs[THIRD]))
+    c, d = reference(np.float64(xs[2 * THIRD])), reference(np.float64(xs[-1]))
+    check, misses = reference(np.float64(xs[RUN // 8])), 0
     if math.isnan(a) and math.isnan(d):
         for i in range(RUN):
             misses += ys[i] == ys[i]
@@ -111,7 +113,7 @@ def is_clear(reference, xs, ys, ulps, allowance):
         return misses == 0
     first, second, third = b - a, (c - 2 * b + a) / 2, (d - 3 * c + 3 * b - a) / 6
     ulp = ulp_of(min(abs(a), abs(b), abs(c), abs(d)))
-    t = 32 / 85
+    t = POSITIONS[RUN // 8]
     miss = abs(a + t * (first + (t - 1) * (second + (t - 2) * third)) - check)
     if a * d < 0 or not miss <= ulp / 1000:
         return False
@@ -136,13 +138,11 @@ def wave_is_clear(is_cosine, xs, ys, ulps, step_sines, step_cosines):
 
 
 @jit
-def worst_in(reference, name, inputs, results, is_activation, worst, where):
-    is_wave, is_cosine = name in ("sin", "cos") and abs(inputs[0]) >= 1, name == "cos"
-    steps = inputs[:RUN].astype(np.float64) - inputs[0]  # the same throughout a chunk
-    step_sines, step_cosines = np.sin(steps), np.cos(steps)
+def worst_in(reference, inputs, results, is_activation, wave, worst, where):
+    is_wave, is_cosine, step_sines, step_cosines = wave
     for start in range(0, len(inputs), RUN):
         xs, ys = inputs[start : start + RUN], results[start : start + RUN]
-        if is_wave and np.isfinite(xs[0]):
+        if is_wave:
             if wave_is_clear(is_cosine, xs, ys, worst, step_sines, step_cosines):
                 continue
         elif is_clear(reference, xs, ys, worst, ALLOWANCE * (is_activation and xs[0] < -1)):
@@ -155,9 +155,30 @@ def worst_in(reference, name, inputs, results, is_activation, worst, where):
     return worst, where
 
 
+def wave_of(name, inputs):
+    """What `wave_is_clear` needs. The steps are the same throughout a chunk."""
+    if name not in ("sin", "cos") or not 1 <= abs(inputs[0]) < np.inf:
+        return False, False, POSITIONS, POSITIONS
+    steps = np.float64(inputs[:RUN]) - inputs[0]
+    return True, name == "cos", np.sin(steps), np.cos(steps)
+
+
+def chunk_starts(every):
+    """From near 1 outwards: large errors come early, and then few runs can beat them."""
+    return sorted(
+        range(0, 1 << 32, CHUNK * every), key=lambda bits: abs(bits % 2**31 - (126 << 23))
+    )
+
+
+@cache
+def compiled_reference(name):
+    """With a signature, so that one compilation of `worst_in` serves them all."""
+    return numba.cfunc("float64(float64)", error_model="numpy")(REFERENCES[name])
+
+
 def sweep(name: str, variant: str, every: int) -> tuple[float, float, bool]:
     """The largest error, but at least 1; its input; and whether all results are in range."""
-    accuracy, target, reference = UNARY[name], VARIANTS[variant], jit(REFERENCES[name])
+    accuracy, target, reference = UNARY[name], VARIANTS[variant], compiled_reference(name)
     offsets = np.arange(CHUNK, dtype=np.uint32)
     inputs, results = np.empty((2, CHUNK), np.float32)
     formula, lanes = formula_of([name], [inputs, *accuracy.parameters]), 4 * target.lanes(32)
@@ -165,11 +186,11 @@ def sweep(name: str, variant: str, every: int) -> tuple[float, float, bool]:
     source, result = (View(Argument(i), 0, (CHUNK,), (4,), inputs.dtype) for i in range(2))
     step = Step(Built(kernel), {"rounds": CHUNK // lanes, "in0": source, "out0": result}, 1)
     worst, where, in_range = 1.0, math.nan, True
-    for start in range(0, 1 << 32, CHUNK * every):
+    for start in chunk_starts(every):
         np.add(offsets, start, out=inputs.view(np.uint32))
         run_steps([step], target, [inputs, results])
         worst, where = worst_in(
-            reference, name, inputs, results, accuracy.is_activation, worst, where
+            reference, inputs, results, accuracy.is_activation, wave_of(name, inputs), worst, where
         )
         if name in LARGEST:
             in_range &= not (np.abs(results, out=results) > LARGEST[name]).any()

@@ -77,7 +77,7 @@ def test_the_error_measure_sees_errors():
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_angles_next_to_multiples_of_a_right_angle(dtype, variant):
     skip_without_a_reference(dtype)
-    counts = np.unique(np.round(2 ** np.random.default_rng(0).uniform(0, 34, 20000)))
+    counts = np.unique(np.round(2 ** np.random.default_rng(0).uniform(0, 44, 20000)))
     x = (counts.astype(np.longdouble) * np.arccos(np.longdouble(0))).astype(dtype)
     closest_of_all = 16367173 * 2.0**72 if dtype == np.float32 else 6381956970095103 * 2.0**797
     x = np.append(x, dtype.type(closest_of_all))

@@ -87,7 +87,7 @@ def _periodic(
     """`finish(r, n)`, of which n is right in its two lowest bits."""
     a = abs(x)
     if target.has_fma:
-        limit_bits = 16 if is_single(x) else 30
+        limit_bits = 21 if is_single(x) else 40
         parts = exact.split_constant(x, _HALF_PI, parts=3)
     else:
         limit_bits = 10 if is_single(x) else 20
