@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from llvmlite import binding
 
 from lanewise.codegen.gpu.ptx import emit_ptx_module
 from lanewise.codegen.gpu.spirv import emit_spirv_module
+from lanewise.codegen.gpu.spirv_process import write_spirv
 from lanewise.codegen.machine import emit_with
 from lanewise.ir.statements import Kernel
 from lanewise.ir.verifier import verify
@@ -32,10 +34,12 @@ class GpuModule:
         """PTX text or a SPIR-V module."""
         if engine_of(self.target) == "cuda":
             return self.assembly().encode()
-        return bytes(emit_with(_machine(self.target), self.llvm, "emit_object"))
+        return write_spirv(self.llvm, self.target.triple, as_text=False)
 
     def assembly(self) -> str:
-        return str(emit_with(_machine(self.target), self.llvm, "emit_assembly"))
+        if engine_of(self.target) == "cuda":
+            return str(emit_with(_ptx_machine(self.target), self.llvm, "emit_assembly"))
+        return write_spirv(self.llvm, self.target.triple, as_text=True).decode()
 
 
 def lower_gpu(kernel: Kernel, target: Target, threads: int) -> GpuModule:
@@ -47,11 +51,9 @@ def lower_gpu(kernel: Kernel, target: Target, threads: int) -> GpuModule:
     return GpuModule(selected, rules, emit_spirv_module(selected, target), target)
 
 
-def _machine(target: Target) -> Any:
-    """A new one each time: a SPIR-V machine keeps pointers into the last module that it wrote."""
+@cache
+def _ptx_machine(target: Target) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     triple = binding.Target.from_triple(target.triple)
-    if engine_of(target) == "cuda":
-        return triple.create_target_machine(target.tune, _PTX_VERSIONS[target.tune], opt=1)
-    return triple.create_target_machine(opt=0)
+    return triple.create_target_machine(target.tune, _PTX_VERSIONS[target.tune], opt=1)
