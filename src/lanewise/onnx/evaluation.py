@@ -1,0 +1,79 @@
+"""Applies one node's operator to values."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.api.dispatch import operation
+from lanewise.base.errors import Error, IndexRangeError, OutOfMemoryError, ShapeError
+from lanewise.graph.constant import Constant
+from lanewise.graph.tensor import Tensor
+from lanewise.onnx.operators import OPERATORS
+from lanewise.onnx.structure import ModelError, Node
+from lanewise.onnx.values import Value, traced
+from lanewise.runtime.views import Array
+
+# What NumPy and Python raise when a node's inputs or attributes make no sense.
+_TRANSLATED: dict[type[Exception], type[Error]] = {
+    IndexError: IndexRangeError,
+    ValueError: ShapeError,
+    MemoryError: OutOfMemoryError,
+    TypeError: ModelError,
+    AttributeError: ModelError,
+    ArithmeticError: ModelError,
+}
+
+
+class Application:
+    """A node, bound to its operator."""
+
+    __slots__ = ("_keywords", "_operator", "known", "measured", "node")
+
+    def __init__(self, node: Node, opset: int) -> None:
+        self.node, self._operator = node, OPERATORS[node.operator]
+        self._keywords = self._operator.keywords(node, opset)
+        self.known = self._operator.positions(self._operator.known)
+        self.measured = self._operator.positions(self._operator.measured)
+
+    def trace(self, inputs: Sequence[Value]) -> Sequence[Value]:
+        """Its results are arrays if NumPy can tell them now, as with arithmetic on shapes."""
+        pending = [
+            position
+            for position, value in enumerate(inputs)
+            if type(value) in (Tensor, Constant) and position not in self.measured
+        ]
+        if pending or not self._operator.folds:
+            as_given = self.known | self.measured
+            inputs = [x if x is None or i in as_given else traced(x) for i, x in enumerate(inputs)]
+        return self._apply(inputs)
+
+    def compute(self, inputs: Sequence[Value]) -> Sequence[Array]:
+        """The results for inputs that are all known."""
+        if self._operator.folds:
+            return self._apply(inputs)
+        # A call of its own, outside any trace in progress and with the default options.
+        run = operation(lambda: tuple(map(traced, self.trace(inputs))))
+        return contextvars.Context().run(run)  # type: ignore[no-any-return]
+
+    def _apply(self, inputs: Sequence[Value]) -> list[Value]:
+        try:
+            returned = self._operator.function(*inputs, **self._keywords)
+        except (Error, *_TRANSLATED) as error:
+            raise self._located(error, inputs) from error
+        results = returned if type(returned) is tuple else (returned,)
+        if any(self.node.outputs[len(results) :]):
+            raise ModelError(
+                f"{self.node.title} has {len(self.node.outputs)} outputs; "
+                f"expected at most {len(results)}"
+            )
+        return [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
+
+    def _located(self, error: Exception, inputs: Sequence[Any]) -> Error:
+        kinds = [ours for theirs, ours in _TRANSLATED.items() if isinstance(error, theirs)]
+        kind = type(error) if isinstance(error, Error) else kinds[0]
+        given = ", ".join(f"{x.dtype}{list(x.shape)}" for x in inputs if x is not None)
+        return kind(f"in {self.node.title}, whose inputs are {given or 'none'}: {error}")

@@ -1,0 +1,94 @@
+"""Functions and the branches of If become ordinary nodes of the main graph."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lanewise.onnx.structure import Function, Graph, ModelError, Node, Reference
+
+_DEEPEST_CALL = 64
+_MOST_NODES = 1_000_000
+
+
+@dataclass(frozen=True)
+class _Scope:
+    names: dict[str, str] = field(default_factory=dict)  # what local names are called outside
+    attributes: dict[str, Any] = field(default_factory=dict)  # of the call that is being inlined
+    guards: tuple[tuple[str, bool], ...] = ()
+    prefix: str = ""
+    depth: int = 0
+
+    def outer(self, names: Iterable[str]) -> list[str]:
+        return [self.names.get(name, name) for name in names]
+
+    def define(self, names: Iterable[str]) -> list[str]:
+        local = list(names)
+        self.names.update((name, self.prefix + name) for name in local if name)
+        return self.outer(local)
+
+
+def flatten(graph: Graph, functions: dict[str, Function]) -> None:
+    """An If becomes both branches under guards, and a node that reads the condition, the outputs
+    of the first branch and those of the second."""
+    if functions or any(node.operator == "If" for node in graph.nodes):
+        nodes, graph.nodes = graph.nodes, []
+        _Inliner(graph, functions).add(nodes, _Scope())
+
+
+class _Inliner:
+    def __init__(self, graph: Graph, functions: dict[str, Function]) -> None:
+        self._graph, self._functions, self._serials = graph, functions, itertools.count()
+
+    def add(self, nodes: list[Node], scope: _Scope) -> None:
+        if scope.depth > _DEEPEST_CALL or len(self._graph.nodes) > _MOST_NODES:
+            raise ModelError("the model's functions call themselves, or expand without measure")
+        for node in nodes:
+            inputs, attributes = scope.outer(node.inputs), _resolved(node, scope)
+            if node.operator in self._functions:
+                results = self._call(node, inputs, attributes, scope)
+                for result, output in zip(results, scope.define(node.outputs), strict=False):
+                    self._graph.nodes.append(Node("Identity", [result], [output], {}, "", scope.guards))
+                continue
+            if node.operator == "If":
+                inputs, attributes = self._branches(node, inputs, scope), {}
+            outputs = scope.define(node.outputs)
+            flat = Node(node.operator, inputs, outputs, attributes, node.name, scope.guards)
+            self._graph.nodes.append(flat)
+
+    def _inner(self, scope: _Scope, **changes: Any) -> _Scope:
+        return replace(scope, prefix=f"<{next(self._serials)}>", depth=scope.depth + 1, **changes)
+
+    def _call(
+        self, node: Node, inputs: list[str], attributes: dict[str, Any], scope: _Scope
+    ) -> list[str]:
+        function = self._functions[node.operator]
+        names = dict(zip(function.inputs, itertools.chain(inputs, itertools.repeat("")), strict=False))
+        inner = self._inner(scope, names=names, attributes=function.defaults | attributes)
+        self.add(function.nodes, inner)
+        return inner.outer(function.outputs)
+
+    def _branches(self, node: Node, inputs: list[str], scope: _Scope) -> list[str]:
+        results = []
+        for key, wanted in (("then_branch", True), ("else_branch", False)):
+            branch = node.attributes.get(key)
+            fits = isinstance(branch, Graph) and len(branch.outputs) == len(node.outputs)
+            if branch is None or not fits or len(inputs) != 1:
+                raise ModelError(f"{node.title} lacks its condition, or a {key} with its outputs")
+            guards = (*scope.guards, (inputs[0], wanted))
+            inner = self._inner(scope, names=dict(scope.names), guards=guards)
+            constants = zip(inner.define(branch.constants), branch.constants.values(), strict=True)
+            self._graph.constants.update(constants)
+            self.add(branch.nodes, inner)
+            results += inner.outer(branch.outputs)
+        return inputs + results
+
+
+def _resolved(node: Node, scope: _Scope) -> dict[str, Any]:
+    return {
+        key: scope.attributes[value.name] if isinstance(value, Reference) else value
+        for key, value in node.attributes.items()
+        if not isinstance(value, Reference) or value.name in scope.attributes
+    }

@@ -1,0 +1,168 @@
+"""The messages of onnx.proto as plain data. The numbers are those of its fields."""
+
+from __future__ import annotations
+
+import mmap
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from lanewise.onnx.element_types import dtype_of, lacking_type
+from lanewise.onnx.file import tensors
+from lanewise.onnx.file.inlining import flatten
+from lanewise.onnx.file.wire import Buffer, Message, damaged
+from lanewise.onnx.structure import Function, Graph, Node, Port, Reference
+from lanewise.runtime.views import Array
+
+_DEFAULT_DOMAINS = ("", "ai.onnx")
+_DEEPEST_GRAPH = 32
+
+
+class _ModelField:
+    GRAPH, OPSETS, FUNCTIONS = 7, 8, 25
+
+
+class _GraphField:
+    NODES, INITIALIZERS, INPUTS, OUTPUTS, SPARSE_INITIALIZERS = 1, 5, 11, 12, 15
+
+
+class _NodeField:
+    INPUTS, OUTPUTS, NAME, OPERATOR, ATTRIBUTES, DOMAIN, OVERLOAD = 1, 2, 3, 4, 5, 7, 8
+
+
+class _AttributeField:
+    NAME, FLOAT, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS = range(1, 10)
+    TYPE, REFERENCE = 20, 21
+
+
+class _FunctionField:
+    NAME, INPUTS, OUTPUTS, NODES, DOMAIN, DEFAULTS, OVERLOAD = 1, 4, 5, 7, 10, 11, 13
+
+
+def read_model(source: Path | bytes) -> Graph:
+    """The main graph, with functions and branches inlined."""
+    if isinstance(source, bytes):
+        return _Reader(None).model(source, None)
+    with source.open("rb", buffering=0) as file:
+        try:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (ValueError, OSError):  # empty, or a pipe
+            return _Reader(source).model(file.read(), None)
+        with mapping:
+            return _Reader(source).model(mapping, file)
+
+
+def _qualified(domain: str, name: str, overload: str) -> str:
+    name = name if domain in _DEFAULT_DOMAINS else f"{domain}.{name}"
+    return f"{name}:{overload}" if overload else name
+
+
+class _Reader:
+    def __init__(self, path: Path | None) -> None:
+        self._path, self._depth = path, 0
+        self._lacking: set[str] = set()
+
+    def model(self, data: Buffer, file: BinaryIO | None) -> Graph:
+        model = Message(data, file, 0, len(data))
+        if not model.has(_ModelField.GRAPH):
+            raise damaged("it has no graph")
+        opsets = {entry.text(1): entry.integer(2) for entry in model.messages(_ModelField.OPSETS)}
+        if not opsets:
+            raise damaged("it names no opset")
+        graph = self._graph(model.message(_ModelField.GRAPH))
+        graph.opset = max(opsets.get(domain, 0) for domain in _DEFAULT_DOMAINS)
+        graph.lacking = self._lacking
+        flatten(graph, dict(map(self._function, model.messages(_ModelField.FUNCTIONS))))
+        return graph
+
+    def _graph(self, graph: Message) -> Graph:
+        self._depth += 1
+        if self._depth > _DEEPEST_GRAPH:
+            raise damaged(f"its graphs are nested more than {_DEEPEST_GRAPH} deep")
+        if graph.has(_GraphField.SPARSE_INITIALIZERS):
+            self._lacking.add("sparse tensors")
+        initializers = graph.messages(_GraphField.INITIALIZERS)
+        constants = {tensor.text(tensors.NAME): self._tensor(tensor) for tensor in initializers}
+        inputs = dict(map(self._port, graph.messages(_GraphField.INPUTS)))
+        outputs = dict(map(self._port, graph.messages(_GraphField.OUTPUTS)))
+        nodes = list(map(self._node, graph.messages(_GraphField.NODES)))
+        self._depth -= 1
+        given = {name: port for name, port in inputs.items() if name not in constants}
+        return Graph(nodes, constants, given, outputs)
+
+    def _function(self, function: Message) -> tuple[str, Function]:
+        field = _FunctionField
+        name = _qualified(*map(function.text, (field.DOMAIN, field.NAME, field.OVERLOAD)))
+        return name, Function(
+            function.texts(field.INPUTS),
+            function.texts(field.OUTPUTS),
+            dict(map(self._attribute, function.messages(field.DEFAULTS))),
+            list(map(self._node, function.messages(field.NODES))),
+        )
+
+    def _node(self, node: Message) -> Node:
+        field = _NodeField
+        return Node(
+            _qualified(node.text(field.DOMAIN), node.text(field.OPERATOR), node.text(field.OVERLOAD)),
+            node.texts(field.INPUTS),
+            node.texts(field.OUTPUTS),
+            dict(map(self._attribute, node.messages(field.ATTRIBUTES))),
+            node.text(field.NAME),
+        )
+
+    def _attribute(self, attribute: Message) -> tuple[str, Any]:
+        field = _AttributeField
+        name = attribute.text(field.NAME)
+        if attribute.has(field.REFERENCE):
+            return name, Reference(attribute.text(field.REFERENCE))
+        match attribute.integer(field.TYPE) + 1:  # each type's field is the next number
+            case field.FLOAT:
+                return name, (_floats(attribute, field.FLOAT) or (0.0,))[-1]
+            case field.INT:
+                return name, attribute.integer(field.INT)
+            case field.STRING:
+                return name, attribute.text(field.STRING)
+            case field.TENSOR:
+                return name, self._tensor(attribute.message(field.TENSOR))
+            case field.GRAPH:
+                return name, self._graph(attribute.message(field.GRAPH))
+            case field.FLOATS:
+                return name, _floats(attribute, field.FLOATS)
+            case field.INTS:
+                return name, tuple(attribute.integers(field.INTS))
+            case field.STRINGS:
+                return name, tuple(attribute.texts(field.STRINGS))
+        return name, None  # of a kind that none of our operators takes
+
+    def _tensor(self, tensor: Message) -> Array:
+        if self._lacks(tensor.integer(tensors.DATA_TYPE)):
+            return np.empty(0)  # the model is refused once all that it lacks is known
+        return tensors.read_tensor(tensor, self._path)
+
+    def _port(self, value: Message) -> tuple[str, Port]:
+        name, kind = value.text(1), value.message(2)
+        if any(kind.has(field) for field in (4, 5, 8, 9)):
+            self._lacking.add("values that are sequences, maps, optional or sparse")
+        tensor = kind.message(1)
+        code = tensor.integer(1)
+        dtype = None if code == 0 or self._lacks(code) else dtype_of(code)
+        sizes = tuple(map(_declared_size, tensor.message(2).messages(1)))
+        return name, Port(dtype, sizes if tensor.has(2) else None)
+
+    def _lacks(self, element_type: int) -> bool:
+        lacking = lacking_type(element_type)
+        if lacking is not None:
+            self._lacking.add(lacking)
+        return lacking is not None
+
+
+def _floats(attribute: Message, field: int) -> tuple[float, ...]:
+    if attribute.size(field) % 4:
+        raise damaged("an attribute's floats are cut short")
+    return tuple(np.frombuffer(attribute.contents(field), np.float32).tolist())
+
+
+def _declared_size(dimension: Message) -> int | str | None:
+    is_fixed = dimension.has(1) and dimension.integer(1) >= 0
+    return dimension.integer(1) if is_fixed else dimension.text(2) or None

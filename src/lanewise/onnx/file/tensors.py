@@ -1,0 +1,100 @@
+"""TensorProto: data inside the model's file, or in a file beside it."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+
+from lanewise.graph.nodes import DType
+from lanewise.onnx.element_types import dtype_of
+from lanewise.onnx.file.wire import Message, damaged, read_exactly
+from lanewise.onnx.structure import ModelError
+from lanewise.runtime.views import Array, Shape, aligned_empty
+
+_DIMS, DATA_TYPE, _FLOATS, _INT32S, _INT64S, NAME, _RAW, _DOUBLES = 1, 2, 4, 5, 7, 8, 9, 10
+_UINT64S, _EXTERNAL_DATA, _LOCATION = 11, 13, 14
+_TYPED_FIELDS = {"float32": _FLOATS, "float64": _DOUBLES, "int64": _INT64S}
+_TYPED_FIELDS |= {"uint32": _UINT64S, "uint64": _UINT64S}
+_MOST_AXES = 32
+
+
+def read_tensor(tensor: Message, model_path: Path | None) -> Array:
+    shape, dtype = tuple(tensor.integers(_DIMS)), dtype_of(tensor.integer(DATA_TYPE))
+    name = tensor.text(NAME)
+    if min(shape, default=0) < 0 or len(shape) > _MOST_AXES or _is_vast(shape):
+        raise damaged(f"the tensor {name!r} has the shape {shape}")
+    if tensor.integer(_LOCATION) == 1:
+        entries = {entry.text(1): entry.text(2) for entry in tensor.messages(_EXTERNAL_DATA)}
+        return _read_external(name, shape, dtype, entries, model_path)
+    field = _RAW if tensor.has(_RAW) else _TYPED_FIELDS.get(dtype.name, _INT32S)
+    if field in (_RAW, _FLOATS, _DOUBLES):
+        _check_count(name, shape, tensor.size(field) / dtype.itemsize)
+        array = aligned_empty(shape, dtype)
+        tensor.read_into(field, _memory_of(array))
+        return array
+    numbers = tensor.integers(field)  # 16-bit floats are given by their bits
+    _check_count(name, shape, len(numbers))
+    return np.array(numbers, np.int64).astype(f"u{dtype.itemsize}").view(dtype).reshape(shape)
+
+
+def _is_vast(shape: Shape) -> bool:
+    return math.prod(size for size in shape if size) >= 1 << 59
+
+
+def _memory_of(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def _check_count(name: str, shape: Shape, count: float) -> None:
+    if count != math.prod(shape):
+        raise damaged(f"the tensor {name!r} has the shape {shape} and {count:g} elements")
+
+
+def _read_external(
+    name: str, shape: Shape, dtype: DType, entries: dict[str, str], model_path: Path | None
+) -> Array:
+    subject = f"the external data of the tensor {name!r}"
+    path = _external_path(subject, entries.get("location", ""), model_path)
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
+    except ValueError:
+        offset = length = -1
+    if offset < 0 or length != size:
+        raise ModelError(
+            f"{subject} has the offset {entries.get('offset', 0)} and the length "
+            f"{entries.get('length')}; expected a position in its file, and {size} bytes"
+        )
+    with path.open("rb", buffering=0) as file:
+        available = os.fstat(file.fileno()).st_size
+        if offset + size > available:
+            raise ModelError(
+                f"{subject} is truncated: {path} has {available:,} bytes; "
+                f"expected at least {offset + size:,}"
+            )
+        array = aligned_empty(shape, dtype)
+        read_exactly(file, offset, _memory_of(array))
+    return array
+
+
+def _external_path(subject: str, location: str, model_path: Path | None) -> Path:
+    """A model must not make us read files elsewhere, by `..` or through a link."""
+    if model_path is None:
+        raise ModelError(f"{subject} is in {location!r}; expected a path to load the model from")
+    if not location or "\0" in location:
+        raise ModelError(f"{subject} has the location {location!r}; expected a file's name")
+    folder = model_path.parent
+    path = Path(os.path.realpath(folder / location))
+    # A download cache keeps both files as links into one other folder.
+    allowed = folder.resolve(), model_path.resolve().parent
+    if os.path.isabs(location) or not any(path.is_relative_to(each) for each in allowed):
+        raise ModelError(
+            f"{subject} is in {location!r}, outside the model's folder; "
+            f"expected a relative path that stays inside {folder.absolute()}"
+        )
+    if not os.path.isfile(path):
+        raise ModelError(f"{subject} is missing; expected the file {folder / location}")
+    return path

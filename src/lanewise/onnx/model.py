@@ -1,0 +1,161 @@
+"""What `lanewise.onnx.load` returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lanewise.api.dispatch import operation
+from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from lanewise.onnx.file.reader import read_model
+from lanewise.onnx.network import Network
+from lanewise.onnx.rewrites import simplify
+from lanewise.onnx.structure import Graph, ModelError, Port
+from lanewise.onnx.validation import validate
+from lanewise.runtime.arrays import as_ndarray
+from lanewise.runtime.views import Array
+
+if TYPE_CHECKING:
+    from lanewise.api.primitive import Primitive
+
+_LARGEST_PLANNING_INPUT = 1 << 16
+
+
+def load(path: str | os.PathLike[str] | bytes) -> Model:
+    """Reads a model from its file, or from that file's contents.
+
+    A model that needs operators or types which Lanewise lacks is refused with all of them listed.
+    """
+    if not isinstance(path, str | os.PathLike | bytes):
+        raise DTypeError(f"path is of type {type(path).__name__}; expected a path or bytes")
+    source = path if isinstance(path, bytes) else Path(path)
+    try:
+        graph = read_model(source)
+        validate(graph)
+        simplify(graph)
+    except (ModelError, UnsupportedError) as error:
+        if isinstance(source, bytes):
+            raise
+        raise type(error)(f"{source}: {error}") from None
+    return Model(graph)
+
+
+class Model:
+    """It is planned and compiled once for each set of input shapes, and threads may share it.
+
+    `inputs` and `outputs` map names to the types and shapes that the model declares.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.inputs: Mapping[str, Port] = MappingProxyType(graph.inputs)
+        self.outputs: Mapping[str, Port] = MappingProxyType(graph.outputs)
+        network = Network(graph)
+        self._planning_inputs = network.planning_inputs
+        self._call = operation(_as_function(network))
+
+    def run(self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
+        """The outputs by name: all of them, or only those that `outputs` lists."""
+        return self._invoke(self._call, inputs, outputs)  # type: ignore[no-any-return]
+
+    def prepare(self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None) -> Primitive:
+        """Plans and compiles this call. The result has `run`, `explain` and `profile`."""
+        return self._invoke(self._call.prepare, inputs, outputs)  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return f"<ONNX model from {_listed(self.inputs)} to {_listed(self.outputs)}>"
+
+    def _invoke(self, call: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
+        self._check_names(inputs)
+        arrays = {name: _checked(name, inputs[name], port) for name, port in self.inputs.items()}
+        fixed = tuple([_compiled_in(name, arrays[name]) for name in self._planning_inputs])
+        # Arrays of other kinds are passed on as they came, so that the results are of that kind.
+        given = {name: inputs[name] for name in arrays if name not in self._planning_inputs}
+        given |= {name: arrays[name] for name in given if np.isscalar(given[name])}
+        try:
+            return call(given, self._checked_outputs(outputs), fixed)
+        except ShapeError as error:
+            conflict = self._conflict(arrays)
+            if conflict is None:
+                raise
+            raise ShapeError(conflict) from error
+
+    def _check_names(self, inputs: Any) -> None:
+        if not isinstance(inputs, Mapping):
+            raise DTypeError(
+                f"inputs is of type {type(inputs).__name__}; "
+                f"expected a dict of arrays: {_listed(self.inputs)}"
+            )
+        if inputs.keys() != self.inputs.keys():
+            faults = [f"has no use for {name!r}" for name in inputs if name not in self.inputs]
+            faults += [f"was not given {name!r}" for name in self.inputs if name not in inputs]
+            raise ArgumentError(
+                f"the model {' and '.join(faults)}; expected the inputs {_listed(self.inputs)}"
+            )
+
+    def _checked_outputs(self, outputs: Any) -> tuple[str, ...]:
+        if outputs is None:
+            return tuple(self.outputs)
+        is_list = isinstance(outputs, list | tuple) and len(outputs) > 0
+        if not is_list or not all(type(name) is str and name in self.outputs for name in outputs):
+            raise ArgumentError(
+                f"outputs is {outputs!r}; expected a list of names among {list(self.outputs)}"
+            )
+        return tuple(outputs)
+
+    def _conflict(self, arrays: Mapping[str, Array]) -> str | None:
+        """Exporters reuse names for sizes that differ, so this only explains a failure."""
+        first: dict[str, tuple[str, int]] = {}
+        for name, array in arrays.items():
+            for label, size in zip(self.inputs[name].shape or (), array.shape, strict=False):
+                if isinstance(label, str):
+                    other, expected = first.setdefault(label, (name, size))
+                    if size != expected:
+                        return (
+                            f"the input {name!r} has the shape {array.shape}; "
+                            f"expected {label} to be {expected}, as it is in {other!r}"
+                        )
+        return None
+
+
+def _as_function(network: Network) -> Callable[..., Any]:
+    def model(inputs: dict[str, Any], outputs: tuple[str, ...], fixed: tuple[Any, ...]) -> Any:
+        known = {
+            name: np.frombuffer(bytes.fromhex(data), dtype).reshape(shape)
+            for name, dtype, shape, data in fixed
+        }
+        return network.trace(inputs | known, outputs)
+
+    return model
+
+
+def _listed(ports: Mapping[str, Port]) -> str:
+    return ", ".join(f"{name}: {port}" for name, port in ports.items()) or "nothing"
+
+
+def _checked(name: str, value: Any, port: Port) -> Array:
+    subject = f"the input {name!r}"
+    array = np.asarray(value) if isinstance(value, int | float) else as_ndarray(value, subject)
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    if port.dtype is not None and dtype != port.dtype:
+        raise DTypeError(f"{subject} has the element type {dtype}; expected {port.dtype}")
+    if port.shape is not None:
+        sizes = zip(array.shape, port.shape, strict=False)
+        if array.ndim != len(port.shape) or any(type(b) is int and a != b for a, b in sizes):
+            raise ShapeError(f"{subject} has the shape {array.shape}; expected {port}")
+    return array
+
+
+def _compiled_in(name: str, array: Array) -> tuple[Any, ...]:
+    """An input's value, in a form that becomes part of the plan's key."""
+    if array.size > _LARGEST_PLANNING_INPUT:
+        raise UnsupportedError(
+            f"a shape inside the model depends on the values of the input {name!r}, which has "
+            f"{array.size:,} elements; expected at most {_LARGEST_PLANNING_INPUT:,}"
+        )
+    native = array.astype(array.dtype.newbyteorder("="))
+    return name, native.dtype.name, array.shape, native.tobytes().hex()

@@ -1,0 +1,260 @@
+"""Arithmetic, comparisons, logic, activations and casts."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.errors import UnsupportedError
+from lanewise.graph.dtypes import FLOAT64, is_float
+from lanewise.graph.tensor import Tensor, elementwise
+from lanewise.onnx.element_types import dtype_of
+from lanewise.onnx.operators.table import operator
+from lanewise.onnx.values import Value, known_number, one_of
+
+_UNARY = {
+    "Abs": "absolute",
+    "Acos": "arccos",
+    "Acosh": "arccosh",
+    "Asin": "arcsin",
+    "Asinh": "arcsinh",
+    "Atan": "arctan",
+    "Atanh": "arctanh",
+    "BitwiseNot": "invert",
+    "Ceil": "ceil",
+    "Cos": "cos",
+    "Cosh": "cosh",
+    "Exp": "exp",
+    "Expm1": "expm1",
+    "Floor": "floor",
+    "IsNaN": "isnan",
+    "Log": "log",
+    "Log1p": "log1p",
+    "Neg": "negative",
+    "Not": "logical_not",
+    "Reciprocal": "reciprocal",
+    "Round": "rint",
+    "Sign": "sign",
+    "Sin": "sin",
+    "Sinh": "sinh",
+    "Sqrt": "sqrt",
+    "Tan": "tan",
+    "Tanh": "tanh",
+}
+_BINARY = {
+    "Add": "add",
+    "And": "logical_and",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
+    "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Mul": "multiply",
+    "Or": "logical_or",
+    "Sub": "subtract",
+    "Xor": "logical_xor",
+}
+
+
+def _unary(name: str) -> Callable[[Value], Value]:
+    ufunc = getattr(np, name)
+    return lambda x, /: elementwise(name, x) if type(x) is Tensor else ufunc(x)
+
+
+def _binary(name: str) -> Callable[[Value, Value], Value]:
+    ufunc = getattr(np, name)
+    return lambda a, b, /: elementwise(name, a, b) if type(a) is Tensor else ufunc(a, b)
+
+
+def _variadic(name: str) -> Callable[..., Value]:
+    combine = _binary(name)
+    return lambda first, /, *others: functools.reduce(combine, others, first)
+
+
+for _operator, _name in _UNARY.items():
+    operator(_operator, folds=True)(_unary(_name))
+for _operator, _name in _BINARY.items():
+    operator(_operator, folds=True)(_binary(_name))
+for _operator, _name in (("Sum", "add"), ("Min", "minimum"), ("Max", "maximum")):
+    operator(_operator, folds=True)(_variadic(_name))
+
+
+@operator("Mean", folds=True)
+def mean(first: Value, /, *others: Value) -> Value:
+    return (sum(others, first) / (1 + len(others))).astype(first.dtype)
+
+
+@operator("Div", folds=True)
+def divide(a: Value, b: Value, /) -> Value:
+    if is_float(a.dtype):
+        return a / b
+    return a // b if a.dtype.kind == "u" else (a - np.fmod(a, b)) // b  # towards zero
+
+
+@operator("Mod", folds=True)
+def modulo(a: Value, b: Value, /, *, fmod: int = 0) -> Value:
+    return np.fmod(a, b) if fmod else np.remainder(a, b)
+
+
+@operator("Pow", folds=True)
+def power(base: Value, exponent: Value, /) -> Value:
+    if type(exponent) is Tensor and exponent.ndim <= base.ndim:
+        number = known_number(exponent.node)
+        if number in (2, 3):
+            return base * base if number == 2 else base * base * base
+    if is_float(base.dtype) and exponent.dtype != FLOAT64 and not is_float(exponent.dtype):
+        exponent = exponent.astype(base.dtype if base.itemsize > 2 else np.float32)
+    return np.power(base, exponent).astype(base.dtype)
+
+
+@operator("BitShift", folds=True)
+def shift(x: Value, count: Value, /, *, direction: str) -> Value:
+    is_left = one_of(direction, "direction", "LEFT", "RIGHT") == "LEFT"
+    return np.left_shift(x, count) if is_left else np.right_shift(x, count)
+
+
+@operator("IsInf", folds=True)
+def is_infinite(x: Value, /, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if detect_negative and detect_positive:
+        return np.isinf(x)
+    return ((x == np.inf) & bool(detect_positive)) | ((x == -np.inf) & bool(detect_negative))
+
+
+@operator("Where", folds=True)
+def where(condition: Value, x: Value, y: Value, /) -> Value:
+    return np.where(condition, x, y)
+
+
+@operator("Clip", folds=True)
+def clip(x: Value, min: Any = None, max: Any = None) -> Value:
+    if min is None or max is None:
+        x = x if min is None else np.maximum(x, min)
+        return x if max is None else np.minimum(x, max)
+    return np.clip(x, min, max)
+
+
+@operator("Cast", folds=True, since=6)
+def cast(x: Value, /, *, to: int, saturate: int = 1, round_mode: str = "") -> Value:
+    """`saturate` and `round_mode` concern only 8-bit floats."""
+    return x.astype(dtype_of(to), copy=False)
+
+
+@operator("CastLike", measured="like", folds=True)
+def cast_like(x: Value, like: Value, /, *, saturate: int = 1, round_mode: str = "") -> Value:
+    return x.astype(like.dtype, copy=False)
+
+
+@operator("BitCast", folds=True)
+def bit_cast(x: Value, /, *, to: int) -> Value:
+    return x.view(dtype_of(to))
+
+
+@operator("Dropout", known="ratio training_mode", folds=True, since=7)
+def dropout(
+    x: Value, /, ratio: Any = None, training_mode: Any = None, *, seed: int = 0
+) -> tuple[Value, Value]:
+    if training_mode and (ratio is None or ratio != 0):
+        raise UnsupportedError("training_mode is true; expected a model exported for inference")
+    return x, np.broadcast_to(True, x.shape)
+
+
+@operator("Erf")
+def erf(x: Tensor, /) -> Tensor:
+    return elementwise("erf", x, dtype=x.dtype)
+
+
+@operator("Relu")
+def relu(x: Tensor, /) -> Tensor:
+    return elementwise("relu", x, 0)
+
+
+@operator("LeakyRelu")
+def leaky_relu(x: Tensor, /, *, alpha: float = 0.01) -> Tensor:
+    return elementwise("relu", x, alpha)
+
+
+@operator("PRelu", since=7)
+def parametric_relu(x: Tensor, slope: Tensor, /) -> Tensor:
+    return elementwise("relu", x, slope)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(x: Tensor, /, *, alpha: float = 1.0) -> Tensor:
+    return elementwise("where", x > alpha, x, 0)
+
+
+@operator("Elu")
+def elu(x: Tensor, /, *, alpha: float = 1.0) -> Tensor:
+    return elementwise("elu", x, alpha)
+
+
+@operator("Celu")
+def celu(x: Value, /, *, alpha: float = 1.0) -> Tensor:
+    return elementwise("where", x > 0, x, alpha * np.expm1(x / alpha))
+
+
+@operator("Selu")
+def selu(x: Tensor, /, *, alpha: float = 1.67326319217, gamma: float = 1.05070102215) -> Value:
+    return gamma * elementwise("elu", x, alpha)
+
+
+@operator("Sigmoid")
+def sigmoid(x: Tensor, /) -> Tensor:
+    return elementwise("sigmoid", x)
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(x: Tensor, /, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return elementwise("hardsigmoid", x, alpha, beta)
+
+
+@operator("HardSwish")
+def hard_swish(x: Tensor, /) -> Tensor:
+    return elementwise("hardswish", x, 1 / 6, 0.5)
+
+
+@operator("Swish")
+def swish(x: Tensor, /, *, alpha: float = 1.0) -> Tensor:
+    return elementwise("silu", x, alpha)
+
+
+@operator("Gelu")
+def gelu(x: Tensor, /, *, approximate: str = "none") -> Tensor:
+    is_exact = one_of(approximate, "approximate", "none", "tanh") == "none"
+    return elementwise("gelu" if is_exact else "gelu_tanh", x)
+
+
+@operator("SwiGLU")
+def swish_gate(gate: Tensor, x: Tensor, /, *, alpha: float = 1.0) -> Value:
+    return swish(gate, alpha=alpha) * x
+
+
+@operator("GeGLU")
+def gelu_gate(gate: Tensor, x: Tensor, /, *, approximate: str = "none") -> Value:
+    return gelu(gate, approximate=approximate) * x
+
+
+@operator("Mish")
+def mish(x: Tensor, /) -> Tensor:
+    return elementwise("mish", x)
+
+
+@operator("Softplus")
+def softplus(x: Tensor, /) -> Tensor:
+    return elementwise("softplus", x, 1)
+
+
+@operator("Softsign")
+def softsign(x: Value, /) -> Value:
+    return np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x)))
+
+
+@operator("Shrink")
+def shrink(x: Value, /, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)).astype(x.dtype)

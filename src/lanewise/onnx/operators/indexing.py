@@ -1,0 +1,122 @@
+"""Gathers, scatters and one-hot vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.api.nn import take
+from lanewise.base.errors import ShapeError, UnsupportedError
+from lanewise.graph.dtypes import INT64
+from lanewise.graph.tensor import Tensor
+from lanewise.onnx.operators.table import operator
+from lanewise.onnx.values import Value, along, axis_of, known, on_axis, traced
+from lanewise.runtime.views import Array, Shape
+
+
+@operator("Gather", folds=True)
+def gather(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
+    axis = axis_of(axis, x.ndim)
+    if type(x) is not Tensor:
+        return x.take(indices, axis)
+    positions = known(indices.node)
+    view = None if positions is None else _as_view(x, positions, axis)
+    return take(x, indices, axis) if view is None else view
+
+
+def _as_view(x: Tensor, indices: Array, axis: int) -> Value:
+    """Evenly spaced indices, such as a token's positions, are a slice. None if they are not."""
+    distinct = indices[(*(slice(None) if stride else slice(1) for stride in indices.strides), ...)]
+    size, flat = x.shape[axis], distinct.reshape(-1).tolist()
+    if not flat or min(flat) < -size or max(flat) >= size:
+        return None
+    flat = [index % size for index in flat]
+    step = flat[1] - flat[0] if len(flat) > 1 else 1
+    if step <= 0 or flat != list(range(flat[0], flat[-1] + 1, step)):
+        return None
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    picked = along(x, axis, slice(flat[0], flat[-1] + 1, step))
+    return np.broadcast_to(
+        picked.reshape(before + distinct.shape + after), before + indices.shape + after
+    )
+
+
+def _flat_positions(indices: Sequence[Value], shape: Shape) -> Value:
+    """Of an index for each axis. One that is out of range gives a position that is too."""
+    position: Any = 0
+    is_inside: Any = True
+    for given, size in zip(indices, shape, strict=True):
+        index = given.astype(INT64)
+        is_inside = is_inside & (index >= -size) & (index < size)
+        position = position * size + np.where(index < 0, index + size, index)
+    return np.where(is_inside, position, np.int64(math.prod(shape)))
+
+
+def _gather_flat(x: Value, indices: Sequence[Value]) -> Value:
+    """`x[*indices]`."""
+    leading, rest = x.shape[: len(indices)], x.shape[len(indices) :]
+    positions = _flat_positions(indices, leading)
+    rows = x.reshape((math.prod(leading), *rest))
+    return gather(rows, traced(positions) if type(x) is Tensor else positions)
+
+
+def _as_array(value: Value) -> Value:
+    """So that arithmetic on known indices is done while planning."""
+    array = known(value.node) if type(value) is Tensor else None
+    return value if array is None else array
+
+
+@operator("GatherElements", folds=True)
+def gather_elements(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
+    if indices.ndim != x.ndim:
+        raise ShapeError(f"indices has the shape {indices.shape}; expected {x.ndim} axes")
+    grid = [on_axis(np.arange(size), i, x.ndim) for i, size in enumerate(indices.shape)]
+    grid[axis_of(axis, x.ndim)] = _as_array(indices)
+    return _gather_flat(x, grid)
+
+
+@operator("GatherND", folds=True)
+def gather_nd(x: Value, indices: Value, /, *, batch_dims: int = 0) -> Value:
+    indices = _as_array(indices)
+    batch = [on_axis(np.arange(indices.shape[i]), i, indices.ndim - 1) for i in range(batch_dims)]
+    return _gather_flat(x, batch + [indices[..., i] for i in range(indices.shape[-1])])
+
+
+@operator("ScatterND", known="indices", folds=True)
+def scatter_nd(x: Value, indices: Array, updates: Value, /, *, reduction: str = "none") -> Value:
+    """Exporters write assignment to a slice like this. Each row takes its update, if it has one."""
+    combine = _SCATTER_REDUCTIONS.get(reduction)
+    if combine is None:
+        raise UnsupportedError(f"reduction is {reduction!r}; expected one of {[*_SCATTER_REDUCTIONS]}")
+    leading, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    targets = _flat_positions(list(np.moveaxis(indices, -1, 0)), leading).reshape(-1)
+    rows, updates = x.reshape((math.prod(leading), *rest)), updates.reshape((targets.size, *rest))
+    waiting = np.arange(targets.size)
+    while waiting.size:  # once, unless a row has several updates
+        distinct, first = np.unique(targets[waiting], return_index=True)
+        source = np.full(rows.shape[0], -1)
+        source[distinct] = waiting[first]
+        arriving = gather(updates, traced(source) if type(x) is Tensor else source)
+        rows = np.where(on_axis(source >= 0, 0, rows.ndim), combine(rows, arriving), rows)
+        waiting = np.delete(waiting, first)
+    return rows.reshape(x.shape)
+
+
+_SCATTER_REDUCTIONS: dict[str, Any] = {
+    "none": lambda _, update: update,
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+@operator("OneHot", known="depth", folds=True)
+def one_hot(indices: Value, depth: Array, values: Value, /, *, axis: int = -1) -> Value:
+    count, axis = int(depth.item()), axis_of(axis, indices.ndim + 1)
+    index = np.expand_dims(indices.astype(INT64), axis)
+    is_hot = np.where(index < 0, index + count, index) == on_axis(np.arange(count), axis, index.ndim)
+    return np.where(is_hot, values[1], values[0])

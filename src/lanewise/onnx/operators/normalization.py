@@ -1,0 +1,163 @@
+"""Softmax and the norms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.api import nn
+from lanewise.base.errors import ShapeError
+from lanewise.graph.dtypes import FLOAT32, is_half
+from lanewise.onnx.element_types import dtype_of
+from lanewise.onnx.operators.table import INTERNAL, operator
+from lanewise.onnx.values import Value, axes_of, axis_of, on_axis, one_of
+
+
+def _over_axes(function: Callable[[Value], Value], x: Value, axes: Sequence[int]) -> Value:
+    """A function of the last axis, applied to these axes together."""
+    if tuple(axes) == (x.ndim - 1,):
+        return function(x)
+    ends = range(x.ndim - len(axes), x.ndim)
+    moved = np.moveaxis(x, sorted(axes), ends)
+    lines = moved.reshape((*moved.shape[: ends[0]], math.prod(moved.shape[ends[0] :])))
+    return np.moveaxis(function(lines).reshape(moved.shape), ends, sorted(axes))
+
+
+def _from_axis(axis: int, x: Value) -> tuple[int, ...]:
+    return tuple(range(axis_of(axis, x.ndim), x.ndim))
+
+
+def _widened(x: Value) -> Value:
+    return x.astype(FLOAT32) if is_half(x.dtype) else x
+
+
+def _softmax_operator(function: Any) -> Callable[..., Value]:
+    def apply(x: Value, /, *, axis: int | None = None, opset: int) -> Value:
+        if opset >= 13:
+            return function(x, -1 if axis is None else axis)
+        return _over_axes(function, x, _from_axis(1 if axis is None else axis, x))
+
+    return apply
+
+
+operator("Softmax")(_softmax_operator(nn.softmax))
+operator("LogSoftmax")(_softmax_operator(nn.log_softmax))
+
+
+@operator(INTERNAL + "Standardize")
+def standardize(x: Value, /, *, axes: Sequence[int], epsilon: float) -> Value:
+    return _over_axes(lambda lines: nn.layer_norm(lines, eps=epsilon), x, axes_of(axes, x.ndim))
+
+
+@operator(INTERNAL + "DivideByRms")
+def divide_by_rms(x: Value, /, *, axes: Sequence[int], epsilon: float) -> Value:
+    return _over_axes(lambda lines: nn.rms_norm(lines, eps=epsilon), x, axes_of(axes, x.ndim))
+
+
+@operator("LayerNormalization")
+def layer_norm(
+    x: Value,
+    scale: Value,
+    shift: Value = None,
+    /,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    outputs: list[str],
+) -> Value:
+    axes, wide = _from_axis(axis, x), _widened(x)
+    y = standardize(wide, axes=axes, epsilon=epsilon) * scale
+    y = (y if shift is None else y + shift).astype(x.dtype)
+    if len(outputs) == 1:
+        return y
+    mean, variance = np.mean(wide, axes, keepdims=True), np.var(wide, axes, keepdims=True)
+    stash = dtype_of(stash_type)
+    return y, mean.astype(stash), (1 / np.sqrt(variance + epsilon)).astype(stash)
+
+
+@operator("RMSNormalization")
+def rms_norm(
+    x: Value, scale: Value, /, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    y = divide_by_rms(_widened(x), axes=_from_axis(axis, x), epsilon=epsilon)
+    return (y * scale).astype(scale.dtype)
+
+
+def _per_channel(vector: Value, x: Value) -> Value:
+    return on_axis(_widened(vector), 1, x.ndim) if x.ndim > 1 else vector
+
+
+@operator("BatchNormalization", since=9)
+def batch_norm(
+    x: Value,
+    scale: Value,
+    shift: Value,
+    mean: Value,
+    variance: Value,
+    /,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> tuple[Value, ...]:
+    statistics, running = [_widened(mean), _widened(variance)], []
+    if training_mode:
+        axes = (0, *range(2, x.ndim))
+        statistics = [np.mean(_widened(x), axes), np.var(_widened(x), axes)]
+        pairs = zip((mean, variance), statistics, strict=True)
+        running = [(old * momentum + new * (1 - momentum)).astype(old.dtype) for old, new in pairs]
+    factor = _per_channel(scale / np.sqrt(statistics[1] + epsilon), x)
+    y = (x - _per_channel(statistics[0], x)) * factor + _per_channel(shift, x)
+    return (y.astype(x.dtype), *running)
+
+
+def _standardized_images(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
+    """Reductions work on any order of axes in memory, so a channels-last image is not copied."""
+    centred = _widened(x) - np.mean(_widened(x), axes, keepdims=True)
+    return centred * (1 / np.sqrt(np.mean(centred * centred, axes, keepdims=True) + epsilon))
+
+
+@operator("InstanceNormalization")
+def instance_norm(x: Value, scale: Value, shift: Value, /, *, epsilon: float = 1e-5) -> Value:
+    y = _standardized_images(x, tuple(range(2, x.ndim)), epsilon)
+    return (y * _per_channel(scale, x) + _per_channel(shift, x)).astype(x.dtype)
+
+
+@operator("GroupNormalization")
+def group_norm(
+    x: Value,
+    scale: Value,
+    shift: Value,
+    /,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    if x.ndim < 2 or num_groups < 1 or x.shape[1] % num_groups:
+        raise ShapeError(f"X has the shape {x.shape}; expected channels in {num_groups} groups")
+    groups = x.reshape((x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
+    y = _standardized_images(groups, tuple(range(2, groups.ndim)), epsilon)
+    # Opset 18 has a value for each group, and later ones a value for each channel.
+    scale, shift = (v.reshape((num_groups, -1) + (1,) * (x.ndim - 2)) for v in (scale, shift))
+    return (y * scale + shift).astype(x.dtype).reshape(x.shape)
+
+
+@operator("LpNormalization")
+def unit_length(x: Value, /, *, axis: int = -1, p: int = 2) -> Value:
+    length = np.linalg.norm(_widened(x), one_of(p, "p", 1, 2), axis, keepdims=True)
+    return np.where(length == 0, 0, x / length).astype(x.dtype)
+
+
+@operator("LRN")
+def local_response_norm(
+    x: Value, /, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    widths = [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * (x.ndim - 2)
+    squares = np.pad(np.square(_widened(x)), widths)
+    total = sum(squares[:, start : start + x.shape[1]] for start in range(size))
+    return (x * np.power(bias + alpha / size * total, -beta)).astype(x.dtype)

@@ -1,0 +1,187 @@
+"""Quantised arrays, and products of 8-bit integers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.api.matmul import matmul
+from lanewise.api.products import INT32, Factor
+from lanewise.graph.dtypes import FLOAT32
+from lanewise.graph.nodes import Kind
+from lanewise.graph.tensor import Tensor, elementwise
+from lanewise.onnx.element_types import dtype_of
+from lanewise.onnx.operators.convolution import convolved, with_bias
+from lanewise.onnx.operators.table import operator
+from lanewise.onnx.values import Value, along, axis_of, known, on_axis, traced
+from lanewise.runtime.views import View
+
+_UINT8 = np.dtype(np.uint8)
+
+
+def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+    """A scale or zero point, shaped to broadcast against `x`."""
+    if parameter.size == 1:
+        return parameter.reshape(())
+    axis = axis_of(axis, x.ndim)
+    if not block_size:
+        return on_axis(parameter, axis, x.ndim)
+    return along(np.repeat(parameter, block_size, axis), axis, slice(x.shape[axis]))
+
+
+def _unless_zero(zero_point: Value) -> Value:
+    array = known(zero_point.node) if type(zero_point) is Tensor else zero_point
+    return None if array is not None and not array.any() else zero_point
+
+
+@operator("QuantizeLinear")
+def quantize(
+    x: Value,
+    scale: Value,
+    zero_point: Value = None,
+    /,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,  # never below f32 here
+    saturate: int = 1,  # concerns only 8-bit floats
+) -> Tensor:
+    dtype = dtype_of(output_dtype) if output_dtype else getattr(zero_point, "dtype", _UINT8)
+    zero = 0 if _unless_zero(zero_point) is None else _spread(zero_point, x, axis, block_size)
+    step = _spread(scale, x, axis, block_size).astype(FLOAT32)
+    return elementwise("quantize", x.astype(FLOAT32), step, zero, dtype=dtype)
+
+
+@operator("DequantizeLinear", folds=True)
+def dequantize(
+    x: Value,
+    scale: Value,
+    zero_point: Value = None,
+    /,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    steps = x.astype(FLOAT32)
+    if _unless_zero(zero_point) is not None:
+        steps = steps - _spread(zero_point, x, axis, block_size).astype(FLOAT32)
+    y = steps * _spread(scale, x, axis, block_size).astype(FLOAT32)
+    return y.astype(dtype_of(output_dtype) if output_dtype else scale.dtype, copy=False)
+
+
+@operator("DynamicQuantizeLinear")
+def quantize_dynamically(x: Value, /) -> tuple[Value, Value, Value]:
+    if x.size == 0:
+        return x.astype(_UINT8), np.ones((), x.dtype), np.zeros((), _UINT8)
+    low, high = np.minimum(np.min(x), 0), np.maximum(np.max(x), 0)
+    scale = np.where(high == low, 1, (high - low) / 255)
+    zero_point = elementwise("saturating_cast", -low / scale, dtype=_UINT8)
+    return elementwise("quantize", x, scale, zero_point, dtype=_UINT8), scale, zero_point
+
+
+def _column_sums(b: Value) -> Value:
+    axis = max(b.ndim - 2, 0)
+    if b.node.kind is not Kind.CONSTANT:
+        return np.sum(b, axis, INT32, keepdims=b.ndim > 2)
+    weights: View = b.node.attr  # summed now, since packing may drop their plain form
+
+    def make() -> View:
+        return View.stored(np.array(weights.array().sum(axis, INT32, keepdims=b.ndim > 2)))
+
+    return traced(weights.derived("column sums", make).array())
+
+
+def _per_row(parameter: Value) -> Value:
+    if parameter.size == 1:
+        return parameter.reshape(())
+    return parameter[:, None] if parameter.ndim == 1 else parameter
+
+
+@operator("MatMulInteger")
+def integer_matmul(a: Value, b: Value, a_zero: Value = None, b_zero: Value = None, /) -> Value:
+    a_zero, b_zero = _unless_zero(a_zero), _unless_zero(b_zero)
+    y = matmul(a, b)
+    if a_zero is not None:
+        a_zero = _per_row(a_zero).astype(INT32)
+        y = y - a_zero * _column_sums(b)
+    if b_zero is not None:
+        row_sums = np.sum(a, -1, INT32, keepdims=b.ndim > 1)
+        if a_zero is not None:
+            row_sums = row_sums - a_zero * np.int32(a.shape[-1])
+        y = y - (b_zero.reshape(()) if b_zero.size == 1 else b_zero).astype(INT32) * row_sums
+    return y
+
+
+def _requantized(sums: Value, factor: Value, zero_point: Value) -> Tensor:
+    steps = np.rint(sums.astype(FLOAT32) * factor) + zero_point.astype(FLOAT32)
+    return elementwise("saturating_cast", steps, dtype=zero_point.dtype)
+
+
+@operator("QLinearMatMul")
+def quantized_matmul(
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    /,
+) -> Tensor:
+    factor = _per_row(a_scale).astype(FLOAT32) * b_scale / _per_row(y_scale)
+    return _requantized(integer_matmul(a, b, a_zero, b_zero), factor, _per_row(y_zero))
+
+
+def _factor(name: str, values: Tensor, zero_point: Value) -> Factor:
+    zero_point = _unless_zero(zero_point)
+    zero = None if zero_point is None else on_axis(zero_point, 0, values.ndim)
+    return Factor(name, values, None, zero)
+
+
+@operator("ConvInteger")
+def integer_conv(
+    x: Tensor,
+    w: Tensor,
+    x_zero: Value = None,
+    w_zero: Value = None,
+    /,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Any = None,
+    group: int = 1,
+    kernel_shape: Any = None,
+    pads: Any = None,
+    strides: Any = None,
+) -> Value:
+    image, weights = _factor("x", x, x_zero), _factor("w", w, w_zero)
+    return convolved(image, weights, auto_pad, dilations, group, pads, strides)
+
+
+@operator("QLinearConv")
+def quantized_conv(
+    x: Tensor,
+    x_scale: Value,
+    x_zero: Value,
+    w: Tensor,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value = None,
+    /,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Any = None,
+    group: int = 1,
+    kernel_shape: Any = None,
+    pads: Any = None,
+    strides: Any = None,
+) -> Tensor:
+    image, weights = _factor("x", x, x_zero), _factor("w", w, w_zero)
+    sums = convolved(image, weights, auto_pad, dilations, group, pads, strides)
+    factor = on_axis(x_scale * w_scale / y_scale, 1, x.ndim)
+    return _requantized(with_bias(sums, bias), factor, y_zero)

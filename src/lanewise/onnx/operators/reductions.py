@@ -1,0 +1,154 @@
+"""Reductions, positions of extremes, and running sums."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, is_float, is_half
+from lanewise.graph.nodes import DType
+from lanewise.onnx.operators.table import operator
+from lanewise.onnx.values import Value, along, axes_of, axis_of, filled, on_axis
+
+Axes = tuple[int, ...]
+_Reduction = Callable[[Value, Axes], Value]  # keeps the axes, and may return a wider type
+
+
+def _reduction(name: str) -> Callable[[_Reduction], _Reduction]:
+    def enter(reduce: _Reduction) -> _Reduction:
+        @operator(name, known="axes", folds=True)
+        def apply(
+            x: Value, /, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+        ) -> Value:
+            chosen = () if axes is None else axes_of(axes, x.ndim)
+            if not chosen and not noop_with_empty_axes:
+                chosen = tuple(range(x.ndim))
+            result = reduce(x.astype(FLOAT32) if is_half(x.dtype) else x, chosen).astype(x.dtype)
+            return result if keepdims else np.squeeze(result, chosen)
+
+        return reduce
+
+    return enter
+
+
+def _without_elements(x: Value, axes: Axes, number: Any) -> Value:
+    return filled(number, x.dtype, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
+
+
+def _is_empty(x: Value, axes: Axes) -> bool:
+    return any(x.shape[axis] == 0 for axis in axes)
+
+
+def _as_floats(x: Value) -> Value:
+    return x if is_float(x.dtype) else x.astype(FLOAT64)
+
+
+def type_limits(dtype: DType) -> tuple[Any, Any]:
+    if dtype == BOOL:
+        return False, True
+    return (-math.inf, math.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+@_reduction("ReduceSum")
+def _sum(x: Value, axes: Axes) -> Value:
+    return np.sum(x, axes, x.dtype, keepdims=True) if axes else x
+
+
+@_reduction("ReduceMean")
+def _mean(x: Value, axes: Axes) -> Value:
+    return _sum(_as_floats(x), axes) / math.prod(x.shape[axis] for axis in axes)
+
+
+@_reduction("ReduceMax")
+def _max(x: Value, axes: Axes) -> Value:
+    if _is_empty(x, axes):
+        return _without_elements(x, axes, type_limits(x.dtype)[0])
+    return np.max(x, axes, keepdims=True) if axes else x
+
+
+@_reduction("ReduceMin")
+def _min(x: Value, axes: Axes) -> Value:
+    if _is_empty(x, axes):
+        return _without_elements(x, axes, type_limits(x.dtype)[1])
+    return np.min(x, axes, keepdims=True) if axes else x
+
+
+@_reduction("ReduceProd")
+def _product(x: Value, axes: Axes) -> Value:
+    if _is_empty(x, axes):
+        return _without_elements(x, axes, 1)
+    for axis in axes:
+        while (size := x.shape[axis]) > 1:
+            half = size // 2
+            pairs = along(x, axis, slice(half)) * along(x, axis, slice(half, 2 * half))
+            x = np.concatenate([pairs, along(x, axis, slice(2 * half, None))], axis)
+    return x
+
+
+@_reduction("ReduceL1")
+def _sum_of_sizes(x: Value, axes: Axes) -> Value:
+    return _sum(np.abs(x), axes)
+
+
+@_reduction("ReduceSumSquare")
+def _sum_of_squares(x: Value, axes: Axes) -> Value:
+    return _sum(x * x, axes)
+
+
+@_reduction("ReduceL2")
+def _length(x: Value, axes: Axes) -> Value:
+    return np.sqrt(_sum_of_squares(_as_floats(x), axes))
+
+
+@_reduction("ReduceLogSum")
+def _log_of_sum(x: Value, axes: Axes) -> Value:
+    return np.log(_sum(_as_floats(x), axes))
+
+
+@_reduction("ReduceLogSumExp")
+def _log_of_sum_of_exponentials(x: Value, axes: Axes) -> Value:
+    x = _as_floats(x)
+    highest = _max(x, axes)
+    shift = np.where(np.isfinite(highest), highest, 0)
+    return _log_of_sum(np.exp(x - shift), axes) + shift
+
+
+def _position(find: Callable[..., Value]) -> Callable[..., Value]:
+    def apply(x: Value, /, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+        if not select_last_index:
+            return find(x, axis, keepdims=bool(keepdims))
+        return x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=bool(keepdims))
+
+    return apply
+
+
+operator("ArgMax", folds=True)(_position(np.argmax))
+operator("ArgMin", folds=True)(_position(np.argmin))
+
+
+@operator("Hardmax", since=13)
+def hardmax(x: Value, /, *, axis: int = -1) -> Value:
+    axis = axis_of(axis, x.ndim)
+    positions = on_axis(np.arange(x.shape[axis]), axis, x.ndim)
+    return (np.argmax(x, axis, keepdims=True) == positions).astype(x.dtype)
+
+
+@operator("CumSum", known="axis", folds=True)
+def running_sum(x: Value, axis: Any, /, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    """Each pass doubles the number of elements that a sum covers."""
+    axis = axis_of(axis, x.ndim)
+    sums = x.astype(FLOAT32) if is_half(x.dtype) else x
+    sums = np.flip(sums, axis) if reverse else sums
+    if exclusive and x.shape[axis]:
+        sums = _delayed(sums, axis, 1)
+    for doubling in range(max(x.shape[axis] - 1, 0).bit_length()):
+        sums = sums + _delayed(sums, axis, 1 << doubling)
+    return (np.flip(sums, axis) if reverse else sums).astype(x.dtype)
+
+
+def _delayed(x: Value, axis: int, distance: int) -> Value:
+    widths = [(distance * (i == axis), 0) for i in range(x.ndim)]
+    return np.pad(along(x, axis, slice(x.shape[axis] - distance)), widths)

@@ -1,0 +1,200 @@
+"""Operators that make, measure and rearrange arrays."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.errors import ArgumentError, ShapeError
+from lanewise.graph.dtypes import is_float
+from lanewise.onnx.element_types import dtype_of
+from lanewise.onnx.operators.table import operator
+from lanewise.onnx.values import Value, along, axes_of, axis_of, filled, integers, one_of
+from lanewise.runtime.views import Array
+
+
+@operator("Constant", folds=True)
+def constant(
+    *,
+    value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Any = None,
+    value_int: int | None = None,
+    value_ints: Any = None,
+) -> Array:
+    floats = value_floats if value_float is None else value_float
+    whole = value_ints if value_int is None else value_int
+    if type(value) is np.ndarray:
+        return value
+    if floats is None and whole is None:
+        raise ArgumentError("it has no value; expected a tensor or numbers")
+    return np.array(floats, np.float32) if whole is None else np.array(whole, np.int64)
+
+
+@operator("ConstantOfShape", known="shape", folds=True)
+def constant_of_shape(shape: Array, /, *, value: Array | None = None) -> Array:
+    fill = np.float32(0) if value is None else value.reshape(())
+    return np.broadcast_to(fill, integers(shape))
+
+
+@operator("Range", known="start limit delta", folds=True)
+def range_(start: Array, limit: Array, delta: Array, /, *, stash_type: int = 1) -> Array:
+    first, end, step = start.item(), limit.item(), delta.item()
+    if not is_float(start.dtype):
+        return np.arange(first, end, step, start.dtype)
+    return (first + np.arange(max(math.ceil((end - first) / step), 0)) * step).astype(start.dtype)
+
+
+@operator("EyeLike", measured="x", folds=True)
+def eye_like(x: Value, /, *, dtype: int = 0, k: int = 0) -> Array:
+    rows, columns = x.shape
+    return np.eye(rows, columns, k, dtype_of(dtype) if dtype else x.dtype)
+
+
+@operator("Identity", folds=True)
+def identity(x: Value, /) -> Value:
+    return x
+
+
+@operator("If", known="condition", folds=True)
+def choose(condition: Array, /, *results: Value) -> tuple[Value, ...]:
+    """The branches have been inlined: these are the results of one, and then of the other."""
+    count = len(results) // 2
+    return results[:count] if condition.item() else results[count:]
+
+
+@operator("Shape", measured="x", folds=True)
+def shape_of(x: Value, /, *, start: int = 0, end: int | None = None) -> Array:
+    return np.array(x.shape[start:end], np.int64)
+
+
+@operator("Size", measured="x", folds=True)
+def size_of(x: Value, /) -> Array:
+    return np.array(x.size, np.int64)
+
+
+@operator("Reshape", known="shape", folds=True)
+def reshape(x: Value, /, shape: Any, *, allowzero: int = 0) -> Value:
+    sizes = integers(shape)
+    if not allowzero and 0 in sizes:
+        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    return x.reshape(tuple(sizes))
+
+
+@operator("Flatten", folds=True)
+def flatten(x: Value, /, *, axis: int = 1) -> Value:
+    cut = axis if axis == x.ndim else axis_of(axis, x.ndim)
+    return x.reshape((math.prod(x.shape[:cut]), math.prod(x.shape[cut:])))
+
+
+@operator("Squeeze", known="axes", folds=True)
+def squeeze(x: Value, /, axes: Any = None) -> Value:
+    return np.squeeze(x, None if axes is None else axes_of(axes, x.ndim))
+
+
+@operator("Unsqueeze", known="axes", folds=True)
+def unsqueeze(x: Value, /, axes: Any) -> Value:
+    added, shape = integers(axes), list(x.shape)
+    for axis in sorted(axes_of(added, x.ndim + len(added))):
+        shape.insert(axis, 1)
+    return x.reshape(tuple(shape))
+
+
+@operator("Transpose", folds=True)
+def transpose(x: Value, /, *, perm: Any = None) -> Value:
+    return x.transpose(perm)
+
+
+@operator("Expand", known="shape", folds=True)
+def expand(x: Value, shape: Array, /) -> Value:
+    return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(integers(shape))))
+
+
+@operator("Tile", known="repeats", folds=True)
+def tile(x: Value, repeats: Array, /) -> Value:
+    return np.tile(x, integers(repeats))
+
+
+@operator("Concat", folds=True, since=4)
+def concatenate(first: Value, /, *others: Value, axis: int) -> Value:
+    # PyTorch lets an empty vector stand beside arrays of any rank, and its exporter keeps it.
+    parts = [part for part in (first, *others) if part.shape != (0,)]
+    return np.concatenate(parts or [first], axis)
+
+
+@operator("Split", known="split", folds=True)
+def split_(
+    x: Value, /, split: Any = None, *, axis: int = 0, num_outputs: int = 0, outputs: list[str]
+) -> tuple[Value, ...]:
+    axis = axis_of(axis, x.ndim)
+    size = x.shape[axis]
+    if split is None:
+        most = -(-size // len(outputs))
+        split = [min(most, max(size - part * most, 0)) for part in range(len(outputs))]
+    lengths = integers(split)
+    if sum(lengths) != size or min(lengths) < 0:
+        raise ShapeError(f"split is {lengths}; expected lengths that add up to {size}")
+    cuts = itertools.pairwise([0, *itertools.accumulate(lengths)])
+    return tuple(along(x, axis, slice(*ends)) for ends in cuts)
+
+
+@operator("Slice", known="starts ends axes steps", folds=True)
+def slice_(x: Value, /, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Value:
+    starts = integers(starts)
+    axes = axes_of(range(len(starts)) if axes is None else axes, x.ndim)
+    steps = [1] * len(starts) if steps is None else integers(steps)
+    index = [slice(None)] * x.ndim
+    for axis, start, end, step in zip(axes, starts, integers(ends), steps, strict=True):
+        # Going backwards from before the first element, ONNX starts at it; Python takes nothing.
+        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return x[(*index, ...)]
+
+
+@operator("Pad", known="pads axes", folds=True, since=11)
+def pad(
+    x: Value, pads: Array, fill: Value = None, axes: Any = None, /, *, mode: str = "constant"
+) -> Value:
+    amounts, widths = integers(pads), [(0, 0)] * x.ndim
+    axes = axes_of(range(x.ndim) if axes is None else axes, x.ndim)
+    for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
+        x = along(x, axis, slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0)))
+        widths[axis] = max(before, 0), max(after, 0)
+    if one_of(mode, "mode", "constant", "reflect", "edge", "wrap") != "constant":
+        return np.pad(x, widths, mode)  # type: ignore[call-overload]
+    fill = np.zeros((), x.dtype) if fill is None or fill.size == 0 else fill.reshape(())
+    for axis, pair in enumerate(widths):
+        if any(pair):
+            shapes = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in pair]
+            before, after = (np.broadcast_to(fill, shape) for shape in shapes)
+            x = np.concatenate([before, x, after], axis)
+    return x
+
+
+@operator("Trilu", folds=True)
+def triangle(x: Value, k: Value = None, /, *, upper: int = 1) -> Value:
+    rows, columns = x.shape[-2:]
+    diagonals, limit = np.arange(columns) - np.arange(rows)[:, None], 0 if k is None else k
+    return np.where(diagonals >= limit if upper else diagonals <= limit, x, filled(0, x.dtype, ()))
+
+
+@operator("DepthToSpace", folds=True)
+def depth_to_space(x: Value, /, *, blocksize: int, mode: str = "DCR") -> Value:
+    (batch, channels, height, width), block = x.shape, blocksize
+    depth = channels // block**2
+    if one_of(mode, "mode", "DCR", "CRD") == "DCR":
+        blocks = x.reshape(batch, block, block, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(batch, depth, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(batch, depth, height * block, width * block)
+
+
+@operator("SpaceToDepth", folds=True)
+def space_to_depth(x: Value, /, *, blocksize: int, mode: str = "DCR") -> Value:
+    (batch, channels, height, width), block = x.shape, blocksize
+    blocks = x.reshape(batch, channels, height // block, block, width // block, block)
+    is_depth_last = one_of(mode, "mode", "DCR", "CRD") == "DCR"
+    moved = blocks.transpose((0, 3, 5, 1, 2, 4) if is_depth_last else (0, 1, 3, 5, 2, 4))
+    return moved.reshape(batch, channels * block**2, height // block, width // block)

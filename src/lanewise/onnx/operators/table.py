@@ -1,0 +1,85 @@
+"""The table of operators.
+
+An operator is a function whose parameters are the node's inputs, in order, and its attributes, by
+name. Where an attribute became an input in a later opset, one parameter serves for both. The
+keywords `opset` and `outputs` receive the model's opset and the names of the node's outputs.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from lanewise.onnx.structure import ModelError, Node
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+INTERNAL = "lanewise."  # the domain of the operators that our rewrites make
+_CONTEXT = ("opset", "outputs")
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    function: Callable[..., Any]
+    known: tuple[str, ...]  # inputs whose values the plan depends on; they arrive as arrays
+    measured: tuple[str, ...]  # inputs of which only the shape and type are read
+    folds: bool  # whether the function also takes NumPy arrays, when all inputs are known
+    since: int  # the first opset whose meaning it has
+
+    @property
+    def is_internal(self) -> bool:
+        return self.name.startswith(INTERNAL)
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())
+
+    @cached_property
+    def _inputs(self) -> list[str]:
+        return [p.name for p in self._parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+    @cached_property
+    def attributes(self) -> frozenset[str]:
+        named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+        return frozenset(p.name for p in self._parameters if p.kind in named) - set(_CONTEXT)
+
+    def positions(self, names: Sequence[str]) -> frozenset[int]:
+        return frozenset(map(self._inputs.index, names))
+
+    def keywords(self, node: Node, opset: int) -> dict[str, Any]:
+        context = {"opset": opset, "outputs": node.outputs}
+        wanted = {p.name: context[p.name] for p in self._parameters if p.name in context}
+        return node.attributes | wanted
+
+    def check_arguments(self, node: Node) -> None:
+        is_variadic = any(p.kind is p.VAR_POSITIONAL for p in self._parameters)
+        if len(node.inputs) > len(self._inputs) and not is_variadic:
+            raise ModelError(
+                f"{node.title} has {len(node.inputs)} inputs; expected at most {len(self._inputs)}"
+            )
+        given = {name for name, value in zip(self._inputs, node.inputs, strict=False) if value}
+        given.update(node.attributes, _CONTEXT)
+        for p in self._parameters:
+            if p.default is p.empty and p.kind is not p.VAR_POSITIONAL and p.name not in given:
+                raise ModelError(f"{node.title} lacks its input or attribute {p.name!r}")
+        if not node.outputs:
+            raise ModelError(f"{node.title} has no output")
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(
+    name: str, *, known: str = "", measured: str = "", folds: bool = False, since: int = 1
+) -> Callable[[Function], Function]:
+    """Enters a function. `known` and `measured` list its parameters, with spaces between them."""
+
+    def enter(function: Function) -> Function:
+        parameters = tuple(known.split()), tuple(measured.split())
+        OPERATORS[name] = Operator(name, function, *parameters, folds, since)
+        return function
+
+    return enter

@@ -1,0 +1,19 @@
+"""Changes to a model's graph that are made once, when it is loaded."""
+
+from __future__ import annotations
+
+from lanewise.onnx.rewrites.activations import recognize_activations
+from lanewise.onnx.rewrites.batch_norm import fold_batch_norms
+from lanewise.onnx.rewrites.editor import Editor
+from lanewise.onnx.rewrites.folding import fold_constants
+from lanewise.onnx.rewrites.norms import recognize_norms
+from lanewise.onnx.rewrites.projections import merge_projections
+from lanewise.onnx.structure import Graph
+
+
+def simplify(graph: Graph) -> None:
+    fold_constants(graph)
+    editor = Editor(graph)
+    for rewrite in (fold_batch_norms, recognize_norms, recognize_activations, merge_projections):
+        rewrite(editor)
+        editor.commit()

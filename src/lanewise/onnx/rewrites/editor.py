@@ -1,0 +1,85 @@
+"""Finding and replacing parts of a graph."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from lanewise.onnx.structure import Graph, Node
+from lanewise.runtime.views import Array
+
+
+class Editor:
+    """Until `commit`, questions are answered for the graph as it was. A replaced pattern's inner
+    nodes are simply left behind: they are dropped if nothing else reads them."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self._serials = graph, itertools.count()
+        self._replacements: dict[Node, list[Node]] = {}
+        self._producers: dict[str, Node] = {}
+        self._readers: dict[str, list[Node]] = {}
+        self._index()
+
+    def nodes(self, *operators: str) -> list[Node]:
+        return [node for node in self.graph.nodes if node.operator in operators]
+
+    def producer(self, name: str, *operators: str) -> Node | None:
+        node = self._producers.get(name)
+        return node if node is not None and node.operator in operators else None
+
+    def readers(self, name: str) -> list[Node]:
+        return self._readers.get(name, [])
+
+    def sole_reader(self, name: str) -> Node | None:
+        readers = self.readers(name)
+        return readers[0] if len(readers) == 1 and name not in self.graph.outputs else None
+
+    def constant(self, name: str) -> Array | None:
+        return self.graph.constants.get(name)
+
+    def number(self, name: str) -> float | None:
+        """The value of a constant that cannot change a shape by broadcasting."""
+        array = self.constant(name)
+        return float(array.item()) if array is not None and array.shape in ((), (1,)) else None
+
+    def with_number(self, node: Node | None) -> tuple[str, float] | None:
+        """The two operands of a node that commutes, if one of them is a number."""
+        for name, other in () if node is None else (node.inputs, node.inputs[::-1]):
+            if (number := self.number(other)) is not None:
+                return name, number
+        return None
+
+    def fresh_name(self) -> str:
+        return f"\0{next(self._serials)}"
+
+    def add_constant(self, array: Array) -> str:
+        name = self.fresh_name()
+        self.graph.constants[name] = array
+        return name
+
+    def replace(self, node: Node, *nodes: Node) -> None:
+        for new in nodes:
+            new.name, new.guards = node.name, node.guards
+        self._replacements[node] = list(nodes)
+
+    def redefine(self, node: Node, operator: str, inputs: list[str], **attributes: Any) -> None:
+        self.replace(node, Node(operator, inputs, node.outputs, attributes))
+
+    def commit(self) -> None:
+        if self._replacements:
+            edited = (self._replacements.pop(node, (node,)) for node in self.graph.nodes)
+            self.graph.nodes = list(itertools.chain.from_iterable(edited))
+            self._index()
+
+    def _index(self) -> None:
+        graph, live, kept = self.graph, set(self.graph.outputs), []
+        self._producers, self._readers = {}, {}
+        for node in reversed(graph.nodes):
+            if not live.isdisjoint(node.outputs):
+                kept.append(node)
+                self._producers.update((name, node) for name in node.outputs if name)
+                for name in node.reads():
+                    live.add(name)
+                    self._readers.setdefault(name, []).append(node)
+        graph.nodes = kept[::-1]
+        graph.constants = {name: array for name, array in graph.constants.items() if name in live}

@@ -1,0 +1,77 @@
+"""A model as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.base.errors import Error
+from lanewise.runtime.views import Array
+
+
+class ModelError(Error, ValueError):
+    """A model's file, or its external data, is damaged or breaks the rules of ONNX."""
+
+
+class Port(NamedTuple):
+    """An input or output as the model declares it. None stands for what it leaves open."""
+
+    dtype: np.dtype[Any] | None
+    shape: tuple[int | str | None, ...] | None  # a string names a size that may vary
+
+    def __str__(self) -> str:
+        sizes = ("...",) if self.shape is None else self.shape
+        listed = ", ".join("?" if size is None else str(size) for size in sizes)
+        return f"{'?' if self.dtype is None else self.dtype}[{listed}]"
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """An empty name among the inputs or outputs is an optional one that is left out."""
+
+    operator: str  # with its domain in front, unless that is the default one
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    name: str = ""
+    # For a node from the branch of an If: the values that these conditions must have.
+    guards: tuple[tuple[str, bool], ...] = ()
+
+    @property
+    def title(self) -> str:
+        return f"the {self.operator} node {self.name or next(iter(self.outputs), '')!r}"
+
+    def input(self, position: int) -> str:
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+    def reads(self) -> list[str]:
+        return [name for name in self.inputs if name] + [name for name, _ in self.guards]
+
+
+@dataclass(eq=False)
+class Graph:
+    """Each node comes after those whose outputs it reads."""
+
+    nodes: list[Node]
+    constants: dict[str, Array]
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    opset: int = 0
+    lacking: set[str] = field(default_factory=set)  # what the file holds and we cannot run
+
+
+class Function(NamedTuple):
+    """An operator that the model defines by other operators."""
+
+    inputs: list[str]
+    outputs: list[str]
+    defaults: dict[str, Any]
+    nodes: list[Node]
+
+
+class Reference(NamedTuple):
+    """An attribute, inside a function, whose value is that of the caller's attribute `name`."""
+
+    name: str

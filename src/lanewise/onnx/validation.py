@@ -1,0 +1,54 @@
+"""What a model must satisfy before anything is done with it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from lanewise.base.errors import UnsupportedError
+from lanewise.onnx.element_types import lacking_type
+from lanewise.onnx.operators import OPERATORS
+from lanewise.onnx.structure import Graph, ModelError, Node
+
+OLDEST_OPSET, NEWEST_OPSET = 11, 29
+_TYPE_ATTRIBUTES = ("to", "output_dtype", "dtype")
+
+
+def validate(graph: Graph) -> None:
+    _refuse_what_we_lack(graph)
+    defined = {*graph.inputs, *graph.constants}
+    for node in graph.nodes:
+        OPERATORS[node.operator].check_arguments(node)
+        for name in node.reads():
+            if name not in defined:
+                raise ModelError(f"{node.title} reads {name!r}, which nothing before it defines")
+        for name in filter(None, node.outputs):
+            if name in defined:
+                raise ModelError(f"{node.title} defines {name!r}, which is already defined")
+            defined.add(name)
+    for name in graph.outputs:
+        if name not in defined:
+            raise ModelError(f"nothing defines the output {name!r}")
+    if not graph.outputs:
+        raise ModelError("the model has no output")
+
+
+def _refuse_what_we_lack(graph: Graph) -> None:
+    counts = Counter(what for node in graph.nodes for what in _lacking(node, graph.opset))
+    lacking = [f"{what} ({n} node{'s' * (n > 1)})" for what, n in sorted(counts.items())]
+    lacking += sorted(graph.lacking - set(counts))
+    if graph.opset > NEWEST_OPSET:
+        lacking.append(f"opset {graph.opset} (expected {OLDEST_OPSET} to {NEWEST_OPSET})")
+    if lacking:
+        raise UnsupportedError(f"the model needs what Lanewise lacks: {'; '.join(lacking)}")
+
+
+def _lacking(node: Node, opset: int) -> list[str]:
+    operator = OPERATORS.get(node.operator)
+    if operator is None or operator.is_internal:
+        return [node.operator]
+    if opset < operator.since:
+        return [f"{node.operator} of opset {opset}, before {operator.since}"]
+    unknown = [key for key in node.attributes if key not in operator.attributes]
+    codes = [node.attributes.get(key) for key in _TYPE_ATTRIBUTES]
+    types = [lacking_type(code) for code in codes if isinstance(code, int) and code]
+    return [f"{node.operator} with the attribute {key}" for key in unknown] + [*filter(None, types)]

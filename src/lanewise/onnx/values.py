@@ -1,0 +1,98 @@
+"""Values while a model is traced: arrays where they are known by then, and Tensors otherwise."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lanewise.base.errors import ArgumentError, ShapeError
+from lanewise.graph.constant import Constant
+from lanewise.graph.elementwise import literal
+from lanewise.graph.nodes import Kind, Node
+from lanewise.graph.tensor import Tensor, as_tensor
+from lanewise.runtime.views import Array, Shape, View
+
+Value: TypeAlias = Any  # an array or a Tensor, which NumPy's functions treat alike
+
+# These make cheaper code. Any other number is data, so that layers which differ in it share code.
+_LITERALS = frozenset({0, 1, -1, 0.5, -0.5, 2, 3, 6, 255, math.inf, -math.inf})
+
+
+def handed_over(array: Array) -> Constant:
+    """A constant on the array's own memory, if that is dense. Nothing may write to it afterwards."""
+    distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+    if distinct.flags.c_contiguous:
+        view = View.stored(distinct)
+    else:
+        order = sorted(range(array.ndim), key=lambda axis: -distinct.strides[axis])
+        view = View.stored(np.ascontiguousarray(distinct.transpose(order)))
+        view = view.transposed([order.index(axis) for axis in range(array.ndim)])
+    return Constant(view if view.shape == array.shape else view.broadcast_to(array.shape))
+
+
+def traced(value: Value) -> Tensor:
+    if type(value) is Tensor:
+        return value
+    if type(value) is not Constant:
+        value = np.asarray(value)
+        if value.size == 1 and value.item() in _LITERALS:
+            number = Tensor(literal(value.reshape(()), value.dtype))
+            return number.reshape(value.shape) if value.ndim else number
+        value = handed_over(value)
+    return as_tensor(value, "a constant")
+
+
+def known(node: Node) -> Array | None:
+    """The value of a constant that needs no computing."""
+    if node.kind is Kind.LITERAL:
+        return np.frombuffer(node.attr, node.dtype).reshape(())
+    if node.kind is Kind.CONSTANT:
+        view: View = node.attr
+        return view.array()
+    if node.is_constant and node.kind in (Kind.RESHAPE, Kind.BROADCAST):
+        base = known(node.inputs[0])
+        rearrange: Any = np.reshape if node.kind is Kind.RESHAPE else np.broadcast_to
+        return None if base is None else rearrange(base, node.shape)
+    return None
+
+
+def known_number(node: Node) -> float | None:
+    value = known(node) if math.prod(node.shape) == 1 else None
+    return None if value is None else float(value.item())
+
+
+def integers(value: Any) -> list[int]:
+    """Of an attribute, or of a known input."""
+    return value.reshape(-1).tolist() if type(value) is np.ndarray else list(value)  # type: ignore[no-any-return]
+
+
+def axis_of(axis: Any, rank: int) -> int:
+    index = int(axis.item() if type(axis) is np.ndarray else axis)
+    if not -rank <= index < rank:
+        raise ShapeError(f"the axis is {index}; expected one of an array of rank {rank}")
+    return index % rank
+
+
+def axes_of(axes: Any, rank: int) -> tuple[int, ...]:
+    return tuple([axis_of(axis, rank) for axis in integers(axes)])
+
+
+def along(x: Value, axis: int, index: slice | int) -> Value:
+    return x[(slice(None),) * axis + (index, ...)]
+
+
+def on_axis(vector: Value, axis: int, rank: int) -> Value:
+    """Shaped to broadcast along this axis."""
+    return vector.reshape((-1,) + (1,) * (rank - 1 - axis))
+
+
+def filled(number: Any, dtype: Any, shape: Shape) -> Array:
+    return np.broadcast_to(np.array(number, dtype), shape)
+
+
+def one_of(value: Any, name: str, *choices: Any) -> Any:
+    if value not in choices:
+        raise ArgumentError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
+    return value
