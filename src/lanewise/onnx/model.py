@@ -58,7 +58,9 @@ class Model:
         self._planning_inputs = network.planning_inputs
         self._call = operation(_as_function(network))
 
-    def run(self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None) -> dict[str, Any]:
+    def run(
+        self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None
+    ) -> dict[str, Any]:
         """The outputs by name: all of them, or only those that `outputs` lists."""
         return self._invoke(self._call, inputs, outputs)  # type: ignore[no-any-return]
 

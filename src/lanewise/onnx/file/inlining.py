@@ -50,7 +50,9 @@ class _Inliner:
             if node.operator in self._functions:
                 results = self._call(node, inputs, attributes, scope)
                 for result, output in zip(results, scope.define(node.outputs), strict=False):
-                    self._graph.nodes.append(Node("Identity", [result], [output], {}, "", scope.guards))
+                    self._graph.nodes.append(
+                        Node("Identity", [result], [output], {}, "", scope.guards)
+                    )
                 continue
             if node.operator == "If":
                 inputs, attributes = self._branches(node, inputs, scope), {}
@@ -65,7 +67,9 @@ class _Inliner:
         self, node: Node, inputs: list[str], attributes: dict[str, Any], scope: _Scope
     ) -> list[str]:
         function = self._functions[node.operator]
-        names = dict(zip(function.inputs, itertools.chain(inputs, itertools.repeat("")), strict=False))
+        names = dict(
+            zip(function.inputs, itertools.chain(inputs, itertools.repeat("")), strict=False)
+        )
         inner = self._inner(scope, names=names, attributes=function.defaults | attributes)
         self.add(function.nodes, inner)
         return inner.outer(function.outputs)

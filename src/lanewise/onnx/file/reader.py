@@ -104,7 +104,9 @@ class _Reader:
     def _node(self, node: Message) -> Node:
         field = _NodeField
         return Node(
-            _qualified(node.text(field.DOMAIN), node.text(field.OPERATOR), node.text(field.OVERLOAD)),
+            _qualified(
+                node.text(field.DOMAIN), node.text(field.OPERATOR), node.text(field.OVERLOAD)
+            ),
             node.texts(field.INPUTS),
             node.texts(field.OUTPUTS),
             dict(map(self._attribute, node.messages(field.ATTRIBUTES))),

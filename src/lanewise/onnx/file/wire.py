@@ -60,7 +60,9 @@ class Message:
             if kind == _DELIMITED:
                 size, at = _varint(data, at, end)
             if at + size > end:
-                raise damaged(f"the field at byte {at:,} has {size:,} bytes, and {end - at:,} follow")
+                raise damaged(
+                    f"the field at byte {at:,} has {size:,} bytes, and {end - at:,} follow"
+                )
             self._spans.setdefault(field, []).append((at, at + size))
             at += size
 

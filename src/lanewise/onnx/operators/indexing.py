@@ -90,7 +90,9 @@ def scatter_nd(x: Value, indices: Array, updates: Value, /, *, reduction: str = 
     """Exporters write assignment to a slice like this. Each row takes its update, if it has one."""
     combine = _SCATTER_REDUCTIONS.get(reduction)
     if combine is None:
-        raise UnsupportedError(f"reduction is {reduction!r}; expected one of {[*_SCATTER_REDUCTIONS]}")
+        raise UnsupportedError(
+            f"reduction is {reduction!r}; expected one of {[*_SCATTER_REDUCTIONS]}"
+        )
     leading, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     targets = _flat_positions(list(np.moveaxis(indices, -1, 0)), leading).reshape(-1)
     rows, updates = x.reshape((math.prod(leading), *rest)), updates.reshape((targets.size, *rest))
@@ -118,5 +120,7 @@ _SCATTER_REDUCTIONS: dict[str, Any] = {
 def one_hot(indices: Value, depth: Array, values: Value, /, *, axis: int = -1) -> Value:
     count, axis = int(depth.item()), axis_of(axis, indices.ndim + 1)
     index = np.expand_dims(indices.astype(INT64), axis)
-    is_hot = np.where(index < 0, index + count, index) == on_axis(np.arange(count), axis, index.ndim)
+    is_hot = np.where(index < 0, index + count, index) == on_axis(
+        np.arange(count), axis, index.ndim
+    )
     return np.where(is_hot, values[1], values[0])

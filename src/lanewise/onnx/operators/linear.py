@@ -122,7 +122,9 @@ def _contracted(
         x = x.transpose([labels.index(label) for label in batch + first + second])
         leading = x.shape[: len(batch)]
         x = np.broadcast_to(x, (*leading, *(sizes[label] for label in first + second)))
-        return x.reshape((*leading, *(math.prod(map(sizes.__getitem__, g)) for g in (first, second))))
+        return x.reshape(
+            (*leading, *(math.prod(map(sizes.__getitem__, g)) for g in (first, second)))
+        )
 
     y = product(matrices(a, left, rows, inner), matrices(b, right, inner, columns))
     labels = batch + rows + columns

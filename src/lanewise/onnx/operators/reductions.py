@@ -117,7 +117,9 @@ def _log_of_sum_of_exponentials(x: Value, axes: Axes) -> Value:
 
 
 def _position(find: Callable[..., Value]) -> Callable[..., Value]:
-    def apply(x: Value, /, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    def apply(
+        x: Value, /, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    ) -> Value:
         if not select_last_index:
             return find(x, axis, keepdims=bool(keepdims))
         return x.shape[axis] - 1 - find(np.flip(x, axis), axis, keepdims=bool(keepdims))

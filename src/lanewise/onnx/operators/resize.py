@@ -78,9 +78,7 @@ def _taps(
     return positions[used].clip(0, axis.size - 1), weights[used] / np.where(total, total, 1)
 
 
-def _planned_axes(
-    shape: list[int], roi: Any, scales: Any, sizes: Any, policy: str
-) -> list[_Axis]:
+def _planned_axes(shape: list[int], roi: Any, scales: Any, sizes: Any, policy: str) -> list[_Axis]:
     has_sizes = sizes is not None and sizes.size > 0
     given = sizes if has_sizes else scales
     if given is None or given.shape != (len(shape),) or not (given > 0).all():
@@ -120,7 +118,9 @@ def resize(
     one_of(mode, "mode", "nearest", "linear", "cubic")
     rounded = _ROUNDINGS[one_of(nearest_mode, "nearest_mode", *_ROUNDINGS)]
     chosen = axes_of(range(x.ndim) if axes is None else axes, x.ndim)
-    planned = _planned_axes([x.shape[i] for i in chosen], roi, scales, sizes, keep_aspect_ratio_policy)
+    planned = _planned_axes(
+        [x.shape[i] for i in chosen], roi, scales, sizes, keep_aspect_ratio_policy
+    )
     real = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
     # Gathers give C order, so an image is resized with its channels last.
     order = [0, *range(2, x.ndim), 1] if x.ndim > 3 else list(range(x.ndim))
@@ -128,7 +128,9 @@ def resize(
     for index, axis in sorted(zip(map(order.index, chosen), planned, strict=True), reverse=True):
         sources = axis.sources(coordinate_transformation_mode)
         if coordinate_transformation_mode == _CROP:
-            is_outside = is_outside | on_axis((sources < 0) | (sources > axis.size - 1), index, y.ndim)
+            is_outside = is_outside | on_axis(
+                (sources < 0) | (sources > axis.size - 1), index, y.ndim
+            )
         if mode == "nearest":
             nearest = rounded(sources).astype(np.int64).clip(0, axis.size - 1)
             y = gather(y, traced(nearest), axis=index)

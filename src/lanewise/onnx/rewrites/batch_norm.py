@@ -23,7 +23,9 @@ def _fold(editor: Editor, conv: Node, norm: Node) -> None:
     if weights is None or weights.itemsize < 4 or not isinstance(epsilon, float):
         return
     given = [editor.constant(name) for name in [*norm.inputs[1:], *conv.inputs[2:]] if name]
-    vectors = [v.astype(np.float64) for v in given if v is not None and v.shape == weights.shape[:1]]
+    vectors = [
+        v.astype(np.float64) for v in given if v is not None and v.shape == weights.shape[:1]
+    ]
     if len(vectors) < len(given):
         return
     scale, shift, mean, variance, bias = [*vectors, 0][:5]

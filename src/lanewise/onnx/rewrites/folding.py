@@ -72,4 +72,10 @@ def _identity(node: Node) -> Hashable:
         (key, (value.dtype, value.tobytes()) if type(value) is np.ndarray else repr(value))
         for key, value in node.attributes.items()
     )
-    return node.operator, tuple(node.inputs), attributes, node.guards, tuple(map(bool, node.outputs))
+    return (
+        node.operator,
+        tuple(node.inputs),
+        attributes,
+        node.guards,
+        tuple(map(bool, node.outputs)),
+    )

@@ -23,7 +23,9 @@ def _quotients(editor: Editor, node: Node) -> list[tuple[str, str]]:
     found = []
     for x, other in ((left, right), (right, left)):
         inverse = editor.producer(other, "Reciprocal", "Div")
-        if inverse is not None and (len(inverse.inputs) == 1 or editor.number(inverse.inputs[0]) == 1):
+        if inverse is not None and (
+            len(inverse.inputs) == 1 or editor.number(inverse.inputs[0]) == 1
+        ):
             found.append((x, inverse.inputs[-1]))
     return found
 

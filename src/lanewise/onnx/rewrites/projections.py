@@ -55,7 +55,9 @@ class _Merger:
         editor.replace(first, *self._nodes, split)
 
     def _add(self, like: Node, inputs: list[str]) -> str:
-        self._nodes.append(Node(like.operator, inputs, [self._editor.fresh_name()], like.attributes))
+        self._nodes.append(
+            Node(like.operator, inputs, [self._editor.fresh_name()], like.attributes)
+        )
         return self._nodes[-1].outputs[0]
 
     def _next(self, ends: list[Node], result: str) -> tuple[list[Node], str] | None:
