@@ -17,8 +17,9 @@ from functools import cache
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, const, index
+from lanewise.ir.matrix import matrix_dot
 from lanewise.ir.types import BF16, F32, F64, I8, I16, I32, U8, U32, Type
-from lanewise.targets.target import Target
+from lanewise.targets.target import DotUnit, Target
 
 _MOST_ROWS = 8  # each row takes an address register
 _SIGN_BIT = 0x80
@@ -59,29 +60,33 @@ class Gemm:
     vectors: int  # across a panel
     registers: int  # those that sums and one operand's vectors may fill
     flips_left: bool = False  # the left operand's sign bit is flipped, to suit a dot unit
+    by_lane: bool = False  # a row's groups are loaded several at a time, and spread by lane
 
     @staticmethod
     @cache
-    def of(left: Type, right: Type, target: Target) -> Gemm:
+    def of(left: Type, right: Type, target: Target, pairs_rows: bool = True) -> Gemm:
+        """`pairs_rows` allows a unit that multiplies two rows at once."""
         accumulator = accumulator_type(left, right)
         lanes, vectors = target.lanes(accumulator.bits), target.registers // 8
-        plain = Gemm(
-            accumulator, right, accumulator, accumulator, 1, lanes, vectors, target.registers - 2
-        )
-        factors = {}
+        registers = target.registers - 2
+        units: dict[tuple[Type, Type], DotUnit] = {}
         for unit in reversed(target.dot_units):
             pair = _UNIT_TYPES[unit.left], _UNIT_TYPES[unit.right]
-            factors[pair] = factors[pair[::-1]] = unit.factor
+            if unit.rows == 1:
+                units[pair] = units[pair[::-1]] = unit
+            elif pairs_rows:
+                units[pair] = unit
         candidates = [(left, right)]
         if accumulator is I32:
             candidates += [(I8 if left is U8 else U8, right), (I16, I16)]
-        for a, b in candidates:
-            if (a, b) in factors:
-                flips = a is not left and a.bits == 8
-                return replace(
-                    plain, left=a, right_widened=b, factor=factors[a, b], flips_left=flips
-                )
-        return plain
+        a, b = next((pair for pair in candidates if pair in units), (accumulator, accumulator))
+        factor = units[a, b].factor if (a, b) in units else 1
+        if (a, b) in units and units[a, b].rows == 2:
+            # Joining two rows takes an instruction, so tiles are wide and low.
+            return RowPairs(a, right, b, accumulator, factor, lanes, vectors * 3 // 2, registers)
+        flips = a is not left and a.bits == 8
+        by_lane = target.multiplies_by_lane and a.bits * factor == accumulator.bits
+        return Gemm(a, right, b, accumulator, factor, lanes, vectors, registers, flips, by_lane)
 
     def with_wide_panels(self) -> Gemm:
         """For panels that are packed at run time and used often: they are widened just once."""
@@ -108,7 +113,9 @@ class Gemm:
 
     def most_rows(self, vectors: int) -> int:
         """The tallest tile of this width that does not spill."""
-        return min(_MOST_ROWS, self.registers // vectors - 1) - self.flips_left
+        held_rows = (self.registers - 2) // (vectors + 1)  # each row has a register of its own
+        rows = held_rows if self.by_lane else self.registers // vectors - 1
+        return min(_MOST_ROWS, rows) - self.flips_left
 
     def most_panels(self, rows: int) -> int:
         """How many panels a tile of few rows spans, so as to have enough independent sums."""
@@ -163,10 +170,15 @@ class Gemm:
         b_step = index(self.panel_step if right_step is None else right_step)
         rows, vectors = [b.let(row) for row in rows], list(vectors)
 
-        def add_group(totals: Sequence[Expr], group: Expr, extra: int) -> list[Expr]:
-            lefts = [row + group * a_step + a_step * extra for row in rows]
-            rights = [vector + group * b_step + b_step * extra for vector in vectors]
-            return self._add_group(b, totals, lefts, rights, last_count)
+        by_lane = self.by_lane and left_step is None
+        if by_lane and unroll % self.lanes:
+            unroll, whole_rounds = self.lanes, False
+
+        def rights(group: Expr, extra: int) -> list[Expr]:
+            return [vector + group * b_step + b_step * extra for vector in vectors]
+
+        def lefts(group: Expr, extra: int) -> list[Expr]:
+            return [row + group * a_step + a_step * extra for row in rows]
 
         exact = whole_rounds or unroll == 1
         unrolled = index(groups) if exact else b.let(index(groups) // unroll * unroll)
@@ -178,14 +190,29 @@ class Gemm:
                     assert lookahead
                     b.prefetch(ahead[0], level=2)
                     ahead = [ahead[0] + lookahead.step]
-                totals = add_group(totals, loop.counter, extra)
+                sources = lefts(loop.counter, extra)
+                if by_lane:
+                    if extra % self.lanes == 0:
+                        held = [b.load(self._word.with_lanes(self.lanes), row) for row in sources]
+                    sources = [ops.lanes_of(row, extra % self.lanes) for row in held]
+                totals = self._add_group(
+                    b, totals, sources, rights(loop.counter, extra), last_count
+                )
             loop.next = [*totals, *ahead]
         totals = loop.results[: len(sums)]
         if exact:
             return totals
         with b.loop(groups, start=unrolled, carry=totals) as rest:
-            rest.next = add_group(rest.carried, rest.counter, 0)
+            group = rest.counter
+            rest.next = self._add_group(
+                b, rest.carried, lefts(group, 0), rights(group, 0), last_count
+            )
         return rest.results
+
+    @property
+    def _word(self) -> Type:
+        """One group of a row, as a scalar."""
+        return self.left if self.factor == 1 else U32.with_bits(self.left.bits * self.factor)
 
     def _add_group(
         self,
@@ -195,12 +222,15 @@ class Gemm:
         rights: Sequence[Expr],
         last_count: Expr | None,
     ) -> list[Expr]:
-        """Statements come in the order that needs the fewest registers."""
+        """`lefts` are pointers, or the groups themselves.
+
+        Statements come in the order that needs the fewest registers.
+        """
         width, height = len(rights), len(sums) // len(rights)
         loaded_left: dict[int, Expr] = {}
         loaded_right: dict[int, Expr] = {}
         places = [(row, vector) for row in range(height) for vector in range(width)]
-        if height < width:
+        if height < width or not lefts[0].type.is_pointer:
             places.sort(key=lambda place: place[1])
         totals = list(sums)
         for row, vector in places:
@@ -216,11 +246,64 @@ class Gemm:
             totals[place] = b.let(ops.dot(totals[place], loaded_left[row], loaded_right[vector]))
         return totals
 
-    def _spread(self, b: Builder, pointer: Expr | None) -> Expr:
+    def _spread(self, b: Builder, source: Expr | None) -> Expr:
         """One group of a row in every lane. None is the row that measures what flipping added."""
-        if pointer is None:
+        if source is None:
             return const(self.left.with_lanes(self.lanes * self.factor), _SIGN_BIT)
-        if self.factor == 1:
-            return broadcast(b.load(self.left, pointer), self.lanes)
-        word = b.load(U32.with_bits(self.left.bits * self.factor), pointer)
+        word = b.load(self._word, source) if source.type.is_pointer else source
         return ops.bitcast(broadcast(word, self.lanes), self.left)
+
+
+@dataclass(frozen=True)
+class RowPairs(Gemm):
+    """For a unit that multiplies two rows by two columns in every four lanes (`ir.matrix`).
+
+    The two sums of a pair of rows and a vector hold the vector's first and second half. An odd
+    last row is paired with itself, so that its bits are those that it would have in any pair.
+    """
+
+    def most_rows(self, vectors: int) -> int:
+        return min(_MOST_ROWS, 2 * (self.registers // (2 * vectors + 1)))
+
+    def results(self, sums: Sequence[Expr], vectors: int) -> list[list[Expr]]:
+        tile = super().results(sums, vectors)
+        rows = []
+        for first, second in zip(tile[::2], tile[1::2], strict=False):
+            for side in (0, 1):
+                picks = [lane for lane in range(2 * self.lanes) if lane // 2 % 2 == side]
+                rows.append([ops.shuffle(pair, picks) for pair in zip(first, second, strict=True)])
+        if len(tile) % 2:
+            picks = sorted(range(self.lanes), key=lambda lane: lane // 2 % 2)
+            rows.append([ops.shuffle([total], picks) for total in tile[-1]])
+        return rows
+
+    def _add_group(
+        self,
+        b: Builder,
+        sums: Sequence[Expr],
+        lefts: Sequence[Expr],
+        rights: Sequence[Expr],
+        last_count: Expr | None,
+    ) -> list[Expr]:
+        words, width = [b.load(F64, left) for left in lefts], len(rights)
+        pairs = [self._pair(b, words[row : row + 2]) for row in range(0, len(words), 2)]
+        half_type, totals = self.right.with_lanes(self.lanes * self.factor // 2), list(sums)
+        is_upper = ops.ne(ops.ramp(U32.with_lanes(self.lanes)) & 2, 0)
+        for vector, right in enumerate(rights):
+            halves = [b.load(half_type, right + half * half_type.bytes) for half in (0, 1)]
+            for row, pair in zip(range(0, len(words), 2), pairs, strict=True):
+                place = row * width + vector
+                if row + 1 == len(words):
+                    lower, upper = (matrix_dot(totals[place], pair, half) for half in halves)
+                    totals[place] = b.let(ops.select(is_upper, upper, lower))
+                    continue
+                for at, half in zip((place, place + width), halves, strict=True):
+                    totals[at] = b.let(matrix_dot(totals[at], pair, half))
+        return totals
+
+    def _pair(self, b: Builder, words: Sequence[Expr]) -> Expr:
+        """Two rows' groups side by side, in every four lanes."""
+        count = self.lanes // 2
+        first, last = (broadcast(word, count) for word in (words[0], words[-1]))
+        picks = [lane // 2 + lane % 2 * count for lane in range(count)]
+        return b.let(ops.bitcast(ops.shuffle([first, last], picks), self.left))

@@ -160,3 +160,27 @@ def pack_right(
         start = ops.select(column < done_columns, done_groups, 0)
         with b.range(groups, start=start) as group:
             put_at(column, group, gather(group, column, ragged=True))
+
+
+def widen_panels(
+    b: Builder,
+    gemm: Gemm,
+    narrow: Type,
+    source: Expr,
+    source_stride: Expr,
+    depth: Expr,
+    columns: Expr,
+    into: Expr,
+    panel_stride: Value,
+) -> None:
+    """Convert panels of `narrow` elements into the same panels of `gemm.right`."""
+    type = narrow.with_lanes(gemm.lanes * gemm.factor)
+    panels = quotient(columns + (gemm.panel_columns - 1), gemm.panel_columns)
+    groups = b.let(quotient(depth + (gemm.factor - 1), gemm.factor))
+    with b.range(panels) as panel, b.range(groups) as group:
+        for vector in range(gemm.vectors):
+            place = group * gemm.vectors + vector
+            value = b.load(type, source + panel * source_stride + place * type.bytes)
+            b.store(
+                into + panel * panel_stride + place * gemm.vector_bytes, widen(value, gemm.right)
+            )

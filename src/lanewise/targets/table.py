@@ -8,7 +8,7 @@ from functools import cache
 from typing import Protocol
 
 from lanewise.base.errors import ArgumentError
-from lanewise.targets import x86
+from lanewise.targets import arm, x86
 from lanewise.targets.caches import host_cache_sizes
 from lanewise.targets.target import Target, triple_for
 from lanewise.targets.target import host_arch as host_arch
@@ -28,7 +28,7 @@ class Architecture(Protocol):
     def host_tuning(self, features: frozenset[str]) -> str: ...
 
 
-ARCHITECTURES: dict[str, Architecture] = {"x86_64": x86}
+ARCHITECTURES: dict[str, Architecture] = {"x86_64": x86, "aarch64": arm}
 
 CPU_TARGETS = ("generic", *(name for family in ARCHITECTURES.values() for name in family.NAMES))
 GPU_TARGETS = ("opencl", "cuda")

@@ -28,6 +28,7 @@ class DotUnit(NamedTuple):
     left: str  # element types, by NumPy's names
     right: str
     factor: int
+    rows: int = 1  # 2 for a unit that multiplies two rows by two columns
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Target:
     has_ldexp: bool = False  # scaling by a power of two is one instruction
     masked_bits: int = 0  # the narrowest element that masked loads and stores take; 0 for none
     lookup_entries: int = 0  # the largest table of 32-bit values that is looked up in registers
+    multiplies_by_lane: bool = False  # a multiply-add can spread one lane of an operand for free
     dot_units: tuple[DotUnit, ...] = ()  # the best first
     tune: str = "generic"  # LLVM's scheduling model
     l1_bytes: int = 32 << 10

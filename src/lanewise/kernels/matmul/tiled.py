@@ -13,10 +13,11 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.types import Type
 from lanewise.kernels.brgemm import Gemm, Lookahead
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.operands import quotient, unravel
-from lanewise.kernels.pack import Layout, pack_left, pack_right
+from lanewise.kernels.pack import Layout, pack_left, pack_right, widen_panels
 from lanewise.runtime.views import CACHE_LINE
 from lanewise.targets.target import Target
 
@@ -39,6 +40,7 @@ class TiledMatmul:
     tile: TileShape
     packs_left: Layout | None
     packs_right: Layout | None
+    widens_right: Type | None  # of packed panels, which are widened block by block
     right_in_place: bool  # the right operand is plain rows, not panels
     chunked: bool  # there are several chunks, whose sums meet in scratch
     whole_rounds: bool  # every chunk is a positive multiple of UNROLL groups
@@ -184,6 +186,15 @@ class _Writer:
 
     def _right_block(self, right: Expr, k: Expr, depth: Expr, column: Expr, width: Expr) -> Expr:
         b, size, gemm, rank = self.b, self.b.integer, self.gemm, self.spec.batch_rank
+        if narrow := self.spec.widens_right:
+            shrink, packed = gemm.right.bits // narrow.bits, b.let(SCRATCH + size("packed_right"))
+            step, stride = gemm.panel_step // shrink, size("narrow_panel_stride")
+            source = right + quotient(column, gemm.panel_columns) * stride
+            source = b.let(source + quotient(k, gemm.factor) * step)
+            widen_panels(
+                b, gemm, narrow, source, stride, depth, width, packed, self._panel_stride()
+            )
+            return packed
         if self.spec.packs_right is None:
             offset = quotient(column, gemm.panel_columns) * self._panel_stride()
             return b.let(right + offset + k // gemm.factor * self._right_step())
@@ -211,6 +222,8 @@ class _Writer:
         at_the_edge = column + size("block_columns") >= columns[1]
         next_column = ops.select(is_last, columns[1], columns[0])
         next_column = ops.select(at_the_edge, next_column, column + size("block_columns"))
+        # Not past the weights' end: a prefetch from an unmapped page walks the page tables.
+        next_column = ops.select(next_column < size("columns"), next_column, column)
         next_k = ops.select(at_the_edge, ops.select(is_last, 0, k + size("chunk")), k)
         panels = (next_column - column) // gemm.panel_columns
         groups = (next_k - k) // gemm.factor

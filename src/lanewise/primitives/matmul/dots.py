@@ -25,7 +25,7 @@ _MOST_BLOCK_ROWS = 512
 
 
 def _gemm(many: View, few: View, target: Target) -> Gemm:
-    gemm = Gemm.of(stored_type(many.dtype), stored_type(few.dtype), target)
+    gemm = Gemm.of(stored_type(many.dtype), stored_type(few.dtype), target, pairs_rows=False)
     return Gemm.of(I16, I16, target) if gemm.flips_left else gemm
 
 

@@ -25,6 +25,7 @@ _STREAMED_CHUNK = 16  # rows of a large operand that are read in place side by s
 _STREAMED_COLUMNS = 2048
 _STREAM_START = 100  # what it costs to begin reading a row from memory, in vector instructions
 _FEW_ROW_TILES = 3
+_ROWS_TO_WIDEN = 48  # with fewer, widening in registers for each tile costs less than a copy
 _MOST_TASK_ROWS = 1024
 _MOST_SCRATCH_PART = 1 << 20
 
@@ -33,9 +34,13 @@ class Right(Enum):
     """How the right operand reaches the micro-kernel."""
 
     CONSTANT = "constant weights, packed once"
+    WIDENED = "constant weights, packed once and widened block by block"
     PACKED = "packed block by block"
     IN_PLACE = "read in place"
     STREAMED = "streamed in place"
+
+
+_COPIED = (Right.WIDENED, Right.PACKED)
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,8 @@ class _Blocking:
 def _right_mode(product: Product, gemm: Gemm, target: Target) -> Right:
     right = product.right
     if right.is_constant:
-        return Right.CONSTANT
+        is_narrow = gemm.right is not gemm.right_widened
+        return Right.WIDENED if is_narrow and product.rows >= _ROWS_TO_WIDEN else Right.CONSTANT
     whole_loads = product.columns % gemm.lanes == 0 or target.has_masks(gemm.right.bits)
     if gemm.factor > 1 or Layout.of(right).order is not Order.ROWS or not whole_loads:
         return Right.PACKED
@@ -91,7 +97,7 @@ def _blocking(product: Product, target: Target) -> _Blocking:
     left = Layout.of(product.left)
     gemm = Gemm.of(left.type, stored_type(product.right.dtype), target)
     right = _right_mode(product, gemm, target)
-    if right is Right.PACKED:
+    if right in _COPIED:
         gemm = gemm.with_wide_panels()
     is_readable = left.type is gemm.left and left.order is Order.ROWS
     packs_left = not is_readable or product.depth % gemm.factor > 0
@@ -113,7 +119,7 @@ def _costs(product: Product, blocking: _Blocking) -> Costs:
     groups = ceil_div(product.depth, gemm.factor)
     vectors = tile.vectors if tile.has_whole else tile.tail_vectors
     per_sum = groups + 2 + product.post.formula.cost
-    left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * (blocking.right is Right.PACKED)
+    left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * (blocking.right in _COPIED)
     return Costs(
         tile.rows * vectors * per_sum,
         groups * (tile.rows * left + _STREAM_START * (blocking.right is Right.STREAMED)),
@@ -181,7 +187,7 @@ def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[s
     panel_stride = round_up(blocking.groups * gemm.panel_step, CACHE_LINE) | CACHE_LINE
     packed_left = 0 if spec.finishes_in_registers else rows * staging_row
     packed_right = packed_left + (task_rows * packed_row if spec.packs_left else 0)
-    panels = block_columns // gemm.panel_columns if spec.packs_right else 0
+    panels = block_columns // gemm.panel_columns if blocking.right in _COPIED else 0
     return {
         "staging_row": staging_row,
         "packed_left": packed_left,
@@ -201,6 +207,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
         tile,
         Layout.of(product.left) if blocking.packs_left else None,
         Layout.of(product.right) if blocking.right is Right.PACKED else None,
+        stored_type(product.right.dtype) if blocking.right is Right.WIDENED else None,
         right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
         chunked=product.depth > blocking.chunk,
         whole_rounds=product.depth > 0 and ceil_div(product.depth, gemm.factor) % UNROLL == 0,
@@ -210,9 +217,10 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     )
     layout, scratch_bytes = _scratch(spec, blocking, grid)
     right = product.right
-    if blocking.right is Right.CONSTANT:
+    if right.is_constant:
         right = packed_weights(right, gemm)
-        layout["panel_stride"] = right.shape[-3] * gemm.panel_step
+        name = "narrow_panel_stride" if spec.widens_right else "panel_stride"
+        layout[name] = math.prod(right.shape[-3:]) * right.dtype.itemsize
     arguments: dict[str, int | View] = {
         **view_arguments("left", product.left),
         **view_arguments("right", right),

@@ -1,0 +1,5 @@
+"""Rules for AArch64, the best first."""
+
+from lanewise.isel.arm import floats, integers, narrows, sums
+
+RULES = [*sums.RULES, *narrows.RULES, *integers.RULES, *floats.RULES]

@@ -1,0 +1,110 @@
+"""The AArch64 targets, and how to tell what an AArch64 host has."""
+
+from __future__ import annotations
+
+import sys
+
+from lanewise.targets.caches import sysctl
+from lanewise.targets.target import DotUnit, Target, triple_for
+
+SVE_LENGTHS = (128, 256, 512)
+_NEON = frozenset({"neon", "fp-armv8"})
+_TUNING = "neoverse-n1"  # `generic` models an in-order core, for which LLVM hoists loads and spills
+
+
+def length_feature(bits: int) -> str:
+    """Code for one SVE length is silently wrong on another, so each is a feature of its own."""
+    return f"vl={bits}"
+
+
+NAMES = {
+    "neon": _NEON,
+    **{f"sve_{bits}": _NEON | {"sve", "fullfp16", length_feature(bits)} for bits in SVE_LENGTHS},
+}
+SUFFIXES = {
+    "dotprod": (frozenset({"dotprod"}), _NEON),
+    "i8mm": (frozenset({"i8mm"}), _NEON),
+    "bf16": (frozenset({"bf16"}), _NEON),
+    "fp16": (frozenset({"fullfp16"}), _NEON),
+}
+
+_AT_HWCAP, _AT_HWCAP2, _PR_SVE_GET_VL = 16, 26, 51
+_HWCAP_BITS = {1: "neon", 10: "fullfp16", 20: "dotprod", 22: "sve"}
+_HWCAP2_BITS = {"i8mm": (13, 9), "bf16": (14, 12)}  # for NEON, and for SVE
+_SYSCTL_NAMES = {"DotProd": "dotprod", "I8MM": "i8mm", "BF16": "bf16", "FP16": "fullfp16"}
+
+
+def _dot_units(features: frozenset[str]) -> tuple[DotUnit, ...]:
+    units = []
+    if "bf16" in features:
+        units += [DotUnit("bfloat16", "bfloat16", 4, rows=2), DotUnit("bfloat16", "bfloat16", 2)]
+    if "i8mm" in features:
+        pairs = [("uint8", "int8"), ("int8", "int8"), ("uint8", "uint8")]
+        units += [*(DotUnit(a, b, 8, rows=2) for a, b in pairs), DotUnit("uint8", "int8", 4)]
+    if features & {"dotprod", "sve"}:
+        units += [DotUnit("int8", "int8", 4), DotUnit("uint8", "uint8", 4)]
+    return (*units, DotUnit("int16", "int16", 1))
+
+
+def make_target(name: str, features: frozenset[str]) -> Target:
+    bits = next((bits for bits in SVE_LENGTHS if length_feature(bits) in features), 128)
+    return Target(
+        name,
+        "aarch64",
+        triple_for("aarch64"),
+        features,
+        vector_bits=bits,
+        registers=32,
+        has_fma=True,
+        has_ldexp=bits > 128,
+        masked_bits=8 if "sve" in features else 0,
+        lookup_entries=bits // 32 if bits > 128 else 0,
+        dot_units=_dot_units(features),
+        multiplies_by_lane=bits == 128,
+        tune=_TUNING,
+        l1_bytes=64 << 10,
+        l2_bytes=1 << 20,
+    )
+
+
+def function_attributes(target: Target) -> str:
+    """Given SVE's length, LLVM puts vectors of over 128 bits into its registers."""
+    scale = target.vector_bits // 128
+    return f"vscale_range({scale},{scale})" if "sve" in target.features else ""
+
+
+def tuning_features(target: Target) -> tuple[str, ...]:
+    """Scheduled for latency, a GEMM tile has its loads hoisted until its sums spill."""
+    return ("disable-latency-sched-heuristic",)
+
+
+def features_from_linux(hwcap: int, hwcap2: int, sve_bytes: int) -> frozenset[str]:
+    found = {name for bit, name in _HWCAP_BITS.items() if hwcap >> bit & 1}
+    if 8 * sve_bytes not in SVE_LENGTHS:
+        found.discard("sve")
+    for name, (neon_bit, sve_bit) in _HWCAP2_BITS.items():
+        if hwcap2 >> neon_bit & 1 and ("sve" not in found or hwcap2 >> sve_bit & 1):
+            found.add(name)
+    if "sve" in found:
+        found.add(length_feature(8 * sve_bytes))
+    return frozenset(found) | _NEON if "neon" in found else frozenset()
+
+
+def host_features() -> frozenset[str]:
+    """As the operating system reports them, which is right under emulators too."""
+    if sys.platform == "darwin":
+        has = (f for name, f in _SYSCTL_NAMES.items() if sysctl(f"hw.optional.arm.FEAT_{name}"))
+        return _NEON.union(has)
+    if sys.platform != "linux":
+        return _NEON
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc.getauxval.restype, libc.getauxval.argtypes = ctypes.c_ulong, [ctypes.c_ulong]
+    setting = libc.prctl(_PR_SVE_GET_VL, *[ctypes.c_ulong(0)] * 4)
+    sve_bytes = max(setting, 0) & 0xFFFF
+    return features_from_linux(libc.getauxval(_AT_HWCAP), libc.getauxval(_AT_HWCAP2), sve_bytes)
+
+
+def host_tuning(features: frozenset[str]) -> str:
+    return _TUNING
