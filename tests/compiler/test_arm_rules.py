@@ -13,7 +13,7 @@ from lanewise.ir import ops
 from lanewise.ir.expr import broadcast, var
 from lanewise.ir.interpreter import evaluate
 from lanewise.ir.matrix import matrix_dot
-from lanewise.ir.types import BF16, F32, I8, I32, U8
+from lanewise.ir.types import BF16, F32, I8, I32, U8, U32, U64
 from lanewise.isel.arm import RULES
 from lanewise.isel.select import Selector
 from lanewise.targets.host import host_target
@@ -45,7 +45,7 @@ each_case = pytest.mark.parametrize(
 
 
 def _written_example(rule, bits):
-    """For the rules whose operands must be particular shuffles, or shifts with their own half."""
+    """For the rules whose operands are too particular to be drawn at random."""
 
     def vector(name, element):
         type = element.with_lanes(bits // element.bits)
@@ -58,8 +58,10 @@ def _written_example(rule, bits):
     if rule.name == "fmla_by_lane":
         lane = broadcast(ops.lanes_of(vector("a", F32), 1), bits // 32)
         return ops.muladd(lane, vector("b", F32), vector("c", F32))
+    if rule.name == "umull_u32":
+        return ops.cast(vector("a", U32), U64) * ops.cast(vector("b", U32), U64)
     if "rshr" in rule.name:
-        x = vector("x", I32 if rule.name.startswith("s") else I32.with_kind(U8.kind))
+        x = vector("x", I32 if rule.name.startswith("s") else U32)
         narrow = (I8 if rule.name == "sqrshrn" else U8).with_bits(16)
         if rule.name == "rshrn":
             return ops.cast(x + 16 >> 5, narrow)

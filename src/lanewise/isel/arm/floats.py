@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise.ir import ops
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import BF16, F16, F32, I8, I16, I32, U8, U16, U32, Kind, Type
 from lanewise.isel.arm.instructions import BF16_ARITHMETIC, NEON, SVE, WIDE, ArmInstruction
@@ -21,9 +21,10 @@ _ROUNDINGS = {
 
 
 def _table_lookup(table: Expr, position: Expr) -> Expr:
-    """For a constant table, and positions that lie inside it."""
-    entries = table.attr if table.op is Op.VECTOR else (0,) * table.type.lanes
-    return Expr(Op.LOOKUP, table.type, (position,), entries)
+    result = const(table.type, 0)
+    for lane in range(table.type.lanes):
+        result = ops.select(ops.eq(position, lane), ops.lanes_of(table, lane), result)
+    return result
 
 
 _fcvtns = ArmInstruction("fcvtns", lambda x: ops.saturating_cast(x, I32))

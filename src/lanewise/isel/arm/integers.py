@@ -9,7 +9,7 @@ from lanewise.ir.expr import Expr, binary
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import I8, I16, I32, I64, U8, U16, U32, U64, Kind, Type
 from lanewise.isel.arm.instructions import NEON, SVE, ArmInstruction, sign_letter
-from lanewise.isel.instructions import as_intrinsic
+from lanewise.isel.instructions import as_intrinsic, in_registers
 from lanewise.passes.exact import exact
 from lanewise.rewrite.pattern import SIGNED, Pattern, Wildcards, cast, node, signed
 from lanewise.rewrite.rule import Rule
@@ -50,23 +50,23 @@ def _absolute_differences(sign: str) -> list[Rule]:
     abd = ArmInstruction(
         f"{sign}abd", ops.absd, sve=SVE, sve_function=f"{sign}abd.u", predicated=True
     )
-    neon_abd = ArmInstruction(abd.mnemonic, ops.absd)
+    half_abd = ArmInstruction(abd.mnemonic, ops.absd, first_bits=64)
     difference, totals = _on_two(Op.ABSD, _NARROW[sign]), Wildcards(_ALL["u"])
 
     def accumulate(root: Expr, target: Target, total: Expr, a: Expr, b: Expr) -> Expr | None:
-        if total.type.bits > 2 * a.type.bits or total.type.bits < a.type.bits:
+        if total.type.bits == a.type.bits:
+            return total + ops.cast(abd(target, a, b), total.type)
+        if total.type.bits != 2 * a.type.bits:
             return None
-        return total + ops.cast(abd(target, a, b), total.type)
+        return in_registers(
+            64, lambda x, y, z: z + ops.cast(half_abd(target, x, y), z.type), [a, b, total]
+        )
 
     return [
-        *neon_abd.rules(totals.total + difference, accumulate, mnemonic=f"{sign}aba"),
-        *neon_abd.rules(totals.total + cast(difference), accumulate, mnemonic=f"{sign}abal"),
+        *half_abd.rules(totals.total + difference, accumulate, mnemonic=f"{sign}aba"),
+        *half_abd.rules(totals.total + cast(difference), accumulate, mnemonic=f"{sign}abal"),
         *abd.in_place_of(difference),
     ]
-
-
-def widening_product(element: Type) -> ArmInstruction:
-    return _MULL[sign_letter(element)]
 
 
 _MULL = {
@@ -76,7 +76,7 @@ _MULL = {
 
 
 def _widening_multiplies(element: Type) -> list[Rule]:
-    mull, lanes, wide = widening_product(element), Wildcards(element), 2 * element.bits
+    mull, lanes, wide = _MULL[sign_letter(element)], Wildcards(element), 2 * element.bits
     wides = (Type(Kind.UINT, wide), Type(Kind.INT, wide))
 
     def multiply(root: Expr, target: Target, a: Expr, b: Expr) -> Expr | None:
