@@ -337,3 +337,15 @@ def test_the_cache_is_bounded_and_an_evicted_call_still_works(monkeypatch):
         for _ in range(3):
             np.testing.assert_array_equal(lw.square(x[:size]), x[:size] ** 2)
         assert len(cache._entries) <= 8
+
+
+def test_a_call_in_steady_use_outlasts_a_stream_of_others(monkeypatch):
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 8)
+    cache.clear()
+    x = np.arange(200, dtype=np.float32)
+    lw.sqrt(x)
+    (steady,) = cache._entries.values()
+    for size in range(150, 180):
+        lw.sqrt(x)
+        lw.square(x[:size])
+    assert steady in cache._entries.values()

@@ -42,6 +42,8 @@ CASES = {
     "into a transpose": (lambda x, y: (x @ W).T, ["matmul"]),
     "views are strides": (lambda x, y: x.T[::2] * y.reshape(16, 6)[8:], ["element-wise"]),
     "around a sum": (lambda x, y: np.sqrt(((x - y) ** 2).sum(1) + 1), ["sum"]),
+    "blocks of a sum": (lambda x, y: np.abs(x - y + B).reshape(3, 2, 4, 4).sum((1, 3)), ["sum"]),
+    "no such strides": (lambda x, y: (x + B).reshape(-1, 3).max(0), ["element-wise", "max"]),
     "conversion in both": (
         lambda x, y: (z := x.astype(np.float64)) - z.max(1, keepdims=True),
         ["max", "element-wise"],

@@ -59,7 +59,7 @@ def keep(key: Hashable, entry: Compiled | Note, lifetimes: Iterable[Lifetime]) -
     _drop(key)
     _entries[key] = entry
     if len(_entries) > MOST_ENTRIES:
-        by_age = sorted(_entries.copy().items(), key=lambda item: item[1].last_used)
+        by_age = sorted(_entries.copy().items(), key=lambda item: _last_use(item[1]))
         for old, _ in by_age[: MOST_ENTRIES // 4]:
             _drop(old)
 
@@ -67,6 +67,14 @@ def keep(key: Hashable, entry: Compiled | Note, lifetimes: Iterable[Lifetime]) -
 def clear() -> None:
     for key in _entries.copy():
         _drop(key)
+
+
+def _last_use(entry: Compiled | Note) -> int:
+    """A call that a guard serves never comes here, and only leaves a mark."""
+    guards = entry.guards.copy().values() if isinstance(entry, Compiled) else ()
+    if sum(guard.was_used() for guard in guards):
+        entry.last_used = next(_clock)
+    return entry.last_used
 
 
 def _forget(serial: int) -> None:

@@ -97,7 +97,8 @@ class Dispatcher:
         return compiled.nested(given) if given else compiled.nested(results, found.first)
 
     def prepare(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Primitive:
-        from lanewise.api.primitive import Primitive
+        with compile_lock:  # a fork in the middle of an import would hang the child
+            from lanewise.api.primitive import Primitive
 
         if active_graph() is not None:
             raise refusal("prepare cannot be traced; call the operation itself")

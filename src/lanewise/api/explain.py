@@ -8,9 +8,8 @@ from collections.abc import Iterable
 
 from lanewise.api.compiled import Variant
 from lanewise.api.tracing import Trace
-from lanewise.graph.stages import Stage
+from lanewise.graph.stages import Stage, is_map
 from lanewise.kernels.formula import Formula
-from lanewise.primitives.map import Map
 from lanewise.primitives.operation import Settings
 from lanewise.runtime.views import View
 
@@ -51,7 +50,7 @@ def stage_title(stage: Stage) -> str:
     name = getattr(operation, "kind", None) if operation.name == "reduce" else operation.name
     result = f"{post.outputs[0].dtype}{list(operation.shape)}"
     after = _functions(post.formula)
-    if isinstance(operation, Map):
+    if is_map(operation):
         return f"element-wise {result}: {after or 'convert'}"
     pre = getattr(operation, "pre", None)
     before = _functions(pre) if isinstance(pre, Formula) else ""

@@ -72,11 +72,16 @@ class Guard:
             "    try:",
             *(f"        {line}" for line in self._lines),
             "    except Exception: return None",
+            "    global used; used = True",
             *(f"    {line}" for line in running),
         ]
         exec("\n".join(lines), self._names)
         self.attempt: Attempt = self._names.pop("attempt")
         del self._tokens, self._lines
+
+    def was_used(self) -> bool:
+        """Since this was last asked."""
+        return bool(self._names.pop("used", False))
 
     def disable(self) -> None:
         """Lets go of the executable, although dispatchers still hold `attempt`."""

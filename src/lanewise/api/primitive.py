@@ -9,6 +9,7 @@ import numpy as np
 
 from lanewise.api import inventory
 from lanewise.api.dispatcher import Call, Resolved
+from lanewise.api.explain import explain, stage_title, stage_traffic
 from lanewise.api.forms import Unpredictable
 from lanewise.api.inventory import Inventory, Token
 from lanewise.api.outputs import check_outs, given_outs, out_name, take_outs
@@ -140,14 +141,10 @@ class Primitive:
 
     def explain(self) -> str:
         """A short account of fusion, blocking, threads, copies, and the rules that fired."""
-        from lanewise.api.explain import explain
-
         return explain(self._variant, self._compiled.settings, self._trace, self._retrace)
 
     def profile(self, repeats: int = 5) -> list[StageProfile]:
         """Runs like `run`, `repeats` times, and gives each fused operation's shortest time."""
-        from lanewise.api.explain import stage_title, stage_traffic
-
         if repeats < 1:
             raise ArgumentError(f"repeats is {repeats}; expected at least 1")
         program, executable = self._variant[:2]

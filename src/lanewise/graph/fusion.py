@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lanewise.graph.nodes import VIEWS, Kind, Node
-from lanewise.graph.regions import MOST_TERMS, Region, find_regions
+from lanewise.graph.regions import MOST_TERMS, Region, find_regions, rearranged_for_reduction
 from lanewise.graph.strides import (
     MOVES,
     Frame,
@@ -59,7 +59,9 @@ class Fusion:
         self.group_of: dict[Node, Group] = {}
         self.natural = dict(leaves)
         self.stored = {base_of(result) for result in results}
+        self.input_frames: dict[Node, Frame] = {}  # of reductions that rearrange their expression
         self._map_reading: dict[Node, Group] = {}
+        reduced = rearranged_for_reduction(nodes, results)
         for node in nodes:
             if node in leaves:
                 continue
@@ -68,6 +70,10 @@ class Fusion:
                 self.natural[node] = view or View.temporary(node.shape, node.dtype)
             elif node.kind is not Kind.ELEMENTWISE:
                 self._add_root(node)
+            elif node in reduced and self._can_move(node, reduced[node][1]):
+                reduction, frame = reduced[node]
+                self.regions[reduction], self.input_frames[reduction] = self.regions[node], frame
+                self.natural[node] = View.temporary(node.shape, node.dtype)
             elif node in self.regions:
                 self._add_region(node)
 
@@ -90,10 +96,18 @@ class Fusion:
                 done.add(group)
                 yield group
 
+    def _can_move(self, node: Node, frame: Frame) -> bool:
+        """Whether strides can rearrange all that the node's region reads."""
+        views = (spread(self.natural[leaf], node.shape) for leaf in self.regions[node].leaves)
+        return all(moved(view, frame) for view in views)
+
     def _add_root(self, node: Node) -> None:
         inputs = self.inputs_of(node)
         if node.kind is Kind.CONCATENATE:
             order = self._order_like(inputs, node.shape)
+        elif inputs and (frame := self.input_frames.get(node)):
+            first = spread(self.natural[inputs[0]], frame[0].before)
+            order = node.attr.axis_order(moved(first, frame))
         else:
             order = node.attr.axis_order(self.natural[inputs[0]]) if inputs else None
         group = self._new_group(node, order)

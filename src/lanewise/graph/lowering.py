@@ -14,9 +14,8 @@ from lanewise.graph.formulas import group_formula, reduction_formula
 from lanewise.graph.fusion import Fusion, Group
 from lanewise.graph.nodes import DType, Kind, Node
 from lanewise.graph.placement import in_place_pairs, places_for, result_layout
-from lanewise.graph.stages import Stage, Stages, weight
+from lanewise.graph.stages import Stage, Stages, map_of, weight
 from lanewise.graph.strides import Frame, inverse, moved, spread, viewed
-from lanewise.primitives.map import Map
 from lanewise.primitives.operation import Operation, Settings
 from lanewise.primitives.post import Post
 from lanewise.runtime.layouts import Layout
@@ -147,13 +146,16 @@ class _Lowering:
 
     def _operation(self, group: Group, dtype: DType) -> tuple[Operation, tuple[View, ...]]:
         if group.root is None:
-            return Map(group.shape, dtype), ()
+            return map_of(group.shape, dtype), ()
         operation, inputs = group.root.attr, self._fusion.inputs_of(group.root)
         region = self._fusion.regions.get(group.root)
         if region is not None and region.terms:
             pre, inputs = reduction_formula(region, inputs)
             operation = replace(operation, pre=pre)
-        return operation, tuple(map(self.view, inputs))
+        views = list(map(self.view, inputs))
+        if frame := self._fusion.input_frames.get(group.root):
+            views = [self._moved(spread(view, frame[0].before), frame) for view in views]
+        return operation, tuple(views)
 
     def _operand(self, node: Node, frame: Frame, group: Group) -> View:
         shape = frame[-1].after if frame else group.shape

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from lanewise.graph.fusion import Fusion
 from lanewise.graph.nodes import Kind, Node
-from lanewise.graph.stages import Stage
+from lanewise.graph.stages import Stage, is_map
 from lanewise.graph.strides import MOVES, Move, axis_order, inverse, is_same_memory, moved
-from lanewise.primitives.map import Map
 from lanewise.runtime.layouts import Layout
 from lanewise.runtime.views import Argument, View, dense_strides
 
@@ -74,7 +73,7 @@ def in_place_pairs(
                     log.setdefault(view.buffer.index, []).append((time, view))
 
     def is_safe(read_time: int, read: View, write_time: int, written: View) -> bool:
-        if read_time != write_time or not isinstance(stages[read_time].problem.operation, Map):
+        if read_time != write_time or not is_map(stages[read_time].problem.operation):
             return read_time < write_time
         as_written = View(written.buffer, read.offset, read.shape, read.strides, read.dtype)
         return read.dtype.itemsize == written.dtype.itemsize and is_same_memory(as_written, written)

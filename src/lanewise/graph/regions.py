@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.graph.dtypes import is_half
 from lanewise.graph.nodes import Kind, Node
-from lanewise.graph.strides import base_of
+from lanewise.graph.strides import MOVES, Frame, Move, base_of
 from lanewise.kernels.elements.table import CONVERSIONS
 
 # Compile time grows faster than a kernel's length, so longer expressions take several passes.
@@ -58,6 +59,25 @@ def find_regions(nodes: Sequence[Node], results: Sequence[Node]) -> dict[Node, R
         read = [n for user in (*terms, root) for n in user.inputs if n not in own]
         leaves += dict.fromkeys([n for n in read if n.kind is not Kind.LITERAL])
     return regions
+
+
+def rearranged_for_reduction(
+    nodes: Sequence[Node], results: Sequence[Node]
+) -> dict[Node, tuple[Node, Frame]]:
+    """The values that only a reduction reads, through reshapes and transposes: it, and those."""
+    reductions = [n for n in nodes if is_reduction(n) and n.inputs[0].kind in MOVES]
+    if not reductions:
+        return {}
+    uses = Counter([*results, *(operand for node in nodes for operand in node.inputs)])
+    found = {}
+    for reduction in reductions:
+        node, moves = reduction.inputs[0], []
+        while node.kind in MOVES and uses[node] == 1:
+            moves.append(Move.of(node))
+            node = node.inputs[0]
+        if moves and uses[node] == 1 and 0 not in reduction.shape:
+            found[node] = reduction, tuple(reversed(moves))
+    return found
 
 
 def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) -> bool:

@@ -11,16 +11,16 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from lanewise.base.counters import counters
+from lanewise.graph.nodes import DType
 from lanewise.graph.sharing import SharedPlans
 from lanewise.graph.strides import is_same_memory
 from lanewise.kernels.formula import Formula
 from lanewise.primitives.choose import Choice
-from lanewise.primitives.map import Map
 from lanewise.primitives.operation import Operation, Problem, Settings
 from lanewise.primitives.post import Post
 from lanewise.runtime.executable import run_steps
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import Argument, Stored, Temporary, View, aligned_empty
+from lanewise.runtime.views import Argument, Shape, Stored, Temporary, View, aligned_empty
 from lanewise.targets.host import host_target
 
 # What was computed from constants, for as long as some program reads it.
@@ -37,9 +37,19 @@ class Stage(NamedTuple):
     compiled: int  # kernels
 
 
+def map_of(shape: Shape, dtype: DType) -> Operation:
+    from lanewise.primitives.map import Map  # a first matmul need not wait for this import
+
+    return Map(shape, dtype)
+
+
+def is_map(operation: Operation) -> bool:
+    return operation.name == "map"
+
+
 def weight(operation: Operation) -> int:
     """Tells a call's main operations from those that serve them."""
-    return 2 if operation.flops else int(not isinstance(operation, Map))
+    return 2 if operation.flops else int(not is_map(operation))
 
 
 def heaviest(stages: Sequence[Stage]) -> Stage | None:
@@ -77,7 +87,7 @@ class Stages:
             return
         bits = np.dtype(f"u{source.dtype.itemsize}")  # so that all types of a size share kernels
         views = (replace(source, dtype=bits),), (replace(destination, dtype=bits),)
-        self.add(Map(destination.shape, bits), (), Post(Formula.identity(bits), *views), reason)
+        self.add(map_of(destination.shape, bits), (), Post(Formula.identity(bits), *views), reason)
 
     def fold(
         self, key: Hashable, layouts: Sequence[View], plan: Callable[[Stages, list[View]], object]
