@@ -110,6 +110,13 @@ def test_products_and_sums_of_views_that_are_not_aligned(library):
     assert_close(library.get(lw.sum(a, axis=1)), host.sum(1), np.float16)
 
 
+def test_a_prepared_call_takes_an_array_that_is_not_aligned(library):
+    x = np.arange(-32, 33, dtype=np.float32)
+    on_device = library.put(x)
+    result = lw.relu.prepare(on_device[:64])(on_device[1:])
+    np.testing.assert_array_equal(library.get(result), np.maximum(x[1:], 0))
+
+
 def test_host_arrays_and_floats_mix_in(library):
     x, bias = np.ones((3, 4), np.float32), np.arange(4, dtype=np.float32)
     scaled = lw.jit(lambda x, bias, scale: x * scale + bias)

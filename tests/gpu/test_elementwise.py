@@ -54,8 +54,10 @@ def test_a_long_row_with_a_ragged_end(gpu, length):
 
 
 def test_math_functions_agree_with_the_cpu(gpu):
-    names = "exp log tanh erf sigmoid gelu gelu_tanh softplus mish elu silu sqrt round".split()
-    functions = (*(getattr(lw, name) for name in names), np.floor, np.sin, np.log1p)
+    functions = (
+        *(lw.exp, lw.log, lw.tanh, lw.erf, lw.sigmoid, lw.gelu, lw.gelu_tanh, lw.softplus),
+        *(lw.mish, lw.elu, lw.silu, lw.sqrt, lw.round, np.floor, np.sin, np.log1p),
+    )
     every = lw.jit(lambda x: tuple([function(x) for function in functions]))
     x = np.concatenate([SPECIAL, np.random.default_rng(2).normal(0, 4, 498)]).astype(np.float32)
     with lw.options(target="host"):

@@ -16,6 +16,8 @@ from lanewise.base import verbose
 from lanewise.base.errors import ArgumentError, UnsupportedError
 from lanewise.base.options import Options
 from lanewise.graph.lowering import Program, lower
+from lanewise.ir.gpu.statements import CHUNK
+from lanewise.primitives.gpu.vectors import UnalignedSettings
 from lanewise.runtime.gpu.arrays import DeviceArray, staged_layout
 from lanewise.runtime.gpu.device import Device
 from lanewise.runtime.gpu.discovery import check_process, default_device
@@ -32,6 +34,7 @@ class Residence(NamedTuple):
 
     device: Device | None
     on_device: tuple[bool, ...]
+    aligned: bool  # whether the device arrays start where vectors may
 
 
 def residence_of(arrays: Sequence[Any]) -> Residence:
@@ -42,7 +45,8 @@ def residence_of(arrays: Sequence[Any]) -> Residence:
             "expected one device and one context"
         )
     on_device = tuple([type(array) is DeviceArray for array in arrays])
-    return Residence(devices[0] if devices else None, on_device)
+    aligned = not any(a.position % CHUNK for a in arrays if type(a) is DeviceArray)
+    return Residence(devices[0] if devices else None, on_device, aligned)
 
 
 def _target_for(options: Options, device: Device | None) -> Target:
@@ -72,17 +76,26 @@ class GpuCompiled(Compiled):
         self, trace: Trace, options: Options, outs: Sequence[Any] | None, residence: Residence
     ) -> None:
         self.residence = residence
+        self._unaligned: GpuCompiled | None = None
         options = options._replace(target=_target_for(options, residence.device).name)
         super().__init__(trace, options, outs)
 
     def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
-        device, on_device = residence_of([*inputs[: len(self.trace.flow.arrays)], *(outs or ())])
+        device, on_device, aligned = residence_of(
+            [*inputs[: len(self.trace.flow.arrays)], *(outs or ())]
+        )
         pairs = zip(on_device, self.residence.on_device, strict=False)
         if device not in (None, self.residence.device) or any(a != b for a, b in pairs):
             raise ArgumentError(
                 "an array lies on another device than it did when the call was prepared; "
                 "expected each where it was then"
             )
+        if self.residence.aligned and not aligned:  # a prepared call has been given other arrays
+            residence = self.residence._replace(aligned=False)
+            self._unaligned = self._unaligned or GpuCompiled(
+                self.trace, self.options, self._outs, residence
+            )
+            return self._unaligned.run(inputs, outs)
         return super().run(inputs, outs)
 
     def variant_for(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Variant:
@@ -105,7 +118,10 @@ class GpuCompiled(Compiled):
 
         arrays, given = planned(flow.arrays), None if allocates else self._outs
         outs = None if given is None else planned(given)
-        program = lower(flow._replace(arrays=arrays), self.settings, outs)
+        settings = (
+            self.settings if self.residence.aligned else UnalignedSettings(**vars(self.settings))
+        )
+        program = lower(flow._replace(arrays=arrays), settings, outs)
         outputs = list(given or program.outputs)
         if allocates and self._outs is not None:  # the graph may end by swapping bytes
             outputs = [a._replace(dtype=b.dtype) for a, b in zip(outputs, self._outs, strict=True)]
@@ -155,7 +171,7 @@ class _GpuCall:
         if len(outs) > 1:
             _check_apart(outs)
         results = outs or tuple(_allocated(self._outputs, arrays))
-        if residence_of(arrays + results) != (self._device, self._on_device):
+        if residence_of(arrays + results)[:2] != (self._device, self._on_device):
             return NotImplemented
         inputs = [*arrays, *map(_scalar, arguments[len(arrays) : count], self._numbers)]
         read = [each if i in self._read else None for i, each in enumerate(inputs)]

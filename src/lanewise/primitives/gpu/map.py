@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from lanewise.kernels.formula import Formula
 from lanewise.kernels.gpu.map import GpuMapSpec
 from lanewise.primitives.gpu.vectors import counter_type, dividing, vector_lanes
 from lanewise.primitives.map_layout import in_memory_order
-from lanewise.primitives.operation import Plan
+from lanewise.primitives.operation import Plan, Settings
 from lanewise.primitives.partition import ceil_div
 from lanewise.primitives.post import Post
-from lanewise.runtime.gpu.steps import GpuStep
+from lanewise.runtime.steps import Step
 from lanewise.runtime.views import View
-from lanewise.targets.target import Target
 
 THREADS = 128
 BYTES_IN_FLIGHT = 32  # of the widest operand, for each thread: enough to hide the memory's latency
@@ -22,10 +19,10 @@ _MOST_UNROLLED_COST = 1000
 _LONG_ROW = 1 << 14  # from here on, a second launch for a row's ragged end beats narrow vectors
 
 
-def plan_map(post: Post, target: Target) -> Plan:
+def plan_map(post: Post, settings: Settings) -> Plan:
     post = post.with_views(in_memory_order(post.views, len(post.operands)))
     shape = post.outputs[0].shape
-    lanes, row = vector_lanes(post.views, target), shape[-1]
+    lanes, row = vector_lanes(post.views, settings), shape[-1]
     if row < _LONG_ROW:
         lanes = dividing(lanes, row)
     body = row - row % lanes
@@ -36,12 +33,12 @@ def plan_map(post: Post, target: Target) -> Plan:
     return Plan(steps, [f"loops {loops}, {lanes} lanes; {steps[0].tasks} work-groups"])
 
 
-def copy_steps(source: View, destination: View, target: Target) -> list[GpuStep]:
+def copy_steps(source: View, destination: View, settings: Settings) -> list[Step]:
     post = Post(Formula.identity(source.dtype), (source,), (destination,))
-    return [step for step in plan_map(post, target).steps if isinstance(step, GpuStep)]
+    return list(plan_map(post, settings).steps)
 
 
-def _step(post: Post, lanes: int) -> GpuStep:
+def _step(post: Post, lanes: int) -> Step:
     *outer, row = post.outputs[0].shape
     count = post.outputs[0].size // lanes
     moved = [*(view for view in post.operands if any(view.strides)), *post.outputs]
@@ -52,5 +49,4 @@ def _step(post: Post, lanes: int) -> GpuStep:
     spec = GpuMapSpec(post.epilogue(), len(outer) + 1, lanes, unroll, THREADS, counter_type(count))
     sizes = {f"size{axis}": size for axis, size in enumerate([*outer, row // lanes])}
     arguments = {**post.arguments(), **sizes, "count": count}
-    step = GpuStep(spec, arguments, ceil_div(count, THREADS * unroll), THREADS)
-    return step if lanes == 1 else replace(step, unaligned=lambda: [_step(post, 1)])
+    return Step(spec, arguments, ceil_div(count, THREADS * unroll), THREADS)

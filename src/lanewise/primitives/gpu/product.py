@@ -17,10 +17,10 @@ from lanewise.kernels.operands import view_arguments
 from lanewise.primitives.gpu.map import copy_steps
 from lanewise.primitives.gpu.product_forms import Form, Side
 from lanewise.primitives.gpu.vectors import MOST_POSITIONS, dividing, rows_are_aligned, vector_lanes
-from lanewise.primitives.operation import Declined, Plan, Problem
+from lanewise.primitives.operation import Declined, Plan, Problem, Settings
 from lanewise.primitives.partition import ceil_div, round_up
-from lanewise.runtime.gpu.steps import GpuStep, unless_unaligned
-from lanewise.runtime.views import Argument, View
+from lanewise.runtime.steps import Step
+from lanewise.runtime.views import View
 from lanewise.targets.gpu import MATRIX_UNITS, TEAM_MATRIX_UNITS
 from lanewise.targets.target import Target
 
@@ -81,11 +81,10 @@ def plan_product(
     if reason := _objection(method, form, target):
         return Declined(reason)
     schedule = _schedule(method, form, target)
-    steps = _steps(method, schedule, form, target, aligned=True)
+    steps = _steps(method, schedule, form, problem.settings)
     notes = [f"{schedule}; {steps[-1].tasks} work-groups"]
     if len(steps) > 1:
         notes.append("an operand is first copied, so that its rows are aligned")
-    steps = unless_unaligned(steps, lambda: _steps(method, schedule, form, target, aligned=False))
     return Plan(steps, notes)
 
 
@@ -126,20 +125,18 @@ def _schedule(method: Method, form: Form, target: Target) -> Schedule:
     return min(narrow, key=lambda schedule: schedule.rows)
 
 
-def _moves_in_chunks(side: Side, aligned: bool) -> bool:
-    view = side.view
-    if not aligned and isinstance(view.buffer, Argument):
-        return False
-    if not side.is_deep:
-        if side.axes:
-            return False
-        view = view.transposed([*range(view.ndim - 2), view.ndim - 1, view.ndim - 2])
-    return view.strides[-1] == view.dtype.itemsize and rows_are_aligned(view, CHUNK)
+def _deep_in_chunks(view: View, settings: Settings) -> bool:
+    """Whether the last axis can be moved in chunks."""
+    return view.strides[-1] == view.dtype.itemsize and rows_are_aligned(view, CHUNK, settings)
 
 
-def _chunked(side: Side, target: Target, aligned: bool, steps: list[GpuStep]) -> Side:
+def _chunked(side: Side, settings: Settings, steps: list[Step]) -> Side:
     """`side`, or a copy of it whose rows start on a chunk."""
-    if _moves_in_chunks(side, aligned):
+    rank = side.view.ndim
+    swapped = side.view.transposed([*range(rank - 2), rank - 1, rank - 2])
+    if _deep_in_chunks(side.view, settings) or (
+        not side.axes and _deep_in_chunks(swapped, settings)
+    ):
         return side
     source, order = side.view, list(range(side.view.ndim))
     for axis, stride in enumerate(source.strides[: -2 - len(side.axes)]):
@@ -150,17 +147,15 @@ def _chunked(side: Side, target: Target, aligned: bool, steps: list[GpuStep]) ->
     shape, fast = list(source.shape), order[-1]
     shape[fast] = round_up(shape[fast], CHUNK_ELEMENTS)
     copy = View.temporary(tuple(shape), source.dtype, order).sliced(fast, 0, source.shape[fast])
-    steps += copy_steps(source, copy, target)
+    steps += copy_steps(source, copy, settings)
     batch = side.view.shape[: -2 - len(side.axes)]
     spread = copy.broadcast_to(side.view.shape).strides[: len(batch)]
     copy = replace(copy, shape=side.view.shape, strides=spread + copy.strides[len(batch) :])
     return replace(side, view=copy)
 
 
-def _steps(
-    method: Method, schedule: Schedule, form: Form, target: Target, aligned: bool
-) -> list[GpuStep]:
-    steps: list[GpuStep] = []
+def _steps(method: Method, schedule: Schedule, form: Form, settings: Settings) -> list[Step]:
+    steps: list[Step] = []
     left, right, post = form.left, form.right, form.post
     pitch = left.channels
     if method.feature and left.axes:
@@ -168,13 +163,13 @@ def _steps(
     if pitch == left.channels:
         right = right.as_matrix()
     if method.feature:
-        left, right = (_chunked(side, target, aligned, steps) for side in (left, right))
+        left, right = (_chunked(side, settings, steps) for side in (left, right))
     out = post.outputs[0]
-    lanes = dividing(vector_lanes(post.views, target, schedule.columns), right.extent)
+    lanes = dividing(vector_lanes(post.views, settings, schedule.columns), right.extent)
     if out.shape[-2] > 1 and abs(out.strides[-2]) < abs(out.strides[-1]):
         lanes = 0
     factors = [
-        Factor(stored_type(side.view.dtype), len(side.axes), _is_deep(side, method))
+        Factor(stored_type(side.view.dtype), len(side.axes), _is_deep(side, method, settings))
         for side in (left, right)
     ]
     row_rank = out.ndim - form.batch_rank - 1
@@ -185,7 +180,7 @@ def _steps(
         form.batch_rank,
         row_rank,
         post.epilogue(),
-        lanes if aligned else min(lanes, 1),
+        lanes,
     )
     batch = out.shape[: form.batch_rank]
     down, across = ceil_div(left.extent, schedule.rows), ceil_div(right.extent, schedule.columns)
@@ -195,14 +190,11 @@ def _steps(
     arguments |= {f"batch{axis}": size for axis, size in enumerate(batch)}
     arguments |= {f"row{axis}": size for axis, size in enumerate(out.shape[form.batch_rank : -1])}
     groups = math.prod(batch) * down * across
-    return [*steps, GpuStep(method.spec(product, schedule), arguments, groups, schedule.threads)]
+    return [*steps, Step(method.spec(product, schedule), arguments, groups, schedule.threads)]
 
 
-def _is_deep(side: Side, method: Method) -> bool:
-    """In chunks, memory runs along whichever axis is dense, however short it is."""
-    if method.feature is None:
-        return side.is_deep
-    return side.view.strides[-1] == side.view.dtype.itemsize and rows_are_aligned(side.view, CHUNK)
+def _is_deep(side: Side, method: Method, settings: Settings) -> bool:
+    return side.is_deep if method.feature is None else _deep_in_chunks(side.view, settings)
 
 
 def _side_arguments(name: str, side: Side) -> dict[str, int | View]:

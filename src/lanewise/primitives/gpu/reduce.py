@@ -11,14 +11,13 @@ from lanewise.kernels.formula import Formula, Term
 from lanewise.kernels.gpu.reduce import GpuReduceSpec, Reducer
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.primitives.gpu.vectors import counter_type, dividing, vector_lanes
-from lanewise.primitives.operation import Plan, Problem
+from lanewise.primitives.operation import Plan, Problem, Settings
 from lanewise.primitives.partition import ceil_div
 from lanewise.primitives.post import Post
 from lanewise.primitives.reduce.operation import Reduce
-from lanewise.runtime.gpu.steps import GpuStep, unless_unaligned
+from lanewise.runtime.steps import Step
 from lanewise.runtime.views import View, collapse
 from lanewise.targets.gpu import GROUP_LIMIT
-from lanewise.targets.target import Target
 
 THREADS = GROUP_LIMIT
 ENOUGH_GROUPS = 2048
@@ -41,7 +40,7 @@ class _Work:
 
 
 def plan_reduce(problem: Problem[Reduce]) -> Plan:
-    steps = _steps(_arranged(problem), problem.target, vectors=True)
+    steps = _steps(_arranged(problem), problem.settings)
     groups = " and then ".join(str(step.tasks) for step in steps)
     return Plan(steps, [f"{groups} work-groups of {THREADS} threads"])
 
@@ -90,15 +89,15 @@ def _runs_along(work: _Work) -> bool:
     return (abs(strides[-1]) or math.inf) <= (abs(strides[kept - 1]) or math.inf)
 
 
-def _steps(work: _Work, target: Target, vectors: bool) -> list[GpuStep]:
+def _steps(work: _Work, settings: Settings) -> list[Step]:
     kept, reduced = list(work.post.outputs[0].shape), list(work.reduced_shape)
     along, inputs = _runs_along(work), work.inputs
     if not along:
         order = [*range(len(kept), len(kept) + len(reduced)), *range(len(kept))]
         inputs = [view.transposed(order) for view in inputs]
     vectorised = reduced if along else kept
-    lanes = vector_lanes([*inputs, *(() if along else work.post.views)], target, _MOST_LANES)
-    lanes = dividing(lanes, vectorised[-1]) if vectors else 1
+    lanes = vector_lanes([*inputs, *(() if along else work.post.views)], settings, _MOST_LANES)
+    lanes = dividing(lanes, vectorised[-1])
     vectorised[-1] //= lanes
     results, length = math.prod(kept), math.prod(reduced)
 
@@ -132,18 +131,13 @@ def _steps(work: _Work, target: Target, vectors: bool) -> list[GpuStep]:
     for position, view in enumerate(inputs):
         arguments |= view_arguments(f"in{position}", view)
     if parts == 1:
-        steps = [GpuStep(spec, arguments | work.post.arguments(), blocks, THREADS)]
-    else:
-        shape = (parts, *work.post.outputs[0].shape)
-        partials = [View.temporary(shape, type.dtype) for type in work.reducer.state_types]
-        arguments |= {f"partial{i}": view for i, view in enumerate(partials)}
-        states = [view.transposed([*range(1, len(shape)), 0]) for view in partials]
-        rest = _Work(work.reducer, None, states, work.post, (parts,))
-        steps = [GpuStep(spec, arguments, blocks * parts, THREADS)]
-        steps += _steps(rest, target, vectors)
-    if lanes == 1:
-        return steps
-    return unless_unaligned(steps, lambda: _steps(work, target, vectors=False))
+        return [Step(spec, arguments | work.post.arguments(), blocks, THREADS)]
+    shape = (parts, *work.post.outputs[0].shape)
+    partials = [View.temporary(shape, type.dtype) for type in work.reducer.state_types]
+    arguments |= {f"partial{i}": view for i, view in enumerate(partials)}
+    states = [view.transposed([*range(1, len(shape)), 0]) for view in partials]
+    rest = _Work(work.reducer, None, states, work.post, (parts,))
+    return [Step(spec, arguments, blocks * parts, THREADS), *_steps(rest, settings)]
 
 
 def _power_of_two(least: int) -> int:

@@ -14,7 +14,7 @@ from lanewise.primitives.gpu.reduce import plan_reduce
 from lanewise.primitives.operation import Implementation, Operation
 
 _IMPLEMENTATIONS: dict[str, Sequence[Implementation[Any]]] = {
-    "map": [Implementation("map", lambda problem: plan_map(problem.post, problem.target))],
+    "map": [Implementation("map", lambda problem: plan_map(problem.post, problem.settings))],
     "reduce": [Implementation("reduce", plan_reduce)],
     "matmul": [Implementation(m.name, partial(plan_product, m, matmul_form)) for m in METHODS],
     "conv": [

@@ -12,7 +12,6 @@ from lanewise.ir.gpu.statements import CHUNK
 from lanewise.runtime.gpu.arrays import DeviceArray, staged_layout
 from lanewise.runtime.gpu.device import Buffer, Device, Stream
 from lanewise.runtime.gpu.launches import LEAST_BYTES, Launches, Place
-from lanewise.runtime.gpu.steps import without_alignment
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import Array
 from lanewise.targets.target import Target
@@ -24,21 +23,21 @@ Operand: TypeAlias = "Array | DeviceArray | None"
 class GpuExecutable:
     """`Argument(i)` is the i-th of the inputs followed by the outputs.
 
-    The steps were planned for a host array's `staged_layout` and a device array's own. `in_place`
-    lists the pairs (output, input), by Argument index, that may start at one address.
+    The steps were planned for a host array's `staged_layout` and a device array's own. A step's
+    `tasks` are its work-groups, and `threads` the size of each. `in_place` lists the pairs
+    (output, input), by Argument index, that may start at one address.
     """
 
     def __init__(
         self, steps: Sequence[Step], target: Target, in_place: Collection[tuple[int, int]] = ()
     ) -> None:
         self._steps, self._target, self._in_place = steps, target, in_place
-        self._loaded: dict[tuple[Device, bool], Launches] = {}
+        self._loaded: dict[Device, Launches] = {}
 
-    def load(self, device: Device, aligned: bool = True) -> Launches:
-        if (device, aligned) not in self._loaded:
-            steps = self._steps if aligned else without_alignment(self._steps)
-            self._loaded[device, aligned] = Launches(steps, self._target, device)
-        return self._loaded[device, aligned]
+    def load(self, device: Device) -> Launches:
+        if device not in self._loaded:
+            self._loaded[device] = Launches(self._steps, self._target, device)
+        return self._loaded[device]
 
     def run(
         self,
@@ -53,7 +52,7 @@ class GpuExecutable:
         """
         resident = [array for array in (*inputs, *outputs) if type(array) is DeviceArray]
         stream = resident[0].library.stream(resident[0]) if resident else device.stream
-        launches = self.load(device, aligned=not any(array.position % CHUNK for array in resident))
+        launches = self.load(device)
         transfers = _Transfers(device, stream)
         with device.active():
             for array in resident:
@@ -80,11 +79,11 @@ class GpuExecutable:
         array = inputs[index]
         if not isinstance(array, DeviceArray):
             return False
-        for position, output in enumerate(outputs, len(inputs)):
-            if isinstance(output, DeviceArray) and output.overlaps(array):
-                if output.position != array.position or (position, index) not in self._in_place:
-                    return True
-        return False
+        return any(
+            output.position != array.position or (position, index) not in self._in_place
+            for position, output in enumerate(outputs, len(inputs))
+            if isinstance(output, DeviceArray) and output.overlaps(array)
+        )
 
 
 def _timer(device: Device, stream: Stream, seconds: list[float]) -> Callable[[], None]:
