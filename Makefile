@@ -2,13 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint wheel
+.PHONY: run test lint wheel tools arm-tools gpu-tools
 
 run: $(VENV)/.installed
 	$(BIN)/lanewise demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n auto $(PYTEST_ARGS)
+	$(BIN)/pytest -q -n auto --maxschedchunk 1 $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check
@@ -18,6 +18,15 @@ lint: $(VENV)/.installed-test
 
 wheel: $(VENV)/.installed
 	$(BIN)/pip wheel -q --no-deps -w dist .
+
+# What the tests of other machines need. Without it they are skipped, with the reason.
+tools: arm-tools gpu-tools
+
+arm-tools: $(VENV)/.installed
+	scripts/install_arm_tools.sh $(BIN)/python
+
+gpu-tools:
+	scripts/install_gpu_tools.sh
 
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -6,9 +6,10 @@ cd "$(dirname "$0")/.."
 python=${1:-python3}
 root=$PWD/.tools/arm
 
-if ! command -v qemu-aarch64 >/dev/null || ! command -v llvm-mca-19 >/dev/null; then
+if ! command -v qemu-aarch64 >/dev/null || ! command -v llvm-mca-19 >/dev/null ||
+    [ ! -x /usr/bin/python3.11 ]; then
     apt-get update -qq
-    apt-get install -y -qq --no-install-recommends qemu-user llvm-19 >/dev/null
+    apt-get install -y -qq --no-install-recommends qemu-user llvm-19 python3.11 >/dev/null
 fi
 [ -e "$root/.complete" ] && exit 0
 
@@ -30,4 +31,6 @@ for package in "$state"/cache/archives/*.deb; do dpkg -x "$package" "$root"; don
 "$python" -m pip install -q --no-compile --target "$root/site" --python-version 3.11 \
     --only-binary=:all: --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 \
     --platform manylinux2014_aarch64 "llvmlite>=0.50,<0.51" numpy ml_dtypes pytest pytest-timeout
+# Emulated, Python would take minutes to compile these itself. Debian's own is the same version.
+/usr/bin/python3.11 -m compileall -q -j 0 -x '/tests?/' "$root/site" "$root/usr/lib/python3.11"
 touch "$root/.complete"

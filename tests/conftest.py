@@ -1,4 +1,25 @@
+import os
+import shutil
+import tempfile
+
 import pytest
+
+
+def pytest_configure(config):
+    """Kernels go to a cache of this run's own, which its workers and subprocesses share."""
+    if "LANEWISE_CACHE_DIR" not in os.environ:
+        folder = os.environ["LANEWISE_CACHE_DIR"] = tempfile.mkdtemp(prefix="lanewise-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    if emulated := os.environ.get("LANEWISE_TEST_EMULATES"):
+        from lanewise.targets.host import host_target
+
+        if host_target().name != emulated:
+            pytest.exit(f"the host is detected as {host_target().name}, not as {emulated}", 1)
+
+
+def pytest_collection_modifyitems(items):
+    """The long runs under emulation go first, so that no worker is left alone with them."""
+    items.sort(key=lambda item: "test_other_cpus" not in item.nodeid)
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from lanewise.ir import ops
 from lanewise.ir.expr import broadcast, var
 from lanewise.ir.interpreter import evaluate
 from lanewise.ir.matrix import matrix_dot
-from lanewise.ir.types import BF16, F32, I8, I32, U8, U32, U64
+from lanewise.ir.types import BF16, F32, I8, I32, U8, U16, U32, U64
 from lanewise.isel.arm import RULES
 from lanewise.isel.select import Selector
 from lanewise.targets.host import host_target
@@ -58,6 +58,9 @@ def _written_example(rule, bits):
     if rule.name == "fmla_by_lane":
         lane = broadcast(ops.lanes_of(vector("a", F32), 1), bits // 32)
         return ops.muladd(lane, vector("b", F32), vector("c", F32))
+    if rule.mnemonic.endswith("abal"):
+        a, b = (vector(name, I8 if rule.name == "sabal" else U8) for name in "ab")
+        return var(f"sums_{bits}", U16.with_lanes(bits // 8)) + ops.cast(ops.absd(a, b), U16)
     if rule.name == "umull_u32":
         return ops.cast(vector("a", U32), U64) * ops.cast(vector("b", U32), U64)
     if "rshr" in rule.name:

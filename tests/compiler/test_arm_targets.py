@@ -5,14 +5,8 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.ir import ops
-from lanewise.ir.builder import Builder
-from lanewise.ir.types import I64
-from lanewise.runtime.kernel_cache import compiled_kernel
 from lanewise.targets import arm
 from lanewise.targets.host import best_name, host_target
-from lanewise.targets.target import host_arch
-from support.kernels import Built, run_compiled
 
 N1, SVE = 1 << 1 | 1 << 10 | 1 << 20, 1 << 22
 NEON_MATRIX, SVE_MATRIX = 1 << 13 | 1 << 14, 1 << 9 | 1 << 12

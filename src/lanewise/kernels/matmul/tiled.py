@@ -47,6 +47,7 @@ class TiledMatmul:
     prefetches: bool  # the next block of the right operand
     batch_rank: int
     epilogue: Epilogue
+    epilogue_lanes: int
 
     @property
     def finishes_in_registers(self) -> bool:
@@ -295,10 +296,10 @@ class _Writer:
         return row_start + column * self.sums.element_bytes
 
     def _finish_staged(self, strip: _Strip, rows: Expr) -> None:
-        b = self.b
+        b, sums = self.b, self.sums.with_lanes(self.spec.epilogue_lanes)
         with b.range(rows, never_empty=True) as row:
             strip.out.moved(-2, row).at([]).finish_row(
                 strip.columns,
-                self.gemm.lanes,
-                lambda column: b.load(self.sums, self._staged(strip, row, column)),
+                sums.lanes,
+                lambda column: b.load(sums, self._staged(strip, row, column)),
             )

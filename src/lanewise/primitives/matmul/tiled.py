@@ -54,6 +54,7 @@ class _Blocking:
     tiles: tuple[int, int]  # down and across
     chunk: int  # elements of the summed axis
     block_columns: int
+    epilogue_lanes: int
 
     @property
     def tile_columns(self) -> int:
@@ -103,15 +104,26 @@ def _blocking(product: Product, target: Target) -> _Blocking:
     packs_left = not is_readable or product.depth % gemm.factor > 0
     tile, tiles = _tiles(product, gemm)
     tile_columns, groups = tile.vectors * gemm.lanes, ceil_div(product.depth, gemm.factor)
+    registers = product.post.epilogue().registers_at_once(ceil_div(product.columns, gemm.lanes))
     if right is Right.STREAMED:
         groups, block_columns = _STREAMED_CHUNK, round_up(_STREAMED_COLUMNS, tile_columns)
     else:
         groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
         fitting = target.l2_bytes // 2 // (groups * tile.vectors * gemm.vector_bytes)
         is_reused = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
-        block_tiles = even_block(tiles[1], min(fitting, 64) if is_reused else 1)
+        finished_together = registers // math.gcd(registers, tile.vectors)
+        block_tiles = even_block(tiles[1], min(fitting, 64) if is_reused else 1, finished_together)
         block_columns = block_tiles * tile_columns
-    return _Blocking(gemm, right, packs_left, tile, tiles, groups * gemm.factor, block_columns)
+    return _Blocking(
+        gemm,
+        right,
+        packs_left,
+        tile,
+        tiles,
+        groups * gemm.factor,
+        block_columns,
+        registers * gemm.lanes,
+    )
 
 
 def _costs(product: Product, blocking: _Blocking) -> Costs:
@@ -182,7 +194,8 @@ def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[s
     task_columns = ceil_div(across, grid.column_blocks) * blocking.tile_columns
     block_columns = min(blocking.block_columns, task_columns)
     rows, columns = (task_rows, task_columns) if spec.chunked else (spec.tile.rows, block_columns)
-    staging_row = round_up(columns * gemm.accumulator.bytes, CACHE_LINE) | CACHE_LINE
+    row_bytes = round_up(columns, blocking.epilogue_lanes) * gemm.accumulator.bytes
+    staging_row = round_up(row_bytes, CACHE_LINE) | CACHE_LINE
     packed_row = left_row_bytes(gemm, blocking.chunk)
     panel_stride = round_up(blocking.groups * gemm.panel_step, CACHE_LINE) | CACHE_LINE
     packed_left = 0 if spec.finishes_in_registers else rows * staging_row
@@ -214,6 +227,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
         prefetches=_prefetches(product, blocking, settings.target),
         batch_rank=len(product.batch),
         epilogue=product.post.epilogue(),
+        epilogue_lanes=blocking.epilogue_lanes,
     )
     layout, scratch_bytes = _scratch(spec, blocking, grid)
     right = product.right
