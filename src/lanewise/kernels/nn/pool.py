@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lanewise.ir import ops
@@ -13,8 +13,8 @@ from lanewise.ir.types import F32, Type
 from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.brgemm import widen
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.kernels.map_rows import RowReader
-from lanewise.kernels.operands import Cursor, Operand
+from lanewise.kernels.map_rows import RowReader, RowSchedule, RowWriter
+from lanewise.kernels.operands import Access, Cursor, Operand
 from lanewise.kernels.reduce.folds import Fold
 from lanewise.targets.target import Target
 
@@ -45,6 +45,7 @@ class PoolSpec:
     counts_padding: bool
     lanes: int
     unroll: int
+    schedule: RowSchedule  # of the epilogue
     row_step: int | None = None  # the last axis's stride in pixels, or 0 for any
 
     def build(self, target: Target) -> Kernel:
@@ -103,8 +104,10 @@ class _Writer:
     def _fold_row(
         self, cursor: Cursor, axis: int, taps: Sequence[_Taps], count: Expr, into: Expr
     ) -> None:
-        """Writes `count` folded windows, which are neighbours along the last axis, and then
-        the identity up to the end of a vector."""
+        """Writes `count` folded windows, which are neighbours along the last axis.
+
+        Fewer than a vector of them are followed by the identity.
+        """
         b, lanes, size = self.b, self.spec.lanes, self.type.element_bytes
         width = lanes * self.spec.unroll
         whole = b.let(count & -width) if width else index(0)
@@ -113,7 +116,8 @@ class _Writer:
                 folded = self._window(cursor.moved(-1, i), axis, taps, self.spec.unroll, None)
                 for part, value in enumerate(folded):
                     b.store(into + (i + part * lanes) * size, value)
-        with b.range(count, start=whole, step=lanes) as i:
+        with b.range(count, start=whole, step=lanes) as nominal:
+            i = b.let(ops.maximum(ops.minimum(nominal, count - lanes), 0))
             left = b.let(count - i)
             (value,) = self._window(cursor.moved(-1, i), axis, taps, 1, left)
             b.store(into + i * size, self.fold.masked(value, left))
@@ -124,8 +128,16 @@ class _Writer:
             product *= axis.counted
         return self.b.let(ops.cast(product, self.type))
 
-    def _finish(self, epilogue: EpilogueCursor, count: Expr, at: Callable[[Expr], Expr]) -> None:
-        epilogue.finish_row(count, self.spec.lanes, lambda i: ops.cast(at(i), self.spec.raw))
+    def _finish(
+        self, epilogue: EpilogueCursor, results: Expr, count: Expr, divisor: Expr | None
+    ) -> None:
+        def raw(value: Expr) -> Expr:
+            return ops.cast(value if divisor is None else value / divisor, self.spec.raw)
+
+        element = self.type.element
+        folded = Cursor(self.b, Operand(element, Access.DENSE), results, (index(element.bytes),))
+        writer = RowWriter(self.b, epilogue.formula, self.spec.schedule, epilogue.target, raw)
+        writer.write([folded, *epilogue.operands], epilogue.outputs, count)
 
     def along_channels(self) -> None:
         b, starts, channels = self.b, self.starts, self.extents[-1]
@@ -135,15 +147,10 @@ class _Writer:
             source = self.source.at([place[0], *(axis.first for axis in taps), starts[-1]])
             epilogue = self.epilogue.at([*place, starts[-1]])
             divisor = self._divisor(taps) if self.spec.kind == "sum" else None
-
-            def result_at(i: Expr) -> Expr:
-                value = b.load(self.type, SCRATCH + i * self.type.element_bytes)
-                return value if divisor is None else value / divisor
-
             with b.range(channels, step=CHANNEL_STRIP, never_empty=True) as first:
                 count = b.let(ops.minimum(channels - first, CHANNEL_STRIP))
                 self._fold_row(source.moved(-1, first), 1, taps, count, SCRATCH)
-                self._finish(epilogue.moved(-1, first), count, result_at)
+                self._finish(epilogue.moved(-1, first), SCRATCH, count, divisor)
 
     def along_rows(self) -> None:
         """Folds whole image rows into one in scratch, with padding, and slides along that."""
@@ -163,14 +170,13 @@ class _Writer:
             source = self.source.at([*place[:2], *(axis.first for axis in taps), origin + begin])
             self._fold_row(source, 2, taps, end - begin, SCRATCH + begin * self.type.element_bytes)
             divisor = self._divisor(taps) if spec.kind == "sum" else None
-
-            def result_at(i: Expr) -> Expr:
+            results = SCRATCH + b.integer("results_offset")
+            with b.range(count, step=spec.lanes, never_empty=True) as i:
                 value = self._slide(i)
-                if divisor is None:
-                    return value
-                return value / (b.load(self.type, self._tap_counts(i)) * divisor)
-
-            self._finish(self.epilogue.at([*place, self.starts[-1]]), count, result_at)
+                if divisor is not None:
+                    value /= b.load(self.type, self._tap_counts(i)) * divisor
+                b.store(results + i * self.type.element_bytes, value)
+            self._finish(self.epilogue.at([*place, self.starts[-1]]), results, count, None)
 
     def _tap_counts(self, output: Expr) -> Expr:
         return SCRATCH + self.b.integer("tap_counts_offset") + output * self.type.element_bytes

@@ -78,10 +78,17 @@ class Fold:
 
     def masked(self, x: Expr, count: Expr) -> Expr:
         """`x` with the identity in its lanes from `count` on."""
-        counter = I32.with_bits(x.type.bits)
-        limit = ops.cast(ops.minimum(count, x.type.lanes), counter)
-        wanted = ops.ramp(counter.with_lanes(x.type.lanes)) < limit
-        return ops.select(wanted, x, self.identity(x.type))
+        return ops.select(_lanes_below(x.type, count), x, self.identity(x.type))
+
+    def skipping(self, x: Expr, count: Expr) -> Expr:
+        """`x` with the identity in its first `count` lanes."""
+        return ops.select(_lanes_below(x.type, count), self.identity(x.type), x)
+
+
+def _lanes_below(type: Type, count: Expr) -> Expr:
+    counter = I32.with_bits(type.bits)
+    limit = ops.cast(ops.minimum(count, type.lanes), counter)
+    return ops.ramp(counter.with_lanes(type.lanes)) < limit
 
 
 # Takes leaves, a position, and how many are left if that may be less than a step; gives new leaves.

@@ -18,7 +18,6 @@ from lanewise.ir.opcodes import Op
 from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import F32, I32, Type
 from lanewise.kernels.boxes import task_box, walk
-from lanewise.kernels.brgemm import widen
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.formula import Formula
 from lanewise.kernels.map_rows import RowReader
@@ -27,7 +26,8 @@ from lanewise.kernels.reduce.folds import LEAF, Fold, RowFold
 from lanewise.targets.target import Target
 
 STRIP = 512  # results that wait in scratch for the epilogue
-SCRATCH_BYTES = 2 * STRIP * 8
+_MARGIN = 64  # before them, for a last vector that moves back
+SCRATCH_BYTES = 2 * (_MARGIN + STRIP) * 8
 
 _Body = Callable[[Sequence[Cursor], Sequence[Expr]], Sequence[Expr]]
 
@@ -45,6 +45,7 @@ class ReduceSpec:
     lanes: int
     unroll: int
     joins: bool  # whether `pre` takes a round's vectors as one
+    fills_vector: bool  # whether rows do; their ragged ends are then read without masks
 
     def build(self, target: Target) -> Kernel:
         return _Writer(self, target).kernel()
@@ -89,7 +90,8 @@ class _Writer:
     def _places(self, column: Expr) -> list[Expr]:
         """Where a running total lies in scratch."""
         parts = 1 + (self.spec.fold.compensated and self.spec.along_kept)
-        return [SCRATCH + (column + part * STRIP) * self.total.bytes for part in range(parts)]
+        starts = (_MARGIN + part * (_MARGIN + STRIP) for part in range(parts))
+        return [SCRATCH + (column + start) * self.total.bytes for start in starts]
 
     def _finish(self, epilogue: EpilogueCursor, count: Expr) -> None:
         type = self.total.with_lanes(self.target.lanes(max(self.total.bits, 32)))
@@ -101,11 +103,13 @@ class _Writer:
 
         epilogue.finish_row(count, type.lanes, raw_at)
 
-    def _value(self, reader: RowReader, column: Expr, left: Expr | None, parts: int = 1) -> Expr:
-        values = (
-            reader.load_joined(column, parts) if left is None else reader.load_ragged(column, left)
-        )
-        return broadcast(self.spec.pre.apply(values, self.target)[0], self.spec.lanes * parts)
+    def _value(self, values: Sequence[Expr], parts: int = 1) -> Expr:
+        x = broadcast(self.spec.pre.apply(values, self.target)[0], self.spec.lanes * parts)
+        return ops.cast(x, F32) if x.type.is_half else x
+
+    def _overlap(self, left: Expr) -> Expr:
+        """How far a vector moves back so as to end with its row."""
+        return self.b.let(ops.maximum(self.spec.lanes - left, 0))
 
     def _nested(
         self, axes: Sequence[int], inputs: Sequence[Cursor], carry: Sequence[Expr], body: _Body
@@ -121,7 +125,9 @@ class _Writer:
         spec, b, fold = self.spec, self.b, self.spec.fold
         lanes = spec.lanes
         if fold.kind == "sum" and self.total.is_integer:
-            lanes = min(lanes, self.target.lanes(self.total.bits))
+            # Neighbours are summed at once, into as many bytes as they were read from.
+            narrowest = min(operand.type.bits for operand in spec.inputs)
+            lanes = min(lanes, max(lanes * narrowest // self.total.bits, 1))
         rows = RowFold(
             b, fold, self.total.with_lanes(lanes), spec.lanes, spec.unroll, joins=spec.joins
         )
@@ -130,9 +136,15 @@ class _Writer:
             reader = RowReader(b, row, spec.lanes)
 
             def absorb(leaves: Sequence[Expr], column: Expr, left: Expr | None) -> list[Expr]:
-                x = self._value(reader, column, left, leaves[0].type.lanes // lanes)
-                x = ops.cast(x, F32) if x.type.is_half else x
-                x = widen(x if left is None else fold.masked(x, left), self.total)
+                if left is None:
+                    parts = leaves[0].type.lanes // lanes
+                    x = self._value(reader.load_joined(column, parts), parts)
+                elif spec.fills_vector:
+                    overlap = self._overlap(left)
+                    x = fold.skipping(self._value(reader.load(column - overlap)), overlap)
+                else:
+                    x = fold.masked(self._value(reader.load(column, left)), left)
+                x = ops.cast(x, self.total)
                 return [fold.combine(leaves[0], ops.reduce(Op.REDUCE_ADD, x, spec.lanes // lanes))]
 
             return rows.run(totals, self.extents[-1], absorb)
@@ -176,17 +188,22 @@ class _Writer:
     ) -> None:
         b, fold, lanes = self.b, self.spec.fold, self.spec.lanes
         type, total_type = self._leaf_type().with_lanes(lanes), self.total.with_lanes(lanes)
+        overlap = None
+        if left is not None and self.spec.fills_vector:
+            overlap, left = self._overlap(left), None
+            first = b.let(first - overlap)
         start = [cursor.moved(-1, first).at(()) for cursor in block]
         with b.loop(height, carry=[fold.identity(type)] * vectors, never_empty=True) as loop:
             reader = RowReader(b, [cursor.moved(-2, loop.counter) for cursor in start], lanes)
-            values = [self._value(reader, index(part * lanes), left) for part in range(vectors)]
+            values = [self._value(reader.load(part * lanes, left)) for part in range(vectors)]
             loop.next = [
-                fold.combine(leaf, widen(value, type.element))
+                fold.combine(leaf, ops.cast(value, type))
                 for leaf, value in zip(loop.carried, values, strict=True)
             ]
         for part, leaf in enumerate(loop.results):
             places = self._places(first + part * lanes)
             total = [b.load(total_type, place) for place in places]
-            total = fold.add_leaf(total, ops.cast(leaf, self.total))
+            fresh = leaf if overlap is None else fold.skipping(leaf, overlap)
+            total = fold.add_leaf(total, ops.cast(fresh, self.total))
             for place, value in zip(places, total, strict=True):
                 b.store(place, value)

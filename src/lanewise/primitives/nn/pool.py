@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
+from lanewise.kernels.map_rows import RowSchedule
 from lanewise.kernels.nn.pool import CHANNEL_STRIP, PoolSpec
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.primitives.conv.geometry import Axis
 from lanewise.primitives.map_layout import memory_order
-from lanewise.primitives.map_schedule import footprint, split_work
+from lanewise.primitives.map_schedule import choose_vectors, footprint, split_work
 from lanewise.primitives.operation import Declined, Implementation, Operation, Plan, Problem
 from lanewise.primitives.partition import even_block, round_up
 from lanewise.primitives.post import Post
@@ -80,6 +81,7 @@ def _spec(problem: Problem[Pool], x: View, post: Post, row: int, row_step: int |
         any(axis.dilation > 1 for axis in pool.axes),
         pool.counts_padding,
         *_vectors(problem, row),
+        RowSchedule(choose_vectors(post.formula, post.outputs[0].shape[-1], problem.target)[0], 0),
         row_step,
     )
 
@@ -129,5 +131,8 @@ def _plan_rows(problem: Problem[Pool]) -> Plan | Declined:
     row_bytes = round_up((pixels + spec.lanes) * size, CACHE_LINE)
     arguments = _arguments(pool, x, post, boxes)
     arguments |= {"scratch_pixels": pixels, "tap_counts_offset": row_bytes}
-    step = Step(spec, arguments, boxes.tasks, min(threads, boxes.tasks), row_bytes + tile * size)
+    arguments["results_offset"] = row_bytes + tile * size
+    step = Step(
+        spec, arguments, boxes.tasks, min(threads, boxes.tasks), row_bytes + 2 * tile * size
+    )
     return Plan([step], [f"{spec.lanes} lanes; {step.tasks} tasks on {step.threads} threads"])

@@ -145,6 +145,7 @@ def _plan(
     spec = ReduceSpec(
         *(fold, pre, operands, raw, post.epilogue()),
         *(len(kept), len(reduced), along_kept, lanes, unroll, has_long_chains(pre)),
+        fills_vector=inputs[0].shape[-1] >= lanes,
     )
     width = target.vector_bytes // element_bytes(pre)[1]
     work = arranged.leader.size / width * (pre.cost + 1 + access_cost(operands, width))
