@@ -2,13 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint wheel tools arm-tools gpu-tools
+.PHONY: run test test-gpu lint wheel tools arm-tools gpu-tools
 
 run: $(VENV)/.installed
 	$(BIN)/lanewise demo
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -q -n auto --maxschedchunk 1 $(PYTEST_ARGS)
+
+# On a machine with a GPU: its tests, then the race against PyTorch.
+test-gpu: $(VENV)/.installed-test
+	$(BIN)/pytest -q tests/gpu
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check
