@@ -1,0 +1,111 @@
+"""The onnx package's node tests, run from the installed package.
+
+`python -m support.onnx_cases [WORD...]`, in tests/, runs all of them and counts the outcomes.
+"""
+
+import functools
+import importlib
+import pkgutil
+import re
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnx.backend.test.case.node as generators
+
+import lanewise as lw
+from lanewise.onnx.operators import OPERATORS
+
+LISTED = sorted(name for name, operator in OPERATORS.items() if not operator.is_internal)
+_TYPES_LEFT_OUT = re.compile(r"the element type \w+|values that are sequences|sparse tensors")
+
+
+def _plain(name):
+    return name.replace("_", "").lower()
+
+
+@functools.cache
+def _all_cases():
+    """Importing a generator's module computes its cases, so only those of our operators load."""
+    wanted = {_plain(name) for name in LISTED} | {"rangeop"}
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        for module in pkgutil.iter_modules(generators.__path__):
+            if _plain(module.name) in wanted:
+                importlib.import_module(f"{generators.__name__}.{module.name}")
+    return generators._NodeTestCases
+
+
+def cases_of(operator):
+    nodes = ((case, case.model.graph.node) for case in _all_cases() if "_expanded" not in case.name)
+    return [case for case, (*_, last) in nodes if last.op_type == operator]
+
+
+def expanded_cases():
+    """Operators as the standard spells them out, where that takes only operators that we list."""
+    return [
+        case
+        for case in _all_cases()
+        if "_expanded" in case.name and all(n.op_type in LISTED for n in case.model.graph.node)
+    ]
+
+
+def _array(value):
+    is_proto = isinstance(value, onnx.TensorProto)
+    return onnx.numpy_helper.to_array(value) if is_proto else np.asarray(value)
+
+
+def run_case(case):
+    """Returns why the case is left out, or None if it passes."""
+    graph, ((inputs, expected),) = case.model.graph, case.data_sets
+    try:
+        model = lw.onnx.load(case.model.SerializeToString())
+    except lw.UnsupportedError as error:
+        found = _TYPES_LEFT_OUT.search(str(error))
+        if found is None:
+            raise
+        return found.group()
+    feed = {port.name: _array(value) for port, value in zip(graph.input, inputs, strict=True)}
+    if case.name.startswith("test_training_dropout") and feed["r"] != 0:
+        return "dropout in training"  # the expected mask is that of NumPy's generator
+    results = model.run(feed)
+    for port, wanted in zip(graph.output, map(_array, expected), strict=True):
+        got, title = results[port.name], f"{case.name}: {port.name}"
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), title
+        if wanted.dtype.kind in "iub":
+            np.testing.assert_array_equal(got, wanted, title)
+            continue
+        # The onnx package's own runner allows bfloat16 two units in the last place.
+        rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol
+        np.testing.assert_allclose(
+            got.astype(np.float64), wanted.astype(np.float64), rtol, case.atol, err_msg=title
+        )
+    return None
+
+
+def main(words):
+    groups = {"node tests": [case for name in LISTED for case in cases_of(name)]}
+    groups["expanded node tests"] = expanded_cases()
+    failures = 0
+    for title, cases in groups.items():
+        outcomes = Counter()
+        for case in cases:
+            if words and not any(re.search(word, case.name) for word in words):
+                continue
+            try:
+                reason = run_case(case)
+                outcomes["passed" if reason is None else f"left out: {reason}"] += 1
+            except (AssertionError, lw.Error) as error:
+                outcomes["failed"] += 1
+                print(case.name, type(error).__name__, " ".join(str(error).split())[:400])
+        failures += outcomes["failed"]
+        print(f"{outcomes.total()} {title} for {len(LISTED)} operators, onnx {onnx.__version__}")
+        for outcome, count in outcomes.most_common():
+            print(f"{count:6} {outcome}")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
