@@ -21,16 +21,8 @@ TYPES = [
     *[("f4", "f4"), ("u1", "i1"), (BF16, BF16), ("f8", "f8"), ("i1", "i1"), ("f2", "f2")],
     *[("i1", "u1"), ("f4", BF16), ("u1", "u1"), ("f4", "f2"), ("f4", "i1")],
 ]
-KINDS = [
-    "direct",
-    "winograd",
-    "depthwise",
-    "grouped",
-    "brgemm",
-    "few_channels",
-    "wide_groups",
-    "narrow",
-]
+KINDS = ["direct", "winograd", "depthwise", "grouped", "brgemm", "few_channels", "wide_groups"]
+KINDS += ["narrow", "planar"]
 
 
 @dataclass
@@ -57,6 +49,7 @@ def draw(rng, kind):
     groups, inputs, outputs = {
         "depthwise": (pick(3, 8, 21, 40), 1, pick(1, 1, 2)),
         "grouped": (pick(3, 9), *pick((2, 2), (2, 2), (4, 4), (2, 4))),
+        "planar": (pick(1, 3, 5), pick(1, 1, 3), pick(1, 1, 2)),
         "narrow": (pick(1, 1, 2), pick(32, 64, 70), pick(1, 1, 2, 3, 4, 10)),
         "few_channels": (1, pick(1, 2, 3), pick(1, 3, 16, 33)),
         "wide_groups": (pick(2, 3), pick(3, 8, 20), pick(5, 16, 18)),
@@ -65,6 +58,11 @@ def draw(rng, kind):
         max(1, (k - 1) * d + 1 - sum(p)) + int(rng.integers([40, 14, 5][rank - 1]))
         for k, d, p in zip(kernel, dilation, padding, strict=True)
     ]
+    if kind == "planar":
+        stride, image[-1] = (
+            [pick(1, 1, 2) for _ in stride],
+            image[-1] + pick(12, 30, 1100 // rank**3),
+        )
     geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     shapes = (pick(1, 2, 3), *image, groups * inputs), (*kernel, inputs, groups * outputs)
     return Drawn(*shapes, geometry, "winograd" if kind == "winograd" else "auto")
@@ -79,13 +77,13 @@ def check(seed, kind, types, target, directions):
     exact = y.dtype.kind == "i"
     dtype = np.int32 if exact else np.float64 if types[0] == "f8" else np.float32
     algorithm = {"algorithm": "auto" if exact else drawn.algorithm}
-    first = rng.random() < 0.4
+    first = rng.random() < 0.4 or kind == "planar"
     image_axes = (0, x.ndim - 1, *range(1, x.ndim - 1)) if first else range(x.ndim)
     weight_axes = (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2)) if first else range(x.ndim)
 
     def place(array, axes):
         array = array.transpose(*axes)
-        return scrambled(array, rng) if rng.random() < 0.6 else guarded(array)
+        return scrambled(array, rng) if rng.random() < 0.6 and kind != "planar" else guarded(array)
 
     def weights():
         return lw.constant(w.transpose(*weight_axes)) if seed % 2 else place(w, weight_axes)

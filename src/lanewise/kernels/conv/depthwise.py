@@ -18,7 +18,7 @@ from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import I64, PTR, Type
 from lanewise.kernels.brgemm import widen
-from lanewise.kernels.conv.window import declare_axes, declare_block, walk
+from lanewise.kernels.conv.window import declare_axes, declare_block, overlapping_vectors, walk
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.operands import Operand
 from lanewise.targets.target import Target
@@ -56,6 +56,7 @@ class DepthwiseSpec:
     pixels: int  # in a strip
     taps: int  # along the width, that share loaded pixels
     stride: int  # between the strip's windows, in loaded pixels
+    finish_lanes: int  # for an epilogue that is not cheap: no more than a task has columns
     epilogue: Epilogue
 
     @property
@@ -84,6 +85,8 @@ class _Writer:
         depth, height, width = self.axes
         first, end = declare_block(b, "row", TASK)
         first_vector, end_vector = declare_block(b, "column", TASK)
+        start = b.let(ops.minimum(first_vector * lanes, b.integer("columns") - lanes))
+        stop = ops.minimum(end_vector * lanes, b.integer("columns"))
 
         def compute_strip(_: Expr, indices: Sequence[Expr]) -> None:
             left = b.let(ops.minimum(indices[3] * spec.pixels, width.outputs - spec.pixels))
@@ -95,7 +98,13 @@ class _Writer:
                 weights = b.pointer("weights") + number * b.integer("weights_vector_stride")
                 offset = b.let(column // spec.lanes.multiplier * spec.source.bytes)
                 sums = self._sums(table_bytes, offset, b.let(weights))
-                self._finish(out.moved(-1, column), sums)
+                if spec.epilogue.is_cheap:
+                    self._finish_vector(out.moved(-1, column), sums)
+                else:
+                    for pixel, total in enumerate(sums):
+                        b.store(self._stored(index(pixel), column - start), total)
+            if not spec.epilogue.is_cheap:
+                self._finish_strip(out.moved(-1, start), b.let(stop - start))
 
         sizes = [depth.outputs, height.outputs, b.integer("strips")]
         walk(b, first, end - first, sizes, compute_strip)
@@ -169,19 +178,22 @@ class _Writer:
             entries.next = totals
         return entries.results
 
-    def _finish(self, out: EpilogueCursor, sums: Sequence[Expr]) -> None:
-        b, spec, vector = self.b, self.spec, self.vector
-        if spec.epilogue.is_cheap:
-            for total in sums:
-                out.finish(ops.cast(total, spec.raw))
-                out = out.moved(3, 1).at(())
-            return
-        stored = b.allocate(spec.pixels * vector.bytes)
-        for pixel, total in enumerate(sums):
-            b.store(stored + pixel * vector.bytes, total)
-        with b.range(spec.pixels, never_empty=True) as number:
-            total = b.load(vector, stored + number * vector.bytes)
-            out.moved(3, number).finish(ops.cast(total, spec.raw))
+    def _finish_vector(self, out: EpilogueCursor, sums: Sequence[Expr]) -> None:
+        for total in sums:
+            out.finish(ops.cast(total, self.spec.raw))
+            out = out.moved(3, 1).at(())
+
+    def _stored(self, pixel: Expr, column: Expr) -> Expr:
+        sums = SCRATCH + self.b.integer("sums_at") + column * self.vector.element_bytes
+        return sums + pixel * self.b.integer("sums_stride")
+
+    def _finish_strip(self, out: EpilogueCursor, columns: Expr) -> None:
+        b, spec = self.b, self.spec
+        with b.range(spec.pixels, never_empty=True) as pixel:
+            here = out.moved(3, pixel).at(())
+            with overlapping_vectors(b, index(0), columns, spec.finish_lanes) as at:
+                total = b.load(self.vector.with_lanes(spec.finish_lanes), self._stored(pixel, at))
+                here.moved(-1, at).finish(ops.cast(total, spec.raw))
 
 
 @dataclass(frozen=True)

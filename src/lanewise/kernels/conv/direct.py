@@ -40,8 +40,10 @@ class DirectSpec:
     padded: tuple[bool, ...]  # for each axis, whether any window reaches past the image
     merges_taps: bool  # whether a run may have several pieces
     chunked: bool  # whether there are several chunks
+    short_run: int  # the length that all runs have, if that is worth unrolling, or 0
     prefetches: bool  # weights, where they do not stay in the core's cache
     flat_output: bool  # whether the epilogue's views are [pixels, channels]
+    finish_lanes: int
     epilogue: Epilogue
 
     def build(self, target: Target) -> Kernel:
@@ -189,7 +191,8 @@ class _Writer:
     def _add_inner_run(self, sums: list[Expr], tile: _Tile, run: Run) -> list[Expr]:
         base = self.b.let(tile.x + run.offset)
         rows = [base + self._field(tile.records, row, _OFFSET) for row in range(self.spec.rows)]
-        return self._accumulate(sums, tile, rows, run.start, run.piece_length * run.pieces)
+        groups = self.spec.short_run or run.piece_length * run.pieces
+        return self._accumulate(sums, tile, rows, run.start, groups)
 
     def _add_in_pieces(self, sums: list[Expr], tile: _Tile, run: Run) -> list[Expr]:
         b, width = self.b, self.axes[-1]
@@ -224,12 +227,14 @@ class _Writer:
         return self._accumulate(sums, tile, rows, run.start, groups)
 
     def _accumulate(
-        self, sums: list[Expr], tile: _Tile, rows: list[Expr], start: Expr, groups: Expr
+        self, sums: list[Expr], tile: _Tile, rows: list[Expr], start: Expr, groups: Expr | int
     ) -> list[Expr]:
         b, gemm, lookahead = self.b, self.gemm, None
         if self.spec.prefetches:
             lookahead = Lookahead(tile.ahead.pointer + start * tile.ahead.step, tile.ahead.step)
         vectors = gemm.panel_vectors(b.let(tile.weights + start * gemm.panel_step), gemm.vectors)
+        if isinstance(groups, int):
+            return gemm.accumulate(b, sums, rows, vectors, groups, unroll=groups, whole_rounds=True)
         return gemm.accumulate(b, sums, rows, vectors, b.let(groups), lookahead=lookahead)
 
     def _conclude(
@@ -248,8 +253,9 @@ class _Writer:
                     record = result.records + row * RECORD_BYTES
                     indices = [self._field(record, 0, _INDICES + axis) for axis in range(4)]
                 sums, size = b.let(stored + row * self.sum_row_bytes), self.sum_type.element_bytes
+                wide = self.sum_type.with_lanes(spec.finish_lanes)
                 out.at(indices).finish_row(
-                    result.columns, gemm.lanes, lambda at: b.load(self.sum_type, sums + at * size)
+                    result.columns, wide.lanes, lambda at: b.load(wide, sums + at * size)
                 )
 
         def from_registers() -> None:

@@ -15,9 +15,6 @@ from lanewise.kernels.operands import unravel
 from lanewise.kernels.pack import Layout, pack_right
 from lanewise.targets.target import Target
 
-BLOCK_DEPTH = 64  # channels, a multiple of every factor
-BLOCK_PANELS = 4
-
 
 @dataclass(frozen=True)
 class PackWeightsSpec:
@@ -38,10 +35,13 @@ class PackWeightsSpec:
         with b.range(end, start=first) as block:
             sizes = [b.integer("column_blocks"), b.integer("depth_blocks")]
             group, column_block, depth_block = unravel(b, block, sizes)
-            panel, channel = column_block * BLOCK_PANELS, depth_block * BLOCK_DEPTH
+            panel, channel = (
+                column_block * b.integer("block_panels"),
+                depth_block * b.integer("block_depth"),
+            )
             column = panel * gemm.panel_columns
-            depth = b.let(ops.minimum(b.integer("channels") - channel, BLOCK_DEPTH))
-            most_columns = BLOCK_PANELS * gemm.panel_columns
+            depth = b.let(ops.minimum(b.integer("channels") - channel, b.integer("block_depth")))
+            most_columns = b.integer("block_panels") * gemm.panel_columns
             columns = b.let(ops.minimum(b.integer("columns") - column, most_columns))
             w = b.pointer("w") + (group * strides[0] + channel * strides[4] + column * strides[5])
             into = b.pointer("weights") + (

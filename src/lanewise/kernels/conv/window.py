@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 
 from lanewise.ir import ops
@@ -78,6 +79,13 @@ def declare_block(b: Builder, name: str, task: Expr) -> tuple[Expr, Expr]:
     blocks = b.integer(f"{name}_blocks")
     block = b.let(task // b.integer(f"{name}_period") % blocks)
     return even_share(b, block, blocks, b.integer(f"{name}_total"))
+
+
+@contextmanager
+def overlapping_vectors(b: Builder, start: Expr, end: Expr, lanes: int) -> Iterator[Expr]:
+    """A loop over whole vectors, at least one, whose last is moved back to finish at `end`."""
+    with b.range(end, start=start, step=lanes, never_empty=True) as nominal:
+        yield b.let(ops.minimum(nominal, end - lanes))
 
 
 def for_vectors(

@@ -21,6 +21,7 @@ from lanewise.kernels.conv.winograd_transforms import Filter
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.targets.target import Target
 
+_UNROLL = 4
 RECORD_BYTES = 32  # the scratch starts with the four indices of each tile's first output
 
 
@@ -31,8 +32,8 @@ class WinogradSpec:
     source: Type
     filters: tuple[Filter, Filter]  # along the height and the width
     ragged: bool  # whether the input channels end in a partial vector
+    finish_lanes: int
     epilogue: Epilogue
-    unroll: int = 4
 
     def build(self, target: Target) -> Kernel:
         return _Writer(self, target).kernel()
@@ -153,7 +154,7 @@ class _Writer:
         length, matrix_stride = b.integer("length"), b.integer("weights_point_stride")
         count = self.tall * self.wide
         # Between them, the strips of rows prefetch a later matrix.
-        lines = max(1, spec.unroll * gemm.panel_step // 128)
+        lines = max(1, _UNROLL * gemm.panel_step // 128)
         ahead_step = b.let((strips + (gemm.panel_step - 1)) // strips)
         with b.range(panels, never_empty=True) as panel, b.range(count, never_empty=True) as point:
             number = b.let((first + panel) * count + point)
@@ -178,8 +179,8 @@ class _Writer:
                     rows,
                     gemm.panel_vectors(matrix, gemm.vectors),
                     length,
-                    unroll=spec.unroll,
-                    lookahead=Lookahead(later, b.let(ahead_step * spec.unroll // lines), lines),
+                    unroll=_UNROLL,
+                    lookahead=Lookahead(later, b.let(ahead_step * _UNROLL // lines), lines),
                 )
                 into = b.let(products + tile * self.product_strides[0])
                 for totals in gemm.results(sums, gemm.vectors):
@@ -189,7 +190,7 @@ class _Writer:
 
     def _finish_tile(self, tile: Expr, column: Expr, columns: Expr) -> None:
         b, point_stride = self.b, self.product_strides[1]
-        _, height, width = self.axes
+        (_, height, width), wide = self.axes, self.vector.with_lanes(self.spec.finish_lanes)
         image, layer, top, left = self._first_output(tile)
         buffer = b.let(self.products + tile * self.product_strides[0])
         if self.down.outputs > 1:
@@ -208,7 +209,7 @@ class _Writer:
             with b.loop(right, start=left, step=width.dilation, carry=[row]) as pixels:
                 (raw,) = pixels.carried
                 out.moved(3, pixels.counter).at(()).finish_row(
-                    columns, self.gemm.lanes, lambda at: b.load(self.vector, raw + at * self.size)
+                    columns, wide.lanes, lambda at: b.load(wide, raw + at * self.size)
                 )
                 pixels.next = [raw + point_stride]
             rows.next = [row + point_stride * self.wide]

@@ -31,6 +31,7 @@ from lanewise.primitives.conv.tasks import (
     Blocks,
     estimated_code_size,
     grid_arguments,
+    lanes_within,
     odd_lines,
     over_budget,
     with_best_width,
@@ -105,7 +106,7 @@ def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
     gradient, layer = _gradient(problem), problem.operation.layer
     few, many = layer.in_channels // layer.groups, layer.out_channels // layer.groups
     summed, columns = stored_type(problem.operation.dtype), layer.out_channels
-    lanes = min(problem.target.lanes(summed.bits), 1 << columns.bit_length() - 1)
+    lanes = lanes_within(columns, problem.target.lanes(summed.bits))
     if layer.groups == 1 or few > _DEPTHWISE_SUMS or lanes % many or many % few:
         return Declined("it is for several groups of a few channels, which fill a vector evenly")
     if gradient.x.size == 0 or gradient.dy.size == 0:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
-from lanewise.ir.types import F32, stored_type
+from lanewise.ir.types import stored_type
 from lanewise.kernels.conv.depthwise import DepthwiseSpec, DepthwiseWeightsSpec, Lanes
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
@@ -13,7 +14,10 @@ from lanewise.primitives.conv.tasks import (
     Blocks,
     estimated_code_size,
     filled,
+    finish_lanes,
     grid_arguments,
+    lanes_within,
+    odd_lines,
     over_budget,
     simple_blocks,
 )
@@ -25,7 +29,6 @@ from lanewise.runtime.views import View
 
 _MOST_SHARING_TAPS = 7
 _STRIP_PIXELS = (14, 12, 10, 8, 7, 6, 5, 4, 3, 2, 1)
-_EXACT_F32_TERMS = 2**24 // 255**2  # products of bytes that f32 sums without rounding
 
 
 def plan_depthwise(conv: Forward) -> Plan | Declined:
@@ -43,18 +46,17 @@ def plan_grouped(conv: Forward) -> Plan | Declined:
 def _plan(conv: Forward) -> Plan | Declined:
     if conv.is_empty_sum:
         return Declined("there is nothing to multiply")
-    raw = stored_type(conv.raw)
-    # Floats multiply faster than 32-bit integers.
-    summed = F32 if raw.is_integer and conv.taps * conv.group_inputs <= _EXACT_F32_TERMS else raw
-    columns = conv.groups * conv.group_outputs
-    count = min(conv.settings.target.lanes(summed.bits), 1 << columns.bit_length() - 1)
+    summed, columns = conv.summed_type, conv.groups * conv.group_outputs
+    count = lanes_within(columns, conv.settings.target.lanes(summed.bits))
     if count % conv.group_outputs or conv.group_outputs % conv.group_inputs:
         return Declined("its groups do not fill a vector evenly")
     lanes = Lanes(summed.with_lanes(count), conv.group_inputs, conv.group_outputs)
     needs = Needs(groups=1, fuses=fuses_well(conv, conv.taps * conv.group_inputs))
     epilogue = kernel_post(conv, needs).epilogue()
     pixels, taps, stride = _strip(conv)
-    spec = DepthwiseSpec(conv.x_type, lanes, raw, pixels, taps, stride, epilogue)
+    spec = DepthwiseSpec(
+        conv.x_type, lanes, stored_type(conv.raw), pixels, taps, stride, count, epilogue
+    )
     arithmetic, copies = pixels * (taps + 2) + 16 * spec.columns, 2 if epilogue.is_cheap else 1
     if declined := over_budget(estimated_code_size(arithmetic, epilogue, count, copies)):
         return declined
@@ -112,6 +114,13 @@ def _plan_images(conv: Forward, spec: DepthwiseSpec, weights: View, images: Imag
     rows = simple_blocks("row", strips, threads, work)
     # Channels are divided only where there are too few strips for an even division.
     column_blocks = min(vectors, ceil_div(8 * threads, strips)) if threads > 1 else 1
+    lanes, size = spec.lanes.type.lanes, spec.lanes.type.element_bytes
+    if not spec.epilogue.is_cheap:
+        columns = conv.groups * conv.group_outputs
+        narrowest = columns if column_blocks == 1 else max(vectors // column_blocks - 1, 1) * lanes
+        spec = replace(spec, finish_lanes=finish_lanes(images.post.formula, lanes, narrowest))
+    sums_at = odd_lines(conv.taps // spec.taps * spec.entry_bytes)
+    sums_stride = odd_lines(ceil_div(vectors, column_blocks) * lanes * size)
     grid, tasks = grid_arguments([rows, Blocks("column", vectors, column_blocks)])
     arguments: Arguments = {
         **images.x_arguments(),
@@ -120,7 +129,9 @@ def _plan_images(conv: Forward, spec: DepthwiseSpec, weights: View, images: Imag
         **grid,
         "zeros": filled(conv.x.shape[-1] * conv.x.dtype.itemsize),
         "strips": row_strips,
+        "sums_at": sums_at,
+        "sums_stride": sums_stride,
     }
     note = f"strips of {spec.pixels} pixels; {tasks} tasks on {threads} threads"
-    scratch_bytes = conv.taps // spec.taps * spec.entry_bytes
+    scratch_bytes = sums_at + spec.pixels * sums_stride
     return Plan([Step(spec, arguments, tasks, threads, scratch_bytes)], [note])

@@ -16,9 +16,10 @@ from lanewise.primitives.conv.runs import plan_runs
 from lanewise.primitives.conv.staging import Images, Needs, by_images, fuses_well, plan_empty_sum
 from lanewise.primitives.conv.tasks import (
     Blocks,
-    best_rows,
+    Matrices,
     estimated_code_size,
     filled,
+    finish_lanes,
     grid_arguments,
     over_budget,
     tile_time,
@@ -35,6 +36,7 @@ from lanewise.runtime.views import CACHE_LINE, View, collapse
 _MOST_TILES = 64  # in a task
 _CHUNK_GROUPS = 1024
 _WEIGHT_SHARE = 4  # a block of weights takes one part in this many of L2
+_SHORT_RUN = 9
 _SHORT_TAP = 16  # steps of the GEMM, below which taking taps one by one costs much
 _BYTES_PER_INSTRUCTION = 16  # that arrive from beyond the core's own caches, mostly hidden
 _MOST_NARROW_COLUMNS = 4
@@ -86,7 +88,13 @@ def plan_narrow(conv: Forward) -> Plan | Declined:
 def plan_direct(conv: Forward) -> Plan:
     if conv.is_empty_sum:
         return plan_empty_sum(conv.post, conv.settings)
-    return _plan(conv, _plain_gemm(conv))
+    return _plan(conv, _matrices(conv, conv.batch * conv.image_outputs).narrowed(_plain_gemm(conv)))
+
+
+def _matrices(conv: Forward, pixels: int) -> Matrices:
+    work = pixels * conv.w.size / conv.settings.target.lanes(32)
+    threads = useful_threads(work, conv.settings.threads)
+    return Matrices(conv.groups, pixels, conv.group_outputs, threads)
 
 
 def _plan(conv: Forward, gemm: Gemm) -> Plan:
@@ -124,20 +132,23 @@ def _plan_images(conv: Forward, gemm: Gemm, panels: View, images: Images) -> Pla
     pixels = images.count * conv.image_outputs
     steps = conv.taps * x.shape[-1] // gemm.factor
     is_narrow = isinstance(gemm, NarrowGemm)  # whose partial sums cannot wait in scratch
-    rows = gemm.most_rows(1) if is_narrow else best_rows(gemm, pixels)
+    rows = gemm.most_rows(1) if is_narrow else _matrices(conv, pixels).best_height(gemm)
     block_bytes = target.l2_bytes // _WEIGHT_SHARE
     chunk = steps if is_narrow else min(_CHUNK_GROUPS, block_bytes // gemm.panel_step)
     runs = plan_runs(x, conv.axes, gemm.factor, chunk, multiple=8)
     flat = flattened(images.post)
     post = flat or images.post
+    prefetches = panels.size * panels.dtype.itemsize > target.l2_bytes // 2
     spec = DirectSpec(
         gemm,
         rows,
         padded=tuple(axis.reads_padding for axis in conv.axes),
         merges_taps=runs.merges_taps,
         chunked=runs.chunks > 1,
-        prefetches=panels.size * panels.dtype.itemsize > target.l2_bytes // 2,
+        short_run=runs.common_length if runs.common_length <= _SHORT_RUN and not prefetches else 0,
+        prefetches=prefetches,
         flat_output=flat is not None,
+        finish_lanes=finish_lanes(post.formula, gemm.lanes, gemm.panel_columns, overlaps=False),
         epilogue=post.epilogue(),
     )
 

@@ -8,12 +8,14 @@ from functools import partial
 from lanewise.primitives.conv.depthwise import plan_depthwise, plan_grouped
 from lanewise.primitives.conv.direct import plan_direct, plan_narrow
 from lanewise.primitives.conv.operations import Conv
+from lanewise.primitives.conv.planar import plan_planar
 from lanewise.primitives.conv.pointwise import plan_pointwise
 from lanewise.primitives.conv.problem import Forward, image_view, three_axes, weights_view
 from lanewise.primitives.conv.winograd import plan_winograd
 from lanewise.primitives.operation import Declined, Implementation, Plan, Problem
 
 PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
+    "planar": plan_planar,
     "depthwise": plan_depthwise,
     "grouped": plan_grouped,
     "brgemm": plan_pointwise,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ir.types import Type, stored_type
+from lanewise.ir.types import F32, Type, stored_type
 from lanewise.kernels.conv.window import AXIS_FIELDS, AXIS_NAMES
 from lanewise.primitives.conv.geometry import Axis
 from lanewise.primitives.conv.operations import Layer
@@ -18,6 +18,7 @@ from lanewise.primitives.post import Post
 from lanewise.runtime.views import View
 
 Arguments = dict[str, int | View]
+_EXACT_F32_TERMS = 2**24 // 255**2  # products of bytes that f32 sums without rounding
 
 
 def three_axes(layer: Layer) -> tuple[Axis, ...]:
@@ -73,6 +74,12 @@ class Forward:
     @property
     def w_type(self) -> Type:
         return stored_type(self.w.dtype)
+
+    @property
+    def summed_type(self) -> Type:
+        """For kernels without a dot unit. Floats multiply faster than 32-bit integers."""
+        raw = stored_type(self.raw)
+        return F32 if raw.is_integer and self.taps * self.group_inputs <= _EXACT_F32_TERMS else raw
 
     @property
     def batch(self) -> int:

@@ -17,6 +17,7 @@ from lanewise.runtime.views import View
 class Runs:
     arguments: Arguments
     merges_taps: bool
+    common_length: int  # that all runs have, or 0
     chunks: int
     longest_chunk: int  # in groups of `factor` channels
 
@@ -55,4 +56,6 @@ def plan_runs(
         "chunks": View.stored(np.stack([firsts, starts], axis=1)),
         "chunk_count": len(firsts) - 1,
     }
-    return Runs(arguments, taps_together > 1, len(firsts) - 1, int(np.diff(starts).max()))
+    lengths = piece_length * pieces
+    common = int(lengths[0]) if lengths.min() == lengths.max() else 0
+    return Runs(arguments, taps_together > 1, common, len(firsts) - 1, int(np.diff(starts).max()))

@@ -6,7 +6,7 @@ The copies hold a few images at a time, so they stay in cache and do not grow wi
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,6 +78,18 @@ def plan_empty_sum(post: Post, settings: Settings) -> Plan:
     return plan_after(View.stored(np.zeros((), post.formula.inputs[0])), post, settings)
 
 
+def images_at_a_time(conv: Forward, image_bytes: int) -> int:
+    room = max(_LEAST_BYTES_AT_A_TIME, conv.settings.threads * conv.settings.target.l2_bytes)
+    return even_block(conv.batch, max(1, room // image_bytes))
+
+
+def batch_parts(x: View, post: Post, together: int) -> Iterator[tuple[View, Post]]:
+    for first in range(0, x.shape[0], together):
+        count = min(together, x.shape[0] - first)
+        part, *views = (view.sliced(0, first, count) for view in (x, *post.views))
+        yield part, post.with_views(views)
+
+
 def by_images(conv: Forward, needs: Needs, plan: Callable[[Images], Plan]) -> Plan:
     x = split_channels(conv.x, needs.groups)
     stages = _must_stage(x, needs)
@@ -88,15 +100,12 @@ def by_images(conv: Forward, needs: Needs, plan: Callable[[Images], Plan]) -> Pl
     staging = _Staging(x, needs.gemm, settings) if stages else None
     raw_bytes = 0 if needs.fuses else math.prod(out_shape[1:]) * conv.raw.itemsize
     staged_bytes = staging.image_bytes if staging else 0
-    room = max(_LEAST_BYTES_AT_A_TIME, settings.threads * settings.target.l2_bytes)
-    together = even_block(conv.batch, max(1, room // (staged_bytes + raw_bytes)))
+    together = images_at_a_time(conv, staged_bytes + raw_bytes)
     staged_memory = Temporary(together * staged_bytes)
     raw = View.temporary((together, *out_shape[1:]), conv.raw)
     steps: list[Step] = []
-    for first in range(0, conv.batch, together):
-        count = min(together, conv.batch - first)
-        part = x.sliced(0, first, count)
-        post = conv.post.with_views([view.sliced(0, first, count) for view in conv.post.views])
+    for part, post in batch_parts(x, conv.post, together):
+        count = part.shape[0]
         if staging:
             step, part = staging.copy(part, staged_memory)
             steps.append(step)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.formula import Formula
 from lanewise.kernels.operands import Access
 from lanewise.primitives.operation import Declined
 from lanewise.primitives.partition import ceil_div
@@ -18,6 +20,7 @@ from lanewise.runtime.views import CACHE_LINE, View, aligned_empty
 CODE_BUDGET = 64 << 10  # bytes, for one kernel
 _INSTRUCTION_BYTES = 10  # generous, to cover constants and spills
 _LOOP_INSTRUCTIONS = 600  # the indexing around the arithmetic
+_CHAINED_COST, _SPILLING_COST = 10, 120  # of post-ops that gain from several registers at once
 _SUMS_IN_FLIGHT = 10  # fewer independent sums than this leave the multipliers waiting
 
 
@@ -63,15 +66,56 @@ def with_best_width(gemm: Gemm, columns: int) -> Gemm:
     return replace(gemm, vectors=min(range(max(gemm.vectors, 3), 0, -1), key=time))
 
 
-def best_rows(gemm: Gemm, rows: int) -> int:
-    """The tile's height. A lower one must gain something, so that sizes share kernels."""
-    most = gemm.most_rows(gemm.vectors)
+@dataclass(frozen=True)
+class Matrices:
+    """The results of a GEMM, for choosing a tile. The tile never changes a result's bits."""
 
-    def time(height: int) -> float:
-        penalty = 1 if height == most else 1.03
-        return ceil_div(rows, height) * tile_time(height, gemm.vectors) * penalty
+    count: int
+    rows: int
+    columns: int
+    threads: int = 1
+    row_cost: float = 0  # for each row of a tile and step of the sum, if tiles share no work
 
-    return min(range(most, min(most, 4) - 1, -1), key=time)
+    def time(self, gemm: Gemm, height: int) -> float:
+        """A lower tile must gain something, so that image sizes share kernels."""
+        tiles = (
+            self.count * ceil_div(self.rows, height) * ceil_div(self.columns, gemm.panel_columns)
+        )
+        penalty = 1 if height == gemm.most_rows(gemm.vectors) else 1.03
+        each = tile_time(height, gemm.vectors) * penalty
+        return ceil_div(tiles, self.threads) * each + height * self.row_cost
+
+    def best_height(self, gemm: Gemm) -> int:
+        most = gemm.most_rows(gemm.vectors)
+        return min(range(most, min(most, 4) - 1, -1), key=partial(self.time, gemm))
+
+    def narrowed(self, gemm: Gemm) -> Gemm:
+        """With narrower panels, where those of `gemm` would leave many threads without work."""
+        if self.threads <= 4:
+            return gemm
+        options = [replace(gemm, vectors=vectors) for vectors in range(gemm.vectors, 0, -1)]
+        return min(options, key=lambda option: self.time(option, self.best_height(option)))
+
+
+def lanes_within(columns: int, lanes: int) -> int:
+    """The widest vector, up to `lanes`, that fits into a row."""
+    return min(lanes, 1 << max(columns, 1).bit_length() - 1)
+
+
+def finish_lanes(formula: Formula, lanes: int, columns: int, overlaps: bool = True) -> int:
+    """How many of a row's columns the post-op takes at a time.
+
+    An activation is a long chain of dependent instructions, so it runs faster on several registers
+    at once. Unless a last vector `overlaps` the one before, the row must be whole wide vectors.
+    """
+    cost = formula.cost
+    times = {1: 1.0, 2: 0.7} if _CHAINED_COST <= cost <= _SPILLING_COST else {1: 1.0}
+    if _CHAINED_COST <= cost <= _SPILLING_COST // 4:
+        times[4] = 0.58
+    fits = [n for n in times if n * lanes <= columns and (overlaps or columns % (n * lanes) == 0)]
+    if not fits:
+        return lanes_within(columns, lanes) if overlaps else lanes
+    return lanes * min(fits, key=lambda n: ceil_div(columns, n * lanes) * n * times[n])
 
 
 def odd_lines(size: int) -> int:
@@ -90,7 +134,12 @@ def estimated_code_size(instructions: int, epilogue: Epilogue, lanes: int, copie
     """Of a kernel with this much unrolled arithmetic, and `copies` of its epilogue."""
     arrays = epilogue.operands + epilogue.outputs
     moves = sum(20 + 3 * lanes * (array.access is Access.STRIDED) for array in arrays)
-    total = _LOOP_INSTRUCTIONS + instructions + copies * (epilogue.formula.cost + moves)
+    cost = epilogue.formula.cost
+    total = (
+        _LOOP_INSTRUCTIONS
+        + instructions
+        + copies * (cost + moves) * (2 if cost <= _SPILLING_COST else 1)
+    )
     return total * _INSTRUCTION_BYTES
 
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.narrow import NarrowGemm
-from lanewise.kernels.conv.pack_weights import BLOCK_DEPTH, BLOCK_PANELS, PackWeightsSpec
+from lanewise.kernels.conv.pack_weights import PackWeightsSpec
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.pack import Layout
+from lanewise.kernels.pack import Layout, Order
 from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
 from lanewise.primitives.conv.tasks import grid_arguments, simple_blocks
 from lanewise.primitives.operation import Plan
@@ -23,6 +23,8 @@ from lanewise.runtime.steps import Step
 from lanewise.runtime.views import Argument, Shape, View, aligned_empty
 from lanewise.targets.host import host_target
 
+# Channels and panels that are packed together, so that the source is read in long stretches.
+_BLOCKS = {Order.ROWS: (32, 16), Order.COLUMNS: (1024, 1), Order.ANY: (32, 1)}
 _AT_EACH_CALL = "the weights are packed on each call; lw.constant would pack them once"
 
 
@@ -57,8 +59,10 @@ def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
     packed = View.temporary(shape, gemm.right.dtype)
     if isinstance(gemm, NarrowGemm):
         return packed, _copy_narrow(conv, gemm, packed)
-    column_blocks = ceil_div(panels, BLOCK_PANELS)
-    depth_blocks = ceil_div(conv.group_inputs, BLOCK_DEPTH)
+    source = Layout.of(conv.w)
+    block_depth, block_panels = _BLOCKS[source.order]
+    column_blocks = ceil_div(panels, block_panels)
+    depth_blocks = ceil_div(conv.group_inputs, block_depth)
     blocks, work = conv.groups * column_blocks * depth_blocks, 6 * packed.size // gemm.lanes
     threads = min(blocks, useful_threads(work, conv.settings.threads))
     grid, tasks = grid_arguments([simple_blocks("block", blocks, threads, work)])
@@ -70,12 +74,14 @@ def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
         "panel_stride": packed.strides[1],
         "tap_stride": packed.strides[2],
         "group_panels": panels,
+        "block_depth": block_depth,
+        "block_panels": block_panels,
         "column_blocks": column_blocks,
         "depth_blocks": depth_blocks,
         "channels": conv.group_inputs,
         "columns": conv.group_outputs,
     }
-    step = Step(PackWeightsSpec(gemm, Layout.of(conv.w)), arguments, tasks, threads)
+    step = Step(PackWeightsSpec(gemm, source), arguments, tasks, threads)
     return packed, Plan([step], [_AT_EACH_CALL])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from lanewise.kernels.brgemm import Gemm, accumulator_type
@@ -17,9 +17,10 @@ from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
 from lanewise.primitives.conv.staging import Images, Needs, by_images, fuses_well, kernel_post
 from lanewise.primitives.conv.tasks import (
     Blocks,
-    best_rows,
+    Matrices,
     estimated_code_size,
     filled,
+    finish_lanes,
     grid_arguments,
     odd_lines,
     over_budget,
@@ -81,9 +82,17 @@ class _Tiling:
     def image_tiles(self) -> int:
         return self.conv.axes[0].outputs * math.prod(self.counts.values())
 
+    def matrices(self, images: int, threads: int) -> Matrices:
+        conv, tiles = self.conv, images * self.image_tiles
+        work = (
+            tiles * self.points * self.length * conv.groups * conv.group_outputs / self.gemm.lanes
+        )
+        threads, row_cost = useful_threads(work, threads), _TRANSFORM_COST / self.gemm.lanes
+        return Matrices(conv.groups, tiles, conv.group_outputs, threads, row_cost)
+
     def image_time(self) -> float:
         gemm, vectors = self.gemm, self.panels * self.gemm.vectors
-        tiles = round_up(self.image_tiles, best_rows(gemm, self.image_tiles))
+        tiles = round_up(self.image_tiles, self.matrices(1, 1).best_height(gemm))
         weights = self.points * self.length * vectors
         transforms = _TRANSFORM_COST * (ceil_div(self.length, gemm.lanes) + vectors) + _TILE_COST
         time = _overlapped(tiles, weights, gemm, self.conv)
@@ -128,6 +137,7 @@ def plan_winograd(conv: Forward) -> Plan | Declined:
         estimated_code_size(300 + 10 * gemm.registers, epilogue, gemm.lanes)
     ):
         return declined
+    tiling = replace(tiling, gemm=tiling.matrices(conv.batch, conv.settings.threads).narrowed(gemm))
     weights, packing = _transformed_weights(tiling)
     return after(packing, by_images(conv, needs, partial(_plan_images, tiling, weights)))
 
@@ -166,9 +176,10 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
     conv, gemm, post = tiling.conv, tiling.gemm, images.post
     target, size = conv.settings.target, gemm.accumulator.bytes
     tiles = images.count * tiling.image_tiles
-    rows = best_rows(gemm, tiles)
+    rows = tiling.matrices(images.count, conv.settings.threads).best_height(gemm)
     ragged = conv.group_inputs % gemm.lanes > 0
-    spec = WinogradSpec(gemm, rows, conv.x_type, tiling.filters, ragged, post.epilogue())
+    lanes = finish_lanes(post.formula, gemm.lanes, gemm.panel_columns, overlaps=False)
+    spec = WinogradSpec(gemm, rows, conv.x_type, tiling.filters, ragged, lanes, post.epilogue())
 
     together = min(tiling.panels, ceil_div(_FINISHED_COLUMNS, gemm.panel_columns))
     pixel_row = odd_lines((tiling.length + gemm.lanes * ragged) * size)
