@@ -170,6 +170,32 @@ def test_winograd_error(size, channels, offset):
     assert_close(y, conv_reference(x, w, **SAME), tolerance=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "stride", "image"),
+    [
+        *[((3, 3), (2, 2), (31, 32)), ((5, 5), (2, 2), (24, 29)), ((4, 4), (2, 2), (20, 22))],
+        *[((3, 5), (1, 2), (16, 35)), ((1, 5), (2, 2), (9, 64)), ((5, 5), (2, 2), (12, 12))],
+        *[((5, 5), (1, 1), (12, 13)), ((2, 2), (1, 1), (25, 25)), ((4, 4), (1, 1), (18, 17))],
+    ],
+)
+def test_error_of_the_other_winograd_filters(kernel, stride, image):
+    x, w = normal(0, 1, *image, 60) + 1, normal(1, *kernel, 60, 72)
+    padding = [(k // 2, (k - 1) // 2) for k in kernel]
+    primitive = lw.conv.prepare(x, lw.constant(w), stride=stride, padding=padding)
+    assert primitive.impl.startswith("polyphase" if 2 in stride else "winograd")
+    assert_close(primitive.run(), conv_reference(x, w, stride, padding, (1, 1)), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("width", [9, 37])
+@pytest.mark.parametrize("post", [None, lw.tanh])
+def test_dilated_depthwise_strips_interleave(width, post):
+    x, w = normal(0, 2, 7, width, 44), normal(1, 3, 3, 1, 44)
+    y = conv_reference(x, w, (1, 1), [(2, 2), (2, 2)], (2, 2), groups=44)
+    assert_close(
+        lw.conv(x, w, padding=2, dilation=2, groups=44, post=post), np.tanh(y) if post else y
+    )
+
+
 def test_a_large_batch_is_copied_in_parts():
     x, w = normal(0, 21, 40, 40, 24), normal(1, 3, 3, 24, 8)
     planar = np.ascontiguousarray(x.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)

@@ -3,7 +3,6 @@ import pytest
 
 import lanewise as lw
 
-pytestmark = pytest.mark.core
 X, W = np.ones((1, 8, 8, 6), np.float32), np.ones((3, 3, 6, 4), np.float32)
 
 

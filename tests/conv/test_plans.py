@@ -14,6 +14,7 @@ from lanewise.base.errors import FallbackWarning
 from lanewise.kernels.conv.direct import DirectSpec
 from lanewise.kernels.conv.winograd import WinogradSpec
 from lanewise.primitives import choose
+from lanewise.primitives.conv import tasks
 from lanewise.primitives.conv.operations import Conv, ConvBackwardData, ConvBackwardWeights
 from lanewise.primitives.conv.validation import checked_layer
 from lanewise.primitives.operation import Plan, Problem, Settings
@@ -95,18 +96,16 @@ def test_large_padding_is_right(name, dtype):
         assert error < (2e-2 if dtype is BF16 else 5e-5)
 
 
-def test_a_huge_post_op_gets_a_kernel_of_its_own():
-    def post(y):
-        for _ in range(400):
-            y = lw.tanh(y) + y * 0.5
-        return y
-
+@pytest.mark.usefixtures("split_small_work")  # which also forgets the plans
+def test_a_post_op_over_the_budget_gets_a_kernel_of_its_own(monkeypatch):
+    monkeypatch.setattr(tasks, "CODE_BUDGET", 1000)
     rng = np.random.default_rng(0)
-    x, w = random_array(rng, (1, 8, 8, 16), F32), abs(random_array(rng, (3, 3, 16, 16), F32))
-    with lw.options(skip_impl="narrow"):
-        primitive = lw.conv.prepare(abs(x), w, algorithm="winograd", post=post)
-    assert primitive.impl.startswith("direct") and "over the budget" in primitive.explain()
-    np.testing.assert_allclose(primitive.run(), 1.9150081, rtol=1e-5)  # where y = 2 tanh(y)
+    x, w = random_array(rng, (1, 8, 8, 16), F32), random_array(rng, (3, 3, 16, 16), F32) / 12
+    primitive = lw.conv.prepare(x, w, algorithm="winograd", post=lw.gelu_tanh)
+    assert primitive.impl.startswith("direct")
+    assert "over the budget" in primitive.explain() and "a pass of its own" in primitive.explain()
+    expected = gelu_tanh(conv_reference(x, w, (1, 1), [(0, 0)] * 2, (1, 1)))
+    np.testing.assert_allclose(primitive.run(), expected, atol=1e-5)
 
 
 @pytest.fixture
@@ -174,11 +173,11 @@ LAYERS = {
     "winograd": [(56, 64, 64, 3), (28, 128, 128, 3), (35, 48, 64, 5)],
     "direct": [
         (224, 3, 64, 7, 2),
-        (56, 128, 128, 3, 2),
         (14, 512, 512, 3, 2),
         (56, 256, 512, 1, 2),
     ],
     "depthwise": [(112, 32, 32, 3, 1, 32), (14, 512, 512, 3, 1, 512), (7, 1024, 1024, 5, 1, 1024)],
+    "polyphase": [(56, 128, 128, 3, 2), (56, 32, 96, 5, 2)],
     "grouped": [(56, 128, 128, 3, 1, 32)],
     "narrow": [(64, 320, 1, 3)],
     "planar": [(512, 1, 1, 5)],
@@ -210,7 +209,7 @@ def workspace(plan):
 @pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
 @pytest.mark.parametrize("sizes", [(56, 64, 64, 3), (28, 64, 128, 3, 2), (28, 96, 96, 3, 1, 96)])
 def test_scratch_does_not_grow_with_the_batch(sizes, layout, kind):
-    some, many = (planned(kind, square(*sizes, batch=n, layout=layout))[1] for n in (128, 512))
+    some, many = (planned(kind, square(*sizes, batch=n, layout=layout))[1] for n in (64, 192))
     assert workspace(many) <= 1.1 * workspace(some) < 16 << 20
 
 

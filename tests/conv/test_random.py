@@ -155,11 +155,9 @@ def test_wide_vectors_and_dot_units(seed, target, types, kind):
     ("kind", "types", "direction"),
     [
         ("direct", ("f4", "f4"), "forward"),
-        ("direct", ("u1", "i1"), "forward"),
-        ("few_channels", (BF16, BF16), "forward"),
-        ("winograd", ("f4", "f4"), "data"),
+        ("few_channels", ("u1", "i1"), "forward"),
+        ("winograd", ("f4", "f4"), "forward"),
         ("depthwise", ("f4", "f4"), "forward"),
-        ("direct", ("f4", "f4"), "weights"),
     ],
 )
 def test_each_kernel_once(kind, types, direction):

@@ -88,15 +88,20 @@ class _Writer:
         start = b.let(ops.minimum(first_vector * lanes, b.integer("columns") - lanes))
         stop = ops.minimum(end_vector * lanes, b.integer("columns"))
 
-        def compute_strip(_: Expr, indices: Sequence[Expr]) -> None:
-            left = b.let(ops.minimum(indices[3] * spec.pixels, width.outputs - spec.pixels))
-            position = [*indices[:3], left]
-            table_bytes = self._point_at_pixels(position)
+        table = b.allocate(3 * I64.bytes)
+        b.store(table + 2 * I64.bytes, index(0))
+        gap = b.integer("gap")  # between a strip's outputs; strips interleave where that is above 1
+
+        def compute_strip(count: Expr, indices: Sequence[Expr]) -> None:
+            block = ops.minimum(indices[3] * gap * spec.pixels, width.outputs - gap * spec.pixels)
+            position = [*indices[:3], b.let(block + indices[4])]
+            in_same_row = (count > 0) & (indices[3] + indices[4] > 0)
+            table_bytes, shift = self._table(table, position, in_same_row)
             out = self.out.at(position)
             with b.range(end_vector, start=first_vector, never_empty=True) as number:
                 column = b.let(ops.minimum(number * lanes, b.integer("columns") - lanes))
                 weights = b.pointer("weights") + number * b.integer("weights_vector_stride")
-                offset = b.let(column // spec.lanes.multiplier * spec.source.bytes)
+                offset = b.let(column // spec.lanes.multiplier * spec.source.bytes + shift)
                 sums = self._sums(table_bytes, offset, b.let(weights))
                 if spec.epilogue.is_cheap:
                     self._finish_vector(out.moved(-1, column), sums)
@@ -106,9 +111,34 @@ class _Writer:
             if not spec.epilogue.is_cheap:
                 self._finish_strip(out.moved(-1, start), b.let(stop - start))
 
-        sizes = [depth.outputs, height.outputs, b.integer("strips")]
+        sizes = [depth.outputs, height.outputs, b.integer("strips"), gap]
         walk(b, first, end - first, sizes, compute_strip)
         return b.finish()
+
+    def _table(self, state: Expr, position: Sequence[Expr], in_same_row: Expr) -> list[Expr]:
+        """The size of the strip's table of pointers, and the bytes to add to each of them.
+
+        Away from the padding, the strips of a row share one table.
+        """
+        b, width = self.b, self.axes[2]
+        slots = [state + i * I64.bytes for i in range(3)]
+        last = width.first_pixel(position[3] + b.integer("gap") * (self.spec.pixels - 1))
+        end = last + (width.kernel - 1) * width.dilation
+        is_inner = b.let(width.holds(width.first_pixel(position[3])) & width.holds(end))
+
+        def share() -> list[Expr]:
+            distance = (position[3] - b.load(I64, slots[1])) * width.stride
+            return [b.load(I64, slots[0]), distance * b.integer("x_stride3")]
+
+        def write() -> list[Expr]:
+            size = self._point_at_pixels(position)
+            for slot, value in zip(
+                slots, (size, position[3], ops.cast(is_inner, I64)), strict=True
+            ):
+                b.store(slot, value)
+            return [size, index(0)]
+
+        return b.branch(in_same_row & is_inner & ops.ne(b.load(I64, slots[2]), 0), share, write)
 
     def _point_at_pixels(self, position: Sequence[Expr]) -> Expr:
         """Write an entry for each row of taps that is not above or below the image."""
@@ -116,7 +146,7 @@ class _Writer:
         depth, height, width = self.axes
         strides = [b.integer(f"x_stride{axis}") for axis in range(4)]
         image = b.let(b.pointer("x") + position[0] * strides[0])
-        step = index(1) if spec.taps > 1 else width.stride
+        step = b.integer("gap") if spec.taps > 1 else width.stride
         with b.loop(depth.kernel, carry=[index(0)], never_empty=True) as layers:
             z = b.let(depth.first_pixel(position[1]) + layers.counter * depth.dilation)
             with b.loop(height.kernel, carry=layers.carried, never_empty=True) as rows:
@@ -181,7 +211,7 @@ class _Writer:
     def _finish_vector(self, out: EpilogueCursor, sums: Sequence[Expr]) -> None:
         for total in sums:
             out.finish(ops.cast(total, self.spec.raw))
-            out = out.moved(3, 1).at(())
+            out = out.moved(3, self.b.integer("gap")).at(())
 
     def _stored(self, pixel: Expr, column: Expr) -> Expr:
         sums = SCRATCH + self.b.integer("sums_at") + column * self.vector.element_bytes
@@ -190,7 +220,7 @@ class _Writer:
     def _finish_strip(self, out: EpilogueCursor, columns: Expr) -> None:
         b, spec = self.b, self.spec
         with b.range(spec.pixels, never_empty=True) as pixel:
-            here = out.moved(3, pixel).at(())
+            here = out.moved(3, pixel * b.integer("gap")).at(())
             with overlapping_vectors(b, index(0), columns, spec.finish_lanes) as at:
                 total = b.load(self.vector.with_lanes(spec.finish_lanes), self._stored(pixel, at))
                 here.moved(-1, at).finish(ops.cast(total, spec.raw))

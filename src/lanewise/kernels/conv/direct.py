@@ -15,7 +15,7 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
-from lanewise.ir.types import I64, Type
+from lanewise.ir.types import I16, I64, Type
 from lanewise.kernels.brgemm import Gemm, Lookahead
 from lanewise.kernels.conv.runs import Chunk, Run, load_chunk, load_run
 from lanewise.kernels.conv.window import declare_axes, declare_block, walk
@@ -25,7 +25,7 @@ from lanewise.targets.target import Target
 # The scratch starts with a record for each pixel of the task, of these 64-bit fields:
 _OFFSET = 0  # of its window in x
 _CORNER = 1  # the window's first position along the three axes
-_INDICES = 4  # the pixel's four indices in the output
+_INDICES = 4  # the pixel's indices in the epilogue's views: one, or four
 _MARGIN = 8  # in a tile's first record: how far all its windows are from any padding
 _LEFTMOST, _RIGHTMOST = 9, 10  # and the range of their corners along the width
 RECORD_BYTES = 11 * I64.bytes
@@ -42,6 +42,7 @@ class DirectSpec:
     chunked: bool  # whether there are several chunks
     short_run: int  # the length that all runs have, if that is worth unrolling, or 0
     prefetches: bool  # weights, where they do not stay in the core's cache
+    reordered: bool  # whether the table `order` has each pixel's four indices, as i16
     flat_output: bool  # whether the epilogue's views are [pixels, channels]
     finish_lanes: int
     epilogue: Epilogue
@@ -64,7 +65,6 @@ class _Result:
 
     out: EpilogueCursor  # at its first column
     records: Expr
-    pixel: Expr
     rows: Expr
     columns: Expr
 
@@ -110,7 +110,7 @@ class _Writer:
             with b.range(tiles, never_empty=True) as position:
                 row = b.let(position * spec.rows)
                 records = b.let(SCRATCH + row * RECORD_BYTES)
-                pixel, rows = first_pixel + row, b.let(ops.minimum(pixels - row, spec.rows))
+                rows = b.let(ops.minimum(pixels - row, spec.rows))
                 ahead = b.let(following + position * tile_share - chunk.start * ahead_step)
                 tile_sums = b.let(SCRATCH + b.integer("sums_at") + row * b.integer("sums_stride"))
                 with b.range(panels, never_empty=True) as panel:
@@ -121,7 +121,7 @@ class _Writer:
                     tile = _Tile(records, x, b.let(weights), Lookahead(weights + ahead, ahead_step))
                     stored = tile_sums + panel * (spec.rows * self.sum_row_bytes)
                     sums = self._add_chunk(self._resume(stored, number), tile, chunk)
-                    result = _Result(self.out.moved(-1, column), records, pixel, rows, columns)
+                    result = _Result(self.out.moved(-1, column), records, rows, columns)
                     self._conclude(gemm.results(sums, gemm.vectors), stored, is_last, result)
         return b.finish()
 
@@ -135,11 +135,19 @@ class _Writer:
             offset = indices[0] * strides[0]
             for position, stride in zip(corner, strides[1:], strict=True):
                 offset += position * stride
-            values = [offset, *corner, *([] if self.spec.flat_output else indices)]
+            flat = indices[0]
+            for axis, position in zip(self.axes, indices[1:], strict=True):
+                flat = flat * axis.outputs + position
+            values = [offset, *corner, *([flat] if self.spec.flat_output else indices)]
             for field, value in enumerate(values):
                 b.store(SCRATCH + row * RECORD_BYTES + field * I64.bytes, value)
 
-        walk(b, first, count, [axis.outputs for axis in self.axes], record)
+        if self.spec.reordered:
+            with b.range(count, never_empty=True) as row:
+                entry = b.pointer("order") + (first + row) * (4 * I16.bytes)
+                record(row, [ops.cast(b.load(I16, entry + i * I16.bytes), I64) for i in range(4)])
+        else:
+            walk(b, first, count, [axis.outputs for axis in self.axes], record)
         with b.range(rows, start=count) as row:
             for field in range(_INDICES):
                 last = self._field(SCRATCH + (count - 1) * RECORD_BYTES, 0, field)
@@ -248,10 +256,9 @@ class _Writer:
                 b.store(stored + i * self.sum_type.bytes, total)
             out = result.out.at(())
             with b.range(ops.select(is_last, result.rows, 0)) as row:
-                indices = [result.pixel + row]
-                if not spec.flat_output:
-                    record = result.records + row * RECORD_BYTES
-                    indices = [self._field(record, 0, _INDICES + axis) for axis in range(4)]
+                record = result.records + row * RECORD_BYTES
+                count = 1 if spec.flat_output else 4
+                indices = [self._field(record, 0, _INDICES + axis) for axis in range(count)]
                 sums, size = b.let(stored + row * self.sum_row_bytes), self.sum_type.element_bytes
                 wide = self.sum_type.with_lanes(spec.finish_lanes)
                 out.at(indices).finish_row(
@@ -259,11 +266,11 @@ class _Writer:
                 )
 
         def from_registers() -> None:
-            out = result.out.at([result.pixel])
-            for row in tile:
-                for vector, total in enumerate(row):
+            corner = result.out.at(())
+            for row, totals in enumerate(tile):
+                out = corner.at([self._field(result.records, row, _INDICES)])
+                for vector, total in enumerate(totals):
                     out.moved(-1, vector * gemm.lanes).finish(total)
-                out = out.at([1])
 
         if spec.flat_output and spec.epilogue.is_cheap:
             is_whole = ops.eq(result.rows, spec.rows) & (

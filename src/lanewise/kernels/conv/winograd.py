@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import I64, Type
 from lanewise.kernels.brgemm import Gemm, Lookahead, widen
@@ -21,7 +22,7 @@ from lanewise.kernels.conv.winograd_transforms import Filter
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.targets.target import Target
 
-_UNROLL = 4
+_UNROLL = 2
 RECORD_BYTES = 32  # the scratch starts with the four indices of each tile's first output
 
 
@@ -60,8 +61,9 @@ class _Writer:
         group, _ = declare_block(b, "group", TASK)
         first_row, end_row = declare_block(b, "row", TASK)
         first_panel, end_panel = declare_block(b, "column", TASK)
-        first, strips = b.let(first_row * spec.rows), b.let(end_row - first_row)
-        tiles = b.let(ops.minimum(strips * spec.rows, b.integer("tiles") - first))
+        all_tiles, all_strips = b.integer("tiles"), b.integer("row_total")
+        first, strips = b.let(first_row * all_tiles // all_strips), b.let(end_row - first_row)
+        tiles = b.let(end_row * all_tiles // all_strips - first)
         self._record_tiles(first, tiles)
         x = b.let(b.pointer("x") + group * b.integer("x_group_stride"))
         with b.range(tiles, never_empty=True) as tile:
@@ -108,11 +110,11 @@ class _Writer:
             z = b.let(depth.first_pixel(layer) + tap * depth.dilation)
             plane = b.let(x + (image * strides[0] + z * strides[1]))
             with b.range(self.tall, never_empty=True) as i:
-                y = b.let(top - height.before + i * height.dilation)
+                y = b.let(height.first_pixel(top) + i * height.dilation)
                 row, row_inside = b.let(plane + y * strides[2]), depth.holds(z) & height.holds(y)
                 sources = []
                 for j in range(self.wide):
-                    position = left - width.before + width.dilation * j
+                    position = width.first_pixel(left) + width.dilation * j
                     inside, pixel = row_inside & width.holds(position), row + position * strides[3]
                     sources.append(b.let(ops.select(inside, pixel, b.pointer("zeros"))))
                 into = b.let(buffer + (i * self.wide * point_stride + tap * channels * self.size))
@@ -149,44 +151,57 @@ class _Writer:
     def _multiply(
         self, weights: Expr, first: Expr, panels: Expr, strips: Expr, tiles: Expr
     ) -> None:
-        """One GEMM for each point. The weights are read in the order in which they lie."""
+        """One GEMM for each point, by strips of tiles whose heights differ by one at most."""
         b, spec, gemm = self.b, self.spec, self.gemm
-        length, matrix_stride = b.integer("length"), b.integer("weights_point_stride")
-        count = self.tall * self.wide
-        # Between them, the strips of rows prefetch a later matrix.
-        lines = max(1, _UNROLL * gemm.panel_step // 128)
+        matrix_stride, count = b.integer("weights_point_stride"), self.tall * self.wide
+        low, taller = b.let(tiles // strips), b.let(tiles % strips)
         ahead_step = b.let((strips + (gemm.panel_step - 1)) // strips)
-        with b.range(panels, never_empty=True) as panel, b.range(count, never_empty=True) as point:
+        with b.range(count, never_empty=True) as point, b.range(panels, never_empty=True) as panel:
             number = b.let((first + panel) * count + point)
-            matrix = b.let(weights + number * matrix_stride)
+            # Between them, the strips prefetch this panel's next matrix, or one of the next block.
             # Not past the end, since a prefetch of memory that is not mapped is very slow.
-            ahead = ops.minimum(number + b.integer("ahead"), b.integer("column_total") * count - 1)
-            coming = b.let(weights + ahead * matrix_stride)
+            later = number + 1 + ops.select(ops.eq(point, count - 1), (panels - 1) * count, 0)
+            later = ops.minimum(later, b.integer("column_total") * count - 1)
+            matrix, coming = (b.let(weights + n * matrix_stride) for n in (number, later))
             left = b.let(self.pixels + point * self.pixel_strides[1])
             column_bytes = panel * (gemm.panel_columns * self.size)
             products = b.let(self.products + (point * self.product_strides[1] + column_bytes))
             with b.range(strips, never_empty=True) as strip:
-                tile = strip * spec.rows
-                # Rows past the last tile repeat it.
-                rows = [
-                    left + ops.minimum(tile + row, tiles - 1) * self.pixel_strides[0]
-                    for row in range(spec.rows)
-                ]
-                later = coming + strip * length * ahead_step
-                sums = gemm.accumulate(
-                    b,
-                    gemm.zeros(spec.rows, gemm.vectors),
-                    rows,
-                    gemm.panel_vectors(matrix, gemm.vectors),
-                    length,
-                    unroll=_UNROLL,
-                    lookahead=Lookahead(later, b.let(ahead_step * _UNROLL // lines), lines),
+                tile = b.let(strip * low + ops.minimum(strip, taller))
+                height = b.let(low + ops.cast(strip < taller, I64))
+                multiply = partial(
+                    self._multiply_strip,
+                    b.let(left + tile * self.pixel_strides[0]),
+                    matrix,
+                    b.let(products + tile * self.product_strides[0]),
+                    Lookahead(coming + strip * b.integer("length") * ahead_step, ahead_step),
                 )
-                into = b.let(products + tile * self.product_strides[0])
-                for totals in gemm.results(sums, gemm.vectors):
-                    for vector, total in enumerate(totals):
-                        b.store(into + vector * self.vector.bytes, total)
-                    into = b.let(into + self.product_strides[0])
+                b.branch(
+                    ops.eq(height, spec.rows),
+                    partial(multiply, spec.rows, None),
+                    partial(multiply, spec.rows - 1, height),
+                )
+
+    def _multiply_strip(
+        self, left: Expr, matrix: Expr, into: Expr, ahead: Lookahead, rows: int, filled: Expr | None
+    ) -> None:
+        """Rows past the `filled` ones repeat the last."""
+        b, gemm = self.b, self.gemm
+        numbers = [row if filled is None else ops.minimum(filled - 1, row) for row in range(rows)]
+        lines = max(1, _UNROLL * gemm.panel_step // 128)  # which two strips or more make complete
+        sums = gemm.accumulate(
+            b,
+            gemm.zeros(rows, gemm.vectors),
+            [left + self.pixel_strides[0] * number for number in numbers],
+            gemm.panel_vectors(matrix, gemm.vectors),
+            b.integer("length"),
+            unroll=_UNROLL,
+            lookahead=Lookahead(ahead.pointer, b.let(index(ahead.step) * _UNROLL // lines), lines),
+        )
+        for totals in gemm.results(sums, gemm.vectors):
+            for vector, total in enumerate(totals):
+                b.store(into + vector * self.vector.bytes, total)
+            into = b.let(into + self.product_strides[0])
 
     def _finish_tile(self, tile: Expr, column: Expr, columns: Expr) -> None:
         b, point_stride = self.b, self.product_strides[1]

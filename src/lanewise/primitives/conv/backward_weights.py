@@ -163,7 +163,7 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
         return plan_empty_sum(problem.post, problem.settings)
     x, dy = (split_channels(view, layer.groups) for view in (gradient.x, gradient.dy))
     summed, axes, columns = stored_type(problem.operation.dtype), three_axes(layer), dy.shape[-1]
-    gemm = with_best_width(_widened_gemm(summed, problem.target), columns)
+    gemm = with_best_width(_widened_gemm(summed, problem.target), columns, problem.target)
     rows = gemm.most_rows(gemm.vectors)
     runs = plan_runs(x, axes, 1, _BLOCK_ROWS, multiple=gemm.lanes)
     panels = ceil_div(columns, gemm.panel_columns)

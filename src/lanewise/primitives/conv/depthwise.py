@@ -67,12 +67,13 @@ def _plan(conv: Forward) -> Plan | Declined:
 def _strip(conv: Forward) -> tuple[int, int, int]:
     """The outputs in a strip, the taps that share its pixels, and the stride among those."""
     width = conv.axes[2]
-    shares = width.dilation == 1 and width.stride < width.kernel <= _MOST_SHARING_TAPS
-    taps, stride = (width.kernel, width.stride) if shares else (1, 1)
-    most = min(width.outputs, conv.settings.target.registers - taps - 2)
+    is_regular = width.dilation == 1 or (width.stride == 1 and width.outputs >= 4 * width.dilation)
+    shares = is_regular and width.stride < width.kernel <= _MOST_SHARING_TAPS
+    taps, stride, gap = (width.kernel, width.stride, width.dilation) if shares else (1, 1, 1)
+    most = min(width.outputs // gap, conv.settings.target.registers - taps - 2)
 
     def time(pixels: int) -> float:
-        return ceil_div(width.outputs, pixels) * (max(pixels, 6) + 2)
+        return ceil_div(width.outputs, pixels * gap) * (max(pixels, 6) + 2)
 
     return min((pixels for pixels in _STRIP_PIXELS if pixels <= most), key=time), taps, stride
 
@@ -105,8 +106,9 @@ def _packed_weights(conv: Forward, lanes: Lanes) -> tuple[View, Plan]:
 
 
 def _plan_images(conv: Forward, spec: DepthwiseSpec, weights: View, images: Images) -> Plan:
-    row_strips = ceil_div(conv.axes[2].outputs, spec.pixels)
-    strips = images.count * conv.image_outputs // conv.axes[2].outputs * row_strips
+    gap = conv.axes[2].dilation if spec.taps > 1 else 1
+    row_strips = ceil_div(conv.axes[2].outputs, spec.pixels * gap)
+    strips = images.count * conv.image_outputs // conv.axes[2].outputs * row_strips * gap
     vectors = weights.shape[0]
     cost = conv.taps * conv.group_inputs + images.post.formula.cost + 4
     work = strips * vectors * spec.pixels * cost
@@ -128,6 +130,7 @@ def _plan_images(conv: Forward, spec: DepthwiseSpec, weights: View, images: Imag
         **_weights_arguments(conv, weights),
         **grid,
         "zeros": filled(conv.x.shape[-1] * conv.x.dtype.itemsize),
+        "gap": gap,
         "strips": row_strips,
         "sums_at": sums_at,
         "sums_stride": sums_stride,

@@ -11,6 +11,7 @@ from lanewise.ir.types import I16
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.direct import RECORD_BYTES, DirectSpec
 from lanewise.kernels.conv.narrow import NarrowGemm
+from lanewise.primitives.conv.pixel_order import pixel_order
 from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
 from lanewise.primitives.conv.runs import plan_runs
 from lanewise.primitives.conv.staging import Images, Needs, by_images, fuses_well, plan_empty_sum
@@ -44,13 +45,13 @@ _MOST_NARROW_COLUMNS = 4
 
 def _plain_gemm(conv: Forward) -> Gemm:
     gemm = Gemm.of(conv.x_type, conv.w_type, conv.settings.target)
-    gemm = with_best_width(gemm, conv.group_outputs)
+    gemm = with_best_width(gemm, conv.group_outputs, conv.settings.target)
     # Weights that are used often are widened once, and not each time that they are loaded.
     return gemm.with_wide_panels() if conv.image_outputs > 2 * gemm.vector_bytes else gemm
 
 
 def _narrow_gemm(conv: Forward) -> NarrowGemm | Declined:
-    plain = _plain_gemm(conv)
+    plain = Gemm.of(conv.x_type, conv.w_type, conv.settings.target)
     if conv.group_outputs >= plain.lanes * 3 // 2:
         return Declined("there are enough output channels to fill vectors")
     if plain.flips_left:
@@ -139,6 +140,8 @@ def _plan_images(conv: Forward, gemm: Gemm, panels: View, images: Images) -> Pla
     flat = flattened(images.post)
     post = flat or images.post
     prefetches = panels.size * panels.dtype.itemsize > target.l2_bytes // 2
+    has_long_taps = steps // conv.taps >= _SHORT_TAP
+    order = pixel_order(images.count, conv.axes) if has_long_taps else None
     spec = DirectSpec(
         gemm,
         rows,
@@ -147,6 +150,7 @@ def _plan_images(conv: Forward, gemm: Gemm, panels: View, images: Images) -> Pla
         chunked=runs.chunks > 1,
         short_run=runs.common_length if runs.common_length <= _SHORT_RUN and not prefetches else 0,
         prefetches=prefetches,
+        reordered=order is not None,
         flat_output=flat is not None,
         finish_lanes=finish_lanes(post.formula, gemm.lanes, gemm.panel_columns, overlaps=False),
         epilogue=post.epilogue(),
@@ -180,6 +184,7 @@ def _plan_images(conv: Forward, gemm: Gemm, panels: View, images: Images) -> Pla
         **runs.arguments,
         **task_arguments,
         "zeros": filled(runs.longest_chunk * gemm.left_step, 0x80 if gemm.flips_left else 0),
+        "order": order or 0,
         "weights": panels,
         "panels": _panel_table(conv, gemm, x),
         "panel_stride": steps * gemm.panel_step,

@@ -11,7 +11,7 @@ from lanewise.primitives.conv.operations import Conv
 from lanewise.primitives.conv.planar import plan_planar
 from lanewise.primitives.conv.pointwise import plan_pointwise
 from lanewise.primitives.conv.problem import Forward, image_view, three_axes, weights_view
-from lanewise.primitives.conv.winograd import plan_winograd
+from lanewise.primitives.conv.winograd import plan_polyphase, plan_winograd
 from lanewise.primitives.operation import Declined, Implementation, Plan, Problem
 
 PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
@@ -20,6 +20,7 @@ PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
     "grouped": plan_grouped,
     "brgemm": plan_pointwise,
     "winograd": plan_winograd,
+    "polyphase": plan_polyphase,
     "narrow": plan_narrow,
     "direct": plan_direct,
 }
@@ -27,7 +28,7 @@ PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
 
 def plan_forward(name: str, conv: Forward) -> Plan | Declined:
     """The last implementation takes whatever `algorithm` is, in case Winograd cannot be built."""
-    is_winograd = name == "winograd"
+    is_winograd = name in ("winograd", "polyphase")
     if name != "direct" and conv.algorithm == ("direct" if is_winograd else "winograd"):
         return Declined(f"algorithm is {conv.algorithm!r}")
     return PLANNERS[name](conv)

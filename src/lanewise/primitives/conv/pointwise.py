@@ -10,6 +10,8 @@ from lanewise.primitives.post import Post
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import View, collapse
 
+_LONG_ROW = 6  # outputs, from which each row of a strided image is a product of its own
+
 
 def plan_pointwise(conv: Forward) -> Plan | Declined:
     if conv.taps != 1 or any(axis.reads_padding for axis in conv.axes) or conv.is_empty_sum:
@@ -23,7 +25,8 @@ def plan_pointwise(conv: Forward) -> Plan | Declined:
         x = x.sliced(position, -axis.before, axis.outputs, axis.stride)
     strided = any(axis.stride > 1 for axis in conv.axes[:2] if axis.outputs > 1)
     if conv.x.shape[-1] == 1 or conv.x.strides[-1] == conv.x.dtype.itemsize:
-        if strided:
+        stay_in_cache = conv.w.size * conv.w.dtype.itemsize <= target.l2_bytes // 4
+        if strided and not (stay_in_cache and conv.axes[2].outputs >= _LONG_ROW):
             return Declined("with this stride, the pixels are not the rows of one matrix")
     elif strided or conv.axes[2].stride > 1:
         return _plan_subsampled(conv, x)

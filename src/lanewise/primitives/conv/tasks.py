@@ -16,6 +16,7 @@ from lanewise.kernels.operands import Access
 from lanewise.primitives.operation import Declined
 from lanewise.primitives.partition import ceil_div
 from lanewise.runtime.views import CACHE_LINE, View, aligned_empty
+from lanewise.targets.target import Target
 
 CODE_BUDGET = 64 << 10  # bytes, for one kernel
 _INSTRUCTION_BYTES = 10  # generous, to cover constants and spills
@@ -55,9 +56,12 @@ def tile_time(rows: int, vectors: int) -> float:
     return max(rows * vectors, _SUMS_IN_FLIGHT) + (rows + vectors) / 4
 
 
-def with_best_width(gemm: Gemm, columns: int) -> Gemm:
+def with_best_width(gemm: Gemm, columns: int, target: Target) -> Gemm:
     """With the panel width that wastes the least on this many columns."""
     needed = ceil_div(columns, gemm.lanes)
+    if gemm.accumulator.is_float and gemm.factor == 1 and target.has_fma:
+        # A fused multiply-add needs no register for its product.
+        gemm = replace(gemm, registers=gemm.registers + 1)
 
     def time(vectors: int) -> float:
         rows = gemm.most_rows(vectors)

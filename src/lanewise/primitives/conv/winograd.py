@@ -9,7 +9,7 @@ from functools import partial
 
 from lanewise.kernels.brgemm import Gemm, accumulator_type
 from lanewise.kernels.conv.winograd import RECORD_BYTES, WinogradSpec
-from lanewise.kernels.conv.winograd_transforms import Filter
+from lanewise.kernels.conv.winograd_transforms import MOST_TAPS, Filter, filters_for
 from lanewise.kernels.conv.winograd_weights import BLOCK_DEPTH, WinogradWeightsSpec
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.primitives.conv.direct import direct_time
@@ -36,14 +36,13 @@ from lanewise.runtime.steps import Step
 from lanewise.runtime.views import CACHE_LINE, View
 
 # Costs are in multiply-adds of one vector.
-_TRANSFORM_COST = 6  # for each vector of each point, in either direction
+_TRANSFORM_COST = 8  # for each vector of each point, in either direction
 _MULTIPLY_COST = 1.15  # with its share of the loads, as `direct_time` counts it
-_TILE_COST = 40  # of the addressing, for each point
+_TILE_COST = 30  # of the addressing, for each point
 _WEIGHT_TRANSFORM_COST = 8
 _BYTES_PER_INSTRUCTION = 3.2  # at which weights arrive from memory
 _LEAST_GAIN = 1.1  # for which `auto` gives up some accuracy
 _LEAST_CHANNELS = 8
-_PREFETCH_BYTES = 4096  # ahead of the weights in use, at the least
 _SCRATCH_SHARE = 2  # a task's tiles take one part in this many of L2
 _FINISHED_COLUMNS = 64  # at a time
 
@@ -92,12 +91,18 @@ class _Tiling:
 
     def image_time(self) -> float:
         gemm, vectors = self.gemm, self.panels * self.gemm.vectors
-        tiles = round_up(self.image_tiles, self.matrices(1, 1).best_height(gemm))
+        tiles = max(self.image_tiles, _strip_rows(gemm, self.image_tiles) - 1)
         weights = self.points * self.length * vectors
         transforms = _TRANSFORM_COST * (ceil_div(self.length, gemm.lanes) + vectors) + _TILE_COST
         time = _overlapped(tiles, weights, gemm, self.conv)
         time += self.image_tiles * self.points * transforms
         return time + weights * _WEIGHT_TRANSFORM_COST * (not self.conv.w.is_constant)
+
+
+def _strip_rows(gemm: Gemm, tiles: int) -> int:
+    """The kernel has strips of this height, and of one less."""
+    most = gemm.most_rows(gemm.vectors)
+    return max(ceil_div(tiles, ceil_div(tiles, most)), min(most, 4)) if tiles < 3 * most else most
 
 
 def _overlapped(uses: float, weights: int, gemm: Gemm, conv: Forward) -> float:
@@ -117,11 +122,26 @@ def _direct_time(conv: Forward) -> float:
 def plan_winograd(conv: Forward) -> Plan | Declined:
     if reason := why_not_winograd(conv.axes, conv.raw.kind == "f"):
         return Declined(reason)
+    return _plan(conv)
+
+
+def plan_polyphase(conv: Forward) -> Plan | Declined:
+    """Winograd on the even and the odd pixels, for a stride of 2."""
+    axes = conv.axes[1:]
+    if conv.raw.kind != "f" or max(axis.stride for axis in axes) != 2:
+        return Declined("it needs floats, and a stride of 2")
+    if not 3 <= max(axis.kernel for axis in axes) <= MOST_TAPS or any(a.dilation > 1 for a in axes):
+        return Declined(f"it needs 3 to {MOST_TAPS} taps, and no dilation")
+    return _plan(conv)
+
+
+def _plan(conv: Forward) -> Plan | Declined:
     if conv.is_empty_sum:
         return Declined("there is nothing to multiply")
     summed = accumulator_type(conv.x_type, conv.w_type)
-    gemm = with_best_width(Gemm.of(summed, summed, conv.settings.target), conv.group_outputs)
-    choices = itertools.product(*(Filter.all_for(axis.kernel) for axis in conv.axes[1:]))
+    target = conv.settings.target
+    gemm = with_best_width(Gemm.of(summed, summed, target), conv.group_outputs, target)
+    choices = itertools.product(*(filters_for(axis.kernel, axis.stride) for axis in conv.axes[1:]))
     tiling = min(
         (_Tiling(conv, gemm, (down, across)) for down, across in choices), key=_Tiling.image_time
     )
@@ -176,7 +196,9 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
     conv, gemm, post = tiling.conv, tiling.gemm, images.post
     target, size = conv.settings.target, gemm.accumulator.bytes
     tiles = images.count * tiling.image_tiles
-    rows = tiling.matrices(images.count, conv.settings.threads).best_height(gemm)
+    rows = _strip_rows(gemm, tiles)
+    if conv.settings.threads > tiles * tiling.panels // (4 * rows) >= 4:
+        rows = tiling.matrices(images.count, conv.settings.threads).best_height(gemm)
     ragged = conv.group_inputs % gemm.lanes > 0
     lanes = finish_lanes(post.formula, gemm.lanes, gemm.panel_columns, overlaps=False)
     spec = WinogradSpec(gemm, rows, conv.x_type, tiling.filters, ragged, lanes, post.epilogue())
@@ -195,8 +217,8 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
     )
     in_cache = target.l2_bytes // _SCRATCH_SHARE // (strip_points * (pixel_row + product_row))
     # Weights that come from memory must serve enough tiles to hide their way.
-    large = weights.strides[0] > target.l3_bytes // 4
-    most_strips = max(in_cache, ceil_div(target.vector_bytes * (3 if large else 1), 2 * rows))
+    large = weights.strides[0] > target.l3_bytes // 2
+    most_strips = max(in_cache, ceil_div(target.vector_bytes * (2 if large else 1), 2 * rows))
     work = conv.groups * math.prod(counts) * costs.tile
     threads = useful_threads(work, conv.settings.threads)
     grid = choose_grid(conv.groups, counts, (most_strips, counts[1]), costs, threads)
@@ -219,7 +241,6 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
         "weights": weights,
         "weights_group_stride": weights.strides[0],
         "weights_point_stride": weights.strides[2],
-        "ahead": ceil_div(_PREFETCH_BYTES, weights.strides[2]),
         "tiles": tiles,
         "length": tiling.length,
         "channels": conv.group_inputs,
