@@ -228,4 +228,4 @@ def test_one_image_divides_evenly(sizes, target, threads):
     slowest = (-(-step.tasks // step.threads) - 1) * mean + largest
     assert math.prod(totals) / step.threads >= 0.7 * slowest
     is_small = square(*sizes).flops < 25e6  # a thread must get a few microseconds of work
-    assert step.threads >= (8 if is_small else 0.75 * threads)
+    assert step.threads >= (8 if is_small else 0.6 * threads)

@@ -87,8 +87,8 @@ class _Writer:
         pixels = b.let(ops.minimum(tiles * spec.rows, b.integer("pixels") - first_pixel))
         self._record_pixels(first_pixel, pixels, tiles * spec.rows)
         if self.padded_axes:
-            with b.range(tiles, never_empty=True) as tile:
-                self._record_margins(b.let(SCRATCH + tile * (spec.rows * RECORD_BYTES)))
+            with b.range(tiles, never_empty=True) as position:
+                self._record_margins(b.let(SCRATCH + position * (spec.rows * RECORD_BYTES)))
 
         chunks, together = b.integer("chunk_count"), b.integer("panels_together")
         with (

@@ -50,7 +50,7 @@ class NarrowGemm(Gemm):
 
     def results(self, sums: Sequence[Expr], vectors: int) -> list[list[Expr]]:
         rows = (sums[first : first + self.columns] for first in range(0, len(sums), self.columns))
-        return [[self._totals([*row, *row[-1:] * (self.lanes - self.columns)])] for row in rows]
+        return [[self._totals([*row, *[row[-1]] * (self.lanes - self.columns)])] for row in rows]
 
     def _totals(self, parts: list[Expr]) -> Expr:
         """Adds neighbouring lanes and pairs vectors up, until lane `i` has all of vector `i`."""

@@ -57,7 +57,7 @@ class _Writer:
         self.product_strides = b.integer("products_tile_stride"), b.integer("products_point_stride")
 
     def kernel(self) -> Kernel:
-        b, spec, gemm = self.b, self.spec, self.gemm
+        b, gemm = self.b, self.gemm
         group, _ = declare_block(b, "group", TASK)
         first_row, end_row = declare_block(b, "row", TASK)
         first_panel, end_panel = declare_block(b, "column", TASK)

@@ -61,10 +61,12 @@ class WinogradWeightsSpec:
                 (group * panels + panel) * (tall * wide) * point_stride
                 + (layer * channels + start) * gemm.panel_step
             )
-            with b.range(wide, never_empty=True) as j, b.range(count) as item:
-                source = halfway + (item * (taps_tall * row_bytes) + j * vector.bytes)
+            with b.range(wide, never_empty=True) as first_point, b.range(count) as item:
+                source = halfway + (item * (taps_tall * row_bytes) + first_point * vector.bytes)
                 values = [b.load(vector, source + i * row_bytes) for i in range(taps_tall)]
                 for point, value in enumerate(down.transform_taps(values)):
-                    place = matrices + (j + point * wide) * point_stride + item * vector.bytes
+                    place = (
+                        matrices + (first_point + point * wide) * point_stride + item * vector.bytes
+                    )
                     b.store(place, value)
         return b.finish()
