@@ -9,7 +9,7 @@ import lanewise as lw
 from lanewise.api import cache
 from lanewise.api import gpu as gpu_calls
 from lanewise.runtime.gpu import discovery
-from support import gpu_tools
+from support import gpu_tools, tools
 from support.gpu_interpreter import InterpretedDevice
 
 _pocl_cache = tempfile.TemporaryDirectory()
@@ -35,9 +35,9 @@ def pytest_collection_modifyitems(items):
 def opencl(monkeypatch):
     """A real OpenCL driver. Every module that reaches it has passed spirv-val."""
     if importlib.util.find_spec("pyopencl") is None:
-        gpu_tools.missing("pyopencl")
+        tools.missing("pyopencl")
     if "OCL_ICD_VENDORS" not in os.environ:
-        gpu_tools.missing("pocl")
+        tools.missing("pocl")
     gpu_tools.program("spirv-val")
     device = discovery.default_device("opencl")
     build = type(device).build

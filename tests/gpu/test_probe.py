@@ -12,7 +12,7 @@ from lanewise.runtime.gpu import probe, trust
 from lanewise.runtime.gpu.device import DriverError
 from lanewise.runtime.gpu.report import describe_gpus
 from lanewise.targets.gpu import gpu_target
-from support import gpu_tools
+from support import gpu_tools, tools
 from support.gpu_interpreter import InterpretedDevice
 
 X = np.array([-1, 2], np.float32)
@@ -158,7 +158,7 @@ assert lw.relu(x).tolist() == [0, 2]
 def test_a_real_driver_without_spirv_fails_the_probe(opencl, tmp_path):
     library = gpu_tools.DEBIAN_LIBRARIES / "libpocl.so.2"
     if not library.exists():
-        gpu_tools.missing("Debian's pocl")
+        tools.missing("Debian's pocl")
     (tmp_path / "pocl.icd").write_text(str(library))
     said = attempt(gpu_tools.debian_environment() | {"OCL_ICD_VENDORS": str(tmp_path)})
     cause = "building SPIR-V failed: the driver takes no SPIR-V"

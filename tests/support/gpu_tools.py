@@ -1,13 +1,12 @@
-"""The programs that scripts/install_gpu_tools.sh installs, and the rule for missing ones."""
+"""The programs that scripts/install_gpu_tools.sh installs."""
 
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
-import pytest
+from support import tools
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools" / "gpu"
 POCL_VENDORS = TOOLS / "pocl/etc/OpenCL/vendors"
@@ -15,16 +14,8 @@ DEBIAN_LIBRARIES = TOOLS / "debian/usr/lib/x86_64-linux-gnu"
 _PROGRAMS = [TOOLS / "debian/usr/bin", TOOLS / "nvidia/nvidia/cuda_nvcc/bin"]
 
 
-def missing(what):
-    reason = f"{what} is not installed: run `make tools`"
-    if os.environ.get("LANEWISE_REQUIRE_TOOLS") == "1":
-        pytest.fail(reason, pytrace=False)
-    pytest.skip(reason)
-
-
 def program(name):
-    path = os.pathsep.join([*map(str, _PROGRAMS), os.environ.get("PATH", "")])
-    return shutil.which(name, path=path) or missing(name)
+    return tools.program(name, _PROGRAMS)
 
 
 def debian_environment():

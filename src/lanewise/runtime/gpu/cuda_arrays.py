@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, UnsupportedError
+from lanewise.ir.types import BF16
 from lanewise.runtime.gpu.arrays import DeviceArray, Library
 from lanewise.runtime.gpu.device import Stream
 from lanewise.runtime.gpu.discovery import cuda_device, device_openers
@@ -32,9 +33,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 def _dtype(code: int, bits: int, lanes: int) -> np.dtype[Any]:
     name = "bool" if code == 6 else f"{_TYPE_NAMES.get(code, f'type {code} of ')}{bits}"
     if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        return BF16.dtype
     if lanes != 1 or name not in np.sctypeDict:
         raise TypeError(f"its elements are {name}")
     return np.dtype(name)
