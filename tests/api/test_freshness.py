@@ -220,6 +220,9 @@ def test_a_lambda_made_for_each_call_is_traced_once():
         (lambda x: x * math.copysign(1, ALPHA), [0.0, -0.0, math.nan]),
         (lambda x: x * int(ALPHA * 2), [1.0, 2.5]),
         (lambda x: ALPHA(x), [np.negative, lw.square, lambda x: x + 1, abs]),
+        (lambda x: x[ALPHA], [slice(2), slice(1, None, 2), 3]),
+        (lambda x: x + ALPHA if isinstance(ALPHA, np.ndarray) else x, [X, None, 2.0]),
+        (lambda x: x * ALPHA if isinstance(ALPHA, float) else x, [X, 2.0]),
         (lambda x: x.astype(ALPHA), [np.int32, "f8", np.dtype("u1")]),
     ],
 )

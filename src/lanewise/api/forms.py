@@ -12,8 +12,11 @@ from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lanewise.api.reads import Uses, reads_of
 from lanewise.api.trust import IMPURE_BUILTINS, is_trusted_name
+from lanewise.graph.operands import Traced
 
 MISSING = object()  # a name that is not bound
 _MOST_FORMS = 1024
@@ -164,6 +167,8 @@ class FunctionForm(Form):
     def rebuild(self, value: Any, parts: list[Any]) -> Any:
         count = len(self.names)
         changed = _bound(self.names, parts[:count])
+        if "isinstance" in self.names:
+            changed.setdefault("isinstance", _is_instance)
         namespace = value.__globals__
         if any(namespace.get(name) is not part for name, part in changed.items()):
             namespace = {**namespace, **changed}
@@ -195,6 +200,17 @@ class MethodForm(Form):
         return MethodType(*parts)
 
 
+class SliceForm(Form):
+    condition = "type({v}) is slice"
+    slots = tuple(Slot(f"{{v}}.{name}", f"{{name}}.{name}") for name in ("start", "stop", "step"))
+
+    def parts(self, value: Any) -> Sequence[Any]:
+        return value.start, value.stop, value.step
+
+    def rebuild(self, value: Any, parts: list[Any]) -> Any:
+        return slice(*parts)
+
+
 class PartialForm(Form):
     condition = "type({v}) is {form}.kind"
     captures = True
@@ -208,6 +224,11 @@ class PartialForm(Form):
 
     def rebuild(self, value: Any, parts: list[Any]) -> Any:
         return partial(parts[0], *parts[1], **parts[2])
+
+
+def _is_instance(value: object, kinds: Any) -> bool:
+    """So that a function takes the same branch for a traced value as for an array."""
+    return isinstance(value, kinds) or (isinstance(value, Traced) and issubclass(np.ndarray, kinds))
 
 
 def _escaped(key: str) -> str:
@@ -232,7 +253,7 @@ def _interned(form: Callable[..., Form]) -> Callable[..., Form]:
 sequence_form, dict_form = _interned(SequenceForm), _interned(DictForm)
 record_form, attributes_form = _interned(RecordForm), _interned(AttributesForm)
 method_form = _interned(MethodForm)
-PARTIAL_FORM = PartialForm()
+PARTIAL_FORM, SLICE_FORM = PartialForm(), SliceForm()
 _function_forms: dict[int, FunctionForm] = {}  # by id, since hashing code is slow
 
 

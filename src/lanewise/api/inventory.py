@@ -196,8 +196,8 @@ def _form_of(value: Any, uses: Uses, *, is_passed: bool) -> Form | None:
         return forms.record_form(kind) if is_record else None
     if kind is MethodType and type(value.__func__) is FunctionType and not uses:
         return _method_form(value.__func__, is_bound=True)
-    if kind is partial:
-        return forms.PARTIAL_FORM
+    if kind is partial or kind is slice:
+        return forms.PARTIAL_FORM if kind is partial else forms.SLICE_FORM
     if (kind is list and is_passed) or (isinstance(value, tuple) and _has_no_methods(kind)):
         return forms.sequence_form(kind, len(value))
     if kind is dict and is_passed and all(type(key) is str for key in value):

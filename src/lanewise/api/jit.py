@@ -76,7 +76,9 @@ def jit(function: Callable[..., Any]) -> Jit:
     in. The compiled function takes `out=`, a tuple where `function` returns one.
     """
     if not callable(function):
-        raise DTypeError(f"function is a {type(function).__name__}; expected something callable")
+        raise DTypeError(
+            f"function is of type {type(function).__name__}; expected something callable"
+        )
     return function if isinstance(function, Jit) else Jit(function)
 
 

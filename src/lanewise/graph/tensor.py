@@ -68,6 +68,10 @@ class Tensor(Operators):
         return self.node.dtype.itemsize
 
     @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
     def is_constant(self) -> bool:
         """Whether it depends on constants alone, and so is computed once."""
         return self.node.is_constant
@@ -91,7 +95,12 @@ class Tensor(Operators):
     def __iter__(self) -> Iterator[Tensor]:
         return (self[position] for position in range(len(self)))
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
+    def astype(
+        self, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True
+    ) -> Tensor:
+        """The planner lays out memory, so `order` changes nothing."""
+        if casting != "unsafe":
+            np.empty(0, self.dtype).astype(dtype, casting=casting)  # type: ignore[call-overload]
         node = convert(self._own_node(), checked_dtype(dtype, "dtype"), "astype")
         result = self[...] if node is self.node and not copy else Tensor(node)
         result.type_is_stated = True
