@@ -117,10 +117,8 @@ def _from_torch(tensor: Any, name: str) -> Array:
         if tensor.dtype is not torch.bfloat16:
             array: Array = tensor.numpy()
             return array
-        import ml_dtypes
-
         bits: Array = tensor.view(torch.int16).numpy()
-        return bits.view(np.dtype(ml_dtypes.bfloat16))
+        return bits.view(dlpack.bfloat16())
     except (TypeError, RuntimeError) as error:
         raise DTypeError(
             f"{name} is a tensor of {tensor.dtype} with layout {tensor.layout} ({error}); "

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from lanewise.runtime.libc import python_function
+from lanewise.runtime.locks import compile_lock
 from lanewise.runtime.views import Array
 
 _UNSIGNED, _BFLOAT = 1, 4  # DLPack's type codes
@@ -39,14 +41,17 @@ class _Relabelled:
         return capsule
 
 
+@cache
+def bfloat16() -> np.dtype[Any]:
+    with compile_lock:  # a fork in the middle of this slow import would hang the child
+        import ml_dtypes
+    return np.dtype(ml_dtypes.bfloat16)
+
+
 def import_array(source: Any) -> Array:
     relabelled = _Relabelled(source, _BFLOAT, _UNSIGNED)
     array: Array = np.from_dlpack(relabelled)  # type: ignore[arg-type, unused-ignore]
-    if not relabelled.was_changed:
-        return array
-    import ml_dtypes
-
-    return array.view(ml_dtypes.bfloat16)
+    return array.view(bfloat16()) if relabelled.was_changed else array
 
 
 def export_array(from_dlpack: Callable[[Any], Any], array: Array) -> Any:

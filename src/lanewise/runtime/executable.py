@@ -41,7 +41,10 @@ class Executable:
         check_overlap: bool = True,
         flush_denormals: bool = False,
     ) -> None:
-        self.kernels = tuple(compiled_kernel(step.spec, target) for step in steps)
+        # The layers of a model share spec objects, whose hashes are slow to compute.
+        specs = {id(step.spec): step.spec for step in steps}
+        kernels = {key: compiled_kernel(spec, target) for key, spec in specs.items()}
+        self.kernels = tuple([kernels[id(step.spec)] for step in steps])
         pairs = in_place if check_overlap else None
         self._tables = Tables(steps, self.kernels, tuple(inputs), tuple(outputs), pairs)
         self._flush_denormals = flush_denormals

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from array import array
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -75,11 +76,9 @@ class Tables:
         self.fields[f"{name}_end"] = start + len(words) * records.WORD
 
     def _store(self, words: Sequence[int]) -> int:
-        return self._address(np.array([word & _WORD_MASK for word in words], np.uint64))
-
-    def _address(self, array: np.ndarray[Any, Any]) -> int:
-        self._kept.append(array)
-        return int(array.ctypes.data)
+        table = array("Q", [word & _WORD_MASK for word in words])
+        self._kept.append(table)
+        return table.buffer_info()[0]
 
     def _argument(self, expected: Expected, required_flags: int) -> Sequence[int]:
         if isinstance(expected, Layout):
@@ -126,7 +125,9 @@ class Tables:
             return records.FIRST_ARGUMENT_BUFFER + buffer.index, offset
         if isinstance(buffer, Temporary):
             return records.WORKSPACE_BUFFER, self.workspace.offsets[buffer] + offset
-        return records.ABSOLUTE_BUFFER, self._address(buffer.array) + offset
+        stored = buffer.array
+        self._kept.append(stored)
+        return records.ABSOLUTE_BUFFER, stored.ctypes.data + offset
 
 
 def _pairs(
@@ -173,7 +174,7 @@ class Program(np.ndarray[Any, Any]):
             if not kernel.address:
                 raise UnsupportedError(
                     f"target is {kernel.target.name!r}, which this machine cannot run; "
-                    "expected one that `lanewise info` lists as runnable"
+                    "expected one that `lanewise info` lists under 'runs here'"
                 )
         library().pool.start_threads(self.tables.threads)
 
