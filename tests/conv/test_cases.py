@@ -7,6 +7,7 @@ import pytest
 import lanewise as lw
 from support.arrays import random_array
 from support.convolution import backward_weights_reference, conv_reference
+from support.targets import RUNNABLE
 
 pytestmark = pytest.mark.filterwarnings("error::lanewise.base.errors.FallbackWarning")
 SAME = {"stride": (1, 1), "padding": ((1, 1), (1, 1)), "dilation": (1, 1)}
@@ -184,6 +185,30 @@ def test_error_of_the_other_winograd_filters(kernel, stride, image):
     primitive = lw.conv.prepare(x, lw.constant(w), stride=stride, padding=padding)
     assert primitive.impl.startswith("polyphase" if 2 in stride else "winograd")
     assert_close(primitive.run(), conv_reference(x, w, stride, padding, (1, 1)), tolerance=1e-5)
+
+
+@pytest.mark.skipif("sse41" not in RUNNABLE, reason="needs a target that multiplies in 16 bits")
+@pytest.mark.parametrize(
+    ("types", "x_shape", "outputs", "extreme"),
+    [
+        (("u1", "i1"), (2, 13, 11, 50), 44, False),
+        (("i1", "u1"), (1, 3, 12, 12, 34), 32, False),
+        (("u1", "u1"), (1, 12, 12, 916), 32, True),
+        (("i1", "i1"), (1, 12, 12, 3640), 32, True),
+    ],
+)
+def test_integer_winograd_is_exact(types, x_shape, outputs, extreme):
+    """The extreme cases have the largest sums that it accepts."""
+    rng, rank = np.random.default_rng(0), len(x_shape) - 2
+    x = random_array(rng, x_shape, types[0])
+    w = random_array(rng, (*[3] * rank, x_shape[-1], outputs), types[1])
+    if extreme:
+        x[:, :6] = w[..., :16] = 255 if types[0] == "u1" else -128
+    with lw.options(target="avx2" if "avx2" in RUNNABLE and extreme else "sse41"):
+        primitive = lw.conv.prepare(x, w if rank == 3 else lw.constant(w), padding=1)
+    assert primitive.impl.startswith("winograd_int16")
+    expected = conv_reference(x.astype(float), w, [1] * rank, [(1, 1)] * rank, [1] * rank)
+    np.testing.assert_array_equal(primitive.run(), expected)
 
 
 @pytest.mark.parametrize("width", [9, 37])

@@ -49,8 +49,15 @@ class _Convolution(Contraction):
         return _Convolution(layer, "direct").multiply(a, ones(layer.w_shape, beside=a))
 
     def right_totals(self, b: Tensor) -> Tensor:
-        layer = self._varying_part()
-        return _Convolution(layer, "direct").multiply(_image_of_ones(layer, beside=b), b)
+        """With channels last in memory, as the kernels' epilogues read fastest."""
+        layer, first = (
+            replace(self._varying_part(), channels_first=False),
+            self.layer.channels_first,
+        )
+        spatial = range(2, b.ndim)
+        w = b.transpose(*spatial, 1, 0) if first else b
+        totals = _Convolution(layer, "direct").multiply(_image_of_ones(layer, beside=w), w)
+        return totals.transpose(0, b.ndim - 1, *(axis - 1 for axis in spatial)) if first else totals
 
     def terms(self) -> Tensor:
         depth = self.layer.in_channels // self.layer.groups

@@ -18,7 +18,7 @@ from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import I64, Type
 from lanewise.kernels.brgemm import Gemm, Lookahead, widen
 from lanewise.kernels.conv.window import declare_axes, declare_block, for_vectors, walk
-from lanewise.kernels.conv.winograd_transforms import Filter
+from lanewise.kernels.conv.winograd_transforms import Doubled, Filter
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.targets.target import Target
 
@@ -48,6 +48,7 @@ class _Writer:
         self.out = spec.epilogue.declare(b, 5, target)
         self.vector = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
         self.size = self.vector.element_bytes
+        self.pixel_vector = spec.gemm.left.with_lanes(spec.gemm.lanes * spec.gemm.factor)
         self.down, self.across = spec.filters
         self.tall, self.wide = self.down.points, self.across.points
         # Both buffers are indexed by tile and by point.
@@ -99,7 +100,8 @@ class _Writer:
         return [self.b.load(I64, record + field * I64.bytes) for field in range(4)]
 
     def _transform_tile(self, x: Expr, tile: Expr) -> None:
-        b, spec, lanes = self.b, self.spec, self.gemm.lanes
+        b, spec, vector = self.b, self.spec, self.pixel_vector
+        lanes, size = vector.lanes, vector.element_bytes
         depth, height, width = self.axes
         strides = [b.integer(f"x_stride{axis}") for axis in range(4)]
         channels, point_stride = b.integer("channels"), self.pixel_strides[1]
@@ -117,25 +119,24 @@ class _Writer:
                     position = width.first_pixel(left) + width.dilation * j
                     inside, pixel = row_inside & width.holds(position), row + position * strides[3]
                     sources.append(b.let(ops.select(inside, pixel, b.pointer("zeros"))))
-                into = b.let(buffer + (i * self.wide * point_stride + tap * channels * self.size))
+                into = b.let(buffer + (i * self.wide * point_stride + tap * channels * size))
 
                 def along_width(channel: Expr, count: Expr | None) -> None:
                     type, at = spec.source.with_lanes(lanes), channel * spec.source.bytes
-                    values = [
-                        widen(b.load(type, s + at, count), self.vector.element) for s in sources
-                    ]
+                    values = [widen(b.load(type, s + at, count), vector.element) for s in sources]
                     for j, value in enumerate(self.across.transform_pixels(values)):
-                        b.store(into + point_stride * j + channel * self.size, value)
+                        b.store(into + point_stride * j + channel * size, value)
 
                 for_vectors(b, channels, lanes, spec.ragged, along_width)
         if self.down.outputs > 1:
             length = depth.kernel * channels
-            self._along_height(buffer, point_stride, length, self.down.transform_pixels)
+            self._along_height(buffer, point_stride, vector, length, self.down.transform_pixels)
 
     def _along_height(
         self,
         buffer: Expr,
         point_stride: Expr,
+        vector: Type,
         length: Expr,
         transform: Callable[[Sequence[Expr]], list[Expr]],
     ) -> None:
@@ -143,8 +144,8 @@ class _Writer:
         b = self.b
         with b.range(self.wide, never_empty=True) as j:
             rows = [b.let(buffer + (j + i * self.wide) * point_stride) for i in range(self.tall)]
-            with b.range(length * self.size, step=self.vector.bytes, never_empty=True) as at:
-                values = [b.load(self.vector, row + at) for row in rows]
+            with b.range(length * vector.element_bytes, step=vector.bytes, never_empty=True) as at:
+                values = [b.load(vector, row + at) for row in rows]
                 for row, value in zip(rows, transform(values), strict=False):
                     b.store(row + at, value)
 
@@ -174,7 +175,7 @@ class _Writer:
                     b.let(left + tile * self.pixel_strides[0]),
                     matrix,
                     b.let(products + tile * self.product_strides[0]),
-                    Lookahead(coming + strip * b.integer("length") * ahead_step, ahead_step),
+                    Lookahead(coming + strip * b.integer("steps") * ahead_step, ahead_step),
                 )
                 b.branch(
                     ops.eq(height, spec.rows),
@@ -194,7 +195,7 @@ class _Writer:
             gemm.zeros(rows, gemm.vectors),
             [left + self.pixel_strides[0] * number for number in numbers],
             gemm.panel_vectors(matrix, gemm.vectors),
-            b.integer("length"),
+            b.integer("steps"),
             unroll=_UNROLL,
             lookahead=Lookahead(ahead.pointer, b.let(index(ahead.step) * _UNROLL // lines), lines),
         )
@@ -209,7 +210,10 @@ class _Writer:
         image, layer, top, left = self._first_output(tile)
         buffer = b.let(self.products + tile * self.product_strides[0])
         if self.down.outputs > 1:
-            self._along_height(buffer, point_stride, columns, self.down.transform_products)
+            self._along_height(
+                buffer, point_stride, self.vector, columns, self.down.transform_products
+            )
+        doublings = sum(isinstance(f, Doubled) for f in self.spec.filters)
         corner = self.out.moved(-1, column).at([image, layer])
         bottom = ops.minimum(top + height.dilation * self.down.outputs, height.outputs)
         right = b.let(ops.minimum(left + width.dilation * self.across.outputs, width.outputs))
@@ -219,7 +223,7 @@ class _Writer:
             with b.range(columns * self.size, step=self.vector.bytes, never_empty=True) as at:
                 values = [b.load(self.vector, place + at) for place in places]
                 for j, value in enumerate(self.across.transform_products(values)):
-                    b.store(places[j] + at, value)
+                    b.store(places[j] + at, value >> doublings if doublings else value)
             out = corner.moved(2, rows.counter).at(())
             with b.loop(right, start=left, step=width.dilation, carry=[row]) as pixels:
                 (raw,) = pixels.carried

@@ -111,6 +111,15 @@ class Polyphase(Filter):
         return [first + second for first, second in zip(*parts, strict=True)]
 
 
+@dataclass(frozen=True)
+class Doubled(Filter):
+    """F(2, 3) for integers: it gives twice the outputs, and so needs no halves."""
+
+    def transform_taps(self, g: Sequence[Expr]) -> list[Expr]:
+        ends = g[0] + g[2]
+        return [g[0] + g[0], ends + g[1], ends - g[1], g[2] + g[2]]
+
+
 def filters_for(taps: int, stride: int) -> list[Filter]:
     """Those worth trying along an axis. Few of them, so that image sizes share kernels."""
     if taps == 1:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr
 from lanewise.ir.statements import TASK, Kernel
 from lanewise.kernels.brgemm import Gemm, widen
 from lanewise.kernels.conv.window import declare_block
@@ -13,7 +14,7 @@ from lanewise.kernels.conv.winograd_transforms import Filter
 from lanewise.kernels.operands import Operand, unravel
 from lanewise.targets.target import Target
 
-BLOCK_DEPTH = 16
+BLOCK_DEPTH = 16  # steps of the GEMM
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,12 @@ class WinogradWeightsSpec:
     def build(self, target: Target) -> Kernel:
         b, gemm = Builder("conv_winograd_weights"), self.gemm
         w = self.source.declare(b, "w", 6)
-        vector = gemm.accumulator.with_lanes(gemm.lanes)
+        vector = gemm.right.with_lanes(gemm.lanes * gemm.factor)
         down, across = self.filters
         tall, wide, taps_tall = down.points, across.points, down.taps
-        channels, panels = b.integer("channels"), b.integer("group_panels")
+        steps, panels = b.integer("layer_steps"), b.integer("group_panels")
         point_stride = b.integer("weights_point_stride")
-        # Transformed along the width: [channel, vector, tap along the height, point].
+        # Transformed along the width: [step, vector, tap along the height, point].
         row_bytes = wide * vector.bytes
         halfway = b.allocate(BLOCK_DEPTH * gemm.vectors * taps_tall * row_bytes)
 
@@ -41,17 +42,19 @@ class WinogradWeightsSpec:
             sizes = [b.integer("layers"), b.integer("depth_blocks"), panels]
             group, layer, depth_block, panel = unravel(b, block, sizes)
             start = depth_block * BLOCK_DEPTH
-            count = b.let(ops.minimum(channels - start, BLOCK_DEPTH) * gemm.vectors)
+            count = b.let(ops.minimum(steps - start, BLOCK_DEPTH) * gemm.vectors)
             with b.range(count) as item, b.range(taps_tall, never_empty=True) as i:
                 column = (panel * gemm.vectors + item % gemm.vectors) * gemm.lanes
                 left = b.let(b.integer("columns") - column)
-                row = w.at([group, layer, i, 0, start + item // gemm.vectors, column])
-                taps = [row.moved(3, j) for j in range(across.taps)]
-                loaded = b.branch(
-                    left >= gemm.lanes,
-                    lambda: [tap.load(gemm.lanes) for tap in taps],
-                    lambda: [tap.load(gemm.lanes, left) for tap in taps],
-                )
+                channel = (start + item // gemm.vectors) * gemm.factor
+                row = w.at([group, layer, i, 0, channel, column])
+
+                def load(count: Expr | None) -> list[Expr]:
+                    taps = [row.moved(3, j) for j in range(across.taps)]
+                    groups = [[tap.moved(4, k) for k in range(gemm.factor)] for tap in taps]
+                    return [ops.interleave([c.load(gemm.lanes, count) for c in g]) for g in groups]
+
+                loaded = b.branch(left >= gemm.lanes, lambda: load(None), lambda: load(left))
                 values = [widen(value, vector.element) for value in loaded]
                 into = halfway + (item * taps_tall + i) * row_bytes
                 for j, value in enumerate(across.transform_taps(values)):
@@ -59,7 +62,7 @@ class WinogradWeightsSpec:
 
             matrices = b.pointer("weights") + (
                 (group * panels + panel) * (tall * wide) * point_stride
-                + (layer * channels + start) * gemm.panel_step
+                + (layer * steps + start) * gemm.panel_step
             )
             with b.range(wide, never_empty=True) as first_point, b.range(count) as item:
                 source = halfway + (item * (taps_tall * row_bytes) + first_point * vector.bytes)

@@ -11,7 +11,7 @@ from lanewise.primitives.conv.operations import Conv
 from lanewise.primitives.conv.planar import plan_planar
 from lanewise.primitives.conv.pointwise import plan_pointwise
 from lanewise.primitives.conv.problem import Forward, image_view, three_axes, weights_view
-from lanewise.primitives.conv.winograd import plan_polyphase, plan_winograd
+from lanewise.primitives.conv.winograd import plan_integer_winograd, plan_polyphase, plan_winograd
 from lanewise.primitives.operation import Declined, Implementation, Plan, Problem
 
 PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
@@ -21,6 +21,7 @@ PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
     "brgemm": plan_pointwise,
     "winograd": plan_winograd,
     "polyphase": plan_polyphase,
+    "winograd_int16": plan_integer_winograd,
     "narrow": plan_narrow,
     "direct": plan_direct,
 }
@@ -28,7 +29,7 @@ PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
 
 def plan_forward(name: str, conv: Forward) -> Plan | Declined:
     """The last implementation takes whatever `algorithm` is, in case Winograd cannot be built."""
-    is_winograd = name in ("winograd", "polyphase")
+    is_winograd = name.startswith("winograd") or name == "polyphase"
     if name != "direct" and conv.algorithm == ("direct" if is_winograd else "winograd"):
         return Declined(f"algorithm is {conv.algorithm!r}")
     return PLANNERS[name](conv)

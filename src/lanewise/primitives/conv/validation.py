@@ -73,7 +73,7 @@ def check_gradient_shape(dy_shape: Shape, layer: Layer) -> None:
 
 def why_not_winograd(axes: tuple[Axis, ...], sums_floats: bool) -> str | None:
     if not sums_floats:
-        return "it is not exact, so it does not take integers"
+        return "it is for floats, and not for integers"
     if not 1 < max(axis.kernel for axis in axes[-2:]) <= MOST_TAPS:
         return f"it needs the longer of the kernel's last two axes to have 2 to {MOST_TAPS} taps"
     if any(axis.stride > 1 for axis in axes[-2:]):

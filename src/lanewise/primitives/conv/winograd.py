@@ -7,9 +7,10 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
-from lanewise.kernels.brgemm import Gemm, accumulator_type
+from lanewise.ir.types import I16, I32, stored_type
+from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.winograd import RECORD_BYTES, WinogradSpec
-from lanewise.kernels.conv.winograd_transforms import MOST_TAPS, Filter, filters_for
+from lanewise.kernels.conv.winograd_transforms import MOST_TAPS, Doubled, Filter, filters_for
 from lanewise.kernels.conv.winograd_weights import BLOCK_DEPTH, WinogradWeightsSpec
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.primitives.conv.direct import direct_time
@@ -42,6 +43,8 @@ _TILE_COST = 30  # of the addressing, for each point
 _WEIGHT_TRANSFORM_COST = 8
 _BYTES_PER_INSTRUCTION = 3.2  # at which weights arrive from memory
 _LEAST_GAIN = 1.1  # for which `auto` gives up some accuracy
+_MOST_GROWTH = 4  # of the weights, unless they then take no more bytes than _SMALL_WEIGHTS
+_SMALL_WEIGHTS = 32 << 20
 _LEAST_CHANNELS = 8
 _SCRATCH_SHARE = 2  # a task's tiles take one part in this many of L2
 _FINISHED_COLUMNS = 64  # at a time
@@ -59,8 +62,8 @@ class _Tiling:
 
     @property
     def length(self) -> int:
-        """Of the summed axis."""
-        return self.conv.axes[0].kernel * self.conv.group_inputs
+        """Of the summed axis, in steps of the GEMM."""
+        return self.conv.axes[0].kernel * self.conv.group_inputs // self.gemm.factor
 
     @property
     def panels(self) -> int:
@@ -122,7 +125,7 @@ def _direct_time(conv: Forward) -> float:
 def plan_winograd(conv: Forward) -> Plan | Declined:
     if reason := why_not_winograd(conv.axes, conv.raw.kind == "f"):
         return Declined(reason)
-    return _plan(conv)
+    return _plan_floats(conv)
 
 
 def plan_polyphase(conv: Forward) -> Plan | Declined:
@@ -132,19 +135,40 @@ def plan_polyphase(conv: Forward) -> Plan | Declined:
         return Declined("it needs floats, and a stride of 2")
     if not 3 <= max(axis.kernel for axis in axes) <= MOST_TAPS or any(a.dilation > 1 for a in axes):
         return Declined(f"it needs 3 to {MOST_TAPS} taps, and no dilation")
-    return _plan(conv)
+    return _plan_floats(conv)
 
 
-def _plan(conv: Forward) -> Plan | Declined:
+def plan_integer_winograd(conv: Forward) -> Plan | Declined:
+    """F(2, 3) is exact in 16 bits, which is as fast as bytes where those have no dot unit."""
+    target, axes = conv.settings.target, conv.axes[1:]
+    if conv.raw.kind == "f" or Gemm.of(conv.x_type, conv.w_type, target).left is not I16:
+        return Declined("it is for bytes, on targets that multiply them as 16-bit integers")
+    if any(axis.stride > 1 or axis.kernel != 3 for axis in axes):
+        return Declined("it needs 3 x 3 taps, and a stride of 1")
+    largest_term = math.prod(max(t.highest, -t.lowest) for t in (conv.x_type, conv.w_type))
+    if 4 * largest_term * conv.taps * conv.group_inputs > I32.highest:
+        return Declined("four times the result might overflow")
+    gemm = with_best_width(Gemm.of(I16, I16, target), conv.group_outputs, target)
+    if conv.is_empty_sum or conv.group_inputs % gemm.factor:
+        return Declined("the input channels are not whole pairs")
+    return _plan(_Tiling(conv, gemm, (Doubled(2, 3), Doubled(2, 3))))
+
+
+def _plan_floats(conv: Forward) -> Plan | Declined:
     if conv.is_empty_sum:
         return Declined("there is nothing to multiply")
-    summed = accumulator_type(conv.x_type, conv.w_type)
-    target = conv.settings.target
+    summed, target = stored_type(conv.raw), conv.settings.target
     gemm = with_best_width(Gemm.of(summed, summed, target), conv.group_outputs, target)
     choices = itertools.product(*(filters_for(axis.kernel, axis.stride) for axis in conv.axes[1:]))
-    tiling = min(
-        (_Tiling(conv, gemm, (down, across)) for down, across in choices), key=_Tiling.image_time
-    )
+    tilings = [_Tiling(conv, gemm, (down, across)) for down, across in choices]
+    taps = conv.axes[1].kernel * conv.axes[2].kernel
+    most_points = max(_MOST_GROWTH * taps, _SMALL_WEIGHTS * taps // (conv.w.size * summed.bytes))
+    affordable = (tiling for tiling in tilings if tiling.points <= most_points)
+    return _plan(min(affordable, key=_Tiling.image_time, default=tilings[-1]))
+
+
+def _plan(tiling: _Tiling) -> Plan | Declined:
+    conv, gemm = tiling.conv, tiling.gemm
     if conv.algorithm == "auto":
         if conv.group_inputs < _LEAST_CHANNELS:
             return Declined("there are too few channels to pay for the transforms")
@@ -165,11 +189,13 @@ def _plan(conv: Forward) -> Plan | Declined:
 def _transformed_weights(tiling: _Tiling) -> tuple[View, Plan]:
     conv, gemm = tiling.conv, tiling.gemm
     # The extra line keeps the points' matrices out of each other's cache sets.
-    matrix = (tiling.length * gemm.panel_step + CACHE_LINE) // gemm.accumulator.bytes
+    matrix = (tiling.length * gemm.panel_step + CACHE_LINE) // gemm.right.bytes
     shape = (conv.groups, tiling.panels, tiling.points, matrix)
 
+    layer_steps = conv.group_inputs // gemm.factor
+
     def fill(weights: View) -> Step:
-        layers, depth_blocks = conv.axes[0].kernel, ceil_div(conv.group_inputs, BLOCK_DEPTH)
+        layers, depth_blocks = conv.axes[0].kernel, ceil_div(layer_steps, BLOCK_DEPTH)
         blocks = conv.groups * layers * depth_blocks * tiling.panels
         work = _WEIGHT_TRANSFORM_COST * weights.size / gemm.lanes
         threads = min(blocks, useful_threads(work, conv.settings.threads))
@@ -182,14 +208,14 @@ def _transformed_weights(tiling: _Tiling) -> tuple[View, Plan]:
             "layers": layers,
             "depth_blocks": depth_blocks,
             "group_panels": tiling.panels,
-            "channels": conv.group_inputs,
+            "layer_steps": layer_steps,
             "columns": conv.group_outputs,
         }
         spec = WinogradWeightsSpec(gemm, Operand.of(conv.w), tiling.filters)
         return Step(spec, arguments, tasks, threads)
 
     key = ("winograd", tiling.filters, gemm.accumulator, gemm.panel_columns)
-    return prepared(conv.w, key, shape, gemm.accumulator.dtype, fill)
+    return prepared(conv.w, key, shape, gemm.right.dtype, fill)
 
 
 def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
@@ -199,12 +225,12 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
     rows = _strip_rows(gemm, tiles)
     if conv.settings.threads > tiles * tiling.panels // (4 * rows) >= 4:
         rows = tiling.matrices(images.count, conv.settings.threads).best_height(gemm)
-    ragged = conv.group_inputs % gemm.lanes > 0
+    ragged = conv.group_inputs % (gemm.lanes * gemm.factor) > 0
     lanes = finish_lanes(post.formula, gemm.lanes, gemm.panel_columns, overlaps=False)
     spec = WinogradSpec(gemm, rows, conv.x_type, tiling.filters, ragged, lanes, post.epilogue())
 
     together = min(tiling.panels, ceil_div(_FINISHED_COLUMNS, gemm.panel_columns))
-    pixel_row = odd_lines((tiling.length + gemm.lanes * ragged) * size)
+    pixel_row = odd_lines((tiling.length + gemm.lanes * ragged) * gemm.left_step)
     product_row = odd_lines(together * gemm.panel_columns * size)
     counts = ceil_div(tiles, rows), tiling.panels
     strip_points = rows * tiling.points
@@ -242,7 +268,7 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
         "weights_group_stride": weights.strides[0],
         "weights_point_stride": weights.strides[2],
         "tiles": tiles,
-        "length": tiling.length,
+        "steps": tiling.length,
         "channels": conv.group_inputs,
         "group_columns": conv.group_outputs,
         "panels_together": together,
