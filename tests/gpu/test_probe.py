@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import warnings
@@ -7,10 +8,10 @@ import pytest
 
 import lanewise as lw
 from lanewise.base.errors import FallbackWarning
+from lanewise.cli.main import main
 from lanewise.runtime import disk_cache
 from lanewise.runtime.gpu import probe, trust
 from lanewise.runtime.gpu.device import DriverError
-from lanewise.runtime.gpu.report import describe_gpus
 from lanewise.targets.gpu import gpu_target
 from support import gpu_tools, tools
 from support.gpu_interpreter import InterpretedDevice
@@ -129,8 +130,16 @@ def test_an_unknown_architecture_gets_the_portable_schedule(unproven, use_device
     assert (primitive.run() == 8).all()
 
 
-def test_info_gives_the_verdict_and_the_native_format(opencl):
-    assert "probe passed from SPIR-V; native format other" in dict(describe_gpus())["opencl 0"]
+def test_info_gives_the_verdict_and_the_native_format(opencl, capsys):
+    assert main(["info", "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert "probe passed from SPIR-V; native format other, passed" in facts["opencl"]
+
+
+def test_the_bench_command_runs_on_the_gpu(opencl, capsys):
+    assert main(["bench", "-v5", "--engine=gpu", "--matmul", "9x20:20x33"]) == 0
+    said = capsys.readouterr().out
+    assert "PASSED" in said and ("tiled:opencl" in said or "tiled:cuda" in said)
 
 
 def attempt(environment, prelude=""):
@@ -145,7 +154,7 @@ for target in ("opencl", "cuda"):
             lw.relu(x)
     except lw.UnsupportedError as error:
         print("error:", error)
-print(*(f"info: {{line}}" for _, line in describe_gpus()), sep="\\n")
+print(*(f"info: {{line}}" for line in describe_gpus().values()), sep="\\n")
 assert lw.relu(x).tolist() == [0, 2]
 """
     done = subprocess.run(

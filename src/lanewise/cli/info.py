@@ -8,8 +8,8 @@ from importlib import metadata
 from lanewise.base.errors import Error
 from lanewise.base.options import current_options
 from lanewise.base.version import VERSION
-from lanewise.cli.gpus import GPU_TARGETS, why_unusable
 from lanewise.runtime import disk_cache
+from lanewise.runtime.gpu.report import describe_gpus
 from lanewise.targets.host import host_target, runs_here
 from lanewise.targets.table import CPU_TARGETS, target_named
 
@@ -19,7 +19,7 @@ def add_command(parser: argparse.ArgumentParser) -> None:
 
 
 def run_command(arguments: argparse.Namespace) -> int:
-    facts = {**_versions(), **_cpu(), "disk cache": disk_cache.directory() or "off", **_gpus()}
+    facts = {**_versions(), **_cpu(), "disk cache": disk_cache.directory() or "off", **describe_gpus()}
     if arguments.json:
         print(json.dumps(facts, indent=2))
         return 0
@@ -66,8 +66,3 @@ def _default_target(chosen: str | None) -> str:
         return f"none, because LANEWISE_TARGET is wrong: {error}"
     caveat = "" if target.is_gpu or runs_here(target) else ", and this CPU cannot run it"
     return f"{chosen} (from LANEWISE_TARGET{caveat})"
-
-
-def _gpus() -> dict[str, str]:
-    causes = {target: why_unusable(target) for target in GPU_TARGETS}
-    return {name: f"not usable: {cause}" if cause else "usable" for name, cause in causes.items()}

@@ -9,21 +9,25 @@ from lanewise.runtime.gpu.trust import verdict_on
 from lanewise.targets.gpu import ENGINES
 
 
-def describe_gpus() -> list[tuple[str, str]]:
-    """A label and a line for each device, which is probed, and for each engine that has none."""
-    rows = []
+def describe_gpus() -> dict[str, str]:
+    """A line for each device, which is probed, and for each engine that has none.
+
+    The first device goes by its engine's name, and the others add their number.
+    """
+    lines = {}
     for engine in ENGINES:
         try:
             openers = device_openers(engine)
         except Error as error:
-            rows.append((engine, f"not available: {error}"))
+            lines[engine] = f"not available: {error}"
             continue
-        for position, open_device in enumerate(openers):
+        for number, open_device in enumerate(openers):
+            label = f"{engine} {number}" if number else engine
             try:
-                rows.append((f"{engine} {position}", _describe(open_device())))
+                lines[label] = " ".join(_describe(open_device()).split())
             except Error as error:
-                rows.append((f"{engine} {position}", f"not available: {error}"))
-    return rows
+                lines[label] = f"not available: {error}"
+    return lines
 
 
 def _describe(device: Device) -> str:
