@@ -15,6 +15,8 @@ _LARGEST_FLOAT_PRODUCT = 4  # more roundings could pass 4 ULP
 
 
 def power(x: Expr, y: Expr, target: Target) -> Expr:
+    if y.value == 0.5:  # NumPy too takes the square root, whose -0 and -inf differ from pow's
+        return ops.unary(Op.SQRT, x)
     return float_power(x, y, target) if x.type.is_float else _integer_power(x, y)
 
 
@@ -23,8 +25,8 @@ def float_power(x: Expr, y: Expr, target: Target) -> Expr:
         return _by_squaring(x, int(y.value))
     if y.value in (-1, -2):
         return _by_squaring(1 / x, int(-y.value))
-    if y.value == 0.5:  # NumPy too takes the square root, whose -0 and -inf differ from pow's
-        return ops.unary(Op.SQRT, x)
+    if y.value == 0.5:
+        return ops.select(ops.eq(x, -math.inf), math.inf, abs(ops.unary(Op.SQRT, x)))
     if y.value == -0.5:
         return ops.select(ops.eq(x, -math.inf), 0, abs(1 / ops.unary(Op.SQRT, x)))
     return exp2(y, target) if x.value == 2 else real_power(x, y, target)
