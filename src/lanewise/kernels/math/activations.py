@@ -38,7 +38,8 @@ def sigmoid(x: Expr, target: Target) -> Expr:
     x = ops.clamp(x, -(form.bias + form.mantissa_bits + 1) * LN2, _saturation(x))
     steps = nearest_steps(x, LOG2_E, offset=enlargement)
     r, one = less_ln2_times(x, steps.whole), 2.0**enlargement
-    mirrored = [c * one * (-1) ** k for k, c in enumerate(coefficients.EXP[x.type.bits], start=1)]
+    series = (1.0, *coefficients.EXPM1[x.type.bits])  # the shorter EXP would reach 3.5 ULP
+    mirrored = [c * one * (-1) ** k for k, c in enumerate(series, start=1)]
     return steps.power / polynomial(r, (steps.power + one, *mirrored))
 
 
@@ -70,7 +71,11 @@ def mish(x: Expr, target: Target) -> Expr:
     x = ops.maximum(-(format_of(x).bias / 2 + 2) * LN2, x)  # there e**2 is infinite
     negated = -ops.minimum(_saturation(x), x)
     steps = nearest_steps(negated, LOG2_E)
-    e = exp_near_zero(less_rounded_ln2_times(negated, steps.whole, target)) * steps.power
+    r = less_rounded_ln2_times(negated, steps.whole, target)
+    if target.has_fma:
+        e = exp_near_zero(r) * steps.power
+    else:  # a longer series makes up for the products' roundings
+        e = polynomial(r, (1.0, 1.0, *coefficients.EXPM1[x.type.bits])) * steps.power
     numerator = e + 0.5
     return x * numerator / ops.muladd(e, e, numerator)
 
