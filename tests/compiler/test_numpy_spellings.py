@@ -38,7 +38,7 @@ CASES = [
     case("psubusb", (u8, u8), lambda a, b: np.abs(a.astype(i16) - b).astype(u8)),
     case("psubusw", (u16, u16), lambda a, b: np.where(a > b, a - b, b - a)),
     case("psadbw", (u8, u8), lambda a, b: np.abs(a.astype(i16) - b).sum()),
-    case("psadbw", (u8, u8), lambda a, b: np.abs(a.astype(i32) - b).sum(), "avx512"),
+    case("psadbw", (u8, u8), lambda a, b: np.abs(a.astype(int) - b).sum(), "avx512"),
     case("psadbw", (u8,), lambda a: a.sum(), "sse41"),
     case("packuswb", (i16,), lambda a: np.clip(a, 0, 255).astype(u8)),
     case("packssdw", (i32,), lambda a: np.clip(a, -32768, 32767).astype(i16)),

@@ -13,13 +13,14 @@ from lanewise.codegen.machine import assembly
 from lanewise.codegen.pipeline import lower
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, post_order
+from lanewise.ir.expr import Expr, const, post_order
 from lanewise.ir.interpreter import evaluate
 from lanewise.ir.meaning import bits_of_lanes
 from lanewise.ir.opcodes import Op
+from lanewise.ir.types import F32, F64, I8, I32, U8
 from lanewise.isel.select import Selector
 from lanewise.isel.x86 import RULES
-from lanewise.targets.host import runs_here
+from lanewise.targets.host import host_target, runs_here
 from lanewise.targets.table import target_named
 from support.kernels import vector_kernel
 from support.lanes import (
@@ -129,6 +130,7 @@ def test_llvm_computes_what_the_meanings_say():
         for node in post_order(map(Selector(case_target), roots_of(rule, case_target)))
         if node.op is Op.INSTRUCTION and "llvm.x86" in node.attr.llvm
     }
+    binding.initialize_all_targets()
     machine = binding.Target.from_triple(target.triple).create_target_machine()
     for node in nodes.values():
         lanes = [awkward(rng, arg.type.dtype, arg.type.lanes) for arg in node.args]
@@ -136,7 +138,7 @@ def test_llvm_computes_what_the_meanings_say():
             Expr(Op.VECTOR, arg.type, (), tuple(bits_of_lanes(np.nan_to_num(array))))
             for arg, array in zip(node.args, lanes, strict=True)
         ]
-        root = ops.bitcast(node.with_args(tuple(operands)), ops.Type(ops.Kind.INT, node.type.bits))
+        root = ops.bitcast(node.with_args(tuple(operands)), I32.with_bits(node.type.bits))
         b = Builder("constant")
         b.store(b.pointer("out"), root)
         module = binding.parse_assembly(emit_module(b.finish(), target))
@@ -148,4 +150,33 @@ def test_llvm_computes_what_the_meanings_say():
             numbers = [int(lane.split()[1]) for lane in stored[1].split(",")]
             assert numbers == evaluate(root, {}).tolist(), node.attr
             folded.add(node.attr.mnemonic)
+    print(sorted(folded), sorted({n.mnemonic for n in nodes} - folded))
     assert folded >= {"packssdw", "packuswb", "pmaddubsw", "pmaddwd", "pmulhrsw", "vpermi2ps"}
+
+
+@pytest.mark.parametrize(
+    ("mnemonic", "first", "second", "compute"),
+    [
+        ("vpdpbusd", U8, I8, lambda a, b: ops.dot(const(I32.with_lanes(16), 1), b, a)),
+        ("vscalefps", F32, F32, ops.ldexp),
+        ("vscalefpd", F64, F64, ops.ldexp),
+    ],
+)
+def test_operands_are_where_the_manual_has_them(mnemonic, first, second, compute):
+    """For what LLVM cannot fold. Only the signed bytes, or the exponent, can come from memory."""
+    b, target = Builder("order"), target_named("avx512_vnni")
+    x = b.load(first.with_lanes(512 // first.bits), b.pointer("data") + 1024)
+    y = b.load(second.with_lanes(512 // second.bits), b.pointer("data") + 2048)
+    b.store(b.pointer("data"), compute(x, y))
+    assert re.search(rf"{mnemonic}\s+2048\(", assembly(lower(b.finish(), target).llvm, target))
+
+
+@pytest.mark.core
+def test_the_hosts_rules_run_in_one_kernel():
+    target, rng = host_target(), np.random.default_rng(6)
+    rules = [rule for rule in RULES if rule.serves(target) and rule.name != "vdpbf16ps"]
+    if not rules:
+        pytest.skip("no x86 rule serves this host")
+    roots = [root for rule in rules for root in examples(rule, target, target.vector_bits, 1)]
+    values = {v: awkward(rng, v.type.dtype, 8 * v.type.lanes) for v in variables_of(roots)}
+    assert_compiled_as_interpreted(roots, values, target)
