@@ -150,8 +150,8 @@ def test_llvm_computes_what_the_meanings_say():
             numbers = [int(lane.split()[1]) for lane in stored[1].split(",")]
             assert numbers == evaluate(root, {}).tolist(), node.attr
             folded.add(node.attr.mnemonic)
-    print(sorted(folded), sorted({n.mnemonic for n in nodes} - folded))
-    assert folded >= {"packssdw", "packuswb", "pmaddubsw", "pmaddwd", "pmulhrsw", "vpermi2ps"}
+    assert folded >= {"packssdw", "packsswb", "packusdw", "packuswb", "pmaddubsw", "pmaddwd"}
+    assert folded >= {"pmulhrsw", "vpermps", "vpermpd", "vpermi2ps", "vpermi2pd"}
 
 
 @pytest.mark.parametrize(
