@@ -19,7 +19,12 @@ def add_command(parser: argparse.ArgumentParser) -> None:
 
 
 def run_command(arguments: argparse.Namespace) -> int:
-    facts = {**_versions(), **_cpu(), "disk cache": disk_cache.directory() or "off", **describe_gpus()}
+    facts = {
+        **_versions(),
+        **_cpu(),
+        "disk cache": disk_cache.directory() or "off",
+        **describe_gpus(),
+    }
     if arguments.json:
         print(json.dumps(facts, indent=2))
         return 0
