@@ -156,7 +156,9 @@ def start(case, options, _):
             worker = Worker(title.partition(",")[0], case, options.threads, cache)
             worker.ask("turn")
             peak = worker.ask("peak_bytes") / 2**20
-            print(f"  {title:22}{worker.start_seconds:8.2f} s to the first result, peak {peak:.0f} MiB")
+            print(
+                f"  {title:22}{worker.start_seconds:8.2f} s to the first result, peak {peak:.0f} MiB"
+            )
             worker.close()
 
 
@@ -168,7 +170,9 @@ def lengths(case, options, _):
         for name in options.engines:
             worker = Worker(name, case, options.threads, cache)
             extra = np.array(worker.ask("surcharges", shuffled[:40])[20:]) * 1e3
-            print(f"  {name:22}{np.median(extra):8.1f} ms more than its run, at most {extra.max():.1f}")
+            print(
+                f"  {name:22}{np.median(extra):8.1f} ms more than its run, at most {extra.max():.1f}"
+            )
             worker.close()
 
 
@@ -191,7 +195,9 @@ def main():
     )
     parser.add_argument("measures", nargs="*", help=f"of {', '.join(MEASURES)}; by default all")
     parser.add_argument("--resnet", metavar="FILE", help="what examples/export_resnet.py wrote")
-    parser.add_argument("--only", default="", metavar="WORD", help="the cases with it in their name")
+    parser.add_argument(
+        "--only", default="", metavar="WORD", help="the cases with it in their name"
+    )
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()

@@ -24,7 +24,9 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         help="an .npz file with an array for each input; without it, floats are random and "
         "integers are ones",
     )
-    parser.add_argument("-o", "--output", metavar="FILE", help="write the outputs to this .npz file")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="write the outputs to this .npz file"
+    )
     parser.add_argument(
         "--size",
         action="append",

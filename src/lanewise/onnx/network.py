@@ -11,8 +11,9 @@ from lanewise.onnx.evaluation import Application
 from lanewise.onnx.structure import Graph
 from lanewise.onnx.values import Value, handed_over, traced
 
-# Integers and bools stay arrays up to this size: they are positions and masks, which shape
-# arithmetic slices. Floats are weights, which all plans should share.
+# Constants of these types are positions and masks, which arithmetic on shapes slices, so they stay
+# arrays. Others are weights, which all plans should share.
+_TABLE_TYPES = np.dtype(bool), np.dtype(np.int64)
 _LARGEST_TABLE = 1 << 20
 
 
@@ -24,7 +25,7 @@ class Network:
         self._constants: dict[str, Value] = {"": None}
         while graph.constants:
             name, array = graph.constants.popitem()
-            is_table = array.dtype.kind in "iub" and array.itemsize > 1 or array.dtype.kind == "b"
+            is_table = array.dtype in _TABLE_TYPES
             stays = array.size <= (_LARGEST_TABLE if is_table else 1) or name in self._settled
             self._constants[name] = array if stays else handed_over(array)
         # The inputs whose values, and not only their shapes, a plan depends on.

@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.api.nn import take
 from lanewise.base.errors import ShapeError, UnsupportedError
-from lanewise.graph.dtypes import INT64
+from lanewise.graph.dtypes import FLOAT64, INT64, UINT64, is_float
 from lanewise.graph.tensor import Tensor
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, along, axis_of, known, on_axis, traced
@@ -96,6 +96,9 @@ def scatter_nd(x: Value, indices: Array, updates: Value, /, *, reduction: str = 
     leading, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     targets = _flat_positions(list(np.moveaxis(indices, -1, 0)), leading).reshape(-1)
     rows, updates = x.reshape((math.prod(leading), *rest)), updates.reshape((targets.size, *rest))
+    is_exact = not is_float(x.dtype)
+    if reduction == "mean":  # the sum must not overflow
+        rows = rows.astype((UINT64 if x.dtype.kind == "u" else INT64) if is_exact else FLOAT64)
     waiting = np.arange(targets.size)
     while waiting.size:  # once, unless a row has several updates
         distinct, first = np.unique(targets[waiting], return_index=True)
@@ -104,12 +107,16 @@ def scatter_nd(x: Value, indices: Array, updates: Value, /, *, reduction: str = 
         arriving = gather(updates, traced(source) if type(x) is Tensor else source)
         rows = np.where(on_axis(source >= 0, 0, rows.ndim), combine(rows, arriving), rows)
         waiting = np.delete(waiting, first)
-    return rows.reshape(x.shape)
+    if reduction == "mean":
+        counts = on_axis(np.bincount(targets, minlength=len(rows)) + 1, 0, rows.ndim)
+        rows = rows // counts.astype(rows.dtype) if is_exact else rows / counts
+    return rows.astype(x.dtype).reshape(x.shape)
 
 
 _SCATTER_REDUCTIONS: dict[str, Any] = {
     "none": lambda _, update: update,
     "add": np.add,
+    "mean": np.add,
     "mul": np.multiply,
     "max": np.maximum,
     "min": np.minimum,

@@ -157,19 +157,25 @@ def slice_(x: Value, /, starts: Any, ends: Any, axes: Any = None, steps: Any = N
 def pad(
     x: Value, pads: Array, fill: Value = None, axes: Any = None, /, *, mode: str = "constant"
 ) -> Value:
-    amounts, widths = integers(pads), [(0, 0)] * x.ndim
-    axes = axes_of(range(x.ndim) if axes is None else axes, x.ndim)
-    for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
-        x = along(x, axis, slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0)))
-        widths[axis] = max(before, 0), max(after, 0)
-    if one_of(mode, "mode", "constant", "reflect", "edge", "wrap") != "constant":
-        return np.pad(x, widths, mode)  # type: ignore[call-overload]
+    one_of(mode, "mode", "constant", "reflect", "edge", "wrap")
+    amounts, axes = integers(pads), axes_of(range(x.ndim) if axes is None else axes, x.ndim)
     fill = np.zeros((), x.dtype) if fill is None or fill.size == 0 else fill.reshape(())
-    for axis, pair in enumerate(widths):
-        if any(pair):
-            shapes = [(*x.shape[:axis], width, *x.shape[axis + 1 :]) for width in pair]
-            before, after = (np.broadcast_to(fill, shape) for shape in shapes)
-            x = np.concatenate([before, x, after], axis)
+    for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
+        size = x.shape[axis] + before + after
+        if size < 0:
+            raise ShapeError(f"pads is {amounts}; expected it to leave a size of at least 0")
+        # Negative amounts crop, and may reach into the other end's padding.
+        x = along(x, axis, slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0)))
+        before = min(max(before, 0), size)
+        widths = before, size - before - x.shape[axis]
+        if mode != "constant":
+            pairs = [widths if i == axis else (0, 0) for i in range(x.ndim)]
+            x = np.pad(x, pairs, mode)  # type: ignore[call-overload]
+        elif any(widths):
+            sides = [
+                np.broadcast_to(fill, (*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in widths
+            ]
+            x = np.concatenate([sides[0], x, sides[1]], axis)
     return x
 
 

@@ -102,10 +102,19 @@ def _scaled(node: Node) -> tuple[Node, float] | None:
     return None
 
 
+def _without_detour(keys: Node) -> Tensor:
+    """PyTorch's exporter transposes the keys as a flat batch, which would copy them."""
+    if _changes_batch(keys) and (swap := keys.inputs[0]).kind is Kind.TRANSPOSE:
+        flat = swap.inputs[0]
+        if swap.attr == (0, 2, 1) and _changes_batch(flat):
+            return Tensor(flat).reshape(keys.shape[:-2] + flat.shape[-2:]).mT
+    return Tensor(keys)
+
+
 def _scores(node: Node, depth: int) -> _Scores | None:
     if type(node.attr) is Matmul and is_float(node.dtype):
         (queries, left), (keys, right) = (_scaled(each) or (each, 1.0) for each in node.inputs)
-        return _Scores(Tensor(queries), Tensor(keys), left * right)
+        return _Scores(Tensor(queries), _without_detour(keys), left * right)
     if depth == 0:
         return None
     if _converts_floats(node):

@@ -6,12 +6,16 @@ from lanewise.onnx.rewrites.activations import recognize_activations
 from lanewise.onnx.rewrites.batch_norm import fold_batch_norms
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.rewrites.folding import fold_constants
+from lanewise.onnx.rewrites.integer_products import use_integer_products
 from lanewise.onnx.rewrites.norms import recognize_norms
 from lanewise.onnx.rewrites.projections import merge_projections
 from lanewise.onnx.structure import Graph
 
 
 def simplify(graph: Graph) -> None:
+    editor = Editor(graph)
+    use_integer_products(editor)  # before folding turns the weights into floats
+    editor.commit()
     fold_constants(graph)
     editor = Editor(graph)
     for rewrite in (fold_batch_norms, recognize_norms, recognize_activations, merge_projections):

@@ -8,13 +8,15 @@ from typing import Any
 from lanewise.onnx.structure import Graph, Node
 from lanewise.runtime.views import Array
 
+_serials = itertools.count()
+
 
 class Editor:
     """Until `commit`, questions are answered for the graph as it was. A replaced pattern's inner
     nodes are simply left behind: they are dropped if nothing else reads them."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self._serials = graph, itertools.count()
+        self.graph = graph
         self._replacements: dict[Node, list[Node]] = {}
         self._producers: dict[str, Node] = {}
         self._readers: dict[str, list[Node]] = {}
@@ -50,7 +52,7 @@ class Editor:
         return None
 
     def fresh_name(self) -> str:
-        return f"\0{next(self._serials)}"
+        return f"\0{next(_serials)}"
 
     def add_constant(self, array: Array) -> str:
         name = self.fresh_name()

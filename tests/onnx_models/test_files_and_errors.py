@@ -1,0 +1,159 @@
+import contextlib
+import random
+
+import numpy as np
+import onnx
+import pytest
+
+import lanewise as lw
+from support.onnx_models import assert_close, build, floats, load, reference
+
+INPUTS = {"x": floats(2, 40), "z": floats(2, 30)}
+
+
+def layer():
+    text = """g (float[n, 40] x, float[n, 30] z) => (float[n, 30] y) {
+        p = MatMul(x, w)  s = Softmax<axis = 1>(p)  y = Add(s, z) }"""
+    return build(text, w=floats(40, 30))
+
+
+def save_with_external_data(folder, location="weights.bin"):
+    """The weights go to weights.bin, whatever location the model then names."""
+    folder.mkdir(exist_ok=True)
+    model = layer()
+    (weights,) = model.graph.initializer
+    (folder / "weights.bin").write_bytes(bytes(100) + weights.raw_data)
+    onnx.external_data_helper.set_external_data(weights, location, 100, len(weights.raw_data))
+    weights.ClearField("raw_data")
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    return folder / "model.onnx"
+
+
+def test_weights_in_the_file_and_beside_it(tmp_path):
+    onnx.save(layer(), tmp_path / "whole.onnx")
+    for path in (str(tmp_path / "whole.onnx"), save_with_external_data(tmp_path)):
+        assert_close(lw.onnx.load(path).run(INPUTS), reference(layer(), INPUTS))
+
+
+def test_a_download_cache_of_links(tmp_path):
+    save_with_external_data(tmp_path / "blobs")
+    (tmp_path / "snapshot").mkdir()
+    for name in ("model.onnx", "weights.bin"):
+        (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{name}")
+    results = lw.onnx.load(tmp_path / "snapshot" / "model.onnx").run(INPUTS)
+    assert_close(results, reference(layer(), INPUTS))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i4", "i8", "u1", "u4", "u8", "bool"])
+def test_tensors_in_typed_fields(dtype):
+    values = np.array([[-3, 0, 1], [100, 7, -1]]).astype(dtype)
+    code = onnx.helper.np_dtype_to_tensor_dtype(values.dtype)
+    model = build("g () => (float[] y) { y = Identity(w) }")
+    model.graph.output[0].type.tensor_type.elem_type = code
+    model.graph.initializer.append(onnx.helper.make_tensor("w", code, values.shape, values))
+    np.testing.assert_array_equal(load(model).run({})["y"], values, strict=True)
+
+
+def test_external_data_missing_or_short(tmp_path):
+    path = save_with_external_data(tmp_path)
+    with pytest.raises(lw.onnx.ModelError, match="expected a path"):
+        lw.onnx.load(path.read_bytes())
+    (tmp_path / "weights.bin").write_bytes(bytes(200))
+    with pytest.raises(lw.onnx.ModelError, match=r"'w' is truncated.*has 200 bytes.*4,900"):
+        lw.onnx.load(path)
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(lw.onnx.ModelError, match=r"'w' is missing.*weights\.bin"):
+        lw.onnx.load(path)
+
+
+@pytest.mark.parametrize("location", ["../other/weights.bin", "{other}/weights.bin", "link.bin"])
+def test_external_data_outside_the_folder(tmp_path, location):
+    other = save_with_external_data(tmp_path / "other").parent
+    path = save_with_external_data(tmp_path / "model", location.format(other=other))
+    (path.parent / "link.bin").symlink_to(other / "weights.bin")
+    with pytest.raises(lw.onnx.ModelError, match="outside the model's folder"):
+        lw.onnx.load(path)
+
+
+def test_truncated_files(tmp_path):
+    data, path = layer().SerializeToString(), tmp_path / "cut.onnx"
+    for size in [*range(20), *range(20, len(data) - 40, 97)]:
+        path.write_bytes(data[:size])
+        with pytest.raises(lw.onnx.ModelError, match=r"cut\.onnx: the file is truncated"):
+            lw.onnx.load(path)
+
+
+def test_damaged_files_raise_only_our_errors():
+    text = """g (float[n, 2] x) => (float[] y) {
+        w = Constant<value = float[2, 2] {1, 2, 3, 4}>()  t = Transpose<perm = [1, 0]>(w)
+        p = MatMul(x, t)  m = ReduceMean<axes = [-1]>(p)  d = Sub(p, m)  q = Pow(d, two)
+        v = ReduceMean<axes = [-1]>(q)  e = Add(v, two)  s = Sqrt(e)  y = Div(d, s) }"""
+    data, chance, refused = build(text, 13, two=2.0).SerializeToString(), random.Random(0), 0
+    for _ in range(1500):
+        changed = bytearray(data)
+        changed[chance.randrange(len(data))] = chance.randrange(chance.choice([12, 256]))
+        refused += 1
+        with contextlib.suppress(lw.Error):
+            lw.onnx.load(bytes(changed))
+            refused -= 1
+    assert refused > 100
+
+
+def test_all_that_is_lacking_is_listed():
+    model = build("""g (float[n] x, string[n] s) => (float[] y) {
+        a = NonZero(x)  b = NonZero(a)  c = Det(x)  d = com.example.Magic(c)
+        e = Relu<power = 2>(d)  y = Cast<to = 17>(e) }""")
+    with pytest.raises(lw.UnsupportedError) as caught:
+        load(model)
+    expected = ["NonZero (2 nodes)", "Det (1 node)", "com.example.Magic", "attribute power"]
+    for part in [*expected, "type string", "type float8e4m3fn"]:
+        assert part in str(caught.value)
+
+
+@pytest.mark.parametrize(("opset", "message"), [(9, "Pad of opset 9"), (99, "opset 99")])
+def test_opsets_out_of_range(opset, message):
+    with pytest.raises(lw.UnsupportedError, match=message):
+        load(build("g (float[n] x) => (float[] y) { y = Pad<pads = [1, 1]>(x) }", opset))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y = Relu(t)", "reads 't', which nothing before it defines"),
+        ("t = Relu(x)", "nothing defines the output 'y'"),
+        ("y = Relu(x)  y = Neg(x)", "already defined"),
+        ("y = Add(x)", "lacks its input"),
+        ("y = Relu(x, x)", "has 2 inputs; expected at most 1"),
+    ],
+)
+def test_malformed_graphs(body, message):
+    with pytest.raises(lw.onnx.ModelError, match=message):
+        load(build(f"g (float[n] x) => (float[] y) {{ {body} }}"))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "error", "message"),
+    [
+        ({"X": INPUTS["x"], "z": INPUTS["z"]}, lw.ArgumentError, r"no use for 'X'.*not given 'x'"),
+        (INPUTS | {"x": floats(2, 41)}, lw.ShapeError, r"'x'.*\(2, 41\).*float32\[n, 40\]"),
+        (INPUTS | {"x": floats(40)}, lw.ShapeError, r"'x' has the shape \(40,\)"),
+        (INPUTS | {"z": floats(3, 30)}, lw.ShapeError, "'z'.*expected n to be 2, as it is in 'x'"),
+        (INPUTS | {"x": np.ones((2, 40))}, lw.DTypeError, "'x'.*float64; expected float32"),
+        (INPUTS | {"x": "text"}, lw.DTypeError, "'x'"),
+        ([INPUTS["x"]], lw.DTypeError, "expected a dict"),
+    ],
+)
+def test_wrong_inputs(inputs, error, message):
+    with pytest.raises(error, match=message):
+        load(layer()).run(inputs)
+
+
+def test_a_wrong_output_name():
+    with pytest.raises(lw.ArgumentError, match=r"\['p'\]; expected a list of names among \['y'\]"):
+        load(layer()).run(INPUTS, ["p"])
+
+
+def test_an_error_inside_names_the_node():
+    model = load(build("g (float[n] x) => (float[] y) { y = Reshape(x, shape) }", shape=[2, -1]))
+    with pytest.raises(lw.ShapeError, match=r"Reshape node 'y', whose inputs are float32\[5\]"):
+        model.run({"x": floats(5)})

@@ -1,0 +1,196 @@
+"""What exporters spell out is recognised, and what only looks like it is left alone."""
+
+import numpy as np
+import pytest
+
+from support.onnx_models import build, checked_steps, floats, kinds
+
+LOWEST = float(np.finfo(np.float32).min)
+NUMBERS = {"one": 1.0, "two": 2.0, "three": 3.0, "half": 0.5, "eps": 1e-5}
+
+
+def unary(body, opset=13, **constants):
+    return build(f"g (float[a, b, c] x) => (float[] y) {{ {body} }}", opset, **NUMBERS | constants)
+
+
+def spelled_norm(mean_axes, variance_axes, last="y = Div(d, s)"):
+    return unary(f"""
+        m = ReduceMean<axes = {mean_axes}>(x)  d = Sub(x, m)  p = Pow(d, two)
+        v = ReduceMean<axes = {variance_axes}>(p)  e = Add(v, eps)  s = Sqrt(e)  {last}""")
+
+
+@pytest.mark.parametrize("axes", [[-1], [2], [1, 2], [1]])
+def test_layer_norm(axes):
+    assert "layer_norm" in kinds(checked_steps(spelled_norm(axes, axes), x=floats(2, 5, 24) + 3))
+
+
+def test_a_mean_over_other_axes_is_no_layer_norm():
+    steps = checked_steps(spelled_norm([1], [2]), x=floats(2, 5, 24))
+    assert "layer_norm" not in kinds(steps)
+
+
+def test_rms_norm():
+    model = unary("""p = Mul(x, x)  v = ReduceMean<axes = [-1]>(p)  e = Add(eps, v)  s = Sqrt(e)
+        r = Div(one, s)  y = Mul(x, r)""")
+    assert kinds(checked_steps(model, x=floats(2, 5, 24))) == ["rms_norm"]
+
+
+ERF = "u = Div(x, root)  e = Erf(u)  s = Add(e, one) "
+TANH = "t = Tanh(u)  s = Add(one, t)  h = Mul(half, x)  y = Mul(h, s)"
+GELU_NUMBERS = {"root": 2**0.5, "slope": (2 / np.pi) ** 0.5, "cubic": 0.044715}
+
+
+@pytest.mark.parametrize(
+    ("body", "function"),
+    [
+        (ERF + "p = Mul(x, s)  y = Mul(p, half)", "gelu"),
+        (ERF + "h = Mul(half, s)  y = Mul(x, h)", "gelu"),
+        (ERF + "h = Div(x, two)  y = Mul(h, s)", "gelu"),
+        (
+            "c = Pow(x, three)  d = Mul(c, cubic)  a = Add(x, d)  u = Mul(a, slope) " + TANH,
+            "gelu_tanh",
+        ),
+        (
+            "c = Mul(cubic, x)  d = Mul(c, x)  a = Add(one, d)  b = Mul(x, slope)  u = Mul(b, a) "
+            + TANH,
+            "gelu_tanh",
+        ),
+        ("u = Mul(x, root)  s = Sigmoid(u)  y = Mul(x, s)", "silu"),
+    ],
+)
+def test_activations(body, function):
+    (step,) = checked_steps(unary(body, **GELU_NUMBERS), x=3 * floats(2, 5, 24))
+    assert step.endswith(f": {function}")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        ERF + "p = Mul(x, s)  y = Mul(p, three)",
+        ERF + "n = Neg(x)  p = Mul(n, s)  y = Mul(p, half)",
+        "u = Div(x, two)  e = Erf(u)  s = Add(e, one)  p = Mul(x, s)  y = Mul(p, half)",
+        "c = Pow(x, three)  a = Add(x, c)  u = Mul(a, slope) " + TANH,
+    ],
+)
+def test_what_resembles_gelu(body):
+    (step,) = checked_steps(unary(body, **GELU_NUMBERS), x=3 * floats(2, 5, 24))
+    assert "gelu" not in step
+
+
+ATTENTIONS = {
+    "divided, with an added mask": """
+        kt = Transpose<perm = [0, 1, 3, 2]>(k)  s = MatMul(q, kt)  d = Div(s, three)
+        b = Where(mask, zero, lowest)  m = Add(d, b)  p = Softmax(m)  y = MatMul(p, v)""",
+    "filled": """
+        kt = Transpose<perm = [0, 1, 3, 2]>(k)  d = Div(q, three)  s = MatMul(d, kt)
+        hidden = Not(mask)  m = Where(hidden, lowest, s)  p = Softmax(m)  y = MatMul(p, v)""",
+    "scaled twice, and guarded": """
+        flat = Reshape(k, keys)  swapped = Transpose<perm = [0, 2, 1]>(flat)
+        kt = Reshape(swapped, keys_t)  a = Mul(q, half)  c = Mul(kt, half)  s = MatMul(a, c)
+        b = Where(mask, zero, infinite)  m = Add(s, b)  p = Softmax(m)  bad = IsNaN(p)
+        w = Where(bad, zero, p)  y = MatMul(w, v)""",
+    "on a flat batch": """
+        fq = Reshape(q, keys)  fk = Reshape(k, keys)  fv = Reshape(v, keys)
+        kt = Transpose<perm = [0, 2, 1]>(fk)  s = MatMul(fq, kt)  r = Reshape(s, scores)
+        b = Where(mask, zero, lowest)  m = Add(r, b)  fm = Reshape(m, flat_scores)
+        p = Softmax(fm)  y = MatMul(p, fv)""",
+}
+
+
+def attention_steps(body):
+    operands = ", ".join(f"float[3, 2, 9, 8] {name}" for name in "qkv")
+    model = build(
+        f"g ({operands}, bool[3, 1, 1, 9] mask) => (float[] y) {{ {body} }}",
+        **NUMBERS,
+        zero=0.0,
+        lowest=LOWEST,
+        infinite=-np.inf,
+        keys=[6, 9, 8],
+        keys_t=[3, 2, 8, 9],
+        scores=[3, 2, 9, 9],
+        flat_scores=[6, 9, 9],
+    )
+    q, k, v = (floats(3, 2, 9, 8, seed=seed) for seed in range(3))
+    mask = np.arange(9) < np.array([9, 4, 0]).reshape(3, 1, 1, 1)  # the last has no token at all
+    return kinds(checked_steps(model, q=q, k=k, v=v, mask=mask))
+
+
+@pytest.mark.parametrize("spelling", ATTENTIONS)
+def test_attention(spelling):
+    steps = attention_steps(ATTENTIONS[spelling])
+    assert "attention" in steps and not {"matmul", "softmax"} & set(steps)
+
+
+@pytest.mark.parametrize(
+    "middle", ["p = Softmax<axis = 2>(s)", "m = Where(mask, s, three)  p = Softmax(m)"]
+)
+def test_what_resembles_attention(middle):
+    body = f"kt = Transpose<perm = [0, 1, 3, 2]>(k)  s = MatMul(q, kt)  {middle}  y = MatMul(p, v)"
+    assert "attention" not in attention_steps(body)
+
+
+def test_projections_are_merged_with_their_biases():
+    model = build(
+        """g (float[n, 16] x) => (float[] a, float[] b) {
+            p = MatMul(x, wa)  q = MatMul(x, wb)  pb = Add(p, ba)  qb = Add(bb, q)
+            a = Reshape(pb, heads)  b = Reshape(qb, heads) }""",
+        wa=floats(16, 8),
+        wb=floats(16, 12),
+        ba=floats(8),
+        bb=floats(1),
+        heads=[0, -1, 4],
+    )
+    steps = checked_steps(model, x=floats(5, 16))
+    assert [step for step in steps if "copy" not in step] == ["matmul float32[5, 20] + add"]
+
+
+def test_dynamically_quantised_projections_are_merged():
+    random, constants, body = np.random.default_rng(0), {"heads": [0, -1, 4]}, ""
+    for name, scales in (("a", (8,)), ("b", ())):
+        constants[f"w{name}"] = random.integers(-64, 64, (16, 8), np.int8)
+        constants[f"s{name}"] = np.float32(random.uniform(0.01, 0.02, scales))
+        constants[f"z{name}"] = random.integers(1, 5, scales, np.int8)
+        body += """ i# = MatMulInteger(q, w#, zero, z#)  f# = Cast<to = 1>(i#)  t# = Mul(scale, s#)
+            p# = Mul(f#, t#)  # = Reshape(p#, heads)""".replace("#", name)
+    text = f"""g (float[n, 16] x) => (float[] a, float[] b) {{
+        q, scale, zero = DynamicQuantizeLinear(x) {body} }}"""
+    assert kinds(checked_steps(build(text, **constants), x=floats(5, 16))).count("matmul") == 1
+
+
+@pytest.mark.parametrize("bias", ["", ", bias"])
+def test_batch_norm_goes_into_the_convolution(bias):
+    model = build(
+        f"""g (float[n, 3, h, w] x) => (float[] y) {{
+            c = Conv<pads = [1, 0, 1, 2]>(x, w{bias})
+            b = BatchNormalization(c, scale, shift, mean, variance)  y = Relu(b) }}""",
+        w=floats(8, 3, 3, 3),
+        variance=np.abs(floats(8)) + 0.5,
+        **{name: floats(8, seed=i) for i, name in enumerate(["bias", "scale", "shift", "mean"], 1)},
+    )
+    assert checked_steps(model, x=floats(2, 3, 6, 7)) == ["conv float32[2, 8, 6, 7] + add, relu"]
+
+
+@pytest.mark.parametrize(
+    ("node", "x_shape", "w_shape", "axis"),
+    [
+        ("Conv<pads = [1, 1, 1, 1]>(a, b, bias)", (2, 4, 5, 5), (8, 4, 3, 3), 0),
+        ("Gemm<transB = 1>(a, b, bias)", (5, 16), (8, 16), 0),
+        ("MatMul(a, b)", (2, 5, 16), (16, 8), 1),
+        ("MatMul(a, b)", (2, 5, 8), (8, 8), 0),
+    ],
+)
+def test_statically_quantised_products(node, x_shape, w_shape, axis):
+    random = np.random.default_rng(0)
+    model = build(
+        f"""g (float[] x) => (float[] y) {{
+            q = QuantizeLinear(x, step, zero)  a = DequantizeLinear(q, step, zero)
+            b = DequantizeLinear<axis = {axis}>(w, steps)  y = {node} }}""",
+        step=0.03,
+        zero=np.uint8(120),
+        w=random.integers(-128, 128, w_shape, np.int8),
+        steps=np.float32(random.uniform(0.01, 0.02, 8)),
+        bias=floats(8),
+    )
+    steps = checked_steps(model, x=floats(*x_shape))
+    varies_along_the_sum = w_shape == (8, 8)
+    assert steps[0].split()[1].startswith("float32" if varies_along_the_sum else "uint8")
