@@ -16,7 +16,7 @@ from lanewise.targets.host import host_target
 from lanewise.targets.table import target_named
 from support.arrays import guarded, random_array, scrambled
 from support.emulation import emulated_targets
-from support.machines import far_apart
+from support.machines import LENGTHS, far_apart
 from support.targets import RUNNABLE
 
 INTEGERS = [np.uint8, np.int16, np.int32, np.int64]
@@ -74,11 +74,11 @@ def test_any_layout_matches_numpy(seed, split_small_work):
                 np.testing.assert_array_equal(output, getattr(np, function)(a, b))
 
 
-@pytest.mark.core
+@pytest.mark.parametrize("sizes", LENGTHS)
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 @pytest.mark.parametrize("at_end", [True, False])
-def test_lengths_up_to_65_stay_inside_the_arrays(dtype, at_end):
-    for size in range(1, 66):
+def test_lengths_up_to_65_stay_inside_the_arrays(dtype, at_end, sizes):
+    for size in sizes:
         a, out = (
             guarded(np.arange(size, dtype=dtype), at_end),
             guarded(np.ones(size, dtype), at_end),

@@ -5,7 +5,7 @@ import lanewise as lw
 from lanewise.primitives.nn.normalize import LONGEST_LINE
 from support.arrays import guarded, random_array, scrambled
 from support.layers import FLOATS, assert_close, check_with_any_post, wide
-from support.machines import far_apart, some_machine
+from support.machines import LENGTHS, far_apart, some_machine
 
 pytestmark = pytest.mark.usefixtures("split_small_work")
 
@@ -57,11 +57,11 @@ def test_norms_on_any_layout(seed):
         check_with_any_post(rng, lambda *a: function(*a, eps=0.1), arrays, expected, x.dtype)
 
 
-@pytest.mark.core
+@pytest.mark.parametrize("sizes", LENGTHS)
 @pytest.mark.parametrize("reference", [softmax, layer_norm])
-def test_lengths_up_to_65_stay_inside_the_arrays(reference):
+def test_lengths_up_to_65_stay_inside_the_arrays(reference, sizes):
     rng = np.random.default_rng(0)
-    for size in range(1, 66):
+    for size in sizes:
         x = guarded(random_array(rng, (2, size), np.float32))
         out = getattr(lw, reference.__name__)(x, out=guarded(np.empty_like(x)))
         assert_close(out, reference(wide(x)))
@@ -84,6 +84,15 @@ def test_small_probabilities_are_accurate():
     x = -np.arange(0, 85, 1 / 64, dtype=np.float32)[:, None] * np.float32([0, 1])
     np.testing.assert_allclose(lw.softmax(x), softmax(wide(x)), rtol=7e-7 * 8)
     np.testing.assert_allclose(lw.softmax(x[:640]), softmax(wide(x[:640])), rtol=7e-7)
+
+
+@pytest.mark.parametrize("size", [3, 50, LONGEST_LINE + 1])
+def test_a_log_probability_near_zero_keeps_its_digits(size):
+    x = np.full(size, -40, np.float32)
+    x[1] = 0
+    np.testing.assert_allclose(lw.log_softmax(x)[1], -(size - 1) * np.exp(-40), rtol=1e-6)
+    x[2] = np.inf
+    assert np.isnan(lw.log_softmax(x)).all()
 
 
 def test_layer_norm_of_a_large_mean():

@@ -7,7 +7,7 @@ import pytest
 
 import lanewise as lw
 from support.arrays import guarded, random_array, scrambled
-from support.machines import far_apart, on_any_threads, some_machine
+from support.machines import LENGTHS, far_apart, on_any_threads, some_machine
 
 pytestmark = pytest.mark.usefixtures("split_small_work")
 
@@ -43,10 +43,10 @@ def test_any_axes_and_layout_match_numpy(seed):
         assert (np.abs(result.astype(np.float64) - expected) <= slack * bound).all()
 
 
-@pytest.mark.core
+@pytest.mark.parametrize("sizes", LENGTHS)
 @pytest.mark.parametrize(("name", "dtype"), [("sum", np.uint8), ("max", np.float32)])
-def test_lengths_up_to_65_stay_inside_the_array(name, dtype):
-    for size in range(1, 66):
+def test_lengths_up_to_65_stay_inside_the_array(name, dtype, sizes):
+    for size in sizes:
         x = guarded((np.arange(size) - 70).astype(dtype))
         assert getattr(lw, name)(x) == getattr(np, name)(x)
 

@@ -4,10 +4,16 @@ import mmap
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
 
 import lanewise as lw
 from support.emulation import emulated_targets
 from support.targets import HOST, RUNNABLE
+
+LENGTHS = [
+    pytest.param(range(1, 66), id="all"),
+    pytest.param([37], id="one", marks=pytest.mark.core),
+]
 
 
 @contextmanager

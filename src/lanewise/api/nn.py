@@ -43,7 +43,9 @@ def log_softmax(x: Any, axis: int = -1) -> Tensor:
     if x.shape[axis] <= LONGEST_LINE:
         return apply(LogSoftmax(x.shape, _computed(x.dtype), axis), x).astype(x.dtype)
     gaps = _below_highest(x, axis)
-    log_total = elementwise("log", reduce.sum(elementwise("exp", gaps), axis, True))
+    others = reduce.sum(elementwise("where", gaps == 0, 0, elementwise("exp", gaps)), axis, True)
+    ones = reduce.sum(gaps == 0, axis, True, dtype=gaps.dtype)
+    log_total = elementwise("log1p", others + (ones - 1))
     return elementwise("subtract", gaps, log_total, dtype=x.dtype)
 
 
@@ -139,7 +141,7 @@ def max_pool(
     x, channels_first = as_tensor(x, "x"), is_channels_first(layout)
     shape, axes = _windows(x, window, stride, padding, dilation, ceil_mode, channels_first)
     if _is_whole_image(axes):
-        return reduce.max(x, _spatial_axes(x, channels_first), True)
+        return as_tensor(reduce.max(x, _spatial_axes(x, channels_first), True), "x")
     return apply(MaxPool(shape, x.dtype, axes, channels_first), x)
 
 

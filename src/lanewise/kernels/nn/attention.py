@@ -142,6 +142,7 @@ class _Head:
             count = b.let(ops.minimum(key_count - key, block))
             keys, values = self.k.starting_at(b, key, 0), self.v.starting_at(b, key, 0)
             pack_left(b, gemm, keys, count, index(spec.depth), self.keys, spec.key_pitch)
+            self._repeat_last_key(count)
             pack_left(
                 b, gemm, values, count, index(spec.value_depth), self.values, spec.value_pitch
             )
@@ -151,6 +152,13 @@ class _Head:
                     self._absorb(query, b.let(ops.minimum(queries - query, width)), key, visible)
         with b.range(queries, step=gemm.lanes, never_empty=True) as query:
             self._finish(query, ops.minimum(queries - query, gemm.lanes), epilogue.moved(-2, query))
+
+    def _repeat_last_key(self, count: Expr) -> None:
+        """Tiles that overshoot then find no score that a real key has not."""
+        b, type, pitch = self.b, self.scores.type, self.spec.key_pitch
+        end = b.let(self.keys + count * pitch)
+        with b.range(SPARE_ROWS * pitch, step=type.bytes, never_empty=True) as offset:
+            b.store(end + offset, b.load(type, end + offset - pitch))
 
     def _visible(self, keys: Expr, queries: Expr) -> Expr:
         """How many of the first `keys` are visited for this task's first `queries`."""
@@ -185,20 +193,9 @@ class _Head:
         b, spec, gemm, scores = self.b, self.spec, self.gemm, self.scores
         highest, total, results, q = self._panel(query)
 
-        def score_tile(first: Expr, height: int) -> None:
-            rows = [self.keys + first * spec.key_pitch + i * spec.key_pitch for i in range(height)]
-            unroll = 2 if spec.depth and spec.depth % 2 == 0 else 1
-            sums = gemm.zeros(height, gemm.vectors)
-            sums = gemm.accumulate(
-                b, sums, rows, q.vectors(), spec.depth, unroll=unroll, whole_rounds=unroll > 1
-            )
-            for i, row in enumerate(gemm.results(sums, gemm.vectors)):
-                scores.moved(first).store(i, row)
-
-        self._tiles(keys, score_tile)
         before = highest.load()
-        after = self._mask_scores(before, self.first_query + query, queries, key, keys)
-        highest.store(0, after)
+        self._write_scores(q, highest, self.first_query + query, queries, key, keys)
+        after = highest.load()
         levels = [b.let(finite_level(vector)) for vector in after]
         sums = self._weigh_scores(levels, keys)
         decay = [b.let(weight(*pair, self.target)) for pair in zip(before, levels, strict=True)]
@@ -238,35 +235,47 @@ class _Head:
         lanes = self.gemm.lanes
         return [ops.lanes_of(loop.results[0], start, lanes) for start in range(0, width, lanes)]
 
-    def _mask_scores(
-        self, highest: Sequence[Expr], query: Expr, queries: Expr, key: Expr, keys: Expr
-    ) -> list[Expr]:
-        """Applies the masks, and gives the new maxima."""
-        b, spec, gemm = self.b, self.spec, self.gemm
+    def _write_scores(
+        self, q: _Rows, highest: _Rows, query: Expr, queries: Expr, key: Expr, keys: Expr
+    ) -> None:
+        """Writes a block's masked scores, and raises `highest` to them."""
+        b, spec, gemm, scores = self.b, self.spec, self.gemm, self.scores
         masks = [mask.starting_at(b, key, query) for mask in self.masks]
         if spec.mask_per_query:
             pack_right(b, gemm, masks[0], keys, queries, self.staged_mask, 0)
-        with b.loop(keys, carry=highest, never_empty=True) as loop:
-            scores = self.scores.load(loop.counter)
+
+        def masked(row: Sequence[Expr], position: Expr, mask_row: Expr) -> Sequence[Expr]:
             if masks:
                 if spec.mask_per_query:
-                    row = _Rows(b, gemm, self.staged_mask).load(loop.counter)
+                    entries = _Rows(b, gemm, self.staged_mask).load(mask_row)
                 else:
-                    entry = masks[0].load_row(b, loop.counter, 0, 1)
-                    row = [widen(entry, gemm.accumulator)] * gemm.vectors
-                pairs = zip(scores, row, strict=True)
-                scores = [masked_score(score, mask, spec.mask_is_bool) for score, mask in pairs]
+                    entry = masks[0].load_row(b, mask_row, 0, 1)
+                    entries = [widen(entry, gemm.accumulator)] * gemm.vectors
+                pairs = zip(row, entries, strict=True)
+                row = [masked_score(score, mask, spec.mask_is_bool) for score, mask in pairs]
             if spec.causal:
-                ahead = ops.cast(key + loop.counter - query, gemm.accumulator)
-                for i, score in enumerate(scores):
-                    lanes = ops.vector(
-                        gemm.accumulator, range(i * gemm.lanes, (i + 1) * gemm.lanes)
-                    )
-                    scores[i] = ops.select(lanes < ahead, -math.inf, score)
-            if masks or spec.causal:
-                self.scores.store(loop.counter, scores)
-            loop.next = [ops.maximum(*pair) for pair in zip(scores, loop.carried, strict=True)]
-        return loop.results
+                ahead = ops.cast(key + position - query, gemm.accumulator)
+                row = [
+                    ops.select(ops.ramp(score.type) + i * gemm.lanes < ahead, -math.inf, score)
+                    for i, score in enumerate(row)
+                ]
+            return row
+
+        def tile(first: Expr, height: int) -> None:
+            rows = [self.keys + first * spec.key_pitch + i * spec.key_pitch for i in range(height)]
+            unroll = 2 if spec.depth and spec.depth % 2 == 0 else 1
+            sums = gemm.zeros(height, gemm.vectors)
+            sums = gemm.accumulate(
+                b, sums, rows, q.vectors(), spec.depth, unroll=unroll, whole_rounds=unroll > 1
+            )
+            maxima = highest.load()
+            for i, sum_row in enumerate(gemm.results(sums, gemm.vectors)):
+                row = masked(sum_row, first + i, ops.minimum(first + i, keys - 1))
+                scores.moved(first).store(i, row)
+                maxima = [b.let(ops.maximum(*pair)) for pair in zip(row, maxima, strict=True)]
+            highest.store(0, maxima)
+
+        self._tiles(keys, tile)
 
     def _finish(self, query: Expr, count: Expr, epilogue: EpilogueCursor) -> None:
         """Normalises one vector of queries, and transposes it into the values' part of scratch."""

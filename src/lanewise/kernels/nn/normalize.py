@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, index
+from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.opcodes import Op
 from lanewise.ir.statements import SCRATCH, Fence, Kernel
 from lanewise.ir.types import Type
@@ -20,7 +20,7 @@ from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.brgemm import widen
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.map_rows import RowReader, RowSchedule, RowWriter
-from lanewise.kernels.math.logarithm import log
+from lanewise.kernels.math.logarithm import log1p
 from lanewise.kernels.nn.weights import weight
 from lanewise.kernels.operands import Access, Cursor, Operand
 from lanewise.kernels.reduce.folds import Fold, RowFold
@@ -162,8 +162,15 @@ def _softmax(line: _Line) -> None:
 
 def _log_softmax(line: _Line) -> None:
     (highest,) = line.fold(_HIGHEST, lambda x: [x])
-    (total,) = line.fold(line.sum, lambda x: [weight(x, highest, line.target)])
-    log_total = line.b.let(log(total, line.target))
+
+    def apart(x: Expr) -> list[Expr]:
+        """The weights of 1 are counted by themselves, or they would swamp tiny ones."""
+        is_highest = ops.eq(x - highest, 0)
+        others = ops.select(is_highest, 0, weight(x, highest, line.target))
+        return [others, ops.select(is_highest, const(x.type, 1), 0)]
+
+    others, ones = line.fold(line.sum, apart, width=2)
+    log_total = line.b.let(log1p(others + (ones - 1), line.target))
     line.finish(lambda x: (x - highest) - log_total)
 
 
