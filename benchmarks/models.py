@@ -156,9 +156,7 @@ def start(case, options, _):
             worker = Worker(title.partition(",")[0], case, options.threads, cache)
             worker.ask("turn")
             peak = worker.ask("peak_bytes") / 2**20
-            print(
-                f"  {title:22}{worker.start_seconds:8.2f} s to the first result, peak {peak:.0f} MiB"
-            )
+            print(f"  {title:22}{worker.start_seconds:8.2f} s to a result, peak {peak:.0f} MiB")
             worker.close()
 
 
@@ -170,9 +168,7 @@ def lengths(case, options, _):
         for name in options.engines:
             worker = Worker(name, case, options.threads, cache)
             extra = np.array(worker.ask("surcharges", shuffled[:40])[20:]) * 1e3
-            print(
-                f"  {name:22}{np.median(extra):8.1f} ms more than its run, at most {extra.max():.1f}"
-            )
+            print(f"  {name:22}{np.median(extra):8.1f} ms extra, at most {extra.max():.1f}")
             worker.close()
 
 

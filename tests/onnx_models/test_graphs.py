@@ -13,7 +13,8 @@ from support.onnx_models import assert_close, build, checked_steps, floats, kind
 HEADS = """g (float[batch, length, 8] x) => (float[] y, int64[] size) {
     size = Shape(x)  n = Gather(size, one)  positions = Range(zero, n, one)
     p = Gather(table, positions)  s = Add(x, p)  m = MatMul(s, w)
-    lead = Slice(size, start, end)  shape = Concat<axis = 0>(lead, heads)  y = Reshape(m, shape) }"""
+    lead = Slice(size, start, end)  shape = Concat<axis = 0>(lead, heads)
+    y = Reshape(m, shape) }"""
 
 
 def heads_model():

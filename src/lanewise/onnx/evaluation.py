@@ -26,6 +26,7 @@ _TRANSLATED: dict[type[Exception], type[Error]] = {
     AttributeError: ModelError,
     ArithmeticError: ModelError,
 }
+_CAUGHT: tuple[type[Exception], ...] = (Error, *_TRANSLATED)
 
 
 class Application:
@@ -62,7 +63,7 @@ class Application:
     def _apply(self, inputs: Sequence[Value]) -> list[Value]:
         try:
             returned = self._operator.function(*inputs, **self._keywords)
-        except (Error, *_TRANSLATED) as error:
+        except _CAUGHT as error:
             raise self._located(error, inputs) from error
         results = returned if type(returned) is tuple else (returned,)
         if any(self.node.outputs[len(results) :]):

@@ -21,7 +21,7 @@ _LITERALS = frozenset({0, 1, -1, 0.5, -0.5, 2, 3, 6, 255, math.inf, -math.inf})
 
 
 def handed_over(array: Array) -> Constant:
-    """A constant on the array's own memory, if that is dense. Nothing may write to it afterwards."""
+    """A constant on the array's own memory, if that is dense. Nothing may write to it later."""
     distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
     if distinct.flags.c_contiguous:
         view = View.stored(distinct)
@@ -65,7 +65,7 @@ def known_number(node: Node) -> float | None:
 
 def integers(value: Any) -> list[int]:
     """Of an attribute, or of a known input."""
-    return value.reshape(-1).tolist() if type(value) is np.ndarray else list(value)  # type: ignore[no-any-return]
+    return value.reshape(-1).tolist() if type(value) is np.ndarray else list(value)
 
 
 def axis_of(axis: Any, rank: int) -> int:

@@ -87,7 +87,8 @@ for _operator, _name in (("Sum", "add"), ("Min", "minimum"), ("Max", "maximum"))
 
 @operator("Mean", folds=True)
 def mean(first: Value, /, *others: Value) -> Value:
-    return (sum(others, first) / (1 + len(others))).astype(first.dtype)
+    total: Value = sum(others, first)
+    return (total / (1 + len(others))).astype(first.dtype)
 
 
 @operator("Div", folds=True)

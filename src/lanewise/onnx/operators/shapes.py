@@ -41,10 +41,10 @@ def constant_of_shape(shape: Array, /, *, value: Array | None = None) -> Array:
 
 
 @operator("Range", known="start limit delta", folds=True)
-def range_(start: Array, limit: Array, delta: Array, /, *, stash_type: int = 1) -> Array:
+def range_(start: Array, limit: Array, delta: Array, /, *, stash_type: int = 1) -> Value:
     first, end, step = start.item(), limit.item(), delta.item()
     if not is_float(start.dtype):
-        return np.arange(first, end, step, start.dtype)
+        return np.arange(first, end, step, dtype=start.dtype)
     return (first + np.arange(max(math.ceil((end - first) / step), 0)) * step).astype(start.dtype)
 
 

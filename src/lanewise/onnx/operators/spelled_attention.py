@@ -66,7 +66,7 @@ def recognized_attention(weights: Tensor, values: Tensor) -> Value:
 
 
 def _function(node: Node) -> str:
-    return node.attr if node.kind is Kind.ELEMENTWISE else ""  # type: ignore[no-any-return]
+    return node.attr if node.kind is Kind.ELEMENTWISE else ""
 
 
 def _converts_floats(node: Node) -> bool:

@@ -28,7 +28,7 @@ def _fold(editor: Editor, conv: Node, norm: Node) -> None:
     ]
     if len(vectors) < len(given):
         return
-    scale, shift, mean, variance, bias = [*vectors, 0][:5]
+    scale, shift, mean, variance, bias = [*vectors, np.zeros(1)][:5]
     with np.errstate(all="ignore"):
         factor = scale / np.sqrt(variance + epsilon)
         scaled = weights * on_axis(factor.astype(weights.dtype), 0, weights.ndim)
