@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.primitives.conv import direct, staging, winograd
 from support.arrays import guarded, random_array, scrambled
 from support.convolution import (
     backward_data_reference,
@@ -103,7 +104,7 @@ def check(seed, kind, types, target, directions):
             call = (lw.conv_backward_weights, *operands, expected.shape)
         out = place(np.full(expected.shape, 77, dtype), range(x.ndim))
         layout = "channels_first" if first else "channels_last"
-        with lw.options(target=target, threads=int(rng.choice([1, 2, 3, 7]))):
+        with lw.options(target=target, threads=int(rng.choice([1, 2, 3, 7, 24]))):
             call[0](*call[1:], layout=layout, out=out, **drawn.geometry, **options)
         tolerance = 0 if exact else (1e-13 if dtype is np.float64 else 1e-5) * abs(expected).max()
         assert abs(out - expected).max() <= tolerance, (direction, drawn)
@@ -122,11 +123,21 @@ def test_f32(seed, kind):
     check(seed, kind, TYPES[0], HOST, ALL)
 
 
+@pytest.mark.parametrize("seed", range(400, 412))
+def test_paths_of_large_layers_on_small_ones(seed, monkeypatch):
+    """Sums in several chunks, a batch in several parts, and Winograd wherever it applies."""
+    monkeypatch.setattr(direct, "_CHUNK_GROUPS", 16)
+    monkeypatch.setattr(staging, "images_at_a_time", lambda conv, size: min(conv.batch, 2))
+    monkeypatch.setattr(winograd, "_LEAST_GAIN", 0 if seed % 4 < 2 else 1e9)
+    check(seed, "direct", TYPES[seed % 3], HOST, ["forward", "data"])
+
+
 @pytest.mark.parametrize("seed", range(100, 130))
 def test_every_type_on_every_target(seed):
-    """The lists' lengths have no common factor, so the seeds pair them all differently."""
     kind, types = KINDS[seed % len(KINDS)], TYPES[seed % len(TYPES)]
-    check(seed, kind, types, RUNNABLE[seed % len(RUNNABLE)], ["forward", ALL[1 + seed // 7 % 2]])
+    check(
+        seed, kind, types, RUNNABLE[seed // 2 % len(RUNNABLE)], ["forward", ALL[1 + seed // 7 % 2]]
+    )
 
 
 @pytest.mark.parametrize(

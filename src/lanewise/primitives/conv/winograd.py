@@ -39,6 +39,7 @@ from lanewise.runtime.views import CACHE_LINE, View
 # Costs are in multiply-adds of one vector.
 _TRANSFORM_COST = 8  # for each vector of each point, in either direction
 _MULTIPLY_COST = 1.15  # with its share of the loads, as `direct_time` counts it
+_REPEAT_COST = 16  # of the same, where another task loads and transforms the pixels again
 _TILE_COST = 30  # of the addressing, for each point
 _WEIGHT_TRANSFORM_COST = 8
 _BYTES_PER_INSTRUCTION = 3.2  # at which weights arrive from memory
@@ -238,7 +239,7 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
         tile=strip_points
         * gemm.vectors
         * (tiling.length + _TRANSFORM_COST + post.formula.cost / 2),
-        row_tile=strip_points * (_TRANSFORM_COST * tiling.length / gemm.lanes + _TILE_COST),
+        row_tile=strip_points * (_REPEAT_COST * tiling.length / gemm.lanes + _TILE_COST),
         column_tile=weights.strides[1] / _BYTES_PER_INSTRUCTION / 4,
     )
     in_cache = target.l2_bytes // _SCRATCH_SHARE // (strip_points * (pixel_row + product_row))
