@@ -60,12 +60,13 @@ class _Reloader:
         return replace(statement, body=self._reloading(statement.body))
 
     def _is_crowded(self, body: st.Block) -> bool:
-        loaded = [inner.result.type for inner in body.walk() if isinstance(inner, st.Load)]
-        if not any(type.lanes > self._target.lanes(max(type.bits, 32)) for type in loaded):
-            return False  # there is one chain, and nothing to interleave
         roots = [operand for inner in body.statements for operand in inner.operands()]
-        constants = {_scalar(node) for node in post_order(roots) if _is_splat(node)}
-        return len(constants) > self._target.registers - _WORKING_REGISTERS
+        nodes, target = list(post_order(roots)), self._target
+        constants = {_scalar(node) for node in nodes if _is_splat(node)}
+        if len(constants) <= target.registers - _WORKING_REGISTERS:
+            return False
+        # A single chain has nothing to be interleaved with.
+        return any(node.type.is_float and node.type.bytes > target.vector_bytes for node in nodes)
 
     def _reloading(self, body: st.Block) -> st.Block:
         known: dict[Expr, Expr] = {}
