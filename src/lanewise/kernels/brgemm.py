@@ -18,6 +18,7 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, const, index
 from lanewise.ir.matrix import matrix_dot
+from lanewise.ir.opcodes import Op
 from lanewise.ir.types import BF16, F32, F64, I8, I16, I32, U8, U32, Type
 from lanewise.targets.target import DotUnit, Target
 
@@ -243,8 +244,11 @@ class Gemm:
             if row not in loaded_left:
                 loaded_left[row] = self._spread(b, lefts[row] if row < len(lefts) else None)
             place = row * width + vector
-            totals[place] = b.let(ops.dot(totals[place], loaded_left[row], loaded_right[vector]))
+            totals[place] = b.let(self._dot(totals[place], loaded_left[row], loaded_right[vector]))
         return totals
+
+    def _dot(self, total: Expr, left: Expr, right: Expr) -> Expr:
+        return ops.dot(total, left, right)
 
     def _spread(self, b: Builder, source: Expr | None) -> Expr:
         """One group of a row in every lane. None is the row that measures what flipping added."""
@@ -252,6 +256,25 @@ class Gemm:
             return const(self.left.with_lanes(self.lanes * self.factor), _SIGN_BIT)
         word = b.load(self._word, source) if source.type.is_pointer else source
         return ops.bitcast(broadcast(word, self.lanes), self.left)
+
+
+@dataclass(frozen=True)
+class SmallWeights(Gemm):
+    """u8 times i8 of at most `LARGEST` in size, whose pairs of products fit 16 bits exactly.
+
+    Quantisers keep to that range for CPUs without a dot unit for bytes.
+    """
+
+    LARGEST = 64
+
+    @staticmethod
+    def instead_of(gemm: Gemm) -> SmallWeights:
+        registers = gemm.registers - 1  # one holds the constant that widens the pairs
+        return SmallWeights(U8, I8, I8, I32, 4, gemm.lanes, gemm.vectors, registers)
+
+    def _dot(self, total: Expr, left: Expr, right: Expr) -> Expr:
+        pairs = ops.reduce(Op.REDUCE_ADD, ops.cast(left, I32) * ops.cast(right, I32), 2)
+        return total + ops.reduce(Op.REDUCE_ADD, ops.cast(ops.saturating_cast(pairs, I16), I32), 2)
 
 
 @dataclass(frozen=True)

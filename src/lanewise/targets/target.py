@@ -61,6 +61,11 @@ class Target:
     def is_gpu(self) -> bool:
         return self.arch in ("spirv64", "nvptx64")
 
+    @property
+    def sums_byte_pairs(self) -> bool:
+        """Whether two products of u8 and i8 become a saturated 16-bit sum in one instruction."""
+        return self.selects and "ssse3" in self.features
+
     def lanes(self, element_bits: int) -> int:
         return self.vector_bits // element_bits
 

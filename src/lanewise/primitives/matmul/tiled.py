@@ -6,13 +6,14 @@ import math
 from dataclasses import dataclass
 from enum import Enum
 
-from lanewise.ir.types import stored_type
-from lanewise.kernels.brgemm import Gemm
+from lanewise.ir.types import I16, U8, stored_type
+from lanewise.kernels.brgemm import Gemm, SmallWeights
 from lanewise.kernels.matmul.tiled import UNROLL, TiledMatmul, TileShape
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.pack import Layout, Order, left_row_bytes
 from lanewise.primitives.matmul.blocking import Costs, Grid, choose_grid
 from lanewise.primitives.matmul.product import Product
+from lanewise.primitives.matmul.small_weights import is_small, small_panels
 from lanewise.primitives.operation import Plan, Settings
 from lanewise.primitives.partition import ceil_div, even_block, round_up, useful_threads
 from lanewise.primitives.weights import packed_weights
@@ -97,6 +98,8 @@ def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
 def _blocking(product: Product, target: Target) -> _Blocking:
     left = Layout.of(product.left)
     gemm = Gemm.of(left.type, stored_type(product.right.dtype), target)
+    if target.sums_byte_pairs and left.type is U8 and gemm.left is I16 and is_small(product.right):
+        gemm = SmallWeights.instead_of(gemm)
     right = _right_mode(product, gemm, target)
     if right in _COPIED:
         gemm = gemm.with_wide_panels()
@@ -232,7 +235,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     layout, scratch_bytes = _scratch(spec, blocking, grid)
     right = product.right
     if right.is_constant:
-        right = packed_weights(right, gemm)
+        right = (small_panels if type(gemm) is SmallWeights else packed_weights)(right, gemm)
         name = "narrow_panel_stride" if spec.widens_right else "panel_stride"
         layout[name] = math.prod(right.shape[-3:]) * right.dtype.itemsize
     arguments: dict[str, int | View] = {
