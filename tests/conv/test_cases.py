@@ -88,6 +88,7 @@ LAYERS = {  # image size, weights, groups, algorithm
     "winograd": (14, (3, 3, 32, 48), 1, "auto"),
     "depthwise": (9, (3, 3, 1, 20), 20, "auto"),
     "grouped": (9, (3, 3, 2, 24), 12, "auto"),
+    "few_channels": (12, (3, 3, 3, 20), 1, "auto"),
     "brgemm": (7, (1, 1, 40, 36), 1, "auto"),
 }
 
@@ -155,10 +156,10 @@ def test_transposed_convolution_applies_bias_where_no_tap_lands():
     assert dx.tolist() == [[[4, -2], [1, -5], [1, -5], [4, -2]]]
 
 
-@pytest.mark.parametrize("name", ["direct", "depthwise", "grouped"])
+@pytest.mark.parametrize("name", ["direct", "depthwise", "grouped", "few_channels"])
 def test_nan_reaches_only_its_windows_and_its_group(name):
     x, w, options = layer(name, batch=2)
-    x[0, 0, -1, 3] = np.nan
+    x[0, 0, -1, 2] = np.nan
     expected = conv_reference(x, w, **SAME, groups=options["groups"])
     np.testing.assert_array_equal(np.isnan(lw.conv(x, w, **options)), np.isnan(expected))
 

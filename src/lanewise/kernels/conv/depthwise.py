@@ -3,6 +3,7 @@
 A strip of neighbouring outputs stays in registers, and each pixel that is loaded serves all the
 taps of a kernel row. Where a group has several input channels, every lane multiplies only its own
 input, and the sums rotate through the group's lanes instead: one shuffle per pass over the taps.
+The same strips serve a first layer: a pass for each of its few channels, which all lanes share.
 
 Nothing is masked. A last strip or vector that would be partial is moved back over the one before.
 """
@@ -14,13 +15,12 @@ from dataclasses import dataclass
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, const, index
+from lanewise.ir.expr import Expr, broadcast, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import I64, PTR, Type
 from lanewise.kernels.brgemm import widen
 from lanewise.kernels.conv.window import declare_axes, declare_block, overlapping_vectors, walk
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.kernels.operands import Operand
 from lanewise.targets.target import Target
 
 
@@ -33,8 +33,13 @@ class Lanes:
     group_outputs: int  # a multiple of `group_inputs`, and a divisor of the lanes
 
     @property
-    def multiplier(self) -> int:
-        return self.group_outputs // self.group_inputs
+    def loaded(self) -> int:
+        """The input channels that one vector reads."""
+        return self.type.lanes // self.group_outputs * self.group_inputs
+
+    def first_input(self, column: Expr, turn: Expr) -> Expr:
+        """For the vector that starts at this output channel, in this pass."""
+        return column // (self.group_outputs // self.group_inputs)
 
     def spread(self, inputs: Expr) -> Expr:
         """A vector in which each group's inputs are repeated to fill its outputs' lanes."""
@@ -46,6 +51,24 @@ class Lanes:
     def rotated(self, sums: Expr) -> Expr:
         few = self.group_inputs
         return ops.shuffle([sums], (i - i % few + (i + 1) % few for i in range(self.type.lanes)))
+
+
+@dataclass(frozen=True)
+class SharedLanes(Lanes):
+    """Every output channel counts as a group of its own, and all have the same inputs."""
+
+    @property
+    def loaded(self) -> int:
+        return 1
+
+    def first_input(self, column: Expr, turn: Expr) -> Expr:
+        return turn
+
+    def spread(self, inputs: Expr) -> Expr:
+        return broadcast(inputs, self.type.lanes)
+
+    def rotated(self, sums: Expr) -> Expr:
+        return sums
 
 
 @dataclass(frozen=True)
@@ -101,8 +124,7 @@ class _Writer:
             with b.range(end_vector, start=first_vector, never_empty=True) as number:
                 column = b.let(ops.minimum(number * lanes, b.integer("columns") - lanes))
                 weights = b.pointer("weights") + number * b.integer("weights_vector_stride")
-                offset = b.let(column // spec.lanes.multiplier * spec.source.bytes + shift)
-                sums = self._sums(table_bytes, offset, b.let(weights))
+                sums = self._sums(table_bytes, shift, column, b.let(weights))
                 if spec.epilogue.is_cheap:
                     self._finish_vector(out.moved(-1, column), sums)
                 else:
@@ -178,22 +200,26 @@ class _Writer:
         inside = width.holds(left) & width.holds(left + step * (columns - 1))
         b.branch(inside, lambda: write(checked=False), lambda: write(checked=True))
 
-    def _sums(self, table_bytes: Expr, offset: Expr, weights: Expr) -> list[Expr]:
+    def _sums(self, table_bytes: Expr, shift: Expr, column: Expr, weights: Expr) -> list[Expr]:
         b, lanes = self.b, self.spec.lanes
         zeros = [const(self.vector, 0)] * self.spec.pixels
+
+        def offset(turn: Expr) -> Expr:
+            return b.let(lanes.first_input(column, turn) * self.spec.source.bytes + shift)
+
         if lanes.group_inputs == 1:
-            return self._add_taps(zeros, table_bytes, offset, weights)
+            return self._add_taps(zeros, table_bytes, offset(index(0)), weights)
         with b.loop(lanes.group_inputs, carry=zeros, never_empty=True) as passes:
             here = b.let(weights + passes.counter * b.integer("weights_pass_stride"))
             rotated = [b.let(lanes.rotated(total)) for total in passes.carried]
-            passes.next = self._add_taps(rotated, table_bytes, offset, here)
+            passes.next = self._add_taps(rotated, table_bytes, offset(passes.counter), here)
         return passes.results
 
     def _add_taps(
         self, sums: list[Expr], table_bytes: Expr, offset: Expr, weights: Expr
     ) -> list[Expr]:
         b, spec, vector = self.b, self.spec, self.vector
-        loaded = spec.source.with_lanes(vector.lanes // spec.lanes.multiplier)
+        loaded = spec.source.with_lanes(spec.lanes.loaded)
         with b.loop(table_bytes, step=spec.entry_bytes, carry=sums) as entries:
             entry, totals = SCRATCH + entries.counter, list(entries.carried)
             row = weights + b.load(I64, entry)
@@ -224,41 +250,3 @@ class _Writer:
             with overlapping_vectors(b, index(0), columns, spec.finish_lanes) as at:
                 total = b.load(self.vector.with_lanes(spec.finish_lanes), self._stored(pixel, at))
                 here.moved(-1, at).finish(ops.cast(total, spec.raw))
-
-
-@dataclass(frozen=True)
-class DepthwiseWeightsSpec:
-    """From `[groups, *kernel, inputs, outputs]` to `[vectors, passes, taps, lanes]`.
-
-    `source` describes the axis of groups, along which a plain depthwise layer loads vectors.
-    """
-
-    source: Operand
-    lanes: Lanes
-
-    def build(self, target: Target) -> Kernel:
-        b, vector = Builder("conv_depthwise_weights"), self.lanes.type
-        few, many = self.lanes.group_inputs, self.lanes.group_outputs
-        kernel = [axis.kernel for axis in declare_axes(b)]
-        w = self.source.declare(b, "w", 6)  # with the groups moved last
-        first, end = declare_block(b, "column", TASK)
-        with b.range(end, start=first) as number, b.range(few, never_empty=True) as turn:
-            group = b.let(ops.minimum(number * vector.lanes, b.integer("columns") - vector.lanes))
-            into = b.pointer("weights") + (
-                number * b.integer("weights_vector_stride")
-                + turn * b.integer("weights_pass_stride")
-            )
-
-            def pack_tap(count: Expr, tap: Sequence[Expr]) -> None:
-                here, place = w.at([*tap, 0, 0, group // many]), into + count * vector.bytes
-                if many == 1:
-                    b.store(place, widen(here.load(vector.lanes), vector.element))
-                    return
-                with b.range(vector.lanes, never_empty=True) as lane:
-                    # The lane in which this one's sum ends up, after the remaining rotations.
-                    output = lane % many - lane % few + (lane + turn + 1) % few
-                    value = here.at([0, 0, 0, lane % few, output, lane // many]).load(1)
-                    b.store(place + lane * vector.element_bytes, widen(value, vector.element))
-
-            walk(b, index(0), kernel[0] * kernel[1] * kernel[2], kernel[1:], pack_tap)
-        return b.finish()

@@ -1,4 +1,4 @@
-"""Plans depthwise convolution, and convolution in groups of a few channels."""
+"""Plans convolution by strips: depthwise, groups of a few channels, and small first layers."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from lanewise.ir.types import stored_type
-from lanewise.kernels.conv.depthwise import DepthwiseSpec, DepthwiseWeightsSpec, Lanes
+from lanewise.kernels.brgemm import Gemm
+from lanewise.kernels.conv.depthwise import DepthwiseSpec, Lanes, SharedLanes
+from lanewise.kernels.conv.depthwise_weights import DepthwiseWeightsSpec
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
 from lanewise.primitives.conv.staging import Images, Needs, by_images, fuses_well, kernel_post
@@ -27,6 +29,8 @@ from lanewise.primitives.partition import ceil_div, useful_threads
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import View
 
+_FEW_CHANNELS = 4
+_SHORT_SUM = 200
 _MOST_SHARING_TAPS = 7
 _STRIP_PIXELS = (14, 12, 10, 8, 7, 6, 5, 4, 3, 2, 1)
 
@@ -34,23 +38,42 @@ _STRIP_PIXELS = (14, 12, 10, 8, 7, 6, 5, 4, 3, 2, 1)
 def plan_depthwise(conv: Forward) -> Plan | Declined:
     if conv.groups == 1 or conv.group_inputs != 1:
         return Declined("it is for several groups of one input channel each")
-    return _plan(conv)
+    return _plan_groups(conv)
 
 
 def plan_grouped(conv: Forward) -> Plan | Declined:
     if conv.groups == 1 or conv.group_inputs < 2:
         return Declined("it is for several groups of a few input channels each")
-    return _plan(conv)
+    return _plan_groups(conv)
 
 
-def _plan(conv: Forward) -> Plan | Declined:
+def plan_few_channels(conv: Forward) -> Plan | Declined:
+    """So short a sum does not pay for the bookkeeping that direct convolution does for a pixel."""
+    summed, target = conv.summed_type, conv.settings.target
+    factor = Gemm.of(conv.x_type, conv.w_type, target).factor
+    if conv.groups > 1 or conv.is_empty_sum or conv.group_outputs < target.lanes(summed.bits):
+        return Declined("it is for one group, with a vector of output channels or more")
+    width, terms = conv.axes[2], conv.taps * conv.group_inputs
+    is_single = conv.group_inputs == 1 and terms <= _SHORT_SUM
+    is_few = conv.group_inputs <= _FEW_CHANNELS and terms <= _SHORT_SUM // 2
+    if not (is_single or (is_few and width.stride == 1 and factor == 1)) or width.outputs < 8:
+        return Declined("it is for short sums over very few input channels, along long rows")
+    vector = summed.with_lanes(target.lanes(summed.bits))
+    return _plan(conv, SharedLanes(vector, conv.group_inputs, 1))
+
+
+def _plan_groups(conv: Forward) -> Plan | Declined:
     if conv.is_empty_sum:
         return Declined("there is nothing to multiply")
     summed, columns = conv.summed_type, conv.groups * conv.group_outputs
     count = lanes_within(columns, conv.settings.target.lanes(summed.bits))
     if count % conv.group_outputs or conv.group_outputs % conv.group_inputs:
         return Declined("its groups do not fill a vector evenly")
-    lanes = Lanes(summed.with_lanes(count), conv.group_inputs, conv.group_outputs)
+    return _plan(conv, Lanes(summed.with_lanes(count), conv.group_inputs, conv.group_outputs))
+
+
+def _plan(conv: Forward, lanes: Lanes) -> Plan | Declined:
+    count = lanes.type.lanes
     needs = Needs(groups=1, fuses=fuses_well(conv, conv.taps * conv.group_inputs))
     epilogue = kernel_post(conv, needs).epilogue()
     pixels, taps, stride = _strip(conv)
@@ -93,8 +116,8 @@ def _packed_weights(conv: Forward, lanes: Lanes) -> tuple[View, Plan]:
     shape = (vectors, conv.group_inputs, conv.taps, lanes.type.lanes)
 
     def fill(weights: View) -> Step:
-        w = conv.w.transposed((1, 2, 3, 4, 5, 0))
-        work = weights.size * (0.5 if conv.group_outputs == 1 else 8)
+        w = conv.w.transposed((1, 2, 3, 4, 0, 5) if conv.groups == 1 else (1, 2, 3, 4, 5, 0))
+        work = weights.size * (0.5 if lanes.group_outputs == 1 else 8)
         threads = min(vectors, useful_threads(work, conv.settings.threads))
         grid, tasks = grid_arguments([simple_blocks("column", vectors, threads, work)])
         arguments = {**view_arguments("w", w), **_weights_arguments(conv, weights), **grid}

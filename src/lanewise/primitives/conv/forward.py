@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from lanewise.primitives.conv.depthwise import plan_depthwise, plan_grouped
+from lanewise.primitives.conv.depthwise import plan_depthwise, plan_few_channels, plan_grouped
 from lanewise.primitives.conv.direct import plan_direct, plan_narrow
 from lanewise.primitives.conv.operations import Conv
 from lanewise.primitives.conv.planar import plan_planar
@@ -19,6 +19,7 @@ PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
     "depthwise": plan_depthwise,
     "grouped": plan_grouped,
     "brgemm": plan_pointwise,
+    "few_channels": plan_few_channels,
     "winograd": plan_winograd,
     "polyphase": plan_polyphase,
     "winograd_int16": plan_integer_winograd,

@@ -1,0 +1,54 @@
+"""Packs weights into the vectors that `depthwise.py` reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, index
+from lanewise.ir.statements import TASK, Kernel
+from lanewise.kernels.brgemm import widen
+from lanewise.kernels.conv.depthwise import Lanes
+from lanewise.kernels.conv.window import declare_axes, declare_block, walk
+from lanewise.kernels.operands import Operand
+from lanewise.targets.target import Target
+
+
+@dataclass(frozen=True)
+class DepthwiseWeightsSpec:
+    """From `[groups, *kernel, inputs, outputs]` to `[vectors, passes, taps, lanes]`.
+
+    `source` describes the axis of groups, along which a plain depthwise layer loads vectors.
+    """
+
+    source: Operand
+    lanes: Lanes
+
+    def build(self, target: Target) -> Kernel:
+        b, vector = Builder("conv_depthwise_weights"), self.lanes.type
+        few, many = self.lanes.group_inputs, self.lanes.group_outputs
+        kernel = [axis.kernel for axis in declare_axes(b)]
+        w = self.source.declare(b, "w", 6)  # with the groups moved last
+        first, end = declare_block(b, "column", TASK)
+        with b.range(end, start=first) as number, b.range(few, never_empty=True) as turn:
+            group = b.let(ops.minimum(number * vector.lanes, b.integer("columns") - vector.lanes))
+            into = b.pointer("weights") + (
+                number * b.integer("weights_vector_stride")
+                + turn * b.integer("weights_pass_stride")
+            )
+
+            def pack_tap(count: Expr, tap: Sequence[Expr]) -> None:
+                here, place = w.at([*tap, 0, 0, group // many]), into + count * vector.bytes
+                if many == 1:
+                    b.store(place, widen(here.moved(3, turn).load(vector.lanes), vector.element))
+                    return
+                with b.range(vector.lanes, never_empty=True) as lane:
+                    # The lane in which this one's sum ends up, after the remaining rotations.
+                    output = lane % many - lane % few + (lane + turn + 1) % few
+                    value = here.at([0, 0, 0, lane % few, output, lane // many]).load(1)
+                    b.store(place + lane * vector.element_bytes, widen(value, vector.element))
+
+            walk(b, index(0), kernel[0] * kernel[1] * kernel[2], kernel[1:], pack_tap)
+        return b.finish()
