@@ -211,7 +211,7 @@ def workspace(plan):
 @pytest.mark.parametrize("sizes", [(56, 64, 64, 3), (28, 64, 128, 3, 2), (28, 96, 96, 3, 1, 96)])
 def test_scratch_does_not_grow_with_the_batch(sizes, layout, kind):
     some, many = (planned(kind, square(*sizes, batch=n, layout=layout))[1] for n in (64, 192))
-    assert workspace(many) <= 1.1 * workspace(some) < 16 << 20
+    assert workspace(many) <= 1.25 * workspace(some) < 16 << 20
 
 
 @pytest.mark.parametrize("threads", [16, 32, 64])

@@ -60,11 +60,10 @@ class _Writer:
     def kernel(self) -> Kernel:
         b, gemm = self.b, self.gemm
         group, _ = declare_block(b, "group", TASK)
-        first_row, end_row = declare_block(b, "row", TASK)
+        first, end = declare_block(b, "row", TASK)
         first_panel, end_panel = declare_block(b, "column", TASK)
-        all_tiles, all_strips = b.integer("tiles"), b.integer("row_total")
-        first, strips = b.let(first_row * all_tiles // all_strips), b.let(end_row - first_row)
-        tiles = b.let(end_row * all_tiles // all_strips - first)
+        tiles = b.let(end - first)
+        strips = b.let((tiles + (self.spec.rows - 1)) // self.spec.rows)
         self._record_tiles(first, tiles)
         x = b.let(b.pointer("x") + group * b.integer("x_group_stride"))
         with b.range(tiles, never_empty=True) as tile:

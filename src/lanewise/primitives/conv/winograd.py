@@ -249,7 +249,7 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
     work = conv.groups * math.prod(counts) * costs.tile
     threads = useful_threads(work, conv.settings.threads)
     grid = choose_grid(conv.groups, counts, (most_strips, counts[1]), costs, threads)
-    blocks = [Blocks("row", counts[0], grid.row_blocks)]
+    blocks = [Blocks("row", tiles, grid.row_blocks)]
     blocks.insert(not large, Blocks("column", counts[1], grid.column_blocks))
     task_arguments, tasks = grid_arguments([Blocks("group", conv.groups, conv.groups), *blocks])
 
@@ -268,7 +268,6 @@ def _plan_images(tiling: _Tiling, weights: View, images: Images) -> Plan:
         "weights": weights,
         "weights_group_stride": weights.strides[0],
         "weights_point_stride": weights.strides[2],
-        "tiles": tiles,
         "steps": tiling.length,
         "channels": conv.group_inputs,
         "group_columns": conv.group_outputs,
