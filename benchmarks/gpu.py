@@ -107,7 +107,6 @@ CASES = {
     "reduce rows bf16": streaming(lw.sum, lambda x: x.sum(1), BF16, axis=1),
     "reduce columns f32": streaming(lw.sum, lambda x: x.sum(0), F32, axis=0),
     "matmul 4096 bf16": product(BF16, 4096),
-    "matmul 4096 bf16, mma.sync": product(BF16, 4096, impl="mma_sync"),
     "matmul 4096 f16": product(F16, 4096),
     "matmul 4096 bf16 + bias, gelu": product(BF16, 4096, linear=True),
     "matmul 4097 bf16": product(BF16, 4097),
@@ -116,6 +115,7 @@ CASES = {
     "conv 3x3 64x56x56x64 bf16": convolution(BF16, 56, 64),
     "conv 3x3 64x28x28x256 bf16": convolution(BF16, 28, 256),
     "conv 3x3 64x28x28x256 f32": convolution(F32, 28, 256),
+    "matmul 4096 bf16 by wgmma": product(BF16, 4096, impl="wgmma"),
 }
 
 
@@ -201,6 +201,8 @@ def main():
     for name, make in CASES.items():
         if not arguments.words or any(word in name for word in arguments.words):
             case = make()
+            if case.impl == "wgmma" and torch.cuda.get_device_capability() != (9, 0):
+                continue
             impl = measure(name, case, copy_rate)
             if arguments.sweep:
                 sweep(case, impl, copy_rate)
