@@ -17,6 +17,7 @@ class Costs:
     tile: float  # all the arithmetic of one tile
     row_tile: float  # fetching or packing its rows, once for each task
     column_tile: float
+    missing: float = 0  # the part of a whole tile's width that the last one lacks
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,11 @@ def choose_grid(
         return Grid(1, 1, max(1, min(int(_MOST_ITEM_WORK / item_work), items // (4 * threads))))
 
     def time(grid: Grid) -> float:
-        height, width = row_tiles / grid.row_blocks, column_tiles / grid.column_blocks
+        across = column_tiles - costs.missing
+        height, width = row_tiles / grid.row_blocks, across / grid.column_blocks
         tallest, widest = map(ceil_div, tiles, (grid.row_blocks, grid.column_blocks))
         traffic = height * costs.row_tile + width * costs.column_tile + _TASK_OVERHEAD
-        mean, longest = height * width * costs.tile, tallest * widest * costs.tile
+        mean, longest = height * width * costs.tile, tallest * min(widest, across) * costs.tile
         rounds = ceil_div(items * grid.row_blocks * grid.column_blocks, threads)
         delay = _STRAGGLER * (threads > 1)
         return (rounds - 1) * (mean + traffic) + (1 + delay) * (longest + traffic)

@@ -139,6 +139,7 @@ def _costs(product: Product, blocking: _Blocking) -> Costs:
         tile.rows * vectors * per_sum,
         groups * (tile.rows * left + _STREAM_START * (blocking.right is Right.STREAMED)),
         vectors * gemm.lanes * groups * right,
+        -tile.tail_vectors % vectors / vectors,
     )
 
 

@@ -1,0 +1,83 @@
+#!/usr/bin/env python3
+"""Matmul beyond f32 with constant weights: other types, and plain arrays beside NumPy.
+
+env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python matmul_variants.py [types] [plain]
+"""
+
+from __future__ import annotations
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from race import burst
+
+import lanewise as lw
+
+RNG = np.random.default_rng(0)
+
+
+def times_as_fast(ours: Callable[[], Any], theirs: Callable[[], Any], rest: float = 0) -> float:
+    """The median over turns. `rest` lets the other side's idle threads stop spinning."""
+
+    def turn(run: Callable[[], Any]) -> float:
+        time.sleep(rest)
+        return burst(run, 0.02)
+
+    return statistics.median(turn(theirs) / turn(ours) for _ in range(3 if rest else 15))
+
+
+def floats(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+    return RNG.standard_normal(shape, np.float32).astype(dtype)
+
+
+def types() -> None:
+    x, w = RNG.integers(0, 256, (128, 768), np.uint8), RNG.integers(-128, 128, (768, 768), np.int8)
+    weights = lw.constant(w)
+    plain_int8 = lw.matmul.prepare(x, weights).run
+    by_row = lw.quantized(x, abs(floats(128, 1)))
+    by_column = lw.quantized(weights, abs(floats(768)), RNG.integers(-9, 9, 768, np.int8))
+    extra = times_as_fast(plain_int8, lw.matmul.prepare(by_row, by_column).run) - 1
+    print(f"128x768x768 int8: per-row scales and per-column zero points cost {extra:+.0%}")
+
+    f32 = lw.matmul.prepare(floats(128, 768), lw.constant(floats(768, 768))).run
+    print(f"128x768x768 int8: {times_as_fast(plain_int8, f32):.2f}x f32")
+    for dtype in (np.float16, ml_dtypes.bfloat16):
+        half = lw.matmul.prepare(
+            floats(128, 768, dtype=dtype), lw.constant(floats(768, 768, dtype=dtype))
+        )
+        print(f"128x768x768 {np.dtype(dtype)}: {times_as_fast(half.run, f32):.2f}x f32")
+
+    row, large = floats(1, 4096), RNG.integers(-128, 128, (4096, 4096), np.int8)
+    narrow = lw.matmul.prepare(row, lw.quantized(lw.constant(large), abs(floats(4096)))).run
+    wide = lw.matmul.prepare(row, lw.constant(large.astype(np.float32))).run
+    print(f"1x4096x4096 with int8 weights: {times_as_fast(narrow, wide):.2f}x f32 weights")
+
+
+def plain(sizes: tuple[int, ...] = (16, 64, 256, 1024)) -> None:
+    for dtype in (np.float32, np.float64):
+        for name in ("b", "b.T"):
+            ratios = []
+            for size in sizes:
+                a, b = floats(size, size, dtype=dtype), floats(size, size, dtype=dtype)
+                operands = a, b if name == "b" else b.T
+                np.testing.assert_allclose(lw.matmul(*operands), np.matmul(*operands), atol=1e-3)
+                ours, theirs = partial(lw.matmul, *operands), partial(np.matmul, *operands)
+                ratios.append(times_as_fast(ours, theirs, rest=0.15 if size > 64 else 0))
+            shown = "  ".join(f"{n}: {ratio:.2f}x" for n, ratio in zip(sizes, ratios, strict=True))
+            mean = statistics.geometric_mean(ratios)
+            print(f"{np.dtype(dtype)} a @ {name:3} against NumPy  {shown}  geomean {mean:.2f}x")
+
+
+def plain_large() -> None:
+    plain((2048, 4096))
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["types", "plain"]:
+        {"types": types, "plain": plain, "plain_large": plain_large}[part]()
