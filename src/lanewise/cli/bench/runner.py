@@ -21,7 +21,6 @@ from lanewise.cli.bench.outcome import (
     invalid_arguments,
     not_enough_memory,
     not_supported,
-    type_not_supported,
 )
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.settings import Settings
@@ -73,8 +72,6 @@ def _as_refusal(error: Exception) -> Refusal:
         return not_supported(str(error))
     if isinstance(error, MemoryError):
         return not_enough_memory(str(error) or "an allocation failed")
-    if isinstance(error, errors.DTypeError):
-        return type_not_supported(str(error))
     if isinstance(error, errors.ShapeError | errors.ArgumentError):
         return invalid_arguments(str(error))
     return Refusal("FAILED", f"{type(error).__name__}: {error}")

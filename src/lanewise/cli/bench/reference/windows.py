@@ -4,6 +4,7 @@ Tensors are indexed [image, channel, *position], and weights [output, input in g
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from lanewise.cli.bench.syntax.descriptors import Axis, Descriptor
 # Given an axis, some positions and a tap: which of the positions meet an element of the other
 # tensor through that tap, and where.
 Link = Callable[[Axis, Array, int], tuple[Array, Array]]
+
+_MOST_GATHERED_AT_ONCE = 1 << 18
 
 
 def _inputs_of(axis: Axis, outputs: Array, tap: int) -> tuple[Array, Array]:
@@ -52,6 +55,9 @@ def _correlate(
 ) -> Array:
     """`filters` is [group, output, input, *tap]. All channels are computed."""
     images, channels, *positions = picks
+    gathered = len(images) * source.values.shape[1] * math.prod(map(len, positions))
+    if max(gathered * math.prod(problem.kernel), source.values.size) <= _MOST_GATHERED_AT_ONCE:
+        return _correlate_at_once(problem, source, filters, picks, link)
     source_channels = np.arange(source.values.shape[1])
     total = np.zeros([len(chosen) for chosen in picks])
     for tap, kept, others in _taps(problem.axes, positions, link):
@@ -62,6 +68,27 @@ def _correlate(
             len(images), len(channels), *patch.shape[2:]
         )
     return total
+
+
+def _correlate_at_once(
+    problem: Descriptor, source: Operand, filters: Array, picks: Picks, link: Link
+) -> Array:
+    """One product for all taps: in a small problem, a loop over them would take most time."""
+    images, _, *positions = picks
+    real = source.at([images, *map(np.arange, source.values.shape[1:])])
+    for index, (axis, chosen) in enumerate(zip(problem.axes, positions, strict=True)):
+        # The axis becomes two, of taps and of positions. Padding reads a zero put at its end.
+        at = 2 + 2 * index
+        table = np.full((axis.kernel, len(chosen)), real.shape[at])
+        for tap in range(axis.kernel):
+            kept, others = link(axis, chosen, tap)
+            table[tap, kept] = others
+        zero = np.zeros((*real.shape[:at], 1, *real.shape[at + 1 :]))
+        real = np.concatenate([real, zero], at).take(table, at)
+    taps_first = real.transpose(0, 1, *range(2, real.ndim, 2), *range(3, real.ndim, 2))
+    rows = filters.reshape(*filters.shape[:2], -1)
+    total: Array = rows @ taps_first.reshape(len(images), problem.groups, rows.shape[2], -1)
+    return total.reshape([len(chosen) for chosen in picks])
 
 
 def _grouped(problem: Descriptor, weights: Operand) -> Array:

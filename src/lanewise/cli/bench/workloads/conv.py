@@ -16,14 +16,10 @@ from lanewise.cli.bench.stages import Stage
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.tensors import Tensors, integers
 from lanewise.cli.bench.workloads import conv_gradients, epilogue, products
-from lanewise.cli.bench.workloads.conv_tensors import ConvTensors
+from lanewise.cli.bench.workloads.conv_tensors import ConvTensors, allowing_for
 from lanewise.cli.bench.workloads.functions import fuse, operands_of
 from lanewise.cli.bench.workloads.quantization import Quantizer
 from lanewise.cli.bench.workloads.workload import Prepared, Step, Workload
-
-_ALGORITHMS = {"direct": "direct", "wino": "winograd", "auto": "auto"}
-# Winograd's transforms are not exact. This is a share of the largest output.
-_WINOGRAD_ERROR = 3e-5
 
 
 def build(case: Case, tensors: Tensors) -> Workload:
@@ -39,10 +35,10 @@ def build(case: Case, tensors: Tensors) -> Workload:
         steps = [_forward(case, tensors, conv, bias_type)]
     else:
         epilogue.refuse_attributes_in_backward(case)
-        if case.option("alg") == "wino":
-            raise not_supported("Winograd does not apply to gradients")
         if direction == "BWD_D":
             steps = [conv_gradients.data_step(case, tensors, conv)]
+        elif conv.algorithm == "winograd":
+            raise not_supported("Winograd does not apply to the gradient of the weights")
         else:
             steps = conv_gradients.weights_steps(case, tensors, conv, bias_type)
     return Workload(steps, conv.operations(), conv.source.dtype)
@@ -81,33 +77,25 @@ def _forward(case: Case, tensors: Tensors, conv: ConvTensors, bias_type: str) ->
     stages = [*scaling, *biasing, *closing]
     # The bias is an argument of the call, unless a scale must come before it.
     fused = stages if scaling else closing
-    algorithm = _ALGORITHMS[case.option("alg")]
 
     def prepare() -> Prepared:
         x = products.rearranged(source, lambda array: array.transpose(conv.order))
         w = products.rearranged(weights, lambda array: array.transpose(conv.weights_order))
-        try:
-            prepared: Prepared = lw.conv.prepare(
-                products.library_operand(x),
-                products.library_operand(w, conv.weights_are_free),
-                bias=None if scaling else bias,
-                algorithm=algorithm,
-                post=fuse(fused, compute) if fused else None,
-                post_args=operands_of(fused, conv.order),
-                out=result.transpose(conv.order),
-                **conv.options(),
-            )
-        except lw.Error as error:
-            if algorithm == "winograd" and isinstance(error, ValueError):
-                raise not_supported(str(error)) from None
-            raise
+        prepared: Prepared = lw.conv.prepare(
+            products.library_operand(x),
+            products.library_operand(w, conv.weights_are_free),
+            bias=None if scaling else bias,
+            algorithm=conv.algorithm,
+            post=fuse(fused, compute) if fused else None,
+            post_args=operands_of(fused, conv.order),
+            out=result.transpose(conv.order),
+            **conv.options(),
+        )
         return prepared
 
     def expect(picks: Picks, impl: str) -> list[Expected]:
         sums = conv_forward(problem, source, weights, picks)
-        expected = products.expected_sums(sums, source, weights)
-        if "winograd" in impl:
-            expected = Expected(sums, _WINOGRAD_ERROR * float(np.abs(sums).max()))
+        expected = allowing_for(impl, products.expected_sums(sums, source, weights))
         return [apply_stages(expected, stages, picks, compute)]
 
     def cost(counts: Sequence[int]) -> float:

@@ -12,7 +12,7 @@ from lanewise.cli.bench.reference.sampling import Array, Picks, product_cost
 from lanewise.cli.bench.reference.windows import conv_data_gradient, conv_weights_gradient
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.tensors import Tensors
-from lanewise.cli.bench.workloads.conv_tensors import ConvTensors
+from lanewise.cli.bench.workloads.conv_tensors import ConvTensors, allowing_for
 from lanewise.cli.bench.workloads.products import product_values
 from lanewise.cli.bench.workloads.workload import Prepared, Step
 
@@ -32,13 +32,14 @@ def data_step(case: Case, tensors: Tensors, conv: ConvTensors) -> Step:
             gradient.transpose(conv.order),
             lw.constant(w) if conv.weights_are_free else w,
             out.shape,
+            algorithm=conv.algorithm,
             out=out,
             **conv.options(),
         )
         return prepared
 
     def expect(picks: Picks, impl: str) -> list[Expected]:
-        return [Expected(conv_data_gradient(problem, gradient, weights, picks))]
+        return [allowing_for(impl, Expected(conv_data_gradient(problem, gradient, weights, picks)))]
 
     def cost(counts: Sequence[int]) -> float:
         pixels = math.prod(counts) // problem.in_channels

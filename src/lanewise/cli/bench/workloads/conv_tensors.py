@@ -7,10 +7,21 @@ import numpy as np
 
 from lanewise.cli.bench.layouts import Layout, channels_last_order, tagged_layout
 from lanewise.cli.bench.outcome import invalid_arguments, not_supported
+from lanewise.cli.bench.reference.compare import Expected
 from lanewise.cli.bench.reference.sampling import Array
 from lanewise.cli.bench.reference.windows import count_inside
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.descriptors import Descriptor
+
+_ALGORITHMS = {"direct": "direct", "wino": "winograd", "auto": "auto"}
+# Winograd's transforms are not exact. This is a share of the largest output.
+_WINOGRAD_ERROR = 3e-5
+
+
+def allowing_for(impl: str, sums: Expected) -> Expected:
+    if "winograd" not in impl:
+        return sums
+    return Expected(sums.values, _WINOGRAD_ERROR * float(np.abs(sums.values).max()))
 
 
 def check_padding(problem: Descriptor) -> None:
@@ -42,6 +53,7 @@ class ConvTensors:
     def __init__(self, case: Case) -> None:
         assert isinstance(case.problem, Descriptor)
         self.problem = problem = case.problem
+        self.algorithm = _ALGORITHMS[case.option("alg")]
         groups, rank = problem.groups, 2 + len(problem.axes)
         if problem.in_channels % groups or problem.out_channels % groups:
             raise invalid_arguments(f"ic and oc are not both multiples of g, which is {groups}")

@@ -55,14 +55,14 @@ def _largest_value(dtype: DType) -> int:
 
 def split_float_scales(operand: Operand, reduced: Sequence[int]) -> tuple[Operand, Array | float]:
     """An operand that `lw.quantized` can stand for, and the scale that is left for a post-op."""
+    for name, values in (("zero points", operand.zero_point), ("scales", operand.scale)):
+        if isinstance(values, np.ndarray) and any(values.shape[axis] > 1 for axis in reduced):
+            raise not_supported(f"{name} per input channel, or along another summed dimension")
     if is_integer(operand.values.dtype):
         return operand, 1.0
     if isinstance(operand.zero_point, np.ndarray) or operand.zero_point:
         raise not_supported("zero points of a floating-point operand")
-    scale = operand.scale
-    if isinstance(scale, np.ndarray) and any(scale.shape[axis] > 1 for axis in reduced):
-        raise not_supported("scales of a floating-point operand along the summed dimension")
-    return Operand(operand.values), scale
+    return Operand(operand.values), operand.scale
 
 
 def is_one(scale: Array | float) -> bool:
