@@ -157,6 +157,18 @@ def test_dynamically_quantised_projections_are_merged():
     assert kinds(checked_steps(build(text, **constants), x=floats(5, 16))).count("matmul") == 1
 
 
+@pytest.mark.parametrize("fill", [0.0, 1.0])
+def test_a_frame_of_zeros_becomes_padding(fill):
+    model = build(
+        """g (float[n, 3, h, w] x) => (float[] y) {
+            p = Pad(x, pads, fill)  y = Conv<strides = [2, 2], auto_pad = "SAME_LOWER">(p, w) }""",
+        pads=[0, 0, 0, 4, 0, 0, 1, 2],
+        fill=fill,
+        w=floats(8, 3, 3, 3),
+    )
+    assert ("copy" in kinds(checked_steps(model, x=floats(2, 3, 7, 7)))) == bool(fill)
+
+
 @pytest.mark.parametrize("bias", ["", ", bias"])
 def test_batch_norm_goes_into_the_convolution(bias):
     model = build(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ import numpy as np
 from lanewise.api import conv as api
 from lanewise.api.products import Factor, accumulator_dtype, dequantized_product
 from lanewise.base.errors import ShapeError
+from lanewise.graph.nodes import Kind, Node
 from lanewise.graph.tensor import Tensor, apply
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, on_axis, one_of
+from lanewise.onnx.values import Value, known_number, on_axis, one_of
 from lanewise.primitives.conv.operations import Conv
 from lanewise.primitives.conv.validation import checked_layer
 from lanewise.runtime.views import View
@@ -67,6 +69,24 @@ def margins(
     return _halved(totals, auto_pad == "SAME_UPPER")
 
 
+def _without_frame(image: Tensor, padding: Margins) -> tuple[Tensor, Margins]:
+    """Zeros that a Pad node put around the image become padding, which needs no copy."""
+    node, padding = image.node, list(padding)
+    while node.kind is Kind.CONCATENATE and node.attr >= 2:
+        inner = [position for position, part in enumerate(node.inputs) if not _is_zeros(part)]
+        if len(inner) != 1 or min(padding[node.attr - 2]) < 0:
+            break
+        (at,), sizes = inner, [part.shape[node.attr] for part in node.inputs]
+        before, after = padding[node.attr - 2]
+        padding[node.attr - 2] = before + sum(sizes[:at]), after + sum(sizes[at + 1 :])
+        node = node.inputs[at]
+    return Tensor(node), padding
+
+
+def _is_zeros(node: Node) -> bool:
+    return known_number(node.inputs[0] if node.kind is Kind.BROADCAST else node) == 0
+
+
 def convolved(
     image: Factor,
     weights: Factor,
@@ -78,6 +98,9 @@ def convolved(
 ) -> Value:
     """In the accumulator's type, or in f32 where a factor has a scale."""
     padding = margins(image.values, spans_of(weights.shape[2:], dilations), strides, pads, auto_pad)
+    if image.zero_point is None:
+        values, padding = _without_frame(image.values, padding)
+        image = replace(image, values=values)
     geometry = strides or 1, padding, dilations or 1, group, "channels_first"
     layer = checked_layer(image.shape, weights.shape, *geometry)
     return dequantized_product(_ChannelsLastConvolution(layer), image, weights)
