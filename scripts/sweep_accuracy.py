@@ -209,7 +209,8 @@ def main() -> int:
             worst, where, in_range = sweep(name, variant, args.every)
             passed = in_range and worst <= UNARY[name].ulps
             verdict = "ok" if passed else "FAILED" if in_range else "FAILED: out of range"
-            print(f"{name:12} {variant:8} {worst:6.2f} ULP at {where:<16.9g} {verdict}", flush=True)
+            place = "or less" if math.isnan(where) else f"at {where:.9g}"
+            print(f"{name:12} {variant:8} {worst:6.2f} ULP {place:20} {verdict}", flush=True)
             failed |= not passed
     return int(failed)
 
