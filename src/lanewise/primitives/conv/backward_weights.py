@@ -44,7 +44,7 @@ from lanewise.runtime.views import View
 from lanewise.targets.target import Target
 
 _BLOCK_ROWS = 192
-_BLOCK_COLUMNS = 128
+_BLOCK_COLUMNS = 256
 _ENOUGH_TASKS = 64
 _LEAST_SHARE = 512  # pixels
 _DEPTHWISE_SUMS = 8
