@@ -1,0 +1,126 @@
+"""Runs the real machine code of AVX-512 targets, on a CPU that Bochs emulates.
+
+    with running_in_bochs(), lw.options(target="avx512_vnni"):
+        lw.matmul(a, b)
+
+Calls take their usual way, but each step of such a target is one job for Bochs, which runs its
+tasks in order. Only the pages of the step's buffers are mapped there. A fault, or a write outside
+those buffers, raises `GuestError`. Denormals are never flushed.
+"""
+
+import ctypes
+import tempfile
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pytest
+
+from lanewise.api import cache
+from lanewise.runtime import kernel_cache
+from lanewise.runtime.layouts import Layout
+from lanewise.runtime.libc import address_of
+from lanewise.runtime.native import program, records
+from lanewise.runtime.views import Argument, Temporary
+from lanewise.targets import host
+from support.bochs_machine import PAGE, Call, GuestError, Machine
+
+_WORDS = ctypes.POINTER(ctypes.c_uint64)
+_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, _WORDS, _WORDS, ctypes.c_int64, ctypes.c_uint64)
+
+
+def _extent(view, expected):
+    """The bytes of a view's buffer, from the address that the view's offset is added to."""
+    if isinstance(view.buffer, Temporary):
+        return 0, view.buffer.size
+    if not isinstance(view.buffer, Argument):
+        return 0, view.buffer.array.nbytes
+    argument = expected[view.buffer.index]
+    return argument.extent() if isinstance(argument, Layout) else (0, argument.dtype.itemsize)
+
+
+def _run_on_copies(machine, call, spans):
+    """Copies the pages that `spans` meet to the machine, and the spans' changed bytes back."""
+    inside = {}
+    for start, stop in spans:
+        for page in range(start & -PAGE, stop if start < stop else 0, PAGE):
+            mask = inside.setdefault(page, np.zeros(PAGE, bool))
+            mask[max(start - page, 0) : stop - page] = True
+    before = {page: ctypes.string_at(page, PAGE) for page in inside}
+    status, after = machine.run(call, before)
+    for page, data in after.items():
+        if data != before[page]:
+            new = np.frombuffer(data, np.uint8)
+            changed = new != np.frombuffer(before[page], np.uint8)
+            if (changed & ~inside[page]).any():
+                raise GuestError("the kernel wrote outside its buffers")
+            ours = np.frombuffer((ctypes.c_char * PAGE).from_address(page), np.uint8)
+            ours[changed] = new[changed]
+    return status
+
+
+def _run_step(machine, step, kernel, expected, words, buffers, scratch):
+    code = address_of(kernel._memory)
+    spans = [(code, code + len(kernel._memory)), (scratch, scratch + step.scratch_bytes)]
+    count = buffer_count = 0
+    for name, is_pointer in kernel.parameters:
+        if is_pointer:
+            view = step.arguments[name]
+            base = (buffers[words[count]] + words[count + 1] - int(view.offset)) % 2**64
+            spans.append([base + int(end) for end in _extent(view, expected)])
+            buffer_count = max(buffer_count, words[count] + 1)
+        count += 1 + is_pointer
+    words, buffers = (ctypes.cast(table, ctypes.c_void_p).value or 0 for table in (words, buffers))
+    spans += [(words, words + 8 * count), (buffers, buffers + 8 * buffer_count)]
+    call = Call(kernel.address, words, buffers, int(step.tasks), scratch)
+    return _run_on_copies(machine, call, spans)
+
+
+def _forget_plans_and_kernels():
+    cache.clear()
+    kernel_cache.clear_memory_cache()
+
+
+@contextmanager
+def running_in_bochs(model="tigerlake"):
+    """Gives the list of the kernels that have run there, which grows."""
+    pack_step, fail = program.Tables._step, program.Program.fail
+    ran, errors = [], []
+
+    def pack_emulated_step(tables, step, kernel):
+        record = pack_step(tables, step, kernel)
+        if "avx512f" not in kernel.target.features:
+            return record
+        expected = (*tables._kept[0], *tables.outputs)
+
+        @_KERNEL
+        def all_tasks(words, buffers, task, scratch):
+            try:
+                ran.append(kernel)
+                return _run_step(machine, step, kernel, expected, words, buffers, scratch)
+            except BaseException as error:  # ctypes would print it and go on
+                errors.append(error)
+                return 1
+
+        tables._kept.append(all_tasks)
+        fields = dict(zip(records.STEP.offsets, record, strict=True))
+        address = ctypes.cast(all_tasks, ctypes.c_void_p).value
+        return records.STEP.pack(**fields | {"kernel": address, "tasks": 1, "threads": 1})
+
+    def raise_guest_error(self, *arguments):
+        if errors:
+            raise errors.pop()
+        fail(self, *arguments)
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Machine(model, folder)) as machine,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setattr(program.Tables, "_step", pack_emulated_step)
+        patch.setattr(program.Program, "fail", raise_guest_error)
+        patch.setattr(host, "emulates_all", True)
+        _forget_plans_and_kernels()
+        try:
+            yield ran
+        finally:
+            _forget_plans_and_kernels()
