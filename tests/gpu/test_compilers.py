@@ -45,6 +45,24 @@ def test_ptxas_takes_our_ptx_without_spills(name, target, architectures, monkeyp
             gpu_tools.assert_assembles_without_spills(module, architecture)
 
 
+@pytest.mark.parametrize("rank", [2, 3])
+def test_large_convolutions_do_not_spill(rank):
+    x, w = np.zeros((64, *[16] * rank, 8), BF16), np.zeros((*[3] * rank, 8, 512), BF16)
+    with lw.options(target="cuda+sm_80"):
+        ptx = lw.conv.prepare(x, w, padding=1, post=lw.gelu).asm()
+    for architecture in ("sm_80", "sm_90"):
+        gpu_tools.assert_assembles_without_spills(ptx.encode(), architecture)
+
+
+@pytest.mark.parametrize("orders", ["CF", "FC", "FF"])
+def test_transposed_operands_do_not_spill(orders):
+    a, b = (np.zeros((2048, 2048), BF16, order) for order in orders)
+    with lw.options(target="cuda+sm_80"):
+        ptx = lw.matmul.prepare(a, b).asm()
+    for architecture in ("sm_80", "sm_90"):
+        gpu_tools.assert_assembles_without_spills(ptx.encode(), architecture)
+
+
 def test_a_cubin_is_recognised(monkeypatch):
     (module,) = modules("probe", "cuda+sm_80", monkeypatch)
     assert native_format(gpu_tools.cubin(module, "sm_80")) == "cubin"

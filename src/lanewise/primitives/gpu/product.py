@@ -118,6 +118,9 @@ def _schedule(method: Method, form: Form, target: Target) -> Schedule:
         if schedule.local_bytes(form.accumulator.itemsize) <= target.l1_bytes
         and (form.accumulator.itemsize <= 4 or schedule.rows * schedule.columns <= 64 * 64)
     ]
+    if form.left.axes and method.feature == MATRIX_UNITS:
+        # The largest tile leaves no registers for the window's coordinates.
+        fitting = [s for s in fitting if s.rows * s.columns <= 128 * 128] or fitting
     narrow = [s for s in fitting if s.columns < 2 * columns] or fitting[-1:]
     for schedule in narrow:
         groups = batch * ceil_div(rows, schedule.rows) * ceil_div(columns, schedule.columns)
