@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-gpu lint wheel tools arm-tools gpu-tools
+.PHONY: run test test-gpu lint wheel tools arm-tools x86-tools gpu-tools
 
 run: $(VENV)/.installed
 	$(BIN)/lanewise demo
@@ -25,10 +25,13 @@ wheel: $(VENV)/.installed
 	$(BIN)/pip wheel -q --no-deps -w dist .
 
 # What the tests of other machines need. Without it they are skipped, with the reason.
-tools: arm-tools gpu-tools
+tools: arm-tools x86-tools gpu-tools
 
 arm-tools: $(VENV)/.installed
 	scripts/install_arm_tools.sh $(BIN)/python
+
+x86-tools:
+	scripts/install_x86_tools.sh
 
 gpu-tools:
 	scripts/install_gpu_tools.sh

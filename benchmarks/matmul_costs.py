@@ -14,12 +14,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import contenders
 import numpy as np
+
+import contenders
+import lanewise as lw
 import race
 from suites import MATMUL, matmul
-
-import lanewise as lw
 
 
 def plain_call() -> None:

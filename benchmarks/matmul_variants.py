@@ -15,9 +15,9 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from race import burst
 
 import lanewise as lw
+from race import burst
 
 RNG = np.random.default_rng(0)
 

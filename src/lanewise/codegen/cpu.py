@@ -28,6 +28,13 @@ def feature_string(target: Target) -> str:
     return ",".join(f"+{feature}" for feature in (*known, *tuning))
 
 
+def function_attributes(target: Target) -> str:
+    attributes = f'nounwind "target-features"="{feature_string(target)}" "tune-cpu"="{target.tune}"'
+    if family := architecture(target.arch):
+        attributes += f" {family.function_attributes(target)}"
+    return attributes
+
+
 def _is_address_part(value: Expr) -> bool:
     return value.type is PTR or value.type is I64
 
@@ -93,9 +100,7 @@ class _CpuWriter(BodyWriter):
 def emit_module(kernel: st.Kernel, target: Target) -> str:
     writer = _CpuWriter(kernel)
     writer.block(kernel.body)
-    attributes = f'nounwind "target-features"="{feature_string(target)}" "tune-cpu"="{target.tune}"'
-    if family := architecture(target.arch):
-        attributes += f" {family.function_attributes(target)}"
+    attributes = function_attributes(target)
     signature = "ptr %words, ptr %buffers, i64 %task, ptr %scratch"
     return "\n".join(
         [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import lru_cache
 
-from lanewise.codegen.cpu import feature_string
+from lanewise.codegen.cpu import function_attributes
 from lanewise.codegen.llvm_body import BodyWriter
 from lanewise.codegen.llvm_values import type_name, type_suffix
 from lanewise.ir import ops
@@ -15,7 +15,6 @@ from lanewise.ir.expr import Expr, post_order, var
 from lanewise.ir.opcodes import Instruction, Op
 from lanewise.ir.types import I64, Type
 from lanewise.isel.select import Selector
-from lanewise.targets.table import architecture
 from lanewise.targets.target import Target
 
 
@@ -36,9 +35,7 @@ def _routine(function: Callable[..., Expr], type: Type, arity: int, target: Targ
     (result,) = writer.block(_lane_by_lane(function, parameters, target).mapped(Selector(target)))
     signature = ", ".join(f"{spelled} %{parameter.attr}" for parameter in parameters)
     # The caller's attributes, because they decide how vectors are passed.
-    attributes = f'nounwind "target-features"="{feature_string(target)}" "tune-cpu"="{target.tune}"'
-    if family := architecture(target.arch):
-        attributes += f" {family.function_attributes(target)}"
+    attributes = function_attributes(target)
     definition = [
         f"define private {spelled} @{name}({signature}) cold {attributes} {{",
         "entry:",
