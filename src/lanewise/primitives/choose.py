@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.base.errors import CompileError, Error, FallbackWarning, UnsupportedError
-from lanewise.primitives.operation import Declined, Implementation, Plan, Problem, Settings
+from lanewise.primitives.operation import (
+    Declined,
+    Implementation,
+    Operation,
+    Plan,
+    Problem,
+    Settings,
+)
 from lanewise.runtime.kernel_cache import CompiledKernel, compiled_kernel
 
 _warned: set[tuple[str, str]] = set()
@@ -23,11 +30,12 @@ class Choice:
 
 
 def _candidates(problem: Problem[Any]) -> Sequence[Implementation[Any]]:
+    operation: Operation = problem.operation
     if not problem.target.is_gpu:
-        return problem.operation.implementations()
+        return operation.implementations()
     from lanewise.primitives.gpu.table import gpu_implementations
 
-    return gpu_implementations(problem.operation)
+    return gpu_implementations(operation)
 
 
 def _is_filtered_out(name: str, settings: Settings) -> bool:
