@@ -33,7 +33,7 @@ def test_an_index_out_of_range_raises(shape):
         indices = np.zeros(100, bad.dtype)
         indices[77] = bad
         with pytest.raises(
-            IndexError, match="indices holds a value that is out of range"
+            IndexError, match=f"indices holds {bad}, .* -10 and less than 10"
         ) as caught:
             lw.take(x, indices)
         assert isinstance(caught.value, lw.Error)

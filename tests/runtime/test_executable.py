@@ -11,7 +11,7 @@ import pytest
 
 from lanewise.base.errors import ArgumentError, Error, IndexRangeError, UnsupportedError
 from lanewise.runtime.executable import Executable, run_steps
-from lanewise.runtime.layouts import Layout, Number, Same
+from lanewise.runtime.layouts import Layout, Number
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import Argument, View, dense_strides
 from lanewise.targets.host import host_target, runs_here
@@ -95,14 +95,13 @@ def test_outputs_must_not_overlap_each_other():
 
 
 @pytest.mark.core
-def test_numbers_and_identities():
-    marker, out = object(), np.zeros(1, F32)
-    step = Step(Scale(), {"x": View(Argument(0), 0, (), (), F32), "y": argument(2, out)}, 1)
-    executable = Executable([step], host_target(), [Number(F32), Same(id(marker))], [dense((1,))])
-    assert executable.call(0.1, marker) == np.float32(0.1) * 2
-    assert executable.call(0.1, object()) is NotImplemented
-    assert executable.call(1, marker) is NotImplemented
-    assert executable.call(np.float64(1), marker) is NotImplemented
+def test_numbers():
+    out = np.zeros(1, F32)
+    step = Step(Scale(), {"x": View(Argument(0), 0, (), (), F32), "y": argument(1, out)}, 1)
+    executable = Executable([step], host_target(), [Number(F32)], [dense((1,))])
+    assert executable.call(0.1) == np.float32(0.1) * 2
+    assert executable.call(1) is NotImplemented
+    assert executable.call(np.float64(1)) is NotImplemented
 
     # Doubling the upper half of the f64 1.0, read as an f32, shows that all 8 bytes are there.
     step = Step(Scale(), {"x": View(Argument(0), 4, (), (), F32), "y": argument(1, out)}, 1)

@@ -12,9 +12,9 @@ from lanewise.api.compiled import Compiled
 from lanewise.api.forms import Unpredictable
 from lanewise.api.guards import MOST_TOKENS, Attempt, Guard, never
 from lanewise.api.inventory import Inventory
-from lanewise.api.outputs import given_outs, take_outs
+from lanewise.api.outputs import check_out_count, given_outs, take_outs
 from lanewise.api.quantized import Quantized
-from lanewise.api.tracing import Trace, Traced, trace
+from lanewise.api.tracing import Trace, Traced, called, trace
 from lanewise.base.errors import DTypeError, UnsupportedError
 from lanewise.base.options import Options, current_options
 from lanewise.graph.constant import Constant, Lifetime
@@ -44,6 +44,13 @@ class Resolved(NamedTuple):
     inputs: list[Any]  # the arrays, and then the floats, that the executable takes
     trace: Trace  # if it is traced on each call, the floats may differ from `compiled`'s
     retrace: str = ""  # why the function is traced on each call, if it is
+
+
+def in_signature_order(kwargs: dict[str, Any], parameters: Sequence[str]) -> dict[str, Any]:
+    """So that the same array is the first, however the call is spelt."""
+    if len(kwargs) < 2:
+        return kwargs
+    return {name: kwargs[name] for name in parameters if name in kwargs} | kwargs
 
 
 def _residence(call: Call, arrays: list[Any]) -> Any:
@@ -87,13 +94,12 @@ class Dispatcher:
         keywords, out = tuple(kwargs), kwargs.pop("out", None)
         if active_graph() is not None:
             return self._inline(function, args, kwargs, out)
-        given = None if out is None else given_outs(out)
-        call = Call(function, args, kwargs, given and take_outs(given), current_options())
+        call, given = self._call_of(function, args, kwargs, out)
         compiled, found, inputs, _, retrace = self._resolve(call)
         results = compiled.run(inputs, call.outs)
         compiled.uses += 1
         if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(found.tokens) < MOST_TOKENS:
-            self._install(hint, _guard(compiled, found, len(args), keywords, out))
+            self._install(hint, _guard(compiled, found, call, keywords, out))
         return compiled.nested(given) if given else compiled.nested(results, found.first)
 
     def prepare(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Primitive:
@@ -102,10 +108,15 @@ class Dispatcher:
 
         if active_graph() is not None:
             raise refusal("prepare cannot be traced; call the operation itself")
-        out = kwargs.pop("out", None)
-        given = None if out is None else given_outs(out)
-        call = Call(function, args, kwargs, given and take_outs(given), current_options())
+        call, given = self._call_of(function, args, kwargs, kwargs.pop("out", None))
         return Primitive(call, self._resolve(call), self.parameters, given)
+
+    def _call_of(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any
+    ) -> tuple[Call, list[Any] | None]:
+        kwargs = in_signature_order(kwargs, self.parameters)
+        given = None if out is None else given_outs(out)
+        return Call(function, args, kwargs, given and take_outs(given), current_options()), given
 
     def _resolve(self, call: Call) -> Resolved:
         try:
@@ -188,12 +199,7 @@ class Dispatcher:
             kwargs = dict(zip(call.kwargs, rest, strict=True))
             if call.outs and self._takes_dtype:
                 self._pass_dtype(args, kwargs, call.outs[0])
-            try:
-                return function(*args, **kwargs)
-            except TypeError as error:
-                if error.__traceback__ and error.__traceback__.tb_next is None:
-                    raise DTypeError(str(error)) from None  # the arguments do not fit the signature
-                raise
+            return called(function, args, kwargs)
 
         names = self._names(call) + ["the function"] * (self._lifetime is None)
         return trace(found, names, run, call.outs)
@@ -213,16 +219,18 @@ class Dispatcher:
 
     def _inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
         if out is None:
-            return function(*args, **kwargs)
+            return called(function, args, kwargs)
         from lanewise.graph.ufuncs import store
 
         args, title = list(args), getattr(function, "__name__", "a call")
         if self._takes_dtype and hasattr(out, "dtype"):
             self._pass_dtype(args, kwargs, out)
-        result = function(*args, **kwargs)
+        result = called(function, args, kwargs)
         if not isinstance(result, tuple):
             return store(result, out, title)
-        return tuple(store(each, place, title) for each, place in zip(result, out, strict=True))
+        places = given_outs(out)
+        check_out_count(len(places), len(result))
+        return tuple(store(each, place, title) for each, place in zip(result, places, strict=True))
 
     def _install(self, hint: Hashable, attempt: Attempt) -> None:
         if len(self._guards) >= _MOST_HINTS:
@@ -247,13 +255,13 @@ def _hint(args: tuple[Any, ...]) -> Hashable:
 
 
 def _guard(
-    compiled: Compiled, found: Inventory, positional: int, keywords: Sequence[str], out: Any
+    compiled: Compiled, found: Inventory, call: Call, keywords: tuple[str, ...], out: Any
 ) -> Attempt:
-    """One entry of the cache serves every way to spell `out`, and each needs its own guard."""
-    spelling = "out" in keywords, type(out), *map(type, out if type(out) is tuple else ())
+    """One entry of the cache serves every way to spell a call, and each needs its own guard."""
+    spelling = keywords, type(out), *map(type, out if type(out) is tuple else ())
     guard = compiled.guards.get(spelling)
     if guard is None:
-        guard = Guard(compiled, found, positional, keywords, out)
+        guard = Guard(compiled, found, len(call.args), tuple(call.kwargs), keywords, out)
         guard = compiled.guards.setdefault(spelling, guard)
         if not compiled.is_kept:
             guard.disable()

@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.api.dispatch import operation
 from lanewise.base.errors import DTypeError
-from lanewise.graph.dtypes import checked_dtype
+from lanewise.graph.dtypes import check_zero_point, checked_dtype
 from lanewise.graph.elementwise import apply_function
 from lanewise.graph.operands import to_operand
 from lanewise.graph.tensor import Tensor, as_tensor, elementwise
@@ -191,4 +191,6 @@ def quantize(x: Any, scale: Any, zero_point: Any = 0, dtype: Any = np.int8) -> T
     goal = checked_dtype(dtype, "dtype")
     if goal.kind not in "iu":
         raise DTypeError(f"dtype is {goal}; expected an integer type")
+    if isinstance(zero_point, int | np.integer):
+        check_zero_point(int(zero_point), goal)
     return _apply("quantize", goal, x=x, scale=scale, zero_point=zero_point)

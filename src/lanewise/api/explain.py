@@ -59,7 +59,12 @@ def stage_title(stage: Stage) -> str:
 
 def stage_traffic(stage: Stage) -> int:
     """The bytes that it reads and writes, each counted once."""
-    return sum(map(_bytes, stage.problem.inputs + stage.problem.post.views))
+    problem = stage.problem
+    sizes = list(map(_bytes, problem.inputs + problem.post.views))
+    if problem.operation.name == "take":  # it reads no more of its table than it gathers
+        gathered = math.prod(problem.operation.shape) * problem.operation.dtype.itemsize
+        sizes[0] = min(sizes[0], gathered)
+    return sum(sizes)
 
 
 def _bytes(view: View) -> int:

@@ -12,11 +12,8 @@ from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from lanewise.api.reads import Uses, reads_of
 from lanewise.api.trust import IMPURE_BUILTINS, is_trusted_name
-from lanewise.graph.operands import Traced
 
 MISSING = object()  # a name that is not bound
 _MOST_FORMS = 1024
@@ -74,13 +71,13 @@ class DictForm(Form):
 
 
 class RecordForm(Form):
-    """One of our own containers, whose parts are its `traced_parts` or else its slots."""
+    """One of our own containers, whose parts are its `traced_parts`."""
 
     condition = "type({v}) is {form}.kind"
 
     def __init__(self, kind: Any) -> None:
         self.kind = kind
-        self.names = getattr(kind, "traced_parts", None) or kind.__slots__
+        self.names = kind.traced_parts
         self.slots = [Slot(f"{{v}}.{name}", f"{{name}}.{name}") for name in self.names]
 
     def parts(self, value: Any) -> Sequence[Any]:
@@ -167,8 +164,6 @@ class FunctionForm(Form):
     def rebuild(self, value: Any, parts: list[Any]) -> Any:
         count = len(self.names)
         changed = _bound(self.names, parts[:count])
-        if "isinstance" in self.names:
-            changed.setdefault("isinstance", _is_instance)
         namespace = value.__globals__
         if any(namespace.get(name) is not part for name, part in changed.items()):
             namespace = {**namespace, **changed}
@@ -224,11 +219,6 @@ class PartialForm(Form):
 
     def rebuild(self, value: Any, parts: list[Any]) -> Any:
         return partial(parts[0], *parts[1], **parts[2])
-
-
-def _is_instance(value: object, kinds: Any) -> bool:
-    """So that a function takes the same branch for a traced value as for an array."""
-    return isinstance(value, kinds) or (isinstance(value, Traced) and issubclass(np.ndarray, kinds))
 
 
 def _escaped(key: str) -> str:

@@ -35,10 +35,14 @@ class Guard:
         compiled: Compiled,
         found: Inventory,
         positional: int,
-        keywords: Sequence[str],
+        named: Sequence[str],
+        keywords: tuple[str, ...],
         out: Any,
     ) -> None:
-        """The inventory holds the arguments, the keywords but `out`, and any function."""
+        """The inventory holds the positional arguments, the `named` ones, and any function.
+
+        `keywords` are as the caller gave them, with `out`. A function may see their order.
+        """
         self._tokens = enumerate(found.tokens)
         self._variables: dict[int, str] = {}  # by the position of their token
         self._lines = [f"[{', '.join(f'a{i}' for i in range(positional))}] = args"]
@@ -55,7 +59,7 @@ class Guard:
             "MISSING": MISSING,
         }
         sources = [f"a{i}" for i in range(positional)]
-        sources += [f"kwargs[{name!r}]" for name in keywords if name != "out"]
+        sources += [f"kwargs[{name!r}]" for name in named]
         for source in (*sources, "function"):
             self._check(source)
         inputs = [*self._arrays, *self._passed_numbers(compiled)]
@@ -66,6 +70,8 @@ class Guard:
             running.append(f"if result is None: result = {overlapping}")
         running += self._returning(compiled.trace.template, found.first, out)
         keywords_differ = f"len(kwargs) != {len(keywords)}" if keywords else "kwargs"
+        if len(named) > 1:
+            keywords_differ = f"tuple(kwargs) != {keywords!r}"
         lines = [
             "def attempt(function, args, kwargs):",
             f"    if scope().options is not options or {keywords_differ} or active(): return None",

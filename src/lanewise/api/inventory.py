@@ -151,7 +151,10 @@ class Inventory:
         elif isinstance(value, np.floating) and value.itemsize <= 8:
             self._add_number(value, path)
         elif (form := _form_of(value, uses, is_passed=not path)) is not None:
+            first = self.first
             self._add_parts(form, value, name, path)
+            if kind is Quantized and type(value.values) is Constant:
+                self.first = first  # its scale does not settle the kind of the result
         elif is_array(value) or is_opencl_array(value):
             self._add_foreign_array(value, name, path)
         elif uses is not None:
@@ -192,8 +195,7 @@ def _form_of(value: Any, uses: Uses, *, is_passed: bool) -> Form | None:
     """Lists and dicts count only where they are passed: a function may change those it reaches."""
     kind = type(value)
     if kind.__module__.startswith("lanewise."):
-        is_record = kind is Quantized or hasattr(kind, "traced_parts")
-        return forms.record_form(kind) if is_record else None
+        return forms.record_form(kind) if hasattr(kind, "traced_parts") else None
     if kind is MethodType and type(value.__func__) is FunctionType and not uses:
         return _method_form(value.__func__, is_bound=True)
     if kind is partial or kind is slice:

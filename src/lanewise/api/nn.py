@@ -13,7 +13,7 @@ from lanewise.base.errors import DTypeError, IndexRangeError, ShapeError
 from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, common_type, is_float, is_half
 from lanewise.graph.elementwise import typed
 from lanewise.graph.nodes import DType
-from lanewise.graph.operands import to_operand
+from lanewise.graph.operands import listed, to_operand
 from lanewise.graph.shaping import checked_axes
 from lanewise.graph.tensor import Tensor, apply, as_tensor, elementwise
 from lanewise.primitives.conv.geometry import Axis, is_channels_first, per_axis, window_axes
@@ -112,8 +112,8 @@ def attention(
 @operation
 def take(x: Any, indices: Any, axis: int | None = 0) -> Tensor:
     """The entries of `x` at `indices` along `axis`. Negative indices count from the end."""
-    if isinstance(indices, list | tuple) and all(type(entry) is int for entry in indices):
-        indices = np.array(indices)
+    if isinstance(indices, list | tuple | range):
+        indices = listed(indices, "indices")
     x, indices = as_tensor(x, "x"), as_tensor(indices, "indices")
     if axis is None:
         x, axis = x.reshape(-1), 0

@@ -15,6 +15,7 @@ from lanewise.graph.tensor import as_tensor
 from lanewise.runtime.layouts import Layout
 
 _MOST_OVERLAP_WORK: Any = 100_000
+_MOST_AXES = 64  # of NumPy's arrays
 
 
 class Template(NamedTuple):
@@ -56,7 +57,10 @@ def _flattened(value: Any, results: list[Node]) -> Template:
         return Template(dict, tuple(value), tuple(_flattened(v, results) for v in value.values()))
     if isinstance(value, tuple | list):
         return Template(type(value), (), tuple(_flattened(each, results) for each in value))
-    results.append(as_tensor(value, "the function's result").node)
+    node = as_tensor(value, "the function's result").node
+    if len(node.shape) > _MOST_AXES:
+        raise ShapeError(f"the result has {len(node.shape)} axes; expected at most {_MOST_AXES}")
+    results.append(node)
     return Template()
 
 
@@ -85,9 +89,13 @@ def take_outs(given: Sequence[Any]) -> list[Any]:
     return arrays
 
 
+def check_out_count(outs: int, results: int) -> None:
+    if outs != results:
+        raise ArgumentError(f"out holds {outs} arrays; expected {results}, one a result")
+
+
 def check_outs(outs: Sequence[Any], results: Sequence[Node | Layout]) -> None:
-    if len(outs) != len(results):
-        raise ArgumentError(f"out holds {len(outs)} arrays; expected {len(results)}, one a result")
+    check_out_count(len(outs), len(results))
     for position, (out, result) in enumerate(zip(outs, results, strict=True)):
         name = out_name(position, len(outs))
         if out.shape != result.shape:

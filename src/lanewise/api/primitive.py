@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.api import inventory
-from lanewise.api.dispatcher import Call, Resolved
+from lanewise.api.dispatcher import Call, Resolved, in_signature_order
 from lanewise.api.explain import explain, stage_title, stage_traffic
 from lanewise.api.forms import Unpredictable
 from lanewise.api.inventory import Inventory, Token
 from lanewise.api.outputs import check_outs, given_outs, out_name, take_outs
+from lanewise.api.quantized import Quantized
 from lanewise.base import verbose
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.graph.constant import Constant
@@ -145,8 +146,8 @@ class Primitive:
 
     def profile(self, repeats: int = 5) -> list[StageProfile]:
         """Runs like `run`, `repeats` times, and gives each fused operation's shortest time."""
-        if repeats < 1:
-            raise ArgumentError(f"repeats is {repeats}; expected at least 1")
+        if not isinstance(repeats, int | np.integer) or repeats < 1:
+            raise ArgumentError(f"repeats is {repeats!r}; expected an integer of at least 1")
         program, executable = self._variant[:2]
         runs = [iter(executable.profile(*self._inputs, *self._outs)) for _ in range(repeats)]
         rows = []
@@ -169,7 +170,7 @@ class Primitive:
         named = list(zip(self._parameters, args, strict=False))
         if len(named) < len(args):
             named += [(f"argument {i}", args[i]) for i in range(len(named), len(args))]
-        return named + list(kwargs.items()) if kwargs else named
+        return named + list(in_signature_order(kwargs, self._parameters).items())
 
     def _by_name(self, call: Call, found: Inventory) -> dict[str, _Argument]:
         arguments, position, arrays, numbers = {}, 0, 0, 0
@@ -186,6 +187,8 @@ class Primitive:
         return arguments
 
     def _checked(self, name: str, value: Any, known: _Argument) -> Inventory:
+        if type(value) is type(known.value) is Quantized and value.is_symmetric:
+            value = Quantized(value.values, value.scale, _zero_like(known.value.zero_point))
         found = Inventory(self._follows)
         try:
             found.add(value, name)
@@ -224,6 +227,11 @@ class Primitive:
             check_outs(outs, expected)
             for position, (out, layout) in enumerate(zip(outs, expected, strict=True)):
                 _check_layout(out_name(position, len(outs)), Layout.of(out), layout)
+
+
+def _zero_like(zero_point: Any) -> Any:
+    """A call that was prepared for some zero point also serves 0."""
+    return np.zeros_like(zero_point) if type(zero_point) is np.ndarray else 0
 
 
 def _brief(value: Any) -> str:

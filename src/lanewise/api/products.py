@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.quantized import Quantized
+from lanewise.api.tracing import called
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, checked_dtype, is_float
 from lanewise.graph.narrowing import without_implied_f64
 from lanewise.graph.nodes import DType, Kind
+from lanewise.graph.shaping import broadcast
 from lanewise.graph.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.views import Shape
 
@@ -50,8 +52,7 @@ class Factor:
             tensor = as_tensor(value, f"{name}'s {what}")
             return tensor.reshape((1,) * (values.ndim - tensor.ndim) + tensor.shape)
 
-        is_symmetric = type(operand.zero_point) is int and operand.zero_point == 0
-        zero_point = None if is_symmetric else parameter(operand.zero_point, "zero_point")
+        zero_point = None if operand.is_symmetric else parameter(operand.zero_point, "zero_point")
         return Factor(name, values, parameter(operand.scale, "scale"), zero_point)
 
     @property
@@ -169,7 +170,7 @@ def _with_post(product: Tensor, post: Any, post_args: Any) -> tuple[Tensor, bool
     for position, argument in enumerate(post_args):
         if isinstance(argument, Tensor):
             _check_broadcasts(argument, f"post_args[{position}]", product.shape)
-    returned = post(product.copy(), *post_args)
+    returned = called(post, (product.copy(), *post_args), {}, "post")
     if not isinstance(returned, Tensor | int | float | np.ndarray | np.generic):
         raise DTypeError(f"post returned a {type(returned).__name__}; expected one array")
     result = as_tensor(returned, "post's result")
@@ -180,7 +181,7 @@ def _with_post(product: Tensor, post: Any, post_args: Any) -> tuple[Tensor, bool
         states_type = True
     if product.dtype == INT32 and not (states_type and result.dtype == FLOAT64):
         result = Tensor(without_implied_f64(product.node, node))
-    return np.broadcast_to(result, product.shape), states_type  # type: ignore[return-value]
+    return Tensor(broadcast(result.node, product.shape)), states_type
 
 
 def converted(result: Tensor, dtype: DType) -> Tensor:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
-from lanewise.graph.constant import Constant
-from lanewise.graph.dtypes import checked_dtype, is_float
+from lanewise.base.errors import DTypeError, ShapeError
+from lanewise.graph.constant import Constant, is_product, product_of
+from lanewise.graph.dtypes import check_zero_point, checked_dtype, is_float
 from lanewise.graph.hooks import public
 from lanewise.graph.nodes import DType
+from lanewise.graph.operands import listed
 from lanewise.graph.tensor import Tensor
 from lanewise.runtime.arrays import as_ndarray
 from lanewise.runtime.views import Shape
@@ -20,7 +21,7 @@ class Quantized:
     """What `lanewise.quantized` returns. It refers to its arrays, and does not copy them."""
 
     __slots__ = ("scale", "values", "zero_point")
-    __array_ufunc__ = None  # so that `array @ operand` comes here
+    traced_parts = ("values", "scale", "zero_point")
 
     def __init__(self, values: Any, scale: Any, zero_point: Any) -> None:
         self.values, self.scale, self.zero_point = values, scale, zero_point
@@ -39,6 +40,11 @@ class Quantized:
         return checked_dtype(self.values.dtype, "values")
 
     @property
+    def is_symmetric(self) -> bool:
+        """Whether the zero point is 0 for good, so that no kernel need take it off."""
+        return type(self.zero_point) is int
+
+    @property
     def T(self) -> Quantized:
         parts = self.values, self.scale, self.zero_point
         return Quantized(*(_transposed(part, self.ndim) for part in parts))
@@ -49,11 +55,20 @@ class Quantized:
     def __rmatmul__(self, other: Any) -> Any:
         return public("matmul")(other, self)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if is_product(ufunc, method, kwargs):
+            return product_of(inputs, kwargs)
+        raise DTypeError(
+            f"np.{ufunc.__name__} got a quantized operand; expected an array, "
+            "since only matmul and conv take one"
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
         return quantized, (self.values, self.scale, self.zero_point)
 
     def __repr__(self) -> str:
-        return f"quantized(shape={self.shape}, dtype={self.dtype})"
+        zero_point = "0" if self.is_symmetric else "..."
+        return f"quantized(shape={self.shape}, dtype={self.dtype}, zero_point={zero_point})"
 
 
 def _transposed(part: Any, rank: int) -> Any:
@@ -69,7 +84,7 @@ def _transposed(part: Any, rank: int) -> Any:
 def _part(value: Any, name: str) -> Any:
     if isinstance(value, Constant | Tensor | float):
         return value
-    return np.array(value) if isinstance(value, list | tuple | int) else as_ndarray(value, name)
+    return listed(value, name) if isinstance(value, list | tuple | int) else as_ndarray(value, name)
 
 
 def _check_shape(part: Any, name: str, shape: Shape) -> None:
@@ -89,14 +104,10 @@ def _checked_zero_point(zero_point: Any, dtype: DType) -> Any:
         raise DTypeError(f"zero_point is {what}; expected an integer or an array of them")
     if isinstance(part, Tensor):
         return part
-    numbers, limits = np.asarray(part), np.iinfo(dtype)
+    numbers = np.asarray(part)
     if numbers.dtype != dtype and numbers.size:
         for extreme in (int(numbers.min()), int(numbers.max())):
-            if not limits.min <= extreme <= limits.max:
-                raise ArgumentError(
-                    f"zero_point holds {extreme}; "
-                    f"expected {limits.min} to {limits.max}, as the values are {dtype}"
-                )
+            check_zero_point(extreme, dtype)
     if isinstance(zero_point, int | np.integer):
         # As an array it is a run-time argument, so another zero point compiles nothing.
         return np.array(zero_point, dtype) if zero_point else 0

@@ -10,7 +10,8 @@ import numpy as np
 from lanewise.api import inventory
 from lanewise.api.inventory import Inventory
 from lanewise.api.outputs import Template, check_outs, flatten_results
-from lanewise.base.errors import ArgumentError
+from lanewise.base.errors import ArgumentError, DTypeError
+from lanewise.graph.borrowing import settle
 from lanewise.graph.constant import Lifetime
 from lanewise.graph.elementwise import convert
 from lanewise.graph.lowering import Dataflow
@@ -80,6 +81,7 @@ def trace(
         with graph:
             stand_ins = _StandIns(found, graph)
             template, results = flatten_results(run([stand_ins.next(name) for name in names]))
+            settle(graph)
             if outs is not None:
                 check_outs(outs, results)
                 results = list(map(_in_byte_order, results, outs))
@@ -91,6 +93,19 @@ def trace(
         )
     finally:
         graph.clear()
+
+
+def called(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], name: str = ""
+) -> Any:
+    """Arguments that do not fit the signature give our own error."""
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ is None or error.__traceback__.tb_next is not None:
+            raise
+        given = f"{name} was given {len(args)} arguments: " if name else ""
+        raise DTypeError(f"{given}{error}") from None
 
 
 def _in_byte_order(result: Node, out: Any) -> Node:

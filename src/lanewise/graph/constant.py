@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,15 @@ class Constant:
     def __repr__(self) -> str:
         return f"constant(shape={self.shape}, dtype={self.dtype})"
 
+    def __len__(self) -> int:
+        if not self.shape:
+            raise DTypeError("len() got a constant of rank 0; expected an axis")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        """Outside a trace it is a handle, and inside it is an array."""
+        return active_graph() is None or bool(self._traced())
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (np.ascontiguousarray(self.view.array()).reshape(self.shape),)
 
@@ -93,9 +102,8 @@ class Constant:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if active_graph() is not None:
             return self._traced().__array_ufunc__(ufunc, method, *inputs, **kwargs)
-        if ufunc is np.matmul and method == "__call__" and set(kwargs) <= {"out", "dtype"}:
-            (out,) = kwargs.get("out", (None,))
-            return public("matmul")(*inputs, dtype=kwargs.get("dtype"), out=out)
+        if is_product(ufunc, method, kwargs):
+            return product_of(inputs, kwargs)
         raise DTypeError(
             f"np.{ufunc.__name__} got a constant; expected an array, such as np.asarray(constant), "
             "or a call inside lw.jit"
@@ -112,6 +120,16 @@ class Constant:
         return as_tensor(self, "a constant")
 
 
+def is_product(ufunc: np.ufunc, method: str, kwargs: dict[str, Any]) -> bool:
+    """Whether NumPy is handing us `array @ operand`, or the same by `np.matmul`."""
+    return ufunc is np.matmul and method == "__call__" and set(kwargs) <= {"out", "dtype"}
+
+
+def product_of(inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    (out,) = kwargs.get("out", (None,))
+    return public("matmul")(*inputs, dtype=kwargs.get("dtype"), out=out)
+
+
 def _restored(array: Array) -> Constant:
     return Constant(snapshot(array, "array"))
 
@@ -119,6 +137,8 @@ def _restored(array: Array) -> Constant:
 def _while_traced(name: str) -> Callable[..., Any]:
     def method(self: Constant, *others: Any) -> Any:
         if active_graph() is None:
+            if name in ("__eq__", "__ne__"):
+                return NotImplemented
             raise DTypeError(
                 f"{name.strip('_')} got a constant; expected an array, such as "
                 "np.asarray(constant), or a call inside lw.jit"
@@ -128,5 +148,7 @@ def _while_traced(name: str) -> Callable[..., Any]:
     return method
 
 
-for _name in "getitem neg pow add radd sub rsub mul rmul truediv rtruediv".split():  # noqa: SIM905
+_BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
+_OTHERS = "getitem neg pos abs invert lt le gt ge eq ne"
+for _name in [*_OTHERS.split(), *(side + name for name in _BINARY.split() for side in ("", "r"))]:
     setattr(Constant, f"__{_name}__", _while_traced(f"__{_name}__"))

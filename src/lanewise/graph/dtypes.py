@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import DTypeError
+from lanewise.base.errors import ArgumentError, DTypeError
 from lanewise.graph.nodes import DType
 from lanewise.kernels.elements.promotion import OperandType, resolve_types
+from lanewise.runtime.dlpack import bfloat16
 
 BOOL, INT64, UINT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
@@ -31,7 +32,7 @@ def checked_dtype(value: Any, name: str) -> DType:
     """The supported type, in the machine's byte order, that `value` names."""
     try:
         dtype: DType = value if isinstance(value, np.dtype) else _parsed(value)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         raise DTypeError(f"{name} is {value!r}; expected an element type") from None
     if dtype.kind in "biuf" and dtype.itemsize <= 8 and dtype.type.__module__ == "numpy":
         return _plain(dtype.kind, dtype.itemsize)
@@ -47,9 +48,7 @@ def _parsed(value: Any) -> DType:
     if type(value).__module__ == "torch":
         value = str(value).removeprefix("torch.")
     if isinstance(value, str) and value == "bfloat16":
-        import ml_dtypes
-
-        value = ml_dtypes.bfloat16
+        return bfloat16()
     dtype: DType = np.dtype(value)
     return dtype
 
@@ -58,6 +57,15 @@ def _parsed(value: Any) -> DType:
 def _plain(kind: str, itemsize: int) -> DType:
     """One object for each type, although `long` and `long long` may both be int64."""
     return np.dtype(f"{kind}{itemsize}")
+
+
+def check_zero_point(zero_point: int, dtype: DType) -> None:
+    limits = np.iinfo(dtype)
+    if not limits.min <= zero_point <= limits.max:
+        raise ArgumentError(
+            f"zero_point holds {zero_point}; "
+            f"expected {limits.min} to {limits.max}, as the values are {dtype}"
+        )
 
 
 def common_type(*types: OperandType) -> DType:

@@ -71,6 +71,8 @@ class Graph:
         self.is_repeated = is_repeated
         self.nodes: list[Node] = []
         self.arrays: list[Any] = []  # the run-time arguments
+        self.contents: dict[int, bytes] = {}  # of those that the function could change
+        self.unchanged: dict[object, tuple[object, str]] = {}  # see graph/borrowing.py
         self.numbers: list[Any] = []  # run-time floats, and what was computed from them
         self.number_steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
@@ -91,6 +93,8 @@ class Graph:
         """Lets go of the caller's arrays and constants now, and not at the next collection."""
         for views in self.view_lists:
             views.clear()
+        self.contents.clear()
+        self.unchanged.clear()
         self.nodes, self.names, self._interned = [], {}, {}
         self.arrays, self.lifetimes, self.view_lists = [], set(), []
 

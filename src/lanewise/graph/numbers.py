@@ -19,14 +19,14 @@ def _arithmetic(
         operands = (*others, self) if reflected else (self, *others)
         if all(map(_is_scalar, others)):
             return _computed(function, operands)
-        return ufunc(*operands) if isinstance(others[0], np.ndarray) else NotImplemented
+        return ufunc(*operands) if _is_plain_array(others[0]) else NotImplemented
 
     return method
 
 
 def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Number, other: Any) -> Any:
-        if _is_scalar(other) or isinstance(other, np.ndarray):
+        if _is_scalar(other) or _is_plain_array(other):
             return function(self.fixed(), concrete(other))
         return NotImplemented
 
@@ -80,7 +80,7 @@ class Number:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and all(map(_is_scalar, inputs)):
             return _computed(ufunc, inputs)
-        if all(_is_scalar(value) or isinstance(value, np.ndarray) for value in inputs):
+        if all(_is_scalar(value) or _is_plain_array(value) for value in inputs):
             return getattr(ufunc, method)(*map(concrete, inputs), **kwargs)
         return NotImplemented
 
@@ -120,6 +120,10 @@ def concrete(value: Any) -> Any:
 
 def _is_scalar(value: object) -> bool:
     return type(value) is Number or isinstance(value, int | float | np.number | np.bool_)
+
+
+def _is_plain_array(value: object) -> bool:
+    return issubclass(type(value), np.ndarray)  # a traced one passes isinstance
 
 
 def _computed(function: Callable[..., Any], operands: Sequence[Any]) -> Any:

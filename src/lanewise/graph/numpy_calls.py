@@ -164,6 +164,7 @@ def _norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) 
 
 
 def _triangle(m: Tensor, k: int, *, is_lower: bool) -> Tensor:
+    m = np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m  # type: ignore[assignment]
     rows, columns = (as_tensor(np.arange(size, dtype=np.int32), "m") for size in m.shape[-2:])
     diagonal = rows[:, None] + k
     kept = columns <= diagonal if is_lower else columns >= diagonal

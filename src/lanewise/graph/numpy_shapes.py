@@ -187,7 +187,7 @@ def _pairs(value: Any, rank: int, name: str) -> Any:
     entries = np.empty((), object)
     entries[()] = value
     try:
-        nested = isinstance(value, list | tuple | np.ndarray)
+        nested = issubclass(type(value), list | tuple | np.ndarray)
         return np.broadcast_to(np.array(value, object) if nested else entries, (rank, 2)).tolist()
     except ValueError:
         raise ShapeError(f"{name} is {value}; expected {rank} pairs or one{users_line()}") from None

@@ -8,11 +8,13 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from lanewise.base.errors import ShapeError
+from lanewise.graph.borrowing import remember_contents
 from lanewise.graph.constant import Constant, snapshot
 from lanewise.graph.dtypes import checked_dtype
 from lanewise.graph.elementwise import Operand, convert, literal, number_node
 from lanewise.graph.nodes import Graph, Kind, Node, current_graph, refusal
-from lanewise.graph.numbers import Number
+from lanewise.graph.numbers import Number, concrete
 from lanewise.runtime.arrays import as_ndarray
 from lanewise.runtime.views import Array, Stored, View
 
@@ -61,11 +63,21 @@ def to_operand(value: Any, name: str) -> Operand:
         return int(value) if isinstance(value, int) else float(value)
     array = as_ndarray(value, name)
     if graph.is_repeated and not isinstance(value, np.integer | np.bool_):
-        return array_node(array, name)
+        node = array_node(array, name)
+        remember_contents(array)
+        return node
     if array.ndim == 0:
         return literal(array, checked_dtype(array.dtype, name))
     view = _shared_snapshot(array, name)
     return graph.add(Kind.CONSTANT, (), view.shape, view.dtype, view)
+
+
+def listed(values: Any, name: str) -> Array:
+    """Python's numbers, perhaps in nested lists, as an array."""
+    try:
+        return np.array(concrete(values))
+    except ValueError:
+        raise ShapeError(f"{name} is {values!r}; expected rows of equal length") from None
 
 
 def _shared_snapshot(array: Array, name: str) -> View:

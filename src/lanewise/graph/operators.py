@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
-
 from lanewise.graph.elementwise import Operand, apply_function
 from lanewise.graph.hooks import public
 from lanewise.graph.nodes import Node, refusal
-from lanewise.graph.numbers import concrete
-from lanewise.graph.operands import Traced, to_operand
+from lanewise.graph.operands import Traced, listed, to_operand
 
 if TYPE_CHECKING:
     from lanewise.graph.tensor import Tensor
@@ -20,7 +17,7 @@ if TYPE_CHECKING:
 def numpy_operand(value: Any, function: str) -> Operand:
     """NumPy's own calls take lists of numbers too."""
     if type(value) in (list, tuple):
-        value = np.array(concrete(value))
+        value = listed(value, f"an operand of {function}")
     return to_operand(value, f"an operand of {function}")
 
 

@@ -47,6 +47,11 @@ class Tensor(Operators):
         self._views: list[Tensor] = []
         self.type_is_stated = False  # by a conversion, even one that changes nothing
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(x, np.ndarray)` takes the same branch as it does for an array."""
+        return np.ndarray
+
     @property
     def shape(self) -> Shape:
         return self.node.shape

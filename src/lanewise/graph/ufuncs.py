@@ -5,10 +5,12 @@ from __future__ import annotations
 import dis
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from lanewise.graph.borrowing import expect_release
 from lanewise.graph.dtypes import checked_dtype
 from lanewise.graph.elementwise import apply_function, convert, typed
 from lanewise.graph.hooks import public
@@ -62,7 +64,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
         result = _elementwise(function, title, inputs, kwargs, outs)
     if not outs:
         return result
-    if _is_augmented_local(outs[0]):
+    caller = sys._getframe(2)
+    if _is_augmented_local(outs[0], caller):
+        expect_release(outs[0], caller)
         return as_tensor(outs[0], "out").receive(result)
     results = result if isinstance(result, tuple) else (result,)
     stored = tuple(store(each, out, title) for each, out in zip(results, outs, strict=True))
@@ -100,12 +104,11 @@ def _elementwise(function: str, title: str, inputs: Any, kwargs: dict[str, Any],
     return result if mask is True else np.where(mask, result, outs[0])
 
 
-def _is_augmented_local(out: object) -> bool:
+def _is_augmented_local(out: object, caller: FrameType) -> bool:
     """Whether this is `total += traced` for an array that the function itself has made.
 
     Python binds the name to what we return, so the array need not change.
     """
     if type(out) is not np.ndarray or out.base is not None or current_graph().is_repeated:
         return False
-    caller = sys._getframe(3)
     return caller.f_code.co_code[caller.f_lasti] == dis.opmap["BINARY_OP"]

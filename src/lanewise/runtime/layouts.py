@@ -30,16 +30,10 @@ class Layout(NamedTuple):
         return start, sum(reaches) - start + self.dtype.itemsize
 
 
-class Same(NamedTuple):
-    """The object with this `id`, which no step reads. Its owner must outlive the Executable."""
-
-    identity: int
-
-
 class Number(NamedTuple):
     """A Python float, which steps see as a 0-d array of `dtype`: f32 or f64."""
 
     dtype: np.dtype[Any]
 
 
-Expected: TypeAlias = Layout | Number | Same
+Expected: TypeAlias = Layout | Number

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.base.errors import OutOfMemoryError
 from lanewise.base.frozen import dataclass
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -17,7 +18,13 @@ CACHE_LINE = 64
 
 def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
     """A C-contiguous array that starts on a cache line."""
-    raw = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        raw = np.empty(size + CACHE_LINE, np.uint8)
+    except (MemoryError, ValueError):  # the second for a size that a word cannot hold
+        raise OutOfMemoryError(
+            f"out of memory: an array of shape {shape} and type {dtype} needs {size:,} bytes"
+        ) from None
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
 

@@ -18,8 +18,8 @@ from lanewise.targets.target import Target
 
 GATHERED = 512  # elements at a time, in scratch
 OUT_OF_RANGE = (
-    "indices holds a value that is out of range; "
-    "expected from -n to n - 1, where n is the size of x along the axis"
+    "indices holds {culprit}, which is out of range; "
+    "expected at least -{axis_size} and less than {axis_size}, the size of x along the axis"
 )
 
 
@@ -56,10 +56,12 @@ class TakeSpec:
 
 def _picked(source: Cursor, indices: Cursor) -> Cursor:
     b = source.b
-    size, position = b.integer("axis_size"), ops.cast(indices.load(1), I64)
+    size = b.integer("axis_size")
+    position = given = b.let(ops.cast(indices.load(1), I64))
     if indices.operand.type.is_signed:
         position = b.let(position + (size & position >> 63))
     with b.when(ops.cast(position, U64) >= ops.cast(size, U64)):
+        b.store(b.pointer("culprit"), given)
         b.add(Fail(OUT_OF_RANGE))
     return replace(source, pointer=source.pointer + position * b.integer("axis_stride"))
 

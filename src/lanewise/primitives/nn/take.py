@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+import numpy as np
+
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.nn.take import GATHERED, TakeSpec
 from lanewise.kernels.operands import Access, Operand, view_arguments
@@ -34,6 +36,8 @@ def _plan(problem: Problem[Take]) -> Plan:
     (x, indices), shape, axis = problem.inputs, problem.operation.shape, problem.operation.axis
     before, after = x.strides[:axis], x.strides[axis + 1 :]
     arguments: dict[str, int | View] = {"axis_size": x.shape[axis], "axis_stride": x.strides[axis]}
+    # Where a kernel leaves an index that is out of range, for the error's message.
+    arguments["culprit"] = View.stored(np.zeros((), f"{indices.dtype.kind}8"))
     views = [
         replace(x, shape=shape, strides=before + (0,) * indices.ndim + after),
         replace(indices, shape=shape, strides=(0,) * axis + indices.strides + (0,) * len(after)),

@@ -74,8 +74,8 @@ define internal i1 @accept(ptr %argument, ptr %object, ptr %buffer, ptr %number)
 entry:
   %type = load ptr, ptr %object->type
   %kind = load i64, ptr %argument->kind
-  switch i64 %kind, label %expect_float [i64 $IS_ARRAY, label %expect_array
-                                         i64 $IS_SAME, label %expect_same]
+  %wants_array = icmp eq i64 %kind, $IS_ARRAY
+  br i1 %wants_array, label %expect_array, label %expect_float
 expect_array:
   %is_array = icmp eq ptr %type, @ndarray_type
   br i1 %is_array, label %check_array, label %no
@@ -85,10 +85,6 @@ check_array:
   store ptr %data, ptr %buffer
   %matches = tail call i1 @array_matches(ptr %argument, ptr %array)
   ret i1 %matches
-expect_same:
-  %expected = load ptr, ptr %argument->object
-  %is_same = icmp eq ptr %object, %expected
-  ret i1 %is_same
 expect_float:
   %is_float = icmp eq ptr %type, @float_type
   br i1 %is_float, label %hold, label %no

@@ -18,7 +18,7 @@ from lanewise.base.errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from lanewise.runtime.layouts import Expected, Layout, Number
+from lanewise.runtime.layouts import Expected, Layout
 from lanewise.runtime.native import records
 from lanewise.runtime.native.library import library
 from lanewise.runtime.views import Argument, Temporary, View
@@ -49,6 +49,8 @@ class Tables:
     ) -> None:
         """With `in_place` None, overlap is not checked."""
         self.kernels, self.outputs = kernels, outputs
+        # By the number of a step that can fail, what its messages may name.
+        self.details = {i: _scalars(steps[i]) for i, each in enumerate(kernels) if each.failures}
         self.workspace = Workspace(steps, kernels)
         self.threads = max(map(step_threads, steps), default=1)
         self._kept: list[object] = [inputs]
@@ -93,12 +95,8 @@ class Tables:
                 bytes=min(int(math.prod(shape)) * dtype.itemsize, _UNOBTAINABLE_BYTES),
                 required_flags=required_flags,
             )
-        if isinstance(expected, Number):
-            kind, identity = {4: records.IS_F32, 8: records.IS_F64}[expected.dtype.itemsize], 0
-        else:
-            kind, identity = records.IS_SAME, expected.identity
-        unused = dict.fromkeys(("ndim", "shape", "strides", "bytes", "required_flags"), 0)
-        return records.ARGUMENT.pack(kind=kind, object=identity, **unused)
+        kind = {4: records.IS_F32, 8: records.IS_F64}[expected.dtype.itemsize]
+        return records.ARGUMENT.pack(**dict.fromkeys(records.ARGUMENT.offsets, 0) | {"kind": kind})
 
     def _step(self, step: Step, kernel: CompiledKernel) -> Sequence[int]:
         words: list[int] = []
@@ -128,6 +126,14 @@ class Tables:
         stored = buffer.array
         self._kept.append(stored)
         return records.ABSOLUTE_BUFFER, stored.ctypes.data + offset
+
+
+def _scalars(step: Step) -> dict[str, Any]:
+    return {
+        name: value.array() if isinstance(value, View) else value
+        for name, value in step.arguments.items()
+        if not isinstance(value, View) or (value.is_constant and not value.shape)
+    }
 
 
 def _pairs(
@@ -194,5 +200,6 @@ class Program(np.ndarray[Any, Any]):
             )
         if status == records.FORKED:
             raise Error("a signal handler forked during this call, which the child cannot finish")
-        kernel = tables.kernels[(step_address - tables.fields["steps"]) // records.STEP.size]
-        raise IndexRangeError(kernel.failures[status - 1])
+        number = (step_address - tables.fields["steps"]) // records.STEP.size
+        message = tables.kernels[number].failures[status - 1]
+        raise IndexRangeError(message.format(**tables.details[number]))

@@ -34,7 +34,7 @@ PROGRAM = Record(
     "pool inputs outputs arguments pairs pairs_end steps steps_end threads workspace_bytes "
     "scratch_offset keeps_gil flush_bits result timings"
 )
-# `object` is an array's dtype, or the very object that is expected.
+# `object` is an array's dtype.
 ARGUMENT = Record("kind object ndim shape strides bytes required_flags")
 # Two buffers overlap if `above < first - second < below`, unless that difference is `allowed`.
 PAIR = Record("first second above below allowed")
@@ -66,7 +66,7 @@ WRITEABLE = 0x400
 
 # A kernel's pointer parameter is an index into the call's buffers, and an offset.
 ABSOLUTE_BUFFER, WORKSPACE_BUFFER, FIRST_ARGUMENT_BUFFER = range(3)
-IS_ARRAY, IS_F32, IS_F64, IS_SAME = range(4)
+IS_ARRAY, IS_F32, IS_F64 = range(3)
 # Why a call ended early. A kernel's own failures are above 0.
 INTERRUPTED, FORKED, MISMATCH, NO_MEMORY = range(-1, -5, -1)
 # `signal` and `joined` both hold the job's number in their high bits. In its low bits, `signal` has

@@ -1,0 +1,61 @@
+"""Plain arrays that a traced function may change after the trace has met them."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from types import FrameType
+
+import numpy as np
+
+from lanewise.base.errors import TraceError
+from lanewise.graph.nodes import Graph, current_graph, users_line
+from lanewise.runtime.views import Array
+
+_MOST_COPIED_BYTES = 1 << 18
+_SAMPLES = 251
+
+
+def _is_sampled(array: Array) -> bool:
+    return array.nbytes > _MOST_COPIED_BYTES
+
+
+def _contents(array: Array) -> bytes:
+    """Copying large weights on each call would take longer than most calls do."""
+    return (array.flat[:: array.size // _SAMPLES | 1] if _is_sampled(array) else array).tobytes()
+
+
+def remember_contents(array: Array) -> None:
+    """Of the array that has just become an argument, which kernels read only after the trace."""
+    graph = current_graph()
+    graph.contents[len(graph.arrays) - 1] = _contents(array)
+
+
+def expect_release(array: Array, frame: FrameType) -> None:
+    """`array += traced` leaves the array as it was, which is right only if nothing else has it."""
+    held, line, key = current_graph().unchanged, frame.f_lineno, object()
+
+    def released(_: object) -> None:
+        if sys._getframe().f_back is frame and frame.f_lineno == line:
+            held.pop(key, None)
+
+    held[key] = weakref.ref(array, released), users_line()
+
+
+def settle(graph: Graph) -> None:
+    """Ends a trace: each use of an array gets the contents that it had then."""
+    for _, line in graph.unchanged.values():
+        raise TraceError(
+            "a change in place of a plain array that is also known by another name cannot be "
+            f"traced; write `y = y + x`, or make the array with np.zeros_like(x){line}"
+        )
+    for position, contents in graph.contents.items():
+        array = graph.arrays[position]
+        if _contents(array) == contents:
+            continue
+        if _is_sampled(array):
+            raise TraceError(
+                f"the function changed a plain array of shape {array.shape} after using it; "
+                "expected it to stay as it is, so use a copy() of it"
+            )
+        graph.arrays[position] = np.frombuffer(contents, array.dtype).reshape(array.shape)
