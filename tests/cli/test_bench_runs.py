@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 
+from lanewise.base.errors import DTypeError
 from lanewise.cli.bench import checking
 from lanewise.cli.bench import command as bench_command
 from lanewise.cli.bench.reference import sampling
@@ -18,8 +19,10 @@ CASES = [
     "--attr-zero-points=src:common:3+dst:common:1 --attr-post-ops=prelu:2+max:s8:1 9x33:33x20",
     "--conv --attr-post-ops=mul:s8:per_oc+gt:f32+select:f32.2 g2ic4oc6ih7kh3sh2ph1",
     "--conv --dir=BWD_D --stag=abx --wtag=abx ic3oc5iw9kw3sw2dw1",
+    "--conv --dir=BWD_D --alg=wino ic8oc8iw9kw3",
     "--conv --dir=BWD_WB --dt=bf16 ic3oc5ih6kh2",
     "--eltwise --alg=swish --alpha=2 --inplace=true --tag=axb 3x5x7",
+    "--eltwise --alg=gelu_erf 40x31",
     "--eltwise --dir=BWD_D --alg=elu_dst --alpha=2 4x31",
     "--softmax --ddt=bf16 --alg=LOGSOFTMAX 4x9x3",
     "--lnorm --flags=CH 5x37",
@@ -96,15 +99,37 @@ def test_lines_from_onednn_bug_reports(line):
     assert " passed:1 " in run.out, run.out
 
 
-@pytest.mark.parametrize("driver", ["matmul", "conv", "eltwise", "softmax", "lnorm", "pool"])
+def unexcused(run, driver):
+    excuses = ("Invalid case", f"the backward pass of {driver}")
+    others = [line for line in run.lines if line.status != "PASSED"]
+    return [line for line in others if not any(text in line.notes for text in excuses)]
+
+
+@pytest.mark.parametrize("driver", ["eltwise", "softmax", "lnorm", "pool"])
 def test_smoke_files(driver):
     path = benchdnn_file(f"inputs/{driver}/test_{driver}_smoke")
     run = command("bench", f"--{driver}", f"--batch={path}")
-    excuses = ("Invalid case", f"the backward pass of {driver}")
-    others = [line for line in run.lines if line.status != "PASSED"]
-    unexcused = [line for line in others if not any(text in line.notes for text in excuses)]
-    assert (run.code, unexcused) == (0, [])
-    assert len(run.lines) - len(others) > 60
+    assert (run.code, unexcused(run, driver)) == (0, [])
+    assert run.statuses.count("PASSED") > 60
+
+
+@pytest.mark.parametrize("driver", ["matmul", "conv"])
+def test_every_fifth_case_of_the_slow_smoke_files(driver):
+    """Nearly every case of these two files compiles a kernel of its own."""
+    path = benchdnn_file(f"inputs/{driver}/test_{driver}_smoke")
+    listed = command("bench", "--mode=L", f"--{driver}", f"--batch={path}").reproducers[::5]
+    words = [word for line in listed for word in (*line.split()[1:], "--reset")]
+    run = command("bench", *words)
+    assert (run.code, len(run.lines), unexcused(run, driver)) == (0, len(listed), [])
+    assert run.statuses.count("PASSED") > 30
+
+
+def test_a_type_error_of_the_library_is_a_failure(monkeypatch):
+    def refuse(*arguments):
+        raise DTypeError("x is float32")
+
+    monkeypatch.setattr(checking, "_run", refuse)
+    assert bench("--eltwise 8x9").statuses == ["FAILED"]
 
 
 @pytest.mark.parametrize(
@@ -120,6 +145,8 @@ def test_smoke_files(driver):
         ("--matmul 9999999x9999999:9999999x9999999", "SKIPPED", "Not enough RAM"),
         ("--mode=I --eltwise 999999999999x999999999999", "SKIPPED", "Not enough RAM"),
         ("--conv --alg=wino ic8oc8ih9kh2sh3", "SKIPPED", "Case not supported"),
+        ("--conv --dir=BWD_W --alg=wino ic8oc8ih9kh3", "SKIPPED", "Winograd does not apply"),
+        ("--conv --dt=u8:s8:s32 --attr-zero-points=src:2 ic8oc8iw9kw3", "SKIPPED", "input channel"),
         ("--matmul --impl=no_such_kernel 2x2:2x2", "SKIPPED", "Skip-impl option hit"),
         ("--matmul 2x3:4x5", "INVALID_ARGUMENTS", "the same K"),
         ("--matmul --stag=abc 2x2:2x2", "INVALID_ARGUMENTS", "does not fit"),
@@ -136,7 +163,7 @@ def test_statuses(line, status, cause):
     assert cause in run.lines[0].notes
 
 
-@pytest.mark.parametrize(("name", "impl"), [("avx2", "avx2"), ("avx512_core", "avx512")])
+@pytest.mark.parametrize(("name", "impl"), [("avx512_core", "avx512"), ("sve_256",) * 2])
 def test_mode_i_creates_any_targets_kernel_by_onednns_name(name, impl):
     run = bench(f"-v5 --mode=I --conv --impl=brgconv:{name} ic16oc16ih8kh3")
     assert run.statuses == ["INITIALIZED"]

@@ -19,7 +19,7 @@ _WINOGRAD_ERROR = 3e-5
 
 
 def allowing_for(impl: str, sums: Expected) -> Expected:
-    if "winograd" not in impl:
+    if not impl.startswith("winograd:"):  # the variant for integers is exact
         return sums
     return Expected(sums.values, _WINOGRAD_ERROR * float(np.abs(sums.values).max()))
 

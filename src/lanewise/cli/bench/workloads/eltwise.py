@@ -28,6 +28,9 @@ _TEN_TIMES_LOOSER = ("elu", "gelu_tanh", "log", "mish", "soft_relu", "swish", "t
 _NEAR_ZERO = 1e-5
 # Where a formula cancels, the tolerance is absolute too.
 _CANCEL_FORWARD = ("hardsigmoid", "hardswish", "linear")
+# Below -1, 1 + erf cancels too, and benchdnn allows gelu_erf an absolute 4e-6. Lanewise promises
+# more, and is held to that.
+_GELU_TAIL_ERROR = 5e-8
 _CANCEL_BACKWARD = (
     "elu",
     "gelu_erf",
@@ -72,8 +75,10 @@ def _forward(case: Case, tensors: Tensors, layout: Layout, stage: Stage, compute
         x = pick(source, picks)
         values = overflowed(FUNCTIONS[stage.kind](x, *stage.operands), compute)
         absolute = np.maximum(np.abs(x), 1) if stage.kind in _CANCEL_FORWARD else 0.0
-        expected = Expected(values, _slack(values, absolute, stage.kind, layout.dtype))
-        return [apply_stages(expected, post_ops, picks, compute)]
+        slack = _slack(values, absolute, stage.kind, layout.dtype)
+        if stage.kind == "gelu_erf" and layout.dtype == np.float32:
+            slack = np.where(x < -1, np.maximum(slack, _GELU_TAIL_ERROR), slack)
+        return [apply_stages(Expected(values, slack), post_ops, picks, compute)]
 
     return Step("DST", layout.shape, prepare, expect, result)
 
