@@ -147,6 +147,8 @@ def test_calls_leak_neither_references_nor_memory():
     tracemalloc.start()
     try:
         exercise()
+        # Python's bounded cache of attribute look-ups keeps the names that native code asked for.
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
         grown, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -14,7 +14,7 @@ from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, common_type, is_float,
 from lanewise.graph.elementwise import typed
 from lanewise.graph.nodes import DType
 from lanewise.graph.operands import listed, to_operand
-from lanewise.graph.shaping import checked_axes
+from lanewise.graph.shaping import broadcasts_to, checked_axes
 from lanewise.graph.tensor import Tensor, apply, as_tensor, elementwise
 from lanewise.primitives.conv.geometry import Axis, is_channels_first, per_axis, window_axes
 from lanewise.primitives.nn.attention import Attention
@@ -208,8 +208,7 @@ def _axis(x: Tensor, axis: Any) -> int:
 
 
 def _check_broadcast(x: Tensor, name: str, shape: Shape) -> None:
-    sizes = zip(reversed(x.shape), reversed(shape), strict=False)
-    if x.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
+    if not broadcasts_to(x.shape, shape):
         raise ShapeError(f"{name} has the shape {x.shape}; expected one that broadcasts to {shape}")
 
 

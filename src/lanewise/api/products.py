@@ -19,7 +19,7 @@ from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, checked_dtype, is_float
 from lanewise.graph.narrowing import without_implied_f64
 from lanewise.graph.nodes import DType, Kind
-from lanewise.graph.shaping import broadcast
+from lanewise.graph.shaping import broadcast, broadcasts_to
 from lanewise.graph.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.views import Shape
 
@@ -148,8 +148,7 @@ def natural_dtype(a: Factor, b: Factor) -> DType:
 
 
 def _check_broadcasts(operand: Tensor, name: str, shape: Shape) -> None:
-    pairs = zip(reversed(operand.shape), reversed(shape), strict=False)
-    if operand.ndim > len(shape) or any(size not in (1, full) for size, full in pairs):
+    if not broadcasts_to(operand.shape, shape):
         raise ShapeError(
             f"{name} has shape {operand.shape}; "
             f"expected one that broadcasts to the result's {shape}"

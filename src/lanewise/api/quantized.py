@@ -12,6 +12,7 @@ from lanewise.graph.dtypes import check_zero_point, checked_dtype, is_float
 from lanewise.graph.hooks import public
 from lanewise.graph.nodes import DType
 from lanewise.graph.operands import listed
+from lanewise.graph.shaping import broadcasts_to
 from lanewise.graph.tensor import Tensor
 from lanewise.runtime.arrays import as_ndarray
 from lanewise.runtime.views import Shape
@@ -89,8 +90,7 @@ def _part(value: Any, name: str) -> Any:
 
 def _check_shape(part: Any, name: str, shape: Shape) -> None:
     own = tuple(getattr(part, "shape", ()))
-    pairs = zip(reversed(own), reversed(shape), strict=False)
-    if len(own) > len(shape) or any(size not in (1, full) for size, full in pairs):
+    if not broadcasts_to(own, shape):
         raise ShapeError(
             f"{name} has shape {own}; expected one that broadcasts against the values' {shape}"
         )

@@ -61,15 +61,15 @@ def _described(node: Node) -> str:
     return f"{node.shape} ({name})" if name else str(node.shape)
 
 
+def broadcasts_to(own: Shape, shape: Shape) -> bool:
+    pairs = zip(reversed(own), reversed(shape), strict=False)
+    return len(own) <= len(shape) and all(size in (1, full) for size, full in pairs)
+
+
 def broadcast(node: Node, shape: Shape) -> Node:
     if node.shape == shape:
         return node
-    pairs = zip(reversed(node.shape), reversed(shape), strict=False)
-    if (
-        len(node.shape) > len(shape)
-        or min(shape, default=0) < 0
-        or any(a not in (1, b) for a, b in pairs)
-    ):
+    if min(shape, default=0) < 0 or not broadcasts_to(node.shape, shape):
         raise ShapeError(
             f"an array has the shape {_described(node)}; "
             f"expected one that broadcasts to {shape}{users_line()}"

@@ -45,7 +45,8 @@ class _Relabelled:
 def bfloat16() -> np.dtype[Any]:
     with compile_lock:  # a fork in the middle of this slow import would hang the child
         import ml_dtypes
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def import_array(source: Any) -> Array:
