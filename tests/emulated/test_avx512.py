@@ -140,6 +140,13 @@ def test_a_product_of_bytes(a, b, target, rng, ran):
     assert ("vpdpbusd" in rules_of(ran)) == (target == "avx512_vnni")
 
 
+def test_small_weights_without_vnni(rng, ran):
+    a, b = operand(rng, (31, 71), "u1"), random_array(rng, (71, 83), "i1") >> 1
+    with lw.options(target="avx512"):
+        np.testing.assert_array_equal(lw.matmul(a, lw.constant(b)), reference_matmul(a, b))
+    assert any(rule.startswith("pmaddubsw") for rule in rules_of(ran))
+
+
 def check_products(a_type, b_type, rng):
     a, b = operand(rng, (31, 71), a_type), operand(rng, (71, 83), b_type)
     for left, right in ((a, b), (a[-1:], lw.constant(b))):

@@ -6,6 +6,9 @@
 Calls take their usual way, but each step of such a target is one job for Bochs, which runs its
 tasks in order. Only the pages of the step's buffers are mapped there. A fault, or a write outside
 those buffers, raises `GuestError`. Denormals are never flushed.
+
+Bochs 2.7 departs from the manual in two known ways: vcvtps2ph rounds ties away from zero, and
+vcvttpd2uqq takes 2**63 and above to be out of range.
 """
 
 import ctypes
