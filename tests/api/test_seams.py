@@ -1,5 +1,7 @@
 """Where the parts of the interface meet: kinds of operands, ways to trace, and errors."""
 
+import copy
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -151,6 +153,35 @@ def test_take_accepts_nested_lists_and_is_charged_what_it_gathers():
     assert_array_equal(lw.take(X, [[1], [np.int64(0)]]), X[[[1], [0]], :])
     (step,) = lw.take.prepare(np.ones((1000, 4), np.float32), np.array([3])).profile(1)
     assert step.bytes == 16 + 8 + 16
+
+
+def test_any_byte_but_zero_counts_as_one_true():
+    mask = np.tile(np.uint8([0, 1, 2, 255]), (3, 25)).view(bool)
+    assert lw.sum(mask) == 225
+    assert_array_equal(lw.mean(mask, 0), np.tile([0.0, 1, 1, 1], 25))
+
+
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_traced_view_is_apart_from_its_base(copied):
+    def function(x):
+        y = x + 1
+        row = copied(y[0])
+        row += 5
+        return y.view() * row
+
+    assert_array_equal(lw.jit(function)(X), function(X))
+
+
+def test_layers_share_plans_whatever_was_packed_before():
+    rng = np.random.default_rng(0)
+    plain = tuple(rng.integers(-2, 3, (3, 32, 32)).astype(np.float32))
+    weights, x = tuple(map(lw.constant, plain)), plain[0][:9]
+    x @ weights[1], x @ weights[2].T
+
+    def layers(x, w):
+        return x @ w[0] @ w[1] @ w[2] @ w[0].T + x @ w[1][::-1] @ w[2][::-1]
+
+    assert_array_equal(lw.jit(layers)(x, weights), layers(x, plain))
 
 
 HUGE = np.broadcast_to(np.float32(1), (2**25, 2**25))

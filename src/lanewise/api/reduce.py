@@ -19,7 +19,7 @@ from lanewise.graph.dtypes import (
 )
 from lanewise.graph.nodes import DType
 from lanewise.graph.shaping import checked_axes
-from lanewise.graph.tensor import Tensor, apply, as_tensor
+from lanewise.graph.tensor import Tensor, apply, as_tensor, elementwise
 from lanewise.kernels.formula import Formula
 from lanewise.primitives.reduce import Reduce
 
@@ -75,7 +75,9 @@ def _reduce(kind: str, x: Tensor, axes: tuple[int, ...], keepdims: bool, dtype: 
 def _total(x: Tensor, axes: tuple[int, ...], keepdims: bool, goal: DType) -> Tensor:
     """The sum for a result of type `goal`, not yet rounded to a 16-bit float."""
     if goal == BOOL:
-        return _reduce("sum", x.astype(BOOL), axes, keepdims, INT64).astype(BOOL)
+        return _total(x.astype(BOOL), axes, keepdims, INT64).astype(BOOL)
+    if x.dtype == BOOL:  # any byte but 0 is true, and masks from image libraries hold 255
+        x = elementwise("promote", x, dtype="u1")
     if is_float(x.dtype) and not is_float(goal):
         x = x.astype(goal)
     return _reduce("sum", x, axes, keepdims, FLOAT32 if is_half(goal) else goal)

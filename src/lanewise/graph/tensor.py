@@ -111,14 +111,21 @@ class Tensor(Operators):
         result.type_is_stated = True
         return result
 
-    def view(self, dtype: Any) -> Tensor:
-        goal, own = checked_dtype(dtype, "dtype"), self.dtype
+    def view(self, dtype: Any = None) -> Tensor:
+        own = self.dtype
+        goal = own if dtype is None else checked_dtype(dtype, "dtype")
         return self.viewed(
             lambda node: convert(node, goal, "bitcast"), lambda _, new: convert(new, own, "bitcast")
         )
 
     def copy(self, order: str = "C") -> Tensor:
         return Tensor(self._own_node())
+
+    def __copy__(self) -> Tensor:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.copy()
 
     def flatten(self) -> Tensor:
         return self.reshape(-1).copy()

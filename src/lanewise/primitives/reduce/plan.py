@@ -143,8 +143,17 @@ def _plan(
         post = Post.store(partials.transposed(range(1, partials.ndim)))
     operands = tuple(map(operand_of, inputs))
     spec = ReduceSpec(
-        *(fold, pre, operands, raw, post.epilogue()),
-        *(len(kept), len(reduced), along_kept, lanes, unroll, has_long_chains(pre)),
+        fold=fold,
+        pre=pre,
+        inputs=operands,
+        raw=raw,
+        epilogue=post.epilogue(),
+        kept=len(kept),
+        reduced=len(reduced),
+        along_kept=along_kept,
+        lanes=lanes,
+        unroll=unroll,
+        joins=has_long_chains(pre),
         fills_vector=inputs[0].shape[-1] >= lanes,
     )
     width = target.vector_bytes // element_bytes(pre)[1]
