@@ -7,8 +7,9 @@ Calls take their usual way, but each step of such a target is one job for Bochs,
 tasks in order. Only the pages of the step's buffers are mapped there. A fault, or a write outside
 those buffers, raises `GuestError`. Denormals are never flushed.
 
-Bochs 2.7 departs from the manual in two known ways: vcvtps2ph rounds ties away from zero, and
-vcvttpd2uqq takes 2**63 and above to be out of range.
+Bochs 2.7 departs from the manual in three known ways: vcvtps2ph rounds ties away from zero,
+vcvttpd2uqq takes 2**63 and above to be out of range, and vpextrw in its EVEX form does not double
+a one-byte displacement.
 """
 
 import ctypes
