@@ -113,5 +113,4 @@ def test_a_matmuls_inner_loop_has_its_instruction_and_stays_in_registers(mnemoni
     busiest = max((body for _, body in loops), key=lambda body: body.count(mnemonic))
     assert busiest.count(mnemonic) >= 10
     spills = re.findall(r"\(%rsp\).*%[yz]mm|%[yz]mm.*\(%rsp\)", busiest)
-    # vpmaddwd needs a register for each product, and LLVM keeps a few too many of those alive.
-    assert len(spills) <= (busiest.count(mnemonic) // 8 if mnemonic == "vpmaddwd" else 0)
+    assert not spills

@@ -112,6 +112,12 @@ class Gemm:
         """Bytes from one group to the next in a panel."""
         return self.vectors * self.vector_bytes
 
+    @property
+    def most_unroll(self) -> int:
+        """Where products and their addition are two instructions, LLVM regroups the additions of
+        a longer round, and spills."""
+        return 2 if self.left is I16 else 4
+
     def most_rows(self, vectors: int) -> int:
         """The tallest tile of this width that does not spill."""
         held_rows = (self.registers - 2) // (vectors + 1)  # each row has a register of its own
@@ -271,6 +277,10 @@ class SmallWeights(Gemm):
     def instead_of(gemm: Gemm) -> SmallWeights:
         registers = gemm.registers - 1  # one holds the constant that widens the pairs
         return SmallWeights(U8, I8, I8, I32, 4, gemm.lanes, gemm.vectors, registers)
+
+    @property
+    def most_unroll(self) -> int:
+        return 2
 
     def _dot(self, total: Expr, left: Expr, right: Expr) -> Expr:
         pairs = ops.reduce(Op.REDUCE_ADD, ops.cast(left, I32) * ops.cast(right, I32), 2)

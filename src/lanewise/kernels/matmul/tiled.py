@@ -21,7 +21,7 @@ from lanewise.kernels.pack import Layout, pack_left, pack_right, widen_panels
 from lanewise.runtime.views import CACHE_LINE
 from lanewise.targets.target import Target
 
-UNROLL = 4
+UNROLL = 4  # a multiple of every tile's unrolling
 
 
 @dataclass(frozen=True)
@@ -260,7 +260,7 @@ class _Writer:
         panel = b.let(strip.right + quotient(column, gemm.panel_columns) * self._panel_stride())
         is_main = vectors == spec.tile.vectors and last_count is None
         is_minor = rows < spec.tile.rows or (spec.tile.has_whole and not is_main)
-        unroll = UNROLL if not is_minor else 2 if spec.whole_rounds else 1
+        unroll = gemm.most_unroll if not is_minor else 2 if spec.whole_rounds else 1
         lookahead = None
         if spec.prefetches and is_main:
             lines = -(-unroll * gemm.panel_step // CACHE_LINE)
