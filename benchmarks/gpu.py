@@ -115,7 +115,7 @@ CASES = {
     "conv 3x3 64x56x56x64 bf16": convolution(BF16, 56, 64),
     "conv 3x3 64x28x28x256 bf16": convolution(BF16, 28, 256),
     "conv 3x3 64x28x28x256 f32": convolution(F32, 28, 256),
-    "matmul 4096 bf16 by wgmma": product(BF16, 4096, impl="wgmma"),
+    "matmul 4096 bf16 by mma.sync": product(BF16, 4096, impl="mma_sync"),
 }
 
 
@@ -201,8 +201,6 @@ def main():
     for name, make in CASES.items():
         if not arguments.words or any(word in name for word in arguments.words):
             case = make()
-            if case.impl == "wgmma" and torch.cuda.get_device_capability() != (9, 0):
-                continue
             impl = measure(name, case, copy_rate)
             if arguments.sweep:
                 sweep(case, impl, copy_rate)

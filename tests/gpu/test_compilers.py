@@ -1,5 +1,7 @@
 """The vendors' own compilers take our code. No device is needed."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -61,6 +63,12 @@ def test_transposed_operands_do_not_spill(orders):
         ptx = lw.matmul.prepare(a, b).asm()
     for architecture in ("sm_80", "sm_90"):
         gpu_tools.assert_assembles_without_spills(ptx.encode(), architecture)
+
+
+def test_a_byte_is_never_stored_from_a_register_that_holds_a_float():
+    with lw.options(target="cuda+sm_80"):
+        ptx = lw.saturating_cast.prepare(np.zeros(5, np.float32), np.uint8).asm()
+    assert set(re.findall(r"st\.global\.b8\s+\[.*\], (%[a-z]+)", ptx)) == {"%rs"}
 
 
 def test_a_cubin_is_recognised(monkeypatch):

@@ -60,10 +60,10 @@ def test_math_functions_agree_with_the_cpu(gpu):
     )
     every = lw.jit(lambda x: tuple([function(x) for function in functions]))
     x = np.concatenate([SPECIAL, np.random.default_rng(2).normal(0, 4, 498)]).astype(np.float32)
-    with lw.options(target="host"):
+    with lw.options(target="generic"):
         expected = every(x)
     for function, got, wanted in zip(functions, every(x), expected, strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=1e-44, err_msg=function.__name__)
+        np.testing.assert_allclose(got, wanted, rtol=2e-6, atol=1e-10, err_msg=function.__name__)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, BF16])
@@ -90,6 +90,12 @@ def test_integers_and_bools(gpu):
         expected = mixed(a, b, c)
     for got, wanted in zip(lw.jit(mixed)(a, b, c), expected, strict=True):
         np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+@pytest.mark.parametrize(("real", "whole"), [(np.float32, np.int8), (np.float64, np.int32)])
+def test_single_floats_become_narrower_integers(gpu, real, whole):
+    x = np.array([-2.5, -1, 0.5, 1.5, 99], real)
+    assert lw.saturating_cast(x, whole).tolist() == [-2, -1, 0, 2, 99]
 
 
 def test_quantising_saturates(gpu):

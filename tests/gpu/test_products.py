@@ -92,7 +92,7 @@ def test_ptxas_takes_every_schedule_without_spills(only, method, schedule):
     [
         ("cuda+sm_80", BF16, "mma_sync"),
         ("cuda+sm_89", np.float16, "mma_sync"),
-        ("cuda+sm_90", BF16, "mma_sync"),
+        ("cuda+sm_90", BF16, "wgmma"),
         ("cuda+sm_90", np.float32, "tiled"),
         ("cuda+portable", BF16, "tiled"),
         ("opencl", np.float16, "tiled"),

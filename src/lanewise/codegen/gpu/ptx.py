@@ -18,7 +18,7 @@ _REGISTERS = {
     gpu.Coordinate.GROUP: "ctaid",
     gpu.Coordinate.GROUP_SIZE: "ntid",
 }
-_CONSTRAINTS = {"float": "f", "i32": "r", "i64": "l"}
+_CONSTRAINTS = {"float": "f", "i16": "h", "i32": "r", "i64": "l"}
 _FEATURES = {
     gpu.StartCopy: MATRIX_UNITS,
     gpu.LoadFragments: MATRIX_UNITS,
@@ -50,6 +50,25 @@ class _PtxWriter(GpuWriter):
 
     def barrier(self) -> None:
         self._assembly("bar.sync 0;")
+
+    def store(self, store: st.Store) -> None:
+        """A narrow integer is stored from a register of its own.
+
+        LLVM would store the low bits of a wider register, and where that holds the result of
+        float arithmetic, ptxas 13.0 converts the float instead.
+        """
+        type = store.value.type
+        if type.lanes > 1 or not type.is_integer or type.bits == 64:
+            super().store(store)
+            return
+        held = ops.cast(store.value, type.with_bits(max(type.bits, 16)))
+        name = self.type_name(held.type)
+        move = f'"mov.b{held.type.bits} $0, $1;", "={_CONSTRAINTS[name]},{_CONSTRAINTS[name]}"'
+        value = self.assign(f"call {name} asm {move}({self.typed(held)})")
+        if type.bits == 8:
+            value = self.assign(f"trunc i16 {value} to i8")
+        place = f"{self.typed(store.pointer)}, align {type.bytes}"
+        self.lines.append(f"store {self.type_name(type)} {value}, {place}")
 
     def statement(self, statement: st.Statement) -> None:
         match statement:

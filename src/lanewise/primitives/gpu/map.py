@@ -15,6 +15,7 @@ from lanewise.runtime.views import View
 THREADS = 128
 BYTES_IN_FLIGHT = 32  # of the widest operand, for each thread: enough to hide the memory's latency
 _MOST_UNROLL = 4
+_COSTLY_PER_BYTE = 10
 _MOST_UNROLLED_COST = 1000
 _LONG_ROW = 1 << 14  # from here on, a second launch for a row's ragged end beats narrow vectors
 
@@ -43,7 +44,9 @@ def _step(post: Post, lanes: int) -> Step:
     count = post.outputs[0].size // lanes
     moved = [*(view for view in post.operands if any(view.strides)), *post.outputs]
     vector_bytes = lanes * max(view.dtype.itemsize for view in moved)
-    unroll = min(max(BYTES_IN_FLIGHT // vector_bytes, 1), _MOST_UNROLL)
+    # Where arithmetic takes the time, more vectors for each thread spread its set-up.
+    is_costly = lanes * post.formula.cost > _COSTLY_PER_BYTE * vector_bytes
+    unroll = min(max(BYTES_IN_FLIGHT * (1 + is_costly) // vector_bytes, 1), _MOST_UNROLL)
     while unroll > 1 and unroll * lanes * post.formula.cost > _MOST_UNROLLED_COST:
         unroll //= 2
     spec = GpuMapSpec(post.epilogue(), len(outer) + 1, lanes, unroll, THREADS, counter_type(count))

@@ -38,17 +38,6 @@ class Method:
 
 METHODS = (
     Method(
-        "mma_sync",
-        MATRIX_UNITS,
-        WarpProductSpec,
-        [
-            MatrixSchedule(128, 256, 64, 64, 3),
-            MatrixSchedule(128, 128, 64, 32, 3),
-            MatrixSchedule(64, 64, 32, 32, 3),
-        ],
-    ),
-    # Only the `impl` option reaches this one, until it has been checked and timed on hardware.
-    Method(
         "wgmma",
         TEAM_MATRIX_UNITS,
         TeamProductSpec,
@@ -57,6 +46,16 @@ METHODS = (
             MatrixSchedule(128, 128, 16, 128, 3),
             MatrixSchedule(128, 64, 16, 64, 4),
             MatrixSchedule(64, 64, 16, 64, 4),
+        ],
+    ),
+    Method(
+        "mma_sync",
+        MATRIX_UNITS,
+        WarpProductSpec,
+        [
+            MatrixSchedule(128, 256, 64, 64, 3),
+            MatrixSchedule(128, 128, 64, 32, 3),
+            MatrixSchedule(64, 64, 32, 32, 3),
         ],
     ),
     Method(
