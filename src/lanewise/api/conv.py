@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from lanewise.api.products import (
     ones,
 )
 from lanewise.base.errors import ShapeError, UnsupportedError
+from lanewise.base.frozen import dataclass
 from lanewise.graph import shaping
 from lanewise.graph.tensor import Tensor, apply, as_tensor
 from lanewise.primitives.conv.geometry import Axis

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from lanewise.api.products import (
     ones,
 )
 from lanewise.base.errors import ShapeError
+from lanewise.base.frozen import dataclass
 from lanewise.graph import shaping
 from lanewise.graph.tensor import Tensor, apply, as_tensor
 from lanewise.primitives.matmul.operation import Matmul

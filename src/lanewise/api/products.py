@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from lanewise.api.quantized import Quantized
 from lanewise.api.tracing import called
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.base.frozen import dataclass
 from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, checked_dtype, is_float
 from lanewise.graph.narrowing import without_implied_f64
 from lanewise.graph.nodes import DType, Kind

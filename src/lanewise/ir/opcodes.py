@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING
+
+from lanewise.base.frozen import dataclass
 
 if TYPE_CHECKING:
     from lanewise.ir.expr import Expr

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.expr import Expr, var
 from lanewise.ir.types import I64, PTR
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, index
 from lanewise.kernels.formula import Formula

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.expr import Expr
 from lanewise.targets.target import Target
 

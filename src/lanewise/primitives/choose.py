@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from lanewise.base.errors import CompileError, Error, FallbackWarning, UnsupportedError
+from lanewise.base.frozen import dataclass
 from lanewise.primitives.operation import (
     Declined,
     Implementation,

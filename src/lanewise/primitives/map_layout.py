@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from lanewise.base.frozen import dataclass
 from lanewise.kernels.map import Staging
 from lanewise.kernels.map_access import SteppedOperand, operand_of
 from lanewise.kernels.operands import Access, Operand

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
+from lanewise.base.frozen import dataclass
 from lanewise.primitives.post import Post
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import Shape, View

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from lanewise.base.frozen import dataclass
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.formula import Formula
 from lanewise.kernels.operands import Operand, view_arguments

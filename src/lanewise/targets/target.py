@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from lanewise.base.frozen import dataclass
 
 
 def host_arch() -> str:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from llvmlite import binding
 
+from lanewise.base.frozen import dataclass
 from lanewise.codegen.gpu.ptx import emit_ptx_module
 from lanewise.codegen.gpu.spirv import emit_spirv_module
 from lanewise.codegen.gpu.spirv_process import write_spirv

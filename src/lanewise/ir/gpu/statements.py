@@ -6,9 +6,9 @@ has no `count`. All threads of a work-group must reach a barrier or a matrix sta
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.expr import Expr
 from lanewise.ir.statements import Allocate, Binding, Kernel, Statement
 from lanewise.ir.types import Type

@@ -7,9 +7,10 @@ copy of an operand, and has the by-lane forms. SVE then serves for masks and for
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.expr import Expr, var
 from lanewise.ir.opcodes import Instruction, Op
 from lanewise.ir.spelling import type_name

@@ -11,8 +11,8 @@ Nothing is masked. A last strip or vector that would be partial is moved back ov
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, broadcast, const, index

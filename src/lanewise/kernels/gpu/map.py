@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.expr import broadcast
 from lanewise.ir.gpu.builder import GpuBuilder, wide

@@ -5,9 +5,9 @@ A convolution is such a product, whose left operand is read through a sliding wi
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.gpu.builder import GpuBuilder, wide

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.gpu.builder import GpuBuilder, wide

@@ -7,8 +7,7 @@ or one fewer, which covers any height without a slow remainder.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
+from lanewise.base.frozen import dataclass
 from lanewise.onnx.structure import Function, Graph, ModelError, Node, Reference
 
 _DEEPEST_CALL = 64

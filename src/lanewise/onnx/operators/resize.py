@@ -4,12 +4,12 @@ only on shapes, and so is worked out while planning."""
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
+from lanewise.base.frozen import dataclass
 from lanewise.graph.dtypes import FLOAT32, FLOAT64, is_float
 from lanewise.graph.tensor import elementwise
 from lanewise.onnx.operators.indexing import gather

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from lanewise.base.frozen import dataclass
 from lanewise.onnx.structure import ModelError, Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -9,9 +9,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
+from lanewise.base.frozen import dataclass
 from lanewise.primitives.conv.forward import PLANNERS, plan_forward
 from lanewise.primitives.conv.geometry import Axis
 from lanewise.primitives.conv.operations import ConvBackwardData

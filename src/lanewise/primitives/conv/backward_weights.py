@@ -7,9 +7,10 @@ The shares follow from the sizes alone: the result does not depend on the number
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.types import F32, Type, stored_type
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.depthwise_gradient import DepthwiseGradientSpec

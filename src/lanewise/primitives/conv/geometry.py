@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.base.frozen import dataclass
 from lanewise.primitives.partition import ceil_div
 
 LAYOUTS = ("channels_last", "channels_first")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from lanewise.base.frozen import dataclass
 from lanewise.primitives.conv.geometry import Axis
 from lanewise.primitives.operation import Implementation, Operation
 from lanewise.runtime.views import Shape, View

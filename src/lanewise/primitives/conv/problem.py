@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.types import F32, Type, stored_type
 from lanewise.kernels.conv.window import AXIS_FIELDS, AXIS_NAMES
 from lanewise.primitives.conv.geometry import Axis

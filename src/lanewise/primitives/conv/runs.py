@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from lanewise.base.frozen import dataclass
 from lanewise.primitives.conv.geometry import Axis
 from lanewise.primitives.conv.problem import Arguments
 from lanewise.primitives.partition import ceil_div, even_block

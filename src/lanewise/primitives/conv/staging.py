@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.types import stored_type
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.stage import StageSpec

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from lanewise.base.frozen import dataclass
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.formula import Formula

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.types import I16, I32, stored_type
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.winograd import RECORD_BYTES, WinogradSpec

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.types import stored_type
 from lanewise.kernels.formula import Formula, Term
 from lanewise.kernels.gpu.reduce import GpuReduceSpec, Reducer

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
 
+from lanewise.base.frozen import dataclass
 from lanewise.primitives.partition import MOST_WORK_PER_TASK, ceil_div
 
 _TASK_OVERHEAD = 150  # in vector instructions, as are all costs here

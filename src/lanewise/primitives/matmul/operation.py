@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from lanewise.base.frozen import dataclass
 from lanewise.primitives.operation import Implementation, Operation
 
 

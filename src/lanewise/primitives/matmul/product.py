@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from lanewise.base.frozen import dataclass
 from lanewise.primitives.post import Post
 from lanewise.runtime.views import Shape, View, collapse
 

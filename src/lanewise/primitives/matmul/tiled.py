@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from enum import Enum
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.types import I16, U8, stored_type
 from lanewise.kernels.brgemm import Gemm, SmallWeights
 from lanewise.kernels.matmul.tiled import UNROLL, TiledMatmul, TileShape

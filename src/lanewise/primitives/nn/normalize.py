@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.map_access import operand_of

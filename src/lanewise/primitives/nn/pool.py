@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, ClassVar
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.map_rows import RowSchedule

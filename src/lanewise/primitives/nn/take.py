@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from lanewise.base.frozen import dataclass
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.nn.take import GATHERED, TakeSpec
 from lanewise.kernels.operands import Access, Operand, view_arguments

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from lanewise.base.frozen import dataclass
 from lanewise.kernels.formula import Formula
 from lanewise.primitives.map_layout import memory_order
 from lanewise.primitives.operation import Implementation, Operation

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from lanewise.base.frozen import dataclass
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.formula import Formula
