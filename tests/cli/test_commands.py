@@ -1,11 +1,17 @@
-"""The entry point, `info` and `demo`."""
+"""The entry point, `info`, `demo`, and the kernel that measures the peak."""
 
 import json
 
+import numpy as np
 import pytest
 
 from lanewise.base.version import VERSION
 from lanewise.cli import demo
+from lanewise.ir.types import F32
+from lanewise.kernels.multiply_adds import MultiplyAddsSpec
+from lanewise.runtime.executable import run_steps
+from lanewise.runtime.steps import Step
+from lanewise.runtime.views import Argument, View
 from lanewise.targets.host import host_target
 from support.command import command, python
 
@@ -38,3 +44,12 @@ def test_demo_checks_its_result(monkeypatch):
     monkeypatch.setattr(demo, "_TOLERANCE", 0)
     run = command("demo")
     assert run.code == 1 and "DIFFERS" in run.out
+
+
+def test_the_peak_kernel_does_all_the_work_that_is_counted():
+    spec, target = MultiplyAddsSpec(F32), host_target()
+    start = np.arange(3 * spec.row_length(target), dtype=np.float32).reshape(3, -1)
+    values = start.copy()
+    view = View(Argument(0), 0, values.shape, values.strides, values.dtype)
+    run_steps([Step(spec, {"values": view, "rounds": 5}, tasks=3)], target, [values])
+    np.testing.assert_array_equal(values, 1 + (start - 1) / 2**5)

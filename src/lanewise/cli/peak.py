@@ -1,4 +1,4 @@
-"""The machine's peak, measured through the library under the current `lw.options`.
+"""The machine's peak, measured under the current `lw.options`.
 
 Callers keep the results: they hold only for the options that they were measured with.
 """
@@ -9,13 +9,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import lanewise as lw
+from lanewise.api.compiled import settings_of
+from lanewise.base.options import current_options
 from lanewise.cli.timing import time_runs
+from lanewise.ir.types import stored_type
+from lanewise.kernels.multiply_adds import MultiplyAddsSpec
+from lanewise.runtime.executable import Executable
+from lanewise.runtime.layouts import Layout
+from lanewise.runtime.steps import Step
+from lanewise.runtime.views import Argument, View
 
-_SECONDS = 0.1
-# Enough independent sums to hide the latency of two FMA pipes, and few enough for 16 registers.
-_CHAINS = 10
-_CHAIN_LENGTH = 48
-_CHAIN_ELEMENTS = 1 << 18
+_SECONDS = 0.25
+_ROUNDS = 50_000
+_TASKS_PER_THREAD = 8
+_GPU_CHAIN_LENGTH, _GPU_ELEMENTS = 480, 1 << 18
 # A product whose weights stay in L2 and whose sizes suit every tile.
 _ROWS, _DEPTH, _COLUMNS = 3360, 256, 384
 
@@ -27,7 +34,7 @@ def peak_flops(dtype: DTypeLike = np.float32) -> float:
     of the instructions for 8- and 16-bit products.
     """
     element = np.dtype(dtype)
-    chain_type = np.float64 if element == np.float64 else np.float32
+    chain_type = element if element == np.float64 else np.dtype(np.float32)
     return max(_chain_flops(chain_type), _matmul_flops(element))
 
 
@@ -39,17 +46,28 @@ def copy_bandwidth(nbytes: int) -> float:
     return 2 * source.nbytes / time_runs(copy.run, _SECONDS).least
 
 
-def _multiply_adds(x: Any) -> Any:
-    sums = [x + float(chain) for chain in range(1, _CHAINS + 1)]
-    for _ in range(_CHAIN_LENGTH):
-        sums = [value * x + x for value in sums]
-    return sum(sums[1:], sums[0])
+def _chain_flops(element: np.dtype[Any]) -> float:
+    settings = settings_of(current_options())
+    if settings.target.is_gpu:
+        return _gpu_chain_flops(element)
+    # A `jit` function would not do: its chains are emitted one after another, and each waits.
+    spec, tasks = MultiplyAddsSpec(stored_type(element)), _TASKS_PER_THREAD * settings.threads
+    values = np.zeros((tasks, spec.row_length(settings.target)), element)
+    view = View(Argument(0), 0, values.shape, values.strides, element)
+    step = Step(spec, {"values": view, "rounds": _ROUNDS}, tasks, settings.threads)
+    chains = Executable([step], settings.target, [], [Layout.of(values)])
+    return 2 * _ROUNDS * values.size / time_runs(lambda: chains.call(values), _SECONDS).least
 
 
-def _chain_flops(element: type[Any]) -> float:
-    x = np.full(_CHAIN_ELEMENTS, 0.5, element)
-    chains = lw.jit(_multiply_adds).prepare(x)
-    return 2 * _CHAINS * _CHAIN_LENGTH * x.size / time_runs(chains.run, _SECONDS).least
+def _gpu_chain_flops(element: np.dtype[Any]) -> float:
+    def chain(x: Any) -> Any:
+        value = x
+        for _ in range(_GPU_CHAIN_LENGTH):
+            value = value * x + x
+        return value
+
+    prepared = lw.jit(chain).prepare(np.full(_GPU_ELEMENTS, 0.5, element))
+    return 2 * _GPU_CHAIN_LENGTH * _GPU_ELEMENTS / time_runs(prepared.run, _SECONDS).least
 
 
 def _matmul_flops(element: np.dtype[Any]) -> float:
