@@ -19,7 +19,6 @@ CASES = [
     "--attr-zero-points=src:common:3+dst:common:1 --attr-post-ops=prelu:2+max:s8:1 9x33:33x20",
     "--conv --attr-post-ops=mul:s8:per_oc+gt:f32+select:f32.2 g2ic4oc6ih7kh3sh2ph1",
     "--conv --dir=BWD_D --stag=abx --wtag=abx ic3oc5iw9kw3sw2dw1",
-    "--conv --dir=BWD_D --alg=wino ic8oc8iw9kw3",
     "--conv --dir=BWD_WB --dt=bf16 ic3oc5ih6kh2",
     "--eltwise --alg=swish --alpha=2 --inplace=true --tag=axb 3x5x7",
     "--eltwise --alg=gelu_erf 40x31",
@@ -154,6 +153,7 @@ def test_a_type_error_of_the_library_is_a_failure(monkeypatch):
         ("--conv ic1oc1ih10oh5kh3", "INVALID_ARGUMENTS", "padding comes to -1"),
         ("--eltwise --alg=linear 4x4", "MISTRUSTED", "100% of the right values are 0"),
         ("--matmul 0x3:3x4", "PASSED", ""),
+        ("--conv --dir=BWD_D --alg=wino ic8oc8iw9kw3", "PASSED", ""),
         ("--mode=B --matmul --attr-post-ops=sum 9x7:7x5", "PASSED", ""),
     ],
 )
