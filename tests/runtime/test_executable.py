@@ -149,11 +149,12 @@ def test_calls_leak_neither_references_nor_memory():
         exercise()
         # Python's bounded cache of attribute look-ups keeps the names that native code asked for.
         getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
+        gc.collect()  # which also empties the free lists
         grown, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert list(map(sys.getrefcount, watched)) == before
-    assert grown < 10_000
+    assert grown < 2_000
 
 
 def test_a_bound_call_keeps_all_that_it_needs():
