@@ -27,7 +27,7 @@ _Write = Callable[[Node, Node], Node]  # the base, once the view has got a new v
 
 # Methods of NumPy's arrays that do what the function of the same name does.
 _NUMPY_METHODS = frozenset(
-    "sum mean min max argmin argmax any all var std clip round dot squeeze swapaxes ravel "  # noqa: SIM905
+    "sum mean min max argmin argmax any all var std round dot squeeze swapaxes ravel "  # noqa: SIM905
     "take repeat conj conjugate".split()
 )
 
@@ -126,6 +126,9 @@ class Tensor(Operators):
 
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.copy()
+
+    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Any:
+        return np.clip(self, min, max, **options)  # NumPy 2.0's function lacks these two names
 
     def flatten(self) -> Tensor:
         return self.reshape(-1).copy()
