@@ -1,6 +1,6 @@
 """Embeds sentences with all-MiniLM-L6-v2, and shows how alike they are.
 
-pip install huggingface_hub tokenizers
+pip install huggingface_hub "tokenizers<1"
 python examples/embed_sentences.py ["a sentence" "another" ...]
 """
 
