@@ -81,13 +81,17 @@ def main() -> None:
     parser.add_argument("--dtype", choices=["f32", "bf16", "int8"], default="f32")
     parser.add_argument("--them", default="onednn")
     parser.add_argument("--quick", action="store_true", help="shorter turns, so noisier ratios")
+    parser.add_argument("--again", type=int, default=10, help="how many of the worst to repeat")
     args = parser.parse_args()
     source = draw_matmul if args.operation == "matmul" else draw_conv
     cases = typed(draw(source, args.seed, args.count)[args.first :], args.dtype)
     rows = race.race(cases, them=args.them, pace=race.QUICK if args.quick else race.STEADY)
     print(race.summary(f"{len(cases)} random {args.operation}s, seed {args.seed}", rows))
-    for row, case in sorted(zip(rows, map(str, cases), strict=True))[:10]:
-        print(f"  {row.ratio:5.2f}x  {case}")
+    # Among 200 short timings the worst may be another program's doing, so they run again.
+    order = sorted(range(len(cases)), key=lambda position: rows[position])
+    worst = [cases[position] for position in order[: args.again]]
+    if worst:
+        print(race.summary(f"the worst {len(worst)} again", race.race(worst, them=args.them)))
 
 
 if __name__ == "__main__":
