@@ -1,5 +1,7 @@
 """Loops, branches and memory accesses: interpreted, compiled and emulated."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import const
 from lanewise.ir.interpreter import KernelFailed, MemoryFault, run_kernel
 from lanewise.ir.types import F32, F64, I16, I32, I64, U8
-from lanewise.targets.host import runs_here
+from lanewise.targets.host import host_target, runs_here
 from lanewise.targets.table import CPU_TARGETS, target_named
 from support.arrays import guarded, random_array
 from support.emulation import emulated_targets
@@ -54,6 +56,17 @@ def test_a_partial_access_touches_only_its_lanes(runner, element, step):
         np.testing.assert_array_equal(backing, expected)
         tail = source[(size - 1) // type.lanes * type.lanes :]
         np.testing.assert_array_equal(last, np.pad(tail, (0, type.lanes - len(tail))))
+
+
+def test_a_mask_counts_more_lanes_than_its_elements_can():
+    """Where the host has no masks for bytes, LLVM expands them, and still obeys the mask."""
+    target = replace(host_target(), masked_bits=8)
+    kernel = copy_kernel(U8.with_lanes(128), strided=False)
+    source = random_array(np.random.default_rng(0), 128 + 70, np.uint8)
+    copy, last = guarded(np.zeros_like(source)), np.zeros(128, np.uint8)
+    arguments = {"source": source, "copy": copy, "last": last, "size": source.size}
+    run_compiled(kernel, arguments, target)
+    np.testing.assert_array_equal(copy, source)
 
 
 @pytest.mark.core

@@ -8,7 +8,7 @@ from lanewise.codegen.llvm_values import ValueWriter, type_suffix
 from lanewise.ir import ops
 from lanewise.ir import statements as st
 from lanewise.ir.expr import Expr, post_order
-from lanewise.ir.types import I32, Type
+from lanewise.ir.types import I8, I16, Type
 
 
 class BodyWriter(ValueWriter):
@@ -91,7 +91,8 @@ class BodyWriter(ValueWriter):
         self._label = label
 
     def _mask(self, type: Type, count: Expr) -> str:
-        counter = I32.with_bits(type.bits)
+        # Lanes as wide as the data's make the cheapest mask, but bytes cannot count to 128.
+        counter = I16 if type.bits == 8 and type.lanes > I8.highest else I16.with_bits(type.bits)
         limit = ops.cast(ops.clamp(count, 0, type.lanes), counter)
         return self.typed(ops.ramp(counter.with_lanes(type.lanes)) < limit)
 
