@@ -18,6 +18,7 @@ from lanewise.targets.caches import sizes_under
 from lanewise.targets.host import best_name, host_features, host_target, runs_here
 from lanewise.targets.table import host_arch, target_named
 from support.kernels import vector_kernel
+from support.processes import run_python
 
 on_x86 = pytest.mark.skipif(host_arch() != "x86_64", reason="the host is not x86-64")
 
@@ -39,6 +40,11 @@ def test_the_default_target_runs_here():
     target = host_target()
     assert runs_here(target) and target is target_named(target.name)
     assert 0 < target.l1_bytes < target.l2_bytes
+
+
+def test_the_variable_may_name_the_host():
+    code = "from lanewise.base.options import current_options; print(current_options().target)"
+    assert run_python(code, LANEWISE_TARGET="host") == "None"
 
 
 @on_x86

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from lanewise.base.cpu_count import MOST_THREADS, default_threads
 from lanewise.base.errors import ArgumentError, DTypeError
 
+_HOST = "host"  # as a target, all that this CPU has
+
 
 class Options(NamedTuple):
     """Equal options are one object, so `is` compares them."""
@@ -38,7 +40,12 @@ def _interned(options: Options) -> Options:
     return options
 
 
-_process = Scope(_interned(Options(default_threads(), os.environ.get("LANEWISE_TARGET") or None)))
+def _default_target() -> str | None:
+    name = os.environ.get("LANEWISE_TARGET", "")
+    return None if name in ("", _HOST) else name
+
+
+_process = Scope(_interned(Options(default_threads(), _default_target())))
 _scope = ContextVar("lanewise_options", default=_process)
 current_scope: Callable[[], Scope] = _scope.get
 
@@ -110,7 +117,7 @@ def _thread_count(threads: Any) -> int:
 def _target_name(target: Any) -> str | None:
     if not isinstance(target, str):
         raise DTypeError(f"target is {target!r}; expected a name such as 'avx2'")
-    if target == "host":
+    if target == _HOST:
         return None
     for check in target_checks:
         check(target)
