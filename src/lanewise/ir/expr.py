@@ -160,6 +160,11 @@ def var(name: str, type: Type) -> Expr:
     return Expr(Op.VAR, type, (), name)
 
 
+def placeholders(types: Iterable[Type]) -> list[Expr]:
+    """Variables that stand for the operands of an instruction or a routine."""
+    return [var(f"operand{position}", type) for position, type in enumerate(types)]
+
+
 def const(type: Type, number: int | float) -> Expr:
     return Expr(Op.CONST, type, (), to_bits(type, number))
 

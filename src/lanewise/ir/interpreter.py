@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise.ir import statements as st
-from lanewise.ir.expr import Expr, post_order, var
+from lanewise.ir.expr import Expr, placeholders, post_order
 from lanewise.ir.meaning import Array, compute
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import Type
@@ -51,11 +51,7 @@ class Memory:
 
 
 class Interpreter:
-    """One thread of a kernel.
-
-    `block` and `statement` are generators. Nothing here yields; a subclass yields at a barrier,
-    and so can run several threads in step on one `Memory`.
-    """
+    """One thread of a kernel. `ir/gpu/interpreter.py` derives a whole work-group from it."""
 
     def __init__(self, memory: Memory | None = None, fused: bool = True) -> None:
         self.memory, self.fused = memory or Memory(), fused
@@ -79,23 +75,23 @@ class Interpreter:
         if node.op is Op.TABLE:
             return np.array([self.memory.map(np.frombuffer(node.attr, np.uint8))])
         if node.op is Op.INSTRUCTION:
-            operands = [var(f"operand{i}", arg.type) for i, arg in enumerate(node.args)]
+            operands = placeholders(arg.type for arg in node.args)
             inner = Interpreter(self.memory, self.fused)
             inner.values.update(zip(operands, args, strict=True))
             return inner.value(node.attr.meaning(*operands))
         return compute(node, args, self.fused)
 
-    def block(self, block: st.Block) -> Generator[Any, None, list[Array]]:
+    def block(self, block: st.Block) -> list[Array]:
         """Run a block, and give its yields. What it computed is forgotten after it."""
         known = len(self.values)
         for statement in block.statements:
-            yield from self.statement(statement)
+            self.statement(statement)
         yields = [self.value(value) for value in block.yields]
         while len(self.values) > known:
             self.values.popitem()
         return yields
 
-    def statement(self, statement: st.Statement) -> Generator[Any, None, None]:
+    def statement(self, statement: st.Statement) -> None:
         match statement:
             case st.Let():
                 self.values[statement.result] = self.value(statement.value)
@@ -104,12 +100,12 @@ class Interpreter:
             case st.Store():
                 self._store(statement)
             case st.Allocate():
-                self.bind(statement.result, self.allocate(statement))
+                self.bind(statement.result, self.memory.allocate(statement.size))
             case st.Loop():
-                yield from self._loop(statement)
+                self._loop(statement)
             case st.If():
                 arm = statement.then if self.integer(statement.condition) else statement.otherwise
-                results = yield from self.block(arm)
+                results = self.block(arm)
                 self.values.update(zip(statement.results, results, strict=True))
             case st.Fail():
                 raise KernelFailed(statement.message)
@@ -118,10 +114,7 @@ class Interpreter:
             case _:
                 raise ValueError(f"the interpreter has no {type(statement).__name__} statement")
 
-    def allocate(self, statement: st.Allocate) -> int:
-        return self.memory.allocate(statement.size)
-
-    def _loop(self, loop: st.Loop) -> Generator[Any, None, None]:
+    def _loop(self, loop: st.Loop) -> None:
         counters = range(*(self.integer(bound) for bound in (loop.start, loop.stop, loop.step)))
         if loop.never_empty and not counters:
             raise ValueError(f"a loop that promised a first round runs over {counters}")
@@ -129,7 +122,7 @@ class Interpreter:
         for counter in counters:
             self.bind(loop.counter, counter)
             self.values.update(zip(loop.carried, carried, strict=True))
-            carried = yield from self.block(loop.body)
+            carried = self.block(loop.body)
         self.values.update(zip(loop.results, carried, strict=True))
 
     def _places(self, access: st.Load | st.Store, type: Type) -> Sequence[Array]:
@@ -184,5 +177,4 @@ def run_kernel(
         interpreter.bind(st.SCRATCH, memory.allocate(scratch_bytes))
         for parameter in kernel.parameters:
             interpreter.bind(parameter, words[parameter.attr])
-        for _ in interpreter.block(kernel.body):
-            pass
+        interpreter.block(kernel.body)

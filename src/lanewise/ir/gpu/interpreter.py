@@ -6,8 +6,7 @@ It faults on an access that is outside the arrays or not aligned, and on a race 
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -49,16 +48,16 @@ class _Group(Interpreter):
     def _define(self, results: Sequence[Expr], registers: Array) -> None:
         self.values.update({result: registers[:, i : i + 1] for i, result in enumerate(results)})
 
-    def statement(self, statement: st.Statement) -> Generator[Any, None, None]:
+    def statement(self, statement: st.Statement) -> None:
         match statement:
             case gpu.Locate():
                 self.values[statement.result] = self._locate(statement).astype(np.int32)
             case st.Allocate():
                 self.bind(statement.result, self._offsets[statement.result])
             case st.If():
-                yield from self._if(statement)
+                self._if(statement)
             case st.Let() | st.Load() | st.Store() | st.Loop():
-                yield from super().statement(statement)
+                super().statement(statement)
             case _ if not self._active.all():
                 raise MemoryFault(f"not all threads reach a {type(statement).__name__}")
             case _:
@@ -71,17 +70,17 @@ class _Group(Interpreter):
         is_size = statement.coordinate is gpu.Coordinate.GROUP_SIZE
         return np.array([shape[axis] if is_size else 0 if axis else self._group])
 
-    def _if(self, branch: st.If) -> Generator[Any, None, None]:
+    def _if(self, branch: st.If) -> None:
         outer, taken, arms = self._active, self._each(branch.condition), []
         for block, chosen in ((branch.then, taken), (branch.otherwise, ~taken)):
             self._active = outer & chosen[:, 0]
             if self._active.any():
-                arms.append((yield from self.block(block)))
+                arms.append(self.block(block))
         self._active = outer
         for result, first, second in zip(branch.results, arms[0], arms[-1], strict=True):
             self.values[result] = np.where(taken, first, second)
 
-    def _loop(self, loop: st.Loop) -> Generator[Any, None, None]:
+    def _loop(self, loop: st.Loop) -> None:
         counter, stop, step = (self._each(bound) for bound in (loop.start, loop.stop, loop.step))
         outer, carried = self._active, [self.value(value) for value in loop.initial]
         self._active = outer & (counter < stop)[:, 0]
@@ -90,7 +89,7 @@ class _Group(Interpreter):
         while self._active.any():
             self.values[loop.counter] = counter
             self.values.update(zip(loop.carried, carried, strict=True))
-            following = yield from self.block(loop.body)
+            following = self.block(loop.body)
             pairs = zip(following, carried, strict=True)
             carried = [np.where(self._active[:, None], new, old) for new, old in pairs]
             counter = counter + step
@@ -219,5 +218,4 @@ def run_groups(
         for parameter, value in zip(kernel.parameters, arguments, strict=True):
             interpreter.bind(parameter, value)
         with np.errstate(all="ignore"):
-            for _ in interpreter.block(kernel.body):
-                pass
+            interpreter.block(kernel.body)
