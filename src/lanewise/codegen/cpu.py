@@ -80,8 +80,7 @@ class _CpuWriter(BodyWriter):
             case st.Let() if not self._in_innermost_loop and _is_address_part(statement.value):
                 self.values[statement.result] = self._opaque(statement.value)
             case st.Loop():
-                inner = statement.body.walk()
-                self._in_innermost_loop = not any(isinstance(s, st.Loop) for s in inner)
+                self._in_innermost_loop = statement.is_innermost
                 super().statement(statement)
                 self._in_innermost_loop = False
             case st.Prefetch():

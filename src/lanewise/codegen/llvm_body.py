@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise.codegen.llvm_values import ValueWriter, type_suffix
+from lanewise.base.errors import CompileError
+from lanewise.codegen.llvm_values import ValueWriter
 from lanewise.ir import ops
 from lanewise.ir import statements as st
 from lanewise.ir.expr import Expr, post_order
+from lanewise.ir.spelling import type_suffix
 from lanewise.ir.types import I8, I16, Type
 
 
@@ -56,7 +58,7 @@ class BodyWriter(ValueWriter):
                 name = self.values[statement.result] = self.name()
                 self.allocations.append(f"{name} = alloca [{statement.size} x i8], align 64")
             case _:
-                raise ValueError(f"this target has no {type(statement).__name__} statement")
+                raise CompileError(f"this target has no {type(statement).__name__} statement")
 
     def alignment(self, type: Type) -> int:
         return 1

@@ -7,8 +7,7 @@ import struct
 from lanewise.base.errors import CompileError
 from lanewise.ir.expr import Expr, from_bits
 from lanewise.ir.opcodes import Op
-from lanewise.ir.spelling import type_name as type_name
-from lanewise.ir.spelling import type_suffix as type_suffix
+from lanewise.ir.spelling import type_name, type_suffix
 from lanewise.ir.types import I32, Kind, Type
 
 # For floats, signed integers, and the rest.
@@ -118,7 +117,7 @@ class ValueWriter:
             self.declarations[line] = None
         return self._tables[data]
 
-    def splat(self, type: Type, typed_scalar: str) -> str:
+    def _splat(self, type: Type, typed_scalar: str) -> str:
         name = type_name(type)
         first = self.assign(f"insertelement {name} poison, {typed_scalar}, i32 0")
         zeros = f"<{type.lanes} x i32> zeroinitializer"
@@ -130,7 +129,7 @@ class ValueWriter:
             case Op.OFFSET:
                 return self.assign(f"getelementptr i8, {typed[0]}, {typed[1]}")
             case Op.BROADCAST:
-                return self.splat(type, typed[0])
+                return self._splat(type, typed[0])
             case Op.SELECT:
                 return self.assign(f"select {', '.join(typed)}")
             case Op.MIN | Op.MAX:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -12,33 +13,31 @@ from lanewise.codegen.cpu import feature_string
 from lanewise.targets.target import Target
 
 
-@cache
-def _machine(triple: str, features: str) -> Any:
+def target_machine(triple: str, **settings: str | int) -> Any:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    return binding.Target.from_triple(triple).create_target_machine(
-        features=features, opt=1, reloc="pic", codemodel="small"
-    )
+    return binding.Target.from_triple(triple).create_target_machine(opt=1, **settings)
+
+
+@cache
+def _cpu_machine(triple: str, features: str) -> Any:
+    return target_machine(triple, features=features, reloc="pic", codemodel="small")
 
 
 def _emit(text: str, target: Target, method: str) -> Any:
-    return emit_with(_machine(target.triple, feature_string(target)), text, method)
+    return emit_with(_cpu_machine(target.triple, feature_string(target)), text, method)
 
 
 def emit_with(machine: Any, text: str, method: str) -> Any:
     # A context of its own, since a shared one keeps every type and constant for ever.
-    with binding.create_context() as context:
+    with binding.create_context() as context, ExitStack() as stack:
         try:
-            module = binding.parse_assembly(text, context)
+            module = stack.enter_context(binding.parse_assembly(text, context))
+            module.verify()
         except RuntimeError as error:
             raise CompileError(f"LLVM refused a kernel: {error}") from None
-        with module:
-            try:
-                module.verify()
-            except RuntimeError as error:
-                raise CompileError(f"LLVM refused a kernel: {error}") from None
-            module.data_layout = str(machine.target_data)
-            return getattr(machine, method)(module)
+        module.data_layout = str(machine.target_data)
+        return getattr(machine, method)(module)
 
 
 def object_code(text: str, target: Target) -> bytes:

@@ -7,12 +7,12 @@ from functools import lru_cache
 
 from lanewise.codegen.cpu import function_attributes
 from lanewise.codegen.llvm_body import BodyWriter
-from lanewise.codegen.llvm_values import type_name, type_suffix
 from lanewise.ir import ops
 from lanewise.ir import statements as st
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, post_order, var
+from lanewise.ir.expr import Expr, placeholders, post_order
 from lanewise.ir.opcodes import Instruction, Op
+from lanewise.ir.spelling import type_name, type_suffix
 from lanewise.ir.types import I64, Type
 from lanewise.isel.select import Selector
 from lanewise.targets.target import Target
@@ -29,7 +29,7 @@ def out_of_line(function: Callable[..., Expr], *operands: Expr, target: Target) 
 @lru_cache(maxsize=64)
 def _routine(function: Callable[..., Expr], type: Type, arity: int, target: Target) -> Instruction:
     name, spelled = f"{function.__name__}.{type_suffix(type)}", type_name(type)
-    parameters = [var(f"operand{i}", type) for i in range(arity)]
+    parameters = placeholders([type] * arity)
     writer = _RoutineWriter(name)
     writer.values.update({parameter: f"%{parameter.attr}" for parameter in parameters})
     (result,) = writer.block(_lane_by_lane(function, parameters, target).mapped(Selector(target)))

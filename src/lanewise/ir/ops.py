@@ -52,6 +52,11 @@ def cast(x: Expr, element: Type) -> Expr:
     return ne(x, 0) if type.kind is Kind.BOOL else Expr(Op.CAST, type, (x,))
 
 
+def widen(x: Expr) -> Expr:
+    """The same values in lanes of twice the width."""
+    return cast(x, x.type.with_bits(2 * x.type.bits))
+
+
 def saturating_cast(x: Expr, element: Type) -> Expr:
     type = element.with_lanes(x.type.lanes)
     return x if type is x.type else Expr(Op.SATURATING_CAST, type, (x,))

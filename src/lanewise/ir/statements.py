@@ -147,6 +147,7 @@ class Fail(Statement):
 class Loop(Statement):
     """`for counter in range(start, stop, step)`, with `step` above 0.
 
+    The counter, and its value after the last step, must fit the signed type of its width.
     `carried` start as `initial` and take the body's yields; their last values are the `results`.
     """
 
@@ -161,6 +162,10 @@ class Loop(Statement):
     body: Block
     results: tuple[Expr, ...]
     never_empty: bool = False  # a promise, which saves the test before the first round
+
+    @property
+    def is_innermost(self) -> bool:
+        return not any(isinstance(statement, Loop) for statement in self.body.walk())
 
 
 @dataclass(frozen=True, eq=False, repr=False)

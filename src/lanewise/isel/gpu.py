@@ -20,7 +20,7 @@ def _register(type: Type) -> tuple[str, str]:
     """The type in LLVM, and its constraint in inline assembly."""
     if type.is_half:
         return "i16", "h"
-    return {F32: ("float", "f"), U32: ("i32", "r")}.get(type, ("double", "d"))
+    return {F32: ("float", "f"), F64: ("double", "d"), U32: ("i32", "r")}[type]
 
 
 @cache

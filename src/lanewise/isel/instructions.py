@@ -7,15 +7,17 @@ from functools import cache
 from typing import NamedTuple
 
 from lanewise.ir import ops
-from lanewise.ir.expr import Expr, broadcast, const, var
+from lanewise.ir.expr import Expr, broadcast, const, placeholders
 from lanewise.ir.opcodes import Instruction, Op
 from lanewise.ir.spelling import type_name, type_suffix
 from lanewise.ir.types import F32, Kind, Type
 from lanewise.rewrite.pattern import Build
 from lanewise.targets.target import Target
 
+ROUNDING_INTRINSICS = {Op.FLOOR: "floor", Op.CEIL: "ceil", Op.TRUNC: "trunc", Op.ROUND: "roundeven"}
 
-def _native_name(type: Type) -> str:
+
+def native_name(type: Type) -> str:
     """As intrinsics spell the type. Elsewhere a 16-bit float travels as an integer."""
     if not type.is_half:
         return type_name(type)
@@ -28,19 +30,24 @@ def _llvm(template: str, result: Type, operands: Sequence[Type]) -> str:
     for position, type in enumerate(operands):
         value = f"{{{position}}}"
         if type.is_half:
-            cast = f"bitcast {type_name(type)} {value} to {_native_name(type)}"
+            cast = f"bitcast {type_name(type)} {value} to {native_name(type)}"
             value = f"{{out}}.in{position}"
             lines.append(f"{value} = {cast}")
-        typed.append(f"{_native_name(type)} {value}")
-    body = template.format(result=_native_name(result), operands=", ".join(typed))
+        typed.append(f"{native_name(type)} {value}")
+    body = template.format(result=native_name(result), operands=", ".join(typed))
     if not result.is_half:
         return "\n".join([*lines, f"{{out}} = {body}"])
-    back = f"{{out}} = bitcast {_native_name(result)} {{out}}.native to {type_name(result)}"
+    back = f"{{out}} = bitcast {native_name(result)} {{out}}.native to {type_name(result)}"
     return "\n".join([*lines, f"{{out}}.native = {body}", back])
 
 
 def _call(function: str, trailing: str = "") -> str:
     return f"call {{result}} @llvm.{function}({{operands}}{trailing})"
+
+
+def intrinsic_llvm(function: str, result: Type, operands: Sequence[Type], trailing: str) -> str:
+    """The lines of an instruction that is one call of `llvm.FUNCTION`."""
+    return _llvm(_call(function, trailing), result, operands)
 
 
 @cache
@@ -128,8 +135,8 @@ class Family:
         """One instruction, on operands that fill its registers."""
         types = tuple([operand.type for operand in operands])
         if (form, types) not in self._made:
-            result = self.meaning(*(var(f"operand{i}", t) for i, t in enumerate(types))).type
-            llvm = _llvm(_call(form.function, form.trailing), result, types)
+            result = self.meaning(*placeholders(types)).type
+            llvm = intrinsic_llvm(form.function, result, types, form.trailing)
             name = ".".join([self.mnemonic, *map(str, types)])
             instruction = Instruction(name, self.mnemonic, form.needs, llvm, self.meaning)
             self._made[form, types] = instruction, result

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib import import_module
-from importlib.util import find_spec
 
 from lanewise.ir.expr import Expr
 from lanewise.ir.opcodes import Op
@@ -26,7 +25,7 @@ RULE_MODULES = {
 
 def selection_rules(target: Target) -> Sequence[Rule]:
     module = RULE_MODULES.get(target.arch)
-    if not target.selects or module is None or find_spec(module) is None:
+    if not target.selects or module is None:
         return ()
     rules: Sequence[Rule] = import_module(module).RULES
     return rules

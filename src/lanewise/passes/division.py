@@ -8,9 +8,9 @@ from __future__ import annotations
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, binary
 from lanewise.ir.opcodes import Op
-from lanewise.ir.types import I8, I16, I32, U8, U16, U32, Kind
+from lanewise.ir.types import U16, Kind
 from lanewise.passes.bounds import bounds
-from lanewise.rewrite.pattern import any_, constant, node
+from lanewise.rewrite.pattern import NARROW_INTEGERS, any_, constant, node
 from lanewise.rewrite.rule import Rule
 from lanewise.targets.target import Target
 
@@ -49,9 +49,9 @@ def _remainder(root: Expr, target: Target, x: Expr, c: Expr) -> Expr:
     return x - x // c * c
 
 
-_ELEMENTS = (U8, I8, U16, I16, U32, I32)
+_x, _c = any_.x, constant.c
 
 RULES = [
-    Rule("divide_by_constant", node(Op.DIV, any_.x, constant.c, of=_ELEMENTS), _divide),
-    Rule("remainder_by_constant", node(Op.REM, any_.x, constant.c, of=_ELEMENTS), _remainder),
+    Rule("divide_by_constant", node(Op.DIV, _x, _c, of=NARROW_INTEGERS), _divide),
+    Rule("remainder_by_constant", node(Op.REM, _x, _c, of=NARROW_INTEGERS), _remainder),
 ]

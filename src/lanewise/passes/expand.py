@@ -47,18 +47,13 @@ def _rounding_average(root: Expr, target: Target, a: Expr, b: Expr) -> Expr:
     return (a | b) - ((a ^ b) >> 1)
 
 
-def widening_product(a: Expr, b: Expr) -> Expr:
-    wide = a.type.with_bits(2 * a.type.bits)
-    return ops.cast(a, wide) * ops.cast(b, wide)
-
-
 def _multiply_high(root: Expr, target: Target, a: Expr, b: Expr) -> Expr:
-    return ops.cast(widening_product(a, b) >> a.type.bits, a.type.element)
+    return ops.cast((ops.widen(a) * ops.widen(b)) >> a.type.bits, a.type.element)
 
 
 def _fraction_multiply(root: Expr, target: Target, a: Expr, b: Expr) -> Expr:
-    places = a.type.bits - 1
-    return ops.saturating_cast((widening_product(a, b) + (1 << places - 1)) >> places, a.type)
+    product, places = ops.widen(a) * ops.widen(b), a.type.bits - 1
+    return ops.saturating_cast((product + (1 << places - 1)) >> places, a.type)
 
 
 def _lookup(root: Expr, target: Target, position: Expr) -> Expr:
@@ -67,8 +62,9 @@ def _lookup(root: Expr, target: Target, position: Expr) -> Expr:
     if len(set(entries)) == 1:
         return Expr(Op.CONST, root.type, (), entries[0])
     low, high = (Expr(Op.LOOKUP, root.type, root.args, t) for t in (entries[:half], entries[half:]))
+    # The bit that tells the halves apart is moved to the sign, which a blend reads.
     signed = ops.cast(position, position.type.with_kind(Kind.INT))
-    return ops.select(signed << signed.type.bits - half.bit_length() < 0, high, low)
+    return ops.select(signed << (signed.type.bits - half.bit_length()) < 0, high, low)
 
 
 def _divide_as_floats(root: Expr, target: Target, a: Expr, b: Expr) -> Expr | None:

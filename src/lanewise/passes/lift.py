@@ -5,11 +5,12 @@ from __future__ import annotations
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, binary
 from lanewise.ir.opcodes import Op
-from lanewise.ir.types import I8, I16, I32, U8, U16, U32, Type
+from lanewise.ir.types import I16, I32, U16, Type
 from lanewise.passes.bounds import fits
 from lanewise.passes.exact import exact, narrowed, peeled
 from lanewise.rewrite.pattern import (
     INTEGERS,
+    NARROW_INTEGERS,
     Build,
     Pattern,
     Wildcards,
@@ -23,8 +24,6 @@ from lanewise.rewrite.pattern import (
 from lanewise.rewrite.rule import Rule
 from lanewise.targets.target import Target
 
-_NARROW = (U8, I8, U16, I16, U32, I32)  # the narrowest first, which is the order they are tried in
-
 
 def _common(a: Expr, b: Expr, elements: tuple[Type, ...]) -> tuple[Expr, Expr] | None:
     """Both values in the first of `elements` that has them at hand."""
@@ -36,7 +35,7 @@ def _common(a: Expr, b: Expr, elements: tuple[Type, ...]) -> tuple[Expr, Expr] |
 
 def _lifted(op: Op) -> Build:
     def build(root: Expr, target: Target, a: Expr, b: Expr) -> Expr | None:
-        operands = _common(a, b, _NARROW)
+        operands = _common(a, b, NARROW_INTEGERS)
         if operands is None or operands[0].type.bits >= root.type.bits:
             return None
         result = ops.absd(*operands) if op is Op.ABSD else binary(op, *operands)

@@ -21,8 +21,6 @@ _WORKING_REGISTERS = 2
 
 
 def reload_constants(kernel: st.Kernel, target: Target) -> st.Kernel:
-    if target.is_gpu:
-        return kernel
     reloader = _Reloader(target)
     body = reloader.block(kernel.body)
     if not reloader.slots:
@@ -51,9 +49,7 @@ class _Reloader:
     def _statement(self, statement: st.Statement) -> st.Statement:
         if not statement.BLOCKS:
             return statement
-        if not isinstance(statement, st.Loop) or any(
-            isinstance(inner, st.Loop) for inner in statement.body.walk()
-        ):
+        if not isinstance(statement, st.Loop) or not statement.is_innermost:
             return statement.mapped(lambda expr: expr, self.block)
         if not self._is_crowded(statement.body):
             return statement

@@ -79,11 +79,15 @@ def _identity(root: Expr, target: Target, x: Expr, c: Expr) -> Expr | None:
     all_ones = (1 << root.type.bits) - 1
     if root.op is Op.AND:
         # A mask of low bits changes nothing that is already below it.
-        below = c.attr & c.attr + 1 == 0 and 0 <= bounds(x)[0] <= bounds(x)[1] <= c.attr
-        return x if below or c.attr == all_ones else c if c.attr == 0 else None
+        is_low_mask = c.attr & (c.attr + 1) == 0
+        if c.attr == all_ones or (is_low_mask and 0 <= bounds(x)[0] <= bounds(x)[1] <= c.attr):
+            return x
+        return c if c.attr == 0 else None
+    if root.op is Op.OR and c.attr == all_ones:
+        return c
     if root.op in (Op.OR, Op.XOR):
-        return x if c.attr == 0 else c if root.op is Op.OR and c.attr == all_ones else None
-    return binary(root.op, x, c)
+        return x if c.attr == 0 else None
+    return binary(root.op, x, c)  # which knows the identities of arithmetic and of shifts
 
 
 def _decided_comparison(root: Expr, target: Target, a: Expr, b: Expr) -> Expr | None:

@@ -35,6 +35,7 @@ Elements: TypeAlias = "Type | Iterable[Type] | None"  # None stands for all
 SIGNED = (I8, I16, I32, I64)
 UNSIGNED = (U8, U16, U32, U64)
 INTEGERS = SIGNED + UNSIGNED
+NARROW_INTEGERS = (U8, I8, U16, I16, U32, I32)  # those that can be widened, the narrowest first
 FLOATS = (F32, F64)
 
 _COMMUTES = frozenset({Op.ADD, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.EQ, Op.NE, Op.ABSD})

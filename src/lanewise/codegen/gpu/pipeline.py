@@ -5,13 +5,11 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from llvmlite import binding
-
 from lanewise.base.frozen import dataclass
 from lanewise.codegen.gpu.ptx import emit_ptx_module
 from lanewise.codegen.gpu.spirv import emit_spirv_module
 from lanewise.codegen.gpu.spirv_process import write_spirv
-from lanewise.codegen.machine import emit_with
+from lanewise.codegen.machine import emit_with, target_machine
 from lanewise.ir.statements import Kernel
 from lanewise.ir.verifier import verify
 from lanewise.isel.select import select_kernel
@@ -53,7 +51,4 @@ def lower_gpu(kernel: Kernel, target: Target, threads: int) -> GpuModule:
 
 @cache
 def _ptx_machine(target: Target) -> Any:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    triple = binding.Target.from_triple(target.triple)
-    return triple.create_target_machine(target.tune, _PTX_VERSIONS[target.tune], opt=1)
+    return target_machine(target.triple, cpu=target.tune, features=_PTX_VERSIONS[target.tune])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lanewise.base.errors import CompileError
 from lanewise.codegen.gpu.writer import GpuWriter
 from lanewise.ir import ops
 from lanewise.ir import statements as st
@@ -27,7 +28,7 @@ _FEATURES = {
 }
 
 
-def _list(start: int, count: int) -> str:
+def _operand_list(start: int, count: int) -> str:
     return "{" + ", ".join(f"${start + i}" for i in range(count)) + "}"
 
 
@@ -82,12 +83,12 @@ class _PtxWriter(GpuWriter):
                 self._assembly(f"cp.async.wait_group {statement.pending};")
             case gpu.LoadFragments():
                 shape = "m8n8.x4.trans" if statement.transposed else "m8n8.x4"
-                text = f"ldmatrix.sync.aligned.{shape}.shared.b16 {_list(0, 4)}, [$4];"
+                text = f"ldmatrix.sync.aligned.{shape}.shared.b16 {_operand_list(0, 4)}, [$4];"
                 self._assembly(text, [_local_address(statement.pointer)], statement.results)
             case gpu.MultiplyFragments():
                 types = f"f32.{statement.element}.{statement.element}.f32"
-                lists = ", ".join([_list(0, 4), _list(4, 4), _list(8, 2), _list(0, 4)])
-                text = f"mma.sync.aligned.m16n8k16.row.col.{types} {lists};"
+                sums, left, right = _operand_list(0, 4), _operand_list(4, 4), _operand_list(8, 2)
+                text = f"mma.sync.aligned.m16n8k16.row.col.{types} {sums}, {left}, {right}, {sums};"
                 inputs = statement.left + statement.right
                 self._assembly(text, inputs, statement.results, statement.sums)
             case gpu.PublishTiles():
@@ -107,7 +108,7 @@ class _PtxWriter(GpuWriter):
         lines, descriptors = ["wgmma.fence.sync.aligned;"], []
         for step in range(4):
             first = count + 2 * step
-            operands = f"{_list(0, count)}, ${first}, ${first + 1}, {flags}"
+            operands = f"{_operand_list(0, count)}, ${first}, ${first + 1}, {flags}"
             lines.append(f"wgmma.mma_async.sync.aligned.{name} {operands};")
             descriptors.append(_tile_descriptor(product.left, product.left_deep, step))
             descriptors.append(_tile_descriptor(product.right, product.right_deep, step))
@@ -141,7 +142,7 @@ def emit_ptx_module(kernel: st.Kernel, target: Target, threads: int) -> str:
     for statement in kernel.body.walk():
         feature = _FEATURES.get(type(statement))
         if feature is not None and feature not in target.features:
-            raise ValueError(f"{target.name} has no {type(statement).__name__} statement")
+            raise CompileError(f"{target.name} has no {type(statement).__name__} statement")
     writer = _PtxWriter(kernel, "@local")
     if writer.local_bytes:
         memory = f"[0 x i8], align {gpu.LOCAL_ALIGNMENT}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lanewise.base.errors import CompileError
 from lanewise.codegen.gpu.writer import GpuWriter
 from lanewise.ir import statements as st
 from lanewise.ir.expr import Expr
@@ -20,11 +21,11 @@ _LOCAL_MEMORY_FENCE = 1
 class _SpirvWriter(GpuWriter):
     def type_name(self, type: Type) -> str:
         if type.lanes > 1:
-            raise ValueError(f"a SPIR-V kernel has scalars only, not {type}")
+            raise CompileError(f"a SPIR-V kernel has scalars only, not {type}")
         return super().type_name(type)
 
     def node(self, node: Expr, args: list[str]) -> str:
-        self.type_name(node.type)
+        self.type_name(node.type)  # refuses a vector, which a constant would slip past
         return super().node(node, args)
 
     def locate(self, coordinate: gpu.Coordinate, axis: int) -> str:

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from lanewise.base.errors import UnsupportedError
+from lanewise.base.errors import CompileError, UnsupportedError
 from lanewise.codegen.llvm_body import BodyWriter
-from lanewise.codegen.llvm_values import type_suffix
 from lanewise.ir import statements as st
 from lanewise.ir.expr import Expr
 from lanewise.ir.gpu import statements as gpu
 from lanewise.ir.opcodes import Op
+from lanewise.ir.spelling import type_suffix
 from lanewise.ir.types import PTR, SHARED_PTR, Type
 
 GLOBAL_POINTER = "ptr addrspace(1)"
@@ -70,9 +70,9 @@ class GpuWriter(BodyWriter, ABC):
                 place = f"getelementptr i8, ptr addrspace(3) {self.local_name}, i64 {offset}"
                 self.values[statement.result] = self.assign(place)
             case st.Allocate():
-                raise ValueError("a GPU kernel has no stack")
+                raise CompileError("a GPU kernel has no stack")
             case st.Load() | st.Store() if statement.count is not None:
-                raise ValueError("a GPU kernel has no partial accesses")
+                raise CompileError("a GPU kernel has no partial accesses")
             case _:
                 super().statement(statement)
 

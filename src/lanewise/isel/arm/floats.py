@@ -7,17 +7,17 @@ from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import BF16, F16, F32, I8, I16, I32, U8, U16, U32, Kind, Type
 from lanewise.isel.arm.instructions import BF16_ARITHMETIC, NEON, SVE, WIDE, ArmInstruction
-from lanewise.isel.instructions import as_float_conversion, as_intrinsic, in_registers
+from lanewise.isel.instructions import (
+    ROUNDING_INTRINSICS,
+    as_float_conversion,
+    as_intrinsic,
+    in_registers,
+)
 from lanewise.rewrite.pattern import FLOATS, Wildcards, cast, f32, node, real, saturating_cast
 from lanewise.rewrite.rule import Rule
 from lanewise.targets.target import Target
 
-_ROUNDINGS = {
-    Op.FLOOR: ("floor", "frintm"),
-    Op.CEIL: ("ceil", "frintp"),
-    Op.TRUNC: ("trunc", "frintz"),
-    Op.ROUND: ("roundeven", "frintn"),
-}
+_ROUNDINGS = {Op.FLOOR: "frintm", Op.CEIL: "frintp", Op.TRUNC: "frintz", Op.ROUND: "frintn"}
 
 
 def _table_lookup(table: Expr, position: Expr) -> Expr:
@@ -81,12 +81,12 @@ RULES = [
         Rule(
             name,
             node(op, real.x),
-            as_intrinsic(function, name, NEON),
+            as_intrinsic(ROUNDING_INTRINSICS[op], name, NEON),
             needs=NEON,
             scalars=True,
             mnemonic=name,
         )
-        for op, (function, name) in _ROUNDINGS.items()
+        for op, name in _ROUNDINGS.items()
     ),
     _conversion("fcvt_from_f16", F16, F32, NEON),
     _conversion("fcvt_to_f16", F32, F16, NEON),

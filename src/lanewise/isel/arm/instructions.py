@@ -11,11 +11,11 @@ from dataclasses import field
 from typing import Any
 
 from lanewise.base.frozen import dataclass
-from lanewise.ir.expr import Expr, var
+from lanewise.ir.expr import Expr, placeholders
 from lanewise.ir.opcodes import Instruction, Op
 from lanewise.ir.spelling import type_name
-from lanewise.ir.types import Kind, Type
-from lanewise.isel.instructions import in_registers
+from lanewise.ir.types import Type
+from lanewise.isel.instructions import in_registers, intrinsic_llvm, native_name
 from lanewise.rewrite.pattern import Build, Pattern
 from lanewise.rewrite.rule import Rule
 from lanewise.targets.arm import length_feature
@@ -27,30 +27,6 @@ WIDE = frozenset({length_feature(256), length_feature(512)})
 SEGMENT_BITS = 128
 
 
-def _element_name(type: Type) -> str:
-    if type.is_half:
-        return "bfloat" if type.kind is Kind.BFLOAT else "half"
-    return type_name(type.element)
-
-
-def _converted(lines: list[str], name: str, value: str, source: str, goal: str) -> str:
-    if source == goal:
-        return value
-    lines.append(f"{name} = bitcast {source} {value} to {goal}")
-    return name
-
-
-def _neon_llvm(function: str, result: Type, operands: Sequence[Type], trailing: str) -> str:
-    lines: list[str] = []
-    typed = []
-    for position, type in enumerate(operands):
-        native = f"<{type.lanes} x {_element_name(type)}>"
-        value = _converted(lines, f"{{out}}.{position}", f"{{{position}}}", type_name(type), native)
-        typed.append(f"{native} {value}")
-    call = f"call {type_name(result)} @llvm.aarch64.neon.{function}({', '.join(typed)}{trailing})"
-    return "\n".join([*lines, f"{{out}} = {call}"])
-
-
 def _sve_llvm(function: str, result: Type, operands: Sequence[Type], predicated: bool) -> str:
     """SVE's intrinsics take scalable vectors, into which ours fit exactly."""
 
@@ -60,13 +36,14 @@ def _sve_llvm(function: str, result: Type, operands: Sequence[Type], predicated:
     lines: list[str] = []
     typed = [f"{scalable(result, 'i1')} splat (i1 true)"] if predicated else []
     for position, type in enumerate(operands):
-        stored, native = (
-            scalable(type, type_name(type.element)),
-            scalable(type, _element_name(type)),
-        )
+        stored = scalable(type, type_name(type.element))
+        native = scalable(type, native_name(type.element))
         name, fixed = f"{{out}}.{position}", f"{type_name(type)} {{{position}}}"
         lines.append(f"{name} = call {stored} @llvm.vector.insert({stored} poison, {fixed}, i64 0)")
-        typed.append(f"{native} {_converted(lines, f'{name}.native', name, stored, native)}")
+        if type.is_half:
+            lines.append(f"{name}.native = bitcast {stored} {name} to {native}")
+            name += ".native"
+        typed.append(f"{native} {name}")
     whole = scalable(result, type_name(result.element))
     lines.append(f"{{out}}.whole = call {whole} @llvm.aarch64.sve.{function}({', '.join(typed)})")
     extract = f"call {type_name(result)} @llvm.vector.extract({whole} {{out}}.whole, i64 0)"
@@ -96,11 +73,11 @@ class ArmInstruction:
         types = tuple([operand.type for operand in operands])
         made = self._made.setdefault(types, {})
         if use_sve not in made:
-            result = self.meaning(*(var(f"operand{i}", t) for i, t in enumerate(types))).type
+            result = self.meaning(*placeholders(types)).type
             if use_sve:
                 llvm = _sve_llvm(self.sve_function or self.mnemonic, result, types, self.predicated)
             else:
-                llvm = _neon_llvm(self.mnemonic, result, types, self.trailing)
+                llvm = intrinsic_llvm(f"aarch64.neon.{self.mnemonic}", result, types, self.trailing)
             needs = self.sve if use_sve else self.neon
             assert needs is not None
             unit = "sve" if use_sve else "neon"

@@ -11,16 +11,12 @@ from lanewise.ir.types import I8, I16, I32, I64, U8, U16, U32, U64, Kind, Type
 from lanewise.isel.arm.instructions import NEON, SVE, ArmInstruction, sign_letter
 from lanewise.isel.instructions import as_intrinsic, in_registers
 from lanewise.passes.exact import exact
-from lanewise.rewrite.pattern import SIGNED, Pattern, Wildcards, cast, node, signed
+from lanewise.rewrite.pattern import NARROW_INTEGERS, SIGNED, Pattern, Wildcards, cast, node, signed
 from lanewise.rewrite.rule import Rule
 from lanewise.targets.target import Target
 
 _NARROW = {"u": (U8, U16, U32), "s": (I8, I16, I32)}
 _ALL = {"u": (*_NARROW["u"], U64), "s": (*_NARROW["s"], I64)}
-
-
-def doubled(x: Expr) -> Expr:
-    return ops.cast(x, x.type.with_bits(2 * x.type.bits))
 
 
 def _on_two(op: Op, elements: tuple[Type, ...]) -> Pattern:
@@ -35,9 +31,10 @@ def _saturating(sign: str, verb: str, op: Op) -> list[Rule]:
 
 
 def _halving(element: Type) -> list[Rule]:
-    hadd = ArmInstruction(
-        f"{sign_letter(element)}hadd", lambda a, b: ops.cast(doubled(a) + doubled(b) >> 1, a.type)
-    )
+    def meaning(a: Expr, b: Expr) -> Expr:
+        return ops.cast((ops.widen(a) + ops.widen(b)) >> 1, a.type)
+
+    hadd = ArmInstruction(f"{sign_letter(element)}hadd", meaning)
     lanes = Wildcards(element)
     return hadd.rules(
         cast(exact((lanes.a + lanes.b) >> 1), element),
@@ -70,7 +67,7 @@ def _absolute_differences(sign: str) -> list[Rule]:
 
 
 _MULL = {
-    sign: ArmInstruction(f"{sign}mull", lambda a, b: doubled(a) * doubled(b), first_bits=64)
+    sign: ArmInstruction(f"{sign}mull", lambda a, b: ops.widen(a) * ops.widen(b), first_bits=64)
     for sign in "us"
 }
 
@@ -115,8 +112,8 @@ RULES = [
         )
         for rule in rules
     ),
-    *(rule for element in (U8, I8, U16, I16, U32, I32) for rule in _halving(element)),
-    *(rule for element in (U8, I8, U16, I16, U32, I32) for rule in _widening_multiplies(element)),
+    *(rule for element in NARROW_INTEGERS for rule in _halving(element)),
+    *(rule for element in NARROW_INTEGERS for rule in _widening_multiplies(element)),
     *_sqrdmulh.in_place_of(_on_two(Op.FRACTION_MULTIPLY, (I16, I32))),
     Rule(
         "abs",

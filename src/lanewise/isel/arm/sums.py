@@ -8,7 +8,6 @@ from lanewise.ir.matrix import COLUMNS, ROWS, block_picks, matrix_dot
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import F32, I8, I16, I32, I64, U8, U16, U32, U64, Kind, Type
 from lanewise.isel.arm.instructions import BF16_ARITHMETIC, DOTPROD, I8MM, SVE, ArmInstruction
-from lanewise.isel.arm.integers import doubled
 from lanewise.isel.instructions import in_registers
 from lanewise.passes.exact import exact
 from lanewise.passes.reductions import BF16_DOT, factor_of, finish_sum
@@ -91,7 +90,7 @@ def _byte_sums(sign: str) -> list[Rule]:
 
 
 def _widening_pairs(sign: str) -> list[Rule]:
-    addlp = ArmInstruction(f"{sign}addlp", lambda x: ops.reduce(Op.REDUCE_ADD, doubled(x), 2))
+    addlp = ArmInstruction(f"{sign}addlp", lambda x: ops.reduce(Op.REDUCE_ADD, ops.widen(x), 2))
     kind = Kind.INT if sign == "s" else Kind.UINT
     pairs = reduce_add(exact(Wildcards([Type(kind, bits) for bits in (8, 16, 32)]).x), 2, INTEGERS)
 

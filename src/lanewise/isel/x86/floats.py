@@ -6,20 +6,22 @@ from lanewise.ir import ops
 from lanewise.ir.expr import Expr, to_bits
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Type
-from lanewise.isel.instructions import Family, as_float_conversion, as_intrinsic
+from lanewise.isel.instructions import (
+    ROUNDING_INTRINSICS,
+    Family,
+    as_float_conversion,
+    as_intrinsic,
+)
 from lanewise.isel.x86 import instructions as x86
 from lanewise.isel.x86.instructions import AVX512, AVX512_BF16, F16C, FMA, SSE2, SSE41
 from lanewise.rewrite.pattern import FLOATS, Wildcards, cast, f32, i64, node, real, saturating_cast
 from lanewise.rewrite.rule import Rule
 from lanewise.targets.target import Target
 
-_ROUNDINGS = {Op.FLOOR: "floor", Op.CEIL: "ceil", Op.TRUNC: "trunc", Op.ROUND: "roundeven"}
 
-
-def _rounding(op: Op, mnemonic: str, needs: frozenset[str]) -> Rule:
-    build = as_intrinsic(_ROUNDINGS[op], mnemonic, needs)
-    name = f"{mnemonic}_{_ROUNDINGS[op]}"
-    return Rule(name, node(op, real.x), build, needs=needs, scalars=True, mnemonic=mnemonic)
+def _rounding(op: Op, function: str) -> Rule:
+    build, pattern = as_intrinsic(function, "round", SSE41), node(op, real.x)
+    return Rule(f"round_{function}", pattern, build, needs=SSE41, scalars=True, mnemonic="round")
 
 
 def _f16_conversion(mnemonic: str, source: Type, to: Type) -> Rule:
@@ -78,7 +80,8 @@ def _i64_to_f64(root: Expr, target: Target, x: Expr) -> Expr:
 
 def _wide_integer_to_f32(root: Expr, target: Target, x: Expr) -> Expr:
     """By way of f64. Bits that it would round away first gather in one that it keeps."""
-    is_small = ops.cast(x, U64) + (1 << 53) * x.type.is_signed < 1 << 53 + x.type.is_signed
+    bias = 1 << 53 if x.type.is_signed else 0  # so that one comparison tests both ends
+    is_small = ops.cast(x, U64) + bias < (1 << 53) + bias
     gathered = (x | (x & 0x7FF) + 0x7FF) & ~0x7FF
     return ops.cast(ops.cast(ops.select(is_small, x, gathered), F64), F32)
 
@@ -102,7 +105,7 @@ RULES = [
         scalars=True,
         mnemonic="vfmadd",
     ),
-    *(_rounding(op, "round", SSE41) for op in _ROUNDINGS),
+    *(_rounding(op, function) for op, function in ROUNDING_INTRINSICS.items()),
     _f16_conversion("vcvtph2ps", F16, F32),
     _f16_conversion("vcvtps2ph", F32, F16),
     Rule("vcvtneps2bf16", cast(f32.x, BF16), _to_bf16, needs=AVX512_BF16, mnemonic="vcvtneps2bf16"),

@@ -11,7 +11,7 @@ class Typing(Enum):
     COMMON = auto()  # the promoted type of the operands
     FLOAT = auto()  # the same, but integers become floats as they do for np.tanh
     INTEGER = auto()  # the promoted type, which must be an integer
-    OWN = auto()  # see `resolve_types`
+    OWN = auto()  # see `promotion.resolve_types`
 
 
 class Function(NamedTuple):

@@ -65,14 +65,13 @@ class WarpProductSpec(_MatrixSpec):
     def build(self, target: Target) -> Kernel:
         b, shape, product = GpuBuilder("warp_product"), self.schedule, self.product
         ring = Ring(b, product, shape)
-        warp, lane, across = (
-            ring.thread // WARP,
-            ring.thread % WARP,
-            shape.columns // shape.warp_columns,
-        )
+        warp, lane = ring.thread // WARP, ring.thread % WARP
+        across = shape.columns // shape.warp_columns
         row, column = warp // across * shape.warp_rows, warp % across * shape.warp_columns
-        left = _Fragments(b, product.left.deep, row, shape.warp_rows, lane, False)
-        right = _Fragments(b, product.right.deep, column, shape.warp_columns, lane, True)
+        left = _Fragments(b, product.left.deep, row, shape.warp_rows, lane, depth_first=False)
+        right = _Fragments(
+            b, product.right.deep, column, shape.warp_columns, lane, depth_first=True
+        )
 
         def load(tiles: Sequence[Expr], step: int) -> list[Expr]:
             return left.load(tiles[0], step) + right.load(tiles[1], step)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -48,6 +49,13 @@ def swizzled(row: Expr, chunk: Expr) -> Expr:
     return row * ROW_BYTES + (chunk ^ (row & 7)) * CHUNK
 
 
+class _Chunk(NamedTuple):
+    line: Line  # of its outer index
+    existing: Expr  # the bytes of it that lie before the end of the outer axis
+    depth: Expr  # within the tile
+    offset: int  # from this thread's first chunk, in local memory
+
+
 class _Copier:
     """This thread's chunks of one operand's tile."""
 
@@ -57,19 +65,21 @@ class _Copier:
         row, chunk = thread // _CHUNKS_IN_ROW, thread % _CHUNKS_IN_ROW
         self.first, within = b.let(swizzled(row, chunk)), chunk * CHUNK_ELEMENTS
         step = threads // _CHUNKS_IN_ROW
-        # For each chunk: its outer line, the bytes that exist there, its depth, its offset.
-        self.chunks: list[tuple[Line, Expr, Expr, int]] = []
+        self.chunks: list[_Chunk] = []
         if reader.factor.deep:
             for outer in range(0, size, step):
                 line = self._line(origin + row + outer)
-                self.chunks.append((line, const(U32, CHUNK), within, outer * ROW_BYTES))
+                self.chunks.append(_Chunk(line, const(U32, CHUNK), within, outer * ROW_BYTES))
             return
         for panel in range(size // PANEL):
             outer_index = origin + within + panel * PANEL
-            line, existing = self._line(outer_index), b.let(_bytes(outer_index, reader.extent))
+            line, existing = (
+                self._line(outer_index),
+                b.let(_bytes_before(outer_index, reader.extent)),
+            )
             for depth in range(0, PANEL, step):
                 offset = panel * PANEL_BYTES + depth * ROW_BYTES
-                self.chunks.append((line, existing, row + depth, offset))
+                self.chunks.append(_Chunk(line, existing, row + depth, offset))
 
     def _line(self, position: Expr) -> Line:
         """With the operand's address as its offset. A chunk past the end stays aligned."""
@@ -80,11 +90,12 @@ class _Copier:
 
     def copies(self, tile: Expr, start: Expr) -> list[gpu.StartCopy]:
         reader, copies = self.reader, []
-        depths = {d: reader.depth(start + d) for d in dict.fromkeys(c[2] for c in self.chunks)}
+        distinct = dict.fromkeys(chunk.depth for chunk in self.chunks)
+        depths = {depth: reader.depth(start + depth) for depth in distinct}
         for line, existing, depth, offset in self.chunks:
             step = depths[depth]
             if reader.factor.deep:
-                size = _bytes(step.channel, reader.channels)
+                size = _bytes_before(step.channel, reader.channels)
             else:
                 size = ops.select(step.channel < reader.channels, existing, 0)
             size = reader.unless_padding(line, step, size)
@@ -93,7 +104,7 @@ class _Copier:
         return copies
 
 
-def _bytes(position: Expr, end: Expr) -> Expr:
+def _bytes_before(position: Expr, end: Expr) -> Expr:
     """Of the chunk at `position`, those before `end`."""
     return ops.minimum(end - ops.minimum(position, end), CHUNK_ELEMENTS) * 2
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from lanewise.base.frozen import dataclass
@@ -30,7 +31,7 @@ class Reducer:
 
     def neutral(self, lanes: int) -> State:
         value = self.state_types[0]
-        low, high = (value.lowest, value.highest) if value.is_integer else (-1e999, 1e999)
+        low, high = (value.lowest, value.highest) if value.is_integer else (-math.inf, math.inf)
         number = 0 if self.kind == "sum" else high if self.kind.endswith("min") else low
         numbers = zip(self.state_types, (number, I64.highest), strict=False)
         return [const(type.with_lanes(lanes), number) for type, number in numbers]

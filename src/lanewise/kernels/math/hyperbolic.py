@@ -45,9 +45,8 @@ def cosh(x: Expr, target: Target) -> Expr:
 def _log1p_or_log_of_twice(excess: Expr, a: Expr) -> Expr:
     """log(1 + excess); but log(2 a) for a large a, from which `excess` may have overflowed."""
     large = a > 1 / format_of(a).epsilon
-    result = log1p_of_finite(ops.select(large, a, excess)) + ops.select(
-        large, const(a.type, LN2), 0
-    )
+    doubling = ops.select(large, const(a.type, LN2), 0)
+    result = log1p_of_finite(ops.select(large, a, excess)) + doubling
     return ops.select(ops.eq(a, math.inf), a, result)
 
 
