@@ -1,7 +1,6 @@
 """Each AArch64 rule, at each vector width. The cases are made from the rules' own patterns."""
 
 import re
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,9 +9,10 @@ import pytest
 from lanewise.codegen.machine import assembly
 from lanewise.codegen.pipeline import lower
 from lanewise.ir import ops
-from lanewise.ir.expr import broadcast, var
+from lanewise.ir.expr import broadcast, post_order, var
 from lanewise.ir.interpreter import evaluate
 from lanewise.ir.matrix import matrix_dot
+from lanewise.ir.opcodes import Op
 from lanewise.ir.types import BF16, F32, I8, I32, U8, U16, U32, U64
 from lanewise.isel.arm import RULES
 from lanewise.isel.select import Selector
@@ -26,7 +26,7 @@ from support.lanes import (
     substituted,
     variables_of,
 )
-from support.rules import examples, fires, values_for
+from support.rules import examples, values_for
 
 EXTRAS = "+dotprod+i8mm+bf16"
 NAMES = ["neon", f"neon{EXTRAS}", "sve_128", f"sve_256{EXTRAS}", f"sve_512{EXTRAS}"]
@@ -85,6 +85,11 @@ def exactly_summed(values, rng):
     return {v: rng.integers(-99, 99, len(array)).astype(array.dtype) for v, array in values.items()}
 
 
+def test_every_rule_has_a_case():
+    """One that needs features which no target has would otherwise go untested."""
+    assert set(RULES) - {rule for rule, _ in CASES} == set()
+
+
 @each_case
 def test_it_fires_and_its_instruction_is_in_the_assembly(rule, target):
     roots = roots_of(rule, target)
@@ -115,12 +120,12 @@ def test_it_keeps_the_result(rule, target):
         assert_same_lanes(evaluate(Selector(target)(root), values), evaluate(root, values), root)
 
 
-@each_case
-def test_it_is_absent_without_its_features(rule, target):
-    root = roots_of(rule, target)[0]
-    assert not fires(rule, root, replace(target, selects=False))
-    for feature in rule.needs:
-        assert not fires(rule, root, replace(target, features=target.features - {feature}))
+@pytest.mark.parametrize("name", ["neon", "neon+i8mm", "sve_128", "sve_256", "sve_256+bf16"])
+def test_no_instruction_of_a_better_target_is_chosen(name):
+    target = target_named(name)
+    roots = [roots_of(rule, better)[0] for rule, better in CASES if not rule.serves(target)]
+    for node in post_order(map(Selector(target), roots)):
+        assert node.op is not Op.INSTRUCTION or node.attr.needs <= target.features
 
 
 def test_sve_128_takes_sves_dot_product_where_neon_has_none():

@@ -16,6 +16,7 @@ from support.lanes import assert_compiled_as_interpreted, assert_same_lanes, awk
 from support.targets import RUNNABLE
 
 LANES = 32
+WITH_DOT_PRODUCTS = ("neon+dotprod+i8mm", "sve_256+i8mm")
 VARIABLES = [
     *(var(f"{n}_{t}", t.with_lanes(LANES)) for t in (U8, I8, U16, I16, U32, I32) for n in "ab"),
     var("wide", I64.with_lanes(LANES)),
@@ -100,7 +101,7 @@ class Programs:
 def test_rewriting_keeps_every_lane_on_every_target(seed):
     programs = Programs(seed)
     values = programs.values()
-    selectors = [Selector(target_named(name)) for name in CPU_TARGETS]
+    selectors = [Selector(target_named(name)) for name in (*CPU_TARGETS, *WITH_DOT_PRODUCTS)]
     for _ in range(250):
         root = programs.program()
         expected = evaluate(root, values)

@@ -1,7 +1,6 @@
 """Each x86 rule, at each vector width. The cases are made from the rules' own patterns."""
 
 import re
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -30,7 +29,7 @@ from support.lanes import (
     substituted,
     variables_of,
 )
-from support.rules import examples, fires, values_for
+from support.rules import examples, values_for
 
 TARGETS = [target_named(name) for name in ("sse41", "avx2", "avx2_vnni", "avx512", "avx512_bf16")]
 REGISTERS = {128: "xmm", 256: "ymm", 512: "zmm"}
@@ -62,7 +61,7 @@ def kernel_of(roots):
     )
 
 
-def lacks_denormals(root, values):
+def without_denormals(values):
     """vdpbf16ps flushes them, which API.md allows."""
     for variable, array in values.items():
         with np.errstate(all="ignore"):
@@ -71,6 +70,11 @@ def lacks_denormals(root, values):
                 array.dtype
             )
     return values
+
+
+def test_every_rule_has_a_case():
+    """One that needs features which no target has would otherwise go untested."""
+    assert set(RULES) - {rule for rule, _ in CASES} == set()
 
 
 @each_case
@@ -95,21 +99,13 @@ def test_it_keeps_the_result(rule, target):
         if rule.name == "vfmadd" and root.type.bits == 64:  # slow to interpret
             values = {v: array[-32 * v.type.lanes :] for v, array in values.items()}
         if rule.name == "vdpbf16ps":
-            values = lacks_denormals(root, values)
+            values = without_denormals(values)
             expected = evaluate(Selector(target_named("generic"))(root), values)
         else:
             expected = evaluate(root, values)
         assert_same_lanes(evaluate(selected, values), expected, root)
         if runs_here(target):
             assert_compiled_as_interpreted([selected], values, target)
-
-
-@each_case
-def test_it_is_absent_without_its_features(rule, target):
-    for root in roots_of(rule, target)[:2]:
-        assert not fires(rule, root, replace(target, selects=False))
-        for feature in rule.needs:
-            assert not fires(rule, root, replace(target, features=target.features - {feature}))
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)

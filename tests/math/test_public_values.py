@@ -7,6 +7,7 @@ from numpy import inf, nan
 from numpy.testing import assert_array_equal
 
 import lanewise as lw
+from lanewise.targets.table import target_named
 from support.accuracy import UNARY, errors_in_ulps, sample, unary_errors
 from support.emulation import emulated_targets
 from support.targets import RUNNABLE
@@ -136,12 +137,11 @@ def test_16_bit_floats_are_rounded_once(dtype):
         )
 
 
-def test_a_product_and_a_sum_contract_only_where_the_target_has_fma():
-    a = f32(1 + 2**-12)
-    with lw.options(target=RUNNABLE[-1]):
-        primitive = lw.jit(lambda v: v * v - 1).prepare(a)
-    fused = any(mnemonic in primitive.asm() for mnemonic in ("vfm", "fmla", "fmad"))
-    assert primitive.run()[0] == 2**-11 + 2**-24 * fused
+@pytest.mark.parametrize("target", RUNNABLE)
+def test_a_product_and_a_sum_contract_only_where_the_target_has_fma(target):
+    with lw.options(target=target):
+        (result,) = lw.jit(lambda v: v * v - 1)(f32(1 + 2**-12))
+    assert result == 2**-11 + 2**-24 * target_named(target).has_fma
 
 
 def test_the_instructions_of_avx512():
