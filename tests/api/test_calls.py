@@ -195,7 +195,7 @@ def test_a_bad_out_raises_with_nothing_written(spoil, error, cause):
         (np.zeros(2, "f4,f4"), "x has the element type"),
         (np.zeros(2, "M8[s]"), "x has the element type datetime64"),
         (np.ma.masked_array(X), "x is a masked array"),
-        ([1.0, 2.0], "x is a list"),
+        ([1.0, 2.0], r"x is a list.*np\.asarray\(x\)"),
         ("text", "x is a str"),
         (None, "x is a NoneType"),
         (object(), "x is an? object"),

@@ -1,5 +1,6 @@
 """A call never gives a stale result. Each case runs often enough to reach the generated guard."""
 
+import enum
 import functools
 import gc
 import math
@@ -8,6 +9,7 @@ import sys
 import types
 import weakref
 from collections import namedtuple
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -106,6 +108,34 @@ def by_named_tuple():
     return lambda x: x * ALPHA.gain + ALPHA[1], lambda value: set_global(pair(value, 0))
 
 
+class Scaler(NamedTuple):
+    offset: int
+
+    def __call__(self, x):
+        return x * ALPHA + self.offset
+
+
+def by_named_tuple_that_is_called():
+    scaler = Scaler(0)
+    return lambda x: scaler(x), set_global
+
+
+class Mode(enum.Enum):
+    ON = 1
+
+    def apply(self, x):
+        return x * ALPHA
+
+
+def by_method_of_an_enum():
+    return lambda x, mode=Mode.ON: mode.apply(x), set_global
+
+
+def by_plain_enum_and_named_tuple():
+    switch, pair = enum.Enum("switch", "on off"), NamedTuple("pair", [("offset", int)])
+    return lambda x, s=(switch.on, pair(0)): x * ALPHA * s[0].value + s[1].offset, set_global  # noqa: B008
+
+
 def by_array_contents():
     gain = np.ones(1, np.float32)
     return lambda x: x * gain[None].T[0], gain.fill
@@ -176,11 +206,12 @@ def by_import():
 CHECKED = [
     by_global, by_helper, by_closure, by_default, by_keyword_default, by_module_attribute,
     by_method, by_callable_object, by_partial, by_nested_jit, by_named_tuple, by_array_contents,
-    by_rebound_array, by_rebound_constant, by_float_arithmetic,
+    by_rebound_array, by_rebound_constant, by_float_arithmetic, by_named_tuple_that_is_called,
+    by_plain_enum_and_named_tuple,
 ]  # fmt: skip
 RETRACING = [
     by_dict, by_object_that_escapes, by_concrete_array, by_caught_refusal, by_function_attribute,
-    by_recursion, by_import,
+    by_recursion, by_import, by_method_of_an_enum,
 ]  # fmt: skip
 
 
@@ -243,6 +274,19 @@ def test_each_float_that_a_branch_needs_joins_the_key():
         np.testing.assert_array_equal(compiled(X, a, b), function(X, a, b))
 
 
+@pytest.mark.parametrize("values", [(0.0, 2.0), (2.0, 0.0)])
+def test_an_error_of_float_arithmetic_that_the_function_catches(values):
+    def function(x, divisor):
+        try:
+            return x * (1 / divisor)
+        except ZeroDivisionError:
+            return -x
+
+    compiled = lw.jit(lambda x, divisor, order: function(x, divisor))
+    for divisor in values * 3:
+        np.testing.assert_array_equal(compiled(X, divisor, str(values)), function(X, divisor))
+
+
 def test_a_name_that_comes_to_shadow_a_builtin_is_seen():
     namespace = {}
     exec("def function(x): return abs(x)", namespace)
@@ -263,7 +307,11 @@ def test_functions_keep_their_identity():
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: x + np.random.rand(5), lambda x: x + random.random()],
+    [
+        lambda x: x + np.random.rand(5),
+        lambda x: x + random.random(),
+        lambda x, xp=np: x + xp.random.rand(5),
+    ],
 )
 def test_random_numbers_are_drawn_on_each_call(function):
     compiled = lw.jit(function)

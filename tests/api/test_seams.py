@@ -63,16 +63,54 @@ def test_each_use_of_an_array_sees_the_contents_that_it_had_then():
     assert_array_equal(run(lw.jit), run(lambda function: function))
 
 
-def test_a_large_array_that_changes_after_its_use_is_refused():
-    gain = np.ones(100_000, np.float32)
+def swap_two(array):
+    array[7, [1, 2]] = array[7, [2, 1]]
 
-    def function(x):
-        y = x * gain
-        gain[:] += 1
+
+CHANGES = {
+    "one element": lambda array: array[5, 3:4].fill(-1),
+    "the first": lambda array: array[0, :1].fill(-1),
+    "the last": lambda array: array[-1, -1:].fill(-1),
+    "two signs": lambda array: np.negative(array[9, 1:4:2], out=array[9, 1:4:2]),
+    "a swap": swap_two,
+}
+LAYOUTS = {
+    "dense": lambda array: array,
+    "transposed and reversed": lambda array: array.T[::-1],
+    "with gaps": lambda array: array[:, ::2],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_change_of_a_large_array_after_its_use_is_refused(layout):
+    gain = LAYOUTS[layout](np.arange(401 * 403, dtype=np.float32).reshape(401, 403))
+
+    @lw.jit
+    def function(x, changes):
+        y = x * state["gain"]
+        for change in changes:
+            CHANGES[change](state["gain"])
         return y
 
-    with pytest.raises(lw.TraceError, match=r"changed a plain array of shape \(100000,\)"):
-        lw.jit(function)(np.float32([2]))
+    state, two = {"gain": gain}, np.float32([2])
+    for change in CHANGES:
+        assert_array_equal(function(two, ()), 2 * gain)
+        with pytest.raises(lw.TraceError, match=rf"changed a plain array of shape \({len(gain)},"):
+            function(two, (change,))
+    with lw.options(target="neon", impl="map"):  # the check itself runs here all the same
+        assert f"checksums {gain.nbytes:,} bytes" in function.prepare(two, ()).explain()
+
+
+def test_a_large_array_may_change_before_its_use_and_beside_it():
+    history = np.zeros((300, 600), np.float32)
+
+    def function(x):
+        history[:, :300] += 1
+        y = x * history[:, :300]
+        history[:, 300] += 1
+        return y
+
+    assert [lw.jit(function)(np.float32([2]))[7, 7] for _ in range(3)] == [2, 4, 6]
 
 
 def add_to(total, x):

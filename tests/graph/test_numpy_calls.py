@@ -1,5 +1,6 @@
 """What can be traced gives NumPy's values, shapes and types; what cannot says so."""
 
+import copy
 import math
 
 import ml_dtypes
@@ -53,6 +54,7 @@ CALLS = {
         np.einsum("bij->jb", x),
         np.einsum("bij,ij,b->ib", x, x[0], x[:, 0, 0]),
         np.tensordot(x, x, ([0, 2], [0, 2])),
+        np.tensordot(x, x, np.int64(3)),
     ),
     "triangles": lambda x: (np.tril(x), np.triu(x, 1)),
     "clip": lambda x: (np.clip(x, -1, 1.5), x.clip(min=0), np.clip(x, None, x[0])),
@@ -95,7 +97,10 @@ def test_numpy_scalars_are_strong_and_python_floats_are_not():
 def test_integers_out_of_range():
     x = np.array([0, 5, 255], np.uint8)
     check(lambda x: (x < 300, x == -1, -1 < x, x / 300, x >= 256), x)  # noqa: SIM300
-    np.testing.assert_array_equal(lw.clip(x, -5, 1000), x, strict=True)
+    for clip in (lw.clip, lw.jit(np.clip)):
+        for low, high in [(-5, 1000), (-5, None), (None, 1000)]:
+            np.testing.assert_array_equal(clip(x, low, high), x, strict=True)
+        assert clip(x, -5, 4).tolist() == [0, 4, 4]
     with pytest.raises(OverflowError, match="300 is out of bounds for uint8") as caught:
         lw.jit(lambda x: x + 300)(x)
     assert isinstance(caught.value, lw.Error)
@@ -131,6 +136,52 @@ def changed_in_place(x):
 
 def test_changes_in_place_reach_aliases_and_views():
     check(changed_in_place, X)
+
+
+ALIASES = {
+    "einsum": lambda y: np.einsum("ijk->kji", y),
+    "einsum with a sum": lambda y: np.einsum("ijk->ij", y),
+    "conj": lambda y: y.conj(),
+    "real": lambda y: y.real,
+    "an array of rank 0": lambda y: y[0, 1, 2, ...],
+    "a scalar": lambda y: y[0, 1, 2],
+    "clip without bounds": lambda y: np.clip(y, -math.inf, None),
+}
+
+
+@pytest.mark.parametrize("name", ALIASES)
+def test_what_is_a_view_in_numpy_is_one_in_a_trace(name):
+    def function(x):
+        y = x * 2
+        other = ALIASES[name](y)
+        other += 1
+        return y
+
+    check(function, X)
+
+
+def test_an_array_of_rank_0_changes_in_place():
+    def function(x):
+        total = alias = np.zeros_like(x, shape=())
+        alias += x.astype(np.float64).sum()
+        return total, alias
+
+    check(function, X)
+
+
+def test_a_broadcast_view_never_lags_behind_its_base():
+    def function(x):
+        y = x * 2
+        spread, _ = np.broadcast_arrays(y, x)
+        y += 1
+        return spread
+
+    with pytest.raises(lw.TraceError, match="base was changed in place"):
+        lw.jit(function)(X)
+
+
+def test_a_traced_float_goes_where_a_float_does():
+    check(lambda x, k: (np.isclose(x, k), x * divmod(7, k)[1], x * copy.deepcopy(k)), X, 1.5)
 
 
 def test_a_change_in_place_keeps_the_type():
@@ -185,6 +236,7 @@ def test_what_cannot_be_traced_is_named_with_the_users_line(function, cause):
         (lambda x: np.split(x, 2, 1), lw.ShapeError, "multiple of 2"),
         (lambda x: np.broadcast_to(x, ()), lw.ShapeError, "broadcasts to"),
         (lambda x: np.einsum("bij,bjk->bik", x, x), lw.ShapeError, "'j'"),
+        (lambda x: np.vecdot(x, x[..., :1]), lw.ShapeError, "last axes of one size"),
         (lambda x: x & x, lw.DTypeError, "expected integers"),
         (lambda x: x * 1j, lw.DTypeError, "complex"),
         (lambda x: x.astype(str), lw.DTypeError, "dtype has the element type"),

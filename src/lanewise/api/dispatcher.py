@@ -53,6 +53,12 @@ def in_signature_order(kwargs: dict[str, Any], parameters: Sequence[str]) -> dic
     return {name: kwargs[name] for name in parameters if name in kwargs} | kwargs
 
 
+def positional_names(count: int, parameters: Sequence[str]) -> Sequence[str]:
+    if count <= len(parameters):
+        return parameters[:count]
+    return [*parameters, *(f"argument {position}" for position in range(len(parameters), count))]
+
+
 def _residence(call: Call, arrays: list[Any]) -> Any:
     """Where the arrays lie, or None for a call that runs on the CPU."""
     arrays, target = arrays + (call.outs or []), call.options.target or ""
@@ -133,7 +139,10 @@ class Dispatcher:
                 with compile_lock:  # whoever held it may have compiled this very call
                     entry = cache.find_for(key, found.numbers) or self._compile(call, found, key)
             if isinstance(entry, Compiled):
-                inputs = found.arrays + entry.trace.numbers(found.numbers)
+                try:
+                    inputs = found.arrays + entry.trace.numbers(found.numbers)
+                except ArithmeticError:  # the function must meet it, since it may catch it
+                    return self._retraced(call, "arithmetic on its floats raises an error")
                 return Resolved(entry, found, inputs, entry.trace)
             resolved = self._retraced(call, entry.retrace)
             cache.keep(key, entry, self._lifetimes(found.lifetimes))
@@ -179,10 +188,7 @@ class Dispatcher:
         return others if self._lifetime is None else [self._lifetime, *others]
 
     def _names(self, call: Call) -> list[str]:
-        names = [*self.parameters[: len(call.args)]]
-        if len(names) < len(call.args):
-            names += [f"argument {position}" for position in range(len(names), len(call.args))]
-        return [*names, *call.kwargs]
+        return [*positional_names(len(call.args), self.parameters), *call.kwargs]
 
     def _inventory(self, call: Call, *, follows: bool) -> Inventory:
         found = Inventory(follows)

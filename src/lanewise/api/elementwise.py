@@ -9,7 +9,7 @@ import numpy as np
 from lanewise.api.dispatch import operation
 from lanewise.base.errors import DTypeError
 from lanewise.graph.dtypes import check_zero_point, checked_dtype
-from lanewise.graph.elementwise import apply_function
+from lanewise.graph.elementwise import apply_function, clipped
 from lanewise.graph.operands import to_operand
 from lanewise.graph.tensor import Tensor, as_tensor, elementwise
 
@@ -172,11 +172,9 @@ def rounding_average(a: Any, b: Any) -> Tensor:
 @operation
 def clip(x: Any, low: Any, high: Any) -> Tensor:
     """`minimum(maximum(x, low), high)`. A bound of None does not apply."""
-    if low is None:
-        return as_tensor(x, "x").copy() if high is None else _apply("minimum", x=x, high=high)
-    if high is None:
-        return _apply("maximum", x=x, low=low)
-    return _apply("clip", x=x, low=low, high=high)
+    low = None if low is None else to_operand(low, "low")
+    high = None if high is None else to_operand(high, "high")
+    return Tensor(clipped(to_operand(x, "x"), low, high))
 
 
 @operation

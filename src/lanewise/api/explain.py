@@ -8,10 +8,12 @@ from collections.abc import Iterable
 
 from lanewise.api.compiled import Variant
 from lanewise.api.tracing import Trace
+from lanewise.graph.borrowing import is_large
 from lanewise.graph.stages import Stage, is_map
 from lanewise.kernels.formula import Formula
+from lanewise.primitives.describe_tensors import stored_shape
 from lanewise.primitives.operation import Settings
-from lanewise.runtime.views import View
+from lanewise.runtime.views import Array, View
 
 _UNSPOKEN = ("literal", "promote")
 _MOST_LISTED = 12
@@ -42,6 +44,13 @@ def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) ->
     return "\n".join(lines)
 
 
+def checksum_note(borrowed: Iterable[Array]) -> list[str]:
+    """Of the plain arrays that a function met while it was traced for this one call."""
+    size = sum(array.nbytes for array in borrowed if is_large(array))
+    advice = "to spare that, pass them as arguments or make them constants"
+    return [f"each trace checksums {size:,} bytes of arrays twice; {advice}"] if size else []
+
+
 def stage_title(stage: Stage) -> str:
     """Such as `matmul float32[8, 64] + add, gelu`."""
     operation, post = stage.problem.operation, stage.problem.post
@@ -68,8 +77,7 @@ def stage_traffic(stage: Stage) -> int:
 
 
 def _bytes(view: View) -> int:
-    sizes = [size for size, stride in zip(view.shape, view.strides, strict=True) if stride]
-    return math.prod(sizes) * view.dtype.itemsize
+    return math.prod(stored_shape(view)) * view.dtype.itemsize
 
 
 def _details(stage: Stage) -> list[str]:

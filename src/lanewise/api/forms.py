@@ -12,8 +12,8 @@ from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from lanewise.api.reads import Uses, reads_of
-from lanewise.api.trust import IMPURE_BUILTINS, is_trusted_name
+from lanewise.api.reads import Reads, Uses, reads_of
+from lanewise.api.trust import IMPURE_BUILTINS, IMPURE_IN_NUMPY, is_trusted_name
 
 MISSING = object()  # a name that is not bound
 _MOST_FORMS = 1024
@@ -131,11 +131,13 @@ class FunctionForm(Form):
         globals_: dict[str, Uses] = {}
         cells: dict[str, Uses] = dict.fromkeys(code.co_freevars)
         if not is_ours and not self.is_trusted:
-            globals_, cells, self.first_parameter, imports, assigns = reads_of(code)
-            objections = [f"assigns to {name}" for name in assigns]
-            objections += [f"imports {name}" for name in imports if not is_trusted_name(name)]
-            objections += [f"uses {name}" for name in globals_ if name in IMPURE_BUILTINS]
-            self.objection = objections[0] if objections else ""
+            reads = reads_of(code)
+            globals_, cells, self.first_parameter = (
+                reads.globals,
+                reads.cells,
+                reads.first_parameter,
+            )
+            self.objection = _objection(reads)
         self.names = list(globals_)
         self.slots = [
             Slot(f"{{v}}.__globals__.get({name!r}, MISSING)", name, uses)
@@ -219,6 +221,15 @@ class PartialForm(Form):
 
     def rebuild(self, value: Any, parts: list[Any]) -> Any:
         return partial(parts[0], *parts[1], **parts[2])
+
+
+def _objection(reads: Reads) -> str:
+    objections = [f"assigns to {name}" for name in reads.assigns]
+    objections += [f"imports {name}" for name in reads.imports if not is_trusted_name(name)]
+    objections += [f"uses {name}" for name in reads.globals if name in IMPURE_BUILTINS]
+    # NumPy itself may be in a variable, as in `xp.random`.
+    objections += [f"uses .{name}" for name in reads.local_attributes if name in IMPURE_IN_NUMPY]
+    return objections[0] if objections else ""
 
 
 def _escaped(key: str) -> str:

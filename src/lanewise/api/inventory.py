@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from enum import Enum
 from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -14,7 +13,7 @@ from lanewise.api.forms import MISSING, Form, Unpredictable
 from lanewise.api.intake import is_opencl_array, take_array
 from lanewise.api.quantized import Quantized
 from lanewise.api.reads import Uses
-from lanewise.api.trust import is_trusted
+from lanewise.api.trust import PLAIN_TYPES, is_immutable, is_plain_tuple, is_trusted
 from lanewise.base.errors import Error
 from lanewise.graph.constant import Constant, Lifetime
 from lanewise.runtime.arrays import is_array
@@ -31,7 +30,6 @@ AGAIN = 6  # the position of the token of this very function
 Token = tuple[Any, ...]
 operation_code: list[CodeType | None] = [None]  # that all public operations share; they are pure
 
-_PLAIN = frozenset({int, bool, str, type(None), type(Ellipsis), range, complex})
 _MOST_TOKENS = 20_000
 _MOST_DEPTH = 60
 
@@ -66,7 +64,7 @@ class Inventory:
         kind = type(value)
         if kind is np.ndarray:
             self._add_array(value, value, path)
-        elif kind in _PLAIN or value is MISSING:
+        elif kind in PLAIN_TYPES or value is MISSING:
             self.tokens.append((VALUE, kind, value))
             self.values.append(value)
         elif kind is float:
@@ -160,7 +158,7 @@ class Inventory:
         elif uses is not None:
             self.captures = True
             self._add_parts(forms.attributes_form(uses), value, name, path)
-        elif _is_immutable(value):
+        elif is_immutable(value):
             self._add_value(value)
         elif type(call := getattr(kind, "__call__", None)) is FunctionType and not (  # noqa: B004
             path and path[-1] is value
@@ -200,25 +198,8 @@ def _form_of(value: Any, uses: Uses, *, is_passed: bool) -> Form | None:
         return _method_form(value.__func__, is_bound=True)
     if kind is partial or kind is slice:
         return forms.PARTIAL_FORM if kind is partial else forms.SLICE_FORM
-    if (kind is list and is_passed) or (isinstance(value, tuple) and _has_no_methods(kind)):
+    if (kind is list and is_passed) or (isinstance(value, tuple) and is_plain_tuple(kind)):
         return forms.sequence_form(kind, len(value))
     if kind is dict and is_passed and all(type(key) is str for key in value):
         return forms.dict_form(tuple(value))
     return None
-
-
-def _has_no_methods(kind: type) -> bool:
-    """Whether a subclass of tuple is no more than a named tuple, or PyTorch's Size."""
-    if kind.__module__ == "torch":
-        return kind.__name__ == "Size"
-    own = [name for base in kind.__mro__[:-2] for name in vars(base)]
-    fields = getattr(kind, "_fields", None)
-    is_plain = fields is not None and kind.__bases__ == (tuple,)
-    return is_plain and all(name.startswith("_") or name in (fields or ()) for name in own)
-
-
-def _is_immutable(value: Any) -> bool:
-    if isinstance(value, frozenset):
-        return all(type(each) in _PLAIN for each in value)
-    is_torch_type = type(value).__module__ == "torch" and type(value).__name__ == "dtype"
-    return is_torch_type or isinstance(value, Enum)

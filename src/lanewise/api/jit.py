@@ -26,7 +26,7 @@ class Jit:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self._dispatcher = dispatcher or Dispatcher(
-            _positional_names(function), is_trusted=False, takes_dtype=False
+            _parameters_of(function), is_trusted=False, takes_dtype=False
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +82,7 @@ def jit(function: Callable[..., Any]) -> Jit:
     return function if isinstance(function, Jit) else Jit(function)
 
 
-def _positional_names(function: Callable[..., Any]) -> tuple[str, ...]:
+def _parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
     code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
     if code is None:
         return ()

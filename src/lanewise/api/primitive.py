@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.api import inventory
-from lanewise.api.dispatcher import Call, Resolved, in_signature_order
-from lanewise.api.explain import explain, stage_title, stage_traffic
+from lanewise.api.dispatcher import Call, Resolved, in_signature_order, positional_names
+from lanewise.api.explain import checksum_note, explain, stage_title, stage_traffic
 from lanewise.api.forms import Unpredictable
 from lanewise.api.inventory import Inventory, Token
 from lanewise.api.outputs import check_outs, given_outs, out_name, take_outs
@@ -57,6 +57,7 @@ class Primitive:
         compiled, found, self._inputs, self._trace, self._retrace = resolved
         self._compiled, self._parameters, self._first = compiled, parameters, found.first
         self._numbers, self._follows = found.numbers, found.follows
+        self._borrowed = self._inputs[len(found.arrays) : len(self._trace.flow.arrays)]
         self._arguments = self._by_name(call, found)
         self._outs = call.outs or compiled.allocated(self._inputs)
         self._variant = compiled.variant_for(self._inputs, self._outs)
@@ -142,7 +143,8 @@ class Primitive:
 
     def explain(self) -> str:
         """A short account of fusion, blocking, threads, copies, and the rules that fired."""
-        return explain(self._variant, self._compiled.settings, self._trace, self._retrace)
+        account = explain(self._variant, self._compiled.settings, self._trace, self._retrace)
+        return "\n".join([account, *checksum_note(self._borrowed)])
 
     def profile(self, repeats: int = 5) -> list[StageProfile]:
         """Runs like `run`, `repeats` times, and gives each fused operation's shortest time."""
@@ -167,10 +169,8 @@ class Primitive:
         return list(dict.fromkeys(kernel for stage in stages for kernel in stage.choice.kernels))
 
     def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
-        named = list(zip(self._parameters, args, strict=False))
-        if len(named) < len(args):
-            named += [(f"argument {i}", args[i]) for i in range(len(named), len(args))]
-        return named + list(in_signature_order(kwargs, self._parameters).items())
+        named = zip(positional_names(len(args), self._parameters), args, strict=True)
+        return [*named, *in_signature_order(kwargs, self._parameters).items()]
 
     def _by_name(self, call: Call, found: Inventory) -> dict[str, _Argument]:
         arguments, position, arrays, numbers = {}, 0, 0, 0

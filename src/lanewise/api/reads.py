@@ -21,6 +21,7 @@ class Reads(NamedTuple):
     first_parameter: Uses
     imports: list[str]  # the modules that it imports itself, and the names that it uses
     assigns: list[str]  # the globals and closure variables that it changes
+    local_attributes: list[str]  # those that it reads of its own variables, which may hold anything
 
 
 class _Paths:
@@ -29,6 +30,7 @@ class _Paths:
         self.variables: dict[str, set[_Path]] = {}
         self.imports: list[str] = []
         self.assigns: list[str] = []
+        self.local_attributes: list[str] = []
 
 
 def reads_of(code: CodeType) -> Reads:
@@ -41,6 +43,7 @@ def reads_of(code: CodeType) -> Reads:
         _uses(paths.variables.get(first[0], set())) if first else None,
         paths.imports,
         paths.assigns,
+        paths.local_attributes,
     )
 
 
@@ -55,8 +58,11 @@ def _collect(code: CodeType, watched: set[str], outer: set[str], paths: _Paths) 
             *others, last = name if isinstance(name, tuple) else (name,)
             for other in watched.intersection(others):
                 paths.variables.setdefault(other, set()).add(())
+            path = _attributes(instructions, position)
             if last in watched:
-                paths.variables.setdefault(last, set()).add(_attributes(instructions, position))
+                paths.variables.setdefault(last, set()).add(path)
+            if last not in outer and last != "self":
+                paths.local_attributes += path
         elif opname in ("STORE_GLOBAL", "DELETE_GLOBAL") or (
             opname in ("STORE_DEREF", "DELETE_DEREF") and name in outer
         ):

@@ -15,6 +15,7 @@ from lanewise.graph.elementwise import typed
 from lanewise.graph.hooks import public
 from lanewise.graph.nodes import Node
 from lanewise.graph.operands import to_operand
+from lanewise.graph.shaping import broadcasts_to
 from lanewise.graph.tensor import Tensor, as_tensor
 
 
@@ -87,8 +88,7 @@ def _seed(dy: Any, y: Node) -> Tensor:
         raise DTypeError(f"f returned {y.dtype}; expected floats, to differentiate")
     operand, real = to_operand(dy, "dy"), widened(y).dtype
     seed = typed(operand, common_type(operand.dtype, real) if type(operand) is Node else real)
-    sizes = zip(reversed(seed.shape), reversed(y.shape), strict=False)
-    if len(seed.shape) > len(y.shape) or any(ours not in (1, theirs) for ours, theirs in sizes):
+    if not broadcasts_to(seed.shape, y.shape):
         raise ShapeError(f"dy has shape {seed.shape}; expected the result's, {y.shape}")
     return as_tensor(np.broadcast_to(Tensor(seed), y.shape), "dy")
 

@@ -13,16 +13,19 @@ from lanewise.graph.nodes import Graph, current_graph, users_line
 from lanewise.runtime.views import Array
 
 _MOST_COPIED_BYTES = 1 << 18
-_SAMPLES = 251
 
 
-def _is_sampled(array: Array) -> bool:
+def is_large(array: Array) -> bool:
+    """Whether only a checksum of it is kept: a copy would take several times as long."""
     return array.nbytes > _MOST_COPIED_BYTES
 
 
 def _contents(array: Array) -> bytes:
-    """Copying large weights on each call would take longer than most calls do."""
-    return (array.flat[:: array.size // _SAMPLES | 1] if _is_sampled(array) else array).tobytes()
+    if not is_large(array):
+        return array.tobytes()
+    from lanewise.graph.checksum import checksum
+
+    return checksum(array)
 
 
 def remember_contents(array: Array) -> None:
@@ -49,11 +52,13 @@ def settle(graph: Graph) -> None:
             "a change in place of a plain array that is also known by another name cannot be "
             f"traced; write `y = y + x`, or make the array with np.zeros_like(x){line}"
         )
+    used = {id(graph.arrays[position]): graph.arrays[position] for position in graph.contents}
+    now = {key: _contents(array) for key, array in used.items()}
     for position, contents in graph.contents.items():
         array = graph.arrays[position]
-        if _contents(array) == contents:
+        if now[id(array)] == contents:
             continue
-        if _is_sampled(array):
+        if is_large(array):
             raise TraceError(
                 f"the function changed a plain array of shape {array.shape} after using it; "
                 "expected it to stay as it is, so use a copy() of it"

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError
-from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, is_float, is_half
+from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, common_type, is_float, is_half
 from lanewise.graph.nodes import DType, Kind, Node, current_graph, refusal, users_line
 from lanewise.graph.numbers import Number
 from lanewise.graph.shaping import broadcast, broadcast_shape
@@ -48,7 +48,8 @@ def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None =
         decided = _decided_comparison(name, operands, types)
         if decided is not None:
             return decided
-        operands = _checked_integers(name, operands, result)
+        if name == "power":
+            _check_exponent(operands[1], result)
     # A number beside a 16-bit float keeps the precision of f32, in which they are computed.
     rounds = name in _COMPARISONS or name == "nextafter"
     nodes = [
@@ -56,6 +57,21 @@ def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None =
         for operand, t in zip(operands, types, strict=True)
     ]
     return _node(name, nodes, result)
+
+
+def clipped(value: Operand, low: Operand | None, high: Operand | None) -> Node:
+    """A bound does not apply if it is None, or an int beyond the range of an integer result."""
+    if type(low) is int or type(high) is int:
+        dtype = common_type(*[type_of(each) for each in (value, low, high) if each is not None])
+        if dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            low = max(low, limits.min) if type(low) is int else low
+            high = min(high, limits.max) if type(high) is int else high
+    if low is None:
+        return typed(value, None) if high is None else apply_function("minimum", [value, high])
+    if high is None:
+        return apply_function("maximum", [value, low])
+    return apply_function("clip", [value, low, high])
 
 
 def type_of(operand: Operand) -> OperandType:
@@ -138,16 +154,9 @@ def _decided_comparison(
     return broadcast(literal(_COMPARISONS[name](*values), BOOL), arrays[0].shape)  # type: ignore[arg-type]
 
 
-def _checked_integers(name: str, operands: Sequence[Operand], result: DType) -> Sequence[Operand]:
-    if result.kind not in "iu":
-        return operands
-    if name == "power" and type(operands[1]) is int and operands[1] < 0:
+def _check_exponent(exponent: Operand, result: DType) -> None:
+    if result.kind in "iu" and type(exponent) is int and exponent < 0:
         raise ArgumentError(
-            f"the exponent is {operands[1]}; expected one that is not negative, "
+            f"the exponent is {exponent}; expected one that is not negative, "
             f"since the base is an integer{users_line()}"
         )
-    if name == "clip":
-        (value, low, high), limits = operands, np.iinfo(result)
-        low = max(low, limits.min) if type(low) is int else low
-        return [value, low, min(high, limits.max) if type(high) is int else high]
-    return operands

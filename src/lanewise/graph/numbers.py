@@ -74,6 +74,9 @@ class Number:
             raise AttributeError(name)
         return getattr(self.value if name in ("dtype", "shape", "ndim") else self.fixed(), name)
 
+    def __deepcopy__(self, memo: object) -> Number:
+        return self
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self.fixed(), dtype)
 
@@ -107,7 +110,8 @@ class Number:
     __float__, __int__, __bool__ = _on_value(float), _on_value(int), _on_value(bool)
     __floor__, __ceil__ = _on_value(math.floor), _on_value(math.ceil)
     __trunc__, __round__ = _on_value(math.trunc), _on_value(round)
-    __divmod__, __hash__ = _on_value(divmod), _on_value(hash)
+    __divmod__, __rdivmod__ = _on_value(divmod), _on_value(lambda a, b: divmod(b, a))
+    __hash__ = _on_value(hash)
     __repr__, __str__, __format__ = _on_value(repr), _on_value(str), _on_value(format)
 
 
@@ -128,7 +132,11 @@ def _is_plain_array(value: object) -> bool:
 
 def _computed(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     graph = active_graph()
-    value = function(*(n.value if type(n) is Number else n for n in operands))
+    try:
+        value = function(*(n.value if type(n) is Number else n for n in operands))
+    except Exception:
+        concrete(operands)  # the function may catch this, and go a way that only these values go
+        raise
     recordable = all(n.graph is graph for n in operands if type(n) is Number)
     if graph is None or not recordable or not isinstance(value, float | np.floating):
         return function(*map(concrete, operands))

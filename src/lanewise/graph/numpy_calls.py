@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise.graph import numpy_products, numpy_shapes, shaping
 from lanewise.graph.dtypes import FLOAT32, FLOAT64, checked_dtype, common_type, is_float, is_half
-from lanewise.graph.elementwise import apply_function, convert, type_of, typed
+from lanewise.graph.elementwise import apply_function, clipped, convert, type_of, typed
 from lanewise.graph.hooks import public
 from lanewise.graph.nodes import Node, refusal
 from lanewise.graph.operators import numpy_operand
@@ -42,12 +42,9 @@ def _function(name: str, *values: Any) -> Tensor:
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    low, high = a_min if min is None else min, a_max if max is None else max
-    if low is not None and high is not None:
-        return _function("clip", a, low, high)
-    if low is None and high is None:
-        return as_tensor(a, "a").copy()
-    return _function("minimum", a, high) if low is None else _function("maximum", a, low)
+    bounds = a_min if min is None else min, a_max if max is None else max
+    low, high = (None if bound is None else numpy_operand(bound, "clip") for bound in bounds)
+    return Tensor(clipped(numpy_operand(a, "clip"), low, high))
 
 
 def _round(a: Tensor, decimals: int = 0) -> Tensor:
@@ -81,7 +78,9 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None)
     fill = numpy_operand(fill_value, "full_like")
     node = convert(fill, goal, "astype") if type(fill) is Node else typed(fill, goal)
     sizes = a.shape if shape is None else shaping.integers(shape, "shape")
-    return Tensor(shaping.broadcast(node, sizes))
+    filled = Tensor(shaping.broadcast(node, sizes))
+    filled.is_scalar = False
+    return filled
 
 
 def _zeros_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
@@ -177,7 +176,7 @@ def _take(a: Any, indices: Any, axis: Any = None) -> Any:
 
 
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
-    a, b = (x if is_float(np.result_type(x)) else x * 1.0 for x in (a, b))
+    a, b = (x if is_float(_result_type(x)) else x * 1.0 for x in (a, b))
     return (np.abs(a - b) <= atol + rtol * np.abs(b)) & np.isfinite(b) | (a == b)
 
 

@@ -83,7 +83,10 @@ def _einsum(subscripts: Any, *arrays: Any, optimize: Any = False) -> Tensor:
             f"np.einsum got {len(tensors)} arrays; expected {len(terms)}{users_line()}"
         )
     dtype = common_type(*(x.dtype for x in tensors))
-    operands = [(x.astype(dtype), _labels(t, x.ndim)) for x, t in zip(tensors, terms, strict=True)]
+    operands = [
+        (x.astype(dtype, copy=False), _labels(t, x.ndim))
+        for x, t in zip(tensors, terms, strict=True)
+    ]
     known = {label for _, labels in operands for label in labels}
     if not arrow:
         goal = "..." + "".join(sorted(c for c in sources if c.isalpha() and sources.count(c) == 1))
@@ -95,12 +98,14 @@ def _einsum(subscripts: Any, *arrays: Any, optimize: Any = False) -> Tensor:
         right = operands.pop(0)
         result = _contracted(result, right, {*wanted, *(k for _, ks in operands for k in ks)})
     x, labels = _summed(result, wanted)
-    return x.transpose([labels.index(label) for label in wanted]).copy()
+    x = x.transpose([labels.index(label) for label in wanted])
+    return x if len(tensors) == 1 and len(wanted) == len(known) else x.copy()  # a view in NumPy too
 
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     a, b = as_tensor(a, "a"), as_tensor(b, "b")
-    pair: Sequence[Any] = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    is_count = isinstance(axes, int | np.integer)
+    pair: Sequence[Any] = (range(-axes, 0), range(axes)) if is_count else axes
     left, right = checked_axes(pair[0], a.ndim, "axes"), checked_axes(pair[1], b.ndim, "axes")
     if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
         raise ShapeError(

@@ -16,11 +16,14 @@ from lanewise.graph.elementwise import convert, typed
 from lanewise.graph.nodes import Node, refusal, users_line
 from lanewise.graph.operators import numpy_operand
 from lanewise.graph.shaping import checked_axes, integers, sliced_along
-from lanewise.graph.tensor import Tensor
+from lanewise.graph.tensor import Tensor, as_tensor
 
 
 def _tensors(arrays: Any) -> list[Tensor]:
-    return [Tensor(typed(numpy_operand(array, "a join"), None)) for array in arrays]
+    return [
+        each if type(each) is Tensor else Tensor(typed(numpy_operand(each, "a join"), None))
+        for each in arrays
+    ]
 
 
 def _along(a: Tensor, axis: int, part: slice) -> Tensor:
@@ -31,7 +34,7 @@ def _concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
     parts = [part.reshape(-1) if axis is None else part for part in _tensors(arrays)]
     common = common_type(*dict.fromkeys(part.dtype for part in parts))
     goal = common if dtype is None else checked_dtype(dtype, "dtype")
-    nodes = [convert(part.node, goal, "astype") for part in parts]
+    nodes = [convert(as_tensor(part, "a join").node, goal, "astype") for part in parts]
     return Tensor(shaping.concatenate(nodes, axis or 0))
 
 
@@ -161,7 +164,7 @@ def _pad(
         raise refusal(f"np.pad with mode={mode!r} cannot be traced")
     widths = _pairs(pad_width, array.ndim, "pad_width")
     fills = _pairs(constant_values, array.ndim, "constant_values")
-    node = _tensors([array])[0].node
+    node = as_tensor(array, "array").node
     for axis in range(array.ndim):
         before, after = integers(widths[axis], "pad_width")
         if min(before, after) < 0 or (
@@ -221,7 +224,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
     "copy": lambda a, order="K": a.copy(),
     "reshape": lambda a, shape, order="C": a.reshape(shape, order=order),
-    "ravel": lambda a: a.reshape(-1),
+    "ravel": lambda a, order="C": a.reshape(-1, order=order),
     "transpose": lambda a, axes=None: a.transpose(axes),
     "matrix_transpose": lambda x: _swapaxes(x, -1, -2),
     "atleast_1d": lambda a: _with_rank(a, 1),

@@ -44,7 +44,7 @@ def _reflected(function: str) -> Callable[[Any, Any], Tensor]:
 def _in_place(compute: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
         result = compute(self, other)
-        return self.receive(result) if self.ndim else result  # NumPy's scalars are immutable
+        return result if self.is_scalar else self.receive(result)
 
     return method
 

@@ -28,24 +28,25 @@ _Write = Callable[[Node, Node], Node]  # the base, once the view has got a new v
 # Methods of NumPy's arrays that do what the function of the same name does.
 _NUMPY_METHODS = frozenset(
     "sum mean min max argmin argmax any all var std round dot squeeze swapaxes ravel "  # noqa: SIM905
-    "take repeat conj conjugate".split()
+    "take repeat".split()
 )
 
 
-class _UntraceableAttribute(TraceError, AttributeError):
-    pass
+class UntraceableAttributeError(TraceError, AttributeError):
+    """As an AttributeError, it lets `hasattr` answer."""
 
 
 class Tensor(Operators):
     """Stands for an array while a function is traced. Assignment points it at another node."""
 
-    __slots__ = ("_origin", "_read_only", "_views", "type_is_stated")
+    __slots__ = ("_origin", "_read_only", "_views", "is_scalar", "type_is_stated")
 
     def __init__(self, node: Node, *, read_only: bool = False) -> None:
         self.graph, self.node, self._read_only = current_graph(), node, read_only
         self._origin: tuple[Tensor, _Derive, _Write | None] | None = None
         self._views: list[Tensor] = []
         self.type_is_stated = False  # by a conversion, even one that changes nothing
+        self.is_scalar = not node.shape  # NumPy's scalars are immutable, unlike arrays of rank 0
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -130,8 +131,13 @@ class Tensor(Operators):
     def clip(self, min: Any = None, max: Any = None, **options: Any) -> Any:
         return np.clip(self, min, max, **options)  # NumPy 2.0's function lacks these two names
 
-    def flatten(self) -> Tensor:
-        return self.reshape(-1).copy()
+    def conjugate(self) -> Tensor:
+        return self
+
+    conj, real = conjugate, property(conjugate)
+
+    def flatten(self, order: str = "C") -> Tensor:
+        return self.reshape(-1, order=order).copy()
 
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         if order != "C":
@@ -163,7 +169,9 @@ class Tensor(Operators):
             lambda node: shaping.reshape(shaping.sliced(node, ranges), shape),
             lambda base, new: replaced(base, ranges, new),
         )
-        return view if shape else view.copy()
+        has_ellipsis = any(each is ... for each in (key if isinstance(key, tuple) else (key,)))
+        view.is_scalar = not shape and (self.is_scalar or not has_ellipsis)
+        return view.copy() if view.is_scalar else view
 
     def __setitem__(self, key: Any, value: Any) -> None:
         new = convert(typed(numpy_operand(value, "="), self.dtype), self.dtype, "astype")
@@ -189,7 +197,7 @@ class Tensor(Operators):
             return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
         if name.startswith("_"):
             raise AttributeError(name)
-        raise refusal(f"the array attribute {name!r} cannot be traced", _UntraceableAttribute)
+        raise refusal(f"the array attribute {name!r} cannot be traced", UntraceableAttributeError)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         from lanewise.graph.ufuncs import call_ufunc

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.base.errors import ShapeError
 from lanewise.graph.borrowing import expect_release
 from lanewise.graph.dtypes import checked_dtype
 from lanewise.graph.elementwise import apply_function, convert, typed
 from lanewise.graph.hooks import public
-from lanewise.graph.nodes import Node, current_graph, refusal
+from lanewise.graph.nodes import Node, current_graph, refusal, users_line
 from lanewise.graph.operators import numpy_operand
 from lanewise.graph.tensor import Tensor, as_tensor
 from lanewise.kernels.elements.table import FUNCTIONS
@@ -35,11 +36,21 @@ def _modf(x: Any) -> tuple[Any, Any]:
     return np.copysign(np.where(np.isinf(x), 0, x - whole), x), whole
 
 
+def _vecdot(a: Any, b: Any) -> Any:
+    if not np.ndim(a) or np.shape(a)[-1:] != np.shape(b)[-1:]:
+        raise ShapeError(
+            f"np.vecdot got the shapes {np.shape(a)} and {np.shape(b)}; "
+            f"expected last axes of one size{users_line()}"
+        )
+    products = np.multiply(a, b)
+    return np.sum(products, axis=-1, dtype=products.dtype)
+
+
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "matmul": lambda a, b: public("matmul")(a, b),
     "divmod": lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)),
     "modf": _modf,
-    "vecdot": lambda a, b: np.sum(np.multiply(a, b), axis=-1, dtype=np.multiply(a, b).dtype),
+    "vecdot": _vecdot,
 }
 
 

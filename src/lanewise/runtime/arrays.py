@@ -70,9 +70,11 @@ def as_ndarray(value: Any, name: str) -> Array:
         return np.asarray(memoryview(value))
     except (TypeError, ValueError, BufferError, RuntimeError, NotImplementedError) as error:
         reason = f" ({error})" if is_array(value) else ""
+        convertible = isinstance(value, list | tuple) or hasattr(value, "__array__")
+        advice = f", such as np.asarray({name})" if convertible and name.isidentifier() else ""
         raise DTypeError(
             f"{name} is a {type(value).__name__}{reason}; "
-            "expected an array with DLPack or the buffer protocol"
+            f"expected an array with DLPack or the buffer protocol{advice}"
         ) from None
 
 
