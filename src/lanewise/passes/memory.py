@@ -8,7 +8,7 @@ from lanewise.ir import ops
 from lanewise.ir import statements as st
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
-from lanewise.ir.types import Type
+from lanewise.ir.types import I64, Kind, Type
 from lanewise.targets.target import Target
 
 
@@ -60,7 +60,18 @@ class _Expander:
                 b.store(staging + lane * type.element_bytes, element)
             return [b.load(type, staging)]
 
-        return b.branch(count >= type.lanes, whole, partial)[0]
+        page = self._target.page_bytes
+        if load.stride is not None or not page or not 1 < type.lanes < 128:
+            return b.branch(count >= type.lanes, whole, partial)[0]
+
+        def overread() -> list[Expr]:
+            bits = Type(Kind.INT, type.bits, type.lanes)
+            wanted = ops.ramp(bits) < ops.cast(count, bits.element)
+            return [ops.bitcast(ops.select(wanted, b.load(bits, load.pointer), 0), type.element)]
+
+        # Where the first element's page holds the whole vector, reading all of it cannot fault.
+        is_safe = (count > 0) & ((ops.cast(load.pointer, I64) & page - 1) <= page - type.bytes)
+        return b.branch(count >= type.lanes, whole, lambda: b.branch(is_safe, overread, partial))[0]
 
     def _store(self, store: st.Store) -> None:
         b, type, count = self._b, store.value.type, store.count

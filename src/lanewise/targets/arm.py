@@ -106,5 +106,5 @@ def host_features() -> frozenset[str]:
     return features_from_linux(libc.getauxval(_AT_HWCAP), libc.getauxval(_AT_HWCAP2), sve_bytes)
 
 
-def host_tuning(features: frozenset[str]) -> str:
-    return _TUNING
+def tuned_for_host(target: Target, features: frozenset[str]) -> Target:
+    return target

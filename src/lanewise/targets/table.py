@@ -25,7 +25,7 @@ class Architecture(Protocol):
     def function_attributes(self, target: Target) -> str: ...
     def tuning_features(self, target: Target) -> tuple[str, ...]: ...
     def host_features(self) -> frozenset[str]: ...
-    def host_tuning(self, features: frozenset[str]) -> str: ...
+    def tuned_for_host(self, target: Target, features: frozenset[str]) -> Target: ...
 
 
 ARCHITECTURES: dict[str, Architecture] = {"x86_64": x86, "aarch64": arm}
@@ -59,12 +59,13 @@ def target_named(name: str) -> Target:
     if not has_features_of(target):
         return target
     family = architecture(target.arch)
-    tune = family.host_tuning(host_features()) if family and target.selects else target.tune
+    if family and target.selects:
+        target = family.tuned_for_host(target, host_features())
     sizes = zip(
         host_cache_sizes(), (target.l1_bytes, target.l2_bytes, target.l3_bytes), strict=True
     )
     l1, l2, l3 = (found or usual for found, usual in sizes)
-    return replace(target, tune=tune, l1_bytes=l1, l2_bytes=l2, l3_bytes=l3)
+    return replace(target, l1_bytes=l1, l2_bytes=l2, l3_bytes=l3)
 
 
 def _nominal(name: str) -> Target:

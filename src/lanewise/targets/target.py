@@ -49,7 +49,10 @@ class Target:
     lookup_entries: int = 0  # the largest table of 32-bit values that is looked up in registers
     multiplies_by_lane: bool = False  # a multiply-add can spread one lane of an operand for free
     dot_units: tuple[DotUnit, ...] = ()  # the best first
+    sums_byte_pairs: bool = False  # two products of u8 and i8 become a saturated 16-bit sum at once
+    page_bytes: int = 0  # if given, a load may run past an array's end within such a page
     tune: str = "generic"  # LLVM's scheduling model
+    multiplies_slowly: bool = False  # integer multiplies get a third of the additions' throughput
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     l3_bytes: int = 8 << 20
@@ -61,11 +64,6 @@ class Target:
     @property
     def is_gpu(self) -> bool:
         return self.arch in ("spirv64", "nvptx64")
-
-    @property
-    def sums_byte_pairs(self) -> bool:
-        """Whether two products of u8 and i8 become a saturated 16-bit sum in one instruction."""
-        return self.selects and "ssse3" in self.features
 
     def lanes(self, element_bits: int) -> int:
         return self.vector_bits // element_bits

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from lanewise.targets.target import DotUnit, Target, triple_for
 
 _SSE41 = frozenset({"sse", "sse2", "sse3", "ssse3", "sse4.1"})
@@ -57,6 +59,8 @@ def make_target(name: str, features: frozenset[str]) -> Target:
         masked_bits=8 if wide else 32 if avx2 else 0,
         lookup_entries=32 if wide else 8 if avx2 else 0,
         dot_units=tuple(units),
+        sums_byte_pairs=True,
+        page_bytes=4096,
         l2_bytes=(1024 if wide else 512) << 10,
     )
 
@@ -98,6 +102,12 @@ def host_features() -> frozenset[str]:
             return frozenset(name for name, on in binding.get_host_cpu_features().items() if on)
         found.update(name for bit, name in bits.items() if words[4 + register] >> bit & 1)
     return frozenset(found)
+
+
+def tuned_for_host(target: Target, features: frozenset[str]) -> Target:
+    """With what is known of the speed of a host that has these features."""
+    tune = host_tuning(features)
+    return replace(target, tune=tune, multiplies_slowly=tune in ("znver1", "znver2"))
 
 
 def host_tuning(features: frozenset[str]) -> str:

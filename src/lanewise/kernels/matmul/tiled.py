@@ -10,7 +10,7 @@ from __future__ import annotations
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, const, index
+from lanewise.ir.expr import Expr, broadcast, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import Type
 from lanewise.kernels.brgemm import Gemm, Lookahead
@@ -67,6 +67,7 @@ class _Strip:
     columns: Expr
     staging: Expr
     out: EpilogueCursor
+    row_excess: Expr
     ahead: Expr  # from a tile's panel to the memory that it prefetches
 
 
@@ -144,10 +145,16 @@ class _Writer:
         groups = b.let((depth + (gemm.factor - 1)) // gemm.factor)
         is_last = k + depth >= size("depth")
         left, left_stride = self._left_block(left, rows, k, depth)
+        if gemm.has_row_excess:
+            with b.range(rows[1] - rows[0], never_empty=True) as row:
+                excess = gemm.row_excess(b, b.let(left + row * left_stride), groups)
+                b.store(self._excess("row", row), excess)
         block = size("block_columns")
         with b.range(columns[1], start=columns[0], step=block, never_empty=True) as column:
             width = b.let(ops.minimum(block, columns[1] - column))
             panels = self._right_block(right, k, depth, column, width)
+            if gemm.leaves_excess:
+                self._measure_columns(panels, groups, width)
             next_block = self._next_block(k, is_last, column, columns)
             with b.range(tiles[1], start=tiles[0], never_empty=True) as tile:
                 row = self._first_row(tile)
@@ -163,12 +170,36 @@ class _Writer:
                     width,
                     b.let(staging),
                     out.moved(-2, row).moved(-1, column).at([]),
+                    self._excess("row", row - rows[0]),
                     b.let(next_block + (tile - tiles[0]) * size("ahead_per_tile")),
                 )
                 self._strip_of_any_height(strip, tile)
                 if not spec.finishes_in_registers:
                     with b.when(is_last):
                         self._finish_staged(strip, self._first_row(tile + 1) - row)
+
+    def _excess(self, axis: str, position: Expr) -> Expr:
+        """Where scratch holds the excess of one of the task's rows, or of the block's columns."""
+        return SCRATCH + self.b.integer(f"{axis}_excess") + position * self.sums.element_bytes
+
+    def _measure_columns(self, panels: Expr, groups: Expr, width: Expr) -> None:
+        b, gemm = self.b, self.gemm
+        with b.range(width, step=gemm.panel_columns, never_empty=True) as column:
+            panel = b.let(panels + quotient(column, gemm.panel_columns) * self._panel_stride())
+            sums = gemm.column_excess(b, gemm.panel_vectors(panel, gemm.vectors), groups)
+            for vector, excess in enumerate(sums):
+                b.store(self._excess("column", column + vector * gemm.lanes), -excess)
+
+    def _first_sums(self, strip: _Strip, column: Expr, rows: int, vectors: int) -> list[Expr]:
+        b, gemm, element = self.b, self.gemm, self.gemm.accumulator
+        if not gemm.leaves_excess:
+            return gemm.zeros(rows, vectors)
+        places = (self._excess("column", column + v * gemm.lanes) for v in range(vectors))
+        firsts = [b.load(self.sums, place) for place in places]
+        if not gemm.has_row_excess:
+            return firsts * rows
+        excess = [b.load(element, strip.row_excess + row * element.bytes) for row in range(rows)]
+        return [first - broadcast(by_row, gemm.lanes) for by_row in excess for first in firsts]
 
     def _left_block(
         self, left: Expr, rows: tuple[Expr, Expr], k: Expr, depth: Expr
@@ -266,7 +297,7 @@ class _Writer:
             lookahead = Lookahead(panel + strip.ahead, b.integer("ahead_step"), lines)
         sums = gemm.accumulate(
             b,
-            gemm.zeros(rows, vectors),
+            self._first_sums(strip, column, rows, vectors),
             [strip.left + strip.left_stride * row for row in range(rows)],
             gemm.panel_vectors(panel, vectors, self._panel_stride()),
             strip.groups,

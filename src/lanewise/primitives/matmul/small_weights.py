@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from lanewise.kernels.brgemm import Gemm, SmallWeights
+from lanewise.kernels.brgemm import Gemm
+from lanewise.kernels.brgemm.small_weights import SmallWeights
 from lanewise.primitives.weights import packed_weights
 from lanewise.runtime.views import View
 

@@ -6,14 +6,16 @@ import math
 from enum import Enum
 
 from lanewise.base.frozen import dataclass
-from lanewise.ir.types import I16, U8, stored_type
-from lanewise.kernels.brgemm import Gemm, SmallWeights
+from lanewise.ir.types import stored_type
+from lanewise.kernels.brgemm import Gemm
+from lanewise.kernels.brgemm.small_weights import SmallWeights
 from lanewise.kernels.matmul.tiled import UNROLL, TiledMatmul, TileShape
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.pack import Layout, Order, left_row_bytes
 from lanewise.primitives.matmul.blocking import Costs, Grid, choose_grid
+from lanewise.primitives.matmul.micro_kernel import ROWS_TO_WIDEN, choose_gemm
 from lanewise.primitives.matmul.product import Product
-from lanewise.primitives.matmul.small_weights import is_small, small_panels
+from lanewise.primitives.matmul.small_weights import small_panels
 from lanewise.primitives.operation import Plan, Settings
 from lanewise.primitives.partition import ceil_div, even_block, round_up, useful_threads
 from lanewise.primitives.weights import packed_weights
@@ -26,7 +28,6 @@ _STREAMED_CHUNK = 16  # rows of a large operand that are read in place side by s
 _STREAMED_COLUMNS = 2048
 _STREAM_START = 100  # what it costs to begin reading a row from memory, in vector instructions
 _FEW_ROW_TILES = 3
-_ROWS_TO_WIDEN = 48  # with fewer, widening in registers for each tile costs less than a copy
 _MOST_TASK_ROWS = 1024
 _MOST_SCRATCH_PART = 1 << 20
 
@@ -70,7 +71,7 @@ def _right_mode(product: Product, gemm: Gemm, target: Target) -> Right:
     right = product.right
     if right.is_constant:
         is_narrow = gemm.right is not gemm.right_widened
-        return Right.WIDENED if is_narrow and product.rows >= _ROWS_TO_WIDEN else Right.CONSTANT
+        return Right.WIDENED if is_narrow and product.rows >= ROWS_TO_WIDEN else Right.CONSTANT
     whole_loads = product.columns % gemm.lanes == 0 or target.has_masks(gemm.right.bits)
     if gemm.factor > 1 or Layout.of(right).order is not Order.ROWS or not whole_loads:
         return Right.PACKED
@@ -96,10 +97,7 @@ def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
 
 
 def _blocking(product: Product, target: Target) -> _Blocking:
-    left = Layout.of(product.left)
-    gemm = Gemm.of(left.type, stored_type(product.right.dtype), target)
-    if target.sums_byte_pairs and left.type is U8 and gemm.left is I16 and is_small(product.right):
-        gemm = SmallWeights.instead_of(gemm)
+    left, gemm = Layout.of(product.left), choose_gemm(product, target)
     right = _right_mode(product, gemm, target)
     if right in _COPIED:
         gemm = gemm.with_wide_panels()
@@ -205,13 +203,17 @@ def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[s
     packed_left = 0 if spec.finishes_in_registers else rows * staging_row
     packed_right = packed_left + (task_rows * packed_row if spec.packs_left else 0)
     panels = block_columns // gemm.panel_columns if blocking.right in _COPIED else 0
+    column_excess = packed_right + panels * panel_stride
+    row_excess = column_excess + block_columns * gemm.accumulator.bytes * gemm.leaves_excess
     return {
         "staging_row": staging_row,
         "packed_left": packed_left,
         "packed_row": packed_row,
         "packed_right": packed_right,
         "panel_stride": panel_stride,
-    }, packed_right + panels * panel_stride
+        "column_excess": column_excess,
+        "row_excess": row_excess,
+    }, row_excess + task_rows * gemm.accumulator.bytes * gemm.has_row_excess
 
 
 def plan_tiled(product: Product, settings: Settings) -> Plan:

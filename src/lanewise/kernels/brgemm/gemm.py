@@ -1,12 +1,4 @@
-"""The batch-reduce GEMM micro-kernel, for every element type.
-
-A tile of sums stays in registers while `accumulate` walks the summed axis. To reduce over a
-batch, such as a convolution's taps, carry the sums through a loop around it.
-
-The left operand is read by rows of `Gemm.left` elements. The right one lies in panels of
-`[group][panel_columns][factor]` elements of `Gemm.right`, padded with zeros, where a group is
-`factor` neighbours along the summed axis.
-"""
+"""The micro-kernel's usual form: one group of a row, spread over the lanes, times a vector."""
 
 from __future__ import annotations
 
@@ -18,12 +10,9 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, const, index
-from lanewise.ir.matrix import matrix_dot
-from lanewise.ir.opcodes import Op
 from lanewise.ir.types import BF16, F32, F64, I8, I16, I32, U8, U32, Type
 from lanewise.targets.target import DotUnit, Target
 
-_MOST_ROWS = 8  # each row takes an address register
 _SIGN_BIT = 0x80
 _UNIT_TYPES = {"uint8": U8, "int8": I8, "int16": I16, "bfloat16": BF16}
 
@@ -51,7 +40,14 @@ class Lookahead:
 
 @dataclass(frozen=True)
 class Gemm:
-    """How a target multiplies two element types."""
+    """How a target multiplies two element types.
+
+    Some ways of multiplying add an excess to each sum, which depends on its column alone, or on its
+    row alone. Each tile measures and removes it, unless `leaves_excess` gives that to the caller.
+    """
+
+    MOST_ROWS = 8  # each row takes an address register
+    GROUPS_AT_ONCE = 1
 
     left: Type  # rows of any other type go through `convert_left` first
     right: Type  # as the panels hold it
@@ -63,6 +59,7 @@ class Gemm:
     registers: int  # those that sums and one operand's vectors may fill
     flips_left: bool = False  # the left operand's sign bit is flipped, to suit a dot unit
     by_lane: bool = False  # a row's groups are loaded several at a time, and spread by lane
+    leaves_excess: bool = False
 
     @staticmethod
     @cache
@@ -84,6 +81,8 @@ class Gemm:
         a, b = next((pair for pair in candidates if pair in units), (accumulator, accumulator))
         factor = units[a, b].factor if (a, b) in units else 1
         if (a, b) in units and units[a, b].rows == 2:
+            from lanewise.kernels.brgemm.row_pairs import RowPairs
+
             # Joining two rows takes an instruction, so tiles are wide and low.
             return RowPairs(a, right, b, accumulator, factor, lanes, vectors * 3 // 2, registers)
         flips = a is not left and a.bits == 8
@@ -119,31 +118,42 @@ class Gemm:
         a longer round, and spills."""
         return 2 if self.left is I16 else 4
 
+    @property
+    def has_row_excess(self) -> bool:
+        return False
+
     def most_rows(self, vectors: int) -> int:
         """The tallest tile of this width that does not spill."""
         held_rows = (self.registers - 2) // (vectors + 1)  # each row has a register of its own
         rows = held_rows if self.by_lane else self.registers // vectors - 1
-        return min(_MOST_ROWS, rows) - self.flips_left
+        return min(self.MOST_ROWS, rows) - self._measuring_rows
 
     def most_panels(self, rows: int) -> int:
         """How many panels a tile of few rows spans, so as to have enough independent sums."""
-        rows += self.flips_left
+        rows += self._measuring_rows
         return max(1, min(8, (self.registers - rows) // rows) // self.vectors)
 
     def convert_left(self, x: Expr) -> Expr:
         """Source elements as the kernel reads them. Padding must be `convert_left` of zero."""
         return ops.bitcast(x ^ _SIGN_BIT, self.left) if self.flips_left else widen(x, self.left)
 
+    def column_excess(self, b: Builder, vectors: Sequence[Expr], groups: Expr) -> list[Expr]:
+        """The sums of a row of zeros."""
+        return self.accumulate(b, self.zeros(1, len(vectors)), [], vectors, groups)
+
+    def row_excess(self, b: Builder, row: Expr, groups: Expr) -> Expr:
+        """The sum of a packed row with a column of zeros."""
+        return const(self.accumulator, 0)
+
     def zeros(self, rows: int, vectors: int) -> list[Expr]:
         """The sums that a tile starts from."""
-        return [const(self.accumulator.with_lanes(self.lanes), 0)] * (
-            (rows + self.flips_left) * vectors
-        )
+        zero = const(self.accumulator.with_lanes(self.lanes), 0)
+        return [zero] * ((rows + self._measuring_rows) * vectors)
 
     def results(self, sums: Sequence[Expr], vectors: int) -> list[list[Expr]]:
         """The finished tile, by row and then by vector."""
         tile = [list(sums[start : start + vectors]) for start in range(0, len(sums), vectors)]
-        if not self.flips_left:
+        if not self._measuring_rows:
             return tile
         *rows, excess = tile
         return [[total - e for total, e in zip(row, excess, strict=True)] for row in rows]
@@ -181,6 +191,8 @@ class Gemm:
         by_lane = self.by_lane and left_step is None
         if by_lane and unroll % self.lanes:
             unroll, whole_rounds = self.lanes, False
+        if self.GROUPS_AT_ONCE > 1:  # every tile, and the excess, must leave the same remainder
+            unroll = self.GROUPS_AT_ONCE
 
         def rights(group: Expr, extra: int) -> list[Expr]:
             return [vector + group * b_step + b_step * extra for vector in vectors]
@@ -193,7 +205,7 @@ class Gemm:
         ahead = [lookahead.pointer] if lookahead else []
         with b.loop(unrolled, step=unroll, carry=[*sums, *ahead], never_empty=whole_rounds) as loop:
             totals, ahead = loop.carried[: len(sums)], loop.carried[len(sums) :]
-            for extra in range(unroll):
+            for extra in range(0, unroll, self.GROUPS_AT_ONCE):
                 for _ in range(extra, lookahead.lines if lookahead else 0, unroll):
                     assert lookahead
                     b.prefetch(ahead[0], level=2)
@@ -203,7 +215,7 @@ class Gemm:
                     if extra % self.lanes == 0:
                         held = [b.load(self._word.with_lanes(self.lanes), row) for row in sources]
                     sources = [ops.lanes_of(row, extra % self.lanes) for row in held]
-                totals = self._add_group(
+                totals = self._add_at_once(
                     b, totals, sources, rights(loop.counter, extra), last_count
                 )
             loop.next = [*totals, *ahead]
@@ -218,9 +230,24 @@ class Gemm:
         return rest.results
 
     @property
+    def _measuring_rows(self) -> int:
+        return int(self.flips_left and not self.leaves_excess)
+
+    @property
     def _word(self) -> Type:
         """One group of a row, as a scalar."""
         return self.left if self.factor == 1 else U32.with_bits(self.left.bits * self.factor)
+
+    def _add_at_once(
+        self,
+        b: Builder,
+        sums: Sequence[Expr],
+        lefts: Sequence[Expr],
+        rights: Sequence[Expr],
+        last_count: Expr | None,
+    ) -> list[Expr]:
+        """Adds `GROUPS_AT_ONCE` groups."""
+        return self._add_group(b, sums, lefts, rights, last_count)
 
     def _add_group(
         self,
@@ -238,7 +265,7 @@ class Gemm:
         loaded_left: dict[int, Expr] = {}
         loaded_right: dict[int, Expr] = {}
         places = [(row, vector) for row in range(height) for vector in range(width)]
-        if height < width or not lefts[0].type.is_pointer:
+        if height < width or not all(left.type.is_pointer for left in lefts):
             places.sort(key=lambda place: place[1])
         totals = list(sums)
         for row, vector in places:
@@ -258,86 +285,10 @@ class Gemm:
         return ops.dot(total, left, right)
 
     def _spread(self, b: Builder, source: Expr | None) -> Expr:
-        """One group of a row in every lane. None is the row that measures what flipping added."""
+        """One group of a row in every lane. None is the row of zeros that measures the excess."""
         if source is None:
-            return const(self.left.with_lanes(self.lanes * self.factor), _SIGN_BIT)
+            return const(
+                self.left.with_lanes(self.lanes * self.factor), _SIGN_BIT * self.flips_left
+            )
         word = b.load(self._word, source) if source.type.is_pointer else source
         return ops.bitcast(broadcast(word, self.lanes), self.left)
-
-
-@dataclass(frozen=True)
-class SmallWeights(Gemm):
-    """u8 times i8 of at most `LARGEST` in size, whose pairs of products fit 16 bits exactly.
-
-    Quantisers keep to that range for CPUs without a dot unit for bytes.
-    """
-
-    LARGEST = 64
-
-    @staticmethod
-    def instead_of(gemm: Gemm) -> SmallWeights:
-        registers = gemm.registers - 1  # one holds the constant that widens the pairs
-        return SmallWeights(U8, I8, I8, I32, 4, gemm.lanes, gemm.vectors, registers)
-
-    @property
-    def most_unroll(self) -> int:
-        return 2
-
-    def _dot(self, total: Expr, left: Expr, right: Expr) -> Expr:
-        pairs = ops.reduce(Op.REDUCE_ADD, ops.cast(left, I32) * ops.cast(right, I32), 2)
-        return total + ops.reduce(Op.REDUCE_ADD, ops.cast(ops.saturating_cast(pairs, I16), I32), 2)
-
-
-@dataclass(frozen=True)
-class RowPairs(Gemm):
-    """For a unit that multiplies two rows by two columns in every four lanes (`ir.matrix`).
-
-    The two sums of a pair of rows and a vector hold the vector's first and second half. An odd
-    last row is paired with itself, so that its bits are those that it would have in any pair.
-    """
-
-    def most_rows(self, vectors: int) -> int:
-        return min(_MOST_ROWS, 2 * (self.registers // (2 * vectors + 1)))
-
-    def results(self, sums: Sequence[Expr], vectors: int) -> list[list[Expr]]:
-        tile = super().results(sums, vectors)
-        rows = []
-        for first, second in zip(tile[::2], tile[1::2], strict=False):
-            for side in (0, 1):
-                picks = [lane for lane in range(2 * self.lanes) if lane // 2 % 2 == side]
-                rows.append([ops.shuffle(pair, picks) for pair in zip(first, second, strict=True)])
-        if len(tile) % 2:
-            picks = sorted(range(self.lanes), key=lambda lane: lane // 2 % 2)
-            rows.append([ops.shuffle([total], picks) for total in tile[-1]])
-        return rows
-
-    def _add_group(
-        self,
-        b: Builder,
-        sums: Sequence[Expr],
-        lefts: Sequence[Expr],
-        rights: Sequence[Expr],
-        last_count: Expr | None,
-    ) -> list[Expr]:
-        words, width = [b.load(F64, left) for left in lefts], len(rights)
-        pairs = [self._pair(b, words[row : row + 2]) for row in range(0, len(words), 2)]
-        half_type, totals = self.right.with_lanes(self.lanes * self.factor // 2), list(sums)
-        is_upper = ops.ne(ops.ramp(U32.with_lanes(self.lanes)) & 2, 0)
-        for vector, right in enumerate(rights):
-            halves = [b.load(half_type, right + half * half_type.bytes) for half in (0, 1)]
-            for row, pair in zip(range(0, len(words), 2), pairs, strict=True):
-                place = row * width + vector
-                if row + 1 == len(words):
-                    lower, upper = (matrix_dot(totals[place], pair, half) for half in halves)
-                    totals[place] = b.let(ops.select(is_upper, upper, lower))
-                    continue
-                for at, half in zip((place, place + width), halves, strict=True):
-                    totals[at] = b.let(matrix_dot(totals[at], pair, half))
-        return totals
-
-    def _pair(self, b: Builder, words: Sequence[Expr]) -> Expr:
-        """Two rows' groups side by side, in every four lanes."""
-        count = self.lanes // 2
-        first, last = (broadcast(word, count) for word in (words[0], words[-1]))
-        picks = [lane // 2 + lane % 2 * count for lane in range(count)]
-        return b.let(ops.bitcast(ops.shuffle([first, last], picks), self.left))
