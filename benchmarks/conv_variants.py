@@ -87,7 +87,9 @@ def _times_operand(y: Any, operand: Any) -> Any:
 
 def broadcasts(case: Case, layout: str = "channels_last") -> Variants:
     case = replace(case, src=(2, *case.src[1:]))
-    images, taps = ((0, 1, 2, 3),) * 2 if layout == "channels_last" else ((0, 3, 1, 2), (3, 2, 0, 1))
+    images, taps = (
+        ((0, 1, 2, 3),) * 2 if layout == "channels_last" else ((0, 3, 1, 2), (3, 2, 0, 1))
+    )
     x = array(tuple(case.src[axis] for axis in images))
     w = lw.constant(array(tuple(case.weights[axis] for axis in taps)))
     options = {**case.options, "layout": layout}

@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
 """Matmul beyond f32 with constant weights: other types, and plain arrays beside NumPy.
 
-env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python matmul_variants.py [types] [plain]
+env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python matmul_variants.py [PART ...]
+
+The parts are types, plain, plain_large, layouts and broadcasts.
 """
 
 from __future__ import annotations
@@ -20,6 +22,15 @@ import lanewise as lw
 from race import burst
 
 RNG = np.random.default_rng(0)
+NEIGHBOURHOODS = [
+    (512, 512, 512),
+    (128, 768, 768),
+    (64, 64, 64),
+    (2048, 64, 64),
+    (8, 1024, 1024),
+    (1, 1024, 1024),
+    (4096, 256, 3),
+]
 
 
 def times_as_fast(ours: Callable[[], Any], theirs: Callable[[], Any], rest: float = 0) -> float:
@@ -78,6 +89,52 @@ def plain_large() -> None:
     plain((2048, 4096))
 
 
+def _against_the_best(title: str, runs: dict[str, Callable[[], Any]]) -> None:
+    times = np.median([[burst(run, 0.004) for run in runs.values()] for _ in range(5)], axis=0)
+    shown = "  ".join(f"{name} {t / times.min():.2f}" for name, t in zip(runs, times, strict=True))
+    print(
+        f"{title:26} best {times.min() * 1e6:7.1f} us, worst {times.max() / times.min():.2f}x: {shown}"
+    )
+
+
+def _layouts_of(x: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "T": np.asfortranarray(x),
+        "[::2]": np.repeat(x, 2, axis=0)[::2],
+        "[:,::2]": np.repeat(x, 2, axis=1)[:, ::2],
+        "[::-1]": x[::-1],
+        "[:,::-1]": x[:, ::-1],
+    }
+
+
+def layouts() -> None:
+    """Each layout's time over the best one's, with one array at a time not in C order."""
+    for rows, depth, columns in NEIGHBOURHOODS:
+        arrays = {
+            "a": floats(rows, depth),
+            "b": floats(depth, columns),
+            "out": floats(rows, columns),
+        }
+        runs = {"C": lw.matmul.prepare(**arrays).run}
+        for name, array in arrays.items():
+            for layout, view in _layouts_of(array).items():
+                runs[f"{name}{layout}"] = lw.matmul.prepare(**arrays | {name: view}).run
+        _against_the_best(f"layouts {rows}x{depth}x{columns}", runs)
+
+
+def broadcasts() -> None:
+    """The same for the operand of a `post`."""
+    for rows, depth, columns in NEIGHBOURHOODS:
+        a, w = floats(rows, depth), lw.constant(floats(depth, columns))
+        shapes = {"one": (), "column": (columns,), "row": (rows, 1), "full": (rows, columns)}
+        operands = {name: floats(*shape) for name, shape in shapes.items()}
+        runs = {
+            name: lw.matmul.prepare(a, w, post=np.multiply, post_args=(operand,)).run
+            for name, operand in (operands | _layouts_of(operands["full"])).items()
+        }
+        _against_the_best(f"broadcasts {rows}x{depth}x{columns}", runs)
+
+
 if __name__ == "__main__":
     for part in sys.argv[1:] or ["types", "plain"]:
-        {"types": types, "plain": plain, "plain_large": plain_large}[part]()
+        {f.__name__: f for f in (types, plain, plain_large, layouts, broadcasts)}[part]()

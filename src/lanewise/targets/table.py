@@ -15,7 +15,7 @@ from lanewise.targets.target import host_arch as host_arch
 
 
 class Architecture(Protocol):
-    """The module that describes a family of CPUs. `x86.py` explains each member."""
+    """The module that describes a family of CPUs. docs/compiler.md explains each member."""
 
     @property
     def NAMES(self) -> Mapping[str, frozenset[str]]: ...
