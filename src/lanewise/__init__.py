@@ -84,7 +84,7 @@ _NAMES = {
     ),
     "api.jit": "jit",
     "api.matmul": "matmul",
-    "api.nn": ("attention avg_pool layer_norm log_softmax max_pool rms_norm softmax take"),
+    "api.nn": "attention avg_pool layer_norm log_softmax max_pool rms_norm softmax take",
     "api.primitive": "Primitive",
     "api.quantized": "quantized",
     "api.reduce": "max mean min sum",

@@ -18,7 +18,7 @@ from lanewise.base.errors import Error
 from lanewise.graph.constant import Constant, Lifetime
 from lanewise.runtime.arrays import is_array
 
-# Each value gives a token, a tuple that starts with one of these.
+# Each value gives a token: a tuple of one of these, and then what its comment lists.
 ARRAY = 0  # shape, strides, dtype, and the type of the array itself
 NUMBER = 1  # type
 VALUE = 2  # type, value
@@ -28,7 +28,8 @@ OPAQUE = 5  # passed on as it is, in a call that is traced each time
 AGAIN = 6  # the position of the token of this very function
 
 Token = tuple[Any, ...]
-operation_code: list[CodeType | None] = [None]  # that all public operations share; they are pure
+# The code object that all public operations share, once `operation` has made one. They are pure.
+operation_code: list[CodeType | None] = [None]
 
 _MOST_TOKENS = 20_000
 _MOST_DEPTH = 60

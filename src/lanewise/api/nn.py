@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.api import reduce
 from lanewise.api.dispatch import operation
 from lanewise.base.errors import DTypeError, IndexRangeError, ShapeError
-from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, common_type, is_float, is_half
+from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, common_type, computed_in, is_float
 from lanewise.graph.elementwise import typed
 from lanewise.graph.nodes import DType
 from lanewise.graph.operands import listed, to_operand
@@ -30,7 +30,7 @@ def softmax(x: Any, axis: int = -1) -> Tensor:
     x = _floats(x, "x")
     axis = _axis(x, axis)
     if x.shape[axis] <= LONGEST_LINE:
-        return apply(Softmax(x.shape, _computed(x.dtype), axis), x).astype(x.dtype)
+        return apply(Softmax(x.shape, computed_in(x.dtype), axis), x).astype(x.dtype)
     weights = elementwise("exp", _below_highest(x, axis))
     return elementwise("divide", weights, reduce.sum(weights, axis, True), dtype=x.dtype)
 
@@ -41,7 +41,7 @@ def log_softmax(x: Any, axis: int = -1) -> Tensor:
     x = _floats(x, "x")
     axis = _axis(x, axis)
     if x.shape[axis] <= LONGEST_LINE:
-        return apply(LogSoftmax(x.shape, _computed(x.dtype), axis), x).astype(x.dtype)
+        return apply(LogSoftmax(x.shape, computed_in(x.dtype), axis), x).astype(x.dtype)
     gaps = _below_highest(x, axis)
     others = reduce.sum(elementwise("where", gaps == 0, 0, elementwise("exp", gaps)), axis, True)
     ones = reduce.sum(gaps == 0, axis, True, dtype=gaps.dtype)
@@ -53,7 +53,7 @@ def log_softmax(x: Any, axis: int = -1) -> Tensor:
 def layer_norm(x: Any, scale: Any = None, shift: Any = None, eps: float = 1e-5) -> Tensor:
     """`(x - mean) / sqrt(variance + eps) * scale + shift`, over the last axis."""
     x = _floats(x, "x")
-    axis, dtype = _axis(x, -1), _computed(x.dtype)
+    axis, dtype = _axis(x, -1), computed_in(x.dtype)
     epsilon = _scalar(eps, "eps", dtype)
     if x.shape[axis] <= LONGEST_LINE:
         return _affine(apply(LayerNorm(x.shape, dtype, axis), x, epsilon), scale, shift, x.dtype)
@@ -66,7 +66,7 @@ def layer_norm(x: Any, scale: Any = None, shift: Any = None, eps: float = 1e-5) 
 def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5) -> Tensor:
     """`x / sqrt(mean(x**2) + eps) * scale`, over the last axis."""
     x = _floats(x, "x")
-    axis, dtype = _axis(x, -1), _computed(x.dtype)
+    axis, dtype = _axis(x, -1), computed_in(x.dtype)
     epsilon = _scalar(eps, "eps", dtype)
     if x.shape[axis] <= LONGEST_LINE:
         return _affine(apply(RmsNorm(x.shape, dtype, axis), x, epsilon), scale, None, x.dtype)
@@ -97,7 +97,7 @@ def attention(
             "expected leading axes that broadcast together"
         ) from None
     result = common_type(q.dtype, k.dtype, v.dtype)
-    dtype = _computed(result)
+    dtype = computed_in(result)
     inputs = [q, k, v, _scalar(max(depth, 1) ** -0.5 if scale is None else scale, "scale", dtype)]
     if mask is not None:
         mask = as_tensor(mask, "mask")
@@ -162,7 +162,7 @@ def avg_pool(
     if x.dtype == BOOL:
         raise DTypeError("x has the element type bool; expected floats or integers")
     shape, axes = _windows(x, window, stride, padding, dilation, ceil_mode, channels_first)
-    dtype = _computed(x.dtype)
+    dtype = computed_in(x.dtype)
     if not is_float(dtype):
         # Where sums stay well within 24 bits, even the quotient's ties come out right in f32.
         is_small = math.prod(axis.kernel for axis in axes) << 8 * dtype.itemsize < 1 << 22
@@ -172,10 +172,6 @@ def avg_pool(
     else:
         mean = apply(AveragePool(shape, dtype, axes, channels_first, bool(count_padding)), x)
     return elementwise("astype" if is_float(x.dtype) else "saturating_cast", mean, dtype=x.dtype)
-
-
-def _computed(dtype: DType) -> DType:
-    return FLOAT32 if is_half(dtype) else dtype
 
 
 def _floats(value: Any, name: str) -> Tensor:
@@ -213,7 +209,7 @@ def _check_broadcast(x: Tensor, name: str, shape: Shape) -> None:
 
 
 def _below_highest(x: Tensor, axis: int) -> Tensor:
-    return elementwise("subtract", x.astype(_computed(x.dtype)), reduce.max(x, axis, True))
+    return elementwise("subtract", x.astype(computed_in(x.dtype)), reduce.max(x, axis, True))
 
 
 def _over_rms(x: Tensor, epsilon: Tensor) -> Tensor:

@@ -80,6 +80,7 @@ class Primitive:
 
         An argument that is left out stays as it was. It allocates the result unless given `out`.
         """
+        # The native entry checks the arrays, so the usual call need not look at them here.
         is_alike = not kwargs and len(args) == len(self._positional)
         if is_alike and self._is_plain and (out is not None or self._allocates):
             inputs = self._inputs.copy()

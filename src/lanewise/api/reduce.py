@@ -7,16 +7,7 @@ from typing import Any
 
 from lanewise.api.dispatch import operation
 from lanewise.base.errors import ShapeError
-from lanewise.graph.dtypes import (
-    BOOL,
-    FLOAT32,
-    FLOAT64,
-    INT64,
-    UINT64,
-    checked_dtype,
-    is_float,
-    is_half,
-)
+from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, UINT64, checked_dtype, computed_in, is_float
 from lanewise.graph.nodes import DType
 from lanewise.graph.shaping import checked_axes
 from lanewise.graph.tensor import Tensor, apply, as_tensor, elementwise
@@ -80,7 +71,7 @@ def _total(x: Tensor, axes: tuple[int, ...], keepdims: bool, goal: DType) -> Ten
         x = elementwise("promote", x, dtype="u1")
     if is_float(x.dtype) and not is_float(goal):
         x = x.astype(goal)
-    return _reduce("sum", x, axes, keepdims, FLOAT32 if is_half(goal) else goal)
+    return _reduce("sum", x, axes, keepdims, computed_in(goal))
 
 
 def _extreme(kind: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:

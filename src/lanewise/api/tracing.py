@@ -65,7 +65,7 @@ class Traced(NamedTuple):
     trace: Trace
     arrays: list[Any]
     lifetimes: set[Lifetime]
-    refusals: int
+    refusals: int  # how many calls could not be traced, although the function went on
 
 
 def trace(

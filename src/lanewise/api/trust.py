@@ -73,7 +73,7 @@ def is_plain_tuple(kind: type) -> bool:
 
 def is_immutable(value: object) -> bool:
     """Whether comparing the value itself tells all that a trace could learn from it."""
-    kind = type(value)
+    kind: type = type(value)
     if isinstance(value, Enum):
         return _is_data(value._value_) and not _has_own_code(kind, library="enum")
     if isinstance(value, frozenset):

@@ -10,8 +10,7 @@ import numpy as np
 
 from lanewise.base.options import current_options, options
 from lanewise.graph.hooks import public
-from lanewise.graph.strides import axis_order
-from lanewise.runtime.views import Array
+from lanewise.runtime.views import Array, axis_order
 
 _ROW_WORDS = 2048
 # No key is 0, so a change of one word in a row always shows. Any other change escapes with a

@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, UnsupportedError
 from lanewise.graph.derivatives_table import CHOOSERS, OUTPUT_RULES, RULES, literal_value
-from lanewise.graph.dtypes import FLOAT32, is_float, is_half
+from lanewise.graph.dtypes import computed_in, is_float
 from lanewise.graph.elementwise import convert
 from lanewise.graph.nodes import Kind, Node, current_graph, refusal
 from lanewise.graph.tensor import Tensor, elementwise
@@ -24,7 +24,7 @@ def variable(node: Node) -> Node:
 
 def widened(node: Node) -> Tensor:
     """Gradients of 16-bit floats are computed and summed in f32."""
-    return Tensor(convert(node, FLOAT32, "promote") if is_half(node.dtype) else node)
+    return Tensor(convert(node, computed_in(node.dtype), "promote"))
 
 
 def gradients(result: Node, seed: Tensor, variables: Sequence[Node]) -> list[Tensor | None]:

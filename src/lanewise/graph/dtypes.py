@@ -28,6 +28,10 @@ def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and dtype.kind not in "iu"
 
 
+def computed_in(dtype: DType) -> DType:
+    return FLOAT32 if is_half(dtype) else dtype
+
+
 def checked_dtype(value: Any, name: str) -> DType:
     """The supported type, in the machine's byte order, that `value` names."""
     try:

@@ -8,18 +8,8 @@ from typing import NamedTuple
 
 from lanewise.graph.nodes import VIEWS, Kind, Node
 from lanewise.graph.regions import MOST_TERMS, Region, find_regions, rearranged_for_reduction
-from lanewise.graph.strides import (
-    MOVES,
-    Frame,
-    Move,
-    axis_order,
-    base_of,
-    inverse,
-    moved,
-    spread,
-    viewed,
-)
-from lanewise.runtime.views import Shape, View
+from lanewise.graph.strides import MOVES, Frame, Move, base_of, inverse, moved, spread, viewed
+from lanewise.runtime.views import Shape, View, axis_order
 
 _MOST_OPERANDS = 16  # each takes a register for its address
 

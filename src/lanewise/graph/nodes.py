@@ -71,8 +71,8 @@ class Graph:
         self.is_repeated = is_repeated
         self.nodes: list[Node] = []
         self.arrays: list[Any] = []  # the run-time arguments
-        self.contents: dict[int, bytes] = {}  # of those that the function could change
-        self.unchanged: dict[object, tuple[object, str]] = {}  # see graph/borrowing.py
+        self.contents: dict[int, bytes] = {}  # or checksums, of those that the function may change
+        self.unchanged: dict[object, tuple[object, str]] = {}  # see borrowing.expect_release
         self.numbers: list[Any] = []  # run-time floats, and what was computed from them
         self.number_steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.graph import numpy_products, numpy_shapes, shaping
-from lanewise.graph.dtypes import FLOAT32, FLOAT64, checked_dtype, common_type, is_float, is_half
+from lanewise.graph.dtypes import FLOAT64, checked_dtype, common_type, computed_in, is_float
 from lanewise.graph.elementwise import apply_function, clipped, convert, type_of, typed
 from lanewise.graph.hooks import public
 from lanewise.graph.nodes import Node, refusal
@@ -140,7 +140,7 @@ def _var(
     a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Any:
     goal = checked_dtype(dtype or (a.dtype if is_float(a.dtype) else FLOAT64), "dtype")
-    x = a.astype(FLOAT32 if is_half(goal) else goal)
+    x = a.astype(computed_in(goal))
     total = np.sum(np.square(x - np.mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
     count = x.size // max(total.size, 1)
     return elementwise("promote", total / max(count - ddof, 0), dtype=goal)

@@ -22,7 +22,7 @@ _MOST_SHARED_BYTES = 1 << 16
 _tables: WeakValueDictionary[object, Stored] = WeakValueDictionary()
 
 
-class Traced:
+class TensorBase:
     """The base of Tensor, for the modules that Tensor itself imports."""
 
     __slots__ = ("graph", "node")
@@ -49,7 +49,7 @@ def to_operand(value: Any, name: str) -> Operand:
     if kind is float or kind is int or kind is bool:
         return value  # type: ignore[no-any-return]
     graph = current_graph()
-    if isinstance(value, Traced):
+    if isinstance(value, TensorBase):
         if value.graph is not graph:
             raise refusal(f"{name} is a traced value that belongs to another call")
         return value.node

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from lanewise.graph.elementwise import Operand, apply_function
 from lanewise.graph.hooks import public
 from lanewise.graph.nodes import Node, refusal
-from lanewise.graph.operands import Traced, listed, to_operand
+from lanewise.graph.operands import TensorBase, listed, to_operand
 
 if TYPE_CHECKING:
     from lanewise.graph.tensor import Tensor
@@ -56,7 +56,7 @@ def _needs_value(what: str, advice: str) -> Callable[..., NoReturn]:
     return method
 
 
-class Operators(Traced):
+class Operators(TensorBase):
     __slots__ = ()
 
     @classmethod

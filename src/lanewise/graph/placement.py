@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from lanewise.graph.fusion import Fusion
 from lanewise.graph.nodes import Kind, Node
 from lanewise.graph.stages import Stage, is_map
-from lanewise.graph.strides import MOVES, Move, axis_order, inverse, is_same_memory, moved
+from lanewise.graph.strides import MOVES, Move, inverse, is_same_memory, moved
 from lanewise.runtime.layouts import Layout
-from lanewise.runtime.views import Argument, View, dense_strides
+from lanewise.runtime.views import Argument, View, axis_order, dense_strides
 
 
 def result_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> Layout:

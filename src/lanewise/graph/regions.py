@@ -98,7 +98,7 @@ def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) 
 
 def _converts_an_argument(node: Node) -> bool:
     """Converting again in each reader is cheaper than a converted copy."""
-    for _ in range(4):
+    for _ in range(4):  # a byte swap, its bitcast and two more; any longer chain is stored
         if node.kind is not Kind.ELEMENTWISE or node.attr not in CONVERSIONS:
             break
         node = node.inputs[0]

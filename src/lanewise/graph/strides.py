@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from lanewise.graph.nodes import VIEWS, Kind, Node
@@ -72,12 +71,3 @@ def is_same_memory(a: View, b: View) -> bool:
     if a.buffer != b.buffer or a.offset != b.offset or a.shape != b.shape:
         return False
     return all(n == 1 or s == t for n, s, t in zip(a.shape, a.strides, b.strides, strict=True))
-
-
-def axis_order(shape: Shape, strides: Shape) -> Sequence[int]:
-    """The axes from the outermost in. Those whose stride says nothing stay where they are."""
-    telling = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
-    order = list(range(len(shape)))
-    for place, axis in zip(telling, sorted(telling, key=lambda a: -abs(strides[a])), strict=True):
-        order[place] = axis
-    return order

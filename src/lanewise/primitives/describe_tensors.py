@@ -5,7 +5,7 @@ from __future__ import annotations
 import string
 from collections.abc import Sequence
 
-from lanewise.runtime.views import View, dense_strides
+from lanewise.runtime.views import View, axis_order, dense_strides
 
 _TYPE_NAMES = {"bfloat16": "bf16", "bool": "boolean"}
 _TYPE_PREFIXES = {"f": "f", "i": "s", "u": "u"}
@@ -36,12 +36,9 @@ def mask(view: View) -> int:
 def tensor(name: str, view: View) -> str:
     """`name:type:properties:blocked:tag:strides:flags`. A constant's layout is ours to choose."""
     shape, itemsize = stored_shape(view), view.dtype.itemsize
-    # An axis of one element says nothing about order, and keeps its place.
-    telling = [axis for axis, size in enumerate(shape) if size > 1]
-    by_stride = iter(sorted(telling, key=lambda axis: -abs(view.strides[axis])))
-    order = [next(by_stride) if axis in telling else axis for axis in range(view.ndim)]
+    order = axis_order(shape, view.strides)
     dense = dense_strides(shape, itemsize, order)
-    is_dense = all(view.strides[axis] == dense[axis] for axis in telling)
+    is_dense = all(size <= 1 or view.strides[i] == dense[i] for i, size in enumerate(shape))
     strides = "" if is_dense else dimensions([stride // itemsize for stride in view.strides])
     tag = "".join(string.ascii_letters[axis : axis + 1] for axis in order) or "a"
     return f"{name}:{type_name(view)}:{'a' if view.is_constant else ''}:blocked:{tag}:{strides}:f0"

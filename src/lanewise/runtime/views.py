@@ -37,6 +37,15 @@ def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = Non
     return tuple(strides)
 
 
+def axis_order(shape: Shape, strides: Shape) -> Sequence[int]:
+    """The axes from the outermost in. Those whose stride says nothing stay where they are."""
+    telling = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
+    order = list(range(len(shape)))
+    for place, axis in zip(telling, sorted(telling, key=lambda a: -abs(strides[a])), strict=True):
+        order[place] = axis
+    return order
+
+
 @dataclass(frozen=True)
 class Argument:
     """The address of the first element of the call's `index`-th array, outputs included."""
