@@ -23,7 +23,9 @@ SHORT_AXES = (2, 3, 5, 8, 12, 20, 40)
 
 
 def values(*shape, dtype=np.float32):
-    return (RNG.random(shape, np.float32) * (4 if np.dtype(dtype).kind == "f" else 100)).astype(dtype)
+    return (RNG.random(shape, np.float32) * (4 if np.dtype(dtype).kind == "f" else 100)).astype(
+        dtype
+    )
 
 
 def matrices(side, dtype=np.float32):
@@ -45,14 +47,14 @@ def matrices(side, dtype=np.float32):
     return layouts | {f"{n} columns": lambda n=n: make(size // n, n) for n in SHORT_AXES}
 
 
-def elementwise(function, side, dtype):
-    """The second operand is dense or broadcast, and the result is in C order."""
-    ours = lw.jit(function)
+def elementwise(last, inner, side, dtype):
+    """`last(*inner(a, b))`, into an array in C order. `b` is dense or broadcast."""
+    ours = lw.jit(lambda a, b: last(*inner(a, b)))
 
     def case(first, second):
         a = first()
-        b, out = values(*second(*a.shape), dtype=dtype), np.empty(a.shape, dtype)
-        return ours.prepare(a, b, out=out).run, lambda: function(a, b)
+        b, (out, other) = values(*second(*a.shape), dtype=dtype), np.empty((2, *a.shape), dtype)
+        return ours.prepare(a, b, out=out).run, lambda: last(*inner(a, b), out=other)
 
     seconds = {"": lambda m, n: (m, n), ", per row": lambda m, n: (m, 1)}
     seconds[", per column"] = lambda m, n: (n,)
@@ -126,9 +128,9 @@ def pools(kind, window, stride, side):
 def operations(side):
     every = (None, 0, 1)
     return {
-        "add f32": elementwise(lambda a, b: a + b, side, np.float32),
-        "add u8": elementwise(lambda a, b: a + b, side, np.uint8),
-        "tanh f32": elementwise(lambda a, b: np.tanh(a - b), side, np.float32),
+        "add f32": elementwise(np.add, lambda a, b: (a, b), side, np.float32),
+        "add u8": elementwise(np.add, lambda a, b: (a, b), side, np.uint8),
+        "tanh f32": elementwise(np.tanh, lambda a, b: (a - b,), side, np.float32),
         "sum f32": along_axes(lw.sum, np.sum, side, every),
         "max f32": along_axes(lw.max, np.max, side, every),
         "sum u8": along_axes(lw.sum, np.sum, side, every, np.uint8),

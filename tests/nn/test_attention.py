@@ -2,11 +2,6 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.primitives.nn.attention import Attention
-from lanewise.primitives.operation import Problem, Settings
-from lanewise.primitives.post import Post
-from lanewise.runtime.views import View
-from lanewise.targets.table import target_named
 from support.arrays import guarded, random_array, scrambled
 from support.layers import FLOATS, assert_close, check_with_any_post, wide
 from support.machines import far_apart, some_machine
@@ -101,17 +96,25 @@ def test_offsets_beyond_32_bits():
     np.testing.assert_array_equal(lw.attention(*map(far_apart, arrays)), lw.attention(*arrays))
 
 
-@pytest.mark.parametrize("target", ["avx2", "avx512"])
-@pytest.mark.parametrize("length", [2048, 4096, 100_000])
-def test_one_head_fills_64_threads_and_needs_little_memory(target, length):
-    dtype = np.dtype(np.float32)
-    q, out = (View.temporary((length, 64), dtype) for _ in range(2))
-    operation = Attention(out.shape, dtype, 64, length, False)
-    inputs = (q, q, q, View.temporary((), dtype))
-    problem = Problem(operation, inputs, Post.store(out), Settings(target_named(target), 64))
-    (step,) = operation.implementations()[-1].plan(problem).steps
-    assert -(-step.tasks // 64) * step.arguments["box0"] <= 1.1 * length / 64
-    assert step.scratch_bytes < 1 << 19
+@pytest.mark.parametrize("seed", range(4))
+def test_threads_share_the_keys_of_few_queries(seed):
+    rng = np.random.default_rng(seed)
+    keys, value_depth, dtype = (
+        [512, 1100, 20_011, 2049][seed],
+        [41, 16, 5, 80][seed],
+        FLOATS[2 + seed],
+    )
+    shapes = [(seed + 1, 1 + seed // 3, 24), (keys, 24), (seed + 1, keys, value_depth)]
+    arrays = [scrambled(random_array(rng, shape, dtype), rng) for shape in shapes]
+    arrays.append(rng.random((seed + 1, 1, keys)) < 0.8)
+    arrays[3][1:2] = False
+
+    def function(q, k, v, mask):
+        return lw.attention(q, k, v, mask=mask)
+
+    with some_machine(seed):
+        assert "pieces of" in lw.jit(function).prepare(*arrays).explain()
+        check_with_any_post(rng, function, arrays, attention(*arrays), dtype, roundings=16)
 
 
 @pytest.mark.parametrize(

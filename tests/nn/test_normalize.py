@@ -109,6 +109,30 @@ def test_very_long_lines(reference, size):
     assert_close(getattr(lw, reference.__name__)(x), reference(wide(x)))
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_threads_share_a_long_line_and_keep_its_bits(seed):
+    rng = np.random.default_rng(seed)
+    reference = [softmax, log_softmax, layer_norm, rms_norm][seed % 4]
+    dtype, shape = (
+        FLOATS[2 + seed // 2],
+        (*rng.integers(1, 3, seed % 3), rng.integers(16_384, 70_000)),
+    )
+    x = (3 * rng.standard_normal(shape) + 1).astype(dtype)
+    x = guarded(x[..., ::-1])[..., ::-1] if seed == 5 else guarded(x)
+    function = getattr(lw, reference.__name__)
+    with some_machine(seed + seed // 4):
+        check_with_any_post(rng, lambda x: function(x), [x], reference(wide(x)), x.dtype)
+
+
+def test_special_values_in_one_piece_of_a_shared_line():
+    x = np.zeros((3, 20_000), np.float32)
+    x[0, :15_000], x[1, -1], x[2, 9_000] = -np.inf, np.nan, 200
+    expected = softmax(wide(x))
+    with lw.options(threads=8):
+        assert "in pieces and 3 passes" in lw.softmax.prepare(x).explain()
+        np.testing.assert_allclose(lw.softmax(x, out=x), expected, rtol=1e-6, atol=1e-37)
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_offsets_beyond_32_bits(axis):
     x = random_array(np.random.default_rng(0), (4, 100), np.float32)

@@ -77,6 +77,30 @@ def test_nan_and_infinities_follow_numpy_in_every_position(name, axis):
         )
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "shape"),
+    [
+        ("sum", np.int8, (17_003, 5)),
+        ("sum", np.float32, (2, 8192, 3)),
+        ("max", np.float16, (2, 3, 9001, 2)),
+        ("min", np.int32, (4127, 7)),
+    ],
+)
+def test_many_short_rows_count_as_one(name, dtype, shape):
+    x = guarded(np.random.default_rng(0).integers(-99, 99, shape).astype(dtype))
+    x[..., -1, 0], x[..., 0, -1] = 100, -100
+    function = lw.jit(lambda x: getattr(np, name)(-x, -2) + 1)
+    np.testing.assert_array_equal(
+        on_any_threads(lambda: function(x)), getattr(np, name)(-x, -2) + 1
+    )
+
+
+@pytest.mark.parametrize("axis", [None, (1, 2), 2])
+def test_three_channels_of_four(axis):
+    x = guarded(random_array(np.random.default_rng(0), (2, 5003, 4), np.uint8))[..., 1:]
+    np.testing.assert_array_equal(on_any_threads(lambda: lw.sum(x, axis)), x.sum(axis))
+
+
 def test_what_feeds_a_reduction_is_fused_into_it():
     rng = np.random.default_rng(0)
     a, b = (guarded(random_array(rng, (33, 1001), np.uint8)) for _ in range(2))

@@ -13,6 +13,8 @@ from lanewise.ir.expr import Expr
 from lanewise.ir.statements import TASK
 from lanewise.kernels.operands import unravel
 
+MOST_PIECES = 64  # of a sum that is taken piece by piece, so that threads can share it
+
 
 @dataclass(frozen=True)
 class Boxes:
@@ -23,17 +25,16 @@ class Boxes:
 
     @staticmethod
     def cut(shape: Sequence[int], wanted: int, grains: Sequence[int] = ()) -> Boxes:
-        """At least `wanted` boxes where there is room, by cutting the outermost axes first.
+        """Nearly `wanted` boxes where there is room, by cutting the outermost axes first.
 
-        The extents along the last axes are multiples of `grains`.
+        Never more, for one box too many costs all threads a round. The extents along the last
+        axes are multiples of `grains`.
         """
         box = []
         for size, grain in zip(shape, [1] * (len(shape) - len(grains)) + [*grains], strict=True):
             units = -(-size // grain)
-            extent = max(units // wanted, 1) if wanted > 4 else -(-units // wanted)
-            pieces = -(-units // extent)
-            box.append(-(-units // pieces) * grain)
-            wanted = -(-wanted // pieces) if extent == 1 else 1
+            box.append(-(-units // wanted) * grain)
+            wanted = max(wanted // units, 1)
         return Boxes(tuple(shape), tuple(box))
 
     @property
@@ -65,3 +66,10 @@ def walk(b: Builder, extents: Sequence[Expr]) -> Iterator[list[Expr]]:
     """Nested loops over extents, none of which is 0. Gives their counters."""
     with ExitStack() as loops:
         yield [loops.enter_context(b.range(extent, never_empty=True)) for extent in extents]
+
+
+@contextmanager
+def places(b: Builder, starts: Sequence[Expr], extents: Sequence[Expr]) -> Iterator[list[Expr]]:
+    """As `walk`, but it gives indices in the whole space, along as many axes as have extents."""
+    with walk(b, extents) as counters:
+        yield [b.let(start + i) for start, i in zip(starts, counters, strict=False)]

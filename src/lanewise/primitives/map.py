@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lanewise.base.frozen import dataclass
-from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.formula import Formula, Term
 from lanewise.kernels.map import MapSpec, Staging
 from lanewise.kernels.map_access import operand_of
@@ -21,8 +20,8 @@ from lanewise.primitives.map_schedule import (
     element_bytes,
     footprint,
     row_schedule,
-    split_work,
 )
+from lanewise.primitives.map_tasks import box_step, even_boxes, split_work, with_tasks
 from lanewise.primitives.operation import Implementation, Operation, Plan, Problem, Settings
 from lanewise.primitives.partition import round_up
 from lanewise.primitives.post import Post
@@ -76,10 +75,9 @@ def plan_map(post: Post, settings: Settings) -> Plan:
     work = first.size / width * (formula.cost + access_cost(operands + outputs, width))
     threads, tasks = split_work(work, sum(map(footprint, post.views)), settings)
     grains = layout.tile if layout.staging else (max(lanes * schedule.unroll, CACHE_LINE),)
-    boxes = Boxes.cut(first.shape, tasks, grains)
-    threads = min(threads, boxes.tasks)
+    boxes = even_boxes(first.shape, tasks, threads, grains)
 
-    arguments = post.arguments() | boxes.arguments()
+    arguments = post.arguments()
     arguments["tile_rows"], arguments["tile_columns"] = layout.tile
     scratch_bytes = 0
     for position, staging in enumerate(layout.staging):
@@ -90,7 +88,7 @@ def plan_map(post: Post, settings: Settings) -> Plan:
             arguments[f"staged{position}_offset"] = scratch_bytes
             arguments[f"staged{position}_pitch"] = pitch
             scratch_bytes += round_up(layout.tile[0] * pitch, CACHE_LINE)
-    step = Step(spec, arguments, boxes.tasks, threads, scratch_bytes)
+    step = box_step(spec, arguments, boxes, threads, scratch_bytes)
     return Plan([step], _notes(layout, schedule, step))
 
 
@@ -105,7 +103,7 @@ def _schedule(layout: Layout, target: Target) -> RowSchedule:
 
 def _notes(layout: Layout, schedule: RowSchedule, step: Step) -> list[str]:
     loops = " x ".join(map(str, layout.post.outputs[0].shape))
-    notes = [f"loops {loops}, {schedule.lanes} lanes; {step.tasks} tasks on {step.threads} threads"]
+    notes = [with_tasks(f"loops {loops}, {schedule.lanes} lanes", step)]
     notes += [
         f"operand {position} is {staging.value} in tiles of {layout.tile[0]} x {layout.tile[1]}"
         for position, staging in enumerate(layout.staging)

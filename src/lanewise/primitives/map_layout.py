@@ -56,7 +56,7 @@ def choose_layout(post: Post, lanes: int, target: Target) -> Layout:
     transposed = _transposed(post, lanes, target)
     if transposed and columns >= lanes:
         return transposed
-    is_short = columns < lanes or (columns < 4 * lanes and columns % lanes != 0)
+    is_short = columns <= lanes or (columns < 4 * lanes and columns % lanes != 0)
     if is_short and columns <= _LONGEST_PERIOD and rows >= 8 and all(map(_is_packed, post.outputs)):
         return _short_rows(post, target)
     longest = max(range(len(shape)), key=shape.__getitem__)

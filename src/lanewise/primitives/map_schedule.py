@@ -1,4 +1,4 @@
-"""The vectors, the unrolling and the threads with which a formula is run along rows."""
+"""The vectors and the unrolling with which a formula is run along rows."""
 
 from __future__ import annotations
 
@@ -9,14 +9,10 @@ from lanewise.ir.types import stored_type
 from lanewise.kernels.formula import Formula
 from lanewise.kernels.map_rows import RowSchedule
 from lanewise.kernels.operands import Access, Operand
-from lanewise.primitives.operation import Settings
-from lanewise.primitives.partition import MOST_WORK_PER_TASK, round_up, useful_threads
 from lanewise.primitives.post import Post
 from lanewise.runtime.views import View
 from lanewise.targets.target import Target
 
-_TASKS_PER_THREAD = 4
-_MOST_BYTES_PER_TASK = 16 << 20
 _LONG_ROW_BYTES = 4096  # from here on, it pays to start a row with a ragged vector that aligns it
 
 
@@ -41,13 +37,6 @@ def choose_lanes(formula: Formula, target: Target) -> int:
     )
 
 
-def split_work(work: float, traffic: int, settings: Settings) -> tuple[int, int]:
-    """The threads, and the least number of tasks, for `work` instructions on `traffic` bytes."""
-    threads = useful_threads(work, settings.threads)
-    prompt = max(int(work / MOST_WORK_PER_TASK), traffic // _MOST_BYTES_PER_TASK, 1)
-    return threads, round_up(prompt, threads * _TASKS_PER_THREAD if threads > 1 else 1)
-
-
 def access_cost(operands: Sequence[Operand], lanes: int) -> int:
     """Roughly the instructions that move one vector of each operand."""
     return sum(lanes if operand.access is Access.STRIDED else 1 for operand in operands)
@@ -59,11 +48,17 @@ def footprint(view: View) -> int:
     return math.prod(sizes) * view.dtype.itemsize
 
 
+def fitted_lanes(lanes: int, row: int, itemsize: int) -> int:
+    """Fewer lanes for a short row, which then needs no masks. Those on bytes are very slow."""
+    while lanes > row and (lanes > 4 or lanes * itemsize > 16):
+        lanes //= 2
+    return lanes
+
+
 def choose_vectors(formula: Formula, row: int, target: Target) -> tuple[int, int]:
     """The lanes, and the vectors in a round of the main loop, for rows of this length."""
     lanes, (narrowest, widest) = choose_lanes(formula, target), element_bytes(formula)
-    while lanes > row and lanes * narrowest > 16:
-        lanes //= 2
+    lanes = fitted_lanes(lanes, row, narrowest)
     cost = formula.cost + len(formula.inputs)
     registers = 4 if cost <= 40 else 2 if cost <= 100 else 1
     unroll = max(registers * target.vector_bytes // (lanes * widest), 1) if cost <= 200 else 0

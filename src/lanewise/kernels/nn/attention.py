@@ -18,7 +18,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, const, index
 from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import Type
-from lanewise.kernels.boxes import task_box, walk
+from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.brgemm import Gemm, widen
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.nn.weights import finite_level, masked_score, share_of, weight
@@ -65,8 +65,7 @@ class AttentionSpec:
         b, rank = Builder("attention"), self.batch_rank
         starts, extents = task_box(b, rank + 1)
         epilogue = self.epilogue.declare(b, rank + 2, target)
-        with walk(b, extents[:-1]) as indices:
-            place = [b.let(start + i) for start, i in zip(starts, indices, strict=False)]
+        with places(b, starts, extents[:-1]) as place:
             head = _Head(self, b, target, head_matrices(b, self.layouts, place), starts[-1])
             head.attend(extents[-1], epilogue.at([*place, starts[-1]]))
         return b.finish()

@@ -11,11 +11,13 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, const, index
 from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import Type
-from lanewise.kernels.boxes import task_box, walk
+from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.brgemm import widen
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.nn import attention_merge as merge
 from lanewise.kernels.nn.attention import head_matrices
 from lanewise.kernels.nn.weights import finite_level, masked_score, share_of, weight
+from lanewise.kernels.operands import Cursor
 from lanewise.kernels.pack import Layout, Matrix
 from lanewise.kernels.reduce.folds import Fold
 from lanewise.kernels.transpose import transpose
@@ -28,7 +30,11 @@ _HIGHEST, _SUM = Fold("max", keeps_nan=False), Fold("sum")
 
 @dataclass(frozen=True)
 class SingleQuerySpec:
-    """Its layouts are those of Q, K, V and the mask. Scratch has scores, and then results."""
+    """Its layouts are those of Q, K, V and the mask. Scratch has scores, and then results.
+
+    Without an epilogue, pieces of the keys are one more axis of the tasks' space, and each leaves
+    a partial result for `attention_merge`.
+    """
 
     type: Type
     layouts: tuple[Layout, ...]
@@ -36,7 +42,7 @@ class SingleQuerySpec:
     causal: bool
     depth: int
     value_depth: int
-    epilogue: Epilogue
+    epilogue: Epilogue | None
     batch_rank: int
 
     @property
@@ -45,12 +51,15 @@ class SingleQuerySpec:
 
     def build(self, target: Target) -> Kernel:
         b, rank = Builder("attention"), self.batch_rank
-        starts, extents = task_box(b, rank + 1)
-        epilogue = self.epilogue.declare(b, rank + 2, target)
-        with walk(b, extents) as indices:
-            place = [b.let(start + i) for start, i in zip(starts, indices, strict=True)]
-            query = _Query(self, b, target, head_matrices(b, self.layouts, place[:-1]), place[-1])
-            query.attend(epilogue.at(place))
+        starts, extents = task_box(b, rank + 1 + (self.epilogue is None))
+        with places(b, starts, extents) as place:
+            query = _Query(
+                self, b, target, head_matrices(b, self.layouts, place[:rank]), place[rank]
+            )
+            if self.epilogue is None:
+                query.attend_piece(place[-1], merge.declare_partials(b, self.type, rank).at(place))
+            else:
+                query.attend(self.epilogue.declare(b, rank + 2, target).at(place))
         return b.finish()
 
 
@@ -72,16 +81,34 @@ class _Query:
         return widen(matrix.load_row(self.b, row, column, self.type.lanes, count), self.element)
 
     def attend(self, epilogue: EpilogueCursor) -> None:
-        b, type, value_depth = self.b, self.type, self.spec.value_depth
-        with b.range(value_depth, step=type.lanes) as column:
-            b.store(self._result(column), const(type, 0))
+        b, type = self.b, self.type
         keys = b.integer("keys")
         if self.spec.causal:
             keys = b.let(ops.minimum(keys, self.row + 1))
-        start = [const(self.element, -math.inf), const(type, 0)]
-        with b.loop(keys, step=KEY_BLOCK, carry=start) as blocks:
+        _, total = self._absorb(index(0), keys)
+        share = b.let(share_of(total))
+        epilogue.finish_row(
+            self.spec.value_depth, type.lanes, lambda i: b.load(type, self._result(i)) * share
+        )
+
+    def attend_piece(self, piece: Expr, partial: Cursor) -> None:
+        b, length = self.b, self.b.integer("piece_length")
+        first = b.let(piece * length)
+        highest, total = self._absorb(first, b.let(ops.minimum(first + length, b.integer("keys"))))
+        partial.moved(-1, merge.HIGHEST).store(highest)
+        partial.moved(-1, merge.TOTAL).store(total)
+        with b.range(self.spec.value_depth, step=self.type.lanes) as column:
+            partial.moved(-1, column + merge.VALUES).store(b.load(self.type, self._result(column)))
+
+    def _absorb(self, first: Expr, stop: Expr) -> tuple[Expr, Expr]:
+        """Sums the weighted values of these keys. Gives the highest score and the weights' sum."""
+        b, type = self.b, self.type
+        with b.range(self.spec.value_depth, step=type.lanes) as column:
+            b.store(self._result(column), const(type, 0))
+        carry = [const(self.element, -math.inf), const(type, 0)]
+        with b.loop(stop, start=first, step=KEY_BLOCK, carry=carry) as blocks:
             key, (before, total) = blocks.counter, blocks.carried
-            count = b.let(ops.minimum(keys - key, KEY_BLOCK))
+            count = b.let(ops.minimum(stop - key, KEY_BLOCK))
             after = b.let(ops.maximum(before, self._write_scores(key, count)))
             level = b.let(finite_level(after))
             decay = b.let(weight(broadcast(before, type.lanes), level, self.target))
@@ -91,10 +118,7 @@ class _Query:
                 loop.next = [loop.carried[0] + weights]
             self._add_values(self.v.starting_at(b, key, 0), count, decay)
             blocks.next = [after, ops.muladd(total, decay, loop.results[0])]
-        share = b.let(share_of(_SUM.across_lanes(blocks.results[1])))
-        epilogue.finish_row(
-            value_depth, type.lanes, lambda i: b.load(type, self._result(i)) * share
-        )
+        return blocks.results[0], _SUM.across_lanes(blocks.results[1])
 
     def _write_scores(self, key: Expr, count: Expr) -> Expr:
         """Gives the highest."""

@@ -10,7 +10,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import F32, Type
-from lanewise.kernels.boxes import task_box, walk
+from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.brgemm import widen
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.map_rows import RowReader, RowSchedule, RowWriter
@@ -141,8 +141,7 @@ class _Writer:
 
     def along_channels(self) -> None:
         b, starts, channels = self.b, self.starts, self.extents[-1]
-        with walk(b, self.extents[:-1]) as indices:
-            place = [b.let(start + i) for start, i in zip(starts, indices, strict=False)]
+        with places(b, starts, self.extents[:-1]) as place:
             taps = [self._taps(axis, output) for axis, output in enumerate(place[1:])]
             source = self.source.at([place[0], *(axis.first for axis in taps), starts[-1]])
             epilogue = self.epilogue.at([*place, starts[-1]])
@@ -164,8 +163,7 @@ class _Writer:
             b.store(SCRATCH + i * self.type.element_bytes, self.fold.identity(self.type))
         if spec.kind == "sum":
             self._count_taps(count)
-        with walk(b, self.extents[:-1]) as indices:
-            place = [b.let(start + i) for start, i in zip(self.starts, indices, strict=False)]
+        with places(b, self.starts, self.extents[:-1]) as place:
             taps = [self._taps(axis, output) for axis, output in enumerate(place[2:])]
             source = self.source.at([*place[:2], *(axis.first for axis in taps), origin + begin])
             self._fold_row(source, 2, taps, end - begin, SCRATCH + begin * self.type.element_bytes)

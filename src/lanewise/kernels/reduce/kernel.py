@@ -47,6 +47,9 @@ class ReduceSpec:
     unroll: int
     joins: bool  # whether `pre` takes a round's vectors as one
     fills_vector: bool  # whether rows do; their ragged ends are then read without masks
+    in_one_leaf: (
+        bool  # whether, along a kept axis, so few rows are reduced that a leaf is the total
+    )
 
     def build(self, target: Target) -> Kernel:
         return _Writer(self, target).kernel()
@@ -157,9 +160,10 @@ class _Writer:
 
     def _along_kept(self, inputs: Sequence[Cursor], count: Expr) -> None:
         spec, b = self.spec, self.b
-        with b.range(count, step=spec.lanes, never_empty=True) as column:
-            for place in self._places(column):
-                b.store(place, spec.fold.identity(self.total.with_lanes(spec.lanes)))
+        if not spec.in_one_leaf:
+            with b.range(count, step=spec.lanes, never_empty=True) as column:
+                for place in self._places(column):
+                    b.store(place, spec.fold.identity(self.total.with_lanes(spec.lanes)))
         rows, width = self.extents[-2], spec.lanes * spec.unroll
         whole = b.let(count & -width) if width else index(0)
 
@@ -194,15 +198,22 @@ class _Writer:
             overlap, left = self._overlap(left), None
             first = b.let(first - overlap)
         start = [cursor.moved(-1, first).at(()) for cursor in block]
-        with b.loop(height, carry=[fold.identity(type)] * vectors, never_empty=True) as loop:
-            reader = RowReader(b, [cursor.moved(-2, loop.counter) for cursor in start], lanes)
+
+        def vectors_of(row: Expr | int) -> list[Expr]:
+            reader = RowReader(b, [cursor.moved(-2, row) for cursor in start], lanes)
             values = [self._value(reader.load(part * lanes, left)) for part in range(vectors)]
-            loop.next = [
-                fold.combine(leaf, ops.cast(value, type))
-                for leaf, value in zip(loop.carried, values, strict=True)
-            ]
+            return [ops.cast(value, type) for value in values]
+
+        # Starting from the first row saves a step, but repeats the code of `pre`.
+        first_row = int(self.spec.in_one_leaf and fold.kind != "sum" and not self.spec.pre.terms)
+        carry = vectors_of(0) if first_row else [fold.identity(type)] * vectors
+        with b.loop(height, start=first_row, carry=carry, never_empty=not first_row) as loop:
+            loop.next = list(map(fold.combine, loop.carried, vectors_of(loop.counter)))
         for part, leaf in enumerate(loop.results):
             places = self._places(first + part * lanes)
+            if self.spec.in_one_leaf:
+                b.store(places[0], ops.cast(leaf, self.total))
+                continue
             total = [b.load(total_type, place) for place in places]
             fresh = leaf if overlap is None else fold.skipping(leaf, overlap)
             total = fold.add_leaf(total, ops.cast(fresh, self.total))

@@ -12,20 +12,21 @@ from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.nn.attention import SPARE_ROWS, AttentionSpec
-from lanewise.kernels.nn.attention_single import SingleQuerySpec
+from lanewise.kernels.nn.attention_merge import VALUES, MergeSpec
+from lanewise.kernels.nn.attention_single import KEY_BLOCK, SingleQuerySpec
 from lanewise.kernels.nn.weights import WEIGHT_COST
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.pack import Layout
 from lanewise.primitives.map_layout import memory_order
-from lanewise.primitives.map_schedule import split_work
+from lanewise.primitives.map_tasks import box_step, even_boxes, piece_length, split_work, with_tasks
 from lanewise.primitives.operation import Declined, Implementation, Operation, Plan, Problem
 from lanewise.primitives.partition import MOST_WORK_PER_TASK, ceil_div, even_block, round_up
 from lanewise.primitives.post import Post
-from lanewise.runtime.steps import Step
-from lanewise.runtime.views import CACHE_LINE, View, collapse
+from lanewise.runtime.views import CACHE_LINE, Shape, View, collapse
 
 _MOST_KEYS = 128  # in a block
 _MOST_QUERIES = 256  # that share one copy of a block
+_ENOUGH_QUERIES = 256  # of all heads, for any number of threads; fewer share out their keys too
 _SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for each product
 
 
@@ -69,9 +70,9 @@ def _views(problem: Problem[Attention]) -> tuple[list[View], Post]:
 
 
 def _arguments(
-    problem: Problem[Attention], views: Sequence[View], post: Post, boxes: Boxes
+    problem: Problem[Attention], views: Sequence[View], post: Post
 ) -> dict[str, int | View]:
-    arguments = post.arguments() | boxes.arguments()
+    arguments = post.arguments()
     for position, view in enumerate(views):
         arguments |= view_arguments(f"in{position}", view)
     return arguments | {"scale": problem.inputs[3], "keys": problem.operation.keys}
@@ -98,15 +99,50 @@ def _plan_single(problem: Problem[Attention]) -> Plan | Declined:
         return Declined(f"{queries} queries fill enough of a vector")
     views, post = _views(problem)
     spec = SingleQuerySpec(
-        *(element.with_lanes(lanes), tuple(map(Layout.of, views)), _has_bool_mask(views)),
-        *(attention.causal, attention.depth, attention.shape[-1]),
-        *(post.epilogue(), views[0].ndim - 2),
+        type=element.with_lanes(lanes),
+        layouts=tuple(map(Layout.of, views)),
+        mask_is_bool=_has_bool_mask(views),
+        causal=attention.causal,
+        depth=attention.depth,
+        value_depth=attention.shape[-1],
+        epilogue=post.epilogue(),
+        batch_rank=views[0].ndim - 2,
     )
+    rows, arguments = views[0].shape[:-1], _arguments(problem, views, post)
+    is_long = attention.keys >= 2 * KEY_BLOCK and not attention.causal  # which hides most keys
+    if is_long and math.prod(rows) < _ENOUGH_QUERIES:
+        return _plan_pieces(problem, spec, rows, arguments)
     threads, tasks = _split(problem, lanes // 2)
-    boxes = Boxes.cut(views[0].shape[:-1], tasks)
-    arguments = _arguments(problem, views, post, boxes)
-    step = Step(spec, arguments, boxes.tasks, min(threads, boxes.tasks), spec.scratch_bytes)
-    return Plan([step], [f"a query at a time; {step.tasks} tasks on {step.threads} threads"])
+    boxes = even_boxes(rows, tasks, threads)
+    step = box_step(spec, arguments, boxes, threads, spec.scratch_bytes)
+    return Plan([step], [with_tasks("a query at a time", step)])
+
+
+def _plan_pieces(
+    problem: Problem[Attention],
+    spec: SingleQuerySpec,
+    rows: Shape,
+    arguments: dict[str, int | View],
+) -> Plan:
+    """One step attends to each piece of the keys by itself, and a second joins the pieces."""
+    attention, type = problem.operation, spec.type
+    length = piece_length(attention.keys, KEY_BLOCK)
+    pieces = ceil_div(attention.keys, length)
+    columns = VALUES + round_up(spec.value_depth, max(type.lanes, VALUES))
+    partials = View.temporary((*rows, pieces, columns), attention.dtype)
+    arguments = arguments | view_arguments("partials", partials)
+    arguments |= {"piece_length": length, "pieces": pieces, "value_depth": spec.value_depth}
+
+    threads, tasks = _split(problem, type.lanes // 2)
+    boxes = even_boxes((*rows, pieces), tasks, threads)
+    first = box_step(replace(spec, epilogue=None), arguments, boxes, threads, spec.scratch_bytes)
+
+    assert spec.epilogue is not None
+    merge = MergeSpec(type, spec.epilogue, spec.batch_rank)
+    threads, tasks = split_work(4 * partials.size / type.lanes, 0, problem.settings)
+    second = box_step(merge, arguments, Boxes.cut(rows, tasks), threads, pieces * type.bytes)
+    note = f"a query at a time, on {pieces} pieces of {length} keys"
+    return Plan([first, second], [with_tasks(note, first)])
 
 
 def _narrowed(gemm: Gemm, heads: int, queries: int, threads: int) -> Gemm:
@@ -120,7 +156,7 @@ def _narrowed(gemm: Gemm, heads: int, queries: int, threads: int) -> Gemm:
     return replace(gemm, vectors=min(widths, key=time))
 
 
-def _even_boxes(shape: tuple[int, ...], width: int, most: int, threads: int, tasks: int) -> Boxes:
+def _panel_boxes(shape: tuple[int, ...], width: int, most: int, threads: int, tasks: int) -> Boxes:
     """Whole panels of one head, as many as leave the threads evenly loaded."""
     heads, panels = math.prod(shape[:-1]), ceil_div(shape[-1], width)
     if heads >= tasks and panels <= most:
@@ -148,10 +184,15 @@ def _plan_panels(problem: Problem[Attention]) -> Plan:
     threads, tasks = _split(problem, widest.lanes)
     gemm = _narrowed(widest, math.prod(q.shape[:-2]), q.shape[-2], threads)
     spec = AttentionSpec(
-        *(gemm, tuple(map(Layout.of, views)), _has_bool_mask(views)),
-        any(mask.strides[-2] for mask in masks),
-        *(attention.causal, attention.depth, attention.shape[-1]),
-        *(post.epilogue(), q.ndim - 2),
+        gemm=gemm,
+        layouts=tuple(map(Layout.of, views)),
+        mask_is_bool=_has_bool_mask(views),
+        mask_per_query=any(mask.strides[-2] for mask in masks),
+        causal=attention.causal,
+        depth=attention.depth,
+        value_depth=attention.shape[-1],
+        epilogue=post.epilogue(),
+        batch_rank=q.ndim - 2,
     )
     # The block of keys decides the rounding, so nothing that depends on threads may enter it.
     most_keys = min(_MOST_KEYS, target.l1_bytes // 2 // widest.panel_step)
@@ -160,7 +201,7 @@ def _plan_panels(problem: Problem[Attention]) -> Plan:
     width = gemm.panel_columns
     most = min(_MOST_QUERIES // width, target.l2_bytes // 3 // spec.panel_bytes)
     most = min(most, MOST_WORK_PER_TASK // (gemm.vectors * _work_per_vector(attention)))
-    boxes = _even_boxes(q.shape[:-1], width, max(most, 1), threads, tasks)
+    boxes = _panel_boxes(q.shape[:-1], width, max(most, 1), threads, tasks)
 
     rows = max(block, gemm.lanes) + SPARE_ROWS
     parts = {
@@ -170,13 +211,10 @@ def _plan_panels(problem: Problem[Attention]) -> Plan:
         "mask": rows * gemm.panel_step * spec.mask_per_query,
         "panels": boxes.box[-1] // width * spec.panel_bytes,
     }
-    arguments, scratch_bytes = _arguments(problem, views, post, boxes) | {"key_block": block}, 0
+    arguments, scratch_bytes = _arguments(problem, views, post) | {"key_block": block}, 0
     for name, size in parts.items():
         arguments[f"{name}_offset"] = scratch_bytes
         scratch_bytes += round_up(size, CACHE_LINE)
-    step = Step(spec, arguments, boxes.tasks, min(threads, boxes.tasks), scratch_bytes)
-    note = (
-        f"blocks of {block} keys and {boxes.box[-1]} queries, in panels of {width}; "
-        f"{step.tasks} tasks on {step.threads} threads"
-    )
-    return Plan([step], [note])
+    step = box_step(spec, arguments, boxes, threads, scratch_bytes)
+    note = f"blocks of {block} keys and {boxes.box[-1]} queries, in panels of {width}"
+    return Plan([step], [with_tasks(note, step)])

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir.types import stored_type
-from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.map_access import operand_of
-from lanewise.kernels.nn.normalize import NormalizeSpec
+from lanewise.kernels.nn.normalize import PARTIALS, PASSES, NormalizeSpec
 from lanewise.kernels.nn.weights import WEIGHT_COST
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.reduce.folds import LEAF
 from lanewise.primitives.map_layout import memory_order
-from lanewise.primitives.map_schedule import access_cost, footprint, row_schedule, split_work
+from lanewise.primitives.map_schedule import access_cost, footprint, row_schedule
+from lanewise.primitives.map_tasks import box_step, even_boxes, piece_length, split_work, with_tasks
 from lanewise.primitives.operation import Implementation, Operation, Plan, Problem
-from lanewise.primitives.partition import round_up
-from lanewise.runtime.steps import Step
-from lanewise.runtime.views import View, collapse
+from lanewise.primitives.partition import ceil_div, round_up
+from lanewise.runtime.views import CACHE_LINE, Shape, View, collapse
 
-LONGEST_LINE = 1 << 18  # a line is one thread's work, and lies in its scratch
+LONGEST_LINE = 1 << 18  # a line lies in a thread's scratch
 _LONGEST_SIDE_BY_SIDE = 1 << 14
-_SHORT_LINE = 12  # gathering lines this short costs less than folding the lanes of each
+_LEAST_IN_PIECES, _LEAST_PIECE = 1 << 14, 1 << 11
+_SLOWDOWN_OF_SHARING = 1.5  # for the waits between the passes
 
 
 @dataclass(frozen=True)
@@ -55,47 +56,91 @@ class RmsNorm(Normalize):
     name: ClassVar[str] = "rms_norm"
 
 
-def _arrange(views: Sequence[View], axis: int) -> tuple[list[View], bool]:
+def _is_short(lines: int, size: int, lanes: int) -> bool:
+    """Whether gathering the lines side by side costs less than folding the lanes of each."""
+    return size <= 12 or (size < 4 * min(lanes, 8) and lines >= 4 * lanes)
+
+
+def _arrange(views: Sequence[View], axis: int, lanes: int) -> tuple[list[View], bool]:
     """The views with their axes in the kernel's order, and whether lines go side by side."""
     others = [other for other in memory_order(views[0]) or range(views[0].ndim) if other != axis]
     views = collapse([view.transposed([*others, axis]) for view in views], 0, len(others))
     x, last = views[0], views[0].ndim - 1
     if last == 0:
         return [view.with_axis(0) for view in views], False
-    is_crossed = abs(x.strides[-2]) == x.dtype.itemsize != x.strides[-1] and x.shape[-2] >= 4
-    if (is_crossed and x.shape[-1] <= _LONGEST_SIDE_BY_SIDE) or x.shape[-1] <= _SHORT_LINE:
+    is_crossed = 0 < abs(x.strides[-2]) < abs(x.strides[-1]) and x.shape[-2] >= 4
+    if (is_crossed and x.shape[-1] <= _LONGEST_SIDE_BY_SIDE) or _is_short(
+        x.shape[-2], x.shape[-1], lanes
+    ):
         return [view.transposed([*range(last - 1), last, last - 1]) for view in views], True
     return views, False
 
 
 def _plan(problem: Problem[Normalize]) -> Plan:
     operation, target = problem.operation, problem.target
-    (x, *views), side_by_side = _arrange([problem.inputs[0], *problem.post.views], operation.axis)
-    post, element = problem.post.with_views(views), stored_type(operation.dtype)
+    element = stored_type(operation.dtype)
     size, lanes = operation.shape[operation.axis], target.lanes(element.bits)
+    (x, *views), side_by_side = _arrange(
+        [problem.inputs[0], *problem.post.views], operation.axis, lanes
+    )
+    post = problem.post.with_views(views)
     source, epilogue = operand_of(x), post.epilogue()
     cost = 8 + WEIGHT_COST * ("softmax" in operation.name) + post.formula.cost
     cost += access_cost([source, *epilogue.operands, *epilogue.outputs], lanes)
     work = x.size / lanes * cost + (0 if side_by_side else x.size // size * 40)
-    threads, tasks = split_work(work, 2 * footprint(x), problem.settings)
     if side_by_side:
         lanes *= 2 if x.shape[-1] > lanes else 1
-        step, unroll, schedule, scratch = 1, 1, None, size * lanes * element.bytes
-        boxes = Boxes.cut(x.shape, tasks, (size, lanes))
+        unroll, schedule, round_size = 1, None, 1
+        grains: tuple[int, ...] = (size, lanes)
+        scratch_bytes = size * lanes * element.bytes
     else:
-        step, unroll = lanes, 4 if size >= 4 * lanes else 1
-        schedule, scratch = row_schedule(post, size, target), round_up(size, lanes) * element.bytes
-        boxes = Boxes.cut(x.shape, tasks, (size,))
+        unroll, schedule = 4 if size >= 4 * lanes else 1, row_schedule(post, size, target)
+        round_size, grains = lanes * unroll, (size,)
+        scratch_bytes = (PARTIALS + round_up(size, lanes)) * element.bytes
     spec = NormalizeSpec(
-        *(operation.name, source, element.with_lanes(lanes), epilogue, x.ndim, side_by_side),
-        *(size > 2 * LEAF * step * unroll, unroll, schedule),
+        kind=operation.name,
+        source=source,
+        type=element.with_lanes(lanes),
+        epilogue=epilogue,
+        rank=x.ndim,
+        side_by_side=side_by_side,
+        compensated=size > 2 * LEAF * round_size,
+        unroll=unroll,
+        schedule=schedule,
+        in_pieces=not side_by_side and size >= _LEAST_IN_PIECES,
     )
-    arguments = post.arguments() | view_arguments("x", x) | boxes.arguments()
+    arguments = post.arguments() | view_arguments("x", x)
     if len(problem.inputs) > 1:
         arguments["epsilon"] = problem.inputs[1]
-    threads = min(threads, boxes.tasks)
-    note = (
-        f"{math.prod(x.shape) // size} lines of {size}, {lanes if side_by_side else 1} at a time; "
-        f"{boxes.tasks} tasks on {threads} threads"
+    threads, tasks = split_work(work, 2 * footprint(x), problem.settings)
+    lines = x.size // size
+    if spec.in_pieces:
+        length = piece_length(size, _LEAST_PIECE)
+        arguments |= {"piece_length": length, "pieces": ceil_div(size, length)}
+        sharers, _ = split_work(work / PASSES[spec.kind], 0, problem.settings)
+        if lines * _SLOWDOWN_OF_SHARING < sharers:
+            return _plan_shared(problem, spec, arguments, x.shape, work)
+    boxes = even_boxes(x.shape, tasks, threads, grains)
+    step = box_step(spec, arguments, boxes, threads, scratch_bytes)
+    note = f"{lines} lines of {size}, {lanes if side_by_side else 1} at a time"
+    return Plan([step], [with_tasks(note, step)])
+
+
+def _plan_shared(
+    problem: Problem[Normalize],
+    spec: NormalizeSpec,
+    arguments: dict[str, int | View],
+    shape: Shape,
+    work: float,
+) -> Plan:
+    """For fewer lines than threads: a step for each pass, whose tasks take pieces of a line."""
+    passes, (*lines, size) = PASSES[spec.kind], shape
+    threads, tasks = split_work(work / passes, 0, problem.settings)
+    boxes = even_boxes(shape, tasks, threads, (piece_length(size, _LEAST_PIECE),))
+    shared = View.temporary(
+        (*lines, PARTIALS + round_up(size, CACHE_LINE)), problem.operation.dtype
     )
-    return Plan([Step(spec, arguments, boxes.tasks, threads, scratch)], [note])
+    spec, arguments = replace(spec, is_shared=True), arguments | view_arguments("shared", shared)
+    steps = [box_step(spec, arguments | {"pass": i}, boxes, threads, 0) for i in range(passes)]
+    note = f"{math.prod(lines)} lines of {size}, in pieces and {passes} passes"
+    return Plan(steps, [with_tasks(note, steps[0])])

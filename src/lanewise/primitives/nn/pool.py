@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, ClassVar
 
 from lanewise.base.frozen import dataclass
@@ -15,11 +15,10 @@ from lanewise.kernels.nn.pool import CHANNEL_STRIP, PoolSpec
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.primitives.conv.geometry import Axis
 from lanewise.primitives.map_layout import memory_order
-from lanewise.primitives.map_schedule import choose_vectors, footprint, split_work
+from lanewise.primitives.map_schedule import choose_vectors, fitted_lanes, footprint
+from lanewise.primitives.map_tasks import box_step, even_boxes, split_work, with_tasks
 from lanewise.primitives.operation import Declined, Implementation, Operation, Plan, Problem
 from lanewise.primitives.partition import even_block, round_up
-from lanewise.primitives.post import Post
-from lanewise.runtime.steps import Step
 from lanewise.runtime.views import CACHE_LINE, View
 
 _ROW_PIXELS = 2048  # that a task aims to hold in scratch
@@ -52,13 +51,22 @@ class AveragePool(Pool):
     name: ClassVar[str] = "avg_pool"
 
 
-def _views(problem: Problem[Pool], channels_first: bool) -> tuple[View, Post]:
-    x, post = problem.inputs[0], problem.post
-    if problem.operation.channels_first == channels_first:
-        return x, post
-    last = x.ndim - 1
-    order = [0, last, *range(1, last)] if channels_first else [0, *range(2, x.ndim), 1]
-    return x.transposed(order), post.mapped(lambda view: view.transposed(order))
+def _arranged(problem: Problem[Pool], channels_first: bool) -> Problem[Pool]:
+    """With the channels where a kernel wants them, and the image's axes as they lie in memory."""
+    pool, x = problem.operation, problem.inputs[0]
+    channels, first = (1, 2) if pool.channels_first else (x.ndim - 1, 1)
+    image = list(range(first, first + len(pool.axes)))
+    if all(x.shape[axis] > 1 and x.strides[axis] for axis in image):
+        image.sort(key=lambda axis: -abs(x.strides[axis]))
+    order = [0, channels, *image] if channels_first else [0, *image, channels]
+    arranged = replace(
+        pool,
+        shape=tuple(pool.shape[axis] for axis in order),
+        axes=tuple(pool.axes[axis - first] for axis in image),
+        channels_first=channels_first,
+    )
+    post = problem.post.mapped(lambda view: view.transposed(order))
+    return Problem(arranged, (x.transposed(order),), post, problem.settings)
 
 
 def _element_bytes(pool: Pool) -> int:
@@ -68,28 +76,32 @@ def _element_bytes(pool: Pool) -> int:
 def _vectors(problem: Problem[Pool], row: int) -> tuple[int, int]:
     """The lanes, and how many vectors share one walk over a window."""
     size = _element_bytes(problem.operation)
-    lanes = problem.target.vector_bytes // size
-    while lanes > row and lanes * size > 16:
-        lanes //= 2
+    lanes = fitted_lanes(problem.target.vector_bytes // size, row, size)
     return lanes, next(unroll for unroll in (4, 2, 1, 0) if unroll * lanes <= row)
 
 
-def _spec(problem: Problem[Pool], x: View, post: Post, row: int, row_step: int | None) -> PoolSpec:
-    pool = problem.operation
+def _spec(problem: Problem[Pool], row_step: int | None) -> PoolSpec:
+    pool, x, post = problem.operation, problem.inputs[0], problem.post
+    lanes, unroll = _vectors(problem, x.shape[-1])
+    epilogue_lanes, _ = choose_vectors(post.formula, pool.shape[-1], problem.target)
     return PoolSpec(
-        "max" if isinstance(pool, MaxPool) else "sum",
-        *(Operand.of(x), stored_type(pool.dtype), post.epilogue(), len(pool.axes)),
-        any(axis.dilation > 1 for axis in pool.axes),
-        pool.counts_padding,
-        *_vectors(problem, row),
-        RowSchedule(choose_vectors(post.formula, post.outputs[0].shape[-1], problem.target)[0], 0),
-        row_step,
+        kind="max" if isinstance(pool, MaxPool) else "sum",
+        source=Operand.of(x),
+        raw=stored_type(pool.dtype),
+        epilogue=post.epilogue(),
+        spatial=len(pool.axes),
+        dilated=any(axis.dilation > 1 for axis in pool.axes),
+        counts_padding=pool.counts_padding,
+        lanes=lanes,
+        unroll=unroll,
+        schedule=RowSchedule(epilogue_lanes, 0),
+        row_step=row_step,
     )
 
 
-def _arguments(pool: Pool, x: View, post: Post, boxes: Boxes) -> dict[str, int | View]:
-    arguments = post.arguments() | view_arguments("x", x) | boxes.arguments()
-    for position, axis in enumerate(pool.axes):
+def _arguments(problem: Problem[Pool]) -> dict[str, int | View]:
+    arguments = problem.post.arguments() | view_arguments("x", problem.inputs[0])
+    for position, axis in enumerate(problem.operation.axes):
         arguments |= {f"axis{position}_{name}": value for name, value in asdict(axis).items()}
     return arguments
 
@@ -102,38 +114,36 @@ def _split(problem: Problem[Pool], lanes: int) -> tuple[int, int]:
 
 
 def _plan_channels(problem: Problem[Pool]) -> Plan:
-    x, post = _views(problem, channels_first=False)
-    spec = _spec(problem, x, post, x.shape[-1], None)
-    threads, tasks = _split(problem, min(spec.lanes, x.shape[-1]))
-    boxes = Boxes.cut(post.outputs[0].shape, tasks, (CACHE_LINE,))
-    arguments = _arguments(problem.operation, x, post, boxes)
-    step = Step(spec, arguments, boxes.tasks, min(threads, boxes.tasks), CHANNEL_STRIP * 8)
-    return Plan([step], [f"{spec.lanes} lanes; {step.tasks} tasks on {step.threads} threads"])
+    problem = _arranged(problem, channels_first=False)
+    spec, shape = _spec(problem, None), problem.operation.shape
+    threads, tasks = _split(problem, min(spec.lanes, shape[-1]))
+    boxes = even_boxes(shape, tasks, threads, (CACHE_LINE,))
+    step = box_step(spec, _arguments(problem), boxes, threads, CHANNEL_STRIP * 8)
+    return Plan([step], [with_tasks(f"{spec.lanes} lanes", step)])
 
 
 def _plan_rows(problem: Problem[Pool]) -> Plan | Declined:
-    x, post = _views(problem, channels_first=True)
-    pool, last = problem.operation, problem.operation.axes[-1]
+    problem = _arranged(problem, channels_first=True)
+    pool, x, last = problem.operation, problem.inputs[0], problem.operation.axes[-1]
     rows_are_denser = abs(x.strides[-1]) < abs(x.strides[1]) and last.size > 1
-    if x.shape[1] >= 4 and not rows_are_denser:
+    # Along the rows, interleaved channels are read once each, which only the caches make cheap.
+    is_cheap_to_reread = last.size >= 64 and footprint(x) <= problem.target.l3_bytes // 2
+    if x.shape[1] >= (8 if is_cheap_to_reread else 4) and not rows_are_denser:
         return Declined("the channels lie closer together than a row's pixels")
     row_step = last.stride if last.stride <= _MOST_SHUFFLED_STRIDE else 0
-    spec = _spec(problem, x, post, last.size, row_step)
+    spec = _spec(problem, row_step)
     tile = even_block(last.outputs, _ROW_PIXELS // last.stride, spec.lanes)
     threads, tasks = _split(problem, spec.lanes)
-    shape = post.outputs[0].shape
-    boxes = Boxes.cut(shape, tasks, (spec.lanes,))
+    boxes = even_boxes(pool.shape, tasks, threads, (spec.lanes,))
     if boxes.box[-1] > tile:
-        boxes = Boxes(shape, (*boxes.box[:-1], tile))
+        boxes = Boxes(pool.shape, (*boxes.box[:-1], tile))
     pixels = boxes.box[-1] * last.stride + last.span
     if pixels > _MOST_ROW_PIXELS:
         return Declined(f"a vector's windows span {pixels} pixels")
     size = _element_bytes(pool)
     row_bytes = round_up((pixels + spec.lanes) * size, CACHE_LINE)
-    arguments = _arguments(pool, x, post, boxes)
+    arguments = _arguments(problem)
     arguments |= {"scratch_pixels": pixels, "tap_counts_offset": row_bytes}
     arguments["results_offset"] = row_bytes + tile * size
-    step = Step(
-        spec, arguments, boxes.tasks, min(threads, boxes.tasks), row_bytes + 2 * tile * size
-    )
-    return Plan([step], [f"{spec.lanes} lanes; {step.tasks} tasks on {step.threads} threads"])
+    step = box_step(spec, arguments, boxes, threads, row_bytes + 2 * tile * size)
+    return Plan([step], [with_tasks(f"{spec.lanes} lanes", step)])

@@ -9,13 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lanewise.base.frozen import dataclass
-from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.nn.take import GATHERED, TakeSpec
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.primitives.map_layout import in_memory_order
-from lanewise.primitives.map_schedule import footprint, row_schedule, split_work
+from lanewise.primitives.map_schedule import footprint, row_schedule
+from lanewise.primitives.map_tasks import box_step, even_boxes, split_work, with_tasks
 from lanewise.primitives.operation import Implementation, Operation, Plan, Problem
-from lanewise.runtime.steps import Step
 from lanewise.runtime.views import CACHE_LINE, View
 
 _SHORTEST_ROW = 4  # below this, elements are fetched one by one
@@ -57,11 +56,9 @@ def _plan(problem: Problem[Take]) -> Plan:
     spec = TakeSpec(Operand.of(x), Operand.of(indices), post.epilogue(), x.ndim, schedule)
     work = x.size * ((2 + post.formula.cost) / schedule.lanes + (20 / row if picks_rows else 4))
     threads, tasks = split_work(work, 2 * footprint(post.outputs[0]), problem.settings)
-    boxes = Boxes.cut(x.shape, tasks, (CACHE_LINE,))
-    arguments |= post.arguments() | boxes.arguments()
+    boxes = even_boxes(x.shape, tasks, threads, (CACHE_LINE,))
+    arguments |= post.arguments()
     arguments |= view_arguments("x", x) | view_arguments("indices", indices)
-    step = Step(
-        spec, arguments, boxes.tasks, min(threads, boxes.tasks), GATHERED * x.dtype.itemsize
-    )
+    step = box_step(spec, arguments, boxes, threads, GATHERED * x.dtype.itemsize)
     moved = f"rows of {row}" if picks_rows else "single elements"
-    return Plan([step], [f"gathers {moved}; {step.tasks} tasks on {step.threads} threads"])
+    return Plan([step], [with_tasks(f"gathers {moved}", step)])
