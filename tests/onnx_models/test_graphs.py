@@ -150,6 +150,7 @@ def test_a_small_image_network_stays_channels_last():
     ("opset", "node"),
     [
         (11, "Softmax(x)"),
+        (11, "Hardmax(x)"),
         (11, "LogSoftmax<axis = -2>(x)"),
         (11, "ReduceSum<axes = [0, -1], keepdims = 0>(x)"),
         (11, "Unsqueeze<axes = [-1, 1]>(x)"),
@@ -166,6 +167,49 @@ def test_older_opsets_and_corners(opset, node):
     text = f"g (float[2, 3, 7] x) => (float[] y) {{ y = {node} }}"
     model = build(text, opset, w=floats(3, 2, 2), gain=floats(1), **constants)
     checked_steps(model, x=floats(2, 3, 7))
+
+
+@pytest.mark.parametrize(
+    ("shape", "inputs", "given"),
+    [
+        ((1, 1, 12, 30), "x, , given", np.float32([1, 1, 1 / 3, 0.1])),
+        ((1, 1, 14, 28), "x, , , given", [1, 1, 18, 36]),
+        ((0, 1, 3, 4), "x, , , given", [0, 1, 6, 8]),
+    ],
+)
+def test_the_nearest_pixel_is_not_missed_by_rounding(shape, inputs, given):
+    modes = 'nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"'
+    text = f"g (float[n, c, h, w] x) => (float[] y) {{ y = Resize<{modes}>({inputs}) }}"
+    model, x = build(text, given=given), {"x": floats(*shape)}
+    assert_close(load(model).run(x), reference(model, x))
+
+
+@pytest.mark.parametrize(("left", "right"), [((4,), (2, 4, 3)), ((2, 3, 4), (4,)), ((4,), (4,))])
+def test_integer_products_of_vectors_with_zero_points(left, right):
+    a, b = (np.random.default_rng(0).integers(256, size=s, dtype=np.uint8) for s in (left, right))
+    text = f"g (uint8{list(left)} a) => (int32[] y) {{ y = MatMulInteger(a, b, three, nine) }}"
+    model = load(build(text, b=b, three=np.uint8(3), nine=np.uint8(9)))
+    expected = (a.astype(np.int32) - 3) @ (b.astype(np.int32) - 9)
+    assert_close(model.run({"a": a}), {"y": np.asarray(expected)})
+
+
+@pytest.mark.parametrize("shape", [(), (3, 5)])
+def test_an_activation_keeps_the_axis_of_its_numbers(shape):
+    declared = f"float{list(shape) if shape else ''} x"
+    text = f"g ({declared}) => (float[] y) {{ a = Mul(x, c)  s = Sigmoid(a)  y = Mul(x, s) }}"
+    assert len(checked_steps(build(text, c=np.float32([1.7])), x=floats(*shape))) == 1
+
+
+def test_a_softmax_in_f64_is_not_narrowed_to_attention_in_f32():
+    model = build(
+        """g (float[3, 4] x) => (float[] y) {
+            s = MatMul(x, k)  c = Cast<to = 11>(s)  t = Add(c, lowest)  w = Softmax(t)
+            d = Cast<to = 1>(w)  y = MatMul(d, v) }""",
+        k=floats(4, 5),
+        v=floats(5, 6),
+        lowest=np.full(5, np.finfo(np.float64).min),
+    )
+    checked_steps(model, x=floats(3, 4))
 
 
 def test_integers_divide_towards_zero():

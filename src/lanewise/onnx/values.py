@@ -20,9 +20,14 @@ Value: TypeAlias = Any  # an array or a Tensor, which NumPy's functions treat al
 _LITERALS = frozenset({0, 1, -1, 0.5, -0.5, 2, 3, 6, 255, math.inf, -math.inf})
 
 
+def unbroadcast(array: Array) -> Array:
+    """With the size 1 along each axis that only repeats its elements."""
+    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+
+
 def handed_over(array: Array) -> Constant:
     """A constant on the array's own memory, if that is dense. Nothing may write to it later."""
-    distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+    distinct = unbroadcast(array)
     if distinct.flags.c_contiguous:
         view = View.stored(distinct)
     else:

@@ -13,7 +13,7 @@ from lanewise.base.errors import ShapeError, UnsupportedError
 from lanewise.graph.dtypes import FLOAT64, INT64, UINT64, is_float
 from lanewise.graph.tensor import Tensor
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axis_of, known, on_axis, traced
+from lanewise.onnx.values import Value, along, axis_of, known, on_axis, traced, unbroadcast
 from lanewise.runtime.views import Array, Shape
 
 
@@ -29,7 +29,7 @@ def gather(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
 
 def _as_view(x: Tensor, indices: Array, axis: int) -> Value:
     """Evenly spaced indices, such as a token's positions, are a slice. None if they are not."""
-    distinct = indices[(*(slice(None) if stride else slice(1) for stride in indices.strides), ...)]
+    distinct = unbroadcast(indices)
     size, flat = x.shape[axis], distinct.reshape(-1).tolist()
     if not flat or min(flat) < -size or max(flat) >= size:
         return None

@@ -1,4 +1,4 @@
-"""Softmax and the norms."""
+"""Softmax, Hardmax and the norms."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ from lanewise.onnx.values import Value, axes_of, axis_of, on_axis, one_of
 
 def _over_axes(function: Callable[[Value], Value], x: Value, axes: Sequence[int]) -> Value:
     """A function of the last axis, applied to these axes together."""
-    if tuple(axes) == (x.ndim - 1,):
+    axes = sorted(set(axes))
+    if axes == [x.ndim - 1]:
         return function(x)
     ends = range(x.ndim - len(axes), x.ndim)
-    moved = np.moveaxis(x, sorted(axes), ends)
+    moved = np.moveaxis(x, axes, ends)
     lines = moved.reshape((*moved.shape[: ends[0]], math.prod(moved.shape[ends[0] :])))
-    return np.moveaxis(function(lines).reshape(moved.shape), ends, sorted(axes))
+    return np.moveaxis(function(lines).reshape(moved.shape), ends, axes)
 
 
 def _from_axis(axis: int, x: Value) -> tuple[int, ...]:
@@ -43,6 +44,13 @@ def _softmax_operator(function: Any) -> Callable[..., Value]:
     return apply
 
 
+def _hardmax(x: Value, axis: int = -1) -> Value:
+    axis = axis_of(axis, x.ndim)
+    positions = on_axis(np.arange(x.shape[axis]), axis, x.ndim)
+    return (np.argmax(x, axis, keepdims=True) == positions).astype(x.dtype)
+
+
+operator("Hardmax")(_softmax_operator(_hardmax))
 operator("Softmax")(_softmax_operator(nn.softmax))
 operator("LogSoftmax")(_softmax_operator(nn.log_softmax))
 

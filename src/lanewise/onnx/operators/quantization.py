@@ -83,13 +83,12 @@ def quantize_dynamically(x: Value, /) -> tuple[Value, Value, Value]:
 
 
 def _column_sums(b: Value) -> Value:
-    axis = max(b.ndim - 2, 0)
     if b.node.kind is not Kind.CONSTANT:
-        return np.sum(b, axis, INT32, keepdims=b.ndim > 2)
+        return np.sum(b, -2, INT32, keepdims=b.ndim > 2)
     weights: View = b.node.attr  # summed now, since packing may drop their plain form
 
     def make() -> View:
-        return View.stored(np.array(weights.array().sum(axis, INT32, keepdims=b.ndim > 2)))
+        return View.stored(np.array(weights.array().sum(-2, INT32, keepdims=b.ndim > 2)))
 
     return traced(weights.derived("column sums", make).array())
 
@@ -102,13 +101,17 @@ def _per_row(parameter: Value) -> Value:
 
 @operator("MatMulInteger")
 def integer_matmul(a: Value, b: Value, a_zero: Value = None, b_zero: Value = None, /) -> Value:
+    if b.ndim == 1:
+        return integer_matmul(a, b[:, None], a_zero, b_zero)[..., 0]
+    if a.ndim == 1:
+        return integer_matmul(a[None], b, a_zero, b_zero)[..., 0, :]
     a_zero, b_zero = _unless_zero(a_zero), _unless_zero(b_zero)
     y = matmul(a, b)
     if a_zero is not None:
         a_zero = _per_row(a_zero).astype(INT32)
         y = y - a_zero * _column_sums(b)
     if b_zero is not None:
-        row_sums = np.sum(a, -1, INT32, keepdims=b.ndim > 1)
+        row_sums = np.sum(a, -1, INT32, keepdims=True)
         if a_zero is not None:
             row_sums = row_sums - a_zero * np.int32(a.shape[-1])
         y = y - (b_zero.reshape(()) if b_zero.size == 1 else b_zero).astype(INT32) * row_sums

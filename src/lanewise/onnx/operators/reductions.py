@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, is_float, is_half
 from lanewise.graph.nodes import DType
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axes_of, axis_of, filled, on_axis
+from lanewise.onnx.values import Value, along, axes_of, axis_of, filled
 
 Axes = tuple[int, ...]
 _Reduction = Callable[[Value, Axes], Value]  # keeps the axes, and may return a wider type
@@ -46,7 +46,7 @@ def _as_floats(x: Value) -> Value:
     return x if is_float(x.dtype) else x.astype(FLOAT64)
 
 
-def type_limits(dtype: DType) -> tuple[Any, Any]:
+def _limits(dtype: DType) -> tuple[Any, Any]:
     if dtype == BOOL:
         return False, True
     return (-math.inf, math.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -65,14 +65,14 @@ def _mean(x: Value, axes: Axes) -> Value:
 @_reduction("ReduceMax")
 def _max(x: Value, axes: Axes) -> Value:
     if _is_empty(x, axes):
-        return _without_elements(x, axes, type_limits(x.dtype)[0])
+        return _without_elements(x, axes, _limits(x.dtype)[0])
     return np.max(x, axes, keepdims=True) if axes else x
 
 
 @_reduction("ReduceMin")
 def _min(x: Value, axes: Axes) -> Value:
     if _is_empty(x, axes):
-        return _without_elements(x, axes, type_limits(x.dtype)[1])
+        return _without_elements(x, axes, _limits(x.dtype)[1])
     return np.min(x, axes, keepdims=True) if axes else x
 
 
@@ -129,13 +129,6 @@ def _position(find: Callable[..., Value]) -> Callable[..., Value]:
 
 operator("ArgMax", folds=True)(_position(np.argmax))
 operator("ArgMin", folds=True)(_position(np.argmin))
-
-
-@operator("Hardmax", since=13)
-def hardmax(x: Value, /, *, axis: int = -1) -> Value:
-    axis = axis_of(axis, x.ndim)
-    positions = on_axis(np.arange(x.shape[axis]), axis, x.ndim)
-    return (np.argmax(x, axis, keepdims=True) == positions).astype(x.dtype)
 
 
 @operator("CumSum", known="axis", folds=True)

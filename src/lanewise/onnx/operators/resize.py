@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError
+from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.base.frozen import dataclass
 from lanewise.graph.dtypes import FLOAT32, FLOAT64, is_float
 from lanewise.graph.tensor import elementwise
@@ -81,11 +81,12 @@ def _taps(
 def _planned_axes(shape: list[int], roi: Any, scales: Any, sizes: Any, policy: str) -> list[_Axis]:
     has_sizes = sizes is not None and sizes.size > 0
     given = sizes if has_sizes else scales
-    if given is None or given.shape != (len(shape),) or not (given > 0).all():
+    is_empty = np.equal(shape, 0)  # such an axis may be given the size 0
+    if given is None or given.shape != (len(shape),) or not ((given > 0) | is_empty).all():
         raise ArgumentError(f"scales or sizes is {given}; expected {len(shape)} positive numbers")
     if has_sizes:
         outputs = sizes.tolist()
-        factors = [new / old for new, old in zip(outputs, shape, strict=True)]
+        factors = [new / old if old else 1.0 for new, old in zip(outputs, shape, strict=True)]
         if one_of(policy, "the policy", "stretch", "not_larger", "not_smaller") != "stretch":
             factors = [min(factors) if policy == "not_larger" else max(factors)] * len(shape)
             outputs = [math.floor(size * factors[0] + 0.5) for size in shape]
@@ -121,6 +122,8 @@ def resize(
     planned = _planned_axes(
         [x.shape[i] for i in chosen], roi, scales, sizes, keep_aspect_ratio_policy
     )
+    if any(axis.outputs and not axis.size for axis in planned):
+        raise ShapeError(f"X has the shape {x.shape}; expected pixels to resize")
     real = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
     # Gathers give C order, so an image is resized with its channels last.
     order = [0, *range(2, x.ndim), 1] if x.ndim > 3 else list(range(x.ndim))
@@ -132,7 +135,8 @@ def resize(
                 (sources < 0) | (sources > axis.size - 1), index, y.ndim
             )
         if mode == "nearest":
-            nearest = rounded(sources).astype(np.int64).clip(0, axis.size - 1)
+            # In f64, a source that should be whole can fall just short: 1 / float32(1 / 3) does.
+            nearest = rounded(sources.astype(np.float32)).astype(np.int64).clip(0, axis.size - 1)
             y = gather(y, traced(nearest), axis=index)
         elif not np.array_equal(sources, np.arange(axis.size)):
             cubic = cubic_coeff_a if mode == "cubic" else None

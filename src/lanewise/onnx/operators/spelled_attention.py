@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.api.nn import attention
-from lanewise.graph.dtypes import is_float
+from lanewise.graph.dtypes import FLOAT64, is_float
 from lanewise.graph.nodes import Kind, Node
 from lanewise.graph.tensor import Tensor
 from lanewise.onnx.values import Value, known_number, traced
@@ -56,7 +56,7 @@ def recognized_attention(weights: Tensor, values: Tensor) -> Value:
     if type(node.attr) is not Softmax or node.attr.axis != len(node.shape) - 1:
         return None
     scores = _scores(node.inputs[0], _DEEPEST)
-    if scores is None:
+    if scores is None or node.dtype == FLOAT64 != scores.queries.dtype:  # attention would be in f32
         return None
     if node.shape != weights.shape:
         scores = scores.rebatched(node.shape, weights.shape)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.structure import Node
 
 _DEEPEST = 4
 _TOLERANCE = 2e-6  # constants that were typed with fewer digits mean another function
 _CUBIC = 0.044715
+_PARTS = ("Add", "Mul", "Div", "Pow", "Erf", "Tanh", "Sigmoid")
 
 
 class _Product(NamedTuple):
@@ -89,7 +92,7 @@ def _recognize_gelu(editor: Editor, curve: Node) -> None:
             approximate, fits = "tanh", _is_tanh_argument(editor, argument, x)
         for node in _products_after(editor, shifted.outputs[0]) if fits else ():
             if _product(editor, node.outputs[0], x).equals(0.5, [x, shifted.outputs[0]]):
-                editor.redefine(node, "Gelu", [x], approximate=approximate)
+                _redefine(editor, node, "Gelu", x, approximate=approximate)
 
 
 def _recognize_silu(editor: Editor, sigmoid: Node) -> None:
@@ -99,4 +102,24 @@ def _recognize_silu(editor: Editor, sigmoid: Node) -> None:
         (x,) = [name for name in node.inputs if name != sigmoid.outputs[0]]
         alpha, factors = _product(editor, sigmoid.inputs[0], x)
         if factors == [x] and 0 < alpha < math.inf:
-            editor.redefine(node, "Swish", [x], alpha=alpha)
+            _redefine(editor, node, "Swish", x, alpha=alpha)
+
+
+def _redefine(editor: Editor, node: Node, operator: str, x: str, **attributes: object) -> None:
+    if not _reads_vector(editor, node, x):
+        editor.redefine(node, operator, [x], **attributes)
+        return
+    result, one = editor.fresh_name(), editor.add_constant(np.ones(1, np.int64))
+    function = Node(operator, [x], [result], attributes)
+    editor.replace(node, function, Node("Expand", [result, one], node.outputs))
+
+
+def _reads_vector(editor: Editor, node: Node, x: str) -> bool:
+    """Whether a number of this function of `x` has the shape (1,), which gives a scalar an axis."""
+    for name in set(node.inputs) - {x}:
+        constant, earlier = editor.constant(name), editor.producer(name, *_PARTS)
+        if (constant is not None and constant.ndim) or (
+            earlier and _reads_vector(editor, earlier, x)
+        ):
+            return True
+    return False

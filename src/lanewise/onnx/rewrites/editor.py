@@ -40,7 +40,7 @@ class Editor:
         return self.graph.constants.get(name)
 
     def number(self, name: str) -> float | None:
-        """The value of a constant that cannot change a shape by broadcasting."""
+        """The value of a constant that changes no shape by broadcasting, but for a scalar's."""
         array = self.constant(name)
         return float(array.item()) if array is not None and array.shape in ((), (1,)) else None
 
