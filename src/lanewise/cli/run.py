@@ -95,9 +95,11 @@ def _write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
 
 def _made_up_inputs(model: Model, sizes: Mapping[str, int]) -> dict[str, Array]:
     labels = {size for port in model.inputs.values() for size in port.shape or ()}
-    for name in sizes.keys() - labels:
+    if unknown := sorted(sizes.keys() - labels):
         known = sorted(label for label in labels if isinstance(label, str))
-        raise ArgumentError(f"--size names {name!r}; expected one of the model's sizes, {known}")
+        raise ArgumentError(
+            f"--size names {unknown[0]!r}; expected one of the model's sizes, {known}"
+        )
     random = np.random.default_rng(0)
     return {name: _made_up(name, port, sizes, random) for name, port in model.inputs.items()}
 

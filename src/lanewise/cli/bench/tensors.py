@@ -1,16 +1,14 @@
 """Allocates and fills the tensors of a case."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lanewise.cli.bench.layouts import DType, Layout, is_integer
 from lanewise.cli.bench.memory import available_bytes, show_bytes
 from lanewise.cli.bench.outcome import not_enough_memory
+from lanewise.cli.bench.reference.sampling import Array
 
-Array = NDArray[Any]
 # Makes a given number of values.
 Values = Callable[[np.random.Generator, int], Array]
 

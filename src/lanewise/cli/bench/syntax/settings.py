@@ -9,8 +9,6 @@ from lanewise.cli.bench.syntax import values
 from lanewise.cli.bench.syntax.errors import InputError, quote
 from lanewise.cli.bench.syntax.perf_template import DEFAULT_TEMPLATE, parse_template
 
-TIMING_MODES = "PFS"
-
 # benchdnn's switches for its own workings. They are accepted, so that its lines can be pasted.
 IGNORED_OPTIONS = (
     *("allow-enum-tags-only", "attr-same-pd-check", "check-ref-impl", "cpu-isa-hints", "ctx-exe"),
