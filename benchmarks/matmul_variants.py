@@ -92,9 +92,8 @@ def plain_large() -> None:
 def _against_the_best(title: str, runs: dict[str, Callable[[], Any]]) -> None:
     times = np.median([[burst(run, 0.004) for run in runs.values()] for _ in range(5)], axis=0)
     shown = "  ".join(f"{name} {t / times.min():.2f}" for name, t in zip(runs, times, strict=True))
-    print(
-        f"{title:26} best {times.min() * 1e6:7.1f} us, worst {times.max() / times.min():.2f}x: {shown}"
-    )
+    worst = times.max() / times.min()
+    print(f"{title:26} best {times.min() * 1e6:7.1f} us, worst {worst:.2f}x: {shown}")
 
 
 def _layouts_of(x: np.ndarray) -> dict[str, np.ndarray]:

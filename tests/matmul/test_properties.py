@@ -147,3 +147,21 @@ def test_problems_of_several_blocks_give_the_same_bits_on_any_threads(rows, dept
             results.append(lw.matmul(a, weights))
     assert_product_close(results[0], reference_matmul(a, b), a, b)
     assert all(np.array_equal(result, results[0]) for result in results)
+
+
+def _stepped(array, step):
+    """The same values, `step` elements apart along each row, ending at a guard page."""
+    wide = np.repeat(array[:, :: np.sign(step)], abs(step), axis=1)
+    return guarded(wide[:, : wide.shape[1] - abs(step) + 1])[:, ::step]
+
+
+@pytest.mark.parametrize("step", [-1, 2, 3, 4, 5])
+@pytest.mark.parametrize("pair", [("f4", "f4"), ("f4", "f2"), ("u1", "i1")], ids=_name)
+def test_operands_with_a_step_between_their_columns(pair, step):
+    """Streamed in place, streamed and packed, packed, and as dot products."""
+    rng = np.random.default_rng(step + 1)
+    shapes = [(2, 130, 1088), (3, 130, 1091), (30, 70, 50), (70, 131, 2)]
+    for rows, depth, columns in shapes if pair[1] == "f4" else shapes[step % 2 :: 2]:
+        a = _stepped(random_array(rng, (rows, depth), pair[0]), step)
+        b = _stepped(random_array(rng, (depth, columns), pair[1]), step)
+        assert_product_close(lw.matmul(a, b), reference_matmul(a, b), a, b)

@@ -27,7 +27,7 @@ class Epilogue:
     def is_cheap(self) -> bool:
         """Whether it is small enough to be written out for each register of a tile."""
         accesses = len(self.operands) + len(self.outputs)
-        return not self._is_strided and self.formula.cost + accesses - 1 <= _CHEAP_COST
+        return not self.is_strided and self.formula.cost + accesses - 1 <= _CHEAP_COST
 
     def registers_at_once(self, row_vectors: int) -> int:
         """How many registers `finish_row` should take as one vector, in rows of this length.
@@ -35,11 +35,11 @@ class Epilogue:
         An activation is a long chain of dependent steps, and only several at once fill the pipes.
         """
         cost = self.formula.cost
-        wanted = 1 if self._is_strided or not 10 <= cost <= 120 else 4 if cost <= 30 else 2
+        wanted = 1 if self.is_strided or not 10 <= cost <= 120 else 4 if cost <= 30 else 2
         return next(n for n in (4, 2, 1) if n <= wanted and -row_vectors % n * 8 <= row_vectors)
 
     @property
-    def _is_strided(self) -> bool:
+    def is_strided(self) -> bool:
         return any(array.access is Access.STRIDED for array in self.operands + self.outputs)
 
     def declare(self, b: Builder, rank: int, target: Target) -> EpilogueCursor:

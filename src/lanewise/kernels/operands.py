@@ -11,6 +11,7 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, index
 from lanewise.ir.types import Kind, Type, stored_type
+from lanewise.passes.memory import small_step
 from lanewise.runtime.views import View
 
 
@@ -26,6 +27,7 @@ class Operand:
 
     type: Type
     access: Access
+    step: int = 0  # the stride of a STRIDED operand in elements, where the code fixes it
 
     @staticmethod
     def of(view: View) -> Operand:
@@ -35,10 +37,20 @@ class Operand:
             access = Access.STRIDED if view.strides[-1] else Access.BROADCAST
         return Operand(stored_type(view.dtype), access)
 
+    @staticmethod
+    def stepped(view: View) -> Operand:
+        """As `of`, but a small stride is fixed in the code, which then loads faster."""
+        plain = Operand.of(view)
+        if plain.access is not Access.STRIDED:
+            return plain
+        return replace(plain, step=small_step(view.strides[-1], view.dtype.itemsize))
+
     def declare(self, b: Builder, name: str, rank: int) -> Cursor:
         """Add the parameters that `view_arguments` binds."""
         strides = [b.integer(f"{name}_stride{axis}") for axis in range(rank - 1)]
-        if self.access is Access.STRIDED:
+        if self.step:
+            strides.append(index(self.step * self.type.bytes))
+        elif self.access is Access.STRIDED:
             strides.append(b.integer(f"{name}_stride{rank - 1}"))
         else:
             strides.append(index(self.type.bytes if self.access is Access.DENSE else 0))

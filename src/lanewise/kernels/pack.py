@@ -10,7 +10,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, index
 from lanewise.ir.types import U32, Type, stored_type
 from lanewise.kernels.brgemm import Gemm, widen
-from lanewise.kernels.operands import quotient
+from lanewise.kernels.operands import Operand, quotient
 from lanewise.kernels.transpose import transpose
 from lanewise.runtime.views import View
 
@@ -23,12 +23,19 @@ class Order(Enum):
     ANY = "any"
 
 
+def is_row_major(view: View) -> bool:
+    """Whether memory is best read along the rows."""
+    return Layout.of(view).order is Order.ROWS or abs(view.strides[-1]) < abs(view.strides[-2])
+
+
 @dataclass(frozen=True)
 class Layout:
     """What code must know of a matrix: the last two axes of a view."""
 
     type: Type
     order: Order
+    step: int = 0  # with ANY, the stride between columns in elements, where the code fixes it
+    is_row_major: bool = False  # with ANY, columns are known to lie nearer than rows
 
     @staticmethod
     def of(view: View) -> Layout:
@@ -39,11 +46,21 @@ class Layout:
             order = Order.COLUMNS if view.strides[-2] == size else Order.ANY
         return Layout(stored_type(view.dtype), order)
 
+    @staticmethod
+    def stepped(view: View) -> Layout:
+        """As `of`, but it knows more of a matrix that is dense along neither axis."""
+        plain = Layout.of(view)
+        if plain.order is not Order.ANY:
+            return plain
+        return Layout(plain.type, plain.order, Operand.stepped(view).step, is_row_major(view))
+
     def at(self, pointer: Expr, row_stride: Value, column_stride: Value) -> Matrix:
         if self.order is Order.ROWS:
             column_stride = self.type.bytes
         elif self.order is Order.COLUMNS:
             row_stride = self.type.bytes
+        elif self.step:
+            column_stride = self.step * self.type.bytes
         return Matrix(self, pointer, index(row_stride), index(column_stride))
 
 
@@ -134,7 +151,7 @@ def pack_right(
         return ops.interleave(parts)
 
     done_groups, done_columns = index(0), index(0)
-    if source.layout.order is Order.ROWS:
+    if source.layout.order is Order.ROWS or source.layout.is_row_major:
         done_groups, panels = b.let(depth // factor), b.let(columns // gemm.panel_columns)
         done_columns = panels * gemm.panel_columns
         with b.range(done_groups) as group, b.range(panels) as panel:

@@ -11,6 +11,18 @@ from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.types import I64, Kind, Type
 from lanewise.targets.target import Target
 
+SMALL_STEPS = (-1, 2, 3, 4)  # known strides, in elements, that take whole loads and a shuffle
+
+
+def small_step(stride: int, element_bytes: int) -> int:
+    """`stride` bytes as one of `SMALL_STEPS`, or 0."""
+    step, remainder = divmod(stride, element_bytes)
+    return step if step in SMALL_STEPS and not remainder else 0
+
+
+def _reversed(x: Expr) -> Expr:
+    return ops.lanes_of(x, x.type.lanes - 1, x.type.lanes, -1)
+
 
 class _Expander:
     def __init__(self, target: Target) -> None:
@@ -39,6 +51,23 @@ class _Expander:
         masked = type.lanes > 1 and self._target.has_masks(type.bits)
         return access.stride is not None or (access.count is not None and not masked)
 
+    def _step(self, access: st.Load | st.Store, type: Type) -> int:
+        """The stride in elements if it is a constant of `SMALL_STEPS`, or 0."""
+        if access.stride is None or access.stride.value is None or self._target.is_gpu:
+            return 0
+        return small_step(access.stride.value, type.element_bytes)
+
+    def _stepped_load(self, type: Type, pointer: Expr, step: int) -> Expr:
+        lanes, size = type.lanes, type.element_bytes
+        if step == -1:
+            return _reversed(self._b.load(type, pointer - (lanes - 1) * size))
+        # The last load ends at the last element wanted, beyond which the array may end.
+        last = (lanes - 1) * step + 1 - lanes
+        starts = [min(part * lanes, last) for part in range(step)]
+        parts = [self._b.load(type, pointer + start * size) for start in starts]
+        places = range(0, lanes * step, step)
+        return ops.shuffle(parts, (p + p // lanes * lanes - starts[p // lanes] for p in places))
+
     def _load(self, load: st.Load) -> Expr:
         b, type, count = self._b, load.result.type, load.count
         stride = index(type.element_bytes) if load.stride is None else load.stride
@@ -46,6 +75,8 @@ class _Expander:
         def whole() -> list[Expr]:
             if load.stride is None:
                 return [b.load(type, load.pointer)]
+            if step := self._step(load, type):
+                return [self._stepped_load(type, load.pointer, step)]
             places = (load.pointer + stride * lane for lane in range(type.lanes))
             return [ops.concat([b.load(type.element, place) for place in places])]
 
@@ -81,6 +112,9 @@ class _Expander:
         def whole() -> None:
             if store.stride is None:
                 b.store(store.pointer, value)
+                return
+            if self._step(store, type) == -1:
+                b.store(store.pointer - (type.lanes - 1) * type.element_bytes, _reversed(value))
                 return
             for lane in range(type.lanes):
                 b.store(store.pointer + stride * lane, ops.lanes_of(value, lane))

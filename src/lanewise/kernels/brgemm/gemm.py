@@ -60,6 +60,7 @@ class Gemm:
     flips_left: bool = False  # the left operand's sign bit is flipped, to suit a dot unit
     by_lane: bool = False  # a row's groups are loaded several at a time, and spread by lane
     leaves_excess: bool = False
+    column_step: int = 1  # in elements, of a right operand that is read in place
 
     @staticmethod
     @cache
@@ -105,7 +106,7 @@ class Gemm:
     @property
     def vector_bytes(self) -> int:
         """Bytes of a panel that feed one accumulator for one group."""
-        return self.lanes * self.factor * self.right.bytes
+        return self.lanes * self.factor * self.right.bytes * self.column_step
 
     @property
     def panel_step(self) -> int:
@@ -272,9 +273,8 @@ class Gemm:
             if vector not in loaded_right:
                 count = last_count if vector == width - 1 else None
                 type = self.right.with_lanes(self.lanes * self.factor)
-                loaded_right[vector] = widen(
-                    b.load(type, rights[vector], count), self.right_widened
-                )
+                values = b.load(type, rights[vector], count, self.column_step * self.right.bytes)
+                loaded_right[vector] = widen(values, self.right_widened)
             if row not in loaded_left:
                 loaded_left[row] = self._spread(b, lefts[row] if row < len(lefts) else None)
             place = row * width + vector

@@ -327,9 +327,18 @@ class _Writer:
 
     def _finish_staged(self, strip: _Strip, rows: Expr) -> None:
         b, sums = self.b, self.sums.with_lanes(self.spec.epilogue_lanes)
-        with b.range(rows, never_empty=True) as row:
-            strip.out.moved(-2, row).at([]).finish_row(
-                strip.columns,
-                sums.lanes,
-                lambda column: b.load(sums, self._staged(strip, row, column)),
-            )
+
+        def finish(first: Expr, columns: Expr) -> None:
+            with b.range(rows, never_empty=True) as row:
+                strip.out.moved(-2, row).moved(-1, first).at([]).finish_row(
+                    columns,
+                    sums.lanes,
+                    lambda column: b.load(sums, self._staged(strip, row, first + column)),
+                )
+
+        if not self.spec.epilogue.is_strided:
+            finish(index(0), strip.columns)
+            return
+        # The rows of a transposed array share cache lines, which a whole row's walk would evict.
+        with b.range(strip.columns, step=sums.lanes, never_empty=True) as first:
+            finish(first, b.let(ops.minimum(strip.columns - first, sums.lanes)))

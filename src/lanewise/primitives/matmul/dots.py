@@ -6,7 +6,7 @@ from lanewise.ir.types import I16, stored_type
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.matmul.dots import Dots
 from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.kernels.pack import Layout, Order
+from lanewise.kernels.pack import Layout, Order, is_row_major
 from lanewise.primitives.matmul.product import Product, flipped
 from lanewise.primitives.operation import Declined, Plan, Settings
 from lanewise.primitives.partition import (
@@ -22,6 +22,8 @@ from lanewise.targets.target import Target
 
 _MOST_FEW_ROWS = 8
 _MOST_BLOCK_ROWS = 512
+_MOST_COPIED_BYTES = 1 << 20
+_ROWS_TO_COPY = 64
 
 
 def _gemm(many: View, few: View, target: Target) -> Gemm:
@@ -40,7 +42,7 @@ def _dense_rows(weights: View) -> View:
 
 
 def _along_depth(view: View) -> Operand:
-    operand = Operand.of(view)
+    operand = Operand.stepped(view)
     # A partial vector must end in zeros, which a broadcast would not.
     return Operand(operand.type, Access.STRIDED) if operand.access is Access.BROADCAST else operand
 
@@ -51,13 +53,25 @@ def plan_dots(product: Product, settings: Settings) -> Plan | Declined:
     if product.depth < 2 * gemm.lanes * gemm.factor:
         return Declined("the summed axis is too short for vectors")
     rows, columns = product.left, flipped(product.right)
-    rows_are_dense, columns_are_dense = (Layout.of(v).order is Order.ROWS for v in (rows, columns))
-    if product.columns <= gemm.lanes // 2 and (columns.is_constant or rows_are_dense):
-        few = _dense_rows(columns) if columns.is_constant else columns
-        return _plan(product.transposed(), rows, few, settings)
-    if not columns.is_constant and columns_are_dense and product.rows <= _MOST_FEW_ROWS:
-        return _plan(product, columns, rows, settings)
+    if product.columns <= gemm.lanes // 2 and (columns.is_constant or is_row_major(rows)):
+        return _plan_with_dense_few(product.transposed(), rows, columns, settings)
+    if not columns.is_constant and is_row_major(columns) and product.rows <= _MOST_FEW_ROWS:
+        return _plan_with_dense_few(product, columns, rows, settings)
     return Declined("the result is wide enough for tiles")
+
+
+def _plan_with_dense_few(product: Product, many: View, few: View, settings: Settings) -> Plan:
+    """The `few` are read again and again, so a small strided array is copied first."""
+    if few.is_constant:
+        return _plan(product, many, _dense_rows(few), settings)
+    is_small = few.size * few.dtype.itemsize <= _MOST_COPIED_BYTES
+    if Layout.of(few).order is Order.ROWS or not is_small or product.columns < _ROWS_TO_COPY:
+        return _plan(product, many, few, settings)
+    from lanewise.primitives.map import plan_copy
+
+    dense = View.temporary(few.shape, few.dtype)
+    copy, plan = plan_copy(few, dense, settings), _plan(product, many, dense, settings)
+    return Plan([*copy.steps, *plan.steps], [*plan.notes, "the narrow operand is copied first"])
 
 
 def _plan(product: Product, many: View, few: View, settings: Settings) -> Plan:

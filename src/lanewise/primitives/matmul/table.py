@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lanewise.kernels.pack import Layout, Order
+from lanewise.kernels.pack import Layout, Order, is_row_major
 from lanewise.primitives.matmul.dots import plan_dots
 from lanewise.primitives.matmul.operation import Matmul
 from lanewise.primitives.matmul.product import Product
@@ -23,7 +23,10 @@ def _is_better_transposed(product: Product, settings: Settings) -> bool:
     lanes = settings.target.lanes(32)
     if product.columns <= lanes // 2 < product.rows:
         return Layout.of(product.left).order is Order.COLUMNS
-    return Layout.of(out).order is Order.COLUMNS and product.rows >= lanes
+    if Layout.of(out).order is not Order.COLUMNS or product.rows < lanes:
+        return False
+    # Scattering a result costs less than transposing a right operand that is much larger.
+    return not is_row_major(product.right) or 4 * product.rows >= product.depth
 
 
 def _tiles(product: Product, settings: Settings) -> Plan:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from enum import Enum
 
 from lanewise.base.frozen import dataclass
@@ -11,7 +12,7 @@ from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.brgemm.small_weights import SmallWeights
 from lanewise.kernels.matmul.tiled import UNROLL, TiledMatmul, TileShape
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.pack import Layout, Order, left_row_bytes
+from lanewise.kernels.pack import Layout, Order, is_row_major, left_row_bytes
 from lanewise.primitives.matmul.blocking import Costs, Grid, choose_grid
 from lanewise.primitives.matmul.micro_kernel import ROWS_TO_WIDEN, choose_gemm
 from lanewise.primitives.matmul.product import Product
@@ -26,6 +27,7 @@ from lanewise.targets.target import Target
 _CHUNK_GROUPS = 1024  # a constant: the order of a sum must not depend on the batch or the threads
 _STREAMED_CHUNK = 16  # rows of a large operand that are read in place side by side
 _STREAMED_COLUMNS = 2048
+_STREAMED_PACKED_COLUMNS = 512
 _STREAM_START = 100  # what it costs to begin reading a row from memory, in vector instructions
 _FEW_ROW_TILES = 3
 _MOST_TASK_ROWS = 1024
@@ -40,9 +42,12 @@ class Right(Enum):
     PACKED = "packed block by block"
     IN_PLACE = "read in place"
     STREAMED = "streamed in place"
+    STREAMED_PACKED = "streamed, and packed a few rows at a time"
 
 
-_COPIED = (Right.WIDENED, Right.PACKED)
+_PACKED = (Right.PACKED, Right.STREAMED_PACKED)
+_COPIED = (*_PACKED, Right.WIDENED)
+_STREAMED = (Right.STREAMED, Right.STREAMED_PACKED)
 
 
 @dataclass(frozen=True)
@@ -73,15 +78,18 @@ def _right_mode(product: Product, gemm: Gemm, target: Target) -> Right:
         is_narrow = gemm.right is not gemm.right_widened
         return Right.WIDENED if is_narrow and product.rows >= ROWS_TO_WIDEN else Right.CONSTANT
     whole_loads = product.columns % gemm.lanes == 0 or target.has_masks(gemm.right.bits)
-    if gemm.factor > 1 or Layout.of(right).order is not Order.ROWS or not whole_loads:
-        return Right.PACKED
+    is_readable = gemm.factor == 1 and Layout.of(right).order is Order.ROWS and whole_loads
     span = product.depth * abs(right.strides[-2])
     if span <= target.l1_bytes // 2:
-        return Right.IN_PLACE
-    if product.rows > 2 * gemm.most_rows(gemm.vectors):
+        return Right.IN_PLACE if is_readable else Right.PACKED
+    if product.rows > 2 * gemm.most_rows(gemm.vectors) or not is_row_major(right):
         return Right.PACKED
-    is_narrow = product.columns <= 2 * gemm.panel_columns
-    return Right.IN_PLACE if is_narrow else Right.STREAMED
+    if product.columns <= 2 * gemm.panel_columns:
+        return Right.IN_PLACE if is_readable else Right.PACKED
+    is_stepped = (
+        gemm.factor == 1 and Layout.stepped(right).step and product.columns % gemm.lanes == 0
+    )
+    return Right.STREAMED if is_readable or is_stepped else Right.STREAMED_PACKED
 
 
 def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
@@ -101,13 +109,16 @@ def _blocking(product: Product, target: Target) -> _Blocking:
     right = _right_mode(product, gemm, target)
     if right in _COPIED:
         gemm = gemm.with_wide_panels()
+    elif right is Right.STREAMED:
+        gemm = replace(gemm, column_step=Layout.stepped(product.right).step or 1)
     is_readable = left.type is gemm.left and left.order is Order.ROWS
     packs_left = not is_readable or product.depth % gemm.factor > 0
     tile, tiles = _tiles(product, gemm)
     tile_columns, groups = tile.vectors * gemm.lanes, ceil_div(product.depth, gemm.factor)
     registers = product.post.epilogue().registers_at_once(ceil_div(product.columns, gemm.lanes))
-    if right is Right.STREAMED:
-        groups, block_columns = _STREAMED_CHUNK, round_up(_STREAMED_COLUMNS, tile_columns)
+    if right in _STREAMED:
+        width = _STREAMED_COLUMNS if right is Right.STREAMED else _STREAMED_PACKED_COLUMNS
+        groups, block_columns = _STREAMED_CHUNK, round_up(width, tile_columns)
     else:
         groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
         fitting = target.l2_bytes // 2 // (groups * tile.vectors * gemm.vector_bytes)
@@ -135,7 +146,7 @@ def _costs(product: Product, blocking: _Blocking) -> Costs:
     left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * (blocking.right in _COPIED)
     return Costs(
         tile.rows * vectors * per_sum,
-        groups * (tile.rows * left + _STREAM_START * (blocking.right is Right.STREAMED)),
+        groups * (tile.rows * left + _STREAM_START * (blocking.right in _STREAMED)),
         vectors * gemm.lanes * groups * right,
         -tile.tail_vectors % vectors / vectors,
     )
@@ -224,8 +235,8 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     spec = TiledMatmul(
         gemm,
         tile,
-        Layout.of(product.left) if blocking.packs_left else None,
-        Layout.of(product.right) if blocking.right is Right.PACKED else None,
+        Layout.stepped(product.left) if blocking.packs_left else None,
+        Layout.stepped(product.right) if blocking.right in _PACKED else None,
         stored_type(product.right.dtype) if blocking.right is Right.WIDENED else None,
         right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
         chunked=product.depth > blocking.chunk,
