@@ -165,3 +165,13 @@ def test_operands_with_a_step_between_their_columns(pair, step):
         a = _stepped(random_array(rng, (rows, depth), pair[0]), step)
         b = _stepped(random_array(rng, (depth, columns), pair[1]), step)
         assert_product_close(lw.matmul(a, b), reference_matmul(a, b), a, b)
+
+
+@pytest.mark.parametrize("target, columns", [("avx2", 24), ("avx2", 19), ("avx512_vnni", 75)])
+@pytest.mark.parametrize("pair", [("f4", "f4"), ("i1", "i1")], ids=_name)
+def test_a_tile_one_vector_wider_than_a_panel(pair, target, columns):
+    rng = np.random.default_rng(columns)
+    a, b = (guarded(random_array(rng, s, pair[0])) for s in [(53, 1100), (1100, columns)])
+    with emulated_targets(), lw.options(target=target):
+        for weights in (b, lw.constant(b)):
+            assert_product_close(lw.matmul(a, weights), reference_matmul(a, b), a, b)

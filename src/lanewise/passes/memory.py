@@ -49,6 +49,8 @@ class _Expander:
 
     def _lacks(self, access: st.Load | st.Store, type: Type) -> bool:
         masked = type.lanes > 1 and self._target.has_masks(type.bits)
+        if isinstance(access, st.Store) and self._target.masks_stores_slowly:
+            masked = False
         return access.stride is not None or (access.count is not None and not masked)
 
     def _step(self, access: st.Load | st.Store, type: Type) -> int:
@@ -124,6 +126,9 @@ class _Expander:
             return
 
         def partial() -> None:
+            if store.stride is None and type.lanes.bit_count() == 1 and not self._target.is_gpu:
+                self._store_by_halves(store.pointer, value, b.let(ops.maximum(count, 0)))
+                return
             staging = b.allocate(type.bytes)
             b.store(staging, value)
             with b.range(count) as lane:
@@ -131,6 +136,22 @@ class _Expander:
                 b.store(store.pointer + lane * stride, element)
 
         b.branch(count >= type.lanes, whole, partial)
+
+    def _store_by_halves(self, pointer: Expr, value: Expr, count: Expr) -> None:
+        """One store for each bit of `count`, which is less than the lanes."""
+        b, half = self._b, value.type.lanes // 2
+        if not half:
+            return
+        lower, upper = (ops.lanes_of(value, first, half) for first in (0, half))
+
+        def store_lower() -> list[Expr]:
+            b.store(pointer, lower)
+            return [upper]
+
+        (rest,) = b.branch(ops.ne(count & half, 0), store_lower, lambda: [lower])
+        self._store_by_halves(
+            b.let(pointer + (count & half) * value.type.element_bytes), rest, count
+        )
 
 
 def expand_memory(kernel: st.Kernel, target: Target) -> st.Kernel:

@@ -107,7 +107,12 @@ def host_features() -> frozenset[str]:
 def tuned_for_host(target: Target, features: frozenset[str]) -> Target:
     """With what is known of the speed of a host that has these features."""
     tune = host_tuning(features)
-    return replace(target, tune=tune, multiplies_slowly=tune in ("znver1", "znver2"))
+    return replace(
+        target,
+        tune=tune,
+        masks_stores_slowly=tune in ("znver1", "znver2", "znver3"),
+        multiplies_slowly=tune in ("znver1", "znver2"),
+    )
 
 
 def host_tuning(features: frozenset[str]) -> str:

@@ -94,9 +94,14 @@ def _right_mode(product: Product, gemm: Gemm, target: Target) -> Right:
 
 def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
     needed = ceil_div(product.columns, gemm.lanes)
-    down = ceil_div(product.rows, gemm.most_rows(min(needed, gemm.vectors)))
+    vectors, usual_rows = gemm.vectors, gemm.most_rows(gemm.vectors)
+    # A last tile of one vector loads more than it multiplies, so a single tile takes it in.
+    if needed == vectors + 1 and product.rows > usual_rows:
+        vectors += 4 * gemm.most_rows(needed) * needed >= 3 * usual_rows * vectors
+    down = ceil_div(product.rows, gemm.most_rows(min(needed, vectors)))
     rows = ceil_div(product.rows, down)
-    vectors = gemm.vectors * (gemm.most_panels(rows) if down == 1 else 1)
+    if down == 1:
+        vectors *= gemm.most_panels(rows)
     whole, rest = divmod(product.columns, vectors * gemm.lanes)
     tail = ceil_div(rest, gemm.lanes)
     # Uneven even where the rows happen to divide, so that all heights share a few kernels.
@@ -205,7 +210,7 @@ def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[s
     gemm, (down, across) = blocking.gemm, blocking.tiles
     task_rows = ceil_div(down, grid.row_blocks) * blocking.tile.rows
     task_columns = ceil_div(across, grid.column_blocks) * blocking.tile_columns
-    block_columns = min(blocking.block_columns, task_columns)
+    block_columns = round_up(min(blocking.block_columns, task_columns), gemm.panel_columns)
     rows, columns = (task_rows, task_columns) if spec.chunked else (spec.tile.rows, block_columns)
     row_bytes = round_up(columns, blocking.epilogue_lanes) * gemm.accumulator.bytes
     staging_row = round_up(row_bytes, CACHE_LINE) | CACHE_LINE
