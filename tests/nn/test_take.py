@@ -40,6 +40,15 @@ def test_an_index_out_of_range_raises(shape):
     assert lw.take(x, np.array([9, -10])).all()
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((5, 0), 0), ((0, 5), 1)])
+def test_indices_are_checked_even_if_the_result_is_empty(shape, axis):
+    x = np.zeros(shape)
+    assert lw.take(x, np.array([4, -5]), axis).shape == np.take(x, [4, -5], axis).shape
+    for indices in (7, [1, 7], np.array([1, 7])):
+        with pytest.raises(lw.IndexRangeError, match="indices holds 7"):
+            lw.take(x, indices, axis)
+
+
 def test_plain_python_indices_and_no_axis():
     x = np.arange(12.0).reshape(3, 4)
     np.testing.assert_array_equal(lw.take(x, 2), x[2])

@@ -12,7 +12,7 @@ from lanewise.api.dispatch import operation
 from lanewise.base.errors import DTypeError, IndexRangeError, ShapeError
 from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, common_type, computed_in, is_float
 from lanewise.graph.elementwise import typed
-from lanewise.graph.nodes import DType
+from lanewise.graph.nodes import DType, current_graph
 from lanewise.graph.operands import listed, to_operand
 from lanewise.graph.shaping import broadcasts_to, checked_axes
 from lanewise.graph.tensor import Tensor, apply, as_tensor, elementwise
@@ -123,6 +123,9 @@ def take(x: Any, indices: Any, axis: int | None = 0) -> Tensor:
     if x.shape[axis] == 0 and indices.size:
         raise IndexRangeError(f"x has the shape {x.shape}; expected entries along axis {axis}")
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if 0 in shape and indices.size:  # an empty result is not computed, so this checks the indices
+        entries: Any = np.broadcast_to(elementwise("astype", 0, dtype=BOOL), (x.shape[axis],))
+        current_graph().checks.append(apply(Take(indices.shape, BOOL, 0), entries, indices).node)
     return apply(Take(shape, x.dtype, axis), x, indices)
 
 

@@ -116,7 +116,7 @@ def _in_byte_order(result: Node, out: Any) -> Node:
 
 
 def _finished(graph: Graph, results: list[Node], template: Template, reached: int) -> Trace:
-    nodes = live_nodes(graph.nodes, results)
+    nodes = live_nodes(graph.nodes, results + graph.checks)
     numbers = [node for node in nodes if node.kind is Kind.NUMBER]
     flow = Dataflow(nodes, results, list(map(Layout.of, graph.arrays)), numbers)
     steps = [(position, *step) for position, step in graph.number_steps.items()]

@@ -128,6 +128,7 @@ class _Lowering:
             self._concatenate(group.root)
             return
         stored = [node for node in group.frames if node in self._fusion.stored]
+        stored = stored or list(group.frames)[:1]  # a check, whose result nothing reads
         formula, read = group_formula(group, stored)
         operands = tuple([self._operand(node, frame, group) for node, frame in read])
         operation, inputs = self._operation(group, stored[0].dtype)

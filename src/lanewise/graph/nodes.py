@@ -79,6 +79,7 @@ class Graph:
         self.lifetimes: set[Any] = set()  # of the constants that it met
         self.names: dict[Node, str] = {}  # of arguments, for error messages
         self.view_lists: list[list[Any]] = []  # traced values refer to their views, and back
+        self.checks: list[Node] = []  # operations that run for the error that they may raise
         self.refusals = 0  # how many calls could not be traced, even if the error was caught
         self._interned: dict[object, Node] = {}
 
