@@ -61,7 +61,7 @@ def test_a_partial_access_touches_only_its_lanes(runner, element, step):
 @pytest.mark.parametrize("element", [U8, F32], ids=str)
 @pytest.mark.parametrize("slow_masks", [False, True])
 def test_a_partial_access_within_a_page_leaves_its_neighbours(element, slow_masks):
-    target = replace(host_target(), masks_stores_slowly=slow_masks)
+    target = replace(host_target(), masks_slowly=slow_masks)
     type = element.with_lanes(8)
     kernel, source = copy_kernel(type, strided=False), np.arange(1, 25, dtype=type.dtype)
     for size in range(9, 17):
@@ -73,7 +73,7 @@ def test_a_partial_access_within_a_page_leaves_its_neighbours(element, slow_mask
 
 def test_a_mask_counts_more_lanes_than_its_elements_can():
     """Where the host has no masks for bytes, LLVM expands them, and still obeys the mask."""
-    target = replace(host_target(), masked_bits=8, masks_stores_slowly=False)
+    target = replace(host_target(), masked_bits=8, masks_slowly=False)
     kernel = copy_kernel(U8.with_lanes(128), strided=False)
     source = random_array(np.random.default_rng(0), 128 + 70, np.uint8)
     copy, last = guarded(np.zeros_like(source)), np.zeros(128, np.uint8)

@@ -49,7 +49,7 @@ class _Expander:
 
     def _lacks(self, access: st.Load | st.Store, type: Type) -> bool:
         masked = type.lanes > 1 and self._target.has_masks(type.bits)
-        if isinstance(access, st.Store) and self._target.masks_stores_slowly:
+        if isinstance(access, st.Store) and self._target.masks_slowly:
             masked = False
         return access.stride is not None or (access.count is not None and not masked)
 

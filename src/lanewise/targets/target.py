@@ -52,7 +52,7 @@ class Target:
     sums_byte_pairs: bool = False  # two products of u8 and i8 become a saturated 16-bit sum at once
     page_bytes: int = 0  # if given, a load may run past an array's end within such a page
     tune: str = "generic"  # LLVM's scheduling model
-    masks_stores_slowly: bool = False  # a masked store is microcoded
+    masks_slowly: bool = False  # masked loads are slow, and masked stores are microcoded
     multiplies_slowly: bool = False  # integer multiplies get a third of the additions' throughput
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10

@@ -110,7 +110,7 @@ def tuned_for_host(target: Target, features: frozenset[str]) -> Target:
     return replace(
         target,
         tune=tune,
-        masks_stores_slowly=tune in ("znver1", "znver2", "znver3"),
+        masks_slowly=tune in ("znver1", "znver2", "znver3"),
         multiplies_slowly=tune in ("znver1", "znver2"),
     )
 

@@ -77,12 +77,14 @@ def _right_mode(product: Product, gemm: Gemm, target: Target) -> Right:
     if right.is_constant:
         is_narrow = gemm.right is not gemm.right_widened
         return Right.WIDENED if is_narrow and product.rows >= ROWS_TO_WIDEN else Right.CONSTANT
-    whole_loads = product.columns % gemm.lanes == 0 or target.has_masks(gemm.right.bits)
+    has_few_rows = product.rows <= 2 * gemm.most_rows(gemm.vectors)
+    masks = target.has_masks(gemm.right.bits) and (has_few_rows or not target.masks_slowly)
+    whole_loads = product.columns % gemm.lanes == 0 or masks
     is_readable = gemm.factor == 1 and Layout.of(right).order is Order.ROWS and whole_loads
     span = product.depth * abs(right.strides[-2])
     if span <= target.l1_bytes // 2:
         return Right.IN_PLACE if is_readable else Right.PACKED
-    if product.rows > 2 * gemm.most_rows(gemm.vectors) or not is_row_major(right):
+    if not has_few_rows or not is_row_major(right):
         return Right.PACKED
     if product.columns <= 2 * gemm.panel_columns:
         return Right.IN_PLACE if is_readable else Right.PACKED
