@@ -11,8 +11,8 @@ import numpy as np
 from lanewise.base.frozen import dataclass
 from lanewise.kernels.formula import Formula, Term
 from lanewise.kernels.map import MapSpec, Staging
-from lanewise.kernels.map_access import operand_of
 from lanewise.kernels.map_rows import RowSchedule
+from lanewise.kernels.operands import Operand
 from lanewise.primitives.map_layout import Layout, choose_layout
 from lanewise.primitives.map_schedule import (
     access_cost,
@@ -68,7 +68,10 @@ def plan_map(post: Post, settings: Settings) -> Plan:
     layout = choose_layout(post, lanes, target)
     post, first = layout.post, layout.post.outputs[0]
     schedule = _schedule(layout, target)
-    operands, outputs = tuple(map(operand_of, post.operands)), tuple(map(operand_of, post.outputs))
+    operands, outputs = (
+        tuple(map(Operand.stepped, post.operands)),
+        tuple(map(Operand.stepped, post.outputs)),
+    )
     spec = MapSpec(formula, operands, outputs, first.ndim, schedule, layout.staging, layout.period)
 
     width = target.vector_bytes // element_bytes(formula)[1]

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from lanewise.base.frozen import dataclass
 from lanewise.kernels.map import Staging
-from lanewise.kernels.map_access import SteppedOperand, operand_of
 from lanewise.kernels.operands import Access, Operand
 from lanewise.primitives.partition import even_block
 from lanewise.primitives.post import Post
@@ -93,8 +92,8 @@ def _short_rows(post: Post, target: Target) -> Layout:
 
 def _dense_axis(view: View) -> int | None:
     """The axis along which a view that the rows cross is dense."""
-    operand = operand_of(view)
-    if operand.access is not Access.STRIDED or isinstance(operand, SteppedOperand):
+    operand = Operand.stepped(view)
+    if operand.access is not Access.STRIDED or operand.step:
         return None
     size = view.dtype.itemsize
     dense = (axis for axis, stride in enumerate(view.strides) if stride == size)

@@ -9,10 +9,9 @@ from typing import Any, ClassVar
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir.types import stored_type
-from lanewise.kernels.map_access import operand_of
 from lanewise.kernels.nn.normalize import PARTIALS, PASSES, NormalizeSpec
 from lanewise.kernels.nn.weights import WEIGHT_COST
-from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.reduce.folds import LEAF
 from lanewise.primitives.map_layout import memory_order
 from lanewise.primitives.map_schedule import access_cost, footprint, row_schedule
@@ -84,7 +83,7 @@ def _plan(problem: Problem[Normalize]) -> Plan:
         [problem.inputs[0], *problem.post.views], operation.axis, lanes
     )
     post = problem.post.with_views(views)
-    source, epilogue = operand_of(x), post.epilogue()
+    source, epilogue = Operand.stepped(x), post.epilogue()
     cost = 8 + WEIGHT_COST * ("softmax" in operation.name) + post.formula.cost
     cost += access_cost([source, *epilogue.operands, *epilogue.outputs], lanes)
     work = x.size / lanes * cost + (0 if side_by_side else x.size // size * 40)

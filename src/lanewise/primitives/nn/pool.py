@@ -86,7 +86,7 @@ def _spec(problem: Problem[Pool], row_step: int | None) -> PoolSpec:
     epilogue_lanes, _ = choose_vectors(post.formula, pool.shape[-1], problem.target)
     return PoolSpec(
         kind="max" if isinstance(pool, MaxPool) else "sum",
-        source=Operand.of(x),
+        source=Operand.stepped(x),
         raw=stored_type(pool.dtype),
         epilogue=post.epilogue(),
         spatial=len(pool.axes),

@@ -12,8 +12,7 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.formula import Formula
-from lanewise.kernels.map_access import SteppedOperand, operand_of
-from lanewise.kernels.operands import Access, view_arguments
+from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.reduce.folds import LEAF, MOST_LEAVES, Fold
 from lanewise.kernels.reduce.kernel import SCRATCH_BYTES, STRIP, ReduceSpec
 from lanewise.primitives.map_schedule import (
@@ -197,8 +196,8 @@ def _plan(reduction: _Reduction, arranged: _Arranged) -> Plan:
     if along_kept:
         order.append(order.pop(len(kept) - 1))
         inputs = [view.transposed(order) for view in inputs]
-    operands = tuple(map(operand_of, inputs))
-    if any(o.access is Access.STRIDED and not isinstance(o, SteppedOperand) for o in operands):
+    operands = tuple(map(Operand.stepped, inputs))
+    if any(o.access is Access.STRIDED and not o.step for o in operands):
         unroll = min(unroll, 1)  # each lane has an address of its own, and registers run out
     round_size = lanes * max(unroll, 1)
     pieces = _cut_reduced(kept, reduced, along_kept, round_size)
