@@ -124,6 +124,14 @@ def test_threads_share_a_long_line_and_keep_its_bits(seed):
         check_with_any_post(rng, lambda x: function(x), [x], reference(wide(x)), x.dtype)
 
 
+@pytest.mark.parametrize(("reference", "dtype"), [(softmax, np.float16), (layer_norm, np.float32)])
+def test_long_lines_across_the_order_of_memory(reference, dtype):
+    rng, function = np.random.default_rng(1), getattr(lw, reference.__name__)
+    x = guarded(random_array(rng, (2, 16_401, 9), dtype)).mT
+    assert "transposed into a copy" in function.prepare(x).explain()
+    check_with_any_post(rng, lambda x: function(x), [x], reference(wide(x)), x.dtype)
+
+
 def test_special_values_in_one_piece_of_a_shared_line():
     x = np.zeros((3, 20_000), np.float32)
     x[0, :15_000], x[1, -1], x[2, 9_000] = -np.inf, np.nan, 200

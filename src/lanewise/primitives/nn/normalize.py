@@ -13,11 +13,13 @@ from lanewise.kernels.nn.normalize import PARTIALS, PASSES, NormalizeSpec
 from lanewise.kernels.nn.weights import WEIGHT_COST
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.reduce.folds import LEAF
+from lanewise.primitives.map import plan_copy, plan_map
 from lanewise.primitives.map_layout import memory_order
 from lanewise.primitives.map_schedule import access_cost, footprint, row_schedule
 from lanewise.primitives.map_tasks import box_step, even_boxes, piece_length, split_work, with_tasks
 from lanewise.primitives.operation import Implementation, Operation, Plan, Problem
 from lanewise.primitives.partition import ceil_div, round_up
+from lanewise.primitives.post import Post
 from lanewise.runtime.views import CACHE_LINE, Shape, View, collapse
 
 LONGEST_LINE = 1 << 18  # a line lies in a thread's scratch
@@ -55,6 +57,11 @@ class RmsNorm(Normalize):
     name: ClassVar[str] = "rms_norm"
 
 
+def _is_crossed(x: View) -> bool:
+    """Whether neighbouring lines, along the last axis, lie closer than the elements of one."""
+    return 0 < abs(x.strides[-2]) < abs(x.strides[-1]) and x.shape[-2] >= 4
+
+
 def _is_short(lines: int, size: int, lanes: int) -> bool:
     """Whether gathering the lines side by side costs less than folding the lanes of each."""
     return size <= 12 or (size < 4 * min(lanes, 8) and lines >= 4 * lanes)
@@ -67,8 +74,7 @@ def _arrange(views: Sequence[View], axis: int, lanes: int) -> tuple[list[View], 
     x, last = views[0], views[0].ndim - 1
     if last == 0:
         return [view.with_axis(0) for view in views], False
-    is_crossed = 0 < abs(x.strides[-2]) < abs(x.strides[-1]) and x.shape[-2] >= 4
-    if (is_crossed and x.shape[-1] <= _LONGEST_SIDE_BY_SIDE) or _is_short(
+    if (_is_crossed(x) and x.shape[-1] <= _LONGEST_SIDE_BY_SIDE) or _is_short(
         x.shape[-2], x.shape[-1], lanes
     ):
         return [view.transposed([*range(last - 1), last, last - 1]) for view in views], True
@@ -83,6 +89,8 @@ def _plan(problem: Problem[Normalize]) -> Plan:
         [problem.inputs[0], *problem.post.views], operation.axis, lanes
     )
     post = problem.post.with_views(views)
+    if not side_by_side and _is_crossed(x) and not Operand.stepped(x).step:
+        return _plan_transposed(problem, x, post)
     source, epilogue = Operand.stepped(x), post.epilogue()
     cost = 8 + WEIGHT_COST * ("softmax" in operation.name) + post.formula.cost
     cost += access_cost([source, *epilogue.operands, *epilogue.outputs], lanes)
@@ -123,6 +131,17 @@ def _plan(problem: Problem[Normalize]) -> Plan:
     step = box_step(spec, arguments, boxes, threads, scratch_bytes)
     note = f"{lines} lines of {size}, {lanes if side_by_side else 1} at a time"
     return Plan([step], [with_tasks(note, step)])
+
+
+def _plan_transposed(problem: Problem[Normalize], x: View, post: Post) -> Plan:
+    """For crossed lines that are too long to go side by side, and would each read all memory."""
+    lines, settings = View.temporary(x.shape, problem.operation.dtype), problem.settings
+    operation = replace(problem.operation, shape=x.shape, axis=x.ndim - 1)
+    in_place = _plan(Problem(operation, (lines, *problem.inputs[1:]), Post.store(lines), settings))
+    before = plan_copy(x, lines, settings)
+    after = plan_map(replace(post, operands=(lines, *post.operands)), settings)
+    notes = ["the lines are transposed into a copy, and back", *in_place.notes]
+    return Plan([*before.steps, *in_place.steps, *after.steps], notes)
 
 
 def _plan_shared(
