@@ -60,7 +60,7 @@ def test_a_partial_access_touches_only_its_lanes(runner, element, step):
 
 @pytest.mark.parametrize("element", [U8, F32], ids=str)
 @pytest.mark.parametrize("slow_masks", [False, True])
-def test_a_partial_access_within_a_page_leaves_its_neighbours(element, slow_masks):
+def test_a_partial_access_leaves_its_neighbours(element, slow_masks):
     target = replace(host_target(), masks_slowly=slow_masks)
     type = element.with_lanes(8)
     kernel, source = copy_kernel(type, strided=False), np.arange(1, 25, dtype=type.dtype)

@@ -8,7 +8,7 @@ from lanewise.ir import ops
 from lanewise.ir import statements as st
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
-from lanewise.ir.types import I64, Kind, Type
+from lanewise.ir.types import U8, Type
 from lanewise.targets.target import Target
 
 SMALL_STEPS = (-1, 2, 3, 4)  # known strides, in elements, that take whole loads and a shuffle
@@ -86,6 +86,10 @@ class _Expander:
             return whole()[0]
 
         def partial() -> list[Expr]:
+            if self._goes_by_halves(load, type):
+                bits, wanted = U8.with_bits(type.bits), b.let(ops.maximum(count, 0))
+                loaded = self._load_by_halves(bits.with_lanes(type.lanes), load.pointer, wanted)
+                return [ops.bitcast(loaded, type.element)]
             staging = b.allocate(type.bytes)
             b.store(staging, const(type, 0))
             with b.range(count) as lane:
@@ -93,18 +97,25 @@ class _Expander:
                 b.store(staging + lane * type.element_bytes, element)
             return [b.load(type, staging)]
 
-        page = self._target.page_bytes
-        if load.stride is not None or not page or not 1 < type.lanes < 128:
-            return b.branch(count >= type.lanes, whole, partial)[0]
+        return b.branch(count >= type.lanes, whole, partial)[0]
 
-        def overread() -> list[Expr]:
-            bits = Type(Kind.INT, type.bits, type.lanes)
-            wanted = ops.ramp(bits) < ops.cast(count, bits.element)
-            return [ops.bitcast(ops.select(wanted, b.load(bits, load.pointer), 0), type.element)]
+    def _goes_by_halves(self, access: st.Load | st.Store, type: Type) -> bool:
+        return access.stride is None and type.lanes.bit_count() == 1 and not self._target.is_gpu
 
-        # Where the first element's page holds the whole vector, reading all of it cannot fault.
-        is_safe = (count > 0) & ((ops.cast(load.pointer, I64) & page - 1) <= page - type.bytes)
-        return b.branch(count >= type.lanes, whole, lambda: b.branch(is_safe, overread, partial))[0]
+    def _load_by_halves(self, type: Type, pointer: Expr, count: Expr) -> Expr:
+        """One load for each bit of `count`, which is less than the lanes, and zeros after them."""
+        b, half = self._b, type.lanes // 2
+        if not half:
+            return const(type, 0)
+        part = type.with_lanes(half)
+        rest = self._load_by_halves(
+            part, b.let(pointer + (count & half) * type.element_bytes), count
+        )
+        return b.branch(
+            ops.ne(count & half, 0),
+            lambda: [ops.concat([b.load(part, pointer), rest])],
+            lambda: [ops.concat([rest, const(part, 0)])],
+        )[0]
 
     def _store(self, store: st.Store) -> None:
         b, type, count = self._b, store.value.type, store.count
@@ -126,7 +137,7 @@ class _Expander:
             return
 
         def partial() -> None:
-            if store.stride is None and type.lanes.bit_count() == 1 and not self._target.is_gpu:
+            if self._goes_by_halves(store, type):
                 self._store_by_halves(store.pointer, value, b.let(ops.maximum(count, 0)))
                 return
             staging = b.allocate(type.bytes)

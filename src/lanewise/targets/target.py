@@ -50,7 +50,6 @@ class Target:
     multiplies_by_lane: bool = False  # a multiply-add can spread one lane of an operand for free
     dot_units: tuple[DotUnit, ...] = ()  # the best first
     sums_byte_pairs: bool = False  # two products of u8 and i8 become a saturated 16-bit sum at once
-    page_bytes: int = 0  # if given, a load may run past an array's end within such a page
     tune: str = "generic"  # LLVM's scheduling model
     masks_slowly: bool = False  # masked loads are slow, and masked stores are microcoded
     multiplies_slowly: bool = False  # integer multiplies get a third of the additions' throughput

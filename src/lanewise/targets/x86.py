@@ -60,7 +60,6 @@ def make_target(name: str, features: frozenset[str]) -> Target:
         lookup_entries=32 if wide else 8 if avx2 else 0,
         dot_units=tuple(units),
         sums_byte_pairs=True,
-        page_bytes=4096,
         l2_bytes=(1024 if wide else 512) << 10,
     )
 

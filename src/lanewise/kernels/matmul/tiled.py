@@ -307,19 +307,34 @@ class _Writer:
             whole_rounds=spec.whole_rounds,
             lookahead=lookahead,
         )
-        out = strip.out.moved(-1, column)
-        for row, totals in enumerate(gemm.results(sums, vectors)):
+        tile = gemm.results(sums, vectors)
+        if spec.finishes_in_registers:
+            self._finish_tile(tile, strip.out.moved(-1, column), last_count)
+            return
+        for row, totals in enumerate(tile):
             for vector, total in enumerate(totals):
-                offset = vector * gemm.lanes
-                if spec.finishes_in_registers:
-                    count = last_count if vector == vectors - 1 else None
-                    out.moved(-1, offset).finish(total, count)
-                else:
-                    place = (
-                        self._staged(strip, index(row), column) + offset * total.type.element_bytes
-                    )
-                    b.store(place, total + b.load(self.sums, place) if spec.chunked else total)
+                place = self._staged(strip, index(row), column) + vector * self.sums.bytes
+                b.store(place, total + b.load(self.sums, place) if spec.chunked else total)
+
+    def _finish_tile(
+        self, tile: list[list[Expr]], corner: EpilogueCursor, last_count: Expr | None
+    ) -> None:
+        b, lanes, out = self.b, self.gemm.lanes, corner
+        whole_vectors = len(tile[0]) - (last_count is not None)
+        for totals in tile:
+            for vector, total in enumerate(totals[:whole_vectors]):
+                out.moved(-1, vector * lanes).finish(total)
             out = out.moved(-2, 1)
+        if last_count is None:
+            return
+        # Without masks a partial store is a lot of code, so the rows share one in a loop.
+        ends = b.allocate(len(tile) * self.sums.bytes)
+        for row, totals in enumerate(tile):
+            b.store(ends + row * self.sums.bytes, totals[-1])
+        out, count = corner.moved(-1, whole_vectors * lanes).at([]), b.let(last_count)
+        with b.range(len(tile), never_empty=True) as position:
+            total = b.load(self.sums, ends + position * self.sums.bytes)
+            out.moved(-2, position).finish(total, count)
 
     def _staged(self, strip: _Strip, row: Expr, column: Expr) -> Expr:
         row_start = strip.staging + row * self.b.integer("staging_row")
