@@ -3,7 +3,7 @@
 
 env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE python matmul_variants.py [PART ...]
 
-The parts are types, plain, plain_large, layouts and broadcasts.
+The parts are types, plain, plain_large, cold, tenfold, layouts and broadcasts.
 """
 
 from __future__ import annotations
@@ -70,6 +70,12 @@ def types() -> None:
     print(f"1x4096x4096 with int8 weights: {times_as_fast(narrow, wide):.2f}x f32 weights")
 
 
+def _show(title: str, ratios: dict[Any, float]) -> None:
+    shown = "  ".join(f"{problem}: {ratio:.2f}x" for problem, ratio in ratios.items())
+    mean = statistics.geometric_mean(ratios.values())
+    print(f"{title} against NumPy  {shown}  geomean {mean:.2f}x", flush=True)
+
+
 def plain(sizes: tuple[int, ...] = (16, 64, 256, 1024)) -> None:
     for dtype in (np.float32, np.float64):
         for name in ("b", "b.T"):
@@ -80,13 +86,43 @@ def plain(sizes: tuple[int, ...] = (16, 64, 256, 1024)) -> None:
                 np.testing.assert_allclose(lw.matmul(*operands), np.matmul(*operands), atol=1e-3)
                 ours, theirs = partial(lw.matmul, *operands), partial(np.matmul, *operands)
                 ratios.append(times_as_fast(ours, theirs, rest=0.15 if size > 64 else 0))
-            shown = "  ".join(f"{n}: {ratio:.2f}x" for n, ratio in zip(sizes, ratios, strict=True))
-            mean = statistics.geometric_mean(ratios)
-            print(f"{np.dtype(dtype)} a @ {name:3} against NumPy  {shown}  geomean {mean:.2f}x")
+            _show(f"{np.dtype(dtype)} a @ {name:3}", dict(zip(sizes, ratios, strict=True)))
 
 
 def plain_large() -> None:
     plain((2048, 4096))
+
+
+def _with_each(multiply: Callable[..., Any], a: np.ndarray, weights: np.ndarray) -> None:
+    for b in weights:
+        multiply(a, b)
+
+
+def cold() -> None:
+    """Plain weights that come from memory, each used once in 64 MB."""
+    for dtype in (np.float32, np.float64):
+        for name in ("b", "b.T"):
+            ratios = {}
+            for rows, size in [(1, 256), (1, 2048), (16, 64), (16, 256), (16, 2048), (128, 1024)]:
+                a = floats(rows, size, dtype=dtype)
+                weights = np.ones(((64 << 20) // (size * size * a.itemsize), size, size), dtype)
+                weights = weights if name == "b" else weights.mT
+                sides = (partial(_with_each, f, a, weights) for f in (lw.matmul, np.matmul))
+                ratios[f"{rows}x{size}"] = times_as_fast(*sides, rest=0.15)
+            _show(f"{np.dtype(dtype)} a @ {name:3} cold", ratios)
+
+
+def tenfold() -> None:
+    """Time per multiply-add with one size ten times as large, over that at the usual size."""
+
+    def pace(rows: int, depth: int, columns: int) -> float:
+        product = lw.matmul.prepare(floats(rows, depth), lw.constant(floats(depth, columns)))
+        return min(burst(product.run, 0.02) for _ in range(3)) / (rows * depth * columns)
+
+    for sizes in [(128, 768, 768), (1024, 1024, 1024), (8, 4096, 4096), (97, 301, 211)]:
+        grown = (np.multiply(sizes, factors) for factors in np.eye(3, dtype=int) * 9 + 1)
+        shown = "  ".join(f"{pace(*larger) / pace(*sizes):.2f}" for larger in grown)
+        print(f"{'x'.join(map(str, sizes)):16} with ten times the rows, depth, columns: {shown}")
 
 
 def _against_the_best(title: str, runs: dict[str, Callable[[], Any]]) -> None:
@@ -134,6 +170,10 @@ def broadcasts() -> None:
         _against_the_best(f"broadcasts {rows}x{depth}x{columns}", runs)
 
 
+PARTS = {f.__name__: f for f in (types, plain, plain_large, cold, tenfold, layouts, broadcasts)}
+
 if __name__ == "__main__":
     for part in sys.argv[1:] or ["types", "plain"]:
-        {f.__name__: f for f in (types, plain, plain_large, layouts, broadcasts)}[part]()
+        {f.__name__: f for f in (types, plain, plain_large, cold, tenfold, layouts, broadcasts)}[
+            part
+        ]()

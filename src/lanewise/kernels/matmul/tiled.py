@@ -10,14 +10,14 @@ from __future__ import annotations
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, broadcast, const, index
+from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import Type
-from lanewise.kernels.brgemm import Gemm, Lookahead
+from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.matmul.strip import Strip, StripWriter
 from lanewise.kernels.operands import quotient, unravel
 from lanewise.kernels.pack import Layout, pack_left, pack_right, widen_panels
-from lanewise.runtime.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 UNROLL = 4  # a multiple of every tile's unrolling
@@ -56,27 +56,12 @@ class TiledMatmul:
         return _Writer(self, target).write()
 
 
-@dataclass(frozen=True)
-class _Strip:
-    """One row tile across one column block."""
-
-    left: Expr
-    left_stride: Expr
-    right: Expr
-    groups: Expr
-    columns: Expr
-    staging: Expr
-    out: EpilogueCursor
-    row_excess: Expr
-    ahead: Expr  # from a tile's panel to the memory that it prefetches
-
-
 class _Writer:
     def __init__(self, spec: TiledMatmul, target: Target) -> None:
         self.spec, self.gemm, self.b = spec, spec.gemm, Builder("matmul")
         self.out = spec.epilogue.declare(self.b, spec.batch_rank + 2, target)
-        self.tile_columns = spec.tile.vectors * spec.gemm.lanes
-        self.sums = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
+        self.strips = StripWriter(self.b, spec)
+        self.tile_columns, self.sums = self.strips.tile_columns, self.strips.sums
 
     def write(self) -> Kernel:
         b, size, rank = self.b, self.b.integer, self.spec.batch_rank
@@ -148,13 +133,13 @@ class _Writer:
         if gemm.has_row_excess:
             with b.range(rows[1] - rows[0], never_empty=True) as row:
                 excess = gemm.row_excess(b, b.let(left + row * left_stride), groups)
-                b.store(self._excess("row", row), excess)
+                b.store(self.strips.excess("row", row), excess)
         block = size("block_columns")
         with b.range(columns[1], start=columns[0], step=block, never_empty=True) as column:
             width = b.let(ops.minimum(block, columns[1] - column))
             panels = self._right_block(right, k, depth, column, width)
             if gemm.leaves_excess:
-                self._measure_columns(panels, groups, width)
+                self.strips.measure_columns(panels, groups, width)
             next_block = self._next_block(k, is_last, column, columns)
             with b.range(tiles[1], start=tiles[0], never_empty=True) as tile:
                 row = self._first_row(tile)
@@ -162,7 +147,7 @@ class _Writer:
                 if spec.chunked:
                     staging += (row - rows[0]) * size("staging_row")
                     staging += (column - columns[0]) * self.sums.element_bytes
-                strip = _Strip(
+                strip = Strip(
                     left + (row - rows[0]) * left_stride,
                     left_stride,
                     panels,
@@ -170,36 +155,13 @@ class _Writer:
                     width,
                     b.let(staging),
                     out.moved(-2, row).moved(-1, column).at([]),
-                    self._excess("row", row - rows[0]),
+                    self.strips.excess("row", row - rows[0]),
                     b.let(next_block + (tile - tiles[0]) * size("ahead_per_tile")),
                 )
-                self._strip_of_any_height(strip, tile)
+                self.strips.multiply(strip, tile)
                 if not spec.finishes_in_registers:
                     with b.when(is_last):
-                        self._finish_staged(strip, self._first_row(tile + 1) - row)
-
-    def _excess(self, axis: str, position: Expr) -> Expr:
-        """Where scratch holds the excess of one of the task's rows, or of the block's columns."""
-        return SCRATCH + self.b.integer(f"{axis}_excess") + position * self.sums.element_bytes
-
-    def _measure_columns(self, panels: Expr, groups: Expr, width: Expr) -> None:
-        b, gemm = self.b, self.gemm
-        with b.range(width, step=gemm.panel_columns, never_empty=True) as column:
-            panel = b.let(panels + quotient(column, gemm.panel_columns) * self._panel_stride())
-            sums = gemm.column_excess(b, gemm.panel_vectors(panel, gemm.vectors), groups)
-            for vector, excess in enumerate(sums):
-                b.store(self._excess("column", column + vector * gemm.lanes), -excess)
-
-    def _first_sums(self, strip: _Strip, column: Expr, rows: int, vectors: int) -> list[Expr]:
-        b, gemm, element = self.b, self.gemm, self.gemm.accumulator
-        if not gemm.leaves_excess:
-            return gemm.zeros(rows, vectors)
-        places = (self._excess("column", column + v * gemm.lanes) for v in range(vectors))
-        firsts = [b.load(self.sums, place) for place in places]
-        if not gemm.has_row_excess:
-            return firsts * rows
-        excess = [b.load(element, strip.row_excess + row * element.bytes) for row in range(rows)]
-        return [first - broadcast(by_row, gemm.lanes) for by_row in excess for first in firsts]
+                        self.strips.finish_staged(strip, self._first_row(tile + 1) - row)
 
     def _left_block(
         self, left: Expr, rows: tuple[Expr, Expr], k: Expr, depth: Expr
@@ -223,27 +185,17 @@ class _Writer:
             source = right + quotient(column, gemm.panel_columns) * stride
             source = b.let(source + quotient(k, gemm.factor) * step)
             widen_panels(
-                b, gemm, narrow, source, stride, depth, width, packed, self._panel_stride()
+                b, gemm, narrow, source, stride, depth, width, packed, self.strips.panel_stride()
             )
             return packed
         if self.spec.packs_right is None:
-            offset = quotient(column, gemm.panel_columns) * self._panel_stride()
-            return b.let(right + offset + k // gemm.factor * self._right_step())
+            offset = quotient(column, gemm.panel_columns) * self.strips.panel_stride()
+            return b.let(right + offset + k // gemm.factor * self.strips.right_step())
         strides = size(f"right_stride{rank}"), size(f"right_stride{rank + 1}")
         block = self.spec.packs_right.at(right, *strides).starting_at(b, k, column)
         packed = b.let(SCRATCH + size("packed_right"))
-        pack_right(b, gemm, block, depth, width, packed, self._panel_stride())
+        pack_right(b, gemm, block, depth, width, packed, self.strips.panel_stride())
         return packed
-
-    def _panel_stride(self) -> Expr:
-        if self.spec.right_in_place:
-            return index(self.gemm.panel_step)
-        return self.b.integer("panel_stride")
-
-    def _right_step(self) -> Expr:
-        if self.spec.right_in_place:
-            return self.b.integer(f"right_stride{self.spec.batch_rank}")
-        return index(self.gemm.panel_step)
 
     def _next_block(self, k: Expr, is_last: Expr, column: Expr, columns: tuple[Expr, Expr]) -> Expr:
         """The distance to the block that comes next, in this task or the following one."""
@@ -258,102 +210,4 @@ class _Writer:
         next_k = ops.select(at_the_edge, ops.select(is_last, 0, k + size("chunk")), k)
         panels = (next_column - column) // gemm.panel_columns
         groups = (next_k - k) // gemm.factor
-        return self.b.let(panels * self._panel_stride() + groups * gemm.panel_step)
-
-    def _strip_of_any_height(self, strip: _Strip, tile: Expr) -> None:
-        rows = self.spec.tile.rows
-        if not self.spec.tile.uneven:
-            self._strip(strip, rows)
-            return
-        self.b.branch(
-            tile < self.b.integer("tall_tiles"),
-            lambda: self._strip(strip, rows),
-            lambda: self._strip(strip, rows - 1),
-        )
-
-    def _strip(self, strip: _Strip, rows: int) -> None:
-        b, shape, whole = self.b, self.spec.tile, index(0)
-        if shape.has_whole:
-            whole = b.let(quotient(strip.columns, self.tile_columns) * self.tile_columns)
-            with b.range(whole, step=self.tile_columns) as column:
-                self._tile(strip, column, rows, shape.vectors, None)
-        if shape.tail_vectors:
-            with b.when(whole < strip.columns):
-                before_last = whole + (shape.tail_vectors - 1) * self.gemm.lanes
-                count = strip.columns - before_last if shape.ragged else None
-                self._tile(strip, whole, rows, shape.tail_vectors, count)
-
-    def _tile(
-        self, strip: _Strip, column: Expr, rows: int, vectors: int, last_count: Expr | None
-    ) -> None:
-        b, spec, gemm = self.b, self.spec, self.gemm
-        panel = b.let(strip.right + quotient(column, gemm.panel_columns) * self._panel_stride())
-        is_main = vectors == spec.tile.vectors and last_count is None
-        is_minor = rows < spec.tile.rows or (spec.tile.has_whole and not is_main)
-        unroll = gemm.most_unroll if not is_minor else 2 if spec.whole_rounds else 1
-        lookahead = None
-        if spec.prefetches and is_main:
-            lines = -(-unroll * gemm.panel_step // CACHE_LINE)
-            lookahead = Lookahead(panel + strip.ahead, b.integer("ahead_step"), lines)
-        sums = gemm.accumulate(
-            b,
-            self._first_sums(strip, column, rows, vectors),
-            [strip.left + strip.left_stride * row for row in range(rows)],
-            gemm.panel_vectors(panel, vectors, self._panel_stride()),
-            strip.groups,
-            right_step=self._right_step(),
-            last_count=last_count if spec.right_in_place else None,
-            unroll=unroll,
-            whole_rounds=spec.whole_rounds,
-            lookahead=lookahead,
-        )
-        tile = gemm.results(sums, vectors)
-        if spec.finishes_in_registers:
-            self._finish_tile(tile, strip.out.moved(-1, column), last_count)
-            return
-        for row, totals in enumerate(tile):
-            for vector, total in enumerate(totals):
-                place = self._staged(strip, index(row), column) + vector * self.sums.bytes
-                b.store(place, total + b.load(self.sums, place) if spec.chunked else total)
-
-    def _finish_tile(
-        self, tile: list[list[Expr]], corner: EpilogueCursor, last_count: Expr | None
-    ) -> None:
-        b, lanes, out = self.b, self.gemm.lanes, corner
-        whole_vectors = len(tile[0]) - (last_count is not None)
-        for totals in tile:
-            for vector, total in enumerate(totals[:whole_vectors]):
-                out.moved(-1, vector * lanes).finish(total)
-            out = out.moved(-2, 1)
-        if last_count is None:
-            return
-        # Without masks a partial store is a lot of code, so the rows share one in a loop.
-        ends = b.allocate(len(tile) * self.sums.bytes)
-        for row, totals in enumerate(tile):
-            b.store(ends + row * self.sums.bytes, totals[-1])
-        out, count = corner.moved(-1, whole_vectors * lanes).at([]), b.let(last_count)
-        with b.range(len(tile), never_empty=True) as position:
-            total = b.load(self.sums, ends + position * self.sums.bytes)
-            out.moved(-2, position).finish(total, count)
-
-    def _staged(self, strip: _Strip, row: Expr, column: Expr) -> Expr:
-        row_start = strip.staging + row * self.b.integer("staging_row")
-        return row_start + column * self.sums.element_bytes
-
-    def _finish_staged(self, strip: _Strip, rows: Expr) -> None:
-        b, sums = self.b, self.sums.with_lanes(self.spec.epilogue_lanes)
-
-        def finish(first: Expr, columns: Expr) -> None:
-            with b.range(rows, never_empty=True) as row:
-                strip.out.moved(-2, row).moved(-1, first).at([]).finish_row(
-                    columns,
-                    sums.lanes,
-                    lambda column: b.load(sums, self._staged(strip, row, first + column)),
-                )
-
-        if not self.spec.epilogue.is_strided:
-            finish(index(0), strip.columns)
-            return
-        # The rows of a transposed array share cache lines, which a whole row's walk would evict.
-        with b.range(strip.columns, step=sums.lanes, never_empty=True) as first:
-            finish(first, b.let(ops.minimum(strip.columns - first, sums.lanes)))
+        return self.b.let(panels * self.strips.panel_stride() + groups * gemm.panel_step)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from enum import Enum
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir.types import stored_type
@@ -12,10 +11,11 @@ from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.brgemm.small_weights import SmallWeights
 from lanewise.kernels.matmul.tiled import UNROLL, TiledMatmul, TileShape
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.pack import Layout, Order, is_row_major, left_row_bytes
+from lanewise.kernels.pack import Layout, Order, left_row_bytes
 from lanewise.primitives.matmul.blocking import Costs, Grid, choose_grid
-from lanewise.primitives.matmul.micro_kernel import ROWS_TO_WIDEN, choose_gemm
+from lanewise.primitives.matmul.micro_kernel import choose_gemm
 from lanewise.primitives.matmul.product import Product
+from lanewise.primitives.matmul.right_operand import Right, choose_right
 from lanewise.primitives.matmul.small_weights import small_panels
 from lanewise.primitives.operation import Plan, Settings
 from lanewise.primitives.partition import ceil_div, even_block, round_up, useful_threads
@@ -32,22 +32,6 @@ _STREAM_START = 100  # what it costs to begin reading a row from memory, in vect
 _FEW_ROW_TILES = 3
 _MOST_TASK_ROWS = 1024
 _MOST_SCRATCH_PART = 1 << 20
-
-
-class Right(Enum):
-    """How the right operand reaches the micro-kernel."""
-
-    CONSTANT = "constant weights, packed once"
-    WIDENED = "constant weights, packed once and widened block by block"
-    PACKED = "packed block by block"
-    IN_PLACE = "read in place"
-    STREAMED = "streamed in place"
-    STREAMED_PACKED = "streamed, and packed a few rows at a time"
-
-
-_PACKED = (Right.PACKED, Right.STREAMED_PACKED)
-_COPIED = (*_PACKED, Right.WIDENED)
-_STREAMED = (Right.STREAMED, Right.STREAMED_PACKED)
 
 
 @dataclass(frozen=True)
@@ -72,28 +56,6 @@ class _Blocking:
         return self.chunk // self.gemm.factor
 
 
-def _right_mode(product: Product, gemm: Gemm, target: Target) -> Right:
-    right = product.right
-    if right.is_constant:
-        is_narrow = gemm.right is not gemm.right_widened
-        return Right.WIDENED if is_narrow and product.rows >= ROWS_TO_WIDEN else Right.CONSTANT
-    has_few_rows = product.rows <= 2 * gemm.most_rows(gemm.vectors)
-    masks = target.has_masks(gemm.right.bits) and (has_few_rows or not target.masks_slowly)
-    whole_loads = product.columns % gemm.lanes == 0 or masks
-    is_readable = gemm.factor == 1 and Layout.of(right).order is Order.ROWS and whole_loads
-    span = product.depth * abs(right.strides[-2])
-    if span <= target.l1_bytes // 2:
-        return Right.IN_PLACE if is_readable else Right.PACKED
-    if not has_few_rows or not is_row_major(right):
-        return Right.PACKED
-    if product.columns <= 2 * gemm.panel_columns:
-        return Right.IN_PLACE if is_readable else Right.PACKED
-    is_stepped = (
-        gemm.factor == 1 and Layout.stepped(right).step and product.columns % gemm.lanes == 0
-    )
-    return Right.STREAMED if is_readable or is_stepped else Right.STREAMED_PACKED
-
-
 def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
     needed = ceil_div(product.columns, gemm.lanes)
     vectors, usual_rows = gemm.vectors, gemm.most_rows(gemm.vectors)
@@ -113,8 +75,8 @@ def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
 
 def _blocking(product: Product, target: Target) -> _Blocking:
     left, gemm = Layout.of(product.left), choose_gemm(product, target)
-    right = _right_mode(product, gemm, target)
-    if right in _COPIED:
+    right = choose_right(product, gemm, target)
+    if right.is_copied:
         gemm = gemm.with_wide_panels()
     elif right is Right.STREAMED:
         gemm = replace(gemm, column_step=Layout.stepped(product.right).step or 1)
@@ -123,7 +85,7 @@ def _blocking(product: Product, target: Target) -> _Blocking:
     tile, tiles = _tiles(product, gemm)
     tile_columns, groups = tile.vectors * gemm.lanes, ceil_div(product.depth, gemm.factor)
     registers = product.post.epilogue().registers_at_once(ceil_div(product.columns, gemm.lanes))
-    if right in _STREAMED:
+    if right.is_streamed:
         width = _STREAMED_COLUMNS if right is Right.STREAMED else _STREAMED_PACKED_COLUMNS
         groups, block_columns = _STREAMED_CHUNK, round_up(width, tile_columns)
     else:
@@ -150,10 +112,10 @@ def _costs(product: Product, blocking: _Blocking) -> Costs:
     groups = ceil_div(product.depth, gemm.factor)
     vectors = tile.vectors if tile.has_whole else tile.tail_vectors
     per_sum = groups + 2 + product.post.formula.cost
-    left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * (blocking.right in _COPIED)
+    left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * (blocking.right.is_copied)
     return Costs(
         tile.rows * vectors * per_sum,
-        groups * (tile.rows * left + _STREAM_START * (blocking.right in _STREAMED)),
+        groups * (tile.rows * left + _STREAM_START * (blocking.right.is_streamed)),
         vectors * gemm.lanes * groups * right,
         -tile.tail_vectors % vectors / vectors,
     )
@@ -220,7 +182,7 @@ def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[s
     panel_stride = round_up(blocking.groups * gemm.panel_step, CACHE_LINE) | CACHE_LINE
     packed_left = 0 if spec.finishes_in_registers else rows * staging_row
     packed_right = packed_left + (task_rows * packed_row if spec.packs_left else 0)
-    panels = block_columns // gemm.panel_columns if blocking.right in _COPIED else 0
+    panels = block_columns // gemm.panel_columns if blocking.right.is_copied else 0
     column_excess = packed_right + panels * panel_stride
     row_excess = column_excess + block_columns * gemm.accumulator.bytes * gemm.leaves_excess
     return {
@@ -243,7 +205,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
         gemm,
         tile,
         Layout.stepped(product.left) if blocking.packs_left else None,
-        Layout.stepped(product.right) if blocking.right in _PACKED else None,
+        Layout.stepped(product.right) if blocking.right.is_packed else None,
         stored_type(product.right.dtype) if blocking.right is Right.WIDENED else None,
         right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
         chunked=product.depth > blocking.chunk,

@@ -1,0 +1,169 @@
+"""The innermost part of the tiled product: one row of tiles across one block of columns."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from lanewise.base.frozen import dataclass
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, broadcast, index
+from lanewise.ir.statements import SCRATCH
+from lanewise.kernels.brgemm import Lookahead
+from lanewise.kernels.epilogue import EpilogueCursor
+from lanewise.kernels.operands import quotient
+from lanewise.runtime.views import CACHE_LINE
+
+if TYPE_CHECKING:
+    from lanewise.kernels.matmul.tiled import TiledMatmul
+
+
+@dataclass(frozen=True)
+class Strip:
+    left: Expr
+    left_stride: Expr
+    right: Expr
+    groups: Expr
+    columns: Expr
+    staging: Expr
+    out: EpilogueCursor
+    row_excess: Expr
+    ahead: Expr  # from a tile's panel to the memory that it prefetches
+
+
+class StripWriter:
+    def __init__(self, b: Builder, spec: TiledMatmul) -> None:
+        self.b, self.spec, self.gemm = b, spec, spec.gemm
+        self.tile_columns = spec.tile.vectors * spec.gemm.lanes
+        self.sums = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
+
+    def panel_stride(self) -> Expr:
+        if self.spec.right_in_place:
+            return index(self.gemm.panel_step)
+        return self.b.integer("panel_stride")
+
+    def right_step(self) -> Expr:
+        if self.spec.right_in_place:
+            return self.b.integer(f"right_stride{self.spec.batch_rank}")
+        return index(self.gemm.panel_step)
+
+    def excess(self, axis: str, position: Expr) -> Expr:
+        """Where scratch holds the excess of one of the task's rows, or of the block's columns."""
+        return SCRATCH + self.b.integer(f"{axis}_excess") + position * self.sums.element_bytes
+
+    def measure_columns(self, panels: Expr, groups: Expr, width: Expr) -> None:
+        b, gemm = self.b, self.gemm
+        with b.range(width, step=gemm.panel_columns, never_empty=True) as column:
+            panel = b.let(panels + quotient(column, gemm.panel_columns) * self.panel_stride())
+            sums = gemm.column_excess(b, gemm.panel_vectors(panel, gemm.vectors), groups)
+            for vector, excess in enumerate(sums):
+                b.store(self.excess("column", column + vector * gemm.lanes), -excess)
+
+    def _first_sums(self, strip: Strip, column: Expr, rows: int, vectors: int) -> list[Expr]:
+        b, gemm, element = self.b, self.gemm, self.gemm.accumulator
+        if not gemm.leaves_excess:
+            return gemm.zeros(rows, vectors)
+        places = (self.excess("column", column + v * gemm.lanes) for v in range(vectors))
+        firsts = [b.load(self.sums, place) for place in places]
+        if not gemm.has_row_excess:
+            return firsts * rows
+        excess = [b.load(element, strip.row_excess + row * element.bytes) for row in range(rows)]
+        return [first - broadcast(by_row, gemm.lanes) for by_row in excess for first in firsts]
+
+    def multiply(self, strip: Strip, tile: Expr) -> None:
+        rows = self.spec.tile.rows
+        if not self.spec.tile.uneven:
+            self._strip(strip, rows)
+            return
+        self.b.branch(
+            tile < self.b.integer("tall_tiles"),
+            lambda: self._strip(strip, rows),
+            lambda: self._strip(strip, rows - 1),
+        )
+
+    def _strip(self, strip: Strip, rows: int) -> None:
+        b, shape, whole = self.b, self.spec.tile, index(0)
+        if shape.has_whole:
+            whole = b.let(quotient(strip.columns, self.tile_columns) * self.tile_columns)
+            with b.range(whole, step=self.tile_columns) as column:
+                self._tile(strip, column, rows, shape.vectors, None)
+        if shape.tail_vectors:
+            with b.when(whole < strip.columns):
+                before_last = whole + (shape.tail_vectors - 1) * self.gemm.lanes
+                count = strip.columns - before_last if shape.ragged else None
+                self._tile(strip, whole, rows, shape.tail_vectors, count)
+
+    def _tile(
+        self, strip: Strip, column: Expr, rows: int, vectors: int, last_count: Expr | None
+    ) -> None:
+        b, spec, gemm = self.b, self.spec, self.gemm
+        panel = b.let(strip.right + quotient(column, gemm.panel_columns) * self.panel_stride())
+        is_main = vectors == spec.tile.vectors and last_count is None
+        is_minor = rows < spec.tile.rows or (spec.tile.has_whole and not is_main)
+        unroll = gemm.most_unroll if not is_minor else 2 if spec.whole_rounds else 1
+        lookahead = None
+        if spec.prefetches and is_main:
+            lines = -(-unroll * gemm.panel_step // CACHE_LINE)
+            lookahead = Lookahead(panel + strip.ahead, b.integer("ahead_step"), lines)
+        sums = gemm.accumulate(
+            b,
+            self._first_sums(strip, column, rows, vectors),
+            [strip.left + strip.left_stride * row for row in range(rows)],
+            gemm.panel_vectors(panel, vectors, self.panel_stride()),
+            strip.groups,
+            right_step=self.right_step(),
+            last_count=last_count if spec.right_in_place else None,
+            unroll=unroll,
+            whole_rounds=spec.whole_rounds,
+            lookahead=lookahead,
+        )
+        tile = gemm.results(sums, vectors)
+        if spec.finishes_in_registers:
+            self._finish_tile(tile, strip.out.moved(-1, column), last_count)
+            return
+        for row, totals in enumerate(tile):
+            for vector, total in enumerate(totals):
+                place = self._staged(strip, index(row), column) + vector * self.sums.bytes
+                b.store(place, total + b.load(self.sums, place) if spec.chunked else total)
+
+    def _finish_tile(
+        self, tile: list[list[Expr]], corner: EpilogueCursor, last_count: Expr | None
+    ) -> None:
+        b, lanes, out = self.b, self.gemm.lanes, corner
+        whole_vectors = len(tile[0]) - (last_count is not None)
+        for totals in tile:
+            for vector, total in enumerate(totals[:whole_vectors]):
+                out.moved(-1, vector * lanes).finish(total)
+            out = out.moved(-2, 1)
+        if last_count is None:
+            return
+        # Without masks a partial store is a lot of code, so the rows share one in a loop.
+        ends = b.allocate(len(tile) * self.sums.bytes)
+        for row, totals in enumerate(tile):
+            b.store(ends + row * self.sums.bytes, totals[-1])
+        out, count = corner.moved(-1, whole_vectors * lanes).at([]), b.let(last_count)
+        with b.range(len(tile), never_empty=True) as position:
+            total = b.load(self.sums, ends + position * self.sums.bytes)
+            out.moved(-2, position).finish(total, count)
+
+    def _staged(self, strip: Strip, row: Expr, column: Expr) -> Expr:
+        row_start = strip.staging + row * self.b.integer("staging_row")
+        return row_start + column * self.sums.element_bytes
+
+    def finish_staged(self, strip: Strip, rows: Expr) -> None:
+        b, sums = self.b, self.sums.with_lanes(self.spec.epilogue_lanes)
+
+        def finish(first: Expr, columns: Expr) -> None:
+            with b.range(rows, never_empty=True) as row:
+                strip.out.moved(-2, row).moved(-1, first).at([]).finish_row(
+                    columns,
+                    sums.lanes,
+                    lambda column: b.load(sums, self._staged(strip, row, first + column)),
+                )
+
+        if not self.spec.epilogue.is_strided:
+            finish(index(0), strip.columns)
+            return
+        # The rows of a transposed array share cache lines, which a whole row's walk would evict.
+        with b.range(strip.columns, step=sums.lanes, never_empty=True) as first:
+            finish(first, b.let(ops.minimum(strip.columns - first, sums.lanes)))
