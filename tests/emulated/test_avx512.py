@@ -1,4 +1,4 @@
-"""The real machine code of the AVX-512 targets, run by Bochs. It has VNNI, but not BF16."""
+"""The real machine code of the AVX-512 targets, run by Bochs."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from lanewise.isel.x86 import RULES
 from lanewise.targets.table import target_named
 from support import accuracy
 from support.arrays import guarded, random_array
-from support.bochs import GuestError, running_in_bochs
+from support.bochs import MODELS, GuestError, running_in_bochs
 from support.convolution import conv_reference
 from support.formulas import formula_of
 from support.kernels import run_compiled, run_vectors
@@ -62,15 +62,10 @@ def test_a_fault_or_a_stray_write_fails():
     np.testing.assert_array_equal(y, 2 * x)
 
 
-def test_an_instruction_that_bochs_lacks_fails():
+def test_an_instruction_that_the_cpu_lacks_fails(monkeypatch):
+    monkeypatch.setitem(MODELS, "avx512_bf16", MODELS["avx512_vnni"])
     with lw.options(target="avx512_bf16"), pytest.raises(GuestError, match="invalid opcode"):
         lw.matmul(np.ones((16, 32), BF16), np.ones((32, 32), BF16))
-
-
-def off_f16_ties(x):
-    """Bochs 2.7 rounds a tie between two f16 away from zero, where CPUs round it to even."""
-    above, below = (np.nextafter(x, np.float32(end)) for end in (np.inf, -np.inf))
-    return np.where(above.astype("f2") != below.astype("f2"), below, x)
 
 
 @pytest.mark.parametrize("rule", [r for r in RULES if r.serves(TARGET)], ids=lambda r: r.name)
@@ -81,8 +76,6 @@ def test_a_rule(rule, rng, ran):
             values = values_for(root, rng)
             if rule.name == "vfmadd" and root.type.bits == 64:  # slow to interpret
                 values = {v: array[-32 * v.type.lanes :] for v, array in values.items()}
-            if rule.name == "vcvtps2ph":
-                values = {v: off_f16_ties(array) for v, array in values.items()}
             assert_compiled_as_interpreted([root], values, target)
     assert rule.name in rules_of(ran)
 

@@ -1,4 +1,4 @@
-"""Runs the real machine code of AVX-512 targets, on a CPU that Bochs emulates.
+"""Runs the real machine code of the targets beyond AVX2, on CPUs that Bochs emulates.
 
     with running_in_bochs(), lw.options(target="avx512_vnni"):
         lw.matmul(a, b)
@@ -6,15 +6,12 @@
 Calls take their usual way, but each step of such a target is one job for Bochs, which runs its
 tasks in order. Only the pages of the step's buffers are mapped there. A fault, or a write outside
 those buffers, raises `GuestError`. Denormals are never flushed.
-
-Bochs 2.7 departs from the manual in three known ways: vcvtps2ph rounds ties away from zero,
-vcvttpd2uqq takes 2**63 and above to be out of range, and vpextrw in its EVEX form does not double
-a one-byte displacement.
 """
 
 import ctypes
+import functools
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import pytest
@@ -26,8 +23,14 @@ from lanewise.runtime.libc import address_of
 from lanewise.runtime.native import program, records
 from lanewise.runtime.views import Argument, Temporary
 from lanewise.targets import host
-from support.bochs_machine import PAGE, Call, GuestError, Machine
+from support.bochs_machine import PAGE, Call, GuestError, Machine, require_bochs
 
+MODELS = {  # for each target the oldest CPU that has it, so that a newer instruction faults
+    "avx2_vnni": "arrow_lake",
+    "avx512": "corei7_skylake_x",
+    "avx512_vnni": "corei7_icelake_u",
+    "avx512_bf16": "sapphire_rapids",
+}
 _WORDS = ctypes.POINTER(ctypes.c_uint64)
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, _WORDS, _WORDS, ctypes.c_int64, ctypes.c_uint64)
 
@@ -85,15 +88,21 @@ def _forget_plans_and_kernels():
 
 
 @contextmanager
-def running_in_bochs(model="tigerlake"):
+def running_in_bochs():
     """Gives the list of the kernels that have run there, which grows."""
     pack_step, fail = program.Tables._step, program.Program.fail
-    ran, errors = [], []
+    ran, errors, cleanup = [], [], ExitStack()
+
+    @functools.cache
+    def booted(model):
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory())
+        return cleanup.enter_context(closing(Machine(model, folder)))
 
     def pack_emulated_step(tables, step, kernel):
         record = pack_step(tables, step, kernel)
-        if "avx512f" not in kernel.target.features:
+        if kernel.target.name not in MODELS:
             return record
+        machine = booted(MODELS[kernel.target.name])
         expected = (*tables._kept[0], *tables.outputs)
 
         @_KERNEL
@@ -115,11 +124,8 @@ def running_in_bochs(model="tigerlake"):
             raise errors.pop()
         fail(self, *arguments)
 
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        closing(Machine(model, folder)) as machine,
-        pytest.MonkeyPatch.context() as patch,
-    ):
+    require_bochs()
+    with cleanup, pytest.MonkeyPatch.context() as patch:
         patch.setattr(program.Tables, "_step", pack_emulated_step)
         patch.setattr(program.Program, "fail", raise_guest_error)
         patch.setattr(host, "emulates_all", True)

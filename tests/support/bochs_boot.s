@@ -49,9 +49,12 @@ start:
 
 .code64
 long_mode:
+    mov $0xD, %eax              # which registers this CPU has
+    xor %ecx, %ecx
+    cpuid
     xor %ecx, %ecx
     xor %edx, %edx
-    mov $0xE7, %eax             # x87, SSE, AVX, masks, and both parts of the zmm registers
+    and $0xE7, %eax             # x87, SSE, AVX, masks, and both parts of the zmm registers
     xsetbv
     mov $IDT, %edi
     mov $handlers - start, %eax

@@ -3,7 +3,6 @@
 It has no BIOS, system or network. A job goes in as its disk, and comes back through the debugger.
 """
 
-import os
 import platform
 import struct
 import subprocess
@@ -12,9 +11,13 @@ from typing import NamedTuple
 
 import pytest
 
-from support.tools import program
+from support.tools import missing, program
 
 PAGE = 4096
+_ROOT = Path(__file__).resolve().parents[2] / ".tools" / "x86"
+_LIBRARIES = _ROOT / "usr/lib/x86_64-linux-gnu"
+# This Bochs needs a newer glibc than the system's, so it starts through its own loader.
+_LOADER = [_LIBRARIES / "ld-linux-x86-64.so.2", "--library-path", _LIBRARIES]
 _JOB = 2 << 20  # as in bochs_boot.s
 _SECTOR = 512
 _CYLINDERS = 128
@@ -30,6 +33,7 @@ vga: extension=none, update_freq=1, realtime=0
 cpu: model={model}, ips=1000000, reset_on_triple_fault=0
 megs: 80
 romimage: file=boot.rom
+vgaromimage: file="{root}/usr/share/vgabios/vgabios.bin"
 ata0-master: type=disk, path=disk, mode=flat, cylinders={cylinders}, heads=16, spt=63
 magic_break: enabled=1
 log: log
@@ -82,25 +86,31 @@ class _Image:
         return slot
 
 
+def require_bochs():
+    if platform.machine() != "x86_64":
+        pytest.skip("the firmware is assembled by an x86-64 host's tools")
+    if not (_ROOT / ".complete").exists():
+        missing("Bochs 3.0")
+
+
 class Machine:
     """Boots once, in `folder`, and then runs any number of jobs."""
 
     def __init__(self, model, folder):
-        if platform.machine() != "x86_64":
-            pytest.skip("the firmware is assembled by an x86-64 host's tools")
-        bochs, assembler, objcopy = map(program, ("bochs", "as", "objcopy"))
+        assembler, objcopy = program("as"), program("objcopy")
         self._folder = folder = Path(folder)
         source = Path(__file__).with_name("bochs_boot.s")
         subprocess.run([assembler, source, "-o", "boot.o"], cwd=folder, check=True)
         extract = [objcopy, "-O", "binary", "-j", ".text", "boot.o", "boot.rom"]
         subprocess.run(extract, cwd=folder, check=True)
-        (folder / "bochsrc").write_text(_CONFIGURATION.format(model=model, cylinders=_CYLINDERS))
+        settings = _CONFIGURATION.format(model=model, root=_ROOT, cylinders=_CYLINDERS)
+        (folder / "bochsrc").write_text(settings)
         with (folder / "disk").open("wb") as disk:
             disk.truncate(_DISK_BYTES)
         self._process = subprocess.Popen(
-            [bochs, "-q", "-f", "bochsrc"],
+            [*_LOADER, _ROOT / "usr/bin/bochs-bin", "-q", "-debugger", "-f", "bochsrc"],
             cwd=folder,
-            env={**os.environ, "TERM": "vt100"},
+            env={"TERM": "vt100", "LTDL_LIBRARY_PATH": _LIBRARIES / "bochs/plugins"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
