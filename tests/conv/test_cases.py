@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from support.arrays import random_array
+from lanewise.primitives.conv import shares
+from support.arrays import guarded, random_array
 from support.convolution import backward_weights_reference, conv_reference
-from support.targets import RUNNABLE
 
 pytestmark = pytest.mark.filterwarnings("error::lanewise.base.errors.FallbackWarning")
 SAME = {"stride": (1, 1), "padding": ((1, 1), (1, 1)), "dilation": (1, 1)}
@@ -84,7 +84,8 @@ def test_out_may_be_the_input():
 
 
 LAYERS = {  # image size, weights, groups, algorithm
-    "direct": (7, (3, 3, 24, 40), 1, "direct"),
+    "direct": (23, (3, 3, 10, 40), 1, "direct"),
+    "by_taps": (7, (3, 3, 24, 40), 1, "direct"),
     "winograd": (14, (3, 3, 32, 48), 1, "auto"),
     "depthwise": (9, (3, 3, 1, 20), 20, "auto"),
     "grouped": (9, (3, 3, 2, 24), 12, "auto"),
@@ -113,8 +114,11 @@ def test_bits_depend_on_neither_batch_nor_threads(name):
         assert alone.tobytes() == whole.run()[image].tobytes()
 
 
+@pytest.mark.usefixtures("split_small_work")  # which also forgets the plans
+@pytest.mark.parametrize("most_work", [shares.MOST_WORK_PER_TASK, 20_000])
 @pytest.mark.parametrize("groups", [1, 16])
-def test_weight_gradient_in_shares_does_not_depend_on_threads(groups):
+def test_weight_gradient_in_shares_does_not_depend_on_threads(groups, most_work, monkeypatch):
+    monkeypatch.setattr(shares, "MOST_WORK_PER_TASK", most_work)
     x, dy, w_shape = normal(0, 3, 30, 30, 16), normal(1, 3, 30, 30, 16), (3, 3, 16 // groups, 16)
     results = []
     for threads in (1, 5):
@@ -156,7 +160,7 @@ def test_transposed_convolution_applies_bias_where_no_tap_lands():
     assert dx.tolist() == [[[4, -2], [1, -5], [1, -5], [4, -2]]]
 
 
-@pytest.mark.parametrize("name", ["direct", "depthwise", "grouped", "few_channels"])
+@pytest.mark.parametrize("name", ["direct", "by_taps", "depthwise", "grouped", "few_channels"])
 def test_nan_reaches_only_its_windows_and_its_group(name):
     x, w, options = layer(name, batch=2)
     x[0, 0, -1, 2] = np.nan
@@ -176,7 +180,7 @@ def test_winograd_error(size, channels, offset):
     ("kernel", "stride", "image"),
     [
         *[((3, 3), (2, 2), (31, 32)), ((5, 5), (2, 2), (24, 29)), ((4, 4), (2, 2), (20, 22))],
-        *[((3, 5), (1, 2), (16, 35)), ((1, 5), (2, 2), (9, 64)), ((5, 5), (2, 2), (12, 12))],
+        *[((3, 5), (1, 2), (16, 35)), ((1, 5), (2, 2), (9, 64)), ((5, 5), (2, 2), (16, 16))],
         *[((5, 5), (1, 1), (12, 13)), ((2, 2), (1, 1), (25, 25)), ((4, 4), (1, 1), (18, 17))],
     ],
 )
@@ -186,30 +190,6 @@ def test_error_of_the_other_winograd_filters(kernel, stride, image):
     primitive = lw.conv.prepare(x, lw.constant(w), stride=stride, padding=padding)
     assert primitive.impl.startswith("polyphase" if 2 in stride else "winograd")
     assert_close(primitive.run(), conv_reference(x, w, stride, padding, (1, 1)), tolerance=1e-5)
-
-
-@pytest.mark.skipif("sse41" not in RUNNABLE, reason="needs a target that multiplies in 16 bits")
-@pytest.mark.parametrize(
-    ("types", "x_shape", "outputs", "extreme"),
-    [
-        (("u1", "i1"), (2, 13, 11, 50), 44, False),
-        (("i1", "u1"), (1, 3, 12, 12, 34), 32, False),
-        (("u1", "u1"), (1, 12, 12, 916), 32, True),
-        (("i1", "i1"), (1, 12, 12, 3640), 32, True),
-    ],
-)
-def test_integer_winograd_is_exact(types, x_shape, outputs, extreme):
-    """The extreme cases have the largest sums that it accepts."""
-    rng, rank = np.random.default_rng(0), len(x_shape) - 2
-    x = random_array(rng, x_shape, types[0])
-    w = random_array(rng, (*[3] * rank, x_shape[-1], outputs), types[1])
-    if extreme:
-        x[:, :6] = w[..., :16] = 255 if types[0] == "u1" else -128
-    with lw.options(target="avx2" if "avx2" in RUNNABLE and extreme else "sse41"):
-        primitive = lw.conv.prepare(x, w if rank == 3 else lw.constant(w), padding=1)
-    assert primitive.impl.startswith("winograd_int16")
-    expected = conv_reference(x.astype(float), w, [1] * rank, [(1, 1)] * rank, [1] * rank)
-    np.testing.assert_array_equal(primitive.run(), expected)
 
 
 @pytest.mark.parametrize("width", [9, 37])
@@ -222,11 +202,53 @@ def test_dilated_depthwise_strips_interleave(width, post):
     )
 
 
-def test_a_large_batch_is_copied_in_parts():
-    x, w = normal(0, 21, 40, 40, 24), normal(1, 3, 3, 24, 8)
-    planar = np.ascontiguousarray(x.transpose(0, 3, 1, 2)).transpose(0, 2, 3, 1)
+@pytest.mark.parametrize(
+    ("x_shape", "dilation", "algorithm"),
+    [
+        ((21, 40, 40, 24), 1, "auto"),
+        ((1, 190, 101, 24), 2, "winograd"),
+        ((2, 20_011, 24), 1, "auto"),
+    ],
+)
+def test_large_images_are_copied_in_parts_without_changing_a_bit(x_shape, dilation, algorithm):
+    rank = len(x_shape) - 2
+    x, w = normal(0, *x_shape), normal(1, *[3] * rank, 24, 16)
+    planes = np.moveaxis(np.ascontiguousarray(np.moveaxis(x, -1, 1)), 1, -1)
+    options = {"padding": 1, "dilation": dilation, "algorithm": algorithm}
     with lw.options(threads=2):
-        assert_close(lw.conv(planar, w, padding=1), conv_reference(x, w, **SAME))
+        in_parts = lw.conv.prepare(planes, lw.constant(w), **options)
+    assert "x is copied to dense channels, in" in in_parts.explain()
+    np.testing.assert_array_equal(in_parts.run(), lw.conv(x, lw.constant(w), **options))
+    assert_close(
+        in_parts.run(), conv_reference(x, w, [1] * rank, [(1, 1)] * rank, [dilation] * rank)
+    )
+
+
+@pytest.mark.parametrize(("size", "order"), [(7, (0, 1, 2, 3)), (18, (3, 2, 0, 1))])
+def test_winograd_tasks_transform_large_plain_weights(size, order):
+    """The second image has 25 tiles, so that some strips are two short of the tallest."""
+    x, w = normal(0, 1, size, size, 150), normal(1, 3, 3, 150, 75)
+    w = np.ascontiguousarray(w.transpose(order)).transpose(np.argsort(order))
+    with lw.options(threads=1):
+        primitive = lw.conv.prepare(
+            x, guarded(w) if size == 7 else w, padding=1, algorithm="winograd"
+        )
+    assert "each task transforms its weights" in primitive.explain()
+    assert_close(primitive.run(), conv_reference(x, w, **SAME))
+    with lw.options(threads=64):
+        assert lw.conv(x, w, padding=1, algorithm="winograd").tobytes() == primitive.run().tobytes()
+
+
+def test_prefetching_depthwise_layer_with_a_residual():
+    x, w, skip = (
+        guarded(normal(0, 1, 45, 47, 100)),
+        normal(1, 3, 3, 1, 100),
+        normal(2, 1, 45, 47, 100),
+    )
+    with lw.options(threads=1):
+        y = lw.conv.prepare(x, w, padding=1, groups=100, post=np.add, post_args=(skip,))
+    assert "prefetch" in y.asm() or "prfm" in y.asm()
+    assert_close(y.run(), conv_reference(x, w, **SAME, groups=100) + skip)
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])

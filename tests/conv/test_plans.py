@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -18,6 +19,7 @@ from lanewise.primitives.conv import tasks
 from lanewise.primitives.conv.operations import Conv, ConvBackwardData, ConvBackwardWeights
 from lanewise.primitives.conv.validation import checked_layer
 from lanewise.primitives.operation import Plan, Problem, Settings
+from lanewise.primitives.partition import MOST_WORK_PER_TASK, useful_threads
 from lanewise.primitives.post import Post
 from lanewise.runtime import kernel_cache
 from lanewise.runtime.views import Argument, Temporary, View, dense_strides
@@ -163,19 +165,17 @@ def planned(kind, layer, target="avx2", threads=2, dtypes=(F32, F32)):
 
 
 def square(size, inputs, outputs, kernel, stride=1, groups=1, batch=1, layout="channels_last"):
-    x, w = (batch, size, size, inputs), (kernel, kernel, inputs // groups, outputs)
+    height, width = size if isinstance(size, tuple) else (size, size)
+    x, w = (batch, height, width, inputs), (kernel, kernel, inputs // groups, outputs)
     if layout == "channels_first":
-        x, w = (batch, inputs, size, size), (outputs, inputs // groups, kernel, kernel)
+        x, w = (batch, inputs, height, width), (outputs, inputs // groups, kernel, kernel)
     return checked_layer(x, w, stride, kernel // 2, 1, groups, layout)
 
 
 LAYERS = {
     "winograd": [(56, 64, 64, 3), (28, 128, 128, 3), (35, 48, 64, 5)],
-    "direct": [
-        (224, 3, 64, 7, 2),
-        (14, 512, 512, 3, 2),
-        (56, 256, 512, 1, 2),
-    ],
+    "direct": [(224, 3, 64, 7, 2), (56, 256, 512, 1, 2)],
+    "by_taps": [(14, 512, 512, 3, 2)],
     "depthwise": [(112, 32, 32, 3, 1, 32), (14, 512, 512, 3, 1, 512), (7, 1024, 1024, 5, 1, 1024)],
     "polyphase": [(56, 128, 128, 3, 2), (56, 32, 96, 5, 2)],
     "grouped": [(56, 128, 128, 3, 1, 32)],
@@ -206,20 +206,47 @@ def workspace(plan):
     return sum(t.size for t in temporaries) + max(s.scratch_bytes * s.threads for s in plan.steps)
 
 
+def grown(sizes, batch, area):
+    """`area` is 1, 10 or 100."""
+    tall, wide = {1: (1, 1), 10: (2.5, 4), 100: (10, 10)}[area]
+    return partial(square, (int(sizes[0] * tall), sizes[0] * wide), *sizes[1:], batch=batch)
+
+
 @pytest.mark.parametrize("kind", [Conv, ConvBackwardData, ConvBackwardWeights])
 @pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
-@pytest.mark.parametrize("sizes", [(56, 64, 64, 3), (28, 64, 128, 3, 2), (28, 96, 96, 3, 1, 96)])
-def test_scratch_does_not_grow_with_the_batch(sizes, layout, kind):
-    some, many = (planned(kind, square(*sizes, batch=n, layout=layout))[1] for n in (64, 192))
-    assert workspace(many) <= 1.25 * workspace(some) < 16 << 20
+@pytest.mark.parametrize("sizes", [(56, 64, 64, 3), (56, 64, 128, 3, 2), (56, 96, 96, 3, 1, 96)])
+def test_scratch_stops_growing_at_the_size_of_the_caches(sizes, layout, kind):
+    """Up to there, a larger problem gets larger blocks and more shares."""
+    tenfold, hundredfold = (
+        [workspace(planned(kind, grown(sizes, *growth)(layout=layout))[1]) for growth in growths]
+        for growths in ([(10, 1), (1, 10)], [(100, 1), (1, 100)])
+    )
+    assert max(hundredfold) <= 1.5 * max(tenfold) and max(hundredfold) < 12 << 20
+    if kind is not ConvBackwardWeights:
+        assert hundredfold[0] <= tenfold[0]
+
+
+@pytest.mark.parametrize("sizes", [(56, 64, 64, 3), (14, 512, 512, 3), (112, 32, 32, 3, 1, 32)])
+def test_weight_gradient_tasks_stay_short_on_a_huge_batch(sizes):
+    layer = square(*sizes, batch=8192)
+    _, plan = planned(ConvBackwardWeights, layer)
+    multiply_adds = layer.flops / 2 / target_named("avx2").lanes(32)
+    assert multiply_adds / sum(step.tasks for step in plan.steps[:-1]) <= MOST_WORK_PER_TASK
+    assert workspace(plan) < 2 * workspace(
+        planned(ConvBackwardWeights, square(*sizes, batch=819))[1]
+    )
 
 
 @pytest.mark.parametrize("threads", [16, 32, 64])
-@pytest.mark.parametrize("target", ["avx2", "avx512"])
-@pytest.mark.parametrize("sizes", [(14, 256, 256, 3), *(sizes for _, sizes in ALL_LAYERS)])
+@pytest.mark.parametrize("target", ["avx2", "avx512", "neon", "sve_256"])
+@pytest.mark.parametrize(
+    "sizes", [(14, 256, 256, 3), (7, 512, 512, 3), *(sizes for _, sizes in ALL_LAYERS)]
+)
 def test_one_image_divides_evenly(sizes, target, threads):
-    """Threads take equal numbers of tasks, each of which counts as the largest."""
-    step = planned(Conv, square(*sizes), target, threads)[1].steps[-1]
+    """The slowest thread gets the largest task last. Idle threads count against the plan, as far
+    as there is enough work for each to pay for calling it."""
+    layer = square(*sizes)
+    step = planned(Conv, layer, target, threads)[1].steps[-1]
     dimensions = [name[: -len("_total")] for name in step.arguments if name.endswith("_total")]
     totals, blocks = (
         [step.arguments[d + end] for d in dimensions] for end in ("_total", "_blocks")
@@ -227,6 +254,5 @@ def test_one_image_divides_evenly(sizes, target, threads):
     mean = math.prod(totals) / step.tasks
     largest = math.prod(-(-total // count) for total, count in zip(totals, blocks, strict=True))
     slowest = (-(-step.tasks // step.threads) - 1) * mean + largest
-    assert math.prod(totals) / step.threads >= 0.7 * slowest
-    is_small = square(*sizes).flops < 25e6  # a thread must get a few microseconds of work
-    assert step.threads >= (8 if is_small else 0.6 * threads)
+    useful = useful_threads(layer.flops / 2 / target_named(target).lanes(32), threads)
+    assert math.prod(totals) / useful >= 0.75 * slowest

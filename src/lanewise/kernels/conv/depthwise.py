@@ -11,64 +11,25 @@ Nothing is masked. A last strip or vector that would be partial is moved back ov
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, broadcast, const, index
+from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import I64, PTR, Type
-from lanewise.kernels.brgemm import widen
-from lanewise.kernels.conv.window import declare_axes, declare_block, overlapping_vectors, walk
+from lanewise.kernels.conv.lanes import Lanes
+from lanewise.kernels.conv.window import (
+    declare_axes,
+    declare_block,
+    image_offset,
+    overlapping_vectors,
+    walk,
+)
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.runtime.views import CACHE_LINE
 from lanewise.targets.target import Target
-
-
-@dataclass(frozen=True)
-class Lanes:
-    """How groups lie in a vector of output channels."""
-
-    type: Type  # in which products are summed
-    group_inputs: int
-    group_outputs: int  # a multiple of `group_inputs`, and a divisor of the lanes
-
-    @property
-    def loaded(self) -> int:
-        """The input channels that one vector reads."""
-        return self.type.lanes // self.group_outputs * self.group_inputs
-
-    def first_input(self, column: Expr, turn: Expr) -> Expr:
-        """For the vector that starts at this output channel, in this pass."""
-        return column // (self.group_outputs // self.group_inputs)
-
-    def spread(self, inputs: Expr) -> Expr:
-        """A vector in which each group's inputs are repeated to fill its outputs' lanes."""
-        few, many = self.group_inputs, self.group_outputs
-        if few == many:
-            return inputs
-        return ops.shuffle([inputs], (i // many * few + i % few for i in range(self.type.lanes)))
-
-    def rotated(self, sums: Expr) -> Expr:
-        few = self.group_inputs
-        return ops.shuffle([sums], (i - i % few + (i + 1) % few for i in range(self.type.lanes)))
-
-
-@dataclass(frozen=True)
-class SharedLanes(Lanes):
-    """Every output channel counts as a group of its own, and all have the same inputs."""
-
-    @property
-    def loaded(self) -> int:
-        return 1
-
-    def first_input(self, column: Expr, turn: Expr) -> Expr:
-        return turn
-
-    def spread(self, inputs: Expr) -> Expr:
-        return broadcast(inputs, self.type.lanes)
-
-    def rotated(self, sums: Expr) -> Expr:
-        return sums
 
 
 @dataclass(frozen=True)
@@ -79,6 +40,8 @@ class DepthwiseSpec:
     pixels: int  # in a strip
     taps: int  # along the width, that share loaded pixels
     stride: int  # between the strip's windows, in loaded pixels
+    # Whether to prefetch the next strip of x, and of each array of the epilogue; or nothing.
+    prefetched: tuple[bool, ...]
     finish_lanes: int  # for an epilogue that is not cheap: no more than a task has columns
     epilogue: Epilogue
 
@@ -121,9 +84,14 @@ class _Writer:
             in_same_row = (count > 0) & (indices[3] + indices[4] > 0)
             table_bytes, shift = self._table(table, position, in_same_row)
             out = self.out.at(position)
+            streams = self._next_strip(position, indices[4], out)
             with b.range(end_vector, start=first_vector, never_empty=True) as number:
                 column = b.let(ops.minimum(number * lanes, b.integer("columns") - lanes))
                 weights = b.pointer("weights") + number * b.integer("weights_vector_stride")
+                for pointer, size in streams:
+                    lines = -(-size // CACHE_LINE)
+                    for line in range(lines):
+                        b.prefetch(pointer + (number * size + line * size // lines), level=2)
                 sums = self._sums(table_bytes, shift, column, b.let(weights))
                 if spec.epilogue.is_cheap:
                     self._finish_vector(out.moved(-1, column), sums)
@@ -136,6 +104,37 @@ class _Writer:
         sizes = [depth.outputs, height.outputs, b.integer("strips"), gap]
         walk(b, first, end - first, sizes, compute_strip)
         return b.finish()
+
+    def _next_strip(
+        self, position: Sequence[Expr], phase: Expr, out: EpilogueCursor
+    ) -> list[tuple[Expr, int]]:
+        """Where its new memory starts, and how many bytes of that each vector prefetches.
+
+        The loads go down the channels of many pixels at once, which hardware does not foresee.
+        """
+        b, spec, (depth, height, width) = self.b, self.spec, self.axes
+        if not spec.prefetched:
+            return []
+        ahead = b.let((b.integer("gap") + phase) * spec.pixels - phase)
+        coming = out.moved(3, ahead)
+        streams = [
+            (b.let(cursor.pointer), spec.pixels * self.vector.lanes * cursor.operand.type.bytes)
+            for cursor in compress([*coming.operands, *coming.outputs], spec.prefetched[1:])
+        ]
+        z, y = (
+            ops.clamp(axis.first_pixel(i) + (axis.kernel - 1) * axis.dilation, 0, axis.size - 1)
+            for axis, i in zip((depth, height), position[1:], strict=False)
+        )
+        size = spec.pixels * spec.stride * spec.lanes.loaded * spec.source.bytes
+        for row in range(spec.stride if spec.prefetched[0] else 0):
+            place = [
+                position[0],
+                z,
+                ops.maximum(y - row, 0),
+                width.first_pixel(position[3] + ahead),
+            ]
+            streams.append((b.let(b.pointer("x") + image_offset(b, place)), size))
+        return streams
 
     def _table(self, state: Expr, position: Sequence[Expr], in_same_row: Expr) -> list[Expr]:
         """The size of the strip's table of pointers, and the bytes to add to each of them.
@@ -178,7 +177,7 @@ class _Writer:
                 taps = ops.select(depth.holds(z) & height.holds(y), width.kernel, 0)
                 with b.loop(taps, step=spec.taps, carry=rows.carried) as entries:
                     entry = b.let(SCRATCH + entries.carried[0])
-                    b.store(entry, (first_tap + entries.counter) * self.vector.bytes)
+                    b.store(entry, (first_tap + entries.counter) * spec.lanes.weights.bytes)
                     left = width.first_pixel(position[3]) + entries.counter * width.dilation
                     self._point_at_row(entry + I64.bytes, row, b.let(left), step, strides[3])
                     entries.next = [entries.carried[0] + spec.entry_bytes]
@@ -207,9 +206,9 @@ class _Writer:
         def offset(turn: Expr) -> Expr:
             return b.let(lanes.first_input(column, turn) * self.spec.source.bytes + shift)
 
-        if lanes.group_inputs == 1:
+        if lanes.passes == 1:
             return self._add_taps(zeros, table_bytes, offset(index(0)), weights)
-        with b.loop(lanes.group_inputs, carry=zeros, never_empty=True) as passes:
+        with b.loop(lanes.passes, carry=zeros, never_empty=True) as passes:
             here = b.let(weights + passes.counter * b.integer("weights_pass_stride"))
             rotated = [b.let(lanes.rotated(total)) for total in passes.carried]
             passes.next = self._add_taps(rotated, table_bytes, offset(passes.counter), here)
@@ -218,19 +217,21 @@ class _Writer:
     def _add_taps(
         self, sums: list[Expr], table_bytes: Expr, offset: Expr, weights: Expr
     ) -> list[Expr]:
-        b, spec, vector = self.b, self.spec, self.vector
-        loaded = spec.source.with_lanes(spec.lanes.loaded)
+        b, spec = self.b, self.spec
+        lanes, loaded = spec.lanes, spec.source.with_lanes(spec.lanes.loaded)
         with b.loop(table_bytes, step=spec.entry_bytes, carry=sums) as entries:
             entry, totals = SCRATCH + entries.counter, list(entries.carried)
             row = weights + b.load(I64, entry)
-            taps = [b.load(vector, row + tap * vector.bytes) for tap in range(spec.taps)]
+            taps = [
+                b.load(lanes.weights, row + tap * lanes.weights.bytes) for tap in range(spec.taps)
+            ]
             for column in range(spec.columns):
                 pixel = b.load(PTR, entry + (1 + column) * PTR.bytes)
-                value = spec.lanes.spread(widen(b.load(loaded, pixel + offset), vector.element))
+                value = lanes.spread(b.load(loaded, pixel + offset))
                 for output in range(spec.pixels):
                     tap = column - output * spec.stride
                     if 0 <= tap < spec.taps:
-                        totals[output] = b.let(ops.muladd(value, taps[tap], totals[output]))
+                        totals[output] = b.let(ops.dot(totals[output], value, taps[tap]))
             entries.next = totals
         return entries.results
 

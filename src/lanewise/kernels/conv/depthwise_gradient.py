@@ -65,7 +65,8 @@ class DepthwiseGradientSpec:
 
             walk(b, index(0), taps, kernel[1:], add_tap)
 
-        walk(b, first_row, end_row - first_row, [depth.outputs, height.outputs], add_row)
+        start = b.integer("first_row") + first_row
+        walk(b, start, end_row - first_row, [depth.outputs, height.outputs], add_row)
 
         def finish(number: Expr, indices: Sequence[Expr]) -> None:
             skipped = b.let(block * block_columns - column)

@@ -10,7 +10,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import TASK, Kernel
 from lanewise.kernels.brgemm import widen
-from lanewise.kernels.conv.depthwise import Lanes
+from lanewise.kernels.conv.lanes import Lanes
 from lanewise.kernels.conv.window import declare_axes, declare_block, walk
 from lanewise.kernels.operands import Operand
 from lanewise.targets.target import Target
@@ -18,7 +18,7 @@ from lanewise.targets.target import Target
 
 @dataclass(frozen=True)
 class DepthwiseWeightsSpec:
-    """From `[groups, *kernel, inputs, outputs]` to `[vectors, passes, taps, lanes]`.
+    """From `[groups, *kernel, inputs, outputs]` to `[vectors, passes, taps, lanes, factor]`.
 
     `source` describes the axis of groups, along which a plain depthwise layer loads vectors.
     """
@@ -28,7 +28,8 @@ class DepthwiseWeightsSpec:
 
     def build(self, target: Target) -> Kernel:
         b, vector = Builder("conv_depthwise_weights"), self.lanes.type
-        few, many = self.lanes.group_inputs, self.lanes.group_outputs
+        few, many = self.lanes.passes, self.lanes.group_outputs
+        factor, element = self.lanes.factor, self.lanes.right
         kernel = [axis.kernel for axis in declare_axes(b)]
         w = self.source.declare(b, "w", 6)  # with the groups moved last
         first, end = declare_block(b, "column", TASK)
@@ -40,15 +41,20 @@ class DepthwiseWeightsSpec:
             )
 
             def pack_tap(count: Expr, tap: Sequence[Expr]) -> None:
-                here, place = w.at([*tap, 0, 0, group // many]), into + count * vector.bytes
-                if many == 1:
-                    b.store(place, widen(here.moved(3, turn).load(vector.lanes), vector.element))
+                here, place = (
+                    w.at([*tap, 0, 0, group // many]),
+                    into + count * self.lanes.weights.bytes,
+                )
+                if many == factor == 1:
+                    b.store(place, widen(here.moved(3, turn).load(vector.lanes), element))
                     return
                 with b.range(vector.lanes, never_empty=True) as lane:
                     # The lane in which this one's sum ends up, after the remaining rotations.
                     output = lane % many - lane % few + (lane + turn + 1) % few
-                    value = here.at([0, 0, 0, lane % few, output, lane // many]).load(1)
-                    b.store(place + lane * vector.element_bytes, widen(value, vector.element))
+                    first = here.at([0, 0, 0, lane % few * factor, output, lane // many])
+                    for i in range(factor):
+                        value = widen(first.moved(3, i).load(1), element)
+                        b.store(place + (lane * factor + i) * element.bytes, value)
 
             walk(b, index(0), kernel[0] * kernel[1] * kernel[2], kernel[1:], pack_tap)
         return b.finish()

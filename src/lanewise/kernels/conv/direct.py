@@ -7,7 +7,7 @@ the geometry is compiled in, which bounds the code's size.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 
 from lanewise.base.frozen import dataclass
@@ -15,35 +15,28 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
-from lanewise.ir.types import I16, I64, Type
+from lanewise.ir.types import Type
 from lanewise.kernels.brgemm import Gemm, Lookahead
+from lanewise.kernels.conv.pixels import CORNER, OFFSET, RECORD_BYTES, SPARE, Pixels, load_panel
 from lanewise.kernels.conv.runs import Chunk, Run, load_chunk, load_run
-from lanewise.kernels.conv.window import declare_axes, declare_block, walk
+from lanewise.kernels.conv.window import declare_axes, declare_block, load_field, store_fields
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.targets.target import Target
 
-# The scratch starts with a record for each pixel of the task, of these 64-bit fields:
-_OFFSET = 0  # of its window in x
-_CORNER = 1  # the window's first position along the three axes
-_INDICES = 4  # the pixel's indices in the epilogue's views: one, or four
-_MARGIN = 8  # in a tile's first record: how far all its windows are from any padding
-_LEFTMOST, _RIGHTMOST = 9, 10  # and the range of their corners along the width
-RECORD_BYTES = 11 * I64.bytes
+# A tile's first record also has how far all its windows are from any padding, and the range of
+# their corners along the width.
+_MARGIN, _LEFTMOST, _RIGHTMOST = range(SPARE, SPARE + 3)
 
 
 @dataclass(frozen=True)
 class DirectSpec:
-    """The table `panels` has for each: its group's offset in x, its first column, its columns."""
-
     gemm: Gemm
     rows: int
-    padded: tuple[bool, ...]  # for each axis, whether any window reaches past the image
+    pixels: Pixels
     merges_taps: bool  # whether a run may have several pieces
     chunked: bool  # whether there are several chunks
     short_run: int  # the length that all runs have, if that is worth unrolling, or 0
     prefetches: bool  # weights, where they do not stay in the core's cache
-    reordered: bool  # whether the table `order` has each pixel's four indices, as i16
-    flat_output: bool  # whether the epilogue's views are [pixels, channels]
     finish_lanes: int
     epilogue: Epilogue
 
@@ -74,8 +67,8 @@ class _Writer:
         self.spec, self.gemm = spec, spec.gemm
         self.b = b = Builder("conv_direct")
         self.axes = declare_axes(b)
-        self.padded_axes = [axis for axis in range(3) if spec.padded[axis]]
-        self.out = spec.epilogue.declare(b, 2 if spec.flat_output else 5, target)
+        self.padded_axes = spec.pixels.padded_axes
+        self.out = spec.epilogue.declare(b, spec.pixels.output_rank, target)
         self.sum_type: Type = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
         self.sum_row_bytes = self.sum_type.bytes * spec.gemm.vectors
 
@@ -114,8 +107,7 @@ class _Writer:
                 ahead = b.let(following + position * tile_share - chunk.start * ahead_step)
                 tile_sums = b.let(SCRATCH + b.integer("sums_at") + row * b.integer("sums_stride"))
                 with b.range(panels, never_empty=True) as panel:
-                    entry = b.pointer("panels") + (block + panel) * (3 * I64.bytes)
-                    x_offset, column, columns = (self._field(entry, 0, i) for i in range(3))
+                    x_offset, column, columns = load_panel(b, block + panel)
                     x = b.let(b.pointer("x") + x_offset)
                     weights = b.pointer("weights") + (block + panel) * b.integer("panel_stride")
                     tile = _Tile(records, x, b.let(weights), Lookahead(weights + ahead, ahead_step))
@@ -128,44 +120,27 @@ class _Writer:
     def _record_pixels(self, first: Expr, count: Expr, rows: Expr) -> None:
         """Rows past the last pixel repeat it, and are computed but not stored."""
         b = self.b
-        strides = [b.integer(f"x_stride{axis}") for axis in range(4)]
-
-        def record(row: Expr, indices: Sequence[Expr]) -> None:
-            corner = [a.first_pixel(i) for a, i in zip(self.axes, indices[1:], strict=True)]
-            offset = indices[0] * strides[0]
-            for position, stride in zip(corner, strides[1:], strict=True):
-                offset += position * stride
-            flat = indices[0]
-            for axis, position in zip(self.axes, indices[1:], strict=True):
-                flat = flat * axis.outputs + position
-            values = [offset, *corner, *([flat] if self.spec.flat_output else indices)]
-            for field, value in enumerate(values):
-                b.store(SCRATCH + row * RECORD_BYTES + field * I64.bytes, value)
-
-        if self.spec.reordered:
-            with b.range(count, never_empty=True) as row:
-                entry = b.pointer("order") + (first + row) * (4 * I16.bytes)
-                record(row, [ops.cast(b.load(I16, entry + i * I16.bytes), I64) for i in range(4)])
-        else:
-            walk(b, first, count, [axis.outputs for axis in self.axes], record)
+        self.spec.pixels.record(b, self.axes, first, count)
         with b.range(rows, start=count) as row:
-            for field in range(_INDICES):
-                last = self._field(SCRATCH + (count - 1) * RECORD_BYTES, 0, field)
-                b.store(SCRATCH + row * RECORD_BYTES + field * I64.bytes, last)
+            last = SCRATCH + (count - 1) * RECORD_BYTES
+            for field in [OFFSET, *(CORNER + axis for axis in self.padded_axes)]:
+                store_fields(b, SCRATCH + row * RECORD_BYTES, [load_field(b, last, field)], field)
 
     def _record_margins(self, records: Expr) -> None:
         b, margins = self.b, []
         for i in self.padded_axes:
             axis = self.axes[i]
-            corners = [self._field(records, row, _CORNER + i) for row in range(self.spec.rows)]
+            corners = [self._field(records, row, CORNER + i) for row in range(self.spec.rows)]
             low, high = reduce(ops.minimum, corners), reduce(ops.maximum, corners)
             margins += [low, axis.size - 1 - (axis.kernel - 1) * axis.dilation - high]
-        b.store(records + _MARGIN * I64.bytes, reduce(ops.minimum, margins))
-        b.store(records + _LEFTMOST * I64.bytes, low)  # read only if the width is padded
-        b.store(records + _RIGHTMOST * I64.bytes, high)
+        fields = [
+            reduce(ops.minimum, margins),
+            *([low, high] if self.spec.pixels.padded[-1] else []),
+        ]
+        store_fields(b, records, fields, _MARGIN)
 
     def _field(self, records: Expr, row: int, field: int) -> Expr:
-        return self.b.load(I64, records + (row * RECORD_BYTES + field * I64.bytes))
+        return load_field(self.b, records + row * RECORD_BYTES, field)
 
     def _resume(self, stored: Expr, chunk_number: Expr) -> list[Expr]:
         zeros = self.gemm.zeros(self.spec.rows, self.gemm.vectors)
@@ -189,7 +164,7 @@ class _Writer:
 
         if not self.padded_axes:
             return add_runs(self._add_inner_run)
-        merges = self.spec.merges_taps and self.spec.padded[-1]
+        merges = self.spec.merges_taps and self.spec.pixels.padded[-1]
         return b.branch(
             self._field(tile.records, 0, _MARGIN) >= 0,
             lambda: add_runs(self._add_inner_run),
@@ -198,7 +173,7 @@ class _Writer:
 
     def _add_inner_run(self, sums: list[Expr], tile: _Tile, run: Run) -> list[Expr]:
         base = self.b.let(tile.x + run.offset)
-        rows = [base + self._field(tile.records, row, _OFFSET) for row in range(self.spec.rows)]
+        rows = [base + self._field(tile.records, row, OFFSET) for row in range(self.spec.rows)]
         groups = self.spec.short_run or run.piece_length * run.pieces
         return self._accumulate(sums, tile, rows, run.start, groups)
 
@@ -222,10 +197,10 @@ class _Writer:
         base, rows, groups = b.let(tile.x + run.offset), [], index(0)
         for row in range(self.spec.rows):
             positions = {
-                i: self._field(tile.records, row, _CORNER + i) + run.shifts[i]
+                i: self._field(tile.records, row, CORNER + i) + run.shifts[i]
                 for i in self.padded_axes
             }
-            pointer = base + self._field(tile.records, row, _OFFSET)
+            pointer = base + self._field(tile.records, row, OFFSET)
             length = run.piece_length * run.pieces
             for i, position in positions.items():
                 pointer = ops.select(self.axes[i].holds(position), pointer, b.pointer("zeros"))
@@ -257,22 +232,18 @@ class _Writer:
             out = result.out.at(())
             with b.range(ops.select(is_last, result.rows, 0)) as row:
                 record = result.records + row * RECORD_BYTES
-                count = 1 if spec.flat_output else 4
-                indices = [self._field(record, 0, _INDICES + axis) for axis in range(count)]
-                sums, size = b.let(stored + row * self.sum_row_bytes), self.sum_type.element_bytes
+                sums = b.let(stored + row * self.sum_row_bytes)
                 wide = self.sum_type.with_lanes(spec.finish_lanes)
-                out.at(indices).finish_row(
-                    result.columns, wide.lanes, lambda at: b.load(wide, sums + at * size)
-                )
+                spec.pixels.finish(out, record, sums, result.columns, wide)
 
         def from_registers() -> None:
             corner = result.out.at(())
             for row, totals in enumerate(tile):
-                out = corner.at([self._field(result.records, row, _INDICES)])
+                out = spec.pixels.output(corner, result.records + row * RECORD_BYTES)
                 for vector, total in enumerate(totals):
                     out.moved(-1, vector * gemm.lanes).finish(total)
 
-        if spec.flat_output and spec.epilogue.is_cheap:
+        if spec.pixels.flat_output and spec.epilogue.is_cheap:
             is_whole = ops.eq(result.rows, spec.rows) & (
                 result.columns >= gemm.vectors * gemm.lanes
             )

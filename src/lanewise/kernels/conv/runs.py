@@ -12,6 +12,7 @@ from typing import NamedTuple
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr
 from lanewise.ir.types import I64
+from lanewise.kernels.conv.window import load_field
 
 
 class Run(NamedTuple):
@@ -37,10 +38,10 @@ class Chunk(NamedTuple):
 
 def load_run(b: Builder, number: Expr) -> Run:
     entry = b.pointer("runs") + number * (len(Run._fields) * I64.bytes)
-    return Run(*(b.load(I64, entry + i * I64.bytes) for i in range(len(Run._fields))))
+    return Run(*(load_field(b, entry, i) for i in range(len(Run._fields))))
 
 
 def load_chunk(b: Builder, number: Expr) -> Chunk:
     """The table has a first run and a start for each chunk, and for one past the last."""
     entry = b.pointer("chunks") + number * (2 * I64.bytes)
-    return Chunk(*(b.load(I64, entry + i * I64.bytes) for i in range(len(Chunk._fields))))
+    return Chunk(*(load_field(b, entry, i) for i in range(len(Chunk._fields))))

@@ -17,6 +17,7 @@ from lanewise.kernels.pack import Layout, Matrix, Order
 from lanewise.kernels.transpose import transpose
 from lanewise.targets.target import Target
 
+_PIXELS_AHEAD = 64  # in planes, of which there are too many for the hardware to follow
 Put = Callable[[Expr, Expr, Expr], None]  # pixel, channel, vector
 
 
@@ -26,6 +27,7 @@ class StageSpec:
 
     Stores are whole vectors. A pixel's last one runs on into the pixels after it, which are
     written later, and at the end of a row into a gap of one vector that the plan leaves.
+    Zeros stand before and after a row's pixels, where the plan asks for them.
     """
 
     source: Layout
@@ -40,6 +42,12 @@ class StageSpec:
         b, lanes = Builder("conv_stage"), self.lanes(target)
         first, end = declare_block(b, "row", TASK)
         element = self.gemm.left if self.gemm else self.source.type
+        zero = self._converted(const(self.source.type.with_lanes(lanes), 0))
+
+        def clear(start: Expr, size: Expr) -> None:
+            with b.range(size, step=zero.type.bytes) as at:
+                b.store(start + at, zero)
+
         with b.range(end, start=first) as row:
             x, staged = b.pointer("x"), b.pointer("staged")
             sizes = [b.integer(f"size{axis}") for axis in (1, 2, 3)]
@@ -51,11 +59,16 @@ class StageSpec:
 
             def put(pixel: Expr, channel: Expr, value: Expr) -> None:
                 place = staged + pixel * b.integer("staged_stride4") + channel * element.bytes
-                b.store(place, self.gemm.convert_left(value) if self.gemm else value)
+                b.store(place, self._converted(value))
 
             copy = _copy_transposed if self.source.order is Order.COLUMNS else _copy_rows
+            clear(staged + -b.integer("bytes_before"), b.integer("bytes_before"))
             copy(b, source, lanes, put)
+            clear(staged + b.integer("row_bytes"), b.integer("bytes_after"))
         return b.finish()
+
+    def _converted(self, value: Expr) -> Expr:
+        return self.gemm.convert_left(value) if self.gemm else value
 
 
 def _copy_rows(b: Builder, source: Matrix, lanes: int, put: Put) -> None:
@@ -93,6 +106,8 @@ def _copy_transposed(b: Builder, source: Matrix, lanes: int, put: Put) -> None:
         left = b.let(channels - channel)
 
         def whole() -> list[Expr]:
+            for i in range(lanes):
+                b.prefetch(source.address(pixel + _PIXELS_AHEAD, channel + i), level=2)
             return [source.load_column(b, pixel, channel + i, lanes) for i in range(lanes)]
 
         def partial() -> list[Expr]:

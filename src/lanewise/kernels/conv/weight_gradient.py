@@ -13,10 +13,18 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
-from lanewise.ir.types import I64, PTR
+from lanewise.ir.types import PTR
 from lanewise.kernels.brgemm import Gemm, widen
 from lanewise.kernels.conv.runs import Chunk, load_chunk, load_run
-from lanewise.kernels.conv.window import all_of, declare_axes, declare_block, for_vectors, walk
+from lanewise.kernels.conv.window import (
+    all_of,
+    declare_axes,
+    declare_block,
+    for_vectors,
+    load_field,
+    store_fields,
+    walk,
+)
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.operands import Cursor, Operand
 from lanewise.targets.target import Target
@@ -70,7 +78,7 @@ class _Writer:
         with b.range(end_pixel, start=first_pixel, step=PIXELS_TOGETHER) as pixel:
             count = b.let(ops.minimum(end_pixel - pixel, PIXELS_TOGETHER))
             walk(
-                *(b, pixel, count, [axis.outputs for axis in self.axes]),
+                *(b, b.integer("first_pixel") + pixel, count, [axis.outputs for axis in self.axes]),
                 lambda number, indices: self._visit(number, indices, x, dy, columns),
             )
             self._copy_patches(chunk, count)
@@ -94,8 +102,9 @@ class _Writer:
         """Record a pixel's window, and copy its row of `dy` into the panels."""
         b, gemm = self.b, self.gemm
         corner = [axis.first_pixel(i) for axis, i in zip(self.axes, indices[1:], strict=True)]
-        for field, value in enumerate([x.at([indices[0], *corner]).pointer, *corner]):
-            b.store(SCRATCH + number * RECORD_BYTES + field * I64.bytes, value)
+        store_fields(
+            b, SCRATCH + number * RECORD_BYTES, [x.at([indices[0], *corner]).pointer, *corner]
+        )
         source, row = dy.at(indices), b.let(self.panels + number * gemm.panel_step)
 
         def copy(column: Expr, count: Expr | None) -> None:
@@ -114,7 +123,7 @@ class _Writer:
                 record = SCRATCH + pixel * RECORD_BYTES
                 source = b.load(PTR, record) + run.offset
                 z, y, left = (
-                    b.load(I64, record + field * I64.bytes) + shift
+                    load_field(b, record, field) + shift
                     for field, shift in enumerate(run.shifts, 1)
                 )
                 row_inside = b.let(all_of([self.axes[0].holds(z), self.axes[1].holds(y)]))

@@ -45,11 +45,27 @@ def declare_axes(b: Builder) -> list[AxisParameters]:
     ]
 
 
+def image_offset(b: Builder, place: Sequence[Value]) -> Expr:
+    """The bytes from the start of `x` to an image, and to a position along its leading axes."""
+    terms = [b.integer(f"x_stride{axis}") * position for axis, position in enumerate(place)]
+    return sum(terms[1:], start=terms[0])
+
+
 def all_of(conditions: Sequence[Expr]) -> Expr:
     result = conditions[0] if conditions else const(BOOL, 1)
     for condition in conditions[1:]:
         result &= condition
     return result
+
+
+def load_field(b: Builder, record: Expr, field: int) -> Expr:
+    """Of a record, in a table or in scratch, whose fields all have 64 bits."""
+    return b.load(I64, record + field * I64.bytes)
+
+
+def store_fields(b: Builder, record: Expr, values: Sequence[Expr], first: int = 0) -> None:
+    for field, value in enumerate(values, first):
+        b.store(record + field * I64.bytes, value)
 
 
 def walk(

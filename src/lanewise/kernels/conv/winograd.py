@@ -7,22 +7,32 @@ Taps along the depth axis are not transformed: they lengthen the summed axis.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, index
+from lanewise.ir.expr import Expr
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import I64, Type
 from lanewise.kernels.brgemm import Gemm, Lookahead, widen
-from lanewise.kernels.conv.window import declare_axes, declare_block, for_vectors, walk
-from lanewise.kernels.conv.winograd_transforms import Doubled, Filter
+from lanewise.kernels.conv.window import (
+    declare_axes,
+    declare_block,
+    for_vectors,
+    load_field,
+    store_fields,
+    walk,
+)
+from lanewise.kernels.conv.winograd_integers import divided
+from lanewise.kernels.conv.winograd_transforms import Filter
+from lanewise.kernels.conv.winograd_weights import BLOCK_DEPTH, WeightTransform, WinogradWeightsSpec
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.targets.target import Target
 
 _UNROLL = 2
+CHUNK_STEPS = 4 * BLOCK_DEPTH  # of weights that a task transforms at a time
 RECORD_BYTES = 32  # the scratch starts with the four indices of each tile's first output
 
 
@@ -33,11 +43,24 @@ class WinogradSpec:
     source: Type
     filters: tuple[Filter, Filter]  # along the height and the width
     ragged: bool  # whether the input channels end in a partial vector
+    weights: WinogradWeightsSpec | None  # if each task transforms those that it uses
     finish_lanes: int
     epilogue: Epilogue
 
     def build(self, target: Target) -> Kernel:
         return _Writer(self, target).kernel()
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """Of the summed axis, for one point and panel."""
+
+    pixels: Expr
+    matrix: Expr
+    products: Expr
+    steps: Expr
+    coming: Expr | None = None  # weights to prefetch
+    resumes: Expr | None = None  # whether `products` has sums to go on from
 
 
 class _Writer:
@@ -63,17 +86,20 @@ class _Writer:
         first, end = declare_block(b, "row", TASK)
         first_panel, end_panel = declare_block(b, "column", TASK)
         tiles = b.let(end - first)
-        strips = b.let((tiles + (self.spec.rows - 1)) // self.spec.rows)
+        multiply = self._multiplier(tiles)
         self._record_tiles(first, tiles)
         x = b.let(b.pointer("x") + group * b.integer("x_group_stride"))
         with b.range(tiles, never_empty=True) as tile:
             self._transform_tile(x, tile)
 
         columns, together = b.integer("group_columns"), b.integer("panels_together")
-        weights = b.let(b.pointer("weights") + group * b.integer("weights_group_stride"))
+        transform = WeightTransform(b, self.spec.weights) if self.spec.weights else None
         with b.range(end_panel, start=first_panel, step=together, never_empty=True) as panel:
             panels = b.let(ops.minimum(together, end_panel - panel))
-            self._multiply(weights, panel, panels, strips, tiles)
+            if transform:
+                self._transform_and_multiply(transform, group, panel, multiply)
+            else:
+                self._multiply_panels(group, panel, panels, multiply)
             column = panel * gemm.panel_columns
             width = b.let(ops.minimum(panels * gemm.panel_columns, columns - column))
             with b.range(tiles, never_empty=True) as tile:
@@ -88,15 +114,14 @@ class _Writer:
             image, layer, row, row_phase, column, column_phase = indices
             top = row * self.axes[1].dilation * self.down.outputs + row_phase
             left = column * self.axes[2].dilation * self.across.outputs + column_phase
-            for field, value in enumerate((image, layer, top, left)):
-                b.store(SCRATCH + tile * RECORD_BYTES + field * I64.bytes, value)
+            store_fields(b, SCRATCH + tile * RECORD_BYTES, [image, layer, top, left])
 
         names = ("tile_rows", "row_phases", "tile_columns", "column_phases")
         walk(b, first, count, [self.axes[0].outputs, *map(b.integer, names)], record)
 
     def _first_output(self, tile: Expr) -> list[Expr]:
         record = SCRATCH + tile * RECORD_BYTES
-        return [self.b.load(I64, record + field * I64.bytes) for field in range(4)]
+        return [load_field(self.b, record, field) for field in range(4)]
 
     def _transform_tile(self, x: Expr, tile: Expr) -> None:
         b, spec, vector = self.b, self.spec, self.pixel_vector
@@ -148,60 +173,103 @@ class _Writer:
                 for row, value in zip(rows, transform(values), strict=False):
                     b.store(row + at, value)
 
-    def _multiply(
-        self, weights: Expr, first: Expr, panels: Expr, strips: Expr, tiles: Expr
+    def _multiply_panels(
+        self, group: Expr, first: Expr, panels: Expr, multiply: Callable[[_Stretch], None]
     ) -> None:
-        """One GEMM for each point, by strips of tiles whose heights differ by one at most."""
-        b, spec, gemm = self.b, self.spec, self.gemm
-        matrix_stride, count = b.integer("weights_point_stride"), self.tall * self.wide
-        low, taller = b.let(tiles // strips), b.let(tiles % strips)
-        ahead_step = b.let((strips + (gemm.panel_step - 1)) // strips)
+        b, count = self.b, self.tall * self.wide
+        weights = b.let(b.pointer("weights") + group * b.integer("weights_group_stride"))
         with b.range(count, never_empty=True) as point, b.range(panels, never_empty=True) as panel:
             number = b.let((first + panel) * count + point)
             # Between them, the strips prefetch this panel's next matrix, or one of the next block.
             # Not past the end, since a prefetch of memory that is not mapped is very slow.
             later = number + 1 + ops.select(ops.eq(point, count - 1), (panels - 1) * count, 0)
             later = ops.minimum(later, b.integer("column_total") * count - 1)
-            matrix, coming = (b.let(weights + n * matrix_stride) for n in (number, later))
-            left = b.let(self.pixels + point * self.pixel_strides[1])
-            column_bytes = panel * (gemm.panel_columns * self.size)
+            matrix, coming = (
+                b.let(weights + n * b.integer("weights_point_stride")) for n in (number, later)
+            )
+            pixels = b.let(self.pixels + point * self.pixel_strides[1])
+            column_bytes = panel * (self.gemm.panel_columns * self.size)
             products = b.let(self.products + (point * self.product_strides[1] + column_bytes))
-            with b.range(strips, never_empty=True) as strip:
-                tile = b.let(strip * low + ops.minimum(strip, taller))
-                height = b.let(low + ops.cast(strip < taller, I64))
-                multiply = partial(
-                    self._multiply_strip,
-                    b.let(left + tile * self.pixel_strides[0]),
-                    matrix,
-                    b.let(products + tile * self.product_strides[0]),
-                    Lookahead(coming + strip * b.integer("steps") * ahead_step, ahead_step),
-                )
-                b.branch(
-                    ops.eq(height, spec.rows),
-                    partial(multiply, spec.rows, None),
-                    partial(multiply, spec.rows - 1, height),
+            multiply(_Stretch(pixels, matrix, products, b.integer("steps"), coming))
+
+    def _transform_and_multiply(
+        self,
+        transform: WeightTransform,
+        group: Expr,
+        panel: Expr,
+        multiply: Callable[[_Stretch], None],
+    ) -> None:
+        """A chunk at a time, so that the transformed weights never leave the cache."""
+        b, gemm = self.b, self.gemm
+        weights, w = SCRATCH + b.integer("weights_at"), transform.w.at([group])
+        with b.range(b.integer("steps"), step=CHUNK_STEPS, never_empty=True) as start:
+            steps = b.let(ops.minimum(b.integer("steps") - start, CHUNK_STEPS))
+            with b.range(steps, step=BLOCK_DEPTH, never_empty=True) as step:
+                into = b.let(weights + step * gemm.panel_step)
+                transform.write_block(w, panel, b.let(start + step), into)
+            with b.range(self.tall * self.wide, never_empty=True) as point:
+                pixels = self.pixels + (point * self.pixel_strides[1] + start * gemm.left_step)
+                matrix = weights + point * b.integer("weights_point_stride")
+                products = self.products + point * self.product_strides[1]
+                multiply(
+                    _Stretch(b.let(pixels), b.let(matrix), b.let(products), steps, None, start > 0)
                 )
 
+    def _multiplier(self, tiles: Expr) -> Callable[[_Stretch], None]:
+        """Writes a GEMM by strips of tiles, whose heights differ by one at most."""
+        b, rows = self.b, self.spec.rows
+        strips = b.let((tiles + (rows - 1)) // rows)
+        low, taller = b.let(tiles // strips), b.let(tiles % strips)
+        lines = max(1, _UNROLL * self.gemm.panel_step // 128)  # two strips or more leave no gap
+        ahead_step = b.let((strips + (self.gemm.panel_step - 1)) // strips)
+
+        def multiply(stretch: _Stretch) -> None:
+            with b.range(strips, never_empty=True) as strip:
+                tile = b.let(strip * low + ops.minimum(strip, taller))
+                height, ahead = b.let(low + ops.cast(strip < taller, I64)), None
+                if stretch.coming is not None:
+                    share = stretch.coming + strip * stretch.steps * ahead_step
+                    ahead = Lookahead(share, b.let(ahead_step * _UNROLL // lines), lines)
+                b.branch(
+                    ops.eq(height, rows),
+                    partial(self._multiply_strip, stretch, tile, ahead, rows, None),
+                    partial(self._multiply_strip, stretch, tile, ahead, rows - 1, height),
+                )
+
+        return multiply
+
     def _multiply_strip(
-        self, left: Expr, matrix: Expr, into: Expr, ahead: Lookahead, rows: int, filled: Expr | None
+        self, stretch: _Stretch, tile: Expr, ahead: Lookahead | None, rows: int, filled: Expr | None
     ) -> None:
         """Rows past the `filled` ones repeat the last."""
-        b, gemm = self.b, self.gemm
+        b, gemm, tile_stride = self.b, self.gemm, self.product_strides[0]
         numbers = [row if filled is None else ops.minimum(filled - 1, row) for row in range(rows)]
-        lines = max(1, _UNROLL * gemm.panel_step // 128)  # which two strips or more make complete
+        left = b.let(stretch.pixels + tile * self.pixel_strides[0])
+
+        products = b.let(stretch.products + tile * tile_stride)
+
+        def places() -> Iterator[Expr]:
+            for number in numbers:
+                row = b.let(products + tile_stride * number)
+                yield from (row + vector * self.vector.bytes for vector in range(gemm.vectors))
+
+        sums = zeros = gemm.zeros(rows, gemm.vectors)
+        if stretch.resumes is not None:
+            sums = b.branch(
+                stretch.resumes, lambda: [b.load(self.vector, at) for at in places()], lambda: zeros
+            )
         sums = gemm.accumulate(
             b,
-            gemm.zeros(rows, gemm.vectors),
+            sums,
             [left + self.pixel_strides[0] * number for number in numbers],
-            gemm.panel_vectors(matrix, gemm.vectors),
-            b.integer("steps"),
+            gemm.panel_vectors(stretch.matrix, gemm.vectors),
+            stretch.steps,
             unroll=_UNROLL,
-            lookahead=Lookahead(ahead.pointer, b.let(index(ahead.step) * _UNROLL // lines), lines),
+            lookahead=ahead,
         )
-        for totals in gemm.results(sums, gemm.vectors):
-            for vector, total in enumerate(totals):
-                b.store(into + vector * self.vector.bytes, total)
-            into = b.let(into + self.product_strides[0])
+        totals = (total for row in gemm.results(sums, gemm.vectors) for total in row)
+        for place, total in zip(places(), totals, strict=True):
+            b.store(place, total)
 
     def _finish_tile(self, tile: Expr, column: Expr, columns: Expr) -> None:
         b, point_stride = self.b, self.product_strides[1]
@@ -212,7 +280,7 @@ class _Writer:
             self._along_height(
                 buffer, point_stride, self.vector, columns, self.down.transform_products
             )
-        doublings = sum(isinstance(f, Doubled) for f in self.spec.filters)
+        multiple = self.down.multiple * self.across.multiple
         corner = self.out.moved(-1, column).at([image, layer])
         bottom = ops.minimum(top + height.dilation * self.down.outputs, height.outputs)
         right = b.let(ops.minimum(left + width.dilation * self.across.outputs, width.outputs))
@@ -222,7 +290,7 @@ class _Writer:
             with b.range(columns * self.size, step=self.vector.bytes, never_empty=True) as at:
                 values = [b.load(self.vector, place + at) for place in places]
                 for j, value in enumerate(self.across.transform_products(values)):
-                    b.store(places[j] + at, value >> doublings if doublings else value)
+                    b.store(places[j] + at, divided(value, multiple) if multiple > 1 else value)
             out = corner.moved(2, rows.counter).at(())
             with b.loop(right, start=left, step=width.dilation, carry=[row]) as pixels:
                 (raw,) = pixels.carried

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir.expr import Expr
@@ -35,6 +36,8 @@ class Filter:
 
     outputs: int
     taps: int
+    multiple: ClassVar[int] = 1  # of the outputs, that it gives
+    tap_growth: ClassVar[int] = 1  # for integers: the most by which a weight's size grows
 
     @property
     def points(self) -> int:
@@ -89,13 +92,16 @@ class Filter:
 class Polyphase(Filter):
     """For a stride of 2: even taps on the even pixels, plus odd taps on the odd ones."""
 
+    phase_filter: ClassVar[type[Filter]] = Filter
+
     @property
     def points(self) -> int:
         return 2 * (self.outputs - 1) + self.taps
 
     @property
     def _phases(self) -> tuple[Filter, Filter]:
-        return Filter(self.outputs, (self.taps + 1) // 2), Filter(self.outputs, self.taps // 2)
+        part = self.phase_filter
+        return part(self.outputs, (self.taps + 1) // 2), part(self.outputs, self.taps // 2)
 
     def transform_pixels(self, d: Sequence[Expr]) -> list[Expr]:
         even, odd = self._phases
@@ -109,15 +115,6 @@ class Polyphase(Filter):
         even, odd = self._phases
         parts = even.transform_products(p[: even.points]), odd.transform_products(p[even.points :])
         return [first + second for first, second in zip(*parts, strict=True)]
-
-
-@dataclass(frozen=True)
-class Doubled(Filter):
-    """F(2, 3) for integers: it gives twice the outputs, and so needs no halves."""
-
-    def transform_taps(self, g: Sequence[Expr]) -> list[Expr]:
-        ends = g[0] + g[2]
-        return [g[0] + g[0], ends + g[1], ends - g[1], g[2] + g[2]]
 
 
 def filters_for(taps: int, stride: int) -> list[Filter]:

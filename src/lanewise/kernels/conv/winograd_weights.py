@@ -10,10 +10,11 @@ from lanewise.ir.statements import TASK, Kernel
 from lanewise.kernels.brgemm import Gemm, widen
 from lanewise.kernels.conv.window import declare_block
 from lanewise.kernels.conv.winograd_transforms import Filter
-from lanewise.kernels.operands import Operand, unravel
+from lanewise.kernels.operands import Access, Cursor, Operand, unravel
 from lanewise.targets.target import Target
 
 BLOCK_DEPTH = 16  # steps of the GEMM
+_CHANNELS_AHEAD = 8
 
 
 @dataclass(frozen=True)
@@ -25,50 +26,73 @@ class WinogradWeightsSpec:
     filters: tuple[Filter, Filter]
 
     def build(self, target: Target) -> Kernel:
-        b, gemm = Builder("conv_winograd_weights"), self.gemm
-        w = self.source.declare(b, "w", 6)
-        vector = gemm.right.with_lanes(gemm.lanes * gemm.factor)
-        down, across = self.filters
-        tall, wide, taps_tall = down.points, across.points, down.taps
+        b, (down, across) = Builder("conv_winograd_weights"), self.filters
+        transform = WeightTransform(b, self)
         steps, panels = b.integer("layer_steps"), b.integer("group_panels")
-        point_stride = b.integer("weights_point_stride")
-        # Transformed along the width: [step, vector, tap along the height, point].
-        row_bytes = wide * vector.bytes
-        halfway = b.allocate(BLOCK_DEPTH * gemm.vectors * taps_tall * row_bytes)
-
+        panel_stride = b.integer("weights_point_stride") * (down.points * across.points)
         first, end = declare_block(b, "block", TASK)
         with b.range(end, start=first) as block:
             sizes = [b.integer("layers"), b.integer("depth_blocks"), panels]
             group, layer, depth_block, panel = unravel(b, block, sizes)
             start = depth_block * BLOCK_DEPTH
-            count = b.let(ops.minimum(steps - start, BLOCK_DEPTH) * gemm.vectors)
-            with b.range(count) as item, b.range(taps_tall, never_empty=True) as i:
-                column = (panel * gemm.vectors + item % gemm.vectors) * gemm.lanes
-                left = b.let(b.integer("columns") - column)
-                channel = (start + item // gemm.vectors) * gemm.factor
-                row = w.at([group, layer, i, 0, channel, column])
-
-                def load(count: Expr | None) -> list[Expr]:
-                    taps = [row.moved(3, j) for j in range(across.taps)]
-                    groups = [[tap.moved(4, k) for k in range(gemm.factor)] for tap in taps]
-                    return [ops.interleave([c.load(gemm.lanes, count) for c in g]) for g in groups]
-
-                loaded = b.branch(left >= gemm.lanes, lambda: load(None), lambda: load(left))
-                values = [widen(value, vector.element) for value in loaded]
-                into = halfway + (item * taps_tall + i) * row_bytes
-                for j, value in enumerate(across.transform_taps(values)):
-                    b.store(into + j * vector.bytes, value)
-
-            matrices = b.pointer("weights") + (
-                (group * panels + panel) * (tall * wide) * point_stride
-                + (layer * steps + start) * gemm.panel_step
+            into = b.pointer("weights") + (
+                (group * panels + panel) * panel_stride
+                + (layer * steps + start) * self.gemm.panel_step
             )
-            with b.range(wide, never_empty=True) as first_point, b.range(count) as item:
-                source = halfway + (item * (taps_tall * row_bytes) + first_point * vector.bytes)
-                values = [b.load(vector, source + i * row_bytes) for i in range(taps_tall)]
-                for point, value in enumerate(down.transform_taps(values)):
-                    place = (
-                        matrices + (first_point + point * wide) * point_stride + item * vector.bytes
-                    )
-                    b.store(place, value)
+            transform.write_block(transform.w.at([group, layer]), panel, start, b.let(into))
         return b.finish()
+
+
+class WeightTransform:
+    """Writes blocks of a panel, in the kernel of its own or within the convolution."""
+
+    def __init__(self, b: Builder, spec: WinogradWeightsSpec) -> None:
+        self._b, self._spec, gemm = b, spec, spec.gemm
+        self.w = spec.source.declare(b, "w", 6)
+        self._vector = gemm.right.with_lanes(gemm.lanes * gemm.factor)
+        down, across = spec.filters
+        # Transformed along the width: [step, vector, tap along the height, point].
+        self._row_bytes = across.points * self._vector.bytes
+        self._halfway = b.allocate(BLOCK_DEPTH * gemm.vectors * down.taps * self._row_bytes)
+
+    def write_block(self, w: Cursor, panel: Expr, start: Expr, into: Expr) -> None:
+        """Up to `BLOCK_DEPTH` steps from `start`. `into` is their place in the first point."""
+        b, gemm, vector = self._b, self._spec.gemm, self._vector
+        (down, across), point_stride = self._spec.filters, b.integer("weights_point_stride")
+        count = b.let(ops.minimum(b.integer("layer_steps") - start, BLOCK_DEPTH) * gemm.vectors)
+        with b.range(count) as item, b.range(down.taps, never_empty=True) as i:
+            column = (panel * gemm.vectors + item % gemm.vectors) * gemm.lanes
+            channel = (start + item // gemm.vectors) * gemm.factor
+            taps = self._row_of_taps(w.at([0, 0, i, 0, channel, column]), channel, column)
+            row = self._halfway + (item * down.taps + i) * self._row_bytes
+            for point, value in enumerate(across.transform_taps(taps)):
+                b.store(row + point * vector.bytes, value)
+
+        with b.range(across.points, never_empty=True) as j:
+            matrices = [
+                b.let(into + (j + i * across.points) * point_stride) for i in range(down.points)
+            ]
+            with b.range(count) as item:
+                source = self._halfway + (item * (down.taps * self._row_bytes) + j * vector.bytes)
+                values = [b.load(vector, source + i * self._row_bytes) for i in range(down.taps)]
+                for matrix, value in zip(matrices, down.transform_taps(values), strict=True):
+                    b.store(matrix + item * vector.bytes, value)
+
+    def _row_of_taps(self, row: Cursor, channel: Expr, column: Expr) -> list[Expr]:
+        """Channels past the last repeat it. They meet pixels that are zero."""
+        b, gemm = self._b, self._spec.gemm
+        taps = [row.moved(3, j) for j in range(self._spec.filters[1].taps)]
+        following = [
+            ops.minimum(b.integer("channels") - 1 - channel, k) for k in range(1, gemm.factor)
+        ]
+        groups = [[tap, *(tap.moved(4, k) for k in following)] for tap in taps]
+        if self._spec.source.access is Access.DENSE:
+            for tap in taps:
+                b.prefetch(tap.moved(4, _CHANNELS_AHEAD).pointer, level=2)
+
+        def load(count: Expr | None) -> list[Expr]:
+            return [ops.interleave([c.load(gemm.lanes, count) for c in group]) for group in groups]
+
+        left = b.let(b.integer("group_columns") - column)
+        loaded = b.branch(left >= gemm.lanes, lambda: load(None), lambda: load(left))
+        return [widen(value, self._vector.element) for value in loaded]

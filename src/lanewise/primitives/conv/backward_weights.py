@@ -1,32 +1,27 @@
-"""Plans the gradient of the weights.
-
-Small weights give too few tasks, so the pixels are summed in shares, which a second step adds up.
-The shares follow from the sizes alone: the result does not depend on the number of threads.
-"""
+"""Plans the gradient of the weights."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from dataclasses import replace
 from functools import partial
 
-from lanewise.base.frozen import dataclass
 from lanewise.ir.types import F32, Type, stored_type
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.depthwise_gradient import DepthwiseGradientSpec
 from lanewise.kernels.conv.weight_gradient import PIXELS_TOGETHER, RECORD_BYTES, WeightGradientSpec
-from lanewise.kernels.formula import Formula
 from lanewise.kernels.operands import Operand, view_arguments
-from lanewise.primitives.conv.operations import ConvBackwardWeights, Layer
+from lanewise.primitives.conv.operations import ConvBackwardWeights
 from lanewise.primitives.conv.problem import (
     Arguments,
     axis_arguments,
-    image_view,
     split_channels,
+    taps_view,
     three_axes,
     weights_view,
 )
 from lanewise.primitives.conv.runs import plan_runs
+from lanewise.primitives.conv.shares import Gradient, Round
 from lanewise.primitives.conv.staging import plan_empty_sum
 from lanewise.primitives.conv.tasks import (
     Blocks,
@@ -35,76 +30,20 @@ from lanewise.primitives.conv.tasks import (
     lanes_within,
     odd_lines,
     over_budget,
-    with_best_width,
 )
+from lanewise.primitives.conv.tiles import with_best_width
 from lanewise.primitives.operation import Declined, Implementation, Plan, Problem
-from lanewise.primitives.partition import ceil_div, round_up, useful_threads
-from lanewise.primitives.post import Post
+from lanewise.primitives.partition import ceil_div, round_up
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import View
 from lanewise.targets.target import Target
 
 _BLOCK_ROWS = 192
 _BLOCK_COLUMNS = 256
-_ENOUGH_TASKS = 64
-_LEAST_SHARE = 512  # pixels
 _DEPTHWISE_SUMS = 8
 
 
-@dataclass(frozen=True)
-class _Gradient:
-    problem: Problem[ConvBackwardWeights]
-    x: View
-    dy: View
-
-    @property
-    def layer(self) -> Layer:
-        return self.problem.operation.layer
-
-    @property
-    def pixels(self) -> int:
-        return self.dy.size // self.dy.shape[-1]
-
-    def threads(self, tasks: int, lanes: int) -> int:
-        work = self.layer.flops / 2 / lanes
-        return min(tasks, useful_threads(work, self.problem.settings.threads))
-
-    def shares(self, blocks: int) -> int:
-        return max(1, min(ceil_div(_ENOUGH_TASKS, blocks), self.pixels // _LEAST_SHARE))
-
-    def in_shares(self, shares: int, fuses: bool, plan: Callable[[Post], Plan]) -> Plan:
-        """`plan` gets views of `[shares, *the weights' shape]`."""
-        operation, post = self.problem.operation, self.problem.post
-        if shares == 1 and fuses:
-            return plan(post.mapped(lambda view: view.with_axis(0)))
-        from lanewise.primitives.reduce.operation import Reduce
-        from lanewise.primitives.reduce.plan import plan_reduce
-
-        rank = len(operation.shape)
-        order = (0, *range(3, rank + 1), 2, 1) if self.layer.channels_first else None
-        sums = View.temporary((shares, *operation.shape), operation.dtype, order)
-        first = plan(Post.store(sums))
-        as_it_is = Formula.identity(sums.dtype)
-        total = Reduce(operation.shape, sums.dtype, "sum", sums.shape, (0,), as_it_is)
-        second = plan_reduce(Problem(total, (sums,), post, self.problem.settings))
-        note = f"the pixels are summed in {shares} shares"
-        return Plan([*first.steps, *second.steps], [*first.notes, note])
-
-
-def _with_shares(change: Callable[[View], View], view: View) -> View:
-    """`change` applied to all axes but the first."""
-    inner = change(replace(view, shape=view.shape[1:], strides=view.strides[1:]))
-    shape, strides = (view.shape[0], *inner.shape), (view.strides[0], *inner.strides)
-    return replace(inner, shape=shape, strides=strides)
-
-
-def _gradient(problem: Problem[ConvBackwardWeights]) -> _Gradient:
-    x, dy = (image_view(problem.operation.layer, view) for view in problem.inputs)
-    return _Gradient(problem, x, dy)
-
-
 def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
-    gradient, layer = _gradient(problem), problem.operation.layer
+    gradient, layer = Gradient(problem), problem.operation.layer
     few, many = layer.in_channels // layer.groups, layer.out_channels // layer.groups
     summed, columns = stored_type(problem.operation.dtype), layer.out_channels
     lanes = lanes_within(columns, problem.target.lanes(summed.bits))
@@ -118,37 +57,30 @@ def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
     blocks = ceil_div(columns, vectors * lanes)
     rows = gradient.pixels // gradient.dy.shape[3]
     shares = min(rows, gradient.shares(blocks))
+    vector, column_blocks = summed.with_lanes(lanes), Blocks("column", blocks, blocks)
+    operands = Operand.of(gradient.x), Operand.of(gradient.dy)
+    taps = math.prod(axis.kernel for axis in layer.axes)
+    grid, tasks = grid_arguments([Blocks("share", shares, shares), column_blocks])
 
-    def five_axes(view: View) -> View:
-        view = layer.weights(view)
-        while view.ndim < 5:
-            view = view.with_axis(0)
-        return view
-
-    def plan(post: Post) -> Plan:
-        post = post.mapped(partial(_with_shares, five_axes))
-        operands = Operand.of(gradient.x), Operand.of(gradient.dy)
-        vector = summed.with_lanes(lanes)
+    def plan(part: Round) -> Plan:
+        post = part.post_as(partial(taps_view, layer))
         spec = DepthwiseGradientSpec(vector, vectors, few, many, *operands, post.epilogue())
-        column_blocks = Blocks("column", blocks, blocks)
-        grid, tasks = grid_arguments([Blocks("share", shares, shares), column_blocks])
         arguments: Arguments = {
             **view_arguments("x", gradient.x),
             **view_arguments("dy", gradient.dy),
             **axis_arguments(three_axes(layer)),
             **post.arguments(),
-            **grid_arguments([Blocks("row", rows, shares), column_blocks])[0],
+            **grid_arguments([Blocks("row", part.count, shares), column_blocks])[0],
             **grid,
+            "first_row": part.first,
             "columns": columns,
         }
-        threads, taps = (
-            gradient.threads(tasks, lanes),
-            post.outputs[0].size // shares // columns // few,
-        )
+        threads = gradient.threads(tasks, lanes)
         step = Step(spec, arguments, tasks, threads, taps * spec.tap_bytes + vector.bytes)
         return Plan([step], [f"{tasks} tasks on {threads} threads"])
 
-    return gradient.in_shares(shares, True, plan)
+    row_work = 4 * gradient.dy.shape[3] * taps * vectors * few
+    return gradient.in_shares(shares, rows, row_work, plan)
 
 
 def _widened_gemm(summed: Type, target: Target) -> Gemm:
@@ -159,7 +91,7 @@ def _widened_gemm(summed: Type, target: Target) -> Gemm:
 
 
 def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
-    gradient, layer = _gradient(problem), problem.operation.layer
+    gradient, layer = Gradient(problem), problem.operation.layer
     if gradient.x.size == 0 or gradient.dy.size == 0:
         return plan_empty_sum(problem.post, problem.settings)
     x, dy = (split_channels(view, layer.groups) for view in (gradient.x, gradient.dy))
@@ -175,7 +107,6 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
     ]
     shares = gradient.shares(grid_arguments(blocks)[1])
     grid, tasks = grid_arguments([Blocks("share", shares, shares), *blocks])
-    grid |= grid_arguments([Blocks("pixel", gradient.pixels, shares), *blocks])[0]
 
     task_rows, task_panels = round_up(runs.longest_chunk, rows), ceil_div(panels, blocks[2].count)
     patch_stride = odd_lines((task_rows + gemm.lanes) * summed.bytes)
@@ -184,8 +115,8 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
     panels_at = patches_at + PIXELS_TOGETHER * patch_stride
     totals_at = panels_at + PIXELS_TOGETHER * task_panels * gemm.panel_step
 
-    def plan(post: Post) -> Plan:
-        post = post.mapped(partial(_with_shares, partial(weights_view, layer)))
+    def plan(part: Round) -> Plan:
+        post = part.post_as(partial(weights_view, layer))
         spec = WeightGradientSpec(gemm, rows, Operand.of(x), Operand.of(dy), post.epilogue())
         arguments: Arguments = {
             **view_arguments("x", x),
@@ -193,7 +124,9 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
             **axis_arguments(axes),
             **post.arguments(),
             **runs.arguments,
+            **grid_arguments([Blocks("pixel", part.count, shares), *blocks])[0],
             **grid,
+            "first_pixel": part.first,
             "channels": x.shape[-1],
             "group_columns": columns,
             "patches_at": patches_at,
@@ -209,7 +142,8 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
         return Plan([step], [f"{note}; {tasks} tasks on {threads} threads"])
 
     size = estimated_code_size(20 * gemm.registers, problem.post.epilogue(), gemm.lanes)
-    return gradient.in_shares(shares, not over_budget(size), plan)
+    pixel_work = (task_rows + 8) * (task_panels * gemm.vectors + 1)
+    return gradient.in_shares(shares, gradient.pixels, pixel_work, plan, not over_budget(size))
 
 
 IMPLEMENTATIONS = (

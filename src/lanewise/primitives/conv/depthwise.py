@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
-from lanewise.ir.types import stored_type
+from lanewise.ir.types import I16, stored_type
 from lanewise.kernels.brgemm import Gemm
-from lanewise.kernels.conv.depthwise import DepthwiseSpec, Lanes, SharedLanes
-from lanewise.kernels.conv.depthwise_weights import DepthwiseWeightsSpec
-from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
-from lanewise.primitives.conv.staging import Images, Needs, by_images, fuses_well, kernel_post
+from lanewise.kernels.conv.depthwise import DepthwiseSpec
+from lanewise.kernels.conv.lanes import Lanes, SharedLanes
+from lanewise.primitives.conv.problem import Arguments, Forward
+from lanewise.primitives.conv.staging import (
+    Needs,
+    by_parts,
+    fuses_well,
+    kernel_post,
+    part_arguments,
+)
 from lanewise.primitives.conv.tasks import (
     Blocks,
     estimated_code_size,
@@ -23,16 +30,17 @@ from lanewise.primitives.conv.tasks import (
     over_budget,
     simple_blocks,
 )
-from lanewise.primitives.conv.weights import after, prepared
+from lanewise.primitives.conv.weights import after, lane_arguments, lane_weights
 from lanewise.primitives.operation import Declined, Plan
 from lanewise.primitives.partition import ceil_div, useful_threads
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import View
+from lanewise.runtime.views import CACHE_LINE, View
 
 _FEW_CHANNELS = 4
-_SHORT_SUM = 200
+_SHORT_SUM = 40
 _MOST_SHARING_TAPS = 7
-_STRIP_PIXELS = (14, 12, 10, 8, 7, 6, 5, 4, 3, 2, 1)
+_LOADS_TO_WIDEN = 8  # of each pixel, from which a widened copy of the image pays
+_STRIP_PIXELS = (14, 12, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1)
 
 
 def plan_depthwise(conv: Forward) -> Plan | Declined:
@@ -53,87 +61,102 @@ def plan_few_channels(conv: Forward) -> Plan | Declined:
     factor = Gemm.of(conv.x_type, conv.w_type, target).factor
     if conv.groups > 1 or conv.is_empty_sum or conv.group_outputs < target.lanes(summed.bits):
         return Declined("it is for one group, with a vector of output channels or more")
-    width, terms = conv.axes[2], conv.taps * conv.group_inputs
-    is_single = conv.group_inputs == 1 and terms <= _SHORT_SUM
-    is_few = conv.group_inputs <= _FEW_CHANNELS and terms <= _SHORT_SUM // 2
-    if not (is_single or (is_few and width.stride == 1 and factor == 1)) or width.outputs < 8:
+    width, channels = conv.axes[2], conv.group_inputs
+    is_few = channels <= _FEW_CHANNELS and width.stride == 1 and factor == 1
+    most_terms = _SHORT_SUM if width.dilation == 1 else 4 * _SHORT_SUM
+    if not (channels == 1 or is_few) or conv.taps * channels > most_terms or width.outputs < 8:
         return Declined("it is for short sums over very few input channels, along long rows")
     vector = summed.with_lanes(target.lanes(summed.bits))
-    return _plan(conv, SharedLanes(vector, conv.group_inputs, 1))
+    return _plan(conv, SharedLanes(vector, conv.group_inputs, 1, summed, summed))
 
 
 def _plan_groups(conv: Forward) -> Plan | Declined:
     if conv.is_empty_sum:
         return Declined("there is nothing to multiply")
-    summed, columns = conv.summed_type, conv.groups * conv.group_outputs
-    count = lanes_within(columns, conv.settings.target.lanes(summed.bits))
-    if count % conv.group_outputs or conv.group_outputs % conv.group_inputs:
+    target, summed, unit = conv.settings.target, conv.summed_type, _dot_unit(conv)
+    count, width = target.lanes(summed.bits), conv.axes[2]
+    # With a stride, a strip has more cache lines than stay in their sets until the next vector.
+    if conv.group_inputs == 1 and width.stride > 1 and width.kernel <= 3:
+        count *= 2 if 2 * count * conv.x.dtype.itemsize == CACHE_LINE else 1
+    count = lanes_within(conv.groups * conv.group_outputs, count)
+    sizes = conv.group_inputs, conv.group_outputs
+    if unit:
+        vector = unit.accumulator.with_lanes(count)
+        lanes = Lanes(vector, *sizes, unit.left, unit.right_widened, unit.factor)
+    else:
+        lanes = Lanes(summed.with_lanes(count), *sizes, summed, summed)
+    if count % conv.group_outputs or conv.group_outputs % lanes.passes:
         return Declined("its groups do not fill a vector evenly")
-    return _plan(conv, Lanes(summed.with_lanes(count), conv.group_inputs, conv.group_outputs))
+    return _plan(conv, lanes)
+
+
+def _dot_unit(conv: Forward) -> Gemm | None:
+    """The best whose factor divides a group's inputs, and which takes pixels as they are."""
+    pairs = [(conv.x_type, conv.w_type), *[(I16, I16)] * (conv.raw.kind == "i")]
+    units = (Gemm.of(*pair, conv.settings.target, pairs_rows=False) for pair in pairs)
+    usable = (u for u in units if u.factor > 1 and not u.flips_left)
+    return next((unit for unit in usable if conv.group_inputs % unit.factor == 0), None)
 
 
 def _plan(conv: Forward, lanes: Lanes) -> Plan | Declined:
-    count = lanes.type.lanes
-    needs = Needs(groups=1, fuses=fuses_well(conv, conv.taps * conv.group_inputs))
-    epilogue = kernel_post(conv, needs).epilogue()
-    pixels, taps, stride = _strip(conv)
-    spec = DepthwiseSpec(
-        conv.x_type, lanes, stored_type(conv.raw), pixels, taps, stride, count, epilogue
+    count, (pixels, taps, stride) = lanes.type.lanes, _strip(conv, lanes)
+    loads = lanes.passes * conv.taps / taps / math.prod(axis.stride for axis in conv.axes[:2])
+    loads *= ceil_div(conv.group_outputs, count)
+    wide = Gemm.of(lanes.left, lanes.right, conv.settings.target, pairs_rows=False)
+    widens = loads >= _LOADS_TO_WIDEN and wide.left is lanes.left
+    needs = Needs(
+        groups=1,
+        gemm=wide if widens else None,
+        fuses=fuses_well(conv, conv.taps * conv.group_inputs),
+        tile=(1, 1, pixels * conv.axes[2].dilation),
     )
+    source, raw = lanes.left if widens else conv.x_type, stored_type(conv.raw)
+    epilogue = kernel_post(conv, needs).epilogue()
+    spec = DepthwiseSpec(source, lanes, raw, pixels, taps, stride, (), count, epilogue)
     arithmetic, copies = pixels * (taps + 2) + 16 * spec.columns, 2 if epilogue.is_cheap else 1
     if declined := over_budget(estimated_code_size(arithmetic, epilogue, count, copies)):
         return declined
-    weights, packing = _packed_weights(conv, lanes)
-    return after(packing, by_images(conv, needs, partial(_plan_images, conv, spec, weights)))
+    weights, packing = lane_weights(conv, lanes)
+    return after(packing, by_parts(conv, needs, partial(_plan_part, spec, weights)))
 
 
-def _strip(conv: Forward) -> tuple[int, int, int]:
+def _strip(conv: Forward, lanes: Lanes) -> tuple[int, int, int]:
     """The outputs in a strip, the taps that share its pixels, and the stride among those."""
-    width = conv.axes[2]
+    width, target = conv.axes[2], conv.settings.target
     is_regular = width.dilation == 1 or (width.stride == 1 and width.outputs >= 4 * width.dilation)
     shares = is_regular and width.stride < width.kernel <= _MOST_SHARING_TAPS
     taps, stride, gap = (width.kernel, width.stride, width.dilation) if shares else (1, 1, 1)
-    most = min(width.outputs // gap, conv.settings.target.registers - taps - 2)
+    registers = ceil_div(lanes.type.bytes, target.vector_bytes)  # for one vector
+    spare = 2 // registers + (lanes.factor > 1)  # for pixels, and for products
+    most = min(width.outputs // gap, target.registers // registers - taps - spare)
 
     def time(pixels: int) -> float:
-        return ceil_div(width.outputs, pixels * gap) * (max(pixels, 6) + 2)
+        return ceil_div(width.outputs, pixels * gap) * (max(pixels, 6 // registers) + 2)
 
     return min((pixels for pixels in _STRIP_PIXELS if pixels <= most), key=time), taps, stride
 
 
-def _weights_arguments(conv: Forward, weights: View) -> Arguments:
-    return {
-        **axis_arguments(conv.axes),
-        "weights": weights,
-        "weights_vector_stride": weights.strides[0],
-        "weights_pass_stride": weights.strides[1],
-        "columns": conv.groups * conv.group_outputs,
-    }
+def _prefetched(spec: DepthwiseSpec, conv: Forward, x: View, threads: int) -> tuple[bool, ...]:
+    """The arrays whose rows are dense, where they come from beyond the cores' own caches."""
+    target, views = conv.settings.target, (x, *conv.post.views)
+    dense = tuple(view.strides[3] == view.shape[-1] * view.dtype.itemsize for view in views)
+    size = sum(view.size * view.dtype.itemsize for view in compress(views, dense))
+    room = (
+        target.l3_bytes
+        if spec.lanes.type.bytes > target.vector_bytes
+        else threads * target.l2_bytes
+    )
+    if size <= room or spec.lanes.type.lanes * 2 >= conv.groups * conv.group_outputs:
+        return ()
+    return dense[0] and conv.groups > 1 and spec.taps > 1, *dense[1:]
 
 
-def _packed_weights(conv: Forward, lanes: Lanes) -> tuple[View, Plan]:
-    vectors = ceil_div(conv.groups * conv.group_outputs, lanes.type.lanes)
-    shape = (vectors, conv.group_inputs, conv.taps, lanes.type.lanes)
-
-    def fill(weights: View) -> Step:
-        w = conv.w.transposed((1, 2, 3, 4, 0, 5) if conv.groups == 1 else (1, 2, 3, 4, 5, 0))
-        work = weights.size * (0.5 if lanes.group_outputs == 1 else 8)
-        threads = min(vectors, useful_threads(work, conv.settings.threads))
-        grid, tasks = grid_arguments([simple_blocks("column", vectors, threads, work)])
-        arguments = {**view_arguments("w", w), **_weights_arguments(conv, weights), **grid}
-        access = Access.DENSE if Operand.of(w).access is Access.DENSE else Access.STRIDED
-        spec = DepthwiseWeightsSpec(Operand(conv.w_type, access), lanes)
-        return Step(spec, arguments, tasks, threads)
-
-    return prepared(conv.w, ("depthwise", lanes), shape, lanes.type.dtype, fill)
-
-
-def _plan_images(conv: Forward, spec: DepthwiseSpec, weights: View, images: Images) -> Plan:
+def _plan_part(spec: DepthwiseSpec, weights: View, conv: Forward, x: View) -> Plan:
     gap = conv.axes[2].dilation if spec.taps > 1 else 1
     row_strips = ceil_div(conv.axes[2].outputs, spec.pixels * gap)
-    strips = images.count * conv.image_outputs // conv.axes[2].outputs * row_strips * gap
+    strips = conv.batch * conv.image_outputs // conv.axes[2].outputs * row_strips * gap
     vectors = weights.shape[0]
-    cost = conv.taps * conv.group_inputs + images.post.formula.cost + 4
+    cost = conv.taps * conv.group_inputs + conv.post.formula.cost + 4
     work = strips * vectors * spec.pixels * cost
     threads = min(strips * vectors, useful_threads(work, conv.settings.threads))
     rows = simple_blocks("row", strips, threads, work)
@@ -143,16 +166,18 @@ def _plan_images(conv: Forward, spec: DepthwiseSpec, weights: View, images: Imag
     if not spec.epilogue.is_cheap:
         columns = conv.groups * conv.group_outputs
         narrowest = columns if column_blocks == 1 else max(vectors // column_blocks - 1, 1) * lanes
-        spec = replace(spec, finish_lanes=finish_lanes(images.post.formula, lanes, narrowest))
+        spec = replace(spec, finish_lanes=finish_lanes(conv.post.formula, lanes, narrowest))
+    if column_blocks == 1:
+        spec = replace(spec, prefetched=_prefetched(spec, conv, x, threads))
     sums_at = odd_lines(conv.taps // spec.taps * spec.entry_bytes)
     sums_stride = odd_lines(ceil_div(vectors, column_blocks) * lanes * size)
     grid, tasks = grid_arguments([rows, Blocks("column", vectors, column_blocks)])
     arguments: Arguments = {
-        **images.x_arguments(),
-        **images.post.arguments(),
-        **_weights_arguments(conv, weights),
+        **part_arguments(conv, x),
+        **conv.post.arguments(),
+        **lane_arguments(conv, weights),
         **grid,
-        "zeros": filled(conv.x.shape[-1] * conv.x.dtype.itemsize),
+        "zeros": filled(x.shape[-1] * x.dtype.itemsize),
         "gap": gap,
         "strips": row_strips,
         "sums_at": sums_at,

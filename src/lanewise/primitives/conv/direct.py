@@ -2,52 +2,32 @@
 
 from __future__ import annotations
 
-import math
+from dataclasses import replace
 from functools import partial
-
-import numpy as np
 
 from lanewise.ir.types import I16
 from lanewise.kernels.brgemm import Gemm
-from lanewise.kernels.conv.direct import RECORD_BYTES, DirectSpec
+from lanewise.kernels.conv.direct import DirectSpec
 from lanewise.kernels.conv.narrow import NarrowGemm
-from lanewise.primitives.conv.pixel_order import pixel_order
-from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
+from lanewise.kernels.conv.pixels import RECORD_BYTES
+from lanewise.primitives.conv.pixels import PixelGemm, pixel_time, plain_gemm
+from lanewise.primitives.conv.problem import Arguments, Forward
 from lanewise.primitives.conv.runs import plan_runs
-from lanewise.primitives.conv.staging import Images, Needs, by_images, fuses_well, plan_empty_sum
-from lanewise.primitives.conv.tasks import (
-    Blocks,
-    Matrices,
-    estimated_code_size,
-    filled,
-    finish_lanes,
-    grid_arguments,
-    over_budget,
-    tile_time,
-    with_best_width,
-)
+from lanewise.primitives.conv.staging import Needs, by_parts, fuses_well, plan_empty_sum
+from lanewise.primitives.conv.tasks import estimated_code_size, filled, over_budget
 from lanewise.primitives.conv.weights import after, direct_panels
-from lanewise.primitives.matmul.blocking import Costs, choose_grid
 from lanewise.primitives.operation import Declined, Plan
-from lanewise.primitives.partition import ceil_div, even_block, round_up, useful_threads
-from lanewise.primitives.post import Post
+from lanewise.primitives.partition import ceil_div, even_block, round_up
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import CACHE_LINE, View, collapse
+from lanewise.runtime.views import CACHE_LINE, View
 
 _MOST_TILES = 64  # in a task
 _CHUNK_GROUPS = 1024
 _WEIGHT_SHARE = 4  # a block of weights takes one part in this many of L2
 _SHORT_RUN = 9
 _SHORT_TAP = 16  # steps of the GEMM, below which taking taps one by one costs much
-_BYTES_PER_INSTRUCTION = 16  # that arrive from beyond the core's own caches, mostly hidden
+_TINY_TAP = 4  # for which a copy of the image costs less than its borders do
 _MOST_NARROW_COLUMNS = 4
-
-
-def _plain_gemm(conv: Forward) -> Gemm:
-    gemm = Gemm.of(conv.x_type, conv.w_type, conv.settings.target)
-    gemm = with_best_width(gemm, conv.group_outputs, conv.settings.target)
-    # Weights that are used often are widened once, and not each time that they are loaded.
-    return gemm.with_wide_panels() if conv.image_outputs > 2 * gemm.vector_bytes else gemm
 
 
 def _narrow_gemm(conv: Forward) -> NarrowGemm | Declined:
@@ -60,25 +40,15 @@ def _narrow_gemm(conv: Forward) -> NarrowGemm | Declined:
     gemm = NarrowGemm.like(plain, columns)
     if conv.group_inputs % gemm.factor and not conv.w.is_constant:
         return Declined("the input channels do not fill whole vectors")
-    if _pixel_time(conv, gemm) >= _pixel_time(conv, _plain_gemm(conv)):
+    if pixel_time(conv, gemm) >= pixel_time(conv, plain_gemm(conv)):
         return Declined("vectors of output channels are as fast")
     return gemm
 
 
-def _pixel_time(conv: Forward, gemm: Gemm) -> float:
-    """In multiply-adds, for one output pixel of one group."""
-    steps = conv.taps * ceil_div(conv.group_inputs, gemm.factor)
-    rows, panels = gemm.most_rows(gemm.vectors), ceil_div(conv.group_outputs, gemm.panel_columns)
-    if isinstance(gemm, NarrowGemm):
-        copy = conv.group_inputs / 2 if conv.group_inputs % gemm.factor else 0
-        return panels * (steps * (gemm.columns + 0.7) + 4 * gemm.columns + 20) + copy
-    return panels * steps * tile_time(rows, gemm.vectors) / rows
-
-
 def direct_time(conv: Forward) -> float:
     """The better of this file's two implementations, for one output pixel of one group."""
-    candidates = _plain_gemm(conv), _narrow_gemm(conv)
-    return min(_pixel_time(conv, gemm) for gemm in candidates if isinstance(gemm, Gemm))
+    candidates = plain_gemm(conv), _narrow_gemm(conv)
+    return min(pixel_time(conv, gemm) for gemm in candidates if isinstance(gemm, Gemm))
 
 
 def plan_narrow(conv: Forward) -> Plan | Declined:
@@ -89,114 +59,85 @@ def plan_narrow(conv: Forward) -> Plan | Declined:
 def plan_direct(conv: Forward) -> Plan:
     if conv.is_empty_sum:
         return plan_empty_sum(conv.post, conv.settings)
-    return _plan(conv, _matrices(conv, conv.batch * conv.image_outputs).narrowed(_plain_gemm(conv)))
+    return _plan(conv, PixelGemm.matrices(conv).narrowed(plain_gemm(conv)))
 
 
-def _matrices(conv: Forward, pixels: int) -> Matrices:
-    work = pixels * conv.w.size / conv.settings.target.lanes(32)
-    threads = useful_threads(work, conv.settings.threads)
-    return Matrices(conv.groups, pixels, conv.group_outputs, threads)
-
-
-def _plan(conv: Forward, gemm: Gemm) -> Plan:
+def _needs(conv: Forward, gemm: Gemm) -> Needs:
     """A post-op that would break the budget for code gets a kernel of its own."""
-    tap_steps = ceil_div(conv.group_inputs, gemm.factor)
+    tap_steps, width = ceil_div(conv.group_inputs, gemm.factor), conv.axes[2]
     size = estimated_code_size(20 * gemm.registers, conv.post.epilogue(), gemm.lanes)
     needs = Needs(
         conv.groups,
         gemm,
-        dense_pixels=tap_steps < _SHORT_TAP and conv.axes[2].kernel > conv.axes[2].dilation == 1,
+        gemm.factor,
+        dense_pixels=tap_steps < _SHORT_TAP and width.kernel > width.dilation == 1,
         fuses=not over_budget(size) and fuses_well(conv, conv.taps * tap_steps),
     )
+    is_cheap = needs.copies(conv) or (tap_steps <= _TINY_TAP and width.reads_padding)
+    return replace(
+        needs, padded_rows=needs.dense_pixels and is_cheap and sum(width.margins) <= width.size
+    )
+
+
+def _plan(conv: Forward, gemm: Gemm) -> Plan:
+    needs, (*_, width, channels, columns) = _needs(conv, gemm), conv.w.shape
+    rows_of_taps = conv.w.reshaped((*conv.w.shape[:3], 1, width * channels, columns))
+    # A group may then reach into the next pixel, whose weight is 0. A float there might be NaN.
+    if needs.padded_rows and channels % gemm.factor and gemm.left.is_integer and rows_of_taps:
+        panels, packing = direct_panels(_as_one_tap(conv, rows_of_taps), gemm)
+        plan = partial(_plan_rows_of_taps, rows_of_taps, gemm, panels)
+        return after(packing, by_parts(conv, replace(needs, channel_multiple=1), plan))
     panels, packing = direct_panels(conv, gemm)
-    return after(packing, by_images(conv, needs, partial(_plan_images, conv, gemm, panels)))
+    return after(packing, by_parts(conv, needs, partial(_plan_part, gemm, panels)))
 
 
-def flattened(post: Post) -> Post | None:
-    """With views of [pixels, channels], if their strides allow it."""
-    views = collapse(post.views, 0, 4)
-    if views[0].ndim > 2:
-        return None
-    return post.with_views([view.with_axis(0) if view.ndim == 1 else view for view in views])
+def _as_one_tap(conv: Forward, rows_of_taps: View) -> Forward:
+    return replace(conv, w=rows_of_taps, axes=(*conv.axes[:2], replace(conv.axes[2], kernel=1)))
 
 
-def _panel_table(conv: Forward, gemm: Gemm, x: View) -> View:
-    group, panel = np.indices((conv.groups, ceil_div(conv.group_outputs, gemm.panel_columns)))
-    column = panel * gemm.panel_columns
-    columns = np.minimum(conv.group_outputs - column, gemm.panel_columns)
-    fields = [group * x.strides[4], group * conv.group_outputs + column, columns]
-    return View.stored(np.stack(fields, axis=-1).astype(np.int64))
+def _plan_rows_of_taps(w: View, gemm: Gemm, panels: View, conv: Forward, x: View) -> Plan:
+    """Each row of taps counts as one, so only its end is padded to a whole group."""
+    overlapping = replace(x, shape=(*x.shape[:-1], round_up(w.shape[4], gemm.factor)))
+    return _plan_part(gemm, panels, _as_one_tap(conv, w), overlapping)
 
 
-def _plan_images(conv: Forward, gemm: Gemm, panels: View, images: Images) -> Plan:
-    target, x = conv.settings.target, images.x
-    pixels = images.count * conv.image_outputs
-    steps = conv.taps * x.shape[-1] // gemm.factor
+def _plan_part(gemm: Gemm, panels: View, conv: Forward, x: View) -> Plan:
+    target, product = conv.settings.target, PixelGemm(conv, x, gemm, panels)
     is_narrow = isinstance(gemm, NarrowGemm)  # whose partial sums cannot wait in scratch
-    rows = gemm.most_rows(1) if is_narrow else _matrices(conv, pixels).best_height(gemm)
+    rows = gemm.most_rows(1) if is_narrow else PixelGemm.matrices(conv).best_height(gemm)
     block_bytes = target.l2_bytes // _WEIGHT_SHARE
-    chunk = steps if is_narrow else min(_CHUNK_GROUPS, block_bytes // gemm.panel_step)
+    chunk = product.steps if is_narrow else min(_CHUNK_GROUPS, block_bytes // gemm.panel_step)
     runs = plan_runs(x, conv.axes, gemm.factor, chunk, multiple=8)
-    flat = flattened(images.post)
-    post = flat or images.post
     prefetches = panels.size * panels.dtype.itemsize > target.l2_bytes // 2
-    has_long_taps = steps // conv.taps >= _SHORT_TAP
-    order = pixel_order(images.count, conv.axes) if has_long_taps else None
     spec = DirectSpec(
         gemm,
         rows,
-        padded=tuple(axis.reads_padding for axis in conv.axes),
+        product.pixels,
         merges_taps=runs.merges_taps,
         chunked=runs.chunks > 1,
         short_run=runs.common_length if runs.common_length <= _SHORT_RUN and not prefetches else 0,
         prefetches=prefetches,
-        reordered=order is not None,
-        flat_output=flat is not None,
-        finish_lanes=finish_lanes(post.formula, gemm.lanes, gemm.panel_columns, overlaps=False),
-        epilogue=post.epilogue(),
+        finish_lanes=product.finish_lanes,
+        epilogue=product.post.epilogue(),
     )
-
-    tiles = ceil_div(pixels, rows), conv.groups * panels.shape[1]
-    fresh_pixels = math.prod(min(axis.stride, axis.kernel) for axis in conv.axes)
-    pixel_bytes = conv.groups * x.shape[-1] * x.dtype.itemsize
-    costs = Costs(
-        tile=rows * (_pixel_time(conv, gemm) / panels.shape[1] + gemm.vectors * post.formula.cost),
-        row_tile=rows * (20 + fresh_pixels * pixel_bytes / _BYTES_PER_INSTRUCTION),
-        column_tile=steps * gemm.panel_step / _BYTES_PER_INSTRUCTION,
-    )
-    threads = useful_threads(math.prod(tiles) * costs.tile, conv.settings.threads)
-    grid = choose_grid(1, tiles, (_MOST_TILES, tiles[1]), costs, threads)
-    blocks = [Blocks("row", tiles[0], grid.row_blocks)]
-    # Threads start on neighbouring tasks, so each reads only its part of the larger operand.
-    weights_are_larger = tiles[1] * costs.column_tile > tiles[0] * costs.row_tile
-    blocks.insert(not weights_are_larger, Blocks("column", tiles[1], grid.column_blocks))
-    task_arguments, tasks = grid_arguments(blocks)
-
+    grid = product.grid(rows, _MOST_TILES)
     in_cache = block_bytes // (runs.longest_chunk * gemm.panel_step)
-    together = even_block(ceil_div(tiles[1], grid.column_blocks), max(in_cache, 1))
-    task_rows = ceil_div(tiles[0], grid.row_blocks) * rows
+    together = even_block(ceil_div(product.columns, grid.column_blocks), max(in_cache, 1))
+    task_rows = ceil_div(product.count, rows * grid.row_blocks) * rows
     sums_at = round_up(task_rows * RECORD_BYTES, CACHE_LINE)
     sums_stride = together * gemm.vectors * gemm.lanes * gemm.accumulator.bytes
     arguments: Arguments = {
-        **images.x_arguments(),
-        **axis_arguments(conv.axes),
-        **post.arguments(),
+        **product.arguments(),
         **runs.arguments,
-        **task_arguments,
+        **grid.arguments,
         "zeros": filled(runs.longest_chunk * gemm.left_step, 0x80 if gemm.flips_left else 0),
-        "order": order or 0,
-        "weights": panels,
-        "panels": _panel_table(conv, gemm, x),
-        "panel_stride": steps * gemm.panel_step,
         "panels_together": together,
-        "pixels": pixels,
+        "pixels": product.count,
         "sums_at": sums_at,
         "sums_stride": sums_stride if spec.chunked else 0,
     }
     scratch_bytes = sums_at + sums_stride * (task_rows if spec.chunked else rows)
-    threads = min(threads, tasks)
-    note = (
-        f"tiles of {rows} pixels x {gemm.panel_columns} channels, the sum in {runs.chunks} parts; "
-        f"{grid.row_blocks} x {grid.column_blocks} tasks on {threads} threads"
+    note = f"tiles of {rows} pixels x {gemm.panel_columns} channels, the sum in {runs.chunks} parts"
+    return Plan(
+        [Step(spec, arguments, grid.tasks, grid.threads, scratch_bytes)], [f"{note}; {grid}"]
     )
-    return Plan([Step(spec, arguments, tasks, threads, scratch_bytes)], [note])

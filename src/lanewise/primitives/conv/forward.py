@@ -5,16 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from lanewise.primitives.conv.by_taps import plan_by_taps
 from lanewise.primitives.conv.depthwise import plan_depthwise, plan_few_channels, plan_grouped
 from lanewise.primitives.conv.direct import plan_direct, plan_narrow
 from lanewise.primitives.conv.operations import Conv
 from lanewise.primitives.conv.planar import plan_planar
 from lanewise.primitives.conv.pointwise import plan_pointwise
 from lanewise.primitives.conv.problem import Forward, image_view, three_axes, weights_view
-from lanewise.primitives.conv.winograd import plan_integer_winograd, plan_polyphase, plan_winograd
+from lanewise.primitives.conv.stacked import plan_stacked
+from lanewise.primitives.conv.winograd_choice import (
+    plan_integer_winograd,
+    plan_polyphase,
+    plan_winograd,
+)
 from lanewise.primitives.operation import Declined, Implementation, Plan, Problem
 
 PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
+    "stacked": plan_stacked,
     "planar": plan_planar,
     "depthwise": plan_depthwise,
     "grouped": plan_grouped,
@@ -24,6 +31,7 @@ PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
     "polyphase": plan_polyphase,
     "winograd_int16": plan_integer_winograd,
     "narrow": plan_narrow,
+    "by_taps": plan_by_taps,
     "direct": plan_direct,
 }
 

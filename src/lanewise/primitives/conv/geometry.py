@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,30 @@ class Axis:
         return (self.kernel - 1) * self.dilation + 1
 
     @property
-    def reads_padding(self) -> bool:
+    def margins(self) -> tuple[int, int]:
+        """The pixels of padding that windows read before the image, and after it."""
         end = (self.outputs - 1) * self.stride - self.before + self.span
-        return self.before > 0 or end > self.size
+        return max(self.before, 0), max(end - self.size, 0)
+
+    @property
+    def reads_padding(self) -> bool:
+        return any(self.margins)
+
+    @property
+    def share_inside(self) -> float:
+        """Of all outputs' taps, those that are not padding."""
+        if not self.reads_padding:
+            return 1.0
+        shifts = np.arange(self.kernel) * self.dilation - self.before
+        first, end = (
+            np.clip(-((shifts - edge) // self.stride), 0, self.outputs) for edge in (0, self.size)
+        )
+        return float((end - first).mean()) / self.outputs
+
+    def padded(self) -> Axis:
+        """The same windows on an image that includes its `margins`."""
+        before, after = self.margins
+        return replace(self, size=before + self.size + after, before=self.before - before, after=0)
 
 
 def is_channels_first(layout: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from lanewise.base.frozen import dataclass
 from lanewise.primitives.conv.geometry import Axis
 from lanewise.primitives.operation import Implementation, Operation
-from lanewise.runtime.views import Shape, View
+from lanewise.runtime.views import Shape, View, axis_order
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,7 @@ class _ToImage(_Direction):
         """That of the input. Axes that say nothing about order keep their usual place."""
         shape, strides = first_input.shape, first_input.strides
         telling = [axis for axis in range(len(shape)) if shape[axis] > 1 and strides[axis]]
-        by_stride = iter(sorted(telling, key=lambda axis: -abs(strides[axis])))
-        order = [next(by_stride) if axis in telling else axis for axis in range(len(shape))]
+        order = axis_order(shape, strides)
         if self.layer.channels_first and 1 in telling:
             channels_last = [0, *range(2, len(shape)), 1]
             moved = [axis for axis in order if axis in telling]

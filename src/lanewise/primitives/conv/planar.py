@@ -11,15 +11,13 @@ from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments,
 from lanewise.primitives.conv.tasks import (
     estimated_code_size,
     finish_lanes,
-    grid_arguments,
     lanes_within,
     odd_lines,
     over_budget,
-    simple_blocks,
+    simple_step,
 )
 from lanewise.primitives.operation import Declined, Plan
 from lanewise.primitives.partition import ceil_div, useful_threads
-from lanewise.runtime.steps import Step
 from lanewise.runtime.views import View
 
 _MOST_COLUMNS = 512  # of a rectangle
@@ -96,14 +94,11 @@ def plan_planar(conv: Forward) -> Plan | Declined:
         raw=stored_type(conv.raw),
         epilogue=post.epilogue(),
     )
-    threads = min(threads, stacks * down)
-    grid, tasks = grid_arguments([simple_blocks("rectangle", stacks * down, threads, work)])
     arguments: Arguments = {
         **view_arguments("x", split_channels(conv.x, conv.groups)),
         **view_arguments("w", conv.w),
         **axis_arguments(conv.axes),
         **post.arguments(),
-        **grid,
         "taps": _tap_table(conv, pitch * size, plane_stride, size),
         "terms": terms,
         "groups": conv.groups,
@@ -117,5 +112,8 @@ def plan_planar(conv: Forward) -> Plan | Declined:
         "sums_at": (planes + 1) * plane_stride,
     }
     note = f"rectangles of {rows} x {ceil_div(width.outputs, across)} pixels"
-    step = Step(spec, arguments, tasks, threads, (planes + 2) * plane_stride)
-    return Plan([step], [f"{note}; {tasks} tasks on {threads} threads"])
+    scratch_bytes = (planes + 2) * plane_stride
+    step = simple_step(
+        spec, arguments, "rectangle", stacks * down, work, conv.settings, scratch_bytes
+    )
+    return Plan([step], [f"{note}; {step.tasks} tasks on {step.threads} threads"])

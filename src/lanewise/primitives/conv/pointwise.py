@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+from lanewise.primitives.conv.parts import parts
 from lanewise.primitives.conv.problem import Forward, split_channels
-from lanewise.primitives.conv.staging import batch_parts, images_at_a_time
 from lanewise.primitives.conv.tasks import estimated_code_size, over_budget
 from lanewise.primitives.operation import Declined, Plan
-from lanewise.primitives.post import Post
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import View, collapse
+from lanewise.runtime.views import Temporary, View, collapse, dense_strides
 
 _LONG_ROW = 6  # outputs, from which each row of a strided image is a product of its own
 
@@ -20,43 +19,51 @@ def plan_pointwise(conv: Forward) -> Plan | Declined:
     size = estimated_code_size(40 * target.registers, conv.post.epilogue(), target.lanes(32))
     if declined := over_budget(size):
         return declined
+    strided = any(axis.stride > 1 for axis in conv.axes[:2] if axis.outputs > 1)
+    # Each row is a product of its own if the result or an operand has gaps between its rows.
+    by_rows = strided or collapse([_subsampled(conv), *conv.post.views], 2, 4)[0].ndim == 5
+    if conv.x.shape[-1] == 1 or conv.x.strides[-1] == conv.x.dtype.itemsize:
+        stay_in_cache = conv.w.size * conv.w.dtype.itemsize <= target.l2_bytes // 4
+        if by_rows and not (stay_in_cache and conv.axes[2].outputs >= _LONG_ROW):
+            return Declined("with these strides, the pixels are not the rows of one matrix")
+    elif strided or conv.axes[2].stride > 1:
+        return _plan_subsampled(conv)
+    return _plan_product(conv, _subsampled(conv))
+
+
+def _subsampled(conv: Forward) -> View:
     x = conv.x
     for position, axis in enumerate(conv.axes, 1):
         x = x.sliced(position, -axis.before, axis.outputs, axis.stride)
-    strided = any(axis.stride > 1 for axis in conv.axes[:2] if axis.outputs > 1)
-    if conv.x.shape[-1] == 1 or conv.x.strides[-1] == conv.x.dtype.itemsize:
-        stay_in_cache = conv.w.size * conv.w.dtype.itemsize <= target.l2_bytes // 4
-        if strided and not (stay_in_cache and conv.axes[2].outputs >= _LONG_ROW):
-            return Declined("with this stride, the pixels are not the rows of one matrix")
-    elif strided or conv.axes[2].stride > 1:
-        return _plan_subsampled(conv, x)
-    return _plan_product(conv, x, conv.post)
+    return x
 
 
-def _plan_subsampled(conv: Forward, x: View) -> Plan:
+def _plan_subsampled(conv: Forward) -> Plan:
     """Planes of pixels are first copied without those that the stride skips."""
     from lanewise.primitives.map import plan_copy
 
-    together = images_at_a_time(conv, x.size // conv.batch * x.dtype.itemsize)
-    dense = View.temporary((together, *x.shape[1:]), x.dtype, (0, 4, 1, 2, 3))
+    size = conv.x.dtype.itemsize
+    pieces = parts(conv, conv.image_outputs * conv.x.shape[-1] * size)
+    memory = Temporary(max(_subsampled(part).size for part in pieces) * size)
     steps: list[Step] = []
-    for images, post in batch_parts(x, conv.post, together):
-        part = dense.sliced(0, 0, images.shape[0])
-        product = _plan_product(conv, part, post)
-        steps += [*plan_copy(images, part, conv.settings).steps, *product.steps]
-    return Plan(steps, [*product.notes, f"x is subsampled first, {together} images at a time"])
+    for part in pieces:
+        x = _subsampled(part)
+        dense = View(memory, 0, x.shape, dense_strides(x.shape, size, (0, 4, 1, 2, 3)), x.dtype)
+        product = _plan_product(part, dense)
+        steps += [*plan_copy(x, dense, conv.settings).steps, *product.steps]
+    return Plan(steps, [*product.notes, f"x is subsampled first, in {len(pieces)} parts"])
 
 
-def _plan_product(conv: Forward, x: View, post: Post) -> Plan:
+def _plan_product(conv: Forward, x: View) -> Plan:
     from lanewise.primitives.matmul.table import plan_matmul
 
     def by_group(view: View) -> View:
         return split_channels(view, conv.groups).transposed((4, 0, 1, 2, 3, 5))
 
-    left, *views = collapse([by_group(view) for view in (x, *post.views)], 2, 5)
+    left, *views = collapse([by_group(view) for view in (x, *conv.post.views)], 2, 5)
     if left.ndim == 3:
         left, *views = (view.with_axis(2) for view in (left, *views))
     right = conv.w.reshaped((conv.groups, *[1] * (left.ndim - 3), *conv.w.shape[4:]))
     assert right is not None
     right = right.broadcast_to((*left.shape[:-2], *right.shape[-2:]))
-    return plan_matmul(left, right, post.with_views(views), conv.settings)
+    return plan_matmul(left, right, conv.post.with_views(views), conv.settings)

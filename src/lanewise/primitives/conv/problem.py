@@ -41,12 +41,17 @@ def split_channels(view: View, groups: int) -> View:
     return replace(view, shape=shape, strides=(*strides, step))
 
 
-def weights_view(layer: Layer, view: View) -> View:
-    """As [groups, depth, height, width, a group's inputs, a group's outputs]."""
+def taps_view(layer: Layer, view: View) -> View:
+    """Weights as [depth, height, width, a group's inputs, all outputs]."""
     view = layer.weights(view)
     while view.ndim < 5:
         view = view.with_axis(0)
-    return split_channels(view, layer.groups).transposed((4, 0, 1, 2, 3, 5))
+    return view
+
+
+def weights_view(layer: Layer, view: View) -> View:
+    """As [groups, depth, height, width, a group's inputs, a group's outputs]."""
+    return split_channels(taps_view(layer, view), layer.groups).transposed((4, 0, 1, 2, 3, 5))
 
 
 def axis_arguments(axes: Sequence[Axis]) -> Arguments:

@@ -10,7 +10,7 @@ from lanewise.base.frozen import dataclass
 from lanewise.primitives.conv.geometry import Axis
 from lanewise.primitives.conv.problem import Arguments
 from lanewise.primitives.partition import ceil_div, even_block
-from lanewise.runtime.views import View
+from lanewise.runtime.views import Array, View
 
 
 @dataclass(frozen=True)
@@ -30,23 +30,11 @@ def plan_runs(
     Cuts within a tap fall on a `multiple` of groups.
     """
     width, groups = axes[2], x.shape[-1] // factor
-    group_bytes = factor * x.strides[-1] if x.shape[-1] > 1 else x.dtype.itemsize
-    adjacent = width.dilation == 1 and x.strides[3] == groups * group_bytes
+    adjacent = width.dilation == 1 and x.strides[3] == groups * _group_bytes(x, factor)
     taps_together = even_block(width.kernel, max(1, most_groups // groups)) if adjacent else 1
     length = min(groups, even_block(groups, most_groups, multiple))
-
-    counts = [axis.kernel for axis in axes[:2]]
-    counts += [ceil_div(width.kernel, taps_together), ceil_div(groups, length)]
-    layer, row, column, channel = np.indices(counts, np.int64).reshape(4, -1)
-    column, channel = column * taps_together, channel * length
-    shifts = [tap * axis.dilation for tap, axis in zip((layer, row, column), axes, strict=True)]
-    offset = channel * group_bytes
-    for shift, stride in zip(shifts, x.strides[1:4], strict=True):
-        offset += shift * stride
-    start = ((layer * axes[1].kernel + row) * width.kernel + column) * groups + channel
-    piece_length = np.minimum(length, groups - channel)
-    pieces = np.minimum(taps_together, width.kernel - column)
-    runs = np.stack([offset, *shifts, start, piece_length, pieces], axis=1)
+    runs = _table(x, axes, factor, taps_together, length)
+    start, piece_length, pieces = runs.T[-3:]
 
     runs_together = even_block(len(runs), max(1, most_groups // (taps_together * length)))
     firsts = np.append(np.arange(0, len(runs), runs_together), len(runs))
@@ -59,3 +47,29 @@ def plan_runs(
     lengths = piece_length * pieces
     common = int(lengths[0]) if lengths.min() == lengths.max() else 0
     return Runs(arguments, taps_together > 1, common, len(firsts) - 1, int(np.diff(starts).max()))
+
+
+def tap_runs(x: View, axes: Sequence[Axis], factor: int, most_groups: int) -> View:
+    """The table of runs that are each one tap, or a part of one."""
+    groups = x.shape[-1] // factor
+    return View.stored(_table(x, axes, factor, 1, min(groups, even_block(groups, most_groups, 8))))
+
+
+def _group_bytes(x: View, factor: int) -> int:
+    return factor * x.strides[-1] if x.shape[-1] > 1 else x.dtype.itemsize
+
+
+def _table(x: View, axes: Sequence[Axis], factor: int, taps_together: int, length: int) -> Array:
+    width, groups = axes[2], x.shape[-1] // factor
+    counts = [axis.kernel for axis in axes[:2]]
+    counts += [ceil_div(width.kernel, taps_together), ceil_div(groups, length)]
+    layer, row, column, channel = np.indices(counts, np.int64).reshape(4, -1)
+    column, channel = column * taps_together, channel * length
+    shifts = [tap * axis.dilation for tap, axis in zip((layer, row, column), axes, strict=True)]
+    offset = channel * _group_bytes(x, factor)
+    for shift, stride in zip(shifts, x.strides[1:4], strict=True):
+        offset += shift * stride
+    start = ((layer * axes[1].kernel + row) * width.kernel + column) * groups + channel
+    piece_length = np.minimum(length, groups - channel)
+    pieces = np.minimum(taps_together, width.kernel - column)
+    return np.stack([offset, *shifts, start, piece_length, pieces], axis=1)

@@ -1,47 +1,27 @@
-"""Copies before and after a convolution's kernel, for memory that it cannot use as it lies.
-
-The copies hold a few images at a time, so they stay in cache and do not grow with the batch.
-"""
+"""Copies before and after a convolution's kernel, for memory that it cannot use as it lies."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from lanewise.base.frozen import dataclass
-from lanewise.ir.types import stored_type
 from lanewise.kernels.brgemm import Gemm
-from lanewise.kernels.conv.stage import StageSpec
 from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.kernels.pack import Layout, Order
-from lanewise.primitives.conv.problem import Arguments, Forward, split_channels
-from lanewise.primitives.conv.tasks import grid_arguments, simple_blocks
+from lanewise.primitives.conv.copies import Copy
+from lanewise.primitives.conv.parts import parts
+from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments, split_channels
 from lanewise.primitives.operation import Plan, Settings
-from lanewise.primitives.partition import ceil_div, even_block, round_up, useful_threads
+from lanewise.primitives.partition import round_up
 from lanewise.primitives.post import Post
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import CACHE_LINE, Temporary, View, collapse, dense_strides
+from lanewise.runtime.views import Temporary, View, dense_strides
 
-_LEAST_BYTES_AT_A_TIME = 2 << 20
-_MERGED_ROW_PIXELS = 4096  # rows are copied as one while that leaves tasks this small
-
-
-@dataclass(frozen=True)
-class Images:
-    """Some of the batch, as a kernel reads and writes it."""
-
-    x: View  # [batch, depth, height, width, groups, channels], the last dense
-    post: Post
-
-    @property
-    def count(self) -> int:
-        return self.x.shape[0]
-
-    def x_arguments(self) -> Arguments:
-        return {**view_arguments("x", self.x), "x_group_stride": self.x.strides[4]}
+# Plans a part. Its image is also given as [batch, depth, height, width, groups, dense channels].
+PartPlanner = Callable[[Forward, View], Plan]
 
 
 @dataclass(frozen=True)
@@ -50,8 +30,24 @@ class Needs:
 
     groups: int  # into which it splits the channels
     gemm: Gemm | None = None  # whose left operand it reads, if it does not convert elements itself
+    channel_multiple: int = 1
     dense_pixels: bool = False  # whether gaps between pixels would slow it down much
+    padded_rows: bool = False  # whether it wants the padding along the width to be in memory
     fuses: bool = True  # whether it runs the post-op itself
+    tile: tuple[int, ...] = (1, 1, 1)  # the outputs along each axis that it computes together
+
+    def copies(self, conv: Forward) -> bool:
+        x = split_channels(conv.x, self.groups)
+        channels, size = x.shape[-1], x.dtype.itemsize
+        if (channels > 1 and x.strides[-1] != size) or channels % self.channel_multiple:
+            return True
+        if self.padded_rows or (self.gemm and self.gemm.left is not conv.x_type):
+            return True
+        return self.dense_pixels and x.shape[3] > 1 and x.strides[3] != channels * size
+
+
+def part_arguments(conv: Forward, x: View) -> Arguments:
+    return {**view_arguments("x", x), "x_group_stride": x.strides[4], **axis_arguments(conv.axes)}
 
 
 def fuses_well(conv: Forward, work_per_vector: int) -> bool:
@@ -79,112 +75,39 @@ def plan_empty_sum(post: Post, settings: Settings) -> Plan:
     return plan_after(View.stored(np.zeros((), post.formula.inputs[0])), post, settings)
 
 
-def images_at_a_time(conv: Forward, image_bytes: int) -> int:
-    room = max(_LEAST_BYTES_AT_A_TIME, conv.settings.threads * conv.settings.target.l2_bytes)
-    return even_block(conv.batch, max(1, room // image_bytes))
-
-
-def batch_parts(x: View, post: Post, together: int) -> Iterator[tuple[View, Post]]:
-    for first in range(0, x.shape[0], together):
-        count = min(together, x.shape[0] - first)
-        part, *views = (view.sliced(0, first, count) for view in (x, *post.views))
-        yield part, post.with_views(views)
-
-
-def by_images(conv: Forward, needs: Needs, plan: Callable[[Images], Plan]) -> Plan:
+def _copy(conv: Forward, needs: Needs) -> Copy:
     x = split_channels(conv.x, needs.groups)
-    stages = _must_stage(x, needs)
-    if not stages and needs.fuses:
-        return plan(Images(x, conv.post))
+    channels = round_up(x.shape[-1], needs.channel_multiple)
+    return Copy(x, needs.gemm, channels, conv.axes[2] if needs.padded_rows else None, conv.settings)
 
-    settings, out_shape = conv.settings, conv.post.outputs[0].shape
-    staging = _Staging(x, needs.gemm, settings) if stages else None
-    raw_bytes = 0 if needs.fuses else math.prod(out_shape[1:]) * conv.raw.itemsize
-    staged_bytes = staging.image_bytes if staging else 0
-    together = images_at_a_time(conv, staged_bytes + raw_bytes)
-    staged_memory = Temporary(together * staged_bytes)
-    raw = View.temporary((together, *out_shape[1:]), conv.raw)
+
+def by_parts(conv: Forward, needs: Needs, plan: PartPlanner) -> Plan:
+    copies = needs.copies(conv)
+    if not copies and needs.fuses:
+        return plan(conv, split_channels(conv.x, needs.groups))
+
+    def copy_bytes(part: Forward) -> int:
+        return _copy(part, needs).size if copies else 0
+
+    def raw_bytes(part: Forward) -> int:
+        return 0 if needs.fuses else math.prod(part.post.outputs[0].shape) * conv.raw.itemsize
+
+    pieces = parts(conv, (copy_bytes(conv) + raw_bytes(conv)) // conv.batch, needs.tile)
+    copied, sums = (Temporary(max(map(size, pieces))) for size in (copy_bytes, raw_bytes))
     steps: list[Step] = []
-    for part, post in batch_parts(x, conv.post, together):
-        count = part.shape[0]
-        if staging:
-            step, part = staging.copy(part, staged_memory)
-            steps.append(step)
-        main = plan(Images(part, post if needs.fuses else Post.store(raw.sliced(0, 0, count))))
+    for part in pieces:
+        x, post, shape = split_channels(part.x, needs.groups), part.post, part.post.outputs[0].shape
+        raw = View(sums, 0, shape, dense_strides(shape, conv.raw.itemsize), conv.raw)
+        if copies:
+            copy = _copy(part, needs)
+            steps.append(copy.step(copied))
+            x = copy.result(copied)
+        axes = (*part.axes[:2], part.axes[2].padded()) if needs.padded_rows else part.axes
+        main = plan(replace(part, axes=axes, post=post if needs.fuses else Post.store(raw)), x)
         steps += main.steps
         if not needs.fuses:
-            steps += plan_after(raw.sliced(0, 0, count), post, settings).steps
-    notes = [*main.notes]
-    if staging:
-        notes.append(f"x is copied to dense channels, {together} images at a time")
-    if not needs.fuses:
-        notes.append(f"a pass of its own writes the result, {together} images at a time")
-    return Plan(steps, notes)
-
-
-def _must_stage(x: View, needs: Needs) -> bool:
-    channels, size, gemm = x.shape[-1], x.dtype.itemsize, needs.gemm
-    if channels > 1 and x.strides[-1] != size:
-        return True
-    if gemm and (gemm.left is not stored_type(x.dtype) or channels % gemm.factor):
-        return True
-    return needs.dense_pixels and x.shape[3] > 1 and x.strides[3] != channels * size
-
-
-class _Staging:
-    """Lays images out as [batch, depth, height, groups, width, channels], with gaps after rows."""
-
-    def __init__(self, x: View, gemm: Gemm | None, settings: Settings) -> None:
-        self._gemm, self._settings = gemm, settings
-        self._dtype = gemm.left.dtype if gemm else x.dtype
-        self._channels = round_up(x.shape[-1], gemm.factor if gemm else 1)
-        _, depth, height, width, groups, _ = x.shape
-        dense_rows = collapse([x], 2, 4)[0].ndim < x.ndim
-        self._merges = dense_rows and width < 64 and height * width <= _MERGED_ROW_PIXELS
-        self._rows = 1 if self._merges else height
-        pixels = height * width // self._rows
-        gap = settings.target.vector_bytes
-        self._pixel_bytes = self._channels * self._dtype.itemsize
-        self._row_bytes = round_up(pixels * self._pixel_bytes + gap, CACHE_LINE)
-        self.image_bytes = depth * self._rows * groups * self._row_bytes
-
-    def copy(self, x: View, memory: Temporary) -> tuple[Step, View]:
-        count, depth, height, width, groups, channels = x.shape
-        outer = (count, depth, self._rows, groups)
-        row_strides = dense_strides(outer, self._row_bytes)
-        inner_strides = (self._pixel_bytes, self._dtype.itemsize)
-        shape = (*outer, height * width // self._rows, channels)
-        staged = View(memory, 0, shape, (*row_strides, *inner_strides), self._dtype)
-        source = replace(x.transposed((0, 1, 2, 4, 3, 5)), shape=shape)
-        if self._merges and width == 1:
-            source = replace(source, strides=(*source.strides[:4], x.strides[2], x.strides[5]))
-        row_stride = width * self._pixel_bytes if self._merges else row_strides[2]
-        strides = (*row_strides[:2], row_stride, inner_strides[0], row_strides[3], inner_strides[1])
-        result = View(memory, 0, (*x.shape[:-1], self._channels), strides, self._dtype)
-        return self._step(source, staged), result
-
-    def _step(self, source: View, staged: View) -> Step:
-        target, size = self._settings.target, source.dtype.itemsize
-        pixels, channels = source.shape[4:]
-        spec = StageSpec(Layout.of(source), self._gemm)
-        if spec.source.order is Order.COLUMNS and not spec.lanes(target) <= min(pixels, 16):
-            spec = replace(spec, source=replace(spec.source, order=Order.ANY))
-        lanes, roomy = spec.lanes(target), 0
-        if spec.source.order is Order.ROWS and source.strides[4] == channels * size:
-            if channels == self._channels:
-                pixels, channels = 1, pixels * channels
-            roomy = pixels - ceil_div(lanes, channels)
-        rows = math.prod(source.shape[:4])
-        work = rows * pixels * (ceil_div(channels, lanes) * 4 + 2)
-        threads = min(rows, useful_threads(work, self._settings.threads))
-        grid, tasks = grid_arguments([simple_blocks("row", rows, threads, work)])
-        arguments: Arguments = {
-            **view_arguments("x", source),
-            **view_arguments("staged", staged),
-            **{f"size{axis}": source.shape[axis] for axis in (1, 2, 3)},
-            **grid,
-            "pixels": pixels,
-            "channels": channels,
-            "roomy_pixels": roomy,
-        }
-        return Step(spec, arguments, tasks, threads)
+            steps += plan_after(raw, post, conv.settings).steps
+    in_parts = f", in {len(pieces)} parts" * (len(pieces) > 1)
+    notes = [f"x is copied to dense channels{in_parts}"] * copies
+    notes += [f"a pass of its own writes the result{in_parts}"] * (not needs.fuses)
+    return Plan(steps, [*main.notes, *notes])

@@ -1,29 +1,26 @@
-"""Choices that the convolution plans share: the register tile, the grid of tasks, code size."""
+"""Choices that the convolution plans share: the grid of tasks, the epilogue, code size."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from lanewise.base.frozen import dataclass
-from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.formula import Formula
 from lanewise.kernels.operands import Access
-from lanewise.primitives.operation import Declined
-from lanewise.primitives.partition import ceil_div
+from lanewise.primitives.conv.problem import Arguments
+from lanewise.primitives.operation import Declined, Settings
+from lanewise.primitives.partition import ceil_div, useful_threads
+from lanewise.runtime.steps import KernelSpec, Step
 from lanewise.runtime.views import CACHE_LINE, View, aligned_empty
-from lanewise.targets.target import Target
 
 CODE_BUDGET = 64 << 10  # bytes, for one kernel
 _INSTRUCTION_BYTES = 10  # generous, to cover constants and spills
 _LOOP_INSTRUCTIONS = 600  # the indexing around the arithmetic
 _CHAINED_COST, _SPILLING_COST = 10, 120  # of post-ops that gain from several registers at once
-_SUMS_IN_FLIGHT = 10  # fewer independent sums than this leave the multipliers waiting
 
 
 @dataclass(frozen=True)
@@ -52,54 +49,19 @@ def simple_blocks(name: str, total: int, threads: int, work: float) -> Blocks:
     return Blocks(name, total, min(total, tasks))
 
 
-def tile_time(rows: int, vectors: int) -> float:
-    """Of one step along the summed axis, in multiply-adds."""
-    return max(rows * vectors, _SUMS_IN_FLIGHT) + (rows + vectors) / 4
-
-
-def with_best_width(gemm: Gemm, columns: int, target: Target) -> Gemm:
-    """With the panel width that wastes the least on this many columns."""
-    needed = ceil_div(columns, gemm.lanes)
-    if gemm.accumulator.is_float and gemm.factor == 1 and target.has_fma:
-        # A fused multiply-add needs no register for its product.
-        gemm = replace(gemm, registers=gemm.registers + 1)
-
-    def time(vectors: int) -> float:
-        rows = gemm.most_rows(vectors)
-        return ceil_div(needed, vectors) * tile_time(rows, vectors) / rows
-
-    return replace(gemm, vectors=min(range(max(gemm.vectors, 3), 0, -1), key=time))
-
-
-@dataclass(frozen=True)
-class Matrices:
-    """The results of a GEMM, for choosing a tile. The tile never changes a result's bits."""
-
-    count: int
-    rows: int
-    columns: int
-    threads: int = 1
-    row_cost: float = 0  # for each row of a tile and step of the sum, if tiles share no work
-
-    def time(self, gemm: Gemm, height: int) -> float:
-        """A lower tile must gain something, so that image sizes share kernels."""
-        tiles = (
-            self.count * ceil_div(self.rows, height) * ceil_div(self.columns, gemm.panel_columns)
-        )
-        penalty = 1 if height == gemm.most_rows(gemm.vectors) else 1.03
-        each = tile_time(height, gemm.vectors) * penalty
-        return ceil_div(tiles, self.threads) * each + height * self.row_cost
-
-    def best_height(self, gemm: Gemm) -> int:
-        most = gemm.most_rows(gemm.vectors)
-        return min(range(most, min(most, 4) - 1, -1), key=partial(self.time, gemm))
-
-    def narrowed(self, gemm: Gemm) -> Gemm:
-        """With narrower panels, where those of `gemm` would leave many threads without work."""
-        if self.threads <= 4:
-            return gemm
-        options = [replace(gemm, vectors=vectors) for vectors in range(gemm.vectors, 0, -1)]
-        return min(options, key=lambda option: self.time(option, self.best_height(option)))
+def simple_step(
+    spec: KernelSpec,
+    arguments: Arguments,
+    name: str,
+    total: int,
+    work: float,
+    settings: Settings,
+    scratch_bytes: int = 0,
+) -> Step:
+    """For a kernel whose tasks are the `simple_blocks` of one dimension."""
+    threads = min(total, useful_threads(work, settings.threads))
+    grid, tasks = grid_arguments([simple_blocks(name, total, threads, work)])
+    return Step(spec, {**arguments, **grid}, tasks, threads, scratch_bytes)
 
 
 def lanes_within(columns: int, lanes: int) -> int:

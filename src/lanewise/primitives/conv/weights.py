@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from lanewise.kernels.brgemm import Gemm
+from lanewise.kernels.conv.depthwise_weights import DepthwiseWeightsSpec
+from lanewise.kernels.conv.lanes import Lanes
 from lanewise.kernels.conv.narrow import NarrowGemm
 from lanewise.kernels.conv.pack_weights import PackWeightsSpec
-from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.pack import Layout, Order
 from lanewise.primitives.conv.problem import Arguments, Forward, axis_arguments
-from lanewise.primitives.conv.tasks import grid_arguments, simple_blocks
+from lanewise.primitives.conv.tasks import simple_step
 from lanewise.primitives.operation import Plan
-from lanewise.primitives.partition import ceil_div, useful_threads
+from lanewise.primitives.partition import ceil_div
 from lanewise.primitives.weights import pack_panels, packed_weights
 from lanewise.runtime.executable import run_steps
 from lanewise.runtime.steps import Step
@@ -64,12 +66,9 @@ def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
     column_blocks = ceil_div(panels, block_panels)
     depth_blocks = ceil_div(conv.group_inputs, block_depth)
     blocks, work = conv.groups * column_blocks * depth_blocks, 6 * packed.size // gemm.lanes
-    threads = min(blocks, useful_threads(work, conv.settings.threads))
-    grid, tasks = grid_arguments([simple_blocks("block", blocks, threads, work)])
     arguments: Arguments = {
         **view_arguments("w", conv.w),
         **axis_arguments(conv.axes),
-        **grid,
         "weights": packed,
         "panel_stride": packed.strides[1],
         "tap_stride": packed.strides[2],
@@ -81,7 +80,9 @@ def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
         "channels": conv.group_inputs,
         "columns": conv.group_outputs,
     }
-    step = Step(PackWeightsSpec(gemm, source), arguments, tasks, threads)
+    step = simple_step(
+        PackWeightsSpec(gemm, source), arguments, "block", blocks, work, conv.settings
+    )
     return packed, Plan([step], [_AT_EACH_CALL])
 
 
@@ -113,3 +114,29 @@ def _constant_panels(conv: Forward, gemm: Gemm) -> View:
         return View.stored(pack_panels(padded.reshape(conv.groups, -1, w.shape[5]), gemm))
 
     return w.derived(("convolution panels", gemm.panel_columns, gemm.factor, gemm.right), make)
+
+
+def lane_arguments(conv: Forward, weights: View) -> Arguments:
+    return {
+        **axis_arguments(conv.axes),
+        "weights": weights,
+        "weights_vector_stride": weights.strides[0],
+        "weights_pass_stride": weights.strides[1],
+        "columns": conv.groups * conv.group_outputs,
+    }
+
+
+def lane_weights(conv: Forward, lanes: Lanes) -> tuple[View, Plan]:
+    """`[vectors, passes, taps, lanes]`, for kernels whose vectors run across groups."""
+    vectors = ceil_div(conv.groups * conv.group_outputs, lanes.type.lanes)
+    shape = (vectors, lanes.passes, conv.taps, lanes.weights.lanes)
+
+    def fill(weights: View) -> Step:
+        w = conv.w.transposed((1, 2, 3, 4, 0, 5) if conv.groups == 1 else (1, 2, 3, 4, 5, 0))
+        work = weights.size * (0.5 if lanes.group_outputs == 1 else 8)
+        arguments = {**view_arguments("w", w), **lane_arguments(conv, weights)}
+        access = Access.DENSE if Operand.of(w).access is Access.DENSE else Access.STRIDED
+        spec = DepthwiseWeightsSpec(Operand(conv.w_type, access), lanes)
+        return simple_step(spec, arguments, "column", vectors, work, conv.settings)
+
+    return prepared(conv.w, ("depthwise", lanes), shape, lanes.right.dtype, fill)
