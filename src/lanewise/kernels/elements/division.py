@@ -25,7 +25,7 @@ def remainder(a: Expr, b: Expr, target: Target) -> Expr:
     """It has the sign of `b`."""
     if a.type.is_integer and _is_positive_literal(b):
         if _is_power_of_two(b.value):
-            return a & (b.value - 1)
+            return a & (int(b.value) - 1)
         return a - _floor_by_literal(a, b.value) * b
     left = fmod(a, b, target)
     if a.type.is_float or a.type.is_signed:

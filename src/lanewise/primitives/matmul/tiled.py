@@ -11,7 +11,7 @@ from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.brgemm.small_weights import SmallWeights
 from lanewise.kernels.matmul.tiled import UNROLL, TiledMatmul, TileShape
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.pack import Layout, Order, left_row_bytes
+from lanewise.kernels.pack import Layout, Order, is_row_major, left_row_bytes
 from lanewise.primitives.matmul.blocking import Costs, Grid, choose_grid
 from lanewise.primitives.matmul.micro_kernel import choose_gemm
 from lanewise.primitives.matmul.product import Product
@@ -91,9 +91,10 @@ def _blocking(product: Product, target: Target) -> _Blocking:
     else:
         groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
         fitting = target.l2_bytes // 2 // (groups * tile.vectors * gemm.vector_bytes)
-        is_reused = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
+        is_wide = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
+        is_wide |= right.is_packed and is_row_major(product.right)  # so that it reads long runs
         finished_together = registers // math.gcd(registers, tile.vectors)
-        block_tiles = even_block(tiles[1], min(fitting, 64) if is_reused else 1, finished_together)
+        block_tiles = even_block(tiles[1], min(fitting, 64) if is_wide else 1, finished_together)
         block_columns = block_tiles * tile_columns
     return _Blocking(
         gemm,
