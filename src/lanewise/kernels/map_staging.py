@@ -2,36 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, index
 from lanewise.ir.types import Type
 from lanewise.kernels.operands import Cursor
+from lanewise.kernels.transpose import SEGMENT_BYTES, transpose_segments
 from lanewise.runtime.views import CACHE_LINE
 from lanewise.targets.target import Target
-
-_GROUP_BYTES = 16  # shuffles that stay within such groups are the cheap ones
-
-
-def _zip_groups(a: Expr, b: Expr, half: int) -> Expr:
-    lanes, group = a.type.lanes, _GROUP_BYTES // a.type.element_bytes
-    picks = (
-        side * lanes + start + half * group // 2 + lane
-        for start in range(0, lanes, group)
-        for lane in range(group // 2)
-        for side in range(2)
-    )
-    return ops.shuffle([a, b], picks)
-
-
-def _transpose_groups(vectors: Sequence[Expr]) -> list[Expr]:
-    """Transposes, in each 16-byte group of lanes, the square that the vectors form."""
-    rows, half = list(vectors), len(vectors) // 2
-    for _ in range(half.bit_length()):
-        rows = [_zip_groups(rows[i], rows[i + half], h) for i in range(half) for h in range(2)]
-    return rows
 
 
 def stage_transposed(
@@ -48,7 +26,7 @@ def stage_transposed(
     """
     size, (rows, columns) = type.bytes, map(index, shape)
     (first, column_stride), (into, row_stride) = source, destination
-    group, lanes = _GROUP_BYTES // size, target.lanes(type.bits)
+    group, lanes = SEGMENT_BYTES // size, target.lanes(type.bits)
 
     def by_vectors() -> None:
         # The last tile along each axis overlaps the one before it, so that none is ragged.
@@ -66,7 +44,7 @@ def stage_transposed(
                     pointer += column_stride
                 joined = [ops.concat(pieces[start::group]) for start in range(group)]
                 pointer = place + row * row_stride
-                for vector in _transpose_groups(joined):
+                for vector in transpose_segments(joined):
                     b.store(pointer, vector)
                     pointer += row_stride
 
@@ -84,7 +62,7 @@ def stage_short_rows(source: Cursor, into: Expr, rows: Expr, period: int, start:
     with b.range(rows, start=start) as row:
         here, column = source.moved(-2, row), 0
         while column < period:
-            piece = min(1 << (period - column).bit_length() - 1, _GROUP_BYTES // size)
+            piece = min(1 << (period - column).bit_length() - 1, SEGMENT_BYTES // size)
             b.store(into + (row * period + column) * size, here.moved(-1, column).load(piece))
             column += piece
 

@@ -7,24 +7,29 @@ from collections.abc import Sequence
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr
 
-_SEGMENT_BITS = 128  # shuffles within such a segment are the cheap ones everywhere
+SEGMENT_BYTES = 16  # shuffles within such a segment are the cheap ones everywhere
+
+
+def transpose_segments(rows: Sequence[Expr]) -> list[Expr]:
+    """Transposes each of the squares that lie side by side in these vectors."""
+    rows, side, lanes = list(rows), len(rows), rows[0].type.lanes
+    half = side // 2
+    zipped = [lane - lane % side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
+    for _ in range(half.bit_length()):
+        rows = [
+            ops.shuffle([rows[i], rows[i + half]], [pick + first for pick in zipped])
+            for i in range(half)
+            for first in (0, half)
+        ]
+    return rows
 
 
 def transpose(rows: Sequence[Expr]) -> list[Expr]:
     """There are as many rows as lanes, and that is a power of two."""
-    rows, lanes = list(rows), len(rows)
-    segment = min(lanes, _SEGMENT_BITS // rows[0].type.bits)
-    half = segment // 2
-    zipped = [
-        lane - lane % segment + lane % segment // 2 + lane % 2 * lanes for lane in range(lanes)
-    ]
-    for _ in range(segment.bit_length() - 1):
-        rows = [
-            ops.shuffle([rows[i], rows[i + half]], [pick + side * half for pick in zipped])
-            for start in range(0, lanes, segment)
-            for i in range(start, start + half)
-            for side in (0, 1)
-        ]
+    lanes = len(rows)
+    segment = min(lanes, SEGMENT_BYTES // rows[0].type.element_bytes)
+    bands = (rows[start : start + segment] for start in range(0, lanes, segment))
+    rows = [row for band in bands for row in transpose_segments(band)]
     span = segment
     while span < lanes:
         low = [lane - span + lanes if lane & span else lane for lane in range(lanes)]

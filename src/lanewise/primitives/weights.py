@@ -43,16 +43,21 @@ def pack_panels(weights: Array, gemm: Gemm) -> Array:
     return panels
 
 
+def without_broadcasts(weights: View) -> View:
+    """The same view whatever the batch that the weights are broadcast to."""
+    for axis, stride in enumerate(weights.strides[:-2]):
+        if stride == 0:
+            weights = weights.sliced(axis, 0, 1)
+    return weights
+
+
 def packed_weights(weights: View, gemm: Gemm) -> View:
     """The panels of a constant `[..., depth, columns]` view, which live as long as the constant.
 
     Where they hold all of the constant, its plain form is dropped until someone needs it again.
     """
     batch = weights.shape[:-2]
-    distinct = weights
-    for axis in range(len(batch)):
-        if weights.strides[axis] == 0:
-            distinct = distinct.sliced(axis, 0, 1)
+    distinct = without_broadcasts(weights)
 
     def make() -> View:
         panels = pack_panels(distinct.array(), gemm)

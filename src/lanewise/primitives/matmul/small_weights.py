@@ -6,22 +6,14 @@ import numpy as np
 
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.brgemm.small_weights import SmallWeights
-from lanewise.primitives.weights import packed_weights
+from lanewise.primitives.weights import packed_weights, without_broadcasts
 from lanewise.runtime.views import View
-
-
-def _distinct(weights: View) -> View:
-    """The same view whatever the batch that the weights are broadcast to."""
-    for axis, stride in enumerate(weights.strides):
-        if stride == 0:
-            weights = weights.sliced(axis, 0, 1)
-    return weights
 
 
 def is_small(weights: View) -> bool:
     if not weights.is_constant or weights.dtype != np.int8 or weights.size == 0:
         return False
-    distinct = _distinct(weights)
+    distinct = without_broadcasts(weights)
 
     def measure() -> View:
         values = distinct.array()
@@ -37,5 +29,5 @@ def small_panels(weights: View, gemm: Gemm) -> View:
     may have panels of this very form for another target.
     """
     panels = packed_weights(weights, gemm)
-    _distinct(weights).derived(("small panels", gemm.panel_columns), lambda: panels)
+    without_broadcasts(weights).derived(("small panels", gemm.panel_columns), lambda: panels)
     return panels
