@@ -1,14 +1,12 @@
 """The AVX-512 GEMM inner loops work on whole zmm registers, and keep their sums in them."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.api import cache, compiled
-from lanewise.targets.table import target_named
+from support.bochs import tuned_target
 from support.products import BF16
 
 MACHINES = [  # the target, its tuning, the operands' types, and the instruction that multiplies
@@ -31,11 +29,8 @@ def conv(x, w):
 
 @pytest.mark.parametrize("prepare", [matmul, conv])
 @pytest.mark.parametrize("name, tune, a, b, mnemonic", MACHINES)
-def test_the_inner_loop(name, tune, a, b, mnemonic, prepare, monkeypatch, request):
-    monkeypatch.setattr(compiled, "target_named", lambda n: replace(target_named(n), tune=tune))
-    cache.clear()
-    request.addfinalizer(cache.clear)
-    with lw.options(target=name, threads=1):
+def test_the_inner_loop(name, tune, a, b, mnemonic, prepare):
+    with tuned_target(name, tune), lw.options(threads=1):
         text = prepare(a, b).asm()
     loops = re.findall(r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\tj\w+\t\1)$", text, re.M)
     body = max((body for _, body in loops), key=lambda body: body.count(mnemonic))

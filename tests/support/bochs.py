@@ -12,17 +12,21 @@ import ctypes
 import functools
 import tempfile
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from lanewise.api import cache
+import lanewise as lw
+from lanewise.api import cache, compiled
 from lanewise.runtime import kernel_cache
 from lanewise.runtime.layouts import Layout
 from lanewise.runtime.libc import address_of
 from lanewise.runtime.native import program, records
 from lanewise.runtime.views import Argument, Temporary
 from lanewise.targets import host
+from lanewise.targets.table import target_named
+from support.bochs_errata import with_detours
 from support.bochs_machine import PAGE, Call, GuestError, Machine, require_bochs
 
 MODELS = {  # for each target the oldest CPU that has it, so that a newer instruction faults
@@ -31,6 +35,7 @@ MODELS = {  # for each target the oldest CPU that has it, so that a newer instru
     "avx512_vnni": "corei7_icelake_u",
     "avx512_bf16": "sapphire_rapids",
 }
+_DETOUR_BYTES = 16 << 20
 _WORDS = ctypes.POINTER(ctypes.c_uint64)
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, _WORDS, _WORDS, ctypes.c_int64, ctypes.c_uint64)
 
@@ -45,7 +50,23 @@ def _extent(view, expected):
     return argument.extent() if isinstance(argument, Layout) else (0, argument.dtype.itemsize)
 
 
-def _run_on_copies(machine, call, spans):
+def _code_pages(kernel, taken):
+    """The kernel's pages as Bochs needs them, and its detours in pages that are not `taken`."""
+    address, size = address_of(kernel._memory), len(kernel._memory)
+    start = address & -PAGE
+    code = ctypes.string_at(start, (address + size - start + PAGE - 1) & -PAGE)
+    far = start + _DETOUR_BYTES
+    while any(far <= page < far + _DETOUR_BYTES for page in taken):
+        far += _DETOUR_BYTES
+    code, detours = with_detours(code, far - start)
+    return {
+        base + at: data[at : at + PAGE].ljust(PAGE, b"\0")
+        for base, data in ((start, code), (far, detours))
+        for at in range(0, len(data), PAGE)
+    }
+
+
+def _run_on_copies(machine, call, kernel, spans):
     """Copies the pages that `spans` meet to the machine, and the spans' changed bytes back."""
     inside = {}
     for start, stop in spans:
@@ -53,7 +74,10 @@ def _run_on_copies(machine, call, spans):
             mask = inside.setdefault(page, np.zeros(PAGE, bool))
             mask[max(start - page, 0) : stop - page] = True
     before = {page: ctypes.string_at(page, PAGE) for page in inside}
-    status, after = machine.run(call, before)
+    code = _code_pages(kernel, taken=before)
+    status, after = machine.run(call, before | code)
+    if any(after.pop(page) != data for page, data in code.items()):
+        raise GuestError("the kernel wrote outside its buffers")
     for page, data in after.items():
         if data != before[page]:
             new = np.frombuffer(data, np.uint8)
@@ -66,8 +90,7 @@ def _run_on_copies(machine, call, spans):
 
 
 def _run_step(machine, step, kernel, expected, words, buffers, scratch):
-    code = address_of(kernel._memory)
-    spans = [(code, code + len(kernel._memory)), (scratch, scratch + step.scratch_bytes)]
+    spans = [(scratch, scratch + step.scratch_bytes)]
     count = buffer_count = 0
     for name, is_pointer in kernel.parameters:
         if is_pointer:
@@ -79,7 +102,7 @@ def _run_step(machine, step, kernel, expected, words, buffers, scratch):
     words, buffers = (ctypes.cast(table, ctypes.c_void_p).value or 0 for table in (words, buffers))
     spans += [(words, words + 8 * count), (buffers, buffers + 8 * buffer_count)]
     call = Call(kernel.address, words, buffers, int(step.tasks), scratch)
-    return _run_on_copies(machine, call, spans)
+    return _run_on_copies(machine, call, kernel, spans)
 
 
 def _forget_plans_and_kernels():
@@ -134,3 +157,19 @@ def running_in_bochs():
             yield ran
         finally:
             _forget_plans_and_kernels()
+
+
+@contextmanager
+def tuned_target(name, tune):
+    """The target as a host of the kind `tune` compiles for it: LLVM's code depends on that."""
+    with pytest.MonkeyPatch.context() as patch, lw.options(target=name):
+        patch.setattr(compiled, "target_named", lambda n: replace(target_named(n), tune=tune))
+        cache.clear()
+        try:
+            yield
+        finally:
+            cache.clear()
+
+
+def rules_of(kernels):
+    return {rule for kernel in kernels for rule in kernel.rules}
