@@ -9,7 +9,6 @@ import pytest
 import lanewise as lw
 from lanewise.api import cache
 from lanewise.kernels.brgemm.crossed_pairs import CrossedPairs
-from lanewise.kernels.brgemm.small_weights import SmallWeights
 from lanewise.primitives.matmul import micro_kernel, tiled
 from support.arrays import guarded, scrambled
 from support.emulation import emulated_targets
@@ -60,18 +59,6 @@ def test_crossed_pairs_and_plain_ones(chosen, pair, slow):
         with lw.options(target="sse41" if turn % 3 == 2 else "avx2"):
             check_extremes(shape, pair, constant=turn % 2 == 0)
         assert isinstance(chosen[-1], CrossedPairs) == slow
-
-
-@pytest.mark.parametrize("shape", [(96, 37, 43), (97, 2053, 33)])
-def test_small_weights_are_crossed_from_the_panels_that_few_rows_read(chosen, shape):
-    chosen.append(True)
-    rng = np.random.default_rng(shape)
-    a, b = rng.integers(0, 256, shape[:2], "u1"), rng.integers(-64, 65, shape[1:], "i1")
-    weights = lw.constant(b)
-    with lw.options(target="avx2"):
-        for rows, form in ((a, CrossedPairs), (a[:5], SmallWeights)):
-            np.testing.assert_array_equal(lw.matmul(rows, weights), rows.astype("f8") @ b)
-            assert isinstance(chosen[-1], form)
 
 
 @pytest.mark.parametrize(

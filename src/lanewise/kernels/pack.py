@@ -182,7 +182,7 @@ def pack_right(
 def widen_panels(
     b: Builder,
     gemm: Gemm,
-    narrow: Gemm,
+    narrow: Type,
     source: Expr,
     source_stride: Expr,
     depth: Expr,
@@ -190,23 +190,14 @@ def widen_panels(
     into: Expr,
     panel_stride: Value,
 ) -> None:
-    """Convert the panels of `narrow` into those of `gemm`, whose groups may be half as long."""
-    type, parts = narrow.right.with_lanes(gemm.lanes * narrow.factor), narrow.factor // gemm.factor
+    """Convert panels of `narrow` elements into the same panels of `gemm.right`."""
+    type = narrow.with_lanes(gemm.lanes * gemm.factor)
     panels = quotient(columns + (gemm.panel_columns - 1), gemm.panel_columns)
-    groups = b.let(quotient(depth + (narrow.factor - 1), narrow.factor))
+    groups = b.let(quotient(depth + (gemm.factor - 1), gemm.factor))
     with b.range(panels) as panel, b.range(groups) as group:
         for vector in range(gemm.vectors):
-            place = group * narrow.panel_step + vector * narrow.vector_bytes
-            value = b.load(type, source + panel * source_stride + place)
-            widened = [widen(value, gemm.right)] if parts == 1 else _split_quads(value)
-            for part, wide in enumerate(widened):
-                place = (group * parts + part) * gemm.panel_step + vector * gemm.vector_bytes
-                b.store(into + panel * panel_stride + place, wide)
-
-
-def _split_quads(quads: Expr) -> list[Expr]:
-    """The first and the last two of each four bytes, widened without leaving their 32 bits."""
-    word = quads.type.element.with_bits(16)
-    picks = [lane & ~3 | lane >> 1 & 1 for lane in range(quads.type.lanes)]
-    doubled = (ops.shuffle([quads], [pick + first for pick in picks]) for first in (0, 2))
-    return [ops.bitcast(pairs, word) >> 8 for pairs in doubled]
+            place = group * gemm.vectors + vector
+            value = b.load(type, source + panel * source_stride + place * type.bytes)
+            b.store(
+                into + panel * panel_stride + place * gemm.vector_bytes, widen(value, gemm.right)
+            )

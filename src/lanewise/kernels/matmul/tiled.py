@@ -12,6 +12,7 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.types import Type
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.matmul.strip import Strip, StripWriter
@@ -38,7 +39,7 @@ class TiledMatmul:
     tile: TileShape
     packs_left: Layout | None
     packs_right: Layout | None
-    widens_right: Gemm | None  # what the panels are packed for, if they are widened block by block
+    widens_right: Type | None  # of packed panels, which are widened block by block
     right_in_place: bool  # the right operand is plain rows, not panels
     chunked: bool  # there are several chunks, whose sums meet in scratch
     whole_rounds: bool  # every chunk is a positive multiple of UNROLL groups
@@ -179,9 +180,10 @@ class _Writer:
     def _right_block(self, right: Expr, k: Expr, depth: Expr, column: Expr, width: Expr) -> Expr:
         b, size, gemm, rank = self.b, self.b.integer, self.gemm, self.spec.batch_rank
         if narrow := self.spec.widens_right:
-            packed, stride = b.let(SCRATCH + size("packed_right")), size("narrow_panel_stride")
+            shrink, packed = gemm.right.bits // narrow.bits, b.let(SCRATCH + size("packed_right"))
+            step, stride = gemm.panel_step // shrink, size("narrow_panel_stride")
             source = right + quotient(column, gemm.panel_columns) * stride
-            source = b.let(source + quotient(k, narrow.factor) * narrow.panel_step)
+            source = b.let(source + quotient(k, gemm.factor) * step)
             widen_panels(
                 b, gemm, narrow, source, stride, depth, width, packed, self.strips.panel_stride()
             )

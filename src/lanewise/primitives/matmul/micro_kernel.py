@@ -18,21 +18,16 @@ _ROWS_TO_MEASURE = 24
 _SIDE_TO_CROSS = 32
 
 
-def gemm_for_weights(product: Product, target: Target) -> Gemm:
-    """What constant weights are packed for. It does not depend on the rows, so one copy serves."""
+def choose_gemm(product: Product, target: Target) -> Gemm:
     left = stored_type(product.left.dtype)
     gemm = Gemm.of(left, stored_type(product.right.dtype), target)
-    if target.sums_byte_pairs and gemm.left is I16 and left is U8 and is_small(product.right):
-        return SmallWeights.instead_of(gemm)
-    return gemm
-
-
-def choose_gemm(product: Product, target: Target) -> Gemm:
-    plain = Gemm.of(stored_type(product.left.dtype), stored_type(product.right.dtype), target)
-    if plain.flips_left and product.rows >= _ROWS_TO_MEASURE:
-        return replace(plain, leaves_excess=True)
-    usual = gemm_for_weights(product, target)
-    rows = 2 * ROWS_TO_WIDEN if isinstance(usual, SmallWeights) else ROWS_TO_WIDEN
-    is_large = product.rows >= rows and min(product.columns, product.depth) >= _SIDE_TO_CROSS
-    crosses = target.multiplies_slowly and plain.left is I16 and is_large
-    return CrossedPairs.instead_of(plain) if crosses else usual
+    if gemm.flips_left and product.rows >= _ROWS_TO_MEASURE:
+        return replace(gemm, leaves_excess=True)
+    if gemm.left is not I16:
+        return gemm
+    if target.sums_byte_pairs and left is U8 and is_small(product.right):
+        return SmallWeights.instead_of(gemm)  # crossing is slower on a core with two busy threads
+    is_large = (
+        product.rows >= ROWS_TO_WIDEN and min(product.columns, product.depth) >= _SIDE_TO_CROSS
+    )
+    return CrossedPairs.instead_of(gemm) if target.multiplies_slowly and is_large else gemm

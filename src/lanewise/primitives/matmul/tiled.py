@@ -6,13 +6,14 @@ import math
 from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
+from lanewise.ir.types import stored_type
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.brgemm.small_weights import SmallWeights
 from lanewise.kernels.matmul.tiled import UNROLL, TiledMatmul, TileShape
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.pack import Layout, Order, is_row_major, left_row_bytes
 from lanewise.primitives.matmul.blocking import Costs, Grid, choose_grid
-from lanewise.primitives.matmul.micro_kernel import choose_gemm, gemm_for_weights
+from lanewise.primitives.matmul.micro_kernel import choose_gemm
 from lanewise.primitives.matmul.product import Product
 from lanewise.primitives.matmul.right_operand import Right, choose_right
 from lanewise.primitives.matmul.small_weights import small_panels
@@ -201,13 +202,12 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     gemm, tile, (down, _) = blocking.gemm, blocking.tile, blocking.tiles
     grid, threads = _grid(product, blocking, settings.threads)
     task_tiles = max(1, down // grid.row_blocks)
-    stored = gemm_for_weights(product, settings.target)
     spec = TiledMatmul(
         gemm,
         tile,
         Layout.stepped(product.left) if blocking.packs_left else None,
         Layout.stepped(product.right) if blocking.right.is_packed else None,
-        stored if blocking.right is Right.WIDENED else None,
+        stored_type(product.right.dtype) if blocking.right is Right.WIDENED else None,
         right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
         chunked=product.depth > blocking.chunk,
         whole_rounds=product.depth > 0 and ceil_div(product.depth, gemm.factor) % UNROLL == 0,
@@ -219,9 +219,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     layout, scratch_bytes = _scratch(spec, blocking, grid)
     right = product.right
     if right.is_constant:
-        right = (small_panels if isinstance(stored, SmallWeights) else packed_weights)(
-            right, stored
-        )
+        right = (small_panels if type(gemm) is SmallWeights else packed_weights)(right, gemm)
         name = "narrow_panel_stride" if spec.widens_right else "panel_stride"
         layout[name] = math.prod(right.shape[-3:]) * right.dtype.itemsize
     arguments: dict[str, int | View] = {
