@@ -175,3 +175,26 @@ def test_a_tile_one_vector_wider_than_a_panel(pair, target, columns):
     with emulated_targets(), lw.options(target=target):
         for weights in (b, lw.constant(b)):
             assert_product_close(lw.matmul(a, weights), reference_matmul(a, b), a, b)
+
+
+@pytest.mark.core
+def test_bytes_with_many_rows_and_columns():
+    rng = np.random.default_rng(2)
+    a, b = guarded(random_array(rng, (49, 37), "u1")), random_array(rng, (37, 193), "i1")
+    np.testing.assert_array_equal(lw.matmul(a, lw.constant(b)), reference_matmul(a, b))
+
+
+@pytest.mark.parametrize("target", ["neon+dotprod+i8mm+bf16", "sve_256+dotprod+i8mm+bf16"])
+@pytest.mark.parametrize("pair", [(BF16, BF16), ("u1", "i1")], ids=_name)
+def test_rows_packed_in_pairs_have_the_bits_of_rows_alone(pair, target):
+    rng = np.random.default_rng(3)
+    depth = 8301 if target.startswith("neon") else 45  # several chunks, and one
+    a = guarded(random_array(rng, (27, depth), pair[0]))
+    b = random_array(rng, (depth, 200), pair[1])
+    weights, dtype = lw.constant(b), "f4" if pair[0] == BF16 else "i4"
+    with emulated_targets(), lw.options(target=target, threads=3):
+        product = lw.matmul.prepare(a, weights, dtype=dtype)
+        result = product.run()
+        np.testing.assert_array_equal(result[20:], lw.matmul(a[20:], weights, dtype=dtype))
+    assert "left operand: packed" in product.explain()
+    assert_product_close(result, reference_matmul(a, b), a, b)

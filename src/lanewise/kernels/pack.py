@@ -93,7 +93,7 @@ def left_row_bytes(gemm: Gemm, depth: int) -> int:
     """The stride of rows for `pack_left`: whole vectors, and an odd number of cache lines, so
     that a tile's rows fall into different cache sets."""
     whole = gemm.lanes * gemm.factor
-    return (-(-depth // whole) * whole * gemm.left.bytes + 63) // 64 * 64 | 64
+    return (-(-depth // whole) * gemm.lanes * gemm.left_step + 63) // 64 * 64 | 64
 
 
 def pack_left(
@@ -103,7 +103,14 @@ def pack_left(
     lanes = gemm.lanes * gemm.factor
 
     def put(row: Expr, k: Expr, value: Expr) -> None:
-        b.store(into + row * row_bytes + k * gemm.left.bytes, gemm.convert_left(value))
+        if not gemm.interleaves_rows:
+            b.store(into + row * row_bytes + k * gemm.left.bytes, gemm.convert_left(value))
+            return
+        # A pair lies in its first row's place, so `rows` must be one tile's.
+        word = U32.with_bits(gemm.left.bits * gemm.factor)
+        start = into + (row & -2) * row_bytes + (row & 1) * word.bytes
+        groups = ops.bitcast(gemm.convert_left(value), word)
+        b.store(start + k * 2 * gemm.left.bytes, groups, stride=gemm.left_step)
 
     whole = b.let(depth & -lanes)
     first_row = index(0)

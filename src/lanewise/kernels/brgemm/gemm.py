@@ -60,6 +60,7 @@ class Gemm:
     flips_left: bool = False  # the left operand's sign bit is flipped, to suit a dot unit
     by_lane: bool = False  # a row's groups are loaded several at a time, and spread by lane
     leaves_excess: bool = False
+    interleaves_rows: bool = False  # a packed tile holds its rows two by two, group by group
     column_step: int = 1  # in elements, of a right operand that is read in place
 
     @staticmethod
@@ -101,7 +102,7 @@ class Gemm:
     @property
     def left_step(self) -> int:
         """Bytes from one group to the next in a row."""
-        return self.factor * self.left.bytes
+        return self.factor * self.left.bytes * (1 + self.interleaves_rows)
 
     @property
     def vector_bytes(self) -> int:

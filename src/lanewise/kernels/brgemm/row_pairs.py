@@ -44,15 +44,15 @@ class RowPairs(Gemm):
         rights: Sequence[Expr],
         last_count: Expr | None,
     ) -> list[Expr]:
-        words, width = [b.load(F64, left) for left in lefts], len(rights)
-        pairs = [self._pair(b, words[row : row + 2]) for row in range(0, len(words), 2)]
+        width = len(rights)
+        pairs = [self._pair(b, lefts[row : row + 2]) for row in range(0, len(lefts), 2)]
         half_type, totals = self.right.with_lanes(self.lanes * self.factor // 2), list(sums)
         is_upper = ops.ne(ops.ramp(U32.with_lanes(self.lanes)) & 2, 0)
         for vector, right in enumerate(rights):
             halves = [b.load(half_type, right + half * half_type.bytes) for half in (0, 1)]
-            for row, pair in zip(range(0, len(words), 2), pairs, strict=True):
+            for row, pair in zip(range(0, len(lefts), 2), pairs, strict=True):
                 place = row * width + vector
-                if row + 1 == len(words):
+                if row + 1 == len(lefts):
                     lower, upper = (matrix_dot(totals[place], pair, half) for half in halves)
                     totals[place] = b.let(ops.select(is_upper, upper, lower))
                     continue
@@ -60,9 +60,13 @@ class RowPairs(Gemm):
                     totals[at] = b.let(matrix_dot(totals[at], pair, half))
         return totals
 
-    def _pair(self, b: Builder, words: Sequence[Expr]) -> Expr:
+    def _pair(self, b: Builder, rows: Sequence[Expr]) -> Expr:
         """Two rows' groups side by side, in every four lanes."""
         count = self.lanes // 2
+        if self.interleaves_rows and len(rows) == 2:
+            both = b.load(F64.with_lanes(2), rows[0])
+            return b.let(ops.bitcast(ops.shuffle([both], [0, 1] * (count // 2)), self.left))
+        words = [b.load(F64, row) for row in rows]
         first, last = (broadcast(word, count) for word in (words[0], words[-1]))
         picks = [lane // 2 + lane % 2 * count for lane in range(count)]
         return b.let(ops.bitcast(ops.shuffle([first, last], picks), self.left))

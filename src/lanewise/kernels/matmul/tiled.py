@@ -129,7 +129,7 @@ class _Writer:
         depth = b.let(ops.minimum(size("chunk"), size("depth") - k))
         groups = b.let((depth + (gemm.factor - 1)) // gemm.factor)
         is_last = k + depth >= size("depth")
-        left, left_stride = self._left_block(left, rows, k, depth)
+        left, left_stride = self._left_block(left, tiles, rows, k, depth)
         if gemm.has_row_excess:
             with b.range(rows[1] - rows[0], never_empty=True) as row:
                 excess = gemm.row_excess(b, b.let(left + row * left_stride), groups)
@@ -164,7 +164,7 @@ class _Writer:
                         self.strips.finish_staged(strip, self._first_row(tile + 1) - row)
 
     def _left_block(
-        self, left: Expr, rows: tuple[Expr, Expr], k: Expr, depth: Expr
+        self, left: Expr, tiles: tuple[Expr, Expr], rows: tuple[Expr, Expr], k: Expr, depth: Expr
     ) -> tuple[Expr, Expr]:
         """The task's rows in this chunk, and their stride."""
         b, size, rank = self.b, self.b.integer, self.spec.batch_rank
@@ -173,8 +173,18 @@ class _Writer:
             return b.let(left + rows[0] * row_stride + k * self.gemm.left.bytes), row_stride
         source = self.spec.packs_left.at(left, row_stride, size(f"left_stride{rank + 1}"))
         packed, stride = b.let(SCRATCH + size("packed_left")), size("packed_row")
-        block = source.starting_at(b, rows[0], k)
-        pack_left(b, self.gemm, block, rows[1] - rows[0], depth, packed, stride)
+
+        def pack(first: Expr, stop: Expr, into: Expr) -> None:
+            pack_left(
+                b, self.gemm, source.starting_at(b, first, k), stop - first, depth, into, stride
+            )
+
+        if self.gemm.interleaves_rows:
+            with b.range(tiles[1], start=tiles[0], never_empty=True) as tile:
+                first = self._first_row(tile)
+                pack(first, self._first_row(tile + 1), b.let(packed + (first - rows[0]) * stride))
+        else:
+            pack(*rows, packed)
         return packed, stride
 
     def _right_block(self, right: Expr, k: Expr, depth: Expr, column: Expr, width: Expr) -> Expr:

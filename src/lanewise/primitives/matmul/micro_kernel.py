@@ -7,7 +7,9 @@ from dataclasses import replace
 from lanewise.ir.types import I16, U8, stored_type
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.brgemm.crossed_pairs import CrossedPairs
+from lanewise.kernels.brgemm.row_pairs import RowPairs
 from lanewise.kernels.brgemm.small_weights import SmallWeights
+from lanewise.kernels.pack import Layout, Order
 from lanewise.primitives.matmul.product import Product
 from lanewise.primitives.matmul.small_weights import is_small
 from lanewise.targets.target import Target
@@ -16,6 +18,7 @@ ROWS_TO_WIDEN = 48  # with fewer, widening in registers for each tile costs less
 # With less than these, measuring an excess apart from the tiles costs more than it saves.
 _ROWS_TO_MEASURE = 24
 _SIDE_TO_CROSS = 32
+_COLUMNS_TO_INTERLEAVE = 192  # with fewer, joining two rows in each tile costs less than a copy
 
 
 def choose_gemm(product: Product, target: Target) -> Gemm:
@@ -23,6 +26,11 @@ def choose_gemm(product: Product, target: Target) -> Gemm:
     gemm = Gemm.of(left, stored_type(product.right.dtype), target)
     if gemm.flips_left and product.rows >= _ROWS_TO_MEASURE:
         return replace(gemm, leaves_excess=True)
+    if isinstance(gemm, RowPairs):
+        is_reused = product.columns >= _COLUMNS_TO_INTERLEAVE and product.rows >= _ROWS_TO_MEASURE
+        return replace(
+            gemm, interleaves_rows=is_reused and Layout.of(product.left).order is Order.ROWS
+        )
     if gemm.left is not I16:
         return gemm
     if target.sums_byte_pairs and left is U8 and is_small(product.right):

@@ -80,7 +80,7 @@ def _blocking(product: Product, target: Target) -> _Blocking:
         gemm = gemm.with_wide_panels()
     elif right is Right.STREAMED:
         gemm = replace(gemm, column_step=Layout.stepped(product.right).step or 1)
-    is_readable = left.type is gemm.left and left.order is Order.ROWS
+    is_readable = left.type is gemm.left and left.order is Order.ROWS and not gemm.interleaves_rows
     packs_left = not is_readable or product.depth % gemm.factor > 0
     tile, tiles = _tiles(product, gemm)
     tile_columns, groups = tile.vectors * gemm.lanes, ceil_div(product.depth, gemm.factor)
@@ -114,6 +114,7 @@ def _costs(product: Product, blocking: _Blocking) -> Costs:
     vectors = tile.vectors if tile.has_whole else tile.tail_vectors
     per_sum = groups + 2 + product.post.formula.cost
     left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * (blocking.right.is_copied)
+    left += 2.5 * gemm.interleaves_rows  # a store for each group
     return Costs(
         tile.rows * vectors * per_sum,
         groups * (tile.rows * left + _STREAM_START * (blocking.right.is_streamed)),
