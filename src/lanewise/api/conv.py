@@ -35,7 +35,7 @@ from lanewise.runtime.views import Shape
 
 
 @dataclass(frozen=True)
-class _Convolution(Contraction):
+class Convolution(Contraction):
     """The totals count only taps inside the image, so padding stands for the zero point."""
 
     layer: Layer
@@ -47,7 +47,7 @@ class _Convolution(Contraction):
 
     def left_totals(self, a: Tensor) -> Tensor:
         layer = self.layer if self.layer.groups > 1 else replace(self.layer, out_channels=1)
-        return _Convolution(layer, "direct").multiply(a, ones(layer.w_shape, beside=a))
+        return Convolution(layer, "direct").multiply(a, ones(layer.w_shape, beside=a))
 
     def right_totals(self, b: Tensor) -> Tensor:
         """With channels last in memory, as the kernels' epilogues read fastest."""
@@ -57,14 +57,14 @@ class _Convolution(Contraction):
         )
         spatial = range(2, b.ndim)
         w = b.transpose(*spatial, 1, 0) if first else b
-        totals = _Convolution(layer, "direct").multiply(_image_of_ones(layer, beside=w), w)
+        totals = Convolution(layer, "direct").multiply(_image_of_ones(layer, beside=w), w)
         return totals.transpose(0, b.ndim - 1, *(axis - 1 for axis in spatial)) if first else totals
 
     def terms(self) -> Tensor:
         depth = self.layer.in_channels // self.layer.groups
         layer = replace(self._varying_part(), in_channels=depth, out_channels=1, groups=1)
         w = as_tensor(np.ones(layer.w_shape, np.int8), "ones")
-        return _Convolution(layer).multiply(_image_of_ones(layer, beside=w), w)
+        return Convolution(layer).multiply(_image_of_ones(layer, beside=w), w)
 
     def from_right(self, parameter: Tensor) -> Tensor:
         return _along_channels(parameter, self.layer)
@@ -137,7 +137,7 @@ def conv(
     image.check_summed_axes(range(1, rank))
     weights.check_summed_axes(range(1, rank) if layer.channels_first else range(rank - 1))
     sums_floats = accumulator_dtype(image.values, weights.values) != INT32
-    contraction = _Convolution(layer, checked_algorithm(algorithm, layer, sums_floats))
+    contraction = Convolution(layer, checked_algorithm(algorithm, layer, sums_floats))
     return finished(
         dequantized_product(contraction, image, weights),
         natural_dtype(image, weights),

@@ -7,16 +7,15 @@ Taps along the depth axis are not transformed: they lengthen the summed axis.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
-from lanewise.ir.types import I64, Type
-from lanewise.kernels.brgemm import Gemm, Lookahead, widen
+from lanewise.ir.types import Type
+from lanewise.kernels.brgemm import Gemm, widen
 from lanewise.kernels.conv.window import (
     declare_axes,
     declare_block,
@@ -26,13 +25,12 @@ from lanewise.kernels.conv.window import (
     walk,
 )
 from lanewise.kernels.conv.winograd_integers import divided
+from lanewise.kernels.conv.winograd_products import Buffer, Multiplier
 from lanewise.kernels.conv.winograd_transforms import Filter
-from lanewise.kernels.conv.winograd_weights import BLOCK_DEPTH, WeightTransform, WinogradWeightsSpec
+from lanewise.kernels.conv.winograd_weights import WeightTransform, WinogradWeightsSpec
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.targets.target import Target
 
-_UNROLL = 2
-CHUNK_STEPS = 4 * BLOCK_DEPTH  # of weights that a task transforms at a time
 RECORD_BYTES = 32  # the scratch starts with the four indices of each tile's first output
 
 
@@ -51,18 +49,6 @@ class WinogradSpec:
         return _Writer(self, target).kernel()
 
 
-@dataclass(frozen=True)
-class _Stretch:
-    """Of the summed axis, for one point and panel."""
-
-    pixels: Expr
-    matrix: Expr
-    products: Expr
-    steps: Expr
-    coming: Expr | None = None  # weights to prefetch
-    resumes: Expr | None = None  # whether `products` has sums to go on from
-
-
 class _Writer:
     def __init__(self, spec: WinogradSpec, target: Target) -> None:
         self.spec, self.gemm = spec, spec.gemm
@@ -74,11 +60,7 @@ class _Writer:
         self.pixel_vector = spec.gemm.left.with_lanes(spec.gemm.lanes * spec.gemm.factor)
         self.down, self.across = spec.filters
         self.tall, self.wide = self.down.points, self.across.points
-        # Both buffers are indexed by tile and by point.
-        self.pixels = SCRATCH + b.integer("pixels_at")
-        self.pixel_strides = b.integer("pixels_tile_stride"), b.integer("pixels_point_stride")
-        self.products = SCRATCH + b.integer("products_at")
-        self.product_strides = b.integer("products_tile_stride"), b.integer("products_point_stride")
+        self.pixels, self.products = Buffer.declare(b, "pixels"), Buffer.declare(b, "products")
 
     def kernel(self) -> Kernel:
         b, gemm = self.b, self.gemm
@@ -86,7 +68,7 @@ class _Writer:
         first, end = declare_block(b, "row", TASK)
         first_panel, end_panel = declare_block(b, "column", TASK)
         tiles = b.let(end - first)
-        multiply = self._multiplier(tiles)
+        multiplier = Multiplier(b, gemm, self.spec.rows, self.tall * self.wide, tiles)
         self._record_tiles(first, tiles)
         x = b.let(b.pointer("x") + group * b.integer("x_group_stride"))
         with b.range(tiles, never_empty=True) as tile:
@@ -97,9 +79,9 @@ class _Writer:
         with b.range(end_panel, start=first_panel, step=together, never_empty=True) as panel:
             panels = b.let(ops.minimum(together, end_panel - panel))
             if transform:
-                self._transform_and_multiply(transform, group, panel, multiply)
+                multiplier.transform_and_multiply(transform, group, panel)
             else:
-                self._multiply_panels(group, panel, panels, multiply)
+                multiplier.multiply_panels(group, panel, panels)
             column = panel * gemm.panel_columns
             width = b.let(ops.minimum(panels * gemm.panel_columns, columns - column))
             with b.range(tiles, never_empty=True) as tile:
@@ -128,9 +110,9 @@ class _Writer:
         lanes, size = vector.lanes, vector.element_bytes
         depth, height, width = self.axes
         strides = [b.integer(f"x_stride{axis}") for axis in range(4)]
-        channels, point_stride = b.integer("channels"), self.pixel_strides[1]
+        channels, point_stride = b.integer("channels"), self.pixels.point_stride
         image, layer, top, left = self._first_output(tile)
-        buffer = b.let(self.pixels + tile * self.pixel_strides[0])
+        buffer = b.let(self.pixels.start + tile * self.pixels.tile_stride)
 
         with b.range(depth.kernel, never_empty=True) as tap:
             z = b.let(depth.first_pixel(layer) + tap * depth.dilation)
@@ -173,109 +155,11 @@ class _Writer:
                 for row, value in zip(rows, transform(values), strict=False):
                     b.store(row + at, value)
 
-    def _multiply_panels(
-        self, group: Expr, first: Expr, panels: Expr, multiply: Callable[[_Stretch], None]
-    ) -> None:
-        b, count = self.b, self.tall * self.wide
-        weights = b.let(b.pointer("weights") + group * b.integer("weights_group_stride"))
-        with b.range(count, never_empty=True) as point, b.range(panels, never_empty=True) as panel:
-            number = b.let((first + panel) * count + point)
-            # Between them, the strips prefetch this panel's next matrix, or one of the next block.
-            # Not past the end, since a prefetch of memory that is not mapped is very slow.
-            later = number + 1 + ops.select(ops.eq(point, count - 1), (panels - 1) * count, 0)
-            later = ops.minimum(later, b.integer("column_total") * count - 1)
-            matrix, coming = (
-                b.let(weights + n * b.integer("weights_point_stride")) for n in (number, later)
-            )
-            pixels = b.let(self.pixels + point * self.pixel_strides[1])
-            column_bytes = panel * (self.gemm.panel_columns * self.size)
-            products = b.let(self.products + (point * self.product_strides[1] + column_bytes))
-            multiply(_Stretch(pixels, matrix, products, b.integer("steps"), coming))
-
-    def _transform_and_multiply(
-        self,
-        transform: WeightTransform,
-        group: Expr,
-        panel: Expr,
-        multiply: Callable[[_Stretch], None],
-    ) -> None:
-        """A chunk at a time, so that the transformed weights never leave the cache."""
-        b, gemm = self.b, self.gemm
-        weights, w = SCRATCH + b.integer("weights_at"), transform.w.at([group])
-        with b.range(b.integer("steps"), step=CHUNK_STEPS, never_empty=True) as start:
-            steps = b.let(ops.minimum(b.integer("steps") - start, CHUNK_STEPS))
-            with b.range(steps, step=BLOCK_DEPTH, never_empty=True) as step:
-                into = b.let(weights + step * gemm.panel_step)
-                transform.write_block(w, panel, b.let(start + step), into)
-            with b.range(self.tall * self.wide, never_empty=True) as point:
-                pixels = self.pixels + (point * self.pixel_strides[1] + start * gemm.left_step)
-                matrix = weights + point * b.integer("weights_point_stride")
-                products = self.products + point * self.product_strides[1]
-                multiply(
-                    _Stretch(b.let(pixels), b.let(matrix), b.let(products), steps, None, start > 0)
-                )
-
-    def _multiplier(self, tiles: Expr) -> Callable[[_Stretch], None]:
-        """Writes a GEMM by strips of tiles, whose heights differ by one at most."""
-        b, rows = self.b, self.spec.rows
-        strips = b.let((tiles + (rows - 1)) // rows)
-        low, taller = b.let(tiles // strips), b.let(tiles % strips)
-        lines = max(1, _UNROLL * self.gemm.panel_step // 128)  # two strips or more leave no gap
-        ahead_step = b.let((strips + (self.gemm.panel_step - 1)) // strips)
-
-        def multiply(stretch: _Stretch) -> None:
-            with b.range(strips, never_empty=True) as strip:
-                tile = b.let(strip * low + ops.minimum(strip, taller))
-                height, ahead = b.let(low + ops.cast(strip < taller, I64)), None
-                if stretch.coming is not None:
-                    share = stretch.coming + strip * stretch.steps * ahead_step
-                    ahead = Lookahead(share, b.let(ahead_step * _UNROLL // lines), lines)
-                b.branch(
-                    ops.eq(height, rows),
-                    partial(self._multiply_strip, stretch, tile, ahead, rows, None),
-                    partial(self._multiply_strip, stretch, tile, ahead, rows - 1, height),
-                )
-
-        return multiply
-
-    def _multiply_strip(
-        self, stretch: _Stretch, tile: Expr, ahead: Lookahead | None, rows: int, filled: Expr | None
-    ) -> None:
-        """Rows past the `filled` ones repeat the last."""
-        b, gemm, tile_stride = self.b, self.gemm, self.product_strides[0]
-        numbers = [row if filled is None else ops.minimum(filled - 1, row) for row in range(rows)]
-        left = b.let(stretch.pixels + tile * self.pixel_strides[0])
-
-        products = b.let(stretch.products + tile * tile_stride)
-
-        def places() -> Iterator[Expr]:
-            for number in numbers:
-                row = b.let(products + tile_stride * number)
-                yield from (row + vector * self.vector.bytes for vector in range(gemm.vectors))
-
-        sums = zeros = gemm.zeros(rows, gemm.vectors)
-        if stretch.resumes is not None:
-            sums = b.branch(
-                stretch.resumes, lambda: [b.load(self.vector, at) for at in places()], lambda: zeros
-            )
-        sums = gemm.accumulate(
-            b,
-            sums,
-            [left + self.pixel_strides[0] * number for number in numbers],
-            gemm.panel_vectors(stretch.matrix, gemm.vectors),
-            stretch.steps,
-            unroll=_UNROLL,
-            lookahead=ahead,
-        )
-        totals = (total for row in gemm.results(sums, gemm.vectors) for total in row)
-        for place, total in zip(places(), totals, strict=True):
-            b.store(place, total)
-
     def _finish_tile(self, tile: Expr, column: Expr, columns: Expr) -> None:
-        b, point_stride = self.b, self.product_strides[1]
+        b, point_stride = self.b, self.products.point_stride
         (_, height, width), wide = self.axes, self.vector.with_lanes(self.spec.finish_lanes)
         image, layer, top, left = self._first_output(tile)
-        buffer = b.let(self.products + tile * self.product_strides[0])
+        buffer = b.let(self.products.start + tile * self.products.tile_stride)
         if self.down.outputs > 1:
             self._along_height(
                 buffer, point_stride, self.vector, columns, self.down.transform_products

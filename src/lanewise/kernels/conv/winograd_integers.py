@@ -22,7 +22,7 @@ class Doubled(Filter):
 
     def transform_taps(self, g: Sequence[Expr]) -> list[Expr]:
         if self.taps == 1:
-            return [g[0] << 1] * self.outputs
+            return [g[0] << 1]
         even = sum(g[2::2], start=g[0])
         return [g[0] << 1, even + g[1], even - g[1], *[g[-1] << 1] * (self.points == 4)]
 

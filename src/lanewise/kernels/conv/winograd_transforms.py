@@ -44,6 +44,15 @@ class Filter:
         return self.outputs + self.taps - 1
 
     @property
+    def weight_numbers(self) -> list[int]:
+        """For each point, which result of `transform_taps` multiplies it."""
+        return [0] * self.points if self.taps == 1 else list(range(self.points))
+
+    @property
+    def weights(self) -> int:
+        return self.weight_numbers[-1] + 1
+
+    @property
     def _pairs(self) -> tuple[float, ...]:
         return (_A, _B) if self.points > 4 else (1.0,)
 
@@ -65,7 +74,7 @@ class Filter:
 
     def transform_taps(self, g: Sequence[Expr]) -> list[Expr]:
         if self.taps == 1:
-            return [g[0]] * self.outputs
+            return list(g)
         pairs = self._pairs
         result = [_scaled(g[0], math.prod(pairs) ** -2)]
         for point in pairs:
@@ -97,6 +106,11 @@ class Polyphase(Filter):
     @property
     def points(self) -> int:
         return 2 * (self.outputs - 1) + self.taps
+
+    @property
+    def weight_numbers(self) -> list[int]:
+        even, odd = self._phases
+        return even.weight_numbers + [even.weights + number for number in odd.weight_numbers]
 
     @property
     def _phases(self) -> tuple[Filter, Filter]:

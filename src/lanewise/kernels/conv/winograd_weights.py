@@ -19,7 +19,7 @@ _CHANNELS_AHEAD = 8
 
 @dataclass(frozen=True)
 class WinogradWeightsSpec:
-    """From `[groups, *kernel, channels, columns]` to `[groups, panels, points, length, ...]`."""
+    """From `[groups, *kernel, channels, columns]` to `[groups, panels, matrices, length, ...]`."""
 
     gemm: Gemm
     source: Operand
@@ -29,7 +29,7 @@ class WinogradWeightsSpec:
         b, (down, across) = Builder("conv_winograd_weights"), self.filters
         transform = WeightTransform(b, self)
         steps, panels = b.integer("layer_steps"), b.integer("group_panels")
-        panel_stride = b.integer("weights_point_stride") * (down.points * across.points)
+        panel_stride = b.integer("matrix_stride") * (down.weights * across.weights)
         first, end = declare_block(b, "block", TASK)
         with b.range(end, start=first) as block:
             sizes = [b.integer("layers"), b.integer("depth_blocks"), panels]
@@ -52,13 +52,13 @@ class WeightTransform:
         self._vector = gemm.right.with_lanes(gemm.lanes * gemm.factor)
         down, across = spec.filters
         # Transformed along the width: [step, vector, tap along the height, point].
-        self._row_bytes = across.points * self._vector.bytes
+        self._row_bytes = across.weights * self._vector.bytes
         self._halfway = b.allocate(BLOCK_DEPTH * gemm.vectors * down.taps * self._row_bytes)
 
     def write_block(self, w: Cursor, panel: Expr, start: Expr, into: Expr) -> None:
-        """Up to `BLOCK_DEPTH` steps from `start`. `into` is their place in the first point."""
+        """Up to `BLOCK_DEPTH` steps from `start`. `into` is their place in the first matrix."""
         b, gemm, vector = self._b, self._spec.gemm, self._vector
-        (down, across), point_stride = self._spec.filters, b.integer("weights_point_stride")
+        (down, across), matrix_stride = self._spec.filters, b.integer("matrix_stride")
         count = b.let(ops.minimum(b.integer("layer_steps") - start, BLOCK_DEPTH) * gemm.vectors)
         with b.range(count) as item, b.range(down.taps, never_empty=True) as i:
             column = (panel * gemm.vectors + item % gemm.vectors) * gemm.lanes
@@ -68,9 +68,9 @@ class WeightTransform:
             for point, value in enumerate(across.transform_taps(taps)):
                 b.store(row + point * vector.bytes, value)
 
-        with b.range(across.points, never_empty=True) as j:
+        with b.range(across.weights, never_empty=True) as j:
             matrices = [
-                b.let(into + (j + i * across.points) * point_stride) for i in range(down.points)
+                b.let(into + (j + i * across.weights) * matrix_stride) for i in range(down.weights)
             ]
             with b.range(count) as item:
                 source = self._halfway + (item * (down.taps * self._row_bytes) + j * vector.bytes)

@@ -27,7 +27,7 @@ class _ChannelsLastConv(Conv):
         return (0, *range(2, len(self.shape)), 1)
 
 
-class _ChannelsLastConvolution(api._Convolution):
+class _ChannelsLastConvolution(api.Convolution):
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         layer = self.layer
         return apply(_ChannelsLastConv(layer.y_shape, accumulator_dtype(a, b), layer, "auto"), a, b)

@@ -26,7 +26,9 @@ def plain_gemm(conv: Forward) -> Gemm:
     gemm = Gemm.of(conv.x_type, conv.w_type, conv.settings.target)
     gemm = with_best_width(gemm, conv.group_outputs, conv.settings.target)
     # Weights that are used often are widened once, and not each time that they are loaded.
-    return gemm.with_wide_panels() if conv.image_outputs > 2 * gemm.vector_bytes else gemm
+    # Widening floats takes the multipliers' time, and widening integers hardly does.
+    least_pixels = gemm.vector_bytes // 2 if gemm.accumulator.is_float else 2 * gemm.vector_bytes
+    return gemm.with_wide_panels() if conv.image_outputs > least_pixels else gemm
 
 
 def pixel_time(conv: Forward, gemm: Gemm) -> float:

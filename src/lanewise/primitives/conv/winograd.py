@@ -6,8 +6,11 @@ import math
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from lanewise.kernels.brgemm import Gemm
-from lanewise.kernels.conv.winograd import CHUNK_STEPS, RECORD_BYTES, WinogradSpec
+from lanewise.kernels.conv.winograd import RECORD_BYTES, WinogradSpec
+from lanewise.kernels.conv.winograd_products import CHUNK_STEPS
 from lanewise.kernels.conv.winograd_weights import BLOCK_DEPTH, WinogradWeightsSpec
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.primitives.conv.problem import Arguments, Forward
@@ -72,7 +75,7 @@ def _should_tasks_transform(tiling: Tiling) -> bool:
     conv, panels = tiling.conv, tiling.conv.groups * tiling.panels
     if conv.w.is_constant or conv.axes[0].kernel > 1 or tiling.tiles > FEW_TILES:
         return False
-    size = panels * tiling.points * _matrix_bytes(tiling.gemm, tiling.length)
+    size = panels * tiling.matrices * _matrix_bytes(tiling.gemm, tiling.length)
     return panels >= conv.settings.threads and size > conv.settings.target.l2_bytes
 
 
@@ -83,7 +86,7 @@ def _weights_spec(tiling: Tiling) -> WinogradWeightsSpec:
 def _transformed_weights(tiling: Tiling) -> tuple[View, Plan]:
     conv, gemm = tiling.conv, tiling.gemm
     matrix = _matrix_bytes(gemm, tiling.length) // gemm.right.bytes
-    shape = (conv.groups, tiling.panels, tiling.points, matrix)
+    shape = (conv.groups, tiling.panels, tiling.matrices, matrix)
     layer_steps = ceil_div(conv.group_inputs, gemm.factor)
 
     def fill(weights: View) -> Step:
@@ -93,7 +96,7 @@ def _transformed_weights(tiling: Tiling) -> tuple[View, Plan]:
         arguments: Arguments = {
             **view_arguments("w", conv.w),
             "weights": weights,
-            "weights_point_stride": weights.strides[2],
+            "matrix_stride": weights.strides[2],
             "layers": layers,
             "depth_blocks": depth_blocks,
             "group_panels": tiling.panels,
@@ -128,6 +131,8 @@ def _plan_part(tiling: Tiling, weights: View | int, conv: Forward, x: View) -> P
     pixel_matrix = odd_lines(task_tiles * pixel_row)
     product_tile = odd_lines(tiling.points * product_row)
     matrix = _matrix_bytes(gemm, CHUNK_STEPS if transforms else tiling.length)
+    down, across = tiling.filters
+    numbers = np.add.outer(np.multiply(down.weight_numbers, across.weights), across.weight_numbers)
     pixels_at = round_up(task_tiles * RECORD_BYTES, CACHE_LINE)
     products_at = pixels_at + tiling.points * pixel_matrix
     weights_at = products_at + task_tiles * product_tile
@@ -139,8 +144,10 @@ def _plan_part(tiling: Tiling, weights: View | int, conv: Forward, x: View) -> P
         **(view_arguments("w", conv.w) if transforms else {"weights": weights}),
         "zeros": filled(x.shape[-1] * x.dtype.itemsize),
         "weights_at": weights_at,
-        "weights_group_stride": tiling.panels * tiling.points * matrix,
-        "weights_point_stride": matrix,
+        "weights_group_stride": tiling.panels * tiling.matrices * matrix,
+        "panel_stride": tiling.matrices * matrix,
+        "matrices": View.stored(numbers.astype(np.int64) * matrix),
+        "matrix_stride": matrix,
         "steps": tiling.length,
         "layer_steps": tiling.length,
         "channels": conv.group_inputs,
@@ -153,11 +160,11 @@ def _plan_part(tiling: Tiling, weights: View | int, conv: Forward, x: View) -> P
         "products_tile_stride": product_tile,
         "products_point_stride": product_row,
     }
-    threads, (down, across) = min(division.threads, tasks), tiling.filters
+    threads = min(division.threads, tasks)
     notes = [
         f"F({down.outputs}x{across.outputs}, {down.taps}x{across.taps}), "
         f"{task_tiles} tiles at a time; {tasks} tasks on {threads} threads",
         *["each task transforms its weights; lw.constant would do that once"] * transforms,
     ]
-    scratch_bytes = weights_at + tiling.points * matrix * transforms
+    scratch_bytes = weights_at + tiling.matrices * matrix * transforms
     return Plan([Step(spec, arguments, tasks, threads, scratch_bytes)], notes)

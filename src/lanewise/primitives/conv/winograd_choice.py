@@ -74,8 +74,8 @@ def _tilings(
     choices = itertools.product(*(filters(axis.kernel, axis.stride) for axis in conv.axes[1:]))
     tilings = [Tiling(conv, gemm, (down, across)) for down, across in choices]
     taps, size = conv.axes[1].kernel * conv.axes[2].kernel, conv.w.size * gemm.right.bytes
-    most_points = max(_MOST_GROWTH * taps, _SMALL_WEIGHTS * taps // size)
-    return [tiling for tiling in tilings if tiling.points <= most_points] or tilings[-1:]
+    most_matrices = max(_MOST_GROWTH * taps, _SMALL_WEIGHTS * taps // size)
+    return [tiling for tiling in tilings if tiling.matrices <= most_matrices] or tilings[-1:]
 
 
 def _plan_floats(conv: Forward) -> Plan | Declined:

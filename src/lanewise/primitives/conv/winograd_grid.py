@@ -87,7 +87,7 @@ def divide(tiling: Tiling) -> Division:
 
 
 def _panel_bytes(tiling: Tiling) -> int:
-    return tiling.points * tiling.length * tiling.gemm.panel_step
+    return tiling.matrices * tiling.length * tiling.gemm.panel_step
 
 
 def _has_large_weights(tiling: Tiling) -> bool:

@@ -17,11 +17,13 @@ from lanewise.primitives.conv.problem import Forward
 from lanewise.primitives.conv.tasks import odd_lines
 from lanewise.primitives.partition import ceil_div
 
-TRANSFORM_COST = 8  # for each vector of each point, in either direction
-TILE_COST = 30  # of the addressing, for each point
+TRANSFORM_COST = 7  # for each vector of each point's products
+_PIXEL_TRANSFORM_COST = 11  # and of its pixels
+TILE_COST = 14  # of the addressing, for each point
 WEIGHT_TRANSFORM_COST = 6
 BYTES_PER_INSTRUCTION = 3.2  # at which weights arrive from memory
 FEW_TILES = 36  # for which a task transforms the weights that it uses
+_DIRECT_PIXEL_COST, _DIRECT_VECTOR_COST = 12, 4  # apart from the products
 _MULTIPLY_COST = 1.15  # with its share of the loads, as `direct_time` counts it
 
 
@@ -35,6 +37,11 @@ class Tiling:
     @property
     def points(self) -> int:
         return self.filters[0].points * self.filters[1].points
+
+    @property
+    def matrices(self) -> int:
+        """Of weights, in a panel. The points of a phase that has one tap share theirs."""
+        return self.filters[0].weights * self.filters[1].weights
 
     @property
     def length(self) -> int:
@@ -81,14 +88,15 @@ class Tiling:
     def image_time(self) -> float:
         conv, gemm, vectors = self.conv, self.gemm, self.panels * self.gemm.vectors
         tiles = max(self.image_tiles, strip_rows(gemm, self.image_tiles) - 1)
-        weights = self.points * self.length * vectors
-        transforms = TRANSFORM_COST * (ceil_div(self.length, gemm.lanes) + vectors) + TILE_COST
+        weights, uses = self.matrices * self.length * vectors, tiles * self.points / self.matrices
+        transforms = _PIXEL_TRANSFORM_COST * ceil_div(self.length, gemm.lanes)
+        transforms += TRANSFORM_COST * vectors + TILE_COST
         time = self.image_tiles * self.points * transforms / _step_time(gemm)
         if conv.w.is_constant:
-            return time + _overlapped(tiles, weights, gemm, conv)
+            return time + _overlapped(uses, weights, gemm, conv)
         time += weights * WEIGHT_TRANSFORM_COST / _step_time(gemm) + _reading_time(conv, gemm)
         return time + (
-            weights * tiles if tiles <= FEW_TILES else _overlapped(tiles, weights, gemm, conv)
+            weights * uses if tiles <= FEW_TILES else _overlapped(uses, weights, gemm, conv)
         )
 
 
@@ -103,6 +111,8 @@ def untransformed_time(conv: Forward) -> float:
     gemm = Gemm.of(conv.x_type, conv.w_type, conv.settings.target)
     weights = _weight_vectors(conv, gemm)
     time = conv.image_outputs * direct_time(conv) / max(gain_by_taps(conv), 1) / _MULTIPLY_COST
+    finishing = _DIRECT_PIXEL_COST + _DIRECT_VECTOR_COST * ceil_div(conv.group_outputs, gemm.lanes)
+    time += conv.image_outputs * finishing
     packing = 0 if conv.w.is_constant else 2 * _reading_time(conv, gemm)
     return _overlapped(time / weights, weights, gemm, conv) + packing
 
