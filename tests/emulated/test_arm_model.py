@@ -21,6 +21,4 @@ def test_the_inner_loop(target, cpu, types):
     assert model.spills(lines) == 0
     if not model.llvm_mca():
         missing("llvm-mca")
-    # With 128-bit vectors, joining two rows for a matrix instruction costs more than a tenth.
-    joins_rows = cpu == "neoverse-v2" and "mmla" in products[0]
-    assert model.cycles(products, cpu) / model.cycles(lines, cpu) >= (0.84 if joins_rows else 0.9)
+    assert model.cycles(products, cpu) / model.cycles(lines, cpu) >= 0.9
