@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from lanewise.primitives.conv import by_taps
 from support.bochs import running_in_bochs
 
 
@@ -22,3 +23,14 @@ def ran(bochs):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def settle_by_taps(monkeypatch):
+    """Chooses between `by_taps` and `direct`, so that tuning the cost model changes no test."""
+
+    def settle(implementation):
+        gain = 2.0 if implementation == "by_taps" else 0.5
+        monkeypatch.setattr(by_taps, "gain_by_taps", lambda conv: gain)
+
+    return settle

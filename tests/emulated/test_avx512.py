@@ -144,8 +144,9 @@ CONVOLUTIONS = {  # the input's shape, the kernel's, stride, groups, types, impl
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_a_convolution(name, rng):
+def test_a_convolution(name, rng, settle_by_taps):
     x_shape, w_shape, stride, groups, types, implementation = CONVOLUTIONS[name]
+    settle_by_taps(implementation)
     x, w = operand(rng, x_shape, types[0]), operand(rng, w_shape, types[1])
     how = {"algorithm": "winograd" if name == "winograd" else "direct"}
     primitive = lw.conv.prepare(x, w, stride=stride, padding=1, groups=groups, **how)

@@ -108,19 +108,21 @@ def test_a_quantized_convolution(machine, rng, ran):
     assert "vpdpbusd" in rules_of(ran)
 
 
-LAYERS = {  # input channels of a group, output channels, groups, stride, implementation
-    "direct": (19, 37, 1, 1, "direct"),
-    "first_layer": (3, 37, 1, 2, "direct"),
-    "one_channel": (1, 21, 1, 1, "few_channels"),
-    "wide_groups": (9, 34, 2, 2, "direct"),
-    "grouped": (4, 36, 9, 1, "grouped"),
-    "depthwise": (1, 37, 37, 2, "depthwise"),
+LAYERS = {  # the image, input channels of a group, output channels, groups, stride, implementation
+    "direct": ((7, 9), 19, 37, 1, 1, "direct"),
+    "first_layer": ((7, 9), 3, 37, 1, 2, "direct"),
+    "one_channel": ((7, 9), 1, 21, 1, 1, "few_channels"),
+    "wide_groups": ((7, 9), 9, 34, 2, 2, "direct"),
+    "grouped": ((7, 9), 4, 36, 9, 1, "grouped"),
+    "depthwise": ((7, 9), 1, 37, 37, 2, "depthwise"),
+    "small_image": ((3, 4), 71, 37, 1, 1, "by_taps"),
 }
+WITHOUT_DOTS = ("one_channel", "depthwise")  # they have no channels to sum
 
 
 def layer(name, types, rng):
-    inputs, outputs, groups, stride, _ = LAYERS[name]
-    x = operand(rng, (1, 7, 9, inputs * groups), types[0])
+    image, inputs, outputs, groups, stride, _ = LAYERS[name]
+    x = operand(rng, (1, *image, inputs * groups), types[0])
     w = operand(rng, (3, 3, inputs, outputs), types[1])
     geometry = {"stride": (stride, stride), "padding": [(1, 1)] * 2, "dilation": (1, 1)}
     return x, w, geometry | {"groups": groups}
@@ -128,7 +130,8 @@ def layer(name, types, rng):
 
 @pytest.mark.parametrize("machine", [INTEL, ZEN], ids=name_of)
 @pytest.mark.parametrize("name", LAYERS)
-def test_a_convolution_of_bf16_in_each_direction(name, machine, rng, ran):
+def test_a_convolution_of_bf16_in_each_direction(name, machine, rng, ran, settle_by_taps):
+    settle_by_taps(LAYERS[name][-1])
     x, w, geometry = layer(name, (BF16, BF16), rng)
     y = conv_reference(x, w, **geometry)
     dy = operand(rng, y.shape, BF16)
@@ -136,7 +139,7 @@ def test_a_convolution_of_bf16_in_each_direction(name, machine, rng, ran):
         forward = lw.conv.prepare(x, w, **geometry)
         assert forward.impl.startswith(LAYERS[name][-1])
         assert_close(forward.run(), y)
-        assert ("vdpbf16ps" in rules_of(ran)) == forward.impl.startswith("direct")
+        assert "vdpbf16ps" in rules_of(ran) or name in WITHOUT_DOTS
         # These are in f32, where bf16's rounding cannot hide a wrong term.
         dx = lw.conv_backward_data(dy, w, x.shape, dtype="f4", **geometry)
         dw = lw.conv_backward_weights(x, dy, w.shape, dtype="f4", **geometry)
@@ -150,10 +153,11 @@ def test_a_convolution_of_bf16_in_each_direction(name, machine, rng, ran):
     [*(("direct", pair) for pair in BYTES), *zip([*LAYERS][1:], itertools.cycle(BYTES[1:]))],
     ids=name_of,
 )
-def test_a_convolution_of_bytes(name, pair, machine, rng, ran):
+def test_a_convolution_of_bytes(name, pair, machine, rng, ran, settle_by_taps):
+    settle_by_taps(LAYERS[name][-1])
     x, w, geometry = layer(name, pair, rng)
     with tuned_target(*machine):
         forward = lw.conv.prepare(x, lw.constant(w) if pair[0] == "u1" else w, **geometry)
         np.testing.assert_array_equal(forward.run(), conv_reference(x, w, **geometry))
     assert forward.impl.startswith(LAYERS[name][-1])
-    assert "vpdpbusd" in rules_of(ran) or not forward.impl.startswith("direct")
+    assert "vpdpbusd" in rules_of(ran) or name in WITHOUT_DOTS
