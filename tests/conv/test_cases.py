@@ -182,6 +182,7 @@ def test_winograd_error(size, channels, offset):
         *[((3, 3), (2, 2), (31, 32)), ((5, 5), (2, 2), (24, 29)), ((4, 4), (2, 2), (20, 22))],
         *[((3, 5), (1, 2), (16, 35)), ((1, 5), (2, 2), (9, 64)), ((5, 5), (2, 2), (16, 16))],
         *[((5, 5), (1, 1), (12, 13)), ((2, 2), (1, 1), (25, 25)), ((4, 4), (1, 1), (18, 17))],
+        *[((7, 7), (1, 1), (17, 18)), ((1, 6), (1, 1), (9, 32)), ((7, 6), (2, 2), (36, 40))],
     ],
 )
 def test_error_of_the_other_winograd_filters(kernel, stride, image):
@@ -190,6 +191,20 @@ def test_error_of_the_other_winograd_filters(kernel, stride, image):
     primitive = lw.conv.prepare(x, lw.constant(w), stride=stride, padding=padding)
     assert primitive.impl.startswith("polyphase" if 2 in stride else "winograd")
     assert_close(primitive.run(), conv_reference(x, w, stride, padding, (1, 1)), tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "padding", "order"),
+    [((7, 7), [(3, 3)] * 2, (0, 1, 2, 3)), ((6, 7), [(2, 5), (0, 1)], (0, 3, 1, 2))],
+)
+def test_a_first_layer_takes_blocks_of_pixels_as_channels(kernel, padding, order):
+    x = guarded(np.ascontiguousarray(normal(0, 2, 46, 52, 3).transpose(order)))
+    x = x.transpose(np.argsort(order))
+    for seed in (1, 2):  # the second weights must not get what was derived from the first
+        w = normal(seed, *kernel, 3, 64)
+        primitive = lw.conv.prepare(x, lw.constant(w), stride=2, padding=padding)
+        assert primitive.impl.startswith("polyphase")
+        assert_close(primitive.run(), conv_reference(x, w, (2, 2), padding, (1, 1)))
 
 
 @pytest.mark.parametrize("width", [9, 37])

@@ -31,7 +31,7 @@ X, W = np.ones((1, 8, 8, 6), np.float32), np.ones((3, 3, 6, 4), np.float32)
         (X, W, {"bias": np.ones(6, "f4")}, ValueError, r"bias has shape \(6,\); expected \(4,\)"),
         (X, W, {"algorithm": "fft"}, ValueError, "algorithm is 'fft'"),
         (X, W, {"algorithm": "winograd", "stride": 2}, lw.Error, "stride of 1"),
-        (X, W[:1, :1], {"algorithm": "winograd"}, lw.Error, "2 to 5 taps"),
+        (X, W[:1, :1], {"algorithm": "winograd"}, lw.Error, "2 to 7 taps"),
         (X.astype("u1"), W.astype("i1"), {"algorithm": "winograd"}, lw.Error, "integers"),
         (X.astype("i4"), W, {}, TypeError, "x is int32"),
     ],

@@ -117,11 +117,11 @@ class _Writer:
         with b.range(depth.kernel, never_empty=True) as tap:
             z = b.let(depth.first_pixel(layer) + tap * depth.dilation)
             plane = b.let(x + (image * strides[0] + z * strides[1]))
-            with b.range(self.tall, never_empty=True) as i:
+            with b.range(self.down.pixels, never_empty=True) as i:
                 y = b.let(height.first_pixel(top) + i * height.dilation)
                 row, row_inside = b.let(plane + y * strides[2]), depth.holds(z) & height.holds(y)
                 sources = []
-                for j in range(self.wide):
+                for j in range(self.across.pixels):
                     position = width.first_pixel(left) + width.dilation * j
                     inside, pixel = row_inside & width.holds(position), row + position * strides[3]
                     sources.append(b.let(ops.select(inside, pixel, b.pointer("zeros"))))
@@ -136,7 +136,9 @@ class _Writer:
                 for_vectors(b, channels, lanes, spec.ragged, along_width)
         if self.down.outputs > 1:
             length = depth.kernel * channels
-            self._along_height(buffer, point_stride, vector, length, self.down.transform_pixels)
+            self._along_height(
+                buffer, point_stride, vector, length, self.down.transform_pixels, self.down.pixels
+            )
 
     def _along_height(
         self,
@@ -145,13 +147,14 @@ class _Writer:
         vector: Type,
         length: Expr,
         transform: Callable[[Sequence[Expr]], list[Expr]],
+        filled_rows: int,
     ) -> None:
         """Transforms every column of a tile in place."""
         b = self.b
         with b.range(self.wide, never_empty=True) as j:
             rows = [b.let(buffer + (j + i * self.wide) * point_stride) for i in range(self.tall)]
             with b.range(length * vector.element_bytes, step=vector.bytes, never_empty=True) as at:
-                values = [b.load(vector, row + at) for row in rows]
+                values = [b.load(vector, row + at) for row in rows[:filled_rows]]
                 for row, value in zip(rows, transform(values), strict=False):
                     b.store(row + at, value)
 
@@ -162,7 +165,7 @@ class _Writer:
         buffer = b.let(self.products.start + tile * self.products.tile_stride)
         if self.down.outputs > 1:
             self._along_height(
-                buffer, point_stride, self.vector, columns, self.down.transform_products
+                buffer, point_stride, self.vector, columns, self.down.transform_products, self.tall
             )
         multiple = self.down.multiple * self.across.multiple
         corner = self.out.moved(-1, column).at([image, layer])

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir.expr import Expr
-from lanewise.kernels.conv.winograd_transforms import Filter, Polyphase
+from lanewise.kernels.conv.winograd_transforms import Filter, Halves, Polyphase
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,15 @@ class Doubled(Filter):
 
 
 @dataclass(frozen=True)
-class DoubledPolyphase(Polyphase):
+class DoubledHalves(Halves):
     multiple = Doubled.multiple
     tap_growth = Doubled.tap_growth
-    phase_filter = Doubled
+    half_filter = Doubled
+
+
+@dataclass(frozen=True)
+class DoubledPolyphase(DoubledHalves, Polyphase):
+    pass
 
 
 @dataclass(frozen=True)
@@ -67,11 +72,12 @@ def integer_filters_for(taps: int, stride: int) -> list[Filter]:
     """Those worth trying along an axis, if any."""
     if taps == 1:
         return [Doubled(1, 1)]
+    halves = [outputs for outputs in (3, 2) if outputs + (taps - 1) // 2 <= 4]
     if stride == 2:
-        return [DoubledPolyphase(outputs, taps) for outputs in (3, 2) if 2 * outputs + taps <= 10]
+        return [DoubledPolyphase(outputs, taps) for outputs in halves]
     if taps == 3:
         return [SixPoints(4, 3), Doubled(2, 3)]
-    return [Doubled(3, 2)] if taps == 2 else []
+    return [Doubled(3, 2)] if taps == 2 else [DoubledHalves(n, taps) for n in halves[:1]]
 
 
 def lost_bits(multiple: int) -> int:

@@ -16,7 +16,8 @@ from lanewise.ir.expr import Expr
 from lanewise.ir.ops import muladd
 
 _A, _B = 5 / 8, 3 / 2
-MOST_TAPS = 5
+MOST_TAPS = 7
+_MOST_POINTS = 6  # of one filter; more would lose accuracy
 
 
 def _scaled(x: Expr, factor: float) -> Expr:
@@ -41,6 +42,10 @@ class Filter:
 
     @property
     def points(self) -> int:
+        return self.pixels
+
+    @property
+    def pixels(self) -> int:
         return self.outputs + self.taps - 1
 
     @property
@@ -98,43 +103,65 @@ class Filter:
 
 
 @dataclass(frozen=True)
-class Polyphase(Filter):
-    """For a stride of 2: even taps on the even pixels, plus odd taps on the odd ones."""
+class Halves(Filter):
+    """For more taps than one filter takes: the sum of two, each on half of the taps."""
 
-    phase_filter: ClassVar[type[Filter]] = Filter
+    half_filter: ClassVar[type[Filter]] = Filter
 
     @property
     def points(self) -> int:
-        return 2 * (self.outputs - 1) + self.taps
+        return sum(half.points for half in self._halves)
 
     @property
     def weight_numbers(self) -> list[int]:
-        even, odd = self._phases
-        return even.weight_numbers + [even.weights + number for number in odd.weight_numbers]
+        first, second = self._halves
+        return first.weight_numbers + [first.weights + number for number in second.weight_numbers]
 
     @property
-    def _phases(self) -> tuple[Filter, Filter]:
-        part = self.phase_filter
-        return part(self.outputs, (self.taps + 1) // 2), part(self.outputs, self.taps // 2)
+    def _halves(self) -> tuple[Filter, Filter]:
+        half = self.half_filter
+        return half(self.outputs, (self.taps + 1) // 2), half(self.outputs, self.taps // 2)
+
+    def _split(self, values: Sequence[Expr], overlap: int) -> tuple[Sequence[Expr], ...]:
+        """Taps, or the pixels under them."""
+        middle = self._halves[0].taps
+        return values[: middle + overlap], values[middle:]
 
     def transform_pixels(self, d: Sequence[Expr]) -> list[Expr]:
-        even, odd = self._phases
-        return even.transform_pixels(d[::2]) + odd.transform_pixels(d[1::2])
+        parts = zip(self._halves, self._split(d, self.outputs - 1), strict=True)
+        return [point for half, pixels in parts for point in half.transform_pixels(pixels)]
 
     def transform_taps(self, g: Sequence[Expr]) -> list[Expr]:
-        even, odd = self._phases
-        return even.transform_taps(g[::2]) + odd.transform_taps(g[1::2])
+        parts = zip(self._halves, self._split(g, 0), strict=True)
+        return [weight for half, taps in parts for weight in half.transform_taps(taps)]
 
     def transform_products(self, p: Sequence[Expr]) -> list[Expr]:
-        even, odd = self._phases
-        parts = even.transform_products(p[: even.points]), odd.transform_products(p[even.points :])
-        return [first + second for first, second in zip(*parts, strict=True)]
+        first, second = self._halves
+        parts = (
+            first.transform_products(p[: first.points]),
+            second.transform_products(p[first.points :]),
+        )
+        return [a + b for a, b in zip(*parts, strict=True)]
+
+
+@dataclass(frozen=True)
+class Polyphase(Halves):
+    """For a stride of 2: even taps on the even pixels, plus odd taps on the odd ones."""
+
+    @property
+    def pixels(self) -> int:
+        return 2 * (self.outputs - 1) + self.taps
+
+    def _split(self, values: Sequence[Expr], overlap: int) -> tuple[Sequence[Expr], ...]:
+        return values[::2], values[1::2]
 
 
 def filters_for(taps: int, stride: int) -> list[Filter]:
     """Those worth trying along an axis. Few of them, so that image sizes share kernels."""
     if taps == 1:
         return [Filter(1, 1)]
-    if stride == 1:
-        return [Filter(points + 1 - taps, taps) for points in (6, 4) if points > taps]
-    return [Polyphase(outputs, taps) for outputs in (4, 2)]
+    most_outputs = min(4, _MOST_POINTS + 1 - (taps + 1) // 2)  # of halves
+    if stride == 2:
+        return [Polyphase(outputs, taps) for outputs in (most_outputs, 2)]
+    whole = [Filter(points + 1 - taps, taps) for points in (_MOST_POINTS, 4) if points > taps]
+    return whole or [Halves(most_outputs, taps)]

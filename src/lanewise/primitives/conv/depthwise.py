@@ -66,7 +66,10 @@ def plan_few_channels(conv: Forward) -> Plan | Declined:
     most_terms = _SHORT_SUM if width.dilation == 1 else 4 * _SHORT_SUM
     if not (channels == 1 or is_few) or conv.taps * channels > most_terms or width.outputs < 8:
         return Declined("it is for short sums over very few input channels, along long rows")
-    vector = summed.with_lanes(target.lanes(summed.bits))
+    count = target.lanes(summed.bits)
+    # With a stride, a loaded pixel serves few taps, so it should serve two vectors.
+    is_wide = width.stride > 1 and width.kernel <= 3 and conv.group_outputs % (2 * count) == 0
+    vector = summed.with_lanes(2 * count if is_wide else count)
     return _plan(conv, SharedLanes(vector, conv.group_inputs, 1, summed, summed))
 
 
@@ -142,7 +145,7 @@ def _prefetched(spec: DepthwiseSpec, conv: Forward, x: View, threads: int) -> tu
     dense = tuple(view.strides[3] == view.shape[-1] * view.dtype.itemsize for view in views)
     size = sum(view.size * view.dtype.itemsize for view in compress(views, dense))
     room = (
-        target.l3_bytes
+        target.l3_bytes // 2
         if spec.lanes.type.bytes > target.vector_bytes
         else threads * target.l2_bytes
     )

@@ -28,7 +28,7 @@ _SHORT_RUN = 9
 _SHORT_TAP = 16  # steps of the GEMM, below which taking taps one by one costs much
 # A copy of the image costs less than its borders do, for taps of so few steps, and with one pixel
 # of padding in this many.
-_TINY_TAP, _BORDER_SHARE = 4, 100
+_TINY_TAP, _BORDER_SHARE = 2, 100
 _MOST_NARROW_COLUMNS = 4
 
 

@@ -43,26 +43,31 @@ from lanewise.runtime.steps import Step
 from lanewise.runtime.views import CACHE_LINE, View
 
 
-def plan_tiling(tiling: Tiling) -> Plan | Declined:
+def _needs(tiling: Tiling) -> Needs:
     conv, gemm = tiling.conv, tiling.gemm
     work_per_vector = tiling.length * tiling.points // math.prod(f.outputs for f in tiling.filters)
     # A copy with whole vectors of channels costs less than partial loads without masks.
     pads = conv.axes[0].kernel == 1 and conv.x_type.bits < 32
     pads &= not conv.settings.target.has_masks(conv.x_type.bits)
-    needs = Needs(
+    return Needs(
         conv.groups,
         channel_multiple=gemm.lanes * gemm.factor if pads else 1,
         fuses=fuses_well(conv, work_per_vector),
         tile=tiling.extent,
     )
-    epilogue = kernel_post(conv, needs).epilogue()
-    if declined := over_budget(
-        estimated_code_size(500 + 10 * gemm.registers, epilogue, gemm.lanes)
-    ):
-        return declined
+
+
+def too_much_code(tiling: Tiling) -> Declined | None:
+    gemm, epilogue = tiling.gemm, kernel_post(tiling.conv, _needs(tiling)).epilogue()
+    return over_budget(estimated_code_size(500 + 10 * gemm.registers, epilogue, gemm.lanes))
+
+
+def plan_tiling(tiling: Tiling) -> Plan:
     tiling = narrowed(replace(tiling, tasks_transform=_should_tasks_transform(tiling)))
     weights, packing = (0, Plan(())) if tiling.tasks_transform else _transformed_weights(tiling)
-    return after(packing, by_parts(conv, needs, partial(_plan_part, tiling, weights)))
+    return after(
+        packing, by_parts(tiling.conv, _needs(tiling), partial(_plan_part, tiling, weights))
+    )
 
 
 def _matrix_bytes(gemm: Gemm, steps: int) -> int:

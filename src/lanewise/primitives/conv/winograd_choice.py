@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from lanewise.ir.types import I16, stored_type
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.winograd_integers import integer_filters_for, lost_bits
 from lanewise.kernels.conv.winograd_transforms import MOST_TAPS, Filter, filters_for
+from lanewise.primitives.conv.phases import by_blocks, has_blocks
 from lanewise.primitives.conv.problem import Forward
+from lanewise.primitives.conv.staging import Needs, by_parts
 from lanewise.primitives.conv.tiles import with_best_width
 from lanewise.primitives.conv.validation import why_not_winograd
-from lanewise.primitives.conv.winograd import plan_tiling
+from lanewise.primitives.conv.winograd import plan_tiling, too_much_code
 from lanewise.primitives.conv.winograd_tiling import Tiling, untransformed_time
 from lanewise.primitives.operation import Declined, Plan
 from lanewise.runtime.views import View
@@ -23,6 +26,8 @@ _LEAST_GAIN = 1.1  # for which `auto` gives up some accuracy and memory
 _MOST_GROWTH = 4  # of the weights, unless they then take no more bytes than _SMALL_WEIGHTS
 _SMALL_WEIGHTS = 32 << 20
 _LEAST_CHANNELS = 8
+_SMALL_IMAGE = 3 << 19  # bytes, whose copy is never cut into bands
+_NO_GAIN = Declined("direct convolution is as fast for these channels and this image size")
 
 
 def plan_winograd(conv: Forward) -> Plan | Declined:
@@ -35,7 +40,23 @@ def plan_polyphase(conv: Forward) -> Plan | Declined:
     """Winograd on the even and the odd pixels, for a stride of 2."""
     if conv.raw.kind != "f" or max(axis.stride for axis in conv.axes[1:]) != 2:
         return Declined("it needs floats, and a stride of 2")
-    return _why_not_polyphase(conv) or _plan_floats(conv)
+    if declined := _why_not_polyphase(conv):
+        return declined
+    is_small = conv.x.size // max(conv.batch, 1) * conv.x.dtype.itemsize <= _SMALL_IMAGE
+    is_first = conv.group_inputs < _LEAST_CHANNELS and not conv.is_empty_sum
+    return _plan_blocks(conv) if is_first and is_small and has_blocks(conv) else _plan_floats(conv)
+
+
+def _plan_blocks(conv: Forward) -> Plan | Declined:
+    """The image must be small, since a band of it would not start with a block."""
+    best = _best_for_floats(by_blocks(conv, conv.x))
+    if best.image_time() * _LEAST_GAIN > untransformed_time(conv):
+        return _NO_GAIN
+
+    def plan_part(part: Forward, x: View) -> Plan:
+        return plan_tiling(replace(best, conv=by_blocks(part, x)))
+
+    return too_much_code(best) or by_parts(conv, Needs(1, dense_pixels=True), plan_part)
 
 
 def plan_integer_winograd(conv: Forward) -> Plan | Declined:
@@ -50,12 +71,12 @@ def plan_integer_winograd(conv: Forward) -> Plan | Declined:
         return Declined("the input channels are not whole pairs")
     tilings = _tilings(conv, gemm, integer_filters_for)
     if not tilings or conv.axes[1].kernel == conv.axes[2].kernel == 1:
-        return Declined("it needs 2 or 3 taps, or up to 5 with a stride of 2")
+        return Declined("it needs 2 to 6 taps")
     for tiling in sorted(tilings, key=Tiling.image_time):
         if declined := _why_no_gain(tiling):
             return declined
         if _is_exact(tiling):
-            return plan_tiling(tiling)
+            return too_much_code(tiling) or plan_tiling(tiling)
     return Declined("a multiple of the result might overflow")
 
 
@@ -78,20 +99,25 @@ def _tilings(
     return [tiling for tiling in tilings if tiling.matrices <= most_matrices] or tilings[-1:]
 
 
+def _best_for_floats(conv: Forward) -> Tiling:
+    summed = stored_type(conv.raw)
+    tilings = _tilings(conv, Gemm.of(summed, summed, conv.settings.target), filters_for)
+    return min(tilings, key=Tiling.image_time)
+
+
 def _plan_floats(conv: Forward) -> Plan | Declined:
     if conv.is_empty_sum:
         return Declined("there is nothing to multiply")
-    summed = stored_type(conv.raw)
-    tilings = _tilings(conv, Gemm.of(summed, summed, conv.settings.target), filters_for)
-    best = min(tilings, key=Tiling.image_time)
-    return (_why_no_gain(best) if conv.algorithm == "auto" else None) or plan_tiling(best)
+    best = _best_for_floats(conv)
+    no_gain = _why_no_gain(best) if conv.algorithm == "auto" else None
+    return no_gain or too_much_code(best) or plan_tiling(best)
 
 
 def _why_no_gain(tiling: Tiling) -> Declined | None:
     if tiling.conv.group_inputs < _LEAST_CHANNELS:
         return Declined("there are too few channels to pay for the transforms")
     if tiling.image_time() * _LEAST_GAIN > untransformed_time(tiling.conv):
-        return Declined("direct convolution is as fast for these channels and this image size")
+        return _NO_GAIN
     return None
 
 
