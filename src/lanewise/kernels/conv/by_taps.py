@@ -38,13 +38,10 @@ _UNROLL = 2
 @dataclass(frozen=True)
 class ByTapsSpec:
     gemm: Gemm
+    rows: int  # of the tallest strip
     pixels: Pixels
     finish_lanes: int
     epilogue: Epilogue
-
-    @property
-    def rows(self) -> int:
-        return self.gemm.most_rows(self.gemm.vectors)
 
     @property
     def sums_bytes(self) -> int:

@@ -13,6 +13,7 @@ from lanewise.primitives.conv.problem import Arguments, Forward
 from lanewise.primitives.conv.runs import tap_runs
 from lanewise.primitives.conv.staging import Needs, by_parts, fuses_well
 from lanewise.primitives.conv.tasks import estimated_code_size, over_budget
+from lanewise.primitives.conv.tiles import FEW_THREADS
 from lanewise.primitives.conv.weights import after, direct_panels
 from lanewise.primitives.operation import Declined, Plan
 from lanewise.primitives.partition import ceil_div, round_up
@@ -64,7 +65,10 @@ def _run_steps(conv: Forward, gemm: Gemm) -> int:
 
 def _plan_part(gemm: Gemm, panels: View, conv: Forward, x: View) -> Plan:
     product = PixelGemm(conv, x, gemm, panels)
-    spec = ByTapsSpec(gemm, product.pixels, product.finish_lanes, product.post.epilogue())
+    matrices, rows = PixelGemm.matrices(conv), gemm.most_rows(gemm.vectors)
+    if matrices.threads > FEW_THREADS:
+        rows = matrices.best_height(gemm)
+    spec = ByTapsSpec(gemm, rows, product.pixels, product.finish_lanes, product.post.epilogue())
     runs = tap_runs(x, conv.axes, gemm.factor, _run_steps(conv, gemm))
     most_pixels = min(_MOST_PIXELS, _MOST_ENTRIES // runs.shape[0])
     grid = product.grid(spec.rows, max(most_pixels // spec.rows, 4), by_pixels=True)
