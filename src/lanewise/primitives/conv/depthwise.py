@@ -62,7 +62,9 @@ def plan_few_channels(conv: Forward) -> Plan | Declined:
     if conv.groups > 1 or conv.is_empty_sum or conv.group_outputs < target.lanes(summed.bits):
         return Declined("it is for one group, with a vector of output channels or more")
     width, channels = conv.axes[2], conv.group_inputs
-    is_few = channels <= _FEW_CHANNELS and width.stride == 1 and factor == 1
+    # Direct convolution has the dot unit, but with a dilation it takes the taps one by one.
+    lacks_dot = factor <= (1 if width.dilation == 1 else 2)
+    is_few = channels <= _FEW_CHANNELS and width.stride == 1 and lacks_dot
     most_terms = _SHORT_SUM if width.dilation == 1 else 4 * _SHORT_SUM
     if not (channels == 1 or is_few) or conv.taps * channels > most_terms or width.outputs < 8:
         return Declined("it is for short sums over very few input channels, along long rows")
