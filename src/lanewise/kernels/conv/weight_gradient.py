@@ -30,6 +30,7 @@ from lanewise.kernels.operands import Cursor, Operand
 from lanewise.targets.target import Target
 
 PIXELS_TOGETHER = 96
+_PIXELS_AHEAD = 3  # a block takes too short a stretch of each pixel for the hardware to follow
 RECORD_BYTES = 32  # the scratch starts with each pixel's window: its address, and its corner
 
 
@@ -109,6 +110,7 @@ class _Writer:
 
         def copy(column: Expr, count: Expr | None) -> None:
             panel, within = column // gemm.panel_columns, column % gemm.panel_columns
+            b.prefetch(source.moved(5, column).moved(3, _PIXELS_AHEAD).pointer)
             value = widen(source.moved(5, column).load(gemm.lanes, count), gemm.accumulator)
             b.store(row + (panel * self.panel_bytes + within * self.size), value)
 
@@ -142,6 +144,7 @@ class _Writer:
         b, lanes = self.b, self.gemm.lanes
 
         def copy(at: Expr, count: Expr | None) -> None:
+            b.prefetch(source.moved(5, at).moved(3, self.axes[2].stride * _PIXELS_AHEAD).pointer)
             value = source.moved(5, at).load(lanes, count)
             b.store(into + at * self.size, widen(value, self.gemm.accumulator))
 
