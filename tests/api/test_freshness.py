@@ -6,6 +6,7 @@ import gc
 import math
 import random
 import sys
+import tracemalloc
 import types
 import weakref
 from collections import namedtuple
@@ -400,3 +401,36 @@ def test_a_call_in_steady_use_outlasts_a_stream_of_others(monkeypatch):
         lw.sqrt(x)
         lw.square(x[:size])
     assert steady in cache._entries.values()
+
+
+def test_a_named_tuple_with_a_private_method_is_still_an_argument():
+    class Layer(NamedTuple):
+        w: np.ndarray
+
+        def _norm(self):
+            return self.w.sum()
+
+    primitive = lw.jit(lambda x, layer: x * layer.w).prepare(X, Layer(X))
+    np.testing.assert_array_equal(primitive(X, Layer(X + 1)), X * (X + 1))
+
+
+def test_captured_windows_are_watched_without_being_spelled_out():
+    signal, settings = np.arange(200_000, dtype=np.float32), {"change": 0}
+    frames = np.lib.stride_tricks.sliding_window_view(signal, 512)
+
+    @lw.jit
+    def pick(indices):
+        picked = lw.take(frames, indices)
+        signal[-1] += settings["change"]
+        return picked
+
+    indices = np.array([1, 5])
+    np.testing.assert_array_equal(pick(indices), frames[indices])
+    tracemalloc.start()
+    pick(indices)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * signal.nbytes
+    settings["change"] = 1
+    with pytest.raises(lw.TraceError):
+        pick(indices)

@@ -236,7 +236,7 @@ def test_what_cannot_be_traced_is_named_with_the_users_line(function, cause):
         (lambda x: np.split(x, 2, 1), lw.ShapeError, "multiple of 2"),
         (lambda x: np.broadcast_to(x, ()), lw.ShapeError, "broadcasts to"),
         (lambda x: np.einsum("bij,bjk->bik", x, x), lw.ShapeError, "'j'"),
-        (lambda x: np.vecdot(x, x[..., :1]), lw.ShapeError, "last axes of one size"),
+        (lambda x: np.vecdot(x, x[..., :2]), lw.ShapeError, "shape"),
         (lambda x: x & x, lw.DTypeError, "expected integers"),
         (lambda x: x * 1j, lw.DTypeError, "complex"),
         (lambda x: x.astype(str), lw.DTypeError, "dtype has the element type"),
@@ -285,3 +285,27 @@ def test_too_many_operations_are_refused_before_any_compile():
     with pytest.raises(lw.UnsupportedError, match="more than 20,000 operations"):
         lw.jit(endless)(X)
     assert lw.stats().compiled == before
+
+
+@pytest.mark.parametrize(
+    ("start", "expected"),
+    [
+        (lambda x: np.zeros_like(x.sum()), 0),
+        (lambda x: np.zeros_like(x.astype("i4").sum()), 0),
+        (lambda x: x.conj(), X),
+        (lambda x: np.einsum("ijk->ijk", x), X),
+        (lambda x: x[0, 0, 0, ...], X[0, 0, 0]),
+    ],
+)
+def test_a_value_that_cannot_change_in_place_is_rebound(start, expected):
+    def add(x):
+        y = start(x)
+        y += x
+        return y
+
+    np.testing.assert_array_equal(lw.jit(add)(X), expected + X)
+
+
+def test_vecdot_broadcasts_a_summed_axis_of_one():
+    result = lw.jit(lambda x: np.vecdot(x, x[..., :1]))(X)
+    np.testing.assert_allclose(result, (X * X[..., :1]).sum(-1), rtol=1e-5, atol=1e-6)

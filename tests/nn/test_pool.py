@@ -129,3 +129,12 @@ def test_offsets_beyond_32_bits():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(lw.Error, match=message):
         call(np.ones((1, 4, 4, 3), np.float32))
+
+
+def test_the_implementation_for_a_huge_window_does_not_depend_on_the_threads():
+    x, chosen = np.empty((1, 1, 3, 263_800), np.float32), set()
+    window = {"stride": 1, "dilation": (1, 200), "layout": "channels_first"}
+    for threads in (1, 2, 64):
+        with lw.options(threads=threads):
+            chosen.add(lw.avg_pool.prepare(x, (3, 1310), **window).impl)
+    assert len(chosen) == 1

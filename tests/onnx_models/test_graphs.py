@@ -184,6 +184,15 @@ def test_the_nearest_pixel_is_not_missed_by_rounding(shape, inputs, given):
     assert_close(load(model).run(x), reference(model, x))
 
 
+@pytest.mark.parametrize(("size", "goal"), [(8193, 8192), (48_000, 44_101)])
+def test_the_nearest_sample_of_a_long_axis_is_exact(size, goal):
+    modes = 'nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"'
+    text = f"g (float[n, c, w] x) => (float[] y) {{ y = Resize<{modes}>(x, , , given) }}"
+    x = np.arange(size, dtype=np.float32).reshape(1, 1, size)
+    y = load(build(text, given=[1, 1, goal])).run({"x": x})["y"]
+    np.testing.assert_array_equal(y.ravel(), np.arange(goal) * size // goal)
+
+
 @pytest.mark.parametrize(("left", "right"), [((4,), (2, 4, 3)), ((2, 3, 4), (4,)), ((4,), (4,))])
 def test_integer_products_of_vectors_with_zero_points(left, right):
     a, b = (np.random.default_rng(0).integers(256, size=s, dtype=np.uint8) for s in (left, right))

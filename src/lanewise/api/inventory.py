@@ -149,7 +149,7 @@ class Inventory:
             self._add_value(value)
         elif isinstance(value, np.floating) and value.itemsize <= 8:
             self._add_number(value, path)
-        elif (form := _form_of(value, uses, is_passed=not path)) is not None:
+        elif (form := _form_of(value, uses, is_passed=not path, follows=self.follows)) is not None:
             first = self.first
             self._add_parts(form, value, name, path)
             if kind is Quantized and type(value.values) is Constant:
@@ -190,7 +190,7 @@ def _method_form(function: FunctionType, *, is_bound: bool) -> Form:
     return forms.method_form(uses, function.__code__, is_bound)
 
 
-def _form_of(value: Any, uses: Uses, *, is_passed: bool) -> Form | None:
+def _form_of(value: Any, uses: Uses, *, is_passed: bool, follows: bool) -> Form | None:
     """Lists and dicts count only where they are passed: a function may change those it reaches."""
     kind = type(value)
     if kind.__module__.startswith("lanewise."):
@@ -199,7 +199,8 @@ def _form_of(value: Any, uses: Uses, *, is_passed: bool) -> Form | None:
         return _method_form(value.__func__, is_bound=True)
     if kind is partial or kind is slice:
         return forms.PARTIAL_FORM if kind is partial else forms.SLICE_FORM
-    if (kind is list and is_passed) or (isinstance(value, tuple) and is_plain_tuple(kind)):
+    is_tuple = isinstance(value, tuple) and is_plain_tuple(kind, allows_code=not follows)
+    if is_tuple or (kind is list and is_passed):
         return forms.sequence_form(kind, len(value))
     if kind is dict and is_passed and all(type(key) is str for key in value):
         return forms.dict_form(tuple(value))

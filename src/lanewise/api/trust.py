@@ -60,15 +60,18 @@ def is_trusted(value: object, uses: Uses) -> bool:
     return is_trusted_name(f"{value.__module__}.{name}")
 
 
-def is_plain_tuple(kind: type) -> bool:
-    """Whether a subclass of tuple is no more than a named tuple, or PyTorch's Size."""
+def is_plain_tuple(kind: type, *, allows_code: bool) -> bool:
+    """Whether a subclass of tuple is no more than a named tuple, or PyTorch's Size.
+
+    `allows_code` admits private and special methods, for a call that is traced each time.
+    """
     if kind.__module__ == "torch":
         return kind.__name__ == "Size"
     fields = getattr(kind, "_fields", None)
     if fields is None or kind.__bases__ != (tuple,):
         return False
     is_data = all(name.startswith("_") or name in fields for name in vars(kind))
-    return is_data and not _has_own_code(kind, library="collections")
+    return is_data and (allows_code or not _has_own_code(kind, library="collections"))
 
 
 def is_immutable(value: object) -> bool:

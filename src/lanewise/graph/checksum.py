@@ -41,6 +41,11 @@ def _bytes_of(array: Array) -> Array:
         slice(None, None if stride else 1, -1 if stride < 0 else 1) for stride in array.strides
     ]
     distinct = array[tuple(walks)]
+    steps = zip(distinct.shape, distinct.strides, strict=True)
+    span = sum((size - 1) * stride for size, stride in steps) + array.itemsize
+    if span < distinct.nbytes:  # overlapping windows, which a copy would spell out
+        first = distinct[(slice(1),) * distinct.ndim].reshape(1).view(np.uint8)
+        return np.lib.stride_tricks.as_strided(first, (span,), (1,), writeable=False)
     return distinct.transpose(axis_order(distinct.shape, distinct.strides)).ravel().view(np.uint8)
 
 

@@ -99,7 +99,8 @@ def _einsum(subscripts: Any, *arrays: Any, optimize: Any = False) -> Tensor:
         result = _contracted(result, right, {*wanted, *(k for _, ks in operands for k in ks)})
     x, labels = _summed(result, wanted)
     x = x.transpose([labels.index(label) for label in wanted])
-    return x if len(tensors) == 1 and len(wanted) == len(known) else x.copy()  # a view in NumPy too
+    is_view = len(tensors) == 1 and len(wanted) == len(known)  # in NumPy too
+    return x if is_view and x.is_writable else x.copy()
 
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:

@@ -44,7 +44,9 @@ def _reflected(function: str) -> Callable[[Any, Any], Tensor]:
 def _in_place(compute: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
         result = compute(self, other)
-        return result if self.is_scalar else self.receive(result)
+        # A rank-0 array that cannot take the result is rebound, as a scalar always is.
+        is_rebound = self.is_scalar or not (self.ndim or self.can_receive(result))
+        return result if is_rebound else self.receive(result)
 
     return method
 

@@ -131,10 +131,14 @@ class Tensor(Operators):
     def clip(self, min: Any = None, max: Any = None, **options: Any) -> Any:
         return np.clip(self, min, max, **options)  # NumPy 2.0's function lacks these two names
 
-    def conjugate(self) -> Tensor:
+    @property
+    def real(self) -> Tensor:
         return self
 
-    conj, real = conjugate, property(conjugate)
+    def conjugate(self) -> Tensor:
+        return self if self.is_writable else self.copy()
+
+    conj = conjugate
 
     def flatten(self, order: str = "C") -> Tensor:
         return self.reshape(-1, order=order).copy()
@@ -217,10 +221,23 @@ class Tensor(Operators):
         self.graph.view_lists.append(self._views)
         return view
 
+    @property
+    def is_writable(self) -> bool:
+        if self._origin is None:
+            return not self._read_only
+        base, _, write = self._origin
+        return write is not None and base.is_writable
+
+    def can_receive(self, result: Tensor) -> bool:
+        return self.is_writable and result.shape == self.shape and self._takes_kind_of(result)
+
+    def _takes_kind_of(self, result: Tensor) -> bool:
+        types = [FLOAT16 if is_bfloat(each) else each for each in (result.dtype, self.dtype)]
+        return bool(np.can_cast(types[0], types[1], "same_kind"))
+
     def receive(self, result: Tensor) -> Tensor:
         """Takes the value of `result`, as the `out` of a ufunc would."""
-        types = [FLOAT16 if is_bfloat(each) else each for each in (result.dtype, self.dtype)]
-        if not np.can_cast(types[0], types[1], "same_kind"):
+        if not self._takes_kind_of(result):
             raise DTypeError(
                 f"the result is {result.dtype}, and is stored in place in {self.dtype}; "
                 f"expected a type of the same kind{users_line()}"

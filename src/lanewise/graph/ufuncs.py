@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ShapeError
 from lanewise.graph.borrowing import expect_release
 from lanewise.graph.dtypes import checked_dtype
 from lanewise.graph.elementwise import apply_function, convert, typed
 from lanewise.graph.hooks import public
-from lanewise.graph.nodes import Node, current_graph, refusal, users_line
+from lanewise.graph.nodes import Node, current_graph, refusal
 from lanewise.graph.operators import numpy_operand
 from lanewise.graph.tensor import Tensor, as_tensor
 from lanewise.kernels.elements.table import FUNCTIONS
@@ -37,11 +36,7 @@ def _modf(x: Any) -> tuple[Any, Any]:
 
 
 def _vecdot(a: Any, b: Any) -> Any:
-    if not np.ndim(a) or np.shape(a)[-1:] != np.shape(b)[-1:]:
-        raise ShapeError(
-            f"np.vecdot got the shapes {np.shape(a)} and {np.shape(b)}; "
-            f"expected last axes of one size{users_line()}"
-        )
+    """Unlike NumPy's, it broadcasts the summed axis too, which programs may rely on."""
     products = np.multiply(a, b)
     return np.sum(products, axis=-1, dtype=products.dtype)
 

@@ -58,6 +58,14 @@ class _Axis:
         raise ArgumentError(f"coordinate_transformation_mode is {mode!r}; expected one of ONNX's")
 
 
+def _snapped(sources: Array, scale: float) -> Array:
+    """Makes whole, or half, what misses that only by the scale's rounding: 1 / float32(1 / 3)."""
+    is_rounded_f32 = float(np.float32(scale)) == scale and scale * 1024 % 1 != 0
+    halves = np.round(2 * sources) / 2
+    slack = (abs(sources) + 1) * (2.0**-24 if is_rounded_f32 else 2.0**-50)
+    return np.where(abs(sources - halves) <= slack, halves, sources)
+
+
 def _taps(
     axis: _Axis, sources: Array, cubic: float | None, antialias: int, exclude_outside: int
 ) -> tuple[Array, Array]:
@@ -135,8 +143,7 @@ def resize(
                 (sources < 0) | (sources > axis.size - 1), index, y.ndim
             )
         if mode == "nearest":
-            # In f64, a source that should be whole can fall just short: 1 / float32(1 / 3) does.
-            nearest = rounded(sources.astype(np.float32)).astype(np.int64).clip(0, axis.size - 1)
+            nearest = rounded(_snapped(sources, axis.scale)).astype(np.int64).clip(0, axis.size - 1)
             y = gather(y, traced(nearest), axis=index)
         elif not np.array_equal(sources, np.arange(axis.size)):
             cubic = cubic_coeff_a if mode == "cubic" else None

@@ -137,9 +137,10 @@ def _plan_rows(problem: Problem[Pool]) -> Plan | Declined:
     boxes = even_boxes(pool.shape, tasks, threads, (spec.lanes,))
     if boxes.box[-1] > tile:
         boxes = Boxes(pool.shape, (*boxes.box[:-1], tile))
+    # The two kernels sum in different orders, so the threads' boxes must have no say in this.
+    if tile * last.stride + last.span > _MOST_ROW_PIXELS:
+        return Declined(f"a window spans {last.span} pixels")
     pixels = boxes.box[-1] * last.stride + last.span
-    if pixels > _MOST_ROW_PIXELS:
-        return Declined(f"a vector's windows span {pixels} pixels")
     size = _element_bytes(pool)
     row_bytes = round_up((pixels + spec.lanes) * size, CACHE_LINE)
     arguments = _arguments(problem)
