@@ -145,7 +145,7 @@ ALIASES = {
     "real": lambda y: y.real,
     "an array of rank 0": lambda y: y[0, 1, 2, ...],
     "a scalar": lambda y: y[0, 1, 2],
-    "clip without bounds": lambda y: np.clip(y, -math.inf, None),
+    "clip without bounds": lambda y: np.clip(y, None, None),
 }
 
 

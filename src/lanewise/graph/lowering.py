@@ -128,7 +128,10 @@ class _Lowering:
             self._concatenate(group.root)
             return
         stored = [node for node in group.frames if node in self._fusion.stored]
-        stored = stored or list(group.frames)[:1]  # a check, whose result nothing reads
+        if not stored:  # a check, whose result nothing reads
+            if self._stages.settings.target.is_gpu:
+                return  # a GPU's kernels raise nothing
+            stored = list(group.frames)[:1]
         formula, read = group_formula(group, stored)
         operands = tuple([self._operand(node, frame, group) for node, frame in read])
         operation, inputs = self._operation(group, stored[0].dtype)
