@@ -38,8 +38,9 @@ def _narrow_gemm(conv: Forward) -> NarrowGemm | Declined:
         return Declined("there are enough output channels to fill vectors")
     if plain.flips_left:
         plain = Gemm.of(I16, I16, conv.settings.target)
-    columns = even_block(conv.group_outputs, min(_MOST_NARROW_COLUMNS, plain.lanes))
-    gemm = NarrowGemm.like(plain, columns)
+    widest = even_block(conv.group_outputs, min(_MOST_NARROW_COLUMNS, plain.lanes))
+    options = (NarrowGemm.like(plain, columns) for columns in range(widest, 0, -1))
+    gemm = min(options, key=partial(pixel_time, conv))
     if conv.group_inputs % gemm.factor and not conv.w.is_constant:
         return Declined("the input channels do not fill whole vectors")
     if pixel_time(conv, gemm) >= pixel_time(conv, plain_gemm(conv)):

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from lanewise.base.frozen import dataclass
+from lanewise.ir.types import I16
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.narrow import NarrowGemm
 from lanewise.kernels.conv.pixels import Pixels
@@ -37,7 +38,10 @@ def pixel_time(conv: Forward, gemm: Gemm) -> float:
     rows, panels = gemm.most_rows(gemm.vectors), ceil_div(conv.group_outputs, gemm.panel_columns)
     if isinstance(gemm, NarrowGemm):
         copy = conv.group_inputs / 2 if conv.group_inputs % gemm.factor else 0
-        return panels * (steps * (gemm.columns + 0.7) + 4 * gemm.columns + 20) + copy
+        # A step of 16-bit pairs is two instructions, so all else weighs half as much.
+        by_pairs = gemm.left is I16 and gemm.factor > gemm.partial_sums
+        others = (0.7 * steps + 4 * gemm.columns + 20) / (2 if by_pairs else 1)
+        return panels * (steps * gemm.columns + others) + copy
     return panels * steps * tile_time(rows, gemm.vectors) / rows
 
 
