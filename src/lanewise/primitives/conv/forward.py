@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from lanewise.primitives.conv.banded import plan_banded
 from lanewise.primitives.conv.by_taps import plan_by_taps
 from lanewise.primitives.conv.depthwise import plan_depthwise, plan_few_channels, plan_grouped
 from lanewise.primitives.conv.direct import plan_direct, plan_narrow
@@ -24,6 +25,7 @@ PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
     "stacked": plan_stacked,
     "planar": plan_planar,
     "depthwise": plan_depthwise,
+    "banded": plan_banded,
     "grouped": plan_grouped,
     "brgemm": plan_pointwise,
     "few_channels": plan_few_channels,

@@ -60,6 +60,11 @@ def _plan_blocks(conv: Forward) -> Plan | Declined:
 
 
 def plan_integer_winograd(conv: Forward) -> Plan | Declined:
+    tiling = integer_tiling(conv)
+    return tiling if isinstance(tiling, Declined) else plan_tiling(tiling)
+
+
+def integer_tiling(conv: Forward) -> Tiling | Declined:
     """It is exact in 16 bits, which are as fast as bytes where those have no dot unit."""
     target, stride = conv.settings.target, max(axis.stride for axis in conv.axes[1:])
     if conv.raw.kind == "f" or Gemm.of(conv.x_type, conv.w_type, target).left is not I16:
@@ -76,7 +81,7 @@ def plan_integer_winograd(conv: Forward) -> Plan | Declined:
         if declined := _why_no_gain(tiling):
             return declined
         if _is_exact(tiling):
-            return too_much_code(tiling) or plan_tiling(tiling)
+            return too_much_code(tiling) or tiling
     return Declined("a multiple of the result might overflow")
 
 

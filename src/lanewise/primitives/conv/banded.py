@@ -1,0 +1,200 @@
+"""Plans grouped convolution of bytes by bands, which each task widens in its own cache."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from lanewise.ir.types import I16, I32
+from lanewise.kernels.brgemm import Gemm
+from lanewise.kernels.conv.banded import BandedSpec
+from lanewise.kernels.conv.lanes import Lanes
+from lanewise.primitives.conv.geometry import Axis
+from lanewise.primitives.conv.problem import Arguments, Forward
+from lanewise.primitives.conv.staging import (
+    Needs,
+    by_parts,
+    fuses_well,
+    kernel_post,
+    part_arguments,
+)
+from lanewise.primitives.conv.tasks import (
+    Blocks,
+    estimated_code_size,
+    grid_arguments,
+    over_budget,
+    simple_blocks,
+)
+from lanewise.primitives.conv.winograd_choice import integer_tiling
+from lanewise.primitives.operation import Declined, Plan
+from lanewise.primitives.partition import ceil_div, round_up, useful_threads
+from lanewise.runtime.steps import Step
+from lanewise.runtime.views import View, aligned_empty
+
+_MOST_PASSES = 4  # sums rotate cheaply only within 128 bits
+_MOST_CHANNELS, _MOST_TAPS, _MOST_SLICES = 64, 7, 8
+_MOST_SUMS, _MOST_TILE_ROWS = 14, 4
+_UNROLLED_SUMS = 10  # more would spill, since LLVM regroups the additions of a longer round
+_STEP_COST, _ROUND_COST = 0.7, 0.7  # beyond their products
+_LEAST_BAND = 8  # times the rows that it shares with the next band
+
+
+def plan_banded(conv: Forward) -> Plan | Declined:
+    target, (depth, height, width) = conv.settings.target, conv.axes
+    gemm = Gemm.of(conv.x_type, conv.w_type, target)
+    if gemm.left is not I16 or gemm.factor != 2 or not conv.w.is_constant:
+        return Declined("it is for constant bytes, on targets that multiply pairs of 16 bits")
+    if conv.groups == 1 or conv.is_empty_sum or max(conv.w.shape[4:]) > _MOST_CHANNELS:
+        return Declined(f"it is for several groups of up to {_MOST_CHANNELS} channels")
+    if depth != Axis() or not all(a.stride < a.kernel <= _MOST_TAPS for a in (height, width)):
+        return Declined(f"it is for two axes, with overlapping windows of up to {_MOST_TAPS} taps")
+    lanes = _slice_lanes(conv, gemm)
+    if isinstance(lanes, Declined):
+        return lanes
+    slices = conv.group_inputs // lanes.group_inputs
+    if slices > 1 and conv.algorithm == "auto" and not isinstance(integer_tiling(conv), Declined):
+        return Declined("its groups are large enough for Winograd")
+    needs = Needs(groups=1, fuses=fuses_well(conv, conv.taps * conv.group_inputs // gemm.factor))
+    epilogue = kernel_post(conv, needs).epilogue()
+    unroll = next(count for count in (3, 2, 1) if width.kernel * slices % count == 0)
+    spec = BandedSpec(conv.x_type, lanes, slices, 1, 1, width.stride, unroll, epilogue)
+    least_rows = min(_least_band(height) + height.span, _copied_pixels(height))
+    if least_rows * _copied_pixels(width) * spec.pixel_bytes > target.l2_bytes:
+        return Declined("a band of its rows does not stay in the cache")
+    copies = _MOST_SUMS if epilogue.is_cheap else 1
+    size = estimated_code_size(_MOST_SUMS * (3 * unroll + 2), epilogue, gemm.lanes, copies)
+    return over_budget(size) or by_parts(conv, needs, partial(_plan_part, spec))
+
+
+def _slice_lanes(conv: Forward, gemm: Gemm) -> Lanes | Declined:
+    count, inputs, outputs = gemm.lanes, conv.group_inputs, conv.group_outputs
+    if outputs % count == 0:
+        inputs, outputs = math.gcd(inputs, _MOST_PASSES * gemm.factor), count
+    lanes = Lanes(I32.with_lanes(count), inputs, outputs, I16, I16, gemm.factor)
+    fills = count % outputs == 0 and conv.groups * conv.group_outputs >= count
+    has_pairs = inputs % gemm.factor == 0 and conv.group_inputs <= _MOST_SLICES * inputs
+    if not fills or not has_pairs or outputs % lanes.passes:
+        return Declined("its groups do not fill vectors evenly")
+    return lanes
+
+
+def _copied_pixels(axis: Axis) -> int:
+    return (axis.outputs - 1) * axis.stride + axis.span
+
+
+def _least_band(height: Axis) -> int:
+    return _LEAST_BAND * (height.span - height.stride)
+
+
+def _with_best_tile(spec: BandedSpec, conv: Forward) -> BandedSpec:
+    _, height, width = conv.axes
+    most = min(_MOST_SUMS, conv.settings.target.registers - 2)
+    tiles = [
+        (rows, pixels)
+        for rows in range(1, min(_MOST_TILE_ROWS, height.outputs) + 1)
+        for pixels in range(1, min(most // rows, width.outputs) + 1)
+    ]
+
+    def unroll(rows: int, pixels: int) -> int:
+        return spec.unroll if rows * pixels <= _UNROLLED_SUMS else 1
+
+    def time(rows: int, pixels: int) -> float:
+        count = ceil_div(height.outputs, rows) * ceil_div(width.outputs, pixels)
+        step = rows * pixels + rows / 8 + _STEP_COST + _ROUND_COST / unroll(rows, pixels)
+        return count * step * (height.share_inside if rows == 1 else 1)
+
+    rows, pixels = min(tiles, key=lambda tile: time(*tile))
+    return replace(spec, rows=rows, pixels=pixels, unroll=unroll(rows, pixels))
+
+
+def _weights(conv: Forward, lanes: Lanes) -> View:
+    """`[vectors, passes, taps, slices, lanes, factor]`."""
+    count, few, columns = lanes.type.lanes, lanes.passes, conv.groups * conv.group_outputs
+
+    def make() -> View:
+        by_column = np.moveaxis(conv.w.array(), 5, 1).reshape(columns, -1, few, lanes.factor)
+        vector, turn, lane = np.indices((ceil_div(columns, count), few, count), sparse=True)
+        # The lane in which this one's sum ends up, after the remaining rotations.
+        output = lane - lane % few + (lane + turn + 1) % few
+        picked = by_column[np.minimum(vector * count, columns - count) + output, :, lane % few]
+        packed = aligned_empty(picked.swapaxes(2, 3).shape, lanes.right.dtype)
+        packed[...] = picked.swapaxes(2, 3)
+        return View.stored(packed)
+
+    return conv.w.derived(("banded", lanes), make)
+
+
+def _offsets(spec: BandedSpec, conv: Forward, row_bytes: int) -> View:
+    """In the copy, of each step of a pass."""
+    _, height, width = conv.axes
+    row, column, part = np.indices((height.kernel, width.kernel, spec.slices), np.int64)
+    across = column * width.dilation * spec.pixel_bytes + part * spec.lanes.type.bytes
+    return View.stored((row * height.dilation * row_bytes + across).ravel())
+
+
+def _step_ranges(spec: BandedSpec, conv: Forward) -> View:
+    """For a tile at each output row, the steps that may reach the image. There is always one."""
+    _, height, width = conv.axes
+    top = np.arange(height.outputs, dtype=np.int64) * height.stride - height.before
+    bottom = top + (spec.rows - 1) * height.stride
+    first = np.clip(-(bottom // height.dilation), 0, height.kernel - 1)
+    end = np.clip(-((top - height.size) // height.dilation), first + 1, height.kernel)
+    return View.stored(np.stack([first, end], axis=1) * (width.kernel * spec.slices))
+
+
+def _divide(
+    conv: Forward, bands: int, most_bands: int, bundles: int
+) -> tuple[int, int, list[Blocks]]:
+    """The bands of an image, which are at least so many; the threads; and the grid of tasks."""
+    vectors = conv.post.outputs[0].size / conv.settings.target.lanes(32)
+    work = vectors * (conv.taps * conv.group_inputs + conv.post.formula.cost + 4)
+    items = conv.batch * most_bands * bundles
+    threads = min(items, useful_threads(work, conv.settings.threads))
+    tasks = simple_blocks("row", items, threads, work).count
+    bands = max(bands, ceil_div(tasks, conv.batch * bundles))
+    if conv.batch * bands > tasks:
+        bands = round_up(bands, threads // math.gcd(threads, conv.batch))
+    bands = min(bands, most_bands)
+    rows = Blocks("row", conv.batch * bands, min(conv.batch * bands, tasks))
+    columns = Blocks("column", bundles, min(bundles, ceil_div(tasks, rows.count)))
+    return bands, threads, [rows, columns]
+
+
+def _plan_part(spec: BandedSpec, conv: Forward, x: View) -> Plan:
+    spec, weights = _with_best_tile(spec, conv), _weights(conv, spec.lanes)
+    (_, height, width), lanes, rows, pixels = conv.axes, spec.lanes, spec.rows, spec.pixels
+    columns = conv.groups * conv.group_outputs
+    bundle_columns = max(conv.group_outputs, lanes.type.lanes)
+    row_bytes, tile_rows = _copied_pixels(width) * spec.pixel_bytes, ceil_div(height.outputs, rows)
+    room = max(conv.settings.target.l1_bytes // 2 // row_bytes, _least_band(height))
+    least_bands = ceil_div(tile_rows, max(room // (rows * height.stride), 1))
+    bands, threads, blocks = _divide(
+        conv, least_bands, tile_rows, ceil_div(columns, bundle_columns)
+    )
+    grid, tasks = grid_arguments(blocks)
+    left = min(max(width.before, 0), _copied_pixels(width))
+    arguments: Arguments = {
+        **part_arguments(conv, x),
+        **conv.post.arguments(),
+        **grid,
+        "weights": weights,
+        "column_bytes": weights.strides[0] // lanes.type.lanes,
+        "offsets": _offsets(spec, conv, row_bytes),
+        "steps": conv.taps * spec.slices,
+        "step_ranges": _step_ranges(spec, conv),
+        "columns": columns,
+        "bundle_columns": bundle_columns,
+        "last_channel": x.shape[-1] - spec.slices * lanes.loaded,
+        "bands": bands,
+        "tile_rows": tile_rows,
+        "row_bytes": row_bytes,
+        "left_pixels": left,
+        "inner_pixels": max(min(width.before + width.size, _copied_pixels(width)) - left, 0),
+    }
+    band_rows = ceil_div(tile_rows, bands) * rows
+    scratch_bytes = ((band_rows - 1) * height.stride + height.span) * row_bytes
+    note = f"tiles of {rows} x {pixels} pixels, {bands} bands; {tasks} tasks on {threads} threads"
+    return Plan([Step(spec, arguments, tasks, threads, scratch_bytes)], [note])
