@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Two 8-bit kernels on 2160 x 3840 images: plain NumPy code under `lw.jit`, Halide with a
-schedule written by hand, and the same code run by NumPy."""
+model-written schedule, and the same code run by NumPy."""
 
 import os
 
