@@ -27,8 +27,8 @@ _WEIGHT_SHARE = 4  # a block of weights takes one part in this many of L2
 _SHORT_RUN = 9
 _SHORT_TAP = 16  # steps of the GEMM, below which taking taps one by one costs much
 # A copy of the image costs less than its borders do, for taps of so few steps, and with one pixel
-# of padding in this many.
-_TINY_TAP, _BORDER_SHARE = 2, 100
+# of padding for this many steps of a row.
+_TINY_TAP, _BORDER_SHARE = 4, 100
 _MOST_NARROW_COLUMNS = 4
 
 
@@ -76,7 +76,7 @@ def _needs(conv: Forward, gemm: Gemm) -> Needs:
         dense_pixels=tap_steps < _SHORT_TAP and width.kernel > width.dilation == 1,
         fuses=not over_budget(size) and fuses_well(conv, conv.taps * tap_steps),
     )
-    has_wide_borders = width.size <= _BORDER_SHARE * sum(width.margins)
+    has_wide_borders = width.size * tap_steps <= _BORDER_SHARE * sum(width.margins)
     is_cheap = needs.copies(conv) or (tap_steps <= _TINY_TAP and has_wide_borders)
     return replace(
         needs, padded_rows=needs.dense_pixels and is_cheap and sum(width.margins) <= width.size
