@@ -91,7 +91,10 @@ def _panel_bytes(tiling: Tiling) -> int:
 
 
 def _has_large_weights(tiling: Tiling) -> bool:
-    return tiling.panels * _panel_bytes(tiling) > tiling.conv.settings.target.l3_bytes // 2
+    """With few tiles to serve, they are large as soon as they outgrow a core's own cache."""
+    target = tiling.conv.settings.target
+    room = target.l2_bytes if tiling.tiles <= target.vector_bytes else target.l3_bytes // 2
+    return tiling.panels * _panel_bytes(tiling) > room
 
 
 def _costs(tiling: Tiling, rows: int) -> Costs:
