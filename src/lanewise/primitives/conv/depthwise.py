@@ -135,8 +135,10 @@ def _strip(conv: Forward, lanes: Lanes) -> tuple[int, int, int]:
     spare = 2 // registers + (lanes.factor > 1)  # for pixels, and for products
     most = min(width.outputs // gap, target.registers // registers - taps - spare)
 
-    def time(pixels: int) -> float:
-        return ceil_div(width.outputs, pixels * gap) * (max(pixels, 6 // registers) + 2)
+    def time(pixels: int) -> tuple[int, int]:
+        """Of strips that are bound by latency alike, those that repeat fewer outputs are faster."""
+        strips = ceil_div(width.outputs, pixels * gap)
+        return strips * (max(pixels, 6 // registers) + 2), strips * pixels
 
     return min((pixels for pixels in _STRIP_PIXELS if pixels <= most), key=time), taps, stride
 
@@ -151,9 +153,13 @@ def _prefetched(spec: DepthwiseSpec, conv: Forward, x: View, threads: int) -> tu
         if spec.lanes.type.bytes > target.vector_bytes
         else threads * target.l2_bytes
     )
-    if size <= room or spec.lanes.type.lanes * 2 >= conv.groups * conv.group_outputs:
+    vectors = ceil_div(conv.groups * conv.group_outputs, spec.lanes.type.lanes)
+    reads_ahead = dense[0] and conv.groups > 1 and spec.taps > 1
+    if size <= room or vectors == 1:
         return ()
-    return dense[0] and conv.groups > 1 and spec.taps > 1, *dense[1:]
+    if vectors == 2:  # hardware follows such short pixels, except in the rows that a stride adds
+        return (True, *[False] * len(dense[1:])) if reads_ahead and spec.stride > 1 else ()
+    return reads_ahead, *dense[1:]
 
 
 def _plan_part(spec: DepthwiseSpec, weights: View, conv: Forward, x: View) -> Plan:
