@@ -1,4 +1,4 @@
-"""Small groups of bytes, which tasks widen a band at a time."""
+"""Bytes with few input channels in a group, which tasks widen a band at a time."""
 
 from contextlib import nullcontext
 
@@ -56,6 +56,7 @@ def check(seed, target, groups, inputs, outputs):
     [
         *[("avx2", *sizes) for sizes in [(2, 4, 4), (5, 4, 4), (7, 2, 2), (3, 8, 8), (3, 8, 4)]],
         *[("avx2", *sizes) for sizes in [(3, 16, 16), (2, 24, 24), (2, 12, 8), (9, 2, 1)]],
+        *[("avx2", *sizes) for sizes in [(1, 4, 24), (1, 16, 96)]],
         ("sse41", 3, 8, 12),
         ("avx512", 5, 4, 4),
         ("avx512", 3, 16, 8),
@@ -65,6 +66,7 @@ def check(seed, target, groups, inputs, outputs):
 @pytest.mark.parametrize("seed", range(3))
 def test_random_geometry(seed, target, groups, inputs, outputs, monkeypatch):
     monkeypatch.setattr(banded, "_LEAST_BAND", seed)
+    monkeypatch.setattr(banded, "gain_by_taps", lambda conv: 1)
     check(seed + groups, target, groups, inputs, outputs)
 
 

@@ -1,7 +1,7 @@
-"""Grouped convolution of bytes that are multiplied as 16-bit integers, a band of rows at a time.
+"""Convolution of bytes that are multiplied as 16-bit integers, a band of rows at a time.
 
-A bundle is the groups that share a vector of outputs, or one group of several vectors. A task
-copies a bundle's band into its scratch: padded, widened, and spread over the lanes as `Lanes` says.
+A bundle is the groups that share a vector of outputs, or some vectors of one group. A task copies
+a bundle's band into its scratch: padded, widened, and spread over the lanes as `Lanes` says.
 A product then takes its operand straight from there, at a fixed distance from the one before.
 
 Nothing is masked. A last tile or bundle that would be partial is moved back over the one before.
@@ -27,6 +27,7 @@ from lanewise.kernels.conv.window import (
     overlapping_vectors,
 )
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.operands import quotient
 from lanewise.targets.target import Target
 
 _COPIED_TOGETHER = 4  # vectors
@@ -77,9 +78,8 @@ class _Writer:
             self._clear_padding(first_row, copied_rows)
             with b.range(end_bundle, start=first_bundle, never_empty=True) as bundle:
                 start = ops.minimum(bundle * bundle_columns, b.integer("columns") - bundle_columns)
-                channel = ops.minimum(
-                    bundle * (spec.slices * spec.lanes.loaded), b.integer("last_channel")
-                )
+                group = quotient(start, b.integer("group_columns"))
+                channel = group * b.integer("group_channels")
                 x = b.pointer("x") + (image_offset(b, [image]) + channel * spec.source.bytes)
                 self._copy(b.let(x), first_row, copied_rows)
                 with b.range(bundle_columns, step=self.vector.lanes, never_empty=True) as column:

@@ -1,10 +1,11 @@
-"""Plans grouped convolution of bytes by bands, which each task widens in its own cache."""
+"""Plans convolution of bytes with few input channels by bands, which each task widens itself."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from lanewise.ir.types import I16, I32
 from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.banded import BandedSpec
 from lanewise.kernels.conv.lanes import Lanes
+from lanewise.primitives.conv.by_taps import gain_by_taps
 from lanewise.primitives.conv.geometry import Axis
 from lanewise.primitives.conv.problem import Arguments, Forward
 from lanewise.primitives.conv.staging import (
@@ -47,16 +49,16 @@ def plan_banded(conv: Forward) -> Plan | Declined:
     gemm = Gemm.of(conv.x_type, conv.w_type, target)
     if gemm.left is not I16 or gemm.factor != 2 or not conv.w.is_constant:
         return Declined("it is for constant bytes, on targets that multiply pairs of 16 bits")
-    if conv.groups == 1 or conv.is_empty_sum or max(conv.w.shape[4:]) > _MOST_CHANNELS:
-        return Declined(f"it is for several groups of up to {_MOST_CHANNELS} channels")
+    if conv.is_empty_sum or conv.group_inputs > _MOST_CHANNELS:
+        return Declined(f"it is for up to {_MOST_CHANNELS} input channels in a group")
     if depth != Axis() or not all(a.stride < a.kernel <= _MOST_TAPS for a in (height, width)):
         return Declined(f"it is for two axes, with overlapping windows of up to {_MOST_TAPS} taps")
     lanes = _slice_lanes(conv, gemm)
     if isinstance(lanes, Declined):
         return lanes
     slices = conv.group_inputs // lanes.group_inputs
-    if slices > 1 and conv.algorithm == "auto" and not isinstance(integer_tiling(conv), Declined):
-        return Declined("its groups are large enough for Winograd")
+    if declined := _faster_rival(conv, lanes):
+        return declined
     needs = Needs(groups=1, fuses=fuses_well(conv, conv.taps * conv.group_inputs // gemm.factor))
     epilogue = kernel_post(conv, needs).epilogue()
     unroll = next(count for count in (3, 2, 1) if width.kernel * slices % count == 0)
@@ -79,6 +81,21 @@ def _slice_lanes(conv: Forward, gemm: Gemm) -> Lanes | Declined:
     if not fills or not has_pairs or outputs % lanes.passes:
         return Declined("its groups do not fill vectors evenly")
     return lanes
+
+
+def _faster_rival(conv: Forward, lanes: Lanes) -> Declined | None:
+    is_sliced = conv.group_inputs > lanes.group_inputs
+    if conv.groups > 1 and not is_sliced:
+        return None
+    if conv.algorithm == "auto" and not isinstance(integer_tiling(conv), Declined):
+        return Declined("it has enough channels for Winograd")
+    if conv.groups > 1:
+        return None
+    if is_sliced and lanes.passes < _MOST_PASSES:
+        return Declined("its channels make so many slices that the copy costs too much")
+    if gain_by_taps(conv) * conv.axes[1].share_inside > 1:
+        return Declined("it would multiply too much of the padding at the sides")
+    return None
 
 
 def _copied_pixels(axis: Axis) -> int:
@@ -145,35 +162,41 @@ def _step_ranges(spec: BandedSpec, conv: Forward) -> View:
     return View.stored(np.stack([first, end], axis=1) * (width.kernel * spec.slices))
 
 
-def _divide(
-    conv: Forward, bands: int, most_bands: int, bundles: int
-) -> tuple[int, int, list[Blocks]]:
-    """The bands of an image, which are at least so many; the threads; and the grid of tasks."""
-    vectors = conv.post.outputs[0].size / conv.settings.target.lanes(32)
-    work = vectors * (conv.taps * conv.group_inputs + conv.post.formula.cost + 4)
-    items = conv.batch * most_bands * bundles
+class _Division(NamedTuple):
+    bands: int  # of an image
+    bundle_columns: int
+    threads: int
+    blocks: list[Blocks]
+
+
+def _divide(conv: Forward, count: int, bands: int, most_bands: int) -> _Division:
+    """Into at least so many `bands`. A group is cut last, since each part copies all its inputs."""
+    columns, all_rows = conv.groups * conv.group_outputs, conv.batch * most_bands
+    items = all_rows * ceil_div(columns, count)
+    cost = conv.taps * conv.group_inputs + conv.post.formula.cost + 4
+    work = conv.post.outputs[0].size / count * cost
     threads = min(items, useful_threads(work, conv.settings.threads))
     tasks = simple_blocks("row", items, threads, work).count
+    widest = max(conv.group_outputs, count)
+    widths = (width for width in range(widest, 0, -count) if widest % width == 0)
+    width = next(width for width in widths if all_rows * ceil_div(columns, width) >= tasks)
+    bundles = ceil_div(columns, width)
     bands = max(bands, ceil_div(tasks, conv.batch * bundles))
     if conv.batch * bands > tasks:
         bands = round_up(bands, threads // math.gcd(threads, conv.batch))
     bands = min(bands, most_bands)
     rows = Blocks("row", conv.batch * bands, min(conv.batch * bands, tasks))
-    columns = Blocks("column", bundles, min(bundles, ceil_div(tasks, rows.count)))
-    return bands, threads, [rows, columns]
+    across = Blocks("column", bundles, min(bundles, ceil_div(tasks, rows.count)))
+    return _Division(bands, width, threads, [rows, across])
 
 
 def _plan_part(spec: BandedSpec, conv: Forward, x: View) -> Plan:
     spec, weights = _with_best_tile(spec, conv), _weights(conv, spec.lanes)
     (_, height, width), lanes, rows, pixels = conv.axes, spec.lanes, spec.rows, spec.pixels
-    columns = conv.groups * conv.group_outputs
-    bundle_columns = max(conv.group_outputs, lanes.type.lanes)
     row_bytes, tile_rows = _copied_pixels(width) * spec.pixel_bytes, ceil_div(height.outputs, rows)
     room = max(conv.settings.target.l1_bytes // 2 // row_bytes, _least_band(height))
     least_bands = ceil_div(tile_rows, max(room // (rows * height.stride), 1))
-    bands, threads, blocks = _divide(
-        conv, least_bands, tile_rows, ceil_div(columns, bundle_columns)
-    )
+    bands, bundle_columns, threads, blocks = _divide(conv, lanes.type.lanes, least_bands, tile_rows)
     grid, tasks = grid_arguments(blocks)
     left = min(max(width.before, 0), _copied_pixels(width))
     arguments: Arguments = {
@@ -185,9 +208,10 @@ def _plan_part(spec: BandedSpec, conv: Forward, x: View) -> Plan:
         "offsets": _offsets(spec, conv, row_bytes),
         "steps": conv.taps * spec.slices,
         "step_ranges": _step_ranges(spec, conv),
-        "columns": columns,
+        "columns": conv.groups * conv.group_outputs,
         "bundle_columns": bundle_columns,
-        "last_channel": x.shape[-1] - spec.slices * lanes.loaded,
+        "group_columns": conv.group_outputs,
+        "group_channels": conv.group_inputs,
         "bands": bands,
         "tile_rows": tile_rows,
         "row_bytes": row_bytes,
