@@ -168,7 +168,8 @@ def _plan_part(spec: DepthwiseSpec, weights: View, conv: Forward, x: View) -> Pl
     strips = conv.batch * conv.image_outputs // conv.axes[2].outputs * row_strips * gap
     vectors = weights.shape[0]
     cost = conv.taps * conv.group_inputs + conv.post.formula.cost + 4
-    work = strips * vectors * spec.pixels * cost
+    registers = ceil_div(spec.lanes.type.bytes, conv.settings.target.vector_bytes)
+    work = strips * vectors * registers * spec.pixels * cost
     threads = min(strips * vectors, useful_threads(work, conv.settings.threads))
     rows = simple_blocks("row", strips, threads, work)
     # Channels are divided only where there are too few strips for an even division.
