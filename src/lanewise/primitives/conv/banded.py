@@ -41,6 +41,7 @@ _MOST_CHANNELS, _MOST_TAPS, _MOST_SLICES = 64, 7, 8
 _MOST_SUMS, _MOST_TILE_ROWS = 14, 4
 _UNROLLED_SUMS = 10  # more would spill, since LLVM regroups the additions of a longer round
 _STEP_COST, _ROUND_COST = 0.7, 0.7  # beyond their products
+_COPY_STEP_COST = 1.3  # by which a copy of the whole image slows down a small layer
 _LEAST_BAND = 8  # times the rows that it shares with the next band
 
 
@@ -93,7 +94,7 @@ def _faster_rival(conv: Forward, lanes: Lanes) -> Declined | None:
         return None
     if is_sliced and lanes.passes < _MOST_PASSES:
         return Declined("its channels make so many slices that the copy costs too much")
-    if gain_by_taps(conv) * conv.axes[1].share_inside > 1:
+    if gain_by_taps(conv) * conv.axes[1].share_inside > _COPY_STEP_COST:
         return Declined("it would multiply too much of the padding at the sides")
     return None
 
