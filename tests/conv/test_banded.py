@@ -55,7 +55,7 @@ def check(seed, target, groups, inputs, outputs):
     ("target", "groups", "inputs", "outputs"),
     [
         *[("avx2", *sizes) for sizes in [(2, 4, 4), (5, 4, 4), (7, 2, 2), (3, 8, 8), (3, 8, 4)]],
-        *[("avx2", *sizes) for sizes in [(3, 16, 16), (2, 24, 24), (2, 12, 8), (9, 2, 1)]],
+        *[("avx2", *sizes) for sizes in [(3, 16, 16), (2, 24, 24), (2, 72, 8), (9, 2, 1)]],
         *[("avx2", *sizes) for sizes in [(1, 4, 24), (1, 16, 96)]],
         ("sse41", 3, 8, 12),
         ("avx512", 5, 4, 4),

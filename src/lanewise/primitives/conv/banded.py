@@ -37,7 +37,7 @@ from lanewise.runtime.steps import Step
 from lanewise.runtime.views import View, aligned_empty
 
 _MOST_PASSES = 4  # sums rotate cheaply only within 128 bits
-_MOST_CHANNELS, _MOST_TAPS, _MOST_SLICES = 64, 7, 8
+_MOST_CHANNELS, _MOST_TAPS = 64, 7
 _MOST_SUMS, _MOST_TILE_ROWS = 14, 4
 _UNROLLED_SUMS = 10  # more would spill, since LLVM regroups the additions of a longer round
 _STEP_COST, _ROUND_COST = 0.7, 0.7  # beyond their products
@@ -50,8 +50,9 @@ def plan_banded(conv: Forward) -> Plan | Declined:
     gemm = Gemm.of(conv.x_type, conv.w_type, target)
     if gemm.left is not I16 or gemm.factor != 2 or not conv.w.is_constant:
         return Declined("it is for constant bytes, on targets that multiply pairs of 16 bits")
-    if conv.is_empty_sum or conv.group_inputs > _MOST_CHANNELS:
-        return Declined(f"it is for up to {_MOST_CHANNELS} input channels in a group")
+    most_inputs = _MOST_CHANNELS * (2 if conv.group_outputs <= _MOST_CHANNELS else 1)
+    if conv.is_empty_sum or conv.group_inputs > most_inputs:
+        return Declined(f"with these outputs it is for up to {most_inputs} inputs in a group")
     if depth != Axis() or not all(a.stride < a.kernel <= _MOST_TAPS for a in (height, width)):
         return Declined(f"it is for two axes, with overlapping windows of up to {_MOST_TAPS} taps")
     lanes = _slice_lanes(conv, gemm)
@@ -78,23 +79,20 @@ def _slice_lanes(conv: Forward, gemm: Gemm) -> Lanes | Declined:
         inputs, outputs = math.gcd(inputs, _MOST_PASSES * gemm.factor), count
     lanes = Lanes(I32.with_lanes(count), inputs, outputs, I16, I16, gemm.factor)
     fills = count % outputs == 0 and conv.groups * conv.group_outputs >= count
-    has_pairs = inputs % gemm.factor == 0 and conv.group_inputs <= _MOST_SLICES * inputs
-    if not fills or not has_pairs or outputs % lanes.passes:
+    if not fills or inputs % gemm.factor or outputs % lanes.passes:
         return Declined("its groups do not fill vectors evenly")
     return lanes
 
 
 def _faster_rival(conv: Forward, lanes: Lanes) -> Declined | None:
     is_sliced = conv.group_inputs > lanes.group_inputs
+    if is_sliced and lanes.passes < _MOST_PASSES:
+        return Declined("its channels make so many slices that the copy costs too much")
     if conv.groups > 1 and not is_sliced:
         return None
     if conv.algorithm == "auto" and not isinstance(integer_tiling(conv), Declined):
         return Declined("it has enough channels for Winograd")
-    if conv.groups > 1:
-        return None
-    if is_sliced and lanes.passes < _MOST_PASSES:
-        return Declined("its channels make so many slices that the copy costs too much")
-    if gain_by_taps(conv) * conv.axes[1].share_inside > _COPY_STEP_COST:
+    if conv.groups == 1 and gain_by_taps(conv) * conv.axes[1].share_inside > _COPY_STEP_COST:
         return Declined("it would multiply too much of the padding at the sides")
     return None
 
