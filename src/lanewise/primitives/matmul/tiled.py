@@ -29,6 +29,7 @@ _STREAMED_CHUNK = 16  # rows of a large operand that are read in place side by s
 _STREAMED_COLUMNS = 2048
 _STREAMED_PACKED_COLUMNS = 512
 _STREAM_START = 100  # what it costs to begin reading a row from memory, in vector instructions
+_ROW_END = 6  # what a partial load or store costs
 _FEW_ROW_TILES = 3
 _MOST_TASK_ROWS = 1024
 _MOST_SCRATCH_PART = 1 << 20
@@ -125,7 +126,8 @@ def _costs(product: Product, blocking: _Blocking) -> Costs:
 
 def _grid(product: Product, blocking: _Blocking, available: int) -> tuple[Grid, int]:
     gemm, (down, across), costs = blocking.gemm, blocking.tiles, _costs(product, blocking)
-    work = product.items * across * (down * costs.tile + costs.column_tile)
+    row_ends = product.rows * _ROW_END * (blocking.packs_left + blocking.tile.ragged)
+    work = product.items * (across * (down * costs.tile + costs.column_tile) + row_ends)
     threads = useful_threads(work, available)
     rows = _MOST_TASK_ROWS
     if blocking.packs_left:
