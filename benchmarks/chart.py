@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Draw the ratios that `race.py --json` wrote, the losses too, as an SVG bar chart.
 
-python race.py matmul-f32 conv-f32 fused eltwise --json ratios.json
+python race.py matmul-f32 conv-f32 fused eltwise matmul-int8 conv-int8 --json ratios.json
 python chart.py ratios.json > ../docs/ratios.svg
 """
 
