@@ -164,9 +164,9 @@ class _Writer:
     def _finish(self, out: EpilogueCursor, sums: Sequence[Expr]) -> None:
         b, spec = self.b, self.spec
         if spec.epilogue.is_cheap:
-            for row in range(spec.rows):
-                here = out.moved(2, row).at(())
-                for total in sums[row * spec.pixels :][: spec.pixels]:
+            for line in range(spec.rows):
+                here = out.moved(2, line).at(())
+                for total in sums[line * spec.pixels :][: spec.pixels]:
                     here.finish(total)
                     here = here.moved(3, 1).at(())
             return
