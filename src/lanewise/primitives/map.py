@@ -21,8 +21,15 @@ from lanewise.primitives.map_schedule import (
     footprint,
     row_schedule,
 )
-from lanewise.primitives.map_tasks import box_step, even_boxes, split_work, with_tasks
-from lanewise.primitives.operation import Implementation, Operation, Plan, Problem, Settings
+from lanewise.primitives.map_tasks import box_step, even_boxes, split_work
+from lanewise.primitives.operation import (
+    Implementation,
+    Operation,
+    Plan,
+    Problem,
+    Settings,
+    with_tasks,
+)
 from lanewise.primitives.partition import round_up
 from lanewise.primitives.post import Post
 from lanewise.runtime.steps import Step

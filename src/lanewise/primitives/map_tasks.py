@@ -61,7 +61,3 @@ def box_step(
     """A task for each box."""
     tasks = boxes.tasks
     return Step(spec, {**arguments, **boxes.arguments()}, tasks, min(threads, tasks), scratch_bytes)
-
-
-def with_tasks(note: str, step: Step) -> str:
-    return f"{note}; {step.tasks} tasks on {step.threads} threads"

@@ -71,6 +71,10 @@ class Plan:
     notes: Sequence[str] = ()  # for `explain`: blocking, threads, copies
 
 
+def with_tasks(note: str, step: Step) -> str:
+    return f"{note}; {step.tasks} tasks on {step.threads} threads"
+
+
 @dataclass(frozen=True)
 class Declined:
     reason: str

@@ -8,6 +8,6 @@ The left operand is read by rows of `Gemm.left` elements. The right one lies in 
 `factor` neighbours along the summed axis.
 """
 
-from lanewise.kernels.brgemm.gemm import Gemm, Lookahead, accumulator_type, widen
+from lanewise.kernels.brgemm.gemm import Gemm, Lookahead, widen
 
-__all__ = ["Gemm", "Lookahead", "accumulator_type", "widen"]
+__all__ = ["Gemm", "Lookahead", "widen"]

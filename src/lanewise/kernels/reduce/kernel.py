@@ -47,9 +47,7 @@ class ReduceSpec:
     unroll: int
     joins: bool  # whether `pre` takes a round's vectors as one
     fills_vector: bool  # whether rows do; their ragged ends are then read without masks
-    in_one_leaf: (
-        bool  # whether, along a kept axis, so few rows are reduced that a leaf is the total
-    )
+    in_one_leaf: bool  # along a kept axis: so few rows are reduced that a leaf is the total
 
     def build(self, target: Target) -> Kernel:
         return _Writer(self, target).kernel()

@@ -32,7 +32,7 @@ from lanewise.primitives.conv.tasks import (
     over_budget,
 )
 from lanewise.primitives.conv.tiles import with_best_width
-from lanewise.primitives.operation import Declined, Implementation, Plan, Problem
+from lanewise.primitives.operation import Declined, Implementation, Plan, Problem, with_tasks
 from lanewise.primitives.partition import ceil_div, round_up
 from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target
@@ -139,7 +139,7 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
         threads = gradient.threads(tasks, gemm.lanes)
         step = Step(spec, arguments, tasks, threads, totals_at + task_rows * totals_stride)
         note = f"blocks of {task_rows} x {task_panels * gemm.panel_columns} weights"
-        return Plan([step], [f"{note}; {tasks} tasks on {threads} threads"])
+        return Plan([step], [with_tasks(note, step)])
 
     size = estimated_code_size(20 * gemm.registers, problem.post.epilogue(), gemm.lanes)
     pixel_work = (task_rows + 8) * (task_panels * gemm.vectors + 1)

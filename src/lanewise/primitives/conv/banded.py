@@ -31,7 +31,7 @@ from lanewise.primitives.conv.tasks import (
     simple_blocks,
 )
 from lanewise.primitives.conv.winograd_choice import integer_tiling
-from lanewise.primitives.operation import Declined, Plan
+from lanewise.primitives.operation import Declined, Plan, with_tasks
 from lanewise.primitives.partition import ceil_div, round_up, useful_threads
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import View, aligned_empty
@@ -219,5 +219,6 @@ def _plan_part(spec: BandedSpec, conv: Forward, x: View) -> Plan:
     }
     band_rows = ceil_div(tile_rows, bands) * rows
     scratch_bytes = ((band_rows - 1) * height.stride + height.span) * row_bytes
-    note = f"tiles of {rows} x {pixels} pixels, {bands} bands; {tasks} tasks on {threads} threads"
-    return Plan([Step(spec, arguments, tasks, threads, scratch_bytes)], [note])
+    note = f"tiles of {rows} x {pixels} pixels, {bands} bands"
+    step = Step(spec, arguments, tasks, threads, scratch_bytes)
+    return Plan([step], [with_tasks(note, step)])

@@ -31,7 +31,7 @@ from lanewise.primitives.conv.tasks import (
     simple_blocks,
 )
 from lanewise.primitives.conv.weights import after, lane_arguments, lane_weights
-from lanewise.primitives.operation import Declined, Plan
+from lanewise.primitives.operation import Declined, Plan, with_tasks
 from lanewise.primitives.partition import ceil_div, useful_threads
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import CACHE_LINE, View
@@ -195,6 +195,7 @@ def _plan_part(spec: DepthwiseSpec, weights: View, conv: Forward, x: View) -> Pl
         "sums_at": sums_at,
         "sums_stride": sums_stride,
     }
-    note = f"strips of {spec.pixels} pixels; {tasks} tasks on {threads} threads"
+    note = f"strips of {spec.pixels} pixels"
     scratch_bytes = sums_at + spec.pixels * sums_stride
-    return Plan([Step(spec, arguments, tasks, threads, scratch_bytes)], [note])
+    step = Step(spec, arguments, tasks, threads, scratch_bytes)
+    return Plan([step], [with_tasks(note, step)])

@@ -16,7 +16,7 @@ from lanewise.primitives.conv.tasks import (
     over_budget,
     simple_step,
 )
-from lanewise.primitives.operation import Declined, Plan
+from lanewise.primitives.operation import Declined, Plan, with_tasks
 from lanewise.primitives.partition import ceil_div, useful_threads
 from lanewise.runtime.views import View
 
@@ -116,4 +116,4 @@ def plan_planar(conv: Forward) -> Plan | Declined:
     step = simple_step(
         spec, arguments, "rectangle", stacks * down, work, conv.settings, scratch_bytes
     )
-    return Plan([step], [f"{note}; {step.tasks} tasks on {step.threads} threads"])
+    return Plan([step], [with_tasks(note, step)])

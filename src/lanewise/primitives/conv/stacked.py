@@ -20,7 +20,7 @@ from lanewise.primitives.conv.tasks import (
     simple_step,
 )
 from lanewise.primitives.conv.weights import after, lane_weights
-from lanewise.primitives.operation import Declined, Plan
+from lanewise.primitives.operation import Declined, Plan, with_tasks
 from lanewise.primitives.partition import round_up
 from lanewise.primitives.post import Post
 from lanewise.runtime.views import Array, View, collapse, dense_strides
@@ -94,5 +94,5 @@ def plan_stacked(conv: Forward) -> Plan | Declined:
     work = stacks * (5 * len(places) + computed * (conv.taps + post.formula.cost + 8))
     scratch_bytes = sums_at + vector.lanes * sums_stride
     step = simple_step(spec, arguments, "stack", stacks, work, conv.settings, scratch_bytes)
-    note = f"{vector.lanes} planes at a time; {step.tasks} tasks on {step.threads} threads"
+    note = with_tasks(f"{vector.lanes} planes at a time", step)
     return after(packing, Plan([step], [note]))

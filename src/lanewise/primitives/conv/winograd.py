@@ -37,7 +37,7 @@ from lanewise.primitives.conv.winograd_tiling import (
     WEIGHT_TRANSFORM_COST,
     Tiling,
 )
-from lanewise.primitives.operation import Declined, Plan
+from lanewise.primitives.operation import Declined, Plan, with_tasks
 from lanewise.primitives.partition import ceil_div, round_up
 from lanewise.runtime.steps import Step
 from lanewise.runtime.views import CACHE_LINE, View
@@ -165,11 +165,11 @@ def _plan_part(tiling: Tiling, weights: View | int, conv: Forward, x: View) -> P
         "products_tile_stride": product_tile,
         "products_point_stride": product_row,
     }
-    threads = min(division.threads, tasks)
+    scratch_bytes = weights_at + tiling.matrices * matrix * transforms
+    step = Step(spec, arguments, tasks, min(division.threads, tasks), scratch_bytes)
+    form = f"F({down.outputs}x{across.outputs}, {down.taps}x{across.taps})"
     notes = [
-        f"F({down.outputs}x{across.outputs}, {down.taps}x{across.taps}), "
-        f"{task_tiles} tiles at a time; {tasks} tasks on {threads} threads",
+        with_tasks(f"{form}, {task_tiles} tiles at a time", step),
         *["each task transforms its weights; lw.constant would do that once"] * transforms,
     ]
-    scratch_bytes = weights_at + tiling.matrices * matrix * transforms
-    return Plan([Step(spec, arguments, tasks, threads, scratch_bytes)], notes)
+    return Plan([step], notes)

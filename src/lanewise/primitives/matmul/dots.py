@@ -8,7 +8,7 @@ from lanewise.kernels.matmul.dots import Dots
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.pack import Layout, Order, is_row_major
 from lanewise.primitives.matmul.product import Product, flipped
-from lanewise.primitives.operation import Declined, Plan, Settings
+from lanewise.primitives.operation import Declined, Plan, Settings, with_tasks
 from lanewise.primitives.partition import (
     MOST_WORK_PER_TASK,
     ceil_div,
@@ -77,11 +77,11 @@ def _plan_with_dense_few(product: Product, many: View, few: View, settings: Sett
 def _plan(product: Product, many: View, few: View, settings: Settings) -> Plan:
     """`product` has a row for each of the `few`, and a column for each of the `many`."""
     gemm = _gemm(many, few, settings.target)
-    step = gemm.lanes * gemm.factor
+    vector = gemm.lanes * gemm.factor
     few_tile = even_block(product.rows, 4)
     fitting = (gemm.registers - few_tile) // few_tile
     many_tile = min(8 if fitting >= 8 else min(fitting, 4), 1 << product.columns.bit_length() - 1)
-    row_work = (ceil_div(product.depth, step) + 8) * (product.rows + 1)
+    row_work = (ceil_div(product.depth, vector) + 8) * (product.rows + 1)
     threads = useful_threads(product.items * product.columns * row_work, settings.threads)
     wanted = ceil_div(product.columns, ceil_div(4 * threads, product.items) if threads > 1 else 1)
     most = min(wanted, _MOST_BLOCK_ROWS, MOST_WORK_PER_TASK // row_work)
@@ -90,7 +90,7 @@ def _plan(product: Product, many: View, few: View, settings: Settings) -> Plan:
     staging_row = round_up(block_rows, gemm.lanes) * gemm.accumulator.bytes
     spec = Dots(
         *(gemm, _along_depth(many), _along_depth(few), many_tile, few_tile),
-        ragged=product.depth % step > 0,
+        ragged=product.depth % vector > 0,
         batch_rank=len(product.batch),
         epilogue=product.post.epilogue(),
     )
@@ -108,6 +108,7 @@ def _plan(product: Product, many: View, few: View, settings: Settings) -> Plan:
     }
     tasks = product.items * blocks
     threads = min(threads, tasks)
-    note = f"{many_tile}x{few_tile} dot products at a time; {tasks} tasks on {threads} threads"
+    note = f"{many_tile}x{few_tile} dot products at a time"
     scratch_bytes = round_up(product.rows, few_tile) * staging_row
-    return Plan([Step(spec, arguments, tasks, threads, scratch_bytes)], [note])
+    step = Step(spec, arguments, tasks, threads, scratch_bytes)
+    return Plan([step], [with_tasks(note, step)])

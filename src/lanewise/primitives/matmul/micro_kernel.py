@@ -18,7 +18,8 @@ ROWS_TO_WIDEN = 48  # with fewer, widening in registers for each tile costs less
 # With less than these, measuring an excess apart from the tiles costs more than it saves.
 _ROWS_TO_MEASURE = 24
 _SIDE_TO_CROSS = 32
-_COLUMNS_TO_INTERLEAVE = 192  # with fewer, joining two rows in each tile costs less than a copy
+# An estimate, untimed: at this width the copy takes about 6% of the time, and saves 8 to 15%.
+_COLUMNS_TO_INTERLEAVE = 192
 
 
 def choose_gemm(product: Product, target: Target) -> Gemm:

@@ -17,7 +17,7 @@ from lanewise.primitives.matmul.micro_kernel import choose_gemm
 from lanewise.primitives.matmul.product import Product
 from lanewise.primitives.matmul.right_operand import Right, choose_right
 from lanewise.primitives.matmul.small_weights import small_panels
-from lanewise.primitives.operation import Plan, Settings
+from lanewise.primitives.operation import Plan, Settings, with_tasks
 from lanewise.primitives.partition import ceil_div, even_block, round_up, useful_threads
 from lanewise.primitives.weights import packed_weights
 from lanewise.runtime.steps import Step
@@ -62,7 +62,8 @@ def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
     vectors, usual_rows = gemm.vectors, gemm.most_rows(gemm.vectors)
     # A last tile of one vector loads more than it multiplies, so a single tile takes it in.
     if needed == vectors + 1 and product.rows > usual_rows:
-        vectors += 4 * gemm.most_rows(needed) * needed >= 3 * usual_rows * vectors
+        keeps_enough_sums = 4 * gemm.most_rows(needed) * needed >= 3 * usual_rows * vectors
+        vectors = needed if keeps_enough_sums else vectors
     down = ceil_div(product.rows, gemm.most_rows(min(needed, vectors)))
     rows = ceil_div(product.rows, down)
     if down == 1:
@@ -114,11 +115,11 @@ def _costs(product: Product, blocking: _Blocking) -> Costs:
     groups = ceil_div(product.depth, gemm.factor)
     vectors = tile.vectors if tile.has_whole else tile.tail_vectors
     per_sum = groups + 2 + product.post.formula.cost
-    left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * (blocking.right.is_copied)
+    left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * blocking.right.is_copied
     left += 2.5 * gemm.interleaves_rows  # a store for each group
     return Costs(
         tile.rows * vectors * per_sum,
-        groups * (tile.rows * left + _STREAM_START * (blocking.right.is_streamed)),
+        groups * (tile.rows * left + _STREAM_START * blocking.right.is_streamed),
         vectors * gemm.lanes * groups * right,
         -tile.tail_vectors % vectors / vectors,
     )
@@ -242,10 +243,11 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     tasks = grid.row_blocks * grid.column_blocks
     if product.batch:
         tasks *= math.prod(product.batch[:-1]) * ceil_div(product.batch[-1], grid.items_per_task)
+    step = Step(spec, arguments, tasks, min(threads, tasks), scratch_bytes)
+    blocks = f"blocks of {blocking.block_columns} columns by {blocking.chunk} deep"
     notes = [
-        f"{tile.rows}x{blocking.tile_columns} tiles in blocks of {blocking.block_columns} columns "
-        f"by {blocking.chunk} deep; {tasks} tasks on {min(threads, tasks)} threads",
+        with_tasks(f"{tile.rows}x{blocking.tile_columns} tiles in {blocks}", step),
         f"right operand: {blocking.right.value}; "
         f"left operand: {'packed block by block' if blocking.packs_left else 'read in place'}",
     ]
-    return Plan([Step(spec, arguments, tasks, min(threads, tasks), scratch_bytes)], notes)
+    return Plan([step], notes)

@@ -18,8 +18,15 @@ from lanewise.kernels.nn.weights import WEIGHT_COST
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.pack import Layout
 from lanewise.primitives.map_layout import memory_order
-from lanewise.primitives.map_tasks import box_step, even_boxes, piece_length, split_work, with_tasks
-from lanewise.primitives.operation import Declined, Implementation, Operation, Plan, Problem
+from lanewise.primitives.map_tasks import box_step, even_boxes, piece_length, split_work
+from lanewise.primitives.operation import (
+    Declined,
+    Implementation,
+    Operation,
+    Plan,
+    Problem,
+    with_tasks,
+)
 from lanewise.primitives.partition import MOST_WORK_PER_TASK, ceil_div, even_block, round_up
 from lanewise.primitives.post import Post
 from lanewise.runtime.views import CACHE_LINE, Shape, View, collapse

@@ -16,8 +16,8 @@ from lanewise.kernels.reduce.folds import LEAF
 from lanewise.primitives.map import plan_copy, plan_map
 from lanewise.primitives.map_layout import memory_order
 from lanewise.primitives.map_schedule import access_cost, footprint, row_schedule
-from lanewise.primitives.map_tasks import box_step, even_boxes, piece_length, split_work, with_tasks
-from lanewise.primitives.operation import Implementation, Operation, Plan, Problem
+from lanewise.primitives.map_tasks import box_step, even_boxes, piece_length, split_work
+from lanewise.primitives.operation import Implementation, Operation, Plan, Problem, with_tasks
 from lanewise.primitives.partition import ceil_div, round_up
 from lanewise.primitives.post import Post
 from lanewise.runtime.views import CACHE_LINE, Shape, View, collapse

@@ -16,8 +16,15 @@ from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.primitives.conv.geometry import Axis
 from lanewise.primitives.map_layout import memory_order
 from lanewise.primitives.map_schedule import choose_vectors, fitted_lanes, footprint
-from lanewise.primitives.map_tasks import box_step, even_boxes, split_work, with_tasks
-from lanewise.primitives.operation import Declined, Implementation, Operation, Plan, Problem
+from lanewise.primitives.map_tasks import box_step, even_boxes, split_work
+from lanewise.primitives.operation import (
+    Declined,
+    Implementation,
+    Operation,
+    Plan,
+    Problem,
+    with_tasks,
+)
 from lanewise.primitives.partition import even_block, round_up
 from lanewise.runtime.views import CACHE_LINE, View
 

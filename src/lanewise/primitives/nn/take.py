@@ -13,8 +13,8 @@ from lanewise.kernels.nn.take import GATHERED, TakeSpec
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.primitives.map_layout import in_memory_order
 from lanewise.primitives.map_schedule import footprint, row_schedule
-from lanewise.primitives.map_tasks import box_step, even_boxes, split_work, with_tasks
-from lanewise.primitives.operation import Implementation, Operation, Plan, Problem
+from lanewise.primitives.map_tasks import box_step, even_boxes, split_work
+from lanewise.primitives.operation import Implementation, Operation, Plan, Problem, with_tasks
 from lanewise.runtime.views import CACHE_LINE, View
 
 _SHORTEST_ROW = 4  # below this, elements are fetched one by one

@@ -29,9 +29,8 @@ from lanewise.primitives.map_tasks import (
     even_boxes,
     power_of_two_below,
     split_work,
-    with_tasks,
 )
-from lanewise.primitives.operation import Plan, Problem, Settings
+from lanewise.primitives.operation import Plan, Problem, Settings, with_tasks
 from lanewise.primitives.partition import ceil_div
 from lanewise.primitives.post import Post
 from lanewise.primitives.reduce.operation import Reduce
