@@ -8,14 +8,18 @@ whole loop takes. The model assumes that every load hits L1.
 from __future__ import annotations
 
 import re
-import shutil
 import subprocess
+import sys
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 import lanewise as lw
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from support import programs
 
 MACHINES = [
     ("neon+dotprod", "neoverse-n1"),
@@ -32,10 +36,6 @@ MULTIPLY_ADD = re.compile(r"\s(fmla|fmad|\w+dot|\w+mmla|smlal2?)\s")
 ROUNDS = 100
 
 
-def llvm_mca() -> str | None:
-    return shutil.which("llvm-mca-19") or shutil.which("llvm-mca")
-
-
 def inner_loop(target: str, types: tuple[Any, Any]) -> tuple[list[str], list[str]]:
     """The instructions of the loop with the most multiply-adds, and those multiply-adds."""
     a, b = np.ones((96, 512), types[0]), lw.constant(np.ones((512, 192), types[1]))
@@ -47,8 +47,8 @@ def inner_loop(target: str, types: tuple[Any, Any]) -> tuple[list[str], list[str
     return lines, [line for line in lines if MULTIPLY_ADD.search(line)]
 
 
-def cycles(lines: list[str], cpu: str) -> float:
-    command = [llvm_mca(), "-mtriple=aarch64", f"-mcpu={cpu}", f"-iterations={ROUNDS}"]
+def cycles(llvm_mca: str, lines: list[str], cpu: str) -> float:
+    command = [llvm_mca, "-mtriple=aarch64", f"-mcpu={cpu}", f"-iterations={ROUNDS}"]
     report = subprocess.run(
         command, input="\n".join(lines), capture_output=True, text=True, check=True
     ).stdout
@@ -60,10 +60,14 @@ def spills(lines: list[str]) -> int:
 
 
 if __name__ == "__main__":
+    try:
+        llvm_mca = programs.find("llvm-mca")
+    except programs.MissingProgram as error:
+        sys.exit(str(error))
     for target, cpu in MACHINES:
         for name, types in TYPES.items():
             lines, products = inner_loop(target, types)
-            share = cycles(products, cpu) / cycles(lines, cpu)
+            share = cycles(llvm_mca, products, cpu) / cycles(llvm_mca, lines, cpu)
             print(
                 f"{cpu} {name:8} {len(products):3} {products[0].split()[0]:7} among {len(lines):3} "
                 f"instructions, {spills(lines)} spills, {share:4.0%} of the multiply-add throughput"

@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 python=${1:-python3}
 root=$PWD/.tools/arm
 
-if ! command -v qemu-aarch64 >/dev/null || ! command -v llvm-mca-19 >/dev/null ||
+# Debian's own, since others on the PATH may be too old.
+if [ ! -x /usr/bin/qemu-aarch64 ] || [ ! -x /usr/bin/llvm-mca-19 ] ||
     [ ! -x /usr/bin/python3.11 ]; then
     apt-get update -qq
     apt-get install -y -qq --no-install-recommends qemu-user llvm-19 python3.11 >/dev/null

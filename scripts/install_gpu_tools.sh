@@ -4,7 +4,7 @@
 #
 #   pocl/     conda-forge's pocl 7.1, an OpenCL driver that runs SPIR-V on the CPU
 #   debian/   pocl 3.1, which takes no SPIR-V and so must fail the probe; spirv-val; Intel's ocloc
-#   nvidia/   ptxas, unless it is on the PATH
+#   nvidia/   ptxas, unless one that is new enough is on the PATH
 set -euo pipefail
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools/gpu
 mkdir -p "$tools"
@@ -29,7 +29,8 @@ install_debian() {
 
 install_nvidia() {
     mkdir -p "$tools/nvidia"
-    command -v ptxas >/dev/null ||
+    PYTHONPATH=$tools/../../tests python3 -c 'from support.programs import find; find("ptxas")' \
+        2>/dev/null ||
         python3 -m pip install -q --no-deps --target "$tools/nvidia" nvidia-cuda-nvcc-cu12==12.9.86
 }
 

@@ -4,6 +4,8 @@ import tempfile
 
 import pytest
 
+pytest_plugins = ["support.skipped"]
+
 
 def pytest_configure(config):
     """Kernels go to a cache of this run's own, which its workers and subprocesses share."""

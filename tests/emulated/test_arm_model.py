@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.tools import missing
+from support.tools import program
 
 _spec = importlib.util.spec_from_file_location(
     "arm_model", Path(__file__).resolve().parents[2] / "benchmarks/arm_model.py"
@@ -19,6 +19,5 @@ _spec.loader.exec_module(model)
 def test_the_inner_loop(target, cpu, types):
     lines, products = model.inner_loop(target, model.TYPES[types])
     assert model.spills(lines) == 0
-    if not model.llvm_mca():
-        missing("llvm-mca")
-    assert model.cycles(products, cpu) / model.cycles(lines, cpu) >= 0.9
+    llvm_mca = program("llvm-mca")
+    assert model.cycles(llvm_mca, products, cpu) / model.cycles(llvm_mca, lines, cpu) >= 0.9

@@ -31,6 +31,19 @@ def pytest_collection_modifyitems(items):
         os.environ.setdefault("POCL_CACHE_DIR", _pocl_cache.name)
 
 
+def require_spirv_of_the_users_driver():
+    """A version would not tell: whether pocl takes SPIR-V depends on how it was built."""
+    try:
+        device = discovery.default_device("opencl")
+    except lw.UnsupportedError:
+        found = "no device"
+    else:
+        if device._takes_spirv():
+            return
+        found = device.driver
+    tools.missing(f"a driver that takes SPIR-V (OCL_ICD_VENDORS gives {found}; unset it)")
+
+
 @pytest.fixture
 def opencl(monkeypatch):
     """A real OpenCL driver. Every module that reaches it has passed spirv-val."""
@@ -38,6 +51,8 @@ def opencl(monkeypatch):
         tools.missing("pyopencl")
     if "OCL_ICD_VENDORS" not in os.environ:
         tools.missing("pocl")
+    if os.environ["OCL_ICD_VENDORS"] != str(gpu_tools.POCL_VENDORS):
+        require_spirv_of_the_users_driver()
     gpu_tools.program("spirv-val")
     device = discovery.default_device("opencl")
     build = type(device).build

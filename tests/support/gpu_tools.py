@@ -12,14 +12,15 @@ TOOLS = Path(__file__).resolve().parents[2] / ".tools" / "gpu"
 POCL_VENDORS = TOOLS / "pocl/etc/OpenCL/vendors"
 DEBIAN_LIBRARIES = TOOLS / "debian/usr/lib/x86_64-linux-gnu"
 _PROGRAMS = [TOOLS / "debian/usr/bin", TOOLS / "nvidia/nvidia/cuda_nvcc/bin"]
+_DEBIAN_VARIABLES = {"LD_LIBRARY_PATH": str(DEBIAN_LIBRARIES)}
 
 
 def program(name):
-    return tools.program(name, _PROGRAMS)
+    return tools.program(name, _PROGRAMS, _DEBIAN_VARIABLES if name == "ocloc" else None)
 
 
 def debian_environment():
-    return {**os.environ, "LD_LIBRARY_PATH": str(DEBIAN_LIBRARIES)}
+    return os.environ | _DEBIAN_VARIABLES
 
 
 def _run(name, source, arguments, product=None):

@@ -1,18 +1,28 @@
-"""The rule for tools that tests need: a skip with the reason, but in CI a failure."""
+"""The rule for tools that tests need: a skip with the reason, but in CI a failure.
+
+A tool that is too old counts as missing.
+"""
 
 import os
-import shutil
 
 import pytest
 
+from support import programs
 
-def missing(what):
-    reason = f"{what} is not installed: run `make tools`"
+
+def _give_up(reason):
     if os.environ.get("LANEWISE_REQUIRE_TOOLS") == "1":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
 
 
-def program(name, folders=()):
-    path = os.pathsep.join([*map(str, folders), os.environ.get("PATH", "")])
-    return shutil.which(name, path=path) or missing(name)
+def missing(what):
+    _give_up(f"{what} is not installed: run `make tools`")
+
+
+def program(name, folders=(), variables=None):
+    try:
+        return programs.find(name, folders, variables)
+    except programs.MissingProgram as error:
+        reason = str(error)
+    _give_up(reason)
