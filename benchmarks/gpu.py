@@ -16,12 +16,11 @@ import torch
 import torch.nn.functional as F
 
 import lanewise as lw
-from lanewise.api import cache
+from lanewise.dispatch import cache
+from lanewise.kernels.gpu import map_plan, reduce_plan
 from lanewise.kernels.gpu.panels import MatrixSchedule
+from lanewise.kernels.gpu.product_plan import METHODS
 from lanewise.kernels.gpu.tiled import TiledSchedule
-from lanewise.primitives.gpu import map as map_plan
-from lanewise.primitives.gpu import reduce as reduce_plan
-from lanewise.primitives.gpu.product import METHODS
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 ROWS, COLUMNS = 16384, 8192  # several times any GPU's cache

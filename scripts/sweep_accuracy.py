@@ -26,9 +26,9 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from lanewise.ir.types import F32
-from lanewise.runtime.executable import run_steps
+from lanewise.runtime.memory.views import Argument, View
+from lanewise.runtime.native.executable import run_steps
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import Argument, View
 from support.accuracy import ABSOLUTE, UNARY
 from support.formulas import VARIANTS, formula_of
 from support.kernels import Built, vector_kernel

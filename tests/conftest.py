@@ -27,8 +27,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def split_small_work(monkeypatch):
     """Make plans use every thread that they are given, however small the problem."""
-    from lanewise.api import cache
-    from lanewise.primitives import partition
+    from lanewise.dispatch import cache
+    from lanewise.kernels import partition
 
     monkeypatch.setattr(partition, "WORK_PER_THREAD", 1e-9)
     cache.clear()

@@ -4,13 +4,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from lanewise.base.version import VERSION as _VERSION
-from lanewise.runtime.locks import compile_lock as _compile_lock
+from lanewise.runtime.system.locks import compile_lock as _compile_lock
 
 if TYPE_CHECKING:
-    from lanewise.api.constant import constant
-    from lanewise.api.control import configure, options
-    from lanewise.api.conv import conv, conv_backward_data, conv_backward_weights
-    from lanewise.api.elementwise import (
+    from lanewise.base.counters import stats
+    from lanewise.base.errors import (
+        ArgumentError,
+        CompileError,
+        DTypeError,
+        Error,
+        FallbackWarning,
+        IndexRangeError,
+        OutOfMemoryError,
+        ShapeError,
+        TraceError,
+        UnsupportedError,
+    )
+    from lanewise.dispatch.jit import jit
+    from lanewise.dispatch.primitive import Primitive
+    from lanewise.dispatch.vjp import vjp
+    from lanewise.ops.constant import constant
+    from lanewise.ops.conv import conv, conv_backward_data, conv_backward_weights
+    from lanewise.ops.elementwise import (
         abs,
         absd,
         clip,
@@ -40,9 +55,8 @@ if TYPE_CHECKING:
         tanh,
         where,
     )
-    from lanewise.api.jit import jit
-    from lanewise.api.matmul import matmul
-    from lanewise.api.nn import (
+    from lanewise.ops.matmul import matmul
+    from lanewise.ops.nn import (
         attention,
         avg_pool,
         layer_norm,
@@ -52,43 +66,29 @@ if TYPE_CHECKING:
         softmax,
         take,
     )
-    from lanewise.api.primitive import Primitive
-    from lanewise.api.quantized import quantized
-    from lanewise.api.reduce import max, mean, min, sum
-    from lanewise.api.vjp import vjp
-    from lanewise.base.counters import stats
-    from lanewise.base.errors import (
-        ArgumentError,
-        CompileError,
-        DTypeError,
-        Error,
-        FallbackWarning,
-        IndexRangeError,
-        OutOfMemoryError,
-        ShapeError,
-        TraceError,
-        UnsupportedError,
-    )
+    from lanewise.ops.quantized import quantized
+    from lanewise.ops.reduce import max, mean, min, sum
+    from lanewise.targets.control import configure, options
 
 __version__ = _VERSION
 
 # Each module is imported when one of its names is first used.
 _NAMES = {
-    "api.constant": "constant",
-    "api.control": "configure options",
-    "api.conv": "conv conv_backward_data conv_backward_weights",
-    "api.elementwise": (
+    "ops.constant": "constant",
+    "targets.control": "configure options",
+    "ops.conv": "conv conv_backward_data conv_backward_weights",
+    "ops.elementwise": (
         "abs absd clip elu erf exp gelu gelu_tanh hardsigmoid hardswish log maximum minimum "
         "mish quantize relu round rounding_average saturating_add saturating_cast "
         "saturating_sub sigmoid silu softplus sqrt square tanh where"
     ),
-    "api.jit": "jit",
-    "api.matmul": "matmul",
-    "api.nn": "attention avg_pool layer_norm log_softmax max_pool rms_norm softmax take",
-    "api.primitive": "Primitive",
-    "api.quantized": "quantized",
-    "api.reduce": "max mean min sum",
-    "api.vjp": "vjp",
+    "dispatch.jit": "jit",
+    "ops.matmul": "matmul",
+    "ops.nn": "attention avg_pool layer_norm log_softmax max_pool rms_norm softmax take",
+    "dispatch.primitive": "Primitive",
+    "ops.quantized": "quantized",
+    "ops.reduce": "max mean min sum",
+    "dispatch.vjp": "vjp",
     "base.counters": "stats",
     "base.errors": (
         "ArgumentError CompileError DTypeError Error FallbackWarning IndexRangeError "

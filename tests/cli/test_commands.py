@@ -8,10 +8,10 @@ import pytest
 from lanewise.base.version import VERSION
 from lanewise.cli import demo
 from lanewise.ir.types import F32
-from lanewise.kernels.multiply_adds import MultiplyAddsSpec
-from lanewise.runtime.executable import run_steps
+from lanewise.kernels.gemm.multiply_adds import MultiplyAddsSpec
+from lanewise.runtime.memory.views import Argument, View
+from lanewise.runtime.native.executable import run_steps
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import Argument, View
 from lanewise.targets.host import host_target
 from support.command import command, python
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from lanewise.base import verbose
-from lanewise.kernels.formula import Formula, Term
-from lanewise.primitives.conv.geometry import window_axes
-from lanewise.primitives.conv.operations import Conv, Layer
-from lanewise.primitives.describe import describe
-from lanewise.primitives.matmul.operation import Matmul
-from lanewise.primitives.operation import Problem, Settings
-from lanewise.primitives.post import Post
-from lanewise.runtime.views import View
+from lanewise.dispatch.log.describe import describe
+from lanewise.graph.convolution import Conv, Layer
+from lanewise.graph.formula import Formula, Term
+from lanewise.graph.geometry import window_axes
+from lanewise.kernels.matmul.operation import Matmul
+from lanewise.kernels.post import Post
+from lanewise.kernels.problem import Problem, Settings
+from lanewise.runtime.memory.views import View
 from lanewise.targets.table import target_named
 from support.command import bench, python
 
@@ -98,5 +98,5 @@ def test_the_log_has_a_line_per_event_and_its_problems_can_be_pasted():
 
 
 def test_when_off_nothing_is_printed_or_described():
-    check = "import sys; assert 'lanewise.primitives.describe' not in sys.modules"
+    check = "import sys; assert 'lanewise.dispatch.log.describe' not in sys.modules"
     assert python("-c", PROGRAM + check, LANEWISE_VERBOSE="") == (0, "", "")

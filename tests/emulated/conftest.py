@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lanewise.primitives.conv import by_taps
+from lanewise.kernels.conv import by_taps_plan as by_taps
 from support.bochs import running_in_bochs
 
 

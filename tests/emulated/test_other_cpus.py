@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lanewise.runtime import machine_code
+from lanewise.runtime.cache import machine_code
 from lanewise.targets.table import target_named
 from lanewise.targets.target import host_arch
 from support.far_branch import FarBranch

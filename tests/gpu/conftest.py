@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import pytest
 
 import lanewise as lw
-from lanewise.api import cache
-from lanewise.api import gpu as gpu_calls
+from lanewise.dispatch import cache
+from lanewise.dispatch import gpu as gpu_calls
 from lanewise.runtime.gpu import discovery
 from support import gpu_tools, tools
 from support.gpu_interpreter import InterpretedDevice

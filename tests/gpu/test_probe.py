@@ -9,7 +9,7 @@ import pytest
 import lanewise as lw
 from lanewise.base.errors import FallbackWarning
 from lanewise.cli.main import main
-from lanewise.runtime import disk_cache
+from lanewise.runtime.cache import disk_cache
 from lanewise.runtime.gpu import probe, trust
 from lanewise.runtime.gpu.device import DriverError
 from lanewise.targets.gpu import gpu_target

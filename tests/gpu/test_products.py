@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.api import cache
-from lanewise.primitives.gpu.product import METHODS
+from lanewise.dispatch import cache
+from lanewise.kernels.gpu.product_plan import METHODS
 from support import gpu_tools
 from support.arrays import random_array, scrambled
 from support.convolution import conv_reference

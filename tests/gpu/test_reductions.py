@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.primitives.gpu import reduce
+from lanewise.kernels.gpu import reduce_plan as reduce
 from support.arrays import random_array, scrambled
 from support.gpu_checks import BF16, assert_close, f64
 

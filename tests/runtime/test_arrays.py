@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lanewise.base.errors import ArgumentError, DTypeError
-from lanewise.runtime.arrays import as_ndarray, is_array, is_on_device, result_converter
+from lanewise.runtime.memory.arrays import as_ndarray, is_array, is_on_device, result_converter
 
 
 class Foreign:

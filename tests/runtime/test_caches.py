@@ -12,8 +12,8 @@ import pytest
 
 from lanewise.base.counters import stats
 from lanewise.cli.main import main
-from lanewise.kernels.formula import Formula, Term
-from lanewise.runtime import disk_cache, fingerprint, kernel_cache
+from lanewise.graph.formula import Formula, Term
+from lanewise.runtime.cache import disk_cache, fingerprint, kernel_cache
 from lanewise.runtime.native.library import library
 from lanewise.targets.host import host_target
 from support.processes import finish, start_python
@@ -165,7 +165,7 @@ def test_the_size_on_disk_is_bounded_and_the_oldest_go_first(folder, monkeypatch
 def test_a_process_killed_while_it_writes_leaves_no_entry(folder):
     code = """
         import resource, signal
-        from lanewise.runtime.kernel_cache import compiled_kernel
+        from lanewise.runtime.cache.kernel_cache import compiled_kernel
         from lanewise.targets.host import host_target
         from support.steps import Scale
         compiled_kernel(Scale(9.0), host_target())

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from lanewise.base.errors import ArgumentError, Error, IndexRangeError, UnsupportedError
-from lanewise.runtime.executable import Executable, run_steps
-from lanewise.runtime.layouts import Layout, Number
+from lanewise.runtime.memory.layouts import Layout, Number
+from lanewise.runtime.memory.views import Argument, View, dense_strides
+from lanewise.runtime.native.executable import Executable, run_steps
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import Argument, View, dense_strides
 from lanewise.targets.host import host_target, runs_here
 from lanewise.targets.table import target_named
 from support.arrays import scrambled

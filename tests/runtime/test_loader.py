@@ -6,7 +6,7 @@ import pytest
 
 from lanewise.base.errors import CompileError
 from lanewise.codegen.machine import object_code
-from lanewise.runtime import loader, orc
+from lanewise.runtime.load import loader, orc
 from lanewise.targets.table import target_named
 from support.processes import run_python
 
@@ -68,7 +68,7 @@ def test_a_missing_symbol_raises():
 
 def test_the_whole_runtime_works_through_llvm_s_linker():
     code = """
-        from lanewise.runtime import loader
+        from lanewise.runtime.load import loader
         from support.steps import tally, tally_executable
         loader._is_simple = lambda *_: False
         print(tally(tally_executable(100, 3, rounds=1000), 100)[1].sum())

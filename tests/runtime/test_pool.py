@@ -6,12 +6,12 @@ from itertools import combinations, pairwise
 import numpy as np
 import pytest
 
-from lanewise.runtime.executable import Executable
-from lanewise.runtime.kernel_cache import compiled_kernel
-from lanewise.runtime.layouts import Layout
+from lanewise.runtime.cache.kernel_cache import compiled_kernel
+from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.views import View
+from lanewise.runtime.native.executable import Executable
+from lanewise.runtime.native.workspace import Workspace
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import View
-from lanewise.runtime.workspace import Workspace
 from lanewise.targets.host import host_target
 from support.steps import Scale, argument, scale_executable, tally, tally_executable
 

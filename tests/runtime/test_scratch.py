@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.api import cache
+from lanewise.dispatch import cache
+from lanewise.runtime.memory.views import aligned_empty
 from lanewise.runtime.native import program, records
-from lanewise.runtime.views import aligned_empty
 from support.arrays import random_array
 from support.emulation import emulated_targets
 

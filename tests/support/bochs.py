@@ -18,12 +18,12 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.api import cache, compiled
-from lanewise.runtime import kernel_cache
-from lanewise.runtime.layouts import Layout
-from lanewise.runtime.libc import address_of
+from lanewise.dispatch import cache, compiled
+from lanewise.runtime.cache import kernel_cache
+from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.views import Argument, Temporary
 from lanewise.runtime.native import program, records
-from lanewise.runtime.views import Argument, Temporary
+from lanewise.runtime.system.libc import address_of
 from lanewise.targets import host
 from lanewise.targets.table import target_named
 from support.bochs_errata import with_detours

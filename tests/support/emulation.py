@@ -12,13 +12,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from lanewise.api import cache
+from lanewise.dispatch import cache
 from lanewise.ir.opcodes import Op
 from lanewise.isel.select import select_kernel
 from lanewise.rewrite.driver import Rewriter
 from lanewise.rewrite.pattern import node
 from lanewise.rewrite.rule import Rule, RuleSet
-from lanewise.runtime import kernel_cache, machine_code
+from lanewise.runtime.cache import kernel_cache, machine_code
 from lanewise.targets import host
 from support.kernels import Built
 

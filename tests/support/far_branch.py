@@ -14,10 +14,10 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import const
 from lanewise.ir.types import U64
-from lanewise.runtime import kernel_cache
-from lanewise.runtime.executable import run_steps
+from lanewise.runtime.cache import kernel_cache
+from lanewise.runtime.memory.views import Argument, View
+from lanewise.runtime.native.executable import run_steps
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import Argument, View
 from lanewise.targets.table import target_named
 
 BLOCKS, STORES = 1700, 32  # a store of such a constant takes five instructions

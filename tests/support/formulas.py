@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from lanewise.kernels.elements.promotion import resolve_types
-from lanewise.kernels.formula import Formula, Term
+from lanewise.graph.formula import Formula, Term
+from lanewise.ops.promotion import resolve_types
 from lanewise.targets.host import host_target
 from lanewise.targets.table import target_named
 from support.kernels import run_vectors

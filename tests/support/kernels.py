@@ -9,9 +9,9 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import var
 from lanewise.ir.printer import format_kernel
 from lanewise.ir.types import BOOL, U8, stored_type
-from lanewise.runtime.executable import run_steps
+from lanewise.runtime.memory.views import Argument, View
+from lanewise.runtime.native.executable import run_steps
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import Argument, View
 from lanewise.targets.table import target_named
 
 

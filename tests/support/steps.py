@@ -9,10 +9,10 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import index
 from lanewise.ir.ops import cast, eq
 from lanewise.ir.types import F32, I64
-from lanewise.runtime.executable import Executable
-from lanewise.runtime.layouts import Layout
+from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.views import Argument, View
+from lanewise.runtime.native.executable import Executable
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import Argument, View
 from lanewise.targets.host import host_target
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from lanewise.runtime import disk_cache
+from lanewise.runtime.cache import disk_cache
 
 
 def add_command(parser: argparse.ArgumentParser) -> None:

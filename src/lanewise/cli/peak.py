@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import lanewise as lw
-from lanewise.api.compiled import settings_of
 from lanewise.base.options import current_options
 from lanewise.cli.timing import time_runs
+from lanewise.dispatch.compiled import settings_of
 from lanewise.ir.types import stored_type
-from lanewise.kernels.multiply_adds import MultiplyAddsSpec
-from lanewise.runtime.executable import Executable
-from lanewise.runtime.layouts import Layout
+from lanewise.kernels.gemm.multiply_adds import MultiplyAddsSpec
+from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.views import Argument, View
+from lanewise.runtime.native.executable import Executable
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import Argument, View
 
 _SECONDS = 0.25
 _ROUNDS = 50_000

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from lanewise.api.primitive import Primitive, StageProfile
 from lanewise.cli.peak import copy_bandwidth, peak_flops
 from lanewise.cli.timing import time_runs
+from lanewise.dispatch.primitive import Primitive, StageProfile
 
 _SECONDS = 0.5
 _MOST_REPEATS = 50

@@ -13,7 +13,7 @@ import lanewise as lw
 from lanewise.base.errors import ArgumentError
 from lanewise.cli.profile import profile_table
 from lanewise.onnx import Model, Port, load
-from lanewise.runtime.views import Array
+from lanewise.runtime.memory.views import Array
 
 
 def add_command(parser: argparse.ArgumentParser) -> None:

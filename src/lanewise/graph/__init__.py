@@ -1,1 +1,1 @@
-"""Tracing, derivatives, fusion and lowering to steps."""
+"""The traced graph, as data."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError
 from lanewise.graph.nodes import DType
-from lanewise.kernels.elements.promotion import OperandType, resolve_types
-from lanewise.runtime.dlpack import bfloat16
+from lanewise.ops.promotion import OperandType, resolve_types
+from lanewise.runtime.memory.dlpack import bfloat16
 
 BOOL, INT64, UINT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)

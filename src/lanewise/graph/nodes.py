@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import TraceError, UnsupportedError
-from lanewise.runtime.views import Shape
+from lanewise.runtime.memory.views import Shape
 
 DType: TypeAlias = np.dtype[Any]
 MOST_NODES = 20_000

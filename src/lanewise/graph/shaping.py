@@ -9,7 +9,7 @@ from typing import Any
 
 from lanewise.base.errors import ArgumentError, DTypeError, IndexRangeError, ShapeError
 from lanewise.graph.nodes import Kind, Node, current_graph, refusal, users_line
-from lanewise.runtime.views import Shape
+from lanewise.runtime.memory.views import Shape
 
 
 def integers(value: Any, name: str) -> tuple[int, ...]:

@@ -1,1 +1,1 @@
-"""Builders of kernel IR. They name no instruction."""
+"""A folder for each operation, with its kernels and the planners that choose and size them."""

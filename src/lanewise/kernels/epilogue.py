@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
+from lanewise.graph.formula import Formula
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, index
-from lanewise.kernels.formula import Formula
 from lanewise.kernels.operands import Access, Cursor, Operand
 from lanewise.targets.target import Target
 

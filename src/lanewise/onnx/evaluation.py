@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api.dispatch import operation
 from lanewise.base.errors import Error, IndexRangeError, OutOfMemoryError, ShapeError
-from lanewise.graph.constant import Constant
-from lanewise.graph.tensor import Tensor
+from lanewise.graph.snapshots import Constant
 from lanewise.onnx.operators import OPERATORS
 from lanewise.onnx.structure import ModelError, Node
 from lanewise.onnx.values import Value, traced
-from lanewise.runtime.views import Array
+from lanewise.ops.public import operation
+from lanewise.ops.tensor import Tensor
+from lanewise.runtime.memory.views import Array
 
 # What NumPy and Python raise when a node's inputs or attributes make no sense.
 _TRANSLATED: dict[type[Exception], type[Error]] = {

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lanewise.api.dispatch import operation
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from lanewise.onnx.file.reader import read_model
 from lanewise.onnx.network import Network
 from lanewise.onnx.rewrites import simplify
 from lanewise.onnx.structure import Graph, ModelError, Port
 from lanewise.onnx.validation import validate
-from lanewise.runtime.arrays import as_ndarray
-from lanewise.runtime.views import Array
+from lanewise.ops.public import operation
+from lanewise.runtime.memory.arrays import as_ndarray
+from lanewise.runtime.memory.views import Array
 
 if TYPE_CHECKING:
-    from lanewise.api.primitive import Primitive
+    from lanewise.dispatch.primitive import Primitive
 
 _LARGEST_PLANNING_INPUT = 1 << 16
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lanewise.graph.tensor import Tensor
 from lanewise.onnx.evaluation import Application
 from lanewise.onnx.structure import Graph
 from lanewise.onnx.values import Value, handed_over, traced
+from lanewise.ops.tensor import Tensor
 
 # Constants of these types are positions and masks, which arithmetic on shapes slices, so they stay
 # arrays. Others are weights, which all plans should share.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.base.errors import Error
-from lanewise.runtime.views import Array
+from lanewise.runtime.memory.views import Array
 
 
 class ModelError(Error, ValueError):

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
-from lanewise.graph.constant import Constant
-from lanewise.graph.elementwise import literal
 from lanewise.graph.nodes import Kind, Node
-from lanewise.graph.tensor import Tensor, as_tensor
-from lanewise.runtime.views import Array, Shape, View
+from lanewise.graph.snapshots import Constant
+from lanewise.ops.expressions import literal
+from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.runtime.memory.views import Array, Shape, View
 
 Value: TypeAlias = Any  # an array or a Tensor, which NumPy's functions treat alike
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir.statements import Kernel
-from lanewise.runtime.views import View
+from lanewise.runtime.memory.views import View
 from lanewise.targets.target import Target
 
 

@@ -14,7 +14,6 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import I64
-from lanewise.kernels.brgemm import Gemm, Lookahead
 from lanewise.kernels.conv.pixels import CORNER, OFFSET, RECORD_BYTES, Pixels, load_panel
 from lanewise.kernels.conv.runs import Run, load_run
 from lanewise.kernels.conv.window import (
@@ -25,6 +24,7 @@ from lanewise.kernels.conv.window import (
     store_fields,
 )
 from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.gemm import Gemm, Lookahead
 from lanewise.kernels.operands import quotient
 from lanewise.targets.target import Target
 

@@ -28,7 +28,7 @@ from lanewise.kernels.conv.window import (
     walk,
 )
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.runtime.views import CACHE_LINE
+from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 

@@ -9,9 +9,9 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import TASK, Kernel
-from lanewise.kernels.brgemm import widen
 from lanewise.kernels.conv.lanes import Lanes
 from lanewise.kernels.conv.window import declare_axes, declare_block, walk
+from lanewise.kernels.gemm import widen
 from lanewise.kernels.operands import Operand
 from lanewise.targets.target import Target
 

@@ -16,11 +16,11 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import Type
-from lanewise.kernels.brgemm import Gemm, Lookahead
 from lanewise.kernels.conv.pixels import CORNER, OFFSET, RECORD_BYTES, SPARE, Pixels, load_panel
 from lanewise.kernels.conv.runs import Chunk, Run, load_chunk, load_run
 from lanewise.kernels.conv.window import declare_axes, declare_block, load_field, store_fields
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.gemm import Gemm, Lookahead
 from lanewise.targets.target import Target
 
 # A tile's first record also has how far all its windows are from any padding, and the range of

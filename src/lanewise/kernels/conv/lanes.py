@@ -6,7 +6,7 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, broadcast
 from lanewise.ir.types import U32, Type
-from lanewise.kernels.brgemm import widen
+from lanewise.kernels.gemm import widen
 
 
 @dataclass(frozen=True)

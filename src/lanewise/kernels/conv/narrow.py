@@ -9,7 +9,7 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
-from lanewise.kernels.brgemm import Gemm
+from lanewise.kernels.gemm import Gemm
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import TASK, Kernel
-from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.window import declare_axes, declare_block, walk
+from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.pack import Layout, pack_right
 from lanewise.kernels.operands import unravel
-from lanewise.kernels.pack import Layout, pack_right
 from lanewise.targets.target import Target
 
 

@@ -15,7 +15,6 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import I64, Type
-from lanewise.kernels.brgemm import widen
 from lanewise.kernels.conv.window import (
     declare_axes,
     declare_block,
@@ -24,6 +23,7 @@ from lanewise.kernels.conv.window import (
     walk,
 )
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.gemm import widen
 from lanewise.targets.target import Target
 
 

@@ -14,9 +14,9 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import I64, Type
-from lanewise.kernels.brgemm import widen
 from lanewise.kernels.conv.window import declare_block, load_field, overlapping_vectors, walk
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.gemm import widen
 from lanewise.kernels.transpose import transpose
 from lanewise.targets.target import Target
 

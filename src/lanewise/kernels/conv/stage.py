@@ -10,10 +10,10 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.statements import TASK, Kernel
 from lanewise.ir.types import Kind, Type
-from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.conv.window import declare_block
+from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.pack import Layout, Matrix, Order
 from lanewise.kernels.operands import unravel
-from lanewise.kernels.pack import Layout, Matrix, Order
 from lanewise.kernels.transpose import transpose
 from lanewise.targets.target import Target
 

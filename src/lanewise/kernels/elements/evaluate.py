@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import UnsupportedError
+from lanewise.graph.formula import Formula, Term
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, broadcast
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import U8, Kind, stored_type
 from lanewise.kernels.elements.conversions import convert, saturate, to_stored, working_type
 from lanewise.kernels.elements.table import FUNCTIONS
-from lanewise.kernels.formula import Formula, Term
 from lanewise.targets.target import Target
 
 _CHEAP_WITH_A_LITERAL = {"power": 3, "floor_divide": 6, "remainder": 8, "fmod": 8}

@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 
 from lanewise.base.frozen import dataclass
+from lanewise.graph.formula import Formula
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, broadcast, const
 from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.statements import Kernel
 from lanewise.ir.types import F32, I64, U32, Type
 from lanewise.kernels.epilogue import Epilogue
-from lanewise.kernels.formula import Formula
 from lanewise.kernels.operands import Cursor, Operand, unravel
 from lanewise.targets.target import Target
 

@@ -14,8 +14,8 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
-from lanewise.kernels.brgemm import Gemm, widen
 from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.gemm import Gemm, widen
 from lanewise.kernels.operands import Cursor, Operand, unravel
 from lanewise.targets.target import Target
 

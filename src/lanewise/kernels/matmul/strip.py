@@ -9,10 +9,10 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, broadcast, index
 from lanewise.ir.statements import SCRATCH
-from lanewise.kernels.brgemm import Lookahead
 from lanewise.kernels.epilogue import EpilogueCursor
+from lanewise.kernels.gemm import Lookahead
 from lanewise.kernels.operands import quotient
-from lanewise.runtime.views import CACHE_LINE
+from lanewise.runtime.memory.views import CACHE_LINE
 
 if TYPE_CHECKING:
     from lanewise.kernels.matmul.tiled import TiledMatmul

@@ -13,11 +13,11 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import Type
-from lanewise.kernels.brgemm import Gemm
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.pack import Layout, pack_left, pack_right, widen_panels
 from lanewise.kernels.matmul.strip import Strip, StripWriter
 from lanewise.kernels.operands import quotient, unravel
-from lanewise.kernels.pack import Layout, pack_left, pack_right, widen_panels
 from lanewise.targets.target import Target
 
 UNROLL = 4  # a multiple of every tile's unrolling

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
+from lanewise.graph.formula import Formula
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, broadcast, index
@@ -20,8 +21,7 @@ from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import F32, I32, Type
 from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.kernels.formula import Formula
-from lanewise.kernels.map_rows import RowReader
+from lanewise.kernels.map.rows import RowReader
 from lanewise.kernels.operands import Cursor, Operand
 from lanewise.kernels.reduce.folds import LEAF, Fold, RowFold
 from lanewise.targets.target import Target

@@ -13,7 +13,7 @@ from lanewise.onnx.file import tensors
 from lanewise.onnx.file.inlining import flatten
 from lanewise.onnx.file.wire import Buffer, Message, damaged
 from lanewise.onnx.structure import Function, Graph, Node, Port, Reference
-from lanewise.runtime.views import Array
+from lanewise.runtime.memory.views import Array
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _DEEPEST_GRAPH = 32

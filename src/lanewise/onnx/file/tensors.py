@@ -12,7 +12,7 @@ from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.file.wire import Message, damaged, read_exactly
 from lanewise.onnx.structure import ModelError
-from lanewise.runtime.views import Array, Shape, aligned_empty
+from lanewise.runtime.memory.views import Array, Shape, aligned_empty
 
 _DIMS, DATA_TYPE, _FLOATS, _INT32S, _INT64S, NAME, _RAW, _DOUBLES = 1, 2, 4, 5, 7, 8, 9, 10
 _UINT64S, _EXTERNAL_DATA, _LOCATION = 11, 13, 14

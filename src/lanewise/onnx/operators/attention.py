@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api import nn
-from lanewise.api.matmul import matmul
 from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import BOOL, FLOAT32, is_half
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value
+from lanewise.ops import nn
+from lanewise.ops.matmul import matmul
 
 
 def _by_head(x: Value, heads: int, name: str) -> Value:

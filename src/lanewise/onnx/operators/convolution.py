@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api import conv as api
-from lanewise.api.products import Factor, accumulator_dtype, dequantized_product
 from lanewise.base.errors import ShapeError
+from lanewise.graph.convolution import Conv
 from lanewise.graph.nodes import Kind, Node
-from lanewise.graph.tensor import Tensor, apply
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, known_number, on_axis, one_of
-from lanewise.primitives.conv.operations import Conv
-from lanewise.primitives.conv.validation import checked_layer
-from lanewise.runtime.views import View
+from lanewise.ops import conv as api
+from lanewise.ops.conv_checks import checked_layer
+from lanewise.ops.products import Factor, accumulator_dtype, dequantized_product
+from lanewise.ops.tensor import Tensor, apply
+from lanewise.runtime.memory.views import View
 
 Margins = list[tuple[int, int]]
 

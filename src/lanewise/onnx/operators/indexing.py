@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api.nn import take
 from lanewise.base.errors import ShapeError, UnsupportedError
 from lanewise.graph.dtypes import FLOAT64, INT64, UINT64, is_float
-from lanewise.graph.tensor import Tensor
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, along, axis_of, known, on_axis, traced, unbroadcast
-from lanewise.runtime.views import Array, Shape
+from lanewise.ops.nn import take
+from lanewise.ops.tensor import Tensor
+from lanewise.runtime.memory.views import Array, Shape
 
 
 @operator("Gather", folds=True)

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api.matmul import matmul
 from lanewise.base.errors import ArgumentError
 from lanewise.graph.dtypes import is_float
-from lanewise.graph.tensor import Tensor
 from lanewise.onnx.operators.spelled_attention import recognized_attention
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value
+from lanewise.ops.matmul import matmul
+from lanewise.ops.tensor import Tensor
 
 Labels = list[str]
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api import nn
 from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import FLOAT32, is_half
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import INTERNAL, operator
 from lanewise.onnx.values import Value, axes_of, axis_of, on_axis, one_of
+from lanewise.ops import nn
 
 
 def _over_axes(function: Callable[[Value], Value], x: Value, axes: Sequence[int]) -> Value:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api import nn
+from lanewise.graph.geometry import window_axes
 from lanewise.onnx.operators.convolution import margins, spans_of
 from lanewise.onnx.operators.indexing import gather_elements
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, traced
-from lanewise.primitives.conv.geometry import window_axes
+from lanewise.ops import nn
 
 
 def _geometry(

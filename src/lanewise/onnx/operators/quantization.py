@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api.matmul import matmul
-from lanewise.api.products import INT32, Factor
 from lanewise.graph.dtypes import FLOAT32
 from lanewise.graph.nodes import Kind
-from lanewise.graph.tensor import Tensor, elementwise
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.convolution import convolved, with_bias
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, along, axis_of, known, on_axis, traced
-from lanewise.runtime.views import View
+from lanewise.ops.matmul import matmul
+from lanewise.ops.products import INT32, Factor
+from lanewise.ops.tensor import Tensor, elementwise
+from lanewise.runtime.memory.views import View
 
 _UINT8 = np.dtype(np.uint8)
 

@@ -11,11 +11,11 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.base.frozen import dataclass
 from lanewise.graph.dtypes import FLOAT32, FLOAT64, is_float
-from lanewise.graph.tensor import elementwise
 from lanewise.onnx.operators.indexing import gather
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, axes_of, on_axis, one_of, traced
-from lanewise.runtime.views import Array
+from lanewise.ops.tensor import elementwise
+from lanewise.runtime.memory.views import Array
 
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),

@@ -13,7 +13,7 @@ from lanewise.graph.dtypes import is_float
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, along, axes_of, axis_of, filled, integers, one_of
-from lanewise.runtime.views import Array
+from lanewise.runtime.memory.views import Array
 
 
 @operator("Constant", folds=True)

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.api.nn import attention
 from lanewise.graph.dtypes import FLOAT64, is_float
 from lanewise.graph.nodes import Kind, Node
-from lanewise.graph.tensor import Tensor
+from lanewise.kernels.matmul.operation import Matmul
+from lanewise.kernels.normalize.plan import Softmax
 from lanewise.onnx.values import Value, known_number, traced
-from lanewise.primitives.matmul.operation import Matmul
-from lanewise.primitives.nn.normalize import Softmax
-from lanewise.runtime.views import Shape
+from lanewise.ops.nn import attention
+from lanewise.ops.tensor import Tensor
+from lanewise.runtime.memory.views import Shape
 
 _DEEPEST = 8  # steps between the product and the softmax
 # Adding a score to a number below this leaves the number, so a fill can be added instead.

@@ -6,7 +6,7 @@ import itertools
 from typing import Any
 
 from lanewise.onnx.structure import Graph, Node
-from lanewise.runtime.views import Array
+from lanewise.runtime.memory.views import Array
 
 _serials = itertools.count()
 

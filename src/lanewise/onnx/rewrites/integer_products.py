@@ -9,7 +9,7 @@ import numpy as np
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.structure import Node
 from lanewise.onnx.values import on_axis
-from lanewise.runtime.views import Array
+from lanewise.runtime.memory.views import Array
 
 _BYTES = np.dtype(np.int8), np.dtype(np.uint8)
 _LONGEST_SUM = (1 << 31) // 255**2  # of products that cannot overflow int32

@@ -12,8 +12,8 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.runtime.gpu.device import Buffer, Device, Stream
-from lanewise.runtime.layouts import Layout
-from lanewise.runtime.views import Array, Shape
+from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.views import Array, Shape
 
 
 @dataclass(slots=True, eq=False)

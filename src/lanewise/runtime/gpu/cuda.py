@@ -13,7 +13,7 @@ from cuda.bindings import driver
 
 from lanewise.base.errors import OutOfMemoryError
 from lanewise.runtime.gpu.device import Buffer, Device, DriverError, GroupShape, Stream
-from lanewise.runtime.views import Array
+from lanewise.runtime.memory.views import Array
 from lanewise.targets.gpu import CUDA_ARCHITECTURES, PORTABLE, gpu_target
 
 if TYPE_CHECKING:

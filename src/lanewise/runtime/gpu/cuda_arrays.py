@@ -15,8 +15,8 @@ from lanewise.ir.types import BF16
 from lanewise.runtime.gpu.arrays import DeviceArray, Library
 from lanewise.runtime.gpu.device import Stream
 from lanewise.runtime.gpu.discovery import cuda_device, device_openers
-from lanewise.runtime.layouts import Layout
-from lanewise.runtime.views import dense_strides
+from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.views import dense_strides
 
 _CUDA_MEMORY = (2, 13)  # DLPack's device types: plain and managed
 _LEGACY_STREAM = 1  # DLPack's name for stream 0

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lanewise.base.errors import Error
-from lanewise.runtime.views import Array
+from lanewise.runtime.memory.views import Array
 from lanewise.targets.target import Target
 
 if TYPE_CHECKING:

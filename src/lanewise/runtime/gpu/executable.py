@@ -12,8 +12,8 @@ from lanewise.ir.gpu.statements import CHUNK
 from lanewise.runtime.gpu.arrays import DeviceArray, staged_layout
 from lanewise.runtime.gpu.device import Buffer, Device, Stream
 from lanewise.runtime.gpu.launches import LEAST_BYTES, Launches, Place
+from lanewise.runtime.memory.views import Array
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import Array
 from lanewise.targets.target import Target
 
 # None stands for an argument that no step reads.

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from lanewise.base.counters import counters
 from lanewise.ir.gpu.statements import local_memory
 from lanewise.ir.types import Type
-from lanewise.runtime import disk_cache, fingerprint
-from lanewise.runtime.locks import compile_lock
+from lanewise.runtime.cache import disk_cache, fingerprint
 from lanewise.runtime.steps import KernelSpec
+from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.target import Target
 
 if TYPE_CHECKING:

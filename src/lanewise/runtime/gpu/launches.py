@@ -12,8 +12,8 @@ from lanewise.base.errors import UnsupportedError
 from lanewise.runtime.gpu.device import Buffer, Device, Stream
 from lanewise.runtime.gpu.kernels import gpu_kernel
 from lanewise.runtime.gpu.trust import function_on
+from lanewise.runtime.memory.views import Argument, Stored, Temporary, View
 from lanewise.runtime.steps import Step
-from lanewise.runtime.views import Argument, Stored, Temporary, View
 from lanewise.targets.target import Target
 
 Place = tuple[Buffer, int]  # a buffer, and an offset in it

@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from lanewise.base.errors import OutOfMemoryError
 from lanewise.runtime.gpu.device import Buffer, Device, DriverError, GroupShape, Stream
-from lanewise.runtime.views import Array
+from lanewise.runtime.memory.views import Array
 from lanewise.targets.gpu import GROUP_LIMIT, gpu_target
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from lanewise.base.errors import ArgumentError
 from lanewise.runtime.gpu.arrays import DeviceArray, Library
 from lanewise.runtime.gpu.device import Stream
 from lanewise.runtime.gpu.discovery import opencl_device
-from lanewise.runtime.layouts import Layout
+from lanewise.runtime.memory.layouts import Layout
 
 
 class _PyOpenCl(Library):

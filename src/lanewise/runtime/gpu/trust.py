@@ -6,11 +6,11 @@ import warnings
 from contextlib import suppress
 
 from lanewise.base.errors import CompileError, FallbackWarning, UnsupportedError
-from lanewise.runtime import disk_cache, fingerprint
+from lanewise.runtime.cache import disk_cache, fingerprint
 from lanewise.runtime.gpu.device import Device, DriverError, Function
 from lanewise.runtime.gpu.kernels import GpuKernel
 from lanewise.runtime.gpu.probe import Verdict, probe
-from lanewise.runtime.locks import compile_lock
+from lanewise.runtime.system.locks import compile_lock
 
 _verdicts: dict[tuple[str, ...], Verdict] = {}
 _warned: set[tuple[str, ...]] = set()

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.runtime import disk_cache, fingerprint, loader
-from lanewise.runtime.libc import python_function
-from lanewise.runtime.locks import compile_lock
+from lanewise.runtime.cache import disk_cache, fingerprint
+from lanewise.runtime.load import loader
 from lanewise.runtime.native.pool import Pool
+from lanewise.runtime.system.libc import python_function
+from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.host import host_features
 from lanewise.targets.table import target_named
 from lanewise.targets.target import Target

@@ -9,10 +9,10 @@ import threading
 import warnings
 
 from lanewise.base.errors import FallbackWarning
-from lanewise.runtime.libc import address_of, c_function
-from lanewise.runtime.locks import compile_lock
 from lanewise.runtime.native import records
 from lanewise.runtime.native.records import POOL, SEAT, WORD
+from lanewise.runtime.system.libc import address_of, c_function
+from lanewise.runtime.system.locks import compile_lock
 
 _STACK_BYTES = 8 << 20
 _POINTER = ctypes.c_void_p

@@ -18,14 +18,14 @@ from lanewise.base.errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
-from lanewise.runtime.layouts import Expected, Layout
+from lanewise.runtime.memory.layouts import Expected, Layout
+from lanewise.runtime.memory.views import Argument, Temporary, View
 from lanewise.runtime.native import records
 from lanewise.runtime.native.library import library
-from lanewise.runtime.views import Argument, Temporary, View
-from lanewise.runtime.workspace import Workspace, scratch_stride, step_threads
+from lanewise.runtime.native.workspace import Workspace, scratch_stride, step_threads
 
 if TYPE_CHECKING:
-    from lanewise.runtime.kernel_cache import CompiledKernel
+    from lanewise.runtime.cache.kernel_cache import CompiledKernel
     from lanewise.runtime.steps import Step
 
 # A call whose arguments and steps name this few elements takes microseconds, and keeps the GIL:

@@ -1,0 +1,91 @@
+"""The compiled calls that are kept, by all that they depend on.
+
+Finalizers drop entries at any moment and on any thread, so each change is one dict operation.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from lanewise.dispatch.compiled import Compiled
+from lanewise.graph.snapshots import Lifetime
+
+MOST_ENTRIES = 512
+
+
+class Note:
+    """Stands under a key that does not settle the trace."""
+
+    def __init__(self, *, fixed: tuple[int, ...] = (), retrace: str = "") -> None:
+        self.fixed = fixed  # the positions of the floats whose values complete the key
+        self.retrace = retrace  # or why the function is traced on each call
+        self.lifetimes: frozenset[int] = frozenset()
+        self.last_used = 0
+
+
+_entries: dict[Hashable, Compiled | Note] = {}
+_clock = itertools.count(1)
+
+
+def exact_values(numbers: Sequence[Any], positions: Sequence[int]) -> tuple[Any, ...]:
+    """Unlike floats, these tell 0.0 from -0.0, and NaN equals itself."""
+    return tuple([(position, float(numbers[position]).hex()) for position in positions])
+
+
+def find(key: Hashable) -> Compiled | Note | None:
+    entry = _entries.get(key)
+    if entry is not None:
+        entry.last_used = next(_clock)
+    return entry
+
+
+def find_for(key: Hashable, numbers: Sequence[Any]) -> Compiled | Note | None:
+    """The entry for a call that reaches these floats."""
+    entry = find(key)
+    if type(entry) is Note and entry.fixed:
+        return find((key, exact_values(numbers, entry.fixed)))
+    return entry
+
+
+def keep(key: Hashable, entry: Compiled | Note, lifetimes: Iterable[Lifetime]) -> None:
+    """Until one of the lifetimes ends, or it is among the least recently used."""
+    watched = list(lifetimes)
+    for lifetime in watched:
+        lifetime.watch(_forget)
+    entry.lifetimes = frozenset(lifetime.serial for lifetime in watched)
+    entry.last_used = next(_clock)
+    _drop(key)
+    _entries[key] = entry
+    if len(_entries) > MOST_ENTRIES:
+        by_age = sorted(_entries.copy().items(), key=lambda item: _last_use(item[1]))
+        for old, _ in by_age[: MOST_ENTRIES // 4]:
+            _drop(old)
+
+
+def clear() -> None:
+    for key in _entries.copy():
+        _drop(key)
+
+
+def _last_use(entry: Compiled | Note) -> int:
+    """A call that a guard serves never comes here, and only leaves a mark."""
+    guards = entry.guards.copy().values() if isinstance(entry, Compiled) else ()
+    if sum(guard.was_used() for guard in guards):
+        entry.last_used = next(_clock)
+    return entry.last_used
+
+
+def _forget(serial: int) -> None:
+    for key, entry in _entries.copy().items():
+        if serial in entry.lifetimes:
+            _drop(key)
+
+
+def _drop(key: Hashable) -> None:
+    entry = _entries.pop(key, None)
+    if isinstance(entry, Compiled):
+        entry.is_kept = False
+        for guard in entry.guards.copy().values():
+            guard.disable()

@@ -1,0 +1,129 @@
+"""A trace with the executables that were planned for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.base import verbose
+from lanewise.base.errors import ArgumentError
+from lanewise.base.options import Options
+from lanewise.dispatch.outputs import check_outs_apart
+from lanewise.dispatch.tracing import Trace
+from lanewise.kernels.problem import Settings
+from lanewise.runtime.memory.arrays import result_converter
+from lanewise.runtime.memory.layouts import Layout, Number
+from lanewise.runtime.memory.views import Array, aligned_empty
+from lanewise.runtime.native.executable import Executable
+from lanewise.runtime.system.locks import compile_lock
+from lanewise.schedule.lowering import Program, lower
+from lanewise.targets.host import host_target
+from lanewise.targets.table import target_named
+
+
+class Variant(NamedTuple):
+    program: Program
+    executable: Executable
+    call: Callable[..., Any]  # the executable's, timed if the verbose log asks for that
+
+
+def settings_of(options: Options) -> Settings:
+    target = host_target() if options.target is None else target_named(options.target)
+    return Settings(target, options.threads, options.impl, options.skip_impl)
+
+
+def allocated(layout: Layout) -> Array:
+    memory = aligned_empty(layout.shape, layout.dtype)
+    if memory.size == 0:
+        return memory
+    return np.ndarray(
+        layout.shape, layout.dtype, memory.reshape(-1).view(np.uint8), 0, layout.strides
+    )
+
+
+class Compiled:
+    """It holds none of the arrays that it was traced with."""
+
+    def __init__(self, trace: Trace, options: Options, outs: Sequence[Any] | None) -> None:
+        self.trace, self.options, self.settings = trace, options, settings_of(options)
+        self._outs = None if outs is None else tuple(map(Layout.of, outs))
+        self._variants: dict[tuple[bool, bool], Variant] = {}
+        self.main = self.variant(allocates=outs is None)
+        self.lifetimes: frozenset[int] = frozenset()  # it leaves the cache when one of them ends
+        self.last_used = self.uses = 0
+        self.is_kept = True
+        self.exact_values: tuple[Any, ...] = ()  # of the floats that are part of its key
+        self.guards: dict[object, Any] = {}  # see api/guards.py
+
+    def variant(self, *, allocates: bool = False, buffered: bool = False) -> Variant:
+        """A `buffered` one serves where an output overlaps an input."""
+        key = (allocates and self._outs is not None, buffered)
+        if key not in self._variants:
+            with compile_lock:
+                self._variants[key] = self._planned(*key)
+        return self._variants[key]
+
+    def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
+        """`inputs` are the arrays and then the floats."""
+        if outs is None:
+            result = self.variant(allocates=True).call(*inputs)
+        elif (result := self.main.call(*inputs, *outs)) is None:
+            result = self.run_overlapping(inputs, outs)
+        if result is NotImplemented:
+            raise ArgumentError("an array's shape or type changed during the call")
+        return list(result) if type(result) is tuple else [result]
+
+    def run_overlapping(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
+        """Gives what the executable's `call` does."""
+        check_outs_apart(outs)
+        return self.variant(buffered=True).call(*inputs, *outs)
+
+    def variant_for(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Variant:
+        """The one that `run` would use on these very arrays."""
+        check_outs_apart(outs)
+        arguments = [*inputs, *outs]
+        for index, out in enumerate(outs, len(inputs)):
+            for other, array in enumerate(arguments[:index]):
+                if type(array) is np.ndarray and np.may_share_memory(array, out):
+                    is_same = array.ctypes.data == out.ctypes.data
+                    if not is_same or (index, other) not in self.main.program.in_place:
+                        return self.variant(buffered=True)
+        return self.main
+
+    def allocated(self, inputs: Sequence[Any]) -> list[Any]:
+        """New arrays for the results."""
+        return list(map(allocated, self.main.program.outputs))
+
+    def nested(self, results: Sequence[Any], first: Any = None) -> Any:
+        """The results as the function returned them, in the kind of the array `first`."""
+        if first is not None and type(first) is not np.ndarray:
+            convert = result_converter(first)
+            results = results if convert is None else list(map(convert, results))
+        template = self.trace.template
+        return results[0] if template.kind is None else template.filled(iter(results))
+
+    def _planned(self, allocates: bool, buffered: bool) -> Variant:
+        flow = self.trace.flow
+        outs = self.main.program.outputs if buffered else None if allocates else self._outs
+        program = lower(flow, self.settings, outs, buffered=buffered)
+        outputs = program.outputs
+        if allocates and self._outs is not None:  # the graph may end by swapping bytes
+            outputs = [a._replace(dtype=b.dtype) for a, b in zip(outputs, self._outs, strict=True)]
+        executable = Executable(
+            program.steps,
+            self.settings.target,
+            [*flow.arrays, *(Number(node.dtype) for node in flow.numbers)],
+            outputs,
+            in_place=program.in_place,
+            check_overlap=not buffered,
+            flush_denormals=self.options.flush_denormals,
+        )
+        call = executable.call
+        if verbose.ENABLED:
+            from lanewise.dispatch.log import events as logging
+
+            logging.log_creation(program)
+            call = logging.timed(call, program)
+        return Variant(program, executable, call)

@@ -1,0 +1,112 @@
+"""A program in words."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from lanewise.dispatch.borrowing import is_large
+from lanewise.dispatch.compiled import Variant
+from lanewise.dispatch.log.describe_tensors import stored_shape
+from lanewise.dispatch.tracing import Trace
+from lanewise.graph.formula import Formula
+from lanewise.kernels.problem import Settings
+from lanewise.runtime.memory.views import Array, View
+from lanewise.schedule.stages import Stage, is_map
+
+_UNSPOKEN = ("literal", "promote")
+_MOST_LISTED = 12
+
+
+def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) -> str:
+    program = variant.program
+    target, count = settings.target, _counted(len(program.stages), "fused step")
+    threads = _counted(settings.threads, "thread")
+    where = f"in one native call, for {target.name} on up to {threads}"
+    lines = [f"{count}, for {target.name}" if target.is_gpu else f"{count} {where}"]
+    if not program.stages:
+        lines.append("the result is empty, so nothing runs")
+    for number, stage in enumerate(program.stages, 1):
+        lines.append(f"{number}. {stage_title(stage)}")
+        lines += [f"   {line}" for line in _details(stage)]
+    if variant.executable.workspace_bytes:
+        lines.append(f"temporaries: {variant.executable.workspace_bytes:,} bytes")
+    if program.folded:
+        lines.append(f"computed once from constants: {_counted(len(program.folded), 'array')}")
+    if trace.flow.numbers:
+        lines.append(f"run-time floats: {len(trace.flow.numbers)}")
+    if retrace:
+        lines.append(f"traced again on each call, because {retrace}")
+    elif trace.fixed:
+        count = _counted(len(trace.fixed), "float")
+        lines.append(f"the trace needs the value of {count}; another value is traced anew")
+    return "\n".join(lines)
+
+
+def checksum_note(borrowed: Iterable[Array]) -> list[str]:
+    """Of the plain arrays that a function met while it was traced for this one call."""
+    size = sum(array.nbytes for array in borrowed if is_large(array))
+    advice = "to spare that, pass them as arguments or make them constants"
+    return [f"each trace checksums {size:,} bytes of arrays twice; {advice}"] if size else []
+
+
+def stage_title(stage: Stage) -> str:
+    """Such as `matmul float32[8, 64] + add, gelu`."""
+    operation, post = stage.problem.operation, stage.problem.post
+    if stage.copy_reason:
+        return f"copy {list(operation.shape)}: {stage.copy_reason}"
+    name = getattr(operation, "kind", None) if operation.name == "reduce" else operation.name
+    result = f"{post.outputs[0].dtype}{list(operation.shape)}"
+    after = _functions(post.formula)
+    if is_map(operation):
+        return f"element-wise {result}: {after or 'convert'}"
+    pre = getattr(operation, "pre", None)
+    before = _functions(pre) if isinstance(pre, Formula) else ""
+    return f"{name} {result}" + f" of {before}" * bool(before) + f" + {after}" * bool(after)
+
+
+def stage_traffic(stage: Stage) -> int:
+    """The bytes that it reads and writes, each counted once."""
+    problem = stage.problem
+    sizes = list(map(_bytes, problem.inputs + problem.post.views))
+    if problem.operation.name == "take":  # it reads no more of its table than it gathers
+        gathered = math.prod(problem.operation.shape) * problem.operation.dtype.itemsize
+        sizes[0] = min(sizes[0], gathered)
+    return sum(sizes)
+
+
+def _bytes(view: View) -> int:
+    return math.prod(stored_shape(view)) * view.dtype.itemsize
+
+
+def _details(stage: Stage) -> list[str]:
+    choice, outputs = stage.choice, stage.problem.post.outputs
+    kernels = list(dict.fromkeys(choice.kernels))
+    threads = max((step.threads for step in choice.plan.steps), default=1)
+    lines = [
+        f"{choice.impl}: {_counted(len(kernels), 'kernel')}, "
+        f"{sum(kernel.code_size for kernel in kernels):,} bytes of code"
+        + ("" if stage.problem.target.is_gpu else f", {_counted(threads, 'thread')}")
+        + (f", {len(outputs)} results in one pass" if len(outputs) > 1 else ""),
+        *choice.plan.notes,
+    ]
+    rules = sorted({rule for kernel in kernels for rule in kernel.rules})
+    if rules:
+        lines.append(f"rules: {', '.join(rules)}")
+    return lines + [f"passed over {name}: {reason}" for name, reason in choice.passed_over]
+
+
+def _functions(formula: Formula) -> str:
+    return _listed(term.function for term in formula.terms if term.function not in _UNSPOKEN)
+
+
+def _listed(names: Iterable[str]) -> str:
+    listed = list(names)
+    if len(listed) > _MOST_LISTED:
+        listed = [f"{n} x {name}" if n > 1 else name for name, n in Counter(listed).items()]
+    return ", ".join(listed)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Finds all that a call depends on, so that a cached trace is never stale."""

@@ -1,0 +1,207 @@
+"""All that a call depends on: a key for the cache, and the arrays and floats to run on."""
+
+from __future__ import annotations
+
+from functools import partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.errors import Error
+from lanewise.dispatch.freshness import pytree as forms
+from lanewise.dispatch.freshness.pytree import MISSING, Form, Unpredictable
+from lanewise.dispatch.freshness.reads import Uses
+from lanewise.dispatch.freshness.trust import PLAIN_TYPES, is_immutable, is_plain_tuple, is_trusted
+from lanewise.graph.snapshots import Constant, Lifetime
+from lanewise.ops.quantized import Quantized
+from lanewise.runtime.intake import is_opencl_array, take_array
+from lanewise.runtime.memory.arrays import is_array
+
+# Each value gives a token: a tuple of one of these, and then what its comment lists.
+ARRAY = 0  # shape, strides, dtype, and the type of the array itself
+NUMBER = 1  # type
+VALUE = 2  # type, value
+CONSTANT = 3  # key
+FORM = 4  # the Form; the tokens of its parts follow
+OPAQUE = 5  # passed on as it is, in a call that is traced each time
+AGAIN = 6  # the position of the token of this very function
+
+Token = tuple[Any, ...]
+# The code object that all public operations share, once `operation` has made one. They are pure.
+operation_code: list[CodeType | None] = [None]
+
+_MOST_TOKENS = 20_000
+_MOST_DEPTH = 60
+
+
+class Inventory:
+    __slots__ = (
+        "_functions",
+        "arrays",
+        "captures",
+        "first",
+        "follows",
+        "lifetimes",
+        "numbers",
+        "tokens",
+        "values",
+    )
+
+    def __init__(self, follows: bool = True) -> None:
+        """Unless it `follows` functions to what they reach, they are opaque."""
+        self.follows = follows
+        self.tokens: list[Token] = []
+        self.values: list[Any] = []  # one for each token
+        self.arrays: list[Any] = []
+        self.numbers: list[Any] = []
+        self.lifetimes: list[Lifetime] = []
+        self.first: Any = None  # the first array that was passed, in its own kind
+        self._functions: dict[int, int] = {}  # the positions of their tokens, by id
+        self.captures = False  # whether a function reaches more than plain values
+
+    def add(self, value: Any, name: str, uses: Uses = None, path: tuple[Any, ...] = ()) -> None:
+        """`path` holds the functions through which the value was reached."""
+        kind = type(value)
+        if kind is np.ndarray:
+            self._add_array(value, value, path)
+        elif kind in PLAIN_TYPES or value is MISSING:
+            self.tokens.append((VALUE, kind, value))
+            self.values.append(value)
+        elif kind is float:
+            self._add_number(value, path)
+        elif kind is Constant:
+            self.tokens.append((CONSTANT, value.key))
+            self.values.append(value)
+            self.lifetimes.append(value.lifetime)
+            self.captures |= bool(path)
+        elif kind is FunctionType:
+            self._add_function(value, name, uses, path)
+        elif kind is tuple:
+            self._add_parts(forms.sequence_form(tuple, len(value)), value, name, path)
+        else:
+            self._add_other(value, name, uses, path)
+
+    def _add_array(self, array: Any, original: Any, path: tuple[Any, ...]) -> None:
+        self.tokens.append((ARRAY, array.shape, array.strides, array.dtype, type(original)))
+        self.values.append(original)
+        self.arrays.append(array)
+        if path:
+            self.captures = True
+        elif self.first is None:
+            self.first = original
+
+    def _add_number(self, value: Any, path: tuple[Any, ...]) -> None:
+        self.tokens.append((NUMBER, type(value)))
+        self.values.append(value)
+        self.numbers.append(value)
+        self.captures |= bool(path)
+
+    def _add_value(self, value: Any) -> None:
+        self.tokens.append((VALUE, type(value), value))
+        self.values.append(value)
+
+    def _add_opaque(self, value: Any, reason: str) -> None:
+        if self.follows:
+            raise Unpredictable(reason)
+        self.tokens.append((OPAQUE,))
+        self.values.append(value)
+
+    def _add_parts(self, form: Form, value: Any, name: str, path: tuple[Any, ...]) -> None:
+        if form.captures:
+            if not self.follows or form.objection:
+                self._add_opaque(value, f"{getattr(value, '__name__', name)} {form.objection}")
+                return
+            if len(path) > _MOST_DEPTH or len(self.tokens) > _MOST_TOKENS:
+                raise Unpredictable(f"it reaches too much to check on each call, such as {name}")
+            path += (value,)
+        self.tokens.append((FORM, form))
+        self.values.append(value)
+        for part, (_, label, uses) in zip(form.parts(value), form.slots, strict=True):
+            if type(part) is dict and form.captures and _is_keywords(value, part):
+                self._add_parts(forms.dict_form(tuple(part)), part, name, path)
+            else:
+                self.add(part, label.replace("{name}", name), uses, path)
+
+    def _add_function(self, value: Any, name: str, uses: Uses, path: tuple[Any, ...]) -> None:
+        if value.__code__ is operation_code[0]:
+            self._add_value(value)
+            return
+        form = forms.function_form(value)
+        if form.is_trusted:
+            self._add_value(value)
+        elif uses:
+            self._add_parts(forms.attributes_form(uses), value, name, path)
+        elif id(value) in self._functions and self.follows:
+            if any(each is value for each in path):
+                raise Unpredictable(f"{value.__name__} calls itself")
+            self.tokens.append((AGAIN, self._functions[id(value)]))
+            self.values.append(value)
+        elif value.__dict__ and form.has_state(value):
+            self._add_opaque(value, f"the function {name} has attributes, which may change")
+        else:
+            self._functions[id(value)] = len(self.tokens)
+            self._add_parts(form, value, name, path)
+
+    def _add_other(self, value: Any, name: str, uses: Uses, path: tuple[Any, ...]) -> None:
+        kind = type(value)
+        if is_trusted(value, uses) or isinstance(value, np.dtype | np.integer | np.bool_):
+            self._add_value(value)
+        elif isinstance(value, np.floating) and value.itemsize <= 8:
+            self._add_number(value, path)
+        elif (form := _form_of(value, uses, is_passed=not path, follows=self.follows)) is not None:
+            first = self.first
+            self._add_parts(form, value, name, path)
+            if kind is Quantized and type(value.values) is Constant:
+                self.first = first  # its scale does not settle the kind of the result
+        elif is_array(value) or is_opencl_array(value):
+            self._add_foreign_array(value, name, path)
+        elif uses is not None:
+            self.captures = True
+            self._add_parts(forms.attributes_form(uses), value, name, path)
+        elif is_immutable(value):
+            self._add_value(value)
+        elif type(call := getattr(kind, "__call__", None)) is FunctionType and not (  # noqa: B004
+            path and path[-1] is value
+        ):
+            self._add_parts(_method_form(call, is_bound=False), value, name, path)
+        else:
+            verb = "reaches" if path else "takes"
+            self._add_opaque(value, f"it {verb} {name}, a {kind.__name__}, which may change")
+
+    def _add_foreign_array(self, value: Any, name: str, path: tuple[Any, ...]) -> None:
+        try:
+            array = take_array(value, name)
+        except Error as error:
+            if path:
+                raise Unpredictable(str(error)) from None
+            raise
+        self._add_array(array, value, path)
+
+
+def _is_keywords(holder: Any, part: dict[Any, Any]) -> bool:
+    if type(holder) is FunctionType:
+        return part is holder.__kwdefaults__
+    return type(holder) is partial and part is holder.keywords
+
+
+def _method_form(function: FunctionType, *, is_bound: bool) -> Form:
+    uses = forms.function_form(function).first_parameter
+    return forms.method_form(uses, function.__code__, is_bound)
+
+
+def _form_of(value: Any, uses: Uses, *, is_passed: bool, follows: bool) -> Form | None:
+    """Lists and dicts count only where they are passed: a function may change those it reaches."""
+    kind = type(value)
+    if kind.__module__.startswith("lanewise."):
+        return forms.record_form(kind) if hasattr(kind, "traced_parts") else None
+    if kind is MethodType and type(value.__func__) is FunctionType and not uses:
+        return _method_form(value.__func__, is_bound=True)
+    if kind is partial or kind is slice:
+        return forms.PARTIAL_FORM if kind is partial else forms.SLICE_FORM
+    is_tuple = isinstance(value, tuple) and is_plain_tuple(kind, allows_code=not follows)
+    if is_tuple or (kind is list and is_passed):
+        return forms.sequence_form(kind, len(value))
+    if kind is dict and is_passed and all(type(key) is str for key in value):
+        return forms.dict_form(tuple(value))
+    return None

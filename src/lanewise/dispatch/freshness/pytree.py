@@ -1,0 +1,269 @@
+"""Values that hold other values: how each is taken apart, checked again, and put together.
+
+A traced function runs on rebuilt copies, in which arrays and floats are traced values. That is how
+what it captures becomes a run-time argument. Equal forms are one object.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
+from typing import Any, NamedTuple
+
+from lanewise.dispatch.freshness.reads import Reads, Uses, reads_of
+from lanewise.dispatch.freshness.trust import IMPURE_BUILTINS, IMPURE_IN_NUMPY, is_trusted_name
+
+MISSING = object()  # a name that is not bound
+_MOST_FORMS = 1024
+
+
+class Unpredictable(Exception):
+    """A function reaches something whose changes cannot be seen, or checked cheaply."""
+
+
+class Slot(NamedTuple):
+    source: str  # Python that reads it, in which {v} is the holder
+    label: str  # what errors call it, in which {name} is the holder's name
+    uses: Uses = None
+
+
+class Form(ABC):
+    slots: Sequence[Slot]
+    condition: str  # Python that holds if {v} has this form, which is {form}
+    captures = False  # whether its parts are reached by name, rather than passed
+    objection = ""  # why a trace of it cannot be kept
+
+    @abstractmethod
+    def parts(self, value: Any) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def rebuild(self, value: Any, parts: list[Any]) -> Any: ...
+
+
+class SequenceForm(Form):
+    condition = "type({v}) is {form}.kind and len({v}) == {form}.length"
+
+    def __init__(self, kind: type, length: int) -> None:
+        self.kind, self.length = kind, length
+        self.slots = [Slot(f"{{v}}[{i}]", f"{{name}}[{i}]") for i in range(length)]
+
+    def parts(self, value: Any) -> Sequence[Any]:
+        return value  # type: ignore[no-any-return]
+
+    def rebuild(self, value: Any, parts: list[Any]) -> Any:
+        return getattr(self.kind, "_make", self.kind)(parts)
+
+
+class DictForm(Form):
+    condition = "type({v}) is dict and tuple({v}) == {form}.keys"
+
+    def __init__(self, keys: tuple[str, ...]) -> None:
+        self.keys = keys
+        self.slots = [Slot(f"{{v}}[{_escaped(k)}]", f"{{name}}[{_escaped(k)}]") for k in keys]
+
+    def parts(self, value: Any) -> Sequence[Any]:
+        return list(value.values())
+
+    def rebuild(self, value: Any, parts: list[Any]) -> Any:
+        return dict(zip(self.keys, parts, strict=True))
+
+
+class RecordForm(Form):
+    """One of our own containers, whose parts are its `traced_parts`."""
+
+    condition = "type({v}) is {form}.kind"
+
+    def __init__(self, kind: Any) -> None:
+        self.kind = kind
+        self.names = kind.traced_parts
+        self.slots = [Slot(f"{{v}}.{name}", f"{{name}}.{name}") for name in self.names]
+
+    def parts(self, value: Any) -> Sequence[Any]:
+        return [getattr(value, name) for name in self.names]
+
+    def rebuild(self, value: Any, parts: list[Any]) -> Any:
+        copy = object.__new__(self.kind)
+        for name, part in zip(self.names, parts, strict=True):
+            object.__setattr__(copy, name, part)
+        return copy
+
+
+class AttributesForm(Form):
+    """A module or any other object, of which the code reads some attributes and nothing else."""
+
+    condition = "True"
+    captures = True
+
+    def __init__(self, uses: tuple[tuple[str, Uses], ...]) -> None:
+        self.names = [name for name, _ in uses]
+        self.slots = [
+            Slot(f"getattr({{v}}, {name!r}, MISSING)", f"{{name}}.{name}", inner)
+            for name, inner in uses
+        ]
+        if any(name.startswith("__") and name.endswith("__") for name in self.names):
+            self.objection = "is inspected through its special attributes"
+
+    def parts(self, value: Any) -> Sequence[Any]:
+        try:
+            return [getattr(value, name, MISSING) for name in self.names]
+        except Exception as error:  # of a property that the function may never get to
+            raise Unpredictable(f"reading an attribute raised {error!r}") from None
+
+    def rebuild(self, value: Any, parts: list[Any]) -> Any:
+        return SimpleNamespace(**_bound(self.names, parts))
+
+
+class FunctionForm(Form):
+    condition = (
+        "type({v}) is {form}.kind and {v}.__code__ is {form}.code"
+        " and (not {v}.__dict__ or not {form}.has_state({v}))"
+    )
+    captures = True
+    kind = FunctionType
+
+    def __init__(self, code: CodeType, module: str) -> None:
+        self.code = code
+        is_ours = module.startswith("lanewise.")  # its globals do not change
+        self.is_trusted = not code.co_freevars and is_trusted_name(f"{module}.{code.co_name}")
+        self.first_parameter: Uses = None
+        globals_: dict[str, Uses] = {}
+        cells: dict[str, Uses] = dict.fromkeys(code.co_freevars)
+        if not is_ours and not self.is_trusted:
+            reads = reads_of(code)
+            globals_, cells, self.first_parameter = (
+                reads.globals,
+                reads.cells,
+                reads.first_parameter,
+            )
+            self.objection = _objection(reads)
+        self.names = list(globals_)
+        self.slots = [
+            Slot(f"{{v}}.__globals__.get({name!r}, MISSING)", name, uses)
+            for name, uses in globals_.items()
+        ]
+        self.slots += [
+            Slot(f"{{v}}.__closure__[{i}].cell_contents", name, uses)
+            for i, (name, uses) in enumerate(cells.items())
+        ]
+        self.slots += [
+            Slot("{v}.__defaults__", "the defaults of {name}"),
+            Slot("{v}.__kwdefaults__", "the defaults of {name}"),
+        ]
+
+    @staticmethod
+    def has_state(function: FunctionType) -> bool:
+        return not all(name.startswith("__") for name in function.__dict__)
+
+    def parts(self, value: Any) -> Sequence[Any]:
+        find = value.__globals__.get
+        parts = [find(name, MISSING) for name in self.names]
+        parts += map(_contents, value.__closure__ or ())
+        parts += value.__defaults__, value.__kwdefaults__
+        return parts
+
+    def rebuild(self, value: Any, parts: list[Any]) -> Any:
+        count = len(self.names)
+        changed = _bound(self.names, parts[:count])
+        namespace = value.__globals__
+        if any(namespace.get(name) is not part for name, part in changed.items()):
+            namespace = {**namespace, **changed}
+        cells = [CellType() if part is MISSING else CellType(part) for part in parts[count:-2]]
+        copy = FunctionType(self.code, namespace, value.__name__, parts[-2], tuple(cells))
+        copy.__kwdefaults__ = parts[-1]
+        return copy
+
+
+class MethodForm(Form):
+    """A bound method, or an object whose class defines `__call__`."""
+
+    captures = True
+
+    def __init__(self, self_uses: Uses, code: CodeType, is_bound: bool) -> None:
+        self.code, self.is_bound, self.kind = code, is_bound, MethodType
+        function, owner = (
+            ("{v}.__func__", "{v}.__self__") if is_bound else ("type({v}).__call__", "{v}")
+        )
+        self.slots = [Slot(function, "{name}"), Slot(owner, "self", self_uses)]
+        self.condition = f"{function}.__code__ is {{form}}.code"
+        if is_bound:
+            self.condition = "type({v}) is {form}.kind and " + self.condition
+
+    def parts(self, value: Any) -> Sequence[Any]:
+        return (value.__func__, value.__self__) if self.is_bound else (type(value).__call__, value)
+
+    def rebuild(self, value: Any, parts: list[Any]) -> Any:
+        return MethodType(*parts)
+
+
+class SliceForm(Form):
+    condition = "type({v}) is slice"
+    slots = tuple(Slot(f"{{v}}.{name}", f"{{name}}.{name}") for name in ("start", "stop", "step"))
+
+    def parts(self, value: Any) -> Sequence[Any]:
+        return value.start, value.stop, value.step
+
+    def rebuild(self, value: Any, parts: list[Any]) -> Any:
+        return slice(*parts)
+
+
+class PartialForm(Form):
+    condition = "type({v}) is {form}.kind"
+    captures = True
+    kind = partial
+    slots = tuple(
+        Slot(f"{{v}}.{name}", f"{{name}}.{name}") for name in ("func", "args", "keywords")
+    )
+
+    def parts(self, value: Any) -> Sequence[Any]:
+        return value.func, value.args, value.keywords
+
+    def rebuild(self, value: Any, parts: list[Any]) -> Any:
+        return partial(parts[0], *parts[1], **parts[2])
+
+
+def _objection(reads: Reads) -> str:
+    objections = [f"assigns to {name}" for name in reads.assigns]
+    objections += [f"imports {name}" for name in reads.imports if not is_trusted_name(name)]
+    objections += [f"uses {name}" for name in reads.globals if name in IMPURE_BUILTINS]
+    # NumPy itself may be in a variable, as in `xp.random`.
+    objections += [f"uses .{name}" for name in reads.local_attributes if name in IMPURE_IN_NUMPY]
+    return objections[0] if objections else ""
+
+
+def _escaped(key: str) -> str:
+    return repr(key).replace("{", "{{").replace("}", "}}")
+
+
+def _bound(names: Sequence[str], parts: Sequence[Any]) -> dict[str, Any]:
+    return {name: part for name, part in zip(names, parts, strict=True) if part is not MISSING}
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _interned(form: Callable[..., Form]) -> Callable[..., Form]:
+    return lru_cache(maxsize=_MOST_FORMS)(form)
+
+
+sequence_form, dict_form = _interned(SequenceForm), _interned(DictForm)
+record_form, attributes_form = _interned(RecordForm), _interned(AttributesForm)
+method_form = _interned(MethodForm)
+PARTIAL_FORM, SLICE_FORM = PartialForm(), SliceForm()
+_function_forms: dict[int, FunctionForm] = {}  # by id, since hashing code is slow
+
+
+def function_form(function: FunctionType) -> FunctionForm:
+    code = function.__code__
+    form = _function_forms.get(id(code))
+    if form is None:
+        if len(_function_forms) >= _MOST_FORMS:
+            _function_forms.clear()
+        module = str(function.__globals__.get("__name__"))
+        form = _function_forms[id(code)] = FunctionForm(code, module)
+    return form

@@ -1,0 +1,168 @@
+"""The path of a repeated call: generated Python that checks what the inventory would, and runs.
+
+The Executable itself checks the arrays, so a call on arrays alone reads none of their attributes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lanewise.base.options import current_scope
+from lanewise.dispatch.compiled import Compiled
+from lanewise.dispatch.freshness import arguments as inventory
+from lanewise.dispatch.freshness.arguments import Inventory
+from lanewise.dispatch.freshness.pytree import MISSING
+from lanewise.dispatch.outputs import Template, given_outs
+from lanewise.graph.nodes import active_graph
+from lanewise.graph.snapshots import Constant
+from lanewise.runtime.memory.arrays import as_ndarray, result_converter
+
+# From the function, the arguments and the keywords to the result, or to None or NotImplemented.
+Attempt: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+MOST_TOKENS = 2000
+
+
+def never(*arguments: Any) -> None:
+    return None
+
+
+class Guard:
+    def __init__(
+        self,
+        compiled: Compiled,
+        found: Inventory,
+        positional: int,
+        named: Sequence[str],
+        keywords: tuple[str, ...],
+        out: Any,
+    ) -> None:
+        """The inventory holds the positional arguments, the `named` ones, and any function.
+
+        `keywords` are as the caller gave them, with `out`. A function may see their order.
+        """
+        self._tokens = enumerate(found.tokens)
+        self._variables: dict[int, str] = {}  # by the position of their token
+        self._lines = [f"[{', '.join(f'a{i}' for i in range(positional))}] = args"]
+        self._arrays: list[str] = []
+        self._numbers: list[tuple[str, type]] = []
+        self._names: dict[str, Any] = {
+            "scope": current_scope,
+            "active": active_graph,
+            "options": compiled.options,
+            "call": compiled.main.call,
+            "overlapping": compiled.run_overlapping,
+            "as_ndarray": as_ndarray,
+            "Constant": Constant,
+            "MISSING": MISSING,
+        }
+        sources = [f"a{i}" for i in range(positional)]
+        sources += [f"kwargs[{name!r}]" for name in named]
+        for source in (*sources, "function"):
+            self._check(source)
+        inputs = [*self._arrays, *self._passed_numbers(compiled)]
+        outs = self._outs(out) if "out" in keywords else []
+        running = [f"result = call({', '.join(inputs + outs)})"]
+        if outs:
+            overlapping = f"overlapping([{', '.join(inputs)}], [{', '.join(outs)}])"
+            running.append(f"if result is None: result = {overlapping}")
+        running += self._returning(compiled.trace.template, found.first, out)
+        keywords_differ = f"len(kwargs) != {len(keywords)}" if keywords else "kwargs"
+        if len(named) > 1:
+            keywords_differ = f"tuple(kwargs) != {keywords!r}"
+        lines = [
+            "def attempt(function, args, kwargs):",
+            f"    if scope().options is not options or {keywords_differ} or active(): return None",
+            "    try:",
+            *(f"        {line}" for line in self._lines),
+            "    except Exception: return None",
+            "    global used; used = True",
+            *(f"    {line}" for line in running),
+        ]
+        exec("\n".join(lines), self._names)
+        self.attempt: Attempt = self._names.pop("attempt")
+        del self._tokens, self._lines
+
+    def was_used(self) -> bool:
+        """Since this was last asked."""
+        return bool(self._names.pop("used", False))
+
+    def disable(self) -> None:
+        """Lets go of the executable, although dispatchers still hold `attempt`."""
+        self._names.update(call=never, overlapping=never, options=None)
+
+    def _named(self, value: Any) -> str:
+        name = f"k{len(self._names)}"
+        self._names[name] = value
+        return name
+
+    def _require(self, condition: str) -> None:
+        self._lines.append(f"if not ({condition}): return None")
+
+    def _variable(self, source: str) -> str:
+        if source.isidentifier():
+            return source
+        self._lines.append(f"v{len(self._lines)} = {source}")
+        return f"v{len(self._lines) - 1}"
+
+    def _as_ndarray(self, v: str, kind: type) -> str:
+        if kind is np.ndarray:
+            return v
+        self._require(f"type({v}) is {self._named(kind)}")
+        return self._variable(f"as_ndarray({v}, '')")
+
+    def _check(self, source: str) -> None:
+        position, token = next(self._tokens, (0, None))
+        if token is None:
+            return
+        v = self._variables[position] = self._variable(source)
+        if token[0] == inventory.ARRAY:
+            self._arrays.append(self._as_ndarray(v, token[4]))
+        elif token[0] == inventory.AGAIN:
+            self._require(f"{v} is {self._variables[token[1]]}")
+        elif token[0] == inventory.NUMBER:
+            self._require(f"type({v}) is {self._named(token[1])}")
+            self._numbers.append((v, token[1]))
+        elif token[0] == inventory.CONSTANT:
+            self._require(f"type({v}) is Constant and {v}.key == {self._named(token[1])}")
+        elif token[0] == inventory.VALUE:
+            kind, value = self._named(token[1]), self._named(token[2])
+            self._require(f"{v} is {value} or (type({v}) is {kind} and {v} == {value})")
+        else:
+            self._require(token[1].condition.format(v=v, form=self._named(token[1])))
+            for slot in token[1].slots:
+                self._check(slot.source.format(v=v))
+
+    def _passed_numbers(self, compiled: Compiled) -> list[str]:
+        program, names = compiled.trace.numbers, [name for name, _ in self._numbers]
+        for position, exact in compiled.exact_values:
+            self._require(f"float({names[position]}).hex() == {exact!r}")
+        if not program.tail and all(kind is float for _, kind in self._numbers):
+            return [names[position] for position in program.passed]
+        self._lines.append(f"numbers = {self._named(program)}([{', '.join(names)}])")
+        return ["*numbers"]
+
+    def _outs(self, out: Any) -> list[str]:
+        self._lines.append("out = kwargs['out']")
+        if out is None:
+            self._require("out is None")
+            return []
+        if not isinstance(out, tuple | list):
+            return [self._as_ndarray("out", type(out))]
+        self._require(f"type(out) is {self._named(type(out))} and len(out) == {len(out)}")
+        return [self._as_ndarray(f"out[{i}]", type(each)) for i, each in enumerate(out)]
+
+    def _returning(self, template: Template, first: Any, out: Any) -> list[str]:
+        given = [] if out is None else given_outs(out)
+        convert = None if given or first is None else result_converter(first)
+        if template.is_native and convert is None and all(type(o) is np.ndarray for o in given):
+            return ["return result"]
+        lines = ["if result is None or result is NotImplemented: return None"]
+        if given:
+            lines.append("results = out" if isinstance(out, tuple | list) else "results = [out]")
+        else:
+            lines.append("results = result if type(result) is tuple else [result]")
+        each = "iter(results)" if convert is None else f"map({self._named(convert)}, results)"
+        return [*lines, f"return {self._named(template.filled)}({each})"]

@@ -1,0 +1,1 @@
+"""The verbose log. It is imported only if the log is on."""

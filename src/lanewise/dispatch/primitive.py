@@ -1,0 +1,257 @@
+"""A call that has been planned and compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.base import verbose
+from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.dispatch.dispatcher import Call, Resolved, in_signature_order, positional_names
+from lanewise.dispatch.explain import checksum_note, explain, stage_title, stage_traffic
+from lanewise.dispatch.freshness import arguments as inventory
+from lanewise.dispatch.freshness.arguments import Inventory, Token
+from lanewise.dispatch.freshness.pytree import Unpredictable
+from lanewise.dispatch.outputs import check_outs, given_outs, out_name, take_outs
+from lanewise.graph.nodes import active_graph, refusal
+from lanewise.graph.snapshots import Constant
+from lanewise.ops.quantized import Quantized
+from lanewise.runtime.memory.layouts import Layout
+from lanewise.schedule.stages import heaviest
+
+_IMMUTABLE = (Constant, int, float, bool, str, type(None))
+
+
+class _Argument(NamedTuple):
+    value: Any
+    tokens: list[Token]
+    first_array: int
+    first_number: int
+
+
+class StageProfile(NamedTuple):
+    """One operation with what was fused into it, as `Primitive.profile` measures it."""
+
+    title: str
+    impl: str
+    seconds: float
+    flops: int  # what its definition asks for; 0 where memory is what takes the time
+    bytes: int  # read and written
+    dtype: np.dtype[Any]  # of its first input
+
+
+class Primitive:
+    """What `prepare` returns. Its options and functions are those that were in force then.
+
+    `run()` runs on the very arrays that it was prepared with, into the same output, and returns
+    that. Only the arrays' contents may change in between.
+    """
+
+    run: Callable[[], Any]
+
+    def __init__(
+        self, call: Call, resolved: Resolved, parameters: Sequence[str], given: list[Any] | None
+    ) -> None:
+        compiled, found, self._inputs, self._trace, self._retrace = resolved
+        self._compiled, self._parameters, self._first = compiled, parameters, found.first
+        self._numbers, self._follows = found.numbers, found.follows
+        self._borrowed = self._inputs[len(found.arrays) : len(self._trace.flow.arrays)]
+        self._arguments = self._by_name(call, found)
+        self._outs = call.outs or compiled.allocated(self._inputs)
+        self._variant = compiled.variant_for(self._inputs, self._outs)
+        result = compiled.nested(given) if given else compiled.nested(self._outs, found.first)
+        self.run = self._variant.executable.bind(*self._inputs, *self._outs, result=result)
+        # Where each positional argument goes among the inputs, if it is one of NumPy's arrays.
+        self._positional = [
+            (known.first_array if type(known.value) is np.ndarray else None, known.value)
+            for known in list(self._arguments.values())[: len(call.args)]
+        ]
+        self._call, self._allocates = compiled.main.call, given is None
+        self._is_plain = compiled.trace.template.is_native and type(found.first) is np.ndarray
+        if verbose.PROFILE_EXEC:
+            from lanewise.dispatch.log.events import timed
+
+            self.run = timed(self.run, self._variant.program)
+
+    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        """The prepared call with other arrays of equal shapes, types and strides, or other floats.
+
+        An argument that is left out stays as it was. It allocates the result unless given `out`.
+        """
+        # The native entry checks the arrays, so the usual call need not look at them here.
+        is_alike = not kwargs and len(args) == len(self._positional)
+        if is_alike and self._is_plain and (out is not None or self._allocates):
+            inputs = self._inputs.copy()
+            for value, (place, prepared) in zip(args, self._positional):  # noqa: B905, for speed
+                if place is not None:
+                    inputs[place] = value
+                elif value is not prepared or type(value) not in _IMMUTABLE:
+                    break
+            else:
+                result = self._call(*inputs) if out is None else self._call(*inputs, out)
+                if result is not None and result is not NotImplemented:
+                    return result
+        return self._call_with_checks(args, kwargs, out)
+
+    def _call_with_checks(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
+        if active_graph() is not None:
+            raise refusal("a Primitive cannot be traced; call the operation itself")
+        inputs, numbers, first = list(self._inputs), None, None
+        for name, value in self._named(args, kwargs):
+            known = self._arguments.get(name)
+            if known is None:
+                raise ArgumentError(f"{name} is given; expected only what prepare was given")
+            if type(value) is np.ndarray and type(known.value) is np.ndarray:
+                inputs[known.first_array] = value
+                first = value if first is None else first
+            elif value is not known.value or not callable(value):
+                found = self._checked(name, value, known)
+                inputs[known.first_array : known.first_array + len(found.arrays)] = found.arrays
+                first = found.first if first is None else first
+                if found.numbers:
+                    numbers = numbers or list(self._numbers)
+                    start = known.first_number
+                    numbers[start : start + len(found.numbers)] = found.numbers
+        if numbers is not None:
+            inputs[len(self._trace.flow.arrays) :] = self._floats(numbers)
+        given = None if out is None else given_outs(out)
+        outs = given and take_outs(given)
+        try:
+            results = self._compiled.run(inputs, outs)
+        except ArgumentError:
+            self._raise_mismatch(args, kwargs, outs)
+            raise
+        if given:
+            return self._compiled.nested(given)
+        return self._compiled.nested(results, self._first if first is None else first)
+
+    @property
+    def impl(self) -> str:
+        """The implementation of its heaviest operation, such as "brgemm:avx512"."""
+        stage = heaviest(self._variant.program.stages)
+        return f"none:{self._compiled.settings.target.name}" if stage is None else stage.choice.impl
+
+    @property
+    def code_size(self) -> int:
+        """The bytes of machine code in its kernels."""
+        return sum(kernel.code_size for kernel in self._kernels())
+
+    def asm(self) -> str:
+        """The assembly text of its kernels."""
+        return "\n".join(kernel.assembly() for kernel in self._kernels())
+
+    def explain(self) -> str:
+        """A short account of fusion, blocking, threads, copies, and the rules that fired."""
+        account = explain(self._variant, self._compiled.settings, self._trace, self._retrace)
+        return "\n".join([account, *checksum_note(self._borrowed)])
+
+    def profile(self, repeats: int = 5) -> list[StageProfile]:
+        """Runs like `run`, `repeats` times, and gives each fused operation's shortest time."""
+        if not isinstance(repeats, int | np.integer) or repeats < 1:
+            raise ArgumentError(f"repeats is {repeats!r}; expected an integer of at least 1")
+        program, executable = self._variant[:2]
+        runs = [iter(executable.profile(*self._inputs, *self._outs)) for _ in range(repeats)]
+        rows = []
+        for stage in program.stages:
+            seconds = min(sum(next(run) for _ in stage.choice.plan.steps) for run in runs)
+            problem = stage.problem
+            dtype = (problem.inputs + problem.post.views)[0].dtype
+            cost = problem.operation.flops, stage_traffic(stage)
+            rows.append(StageProfile(stage_title(stage), stage.choice.impl, seconds, *cost, dtype))
+        return rows
+
+    def __repr__(self) -> str:
+        return f"<Primitive {self.impl}>"
+
+    def _kernels(self) -> list[Any]:
+        stages = self._variant.program.stages
+        return list(dict.fromkeys(kernel for stage in stages for kernel in stage.choice.kernels))
+
+    def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
+        named = zip(positional_names(len(args), self._parameters), args, strict=True)
+        return [*named, *in_signature_order(kwargs, self._parameters).items()]
+
+    def _by_name(self, call: Call, found: Inventory) -> dict[str, _Argument]:
+        arguments, position, arrays, numbers = {}, 0, 0, 0
+        for name, value in self._named(call.args, call.kwargs):
+            start, pending = position, 1
+            while pending:
+                token = found.tokens[position]
+                pending += (len(token[1].slots) if token[0] == inventory.FORM else 0) - 1
+                position += 1
+            tokens = found.tokens[start:position]
+            arguments[name] = _Argument(value, tokens, arrays, numbers)
+            arrays += sum(token[0] == inventory.ARRAY for token in tokens)
+            numbers += sum(token[0] == inventory.NUMBER for token in tokens)
+        return arguments
+
+    def _checked(self, name: str, value: Any, known: _Argument) -> Inventory:
+        if type(value) is type(known.value) is Quantized and value.is_symmetric:
+            value = Quantized(value.values, value.scale, _zero_like(known.value.zero_point))
+        found = Inventory(self._follows)
+        try:
+            found.add(value, name)
+        except Unpredictable:
+            found.tokens.clear()
+        is_same = len(found.tokens) == len(known.tokens)
+        for token, expected in zip(found.tokens, known.tokens, strict=False):
+            if token[0] == expected[0] == inventory.ARRAY:
+                _check_layout(name, Layout(*token[1:4]), Layout(*expected[1:4]))
+            elif token != expected or (token[0] == inventory.OPAQUE and value is not known.value):
+                is_same = False
+        if not is_same:
+            raise ArgumentError(
+                f"{name} is {_brief(value)}; expected {_brief(known.value)}, as it was prepared: "
+                "only arrays and floats may differ"
+            )
+        return found
+
+    def _floats(self, numbers: list[Any]) -> list[float]:
+        for position in self._trace.fixed:
+            if float(numbers[position]).hex() != float(self._numbers[position]).hex():
+                raise ArgumentError(
+                    f"a float is {numbers[position]}; expected {self._numbers[position]}, "
+                    "which was compiled in: prepare the call again"
+                )
+        return self._trace.numbers(numbers)
+
+    def _raise_mismatch(
+        self, args: Sequence[Any], kwargs: dict[str, Any], outs: Sequence[Any] | None
+    ) -> None:
+        for name, value in self._named(args, kwargs):
+            if not callable(value):
+                self._checked(name, value, self._arguments[name])
+        if outs is not None:
+            expected = self._variant.program.outputs
+            check_outs(outs, expected)
+            for position, (out, layout) in enumerate(zip(outs, expected, strict=True)):
+                _check_layout(out_name(position, len(outs)), Layout.of(out), layout)
+
+
+def _zero_like(zero_point: Any) -> Any:
+    """A call that was prepared for some zero point also serves 0."""
+    return np.zeros_like(zero_point) if type(zero_point) is np.ndarray else 0
+
+
+def _brief(value: Any) -> str:
+    return f"an array of shape {value.shape}" if type(value) is np.ndarray else repr(value)
+
+
+def _check_layout(name: str, given: Layout, expected: Layout) -> None:
+    if given.shape != expected.shape:
+        raise ShapeError(
+            f"{name} has the shape {given.shape}; expected {expected.shape}, as it was prepared"
+        ) from None
+    if given.dtype != expected.dtype:
+        raise DTypeError(
+            f"{name} has the element type {given.dtype}; "
+            f"expected {expected.dtype}, as it was prepared"
+        ) from None
+    axes = zip(given.shape, given.strides, expected.strides, strict=True)
+    if 0 not in given.shape and any(size > 1 and a != b for size, a, b in axes):
+        raise ShapeError(
+            f"{name} has the strides {given.strides}; "
+            f"expected {expected.strides}, as it was prepared"
+        ) from None

@@ -1,0 +1,301 @@
+"""Attention, a block of keys at a time, with a running maximum and sum for each query.
+
+All is computed transposed, with a query in each lane: scores as K times a panel of Q, and
+results as V's transpose times the panel of weights. So keys and values need no transposition,
+and softmax never combines the lanes of a vector.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from lanewise.base.frozen import dataclass
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, Value, const, index
+from lanewise.ir.statements import SCRATCH, Kernel
+from lanewise.ir.types import Type
+from lanewise.kernels.boxes import places, task_box
+from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.gemm import Gemm, widen
+from lanewise.kernels.gemm.pack import Layout, Matrix, left_row_bytes, pack_left, pack_right
+from lanewise.kernels.normalize.weights import finite_level, masked_score, share_of, weight
+from lanewise.kernels.transpose import transpose
+from lanewise.targets.target import Target
+
+SPARE_ROWS = 8  # by which a tile may overshoot the rows that are wanted
+_INTERLEAVED = 4  # vectors
+
+
+@dataclass(frozen=True)
+class AttentionSpec:
+    """Its layouts are those of Q's transpose, K, V and the mask's transpose."""
+
+    gemm: Gemm
+    layouts: tuple[Layout, ...]
+    mask_is_bool: bool
+    mask_per_query: bool  # otherwise all queries share one row of the mask
+    causal: bool
+    depth: int
+    value_depth: int
+    epilogue: Epilogue
+    batch_rank: int
+
+    @cached_property
+    def result_rows(self) -> int:
+        return -(-self.value_depth // self.gemm.lanes) * self.gemm.lanes + SPARE_ROWS
+
+    @property
+    def panel_bytes(self) -> int:
+        """A panel's part of scratch: rows for the maximum, the sum, the results and Q."""
+        return (2 + self.result_rows + self.depth) * self.gemm.panel_step
+
+    @property
+    def key_pitch(self) -> int:
+        return left_row_bytes(self.gemm, self.depth)
+
+    @property
+    def value_pitch(self) -> int:
+        return left_row_bytes(self.gemm, self.value_depth)
+
+    def build(self, target: Target) -> Kernel:
+        b, rank = Builder("attention"), self.batch_rank
+        starts, extents = task_box(b, rank + 1)
+        epilogue = self.epilogue.declare(b, rank + 2, target)
+        with places(b, starts, extents[:-1]) as place:
+            head = _Head(self, b, target, head_matrices(b, self.layouts, place), starts[-1])
+            head.attend(extents[-1], epilogue.at([*place, starts[-1]]))
+        return b.finish()
+
+
+def head_matrices(b: Builder, layouts: Sequence[Layout], place: Sequence[Expr]) -> list[Matrix]:
+    """The matrices at a place in the batch of the parameters `in0`, `in1`..."""
+    matrices = []
+    for position, layout in enumerate(layouts):
+        pointer = b.pointer(f"in{position}")
+        strides = [b.integer(f"in{position}_stride{axis}") for axis in range(len(place) + 2)]
+        for stride, distance in zip(strides, place, strict=False):
+            pointer += stride * distance
+        matrices.append(layout.at(b.let(pointer), *strides[-2:]))
+    return matrices
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Rows in scratch, each with a lane for every query of a panel."""
+
+    b: Builder
+    gemm: Gemm
+    pointer: Expr
+
+    @property
+    def type(self) -> Type:
+        return self.gemm.accumulator.with_lanes(self.gemm.lanes)
+
+    def moved(self, rows: Value) -> _Rows:
+        return replace(self, pointer=self.pointer + index(rows) * self.gemm.panel_step)
+
+    def vectors(self) -> list[Expr]:
+        return self.gemm.panel_vectors(self.pointer, self.gemm.vectors)
+
+    def load(self, row: Value = 0) -> list[Expr]:
+        return [self.b.load(self.type, place) for place in self.moved(row).vectors()]
+
+    def store(self, row: Value, values: Sequence[Expr]) -> None:
+        for place, value in zip(self.moved(row).vectors(), values, strict=True):
+            self.b.store(place, value)
+
+    def filled(self, number: float) -> list[Expr]:
+        return [const(self.type, number)] * self.gemm.vectors
+
+
+class _Head:
+    """Some panels of queries of one head."""
+
+    def __init__(
+        self, spec: AttentionSpec, b: Builder, target: Target, inputs: Sequence[Matrix], first: Expr
+    ) -> None:
+        self.spec, self.gemm, self.b, self.target = spec, spec.gemm, b, target
+        self.q, self.k, self.v, *self.masks = inputs
+        self.first_query = first
+        self.keys, self.values, self.panels, scores, self.staged_mask = (
+            SCRATCH + b.integer(f"{name}_offset")
+            for name in ("keys", "values", "panels", "scores", "mask")
+        )
+        self.scores = _Rows(b, self.gemm, scores)
+
+    def _panel(self, query: Expr) -> tuple[_Rows, _Rows, _Rows, _Rows]:
+        """The maxima, sums, results and Q of the panel that holds one of this task's queries."""
+        offset = query // self.gemm.panel_columns * self.spec.panel_bytes
+        rows = _Rows(self.b, self.gemm, self.b.let(self.panels + offset))
+        return rows, rows.moved(1), rows.moved(2), rows.moved(2 + self.spec.result_rows)
+
+    def attend(self, queries: Expr, epilogue: EpilogueCursor) -> None:
+        b, spec, gemm, width = self.b, self.spec, self.gemm, self.gemm.panel_columns
+        with b.range(queries, step=width, never_empty=True) as query:
+            self._start(query, b.let(ops.minimum(queries - query, width)))
+        key_count, block = self._visible(b.integer("keys"), queries), b.integer("key_block")
+        with b.range(key_count, step=block) as key:
+            count = b.let(ops.minimum(key_count - key, block))
+            keys, values = self.k.starting_at(b, key, 0), self.v.starting_at(b, key, 0)
+            pack_left(b, gemm, keys, count, index(spec.depth), self.keys, spec.key_pitch)
+            self._repeat_last_key(count)
+            pack_left(
+                b, gemm, values, count, index(spec.value_depth), self.values, spec.value_pitch
+            )
+            with b.range(queries, step=width, never_empty=True) as query:
+                visible = b.let(self._visible(key + count, query + width) - key)
+                with b.when(visible > 0):
+                    self._absorb(query, b.let(ops.minimum(queries - query, width)), key, visible)
+        with b.range(queries, step=gemm.lanes, never_empty=True) as query:
+            self._finish(query, ops.minimum(queries - query, gemm.lanes), epilogue.moved(-2, query))
+
+    def _repeat_last_key(self, count: Expr) -> None:
+        """Tiles that overshoot then find no score that a real key has not."""
+        b, type, pitch = self.b, self.scores.type, self.spec.key_pitch
+        end = b.let(self.keys + count * pitch)
+        with b.range(SPARE_ROWS * pitch, step=type.bytes, never_empty=True) as offset:
+            b.store(end + offset, b.load(type, end + offset - pitch))
+
+    def _visible(self, keys: Expr, queries: Expr) -> Expr:
+        """How many of the first `keys` are visited for this task's first `queries`."""
+        if not self.spec.causal:
+            return keys
+        # The same for any panel width, so that a NaN among the values spreads alike.
+        widest = Gemm.of(self.gemm.left, self.gemm.left, self.target).panel_columns
+        return self.b.let(ops.minimum(keys, self.first_query + queries + (widest - 1) & -widest))
+
+    def _start(self, query: Expr, count: Expr) -> None:
+        b, spec = self.b, self.spec
+        highest, total, _, q = self._panel(query)
+        highest.store(0, highest.filled(-math.inf))
+        with b.range(1 + spec.result_rows + spec.depth) as row:
+            total.store(row, total.filled(0))
+        source = self.q.starting_at(b, 0, self.first_query + query)
+        pack_right(b, self.gemm, source, index(spec.depth), count, q.pointer, 0)
+        scale = b.load(self.gemm.accumulator, b.pointer("scale"))
+        with b.range(spec.depth) as row:
+            q.store(row, [vector * scale for vector in q.load(row)])
+
+    def _tiles(self, rows: Expr, write: Callable[[Expr, int], None]) -> None:
+        """Covers `rows` with the tallest tiles, and a few that are two rows lower."""
+        b, tall = self.b, self.gemm.most_rows(self.gemm.vectors) & -2
+        low_tiles = (tall - 1 - (rows + (tall - 1)) % tall) // 2
+        split = b.let(ops.maximum((rows + 1 & -2) - low_tiles * (tall - 2), 0))
+        for height, start, stop in ((tall, index(0), split), (tall - 2, split, rows)):
+            with b.range(stop, start=start, step=height) as row:
+                write(row, height)
+
+    def _absorb(self, query: Expr, queries: Expr, key: Expr, keys: Expr) -> None:
+        b, spec, gemm, scores = self.b, self.spec, self.gemm, self.scores
+        highest, total, results, q = self._panel(query)
+
+        before = highest.load()
+        self._write_scores(q, highest, self.first_query + query, queries, key, keys)
+        after = highest.load()
+        levels = [b.let(finite_level(vector)) for vector in after]
+        sums = self._weigh_scores(levels, keys)
+        decay = [b.let(weight(*pair, self.target)) for pair in zip(before, levels, strict=True)]
+        total.store(0, _decayed(total.load(), decay, sums))
+
+        def result_tile(first: Expr, height: int) -> None:
+            size = gemm.accumulator.bytes
+            rows = [self.values + first * size + i * size for i in range(height)]
+            sums = gemm.zeros(height, gemm.vectors)
+            sums = gemm.accumulate(
+                b, sums, rows, scores.vectors(), keys, left_step=spec.value_pitch
+            )
+            tile = results.moved(first)
+            for i, row in enumerate(gemm.results(sums, gemm.vectors)):
+                tile.store(i, _decayed(tile.load(i), decay, row))
+
+        self._tiles(index(spec.value_depth), result_tile)
+
+    def _weigh_scores(self, levels: Sequence[Expr], keys: Expr) -> list[Expr]:
+        """Turns scores into weights, and gives their sums.
+
+        Several keys form one long vector, so that their chains of instructions interleave.
+        """
+        b, scores, width = self.b, self.scores, self.gemm.panel_columns
+        together = max(_INTERLEAVED // self.gemm.vectors, 1)
+        for spare in range(together - 1):
+            scores.store(keys + spare, scores.filled(-math.inf))
+        level = b.let(ops.concat([*levels] * together))
+        zeros = const(scores.type.with_lanes(width), 0)
+        with b.loop(keys, step=together, carry=[zeros], never_empty=True) as loop:
+            place, total = scores.moved(loop.counter).pointer, loop.carried[0]
+            weights = b.let(weight(b.load(level.type, place), level, self.target))
+            b.store(place, weights)
+            for key in range(together):
+                total += ops.lanes_of(weights, key * width, width)
+            loop.next = [total]
+        lanes = self.gemm.lanes
+        return [ops.lanes_of(loop.results[0], start, lanes) for start in range(0, width, lanes)]
+
+    def _write_scores(
+        self, q: _Rows, highest: _Rows, query: Expr, queries: Expr, key: Expr, keys: Expr
+    ) -> None:
+        """Writes a block's masked scores, and raises `highest` to them."""
+        b, spec, gemm, scores = self.b, self.spec, self.gemm, self.scores
+        masks = [mask.starting_at(b, key, query) for mask in self.masks]
+        if spec.mask_per_query:
+            pack_right(b, gemm, masks[0], keys, queries, self.staged_mask, 0)
+
+        def masked(row: Sequence[Expr], position: Expr, mask_row: Expr) -> Sequence[Expr]:
+            if masks:
+                if spec.mask_per_query:
+                    entries = _Rows(b, gemm, self.staged_mask).load(mask_row)
+                else:
+                    entry = masks[0].load_row(b, mask_row, 0, 1)
+                    entries = [widen(entry, gemm.accumulator)] * gemm.vectors
+                pairs = zip(row, entries, strict=True)
+                row = [masked_score(score, mask, spec.mask_is_bool) for score, mask in pairs]
+            if spec.causal:
+                ahead = ops.cast(key + position - query, gemm.accumulator)
+                row = [
+                    ops.select(ops.ramp(score.type) + i * gemm.lanes < ahead, -math.inf, score)
+                    for i, score in enumerate(row)
+                ]
+            return row
+
+        def tile(first: Expr, height: int) -> None:
+            rows = [self.keys + first * spec.key_pitch + i * spec.key_pitch for i in range(height)]
+            unroll = 2 if spec.depth and spec.depth % 2 == 0 else 1
+            sums = gemm.zeros(height, gemm.vectors)
+            sums = gemm.accumulate(
+                b, sums, rows, q.vectors(), spec.depth, unroll=unroll, whole_rounds=unroll > 1
+            )
+            maxima = highest.load()
+            for i, sum_row in enumerate(gemm.results(sums, gemm.vectors)):
+                row = masked(sum_row, first + i, ops.minimum(first + i, keys - 1))
+                scores.moved(first).store(i, row)
+                maxima = [b.let(ops.maximum(*pair)) for pair in zip(row, maxima, strict=True)]
+            highest.store(0, maxima)
+
+        self._tiles(keys, tile)
+
+    def _finish(self, query: Expr, count: Expr, epilogue: EpilogueCursor) -> None:
+        """Normalises one vector of queries, and transposes it into the values' part of scratch."""
+        b, gemm, type, pitch = self.b, self.gemm, self.scores.type, self.spec.value_pitch
+        _, total, results, _ = self._panel(query)
+        within = b.let((query & gemm.panel_columns - 1) * type.element_bytes)
+        share = b.let(share_of(b.load(type, total.pointer + within)))
+        with b.range(self.spec.value_depth, step=gemm.lanes) as column:
+            first = b.let(results.moved(column).pointer + within)
+            square = [b.load(type, first + i * gemm.panel_step) * share for i in range(gemm.lanes)]
+            for i, vector in enumerate(transpose(square)):
+                b.store(self.values + column * type.element_bytes + i * pitch, vector)
+        with b.range(count, never_empty=True) as lane:
+            row = b.let(self.values + lane * pitch)
+            epilogue.moved(-2, lane).at(()).finish_row(
+                self.spec.value_depth,
+                gemm.lanes,
+                lambda column: b.load(type, row + column * type.element_bytes),
+            )
+
+
+def _decayed(old: Sequence[Expr], decay: Sequence[Expr], new: Sequence[Expr]) -> list[Expr]:
+    return [ops.muladd(*triple) for triple in zip(old, decay, new, strict=True)]

@@ -1,0 +1,227 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from lanewise.base.frozen import dataclass
+from lanewise.ir.types import stored_type
+from lanewise.kernels.attention.kernel import SPARE_ROWS, AttentionSpec
+from lanewise.kernels.attention.merge import VALUES, MergeSpec
+from lanewise.kernels.attention.single import KEY_BLOCK, SingleQuerySpec
+from lanewise.kernels.boxes import Boxes
+from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.pack import Layout
+from lanewise.kernels.map.layout import memory_order
+from lanewise.kernels.map.tasks import box_step, even_boxes, piece_length, split_work
+from lanewise.kernels.normalize.weights import WEIGHT_COST
+from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.partition import MOST_WORK_PER_TASK, ceil_div, even_block, round_up
+from lanewise.kernels.post import Post
+from lanewise.kernels.problem import (
+    Declined,
+    Implementation,
+    Operation,
+    Plan,
+    Problem,
+    with_tasks,
+)
+from lanewise.runtime.memory.views import CACHE_LINE, Shape, View, collapse
+
+_MOST_KEYS = 128  # in a block
+_MOST_QUERIES = 256  # that share one copy of a block
+_ENOUGH_QUERIES = 256  # of all heads, for any number of threads; fewer share out their keys too
+_SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for each product
+
+
+@dataclass(frozen=True)
+class Attention(Operation):
+    """Its inputs are q, k, v, a scalar scale of type `dtype`, and maybe a mask.
+
+    All but the scale have at least two axes, and their batch axes broadcast to the result's.
+    """
+
+    name: ClassVar[str] = "attention"
+
+    depth: int
+    keys: int
+    causal: bool
+
+    def implementations(self) -> Sequence[Implementation[Any]]:
+        return [Implementation("single", _plan_single), Implementation("brgemm", _plan_panels)]
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        return memory_order(first_input) if first_input.ndim == len(self.shape) else None
+
+    @property
+    def flops(self) -> int:
+        queries = self.shape[-2]
+        pairs = queries * self.keys
+        if self.causal:
+            diagonal = min(queries, self.keys)
+            pairs = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * self.keys
+        return 2 * math.prod(self.shape[:-2]) * pairs * (self.depth + self.shape[-1])
+
+
+def _views(problem: Problem[Attention]) -> tuple[list[View], Post]:
+    """q, k, v and the mask, and the Post, with their batch axes merged."""
+    q, k, v, _, *masks = problem.inputs
+    *batch, queries, _ = problem.operation.shape
+    views = [view.broadcast_to((*batch, *view.shape[-2:])) for view in (q, k, v)]
+    views += [mask.broadcast_to((*batch, queries, problem.operation.keys)) for mask in masks]
+    merged = collapse([*views, *problem.post.views], 0, len(batch))
+    return merged[: len(views)], problem.post.with_views(merged[len(views) :])
+
+
+def _arguments(
+    problem: Problem[Attention], views: Sequence[View], post: Post
+) -> dict[str, int | View]:
+    arguments = post.arguments()
+    for position, view in enumerate(views):
+        arguments |= view_arguments(f"in{position}", view)
+    return arguments | {"scale": problem.inputs[3], "keys": problem.operation.keys}
+
+
+def _work_per_vector(attention: Attention) -> int:
+    """The instructions for one vector of queries."""
+    return (attention.keys + 4) * (attention.depth + attention.shape[-1] + WEIGHT_COST)
+
+
+def _split(problem: Problem[Attention], lanes: int) -> tuple[int, int]:
+    work = math.prod(problem.operation.shape[:-1]) / lanes * _work_per_vector(problem.operation)
+    return split_work(work, 0, problem.settings)
+
+
+def _has_bool_mask(views: Sequence[View]) -> bool:
+    return any(mask.dtype.kind == "b" for mask in views[3:])
+
+
+def _plan_single(problem: Problem[Attention]) -> Plan | Declined:
+    attention, element = problem.operation, stored_type(problem.operation.dtype)
+    lanes, queries = problem.target.lanes(element.bits), attention.shape[-2]
+    if queries > max(lanes // 2 - 1, 1):
+        return Declined(f"{queries} queries fill enough of a vector")
+    views, post = _views(problem)
+    spec = SingleQuerySpec(
+        type=element.with_lanes(lanes),
+        layouts=tuple(map(Layout.of, views)),
+        mask_is_bool=_has_bool_mask(views),
+        causal=attention.causal,
+        depth=attention.depth,
+        value_depth=attention.shape[-1],
+        epilogue=post.epilogue(),
+        batch_rank=views[0].ndim - 2,
+    )
+    rows, arguments = views[0].shape[:-1], _arguments(problem, views, post)
+    is_long = attention.keys >= 2 * KEY_BLOCK and not attention.causal  # which hides most keys
+    if is_long and math.prod(rows) < _ENOUGH_QUERIES:
+        return _plan_pieces(problem, spec, rows, arguments)
+    threads, tasks = _split(problem, lanes // 2)
+    boxes = even_boxes(rows, tasks, threads)
+    step = box_step(spec, arguments, boxes, threads, spec.scratch_bytes)
+    return Plan([step], [with_tasks("a query at a time", step)])
+
+
+def _plan_pieces(
+    problem: Problem[Attention],
+    spec: SingleQuerySpec,
+    rows: Shape,
+    arguments: dict[str, int | View],
+) -> Plan:
+    """One step attends to each piece of the keys by itself, and a second joins the pieces."""
+    attention, type = problem.operation, spec.type
+    length = piece_length(attention.keys, KEY_BLOCK)
+    pieces = ceil_div(attention.keys, length)
+    columns = VALUES + round_up(spec.value_depth, max(type.lanes, VALUES))
+    partials = View.temporary((*rows, pieces, columns), attention.dtype)
+    arguments = arguments | view_arguments("partials", partials)
+    arguments |= {"piece_length": length, "pieces": pieces, "value_depth": spec.value_depth}
+
+    threads, tasks = _split(problem, type.lanes // 2)
+    boxes = even_boxes((*rows, pieces), tasks, threads)
+    first = box_step(replace(spec, epilogue=None), arguments, boxes, threads, spec.scratch_bytes)
+
+    assert spec.epilogue is not None
+    merge = MergeSpec(type, spec.epilogue, spec.batch_rank)
+    threads, tasks = split_work(4 * partials.size / type.lanes, 0, problem.settings)
+    second = box_step(merge, arguments, Boxes.cut(rows, tasks), threads, pieces * type.bytes)
+    note = f"a query at a time, on {pieces} pieces of {length} keys"
+    return Plan([first, second], [with_tasks(note, first)])
+
+
+def _narrowed(gemm: Gemm, heads: int, queries: int, threads: int) -> Gemm:
+    """With the panel width that wastes least on empty lanes, idle threads and extra loads."""
+
+    def time(vectors: int) -> float:
+        panels = heads * ceil_div(queries, vectors * gemm.lanes)
+        return ceil_div(panels, threads) * vectors * _SLOWDOWN_BY_VECTORS.get(vectors, 1)
+
+    widths = [gemm.vectors >> shift for shift in range(gemm.vectors.bit_length())]
+    return replace(gemm, vectors=min(widths, key=time))
+
+
+def _panel_boxes(shape: tuple[int, ...], width: int, most: int, threads: int, tasks: int) -> Boxes:
+    """Whole panels of one head, as many as leave the threads evenly loaded."""
+    heads, panels = math.prod(shape[:-1]), ceil_div(shape[-1], width)
+    if heads >= tasks and panels <= most:
+        return Boxes.cut(shape, tasks, (panels * width,))
+
+    def time(together: int) -> float:
+        rounds = ceil_div(heads * ceil_div(panels, together), threads)
+        # Each task copies the keys and values, and the last one may keep the others waiting.
+        return (rounds + 0.3 * (threads > 1)) * (together + 2 / width)
+
+    together = min(range(min(most, panels), 0, -1), key=time)
+    return Boxes(shape, (1,) * (len(shape) - 1) + (together * width,))
+
+
+def _transposed(view: View) -> View:
+    return view.transposed([*range(view.ndim - 2), view.ndim - 1, view.ndim - 2])
+
+
+def _plan_panels(problem: Problem[Attention]) -> Plan:
+    attention, target = problem.operation, problem.target
+    (q, k, v, *masks), post = _views(problem)
+    views = [_transposed(q), k, v, *map(_transposed, masks)]
+    element = stored_type(attention.dtype)
+    widest = Gemm.of(element, element, target)
+    threads, tasks = _split(problem, widest.lanes)
+    gemm = _narrowed(widest, math.prod(q.shape[:-2]), q.shape[-2], threads)
+    spec = AttentionSpec(
+        gemm=gemm,
+        layouts=tuple(map(Layout.of, views)),
+        mask_is_bool=_has_bool_mask(views),
+        mask_per_query=any(mask.strides[-2] for mask in masks),
+        causal=attention.causal,
+        depth=attention.depth,
+        value_depth=attention.shape[-1],
+        epilogue=post.epilogue(),
+        batch_rank=q.ndim - 2,
+    )
+    # The block of keys decides the rounding, so nothing that depends on threads may enter it.
+    most_keys = min(_MOST_KEYS, target.l1_bytes // 2 // widest.panel_step)
+    most_keys = min(most_keys, target.l2_bytes // 3 // (spec.key_pitch + spec.value_pitch))
+    block = even_block(attention.keys, most_keys)
+    width = gemm.panel_columns
+    most = min(_MOST_QUERIES // width, target.l2_bytes // 3 // spec.panel_bytes)
+    most = min(most, MOST_WORK_PER_TASK // (gemm.vectors * _work_per_vector(attention)))
+    boxes = _panel_boxes(q.shape[:-1], width, max(most, 1), threads, tasks)
+
+    rows = max(block, gemm.lanes) + SPARE_ROWS
+    parts = {
+        "scores": rows * gemm.panel_step,
+        "keys": rows * spec.key_pitch,
+        "values": rows * spec.value_pitch,
+        "mask": rows * gemm.panel_step * spec.mask_per_query,
+        "panels": boxes.box[-1] // width * spec.panel_bytes,
+    }
+    arguments, scratch_bytes = _arguments(problem, views, post) | {"key_block": block}, 0
+    for name, size in parts.items():
+        arguments[f"{name}_offset"] = scratch_bytes
+        scratch_bytes += round_up(size, CACHE_LINE)
+    step = box_step(spec, arguments, boxes, threads, scratch_bytes)
+    note = f"blocks of {block} keys and {boxes.box[-1]} queries, in panels of {width}"
+    return Plan([step], [with_tasks(note, step)])

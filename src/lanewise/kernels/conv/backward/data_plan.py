@@ -1,0 +1,94 @@
+"""Plans the gradient of the input, or transposed convolution, as forward convolutions.
+
+With a stride of `s`, the pixels of `dx` fall into `s` phases along an axis. Each phase is a dense
+convolution of `dy` with some of the taps, reversed, so no inserted zero is ever multiplied.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.convolution import ConvBackwardData
+from lanewise.graph.geometry import Axis
+from lanewise.kernels.conv.forward import PLANNERS, plan_forward
+from lanewise.kernels.conv.problem import Forward, image_view, three_axes, weights_view
+from lanewise.kernels.conv.staging import plan_empty_sum
+from lanewise.kernels.partition import ceil_div
+from lanewise.kernels.problem import Declined, Implementation, Plan, Problem
+from lanewise.runtime.steps import Step
+
+
+@dataclass(frozen=True)
+class _Phase:
+    first_pixel: int  # of dx
+    last_tap: int
+    tap_step: int
+    axis: Axis  # of the forward convolution that computes it
+
+
+def _phases(axis: Axis) -> list[_Phase]:
+    """Those that have pixels and taps."""
+    common = math.gcd(axis.stride, axis.dilation)
+    tap_step, gap = axis.stride // common, axis.dilation // common
+    phases = []
+    for first_tap in range(min(tap_step, axis.kernel)):
+        first_pixel = (first_tap * axis.dilation - axis.before) % axis.stride
+        taps = ceil_div(axis.kernel - first_tap, tap_step)
+        last_tap = first_tap + (taps - 1) * tap_step
+        before = (last_tap * axis.dilation - axis.before - first_pixel) // axis.stride
+        outputs = ceil_div(axis.size - first_pixel, axis.stride)
+        if outputs > 0:
+            dense = Axis(axis.outputs, taps, 1, gap if taps > 1 else 1, before, 0, outputs)
+            phases.append(_Phase(first_pixel, last_tap, tap_step, dense))
+    return phases
+
+
+def _taps(phase: Sequence[_Phase]) -> int:
+    return math.prod(part.axis.kernel for part in phase)
+
+
+def _plan(name: str, problem: Problem[ConvBackwardData]) -> Plan | Declined:
+    """An implementation must take the phase with the most taps. Later ones may take the others."""
+    operation, settings = problem.operation, problem.settings
+    layer, axes = operation.layer, three_axes(operation.layer)
+    dy = image_view(layer, problem.inputs[0])
+    all_taps = weights_view(layer, problem.inputs[1]).transposed((0, 1, 2, 3, 5, 4))
+    post = problem.post.mapped(partial(image_view, layer))
+    by_axis = [_phases(axis) for axis in axes]
+    phases = sorted(itertools.product(*by_axis), key=_taps, reverse=True)
+    if not phases and name != "direct":
+        return Declined("there is nothing to multiply")
+
+    names = list(PLANNERS)
+    steps: list[Step] = []
+    notes = [f"{len(phases)} phases of the stride, each a convolution"] * (len(phases) > 1)
+    if len(phases) < math.prod(min(axis.stride, axis.size) for axis in axes):
+        steps += plan_empty_sum(post, settings).steps
+        notes.append("the result is filled first, since some of its pixels get no tap")
+    for phase in phases:
+        w, views = all_taps, list(post.views)
+        for position, (part, axis) in enumerate(zip(phase, axes, strict=True), 1):
+            w = w.sliced(position, part.last_tap, part.axis.kernel, -part.tap_step)
+            pixels = position, part.first_pixel, part.axis.outputs, axis.stride
+            views = [view.sliced(*pixels) for view in views]
+        dense = tuple(part.axis for part in phase)
+        conv = Forward(
+            dy, w, post.with_views(views), dense, operation.dtype, settings, operation.algorithm
+        )
+        plan = plan_forward(name, conv)
+        if isinstance(plan, Declined):
+            if phase is phases[0]:
+                return plan
+            later = (plan_forward(other, conv) for other in names[names.index(name) + 1 :])
+            plan = next(plan for plan in later if isinstance(plan, Plan))
+        steps += plan.steps
+        if phase is phases[0]:
+            notes += plan.notes
+    return Plan(steps, notes)
+
+
+IMPLEMENTATIONS = tuple(Implementation(name, partial(_plan, name)) for name in PLANNERS)

@@ -1,0 +1,177 @@
+"""The gradient of the weights: a GEMM whose summed axis is the output pixels.
+
+A task owns a block of the gradient, and a share of the pixels. It copies a few dozen pixels of
+both operands at a time, which deals with padding, strides and element types in one place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.base.frozen import dataclass
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, const
+from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.types import PTR
+from lanewise.kernels.conv.runs import Chunk, load_chunk, load_run
+from lanewise.kernels.conv.window import (
+    all_of,
+    declare_axes,
+    declare_block,
+    for_vectors,
+    load_field,
+    store_fields,
+    walk,
+)
+from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.gemm import Gemm, widen
+from lanewise.kernels.operands import Cursor, Operand
+from lanewise.targets.target import Target
+
+PIXELS_TOGETHER = 96
+_PIXELS_AHEAD = 3  # a block takes too short a stretch of each pixel for the hardware to follow
+RECORD_BYTES = 32  # the scratch starts with each pixel's window: its address, and its corner
+
+
+@dataclass(frozen=True)
+class WeightGradientSpec:
+    """The epilogue's views are `[shares, groups, *kernel, a group's inputs, its outputs]`."""
+
+    gemm: Gemm
+    rows: int
+    x: Operand
+    dy: Operand
+    epilogue: Epilogue
+
+    def build(self, target: Target) -> Kernel:
+        return _Writer(self, target).kernel()
+
+
+class _Writer:
+    def __init__(self, spec: WeightGradientSpec, target: Target) -> None:
+        self.spec, self.gemm = spec, spec.gemm
+        self.b = b = Builder("conv_weight_gradient")
+        self.axes = declare_axes(b)
+        self.x, self.dy = spec.x.declare(b, "x", 6), spec.dy.declare(b, "dy", 6)
+        self.out = spec.epilogue.declare(b, 7, target)
+        self.vector = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
+        self.size = self.vector.element_bytes
+        self.patches = SCRATCH + b.integer("patches_at")
+        self.panels = SCRATCH + b.integer("panels_at")
+        self.panel_bytes = PIXELS_TOGETHER * spec.gemm.panel_step
+        self.totals = SCRATCH + b.integer("totals_at")
+
+    def kernel(self) -> Kernel:
+        b, gemm = self.b, self.gemm
+        share, _ = declare_block(b, "share", TASK)
+        first_pixel, end_pixel = declare_block(b, "pixel", TASK)
+        group, _ = declare_block(b, "group", TASK)
+        chunk = load_chunk(b, declare_block(b, "row", TASK)[0])
+        first_panel, end_panel = declare_block(b, "column", TASK)
+        column, rows = b.let(first_panel * gemm.panel_columns), b.let(chunk.end - chunk.start)
+        end_column = ops.minimum(end_panel * gemm.panel_columns, b.integer("group_columns"))
+        columns = b.let(end_column - column)
+        x, dy = self.x.moved(4, group).at(()), self.dy.moved(4, group).moved(5, column).at(())
+
+        with b.range(b.integer("totals_bytes"), step=self.vector.bytes) as at:
+            b.store(self.totals + at, const(self.vector, 0))
+        with b.range(end_pixel, start=first_pixel, step=PIXELS_TOGETHER) as pixel:
+            count = b.let(ops.minimum(end_pixel - pixel, PIXELS_TOGETHER))
+            walk(
+                *(b, b.integer("first_pixel") + pixel, count, [axis.outputs for axis in self.axes]),
+                lambda number, indices: self._visit(number, indices, x, dy, columns),
+            )
+            self._copy_patches(chunk, count)
+            self._multiply(rows, end_panel - first_panel, count)
+
+        out = self.out.moved(-1, column).at([share, group])
+
+        def finish(row: Expr, indices: Sequence[Expr]) -> None:
+            totals = b.let(self.totals + row * b.integer("totals_stride"))
+            out.at([0, 0, *indices]).finish_row(
+                columns, gemm.lanes, lambda at: b.load(self.vector, totals + at * self.size)
+            )
+
+        sizes = [self.axes[1].kernel, self.axes[2].kernel, b.integer("channels")]
+        walk(b, chunk.start, rows, sizes, finish)
+        return b.finish()
+
+    def _visit(
+        self, number: Expr, indices: Sequence[Expr], x: Cursor, dy: Cursor, columns: Expr
+    ) -> None:
+        """Record a pixel's window, and copy its row of `dy` into the panels."""
+        b, gemm = self.b, self.gemm
+        corner = [axis.first_pixel(i) for axis, i in zip(self.axes, indices[1:], strict=True)]
+        store_fields(
+            b, SCRATCH + number * RECORD_BYTES, [x.at([indices[0], *corner]).pointer, *corner]
+        )
+        source, row = dy.at(indices), b.let(self.panels + number * gemm.panel_step)
+
+        def copy(column: Expr, count: Expr | None) -> None:
+            panel, within = column // gemm.panel_columns, column % gemm.panel_columns
+            b.prefetch(source.moved(5, column).moved(3, _PIXELS_AHEAD).pointer)
+            value = widen(source.moved(5, column).load(gemm.lanes, count), gemm.accumulator)
+            b.store(row + (panel * self.panel_bytes + within * self.size), value)
+
+        for_vectors(b, columns, gemm.lanes, True, copy)
+
+    def _copy_patches(self, chunk: Chunk, pixels: Expr) -> None:
+        """A piece's last vector runs on into the place of the next, which is copied later."""
+        b, width = self.b, self.axes[2]
+        with b.range(chunk.end_run, start=chunk.first_run) as number:
+            run = load_run(b, number)
+            with b.range(pixels, never_empty=True) as pixel:
+                record = SCRATCH + pixel * RECORD_BYTES
+                source = b.load(PTR, record) + run.offset
+                z, y, left = (
+                    load_field(b, record, field) + shift
+                    for field, shift in enumerate(run.shifts, 1)
+                )
+                row_inside = b.let(all_of([self.axes[0].holds(z), self.axes[1].holds(y)]))
+                at_once = b.let(width.holds(left) & width.holds(left + (run.pieces - 1)))
+                length = b.let(run.piece_length * ops.select(at_once, run.pieces, 1))
+                start = pixel * b.integer("patch_stride") + (run.start - chunk.start) * self.size
+                with b.range(ops.select(at_once, 1, run.pieces), never_empty=True) as piece:
+                    self._copy_piece(
+                        Cursor(b, self.x.operand, source, self.x.strides).at([0, 0, 0, piece]),
+                        b.let(self.patches + (start + piece * length * self.size)),
+                        length,
+                        row_inside & width.holds(left + piece),
+                    )
+
+    def _copy_piece(self, source: Cursor, into: Expr, length: Expr, inside: Expr) -> None:
+        b, lanes = self.b, self.gemm.lanes
+
+        def copy(at: Expr, count: Expr | None) -> None:
+            b.prefetch(source.moved(5, at).moved(3, self.axes[2].stride * _PIXELS_AHEAD).pointer)
+            value = source.moved(5, at).load(lanes, count)
+            b.store(into + at * self.size, widen(value, self.gemm.accumulator))
+
+        def clear() -> None:
+            with b.range(length, step=lanes, never_empty=True) as at:
+                b.store(into + at * self.size, const(self.vector, 0))
+
+        b.branch(inside, lambda: for_vectors(b, length, lanes, True, copy), clear)
+
+    def _multiply(self, rows: Expr, panels: Expr, pixels: Expr) -> None:
+        """Each batch of pixels is summed on its own, which keeps long sums accurate."""
+        b, spec, gemm = self.b, self.spec, self.gemm
+        stride = b.integer("totals_stride")
+        with b.range(rows, step=spec.rows) as row, b.range(panels, never_empty=True) as panel:
+            patches = b.let(self.patches + row * self.size)
+            sums = gemm.accumulate(
+                b,
+                gemm.zeros(spec.rows, gemm.vectors),
+                [patches + i * self.size for i in range(spec.rows)],
+                gemm.panel_vectors(b.let(self.panels + panel * self.panel_bytes), gemm.vectors),
+                pixels,
+                left_step=b.integer("patch_stride"),
+                unroll=2,
+            )
+            into = b.let(self.totals + (row * stride + panel * gemm.panel_step))
+            for totals in gemm.results(sums, gemm.vectors):
+                for vector, total in enumerate(totals):
+                    place = into + vector * self.vector.bytes
+                    b.store(place, b.load(self.vector, place) + total)
+                into = b.let(into + stride)

@@ -1,0 +1,152 @@
+"""Plans the gradient of the weights."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from lanewise.graph.convolution import ConvBackwardWeights
+from lanewise.ir.types import F32, Type, stored_type
+from lanewise.kernels.conv.backward.depthwise_weights import DepthwiseGradientSpec
+from lanewise.kernels.conv.backward.shares import Gradient, Round
+from lanewise.kernels.conv.backward.weights import PIXELS_TOGETHER, RECORD_BYTES, WeightGradientSpec
+from lanewise.kernels.conv.problem import (
+    Arguments,
+    axis_arguments,
+    split_channels,
+    taps_view,
+    three_axes,
+    weights_view,
+)
+from lanewise.kernels.conv.runs_plan import plan_runs
+from lanewise.kernels.conv.staging import plan_empty_sum
+from lanewise.kernels.conv.tasks import (
+    Blocks,
+    estimated_code_size,
+    grid_arguments,
+    lanes_within,
+    odd_lines,
+    over_budget,
+)
+from lanewise.kernels.conv.tiles import with_best_width
+from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.kernels.partition import ceil_div, round_up
+from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
+from lanewise.runtime.steps import Step
+from lanewise.targets.target import Target
+
+_BLOCK_ROWS = 192
+_BLOCK_COLUMNS = 256
+_DEPTHWISE_SUMS = 8
+
+
+def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
+    gradient, layer = Gradient(problem), problem.operation.layer
+    few, many = layer.in_channels // layer.groups, layer.out_channels // layer.groups
+    summed, columns = stored_type(problem.operation.dtype), layer.out_channels
+    lanes = lanes_within(columns, problem.target.lanes(summed.bits))
+    if layer.groups == 1 or few > _DEPTHWISE_SUMS or lanes % many or many % few:
+        return Declined("it is for several groups of a few channels, which fill a vector evenly")
+    if gradient.x.size == 0 or gradient.dy.size == 0:
+        return Declined("there is nothing to multiply")
+    if declined := over_budget(estimated_code_size(400, problem.post.epilogue(), lanes)):
+        return declined
+    vectors = min(_DEPTHWISE_SUMS // few, 4, columns // lanes)
+    blocks = ceil_div(columns, vectors * lanes)
+    rows = gradient.pixels // gradient.dy.shape[3]
+    shares = min(rows, gradient.shares(blocks))
+    vector, column_blocks = summed.with_lanes(lanes), Blocks("column", blocks, blocks)
+    operands = Operand.of(gradient.x), Operand.of(gradient.dy)
+    taps = math.prod(axis.kernel for axis in layer.axes)
+    grid, tasks = grid_arguments([Blocks("share", shares, shares), column_blocks])
+
+    def plan(part: Round) -> Plan:
+        post = part.post_as(partial(taps_view, layer))
+        spec = DepthwiseGradientSpec(vector, vectors, few, many, *operands, post.epilogue())
+        arguments: Arguments = {
+            **view_arguments("x", gradient.x),
+            **view_arguments("dy", gradient.dy),
+            **axis_arguments(three_axes(layer)),
+            **post.arguments(),
+            **grid_arguments([Blocks("row", part.count, shares), column_blocks])[0],
+            **grid,
+            "first_row": part.first,
+            "columns": columns,
+        }
+        threads = gradient.threads(tasks, lanes)
+        step = Step(spec, arguments, tasks, threads, taps * spec.tap_bytes + vector.bytes)
+        return Plan([step], [f"{tasks} tasks on {threads} threads"])
+
+    row_work = 4 * gradient.dy.shape[3] * taps * vectors * few
+    return gradient.in_shares(shares, rows, row_work, plan)
+
+
+def _widened_gemm(summed: Type, target: Target) -> Gemm:
+    """For operands that were copied as the type of the sums, so no dot unit applies."""
+    real = F32 if summed.is_integer else summed
+    gemm = Gemm.of(real, real, target)
+    return replace(gemm, left=summed, right=summed, right_widened=summed, accumulator=summed)
+
+
+def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
+    gradient, layer = Gradient(problem), problem.operation.layer
+    if gradient.x.size == 0 or gradient.dy.size == 0:
+        return plan_empty_sum(problem.post, problem.settings)
+    x, dy = (split_channels(view, layer.groups) for view in (gradient.x, gradient.dy))
+    summed, axes, columns = stored_type(problem.operation.dtype), three_axes(layer), dy.shape[-1]
+    gemm = with_best_width(_widened_gemm(summed, problem.target), columns, problem.target)
+    rows = gemm.most_rows(gemm.vectors)
+    runs = plan_runs(x, axes, 1, _BLOCK_ROWS, multiple=gemm.lanes)
+    panels = ceil_div(columns, gemm.panel_columns)
+    blocks = [
+        Blocks("group", layer.groups, layer.groups),
+        Blocks("row", runs.chunks, runs.chunks),
+        Blocks("column", panels, ceil_div(panels, ceil_div(_BLOCK_COLUMNS, gemm.panel_columns))),
+    ]
+    shares = gradient.shares(grid_arguments(blocks)[1])
+    grid, tasks = grid_arguments([Blocks("share", shares, shares), *blocks])
+
+    task_rows, task_panels = round_up(runs.longest_chunk, rows), ceil_div(panels, blocks[2].count)
+    patch_stride = odd_lines((task_rows + gemm.lanes) * summed.bytes)
+    totals_stride = odd_lines(task_panels * gemm.panel_step)
+    patches_at = PIXELS_TOGETHER * RECORD_BYTES
+    panels_at = patches_at + PIXELS_TOGETHER * patch_stride
+    totals_at = panels_at + PIXELS_TOGETHER * task_panels * gemm.panel_step
+
+    def plan(part: Round) -> Plan:
+        post = part.post_as(partial(weights_view, layer))
+        spec = WeightGradientSpec(gemm, rows, Operand.of(x), Operand.of(dy), post.epilogue())
+        arguments: Arguments = {
+            **view_arguments("x", x),
+            **view_arguments("dy", dy),
+            **axis_arguments(axes),
+            **post.arguments(),
+            **runs.arguments,
+            **grid_arguments([Blocks("pixel", part.count, shares), *blocks])[0],
+            **grid,
+            "first_pixel": part.first,
+            "channels": x.shape[-1],
+            "group_columns": columns,
+            "patches_at": patches_at,
+            "patch_stride": patch_stride,
+            "panels_at": panels_at,
+            "totals_at": totals_at,
+            "totals_stride": totals_stride,
+            "totals_bytes": task_rows * totals_stride,
+        }
+        threads = gradient.threads(tasks, gemm.lanes)
+        step = Step(spec, arguments, tasks, threads, totals_at + task_rows * totals_stride)
+        note = f"blocks of {task_rows} x {task_panels * gemm.panel_columns} weights"
+        return Plan([step], [with_tasks(note, step)])
+
+    size = estimated_code_size(20 * gemm.registers, problem.post.epilogue(), gemm.lanes)
+    pixel_work = (task_rows + 8) * (task_panels * gemm.vectors + 1)
+    return gradient.in_shares(shares, gradient.pixels, pixel_work, plan, not over_budget(size))
+
+
+IMPLEMENTATIONS = (
+    Implementation("depthwise", _plan_depthwise),
+    Implementation("direct", _plan_direct),
+)

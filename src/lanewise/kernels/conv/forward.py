@@ -1,0 +1,64 @@
+"""The implementations of convolution, the best first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from lanewise.graph.convolution import Conv
+from lanewise.kernels.conv.banded_plan import plan_banded
+from lanewise.kernels.conv.by_taps_plan import plan_by_taps
+from lanewise.kernels.conv.depthwise_plan import plan_depthwise, plan_few_channels, plan_grouped
+from lanewise.kernels.conv.direct_plan import plan_direct, plan_narrow
+from lanewise.kernels.conv.planar_plan import plan_planar
+from lanewise.kernels.conv.pointwise_plan import plan_pointwise
+from lanewise.kernels.conv.problem import Forward, image_view, three_axes, weights_view
+from lanewise.kernels.conv.stacked_plan import plan_stacked
+from lanewise.kernels.conv.winograd.choice import (
+    plan_integer_winograd,
+    plan_polyphase,
+    plan_winograd,
+)
+from lanewise.kernels.problem import Declined, Implementation, Plan, Problem
+
+PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
+    "stacked": plan_stacked,
+    "planar": plan_planar,
+    "depthwise": plan_depthwise,
+    "banded": plan_banded,
+    "grouped": plan_grouped,
+    "brgemm": plan_pointwise,
+    "few_channels": plan_few_channels,
+    "winograd": plan_winograd,
+    "polyphase": plan_polyphase,
+    "winograd_int16": plan_integer_winograd,
+    "narrow": plan_narrow,
+    "by_taps": plan_by_taps,
+    "direct": plan_direct,
+}
+
+
+def plan_forward(name: str, conv: Forward) -> Plan | Declined:
+    """The last implementation takes whatever `algorithm` is, in case Winograd cannot be built."""
+    is_winograd = name.startswith("winograd") or name == "polyphase"
+    if name != "direct" and conv.algorithm == ("direct" if is_winograd else "winograd"):
+        return Declined(f"algorithm is {conv.algorithm!r}")
+    return PLANNERS[name](conv)
+
+
+def _plan(name: str, problem: Problem[Conv]) -> Plan | Declined:
+    operation, (x, w) = problem.operation, problem.inputs
+    layer = operation.layer
+    conv = Forward(
+        image_view(layer, x),
+        weights_view(layer, w),
+        problem.post.mapped(partial(image_view, layer)),
+        three_axes(layer),
+        operation.dtype,
+        problem.settings,
+        operation.algorithm,
+    )
+    return plan_forward(name, conv)
+
+
+IMPLEMENTATIONS = tuple(Implementation(name, partial(_plan, name)) for name in PLANNERS)

@@ -1,0 +1,117 @@
+"""A forward convolution on memory, in the one form that all implementations take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.convolution import Layer
+from lanewise.graph.geometry import Axis
+from lanewise.ir.types import F32, Type, stored_type
+from lanewise.kernels.conv.window import AXIS_FIELDS, AXIS_NAMES
+from lanewise.kernels.post import Post
+from lanewise.kernels.problem import Settings
+from lanewise.runtime.memory.views import View
+
+Arguments = dict[str, int | View]
+_EXACT_F32_TERMS = 2**24 // 255**2  # products of bytes that f32 sums without rounding
+
+
+def three_axes(layer: Layer) -> tuple[Axis, ...]:
+    return (Axis(),) * (3 - len(layer.axes)) + layer.axes
+
+
+def image_view(layer: Layer, view: View) -> View:
+    """As [batch, depth, height, width, channels]."""
+    view = layer.image(view)
+    while view.ndim < 5:
+        view = view.with_axis(1)
+    return view
+
+
+def split_channels(view: View, groups: int) -> View:
+    """With the last axis as two: the groups, and the channels of each."""
+    channels, step = view.shape[-1] // groups, view.strides[-1]
+    shape, strides = (*view.shape[:-1], groups, channels), (*view.strides[:-1], channels * step)
+    return replace(view, shape=shape, strides=(*strides, step))
+
+
+def taps_view(layer: Layer, view: View) -> View:
+    """Weights as [depth, height, width, a group's inputs, all outputs]."""
+    view = layer.weights(view)
+    while view.ndim < 5:
+        view = view.with_axis(0)
+    return view
+
+
+def weights_view(layer: Layer, view: View) -> View:
+    """As [groups, depth, height, width, a group's inputs, a group's outputs]."""
+    return split_channels(taps_view(layer, view), layer.groups).transposed((4, 0, 1, 2, 3, 5))
+
+
+def axis_arguments(axes: Sequence[Axis]) -> Arguments:
+    """What `declare_axes` declares."""
+    return {
+        f"{name}_{field}": getattr(axis, field)
+        for name, axis in zip(AXIS_NAMES, axes, strict=True)
+        for field in AXIS_FIELDS
+    }
+
+
+@dataclass(frozen=True)
+class Forward:
+    x: View  # as `image_view` gives it, like the views of `post`
+    w: View  # as `weights_view` gives it
+    post: Post
+    axes: tuple[Axis, ...]  # three; padding may be negative here
+    raw: np.dtype[Any]
+    settings: Settings
+    algorithm: str
+
+    @property
+    def x_type(self) -> Type:
+        return stored_type(self.x.dtype)
+
+    @property
+    def w_type(self) -> Type:
+        return stored_type(self.w.dtype)
+
+    @property
+    def summed_type(self) -> Type:
+        """For kernels without a dot unit. Floats multiply faster than 32-bit integers."""
+        raw = stored_type(self.raw)
+        return F32 if raw.is_integer and self.taps * self.group_inputs <= _EXACT_F32_TERMS else raw
+
+    @property
+    def batch(self) -> int:
+        return self.x.shape[0]
+
+    @property
+    def groups(self) -> int:
+        return self.w.shape[0]
+
+    @property
+    def group_inputs(self) -> int:
+        return self.w.shape[4]
+
+    @property
+    def group_outputs(self) -> int:
+        return self.w.shape[5]
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.kernel for axis in self.axes)
+
+    @property
+    def image_outputs(self) -> int:
+        """The pixels of one output image."""
+        return math.prod(axis.outputs for axis in self.axes)
+
+    @property
+    def is_empty_sum(self) -> bool:
+        return self.x.size == 0 or self.w.size == 0

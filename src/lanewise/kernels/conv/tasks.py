@@ -1,0 +1,116 @@
+"""Choices that the convolution plans share: the grid of tasks, the epilogue, code size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.formula import Formula
+from lanewise.kernels.conv.problem import Arguments
+from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.operands import Access
+from lanewise.kernels.partition import ceil_div, useful_threads
+from lanewise.kernels.problem import Declined, Settings
+from lanewise.runtime.memory.views import CACHE_LINE, View, aligned_empty
+from lanewise.runtime.steps import KernelSpec, Step
+
+CODE_BUDGET = 64 << 10  # bytes, for one kernel
+_INSTRUCTION_BYTES = 10  # generous, to cover constants and spills
+_LOOP_INSTRUCTIONS = 600  # the indexing around the arithmetic
+_CHAINED_COST, _SPILLING_COST = 10, 120  # of post-ops that gain from several registers at once
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """One dimension of a grid of tasks: `total` items in `count` nearly equal ranges."""
+
+    name: str
+    total: int
+    count: int
+
+
+def grid_arguments(grid: Sequence[Blocks]) -> tuple[dict[str, int], int]:
+    """What `declare_block` declares for each dimension, the outermost first; and the tasks."""
+    arguments, period = {}, 1
+    for blocks in reversed(grid):
+        arguments[f"{blocks.name}_total"] = blocks.total
+        arguments[f"{blocks.name}_blocks"] = blocks.count
+        arguments[f"{blocks.name}_period"] = period
+        period *= blocks.count
+    return arguments, period
+
+
+def simple_blocks(name: str, total: int, threads: int, work: float) -> Blocks:
+    """For work whose items cost the same and share nothing."""
+    tasks = threads * (4 if threads > 1 else 1) * math.ceil(max(work, 1) / threads / 1e7)
+    return Blocks(name, total, min(total, tasks))
+
+
+def simple_step(
+    spec: KernelSpec,
+    arguments: Arguments,
+    name: str,
+    total: int,
+    work: float,
+    settings: Settings,
+    scratch_bytes: int = 0,
+) -> Step:
+    """For a kernel whose tasks are the `simple_blocks` of one dimension."""
+    threads = min(total, useful_threads(work, settings.threads))
+    grid, tasks = grid_arguments([simple_blocks(name, total, threads, work)])
+    return Step(spec, {**arguments, **grid}, tasks, threads, scratch_bytes)
+
+
+def lanes_within(columns: int, lanes: int) -> int:
+    """The widest vector, up to `lanes`, that fits into a row."""
+    return min(lanes, 1 << max(columns, 1).bit_length() - 1)
+
+
+def finish_lanes(formula: Formula, lanes: int, columns: int, overlaps: bool = True) -> int:
+    """How many of a row's columns the post-op takes at a time.
+
+    An activation is a long chain of dependent instructions, so it runs faster on several registers
+    at once. Unless a last vector `overlaps` the one before, the row must be whole wide vectors.
+    """
+    cost = formula.cost
+    times = {1: 1.0, 2: 0.7} if _CHAINED_COST <= cost <= _SPILLING_COST else {1: 1.0}
+    if _CHAINED_COST <= cost <= _SPILLING_COST // 4:
+        times[4] = 0.58
+    fits = [n for n in times if n * lanes <= columns and (overlaps or columns % (n * lanes) == 0)]
+    if not fits:
+        return lanes_within(columns, lanes) if overlaps else lanes
+    return lanes * min(fits, key=lambda n: ceil_div(columns, n * lanes) * n * times[n])
+
+
+def odd_lines(size: int) -> int:
+    """A stride of at least `size` bytes that spreads rows over all of a cache's sets."""
+    return ceil_div(size, CACHE_LINE) * CACHE_LINE | CACHE_LINE
+
+
+def filled(size: int, byte: int = 0) -> View:
+    """Constant memory that stands in for padding."""
+    array = aligned_empty((size + CACHE_LINE,), np.dtype(np.uint8))
+    array.fill(byte)
+    return View.stored(array)
+
+
+def estimated_code_size(instructions: int, epilogue: Epilogue, lanes: int, copies: int = 1) -> int:
+    """Of a kernel with this much unrolled arithmetic, and `copies` of its epilogue."""
+    arrays = epilogue.operands + epilogue.outputs
+    moves = sum(20 + 3 * lanes * (array.access is Access.STRIDED) for array in arrays)
+    cost = epilogue.formula.cost
+    total = (
+        _LOOP_INSTRUCTIONS
+        + instructions
+        + copies * (cost + moves) * (2 if cost <= _SPILLING_COST else 1)
+    )
+    return total * _INSTRUCTION_BYTES
+
+
+def over_budget(size: int) -> Declined | None:
+    if size <= CODE_BUDGET:
+        return None
+    return Declined(f"its code would take about {size} bytes, over the budget of {CODE_BUDGET}")

@@ -1,0 +1,142 @@
+"""Weights in the form that a kernel reads: made once for a constant, and otherwise on each call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lanewise.kernels.conv.depthwise_weights import DepthwiseWeightsSpec
+from lanewise.kernels.conv.lanes import Lanes
+from lanewise.kernels.conv.narrow import NarrowGemm
+from lanewise.kernels.conv.pack_weights import PackWeightsSpec
+from lanewise.kernels.conv.problem import Arguments, Forward, axis_arguments
+from lanewise.kernels.conv.tasks import simple_step
+from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.pack import Layout, Order
+from lanewise.kernels.gemm.weights import pack_panels, packed_weights
+from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.kernels.partition import ceil_div
+from lanewise.kernels.problem import Plan
+from lanewise.runtime.memory.views import Argument, Shape, View, aligned_empty
+from lanewise.runtime.native.executable import run_steps
+from lanewise.runtime.steps import Step
+from lanewise.targets.host import host_target
+
+# Channels and panels that are packed together, so that the source is read in long stretches.
+_BLOCKS = {Order.ROWS: (32, 16), Order.COLUMNS: (1024, 1), Order.ANY: (32, 1)}
+_AT_EACH_CALL = "the weights are packed on each call; lw.constant would pack them once"
+
+
+def after(first: Plan, second: Plan) -> Plan:
+    return Plan([*first.steps, *second.steps], [*second.notes, *first.notes])
+
+
+def prepared(
+    w: View, key: Hashable, shape: Shape, dtype: np.dtype[Any], fill: Callable[[View], Step]
+) -> tuple[View, Plan]:
+    """An array that the step `fill(array)` makes from `w`, and what a call must run for it."""
+    if not w.is_constant:
+        packed = View.temporary(shape, dtype)
+        return packed, Plan([fill(packed)], [_AT_EACH_CALL])
+
+    def make() -> View:
+        array = aligned_empty(shape, dtype)
+        packed = View.stored(array)
+        run_steps([fill(replace(packed, buffer=Argument(0)))], host_target(), [array])
+        return packed
+
+    return w.derived(key, make), Plan(())
+
+
+def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
+    """`[groups, panels, ...]`, in which each tap's channels are padded to the GEMM's factor."""
+    if conv.w.is_constant:
+        return _constant_panels(conv, gemm), Plan(())
+    tap_groups = ceil_div(conv.group_inputs, gemm.factor)
+    panels = ceil_div(conv.group_outputs, gemm.panel_columns)
+    shape = (conv.groups, panels, conv.taps, tap_groups * gemm.panel_columns * gemm.factor)
+    packed = View.temporary(shape, gemm.right.dtype)
+    if isinstance(gemm, NarrowGemm):
+        return packed, _copy_narrow(conv, gemm, packed)
+    source = Layout.of(conv.w)
+    block_depth, block_panels = _BLOCKS[source.order]
+    column_blocks = ceil_div(panels, block_panels)
+    depth_blocks = ceil_div(conv.group_inputs, block_depth)
+    blocks, work = conv.groups * column_blocks * depth_blocks, 6 * packed.size // gemm.lanes
+    arguments: Arguments = {
+        **view_arguments("w", conv.w),
+        **axis_arguments(conv.axes),
+        "weights": packed,
+        "panel_stride": packed.strides[1],
+        "tap_stride": packed.strides[2],
+        "group_panels": panels,
+        "block_depth": block_depth,
+        "block_panels": block_panels,
+        "column_blocks": column_blocks,
+        "depth_blocks": depth_blocks,
+        "channels": conv.group_inputs,
+        "columns": conv.group_outputs,
+    }
+    step = simple_step(
+        PackWeightsSpec(gemm, source), arguments, "block", blocks, work, conv.settings
+    )
+    return packed, Plan([step], [_AT_EACH_CALL])
+
+
+def _copy_narrow(conv: Forward, gemm: NarrowGemm, packed: View) -> Plan:
+    """The input channels are whole groups, so this is a copy for each panel."""
+    from lanewise.kernels.map.plan import plan_copy
+
+    shape = (*conv.w.shape[:4], conv.group_inputs // gemm.factor, gemm.factor)
+    steps: list[Step] = []
+    for panel, first in enumerate(range(0, conv.group_outputs, gemm.columns)):
+        count = min(gemm.columns, conv.group_outputs - first)
+        source = conv.w.sliced(5, first, count).reshaped((*shape, count))
+        into = packed.sliced(1, panel, 1).reshaped((*shape[:-1], gemm.columns, gemm.factor))
+        assert source is not None and into is not None
+        into = into.sliced(5, 0, count).transposed((0, 1, 2, 3, 4, 6, 5))
+        steps += plan_copy(source, into, conv.settings).steps
+    return Plan(steps, [_AT_EACH_CALL])
+
+
+def _constant_panels(conv: Forward, gemm: Gemm) -> View:
+    w, missing = conv.w, -conv.group_inputs % gemm.factor
+    matrix = w.reshaped((conv.groups, conv.taps * conv.group_inputs, conv.group_outputs))
+    if matrix is not None and not missing and conv.groups == 1 and gemm.right is conv.w_type:
+        return packed_weights(matrix, gemm)
+
+    def make() -> View:
+        padded = np.zeros((*w.shape[:4], w.shape[4] + missing, w.shape[5]), gemm.right.dtype)
+        padded[..., : w.shape[4], :] = w.array()
+        return View.stored(pack_panels(padded.reshape(conv.groups, -1, w.shape[5]), gemm))
+
+    return w.derived(("convolution panels", gemm.panel_columns, gemm.factor, gemm.right), make)
+
+
+def lane_arguments(conv: Forward, weights: View) -> Arguments:
+    return {
+        **axis_arguments(conv.axes),
+        "weights": weights,
+        "weights_vector_stride": weights.strides[0],
+        "weights_pass_stride": weights.strides[1],
+        "columns": conv.groups * conv.group_outputs,
+    }
+
+
+def lane_weights(conv: Forward, lanes: Lanes) -> tuple[View, Plan]:
+    """`[vectors, passes, taps, lanes]`, for kernels whose vectors run across groups."""
+    vectors = ceil_div(conv.groups * conv.group_outputs, lanes.type.lanes)
+    shape = (vectors, lanes.passes, conv.taps, lanes.weights.lanes)
+
+    def fill(weights: View) -> Step:
+        w = conv.w.transposed((1, 2, 3, 4, 0, 5) if conv.groups == 1 else (1, 2, 3, 4, 5, 0))
+        work = weights.size * (0.5 if lanes.group_outputs == 1 else 8)
+        arguments = {**view_arguments("w", w), **lane_arguments(conv, weights)}
+        access = Access.DENSE if Operand.of(w).access is Access.DENSE else Access.STRIDED
+        spec = DepthwiseWeightsSpec(Operand(conv.w_type, access), lanes)
+        return simple_step(spec, arguments, "column", vectors, work, conv.settings)
+
+    return prepared(conv.w, ("depthwise", lanes), shape, lanes.right.dtype, fill)

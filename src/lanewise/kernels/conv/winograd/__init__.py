@@ -1,0 +1,1 @@
+"""Winograd convolution, in floats or exactly in integers."""

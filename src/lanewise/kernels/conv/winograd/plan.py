@@ -1,0 +1,175 @@
+"""Plans Winograd convolution, once its filters are chosen."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from lanewise.kernels.conv.problem import Arguments, Forward
+from lanewise.kernels.conv.staging import (
+    Needs,
+    by_parts,
+    fuses_well,
+    kernel_post,
+    part_arguments,
+)
+from lanewise.kernels.conv.tasks import (
+    estimated_code_size,
+    filled,
+    finish_lanes,
+    grid_arguments,
+    odd_lines,
+    over_budget,
+    simple_step,
+)
+from lanewise.kernels.conv.weights import after, prepared
+from lanewise.kernels.conv.winograd.grid import divide, narrowed, panels_together
+from lanewise.kernels.conv.winograd.kernel import RECORD_BYTES, WinogradSpec
+from lanewise.kernels.conv.winograd.products import CHUNK_STEPS
+from lanewise.kernels.conv.winograd.tiling import (
+    FEW_TILES,
+    WEIGHT_TRANSFORM_COST,
+    Tiling,
+)
+from lanewise.kernels.conv.winograd.weights import BLOCK_DEPTH, WinogradWeightsSpec
+from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.kernels.partition import ceil_div, round_up
+from lanewise.kernels.problem import Declined, Plan, with_tasks
+from lanewise.runtime.memory.views import CACHE_LINE, View
+from lanewise.runtime.steps import Step
+
+
+def _needs(tiling: Tiling) -> Needs:
+    conv, gemm = tiling.conv, tiling.gemm
+    work_per_vector = tiling.length * tiling.points // math.prod(f.outputs for f in tiling.filters)
+    # A copy with whole vectors of channels costs less than partial loads without masks.
+    pads = conv.axes[0].kernel == 1 and conv.x_type.bits < 32
+    pads &= not conv.settings.target.has_masks(conv.x_type.bits)
+    return Needs(
+        conv.groups,
+        channel_multiple=gemm.lanes * gemm.factor if pads else 1,
+        fuses=fuses_well(conv, work_per_vector),
+        tile=tiling.extent,
+    )
+
+
+def too_much_code(tiling: Tiling) -> Declined | None:
+    gemm, epilogue = tiling.gemm, kernel_post(tiling.conv, _needs(tiling)).epilogue()
+    return over_budget(estimated_code_size(500 + 10 * gemm.registers, epilogue, gemm.lanes))
+
+
+def plan_tiling(tiling: Tiling) -> Plan:
+    tiling = narrowed(replace(tiling, tasks_transform=_should_tasks_transform(tiling)))
+    weights, packing = (0, Plan(())) if tiling.tasks_transform else _transformed_weights(tiling)
+    return after(
+        packing, by_parts(tiling.conv, _needs(tiling), partial(_plan_part, tiling, weights))
+    )
+
+
+def _matrix_bytes(gemm: Gemm, steps: int) -> int:
+    """The extra line keeps the points' matrices out of each other's cache sets."""
+    return steps * gemm.panel_step + CACHE_LINE
+
+
+def _should_tasks_transform(tiling: Tiling) -> bool:
+    """Large weights that serve few tiles are not worth a trip to memory. The bits are the same."""
+    conv, panels = tiling.conv, tiling.conv.groups * tiling.panels
+    if conv.w.is_constant or conv.axes[0].kernel > 1 or tiling.tiles > FEW_TILES:
+        return False
+    size = panels * tiling.matrices * _matrix_bytes(tiling.gemm, tiling.length)
+    return panels >= conv.settings.threads and size > conv.settings.target.l2_bytes
+
+
+def _weights_spec(tiling: Tiling) -> WinogradWeightsSpec:
+    return WinogradWeightsSpec(tiling.gemm, Operand.of(tiling.conv.w), tiling.filters)
+
+
+def _transformed_weights(tiling: Tiling) -> tuple[View, Plan]:
+    conv, gemm = tiling.conv, tiling.gemm
+    matrix = _matrix_bytes(gemm, tiling.length) // gemm.right.bytes
+    shape = (conv.groups, tiling.panels, tiling.matrices, matrix)
+    layer_steps = ceil_div(conv.group_inputs, gemm.factor)
+
+    def fill(weights: View) -> Step:
+        layers, depth_blocks = conv.axes[0].kernel, ceil_div(layer_steps, BLOCK_DEPTH)
+        blocks = conv.groups * layers * depth_blocks * tiling.panels
+        work = WEIGHT_TRANSFORM_COST * weights.size / gemm.lanes
+        arguments: Arguments = {
+            **view_arguments("w", conv.w),
+            "weights": weights,
+            "matrix_stride": weights.strides[2],
+            "layers": layers,
+            "depth_blocks": depth_blocks,
+            "group_panels": tiling.panels,
+            "layer_steps": layer_steps,
+            "channels": conv.group_inputs,
+            "group_columns": conv.group_outputs,
+        }
+        return simple_step(_weights_spec(tiling), arguments, "block", blocks, work, conv.settings)
+
+    # Whether integer filters are exact depends on the weights' values, and on the image's type.
+    image_type = conv.x_type if gemm.accumulator.is_integer else None
+    key = ("winograd", tiling.filters, gemm.accumulator, gemm.panel_columns, image_type)
+    return prepared(conv.w, key, shape, gemm.right.dtype, fill)
+
+
+def _plan_part(tiling: Tiling, weights: View | int, conv: Forward, x: View) -> Plan:
+    tiling, gemm, post = replace(tiling, conv=conv), tiling.gemm, conv.post
+    division, transforms = divide(tiling), tiling.tasks_transform
+    spec = WinogradSpec(
+        gemm,
+        division.rows,
+        conv.x_type,
+        tiling.filters,
+        ragged=x.shape[-1] % (gemm.lanes * gemm.factor) > 0,
+        weights=_weights_spec(tiling) if transforms else None,
+        finish_lanes=finish_lanes(post.formula, gemm.lanes, gemm.panel_columns, overlaps=False),
+        epilogue=post.epilogue(),
+    )
+    together, task_tiles = panels_together(tiling), division.task_tiles
+    pixel_row, product_row = tiling.row_bytes(together)
+    task_arguments, tasks = grid_arguments(division.blocks())
+    pixel_matrix = odd_lines(task_tiles * pixel_row)
+    product_tile = odd_lines(tiling.points * product_row)
+    matrix = _matrix_bytes(gemm, CHUNK_STEPS if transforms else tiling.length)
+    down, across = tiling.filters
+    numbers = np.add.outer(np.multiply(down.weight_numbers, across.weights), across.weight_numbers)
+    pixels_at = round_up(task_tiles * RECORD_BYTES, CACHE_LINE)
+    products_at = pixels_at + tiling.points * pixel_matrix
+    weights_at = products_at + task_tiles * product_tile
+    arguments: Arguments = {
+        **part_arguments(conv, x),
+        **post.arguments(),
+        **tiling.counts,
+        **task_arguments,
+        **(view_arguments("w", conv.w) if transforms else {"weights": weights}),
+        "zeros": filled(x.shape[-1] * x.dtype.itemsize),
+        "weights_at": weights_at,
+        "weights_group_stride": tiling.panels * tiling.matrices * matrix,
+        "panel_stride": tiling.matrices * matrix,
+        "matrices": View.stored(numbers.astype(np.int64) * matrix),
+        "matrix_stride": matrix,
+        "steps": tiling.length,
+        "layer_steps": tiling.length,
+        "channels": conv.group_inputs,
+        "group_columns": conv.group_outputs,
+        "panels_together": together,
+        "pixels_at": pixels_at,
+        "pixels_tile_stride": pixel_row,
+        "pixels_point_stride": pixel_matrix,
+        "products_at": products_at,
+        "products_tile_stride": product_tile,
+        "products_point_stride": product_row,
+    }
+    scratch_bytes = weights_at + tiling.matrices * matrix * transforms
+    step = Step(spec, arguments, tasks, min(division.threads, tasks), scratch_bytes)
+    form = f"F({down.outputs}x{across.outputs}, {down.taps}x{across.taps})"
+    notes = [
+        with_tasks(f"{form}, {task_tiles} tiles at a time", step),
+        *["each task transforms its weights; lw.constant would do that once"] * transforms,
+    ]
+    return Plan([step], notes)

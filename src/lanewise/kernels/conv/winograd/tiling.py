@@ -1,0 +1,137 @@
+"""Ways of cutting a convolution into Winograd's tiles, and a model of what each costs.
+
+Costs are in multiply-adds of one vector.
+"""
+
+from __future__ import annotations
+
+import math
+
+from lanewise.base.frozen import dataclass
+from lanewise.ir.types import I16
+from lanewise.kernels.conv.by_taps_plan import gain_by_taps
+from lanewise.kernels.conv.direct_plan import direct_time
+from lanewise.kernels.conv.problem import Forward
+from lanewise.kernels.conv.tasks import odd_lines
+from lanewise.kernels.conv.winograd.transforms import Filter
+from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.partition import ceil_div
+
+TRANSFORM_COST = 7  # for each vector of each point's products
+_PIXEL_TRANSFORM_COST = 11  # and of its pixels
+TILE_COST = 14  # of the addressing, for each point
+WEIGHT_TRANSFORM_COST = 6
+BYTES_PER_INSTRUCTION = 3.2  # at which weights arrive from memory
+FEW_TILES = 36  # for which a task transforms the weights that it uses
+_DIRECT_PIXEL_COST, _DIRECT_VECTOR_COST = 12, 4  # apart from the products
+_MULTIPLY_COST = 1.15  # with its share of the loads, as `direct_time` counts it
+
+
+@dataclass(frozen=True)
+class Tiling:
+    conv: Forward
+    gemm: Gemm
+    filters: tuple[Filter, Filter]
+    tasks_transform: bool = False  # the weights that they use
+
+    @property
+    def points(self) -> int:
+        return self.filters[0].points * self.filters[1].points
+
+    @property
+    def matrices(self) -> int:
+        """Of weights, in a panel. The points of a phase that has one tap share theirs."""
+        return self.filters[0].weights * self.filters[1].weights
+
+    @property
+    def length(self) -> int:
+        """Of the summed axis, in steps of the GEMM."""
+        return self.conv.axes[0].kernel * ceil_div(self.conv.group_inputs, self.gemm.factor)
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.conv.group_outputs, self.gemm.panel_columns)
+
+    @property
+    def extent(self) -> tuple[int, ...]:
+        """The outputs along each axis after which the pattern of tiles repeats."""
+        along = zip(self.filters, self.conv.axes[1:], strict=True)
+        return 1, *(form.outputs * axis.dilation for form, axis in along)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Tiles along each axis, and how many of them interleave there."""
+        (_, height, width), (_, tall, wide) = self.conv.axes, self.extent
+        return {
+            "tile_rows": ceil_div(height.outputs, tall),
+            "row_phases": min(height.dilation, height.outputs),
+            "tile_columns": ceil_div(width.outputs, wide),
+            "column_phases": min(width.dilation, width.outputs),
+        }
+
+    @property
+    def image_tiles(self) -> int:
+        return self.conv.axes[0].outputs * math.prod(self.counts.values())
+
+    @property
+    def tiles(self) -> int:
+        return self.conv.batch * self.image_tiles
+
+    def row_bytes(self, panels: int) -> tuple[int, int]:
+        """In scratch, for one point of a tile: its pixels, and its products for so many panels."""
+        gemm = self.gemm
+        # The pixels' last vector may run on, and those of several layers start anywhere.
+        is_ragged = self.conv.group_inputs % (gemm.lanes * gemm.factor) > 0
+        pixels = (self.length + gemm.lanes * is_ragged) * gemm.left_step
+        return odd_lines(pixels), odd_lines(panels * gemm.panel_columns * gemm.accumulator.bytes)
+
+    def image_time(self) -> float:
+        conv, gemm, vectors = self.conv, self.gemm, self.panels * self.gemm.vectors
+        tiles = max(self.image_tiles, strip_rows(gemm, self.image_tiles) - 1)
+        weights, uses = self.matrices * self.length * vectors, tiles * self.points / self.matrices
+        transforms = _PIXEL_TRANSFORM_COST * ceil_div(self.length, gemm.lanes)
+        transforms += TRANSFORM_COST * vectors + TILE_COST
+        time = self.image_tiles * self.points * transforms / _step_time(gemm)
+        if conv.w.is_constant:
+            return time + _overlapped(uses, weights, gemm, conv)
+        time += weights * WEIGHT_TRANSFORM_COST / _step_time(gemm) + _reading_time(conv, gemm)
+        return time + (
+            weights * uses if tiles <= FEW_TILES else _overlapped(uses, weights, gemm, conv)
+        )
+
+
+def strip_rows(gemm: Gemm, tiles: int) -> int:
+    """The kernel has strips of this height, and of one less."""
+    most = gemm.most_rows(gemm.vectors)
+    return max(ceil_div(tiles, ceil_div(tiles, most)), min(most, 4)) if tiles < 3 * most else most
+
+
+def untransformed_time(conv: Forward) -> float:
+    """What `image_time` competes with."""
+    gemm = Gemm.of(conv.x_type, conv.w_type, conv.settings.target)
+    weights = _weight_vectors(conv, gemm)
+    time = conv.image_outputs * direct_time(conv) / max(gain_by_taps(conv), 1) / _MULTIPLY_COST
+    finishing = _DIRECT_PIXEL_COST + _DIRECT_VECTOR_COST * ceil_div(conv.group_outputs, gemm.lanes)
+    time += conv.image_outputs * finishing
+    packing = 0 if conv.w.is_constant else 2 * _reading_time(conv, gemm)
+    return _overlapped(time / weights, weights, gemm, conv) + packing
+
+
+def _step_time(gemm: Gemm) -> float:
+    """Pairs of 16-bit integers are multiplied by one instruction, and added by another."""
+    return 1.7 if gemm.left is I16 else 1
+
+
+def _weight_vectors(conv: Forward, gemm: Gemm) -> int:
+    return ceil_div(conv.w.size // conv.groups, gemm.lanes * gemm.factor)
+
+
+def _reading_time(conv: Forward, gemm: Gemm) -> float:
+    return _overlapped(1, _weight_vectors(conv, gemm), gemm, conv)
+
+
+def _overlapped(uses: float, weights: int, gemm: Gemm, conv: Forward) -> float:
+    """The time for `uses` multiply-adds with each of `weights` vectors, while they arrive."""
+    cached = weights * gemm.vector_bytes <= conv.settings.target.l2_bytes
+    fetch = 0 if cached else gemm.vector_bytes / BYTES_PER_INSTRUCTION / _step_time(gemm)
+    return weights * (max(uses, fetch) + min(uses, fetch) / 4)

@@ -1,0 +1,72 @@
+"""The micro-kernel for matrix instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.base.frozen import dataclass
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, broadcast
+from lanewise.ir.matrix import matrix_dot
+from lanewise.ir.types import F64, U32
+from lanewise.kernels.gemm.broadcast import Gemm
+
+
+@dataclass(frozen=True)
+class RowPairs(Gemm):
+    """For a unit that multiplies two rows by two columns in every four lanes (`ir.matrix`).
+
+    The two sums of a pair of rows and a vector hold the vector's first and second half. An odd
+    last row is paired with itself, so that its bits are those that it would have in any pair.
+    """
+
+    def most_rows(self, vectors: int) -> int:
+        return min(self.MOST_ROWS, 2 * (self.registers // (2 * vectors + 1)))
+
+    def results(self, sums: Sequence[Expr], vectors: int) -> list[list[Expr]]:
+        tile = super().results(sums, vectors)
+        rows = []
+        for first, second in zip(tile[::2], tile[1::2], strict=False):
+            for side in (0, 1):
+                picks = [lane for lane in range(2 * self.lanes) if lane // 2 % 2 == side]
+                rows.append([ops.shuffle(pair, picks) for pair in zip(first, second, strict=True)])
+        if len(tile) % 2:
+            picks = sorted(range(self.lanes), key=lambda lane: lane // 2 % 2)
+            rows.append([ops.shuffle([total], picks) for total in tile[-1]])
+        return rows
+
+    def _add_group(
+        self,
+        b: Builder,
+        sums: Sequence[Expr],
+        lefts: Sequence[Expr],
+        rights: Sequence[Expr],
+        last_count: Expr | None,
+    ) -> list[Expr]:
+        width = len(rights)
+        pairs = [self._pair(b, lefts[row : row + 2]) for row in range(0, len(lefts), 2)]
+        half_type, totals = self.right.with_lanes(self.lanes * self.factor // 2), list(sums)
+        is_upper = ops.ne(ops.ramp(U32.with_lanes(self.lanes)) & 2, 0)
+        for vector, right in enumerate(rights):
+            halves = [b.load(half_type, right + half * half_type.bytes) for half in (0, 1)]
+            for row, pair in zip(range(0, len(lefts), 2), pairs, strict=True):
+                place = row * width + vector
+                if row + 1 == len(lefts):
+                    lower, upper = (matrix_dot(totals[place], pair, half) for half in halves)
+                    totals[place] = b.let(ops.select(is_upper, upper, lower))
+                    continue
+                for at, half in zip((place, place + width), halves, strict=True):
+                    totals[at] = b.let(matrix_dot(totals[at], pair, half))
+        return totals
+
+    def _pair(self, b: Builder, rows: Sequence[Expr]) -> Expr:
+        """Two rows' groups side by side, in every four lanes."""
+        count = self.lanes // 2
+        if self.interleaves_rows and len(rows) == 2:
+            both = b.load(F64.with_lanes(2), rows[0])
+            return b.let(ops.bitcast(ops.shuffle([both], [0, 1] * (count // 2)), self.left))
+        words = [b.load(F64, row) for row in rows]
+        first, last = (broadcast(word, count) for word in (words[0], words[-1]))
+        picks = [lane // 2 + lane % 2 * count for lane in range(count)]
+        return b.let(ops.bitcast(ops.shuffle([first, last], picks), self.left))

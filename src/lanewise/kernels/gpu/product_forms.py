@@ -1,0 +1,117 @@
+"""Matmul and convolution in one form: a batch of products of two windowed arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.convolution import Conv
+from lanewise.graph.geometry import Axis
+from lanewise.kernels.matmul.operation import Matmul
+from lanewise.kernels.post import Post
+from lanewise.kernels.problem import Declined, Problem
+from lanewise.runtime.memory.views import View, collapse
+
+
+@dataclass(frozen=True)
+class Side:
+    """`view` is [*batch, outer, *pixels, channel], with a pixel axis for each of `axes`."""
+
+    view: View
+    axes: tuple[Axis, ...] = ()
+
+    @property
+    def extent(self) -> int:
+        """The rows or columns that it gives the result."""
+        outer = self.view.shape[-2 - len(self.axes)]
+        return outer * math.prod(axis.outputs for axis in self.axes)
+
+    @property
+    def channels(self) -> int:
+        return self.view.shape[-1]
+
+    @property
+    def taps(self) -> int:
+        return math.prod(axis.kernel for axis in self.axes)
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether memory runs along the summed axis."""
+        sizes, strides = self.view.shape[-2:], self.view.strides[-2:]
+        outer, depth = (
+            abs(s) if n > 1 and s else math.inf for n, s in zip(sizes, strides, strict=True)
+        )
+        return depth <= outer
+
+    def as_matrix(self) -> Side:
+        """Weights without their window, where taps and channels lie as one axis."""
+        shape = (*self.view.shape[: -1 - len(self.axes)], self.taps * self.channels)
+        merged = self.view.reshaped(shape)
+        return self if merged is None else Side(merged)
+
+
+@dataclass(frozen=True)
+class Form:
+    """The Post's views are [*batch, *rows, columns]."""
+
+    left: Side
+    right: Side
+    post: Post
+    batch_rank: int
+    accumulator: np.dtype[np.generic]
+
+
+def _with_batch(
+    left: Side, right: Side, post: Post, rank: int, problem: Problem[Conv] | Problem[Matmul]
+) -> Form:
+    first, second, *others = collapse([left.view, right.view, *post.views], 0, rank)
+    rank -= left.view.ndim - first.ndim
+    others = collapse(others, rank, others[0].ndim - 1)
+    if others[0].ndim == rank + 1:
+        others = [view.with_axis(rank) for view in others]
+    sides = replace(left, view=first), replace(right, view=second)
+    return Form(*sides, post.with_views(others), rank, problem.operation.dtype)
+
+
+def matmul_form(problem: Problem[Matmul]) -> Form | Declined:
+    (a, b), post = problem.inputs, problem.post
+    rank = a.ndim - 2
+    b = b.transposed([*range(rank), rank + 1, rank])
+    # Batch axes that share the right operand are more rows, where the left one's memory allows.
+    while rank and (b.strides[rank - 1] == 0 or b.shape[rank - 1] == 1):
+        merged = a.reshaped((*a.shape[: rank - 1], a.shape[rank - 1] * a.shape[rank], a.shape[-1]))
+        if merged is None:
+            break
+        rank -= 1
+        a, b = merged, _without_axis(b, rank)
+    return _with_batch(Side(a), Side(b), post, rank, problem)
+
+
+def conv_form(problem: Problem[Conv]) -> Form | Declined:
+    if problem.operation.algorithm == "winograd":
+        return Declined("GPU targets have no Winograd convolution")
+    layer = problem.operation.layer
+    x, w = layer.image(problem.inputs[0]), layer.weights(problem.inputs[1])
+    x, w = _grouped(x, layer.groups), _grouped(w, layer.groups)
+    w = w.transposed([0, w.ndim - 1, *range(1, w.ndim - 1)])
+    post = problem.post.mapped(lambda view: _grouped(layer.image(view), layer.groups))
+    whole = tuple(Axis(size=axis.kernel, kernel=axis.kernel) for axis in layer.axes)
+    return _with_batch(Side(x, layer.axes), Side(w, whole), post, 1, problem)
+
+
+def _without_axis(view: View, axis: int) -> View:
+    def dropped(numbers: Sequence[int]) -> tuple[int, ...]:
+        return (*numbers[:axis], *numbers[axis + 1 :])
+
+    return replace(view, shape=dropped(view.shape), strides=dropped(view.strides))
+
+
+def _grouped(view: View, groups: int) -> View:
+    """[..., groups * channels] as [groups, ..., channels]."""
+    channels = view.shape[-1] // groups
+    shape = (groups, *view.shape[:-1], channels)
+    return replace(view, shape=shape, strides=(channels * view.strides[-1], *view.strides))

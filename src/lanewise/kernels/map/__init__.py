@@ -1,0 +1,1 @@
+"""Element-wise work on its own, and copies."""

@@ -1,0 +1,122 @@
+"""Element-wise work on its own, and copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.formula import Formula, Term
+from lanewise.kernels.map.kernel import MapSpec, Staging
+from lanewise.kernels.map.layout import Layout, choose_layout
+from lanewise.kernels.map.rows import RowSchedule
+from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
+from lanewise.kernels.map.vectors import (
+    access_cost,
+    choose_lanes,
+    element_bytes,
+    footprint,
+    row_schedule,
+)
+from lanewise.kernels.operands import Operand
+from lanewise.kernels.partition import round_up
+from lanewise.kernels.post import Post
+from lanewise.kernels.problem import (
+    Implementation,
+    Operation,
+    Plan,
+    Problem,
+    Settings,
+    with_tasks,
+)
+from lanewise.runtime.memory.views import CACHE_LINE, View
+from lanewise.runtime.steps import Step
+from lanewise.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Map(Operation):
+    """Nothing but its Post: there is no raw result, so the formula's inputs are the operands.
+
+    An output may be the very same memory, with the same strides, as an operand.
+    """
+
+    name: ClassVar[str] = "map"
+
+    def implementations(self) -> Sequence[Implementation[Any]]:
+        return [Implementation("map", _plan)]
+
+
+def _plan(problem: Problem[Map]) -> Plan:
+    return plan_map(problem.post, problem.settings)
+
+
+def plan_copy(source: View, destination: View, settings: Settings) -> Plan:
+    """Copy, broadcasting the source and converting it as `astype` does."""
+    if destination.size == 0:
+        return Plan(())
+    source = source.broadcast_to(destination.shape)
+    if source.dtype == destination.dtype:
+        bits = np.dtype(f"u{source.dtype.itemsize}")  # so that all types of a size share kernels
+        source, destination = replace(source, dtype=bits), replace(destination, dtype=bits)
+        formula = Formula.identity(bits)
+    else:
+        formula = Formula((source.dtype,), (Term("astype", (0,), destination.dtype),), (1,))
+    return plan_map(Post(formula, (source,), (destination,)), settings)
+
+
+def plan_map(post: Post, settings: Settings) -> Plan:
+    """`post.formula` takes exactly `post.operands`. The outputs are not empty."""
+    target, formula = settings.target, post.formula
+    lanes = choose_lanes(formula, target)
+    layout = choose_layout(post, lanes, target)
+    post, first = layout.post, layout.post.outputs[0]
+    schedule = _schedule(layout, target)
+    operands, outputs = (
+        tuple(map(Operand.stepped, post.operands)),
+        tuple(map(Operand.stepped, post.outputs)),
+    )
+    spec = MapSpec(formula, operands, outputs, first.ndim, schedule, layout.staging, layout.period)
+
+    width = target.vector_bytes // element_bytes(formula)[1]
+    work = first.size / width * (formula.cost + access_cost(operands + outputs, width))
+    threads, tasks = split_work(work, sum(map(footprint, post.views)), settings)
+    grains = layout.tile if layout.staging else (max(lanes * schedule.unroll, CACHE_LINE),)
+    boxes = even_boxes(first.shape, tasks, threads, grains)
+
+    arguments = post.arguments()
+    arguments["tile_rows"], arguments["tile_columns"] = layout.tile
+    scratch_bytes = 0
+    for position, staging in enumerate(layout.staging):
+        if staging is not Staging.NONE:
+            pitch = layout.tile[1] * post.operands[position].dtype.itemsize
+            if staging is Staging.TRANSPOSED:
+                pitch |= CACHE_LINE  # an odd number of lines spreads the rows over the cache's sets
+            arguments[f"staged{position}_offset"] = scratch_bytes
+            arguments[f"staged{position}_pitch"] = pitch
+            scratch_bytes += round_up(layout.tile[0] * pitch, CACHE_LINE)
+    step = box_step(spec, arguments, boxes, threads, scratch_bytes)
+    return Plan([step], _notes(layout, schedule, step))
+
+
+def _schedule(layout: Layout, target: Target) -> RowSchedule:
+    post = layout.post
+    if not layout.staging:
+        return row_schedule(post, post.outputs[0].shape[-1], target)
+    pairs = zip(post.operands, layout.staging, strict=True)
+    direct = replace(post, operands=tuple(view for view, how in pairs if how is Staging.NONE))
+    return row_schedule(direct, layout.tile[1] * (layout.tile[0] if layout.period else 1), target)
+
+
+def _notes(layout: Layout, schedule: RowSchedule, step: Step) -> list[str]:
+    loops = " x ".join(map(str, layout.post.outputs[0].shape))
+    notes = [with_tasks(f"loops {loops}, {schedule.lanes} lanes", step)]
+    notes += [
+        f"operand {position} is {staging.value} in tiles of {layout.tile[0]} x {layout.tile[1]}"
+        for position, staging in enumerate(layout.staging)
+        if staging is not Staging.NONE
+    ]
+    return notes + ["stores bypass the caches"] * schedule.streams

@@ -1,0 +1,160 @@
+"""The innermost loop of the map kernel: a formula along one row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.formula import Formula
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, Value, broadcast, index
+from lanewise.ir.types import I64
+from lanewise.kernels.operands import Access, Cursor
+from lanewise.runtime.memory.views import CACHE_LINE
+from lanewise.targets.target import Target
+
+
+@dataclass(frozen=True)
+class RowSchedule:
+    lanes: int
+    unroll: int  # vectors in a round of the main loop; 0 leaves only the loop for ragged ends
+    joins: bool = False  # whether the formula takes a round's vectors as one
+    aligns: bool = False  # whether the main loop starts where the first output is aligned
+    streams: bool = False  # whether dense outputs bypass the caches; this needs `aligns`
+
+
+class RowReader:
+    """Loads vectors from a row of each operand. Broadcast ones are read once, when it is made."""
+
+    def __init__(self, b: Builder, operands: Sequence[Cursor], lanes: int) -> None:
+        self._b, self._operands, self._lanes = b, operands, lanes
+        self._fixed = {
+            position: b.let(cursor.load(lanes))
+            for position, cursor in enumerate(operands)
+            if cursor.operand.access is Access.BROADCAST
+        }
+
+    def load(self, column: Value, count: Value | None = None) -> list[Expr]:
+        return self._merged(self._moving(column, count))
+
+    def load_joined(self, column: Value, parts: int) -> list[Expr]:
+        """Several neighbouring vectors of each operand, as one.
+
+        The instructions for its parts then alternate, which hides the latency of long chains.
+        """
+        loaded = [self.load(index(column) + part * self._lanes) for part in range(parts)]
+        return [ops.concat(vectors) for vectors in zip(*loaded, strict=True)]
+
+    def load_ragged(self, column: Value, left: Expr) -> list[Expr]:
+        """As `load`, but masks, which are slow on many CPUs, serve only where `left` needs them."""
+        if len(self._fixed) == len(self._operands):
+            return self._merged([])
+        return self._merged(
+            self._b.branch(
+                left >= self._lanes,
+                lambda: self._moving(column, None),
+                lambda: self._moving(column, left),
+            )
+        )
+
+    def _moving(self, column: Value, count: Value | None) -> list[Expr]:
+        return [
+            cursor.moved(-1, column).load(self._lanes, count)
+            for position, cursor in enumerate(self._operands)
+            if position not in self._fixed
+        ]
+
+    def _merged(self, moving: Sequence[Expr]) -> list[Expr]:
+        loaded, fixed = iter(moving), self._fixed
+        return [fixed[i] if i in fixed else next(loaded) for i in range(len(self._operands))]
+
+
+@dataclass(frozen=True)
+class RowWriter:
+    b: Builder
+    formula: Formula
+    schedule: RowSchedule
+    target: Target
+    prepare: Callable[[Expr], Expr] | None = None  # makes the formula's first input of an operand
+
+    def write(self, operands: Sequence[Cursor], outputs: Sequence[Cursor], columns: Expr) -> None:
+        """A row's ragged ends are whole vectors that overlap their neighbours.
+
+        Their operands are read first of all, since an output may be an operand's own memory.
+        Only a row that is shorter than a vector needs masks, which are slow on many CPUs.
+        """
+        b, schedule, lanes = self.b, self.schedule, self.schedule.lanes
+        reader = RowReader(b, operands, lanes)
+        is_long, last_column = columns >= lanes, b.let(ops.maximum(columns - lanes, 0))
+        last = b.branch(is_long, lambda: reader.load(last_column), lambda: reader.load(0, columns))
+        head, first = index(0), last
+        if schedule.aligns:
+            size = outputs[0].operand.type.bytes
+            gap = -ops.cast(outputs[0].pointer, I64) & min(lanes * size, CACHE_LINE) - 1
+            head = b.let(ops.select(is_long, gap >> size.bit_length() - 1, 0))
+            first = b.branch(is_long, lambda: reader.load(0), lambda: last)
+        tail = head
+        if schedule.unroll:
+            tail = b.let(head + (columns - head & -schedule.unroll * lanes))
+            self._whole_vectors(reader, outputs, head, tail)
+
+        # A head is taken as the vector before the tail.
+        start = ops.select(head > 0, tail - lanes, tail) if schedule.aligns else tail
+        with b.range(columns, start=start, step=lanes) as column:
+
+            def in_tail() -> list[Expr]:
+                return b.branch(column < last_column, lambda: reader.load(column), lambda: last)
+
+            place = ops.minimum(column, last_column)
+            if schedule.aligns:
+                values = b.branch(column < tail, lambda: first, in_tail)
+                place = ops.select(column < tail, 0, place)
+            else:
+                values = in_tail()
+            results = [b.let(result) for result in self._results(values)]
+
+            def store(count: Expr | None) -> None:
+                for output, result in zip(outputs, results, strict=True):
+                    output.moved(-1, place).store(result, count)
+
+            b.branch(is_long, lambda: store(None), lambda: store(columns))
+
+    def _results(self, values: Sequence[Expr], parts: int = 1) -> list[Expr]:
+        lanes = self.schedule.lanes * parts
+        if self.prepare:
+            values = [self.prepare(values[0]), *values[1:]]
+        return [broadcast(result, lanes) for result in self.formula.apply(values, self.target)]
+
+    def _whole_vectors(
+        self, reader: RowReader, outputs: Sequence[Cursor], start: Expr, stop: Expr
+    ) -> None:
+        b, lanes, unroll = self.b, self.schedule.lanes, self.schedule.unroll
+        with b.range(stop, start=start, step=lanes * unroll) as column:
+            if self.schedule.joins:
+                joined = list(map(b.let, self._results(reader.load_joined(column, unroll), unroll)))
+                starts = range(0, lanes * unroll, lanes)
+                results = [[ops.lanes_of(r, start, lanes) for r in joined] for start in starts]
+            else:
+                loaded = [reader.load(column + part * lanes) for part in range(unroll)]
+                results = [self._results(values) for values in loaded]
+            for position, output in enumerate(outputs):
+                vectors = [b.let(result[position]) for result in results]
+                self._store(output.moved(-1, column), vectors)
+
+    def _store(self, output: Cursor, vectors: Sequence[Expr]) -> None:
+        b, size = self.b, vectors[0].type.bytes
+
+        def cached() -> None:
+            for part, vector in enumerate(vectors):
+                output.moved(-1, part * vector.type.lanes).store(vector)
+
+        def streamed() -> None:
+            for part, vector in enumerate(vectors):
+                b.store(output.pointer + part * size, vector, streaming=True)
+
+        if self.schedule.streams and output.operand.access is Access.DENSE and size >= 16:
+            misalignment = ops.cast(output.pointer, I64) & min(size, CACHE_LINE) - 1
+            b.branch(ops.eq(misalignment, 0), streamed, cached)
+        else:
+            cached()

@@ -1,0 +1,64 @@
+"""Cuts a product into tasks, by a model of what each way of cutting costs."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from lanewise.base.frozen import dataclass
+from lanewise.kernels.partition import MOST_WORK_PER_TASK, ceil_div
+
+_TASK_OVERHEAD = 150  # in vector instructions, as are all costs here
+_STRAGGLER = 0.15  # of a task: what a thread that is delayed or slower costs the others
+_MOST_ITEM_WORK = 20_000  # smaller batch items are grouped into one task
+
+
+@dataclass(frozen=True)
+class Costs:
+    tile: float  # all the arithmetic of one tile
+    row_tile: float  # fetching or packing its rows, once for each task
+    column_tile: float
+    missing: float = 0  # the part of a whole tile's width that the last one lacks
+
+
+@dataclass(frozen=True)
+class Grid:
+    row_blocks: int
+    column_blocks: int
+    items_per_task: int = 1
+
+
+@lru_cache(maxsize=1024)
+def choose_grid(
+    items: int,
+    tiles: tuple[int, int],
+    most_tiles: tuple[int, int],
+    costs: Costs,
+    threads: int,
+) -> Grid:
+    """`tiles` counts an item's row and column tiles, and `most_tiles` bounds a task's."""
+    row_tiles, column_tiles = tiles
+    fewest_rows, fewest_columns = map(ceil_div, tiles, most_tiles)
+    item_work = row_tiles * column_tiles * costs.tile + _TASK_OVERHEAD
+    if items >= 4 * threads and item_work < _MOST_ITEM_WORK and fewest_rows * fewest_columns == 1:
+        return Grid(1, 1, max(1, min(int(_MOST_ITEM_WORK / item_work), items // (4 * threads))))
+
+    def time(grid: Grid) -> float:
+        across = column_tiles - costs.missing
+        height, width = row_tiles / grid.row_blocks, across / grid.column_blocks
+        tallest, widest = map(ceil_div, tiles, (grid.row_blocks, grid.column_blocks))
+        traffic = height * costs.row_tile + width * costs.column_tile + _TASK_OVERHEAD
+        mean, longest = height * width * costs.tile, tallest * min(widest, across) * costs.tile
+        rounds = ceil_div(items * grid.row_blocks * grid.column_blocks, threads)
+        delay = _STRAGGLER * (threads > 1)
+        return (rounds - 1) * (mean + traffic) + (1 + delay) * (longest + traffic)
+
+    fewest_tasks = int(item_work / MOST_WORK_PER_TASK) + 1
+    task_counts = {max(fewest_tasks, ceil_div(threads * n, items)) for n in (1, 2, 4, 8)}
+    row_counts = {fewest_rows * n for n in (1, 2, 3, 4, 6, 8, 16, 32)} | task_counts
+    grids = [
+        Grid(rows, min(column_tiles, max(fewest_columns, ceil_div(tasks, rows))))
+        for rows in sorted({min(row_tiles, max(count, fewest_rows)) for count in row_counts})
+        for tasks in sorted(task_counts)
+    ]
+    enough = min(fewest_tasks, max(grid.row_blocks * grid.column_blocks for grid in grids))
+    return min((grid for grid in grids if grid.row_blocks * grid.column_blocks >= enough), key=time)

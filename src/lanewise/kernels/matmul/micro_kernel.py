@@ -1,0 +1,42 @@
+"""Chooses the form of the micro-kernel for a product. Every form gives the same bits."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lanewise.ir.types import I16, U8, stored_type
+from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.crossed_pairs import CrossedPairs
+from lanewise.kernels.gemm.pack import Layout, Order
+from lanewise.kernels.gemm.row_pairs import RowPairs
+from lanewise.kernels.gemm.small_weights import SmallWeights
+from lanewise.kernels.matmul.product import Product
+from lanewise.kernels.matmul.small_weights import is_small
+from lanewise.targets.target import Target
+
+ROWS_TO_WIDEN = 48  # with fewer, widening in registers for each tile costs less than a copy
+# With less than these, measuring an excess apart from the tiles costs more than it saves.
+_ROWS_TO_MEASURE = 24
+_SIDE_TO_CROSS = 32
+# An estimate, untimed: at this width the copy takes about 6% of the time, and saves 8 to 15%.
+_COLUMNS_TO_INTERLEAVE = 192
+
+
+def choose_gemm(product: Product, target: Target) -> Gemm:
+    left = stored_type(product.left.dtype)
+    gemm = Gemm.of(left, stored_type(product.right.dtype), target)
+    if gemm.flips_left and product.rows >= _ROWS_TO_MEASURE:
+        return replace(gemm, leaves_excess=True)
+    if isinstance(gemm, RowPairs):
+        is_reused = product.columns >= _COLUMNS_TO_INTERLEAVE and product.rows >= _ROWS_TO_MEASURE
+        return replace(
+            gemm, interleaves_rows=is_reused and Layout.of(product.left).order is Order.ROWS
+        )
+    if gemm.left is not I16:
+        return gemm
+    if target.sums_byte_pairs and left is U8 and is_small(product.right):
+        return SmallWeights.instead_of(gemm)  # crossing is slower on a core with two busy threads
+    is_large = (
+        product.rows >= ROWS_TO_WIDEN and min(product.columns, product.depth) >= _SIDE_TO_CROSS
+    )
+    return CrossedPairs.instead_of(gemm) if target.multiplies_slowly and is_large else gemm

@@ -1,0 +1,253 @@
+"""Plans a product on the tiled kernel."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from lanewise.base.frozen import dataclass
+from lanewise.ir.types import stored_type
+from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.pack import Layout, Order, is_row_major, left_row_bytes
+from lanewise.kernels.gemm.small_weights import SmallWeights
+from lanewise.kernels.gemm.weights import packed_weights
+from lanewise.kernels.matmul.blocking import Costs, Grid, choose_grid
+from lanewise.kernels.matmul.micro_kernel import choose_gemm
+from lanewise.kernels.matmul.product import Product
+from lanewise.kernels.matmul.right_operand import Right, choose_right
+from lanewise.kernels.matmul.small_weights import small_panels
+from lanewise.kernels.matmul.tiled import UNROLL, TiledMatmul, TileShape
+from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.partition import ceil_div, even_block, round_up, useful_threads
+from lanewise.kernels.problem import Plan, Settings, with_tasks
+from lanewise.runtime.memory.views import CACHE_LINE, View
+from lanewise.runtime.steps import Step
+from lanewise.targets.target import Target
+
+_CHUNK_GROUPS = 1024  # a constant: the order of a sum must not depend on the batch or the threads
+_STREAMED_CHUNK = 16  # rows of a large operand that are read in place side by side
+_STREAMED_COLUMNS = 2048
+_STREAMED_PACKED_COLUMNS = 512
+_STREAM_START = 100  # what it costs to begin reading a row from memory, in vector instructions
+_ROW_END = 6  # what a partial load or store costs
+_FEW_ROW_TILES = 3
+_MOST_TASK_ROWS = 1024
+_MOST_SCRATCH_PART = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Blocking:
+    """All that does not depend on the number of threads."""
+
+    gemm: Gemm
+    right: Right
+    packs_left: bool
+    tile: TileShape
+    tiles: tuple[int, int]  # down and across
+    chunk: int  # elements of the summed axis
+    block_columns: int
+    epilogue_lanes: int
+
+    @property
+    def tile_columns(self) -> int:
+        return self.tile.vectors * self.gemm.lanes
+
+    @property
+    def groups(self) -> int:
+        return self.chunk // self.gemm.factor
+
+
+def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
+    needed = ceil_div(product.columns, gemm.lanes)
+    vectors, usual_rows = gemm.vectors, gemm.most_rows(gemm.vectors)
+    # A last tile of one vector loads more than it multiplies, so a single tile takes it in.
+    if needed == vectors + 1 and product.rows > usual_rows:
+        keeps_enough_sums = 4 * gemm.most_rows(needed) * needed >= 3 * usual_rows * vectors
+        vectors = needed if keeps_enough_sums else vectors
+    down = ceil_div(product.rows, gemm.most_rows(min(needed, vectors)))
+    rows = ceil_div(product.rows, down)
+    if down == 1:
+        vectors *= gemm.most_panels(rows)
+    whole, rest = divmod(product.columns, vectors * gemm.lanes)
+    tail = ceil_div(rest, gemm.lanes)
+    # Uneven even where the rows happen to divide, so that all heights share a few kernels.
+    shape = TileShape(rows, down > 1, vectors, whole > 0, tail, rest % gemm.lanes > 0)
+    return shape, (down, whole + (rest > 0))
+
+
+def _blocking(product: Product, target: Target) -> _Blocking:
+    left, gemm = Layout.of(product.left), choose_gemm(product, target)
+    right = choose_right(product, gemm, target)
+    if right.is_copied:
+        gemm = gemm.with_wide_panels()
+    elif right is Right.STREAMED:
+        gemm = replace(gemm, column_step=Layout.stepped(product.right).step or 1)
+    is_readable = left.type is gemm.left and left.order is Order.ROWS and not gemm.interleaves_rows
+    packs_left = not is_readable or product.depth % gemm.factor > 0
+    tile, tiles = _tiles(product, gemm)
+    tile_columns, groups = tile.vectors * gemm.lanes, ceil_div(product.depth, gemm.factor)
+    registers = product.post.epilogue().registers_at_once(ceil_div(product.columns, gemm.lanes))
+    if right.is_streamed:
+        width = _STREAMED_COLUMNS if right is Right.STREAMED else _STREAMED_PACKED_COLUMNS
+        groups, block_columns = _STREAMED_CHUNK, round_up(width, tile_columns)
+    else:
+        groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
+        fitting = target.l2_bytes // 2 // (groups * tile.vectors * gemm.vector_bytes)
+        is_wide = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
+        is_wide |= right.is_packed and is_row_major(product.right)  # so that it reads long runs
+        finished_together = registers // math.gcd(registers, tile.vectors)
+        block_tiles = even_block(tiles[1], min(fitting, 64) if is_wide else 1, finished_together)
+        block_columns = block_tiles * tile_columns
+    return _Blocking(
+        gemm,
+        right,
+        packs_left,
+        tile,
+        tiles,
+        groups * gemm.factor,
+        block_columns,
+        registers * gemm.lanes,
+    )
+
+
+def _costs(product: Product, blocking: _Blocking) -> Costs:
+    gemm, tile = blocking.gemm, blocking.tile
+    groups = ceil_div(product.depth, gemm.factor)
+    vectors = tile.vectors if tile.has_whole else tile.tail_vectors
+    per_sum = groups + 2 + product.post.formula.cost
+    left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * blocking.right.is_copied
+    left += 2.5 * gemm.interleaves_rows  # a store for each group
+    return Costs(
+        tile.rows * vectors * per_sum,
+        groups * (tile.rows * left + _STREAM_START * blocking.right.is_streamed),
+        vectors * gemm.lanes * groups * right,
+        -tile.tail_vectors % vectors / vectors,
+    )
+
+
+def _grid(product: Product, blocking: _Blocking, available: int) -> tuple[Grid, int]:
+    gemm, (down, across), costs = blocking.gemm, blocking.tiles, _costs(product, blocking)
+    row_ends = product.rows * _ROW_END * (blocking.packs_left + blocking.tile.ragged)
+    work = product.items * (across * (down * costs.tile + costs.column_tile) + row_ends)
+    threads = useful_threads(work, available)
+    rows = _MOST_TASK_ROWS
+    if blocking.packs_left:
+        rows = min(rows, _MOST_SCRATCH_PART // left_row_bytes(gemm, blocking.chunk))
+    most_down, most_across = min(down, max(1, rows // blocking.tile.rows)), across
+    if product.depth > blocking.chunk:
+        tile_bytes = blocking.tile.rows * blocking.tile_columns * gemm.accumulator.bytes
+        most_across = max(1, 2 * _MOST_SCRATCH_PART // (most_down * tile_bytes))
+    return choose_grid(
+        product.items, blocking.tiles, (most_down, most_across), costs, threads
+    ), threads
+
+
+def _prefetches(product: Product, blocking: _Blocking, target: Target) -> bool:
+    """Whether the row tiles share the fetching of the next block while they work on this one.
+
+    With more rows, waiting for the weights is too small a part of the time for that to pay, and
+    several panels at once are streams that the hardware follows by itself.
+    """
+    weight_bytes = product.depth * product.columns * blocking.gemm.right.bytes
+    is_cold = blocking.right is Right.CONSTANT and weight_bytes > target.l2_bytes
+    is_one_stream = blocking.tile.vectors == blocking.gemm.vectors
+    return is_cold and is_one_stream and blocking.tiles[0] <= _FEW_ROW_TILES
+
+
+def _task_arguments(product: Product, blocking: _Blocking, grid: Grid) -> dict[str, int]:
+    # Neighbouring tasks, which run on one thread, should share the larger operand's block.
+    rows_are_major = product.rows > product.columns
+    major, minor = (grid.row_blocks, grid.column_blocks)[:: 1 if rows_are_major else -1]
+    arguments = {
+        "rows_are_major": int(rows_are_major),
+        "major_blocks": major,
+        "minor_blocks": minor,
+    }
+    counts = zip(blocking.tiles, (grid.row_blocks, grid.column_blocks), strict=True)
+    for name, (tiles, blocks) in zip(("row_tiles", "column_tiles"), counts, strict=True):
+        arguments[f"{name}_each"], arguments[f"{name}_extra"] = divmod(tiles, blocks)
+    if product.batch:
+        *outer, items = product.batch
+        sizes = [*outer, ceil_div(items, grid.items_per_task)]
+        arguments |= {f"batch{axis}": size for axis, size in enumerate(sizes)}
+        arguments |= {"items": items, "items_per_task": grid.items_per_task}
+    return arguments
+
+
+def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[str, int], int]:
+    """Where the staged sums and the packed blocks lie, and their total size."""
+    gemm, (down, across) = blocking.gemm, blocking.tiles
+    task_rows = ceil_div(down, grid.row_blocks) * blocking.tile.rows
+    task_columns = ceil_div(across, grid.column_blocks) * blocking.tile_columns
+    block_columns = round_up(min(blocking.block_columns, task_columns), gemm.panel_columns)
+    rows, columns = (task_rows, task_columns) if spec.chunked else (spec.tile.rows, block_columns)
+    row_bytes = round_up(columns, blocking.epilogue_lanes) * gemm.accumulator.bytes
+    staging_row = round_up(row_bytes, CACHE_LINE) | CACHE_LINE
+    packed_row = left_row_bytes(gemm, blocking.chunk)
+    panel_stride = round_up(blocking.groups * gemm.panel_step, CACHE_LINE) | CACHE_LINE
+    packed_left = 0 if spec.finishes_in_registers else rows * staging_row
+    packed_right = packed_left + (task_rows * packed_row if spec.packs_left else 0)
+    panels = block_columns // gemm.panel_columns if blocking.right.is_copied else 0
+    column_excess = packed_right + panels * panel_stride
+    row_excess = column_excess + block_columns * gemm.accumulator.bytes * gemm.leaves_excess
+    return {
+        "staging_row": staging_row,
+        "packed_left": packed_left,
+        "packed_row": packed_row,
+        "packed_right": packed_right,
+        "panel_stride": panel_stride,
+        "column_excess": column_excess,
+        "row_excess": row_excess,
+    }, row_excess + task_rows * gemm.accumulator.bytes * gemm.has_row_excess
+
+
+def plan_tiled(product: Product, settings: Settings) -> Plan:
+    blocking = _blocking(product, settings.target)
+    gemm, tile, (down, _) = blocking.gemm, blocking.tile, blocking.tiles
+    grid, threads = _grid(product, blocking, settings.threads)
+    task_tiles = max(1, down // grid.row_blocks)
+    spec = TiledMatmul(
+        gemm,
+        tile,
+        Layout.stepped(product.left) if blocking.packs_left else None,
+        Layout.stepped(product.right) if blocking.right.is_packed else None,
+        stored_type(product.right.dtype) if blocking.right is Right.WIDENED else None,
+        right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
+        chunked=product.depth > blocking.chunk,
+        whole_rounds=product.depth > 0 and ceil_div(product.depth, gemm.factor) % UNROLL == 0,
+        prefetches=_prefetches(product, blocking, settings.target),
+        batch_rank=len(product.batch),
+        epilogue=product.post.epilogue(),
+        epilogue_lanes=blocking.epilogue_lanes,
+    )
+    layout, scratch_bytes = _scratch(spec, blocking, grid)
+    right = product.right
+    if right.is_constant:
+        right = (small_panels if type(gemm) is SmallWeights else packed_weights)(right, gemm)
+        name = "narrow_panel_stride" if spec.widens_right else "panel_stride"
+        layout[name] = math.prod(right.shape[-3:]) * right.dtype.itemsize
+    arguments: dict[str, int | View] = {
+        **view_arguments("left", product.left),
+        **view_arguments("right", right),
+        **product.post.arguments(),
+        **layout,
+        **_task_arguments(product, blocking, grid),
+        "depth": product.depth,
+        "columns": product.columns,
+        "chunk": blocking.chunk,
+        "block_columns": blocking.block_columns,
+        "tall_tiles": product.rows - down * (tile.rows - 1),
+        "ahead_per_tile": blocking.groups * gemm.panel_step // task_tiles,
+        "ahead_step": ceil_div(CACHE_LINE, task_tiles),
+    }
+    tasks = grid.row_blocks * grid.column_blocks
+    if product.batch:
+        tasks *= math.prod(product.batch[:-1]) * ceil_div(product.batch[-1], grid.items_per_task)
+    step = Step(spec, arguments, tasks, min(threads, tasks), scratch_bytes)
+    blocks = f"blocks of {blocking.block_columns} columns by {blocking.chunk} deep"
+    notes = [
+        with_tasks(f"{tile.rows}x{blocking.tile_columns} tiles in {blocks}", step),
+        f"right operand: {blocking.right.value}; "
+        f"left operand: {'packed block by block' if blocking.packs_left else 'read in place'}",
+    ]
+    return Plan([step], notes)

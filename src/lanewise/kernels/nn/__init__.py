@@ -1,1 +1,0 @@
-"""Kernels of softmax, the norms, pooling, take and attention."""

@@ -1,0 +1,1 @@
+"""Softmax, log-softmax, layer norm and RMS norm."""

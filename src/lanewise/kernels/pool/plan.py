@@ -1,0 +1,157 @@
+"""Max and average pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any, ClassVar
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.geometry import Axis
+from lanewise.ir.types import stored_type
+from lanewise.kernels.boxes import Boxes
+from lanewise.kernels.map.layout import memory_order
+from lanewise.kernels.map.rows import RowSchedule
+from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
+from lanewise.kernels.map.vectors import choose_vectors, fitted_lanes, footprint
+from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.kernels.partition import even_block, round_up
+from lanewise.kernels.pool.kernel import CHANNEL_STRIP, PoolSpec
+from lanewise.kernels.problem import (
+    Declined,
+    Implementation,
+    Operation,
+    Plan,
+    Problem,
+    with_tasks,
+)
+from lanewise.runtime.memory.views import CACHE_LINE, View
+
+_ROW_PIXELS = 2048  # that a task aims to hold in scratch
+_MOST_ROW_PIXELS = 1 << 18
+_MOST_SHUFFLED_STRIDE = 4
+
+
+@dataclass(frozen=True)
+class Pool(Operation):
+    axes: tuple[Axis, ...]
+    channels_first: bool
+    counts_padding: bool = False
+
+    def implementations(self) -> Sequence[Implementation[Any]]:
+        return [Implementation("rows", _plan_rows), Implementation("channels", _plan_channels)]
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        return memory_order(first_input)
+
+
+class MaxPool(Pool):
+    """`dtype` is the input's."""
+
+    name: ClassVar[str] = "max_pool"
+
+
+class AveragePool(Pool):
+    """`dtype` is f32 or f64."""
+
+    name: ClassVar[str] = "avg_pool"
+
+
+def _arranged(problem: Problem[Pool], channels_first: bool) -> Problem[Pool]:
+    """With the channels where a kernel wants them, and the image's axes as they lie in memory."""
+    pool, x = problem.operation, problem.inputs[0]
+    channels, first = (1, 2) if pool.channels_first else (x.ndim - 1, 1)
+    image = list(range(first, first + len(pool.axes)))
+    if all(x.shape[axis] > 1 and x.strides[axis] for axis in image):
+        image.sort(key=lambda axis: -abs(x.strides[axis]))
+    order = [0, channels, *image] if channels_first else [0, *image, channels]
+    arranged = replace(
+        pool,
+        shape=tuple(pool.shape[axis] for axis in order),
+        axes=tuple(pool.axes[axis - first] for axis in image),
+        channels_first=channels_first,
+    )
+    post = problem.post.mapped(lambda view: view.transposed(order))
+    return Problem(arranged, (x.transposed(order),), post, problem.settings)
+
+
+def _element_bytes(pool: Pool) -> int:
+    return 4 if stored_type(pool.dtype).is_half else pool.dtype.itemsize
+
+
+def _vectors(problem: Problem[Pool], row: int) -> tuple[int, int]:
+    """The lanes, and how many vectors share one walk over a window."""
+    size = _element_bytes(problem.operation)
+    lanes = fitted_lanes(problem.target.vector_bytes // size, row, size)
+    return lanes, next(unroll for unroll in (4, 2, 1, 0) if unroll * lanes <= row)
+
+
+def _spec(problem: Problem[Pool], row_step: int | None) -> PoolSpec:
+    pool, x, post = problem.operation, problem.inputs[0], problem.post
+    lanes, unroll = _vectors(problem, x.shape[-1])
+    epilogue_lanes, _ = choose_vectors(post.formula, pool.shape[-1], problem.target)
+    return PoolSpec(
+        kind="max" if isinstance(pool, MaxPool) else "sum",
+        source=Operand.stepped(x),
+        raw=stored_type(pool.dtype),
+        epilogue=post.epilogue(),
+        spatial=len(pool.axes),
+        dilated=any(axis.dilation > 1 for axis in pool.axes),
+        counts_padding=pool.counts_padding,
+        lanes=lanes,
+        unroll=unroll,
+        schedule=RowSchedule(epilogue_lanes, 0),
+        row_step=row_step,
+    )
+
+
+def _arguments(problem: Problem[Pool]) -> dict[str, int | View]:
+    arguments = problem.post.arguments() | view_arguments("x", problem.inputs[0])
+    for position, axis in enumerate(problem.operation.axes):
+        arguments |= {f"axis{position}_{name}": value for name, value in asdict(axis).items()}
+    return arguments
+
+
+def _split(problem: Problem[Pool], lanes: int) -> tuple[int, int]:
+    pool = problem.operation
+    taps = math.prod(min(axis.kernel, axis.size) for axis in pool.axes)
+    work = math.prod(pool.shape) / lanes * (3 * taps + 8 + problem.post.formula.cost)
+    return split_work(work, footprint(problem.inputs[0]), problem.settings)
+
+
+def _plan_channels(problem: Problem[Pool]) -> Plan:
+    problem = _arranged(problem, channels_first=False)
+    spec, shape = _spec(problem, None), problem.operation.shape
+    threads, tasks = _split(problem, min(spec.lanes, shape[-1]))
+    boxes = even_boxes(shape, tasks, threads, (CACHE_LINE,))
+    step = box_step(spec, _arguments(problem), boxes, threads, CHANNEL_STRIP * 8)
+    return Plan([step], [with_tasks(f"{spec.lanes} lanes", step)])
+
+
+def _plan_rows(problem: Problem[Pool]) -> Plan | Declined:
+    problem = _arranged(problem, channels_first=True)
+    pool, x, last = problem.operation, problem.inputs[0], problem.operation.axes[-1]
+    rows_are_denser = abs(x.strides[-1]) < abs(x.strides[1]) and last.size > 1
+    # Along the rows, interleaved channels are read once each, which only the caches make cheap.
+    is_cheap_to_reread = last.size >= 64 and footprint(x) <= problem.target.l3_bytes // 2
+    if x.shape[1] >= (8 if is_cheap_to_reread else 4) and not rows_are_denser:
+        return Declined("the channels lie closer together than a row's pixels")
+    row_step = last.stride if last.stride <= _MOST_SHUFFLED_STRIDE else 0
+    spec = _spec(problem, row_step)
+    tile = even_block(last.outputs, _ROW_PIXELS // last.stride, spec.lanes)
+    threads, tasks = _split(problem, spec.lanes)
+    boxes = even_boxes(pool.shape, tasks, threads, (spec.lanes,))
+    if boxes.box[-1] > tile:
+        boxes = Boxes(pool.shape, (*boxes.box[:-1], tile))
+    # The two kernels sum in different orders, so the threads' boxes must have no say in this.
+    if tile * last.stride + last.span > _MOST_ROW_PIXELS:
+        return Declined(f"a window spans {last.span} pixels")
+    pixels = boxes.box[-1] * last.stride + last.span
+    size = _element_bytes(pool)
+    row_bytes = round_up((pixels + spec.lanes) * size, CACHE_LINE)
+    arguments = _arguments(problem)
+    arguments |= {"scratch_pixels": pixels, "tap_counts_offset": row_bytes}
+    arguments["results_offset"] = row_bytes + tile * size
+    step = box_step(spec, arguments, boxes, threads, row_bytes + 2 * tile * size)
+    return Plan([step], [with_tasks(f"{spec.lanes} lanes", step)])

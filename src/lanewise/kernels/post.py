@@ -1,0 +1,51 @@
+"""The element-wise work that is fused behind an operation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.formula import Formula
+from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.runtime.memory.views import View
+
+
+@dataclass(frozen=True)
+class Post:
+    """`outputs = formula(raw result, *operands)`. Every view has the operation's shape.
+
+    The views may have any strides. No output overlaps another or anything that the operation reads.
+    """
+
+    formula: Formula
+    operands: tuple[View, ...]
+    outputs: tuple[View, ...]
+
+    @staticmethod
+    def store(out: View) -> Post:
+        """The raw result, as it is."""
+        return Post(Formula.identity(out.dtype), (), (out,))
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return self.operands + self.outputs
+
+    def with_views(self, views: Sequence[View]) -> Post:
+        split = len(self.operands)
+        return Post(self.formula, tuple(views[:split]), tuple(views[split:]))
+
+    def mapped(self, change: Callable[[View], View]) -> Post:
+        """With every view transposed, sliced or reshaped alike."""
+        return self.with_views([change(view) for view in self.views])
+
+    def epilogue(self) -> Epilogue:
+        operands, outputs = map(Operand.of, self.operands), map(Operand.of, self.outputs)
+        return Epilogue(self.formula, tuple(operands), tuple(outputs))
+
+    def arguments(self) -> dict[str, int | View]:
+        arguments: dict[str, int | View] = {}
+        for stem, views in (("post", self.operands), ("out", self.outputs)):
+            for position, view in enumerate(views):
+                arguments |= view_arguments(f"{stem}{position}", view)
+        return arguments

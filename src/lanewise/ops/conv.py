@@ -1,0 +1,210 @@
+"""`lanewise.conv` and its two gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.errors import ShapeError, UnsupportedError
+from lanewise.base.frozen import dataclass
+from lanewise.graph import shaping
+from lanewise.graph.convolution import Conv, ConvBackwardData, ConvBackwardWeights, Layer
+from lanewise.graph.geometry import Axis
+from lanewise.ops.conv_checks import (
+    check_gradient_shape,
+    checked_algorithm,
+    checked_layer,
+    checked_shape,
+)
+from lanewise.ops.products import (
+    INT32,
+    Contraction,
+    Factor,
+    accumulator_dtype,
+    dequantized_product,
+    finished,
+    natural_dtype,
+    ones,
+)
+from lanewise.ops.public import operation
+from lanewise.ops.tensor import Tensor, apply, as_tensor
+from lanewise.runtime.memory.views import Shape
+
+
+@dataclass(frozen=True)
+class Convolution(Contraction):
+    """The totals count only taps inside the image, so padding stands for the zero point."""
+
+    layer: Layer
+    algorithm: str = "auto"
+
+    def multiply(self, a: Tensor, b: Tensor) -> Tensor:
+        layer = self.layer
+        return apply(Conv(layer.y_shape, accumulator_dtype(a, b), layer, self.algorithm), a, b)
+
+    def left_totals(self, a: Tensor) -> Tensor:
+        layer = self.layer if self.layer.groups > 1 else replace(self.layer, out_channels=1)
+        return Convolution(layer, "direct").multiply(a, ones(layer.w_shape, beside=a))
+
+    def right_totals(self, b: Tensor) -> Tensor:
+        """With channels last in memory, as the kernels' epilogues read fastest."""
+        layer, first = (
+            replace(self._varying_part(), channels_first=False),
+            self.layer.channels_first,
+        )
+        spatial = range(2, b.ndim)
+        w = b.transpose(*spatial, 1, 0) if first else b
+        totals = Convolution(layer, "direct").multiply(_image_of_ones(layer, beside=w), w)
+        return totals.transpose(0, b.ndim - 1, *(axis - 1 for axis in spatial)) if first else totals
+
+    def terms(self) -> Tensor:
+        depth = self.layer.in_channels // self.layer.groups
+        layer = replace(self._varying_part(), in_channels=depth, out_channels=1, groups=1)
+        w = as_tensor(np.ones(layer.w_shape, np.int8), "ones")
+        return Convolution(layer).multiply(_image_of_ones(layer, beside=w), w)
+
+    def from_right(self, parameter: Tensor) -> Tensor:
+        return _along_channels(parameter, self.layer)
+
+    def _varying_part(self) -> Layer:
+        """On an image of ones, outputs differ only along the axes that have padding."""
+        axes = (a if a.reads_padding else Axis(a.kernel, a.kernel) for a in self.layer.axes)
+        return replace(self.layer, batch=1, axes=tuple(axes))
+
+
+def _image_of_ones(layer: Layer, beside: Tensor) -> Tensor:
+    pixel = _along_channels(ones((layer.in_channels,), beside), layer)
+    return Tensor(shaping.broadcast(pixel.node, layer.x_shape))
+
+
+def _along_channels(values: Tensor, layer: Layer) -> Tensor:
+    """One value for each channel, shaped to broadcast against an image."""
+    spatial = (1,) * len(layer.axes)
+    shape = (1, values.size, *spatial) if layer.channels_first else (1, *spatial, values.size)
+    return values.reshape(shape)
+
+
+def _checked_bias(bias: Any, channels: int, layer: Layer) -> Tensor | None:
+    if bias is None:
+        return None
+    values = as_tensor(bias, "bias")
+    if values.shape != (channels,):
+        raise ShapeError(
+            f"bias has shape {values.shape}; expected {(channels,)}, a value for each channel of "
+            "the result"
+        )
+    return _along_channels(values, layer)
+
+
+def _plain_factor(operand: Any, name: str) -> Factor:
+    factor = Factor.of(operand, name)
+    if factor.scale is not None:
+        raise UnsupportedError(
+            f"{name} is quantized; expected an array, as gradients take no scales"
+        )
+    return factor
+
+
+@operation
+def conv(
+    x: Any,
+    w: Any,
+    *,
+    bias: Any = None,
+    stride: int | Sequence[int] = 1,
+    padding: Any = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    layout: str = "channels_last",
+    algorithm: str = "auto",
+    post: Callable[..., Any] | None = None,
+    post_args: Sequence[Any] = (),
+    dtype: Any = None,
+) -> Any:
+    """`post(cross-correlation of x with w + bias, *post_args)`, in one to three dimensions.
+
+    `channels_last` takes `x[N, *spatial, C]` and `w[*kernel, C/groups, O]`; `channels_first` takes
+    `x[N, C, *spatial]` and `w[O, C/groups, *kernel]`. `padding` is "same", "valid", an integer, or
+    for each spatial axis an integer or `(before, after)`. `algorithm` is "auto", "direct" or
+    "winograd". Weights that do not change are faster as a `constant`.
+    """
+    image, weights = Factor.of(x, "x"), Factor.of(w, "w")
+    layer = checked_layer(image.shape, weights.shape, stride, padding, dilation, groups, layout)
+    rank = len(image.shape)
+    image.check_summed_axes(range(1, rank))
+    weights.check_summed_axes(range(1, rank) if layer.channels_first else range(rank - 1))
+    sums_floats = accumulator_dtype(image.values, weights.values) != INT32
+    contraction = Convolution(layer, checked_algorithm(algorithm, layer, sums_floats))
+    return finished(
+        dequantized_product(contraction, image, weights),
+        natural_dtype(image, weights),
+        bias=_checked_bias(bias, layer.out_channels, layer),
+        post=post,
+        post_args=post_args,
+        dtype=dtype,
+    )
+
+
+@operation
+def conv_backward_data(
+    dy: Any,
+    w: Any,
+    x_shape: Shape,
+    *,
+    bias: Any = None,
+    stride: int | Sequence[int] = 1,
+    padding: Any = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    layout: str = "channels_last",
+    algorithm: str = "auto",
+    post: Callable[..., Any] | None = None,
+    post_args: Sequence[Any] = (),
+    dtype: Any = None,
+) -> Any:
+    """The gradient of `conv(x, w)` with respect to an `x` of shape `x_shape`, given that of its
+    result. The options are `conv`'s.
+
+    This is also the transposed convolution, for which `bias` has a value for each channel of `x`.
+    """
+    gradient, weights = _plain_factor(dy, "dy"), _plain_factor(w, "w")
+    x_shape = checked_shape(x_shape, "x_shape")
+    layer = checked_layer(x_shape, weights.shape, stride, padding, dilation, groups, layout)
+    check_gradient_shape(gradient.shape, layer)
+    raw = accumulator_dtype(gradient.values, weights.values)
+    node = ConvBackwardData(x_shape, raw, layer, checked_algorithm(algorithm, layer, raw != INT32))
+    return finished(
+        apply(node, gradient.values, weights.values),
+        natural_dtype(gradient, weights),
+        bias=_checked_bias(bias, layer.in_channels, layer),
+        post=post,
+        post_args=post_args,
+        dtype=dtype,
+    )
+
+
+@operation
+def conv_backward_weights(
+    x: Any,
+    dy: Any,
+    w_shape: Shape,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: Any = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    layout: str = "channels_last",
+    dtype: Any = None,
+) -> Any:
+    """The gradient of `conv(x, w)` with respect to a `w` of shape `w_shape`, given that of its
+    result. The options are `conv`'s. The gradient of the bias is a `sum` of `dy`."""
+    image, gradient = _plain_factor(x, "x"), _plain_factor(dy, "dy")
+    w_shape = checked_shape(w_shape, "w_shape")
+    layer = checked_layer(image.shape, w_shape, stride, padding, dilation, groups, layout)
+    check_gradient_shape(gradient.shape, layer)
+    node = ConvBackwardWeights(w_shape, accumulator_dtype(image.values, gradient.values), layer)
+    product = apply(node, image.values, gradient.values)
+    return finished(product, natural_dtype(image, gradient), dtype=dtype)

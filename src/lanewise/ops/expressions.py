@@ -1,0 +1,162 @@
+"""Element-wise nodes: their operands are promoted, and Python's numbers get a type."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lanewise.base.errors import ArgumentError, DTypeError
+from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, common_type, is_float, is_half
+from lanewise.graph.nodes import DType, Kind, Node, current_graph, refusal, users_line
+from lanewise.graph.numbers import Number
+from lanewise.graph.shaping import broadcast, broadcast_shape
+from lanewise.kernels.elements.table import CONVERSIONS, FUNCTIONS
+from lanewise.ops.promotion import OperandType, resolve_types
+
+# Python's numbers are weak: they take the type of the arrays beside them.
+Operand: TypeAlias = Node | Number | int | float
+
+_COMPARISONS = {
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+}
+
+
+class OutOfRangeError(ArgumentError, OverflowError):
+    """A Python integer does not fit the type beside it. NumPy raises OverflowError too."""
+
+
+def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None = None) -> Node:
+    """`dtype` is the goal of a conversion, or what `quantize` gives."""
+    if name in CONVERSIONS:
+        assert dtype is not None
+        return convert(typed(operands[0], None), dtype, name)
+    if len(operands) != FUNCTIONS[name].arity:
+        raise DTypeError(f"{name} got {len(operands)} operands; expected {FUNCTIONS[name].arity}")
+    try:
+        types, result = resolve_types(name, [type_of(operand) for operand in operands], dtype)
+    except DTypeError as error:
+        raise DTypeError(f"{error}{users_line()}") from None
+    if any(type(operand) is int for operand in operands):
+        decided = _decided_comparison(name, operands, types)
+        if decided is not None:
+            return decided
+        if name == "power":
+            _check_exponent(operands[1], result)
+    # A number beside a 16-bit float keeps the precision of f32, in which they are computed.
+    rounds = name in _COMPARISONS or name == "nextafter"
+    nodes = [
+        typed(operand, FLOAT32 if type(operand) is not Node and is_half(t) and not rounds else t)
+        for operand, t in zip(operands, types, strict=True)
+    ]
+    return _node(name, nodes, result)
+
+
+def clipped(value: Operand, low: Operand | None, high: Operand | None) -> Node:
+    """A bound does not apply if it is None, or an int beyond the range of an integer result."""
+    if type(low) is int or type(high) is int:
+        dtype = common_type(*[type_of(each) for each in (value, low, high) if each is not None])
+        if dtype.kind in "iu":
+            limits = np.iinfo(dtype)
+            low = max(low, limits.min) if type(low) is int else low
+            high = min(high, limits.max) if type(high) is int else high
+    if low is None:
+        return typed(value, None) if high is None else apply_function("minimum", [value, high])
+    if high is None:
+        return apply_function("maximum", [value, low])
+    return apply_function("clip", [value, low, high])
+
+
+def type_of(operand: Operand) -> OperandType:
+    if type(operand) is Node:
+        return operand.dtype
+    return float if type(operand) is Number else type(operand)
+
+
+def typed(operand: Operand, dtype: DType | None) -> Node:
+    """The operand promoted to `dtype`, or else in the type that NumPy would give it alone."""
+    if type(operand) is Node:
+        return operand if dtype is None else convert(operand, dtype, "promote")
+    if dtype is None:
+        dtype = np.dtype(type_of(operand))
+    if type(operand) is Number:
+        return number_node(operand, dtype)
+    graph = current_graph()
+    if graph.is_repeated and type(operand) is float and (2 * operand) % 1 != 0:
+        # It may come from state that changes. Whole numbers and halves make cheaper code.
+        return number_node(Number.added(graph, operand), dtype)
+    return literal(operand, dtype)
+
+
+def literal(value: Any, dtype: DType) -> Node:
+    try:
+        if type(value) is float and abs(value) > 65504:
+            with np.errstate(over="ignore"):
+                scalar = np.array(value, dtype)
+        else:
+            scalar = np.array(value, dtype)
+    except (OverflowError, ValueError):
+        raise OutOfRangeError(
+            f"the number {value} is out of bounds for {dtype}; expected one that fits, "
+            f"or an array converted to a wider type{users_line()}"
+        ) from None
+    return current_graph().add(Kind.LITERAL, (), (), dtype, scalar.tobytes())
+
+
+def number_node(number: Number, dtype: DType) -> Node:
+    graph = current_graph()
+    if number.graph is not graph:
+        raise refusal("a traced number was used outside the function that received it")
+    passed = FLOAT32 if is_float(dtype) and dtype.itemsize <= 4 else FLOAT64
+    return convert(graph.add(Kind.NUMBER, (), (), passed, number.position), dtype, "astype")
+
+
+def convert(node: Node, dtype: DType, how: str) -> Node:
+    """`how` is one of the conversions that `Term` lists."""
+    if node.dtype == dtype and how != "byteswap":
+        return node
+    if node.kind is Kind.LITERAL and how == "promote" and dtype != BOOL and not is_half(dtype):
+        return literal(np.frombuffer(node.attr, node.dtype)[0], dtype)
+    if how == "bitcast" and node.dtype.itemsize != dtype.itemsize:
+        raise refusal(f"a view of {node.dtype} as {dtype}, of another size, cannot be traced")
+    return _node(how, [node], dtype)
+
+
+def _node(name: str, nodes: Sequence[Node], dtype: DType) -> Node:
+    """Broadcasts move behind the function, which then runs on the fewest elements."""
+    shape = least = broadcast_shape(nodes, name)
+    if any(node.kind is Kind.BROADCAST for node in nodes):
+        nodes = [node.inputs[0] if node.kind is Kind.BROADCAST else node for node in nodes]
+        least = broadcast_shape(nodes, name)
+    return broadcast(current_graph().add(Kind.ELEMENTWISE, tuple(nodes), least, dtype, name), shape)
+
+
+def _decided_comparison(
+    name: str, operands: Sequence[Operand], types: Sequence[DType]
+) -> Node | None:
+    """The answer of a comparison with an integer that lies outside the array's range."""
+    if name not in _COMPARISONS:
+        return None
+    arrays = [operand for operand in operands if type(operand) is Node]
+    if len(arrays) != 1 or types[0].kind not in "iu":
+        return None
+    limits = np.iinfo(types[operands[0] is not arrays[0]])
+    values = [0 if operand is arrays[0] else operand for operand in operands]
+    if all(limits.min <= value <= limits.max for value in values):  # type: ignore[operator]
+        return None
+    return broadcast(literal(_COMPARISONS[name](*values), BOOL), arrays[0].shape)  # type: ignore[arg-type]
+
+
+def _check_exponent(exponent: Operand, result: DType) -> None:
+    if result.kind in "iu" and type(exponent) is int and exponent < 0:
+        raise ArgumentError(
+            f"the exponent is {exponent}; expected one that is not negative, "
+            f"since the base is an integer{users_line()}"
+        )

@@ -1,0 +1,101 @@
+"""`lanewise.matmul`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.errors import ShapeError
+from lanewise.base.frozen import dataclass
+from lanewise.graph import shaping
+from lanewise.kernels.matmul.operation import Matmul
+from lanewise.ops.products import (
+    Contraction,
+    Factor,
+    accumulator_dtype,
+    dequantized_product,
+    finished,
+    natural_dtype,
+    ones,
+)
+from lanewise.ops.public import operation
+from lanewise.ops.tensor import Tensor, apply, as_tensor
+from lanewise.runtime.memory.views import Shape
+
+
+@dataclass(frozen=True)
+class _MatrixProduct(Contraction):
+    depth: int
+
+    def multiply(self, a: Tensor, b: Tensor) -> Tensor:
+        batch = _batch(a.shape, b.shape)
+        shape = (*batch, a.shape[-2], b.shape[-1])
+        inputs = (Tensor(shaping.broadcast(x.node, batch + x.shape[-2:])) for x in (a, b))
+        return apply(Matmul(shape, accumulator_dtype(a, b), self.depth), *inputs)
+
+    def left_totals(self, a: Tensor) -> Tensor:
+        return self.multiply(a, ones((self.depth, 1), beside=a))
+
+    def right_totals(self, b: Tensor) -> Tensor:
+        return self.multiply(ones((1, self.depth), beside=b), b)
+
+    def terms(self) -> Tensor:
+        return as_tensor(np.array(self.depth).astype(np.int32), "the depth")
+
+
+def _batch(a: Shape, b: Shape) -> Shape:
+    if a[:-2] == b[:-2] or len(b) <= 2:
+        return a[:-2]
+    try:
+        return np.broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise ShapeError(
+            f"a has shape {a} and b has shape {b}; expected batch axes that broadcast, "
+            f"and {a[:-2]} and {b[:-2]} do not"
+        ) from None
+
+
+def _check_shapes(a: Factor, b: Factor) -> None:
+    for factor in (a, b):
+        if not factor.shape:
+            raise ShapeError(f"{factor.name} has no axis; expected a vector or a matrix")
+    summed = max(len(b.shape) - 2, 0)
+    if a.shape[-1] != b.shape[summed]:
+        raise ShapeError(
+            f"a has shape {a.shape} and b has shape {b.shape}; expected the last axis of a, "
+            f"of size {a.shape[-1]}, to match axis {summed} of b, of size {b.shape[summed]}"
+        )
+    a.check_summed_axes([-1])
+    b.check_summed_axes([summed])
+
+
+@operation
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    bias: Any = None,
+    post: Callable[..., Any] | None = None,
+    post_args: Sequence[Any] = (),
+    dtype: Any = None,
+) -> Any:
+    """`post(a @ b + bias, *post_args)`, with the ranks and broadcasting of `np.matmul`.
+
+    `post` is an element-wise function, which runs on each tile while it is in cache. Weights that
+    do not change are faster as a `constant`. Floats accumulate in f32 or f64, and 8-bit integers
+    exactly in int32. `dtype` or `out` sets the result's type.
+    """
+    left, right = Factor.of(a, "a"), Factor.of(b, "b")
+    _check_shapes(left, right)
+    rows, columns = left.shape[-2:-1], right.shape[1:][-1:]
+    if not rows:
+        left = left.mapped(lambda vector: vector.reshape(1, vector.size))
+    if not columns:
+        right = right.mapped(lambda vector: vector.reshape(vector.size, 1))
+    product = dequantized_product(_MatrixProduct(left.shape[-1]), left, right)
+    if not rows or not columns:
+        product = product.reshape(product.shape[:-2] + rows + columns)
+    natural = natural_dtype(left, right)
+    return finished(product, natural, bias=bias, post=post, post_args=post_args, dtype=dtype)

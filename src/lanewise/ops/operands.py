@@ -1,0 +1,90 @@
+"""From whatever a traced function hands us to nodes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from lanewise.base.errors import ShapeError
+from lanewise.dispatch.borrowing import remember_contents
+from lanewise.graph.dtypes import checked_dtype
+from lanewise.graph.nodes import Graph, Kind, Node, current_graph, refusal
+from lanewise.graph.numbers import Number, concrete
+from lanewise.graph.snapshots import Constant, snapshot
+from lanewise.ops.expressions import Operand, convert, literal, number_node
+from lanewise.runtime.memory.arrays import as_ndarray
+from lanewise.runtime.memory.views import Array, Stored, View
+
+_MOST_SHARED_BYTES = 1 << 16
+_tables: WeakValueDictionary[object, Stored] = WeakValueDictionary()
+
+
+class TensorBase:
+    """The base of Tensor, for the modules that Tensor itself imports."""
+
+    __slots__ = ("graph", "node")
+
+    graph: Graph
+    node: Node
+
+
+def array_node(array: Any, name: str) -> Node:
+    """A new run-time argument. Only the shape, strides and type of `array` are read."""
+    graph, dtype = current_graph(), checked_dtype(array.dtype, name)
+    graph.arrays.append(array)
+    stored = dtype if array.dtype.isnative else np.dtype(f"u{dtype.itemsize}")
+    node = graph.add(Kind.ARRAY, (), array.shape, stored, len(graph.arrays) - 1)
+    if not array.dtype.isnative:
+        node = convert(convert(node, stored, "byteswap"), dtype, "bitcast")
+    graph.names[node] = name
+    return node
+
+
+def to_operand(value: Any, name: str) -> Operand:
+    """A node, but Python's numbers stay as they are."""
+    kind = type(value)
+    if kind is float or kind is int or kind is bool:
+        return value  # type: ignore[no-any-return]
+    graph = current_graph()
+    if isinstance(value, TensorBase):
+        if value.graph is not graph:
+            raise refusal(f"{name} is a traced value that belongs to another call")
+        return value.node
+    if kind is Number:
+        is_weak = type(value.value) is float
+        return value if is_weak else number_node(value, checked_dtype(value.value.dtype, name))
+    if kind is Constant:
+        graph.lifetimes.add(value.lifetime)
+        return graph.add(Kind.CONSTANT, (), value.shape, value.dtype, value.view)
+    if isinstance(value, int | float) and not isinstance(value, np.generic):
+        return int(value) if isinstance(value, int) else float(value)
+    array = as_ndarray(value, name)
+    if graph.is_repeated and not isinstance(value, np.integer | np.bool_):
+        node = array_node(array, name)
+        remember_contents(array)
+        return node
+    if array.ndim == 0:
+        return literal(array, checked_dtype(array.dtype, name))
+    view = _shared_snapshot(array, name)
+    return graph.add(Kind.CONSTANT, (), view.shape, view.dtype, view)
+
+
+def listed(values: Any, name: str) -> Array:
+    """Python's numbers, perhaps in nested lists, as an array."""
+    try:
+        return np.array(concrete(values))
+    except ValueError:
+        raise ShapeError(f"{name} is {values!r}; expected rows of equal length") from None
+
+
+def _shared_snapshot(array: Array, name: str) -> View:
+    """Small tables with equal contents are one constant, so what is made of them is made once."""
+    view = snapshot(array, name)
+    if array.nbytes > _MOST_SHARED_BYTES:
+        return view
+    assert isinstance(view.buffer, Stored)
+    key = (view.shape, view.dtype, view.buffer.array.tobytes())
+    return replace(view, buffer=_tables.setdefault(key, view.buffer))

@@ -1,0 +1,118 @@
+"""Python's operators on traced values, and the conversions that tracing must refuse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from lanewise.graph.nodes import Node, refusal
+from lanewise.ops.expressions import Operand, apply_function
+from lanewise.ops.hooks import public
+from lanewise.ops.operands import TensorBase, listed, to_operand
+
+if TYPE_CHECKING:
+    from lanewise.ops.tensor import Tensor
+
+
+def numpy_operand(value: Any, function: str) -> Operand:
+    """NumPy's own calls take lists of numbers too."""
+    if type(value) in (list, tuple):
+        value = listed(value, f"an operand of {function}")
+    return to_operand(value, f"an operand of {function}")
+
+
+def _unary(function: str) -> Callable[[Any], Tensor]:
+    return lambda self: self.wrap(apply_function(function, [numpy_operand(self, function)]))
+
+
+def _binary(function: str) -> Callable[[Any, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        operands = [numpy_operand(self, function), numpy_operand(other, function)]
+        return self.wrap(apply_function(function, operands))
+
+    return method
+
+
+def _reflected(function: str) -> Callable[[Any, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        operands = [numpy_operand(other, function), numpy_operand(self, function)]
+        return self.wrap(apply_function(function, operands))
+
+    return method
+
+
+def _in_place(compute: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        result = compute(self, other)
+        # A rank-0 array that cannot take the result is rebound, as a scalar always is.
+        is_rebound = self.is_scalar or not (self.ndim or self.can_receive(result))
+        return result if is_rebound else self.receive(result)
+
+    return method
+
+
+def _needs_value(what: str, advice: str) -> Callable[..., NoReturn]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
+        raise refusal(f"{what} needs the contents of a traced value, which has none yet; {advice}")
+
+    return method
+
+
+class Operators(TensorBase):
+    __slots__ = ()
+
+    @classmethod
+    def wrap(cls, node: Node) -> Tensor:
+        return cls(node)  # type: ignore[call-arg, return-value]
+
+    def __matmul__(self, other: Any) -> Tensor:
+        return public("matmul")(self, other)  # type: ignore[no-any-return]
+
+    def __rmatmul__(self, other: Any) -> Tensor:
+        return public("matmul")(other, self)  # type: ignore[no-any-return]
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
+    __neg__, __pos__ = _unary("negative"), _unary("positive")
+    __abs__, __invert__ = _unary("absolute"), _unary("invert")
+
+    __add__, __radd__ = _binary("add"), _reflected("add")
+    __sub__, __rsub__ = _binary("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _binary("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _binary("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _binary("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _binary("remainder"), _reflected("remainder")
+    __pow__, __rpow__ = _binary("power"), _reflected("power")
+    __and__, __rand__ = _binary("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _binary("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _binary("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _binary("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _binary("right_shift"), _reflected("right_shift")
+
+    __iadd__, __isub__, __imul__ = _in_place(__add__), _in_place(__sub__), _in_place(__mul__)
+    __itruediv__, __ifloordiv__ = _in_place(__truediv__), _in_place(__floordiv__)
+    __imod__, __ipow__, __imatmul__ = _in_place(__mod__), _in_place(__pow__), _in_place(__matmul__)
+    __iand__, __ior__, __ixor__ = _in_place(__and__), _in_place(__or__), _in_place(__xor__)
+    __ilshift__, __irshift__ = _in_place(__lshift__), _in_place(__rshift__)
+
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    __bool__ = _needs_value(
+        "a Python `if`, `while`, `and`, `or`, `not`, `min` or `max`",
+        "use np.where, np.minimum, np.maximum, & or |",
+    )
+    __float__ = _needs_value("float() or a function of `math`", "use NumPy's function instead")
+    __int__ = _needs_value("int()", "use astype instead")
+    __index__ = _needs_value("a size or an index", "pass it as a Python int")
+    __round__ = _needs_value("round()", "use np.round instead")
+    __array__ = _needs_value(
+        "np.asarray, np.array, or indexing or assigning to a plain array,",
+        "use the value as it is, or np.stack or lw.take",
+    )

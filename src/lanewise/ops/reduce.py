@@ -1,0 +1,84 @@
+"""Sums, means and extremes, as NumPy's."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lanewise.base.errors import ShapeError
+from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, UINT64, checked_dtype, computed_in, is_float
+from lanewise.graph.formula import Formula
+from lanewise.graph.nodes import DType
+from lanewise.graph.shaping import checked_axes
+from lanewise.kernels.reduce.operation import Reduce
+from lanewise.ops.public import operation
+from lanewise.ops.tensor import Tensor, apply, as_tensor, elementwise
+
+
+@operation
+def sum(x: Any, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
+    """The sum over `axis`, by default over all. Small integers are summed in 64 bits."""
+    x = as_tensor(x, "x")
+    if dtype is None:
+        dtype = x.dtype if is_float(x.dtype) else UINT64 if x.dtype.kind == "u" else INT64
+    goal = checked_dtype(dtype, "dtype")
+    return _total(x, _axes(x, axis), keepdims, goal).astype(goal)
+
+
+@operation
+def mean(x: Any, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
+    """The mean over `axis`, by default over all. That of integers is float64."""
+    x = as_tensor(x, "x")
+    if dtype is None:
+        dtype = x.dtype if is_float(x.dtype) else FLOAT64
+    axes, goal = _axes(x, axis), checked_dtype(dtype, "dtype")
+    count = math.prod(x.shape[axis] for axis in axes)
+    if is_float(goal) and not is_float(x.dtype) and count << 8 * x.dtype.itemsize < 1 << 63:
+        total = _total(x, axes, keepdims, INT64)  # exact, and faster than converting each element
+    else:
+        total = _total(x, axes, keepdims, goal)
+    quotient: Tensor = total / float(count)
+    return quotient.astype(goal)
+
+
+@operation
+def min(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The least element over `axis`, by default over all. NaN propagates."""
+    return _extreme("min", as_tensor(x, "x"), axis, keepdims)
+
+
+@operation
+def max(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """The greatest element over `axis`, by default over all. NaN propagates."""
+    return _extreme("max", as_tensor(x, "x"), axis, keepdims)
+
+
+def _axes(x: Tensor, axis: Any) -> tuple[int, ...]:
+    return tuple(range(x.ndim) if axis is None else sorted(checked_axes(axis, x.ndim)))
+
+
+def _reduce(kind: str, x: Tensor, axes: tuple[int, ...], keepdims: bool, dtype: DType) -> Tensor:
+    sizes = enumerate(x.shape)
+    shape = tuple(1 if i in axes else size for i, size in sizes if keepdims or i not in axes)
+    return apply(Reduce(shape, dtype, kind, x.shape, axes, Formula.identity(x.dtype)), x)
+
+
+def _total(x: Tensor, axes: tuple[int, ...], keepdims: bool, goal: DType) -> Tensor:
+    """The sum for a result of type `goal`, not yet rounded to a 16-bit float."""
+    if goal == BOOL:
+        return _total(x.astype(BOOL), axes, keepdims, INT64).astype(BOOL)
+    if x.dtype == BOOL:  # any byte but 0 is true, and masks from image libraries hold 255
+        x = elementwise("promote", x, dtype="u1")
+    if is_float(x.dtype) and not is_float(goal):
+        x = x.astype(goal)
+    return _reduce("sum", x, axes, keepdims, computed_in(goal))
+
+
+def _extreme(kind: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    axes = _axes(x, axis)
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise ShapeError(
+            f"x has the shape {x.shape}; expected at least one element along the axes {axes}, "
+            f"since the {kind} of none is undefined"
+        )
+    return _reduce(kind, x, axes, keepdims, x.dtype)

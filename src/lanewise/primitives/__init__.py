@@ -1,1 +1,0 @@
-"""Operations, their implementations, and the plans that these make."""

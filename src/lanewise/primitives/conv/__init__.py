@@ -1,1 +1,0 @@
-"""Convolution in its three directions."""

@@ -1,1 +1,0 @@
-"""The plans of operations on GPUs."""

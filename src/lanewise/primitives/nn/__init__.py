@@ -1,1 +1,0 @@
-"""Softmax, the norms, pooling, take and attention."""

@@ -1,0 +1,1 @@
+"""Compiled kernels, kept in memory and on disk."""

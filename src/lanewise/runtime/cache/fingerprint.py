@@ -1,0 +1,113 @@
+"""Keys of the disk cache: digests of all that a piece of compiled code depends on."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lanewise.base.version import VERSION
+from lanewise.ir.types import Type
+
+try:
+    from _blake2 import blake2b  # what hashlib gives, without the time that loading OpenSSL takes
+except ImportError:
+    from hashlib import blake2b
+
+if TYPE_CHECKING:
+    from lanewise.runtime.steps import KernelSpec
+    from lanewise.targets.target import Target
+
+_PACKAGE = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
+
+
+class _IndescribableError(Exception):
+    """A value may hold more than its description would say."""
+
+
+def digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=20).digest()
+
+
+def key_of(*parts: object) -> str:
+    """A key for plain data, under this source of Lanewise and these versions of what it uses."""
+    return digest(_environment() + _describe(parts).encode()).hex()
+
+
+def kernel_key(spec: KernelSpec, target: Target) -> str:
+    """One of our own specs and our source determine the IR, which then need not be built."""
+    with suppress(_IndescribableError):
+        return key_of(spec, target)
+    from lanewise.ir.printer import format_kernel
+
+    return key_of(format_kernel(spec.build(target)), target)
+
+
+def _describe(value: Any) -> str:
+    kind = type(value)
+    if value is None or kind in (bool, int, str, bytes):
+        return repr(value)
+    if kind is float:
+        return f"float({struct.pack('<d', value).hex()})"
+    if kind in (tuple, list):
+        return f"({','.join(map(_describe, value))})"
+    if kind is frozenset:
+        return f"{{{','.join(sorted(map(_describe, value)))}}}"
+    if isinstance(value, np.dtype):
+        return f"dtype({value.str},{value.type.__name__})"
+    if isinstance(value, np.generic):
+        return f"{_describe(value.dtype)}({value.tobytes().hex()})"
+    if kind is Type:
+        return f"Type({value})"
+    if kind.__module__.startswith("lanewise."):
+        name = f"{kind.__module__}.{kind.__qualname__}"
+        if isinstance(value, Enum):
+            return f"{name}.{value.name}"
+        if isinstance(value, tuple):
+            return name + _describe(tuple(value))
+        if dataclasses.is_dataclass(value):
+            return name + _describe([getattr(value, f.name) for f in dataclasses.fields(value)])
+    raise _IndescribableError
+
+
+@cache
+def _environment() -> bytes:
+    import llvmlite  # only its version, which also fixes LLVM's: this does not load the library
+
+    versions = (VERSION, llvmlite.__version__, np.__version__, sys.platform)
+    return digest(repr(versions).encode() + source_digest(_PACKAGE))
+
+
+def source_digest(package: str) -> bytes:
+    """Of the files' content and not their dates, so a cache outlives copying an installation."""
+    total = blake2b(digest_size=20)
+    for path in _source_files(package):
+        total.update(path[len(package) :].encode(errors="replace") + b"\0")
+        descriptor = os.open(path, os.O_RDONLY)  # file objects would double the time
+        try:
+            while chunk := os.read(descriptor, 1 << 16):
+                total.update(chunk)
+        finally:
+            os.close(descriptor)
+    return total.digest()
+
+
+def _source_files(folder: str) -> Iterator[str]:
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except OSError:  # imported from an archive, where the version must do
+        return
+    for entry in entries:
+        if entry.name.endswith((".py", ".pyc", ".ll")) and entry.is_file():
+            yield entry.path
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _source_files(entry.path)

@@ -1,0 +1,1 @@
+"""Makes object code executable."""

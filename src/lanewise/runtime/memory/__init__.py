@@ -1,0 +1,1 @@
+"""Views of buffers, and other libraries' arrays."""

@@ -1,0 +1,39 @@
+"""What an Executable expects of each argument."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lanewise.runtime.memory.views import Array, Shape
+
+
+class Layout(NamedTuple):
+    """An `np.ndarray`, and no subclass. The strides of axes of size 1 do not matter."""
+
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype[Any]
+
+    @staticmethod
+    def of(array: Array | Any) -> Layout:
+        """Of an array or a View."""
+        return Layout(array.shape, array.strides, array.dtype)
+
+    def extent(self) -> tuple[int, int]:
+        """The bytes that the array spans, from the address of its first element."""
+        if 0 in self.shape:
+            return 0, 0
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        start = sum(reach for reach in reaches if reach < 0)
+        return start, sum(reaches) - start + self.dtype.itemsize
+
+
+class Number(NamedTuple):
+    """A Python float, which steps see as a 0-d array of `dtype`: f32 or f64."""
+
+    dtype: np.dtype[Any]
+
+
+Expected: TypeAlias = Layout | Number

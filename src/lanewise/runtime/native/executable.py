@@ -1,0 +1,74 @@
+"""Steps, compiled and bound, as one native call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lanewise.base.errors import ArgumentError
+from lanewise.runtime.cache.kernel_cache import compiled_kernel
+from lanewise.runtime.memory.layouts import Expected, Layout
+from lanewise.runtime.memory.views import Array
+from lanewise.runtime.native.library import library
+from lanewise.runtime.native.program import Program, Tables
+
+if TYPE_CHECKING:
+    from lanewise.runtime.steps import Step
+    from lanewise.targets.target import Target
+
+
+class Executable:
+    """`Argument(i)` is the i-th of the inputs followed by the outputs.
+
+    `call(*inputs, *outputs)` runs the steps, and returns the output, or a tuple of any other
+    number of them. `call(*inputs)` allocates the outputs, whose layouts must then have no gaps.
+    Without running anything, it returns NotImplemented if an argument is not as expected or an
+    output is read-only, and None if the extent of an output meets that of another argument.
+    `in_place` lists the pairs (output, input), by Argument index, that may start at one address.
+    """
+
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        target: Target,
+        inputs: Sequence[Expected],
+        outputs: Sequence[Layout],
+        *,
+        in_place: Collection[tuple[int, int]] = (),
+        check_overlap: bool = True,
+        flush_denormals: bool = False,
+    ) -> None:
+        # The layers of a model share spec objects, whose hashes are slow to compute.
+        specs = {id(step.spec): step.spec for step in steps}
+        kernels = {key: compiled_kernel(spec, target) for key, spec in specs.items()}
+        self.kernels = tuple([kernels[id(step.spec)] for step in steps])
+        pairs = in_place if check_overlap else None
+        self._tables = Tables(steps, self.kernels, tuple(inputs), tuple(outputs), pairs)
+        self._flush_denormals = flush_denormals
+        self.workspace_bytes = self._tables.workspace.size  # temporaries and scratch
+        self.call = library().entry_for(Program.of(self._tables, flush_denormals))
+
+    def bind(self, *arguments: Any, result: object) -> Callable[[], Any]:
+        """A native callable that runs on these inputs and outputs, and returns `result`."""
+        if len(arguments) != self._tables.fields["inputs"] + self._tables.fields["outputs"]:
+            raise TypeError("bind takes every input and every output")
+        program = Program.of(self._tables, self._flush_denormals, result=[result])
+        return partial(library().entry_for(program), *arguments)
+
+    def profile(self, *arguments: Any) -> list[float]:
+        """Runs like `call`, and gives each step's seconds."""
+        times = np.zeros(len(self.kernels) + 1, np.int64)
+        program = Program.of(self._tables, self._flush_denormals, timings=times.ctypes.data)
+        outcome = library().entry_for(program)(*arguments)
+        if outcome is None or outcome is NotImplemented:
+            raise ArgumentError("the arguments overlap, or are not those that were planned for")
+        return [int(nanoseconds) * 1e-9 for nanoseconds in np.diff(times)]
+
+
+def run_steps(steps: Sequence[Step], target: Target, arrays: Sequence[Array] = ()) -> None:
+    """Runs steps now, `Argument(i)` being `arrays[i]`, with no check for overlap."""
+    plain = [np.asarray(array) for array in arrays]
+    Executable(steps, target, [Layout.of(array) for array in plain], ()).call(*plain)

@@ -1,0 +1,73 @@
+"""Places a call's temporaries and its threads' scratch in one block of memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from lanewise.base.cpu_count import MOST_THREADS
+from lanewise.runtime.memory.views import Temporary, View
+from lanewise.runtime.native.records import APART
+
+if TYPE_CHECKING:
+    from lanewise.runtime.cache.kernel_cache import CompiledKernel
+    from lanewise.runtime.steps import Step
+
+_PAGE = 4096
+# Many CPUs stall when a load and a recent store agree in their address within a page. So large
+# temporaries, whose sizes are often whole pages, are moved apart by this much.
+_STAGGER = 5 * APART
+
+
+def _padded(size: int) -> int:
+    return -(-int(size) // APART) * APART
+
+
+def step_threads(step: Step) -> int:
+    return max(1, int(min(step.threads, step.tasks, MOST_THREADS)))
+
+
+def scratch_stride(step: Step) -> int:
+    """Whole pages for each thread, so that no prefetcher takes lines from a neighbour."""
+    if step_threads(step) == 1 or not step.scratch_bytes:
+        return _padded(step.scratch_bytes)
+    return (-(-int(step.scratch_bytes) // _PAGE) + 1) * _PAGE
+
+
+class Workspace:
+    """Temporaries that are never alive in the same step may share memory."""
+
+    def __init__(self, steps: Sequence[Step], kernels: Sequence[CompiledKernel]) -> None:
+        self.offsets: dict[Temporary, int] = {}
+        placed: list[tuple[int, int, int, int]] = []  # start, stop, first step, last step
+        lifetimes = _lifetimes(steps, kernels)
+        for temporary in sorted(lifetimes, key=lambda temporary: -temporary.size):
+            first, last = lifetimes[temporary]
+            size = _padded(temporary.size) + (_STAGGER if temporary.size >= _PAGE else 0)
+            taken = sorted(other[:2] for other in placed if other[2] <= last and first <= other[3])
+            self.offsets[temporary] = start = _first_gap(taken, size)
+            placed.append((start, start + size, first, last))
+        self.scratch_offset = max((stop for _, stop, _, _ in placed), default=0)
+        scratch = max((step_threads(step) * scratch_stride(step) for step in steps), default=0)
+        self.size = self.scratch_offset + scratch
+
+
+def _lifetimes(
+    steps: Sequence[Step], kernels: Sequence[CompiledKernel]
+) -> dict[Temporary, tuple[int, int]]:
+    lifetimes: dict[Temporary, tuple[int, int]] = {}
+    for number, (step, kernel) in enumerate(zip(steps, kernels, strict=True)):
+        for name, _ in kernel.parameters:
+            value = step.arguments[name]
+            if isinstance(value, View) and isinstance(value.buffer, Temporary):
+                lifetimes[value.buffer] = lifetimes.get(value.buffer, (number,))[0], number
+    return lifetimes
+
+
+def _first_gap(taken: Sequence[tuple[int, int]], size: int) -> int:
+    start = 0
+    for other_start, other_stop in taken:
+        if start + size <= other_start:
+            break
+        start = max(start, other_stop)
+    return start

@@ -1,0 +1,222 @@
+"""The second half of fusion: regions join the operation that produces what they read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from lanewise.graph.nodes import VIEWS, Kind, Node
+from lanewise.runtime.memory.views import Shape, View, axis_order
+from lanewise.schedule.regions import MOST_TERMS, Region, find_regions, rearranged_for_reduction
+from lanewise.schedule.strides import MOVES, Frame, Move, base_of, inverse, moved, spread, viewed
+
+_MOST_OPERANDS = 16  # each takes a register for its address
+
+
+class Part(NamedTuple):
+    """A region in a group."""
+
+    region: Region
+    frame: Frame
+    links: dict[Node, Node]  # the leaves that the group itself computes, and the nodes behind them
+
+
+class Group:
+    """An operation with what is fused behind it, a concatenation, or element-wise work alone."""
+
+    def __init__(self, index: int, first: Node, order: Sequence[int] | None) -> None:
+        self.bit = 1 << index
+        self.root = None if first.kind is Kind.ELEMENTWISE else first
+        self.shape: Shape = first.shape
+        self.is_constant, self.order = first.is_constant, order
+        self.parts: list[Part] = []
+        self.frames: dict[Node, Frame] = {}  # of the values that it could store
+        self.needs: dict[Group, None] = {}
+        self.ancestors = 0  # the bits of all groups that must run before it
+        self.has_dependents = False
+        self.terms = self.operands = 0
+
+
+class Fusion:
+    """The groups of a graph, and the memory that each value would have if left to itself."""
+
+    def __init__(
+        self, nodes: Sequence[Node], results: Sequence[Node], leaves: dict[Node, View]
+    ) -> None:
+        self.regions = find_regions(nodes, results)
+        self.groups: list[Group] = []
+        self.group_of: dict[Node, Group] = {}
+        self.natural = dict(leaves)
+        self.stored = {base_of(result) for result in results}
+        self.input_frames: dict[Node, Frame] = {}  # of reductions that rearrange their expression
+        self._map_reading: dict[Node, Group] = {}
+        reduced = rearranged_for_reduction(nodes, results)
+        for node in nodes:
+            if node in leaves:
+                continue
+            if node.kind in VIEWS:
+                view = viewed(node, self.natural[node.inputs[0]])
+                self.natural[node] = view or View.temporary(node.shape, node.dtype)
+            elif node.kind is not Kind.ELEMENTWISE:
+                self._add_root(node)
+            elif node in reduced and self._can_move(node, reduced[node][1]):
+                reduction, frame = reduced[node]
+                self.regions[reduction], self.input_frames[reduction] = self.regions[node], frame
+                self.natural[node] = View.temporary(node.shape, node.dtype)
+            elif node in self.regions:
+                self._add_region(node)
+
+    def inputs_of(self, root: Node) -> Sequence[Node]:
+        """What an operation reads. For a reduction, the largest leaf of its expression is first."""
+        region = self.regions.get(root)
+        if region is None or not region.terms:
+            return root.inputs
+        return sorted(region.leaves, key=lambda leaf: -math.prod(leaf.shape))
+
+    def schedule(self) -> Iterator[Group]:
+        """In the order of the program, but each after what it needs."""
+        done: set[Group] = set()
+        pending = self.groups[::-1]
+        while pending:
+            waiting = [group for group in pending[-1].needs if group not in done]
+            if waiting:
+                pending += reversed(waiting)
+            elif (group := pending.pop()) not in done:
+                done.add(group)
+                yield group
+
+    def _can_move(self, node: Node, frame: Frame) -> bool:
+        """Whether strides can rearrange all that the node's region reads."""
+        views = (spread(self.natural[leaf], node.shape) for leaf in self.regions[node].leaves)
+        return all(moved(view, frame) for view in views)
+
+    def _add_root(self, node: Node) -> None:
+        inputs = self.inputs_of(node)
+        if node.kind is Kind.CONCATENATE:
+            order = self._order_like(inputs, node.shape)
+        elif inputs and (frame := self.input_frames.get(node)):
+            first = spread(self.natural[inputs[0]], frame[0].before)
+            order = node.attr.axis_order(moved(first, frame))
+        else:
+            order = node.attr.axis_order(self.natural[inputs[0]]) if inputs else None
+        group = self._new_group(node, order)
+        self._read(group, inputs)
+        self._add_value(group, node, ())
+
+    def _add_region(self, node: Node) -> None:
+        region = self.regions[node]
+        for group, frame in self._hosts(node, region):
+            links = self._links(group, frame, node, region)
+            if links is not None:
+                break
+        else:
+            frame, links = (), {}
+            group = self._new_group(node, self._order_like(region.leaves, node.shape))
+        outside = [leaf for leaf in region.leaves if leaf not in links]
+        group.parts.append(Part(region, frame, links))
+        group.terms += len(region.terms)
+        group.operands += len(outside)
+        self._read(group, outside)
+        self._add_value(group, node, frame)
+        if group.root is None and not frame:
+            self._map_reading.update({n: group for n in outside if n.shape == node.shape})
+
+    def _hosts(self, node: Node, region: Region) -> list[tuple[Group, Frame]]:
+        """The producers of its operands, the latest first; then passes over the same operands."""
+        producers = [found for leaf in region.leaves if (found := self._source(leaf, node.shape))]
+        hosts = [(self.group_of[value], frame) for value, frame in producers]
+        hosts.sort(key=lambda host: -host[0].bit)
+        siblings = [self._map_reading.get(leaf) for leaf in region.leaves]
+        return hosts + [(g, ()) for g in siblings if g is not None and g.shape == node.shape]
+
+    def _source(self, leaf: Node, shape: Shape) -> tuple[Node, Frame] | None:
+        """The computed value that `leaf` rearranges, and the frame of a reader of this shape."""
+        moves = []
+        if leaf.shape != shape:
+            if math.prod(leaf.shape) != math.prod(shape):
+                return None
+            moves.append(Move(leaf.shape, shape))
+        while leaf.kind in MOVES:
+            moves.append(Move.of(leaf))
+            leaf = leaf.inputs[0]
+        group = self.group_of.get(leaf)
+        return None if group is None else (leaf, _joined(group.frames[leaf], moves[::-1]))
+
+    def _links(
+        self, group: Group, frame: Frame, node: Node, region: Region
+    ) -> dict[Node, Node] | None:
+        """The leaves that the group computes, or None if the region cannot join it."""
+        if group.is_constant != node.is_constant:
+            return None
+        if group.root is not None and group.root.kind is Kind.CONCATENATE:
+            return None
+        is_full = group.operands + len(region.leaves) > _MOST_OPERANDS
+        if group.terms + len(region.terms) > MOST_TERMS or (is_full and group.parts):
+            return None
+        links = {}
+        for leaf in region.leaves:
+            producer = self.group_of.get(base_of(leaf))
+            if producer is group:
+                source = self._source(leaf, node.shape)
+                if source is None or source[1] != frame:
+                    return None
+                links[leaf] = source[0]
+            elif (producer is not None and producer.ancestors & group.bit) or (
+                frame and not _suits(spread(self.natural[leaf], node.shape), frame, group)
+            ):
+                return None
+        return links
+
+    def _new_group(self, first: Node, order: Sequence[int] | None) -> Group:
+        self.groups.append(Group(len(self.groups), first, order))
+        return self.groups[-1]
+
+    def _add_value(self, group: Group, node: Node, frame: Frame) -> None:
+        self.group_of[node], group.frames[node] = group, frame
+        view = moved(View.temporary(group.shape, node.dtype, group.order), frame)
+        self.natural[node] = view or View.temporary(node.shape, node.dtype)
+
+    def _read(self, group: Group, nodes: Sequence[Node]) -> None:
+        before = group.ancestors
+        for base in map(base_of, nodes):
+            producer = self.group_of.get(base)
+            if producer is not None:
+                self.stored.add(base)
+                group.needs[producer], producer.has_dependents = None, True
+                group.ancestors |= producer.ancestors | producer.bit
+        if group.has_dependents and group.ancestors != before:
+            for other in self.groups:
+                if other.ancestors & group.bit:
+                    other.ancestors |= group.ancestors
+
+    def _order_like(self, nodes: Sequence[Node], shape: Shape) -> Sequence[int] | None:
+        """The axis order of the largest of these."""
+        peers = [self.natural[node] for node in nodes if len(node.shape) == len(shape)]
+        if len(shape) < 2 or not peers:
+            return None
+        largest = max(peers, key=lambda view: view.size if all(view.strides) else 0)
+        return axis_order(largest.shape, largest.strides)
+
+
+def _joined(frame: Frame, moves: Sequence[Move]) -> Frame:
+    """Neighbouring moves of one kind become one, so that equal frames compare equal."""
+    result = list(frame)
+    for move in moves:
+        if result and (result[-1].axes is None) == (move.axes is None):
+            before, _, first = result.pop()
+            axes = first and move.axes and tuple(first[axis] for axis in move.axes)
+            move = Move(before, move.after, axes)
+        if move.before != move.after or (move.axes and move.axes != tuple(sorted(move.axes))):
+            result.append(move)
+    return tuple(result)
+
+
+def _suits(operand: View, frame: Frame, group: Group) -> bool:
+    """Whether the group can read this operand, and an operation need not gather its elements."""
+    view = moved(operand, inverse(frame))
+    if view is None or group.root is None:
+        return view is not None
+    order = group.order or range(view.ndim)
+    inner = [axis for axis in order if view.shape[axis] > 1]
+    return not inner or view.strides[inner[-1]] in (0, view.dtype.itemsize)

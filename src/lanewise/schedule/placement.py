@@ -1,0 +1,87 @@
+"""Where values are written, so that no copy need follow."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.graph.nodes import Kind, Node
+from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.views import Argument, View, axis_order, dense_strides
+from lanewise.schedule.fusion import Fusion
+from lanewise.schedule.stages import Stage, is_map
+from lanewise.schedule.strides import MOVES, Move, inverse, is_same_memory, moved
+
+
+def result_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> Layout:
+    """Dense, in the order that its operation asks for, or else in the first array's."""
+    value = result
+    while value.kind is Kind.RESHAPE and 0 not in value.shape:
+        value = value.inputs[0]
+    group, order = fusion.group_of.get(value), None
+    if group is not None and group.root is not None and group.root.kind is Kind.OPERATION:
+        view = fusion.natural[result]
+        is_transposed = any(move.axes for move in group.frames[value])
+        order = None if is_transposed else axis_order(view.shape, view.strides)
+    if order is None:
+        first = next((array for array in arrays if len(array.shape) == len(result.shape)), None)
+        order = None if first is None else axis_order(first.shape, first.strides)
+    return Layout(
+        result.shape, dense_strides(result.shape, result.dtype.itemsize, order), result.dtype
+    )
+
+
+def places_for(
+    nodes: Sequence[Node], results: Sequence[Node], destinations: Sequence[View], fusion: Fusion
+) -> dict[Node, View]:
+    """The memory in which results, joins and reshapes want to find their inputs."""
+    places: dict[Node, View] = {}
+
+    def offer(node: Node, view: View | None) -> None:
+        if view is not None and not node.is_constant:
+            places.setdefault(node, view)
+
+    for result, destination in zip(results, destinations, strict=True):
+        offer(result, destination)
+    natural = fusion.natural
+    for node in reversed(nodes):
+        if node.is_constant or 0 in node.shape:
+            continue
+        if node.kind is Kind.CONCATENATE:
+            whole, start = places.setdefault(node, natural[node]), 0
+            for part in node.inputs:
+                offer(part, whole.sliced(node.attr, start, part.shape[node.attr]))
+                start += part.shape[node.attr]
+        elif node.kind in MOVES:
+            if natural[node].buffer is not natural[node.inputs[0]].buffer:  # it would take a copy
+                offer(node, natural[node])
+            if node in places:
+                offer(node.inputs[0], moved(places[node], inverse((Move.of(node),))))
+    return places
+
+
+def in_place_pairs(
+    stages: Sequence[Stage], arrays: Sequence[Layout], outs: Sequence[Layout], first_output: int
+) -> list[tuple[int, int]]:
+    """The results that may be written over an array: no element of it is read afterwards."""
+    reads: dict[int, list[tuple[int, View]]] = {}
+    writes: dict[int, list[tuple[int, View]]] = {}
+    for time, stage in enumerate(stages):
+        post = stage.problem.post
+        for log, views in ((reads, stage.problem.inputs + post.operands), (writes, post.outputs)):
+            for view in views:
+                if type(view.buffer) is Argument:
+                    log.setdefault(view.buffer.index, []).append((time, view))
+
+    def is_safe(read_time: int, read: View, write_time: int, written: View) -> bool:
+        if read_time != write_time or not is_map(stages[read_time].problem.operation):
+            return read_time < write_time
+        as_written = View(written.buffer, read.offset, read.shape, read.strides, read.dtype)
+        return read.dtype.itemsize == written.dtype.itemsize and is_same_memory(as_written, written)
+
+    return [
+        (output, index)
+        for output, out in enumerate(outs, first_output)
+        for index, array in enumerate(arrays)
+        if array.shape == out.shape
+        and all(is_safe(*r, *w) for r in reads.get(index, ()) for w in writes.get(output, ()))
+    ]

@@ -1,0 +1,105 @@
+"""The first half of fusion: which element-wise nodes never reach memory."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise.graph.dtypes import is_half
+from lanewise.graph.nodes import Kind, Node
+from lanewise.kernels.elements.table import CONVERSIONS
+from lanewise.schedule.strides import MOVES, Frame, Move, base_of
+
+# Compile time grows faster than a kernel's length, so longer expressions take several passes.
+MOST_TERMS = 1000
+# Cheaper to repeat for each element that they are broadcast to than to store. All that may
+# become part of an FMA is here, so the bits of a result do not depend on what is broadcast.
+_CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "square", "negative"})
+
+
+class Region(NamedTuple):
+    """An element-wise node, or a reduction, with the expression that feeds it."""
+
+    terms: list[Node]  # in order; an element-wise root is the last
+    leaves: list[Node]  # what the terms read from memory, or from the operation before them
+
+
+def is_reduction(node: Node) -> bool:
+    """Whether it is an operation that can take an expression in place of its input."""
+    return node.kind is Kind.OPERATION and node.attr.name == "reduce" and not node.attr.pre.terms
+
+
+def find_regions(nodes: Sequence[Node], results: Sequence[Node]) -> dict[Node, Region]:
+    """The regions by their roots. Element-wise nodes that are no root are terms of one."""
+    regions: dict[Node, Region] = {}
+    readers: dict[Node, list[Node]] = {}  # the roots of the regions that read a node
+    stored = set(results)
+    for node in reversed(nodes):
+        if 0 in node.shape:
+            continue
+        if node.kind is Kind.ELEMENTWISE:
+            homes = readers.get(node, [])
+            if node in stored or not _is_inlined(node, homes, regions):
+                homes, regions[node] = [node], Region([], [])
+            for home in homes:
+                regions[home].terms.append(node)
+        elif is_reduction(node):
+            homes, regions[node] = [node], Region([], [])
+        else:
+            stored.update(node.inputs)
+            continue
+        for operand in node.inputs:
+            known = readers.setdefault(operand, [])
+            known += [home for home in homes if home not in known]
+    for root, (terms, leaves) in regions.items():
+        terms.reverse()
+        own = set(terms)
+        read = [n for user in (*terms, root) for n in user.inputs if n not in own]
+        leaves += dict.fromkeys([n for n in read if n.kind is not Kind.LITERAL])
+    return regions
+
+
+def rearranged_for_reduction(
+    nodes: Sequence[Node], results: Sequence[Node]
+) -> dict[Node, tuple[Node, Frame]]:
+    """The values that only a reduction reads, through reshapes and transposes: it, and those."""
+    reductions = [n for n in nodes if is_reduction(n) and n.inputs[0].kind in MOVES]
+    if not reductions:
+        return {}
+    uses = Counter([*results, *(operand for node in nodes for operand in node.inputs)])
+    found = {}
+    for reduction in reductions:
+        node, moves = reduction.inputs[0], []
+        while node.kind in MOVES and uses[node] == 1:
+            moves.append(Move.of(node))
+            node = node.inputs[0]
+        if moves and uses[node] == 1 and 0 not in reduction.shape:
+            found[node] = reduction, tuple(reversed(moves))
+    return found
+
+
+def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) -> bool:
+    if _converts_an_argument(node):
+        return True
+    if node.is_constant and not all(home.is_constant for home in homes):
+        # Computed once, unless it is a mere scalar, or storing it would round it.
+        return not node.shape or (is_half(node.dtype) and node.attr not in CONVERSIONS)
+    if len(homes) > 1:
+        return False
+    (home,) = homes
+    if is_half(node.dtype):  # storing it would round it
+        return len(regions[home].terms) < 4 * MOST_TERMS
+    shape = home.attr.full_shape if home.kind is Kind.OPERATION else home.shape
+    is_repeated = node.shape != shape and math.prod(node.shape) < math.prod(shape)
+    return len(regions[home].terms) < MOST_TERMS and (not is_repeated or node.attr in _CHEAP)
+
+
+def _converts_an_argument(node: Node) -> bool:
+    """Converting again in each reader is cheaper than a converted copy."""
+    for _ in range(4):  # a byte swap, its bitcast and two more; any longer chain is stored
+        if node.kind is not Kind.ELEMENTWISE or node.attr not in CONVERSIONS:
+            break
+        node = node.inputs[0]
+    return not base_of(node).inputs
