@@ -26,6 +26,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from lanewise.ir.types import F32
+from lanewise.kernels.formulas import apply_formula
 from lanewise.runtime.memory.views import Argument, View
 from lanewise.runtime.native.executable import run_steps
 from lanewise.runtime.steps import Step
@@ -182,7 +183,7 @@ def sweep(name: str, variant: str, every: int) -> tuple[float, float, bool]:
     offsets = np.arange(CHUNK, dtype=np.uint32)
     inputs, results = np.empty((2, CHUNK), np.float32)
     formula, lanes = formula_of([name], [inputs, *accuracy.parameters]), 4 * target.lanes(32)
-    kernel = vector_kernel(lambda x: formula.apply([x], target), [F32.with_lanes(lanes)])
+    kernel = vector_kernel(lambda x: apply_formula(formula, [x], target), [F32.with_lanes(lanes)])
     source, result = (View(Argument(i), 0, (CHUNK,), (4,), inputs.dtype) for i in range(2))
     step = Step(Built(kernel), {"rounds": CHUNK // lanes, "in0": source, "out0": result}, 1)
     worst, where, in_range = 1.0, math.nan, True

@@ -9,8 +9,8 @@ from lanewise.cli.bench.reference import windows
 from lanewise.cli.bench.reference.compare import Expected, compare
 from lanewise.cli.bench.reference.eltwise import FUNCTIONS, SLOPES
 from lanewise.cli.bench.reference.post_ops import apply_stages
-from lanewise.cli.bench.reference.sampling import BUDGET, Operand, choose_picks
-from lanewise.cli.bench.stages import Stage, eltwise_stage
+from lanewise.cli.bench.reference.sampling import BUDGET, ScaledArray, choose_picks
+from lanewise.cli.bench.stages import EpilogueStage, eltwise_stage
 from lanewise.cli.bench.syntax.descriptors import parse_conv_problem
 
 F32 = np.dtype(np.float32)
@@ -57,7 +57,7 @@ def test_convolutions_are_their_defining_sums(text):
             picks[whole_axis] = np.arange(right.shape[whole_axis])
             assert np.array_equal(reference(problem, *operands, picks), right[np.ix_(*picks)])
 
-        check(windows.conv_forward, (Operand(x), Operand(w)), y, 1)
+        check(windows.conv_forward, (ScaledArray(x), ScaledArray(w)), y, 1)
         check(windows.conv_data_gradient, (dy, w), dx, 1)
         check(windows.conv_weights_gradient, (x, dy), dw, 0)
     pairs = np.prod([windows.count_inside(axis) for axis in problem.axes])
@@ -95,7 +95,13 @@ def test_comparison(dtype, value, slack, got, right):
 def test_exact_stages_earn_no_slack_and_others_little():
     sums = Expected(np.arange(-1e6, 1e6, 99_999.0))
     picks = whole(sums.values.shape)
-    exact = [Stage("linear", (2.0, 1.0)), Stage("relu", (0.5,)), Stage("add", (np.ones(1),))]
+    exact = [
+        EpilogueStage("linear", (2.0, 1.0)),
+        EpilogueStage("relu", (0.5,)),
+        EpilogueStage("add", (np.ones(1),)),
+    ]
     assert not np.any(apply_stages(sums, exact, picks, F32).slack)
-    values, slack = apply_stages(sums, [Stage("mul", (0.3,)), Stage("gelu_erf")], picks, F32)
+    values, slack = apply_stages(
+        sums, [EpilogueStage("mul", (0.3,)), EpilogueStage("gelu_erf")], picks, F32
+    )
     assert np.all((slack > 0) & (slack < 1e-5 * np.abs(values) + 1e-4))

@@ -65,8 +65,9 @@ def test_a_wrong_kernel_fails_with_exit_code_1():
     program = (
         "import sys\n"
         "from lanewise.kernels.elements import arithmetic\n"
+        "from lanewise.kernels.functions import function\n"
         "from lanewise.cli.main import main\n"
-        "arithmetic.square = lambda x, target: x * x * x\n"
+        "function(cost=1, name='square')(lambda x, target: x * x * x)\n"
         "sys.exit(main(['bench', '--eltwise', '--alg=abs,square', '8x9']))"
     )
     run = python("-c", program, LANEWISE_CACHE_DIR="off")

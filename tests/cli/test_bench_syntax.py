@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 from lanewise.cli.bench.implementations import library_options
-from lanewise.cli.bench.syntax.descriptors import Axis, parse_conv_problem
+from lanewise.cli.bench.syntax.descriptors import SpatialEntry, parse_conv_problem
 from lanewise.cli.bench.syntax.pattern import compile_basic
 from lanewise.cli.bench.syntax.script import read_script
 from lanewise.cli.bench.syntax.settings import ImplFilter
@@ -49,7 +49,7 @@ def test_descriptors_give_the_sizes_that_benchdnn_deduces():
         problem = parse_conv_problem(text)
         sizes = {"spatial_dims": len(problem.axes), "g": problem.groups, "mb": problem.batch}
         sizes |= {"ic": problem.in_channels, "oc": problem.out_channels}
-        absent = (Axis(1, 1, 1, 1, 0, 0),) * (3 - len(problem.axes))
+        absent = (SpatialEntry(1, 1, 1, 1, 0, 0),) * (3 - len(problem.axes))
         for name, axis in zip("dhw", absent + problem.axes, strict=True):
             sizes |= {field + name: size for field, size in zip("iokspd", axis, strict=True)}
         assert sizes == {key: int(value) for key, value in row.items()}, text

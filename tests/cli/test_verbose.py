@@ -8,7 +8,7 @@ from lanewise.dispatch.log.describe import describe
 from lanewise.graph.convolution import Conv, Layer
 from lanewise.graph.formula import Formula, Term
 from lanewise.graph.geometry import window_axes
-from lanewise.kernels.matmul.operation import Matmul
+from lanewise.graph.records import Matmul
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Problem, Settings
 from lanewise.runtime.memory.views import View

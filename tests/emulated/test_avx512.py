@@ -7,6 +7,7 @@ import lanewise as lw
 from lanewise.ir.builder import Builder
 from lanewise.ir.types import F32
 from lanewise.isel.x86 import RULES
+from lanewise.kernels.formulas import apply_formula
 from lanewise.targets.table import target_named
 from support import accuracy
 from support.arrays import guarded, random_array
@@ -66,7 +67,7 @@ def test_a_rule(rule, rng, ran):
 def compute(name, *operands):
     formula = formula_of([name], operands)
     arrays = [x for x in operands if isinstance(x, np.ndarray)]
-    return run_vectors(lambda *values: formula.apply(values, TARGET), arrays, TARGET)[0]
+    return run_vectors(lambda *values: apply_formula(formula, values, TARGET), arrays, TARGET)[0]
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

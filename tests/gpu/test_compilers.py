@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime.gpu.kernels import gpu_kernel
+from lanewise.runtime.cache.gpu_kernels import gpu_kernel
 from lanewise.runtime.gpu.probe import ProbeSpec, native_format
 from lanewise.targets.gpu import gpu_target
 from support import gpu_tools

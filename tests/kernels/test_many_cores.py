@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.dispatch import cache
-from lanewise.schedule import choose
+from lanewise.dispatch import cache, pipeline
 
 
 class Planned(BaseException):
@@ -16,11 +15,10 @@ class Planned(BaseException):
 
 @pytest.fixture
 def plan_of(monkeypatch):
-    def stop(name, plan, kernels, passed_over):
-        raise Planned(plan)
+    def stop(stages):
+        raise Planned(stages[0].choice.plan)
 
-    monkeypatch.setattr(choose, "compiled_kernel", lambda spec, target: None)
-    monkeypatch.setattr(choose, "Choice", stop)
+    monkeypatch.setattr(pipeline, "compile_stages", stop)
 
     def steps(case, size, target, threads):
         function, *shapes = case(size)

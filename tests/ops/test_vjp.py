@@ -1,13 +1,14 @@
 import pickle
+from importlib import import_module
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.kernels.elements.table import FUNCTIONS
-from lanewise.ops.derivatives_table import RULES
+from lanewise.kernels.functions import all_functions
 from lanewise.ops.promotion import resolve_types
+from lanewise.ops.rules import DERIVATIVES
 from support.accuracy import UNARY
 
 RNG = np.random.default_rng(21)
@@ -81,13 +82,14 @@ def test_several_operands_in_f64(name):
 
 
 def test_every_function_of_floats_has_a_rule():
+    import_module("lanewise.ops.autodiff")  # which imports every file of rules
     real = np.dtype(np.float32)
-    for name, function in FUNCTIONS.items():
+    for name, function in all_functions().items():
         try:
             result = resolve_types(name, [real] * function.arity)[1]
         except lw.Error:
             continue
-        assert result.kind != "f" or len(RULES[name]) == function.arity
+        assert result.kind != "f" or len(DERIVATIVES[name]) == function.arity
 
 
 def test_corners_and_extremes_match_pytorch():
@@ -211,7 +213,7 @@ def test_use_output_with_a_negative_slope():
         (lambda: lw.vjp(lw.exp)(np.arange(200), DY), TypeError, "int64; expected floats"),
         (lambda: lw.vjp(lambda v: v > 0)(X, DY), TypeError, "f returned bool"),
         (lambda: lw.vjp(lambda v: (v, v))(X, DY), TypeError, "one array"),
-        (lambda: lw.vjp(lambda v: v - v.mean())(X, DY), TypeError, "element-wise operations only"),
+        (lambda: lw.vjp(lambda v: lw.take(v, [0]))(X, 1.0), TypeError, "take .* no gradient"),
         (lambda: lw.vjp(lw.gelu, use_output=True)(X, DY), ValueError, "ends in gelu"),
         (lambda: lw.vjp(lambda v: np.exp(2 * v), use_output=True)(X, DY), ValueError, "one call"),
         (lambda: lw.vjp(lambda v: v, use_output=True)(X, DY), ValueError, "one call"),

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from lanewise.base.errors import ArgumentError, Error, IndexRangeError, UnsupportedError
-from lanewise.runtime.memory.layouts import Layout, Number
+from lanewise.runtime.memory.layouts import FloatArgument, Layout
 from lanewise.runtime.memory.views import Argument, View, dense_strides
 from lanewise.runtime.native.executable import Executable, run_steps
 from lanewise.runtime.steps import Step
@@ -98,14 +98,14 @@ def test_outputs_must_not_overlap_each_other():
 def test_numbers():
     out = np.zeros(1, F32)
     step = Step(Scale(), {"x": View(Argument(0), 0, (), (), F32), "y": argument(1, out)}, 1)
-    executable = Executable([step], host_target(), [Number(F32)], [dense((1,))])
+    executable = Executable([step], host_target(), [FloatArgument(F32)], [dense((1,))])
     assert executable.call(0.1) == np.float32(0.1) * 2
     assert executable.call(1) is NotImplemented
     assert executable.call(np.float64(1)) is NotImplemented
 
     # Doubling the upper half of the f64 1.0, read as an f32, shows that all 8 bytes are there.
     step = Step(Scale(), {"x": View(Argument(0), 4, (), (), F32), "y": argument(1, out)}, 1)
-    wide = Executable([step], host_target(), [Number(F64)], [dense((1,))])
+    wide = Executable([step], host_target(), [FloatArgument(F64)], [dense((1,))])
     assert wide.call(1.0) == np.array([1.0]).view(F32)[1] * 2
 
 

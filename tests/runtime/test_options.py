@@ -9,7 +9,7 @@ import pytest
 
 from lanewise.base import cpu_count
 from lanewise.base.errors import ArgumentError, DTypeError
-from lanewise.base.options import configure, current_options, options
+from lanewise.targets.options import configure, current_options, options
 from support.processes import run_python
 
 
@@ -140,7 +140,7 @@ def test_a_new_process_reads_its_affinity_and_target():
     code = """
         import os
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        from lanewise.base.options import current_options
+        from lanewise.targets.options import current_options
         print(*current_options()[:2])
     """
     assert run_python(code, LANEWISE_TARGET="generic", LANEWISE_NUM_THREADS=None) == "1 generic"

@@ -6,7 +6,6 @@ from itertools import combinations, pairwise
 import numpy as np
 import pytest
 
-from lanewise.runtime.cache.kernel_cache import compiled_kernel
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import View
 from lanewise.runtime.native.executable import Executable
@@ -62,12 +61,11 @@ def test_a_chain_needs_two_temporaries():
 
 def test_temporaries_that_are_alive_together_never_share_memory():
     rng = np.random.default_rng(1)
-    kernel = compiled_kernel(Scale(), host_target())
     for _ in range(50):
         views = [View.temporary((int(rng.integers(3000)),), F32) for _ in range(12)]
         uses = rng.integers(12, size=(15, 2))
         steps = [Step(Scale(), {"x": views[x], "y": views[y]}, 1, 1, 100) for x, y in uses]
-        workspace = Workspace(steps, [kernel] * len(steps))
+        workspace = Workspace(steps, [step.arguments.values() for step in steps])
         spans = []
         for number in np.unique(uses):
             used_in, buffer = np.flatnonzero((uses == number).any(axis=1)), views[number].buffer

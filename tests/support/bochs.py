@@ -113,7 +113,7 @@ def _forget_plans_and_kernels():
 @contextmanager
 def running_in_bochs():
     """Gives the list of the kernels that have run there, which grows."""
-    pack_step, fail = program.Tables._step, program.Program.fail
+    pack_step, fail = program.Tables._step, program.NativeProgram.fail
     ran, errors, cleanup = [], [], ExitStack()
 
     @functools.cache
@@ -150,7 +150,7 @@ def running_in_bochs():
     require_bochs()
     with cleanup, pytest.MonkeyPatch.context() as patch:
         patch.setattr(program.Tables, "_step", pack_emulated_step)
-        patch.setattr(program.Program, "fail", raise_guest_error)
+        patch.setattr(program.NativeProgram, "fail", raise_guest_error)
         patch.setattr(host, "emulates_all", True)
         _forget_plans_and_kernels()
         try:

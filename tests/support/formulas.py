@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from lanewise.graph.formula import Formula, Term
+from lanewise.kernels.formulas import apply_formula
 from lanewise.ops.promotion import resolve_types
 from lanewise.targets.host import host_target
 from lanewise.targets.table import target_named
@@ -43,7 +44,9 @@ def formula_of(names, operands, dtype=None):
 
 def run_formula(formula, arrays, variant="host", lanes=None):
     target = VARIANTS[variant]
-    results = run_vectors(lambda *values: formula.apply(values, target), arrays, target, lanes)
+    results = run_vectors(
+        lambda *values: apply_formula(formula, values, target), arrays, target, lanes
+    )
     return [r.view(formula.dtypes[n]) for r, n in zip(results, formula.outputs, strict=True)]
 
 

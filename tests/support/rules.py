@@ -8,7 +8,7 @@ from lanewise.ir.opcodes import Op
 from lanewise.ir.types import I32, I64
 from lanewise.isel.select import Selector
 from lanewise.passes.exact import Exact
-from lanewise.rewrite.pattern import Number
+from lanewise.rewrite.pattern import NumberPattern
 from support.lanes import operands_for, variables_of
 
 
@@ -44,7 +44,7 @@ class _Sampler:
     def expr(self, pattern, lanes, element=None):
         element = element or self.element(pattern)
         type = element.with_lanes(lanes)
-        if isinstance(pattern, Number):
+        if isinstance(pattern, NumberPattern):
             return const(type, pattern.number)
         if pattern.ops in (None, (Op.CONST,)):
             return self.leaf(pattern, lanes, element)

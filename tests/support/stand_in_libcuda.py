@@ -15,7 +15,7 @@ import numpy as np
 
 from lanewise.ir.gpu.interpreter import run_groups
 from lanewise.ir.interpreter import Memory
-from lanewise.runtime.gpu.kernels import GpuKernel
+from lanewise.runtime.cache.gpu_kernels import GpuKernel
 
 _SOURCE = b"""
 void *(*resolve)(const char *);

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+__all__ = ["stats"]
+
 
 class Stats(NamedTuple):
     compiled: int  # kernels that this process compiled

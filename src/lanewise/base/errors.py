@@ -1,5 +1,18 @@
 """Every error that the library raises."""
 
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "DTypeError",
+    "Error",
+    "FallbackWarning",
+    "IndexRangeError",
+    "OutOfMemoryError",
+    "ShapeError",
+    "TraceError",
+    "UnsupportedError",
+]
+
 
 class Error(Exception):
     """The base of all Lanewise errors."""

@@ -6,11 +6,11 @@ import platform
 from importlib import metadata
 
 from lanewise.base.errors import Error
-from lanewise.base.options import current_options
 from lanewise.base.version import VERSION
 from lanewise.runtime.cache import disk_cache
 from lanewise.runtime.gpu.report import describe_gpus
 from lanewise.targets.host import host_target, runs_here
+from lanewise.targets.options import current_options
 from lanewise.targets.table import CPU_TARGETS, target_named
 
 

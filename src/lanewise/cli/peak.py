@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import lanewise as lw
-from lanewise.base.options import current_options
 from lanewise.cli.timing import time_runs
 from lanewise.dispatch.compiled import settings_of
 from lanewise.ir.types import stored_type
@@ -18,6 +17,7 @@ from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import Argument, View
 from lanewise.runtime.native.executable import Executable
 from lanewise.runtime.steps import Step
+from lanewise.targets.options import current_options
 
 _SECONDS = 0.25
 _ROUNDS = 50_000

@@ -79,7 +79,7 @@ class _CpuWriter(BodyWriter):
         match statement:
             case st.Let() if not self._in_innermost_loop and _is_address_part(statement.value):
                 self.values[statement.result] = self._opaque(statement.value)
-            case st.Loop():
+            case st.For():
                 self._in_innermost_loop = statement.is_innermost
                 super().statement(statement)
                 self._in_innermost_loop = False

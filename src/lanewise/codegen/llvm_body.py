@@ -50,7 +50,7 @@ class BodyWriter(ValueWriter):
                 self.values[statement.result] = self.load(statement)
             case st.Store():
                 self.store(statement)
-            case st.Loop():
+            case st.For():
                 self._loop(statement)
             case st.If():
                 self._if(statement)
@@ -103,7 +103,7 @@ class BodyWriter(ValueWriter):
             sources = ", ".join(f"[{values[position]}, %{label}]" for label, values in edges)
             self.values[variable] = self.assign(f"phi {self.type_name(variable.type)} {sources}")
 
-    def _loop(self, loop: st.Loop) -> None:
+    def _loop(self, loop: st.For) -> None:
         start, stop, step = (self.value(bound) for bound in (loop.start, loop.stop, loop.step))
         initial = [self.value(value) for value in loop.initial]
         counter_type = self.type_name(loop.counter.type)

@@ -15,7 +15,7 @@ from lanewise.graph.snapshots import Lifetime
 MOST_ENTRIES = 512
 
 
-class Note:
+class PartialKey:
     """Stands under a key that does not settle the trace."""
 
     def __init__(self, *, fixed: tuple[int, ...] = (), retrace: str = "") -> None:
@@ -25,7 +25,7 @@ class Note:
         self.last_used = 0
 
 
-_entries: dict[Hashable, Compiled | Note] = {}
+_entries: dict[Hashable, Compiled | PartialKey] = {}
 _clock = itertools.count(1)
 
 
@@ -34,22 +34,22 @@ def exact_values(numbers: Sequence[Any], positions: Sequence[int]) -> tuple[Any,
     return tuple([(position, float(numbers[position]).hex()) for position in positions])
 
 
-def find(key: Hashable) -> Compiled | Note | None:
+def find(key: Hashable) -> Compiled | PartialKey | None:
     entry = _entries.get(key)
     if entry is not None:
         entry.last_used = next(_clock)
     return entry
 
 
-def find_for(key: Hashable, numbers: Sequence[Any]) -> Compiled | Note | None:
+def find_for(key: Hashable, numbers: Sequence[Any]) -> Compiled | PartialKey | None:
     """The entry for a call that reaches these floats."""
     entry = find(key)
-    if type(entry) is Note and entry.fixed:
+    if type(entry) is PartialKey and entry.fixed:
         return find((key, exact_values(numbers, entry.fixed)))
     return entry
 
 
-def keep(key: Hashable, entry: Compiled | Note, lifetimes: Iterable[Lifetime]) -> None:
+def keep(key: Hashable, entry: Compiled | PartialKey, lifetimes: Iterable[Lifetime]) -> None:
     """Until one of the lifetimes ends, or it is among the least recently used."""
     watched = list(lifetimes)
     for lifetime in watched:
@@ -69,7 +69,7 @@ def clear() -> None:
         _drop(key)
 
 
-def _last_use(entry: Compiled | Note) -> int:
+def _last_use(entry: Compiled | PartialKey) -> int:
     """A call that a guard serves never comes here, and only leaves a mark."""
     guards = entry.guards.copy().values() if isinstance(entry, Compiled) else ()
     if sum(guard.was_used() for guard in guards):

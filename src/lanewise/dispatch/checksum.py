@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.options import current_options, options
-from lanewise.ops.hooks import public
+from lanewise.ops import reduce
+from lanewise.ops.public import operation
 from lanewise.runtime.memory.views import Array, axis_order
+from lanewise.targets.options import current_options, options
 
 _ROW_WORDS = 2048
 # No key is 0, so a change of one word in a row always shows. Any other change escapes with a
@@ -18,11 +19,9 @@ _ROW_WORDS = 2048
 _KEYS = np.frombuffer(os.urandom(4 * _ROW_WORDS), np.uint32) | np.uint32(1)
 
 
+@operation
 def _weighted_sums(rows: Any, keys: Any) -> Any:
-    return public("sum")(rows.astype(np.uint64) * keys.astype(np.uint64), 1)
-
-
-_compiled_sums = public("jit")(_weighted_sums)
+    return reduce.sum(rows.astype(np.uint64) * keys.astype(np.uint64), 1)
 
 
 def checksum(array: Array) -> bytes:
@@ -51,5 +50,5 @@ def _bytes_of(array: Array) -> Array:
 
 def _on_the_host(rows: Array, threads: int) -> bytes:
     with options(threads=threads, target="host", impl=(), skip_impl=()):
-        sums: Array = _compiled_sums(rows, _KEYS)
+        sums: Array = _weighted_sums(rows, _KEYS)
     return sums.tobytes()

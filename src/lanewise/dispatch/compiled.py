@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from lanewise.base import verbose
 from lanewise.base.errors import ArgumentError
-from lanewise.base.options import Options
 from lanewise.dispatch.outputs import check_outs_apart
+from lanewise.dispatch.pipeline import Variant, build
 from lanewise.dispatch.tracing import Trace
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.arrays import result_converter
-from lanewise.runtime.memory.layouts import Layout, Number
+from lanewise.runtime.memory.layouts import FloatArgument, Layout
 from lanewise.runtime.memory.views import Array, aligned_empty
 from lanewise.runtime.native.executable import Executable
 from lanewise.runtime.system.locks import compile_lock
-from lanewise.schedule.lowering import Program, lower
+from lanewise.schedule.stages import Program, steps_of
 from lanewise.targets.host import host_target
+from lanewise.targets.options import Options
 from lanewise.targets.table import target_named
-
-
-class Variant(NamedTuple):
-    program: Program
-    executable: Executable
-    call: Callable[..., Any]  # the executable's, timed if the verbose log asks for that
 
 
 def settings_of(options: Options) -> Settings:
@@ -55,14 +50,14 @@ class Compiled:
         self.last_used = self.uses = 0
         self.is_kept = True
         self.exact_values: tuple[Any, ...] = ()  # of the floats that are part of its key
-        self.guards: dict[object, Any] = {}  # see api/guards.py
+        self.guards: dict[object, Any] = {}  # see guards.py
 
     def variant(self, *, allocates: bool = False, buffered: bool = False) -> Variant:
         """A `buffered` one serves where an output overlaps an input."""
         key = (allocates and self._outs is not None, buffered)
         if key not in self._variants:
             with compile_lock:
-                self._variants[key] = self._planned(*key)
+                self._variants[key] = self._built(*key)
         return self._variants[key]
 
     def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
@@ -101,29 +96,27 @@ class Compiled:
         if first is not None and type(first) is not np.ndarray:
             convert = result_converter(first)
             results = results if convert is None else list(map(convert, results))
-        template = self.trace.template
-        return results[0] if template.kind is None else template.filled(iter(results))
+        tree = self.trace.tree
+        return results[0] if tree.kind is None else tree.unflatten(iter(results))
 
-    def _planned(self, allocates: bool, buffered: bool) -> Variant:
-        flow = self.trace.flow
+    def _built(self, allocates: bool, buffered: bool) -> Variant:
         outs = self.main.program.outputs if buffered else None if allocates else self._outs
-        program = lower(flow, self.settings, outs, buffered=buffered)
-        outputs = program.outputs
-        if allocates and self._outs is not None:  # the graph may end by swapping bytes
-            outputs = [a._replace(dtype=b.dtype) for a, b in zip(outputs, self._outs, strict=True)]
-        executable = Executable(
-            program.steps,
+        link = partial(self._link, allocates, buffered)
+        return build(self.trace.graph, self.settings, outs, link, buffered=buffered)
+
+    def _link(self, allocates: bool, buffered: bool, program: Program) -> Executable:
+        graph = self.trace.graph
+        return Executable(
+            steps_of(program.items),
             self.settings.target,
-            [*flow.arrays, *(Number(node.dtype) for node in flow.numbers)],
-            outputs,
+            [*graph.arrays, *(FloatArgument(node.dtype) for node in graph.flow.parameters)],
+            self._with_types_of_outs(program.outputs),
             in_place=program.in_place,
             check_overlap=not buffered,
             flush_denormals=self.options.flush_denormals,
         )
-        call = executable.call
-        if verbose.ENABLED:
-            from lanewise.dispatch.log import events as logging
 
-            logging.log_creation(program)
-            call = logging.timed(call, program)
-        return Variant(program, executable, call)
+    def _with_types_of_outs(self, outputs: Sequence[Layout]) -> list[Layout]:
+        """For an `out` of the other byte order, the graph ends by swapping bytes, as integers."""
+        pairs = zip(outputs, self._outs or outputs, strict=True)
+        return [layout._replace(dtype=out.dtype) for layout, out in pairs]

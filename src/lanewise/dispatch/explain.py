@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable
+from itertools import accumulate
 
 from lanewise.dispatch.borrowing import is_large
-from lanewise.dispatch.compiled import Variant
 from lanewise.dispatch.log.describe_tensors import stored_shape
+from lanewise.dispatch.pipeline import Variant
 from lanewise.dispatch.tracing import Trace
 from lanewise.graph.formula import Formula
+from lanewise.graph.operation import Fusible
+from lanewise.graph.records import Scatter, Take
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import Array, View
 from lanewise.schedule.stages import Stage, is_map
@@ -27,15 +30,23 @@ def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) ->
     lines = [f"{count}, for {target.name}" if target.is_gpu else f"{count} {where}"]
     if not program.stages:
         lines.append("the result is empty, so nothing runs")
-    for number, stage in enumerate(program.stages, 1):
-        lines.append(f"{number}. {stage_title(stage)}")
-        lines += [f"   {line}" for line in _details(stage)]
+    numbers = [*accumulate((isinstance(item, Stage) for item in program.items), initial=1)]
+    for number, item in zip(numbers, program.items, strict=False):
+        if isinstance(item, Stage):
+            lines.append(f"{number}. {stage_title(item)}")
+            lines += [f"   {line}" for line in _details(item)]
+        elif item.unless is not None:
+            lines.append(f"if the condition is false, go on after step {numbers[item.to] - 1}")
+        elif numbers[item.to] < number:
+            lines.append(f"go back to the condition before step {numbers[item.to]}")
+        else:
+            lines.append(f"go on after step {numbers[item.to] - 1}")
     if variant.executable.workspace_bytes:
         lines.append(f"temporaries: {variant.executable.workspace_bytes:,} bytes")
     if program.folded:
         lines.append(f"computed once from constants: {_counted(len(program.folded), 'array')}")
-    if trace.flow.numbers:
-        lines.append(f"run-time floats: {len(trace.flow.numbers)}")
+    if trace.graph.flow.parameters:
+        lines.append(f"run-time floats: {len(trace.graph.flow.parameters)}")
     if retrace:
         lines.append(f"traced again on each call, because {retrace}")
     elif trace.fixed:
@@ -54,10 +65,11 @@ def checksum_note(borrowed: Iterable[Array]) -> list[str]:
 def stage_title(stage: Stage) -> str:
     """Such as `matmul float32[8, 64] + add, gelu`."""
     operation, post = stage.problem.operation, stage.problem.post
+    shape = list(operation.shape if isinstance(operation, Fusible) else post.outputs[0].shape)
     if stage.copy_reason:
-        return f"copy {list(operation.shape)}: {stage.copy_reason}"
+        return f"copy {shape}: {stage.copy_reason}"
     name = getattr(operation, "kind", None) if operation.name == "reduce" else operation.name
-    result = f"{post.outputs[0].dtype}{list(operation.shape)}"
+    result = f"{post.outputs[0].dtype}{shape}"
     after = _functions(post.formula)
     if is_map(operation):
         return f"element-wise {result}: {after or 'convert'}"
@@ -70,7 +82,9 @@ def stage_traffic(stage: Stage) -> int:
     """The bytes that it reads and writes, each counted once."""
     problem = stage.problem
     sizes = list(map(_bytes, problem.inputs + problem.post.views))
-    if problem.operation.name == "take":  # it reads no more of its table than it gathers
+    if isinstance(problem.operation, Scatter):  # it writes as much as it is given
+        sizes[-1] = problem.inputs[0].size * problem.inputs[0].dtype.itemsize
+    if isinstance(problem.operation, Take):  # it reads no more of its table than it gathers
         gathered = math.prod(problem.operation.shape) * problem.operation.dtype.itemsize
         sizes[0] = min(sizes[0], gathered)
     return sum(sizes)
@@ -82,7 +96,7 @@ def _bytes(view: View) -> int:
 
 def _details(stage: Stage) -> list[str]:
     choice, outputs = stage.choice, stage.problem.post.outputs
-    kernels = list(dict.fromkeys(choice.kernels))
+    kernels = list(dict.fromkeys(stage.kernels))
     threads = max((step.threads for step in choice.plan.steps), default=1)
     lines = [
         f"{choice.impl}: {_counted(len(kernels), 'kernel')}, "

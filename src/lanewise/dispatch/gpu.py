@@ -5,16 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.base import verbose
 from lanewise.base.errors import ArgumentError, UnsupportedError
-from lanewise.base.options import Options
-from lanewise.dispatch.compiled import Compiled, Variant, allocated
+from lanewise.dispatch.compiled import Compiled, allocated
 from lanewise.dispatch.outputs import check_outs_apart
+from lanewise.dispatch.pipeline import Variant, build
 from lanewise.dispatch.tracing import Trace
+from lanewise.graph.dataflow import CallGraph
 from lanewise.ir.gpu.statements import CHUNK
 from lanewise.kernels.gpu.vectors import UnalignedSettings
 from lanewise.runtime.gpu.arrays import DeviceArray, staged_layout
@@ -23,8 +23,10 @@ from lanewise.runtime.gpu.discovery import check_process, default_device
 from lanewise.runtime.gpu.executable import GpuExecutable
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import Argument, Temporary, View
-from lanewise.schedule.lowering import Program, lower
+from lanewise.runtime.steps import Step
+from lanewise.schedule.stages import Program, steps_of
 from lanewise.targets.gpu import engine_of
+from lanewise.targets.options import Options
 from lanewise.targets.table import target_named
 from lanewise.targets.target import Target
 
@@ -82,7 +84,7 @@ class GpuCompiled(Compiled):
 
     def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
         device, on_device, aligned = residence_of(
-            [*inputs[: len(self.trace.flow.arrays)], *(outs or ())]
+            [*inputs[: len(self.trace.graph.arrays)], *(outs or ())]
         )
         pairs = zip(on_device, self.residence.on_device, strict=False)
         if device not in (None, self.residence.device) or any(a != b for a, b in pairs):
@@ -110,54 +112,53 @@ class GpuCompiled(Compiled):
             return super().nested([result.value for result in results])
         return super().nested(results, first)
 
-    def _planned(self, allocates: bool, buffered: bool) -> Variant:
-        flow, on_device = self.trace.flow, iter(self.residence.on_device)
+    def _built(self, allocates: bool, buffered: bool) -> Variant:
+        graph, on_device = self.trace.graph, iter(self.residence.on_device)
 
-        def planned(layouts: Sequence[Layout]) -> list[Layout]:
-            return [layout if next(on_device) else staged_layout(layout) for layout in layouts]
+        def staged(layouts: Sequence[Layout]) -> tuple[Layout, ...]:
+            return tuple([each if next(on_device) else staged_layout(each) for each in layouts])
 
-        arrays, given = planned(flow.arrays), None if allocates else self._outs
-        outs = None if given is None else planned(given)
-        settings = (
-            self.settings if self.residence.aligned else UnalignedSettings(**vars(self.settings))
+        given, settings = None if allocates else self._outs, self.settings
+        if not self.residence.aligned:
+            settings = UnalignedSettings(**vars(settings))
+
+        def link(program: Program) -> _GpuCall:
+            # A call checks the host's arrays, whose layouts are not those that were planned for.
+            program.outputs[:] = given or self._with_types_of_outs(program.outputs)
+            return _GpuCall(graph, program, self.settings.target, self.residence, given is None)
+
+        return build(
+            graph._replace(arrays=staged(graph.arrays)), settings, given and staged(given), link
         )
-        program = lower(flow._replace(arrays=arrays), settings, outs)
-        outputs = list(given or program.outputs)
-        if allocates and self._outs is not None:  # the graph may end by swapping bytes
-            outputs = [a._replace(dtype=b.dtype) for a, b in zip(outputs, self._outs, strict=True)]
-        program = program._replace(outputs=outputs)
-        executable = _GpuCall(
-            self.trace, program, self.settings.target, self.residence, given is None
-        )
-        call = executable.call
-        if verbose.ENABLED:
-            from lanewise.dispatch.log import events as logging
-
-            logging.log_creation(program)
-            call = logging.timed(call, program)
-        return Variant(program, cast(Any, executable), call)
 
 
 class _GpuCall:
     """A GpuExecutable with the interface of the CPU's Executable. Overlap needs no other plan."""
 
     def __init__(
-        self, trace: Trace, program: Program, target: Target, residence: Residence, allocates: bool
+        self,
+        graph: CallGraph,
+        program: Program,
+        target: Target,
+        residence: Residence,
+        allocates: bool,
     ) -> None:
-        self._executable = GpuExecutable(program.steps, target, program.in_place)
-        self._arrays, self._outputs = trace.flow.arrays, program.outputs
-        self._numbers = [node.dtype for node in trace.flow.numbers]
+        steps = steps_of(program.items)
+        self._timed = [i for i, step in enumerate(steps) if isinstance(step, Step)]
+        self._executable = GpuExecutable(steps, target, program.in_place)
+        self._arrays, self._outputs = graph.arrays, program.outputs
+        self._numbers = [node.dtype for node in graph.flow.parameters]
         self._engine, self._device = engine_of(target), residence.device
         self._on_device = residence.on_device
         if allocates:
             first = bool(self._arrays) and self._on_device[0]
             self._on_device = self._on_device[: len(self._arrays)] + (first,) * len(self._outputs)
-        values = (value for step in program.steps for value in step.arguments.values())
+        values = (value for step in steps for value in step.arguments.values())
         buffers = {value.buffer for value in values if isinstance(value, View)}
         self._read = {buffer.index for buffer in buffers if isinstance(buffer, Argument)}
         self.workspace_bytes = sum(b.size for b in buffers if isinstance(b, Temporary))
 
-    def call(self, *arguments: Any, seconds: list[float] | None = None) -> Any:
+    def call(self, *arguments: Any, seconds: dict[int, float] | None = None) -> Any:
         count = len(self._arrays) + len(self._numbers)
         arrays, outs = arguments[: len(self._arrays)], arguments[count:]
         if not all(map(_matches, arrays, self._arrays)):
@@ -190,9 +191,9 @@ class _GpuCall:
         return run
 
     def profile(self, *arguments: Any) -> list[float]:
-        seconds: list[float] = []
+        seconds = dict.fromkeys(self._timed, 0.0)
         self.call(*arguments, seconds=seconds)
-        return seconds
+        return list(seconds.values())
 
 
 def _scalar(number: float, dtype: np.dtype[Any]) -> Any:

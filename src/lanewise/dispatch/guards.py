@@ -10,15 +10,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lanewise.base.options import current_scope
 from lanewise.dispatch.compiled import Compiled
-from lanewise.dispatch.freshness import arguments as inventory
-from lanewise.dispatch.freshness.arguments import Inventory
+from lanewise.dispatch.freshness import flattening
+from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import MISSING
-from lanewise.dispatch.outputs import Template, given_outs
 from lanewise.graph.nodes import active_graph
-from lanewise.graph.snapshots import Constant
+from lanewise.ops.calls import given_outs
+from lanewise.ops.constant import Constant
+from lanewise.ops.pytrees import TreeDef
 from lanewise.runtime.memory.arrays import as_ndarray, result_converter
+from lanewise.targets.options import current_scope
 
 # From the function, the arguments and the keywords to the result, or to None or NotImplemented.
 Attempt: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -33,7 +34,7 @@ class Guard:
     def __init__(
         self,
         compiled: Compiled,
-        found: Inventory,
+        flat: FlatArguments,
         positional: int,
         named: Sequence[str],
         keywords: tuple[str, ...],
@@ -43,7 +44,7 @@ class Guard:
 
         `keywords` are as the caller gave them, with `out`. A function may see their order.
         """
-        self._tokens = enumerate(found.tokens)
+        self._tokens = enumerate(flat.tokens)
         self._variables: dict[int, str] = {}  # by the position of their token
         self._lines = [f"[{', '.join(f'a{i}' for i in range(positional))}] = args"]
         self._arrays: list[str] = []
@@ -68,7 +69,7 @@ class Guard:
         if outs:
             overlapping = f"overlapping([{', '.join(inputs)}], [{', '.join(outs)}])"
             running.append(f"if result is None: result = {overlapping}")
-        running += self._returning(compiled.trace.template, found.first, out)
+        running += self._returning(compiled.trace.tree, flat.first, out)
         keywords_differ = f"len(kwargs) != {len(keywords)}" if keywords else "kwargs"
         if len(named) > 1:
             keywords_differ = f"tuple(kwargs) != {keywords!r}"
@@ -118,20 +119,20 @@ class Guard:
         if token is None:
             return
         v = self._variables[position] = self._variable(source)
-        if token[0] == inventory.ARRAY:
+        if token[0] == flattening.ARRAY:
             self._arrays.append(self._as_ndarray(v, token[4]))
-        elif token[0] == inventory.AGAIN:
+        elif token[0] == flattening.AGAIN:
             self._require(f"{v} is {self._variables[token[1]]}")
-        elif token[0] == inventory.NUMBER:
+        elif token[0] == flattening.NUMBER:
             self._require(f"type({v}) is {self._named(token[1])}")
             self._numbers.append((v, token[1]))
-        elif token[0] == inventory.CONSTANT:
+        elif token[0] == flattening.CONSTANT:
             self._require(f"type({v}) is Constant and {v}.key == {self._named(token[1])}")
-        elif token[0] == inventory.VALUE:
+        elif token[0] == flattening.VALUE:
             kind, value = self._named(token[1]), self._named(token[2])
             self._require(f"{v} is {value} or (type({v}) is {kind} and {v} == {value})")
         else:
-            self._require(token[1].condition.format(v=v, form=self._named(token[1])))
+            self._require(token[1].condition.format(v=v, node=self._named(token[1])))
             for slot in token[1].slots:
                 self._check(slot.source.format(v=v))
 
@@ -154,10 +155,10 @@ class Guard:
         self._require(f"type(out) is {self._named(type(out))} and len(out) == {len(out)}")
         return [self._as_ndarray(f"out[{i}]", type(each)) for i, each in enumerate(out)]
 
-    def _returning(self, template: Template, first: Any, out: Any) -> list[str]:
+    def _returning(self, tree: TreeDef, first: Any, out: Any) -> list[str]:
         given = [] if out is None else given_outs(out)
         convert = None if given or first is None else result_converter(first)
-        if template.is_native and convert is None and all(type(o) is np.ndarray for o in given):
+        if tree.is_native and convert is None and all(type(o) is np.ndarray for o in given):
             return ["return result"]
         lines = ["if result is None or result is NotImplemented: return None"]
         if given:
@@ -165,4 +166,4 @@ class Guard:
         else:
             lines.append("results = result if type(result) is tuple else [result]")
         each = "iter(results)" if convert is None else f"map({self._named(convert)}, results)"
-        return [*lines, f"return {self._named(template.filled)}({each})"]
+        return [*lines, f"return {self._named(tree.unflatten)}({each})"]

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from lanewise.base.errors import DTypeError
 from lanewise.dispatch.dispatcher import Dispatcher
+from lanewise.ops.calls import Parameters
+
+__all__ = ["jit"]
 
 if TYPE_CHECKING:
     from lanewise.dispatch.primitive import Primitive
@@ -20,13 +23,13 @@ class Jit:
 
     traced_parts = ("function",)
     # Serves the copies that stand in for a Jit inside a trace.
-    _dispatcher = Dispatcher((), is_trusted=False, takes_dtype=False)
+    _dispatcher = Dispatcher(Parameters(), is_trusted=False)
 
     def __init__(self, function: Callable[..., Any], dispatcher: Dispatcher | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self._dispatcher = dispatcher or Dispatcher(
-            _parameters_of(function), is_trusted=False, takes_dtype=False
+            Parameters(_parameters_of(function)), is_trusted=False
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

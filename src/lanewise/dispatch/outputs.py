@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from lanewise.graph.nodes import Node
+from lanewise.ops.calls import check_out_count
+from lanewise.ops.pytrees import TreeDef, flatten
 from lanewise.ops.tensor import as_tensor
 from lanewise.runtime.intake import take_array
 from lanewise.runtime.memory.layouts import Layout
@@ -18,62 +20,20 @@ _MOST_OVERLAP_WORK: Any = 100_000
 _MOST_AXES = 64  # of NumPy's arrays
 
 
-class Template(NamedTuple):
-    """A result, None, or a tuple, list or dict of templates."""
-
-    kind: type | None = None  # None for an array
-    keys: tuple[Any, ...] = ()
-    parts: tuple[Template, ...] = ()
-
-    @property
-    def is_native(self) -> bool:
-        """Whether an Executable returns just this."""
-        is_flat = self.kind is tuple and all(part.kind is None for part in self.parts)
-        return self.kind is None or (is_flat and len(self.parts) != 1)
-
-    def filled(self, arrays: Iterator[Any]) -> Any:
-        if self.kind is None:
-            return next(arrays)
-        parts = [part.filled(arrays) for part in self.parts]
-        if self.kind is dict:
-            return dict(zip(self.keys, parts, strict=True))
-        return None if self.kind is type(None) else getattr(self.kind, "_make", self.kind)(parts)
-
-
-def flatten_results(returned: Any) -> tuple[Template, list[Node]]:
-    results: list[Node] = []
-    template = _flattened(returned, results)
-    if not results:
+def flatten_results(returned: Any) -> tuple[TreeDef, list[Node]]:
+    tree, leaves = flatten(returned)
+    if not leaves:
         raise TraceError(
             f"the function returned {returned!r}; expected an array, or a tuple of them"
         )
-    return template, results
-
-
-def _flattened(value: Any, results: list[Node]) -> Template:
-    if value is None:
-        return Template(type(None))
-    if isinstance(value, dict):
-        return Template(dict, tuple(value), tuple(_flattened(v, results) for v in value.values()))
-    if isinstance(value, tuple | list):
-        return Template(type(value), (), tuple(_flattened(each, results) for each in value))
-    node = as_tensor(value, "the function's result").node
-    if len(node.shape) > _MOST_AXES:
-        raise ShapeError(f"the result has {len(node.shape)} axes; expected at most {_MOST_AXES}")
-    results.append(node)
-    return Template()
+    results = [as_tensor(leaf, "the function's result").node for leaf in leaves]
+    if (rank := max(len(node.shape) for node in results)) > _MOST_AXES:
+        raise ShapeError(f"the result has {rank} axes; expected at most {_MOST_AXES}")
+    return tree, results
 
 
 def out_name(position: int, count: int) -> str:
     return "out" if count == 1 else f"out[{position}]"
-
-
-def given_outs(out: Any) -> list[Any]:
-    if not isinstance(out, tuple | list):
-        return [out]
-    if not out:
-        raise ArgumentError(f"out is {out!r}; expected an array, or a tuple of them")
-    return list(out)
 
 
 def take_outs(given: Sequence[Any]) -> list[Any]:
@@ -87,11 +47,6 @@ def take_outs(given: Sequence[Any]) -> list[Any]:
             raise ArgumentError(f"{name} is read-only; expected an array that can be written")
         arrays.append(array)
     return arrays
-
-
-def check_out_count(outs: int, results: int) -> None:
-    if outs != results:
-        raise ArgumentError(f"out holds {outs} arrays; expected {results}, one a result")
 
 
 def check_outs(outs: Sequence[Any], results: Sequence[Node | Layout]) -> None:

@@ -9,17 +9,20 @@ import numpy as np
 
 from lanewise.base import verbose
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
-from lanewise.dispatch.dispatcher import Call, Resolved, in_signature_order, positional_names
+from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
 from lanewise.dispatch.explain import checksum_note, explain, stage_title, stage_traffic
-from lanewise.dispatch.freshness import arguments as inventory
-from lanewise.dispatch.freshness.arguments import Inventory, Token
+from lanewise.dispatch.freshness import flattening
+from lanewise.dispatch.freshness.flattening import FlatArguments, Token
 from lanewise.dispatch.freshness.pytree import Unpredictable
-from lanewise.dispatch.outputs import check_outs, given_outs, out_name, take_outs
+from lanewise.dispatch.outputs import check_outs, out_name, take_outs
 from lanewise.graph.nodes import active_graph, refusal
-from lanewise.graph.snapshots import Constant
+from lanewise.ops.calls import given_outs
+from lanewise.ops.constant import Constant
 from lanewise.ops.quantized import Quantized
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.schedule.stages import heaviest
+
+__all__ = ["Primitive"]
 
 _IMMUTABLE = (Constant, int, float, bool, str, type(None))
 
@@ -54,14 +57,14 @@ class Primitive:
     def __init__(
         self, call: Call, resolved: Resolved, parameters: Sequence[str], given: list[Any] | None
     ) -> None:
-        compiled, found, self._inputs, self._trace, self._retrace = resolved
-        self._compiled, self._parameters, self._first = compiled, parameters, found.first
-        self._numbers, self._follows = found.numbers, found.follows
-        self._borrowed = self._inputs[len(found.arrays) : len(self._trace.flow.arrays)]
-        self._arguments = self._by_name(call, found)
+        compiled, flat, self._inputs, self._trace, self._retrace = resolved
+        self._compiled, self._parameters, self._first = compiled, parameters, flat.first
+        self._numbers, self._follows = flat.numbers, flat.follows
+        self._borrowed = self._inputs[len(flat.arrays) : len(self._trace.graph.arrays)]
+        self._arguments = self._by_name(call, flat)
         self._outs = call.outs or compiled.allocated(self._inputs)
         self._variant = compiled.variant_for(self._inputs, self._outs)
-        result = compiled.nested(given) if given else compiled.nested(self._outs, found.first)
+        result = compiled.nested(given) if given else compiled.nested(self._outs, flat.first)
         self.run = self._variant.executable.bind(*self._inputs, *self._outs, result=result)
         # Where each positional argument goes among the inputs, if it is one of NumPy's arrays.
         self._positional = [
@@ -69,7 +72,7 @@ class Primitive:
             for known in list(self._arguments.values())[: len(call.args)]
         ]
         self._call, self._allocates = compiled.main.call, given is None
-        self._is_plain = compiled.trace.template.is_native and type(found.first) is np.ndarray
+        self._is_plain = compiled.trace.tree.is_native and type(flat.first) is np.ndarray
         if verbose.PROFILE_EXEC:
             from lanewise.dispatch.log.events import timed
 
@@ -107,15 +110,15 @@ class Primitive:
                 inputs[known.first_array] = value
                 first = value if first is None else first
             elif value is not known.value or not callable(value):
-                found = self._checked(name, value, known)
-                inputs[known.first_array : known.first_array + len(found.arrays)] = found.arrays
-                first = found.first if first is None else first
-                if found.numbers:
+                flat = self._checked(name, value, known)
+                inputs[known.first_array : known.first_array + len(flat.arrays)] = flat.arrays
+                first = flat.first if first is None else first
+                if flat.numbers:
                     numbers = numbers or list(self._numbers)
                     start = known.first_number
-                    numbers[start : start + len(found.numbers)] = found.numbers
+                    numbers[start : start + len(flat.numbers)] = flat.numbers
         if numbers is not None:
-            inputs[len(self._trace.flow.arrays) :] = self._floats(numbers)
+            inputs[len(self._trace.graph.arrays) :] = self._floats(numbers)
         given = None if out is None else given_outs(out)
         outs = given and take_outs(given)
         try:
@@ -167,46 +170,46 @@ class Primitive:
 
     def _kernels(self) -> list[Any]:
         stages = self._variant.program.stages
-        return list(dict.fromkeys(kernel for stage in stages for kernel in stage.choice.kernels))
+        return list(dict.fromkeys(kernel for stage in stages for kernel in stage.kernels))
 
     def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
         named = zip(positional_names(len(args), self._parameters), args, strict=True)
         return [*named, *in_signature_order(kwargs, self._parameters).items()]
 
-    def _by_name(self, call: Call, found: Inventory) -> dict[str, _Argument]:
+    def _by_name(self, call: Call, flat: FlatArguments) -> dict[str, _Argument]:
         arguments, position, arrays, numbers = {}, 0, 0, 0
         for name, value in self._named(call.args, call.kwargs):
             start, pending = position, 1
             while pending:
-                token = found.tokens[position]
-                pending += (len(token[1].slots) if token[0] == inventory.FORM else 0) - 1
+                token = flat.tokens[position]
+                pending += (len(token[1].slots) if token[0] == flattening.NODE else 0) - 1
                 position += 1
-            tokens = found.tokens[start:position]
+            tokens = flat.tokens[start:position]
             arguments[name] = _Argument(value, tokens, arrays, numbers)
-            arrays += sum(token[0] == inventory.ARRAY for token in tokens)
-            numbers += sum(token[0] == inventory.NUMBER for token in tokens)
+            arrays += sum(token[0] == flattening.ARRAY for token in tokens)
+            numbers += sum(token[0] == flattening.NUMBER for token in tokens)
         return arguments
 
-    def _checked(self, name: str, value: Any, known: _Argument) -> Inventory:
+    def _checked(self, name: str, value: Any, known: _Argument) -> FlatArguments:
         if type(value) is type(known.value) is Quantized and value.is_symmetric:
             value = Quantized(value.values, value.scale, _zero_like(known.value.zero_point))
-        found = Inventory(self._follows)
+        flat = FlatArguments(self._follows)
         try:
-            found.add(value, name)
+            flat.add(value, name)
         except Unpredictable:
-            found.tokens.clear()
-        is_same = len(found.tokens) == len(known.tokens)
-        for token, expected in zip(found.tokens, known.tokens, strict=False):
-            if token[0] == expected[0] == inventory.ARRAY:
+            flat.tokens.clear()
+        is_same = len(flat.tokens) == len(known.tokens)
+        for token, expected in zip(flat.tokens, known.tokens, strict=False):
+            if token[0] == expected[0] == flattening.ARRAY:
                 _check_layout(name, Layout(*token[1:4]), Layout(*expected[1:4]))
-            elif token != expected or (token[0] == inventory.OPAQUE and value is not known.value):
+            elif token != expected or (token[0] == flattening.OPAQUE and value is not known.value):
                 is_same = False
         if not is_same:
             raise ArgumentError(
                 f"{name} is {_brief(value)}; expected {_brief(known.value)}, as it was prepared: "
                 "only arrays and floats may differ"
             )
-        return found
+        return flat
 
     def _floats(self, numbers: list[Any]) -> list[float]:
         for position in self._trace.fixed:

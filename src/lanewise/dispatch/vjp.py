@@ -1,4 +1,4 @@
-"""Gradients of element-wise functions."""
+"""`lanewise.vjp`: the gradients of a function's inputs from that of its result."""
 
 from __future__ import annotations
 
@@ -9,18 +9,20 @@ import numpy as np
 
 from lanewise.base.errors import DTypeError, ShapeError
 from lanewise.dispatch.jit import Jit
-from lanewise.graph.dtypes import FLOAT64, common_type, is_float
+from lanewise.graph.dtypes import FLOAT64, is_float
 from lanewise.graph.nodes import Node
 from lanewise.graph.shaping import broadcasts_to
-from lanewise.ops.autodiff import gradient_from_output, gradients, variable, widened
+from lanewise.ops.autodiff import gradient_from_output, gradients, summed_to, variable, widened
 from lanewise.ops.expressions import typed
-from lanewise.ops.hooks import public
 from lanewise.ops.operands import to_operand
+from lanewise.ops.promotion import common_type
 from lanewise.ops.tensor import Tensor, as_tensor
+
+__all__ = ["vjp"]
 
 
 def vjp(f: Callable[..., Any], *, use_output: bool = False) -> Jit:
-    """For an element-wise `f`, the jit function from `(*inputs, dy)` to the inputs' gradients.
+    """The jit function from `(*inputs, dy)` to the inputs' gradients.
 
     One input gives one gradient, and several give a tuple. Each has its input's type, and is
     summed to its input's shape; that of an input which holds no floats is None. Keyword arguments
@@ -61,8 +63,8 @@ class _Gradient:
         if self.use_output:
             found: list[Tensor | None] = [gradient_from_output(y, seed, nodes[0])]
         else:
-            found = gradients(y, seed, nodes)
-        summed = dict(zip(variables, map(_summed_to, found, nodes), strict=True))
+            found = gradients([(y, seed)], nodes)
+        summed = dict(zip(variables, map(_finished, found, nodes), strict=True))
         return summed[0] if len(inputs) == 1 else tuple(map(summed.get, range(len(inputs))))
 
 
@@ -93,10 +95,7 @@ def _seed(dy: Any, y: Node) -> Tensor:
     return as_tensor(np.broadcast_to(Tensor(seed), y.shape), "dy")
 
 
-def _summed_to(gradient: Tensor | None, like: Node) -> Tensor:
+def _finished(gradient: Tensor | None, like: Node) -> Tensor:
     if gradient is None:
         return as_tensor(np.zeros_like(Tensor(like)), "the gradient")
-    sizes = (1,) * (gradient.ndim - len(like.shape)) + like.shape
-    axes = tuple(axis for axis, size in enumerate(sizes) if size != gradient.shape[axis])
-    total: Tensor = public("sum")(gradient, axes, True) if axes else gradient
-    return total.reshape(like.shape).astype(like.dtype)
+    return summed_to(gradient, like.shape).astype(like.dtype)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from lanewise.base.frozen import dataclass
 from lanewise.graph.geometry import Axis
-from lanewise.kernels.problem import Implementation, Operation
+from lanewise.graph.operation import Fusible
 from lanewise.runtime.memory.views import Shape, View, axis_order
+
+MOST_TAPS = 7  # along one axis, of the kernels that Winograd's filters take
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class _Direction(Operation):
+class _Direction(Fusible):
     """Inputs, result and fused operands are all in the layer's layout."""
 
     layer: Layer
@@ -91,22 +93,12 @@ class Conv(_ToImage):
 
     name: ClassVar[str] = "conv"
 
-    def implementations(self) -> Sequence[Implementation[Any]]:
-        from lanewise.kernels.conv.forward import IMPLEMENTATIONS
-
-        return IMPLEMENTATIONS
-
 
 @dataclass(frozen=True)
 class ConvBackwardData(_ToImage):
     """From `dy` and `w` to `dx`: the transposed convolution."""
 
     name: ClassVar[str] = "conv_backward_data"
-
-    def implementations(self) -> Sequence[Implementation[Any]]:
-        from lanewise.kernels.conv.backward.data_plan import IMPLEMENTATIONS
-
-        return IMPLEMENTATIONS
 
 
 @dataclass(frozen=True)
@@ -115,7 +107,12 @@ class ConvBackwardWeights(_Direction):
 
     name: ClassVar[str] = "conv_backward_weights"
 
-    def implementations(self) -> Sequence[Implementation[Any]]:
-        from lanewise.kernels.conv.backward.weights_plan import IMPLEMENTATIONS
 
-        return IMPLEMENTATIONS
+def why_not_winograd(axes: tuple[Axis, ...], sums_floats: bool) -> str | None:
+    if not sums_floats:
+        return "it is for floats, and not for integers"
+    if not 1 < max(axis.kernel for axis in axes[-2:]) <= MOST_TAPS:
+        return f"it needs the longer of the kernel's last two axes to have 2 to {MOST_TAPS} taps"
+    if any(axis.stride > 1 for axis in axes[-2:]):
+        return "it needs a stride of 1"
+    return None

@@ -9,10 +9,10 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError
 from lanewise.graph.nodes import DType
-from lanewise.ops.promotion import OperandType, resolve_types
 from lanewise.runtime.memory.dlpack import bfloat16
 
-BOOL, INT64, UINT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint64)
+BOOL, INT32 = np.dtype(bool), np.dtype(np.int32)
+INT64, UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -70,8 +70,3 @@ def check_zero_point(zero_point: int, dtype: DType) -> None:
             f"zero_point holds {zero_point}; "
             f"expected {limits.min} to {limits.max}, as the values are {dtype}"
         )
-
-
-def common_type(*types: OperandType) -> DType:
-    """The type that these promote to. `int`, `float` and `bool` stand for Python's numbers."""
-    return resolve_types("clip", types)[1]

@@ -1,15 +1,16 @@
-"""An element-wise function as data, and its evaluation on IR vectors."""
+"""An element-wise function as data."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.frozen import dataclass
-from lanewise.ir.expr import Expr
-from lanewise.targets.target import Target
+
+# The terms that are no element-wise function. All but `literal` take one operand of any type.
+CONVERSIONS = ("literal", "astype", "promote", "saturating_cast", "bitcast", "byteswap")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Term:
 
 @dataclass(frozen=True)
 class Formula:
+    """Element-wise work with any number of inputs and outputs, as a list of terms."""
+
     inputs: tuple[np.dtype[Any], ...]
     terms: tuple[Term, ...]
     outputs: tuple[int, ...]
@@ -42,20 +45,3 @@ class Formula:
     def dtypes(self) -> tuple[np.dtype[Any], ...]:
         """Of every value, by its number."""
         return self.inputs + tuple(term.dtype for term in self.terms)
-
-    @property
-    def cost(self) -> int:
-        """Roughly how many vector instructions one evaluation takes."""
-        if not self.terms:
-            return 0
-        from lanewise.kernels.elements.evaluate import estimate_cost
-
-        return estimate_cost(self)
-
-    def apply(self, values: Sequence[Expr], target: Target) -> list[Expr]:
-        """The outputs from the inputs, all of one number of lanes and of their `stored_type`."""
-        if not self.terms:
-            return [values[output] for output in self.outputs]
-        from lanewise.kernels.elements.evaluate import evaluate
-
-        return evaluate(self, values, target)

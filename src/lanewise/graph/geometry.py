@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.base.frozen import dataclass
-from lanewise.kernels.partition import ceil_div
+from lanewise.base.integers import ceil_div
 
 LAYOUTS = ("channels_last", "channels_first")
 _LARGEST_OPTION = 2**31 - 1  # so that positions and byte offsets cannot overflow 64 bits

@@ -5,29 +5,35 @@ from __future__ import annotations
 import linecache
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from enum import Enum
 from types import FrameType
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from lanewise.base.errors import TraceError, UnsupportedError
+from lanewise.graph.operation import ArrayType
 from lanewise.runtime.memory.views import Shape
 
 DType: TypeAlias = np.dtype[Any]
 MOST_NODES = 20_000
+# The type of an operation's node if it has several results. Only RESULT nodes read it.
+SEVERAL = np.dtype(object)
 
 
-class Kind(Enum):
+class NodeKind(Enum):
     """What a node is. The comments say what its `attr` holds."""
 
     ARRAY = "array"  # its position among the call's arrays
     NUMBER = "number"  # its position among the call's numbers
     CONSTANT = "constant"  # a View of Stored memory
     LITERAL = "literal"  # the bytes of a scalar
+    IOTA = "iota"  # nothing: it is the vector 0, 1, 2, ...
+    PARAMETER = "parameter"  # its position among the parameters of a loop's body or of a branch
     ELEMENTWISE = "elementwise"  # the function's name, as in a Term
     OPERATION = "operation"  # the Operation
+    RESULT = "result"  # which of an operation's several results it is
     RESHAPE = "reshape"
     TRANSPOSE = "transpose"  # the axes
     SLICE = "slice"  # (start, step) for each axis
@@ -37,8 +43,8 @@ class Kind(Enum):
     __hash__ = object.__hash__  # Enum's own is written in Python, and nodes are hashed often
 
 
-VIEWS = frozenset({Kind.RESHAPE, Kind.TRANSPOSE, Kind.SLICE, Kind.BROADCAST})
-_FIXED = frozenset({Kind.CONSTANT, Kind.LITERAL})
+VIEWS = frozenset({NodeKind.RESHAPE, NodeKind.TRANSPOSE, NodeKind.SLICE, NodeKind.BROADCAST})
+_FIXED = frozenset({NodeKind.CONSTANT, NodeKind.LITERAL, NodeKind.IOTA})
 
 
 class Node:
@@ -48,7 +54,7 @@ class Node:
 
     def __init__(
         self,
-        kind: Kind,
+        kind: NodeKind,
         inputs: tuple[Node, ...],
         shape: Shape,
         dtype: DType,
@@ -58,49 +64,78 @@ class Node:
         self.kind, self.inputs, self.attr, self.position = kind, inputs, attr, position
         self.shape, self.dtype = shape, dtype
         self.is_constant: bool = all([n.is_constant for n in inputs]) if inputs else kind in _FIXED
+        if self.is_constant and kind is NodeKind.OPERATION:
+            self.is_constant = attr.may_fold
+
+    @property
+    def type(self) -> ArrayType:
+        return ArrayType(self.shape, self.dtype)
 
     def __repr__(self) -> str:
         return f"<{self.kind.value} {self.position}: {self.dtype}{list(self.shape)}>"
 
 
-class Graph:
-    """One trace in progress. `with graph:` makes it the one that this thread records into."""
+class TraceState:
+    """What one trace learns about its call, apart from nodes. Its sub-graphs share this."""
 
-    def __init__(self, *, is_repeated: bool = False) -> None:
-        """`is_repeated`: the function is traced on each call, so what it meets may change."""
-        self.is_repeated = is_repeated
-        self.nodes: list[Node] = []
+    def __init__(self, read_contents: Callable[[Any], bytes] | None = None) -> None:
+        """`read_contents` is given if the function is traced on each call. What it meets may then
+        change, so plain arrays and floats become run-time arguments and not constants."""
+        self.read_contents, self.is_repeated = read_contents, read_contents is not None
+        self.allows_inexact = False  # whether rewrites may change the last bits and the NaNs
         self.arrays: list[Any] = []  # the run-time arguments
-        self.contents: dict[int, bytes] = {}  # or checksums, of those that the function may change
-        self.unchanged: dict[object, tuple[object, str]] = {}  # see borrowing.expect_release
+        self.contents: dict[int, bytes] = {}  # by position, of those that the function may change
+        self.unchanged: dict[
+            object, tuple[object, str]
+        ] = {}  # see `expect_release` in ops/ufuncs.py
         self.numbers: list[Any] = []  # run-time floats, and what was computed from them
         self.number_steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
         self.lifetimes: set[Any] = set()  # of the constants that it met
         self.names: dict[Node, str] = {}  # of arguments, for error messages
         self.view_lists: list[list[Any]] = []  # traced values refer to their views, and back
-        self.checks: list[Node] = []  # operations that run for the error that they may raise
         self.refusals = 0  # how many calls could not be traced, even if the error was caught
-        self._interned: dict[object, Node] = {}
-
-    def __enter__(self) -> Graph:
-        self._token = _active.set(self)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _active.reset(self._token)
 
     def clear(self) -> None:
-        """Lets go of the caller's arrays and constants now, and not at the next collection."""
         for views in self.view_lists:
             views.clear()
         self.contents.clear()
         self.unchanged.clear()
-        self.nodes, self.names, self._interned = [], {}, {}
-        self.arrays, self.lifetimes, self.view_lists = [], set(), []
+        self.arrays, self.lifetimes, self.names, self.view_lists = [], set(), {}, []
+
+
+class Graph:
+    """Nodes as they are recorded. `with graph:` makes it the one that this thread records into."""
+
+    def __init__(self, state: TraceState | None = None) -> None:
+        self.state = state or TraceState()
+        self.nodes: list[Node] = []
+        self.checks: list[Node] = []  # operations that run for the error that they may raise
+        self._interned: dict[object, Node] = {}
+        self._tokens: list[Token[Graph | None]] = []
+
+    def __enter__(self) -> Self:
+        self._tokens.append(_active.set(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _active.reset(self._tokens.pop())
+
+    def clear(self) -> None:
+        """Lets go of the caller's arrays and constants now, and not at the next collection."""
+        self.state.clear()
+        self.nodes, self._interned = [], {}
+
+    def sees(self, graph: Graph) -> bool:
+        """Whether values that were made in `graph` may be used here."""
+        return graph is self
+
+    def own(self, node: Node) -> Node:
+        """The node of this graph that stands for one of a graph that it `sees`."""
+        return node
 
     def add(
-        self, kind: Kind, inputs: tuple[Node, ...], shape: Shape, dtype: DType, attr: Any = None
+        self, kind: NodeKind, inputs: tuple[Node, ...], shape: Shape, dtype: DType, attr: Any = None
     ) -> Node:
         key = (kind, inputs, shape, dtype, attr)
         node = self._interned.get(key)
@@ -108,7 +143,7 @@ class Graph:
             if len(self.nodes) >= MOST_NODES:
                 raise UnsupportedError(
                     f"the traced function has more than {MOST_NODES:,} operations, which is the "
-                    f"limit; split it into several functions{users_line()}"
+                    f"limit; split it into several functions, or use lw.fori_loop{users_line()}"
                 )
             node = self._interned[key] = Node(kind, inputs, shape, dtype, attr, len(self.nodes))
             self.nodes.append(node)
@@ -143,14 +178,5 @@ def refusal(message: str, kind: type[TraceError] = TraceError) -> TraceError:
     """The error for something that cannot be traced."""
     graph = active_graph()
     if graph is not None:
-        graph.refusals += 1
+        graph.state.refusals += 1
     return kind(message + users_line())
-
-
-def live_nodes(nodes: list[Node], results: list[Node]) -> list[Node]:
-    """Those of `nodes` that the results depend on, in order. An empty one depends on nothing."""
-    live = set(results)
-    for node in reversed(nodes):
-        if node in live and 0 not in node.shape:
-            live.update(node.inputs)
-    return [node for node in nodes if node in live]

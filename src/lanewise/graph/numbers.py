@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.nodes import Graph, active_graph
+from lanewise.graph.nodes import TraceState, active_graph
 
 
 def _arithmetic(
     function: Callable[..., Any], ufunc: np.ufunc, *, reflected: bool = False
 ) -> Callable[..., Any]:
-    def method(self: Number, *others: Any) -> Any:
+    def method(self: TracedFloat, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
         if all(map(_is_scalar, others)):
             return _computed(function, operands)
@@ -25,7 +25,7 @@ def _arithmetic(
 
 
 def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: Number, other: Any) -> Any:
+    def method(self: TracedFloat, other: Any) -> Any:
         if _is_scalar(other) or _is_plain_array(other):
             return function(self.fixed(), concrete(other))
         return NotImplemented
@@ -37,31 +37,31 @@ def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *others: function(self.fixed(), *map(concrete, others))
 
 
-class Number:
+class TracedFloat:
     """Stands for a Python or NumPy float while a function is traced.
 
     Arithmetic among such numbers is recorded, and Python does it again before each call. Anything
     else takes the value, and the trace then holds for that value alone.
     """
 
-    __slots__ = ("graph", "position", "value")
+    __slots__ = ("position", "state", "value")
 
-    def __init__(self, graph: Graph, position: int) -> None:
-        self.graph, self.position, self.value = graph, position, graph.numbers[position]
+    def __init__(self, state: TraceState, position: int) -> None:
+        self.state, self.position, self.value = state, position, state.numbers[position]
 
     @staticmethod
-    def added(graph: Graph, value: Any) -> Number:
-        graph.numbers.append(value)
-        return Number(graph, len(graph.numbers) - 1)
+    def added(state: TraceState, value: Any) -> TracedFloat:
+        state.numbers.append(value)
+        return TracedFloat(state, len(state.numbers) - 1)
 
     def fixed(self) -> Any:
         """The value, on which the trace depends from now on."""
-        pending, graph = [self.position], self.graph
+        pending, state = [self.position], self.state
         while pending:
             position = pending.pop()
-            if position not in graph.fixed_numbers:
-                graph.fixed_numbers.add(position)
-                pending += graph.number_steps.get(position, (None, ()))[1]
+            if position not in state.fixed_numbers:
+                state.fixed_numbers.add(position)
+                pending += state.number_steps.get(position, (None, ()))[1]
         return self.value
 
     @property  # type: ignore[misc]
@@ -74,7 +74,7 @@ class Number:
             raise AttributeError(name)
         return getattr(self.value if name in ("dtype", "shape", "ndim") else self.fixed(), name)
 
-    def __deepcopy__(self, memo: object) -> Number:
+    def __deepcopy__(self, memo: object) -> TracedFloat:
         return self
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
@@ -117,13 +117,13 @@ class Number:
 
 def concrete(value: Any) -> Any:
     """`value` with each traced float in it, also inside lists and tuples, made a plain one."""
-    if type(value) is Number:
+    if type(value) is TracedFloat:
         return value.fixed()
     return type(value)(map(concrete, value)) if type(value) in (list, tuple) else value
 
 
 def _is_scalar(value: object) -> bool:
-    return type(value) is Number or isinstance(value, int | float | np.number | np.bool_)
+    return type(value) is TracedFloat or isinstance(value, int | float | np.number | np.bool_)
 
 
 def _is_plain_array(value: object) -> bool:
@@ -132,15 +132,16 @@ def _is_plain_array(value: object) -> bool:
 
 def _computed(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     graph = active_graph()
+    state = None if graph is None else graph.state
     try:
-        value = function(*(n.value if type(n) is Number else n for n in operands))
+        value = function(*(n.value if type(n) is TracedFloat else n for n in operands))
     except Exception:
         concrete(operands)  # the function may catch this, and go a way that only these values go
         raise
-    recordable = all(n.graph is graph for n in operands if type(n) is Number)
-    if graph is None or not recordable or not isinstance(value, float | np.floating):
+    recordable = all(n.state is state for n in operands if type(n) is TracedFloat)
+    if state is None or not recordable or not isinstance(value, float | np.floating):
         return function(*map(concrete, operands))
-    numbers = [n if type(n) is Number else Number.added(graph, n) for n in operands]
-    result = Number.added(graph, value)
-    graph.number_steps[result.position] = (function, tuple(n.position for n in numbers))
+    numbers = [n if type(n) is TracedFloat else TracedFloat.added(state, n) for n in operands]
+    result = TracedFloat.added(state, value)
+    state.number_steps[result.position] = (function, tuple(n.position for n in numbers))
     return result

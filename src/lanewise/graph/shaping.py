@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lanewise.base.errors import ArgumentError, DTypeError, IndexRangeError, ShapeError
-from lanewise.graph.nodes import Kind, Node, current_graph, refusal, users_line
+from lanewise.graph.nodes import DType, Node, NodeKind, current_graph, refusal, users_line
+from lanewise.graph.records import UpdateSlice
 from lanewise.runtime.memory.views import Shape
 
 
@@ -57,7 +58,7 @@ def _padded(shape: Shape, rank: int) -> Shape:
 
 
 def _described(node: Node) -> str:
-    name = current_graph().names.get(node)
+    name = current_graph().state.names.get(node)
     return f"{node.shape} ({name})" if name else str(node.shape)
 
 
@@ -74,11 +75,11 @@ def broadcast(node: Node, shape: Shape) -> Node:
             f"an array has the shape {_described(node)}; "
             f"expected one that broadcasts to {shape}{users_line()}"
         )
-    if node.kind is Kind.BROADCAST:
+    if node.kind is NodeKind.BROADCAST:
         node = node.inputs[0]
     if math.prod(node.shape) == math.prod(shape) != 0:
         return reshape(node, shape)
-    return current_graph().add(Kind.BROADCAST, (node,), shape, node.dtype)
+    return current_graph().add(NodeKind.BROADCAST, (node,), shape, node.dtype)
 
 
 def reshape(node: Node, shape: Shape) -> Node:
@@ -90,11 +91,11 @@ def reshape(node: Node, shape: Shape) -> Node:
             f"shape is {shape}; expected one with the {size} elements "
             f"of an array of shape {node.shape}{users_line()}"
         )
-    if node.kind is Kind.RESHAPE:
+    if node.kind is NodeKind.RESHAPE:
         node = node.inputs[0]
     if node.shape == full:
         return node
-    return current_graph().add(Kind.RESHAPE, (node,), full, node.dtype)
+    return current_graph().add(NodeKind.RESHAPE, (node,), full, node.dtype)
 
 
 def transpose(node: Node, axes: Any = None) -> Node:
@@ -102,12 +103,12 @@ def transpose(node: Node, axes: Any = None) -> Node:
     order = tuple(reversed(range(rank))) if axes is None else checked_axes(axes, rank, "axes")
     if len(order) != rank:
         raise ShapeError(f"axes is {axes}; expected all {rank} axes of the array{users_line()}")
-    if node.kind is Kind.TRANSPOSE:
+    if node.kind is NodeKind.TRANSPOSE:
         node, order = node.inputs[0], tuple([node.attr[axis] for axis in order])
     if order == tuple(range(rank)):
         return node
     shape = tuple([node.shape[axis] for axis in order])
-    return current_graph().add(Kind.TRANSPOSE, (node,), shape, node.dtype, order)
+    return current_graph().add(NodeKind.TRANSPOSE, (node,), shape, node.dtype, order)
 
 
 def sliced(node: Node, ranges: Sequence[range]) -> Node:
@@ -116,7 +117,7 @@ def sliced(node: Node, ranges: Sequence[range]) -> Node:
     walks = tuple([(r.start, r.step if len(r) > 1 else 1) if r else (0, 1) for r in ranges])
     if shape == node.shape and all(walk == (0, 1) for walk in walks):
         return node
-    return current_graph().add(Kind.SLICE, (node,), shape, node.dtype, walks)
+    return current_graph().add(NodeKind.SLICE, (node,), shape, node.dtype, walks)
 
 
 def sliced_along(node: Node, axis: int, part: slice) -> Node:
@@ -185,4 +186,22 @@ def concatenate(nodes: Sequence[Node], axis: int) -> Node:
     if len(parts) == 1:
         return parts[0]
     shape = (*before, sum(part.shape[axis] for part in parts), *after)
-    return current_graph().add(Kind.CONCATENATE, parts, shape, first.dtype, axis)
+    return current_graph().add(NodeKind.CONCATENATE, parts, shape, first.dtype, axis)
+
+
+def iota(size: int, dtype: DType) -> Node:
+    return current_graph().add(NodeKind.IOTA, (), (size,), dtype)
+
+
+def replaced(whole: Node, ranges: Sequence[range], part: Node) -> Node:
+    """`whole` with `part`, of its type, at these positions."""
+    shape = tuple(map(len, ranges))
+    if 0 in shape:
+        return whole
+    # Backward ranges turn around, so that equal regions are equal.
+    part = sliced(reshape(part, shape), [range(len(r))[:: 1 if r.step > 0 else -1] for r in ranges])
+    if shape == whole.shape:
+        return part
+    region = tuple([r if r.step > 0 else r[::-1] for r in ranges])
+    update = UpdateSlice(tuple([r if len(r) > 1 else range(r[0], r[0] + 1) for r in region]))
+    return current_graph().add(NodeKind.OPERATION, (whole, part), whole.shape, whole.dtype, update)

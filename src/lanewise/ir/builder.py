@@ -103,7 +103,7 @@ class Builder:
             yield loop
         body = st.Block(tuple(statements), tuple(loop.next))
         self.add(
-            st.Loop(
+            st.For(
                 counter=loop.counter,
                 start=first,
                 stop=end,

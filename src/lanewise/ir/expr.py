@@ -63,9 +63,9 @@ class Expr:
         return from_bits(self.type, self.attr) if self.op is Op.CONST else None
 
     def __repr__(self) -> str:
-        from lanewise.ir.printer import format_expr
-
-        return format_expr(self)
+        printer = ExprPrinter()
+        name = printer.expr(self, "")
+        return "; ".join(printer.lines) or name
 
     def __bool__(self) -> bool:
         raise TypeError("an IR expression has no truth value while the kernel is being built")
@@ -242,3 +242,27 @@ def post_order(roots: Iterable[Expr], known: Container[Expr] = ()) -> Iterator[E
         else:
             if (finished := stack.pop()[0]) is not None:
                 yield finished
+
+
+class ExprPrinter:
+    """Writes a line for each operation, once however often it is used."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._names: dict[Expr, str] = {}
+
+    def expr(self, root: Expr, indent: str) -> str:
+        for node in post_order([root], self._names):
+            if node.op is Op.VAR:
+                self._names[node] = f"{node.attr}:{node.type}"
+            elif node.op is Op.CONST:
+                value = node.value
+                self._names[node] = f"{node.type}({value if value == value else hex(node.attr)})"
+            else:
+                operands = [self._names[arg] for arg in node.args]
+                if node.attr is not None:
+                    operands.append(repr(node.attr))
+                name = self._names[node] = f"%{len(self._names)}"
+                call = f"{node.op.name.lower()}({', '.join(operands)})"
+                self.lines.append(f"{indent}{name}:{node.type} = {call}")
+        return self._names[root]

@@ -101,7 +101,7 @@ class Interpreter:
                 self._store(statement)
             case st.Allocate():
                 self.bind(statement.result, self.memory.allocate(statement.size))
-            case st.Loop():
+            case st.For():
                 self._loop(statement)
             case st.If():
                 arm = statement.then if self.integer(statement.condition) else statement.otherwise
@@ -114,7 +114,7 @@ class Interpreter:
             case _:
                 raise ValueError(f"the interpreter has no {type(statement).__name__} statement")
 
-    def _loop(self, loop: st.Loop) -> None:
+    def _loop(self, loop: st.For) -> None:
         counters = range(*(self.integer(bound) for bound in (loop.start, loop.stop, loop.step)))
         if loop.never_empty and not counters:
             raise ValueError(f"a loop that promised a first round runs over {counters}")

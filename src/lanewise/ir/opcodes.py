@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import Any
 
 from lanewise.base.frozen import dataclass
-
-if TYPE_CHECKING:
-    from lanewise.ir.expr import Expr
 
 
 class Op(Enum):
@@ -77,7 +74,7 @@ class Instruction:
     mnemonic: str
     needs: frozenset[str]  # features
     llvm: str  # lines that define `{out}` from `{0}`, `{1}`...; temporaries are `{out}.name`
-    meaning: Callable[..., Expr]
+    meaning: Callable[..., Any]  # from Exprs to an Expr
     declarations: tuple[str, ...] = ()
 
     def __repr__(self) -> str:

@@ -5,32 +5,11 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Any
 
-from lanewise.ir.expr import Expr, post_order
-from lanewise.ir.opcodes import Op
+from lanewise.ir.expr import Expr, ExprPrinter
 from lanewise.ir.statements import Block, Kernel
 
 
-class _Printer:
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self._names: dict[Expr, str] = {}
-
-    def expr(self, root: Expr, indent: str) -> str:
-        for node in post_order([root], self._names):
-            if node.op is Op.VAR:
-                self._names[node] = f"{node.attr}:{node.type}"
-            elif node.op is Op.CONST:
-                value = node.value
-                self._names[node] = f"{node.type}({value if value == value else hex(node.attr)})"
-            else:
-                operands = [self._names[arg] for arg in node.args]
-                if node.attr is not None:
-                    operands.append(repr(node.attr))
-                name = self._names[node] = f"%{len(self._names)}"
-                call = f"{node.op.name.lower()}({', '.join(operands)})"
-                self.lines.append(f"{indent}{name}:{node.type} = {call}")
-        return self._names[root]
-
+class _Printer(ExprPrinter):
     def field(self, value: Any, indent: str) -> str:
         if isinstance(value, tuple):
             return f"[{', '.join(self.field(item, indent) for item in value)}]"
@@ -50,12 +29,6 @@ class _Printer:
                 self.block(getattr(statement, name), indent + "  ")
         if block.yields:
             self.lines.append(f"{indent}yield {self.field(block.yields, indent)}")
-
-
-def format_expr(root: Expr) -> str:
-    printer = _Printer()
-    name = printer.expr(root, "")
-    return "; ".join(printer.lines) or name
 
 
 def format_kernel(kernel: Kernel) -> str:

@@ -144,7 +144,7 @@ class Fail(Statement):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Loop(Statement):
+class For(Statement):
     """`for counter in range(start, stop, step)`, with `step` above 0.
 
     The counter, and its value after the last step, must fit the signed type of its width.
@@ -165,7 +165,7 @@ class Loop(Statement):
 
     @property
     def is_innermost(self) -> bool:
-        return not any(isinstance(statement, Loop) for statement in self.body.walk())
+        return not any(isinstance(statement, For) for statement in self.body.walk())
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -125,7 +125,7 @@ def _is_well_typed(statement: st.Statement) -> bool:
             return statement.pointer.type is PTR and statement.level in (1, 2, 3)
         case st.Allocate():
             return statement.result.type.is_pointer and statement.size >= 0
-        case st.Loop(counter=counter, start=start, stop=stop, step=step):
+        case st.For(counter=counter, start=start, stop=stop, step=step):
             carried = _types(statement.carried)
             others = (statement.initial, statement.body.yields, statement.results)
             return (
@@ -158,7 +158,7 @@ class _Verifier:
             if not _is_well_typed(statement):
                 operands = ", ".join(map(str, _types(statement.operands())))
                 raise self._fail(f"a {type(statement).__name__} of ({operands}) is ill-typed")
-            if isinstance(statement, st.Loop):
+            if isinstance(statement, st.For):
                 self.block(statement.body, (statement.counter, *statement.carried))
             elif statement.BLOCKS:
                 for inner in statement.blocks():

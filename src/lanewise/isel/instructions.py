@@ -110,7 +110,7 @@ def add_in_order(total: Expr, term: Expr) -> Expr:
     return Expr(Op.INSTRUCTION, total.type, (total, term), _sum_in_order(total.type))
 
 
-class Form(NamedTuple):
+class Encoding(NamedTuple):
     """An instruction at one width."""
 
     bits: int  # of its first operand
@@ -122,16 +122,18 @@ class Form(NamedTuple):
 class Family:
     """An instruction at each of its widths, from the narrowest to the widest."""
 
-    def __init__(self, mnemonic: str, meaning: Callable[..., Expr], forms: Iterable[Form]) -> None:
+    def __init__(
+        self, mnemonic: str, meaning: Callable[..., Expr], forms: Iterable[Encoding]
+    ) -> None:
         self.mnemonic, self.meaning, self.forms = mnemonic, meaning, tuple(forms)
-        self._made: dict[tuple[Form, tuple[Type, ...]], tuple[Instruction, Type]] = {}
+        self._made: dict[tuple[Encoding, tuple[Type, ...]], tuple[Instruction, Type]] = {}
 
-    def form_for(self, target: Target, bits: int) -> Form:
+    def form_for(self, target: Target, bits: int) -> Encoding:
         """The narrowest form that holds `bits`, or else the widest."""
         usable = [form for form in self.forms if form.needs <= target.features]
         return next((form for form in usable if form.bits >= bits), usable[-1])
 
-    def once(self, form: Form, *operands: Expr) -> Expr:
+    def once(self, form: Encoding, *operands: Expr) -> Expr:
         """One instruction, on operands that fill its registers."""
         types = tuple([operand.type for operand in operands])
         if (form, types) not in self._made:

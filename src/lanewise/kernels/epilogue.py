@@ -9,6 +9,7 @@ from lanewise.base.frozen import dataclass
 from lanewise.graph.formula import Formula
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, index
+from lanewise.kernels.formulas import apply_formula, formula_cost
 from lanewise.kernels.operands import Access, Cursor, Operand
 from lanewise.targets.target import Target
 
@@ -27,14 +28,14 @@ class Epilogue:
     def is_cheap(self) -> bool:
         """Whether it is small enough to be written out for each register of a tile."""
         accesses = len(self.operands) + len(self.outputs)
-        return not self.is_strided and self.formula.cost + accesses - 1 <= _CHEAP_COST
+        return not self.is_strided and formula_cost(self.formula) + accesses - 1 <= _CHEAP_COST
 
     def registers_at_once(self, row_vectors: int) -> int:
         """How many registers `finish_row` should take as one vector, in rows of this length.
 
         An activation is a long chain of dependent steps, and only several at once fill the pipes.
         """
-        cost = self.formula.cost
+        cost = formula_cost(self.formula)
         wanted = 1 if self.is_strided or not 10 <= cost <= 120 else 4 if cost <= 30 else 2
         return next(n for n in (4, 2, 1) if n <= wanted and -row_vectors % n * 8 <= row_vectors)
 
@@ -68,7 +69,7 @@ class EpilogueCursor:
     def finish(self, raw: Expr, count: Value | None = None) -> None:
         """Write the outputs for a vector of raw results, or for its first `count`, at least 1."""
         values = [raw, *(operand.load(raw.type.lanes, count) for operand in self.operands)]
-        results = self.formula.apply(values, self.target)
+        results = apply_formula(self.formula, values, self.target)
         for output, result in zip(self.outputs, results, strict=True):
             output.store(result, count)
 
@@ -88,7 +89,7 @@ class EpilogueCursor:
                     lambda: [operand.load(lanes) for operand in here.operands],
                     lambda: [operand.load(lanes, left) for operand in here.operands],
                 )
-            results = [b.let(result) for result in self.formula.apply(values, self.target)]
+            results = [b.let(result) for result in apply_formula(self.formula, values, self.target)]
 
             def store(count: Expr | None) -> None:
                 for output, result in zip(here.outputs, results, strict=True):

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
+from lanewise.base.integers import ceil_div, round_up
+
 # In vector instructions. Below this a thread costs more to call than it saves.
 WORK_PER_THREAD = 6_000
 # A task of this size takes about 20 ms, which keeps Ctrl-C prompt.
 MOST_WORK_PER_TASK = 40_000_000
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, multiple: int) -> int:
-    return ceil_div(a, multiple) * multiple
 
 
 def even_block(size: int, most: int, multiple: int = 1) -> int:

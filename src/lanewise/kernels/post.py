@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from lanewise.base.frozen import dataclass
 from lanewise.graph.formula import Formula
@@ -23,9 +26,17 @@ class Post:
     outputs: tuple[View, ...]
 
     @staticmethod
-    def store(out: View) -> Post:
-        """The raw result, as it is."""
-        return Post(Formula.identity(out.dtype), (), (out,))
+    def store(*outs: View) -> Post:
+        """The raw results, as they are."""
+        dtypes = tuple([out.dtype for out in outs])
+        return Post(Formula(dtypes, (), tuple(range(len(outs)))), (), outs)
+
+    @staticmethod
+    def copy(source: View, destination: View) -> Post:
+        """Between views of one type. It moves bits, so all types of a size share kernels."""
+        bits = np.dtype(f"u{source.dtype.itemsize}")
+        views = (replace(source, dtype=bits),), (replace(destination, dtype=bits),)
+        return Post(Formula.identity(bits), *views)
 
     @property
     def views(self) -> tuple[View, ...]:

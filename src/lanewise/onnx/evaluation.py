@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import Error, IndexRangeError, OutOfMemoryError, ShapeError
-from lanewise.graph.snapshots import Constant
 from lanewise.onnx.operators import OPERATORS
-from lanewise.onnx.structure import ModelError, Node
+from lanewise.onnx.structure import ModelError, OnnxNode
 from lanewise.onnx.values import Value, traced
+from lanewise.ops.constant import Constant
 from lanewise.ops.public import operation
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Array
@@ -34,7 +34,7 @@ class Application:
 
     __slots__ = ("_keywords", "_operator", "known", "measured", "node")
 
-    def __init__(self, node: Node, opset: int) -> None:
+    def __init__(self, node: OnnxNode, opset: int) -> None:
         self.node, self._operator = node, OPERATORS[node.operator]
         self._keywords = self._operator.keywords(node, opset)
         self.known = self._operator.positions(self._operator.known)

@@ -14,7 +14,7 @@ from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, Unsuppor
 from lanewise.onnx.file.reader import read_model
 from lanewise.onnx.network import Network
 from lanewise.onnx.rewrites import simplify
-from lanewise.onnx.structure import Graph, ModelError, Port
+from lanewise.onnx.structure import ModelError, OnnxGraph, Port
 from lanewise.onnx.validation import validate
 from lanewise.ops.public import operation
 from lanewise.runtime.memory.arrays import as_ndarray
@@ -51,7 +51,7 @@ class Model:
     `inputs` and `outputs` map names to the types and shapes that the model declares.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: OnnxGraph) -> None:
         self.inputs: Mapping[str, Port] = MappingProxyType(graph.inputs)
         self.outputs: Mapping[str, Port] = MappingProxyType(graph.outputs)
         network = Network(graph)

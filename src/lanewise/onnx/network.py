@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lanewise.onnx.evaluation import Application
-from lanewise.onnx.structure import Graph
+from lanewise.onnx.structure import OnnxGraph
 from lanewise.onnx.values import Value, handed_over, traced
 from lanewise.ops.tensor import Tensor
 
@@ -18,7 +18,7 @@ _LARGEST_TABLE = 1 << 20
 
 
 class Network:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: OnnxGraph) -> None:
         """Takes the graph's constants away from it, so that packing them can free them."""
         self._applications = [Application(node, graph.opset) for node in graph.nodes]
         self._settled = _needed_to_plan(self._applications)

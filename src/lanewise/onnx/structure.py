@@ -28,7 +28,7 @@ class Port(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class OnnxNode:
     """An empty name among the inputs or outputs is an optional one that is left out."""
 
     operator: str  # with its domain in front, unless that is the default one
@@ -51,10 +51,10 @@ class Node:
 
 
 @dataclass(eq=False)
-class Graph:
+class OnnxGraph:
     """Each node comes after those whose outputs it reads."""
 
-    nodes: list[Node]
+    nodes: list[OnnxNode]
     constants: dict[str, Array]
     inputs: dict[str, Port]
     outputs: dict[str, Port]
@@ -68,7 +68,7 @@ class Function(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     defaults: dict[str, Any]
-    nodes: list[Node]
+    nodes: list[OnnxNode]
 
 
 class Reference(NamedTuple):

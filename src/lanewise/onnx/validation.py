@@ -7,13 +7,13 @@ from collections import Counter
 from lanewise.base.errors import UnsupportedError
 from lanewise.onnx.element_types import lacking_type
 from lanewise.onnx.operators import OPERATORS
-from lanewise.onnx.structure import Graph, ModelError, Node
+from lanewise.onnx.structure import ModelError, OnnxGraph, OnnxNode
 
 OLDEST_OPSET, NEWEST_OPSET = 11, 29
 _TYPE_ATTRIBUTES = ("to", "output_dtype", "dtype")
 
 
-def validate(graph: Graph) -> None:
+def validate(graph: OnnxGraph) -> None:
     _refuse_what_we_lack(graph)
     defined = {*graph.inputs, *graph.constants}
     for node in graph.nodes:
@@ -32,7 +32,7 @@ def validate(graph: Graph) -> None:
         raise ModelError("the model has no output")
 
 
-def _refuse_what_we_lack(graph: Graph) -> None:
+def _refuse_what_we_lack(graph: OnnxGraph) -> None:
     counts = Counter(what for node in graph.nodes for what in _lacking(node, graph.opset))
     lacking = [f"{what} ({n} node{'s' * (n > 1)})" for what, n in sorted(counts.items())]
     lacking += sorted(graph.lacking - set(counts))
@@ -42,7 +42,7 @@ def _refuse_what_we_lack(graph: Graph) -> None:
         raise UnsupportedError(f"the model needs what Lanewise lacks: {'; '.join(lacking)}")
 
 
-def _lacking(node: Node, opset: int) -> list[str]:
+def _lacking(node: OnnxNode, opset: int) -> list[str]:
     operator = OPERATORS.get(node.operator)
     if operator is None or operator.is_internal:
         return [node.operator]

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
-from lanewise.graph.nodes import Kind, Node
-from lanewise.graph.snapshots import Constant
+from lanewise.graph.nodes import Node, NodeKind
+from lanewise.ops.constant import Constant
 from lanewise.ops.expressions import literal
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Array, Shape, View
@@ -51,14 +51,14 @@ def traced(value: Value) -> Tensor:
 
 def known(node: Node) -> Array | None:
     """The value of a constant that needs no computing."""
-    if node.kind is Kind.LITERAL:
+    if node.kind is NodeKind.LITERAL:
         return np.frombuffer(node.attr, node.dtype).reshape(())
-    if node.kind is Kind.CONSTANT:
+    if node.kind is NodeKind.CONSTANT:
         view: View = node.attr
         return view.array()
-    if node.is_constant and node.kind in (Kind.RESHAPE, Kind.BROADCAST):
+    if node.is_constant and node.kind in (NodeKind.RESHAPE, NodeKind.BROADCAST):
         base = known(node.inputs[0])
-        rearrange: Any = np.reshape if node.kind is Kind.RESHAPE else np.broadcast_to
+        rearrange: Any = np.reshape if node.kind is NodeKind.RESHAPE else np.broadcast_to
         return None if base is None else rearrange(base, node.shape)
     return None
 

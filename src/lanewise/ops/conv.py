@@ -12,7 +12,9 @@ from lanewise.base.errors import ShapeError, UnsupportedError
 from lanewise.base.frozen import dataclass
 from lanewise.graph import shaping
 from lanewise.graph.convolution import Conv, ConvBackwardData, ConvBackwardWeights, Layer
+from lanewise.graph.dtypes import INT32
 from lanewise.graph.geometry import Axis
+from lanewise.ops import rules
 from lanewise.ops.conv_checks import (
     check_gradient_shape,
     checked_algorithm,
@@ -20,7 +22,6 @@ from lanewise.ops.conv_checks import (
     checked_shape,
 )
 from lanewise.ops.products import (
-    INT32,
     Contraction,
     Factor,
     accumulator_dtype,
@@ -30,8 +31,11 @@ from lanewise.ops.products import (
     ones,
 )
 from lanewise.ops.public import operation
-from lanewise.ops.tensor import Tensor, apply, as_tensor
+from lanewise.ops.rules import apply
+from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
+
+__all__ = ["conv", "conv_backward_data", "conv_backward_weights"]
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,13 @@ def conv(
         post_args=post_args,
         dtype=dtype,
     )
+
+
+@rules.gradient(Conv)
+def _gradient(node: Conv, g: Tensor, y: Tensor, x: Tensor, w: Tensor) -> Any:
+    by_image = ConvBackwardData(x.shape, accumulator_dtype(g, w), node.layer)
+    by_weights = ConvBackwardWeights(w.shape, accumulator_dtype(x, g), node.layer)
+    return apply(by_image, g, w), apply(by_weights, x, g)
 
 
 @operation

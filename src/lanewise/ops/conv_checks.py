@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
-from lanewise.graph.convolution import Layer
-from lanewise.graph.geometry import Axis, is_channels_first, whole_number, window_axes
-from lanewise.kernels.conv.winograd.transforms import MOST_TAPS
+from lanewise.graph.convolution import Layer, why_not_winograd
+from lanewise.graph.geometry import is_channels_first, whole_number, window_axes
 from lanewise.runtime.memory.views import Shape
 
 ALGORITHMS = ("auto", "direct", "winograd")
@@ -69,16 +68,6 @@ def check_gradient_shape(dy_shape: Shape, layer: Layer) -> None:
             f"dy has shape {dy_shape}; expected {layer.y_shape}, which is what conv gives for x of "
             f"shape {layer.x_shape} and w of shape {layer.w_shape} with these options"
         )
-
-
-def why_not_winograd(axes: tuple[Axis, ...], sums_floats: bool) -> str | None:
-    if not sums_floats:
-        return "it is for floats, and not for integers"
-    if not 1 < max(axis.kernel for axis in axes[-2:]) <= MOST_TAPS:
-        return f"it needs the longer of the kernel's last two axes to have 2 to {MOST_TAPS} taps"
-    if any(axis.stride > 1 for axis in axes[-2:]):
-        return "it needs a stride of 1"
-    return None
 
 
 def checked_algorithm(algorithm: Any, layer: Layer, sums_floats: bool) -> str:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import string
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
-from lanewise.graph.dtypes import common_type, is_float
+from lanewise.graph.dtypes import is_float
 from lanewise.graph.nodes import refusal, users_line
 from lanewise.graph.shaping import checked_axes
+from lanewise.ops.numpy_names import numpy_names
+from lanewise.ops.promotion import common_type
 from lanewise.ops.tensor import Tensor, as_tensor
 
 _Labelled = tuple[Tensor, list[Any]]  # a label for each axis
@@ -123,9 +125,11 @@ def _dot(a: Any, b: Any) -> Tensor:
     return _tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else a * b
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "einsum": _einsum,
-    "tensordot": _tensordot,
-    "dot": _dot,
-    "outer": lambda a, b: as_tensor(a, "a").reshape(-1, 1) * as_tensor(b, "b").reshape(-1),
-}
+numpy_names(
+    {
+        "einsum": _einsum,
+        "tensordot": _tensordot,
+        "dot": _dot,
+        "outer": lambda a, b: as_tensor(a, "a").reshape(-1, 1) * as_tensor(b, "b").reshape(-1),
+    }
+)

@@ -9,15 +9,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError
-from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, common_type, is_float, is_half
-from lanewise.graph.nodes import DType, Kind, Node, current_graph, refusal, users_line
-from lanewise.graph.numbers import Number
+from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, is_float, is_half
+from lanewise.graph.formula import CONVERSIONS
+from lanewise.graph.nodes import DType, Node, NodeKind, current_graph, refusal, users_line
+from lanewise.graph.numbers import TracedFloat
 from lanewise.graph.shaping import broadcast, broadcast_shape
-from lanewise.kernels.elements.table import CONVERSIONS, FUNCTIONS
-from lanewise.ops.promotion import OperandType, resolve_types
+from lanewise.kernels.functions import function_named
+from lanewise.ops.promotion import OperandType, common_type, resolve_types
 
 # Python's numbers are weak: they take the type of the arrays beside them.
-Operand: TypeAlias = Node | Number | int | float
+Operand: TypeAlias = Node | TracedFloat | int | float
 
 _COMPARISONS = {
     "less": operator.lt,
@@ -38,8 +39,10 @@ def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None =
     if name in CONVERSIONS:
         assert dtype is not None
         return convert(typed(operands[0], None), dtype, name)
-    if len(operands) != FUNCTIONS[name].arity:
-        raise DTypeError(f"{name} got {len(operands)} operands; expected {FUNCTIONS[name].arity}")
+    if len(operands) != function_named(name).arity:
+        raise DTypeError(
+            f"{name} got {len(operands)} operands; expected {function_named(name).arity}"
+        )
     try:
         types, result = resolve_types(name, [type_of(operand) for operand in operands], dtype)
     except DTypeError as error:
@@ -77,7 +80,7 @@ def clipped(value: Operand, low: Operand | None, high: Operand | None) -> Node:
 def type_of(operand: Operand) -> OperandType:
     if type(operand) is Node:
         return operand.dtype
-    return float if type(operand) is Number else type(operand)
+    return float if type(operand) is TracedFloat else type(operand)
 
 
 def typed(operand: Operand, dtype: DType | None) -> Node:
@@ -86,12 +89,12 @@ def typed(operand: Operand, dtype: DType | None) -> Node:
         return operand if dtype is None else convert(operand, dtype, "promote")
     if dtype is None:
         dtype = np.dtype(type_of(operand))
-    if type(operand) is Number:
+    if type(operand) is TracedFloat:
         return number_node(operand, dtype)
-    graph = current_graph()
-    if graph.is_repeated and type(operand) is float and (2 * operand) % 1 != 0:
+    state = current_graph().state
+    if state.is_repeated and type(operand) is float and (2 * operand) % 1 != 0:
         # It may come from state that changes. Whole numbers and halves make cheaper code.
-        return number_node(Number.added(graph, operand), dtype)
+        return number_node(TracedFloat.added(state, operand), dtype)
     return literal(operand, dtype)
 
 
@@ -107,22 +110,22 @@ def literal(value: Any, dtype: DType) -> Node:
             f"the number {value} is out of bounds for {dtype}; expected one that fits, "
             f"or an array converted to a wider type{users_line()}"
         ) from None
-    return current_graph().add(Kind.LITERAL, (), (), dtype, scalar.tobytes())
+    return current_graph().add(NodeKind.LITERAL, (), (), dtype, scalar.tobytes())
 
 
-def number_node(number: Number, dtype: DType) -> Node:
+def number_node(number: TracedFloat, dtype: DType) -> Node:
     graph = current_graph()
-    if number.graph is not graph:
+    if number.state is not graph.state:
         raise refusal("a traced number was used outside the function that received it")
     passed = FLOAT32 if is_float(dtype) and dtype.itemsize <= 4 else FLOAT64
-    return convert(graph.add(Kind.NUMBER, (), (), passed, number.position), dtype, "astype")
+    return convert(graph.add(NodeKind.NUMBER, (), (), passed, number.position), dtype, "astype")
 
 
 def convert(node: Node, dtype: DType, how: str) -> Node:
     """`how` is one of the conversions that `Term` lists."""
     if node.dtype == dtype and how != "byteswap":
         return node
-    if node.kind is Kind.LITERAL and how == "promote" and dtype != BOOL and not is_half(dtype):
+    if node.kind is NodeKind.LITERAL and how == "promote" and dtype != BOOL and not is_half(dtype):
         return literal(np.frombuffer(node.attr, node.dtype)[0], dtype)
     if how == "bitcast" and node.dtype.itemsize != dtype.itemsize:
         raise refusal(f"a view of {node.dtype} as {dtype}, of another size, cannot be traced")
@@ -132,10 +135,12 @@ def convert(node: Node, dtype: DType, how: str) -> Node:
 def _node(name: str, nodes: Sequence[Node], dtype: DType) -> Node:
     """Broadcasts move behind the function, which then runs on the fewest elements."""
     shape = least = broadcast_shape(nodes, name)
-    if any(node.kind is Kind.BROADCAST for node in nodes):
-        nodes = [node.inputs[0] if node.kind is Kind.BROADCAST else node for node in nodes]
+    if any(node.kind is NodeKind.BROADCAST for node in nodes):
+        nodes = [node.inputs[0] if node.kind is NodeKind.BROADCAST else node for node in nodes]
         least = broadcast_shape(nodes, name)
-    return broadcast(current_graph().add(Kind.ELEMENTWISE, tuple(nodes), least, dtype, name), shape)
+    return broadcast(
+        current_graph().add(NodeKind.ELEMENTWISE, tuple(nodes), least, dtype, name), shape
+    )
 
 
 def _decided_comparison(
@@ -160,3 +165,7 @@ def _check_exponent(exponent: Operand, result: DType) -> None:
             f"the exponent is {exponent}; expected one that is not negative, "
             f"since the base is an integer{users_line()}"
         )
+
+
+def literal_value(node: Node) -> float | None:
+    return float(np.frombuffer(node.attr, node.dtype)[0]) if node.kind is NodeKind.LITERAL else None

@@ -1,4 +1,4 @@
-"""`lanewise.matmul`."""
+"""The matrix product."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ import numpy as np
 from lanewise.base.errors import ShapeError
 from lanewise.base.frozen import dataclass
 from lanewise.graph import shaping
-from lanewise.kernels.matmul.operation import Matmul
+from lanewise.graph.records import Matmul
+from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.products import (
     Contraction,
     Factor,
@@ -21,8 +22,11 @@ from lanewise.ops.products import (
     ones,
 )
 from lanewise.ops.public import operation
-from lanewise.ops.tensor import Tensor, apply, as_tensor
+from lanewise.ops.rules import apply, gradient
+from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
+
+__all__ = ["matmul"]
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ def _check_shapes(a: Factor, b: Factor) -> None:
     b.check_summed_axes([summed])
 
 
+@numpy_name("matmul")
 @operation
 def matmul(
     a: Any,
@@ -99,3 +104,8 @@ def matmul(
         product = product.reshape(product.shape[:-2] + rows + columns)
     natural = natural_dtype(left, right)
     return finished(product, natural, bias=bias, post=post, post_args=post_args, dtype=dtype)
+
+
+@gradient(Matmul)
+def _gradient(node: Matmul, g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
+    return g @ b.mT, a.mT @ g

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise.graph.dtypes import FLOAT32, FLOAT64
-from lanewise.graph.nodes import Kind, Node, current_graph
+from lanewise.graph.nodes import Node, NodeKind, current_graph
 from lanewise.ops.expressions import convert
 
 
@@ -16,7 +16,7 @@ def without_implied_f64(source: Node, result: Node) -> Node:
             continue
         dependent.add(node)
         inputs = [narrowed.get(each, each) for each in node.inputs]
-        function = node.attr if node.kind is Kind.ELEMENTWISE else None
+        function = node.attr if node.kind is NodeKind.ELEMENTWISE else None
         if function == "promote" and node.dtype == FLOAT64:
             narrowed[node] = convert(inputs[0], FLOAT32, "promote")
         elif inputs != list(node.inputs):

@@ -9,11 +9,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.dispatch.borrowing import remember_contents
 from lanewise.graph.dtypes import checked_dtype
-from lanewise.graph.nodes import Graph, Kind, Node, current_graph, refusal
-from lanewise.graph.numbers import Number, concrete
-from lanewise.graph.snapshots import Constant, snapshot
+from lanewise.graph.nodes import Graph, Node, NodeKind, current_graph, refusal
+from lanewise.graph.numbers import TracedFloat, concrete
+from lanewise.graph.snapshots import Snapshot, snapshot
 from lanewise.ops.expressions import Operand, convert, literal, number_node
 from lanewise.runtime.memory.arrays import as_ndarray
 from lanewise.runtime.memory.views import Array, Stored, View
@@ -30,16 +29,19 @@ class TensorBase:
     graph: Graph
     node: Node
 
+    def receive(self, result: Any) -> Any:
+        raise NotImplementedError
+
 
 def array_node(array: Any, name: str) -> Node:
     """A new run-time argument. Only the shape, strides and type of `array` are read."""
     graph, dtype = current_graph(), checked_dtype(array.dtype, name)
-    graph.arrays.append(array)
+    graph.state.arrays.append(array)
     stored = dtype if array.dtype.isnative else np.dtype(f"u{dtype.itemsize}")
-    node = graph.add(Kind.ARRAY, (), array.shape, stored, len(graph.arrays) - 1)
+    node = graph.add(NodeKind.ARRAY, (), array.shape, stored, len(graph.state.arrays) - 1)
     if not array.dtype.isnative:
         node = convert(convert(node, stored, "byteswap"), dtype, "bitcast")
-    graph.names[node] = name
+    graph.state.names[node] = name
     return node
 
 
@@ -50,26 +52,30 @@ def to_operand(value: Any, name: str) -> Operand:
         return value  # type: ignore[no-any-return]
     graph = current_graph()
     if isinstance(value, TensorBase):
-        if value.graph is not graph:
-            raise refusal(f"{name} is a traced value that belongs to another call")
-        return value.node
-    if kind is Number:
+        if value.graph is graph:
+            return value.node
+        if not graph.sees(value.graph):
+            raise refusal(f"{name} is a traced value that belongs to another call, loop or branch")
+        return graph.own(value.node)
+    if kind is TracedFloat:
         is_weak = type(value.value) is float
         return value if is_weak else number_node(value, checked_dtype(value.value.dtype, name))
-    if kind is Constant:
-        graph.lifetimes.add(value.lifetime)
-        return graph.add(Kind.CONSTANT, (), value.shape, value.dtype, value.view)
+    if isinstance(value, Snapshot):
+        graph.state.lifetimes.add(value.lifetime)
+        return graph.add(NodeKind.CONSTANT, (), value.view.shape, value.view.dtype, value.view)
     if isinstance(value, int | float) and not isinstance(value, np.generic):
         return int(value) if isinstance(value, int) else float(value)
     array = as_ndarray(value, name)
-    if graph.is_repeated and not isinstance(value, np.integer | np.bool_):
+    state = graph.state
+    if state.read_contents is not None and not isinstance(value, np.integer | np.bool_):
         node = array_node(array, name)
-        remember_contents(array)
+        # Kernels read it only after the trace, and the function may change it before then.
+        state.contents[len(state.arrays) - 1] = state.read_contents(array)
         return node
     if array.ndim == 0:
         return literal(array, checked_dtype(array.dtype, name))
     view = _shared_snapshot(array, name)
-    return graph.add(Kind.CONSTANT, (), view.shape, view.dtype, view)
+    return graph.add(NodeKind.CONSTANT, (), view.shape, view.dtype, view)
 
 
 def listed(values: Any, name: str) -> Array:

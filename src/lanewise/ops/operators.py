@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from lanewise.graph.nodes import Node, refusal
 from lanewise.ops.expressions import Operand, apply_function
-from lanewise.ops.hooks import public
+from lanewise.ops.numpy_names import numpy_function
 from lanewise.ops.operands import TensorBase, listed, to_operand
-
-if TYPE_CHECKING:
-    from lanewise.ops.tensor import Tensor
 
 
 def numpy_operand(value: Any, function: str) -> Operand:
@@ -21,28 +18,28 @@ def numpy_operand(value: Any, function: str) -> Operand:
     return to_operand(value, f"an operand of {function}")
 
 
-def _unary(function: str) -> Callable[[Any], Tensor]:
+def _unary(function: str) -> Callable[[Any], Any]:
     return lambda self: self.wrap(apply_function(function, [numpy_operand(self, function)]))
 
 
-def _binary(function: str) -> Callable[[Any, Any], Tensor]:
-    def method(self: Tensor, other: Any) -> Tensor:
+def _binary(function: str) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
         operands = [numpy_operand(self, function), numpy_operand(other, function)]
         return self.wrap(apply_function(function, operands))
 
     return method
 
 
-def _reflected(function: str) -> Callable[[Any, Any], Tensor]:
-    def method(self: Tensor, other: Any) -> Tensor:
+def _reflected(function: str) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
         operands = [numpy_operand(other, function), numpy_operand(self, function)]
         return self.wrap(apply_function(function, operands))
 
     return method
 
 
-def _in_place(compute: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
-    def method(self: Tensor, other: Any) -> Tensor:
+def _in_place(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
         result = compute(self, other)
         # A rank-0 array that cannot take the result is rebound, as a scalar always is.
         is_rebound = self.is_scalar or not (self.ndim or self.can_receive(result))
@@ -62,19 +59,19 @@ class Operators(TensorBase):
     __slots__ = ()
 
     @classmethod
-    def wrap(cls, node: Node) -> Tensor:
-        return cls(node)  # type: ignore[call-arg, return-value]
+    def wrap(cls, node: Node) -> Self:
+        return cls(node)  # type: ignore[call-arg]
 
-    def __matmul__(self, other: Any) -> Tensor:
-        return public("matmul")(self, other)  # type: ignore[no-any-return]
+    def __matmul__(self, other: Any) -> Self:
+        return numpy_function("matmul")(self, other)  # type: ignore[no-any-return]
 
-    def __rmatmul__(self, other: Any) -> Tensor:
-        return public("matmul")(other, self)  # type: ignore[no-any-return]
+    def __rmatmul__(self, other: Any) -> Self:
+        return numpy_function("matmul")(other, self)  # type: ignore[no-any-return]
 
-    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+    def __divmod__(self, other: Any) -> tuple[Self, Self]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+    def __rdivmod__(self, other: Any) -> tuple[Self, Self]:
         return self.__rfloordiv__(other), self.__rmod__(other)
 
     __neg__, __pos__ = _unary("negative"), _unary("positive")
@@ -101,7 +98,7 @@ class Operators(TensorBase):
 
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
-    __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
+    __eq__, __ne__ = _binary("equal"), _binary("not_equal")
     __hash__ = object.__hash__
 
     __bool__ = _needs_value(

@@ -14,16 +14,15 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.base.frozen import dataclass
-from lanewise.dispatch.tracing import called
-from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, checked_dtype, is_float
-from lanewise.graph.nodes import DType, Kind
+from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, checked_dtype, is_float
+from lanewise.graph.nodes import DType, NodeKind
 from lanewise.graph.shaping import broadcast, broadcasts_to
+from lanewise.ops.calls import called
 from lanewise.ops.narrowing import without_implied_f64
 from lanewise.ops.quantized import Quantized
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Shape
 
-INT32 = np.dtype(np.int32)
 _STATE_THEIR_TYPE = ("astype", "quantize", "saturating_cast")
 
 
@@ -159,7 +158,7 @@ def _with_bias(product: Tensor, value: Any) -> Tensor:
     bias = as_tensor(value, "bias")
     _check_broadcasts(bias, "bias", product.shape)
     dtype = FLOAT32 if product.dtype == INT32 and is_float(bias.dtype) else product.dtype
-    return _promoted(product, dtype) + _promoted(bias, dtype)
+    return elementwise("add", _promoted(product, dtype), _promoted(bias, dtype))
 
 
 def _with_post(product: Tensor, post: Any, post_args: Any) -> tuple[Tensor, bool]:
@@ -176,7 +175,7 @@ def _with_post(product: Tensor, post: Any, post_args: Any) -> tuple[Tensor, bool
     _check_broadcasts(result, "the array that post returned", product.shape)
     node = result.node
     states_type = result.dtype == BOOL or getattr(result, "type_is_stated", False)
-    if node.kind is Kind.ELEMENTWISE and node.attr in _STATE_THEIR_TYPE:
+    if node.kind is NodeKind.ELEMENTWISE and node.attr in _STATE_THEIR_TYPE:
         states_type = True
     if product.dtype == INT32 and not (states_type and result.dtype == FLOAT64):
         result = Tensor(without_implied_f64(product.node, node))

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import DTypeError
-from lanewise.kernels.elements.table import FUNCTIONS, Typing
+from lanewise.kernels.functions import Typing, function_named
 
 DType: TypeAlias = "np.dtype[Any]"
 OperandType: TypeAlias = "np.dtype[Any] | type"  # `int`, `float` or `bool` for a Python number
@@ -52,7 +52,7 @@ def _resolve(
 
 
 def _resolve_plain(name: str, operands: list[OperandType], dtype: DType | None) -> list[DType]:
-    typing = FUNCTIONS[name].typing
+    typing = function_named(name).typing
     if typing is Typing.NUMPY:
         if not any(isinstance(operand, np.dtype) for operand in operands):
             operands = [np.dtype(operand) for operand in operands]
@@ -81,4 +81,9 @@ def _common(operands: Sequence[OperandType]) -> DType:
 
 def _takes_only_integers(name: str) -> bool:
     bitwise = name.startswith("bitwise") or name.endswith("_shift") or name == "invert"
-    return bitwise or FUNCTIONS[name].typing is Typing.INTEGER
+    return bitwise or function_named(name).typing is Typing.INTEGER
+
+
+def common_type(*types: OperandType) -> DType:
+    """The type that these promote to. `int`, `float` and `bool` stand for Python's numbers."""
+    return resolve_types("clip", types)[1]

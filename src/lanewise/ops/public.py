@@ -7,10 +7,12 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from lanewise.dispatch.dispatcher import Dispatcher
-from lanewise.dispatch.freshness.arguments import operation_code
+from lanewise.graph.nodes import active_graph
+from lanewise.ops.calls import Parameters, inlined
+from lanewise.runtime.system.locks import compile_lock
 
 if TYPE_CHECKING:
+    from lanewise.dispatch.dispatcher import Dispatcher
     from lanewise.dispatch.primitive import Primitive
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -32,29 +34,45 @@ def operation(function: Callable[..., Any]) -> Compilable:
     What was compiled for it is dropped with the callable.
     """
     signature = inspect.signature(function)
-    parameters = list(signature.parameters.values())
-    positional = [parameter.name for parameter in parameters if parameter.kind in _POSITIONAL]
-    dispatcher = Dispatcher(
-        positional, is_trusted=True, takes_dtype="dtype" in signature.parameters
-    )
+    listed = list(signature.parameters.values())
+    positional = [parameter.name for parameter in listed if parameter.kind in _POSITIONAL]
+    parameters = Parameters(positional, "dtype" in signature.parameters)
+    dispatcher: Dispatcher | None = None
+
+    def dispatched() -> Dispatcher:
+        nonlocal dispatcher
+        if dispatcher is None:
+            with compile_lock:  # a fork in the middle of an import would hang the child
+                # The one import against the layers. Outside a trace, as in `constant @ x`, an
+                # operation has to compile itself.
+                from lanewise.dispatch.dispatcher import Dispatcher
+
+                dispatcher = dispatcher or Dispatcher(parameters, is_trusted=True)
+        return dispatcher
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        attempt = dispatcher.recent
-        result = attempt(function, args, kwargs)
-        if result is None or result is NotImplemented:
-            return dispatcher.call(function, args, kwargs)
-        return result
+        if dispatcher is not None:
+            attempt = dispatcher.recent
+            result = attempt(function, args, kwargs)
+            if result is not None and result is not NotImplemented:
+                return result
+        if active_graph() is not None:
+            return inlined(function, parameters, args, kwargs)
+        return (dispatcher or dispatched()).call(function, args, kwargs)
 
     def prepare(*args: Any, **kwargs: Any) -> Primitive:
         """Plans and compiles this call, and returns it as a Primitive."""
-        return dispatcher.prepare(function, args, kwargs)
+        return dispatched().prepare(function, args, kwargs)
 
     if "out" not in signature.parameters:
         out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
-        parameters = sorted([*parameters, out], key=lambda parameter: parameter.kind)
+        listed = sorted([*listed, out], key=lambda parameter: parameter.kind)
     # The annotations speak of traced values, which callers never see.
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in listed]
     functools.update_wrapper(call, function)
     call.__dict__.update(prepare=prepare, __signature__=inspect.Signature(bare))
-    operation_code[0] = call.__code__
     return cast(Compilable, call)
+
+
+# All operations share this code object, by which a trace knows that they keep no state.
+OPERATION_CODE = cast(Any, operation(lambda: None)).__code__

@@ -10,12 +10,14 @@ from lanewise.base.errors import DTypeError, ShapeError
 from lanewise.graph.dtypes import check_zero_point, checked_dtype, is_float
 from lanewise.graph.nodes import DType
 from lanewise.graph.shaping import broadcasts_to
-from lanewise.graph.snapshots import Constant, is_product, product_of
-from lanewise.ops.hooks import public
+from lanewise.ops.constant import Constant, is_product, product_of
+from lanewise.ops.numpy_names import numpy_function
 from lanewise.ops.operands import listed
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.arrays import as_ndarray
 from lanewise.runtime.memory.views import Shape
+
+__all__ = ["quantized"]
 
 
 class Quantized:
@@ -51,10 +53,10 @@ class Quantized:
         return Quantized(*(_transposed(part, self.ndim) for part in parts))
 
     def __matmul__(self, other: Any) -> Any:
-        return public("matmul")(self, other)
+        return numpy_function("matmul")(self, other)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return public("matmul")(other, self)
+        return numpy_function("matmul")(other, self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if is_product(ufunc, method, kwargs):

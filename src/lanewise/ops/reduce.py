@@ -5,14 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, UINT64, checked_dtype, computed_in, is_float
 from lanewise.graph.formula import Formula
 from lanewise.graph.nodes import DType
+from lanewise.graph.records import Reduce
 from lanewise.graph.shaping import checked_axes
-from lanewise.kernels.reduce.operation import Reduce
+from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.public import operation
-from lanewise.ops.tensor import Tensor, apply, as_tensor, elementwise
+from lanewise.ops.rules import apply, gradient
+from lanewise.ops.tensor import Tensor, as_tensor, elementwise
+
+__all__ = ["max", "mean", "min", "sum"]
 
 
 @operation
@@ -51,6 +57,37 @@ def min(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
 def max(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The greatest element over `axis`, by default over all. NaN propagates."""
     return _extreme("max", as_tensor(x, "x"), axis, keepdims)
+
+
+@gradient(Reduce)
+def _gradient(node: Reduce, g: Tensor, y: Tensor, x: Tensor) -> Any:
+    """Equal extremes share the gradient, as in PyTorch's `amax`."""
+    kept = [1 if axis in node.axes else size for axis, size in enumerate(x.shape)]
+    if node.kind == "sum":
+        return [np.broadcast_to(g.reshape(kept), x.shape)]
+    is_extreme = x == y.reshape(kept)
+    share = g.reshape(kept) / sum(is_extreme, node.axes, True, dtype=g.dtype)
+    return [np.where(is_extreme, share, 0)]
+
+
+@numpy_name("sum", "add.reduce")
+def _numpy_sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    return sum(a, axis, keepdims, dtype=dtype)
+
+
+@numpy_name("mean")
+def _numpy_mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    return mean(a, axis, keepdims, dtype=dtype)
+
+
+@numpy_name("min", "amin", "minimum.reduce")
+def _numpy_min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return min(a, axis, keepdims)
+
+
+@numpy_name("max", "amax", "maximum.reduce")
+def _numpy_max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return max(a, axis, keepdims)
 
 
 def _axes(x: Tensor, axis: Any) -> tuple[int, ...]:

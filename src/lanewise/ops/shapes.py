@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.graph import shaping
-from lanewise.graph.dtypes import checked_dtype, common_type
+from lanewise.graph.dtypes import checked_dtype
 from lanewise.graph.nodes import Node, refusal, users_line
 from lanewise.graph.shaping import checked_axes, integers, sliced_along
 from lanewise.ops.expressions import convert, typed
+from lanewise.ops.numpy_names import numpy_names
 from lanewise.ops.operators import numpy_operand
+from lanewise.ops.promotion import common_type
 from lanewise.ops.tensor import Tensor, as_tensor
 
 
@@ -218,36 +220,38 @@ def _continued(node: Node, axis: int, mode: str, before: int, after: int) -> Nod
     return shaping.concatenate(parts, axis)
 
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "shape": lambda a: a.shape,
-    "ndim": lambda a: a.ndim,
-    "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
-    "copy": lambda a, order="K": a.copy(),
-    "reshape": lambda a, shape, order="C": a.reshape(shape, order=order),
-    "ravel": lambda a, order="C": a.reshape(-1, order=order),
-    "transpose": lambda a, axes=None: a.transpose(axes),
-    "matrix_transpose": lambda x: _swapaxes(x, -1, -2),
-    "atleast_1d": lambda a: _with_rank(a, 1),
-    "atleast_2d": lambda a: _with_rank(a, 2),
-    "swapaxes": _swapaxes,
-    "moveaxis": _moveaxis,
-    "expand_dims": _expand_dims,
-    "squeeze": _squeeze,
-    "flip": _flip,
-    "fliplr": lambda m: _flip(m, 1),
-    "flipud": lambda m: _flip(m, 0),
-    "roll": _roll,
-    "broadcast_to": _broadcast_to,
-    "broadcast_arrays": _broadcast_arrays,
-    "tile": _tile,
-    "repeat": _repeat,
-    "concatenate": _concatenate,
-    "stack": _stack,
-    "hstack": _hstack,
-    "vstack": lambda tup: _concatenate([_with_rank(part, 2) for part in _tensors(tup)]),
-    "split": _split,
-    "array_split": _array_split,
-    "unstack": lambda x, *, axis=0: tuple(_moveaxis(x, axis, 0)),
-    "diff": _diff,
-    "pad": _pad,
-}
+numpy_names(
+    {
+        "shape": lambda a: a.shape,
+        "ndim": lambda a: a.ndim,
+        "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
+        "copy": lambda a, order="K": a.copy(),
+        "reshape": lambda a, shape, order="C": a.reshape(shape, order=order),
+        "ravel": lambda a, order="C": a.reshape(-1, order=order),
+        "transpose": lambda a, axes=None: a.transpose(axes),
+        "matrix_transpose": lambda x: _swapaxes(x, -1, -2),
+        "atleast_1d": lambda a: _with_rank(a, 1),
+        "atleast_2d": lambda a: _with_rank(a, 2),
+        "swapaxes": _swapaxes,
+        "moveaxis": _moveaxis,
+        "expand_dims": _expand_dims,
+        "squeeze": _squeeze,
+        "flip": _flip,
+        "fliplr": lambda m: _flip(m, 1),
+        "flipud": lambda m: _flip(m, 0),
+        "roll": _roll,
+        "broadcast_to": _broadcast_to,
+        "broadcast_arrays": _broadcast_arrays,
+        "tile": _tile,
+        "repeat": _repeat,
+        "concatenate": _concatenate,
+        "stack": _stack,
+        "hstack": _hstack,
+        "vstack": lambda tup: _concatenate([_with_rank(part, 2) for part in _tensors(tup)]),
+        "split": _split,
+        "array_split": _array_split,
+        "unstack": lambda x, *, axis=0: tuple(_moveaxis(x, axis, 0)),
+        "diff": _diff,
+        "pad": _pad,
+    }
+)

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import DTypeError, TraceError
 from lanewise.graph import shaping
-from lanewise.graph.dtypes import BOOL, FLOAT16, checked_dtype, is_bfloat
-from lanewise.graph.nodes import DType, Kind, Node, current_graph, refusal, users_line
-from lanewise.ops.assignment import replaced
+from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat
+from lanewise.graph.nodes import DType, Node, current_graph, refusal, users_line
+from lanewise.graph.shaping import replaced
 from lanewise.ops.expressions import apply_function, convert, typed
-from lanewise.ops.hooks import public
+from lanewise.ops.numpy_names import call_function, numpy_function
 from lanewise.ops.operands import to_operand
 from lanewise.ops.operators import Operators, numpy_operand
 from lanewise.runtime.memory.views import Shape
-
-if TYPE_CHECKING:
-    from lanewise.kernels.problem import Operation
 
 _Derive = Callable[[Node], Node]  # a view from its base
 _Write = Callable[[Node, Node], Node]  # the base, once the view has got a new value
@@ -166,8 +163,8 @@ class Tensor(Operators):
 
     def __getitem__(self, key: Any) -> Tensor:
         entries = shaping.expanded_index(key, self.ndim)
-        if any(_is_array_index(entry) for entry in entries):
-            return self._gathered(entries)
+        if any(is_array_index(entry) for entry in entries):
+            return numpy_function("ndarray.__getitem__")(self, entries)  # type: ignore[no-any-return]
         ranges, shape = shaping.index_ranges(self.shape, entries)
         view = self.viewed(
             lambda node: shaping.reshape(shaping.sliced(node, ranges), shape),
@@ -179,23 +176,19 @@ class Tensor(Operators):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         new = convert(typed(numpy_operand(value, "="), self.dtype), self.dtype, "astype")
-        if _is_array_index(key):
-            mask = typed(numpy_operand(key, "="), None)
-            if mask.dtype != BOOL or mask.shape != self.shape or new.shape:
-                raise refusal("this assignment cannot be traced; use np.where")
-            self._assign(apply_function("where", [mask, new, self._own_node()]))
+        if any(map(is_array_index, key if isinstance(key, tuple) else (key,))):
+            self._assign(numpy_function("ndarray.__setitem__")(self._own_node(), key, new))
             return
         ranges, shape = shaping.index_ranges(self.shape, shaping.expanded_index(key, self.ndim))
-        if len(new.shape) > len(shape) and math.prod(new.shape) == math.prod(shape):
-            new = shaping.reshape(new, new.shape[len(new.shape) - len(shape) :])
-        self._assign(replaced(self._own_node(), ranges, shaping.broadcast(new, shape)))
+        self._assign(replaced(self._own_node(), ranges, assignable(new, shape)))
 
     def __getattr__(self, name: str) -> Any:
         if name == "node" and self._origin is not None:  # the base has been assigned to
             base, derive, write = self._origin
             if write is None:
                 raise refusal("a view whose base was changed in place cannot be traced; use copy()")
-            self.node = derive(base.node)
+            with self.graph:  # and not that of a loop, which would keep the node to itself
+                self.node = derive(base.node)
             return self.node
         if name in _NUMPY_METHODS:
             return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
@@ -204,13 +197,9 @@ class Tensor(Operators):
         raise refusal(f"the array attribute {name!r} cannot be traced", UntraceableAttributeError)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        from lanewise.ops.ufuncs import call_ufunc
-
-        return call_ufunc(ufunc, method, inputs, kwargs)
+        return numpy_function("ufunc")(ufunc, method, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        from lanewise.ops.numpy_calls import call_function
-
         return call_function(function, args, kwargs)
 
     def viewed(self, derive: _Derive, write: _Write | None = None) -> Tensor:
@@ -218,7 +207,7 @@ class Tensor(Operators):
         view = Tensor(derive(self._own_node()))
         view._origin = (self, derive, write)
         self._views.append(view)
-        self.graph.view_lists.append(self._views)
+        self.graph.state.view_lists.append(self._views)
         return view
 
     @property
@@ -257,6 +246,11 @@ class Tensor(Operators):
                 "a change in place of an argument or a captured array cannot be traced; "
                 "write `x = x + 1` for `x += 1`, and pass out= to store the result"
             )
+        if root.graph is not current_graph():
+            raise refusal(
+                "a loop's body or a branch cannot change an array from outside in place; "
+                "pass it as part of the state or as an operand, and return it"
+            )
         root.node, stale = node, list(root._views)
         while stale:
             view = stale.pop()
@@ -265,24 +259,26 @@ class Tensor(Operators):
             del view.node
 
     def _own_node(self) -> Node:
-        if self.graph is not current_graph():
-            raise refusal("a traced value was used in a call other than the one that made it")
-        return self.node
-
-    def _gathered(self, entries: Sequence[Any]) -> Tensor:
-        picks = [i for i, e in enumerate(entries) if e is not None and type(e) is not slice]
-        indices = Tensor(typed(numpy_operand(entries[picks[0]], "indexing"), None))
-        if len(picks) > 1 or indices.dtype.kind not in "iu":
+        graph = current_graph()
+        if self.graph is graph:
+            return self.node
+        if not graph.sees(self.graph):
             raise refusal(
-                "indexing with a mask, or with an array beside other indices, cannot be traced; "
-                "use np.where or lw.take"
+                "a traced value was used in a call, loop or branch other than the one that made it"
             )
-        rest = tuple(slice(None) if i == picks[0] else e for i, e in enumerate(entries))
-        return public("take")(self[rest], indices, picks[0])  # type: ignore[no-any-return]
+        return graph.own(self.node)
 
 
-def _is_array_index(entry: object) -> bool:
+def is_array_index(entry: object) -> bool:
     return isinstance(entry, Tensor | list) or getattr(entry, "ndim", 0) > 0
+
+
+def assignable(value: Node, shape: Shape) -> Node:
+    """Broadcast to the shape that it is assigned to. NumPy also drops leading axes of size 1."""
+    extra = len(value.shape) - len(shape)
+    if extra > 0 and math.prod(value.shape[:extra]) == 1:
+        value = shaping.reshape(value, value.shape[extra:])
+    return shaping.broadcast(value, shape)
 
 
 def _without_ones(shape: Shape) -> list[int]:
@@ -300,15 +296,8 @@ def as_tensor(value: Any, name: str) -> Tensor:
     return Tensor(typed(to_operand(value, name), None))
 
 
-def apply(operation: Operation, *inputs: Tensor) -> Tensor:
-    """The raw result of an operation."""
-    nodes = tuple([typed(to_operand(each, "an input"), None) for each in inputs])
-    graph = current_graph()
-    return Tensor(graph.add(Kind.OPERATION, nodes, operation.shape, operation.dtype, operation))
-
-
 def elementwise(function: str, *operands: Any, dtype: Any = None) -> Tensor:
-    """A function of kernels/elements/table.py on broadcast and promoted operands.
+    """An element-wise function, by its name, on broadcast and promoted operands.
 
     `dtype` is the goal of a conversion (`astype`, `promote`, `saturating_cast`, `bitcast`) or of
     `quantize`. Any other function's result is converted to it.
@@ -320,3 +309,9 @@ def elementwise(function: str, *operands: Any, dtype: Any = None) -> Tensor:
     result = Tensor(convert(apply_function(function, nodes, goal), goal, "astype"))
     result.type_is_stated = function != "promote"
     return result
+
+
+def applied(function: str, dtype: Any = None, /, **operands: Any) -> Tensor:
+    """As `elementwise`, for a public function: errors call the operands by these names."""
+    nodes = [to_operand(value, name) for name, value in operands.items()]
+    return Tensor(apply_function(function, nodes, dtype))

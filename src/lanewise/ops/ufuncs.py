@@ -4,29 +4,24 @@ from __future__ import annotations
 
 import dis
 import sys
+import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from lanewise.dispatch.borrowing import expect_release
 from lanewise.graph.dtypes import checked_dtype
-from lanewise.graph.nodes import Node, current_graph, refusal
-from lanewise.kernels.elements.table import FUNCTIONS
+from lanewise.graph.nodes import Node, current_graph, refusal, users_line
+from lanewise.kernels.functions import is_function
+from lanewise.ops.calls import store
 from lanewise.ops.expressions import apply_function, convert, typed
-from lanewise.ops.hooks import public
+from lanewise.ops.numpy_names import call_traced, find_numpy_function, numpy_function, numpy_name
 from lanewise.ops.operators import numpy_operand
 from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.runtime.memory.views import Array
 
 _SCIPY_NAMES = {"erf": "erf", "expit": "sigmoid"}
-_REDUCTIONS: dict[str, Callable[..., Any]] = {
-    "add": np.sum,
-    "minimum": np.min,
-    "maximum": np.max,
-    "logical_and": np.all,
-    "logical_or": np.any,
-}
 
 
 def _modf(x: Any) -> tuple[Any, Any]:
@@ -42,30 +37,34 @@ def _vecdot(a: Any, b: Any) -> Any:
 
 
 _COMPOSED: dict[str, Callable[..., Any]] = {
-    "matmul": lambda a, b: public("matmul")(a, b),
+    "matmul": lambda a, b: numpy_function("matmul")(a, b),
     "divmod": lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)),
     "modf": _modf,
     "vecdot": _vecdot,
 }
 
 
+@numpy_name("ufunc")
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    """Serves NumPy's `__array_ufunc__` protocol."""
     name = ufunc.__name__
     is_numpys = getattr(np, name, None) is ufunc
     title = f"np.{name}" if is_numpys else name
     outs = kwargs.pop("out", ())
-    if method == "reduce" and is_numpys and name in _REDUCTIONS:
-        result = _REDUCTIONS[name](as_tensor(inputs[0], "array"), **{"axis": 0, **kwargs})
-    elif method == "outer" and not kwargs:
+    if method == "outer" and not kwargs:
         left, right = (as_tensor(each, f"an operand of {title}") for each in inputs)
         result = ufunc(left.reshape(left.shape + (1,) * right.ndim), right)
     elif method != "__call__":
-        raise refusal(f"{title}.{method} cannot be traced")
+        along_axis = find_numpy_function(f"{name}.{method}") if is_numpys else None
+        if along_axis is None:
+            raise refusal(f"{title}.{method} cannot be traced")
+        array = as_tensor(inputs[0], "array")
+        result = call_traced(along_axis, f"{title}.{method}", [array], {"axis": 0, **kwargs})
     elif is_numpys and name in _COMPOSED and not kwargs:
         result = _COMPOSED[name](*inputs)
     else:
         function = name if is_numpys else _SCIPY_NAMES.get(name, "")
-        if function not in FUNCTIONS:
+        if not is_function(function):
             raise refusal(f"{title} cannot be traced")
         result = _elementwise(function, title, inputs, kwargs, outs)
     if not outs:
@@ -77,18 +76,6 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
     results = result if isinstance(result, tuple) else (result,)
     stored = tuple(store(each, out, title) for each, out in zip(results, outs, strict=True))
     return stored if isinstance(result, tuple) else stored[0]
-
-
-def store(result: Tensor, out: Any, title: str) -> Tensor:
-    """Does what `out=` asks for inside a trace."""
-    if out is None:
-        return result
-    if not isinstance(out, Tensor):
-        raise refusal(
-            f"{title} with a plain array as out cannot be traced; "
-            "return the value, and pass out= to the jit function"
-        )
-    return out.receive(result)
 
 
 def _elementwise(function: str, title: str, inputs: Any, kwargs: dict[str, Any], outs: Any) -> Any:
@@ -115,6 +102,17 @@ def _is_augmented_local(out: object, caller: FrameType) -> bool:
 
     Python binds the name to what we return, so the array need not change.
     """
-    if type(out) is not np.ndarray or out.base is not None or current_graph().is_repeated:
+    if type(out) is not np.ndarray or out.base is not None or current_graph().state.is_repeated:
         return False
     return caller.f_code.co_code[caller.f_lasti] == dis.opmap["BINARY_OP"]
+
+
+def expect_release(array: Array, frame: FrameType) -> None:
+    """`array += traced` leaves the array as it was, which is right only if nothing else has it."""
+    held, line, key = current_graph().state.unchanged, frame.f_lineno, object()
+
+    def released(_: object) -> None:
+        if sys._getframe().f_back is frame and frame.f_lineno == line:
+            held.pop(key, None)
+
+    held[key] = weakref.ref(array, released), users_line()

@@ -11,7 +11,7 @@ from lanewise.ir.expr import Expr, broadcast, const
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import Type
 from lanewise.passes.bounds import fits, never_wraps
-from lanewise.rewrite.pattern import Bindings, Number, Pattern
+from lanewise.rewrite.pattern import Bindings, NumberPattern, Pattern
 
 
 def peeled(x: Expr) -> Expr:
@@ -64,7 +64,7 @@ class Exact(Pattern):
 
 
 def exact(pattern: Pattern) -> Pattern:
-    if isinstance(pattern, Number):
+    if isinstance(pattern, NumberPattern):
         return pattern
     operands = map(exact, pattern.args)
     return Exact(pattern.ops, operands, pattern.elements, pattern.name, pattern.factor)

@@ -49,7 +49,7 @@ class _Reloader:
     def _statement(self, statement: st.Statement) -> st.Statement:
         if not statement.BLOCKS:
             return statement
-        if not isinstance(statement, st.Loop) or not statement.is_innermost:
+        if not isinstance(statement, st.For) or not statement.is_innermost:
             return statement.mapped(lambda expr: expr, self.block)
         if not self._is_crowded(statement.body):
             return statement

@@ -61,7 +61,7 @@ class Pattern:
     ) -> None:
         """With no `args` any operands match. A reduction must sum a multiple of `factor` lanes."""
         self.ops, self.name, self.factor = ops, name, factor
-        self.args = tuple([arg if isinstance(arg, Pattern) else Number(arg) for arg in args])
+        self.args = tuple([arg if isinstance(arg, Pattern) else NumberPattern(arg) for arg in args])
         self.elements = (elements,) if isinstance(elements, Type) else tuple(elements or ()) or None
 
     def may_match(self, op: Op, type: Type) -> bool:
@@ -127,7 +127,7 @@ class Pattern:
         return node(Op.ABS, self)
 
 
-class Number(Pattern):
+class NumberPattern(Pattern):
     __slots__ = ("number",)
 
     def __init__(self, number: int | float) -> None:

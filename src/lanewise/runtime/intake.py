@@ -16,7 +16,7 @@ def is_opencl_array(value: object) -> bool:
 def take_array(value: Any, name: str) -> Any:
     """An `np.ndarray`, or for an array on a GPU a DeviceArray: both have shape, strides, dtype."""
     if is_opencl_array(value) or is_on_device(value):
-        from lanewise.runtime.gpu.arrays import device_array
+        from lanewise.runtime.gpu.intake import device_array
 
         return device_array(value, name)
     return as_ndarray(value, name)

@@ -1,22 +1,14 @@
-"""Picks the first implementation that accepts a problem and whose kernels can be built."""
+"""Picks the first implementation that accepts a problem."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 from lanewise.base.errors import CompileError, Error, FallbackWarning, UnsupportedError
 from lanewise.base.frozen import dataclass
-from lanewise.kernels.problem import (
-    Declined,
-    Implementation,
-    Operation,
-    Plan,
-    Problem,
-    Settings,
-)
-from lanewise.runtime.cache.kernel_cache import CompiledKernel, compiled_kernel
+from lanewise.kernels.problem import Declined, Plan, Problem, Settings
+from lanewise.kernels.table import implementations_of
 
 _warned: set[tuple[str, str]] = set()
 
@@ -25,17 +17,50 @@ _warned: set[tuple[str, str]] = set()
 class Choice:
     impl: str  # such as "brgemm:avx512"
     plan: Plan
-    kernels: tuple[CompiledKernel, ...]  # one for each step
     passed_over: tuple[tuple[str, str], ...]  # the implementations before it, each with the reason
+    is_filtered: bool  # whether the `impl` and `skip_impl` options applied
 
 
-def _candidates(problem: Problem[Any]) -> Sequence[Implementation[Any]]:
-    operation: Operation = problem.operation
-    if not problem.target.is_gpu:
-        return operation.implementations()
-    from lanewise.kernels.gpu.table import gpu_implementations
+def choose(problem: Problem[Any], *, filtered: bool) -> Choice:
+    """`filtered` applies the `impl` and `skip_impl` options, which are not for auxiliary work."""
+    return _next_choice(problem, filtered, [], None)
 
-    return gpu_implementations(operation)
+
+def choose_again(problem: Problem[Any], failed: Choice, error: Exception) -> Choice:
+    """The choice after one whose kernels could not be built."""
+    passed_over = [*failed.passed_over, _failure(problem, failed.impl, error)]
+    return _next_choice(problem, failed.is_filtered, passed_over, error)
+
+
+def _next_choice(
+    problem: Problem[Any],
+    filtered: bool,
+    passed_over: list[tuple[str, str]],
+    failure: Exception | None,
+) -> Choice:
+    operation, target = problem.operation, problem.target
+    implementations = implementations_of(operation, target)
+    if not implementations and target.is_gpu:
+        raise UnsupportedError(
+            f"{operation.name} does not run on a GPU target; expected a CPU target"
+        )
+    for implementation in implementations[len(passed_over) :]:
+        name = f"{implementation.name}:{target.name}"
+        if filtered and _is_filtered_out(name, problem.settings):
+            passed_over.append((name, "excluded by the impl or skip_impl option"))
+            continue
+        try:
+            plan = implementation.plan(problem)
+        except Exception as error:
+            failure = error
+            passed_over.append(_failure(problem, name, error))
+            continue
+        if not isinstance(plan, Declined):
+            return Choice(name, plan, tuple(passed_over), filtered)
+        passed_over.append((name, plan.reason))
+    reasons = "".join(f"\n  {name}: {reason}" for name, reason in passed_over)
+    message = f"no implementation of {operation.name} on {target.name} takes this problem{reasons}"
+    raise (UnsupportedError if failure is None else CompileError)(message) from failure
 
 
 def _is_filtered_out(name: str, settings: Settings) -> bool:
@@ -43,34 +68,14 @@ def _is_filtered_out(name: str, settings: Settings) -> bool:
     return bool(unwanted) or any(part in name for part in settings.skip_impl)
 
 
-def choose(problem: Problem[Any], *, filtered: bool = True) -> Choice:
-    """`filtered` applies the `impl` and `skip_impl` options, which are not for auxiliary work."""
-    operation, target = problem.operation.name, problem.target
-    passed_over: list[tuple[str, str]] = []
-    failure = None
-    for implementation in _candidates(problem):
-        name = f"{implementation.name}:{target.name}"
-        if filtered and _is_filtered_out(name, problem.settings):
-            passed_over.append((name, "excluded by the impl or skip_impl option"))
-            continue
-        try:
-            plan = implementation.plan(problem)
-            if isinstance(plan, Declined):
-                passed_over.append((name, plan.reason))
-                continue
-            kernels = tuple(compiled_kernel(step.spec, target) for step in plan.steps)
-        except Exception as error:
-            about_the_request = isinstance(error, Error) and not isinstance(error, CompileError)
-            if about_the_request or isinstance(error, MemoryError):
-                raise
-            failure = error
-            reason = f"failed while it was built: {type(error).__name__}: {error}"
-            passed_over.append((name, reason))
-            if (operation, name) not in _warned:
-                _warned.add((operation, name))
-                warnings.warn(f"{operation} by {name} {reason}", FallbackWarning, stacklevel=2)
-            continue
-        return Choice(name, plan, kernels, tuple(passed_over))
-    reasons = "".join(f"\n  {name}: {reason}" for name, reason in passed_over)
-    message = f"no implementation of {operation} on {target.name} takes this problem{reasons}"
-    raise (UnsupportedError if failure is None else CompileError)(message) from failure
+def _failure(problem: Problem[Any], name: str, error: Exception) -> tuple[str, str]:
+    """Warns of a fault in one implementation. An error that any would meet is raised again."""
+    about_the_request = isinstance(error, Error) and not isinstance(error, CompileError)
+    if about_the_request or isinstance(error, MemoryError):
+        raise error
+    operation = problem.operation.name
+    reason = f"failed while it was built: {type(error).__name__}: {error}"
+    if (operation, name) not in _warned:
+        _warned.add((operation, name))
+        warnings.warn(f"{operation} by {name} {reason}", FallbackWarning, stacklevel=2)
+    return name, reason

@@ -5,64 +5,64 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.graph.formula import Formula, Term
-from lanewise.graph.nodes import Kind, Node
+from lanewise.graph.nodes import Node, NodeKind
 from lanewise.schedule.fusion import Group
 from lanewise.schedule.regions import Region
-from lanewise.schedule.strides import Frame
+from lanewise.schedule.strides import IndexMap
 
 
-class _Writer:
+class _FormulaWriter:
     """Inputs are numbered first, so all of them are declared before the first term."""
 
-    def __init__(self, inputs: Sequence[tuple[Node, Frame]]) -> None:
+    def __init__(self, inputs: Sequence[tuple[Node, IndexMap]]) -> None:
         self.dtypes = tuple([node.dtype for node, _ in inputs])
         self.numbers = {each: number for number, each in enumerate(inputs)}
         self.terms: list[Term] = []
 
-    def write(self, nodes: Sequence[Node], frame: Frame) -> None:
+    def write(self, nodes: Sequence[Node], index_map: IndexMap) -> None:
         for node in nodes:
-            if (node, frame) not in self.numbers:
-                operands = tuple([self._number(operand, frame) for operand in node.inputs])
-                self._add(node, frame, Term(node.attr, operands, node.dtype))
+            if (node, index_map) not in self.numbers:
+                operands = tuple([self._number(operand, index_map) for operand in node.inputs])
+                self._add(node, index_map, Term(node.attr, operands, node.dtype))
 
-    def formula(self, outputs: Sequence[tuple[Node, Frame]]) -> Formula:
+    def formula(self, outputs: Sequence[tuple[Node, IndexMap]]) -> Formula:
         numbers = tuple([self.numbers[output] for output in outputs])
         return Formula(self.dtypes, tuple(self.terms), numbers)
 
-    def _number(self, node: Node, frame: Frame) -> int:
-        if (node, frame) not in self.numbers:
-            self._add(node, frame, Term("literal", (), node.dtype, node.attr))
-        return self.numbers[node, frame]
+    def _number(self, node: Node, index_map: IndexMap) -> int:
+        if (node, index_map) not in self.numbers:
+            self._add(node, index_map, Term("literal", (), node.dtype, node.attr))
+        return self.numbers[node, index_map]
 
-    def _add(self, node: Node, frame: Frame, term: Term) -> None:
-        self.numbers[node, frame] = len(self.dtypes) + len(self.terms)
+    def _add(self, node: Node, index_map: IndexMap, term: Term) -> None:
+        self.numbers[node, index_map] = len(self.dtypes) + len(self.terms)
         self.terms.append(term)
 
 
 def _a_literal(region: Region) -> Node:
     """A kernel needs an input, if only to know its lanes."""
-    return next(n for n in region.terms[0].inputs if n.kind is Kind.LITERAL)
+    return next(n for n in region.terms[0].inputs if n.kind is NodeKind.LITERAL)
 
 
 def group_formula(
     group: Group, outputs: Sequence[Node]
-) -> tuple[Formula, list[tuple[Node, Frame]]]:
+) -> tuple[Formula, list[tuple[Node, IndexMap]]]:
     """The formula, and the operands that it takes after the raw result."""
-    read = [(n, p.frame) for p in group.parts for n in p.region.leaves if n not in p.links]
+    read = [(n, p.index_map) for p in group.parts for n in p.region.leaves if n not in p.links]
     operands = list(dict.fromkeys(read))
     if group.root is None and not operands:
         operands = [(_a_literal(group.parts[0].region), ())]
-    writer = _Writer(operands if group.root is None else [(group.root, ()), *operands])
-    for region, frame, links in group.parts:
+    writer = _FormulaWriter(operands if group.root is None else [(group.root, ()), *operands])
+    for region, index_map, links in group.parts:
         for leaf, value in links.items():
-            writer.numbers[leaf, frame] = writer.numbers[value, group.frames[value]]
-        writer.write(region.terms, frame)
-    return writer.formula([(node, group.frames[node]) for node in outputs]), operands
+            writer.numbers[leaf, index_map] = writer.numbers[value, group.index_maps[value]]
+        writer.write(region.terms, index_map)
+    return writer.formula([(node, group.index_maps[node]) for node in outputs]), operands
 
 
 def reduction_formula(region: Region, inputs: Sequence[Node]) -> tuple[Formula, Sequence[Node]]:
     """The expression that a reduction takes in, and its inputs."""
     inputs = inputs or [_a_literal(region)]
-    writer = _Writer([(node, ()) for node in inputs])
+    writer = _FormulaWriter([(node, ()) for node in inputs])
     writer.write(region.terms, ())
     return writer.formula([(region.terms[-1], ())]), inputs

@@ -6,10 +6,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from lanewise.graph.nodes import VIEWS, Kind, Node
+from lanewise.graph.dataflow import CallGraph, Dataflow
+from lanewise.graph.nodes import SEVERAL, VIEWS, Node, NodeKind
+from lanewise.graph.operation import Fusible
 from lanewise.runtime.memory.views import Shape, View, axis_order
+from lanewise.schedule.leaves import argument_views, leaf_views
 from lanewise.schedule.regions import MOST_TERMS, Region, find_regions, rearranged_for_reduction
-from lanewise.schedule.strides import MOVES, Frame, Move, base_of, inverse, moved, spread, viewed
+from lanewise.schedule.strides import MOVES, IndexMap, Move, base_of, inverse, moved, spread, viewed
 
 _MOST_OPERANDS = 16  # each takes a register for its address
 
@@ -18,20 +21,22 @@ class Part(NamedTuple):
     """A region in a group."""
 
     region: Region
-    frame: Frame
+    index_map: IndexMap
     links: dict[Node, Node]  # the leaves that the group itself computes, and the nodes behind them
 
 
 class Group:
-    """An operation with what is fused behind it, a concatenation, or element-wise work alone."""
+    """What becomes one stage: an operation with what is fused behind it, or element-wise work."""
 
     def __init__(self, index: int, first: Node, order: Sequence[int] | None) -> None:
         self.bit = 1 << index
-        self.root = None if first.kind is Kind.ELEMENTWISE else first
+        self.root = None if first.kind is NodeKind.ELEMENTWISE else first
+        self.is_fusible = self.root is None or isinstance(first.attr, Fusible)
         self.shape: Shape = first.shape
         self.is_constant, self.order = first.is_constant, order
         self.parts: list[Part] = []
-        self.frames: dict[Node, Frame] = {}  # of the values that it could store
+        self.index_maps: dict[Node, IndexMap] = {}  # of the values that it could store
+        self.reads: set[Node] = set()  # the nodes whose memory it reads
         self.needs: dict[Group, None] = {}
         self.ancestors = 0  # the bits of all groups that must run before it
         self.has_dependents = False
@@ -41,15 +46,18 @@ class Group:
 class Fusion:
     """The groups of a graph, and the memory that each value would have if left to itself."""
 
-    def __init__(
-        self, nodes: Sequence[Node], results: Sequence[Node], leaves: dict[Node, View]
-    ) -> None:
+    def __init__(self, flow: Dataflow, leaves: dict[Node, View]) -> None:
+        """`leaves` has the memory of the nodes that need no computing."""
+        self.flow, self.leaves, nodes, results = flow, leaves, flow.nodes, flow.results
         self.regions = find_regions(nodes, results)
         self.groups: list[Group] = []
         self.group_of: dict[Node, Group] = {}
         self.natural = dict(leaves)
         self.stored = {base_of(result) for result in results}
-        self.input_frames: dict[Node, Frame] = {}  # of reductions that rearrange their expression
+        self.input_index_maps: dict[
+            Node, IndexMap
+        ] = {}  # of reductions that rearrange their expression
+        self.results_of: dict[Node, dict[int, Node]] = {}  # of each root, those that are used
         self._map_reading: dict[Node, Group] = {}
         reduced = rearranged_for_reduction(nodes, results)
         for node in nodes:
@@ -58,11 +66,16 @@ class Fusion:
             if node.kind in VIEWS:
                 view = viewed(node, self.natural[node.inputs[0]])
                 self.natural[node] = view or View.temporary(node.shape, node.dtype)
-            elif node.kind is not Kind.ELEMENTWISE:
+            elif node.kind is NodeKind.RESULT:
+                self._add_result(node)
+            elif node.kind is not NodeKind.ELEMENTWISE:
                 self._add_root(node)
             elif node in reduced and self._can_move(node, reduced[node][1]):
-                reduction, frame = reduced[node]
-                self.regions[reduction], self.input_frames[reduction] = self.regions[node], frame
+                reduction, index_map = reduced[node]
+                self.regions[reduction], self.input_index_maps[reduction] = (
+                    self.regions[node],
+                    index_map,
+                )
                 self.natural[node] = View.temporary(node.shape, node.dtype)
             elif node in self.regions:
                 self._add_region(node)
@@ -86,52 +99,63 @@ class Fusion:
                 done.add(group)
                 yield group
 
-    def _can_move(self, node: Node, frame: Frame) -> bool:
+    def _can_move(self, node: Node, index_map: IndexMap) -> bool:
         """Whether strides can rearrange all that the node's region reads."""
         views = (spread(self.natural[leaf], node.shape) for leaf in self.regions[node].leaves)
-        return all(moved(view, frame) for view in views)
+        return all(moved(view, index_map) for view in views)
 
     def _add_root(self, node: Node) -> None:
         inputs = self.inputs_of(node)
-        if node.kind is Kind.CONCATENATE:
+        if not isinstance(node.attr, Fusible):
             order = self._order_like(inputs, node.shape)
-        elif inputs and (frame := self.input_frames.get(node)):
-            first = spread(self.natural[inputs[0]], frame[0].before)
-            order = node.attr.axis_order(moved(first, frame))
+        elif inputs and (index_map := self.input_index_maps.get(node)):
+            first = spread(self.natural[inputs[0]], index_map[0].before)
+            order = node.attr.axis_order(moved(first, index_map) or first)
         else:
             order = node.attr.axis_order(self.natural[inputs[0]]) if inputs else None
         group = self._new_group(node, order)
         self._read(group, inputs)
         self._add_value(group, node, ())
+        self.results_of[node] = {} if node.dtype is SEVERAL else {0: node}
+
+    def _add_result(self, node: Node) -> None:
+        (root,), group = node.inputs, self.group_of[node.inputs[0]]
+        self.results_of[root][node.attr], self.group_of[node], group.index_maps[node] = (
+            node,
+            group,
+            (),
+        )
+        order = self._order_like([n for n in root.inputs if n.shape == node.shape], node.shape)
+        self.natural[node] = View.temporary(node.shape, node.dtype, order)
 
     def _add_region(self, node: Node) -> None:
         region = self.regions[node]
-        for group, frame in self._hosts(node, region):
-            links = self._links(group, frame, node, region)
+        for group, index_map in self._hosts(node, region):
+            links = self._links(group, index_map, node, region)
             if links is not None:
                 break
         else:
-            frame, links = (), {}
+            index_map, links = (), {}
             group = self._new_group(node, self._order_like(region.leaves, node.shape))
         outside = [leaf for leaf in region.leaves if leaf not in links]
-        group.parts.append(Part(region, frame, links))
+        group.parts.append(Part(region, index_map, links))
         group.terms += len(region.terms)
         group.operands += len(outside)
         self._read(group, outside)
-        self._add_value(group, node, frame)
-        if group.root is None and not frame:
+        self._add_value(group, node, index_map)
+        if group.root is None and not index_map:
             self._map_reading.update({n: group for n in outside if n.shape == node.shape})
 
-    def _hosts(self, node: Node, region: Region) -> list[tuple[Group, Frame]]:
+    def _hosts(self, node: Node, region: Region) -> list[tuple[Group, IndexMap]]:
         """The producers of its operands, the latest first; then passes over the same operands."""
         producers = [found for leaf in region.leaves if (found := self._source(leaf, node.shape))]
-        hosts = [(self.group_of[value], frame) for value, frame in producers]
+        hosts = [(self.group_of[value], index_map) for value, index_map in producers]
         hosts.sort(key=lambda host: -host[0].bit)
         siblings = [self._map_reading.get(leaf) for leaf in region.leaves]
         return hosts + [(g, ()) for g in siblings if g is not None and g.shape == node.shape]
 
-    def _source(self, leaf: Node, shape: Shape) -> tuple[Node, Frame] | None:
-        """The computed value that `leaf` rearranges, and the frame of a reader of this shape."""
+    def _source(self, leaf: Node, shape: Shape) -> tuple[Node, IndexMap] | None:
+        """The computed value that `leaf` rearranges, and the index map to a reader's shape."""
         moves = []
         if leaf.shape != shape:
             if math.prod(leaf.shape) != math.prod(shape):
@@ -141,15 +165,13 @@ class Fusion:
             moves.append(Move.of(leaf))
             leaf = leaf.inputs[0]
         group = self.group_of.get(leaf)
-        return None if group is None else (leaf, _joined(group.frames[leaf], moves[::-1]))
+        return None if group is None else (leaf, _joined(group.index_maps[leaf], moves[::-1]))
 
     def _links(
-        self, group: Group, frame: Frame, node: Node, region: Region
+        self, group: Group, index_map: IndexMap, node: Node, region: Region
     ) -> dict[Node, Node] | None:
         """The leaves that the group computes, or None if the region cannot join it."""
-        if group.is_constant != node.is_constant:
-            return None
-        if group.root is not None and group.root.kind is Kind.CONCATENATE:
+        if not group.is_fusible or group.is_constant != node.is_constant:
             return None
         is_full = group.operands + len(region.leaves) > _MOST_OPERANDS
         if group.terms + len(region.terms) > MOST_TERMS or (is_full and group.parts):
@@ -159,11 +181,11 @@ class Fusion:
             producer = self.group_of.get(base_of(leaf))
             if producer is group:
                 source = self._source(leaf, node.shape)
-                if source is None or source[1] != frame:
+                if source is None or source[1] != index_map:
                     return None
                 links[leaf] = source[0]
             elif (producer is not None and producer.ancestors & group.bit) or (
-                frame and not _suits(spread(self.natural[leaf], node.shape), frame, group)
+                index_map and not _suits(spread(self.natural[leaf], node.shape), index_map, group)
             ):
                 return None
         return links
@@ -172,14 +194,15 @@ class Fusion:
         self.groups.append(Group(len(self.groups), first, order))
         return self.groups[-1]
 
-    def _add_value(self, group: Group, node: Node, frame: Frame) -> None:
-        self.group_of[node], group.frames[node] = group, frame
-        view = moved(View.temporary(group.shape, node.dtype, group.order), frame)
+    def _add_value(self, group: Group, node: Node, index_map: IndexMap) -> None:
+        self.group_of[node], group.index_maps[node] = group, index_map
+        view = moved(View.temporary(group.shape, node.dtype, group.order), index_map)
         self.natural[node] = view or View.temporary(node.shape, node.dtype)
 
     def _read(self, group: Group, nodes: Sequence[Node]) -> None:
         before = group.ancestors
         for base in map(base_of, nodes):
+            group.reads.add(base)
             producer = self.group_of.get(base)
             if producer is not None:
                 self.stored.add(base)
@@ -199,9 +222,13 @@ class Fusion:
         return axis_order(largest.shape, largest.strides)
 
 
-def _joined(frame: Frame, moves: Sequence[Move]) -> Frame:
-    """Neighbouring moves of one kind become one, so that equal frames compare equal."""
-    result = list(frame)
+def fuse(call: CallGraph) -> Fusion:
+    return Fusion(call.flow, leaf_views(call.flow, argument_views(call)))
+
+
+def _joined(index_map: IndexMap, moves: Sequence[Move]) -> IndexMap:
+    """Neighbouring moves of one kind become one, so that equal index maps compare equal."""
+    result = list(index_map)
     for move in moves:
         if result and (result[-1].axes is None) == (move.axes is None):
             before, _, first = result.pop()
@@ -212,9 +239,9 @@ def _joined(frame: Frame, moves: Sequence[Move]) -> Frame:
     return tuple(result)
 
 
-def _suits(operand: View, frame: Frame, group: Group) -> bool:
+def _suits(operand: View, index_map: IndexMap, group: Group) -> bool:
     """Whether the group can read this operand, and an operation need not gather its elements."""
-    view = moved(operand, inverse(frame))
+    view = moved(operand, inverse(index_map))
     if view is None or group.root is None:
         return view is not None
     order = group.order or range(view.ndim)

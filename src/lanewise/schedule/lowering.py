@@ -1,110 +1,128 @@
-"""From a traced graph to the steps of one native call."""
+"""From fused groups to stages: gives every value that is stored its memory."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import NamedTuple
 
-import numpy as np
-
-from lanewise.graph.nodes import DType, Kind, Node
-from lanewise.graph.snapshots import snapshot
+from lanewise.graph.control import Control, Loop
+from lanewise.graph.dataflow import CallGraph, Dataflow
+from lanewise.graph.nodes import DType, Node, NodeKind
+from lanewise.graph.operation import Operation
+from lanewise.graph.records import Map, Update
 from lanewise.kernels.post import Post
-from lanewise.kernels.problem import Operation, Settings
+from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.layouts import Layout
-from lanewise.runtime.memory.views import Argument, Shape, Stored, View
-from lanewise.runtime.steps import Step
+from lanewise.runtime.memory.views import Argument, Shape, View
+from lanewise.schedule.copies import add_join, add_update
 from lanewise.schedule.formulas import group_formula, reduction_formula
 from lanewise.schedule.fusion import Fusion, Group
+from lanewise.schedule.leaves import leaf_views
 from lanewise.schedule.placement import in_place_pairs, places_for, result_layout
-from lanewise.schedule.stages import Stage, Stages, map_of, weight
-from lanewise.schedule.strides import Frame, inverse, moved, spread, viewed
+from lanewise.schedule.requests import Requests
+from lanewise.schedule.reuse import Reuse
+from lanewise.schedule.stages import LoweredCall
+from lanewise.schedule.strides import IndexMap, inverse, is_same_memory, moved, spread, viewed
 
 _REARRANGED = "a reshape that strides cannot express"
 
 
-class Dataflow(NamedTuple):
-    """A finished trace. Its arguments are the arrays, then the numbers, then the results."""
-
-    nodes: list[Node]  # those that the results depend on, in order
-    results: list[Node]
-    arrays: list[Layout]
-    numbers: list[Node]
-
-
-class Program(NamedTuple):
-    stages: list[Stage]
-    steps: list[Step]
-    outputs: list[Layout]
-    in_place: list[tuple[int, int]]  # (result, array), by Argument index, that may be one array
-    folded: list[Stored]  # what was computed from constants
-
-
 def lower(
-    flow: Dataflow, settings: Settings, outs: Sequence[Layout] | None, *, buffered: bool = False
-) -> Program:
+    call: CallGraph,
+    fusion: Fusion,
+    settings: Settings,
+    outs: Sequence[Layout] | None,
+    buffered: bool,
+) -> LoweredCall:
     """Chooses the results' layouts unless `outs` gives them.
 
     If `buffered`, no result is written before every argument has been read.
     """
-    leaves = _leaf_views(flow)
-    fusion = Fusion(flow.nodes, flow.results, leaves)
+    results, requests = call.flow.results, Requests(settings)
     if outs is None:
-        outs = [result_layout(result, fusion, flow.arrays) for result in flow.results]
-    first = len(flow.arrays) + len(flow.numbers)
+        outs = [result_layout(result, fusion, call.arrays) for result in results]
+    first = len(call.arrays) + len(call.flow.parameters)
     destinations = [
         View(Argument(first + i), 0, out.shape, out.strides, result.dtype)
-        for i, (result, out) in enumerate(zip(flow.results, outs, strict=True))
+        for i, (result, out) in enumerate(zip(results, outs, strict=True))
     ]
     places = destinations
     if buffered:
         places = [View.temporary(view.shape, view.dtype) for view in destinations]
-    operations = [n.attr for n in fusion.group_of if n.kind is Kind.OPERATION and not n.is_constant]
-    stages = Stages(settings, max(map(weight, operations), default=0))
-    lowering = _Lowering(
-        fusion, leaves, places_for(flow.nodes, flow.results, places, fusion), stages
-    )
-    for group in fusion.schedule():
-        lowering.add(group)
-    for result, place in zip(flow.results, places, strict=True):
-        stages.copy(lowering.view(result), place, "a result that is a view, an input or a constant")
+    lowering = _Lowering(fusion, places, requests)
+    for result, place in zip(results, places, strict=True):
+        requests.copy(
+            lowering.view(result), place, "a result that is a view, an input or a constant"
+        )
     for place, destination in zip(places, destinations, strict=True):
-        stages.copy(place, destination, "out overlaps an input")
-    in_place = in_place_pairs(stages.stages, flow.arrays, outs, first)
-    return Program(stages.stages, stages.steps, list(outs), in_place, stages.folded)
+        requests.copy(place, destination, "out overlaps an input")
+    in_place = in_place_pairs(requests.items, call.arrays, outs, first)
+    return LoweredCall(requests.items, list(outs), in_place, requests.folded)
 
 
-def _leaf_views(flow: Dataflow) -> dict[Node, View]:
-    views = {
-        node: View(Argument(len(flow.arrays) + i), 0, (), (), node.dtype)
-        for i, node in enumerate(flow.numbers)
-    }
-    for node in flow.nodes:
-        if node.kind is Kind.CONSTANT:
-            views[node] = node.attr
-        elif node.kind is Kind.ARRAY:
-            strides = flow.arrays[node.attr].strides
-            views[node] = View(Argument(node.attr), 0, node.shape, strides, node.dtype)
-        elif node.kind is Kind.LITERAL:
-            views[node] = _literal_view(node.attr, node.dtype)
-        elif 0 in node.shape:
-            views[node] = View.temporary(node.shape, node.dtype)
-    return views
+def _add_control(
+    requests: Requests, control: Control, inputs: list[View], outputs: list[View]
+) -> None:
+    if isinstance(control, Loop):
+        for first, state in zip(inputs, outputs, strict=False):
+            requests.copy(first, state, "a loop's first state")
+        test = requests.jump(unless=outputs[0])
+        _add_block(requests, control.blocks[0], outputs + inputs[len(outputs) :], outputs)
+        requests.jump(to=test)
+        requests.land(test)
+    else:
+        test = requests.jump(unless=inputs[-1])
+        _add_block(requests, control.blocks[0], inputs, outputs)
+        leave = requests.jump()
+        requests.land(test)
+        _add_block(requests, control.blocks[1], inputs, outputs)
+        requests.land(leave)
 
 
-@lru_cache(maxsize=1024)
-def _literal_view(data: bytes, dtype: DType) -> View:
-    return snapshot(np.frombuffer(data, dtype).reshape(()), "a number")
+def _add_block(
+    requests: Requests, block: Dataflow, inputs: list[View], outputs: list[View]
+) -> None:
+    """A loop's body or a branch. An output may be the same view as the input at its position."""
+    given = dict(zip(block.parameters, inputs, strict=False))
+    shared = [i for i, (a, b) in enumerate(zip(given.values(), outputs, strict=False)) if a is b]
+    lowering = _Lowering(Fusion(block, leaf_views(block, given)), outputs, requests, shared)
+    overwritten, moves = {outputs[i].buffer for i in shared}, []
+    for result, output in zip(block.results, outputs, strict=True):
+        view = lowering.view(result)
+        if view.buffer in overwritten and not is_same_memory(view, output):
+            view = requests.set_aside(view, "a value that another takes the place of")
+        moves.append((view, output))
+    for view, output in moves:
+        requests.copy(view, output, "a result of a loop's body or of a branch")
 
 
 class _Lowering:
+    """Adds the stages of one graph. Its results get their `outputs` where that needs no copy."""
+
     def __init__(
-        self, fusion: Fusion, leaves: dict[Node, View], places: dict[Node, View], stages: Stages
+        self,
+        fusion: Fusion,
+        outputs: Sequence[View],
+        requests: Requests,
+        shared: Collection[int] = (),
     ) -> None:
-        self._fusion, self._places, self._stages = fusion, places, stages
-        self._views = dict(leaves)
+        """At the positions in `shared`, a parameter has the same memory as the output."""
+        self._fusion, self._requests, self._views = fusion, requests, dict(fusion.leaves)
+        parameters, results = fusion.flow.parameters, fusion.flow.results
+        groups = list(fusion.schedule())
+        self._reuse = Reuse(fusion, groups, {parameters[i] for i in shared})
+        free = [
+            pair for i, pair in enumerate(zip(results, outputs, strict=True)) if i not in shared
+        ]
+        self._places = places_for(fusion, free, self._reuse)
+        for i in shared:
+            if self._reuse.may_replace(parameters[i], results[i]):
+                self._places.setdefault(results[i], outputs[i])
+        for group in groups:
+            if group.root is None or group.is_fusible:
+                self._add_fused(group)
+            else:
+                self._add_unfused(group.root)
 
     def view(self, node: Node) -> View:
         """The memory of a value whose group has been added, or of a view of one."""
@@ -123,51 +141,48 @@ class _Lowering:
             self._views[node] = view
         return view
 
-    def add(self, group: Group) -> None:
-        if group.root is not None and group.root.kind is Kind.CONCATENATE:
-            self._concatenate(group.root)
-            return
-        stored = [node for node in group.frames if node in self._fusion.stored]
+    def _add_fused(self, group: Group) -> None:
+        stored = [node for node in group.index_maps if node in self._fusion.stored]
         if not stored:  # a check, whose result nothing reads
-            if self._stages.settings.target.is_gpu:
+            if self._requests.settings.target.is_gpu:
                 return  # a GPU's kernels raise nothing
-            stored = list(group.frames)[:1]
+            stored = list(group.index_maps)[:1]
         formula, read = group_formula(group, stored)
-        operands = tuple([self._operand(node, frame, group) for node, frame in read])
+        operands = tuple([self._operand(node, index_map, group) for node, index_map in read])
         operation, inputs = self._operation(group, stored[0].dtype)
 
-        def plan(stages: Stages, outputs: list[View]) -> None:
-            stages.add(operation, inputs, Post(formula, operands, tuple(outputs)))
+        def add(requests: Requests, outputs: list[View]) -> None:
+            requests.add(operation, inputs, Post(formula, operands, tuple(outputs)))
 
         if group.is_constant:
             layouts = [View.temporary(group.shape, node.dtype, group.order) for node in stored]
-            outputs = self._stages.fold((operation, inputs, formula, operands), layouts, plan)
+            outputs = self._requests.fold((operation, inputs, formula, operands), layouts, add)
         else:
             outputs = [self._output(node, group) for node in stored]
-            plan(self._stages, outputs)
+            add(self._requests, outputs)
         for node, output in zip(stored, outputs, strict=True):
-            self._views[node] = self._moved(output, group.frames[node])
+            self._views[node] = self._moved(output, group.index_maps[node])
 
     def _operation(self, group: Group, dtype: DType) -> tuple[Operation, tuple[View, ...]]:
         if group.root is None:
-            return map_of(group.shape, dtype), ()
+            return Map(group.shape, dtype), ()
         operation, inputs = group.root.attr, self._fusion.inputs_of(group.root)
         region = self._fusion.regions.get(group.root)
         if region is not None and region.terms:
             pre, inputs = reduction_formula(region, inputs)
             operation = replace(operation, pre=pre)
         views = list(map(self.view, inputs))
-        if frame := self._fusion.input_frames.get(group.root):
-            views = [self._moved(spread(view, frame[0].before), frame) for view in views]
+        if index_map := self._fusion.input_index_maps.get(group.root):
+            views = [self._moved(spread(view, index_map[0].before), index_map) for view in views]
         return operation, tuple(views)
 
-    def _operand(self, node: Node, frame: Frame, group: Group) -> View:
-        shape = frame[-1].after if frame else group.shape
-        return self._moved(spread(self.view(node), shape), inverse(frame))
+    def _operand(self, node: Node, index_map: IndexMap, group: Group) -> View:
+        shape = index_map[-1].after if index_map else group.shape
+        return self._moved(spread(self.view(node), shape), inverse(index_map))
 
     def _output(self, node: Node, group: Group) -> View:
         """Where the group writes a value: where it is wanted, if strides can reach there."""
-        back = inverse(group.frames[node])
+        back = inverse(group.index_maps[node])
         wanted = node in self._places and moved(self._places[node], back)
         return (
             wanted
@@ -175,38 +190,48 @@ class _Lowering:
             or View.temporary(group.shape, node.dtype, group.order)
         )
 
-    def _moved(self, view: View, frame: Frame) -> View:
-        for move in frame:
+    def _moved(self, view: View, index_map: IndexMap) -> View:
+        for move in index_map:
             view = moved(view, (move,)) or self._reshaped(view, move.after, None)
         return view
 
     def _reshaped(self, source: View, shape: Shape, place: View | None) -> View:
-        def plan(stages: Stages, copies: list[View]) -> None:
-            stages.copy(source, copies[0], _REARRANGED)
+        def add(requests: Requests, copies: list[View]) -> None:
+            requests.copy(source, copies[0], _REARRANGED)
 
         copy = View.temporary(source.shape, source.dtype)
         if source.is_constant:
-            (copy,) = self._stages.fold(source, [copy], plan)
+            (copy,) = self._requests.fold(source, [copy], add)
         else:
             copy = (place and place.reshaped(source.shape)) or copy
-            plan(self._stages, [copy])
+            add(self._requests, [copy])
         reshaped = copy.reshaped(shape)
         assert reshaped is not None
         return reshaped
 
-    def _concatenate(self, node: Node) -> None:
-        parts = tuple(map(self.view, node.inputs))
+    def _add_unfused(self, root: Node) -> None:
+        inputs, used = list(map(self.view, root.inputs)), self._fusion.results_of[root]
+        is_join = root.kind is NodeKind.CONCATENATE
+        types = [root.type] if is_join else root.attr.result_types(*[n.type for n in root.inputs])
+        outputs = [View.temporary(*each) for each in types]
+        for i in range(len(outputs)):
+            if (root, i) in self._reuse.inputs:
+                outputs[i] = inputs[i]
+            elif i in used:
+                outputs[i] = self._places.get(used[i]) or self._fusion.natural[used[i]]
 
-        def plan(stages: Stages, wholes: list[View]) -> None:
-            start = 0
-            for part in parts:
-                length = part.shape[node.attr]
-                stages.copy(part, wholes[0].sliced(node.attr, start, length), "a part of a join")
-                start += length
+        def add(requests: Requests, outputs: list[View]) -> None:
+            if is_join:
+                add_join(requests, root.attr, inputs, outputs[0])
+            elif isinstance(root.attr, Update):
+                add_update(requests, root.attr, inputs, outputs[0])
+            elif isinstance(root.attr, Control):
+                _add_control(requests, root.attr, inputs, outputs)
+            else:
+                requests.add(root.attr, inputs, Post.store(*outputs))
 
-        whole = self._places.get(node) or self._fusion.natural[node]
-        if node.is_constant:
-            (whole,) = self._stages.fold((node.attr, parts), [whole], plan)
+        if root.is_constant:
+            outputs = self._requests.fold((root.attr, *inputs), outputs, add)
         else:
-            plan(self._stages, [whole])
-        self._views[node] = whole
+            add(self._requests, outputs)
+        self._views |= {node: outputs[i] for i, node in used.items()}

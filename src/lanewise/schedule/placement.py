@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from lanewise.graph.nodes import Kind, Node
+from lanewise.graph.nodes import Node, NodeKind
+from lanewise.graph.records import UpdateSlice
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import Argument, View, axis_order, dense_strides
+from lanewise.runtime.steps import Jump
 from lanewise.schedule.fusion import Fusion
-from lanewise.schedule.stages import Stage, is_map
-from lanewise.schedule.strides import MOVES, Move, inverse, is_same_memory, moved
+from lanewise.schedule.reuse import Reuse
+from lanewise.schedule.stages import Request, is_map
+from lanewise.schedule.strides import MOVES, Move, inverse, is_box, is_same_memory, moved, within
 
 
 def result_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> Layout:
     """Dense, in the order that its operation asks for, or else in the first array's."""
     value = result
-    while value.kind is Kind.RESHAPE and 0 not in value.shape:
+    while value.kind is NodeKind.RESHAPE and 0 not in value.shape:
         value = value.inputs[0]
     group, order = fusion.group_of.get(value), None
-    if group is not None and group.root is not None and group.root.kind is Kind.OPERATION:
+    if group is not None and group.root is not None and group.is_fusible:
         view = fusion.natural[result]
-        is_transposed = any(move.axes for move in group.frames[value])
+        is_transposed = any(move.axes for move in group.index_maps[value])
         order = None if is_transposed else axis_order(view.shape, view.strides)
     if order is None:
         first = next((array for array in arrays if len(array.shape) == len(result.shape)), None)
@@ -31,26 +34,30 @@ def result_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> Lay
 
 
 def places_for(
-    nodes: Sequence[Node], results: Sequence[Node], destinations: Sequence[View], fusion: Fusion
+    fusion: Fusion, wanted: Iterable[tuple[Node, View]], reuse: Reuse
 ) -> dict[Node, View]:
-    """The memory in which results, joins and reshapes want to find their inputs."""
+    """The memory in which results, joins, updates and reshapes want to find their inputs."""
     places: dict[Node, View] = {}
 
     def offer(node: Node, view: View | None) -> None:
         if view is not None and not node.is_constant:
             places.setdefault(node, view)
 
-    for result, destination in zip(results, destinations, strict=True):
+    for result, destination in wanted:
         offer(result, destination)
     natural = fusion.natural
-    for node in reversed(nodes):
+    for node in reversed(fusion.flow.nodes):
         if node.is_constant or 0 in node.shape:
             continue
-        if node.kind is Kind.CONCATENATE:
+        if node.kind is NodeKind.CONCATENATE:
             whole, start = places.setdefault(node, natural[node]), 0
             for part in node.inputs:
                 offer(part, whole.sliced(node.attr, start, part.shape[node.attr]))
                 start += part.shape[node.attr]
+        elif node in reuse.taken_over:
+            offer(reuse.taken_over[node], places.get(node))
+        elif isinstance(node.attr, UpdateSlice) and is_box(node.attr.region):
+            offer(node.inputs[1], within(places.setdefault(node, natural[node]), node.attr.region))
         elif node.kind in MOVES:
             if natural[node].buffer is not natural[node.inputs[0]].buffer:  # it would take a copy
                 offer(node, natural[node])
@@ -60,9 +67,15 @@ def places_for(
 
 
 def in_place_pairs(
-    stages: Sequence[Stage], arrays: Sequence[Layout], outs: Sequence[Layout], first_output: int
+    items: Sequence[Request | Jump],
+    arrays: Sequence[Layout],
+    outs: Sequence[Layout],
+    first_output: int,
 ) -> list[tuple[int, int]]:
     """The results that may be written over an array: no element of it is read afterwards."""
+    stages = [item for item in items if isinstance(item, Request)]
+    if len(stages) < len(items):  # with jumps, an earlier stage may run later
+        return []
     reads: dict[int, list[tuple[int, View]]] = {}
     writes: dict[int, list[tuple[int, View]]] = {}
     for time, stage in enumerate(stages):

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.graph.dtypes import is_half
-from lanewise.graph.nodes import Kind, Node
-from lanewise.kernels.elements.table import CONVERSIONS
-from lanewise.schedule.strides import MOVES, Frame, Move, base_of
+from lanewise.graph.formula import CONVERSIONS
+from lanewise.graph.nodes import Node, NodeKind
+from lanewise.schedule.strides import MOVES, IndexMap, Move, base_of
 
 # Compile time grows faster than a kernel's length, so longer expressions take several passes.
 MOST_TERMS = 1000
@@ -28,7 +28,9 @@ class Region(NamedTuple):
 
 def is_reduction(node: Node) -> bool:
     """Whether it is an operation that can take an expression in place of its input."""
-    return node.kind is Kind.OPERATION and node.attr.name == "reduce" and not node.attr.pre.terms
+    return (
+        node.kind is NodeKind.OPERATION and node.attr.name == "reduce" and not node.attr.pre.terms
+    )
 
 
 def find_regions(nodes: Sequence[Node], results: Sequence[Node]) -> dict[Node, Region]:
@@ -39,7 +41,7 @@ def find_regions(nodes: Sequence[Node], results: Sequence[Node]) -> dict[Node, R
     for node in reversed(nodes):
         if 0 in node.shape:
             continue
-        if node.kind is Kind.ELEMENTWISE:
+        if node.kind is NodeKind.ELEMENTWISE:
             homes = readers.get(node, [])
             if node in stored or not _is_inlined(node, homes, regions):
                 homes, regions[node] = [node], Region([], [])
@@ -57,13 +59,13 @@ def find_regions(nodes: Sequence[Node], results: Sequence[Node]) -> dict[Node, R
         terms.reverse()
         own = set(terms)
         read = [n for user in (*terms, root) for n in user.inputs if n not in own]
-        leaves += dict.fromkeys([n for n in read if n.kind is not Kind.LITERAL])
+        leaves += dict.fromkeys([n for n in read if n.kind is not NodeKind.LITERAL])
     return regions
 
 
 def rearranged_for_reduction(
     nodes: Sequence[Node], results: Sequence[Node]
-) -> dict[Node, tuple[Node, Frame]]:
+) -> dict[Node, tuple[Node, IndexMap]]:
     """The values that only a reduction reads, through reshapes and transposes: it, and those."""
     reductions = [n for n in nodes if is_reduction(n) and n.inputs[0].kind in MOVES]
     if not reductions:
@@ -91,7 +93,7 @@ def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) 
     (home,) = homes
     if is_half(node.dtype):  # storing it would round it
         return len(regions[home].terms) < 4 * MOST_TERMS
-    shape = home.attr.full_shape if home.kind is Kind.OPERATION else home.shape
+    shape = home.attr.full_shape if home.kind is NodeKind.OPERATION else home.shape
     is_repeated = node.shape != shape and math.prod(node.shape) < math.prod(shape)
     return len(regions[home].terms) < MOST_TERMS and (not is_repeated or node.attr in _CHEAP)
 
@@ -99,7 +101,7 @@ def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) 
 def _converts_an_argument(node: Node) -> bool:
     """Converting again in each reader is cheaper than a converted copy."""
     for _ in range(4):  # a byte swap, its bitcast and two more; any longer chain is stored
-        if node.kind is not Kind.ELEMENTWISE or node.attr not in CONVERSIONS:
+        if node.kind is not NodeKind.ELEMENTWISE or node.attr not in CONVERSIONS:
             break
         node = node.inputs[0]
     return not base_of(node).inputs

@@ -60,7 +60,9 @@ def _rebound(choice: Choice, old: list[Any], new: list[Any]) -> Choice | None:
                 return None
             arguments[name] = View(buffer, view.offset, view.shape, view.strides, view.dtype)
         steps.append(Step(step.spec, arguments, step.tasks, step.threads, step.scratch_bytes))
-    return Choice(choice.impl, Plan(steps, choice.plan.notes), choice.kernels, choice.passed_over)
+    return Choice(
+        choice.impl, Plan(steps, choice.plan.notes), choice.passed_over, choice.is_filtered
+    )
 
 
 def _pair(before: Any, after: Any, buffers: dict[Any, Any]) -> None:

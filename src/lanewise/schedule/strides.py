@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from lanewise.graph.nodes import VIEWS, Kind, Node
+from lanewise.graph.nodes import VIEWS, Node, NodeKind
 from lanewise.runtime.memory.views import Shape, View
 
 
@@ -21,13 +22,13 @@ class Move(NamedTuple):
 
 
 # How a value that is fused behind an operation is arranged, compared with the operation's result.
-Frame: TypeAlias = tuple[Move, ...]
-MOVES = frozenset({Kind.RESHAPE, Kind.TRANSPOSE})
+IndexMap: TypeAlias = tuple[Move, ...]
+MOVES = frozenset({NodeKind.RESHAPE, NodeKind.TRANSPOSE})
 
 
-def moved(view: View, frame: Frame) -> View | None:
+def moved(view: View, index_map: IndexMap) -> View | None:
     """None where strides cannot express it."""
-    for _, after, axes in frame:
+    for _, after, axes in index_map:
         result = view.reshaped(after) if axes is None else view.transposed(axes)
         if result is None:
             return None
@@ -35,20 +36,20 @@ def moved(view: View, frame: Frame) -> View | None:
     return view
 
 
-def inverse(frame: Frame) -> Frame:
+def inverse(index_map: IndexMap) -> IndexMap:
     return tuple(
         Move(after, before, axes and tuple(sorted(range(len(axes)), key=axes.__getitem__)))
-        for before, after, axes in reversed(frame)
+        for before, after, axes in reversed(index_map)
     )
 
 
 def viewed(node: Node, source: View) -> View | None:
     """The memory of a view node, given that of its input. None where it takes a copy."""
-    if node.kind is Kind.RESHAPE:
+    if node.kind is NodeKind.RESHAPE:
         return source.reshaped(node.shape)
-    if node.kind is Kind.TRANSPOSE:
+    if node.kind is NodeKind.TRANSPOSE:
         return source.transposed(node.attr)
-    if node.kind is Kind.BROADCAST:
+    if node.kind is NodeKind.BROADCAST:
         return source.broadcast_to(node.shape)
     walks = list(zip(node.attr, source.strides, strict=True))
     offset = source.offset + sum(start * stride for (start, _), stride in walks)
@@ -71,3 +72,14 @@ def is_same_memory(a: View, b: View) -> bool:
     if a.buffer != b.buffer or a.offset != b.offset or a.shape != b.shape:
         return False
     return all(n == 1 or s == t for n, s, t in zip(a.shape, a.strides, b.strides, strict=True))
+
+
+def within(view: View, region: Sequence[range]) -> View:
+    for axis, positions in enumerate(region):
+        view = view.sliced(axis, positions.start, len(positions), positions.step)
+    return view
+
+
+def is_box(region: Sequence[range]) -> bool:
+    """Whether it has no gaps, so that a few slices cover all that lies around it."""
+    return all(positions.step == 1 for positions in region)

@@ -19,6 +19,7 @@ from lanewise.kernels.conv.winograd.kernel import WinogradSpec
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, useful_threads
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Plan, Problem, Settings
+from lanewise.kernels.table import implementations_of
 from lanewise.ops.conv_checks import checked_layer
 from lanewise.runtime.cache import kernel_cache
 from lanewise.runtime.memory.views import Argument, Temporary, View, dense_strides
@@ -157,7 +158,7 @@ def planned(kind, layer, target="avx2", threads=2, dtypes=(F32, F32)):
         for i, (shape, dtype) in enumerate(zip([*inputs, result], [*dtypes, F32], strict=True))
     )
     operation, settings = kind(result, F32, layer), Settings(target_named(target), threads)
-    for implementation in operation.implementations():
+    for implementation in implementations_of(operation, settings.target):
         plan = implementation.plan(Problem(operation, (a, b), Post.store(out), settings))
         if isinstance(plan, Plan):
             return implementation.name, plan

@@ -7,7 +7,7 @@ import pytest
 from lanewise.base.errors import DTypeError
 from lanewise.graph.formula import Formula, Term
 from lanewise.ir.types import stored_type
-from lanewise.kernels.elements.table import FUNCTIONS
+from lanewise.kernels.functions import all_functions
 from lanewise.ops.promotion import resolve_types
 from support.formulas import compute, formula_of, run_formula
 from support.lanes import assert_same_lanes, awkward, extremes, operands_for
@@ -176,7 +176,7 @@ def test_any_nonzero_byte_is_true():
 
 def test_types_follow_numpy():
     kinds = [*ALL, int, float]
-    for name, function in FUNCTIONS.items():
+    for name, function in all_functions().items():
         if function.arity != 2 or not isinstance(getattr(np, name, None), np.ufunc):
             continue
         for a, b in ((a, b) for a in ALL for b in kinds):

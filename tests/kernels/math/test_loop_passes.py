@@ -8,6 +8,7 @@ from lanewise.ir import statements as st
 from lanewise.ir.interpreter import run_kernel
 from lanewise.ir.types import F32
 from lanewise.isel.select import select_kernel
+from lanewise.kernels.formulas import apply_formula
 from lanewise.passes.reload_constants import reload_constants
 from lanewise.targets.table import target_named
 from support.formulas import formula_of
@@ -19,7 +20,7 @@ X = np.linspace(-6, 6, 160, dtype=np.float32)
 
 def kernel_of(name, lanes):
     formula = formula_of([name], [X])
-    return vector_kernel(lambda x: formula.apply([x], TARGET), [F32.with_lanes(lanes)])
+    return vector_kernel(lambda x: apply_formula(formula, [x], TARGET), [F32.with_lanes(lanes)])
 
 
 def count(kernel, kind):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.kernels.normalize.plan import LONGEST_LINE
+from lanewise.kernels.table import LONGEST_LINE
 from support.arrays import guarded, random_array, scrambled
 from support.layers import FLOATS, assert_close, check_with_any_post, wide
 from support.machines import LENGTHS, far_apart, some_machine

@@ -8,7 +8,7 @@ from lanewise.cli.bench.outcome import Outcome
 from lanewise.cli.bench.reference.compare import compare
 from lanewise.cli.bench.reference.sampling import Array, choose_picks
 from lanewise.cli.bench.tensors import Tensors
-from lanewise.cli.bench.workloads.workload import Prepared, Step, Workload
+from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared, Workload
 
 # With more zeros than this among enough outputs, a match proves little.
 _TRUSTED_ZERO_SHARE = 0.95
@@ -65,7 +65,7 @@ def check_repeatability(workload: Workload, primitives: list[Prepared], outcome:
     outcome.status = "FAILED" if outcome.errors else "PASSED"
 
 
-def _run(step: Step, primitive: Prepared) -> Array:
+def _run(step: CheckedCall, primitive: Prepared) -> Array:
     returned = primitive.run()
     result: Array = returned if step.output is None else step.output
     if result.shape != step.shape:

@@ -30,7 +30,7 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     shape: Shape
     strides: Shape  # in elements
     dtype: DType
@@ -52,13 +52,13 @@ class Layout(NamedTuple):
         return tuple(sorted(axes, key=lambda axis: (-self.strides[axis], self.shape[axis] == 1)))
 
 
-def dense_layout(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Layout:
+def dense_layout(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> TensorLayout:
     strides = [0] * len(shape)
     step = 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
         step *= max(shape[axis], 1)
-    return Layout(shape, tuple(strides), dtype)
+    return TensorLayout(shape, tuple(strides), dtype)
 
 
 def tagged_layout(
@@ -68,13 +68,13 @@ def tagged_layout(
     tag: Tag,
     strides: Shape = (),
     preferred: Sequence[int] | None = None,
-) -> Layout:
+) -> TensorLayout:
     """The layout that a tag or strides ask for. With neither, the `preferred` order of axes."""
     element = numpy_type(dtype)
     if strides:
         if not tag.is_any:
             raise invalid_arguments(f"{name} has both the tag {tag} and strides; expected one")
-        return _strided_layout(name, Layout(shape, strides, element))
+        return _strided_layout(name, TensorLayout(shape, strides, element))
     if tag.is_any:
         return dense_layout(shape, element, preferred)
     if tag.blocked:
@@ -85,7 +85,7 @@ def tagged_layout(
     return dense_layout(shape, element, order)
 
 
-def _strided_layout(name: str, layout: Layout) -> Layout:
+def _strided_layout(name: str, layout: TensorLayout) -> TensorLayout:
     described = f"{name} is {show_shape(layout.shape)} with strides {show_shape(layout.strides)}"
     if len(layout.strides) != len(layout.shape):
         raise invalid_arguments(f"{described}; expected a stride for each dimension")

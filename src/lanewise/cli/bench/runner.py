@@ -23,7 +23,7 @@ from lanewise.cli.bench.outcome import (
     not_supported,
 )
 from lanewise.cli.bench.syntax.cases import Case
-from lanewise.cli.bench.syntax.settings import Settings
+from lanewise.cli.bench.syntax.settings import BenchSettings
 from lanewise.cli.bench.tensors import Tensors
 from lanewise.cli.bench.workloads.epilogue import refuse_missing_attributes
 from lanewise.cli.bench.workloads.workload import Prepared, Workload
@@ -55,7 +55,7 @@ def run_case(case: Case) -> Outcome:
     return outcome
 
 
-def _global_options(settings: Settings) -> Options:
+def _global_options(settings: BenchSettings) -> Options:
     target = settings.target
     if target is not None and target != "host":
         target_named(target)  # a wrong name ends the run, instead of failing every case

@@ -11,15 +11,15 @@ _PARAMETER_COUNTS = {
 }
 
 
-class Stage(NamedTuple):
+class EpilogueStage(NamedTuple):
     """`kind(value, *operands)`. An array has the rank of the value and broadcasts against it."""
 
     kind: str
     operands: tuple[float | NDArray[Any], ...] = ()
 
 
-def eltwise_stage(algorithm: str, alpha: float, beta: float) -> Stage:
+def eltwise_stage(algorithm: str, alpha: float, beta: float) -> EpilogueStage:
     kind = algorithm.removesuffix("_dst")
     if kind == "relu" and alpha == 0:
-        return Stage(kind)
-    return Stage(kind, (alpha, beta)[: _PARAMETER_COUNTS.get(kind, 0)])
+        return EpilogueStage(kind)
+    return EpilogueStage(kind, (alpha, beta)[: _PARAMETER_COUNTS.get(kind, 0)])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lanewise.cli.bench.layouts import DType, Layout, is_integer
+from lanewise.cli.bench.layouts import DType, TensorLayout, is_integer
 from lanewise.cli.bench.memory import available_bytes, show_bytes
 from lanewise.cli.bench.outcome import not_enough_memory
 from lanewise.cli.bench.reference.sampling import Array
@@ -31,9 +31,9 @@ class Tensors:
         self.traffic_bytes = 0
         self._filled = filled
         self._random = np.random.default_rng(0)
-        self._with_gaps: list[tuple[Array, Layout]] = []
+        self._with_gaps: list[tuple[Array, TensorLayout]] = []
 
-    def require_room(self, *layouts: Layout, copied: tuple[Layout, ...] = ()) -> None:
+    def require_room(self, *layouts: TensorLayout, copied: tuple[TensorLayout, ...] = ()) -> None:
         """Refuses the case unless the tensors fit, with the library's copies of some."""
         mapped = sum(layout.span * layout.dtype.itemsize for layout in layouts)
         # A constant is a snapshot, and then a packed copy of that.
@@ -47,7 +47,7 @@ class Tensors:
                 f"the tensors need {show_bytes(needed)}, and {show_bytes(available)} is available"
             )
 
-    def input(self, layout: Layout, values: Values) -> Array:
+    def input(self, layout: TensorLayout, values: Values) -> Array:
         buffer, tensor = self._allocate(layout)
         if not self._filled or not layout.size:
             return tensor
@@ -59,7 +59,7 @@ class Tensors:
             tensor[...] = np.resize(block, layout.shape)
         return tensor
 
-    def output(self, layout: Layout) -> Array:
+    def output(self, layout: TensorLayout) -> Array:
         """A tensor whose values show if it is not written."""
         buffer, tensor = self._allocate(layout)
         if self._filled and layout.size:
@@ -76,7 +76,7 @@ class Tensors:
                 return False
         return True
 
-    def _allocate(self, layout: Layout) -> tuple[Array, Array]:
+    def _allocate(self, layout: TensorLayout) -> tuple[Array, Array]:
         self.require_room(layout)
         self.traffic_bytes += layout.size * layout.dtype.itemsize
         length = layout.span * layout.dtype.itemsize
@@ -107,7 +107,7 @@ def drawn_from(*choices: float) -> Values:
     return make
 
 
-def _view(buffer: Array, layout: Layout) -> Array:
+def _view(buffer: Array, layout: TensorLayout) -> Array:
     # A stride that is never stepped along may be any number, even one that NumPy cannot hold.
     strides = [min(stride, layout.span) * layout.dtype.itemsize for stride in layout.strides]
     return np.ndarray(layout.shape, layout.dtype, buffer.view(np.uint8), strides=strides)

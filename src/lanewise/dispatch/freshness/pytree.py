@@ -16,7 +16,7 @@ from lanewise.dispatch.freshness.reads import Reads, Uses, reads_of
 from lanewise.dispatch.freshness.trust import IMPURE_BUILTINS, IMPURE_IN_NUMPY, is_trusted_name
 
 MISSING = object()  # a name that is not bound
-_MOST_FORMS = 1024
+_MOST_NODES = 1024
 
 
 class Unpredictable(Exception):
@@ -29,9 +29,9 @@ class Slot(NamedTuple):
     uses: Uses = None
 
 
-class Form(ABC):
+class PytreeNode(ABC):
     slots: Sequence[Slot]
-    condition: str  # Python that holds if {v} has this form, which is {form}
+    condition: str  # Python that holds if {v} has this node, which is {node}
     captures = False  # whether its parts are reached by name, rather than passed
     objection = ""  # why a trace of it cannot be kept
 
@@ -42,8 +42,8 @@ class Form(ABC):
     def rebuild(self, value: Any, parts: list[Any]) -> Any: ...
 
 
-class SequenceForm(Form):
-    condition = "type({v}) is {form}.kind and len({v}) == {form}.length"
+class SequenceNode(PytreeNode):
+    condition = "type({v}) is {node}.kind and len({v}) == {node}.length"
 
     def __init__(self, kind: type, length: int) -> None:
         self.kind, self.length = kind, length
@@ -56,8 +56,8 @@ class SequenceForm(Form):
         return getattr(self.kind, "_make", self.kind)(parts)
 
 
-class DictForm(Form):
-    condition = "type({v}) is dict and tuple({v}) == {form}.keys"
+class DictNode(PytreeNode):
+    condition = "type({v}) is dict and tuple({v}) == {node}.keys"
 
     def __init__(self, keys: tuple[str, ...]) -> None:
         self.keys = keys
@@ -70,10 +70,10 @@ class DictForm(Form):
         return dict(zip(self.keys, parts, strict=True))
 
 
-class RecordForm(Form):
+class RecordNode(PytreeNode):
     """One of our own containers, whose parts are its `traced_parts`."""
 
-    condition = "type({v}) is {form}.kind"
+    condition = "type({v}) is {node}.kind"
 
     def __init__(self, kind: Any) -> None:
         self.kind = kind
@@ -90,7 +90,7 @@ class RecordForm(Form):
         return copy
 
 
-class AttributesForm(Form):
+class AttributesNode(PytreeNode):
     """A module or any other object, of which the code reads some attributes and nothing else."""
 
     condition = "True"
@@ -115,10 +115,10 @@ class AttributesForm(Form):
         return SimpleNamespace(**_bound(self.names, parts))
 
 
-class FunctionForm(Form):
+class FunctionNode(PytreeNode):
     condition = (
-        "type({v}) is {form}.kind and {v}.__code__ is {form}.code"
-        " and (not {v}.__dict__ or not {form}.has_state({v}))"
+        "type({v}) is {node}.kind and {v}.__code__ is {node}.code"
+        " and (not {v}.__dict__ or not {node}.has_state({v}))"
     )
     captures = True
     kind = FunctionType
@@ -175,7 +175,7 @@ class FunctionForm(Form):
         return copy
 
 
-class MethodForm(Form):
+class MethodNode(PytreeNode):
     """A bound method, or an object whose class defines `__call__`."""
 
     captures = True
@@ -186,9 +186,9 @@ class MethodForm(Form):
             ("{v}.__func__", "{v}.__self__") if is_bound else ("type({v}).__call__", "{v}")
         )
         self.slots = [Slot(function, "{name}"), Slot(owner, "self", self_uses)]
-        self.condition = f"{function}.__code__ is {{form}}.code"
+        self.condition = f"{function}.__code__ is {{node}}.code"
         if is_bound:
-            self.condition = "type({v}) is {form}.kind and " + self.condition
+            self.condition = "type({v}) is {node}.kind and " + self.condition
 
     def parts(self, value: Any) -> Sequence[Any]:
         return (value.__func__, value.__self__) if self.is_bound else (type(value).__call__, value)
@@ -197,7 +197,7 @@ class MethodForm(Form):
         return MethodType(*parts)
 
 
-class SliceForm(Form):
+class SliceNode(PytreeNode):
     condition = "type({v}) is slice"
     slots = tuple(Slot(f"{{v}}.{name}", f"{{name}}.{name}") for name in ("start", "stop", "step"))
 
@@ -208,8 +208,8 @@ class SliceForm(Form):
         return slice(*parts)
 
 
-class PartialForm(Form):
-    condition = "type({v}) is {form}.kind"
+class PartialNode(PytreeNode):
+    condition = "type({v}) is {node}.kind"
     captures = True
     kind = partial
     slots = tuple(
@@ -247,23 +247,23 @@ def _contents(cell: CellType) -> Any:
         return MISSING
 
 
-def _interned(form: Callable[..., Form]) -> Callable[..., Form]:
-    return lru_cache(maxsize=_MOST_FORMS)(form)
+def _interned(node: Callable[..., PytreeNode]) -> Callable[..., PytreeNode]:
+    return lru_cache(maxsize=_MOST_NODES)(node)
 
 
-sequence_form, dict_form = _interned(SequenceForm), _interned(DictForm)
-record_form, attributes_form = _interned(RecordForm), _interned(AttributesForm)
-method_form = _interned(MethodForm)
-PARTIAL_FORM, SLICE_FORM = PartialForm(), SliceForm()
-_function_forms: dict[int, FunctionForm] = {}  # by id, since hashing code is slow
+sequence_node, dict_node = _interned(SequenceNode), _interned(DictNode)
+record_node, attributes_node = _interned(RecordNode), _interned(AttributesNode)
+method_node = _interned(MethodNode)
+PARTIAL_NODE, SLICE_NODE = PartialNode(), SliceNode()
+_function_nodes: dict[int, FunctionNode] = {}  # by id, since hashing code is slow
 
 
-def function_form(function: FunctionType) -> FunctionForm:
+def function_node(function: FunctionType) -> FunctionNode:
     code = function.__code__
-    form = _function_forms.get(id(code))
-    if form is None:
-        if len(_function_forms) >= _MOST_FORMS:
-            _function_forms.clear()
+    node = _function_nodes.get(id(code))
+    if node is None:
+        if len(_function_nodes) >= _MOST_NODES:
+            _function_nodes.clear()
         module = str(function.__globals__.get("__name__"))
-        form = _function_forms[id(code)] = FunctionForm(code, module)
-    return form
+        node = _function_nodes[id(code)] = FunctionNode(code, module)
+    return node

@@ -149,7 +149,7 @@ def _describe_normalization(problem: Problem[Any]) -> Columns:
 
 def _describe_other(problem: Problem[Any]) -> Columns:
     operation = problem.operation
-    shape = dimensions(operation.shape)
+    shape = dimensions(problem.post.outputs[0].shape)
     return _columns(operation.name, _FORWARD, _tensors(problem), problem.post, "", shape)
 
 

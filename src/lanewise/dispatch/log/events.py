@@ -8,8 +8,7 @@ from typing import Any
 
 from lanewise.base import verbose
 from lanewise.dispatch.log.describe import describe, describe_graph
-from lanewise.schedule.lowering import Program
-from lanewise.schedule.stages import heaviest
+from lanewise.schedule.stages import Program, heaviest
 
 
 def log_creation(program: Program) -> None:
@@ -19,7 +18,9 @@ def log_creation(program: Program) -> None:
             for name, reason in choice.passed_over:
                 verbose.log_declined(columns, name, reason)
         if verbose.PROFILE_CREATE:
-            verbose.log_creation(columns, choice.impl, stage.seconds, cache_hit=not stage.compiled)
+            verbose.log_creation(
+                columns, choice.impl, stage.seconds, cache_hit=not stage.newly_compiled
+            )
 
 
 def timed(call: Callable[..., Any], program: Program) -> Callable[..., Any]:

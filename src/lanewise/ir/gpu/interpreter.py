@@ -56,7 +56,7 @@ class _Group(Interpreter):
                 self.bind(statement.result, self._offsets[statement.result])
             case st.If():
                 self._if(statement)
-            case st.Let() | st.Load() | st.Store() | st.Loop():
+            case st.Let() | st.Load() | st.Store() | st.For():
                 super().statement(statement)
             case _ if not self._active.all():
                 raise MemoryFault(f"not all threads reach a {type(statement).__name__}")
@@ -80,7 +80,7 @@ class _Group(Interpreter):
         for result, first, second in zip(branch.results, arms[0], arms[-1], strict=True):
             self.values[result] = np.where(taken, first, second)
 
-    def _loop(self, loop: st.Loop) -> None:
+    def _loop(self, loop: st.For) -> None:
         counter, stop, step = (self._each(bound) for bound in (loop.start, loop.stop, loop.step))
         outer, carried = self._active, [self.value(value) for value in loop.initial]
         self._active = outer & (counter < stop)[:, 0]

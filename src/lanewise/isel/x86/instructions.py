@@ -8,7 +8,7 @@ from lanewise.ir import ops
 from lanewise.ir.expr import Expr, binary, broadcast
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import BF16, F32, F64, I8, I16, I32, U8, U16, U32, U64, Type
-from lanewise.isel.instructions import Family, Form
+from lanewise.isel.instructions import Encoding, Family
 
 SSE2, SSSE3, SSE41 = frozenset({"sse2"}), frozenset({"ssse3"}), frozenset({"sse4.1"})
 AVX2, FMA, F16C = frozenset({"avx2"}), frozenset({"fma"}), frozenset({"f16c"})
@@ -21,20 +21,20 @@ _WIDTHS = (128, 256, 512)
 _CURRENT_ROUNDING = ", i32 4"
 
 
-def _since_sse(needs: frozenset[str], xmm: str, ymm: str, zmm: str) -> list[Form]:
+def _since_sse(needs: frozenset[str], xmm: str, ymm: str, zmm: str) -> list[Encoding]:
     return [
-        Form(128, needs, f"x86.{xmm}"),
-        Form(256, AVX2, f"x86.avx2.{ymm}"),
-        Form(512, AVX512, f"x86.avx512.{zmm}.512"),
+        Encoding(128, needs, f"x86.{xmm}"),
+        Encoding(256, AVX2, f"x86.avx2.{ymm}"),
+        Encoding(512, AVX512, f"x86.avx512.{zmm}.512"),
     ]
 
 
-def _sse2(name: str) -> list[Form]:
+def _sse2(name: str) -> list[Encoding]:
     return _since_sse(SSE2, f"sse2.{name}", name, name)
 
 
-def _evex(needs: frozenset[str], name: str, widths: tuple[int, ...] = _WIDTHS) -> list[Form]:
-    return [Form(bits, needs, f"x86.{name}.{bits}") for bits in widths]
+def _evex(needs: frozenset[str], name: str, widths: tuple[int, ...] = _WIDTHS) -> list[Encoding]:
+    return [Encoding(bits, needs, f"x86.{name}.{bits}") for bits in widths]
 
 
 def _unmasked(element: str, lanes: int, rounds: bool) -> str:
@@ -116,9 +116,9 @@ def _scale(suffix: str, element: str, bits: int) -> Family:
 def _extreme(op: Op, suffix: str) -> Family:
     name = op.name.lower()
     forms = [
-        Form(128, SSE2, f"x86.{'sse' if suffix == 'ps' else 'sse2'}.{name}.{suffix}"),
-        Form(256, AVX2, f"x86.avx.{name}.{suffix}.256"),
-        Form(512, AVX512, f"x86.avx512.{name}.{suffix}.512", _CURRENT_ROUNDING),
+        Encoding(128, SSE2, f"x86.{'sse' if suffix == 'ps' else 'sse2'}.{name}.{suffix}"),
+        Encoding(256, AVX2, f"x86.avx.{name}.{suffix}.256"),
+        Encoding(512, AVX512, f"x86.avx512.{name}.{suffix}.512", _CURRENT_ROUNDING),
     ]
     return Family(name + suffix, lambda a, b: binary(op, a, b), forms)
 
@@ -170,9 +170,9 @@ cvtps2dq = Family(
     "cvtps2dq",
     _nearest_i32,
     [
-        Form(128, SSE2, "x86.sse2.cvtps2dq"),
-        Form(256, AVX2, "x86.avx.cvt.ps2dq.256"),
-        Form(512, AVX512, "x86.avx512.mask.cvtps2dq.512", _unmasked("i32", 16, rounds=True)),
+        Encoding(128, SSE2, "x86.sse2.cvtps2dq"),
+        Encoding(256, AVX2, "x86.avx.cvt.ps2dq.256"),
+        Encoding(512, AVX512, "x86.avx512.mask.cvtps2dq.512", _unmasked("i32", 16, rounds=True)),
     ],
 )
 vcvtneps2bf16 = Family(
@@ -190,7 +190,7 @@ vscalefps, vscalefpd = _scale("ps", "float", 32), _scale("pd", "double", 64)
 vpermps = Family(
     "vpermps",
     _one_table,
-    [Form(256, AVX2, "x86.avx2.permps"), *_evex(AVX512, "avx512.permvar.sf", (512,))],
+    [Encoding(256, AVX2, "x86.avx2.permps"), *_evex(AVX512, "avx512.permvar.sf", (512,))],
 )
 vpermpd = Family("vpermpd", _one_table, _evex(AVX512, "avx512.permvar.df", (256, 512)))
 vpermi2ps = Family("vpermi2ps", _two_tables, _evex(AVX512, "avx512.vpermi2var.ps", (512,)))

@@ -21,7 +21,7 @@ from lanewise.ir.types import Type
 from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import Gemm, widen
-from lanewise.kernels.gemm.pack import Layout, Matrix, left_row_bytes, pack_left, pack_right
+from lanewise.kernels.gemm.pack import Matrix, MatrixLayout, left_row_bytes, pack_left, pack_right
 from lanewise.kernels.normalize.weights import finite_level, masked_score, share_of, weight
 from lanewise.kernels.transpose import transpose
 from lanewise.targets.target import Target
@@ -35,7 +35,7 @@ class AttentionSpec:
     """Its layouts are those of Q's transpose, K, V and the mask's transpose."""
 
     gemm: Gemm
-    layouts: tuple[Layout, ...]
+    layouts: tuple[MatrixLayout, ...]
     mask_is_bool: bool
     mask_per_query: bool  # otherwise all queries share one row of the mask
     causal: bool
@@ -71,7 +71,9 @@ class AttentionSpec:
         return b.finish()
 
 
-def head_matrices(b: Builder, layouts: Sequence[Layout], place: Sequence[Expr]) -> list[Matrix]:
+def head_matrices(
+    b: Builder, layouts: Sequence[MatrixLayout], place: Sequence[Expr]
+) -> list[Matrix]:
     """The matrices at a place in the batch of the parameters `in0`, `in1`..."""
     matrices = []
     for position, layout in enumerate(layouts):

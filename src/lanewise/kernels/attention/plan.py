@@ -1,69 +1,32 @@
-"""Scaled dot-product attention."""
+"""Plans scaled dot-product attention."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
 
-from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div, round_up
+from lanewise.graph.records import Attention
 from lanewise.ir.types import stored_type
 from lanewise.kernels.attention.kernel import SPARE_ROWS, AttentionSpec
 from lanewise.kernels.attention.merge import VALUES, MergeSpec
 from lanewise.kernels.attention.single import KEY_BLOCK, SingleQuerySpec
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.pack import Layout
-from lanewise.kernels.map.layout import memory_order
+from lanewise.kernels.gemm.pack import MatrixLayout
 from lanewise.kernels.map.tasks import box_step, even_boxes, piece_length, split_work
 from lanewise.kernels.normalize.weights import WEIGHT_COST
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.partition import MOST_WORK_PER_TASK, ceil_div, even_block, round_up
+from lanewise.kernels.partition import MOST_WORK_PER_TASK, even_block
 from lanewise.kernels.post import Post
-from lanewise.kernels.problem import (
-    Declined,
-    Implementation,
-    Operation,
-    Plan,
-    Problem,
-    with_tasks,
-)
+from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, Shape, View, collapse
 
 _MOST_KEYS = 128  # in a block
 _MOST_QUERIES = 256  # that share one copy of a block
 _ENOUGH_QUERIES = 256  # of all heads, for any number of threads; fewer share out their keys too
 _SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for each product
-
-
-@dataclass(frozen=True)
-class Attention(Operation):
-    """Its inputs are q, k, v, a scalar scale of type `dtype`, and maybe a mask.
-
-    All but the scale have at least two axes, and their batch axes broadcast to the result's.
-    """
-
-    name: ClassVar[str] = "attention"
-
-    depth: int
-    keys: int
-    causal: bool
-
-    def implementations(self) -> Sequence[Implementation[Any]]:
-        return [Implementation("single", _plan_single), Implementation("brgemm", _plan_panels)]
-
-    def axis_order(self, first_input: View) -> Sequence[int] | None:
-        return memory_order(first_input) if first_input.ndim == len(self.shape) else None
-
-    @property
-    def flops(self) -> int:
-        queries = self.shape[-2]
-        pairs = queries * self.keys
-        if self.causal:
-            diagonal = min(queries, self.keys)
-            pairs = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * self.keys
-        return 2 * math.prod(self.shape[:-2]) * pairs * (self.depth + self.shape[-1])
 
 
 def _views(problem: Problem[Attention]) -> tuple[list[View], Post]:
@@ -107,7 +70,7 @@ def _plan_single(problem: Problem[Attention]) -> Plan | Declined:
     views, post = _views(problem)
     spec = SingleQuerySpec(
         type=element.with_lanes(lanes),
-        layouts=tuple(map(Layout.of, views)),
+        layouts=tuple(map(MatrixLayout.of, views)),
         mask_is_bool=_has_bool_mask(views),
         causal=attention.causal,
         depth=attention.depth,
@@ -192,7 +155,7 @@ def _plan_panels(problem: Problem[Attention]) -> Plan:
     gemm = _narrowed(widest, math.prod(q.shape[:-2]), q.shape[-2], threads)
     spec = AttentionSpec(
         gemm=gemm,
-        layouts=tuple(map(Layout.of, views)),
+        layouts=tuple(map(MatrixLayout.of, views)),
         mask_is_bool=_has_bool_mask(views),
         mask_per_query=any(mask.strides[-2] for mask in masks),
         causal=attention.causal,
@@ -225,3 +188,6 @@ def _plan_panels(problem: Problem[Attention]) -> Plan:
     step = box_step(spec, arguments, boxes, threads, scratch_bytes)
     note = f"blocks of {block} keys and {boxes.box[-1]} queries, in panels of {width}"
     return Plan([step], [with_tasks(note, step)])
+
+
+IMPLEMENTATIONS = (Implementation("single", _plan_single), Implementation("brgemm", _plan_panels))

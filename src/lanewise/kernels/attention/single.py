@@ -16,7 +16,7 @@ from lanewise.kernels.attention.kernel import head_matrices
 from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import widen
-from lanewise.kernels.gemm.pack import Layout, Matrix
+from lanewise.kernels.gemm.pack import Matrix, MatrixLayout
 from lanewise.kernels.normalize.weights import finite_level, masked_score, share_of, weight
 from lanewise.kernels.operands import Cursor
 from lanewise.kernels.reduce.folds import Fold
@@ -37,7 +37,7 @@ class SingleQuerySpec:
     """
 
     type: Type
-    layouts: tuple[Layout, ...]
+    layouts: tuple[MatrixLayout, ...]
     mask_is_bool: bool
     causal: bool
     depth: int

@@ -50,10 +50,10 @@ class BandedSpec:
         return self.slices * self.lanes.type.bytes
 
     def build(self, target: Target) -> Kernel:
-        return _Writer(self, target).kernel()
+        return _BandedWriter(self, target).kernel()
 
 
-class _Writer:
+class _BandedWriter:
     def __init__(self, spec: BandedSpec, target: Target) -> None:
         self.spec, self.vector = spec, spec.lanes.type
         self.b = b = Builder("conv_banded")

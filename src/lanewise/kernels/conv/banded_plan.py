@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.graph.geometry import Axis
 from lanewise.ir.types import I16, I32
 from lanewise.kernels.conv.banded import BandedSpec
@@ -30,8 +31,9 @@ from lanewise.kernels.conv.tasks import (
     simple_blocks,
 )
 from lanewise.kernels.conv.winograd.choice import integer_tiling
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.partition import ceil_div, round_up, useful_threads
+from lanewise.kernels.partition import useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import View, aligned_empty
 from lanewise.runtime.steps import Step
@@ -172,7 +174,7 @@ def _divide(conv: Forward, count: int, bands: int, most_bands: int) -> _Division
     """Into at least so many `bands`. A group is cut last, since each part copies all its inputs."""
     columns, all_rows = conv.groups * conv.group_outputs, conv.batch * most_bands
     items = all_rows * ceil_div(columns, count)
-    cost = conv.taps * conv.group_inputs + conv.post.formula.cost + 4
+    cost = conv.taps * conv.group_inputs + formula_cost(conv.post.formula) + 4
     work = conv.post.outputs[0].size / count * cost
     threads = min(items, useful_threads(work, conv.settings.threads))
     tasks = simple_blocks("row", items, threads, work).count

@@ -49,10 +49,10 @@ class ByTapsSpec:
         return self.gemm.vectors * self.gemm.lanes * self.gemm.accumulator.bytes
 
     def build(self, target: Target) -> Kernel:
-        return _Writer(self, target).kernel()
+        return _ByTapsWriter(self, target).kernel()
 
 
-class _Writer:
+class _ByTapsWriter:
     def __init__(self, spec: ByTapsSpec, target: Target) -> None:
         self.spec, self.gemm = spec, spec.gemm
         self.b = b = Builder("conv_by_taps")

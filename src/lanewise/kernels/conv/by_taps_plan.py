@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import partial
 
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.kernels.conv.by_taps import ENTRY_BYTES, ByTapsSpec
 from lanewise.kernels.conv.pixels import RECORD_BYTES
 from lanewise.kernels.conv.pixels_plan import PixelGemm, plain_gemm
@@ -15,7 +16,6 @@ from lanewise.kernels.conv.tasks import estimated_code_size, over_budget
 from lanewise.kernels.conv.tiles import FEW_THREADS
 from lanewise.kernels.conv.weights import after, direct_panels
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.partition import ceil_div, round_up
 from lanewise.kernels.problem import Declined, Plan
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step

@@ -56,10 +56,10 @@ class DepthwiseSpec:
         return (1 + self.columns) * PTR.bytes
 
     def build(self, target: Target) -> Kernel:
-        return _Writer(self, target).kernel()
+        return _DepthwiseWriter(self, target).kernel()
 
 
-class _Writer:
+class _DepthwiseWriter:
     def __init__(self, spec: DepthwiseSpec, target: Target) -> None:
         self.spec, self.vector = spec, spec.lanes.type
         self.b = b = Builder("conv_depthwise")

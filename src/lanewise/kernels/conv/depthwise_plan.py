@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import compress
 
+from lanewise.base.integers import ceil_div
 from lanewise.ir.types import I16, stored_type
 from lanewise.kernels.conv.depthwise import DepthwiseSpec
 from lanewise.kernels.conv.lanes import Lanes, SharedLanes
@@ -30,8 +31,9 @@ from lanewise.kernels.conv.tasks import (
     simple_blocks,
 )
 from lanewise.kernels.conv.weights import after, lane_arguments, lane_weights
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.partition import ceil_div, useful_threads
+from lanewise.kernels.partition import useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step
@@ -167,7 +169,7 @@ def _plan_part(spec: DepthwiseSpec, weights: View, conv: Forward, x: View) -> Pl
     row_strips = ceil_div(conv.axes[2].outputs, spec.pixels * gap)
     strips = conv.batch * conv.image_outputs // conv.axes[2].outputs * row_strips * gap
     vectors = weights.shape[0]
-    cost = conv.taps * conv.group_inputs + conv.post.formula.cost + 4
+    cost = conv.taps * conv.group_inputs + formula_cost(conv.post.formula) + 4
     registers = ceil_div(spec.lanes.type.bytes, conv.settings.target.vector_bytes)
     work = strips * vectors * registers * spec.pixels * cost
     threads = min(strips * vectors, useful_threads(work, conv.settings.threads))

@@ -41,7 +41,7 @@ class DirectSpec:
     epilogue: Epilogue
 
     def build(self, target: Target) -> Kernel:
-        return _Writer(self, target).kernel()
+        return _DirectWriter(self, target).kernel()
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class _Result:
     columns: Expr
 
 
-class _Writer:
+class _DirectWriter:
     def __init__(self, spec: DirectSpec, target: Target) -> None:
         self.spec, self.gemm = spec, spec.gemm
         self.b = b = Builder("conv_direct")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.ir.types import I16
 from lanewise.kernels.conv.direct import DirectSpec
 from lanewise.kernels.conv.narrow import NarrowGemm
@@ -16,7 +17,7 @@ from lanewise.kernels.conv.staging import Needs, by_parts, fuses_well, plan_empt
 from lanewise.kernels.conv.tasks import estimated_code_size, filled, over_budget
 from lanewise.kernels.conv.weights import after, direct_panels
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.partition import ceil_div, even_block, round_up
+from lanewise.kernels.partition import even_block
 from lanewise.kernels.problem import Declined, Plan
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step

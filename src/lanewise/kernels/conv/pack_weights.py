@@ -11,7 +11,7 @@ from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import TASK, Kernel
 from lanewise.kernels.conv.window import declare_axes, declare_block, walk
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.pack import Layout, pack_right
+from lanewise.kernels.gemm.pack import MatrixLayout, pack_right
 from lanewise.kernels.operands import unravel
 from lanewise.targets.target import Target
 
@@ -24,7 +24,7 @@ class PackWeightsSpec:
     """
 
     gemm: Gemm
-    source: Layout
+    source: MatrixLayout
 
     def build(self, target: Target) -> Kernel:
         b, gemm = Builder("conv_pack_weights"), self.gemm

@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lanewise.base.integers import ceil_div
 from lanewise.graph.geometry import Axis
 from lanewise.kernels.conv.problem import Forward
-from lanewise.kernels.partition import ceil_div, even_block
+from lanewise.kernels.partition import even_block
 
 _LEAST_ROOM = 2 << 20
 _WINDOWS_IN_A_BAND = 3  # at least, since neighbouring bands both copy the window between them

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div
 from lanewise.ir.types import I16
 from lanewise.kernels.conv.narrow import NarrowGemm
 from lanewise.kernels.conv.pixels import Pixels
@@ -14,9 +15,10 @@ from lanewise.kernels.conv.problem import Arguments, Forward
 from lanewise.kernels.conv.staging import part_arguments
 from lanewise.kernels.conv.tasks import Blocks, finish_lanes, grid_arguments
 from lanewise.kernels.conv.tiles import Matrices, tile_time, with_best_width
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.matmul.blocking import Costs, choose_grid
-from lanewise.kernels.partition import ceil_div, useful_threads
+from lanewise.kernels.partition import useful_threads
 from lanewise.runtime.memory.views import View, collapse
 
 _BYTES_PER_INSTRUCTION = 16  # that arrive from beyond the core's own caches, mostly hidden
@@ -89,7 +91,7 @@ class PixelGemm:
         tiles = ceil_div(self.count, rows), self.columns
         fresh_pixels = math.prod(min(axis.stride, axis.kernel) for axis in conv.axes)
         fresh_bytes = fresh_pixels * conv.groups * x.shape[-1] * x.dtype.itemsize
-        finish = gemm.vectors * self.post.formula.cost
+        finish = gemm.vectors * formula_cost(self.post.formula)
         costs = Costs(
             tile=rows * (pixel_time(conv, gemm) / self._panels.shape[1] + finish),
             row_tile=rows * (_PIXEL_COST + fresh_bytes / _BYTES_PER_INSTRUCTION),

@@ -45,10 +45,10 @@ class PlanarSpec:
     epilogue: Epilogue
 
     def build(self, target: Target) -> Kernel:
-        return _Writer(self, target).kernel()
+        return _PlanarWriter(self, target).kernel()
 
 
-class _Writer:
+class _PlanarWriter:
     def __init__(self, spec: PlanarSpec, target: Target) -> None:
         self.spec, self.size = spec, spec.vector.element_bytes
         self.b = b = Builder("conv_planar")

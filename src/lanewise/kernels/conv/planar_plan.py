@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from lanewise.base.integers import ceil_div
 from lanewise.ir.types import stored_type
 from lanewise.kernels.conv.planar import PlanarSpec
 from lanewise.kernels.conv.problem import Arguments, Forward, axis_arguments, split_channels
@@ -15,8 +16,9 @@ from lanewise.kernels.conv.tasks import (
     over_budget,
     simple_step,
 )
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.partition import ceil_div, useful_threads
+from lanewise.kernels.partition import useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import View
 
@@ -75,7 +77,7 @@ def plan_planar(conv: Forward) -> Plan | Declined:
         return declined
 
     terms, stacks = conv.taps * conv.group_inputs, conv.batch * conv.groups * depth.outputs * across
-    work = post.outputs[0].size / lanes * (1.5 * terms + post.formula.cost + 8)
+    work = post.outputs[0].size / lanes * (1.5 * terms + formula_cost(post.formula) + 8)
     threads = useful_threads(work, conv.settings.threads)
     rows = max(target.l1_bytes // 2 // rows_bytes - extra_rows, 4 * extra_rows, 1)
     down = max(ceil_div(height.outputs, rows), ceil_div(4 * threads, stacks) if threads > 1 else 1)

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div
 from lanewise.graph.geometry import Axis
 from lanewise.kernels.conv.problem import Arguments
-from lanewise.kernels.partition import ceil_div, even_block
+from lanewise.kernels.partition import even_block
 from lanewise.runtime.memory.views import Array, View
 
 

@@ -38,10 +38,10 @@ class StackedSpec:
     epilogue: Epilogue
 
     def build(self, target: Target) -> Kernel:
-        return _Writer(self, target).kernel()
+        return _StackedWriter(self, target).kernel()
 
 
-class _Writer:
+class _StackedWriter:
     def __init__(self, spec: StackedSpec, target: Target) -> None:
         self.spec, self.vector, self.lanes = spec, spec.vector, spec.vector.lanes
         self.b = b = Builder("conv_stacked")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lanewise.base.integers import round_up
 from lanewise.ir.types import stored_type
 from lanewise.kernels.conv.lanes import Lanes
 from lanewise.kernels.conv.problem import Arguments, Forward
@@ -19,8 +20,8 @@ from lanewise.kernels.conv.tasks import (
     simple_step,
 )
 from lanewise.kernels.conv.weights import after, lane_weights
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.partition import round_up
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import Array, View, collapse, dense_strides
@@ -91,7 +92,7 @@ def plan_stacked(conv: Forward) -> Plan | Declined:
     finish = finish_lanes(post.formula, vector.lanes, row_length)
     spec = StackedSpec(conv.x_type, vector, finish, stored_type(conv.raw), post.epilogue())
     stacks = conv.batch * weights.shape[0]
-    work = stacks * (5 * len(places) + computed * (conv.taps + post.formula.cost + 8))
+    work = stacks * (5 * len(places) + computed * (conv.taps + formula_cost(post.formula) + 8))
     scratch_bytes = sums_at + vector.lanes * sums_stride
     step = simple_step(spec, arguments, "stack", stacks, work, conv.settings, scratch_bytes)
     note = with_tasks(f"{vector.lanes} planes at a time", step)

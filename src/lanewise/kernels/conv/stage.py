@@ -12,7 +12,7 @@ from lanewise.ir.statements import TASK, Kernel
 from lanewise.ir.types import Kind, Type
 from lanewise.kernels.conv.window import declare_block
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.pack import Layout, Matrix, Order
+from lanewise.kernels.gemm.pack import Matrix, MatrixLayout, Order
 from lanewise.kernels.operands import unravel
 from lanewise.kernels.transpose import transpose
 from lanewise.targets.target import Target
@@ -30,7 +30,7 @@ class StageSpec:
     Zeros stand before and after a row's pixels, where the plan asks for them.
     """
 
-    source: Layout
+    source: MatrixLayout
     gemm: Gemm | None  # to whose left operand the elements are converted, if they are
 
     def lanes(self, target: Target) -> int:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.graph.geometry import Axis
 from lanewise.kernels.conv.problem import Arguments
 from lanewise.kernels.conv.stage import StageSpec
 from lanewise.kernels.conv.tasks import simple_step
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.pack import Layout, Order
+from lanewise.kernels.gemm.pack import MatrixLayout, Order
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.partition import ceil_div, round_up
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import CACHE_LINE, Temporary, View, collapse, dense_strides
 from lanewise.runtime.steps import Step
@@ -57,7 +57,7 @@ class Copy:
         (pixels, channels), size = source.shape[4:], source.dtype.itemsize
         before, after = (margin * self._pixel_bytes for margin in self._margins)
         strides = (*dense_strides(self._outer, self._row_bytes), self._pixel_bytes, 0)
-        spec = StageSpec(Layout.of(source), self._gemm)
+        spec = StageSpec(MatrixLayout.of(source), self._gemm)
         if spec.source.order is Order.COLUMNS and not spec.lanes(target) <= min(pixels, 16):
             spec = replace(spec, source=replace(spec.source, order=Order.ANY))
         lanes, roomy = spec.lanes(target), 0

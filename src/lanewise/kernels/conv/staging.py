@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import round_up
 from lanewise.kernels.conv.parts import parts
 from lanewise.kernels.conv.problem import Arguments, Forward, axis_arguments, split_channels
 from lanewise.kernels.conv.stage_plan import Copy
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.kernels.partition import round_up
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Plan, Settings
 from lanewise.runtime.memory.views import Temporary, View, dense_strides

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div
 from lanewise.graph.formula import Formula
 from lanewise.kernels.conv.problem import Arguments
 from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.operands import Access
-from lanewise.kernels.partition import ceil_div, useful_threads
+from lanewise.kernels.partition import useful_threads
 from lanewise.kernels.problem import Declined, Settings
 from lanewise.runtime.memory.views import CACHE_LINE, View, aligned_empty
 from lanewise.runtime.steps import KernelSpec, Step
@@ -75,7 +77,7 @@ def finish_lanes(formula: Formula, lanes: int, columns: int, overlaps: bool = Tr
     An activation is a long chain of dependent instructions, so it runs faster on several registers
     at once. Unless a last vector `overlaps` the one before, the row must be whole wide vectors.
     """
-    cost = formula.cost
+    cost = formula_cost(formula)
     times = {1: 1.0, 2: 0.7} if _CHAINED_COST <= cost <= _SPILLING_COST else {1: 1.0}
     if _CHAINED_COST <= cost <= _SPILLING_COST // 4:
         times[4] = 0.58
@@ -101,7 +103,7 @@ def estimated_code_size(instructions: int, epilogue: Epilogue, lanes: int, copie
     """Of a kernel with this much unrolled arithmetic, and `copies` of its epilogue."""
     arrays = epilogue.operands + epilogue.outputs
     moves = sum(20 + 3 * lanes * (array.access is Access.STRIDED) for array in arrays)
-    cost = epilogue.formula.cost
+    cost = formula_cost(epilogue.formula)
     total = (
         _LOOP_INSTRUCTIONS
         + instructions

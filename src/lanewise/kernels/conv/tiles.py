@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.partition import ceil_div
 from lanewise.targets.target import Target
 
 FEW_THREADS = 4  # which any problem worth threads keeps busy

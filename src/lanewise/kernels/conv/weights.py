@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.base.integers import ceil_div
 from lanewise.kernels.conv.depthwise_weights import DepthwiseWeightsSpec
 from lanewise.kernels.conv.lanes import Lanes
 from lanewise.kernels.conv.narrow import NarrowGemm
@@ -15,12 +16,19 @@ from lanewise.kernels.conv.pack_weights import PackWeightsSpec
 from lanewise.kernels.conv.problem import Arguments, Forward, axis_arguments
 from lanewise.kernels.conv.tasks import simple_step
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.pack import Layout, Order
+from lanewise.kernels.gemm.pack import MatrixLayout, Order
 from lanewise.kernels.gemm.weights import pack_panels, packed_weights
 from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.kernels.partition import ceil_div
 from lanewise.kernels.problem import Plan
-from lanewise.runtime.memory.views import Argument, Shape, View, aligned_empty
+from lanewise.runtime.memory.views import (
+    Argument,
+    Array,
+    Shape,
+    Stored,
+    View,
+    aligned_empty,
+    dense_strides,
+)
 from lanewise.runtime.native.executable import run_steps
 from lanewise.runtime.steps import Step
 from lanewise.targets.host import host_target
@@ -42,13 +50,15 @@ def prepared(
         packed = View.temporary(shape, dtype)
         return packed, Plan([fill(packed)], [_AT_EACH_CALL])
 
-    def make() -> View:
-        array = aligned_empty(shape, dtype)
-        packed = View.stored(array)
-        run_steps([fill(replace(packed, buffer=Argument(0)))], host_target(), [array])
-        return packed
+    layout = View(Argument(0), 0, shape, dense_strides(shape, dtype.itemsize), dtype)
 
-    return w.derived(key, make), Plan(())
+    def run() -> Array:
+        array = aligned_empty(shape, dtype)
+        run_steps([fill(layout)], host_target(), [array])
+        return array
+
+    # The step runs when the plan is compiled, since planning compiles nothing.
+    return w.derived(key, lambda: replace(layout, buffer=Stored(None, run))), Plan(())
 
 
 def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
@@ -61,7 +71,7 @@ def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
     packed = View.temporary(shape, gemm.right.dtype)
     if isinstance(gemm, NarrowGemm):
         return packed, _copy_narrow(conv, gemm, packed)
-    source = Layout.of(conv.w)
+    source = MatrixLayout.of(conv.w)
     block_depth, block_panels = _BLOCKS[source.order]
     column_blocks = ceil_div(panels, block_panels)
     depth_blocks = ceil_div(conv.group_inputs, block_depth)

@@ -8,6 +8,7 @@ from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import F32, I32, Kind
+from lanewise.kernels.functions import Typing, function
 from lanewise.kernels.math import floats
 from lanewise.targets.target import Target
 
@@ -16,34 +17,44 @@ def _is_bool(x: Expr) -> bool:
     return x.type.kind is Kind.BOOL
 
 
+@function(cost=0)
+@function(cost=0, name="conjugate")
 def positive(x: Expr, target: Target) -> Expr:
     return x
 
 
+@function(cost=1)
 def negative(x: Expr, target: Target) -> Expr:
     return const(x.type, -x.value) if floats.is_number(x) else -x
 
 
+@function(cost=1)
+@function(cost=1, name="fabs")
 def absolute(x: Expr, target: Target) -> Expr:
     return abs(x) if x.type.is_float or x.type.is_signed else x
 
 
+@function(cost=1)
 def add(a: Expr, b: Expr, target: Target) -> Expr:
     return a | b if _is_bool(a) else a + b
 
 
+@function(cost=1)
 def subtract(a: Expr, b: Expr, target: Target) -> Expr:
     return a - b
 
 
+@function(cost=1)
 def multiply(a: Expr, b: Expr, target: Target) -> Expr:
     return a & b if _is_bool(a) else a * b
 
 
+@function(cost=1)
 def square(x: Expr, target: Target) -> Expr:
     return multiply(x, x, target)
 
 
+@function(cost=5)
 def divide(a: Expr, b: Expr, target: Target) -> Expr:
     if floats.is_number(b):
         fraction, exponent = math.frexp(b.value)
@@ -52,16 +63,19 @@ def divide(a: Expr, b: Expr, target: Target) -> Expr:
     return a / b
 
 
+@function(cost=5)
 def reciprocal(x: Expr, target: Target) -> Expr:
     if x.type.is_float:
         return 1 / x
     return ops.select(ops.eq(absolute(x, target), 1), x, 0)
 
 
+@function(cost=6)
 def sqrt(x: Expr, target: Target) -> Expr:
     return ops.unary(Op.SQRT, x)
 
 
+@function(cost=5)
 def sign(x: Expr, target: Target) -> Expr:
     if x.type.is_float:
         return ops.select(x < 0, -1, ops.select(x > 0, 1, abs(x)))
@@ -72,30 +86,40 @@ def _whole(op: Op, x: Expr) -> Expr:
     return ops.unary(op, x) if x.type.is_float else x
 
 
+@function(cost=1)
 def floor(x: Expr, target: Target) -> Expr:
     return _whole(Op.FLOOR, x)
 
 
+@function(cost=1)
 def ceil(x: Expr, target: Target) -> Expr:
     return _whole(Op.CEIL, x)
 
 
+@function(cost=1)
 def trunc(x: Expr, target: Target) -> Expr:
     return _whole(Op.TRUNC, x)
 
 
+@function(cost=1)
+@function(cost=1, typing=Typing.COMMON, name="round")
 def rint(x: Expr, target: Target) -> Expr:
     return _whole(Op.ROUND, x)
 
 
+@function(cost=1)
+@function(cost=1, name="deg2rad")
 def radians(x: Expr, target: Target) -> Expr:
     return x * (math.pi / 180)
 
 
+@function(cost=1)
+@function(cost=1, name="rad2deg")
 def degrees(x: Expr, target: Target) -> Expr:
     return x * (180 / math.pi)
 
 
+@function(cost=3)
 def copysign(a: Expr, b: Expr, target: Target) -> Expr:
     return floats.copy_sign(a, b)
 
@@ -113,30 +137,37 @@ def _extreme(op: Op, a: Expr, b: Expr, nan_wins: bool) -> Expr:
     return ops.select(ops.ne(a, a) if nan_wins else ops.ne(b, b), a, Expr(op, a.type, (a, b)))
 
 
+@function(cost=2)
 def minimum(a: Expr, b: Expr, target: Target) -> Expr:
     return _extreme(Op.MIN, a, b, nan_wins=True)
 
 
+@function(cost=2)
 def maximum(a: Expr, b: Expr, target: Target) -> Expr:
     return _extreme(Op.MAX, a, b, nan_wins=True)
 
 
+@function(cost=3)
 def fmin(a: Expr, b: Expr, target: Target) -> Expr:
     return _extreme(Op.MIN, a, b, nan_wins=False)
 
 
+@function(cost=3)
 def fmax(a: Expr, b: Expr, target: Target) -> Expr:
     return _extreme(Op.MAX, a, b, nan_wins=False)
 
 
+@function(cost=2, typing=Typing.COMMON)
 def clip(x: Expr, low: Expr, high: Expr, target: Target) -> Expr:
     return minimum(maximum(x, low, target), high, target)
 
 
+@function(cost=6)
 def heaviside(x: Expr, at_zero: Expr, target: Target) -> Expr:
     return ops.select(x < 0, 0, ops.select(x > 0, 1, ops.select(ops.eq(x, 0), at_zero, x)))
 
 
+@function(cost=12)
 def nextafter(x: Expr, towards: Expr, target: Target) -> Expr:
     """The bits of the result. `evaluate` passes 16-bit floats as they are stored."""
     signed = x.type.with_kind(Kind.INT)
@@ -149,6 +180,7 @@ def nextafter(x: Expr, towards: Expr, target: Target) -> Expr:
     return ops.select(ops.ne(x, x), bits, stepped)
 
 
+@function(cost=20)
 def ldexp(x: Expr, exponent: Expr, target: Target) -> Expr:
     """Up to two exact scalings, then the only one that may round."""
     form = floats.format_of(x)
@@ -161,6 +193,3 @@ def ldexp(x: Expr, exponent: Expr, target: Target) -> Expr:
         step = ops.select(left > form.bias, form.bias, step)
         x, left = x * floats.power_of_two(step + form.bias), left - step
     return x * floats.power_of_two(ops.clamp(left, 1 - form.bias, form.bias) + form.bias)
-
-
-conjugate, fabs, round, deg2rad, rad2deg = positive, absolute, rint, radians, degrees

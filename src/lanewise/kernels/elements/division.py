@@ -5,11 +5,13 @@ from __future__ import annotations
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
+from lanewise.kernels.functions import function
 from lanewise.kernels.math.floats import as_unsigned, copy_sign
 from lanewise.kernels.math.remainders import float_fmod
 from lanewise.targets.target import Target
 
 
+@function(cost=30)
 def floor_divide(a: Expr, b: Expr, target: Target) -> Expr:
     if a.type.is_float:
         return _float_floor_divide(a, b, target)
@@ -21,6 +23,7 @@ def floor_divide(a: Expr, b: Expr, target: Target) -> Expr:
     return ops.select(ops.eq(b, 0), 0, quotient)
 
 
+@function(cost=30)
 def remainder(a: Expr, b: Expr, target: Target) -> Expr:
     """It has the sign of `b`."""
     if a.type.is_integer and _is_positive_literal(b):
@@ -33,6 +36,7 @@ def remainder(a: Expr, b: Expr, target: Target) -> Expr:
     return copy_sign(left, b) if a.type.is_float else left
 
 
+@function(cost=25)
 def fmod(a: Expr, b: Expr, target: Target) -> Expr:
     """It has the sign of `a`."""
     if a.type.is_float:

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import UnsupportedError
 from lanewise.graph.formula import Formula, Term
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, broadcast
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import U8, Kind, stored_type
 from lanewise.kernels.elements.conversions import convert, saturate, to_stored, working_type
-from lanewise.kernels.elements.table import FUNCTIONS
+from lanewise.kernels.functions import function_named
 from lanewise.targets.target import Target
-
-_CHEAP_WITH_A_LITERAL = {"power": 3, "floor_divide": 6, "remainder": 8, "fmod": 8}
 
 
 def evaluate(formula: Formula, values: Sequence[Expr], target: Target) -> list[Expr]:
@@ -32,20 +28,6 @@ def evaluate(formula: Formula, values: Sequence[Expr], target: Target) -> list[E
     for term in formula.terms:
         evaluation.add(term)
     return [evaluation.stored(output) for output in formula.outputs]
-
-
-def estimate_cost(formula: Formula) -> int:
-    """Roughly how many vector instructions one evaluation takes."""
-    first, total = len(formula.inputs), 0
-    for term in formula.terms:
-        if term.function not in FUNCTIONS:
-            total += term.function != "literal"
-            continue
-        last = term.operands[-1] - first
-        by_literal = last >= 0 and formula.terms[last].function == "literal"
-        cost = FUNCTIONS[term.function].cost
-        total += _CHEAP_WITH_A_LITERAL.get(term.function, cost) if by_literal else cost
-    return total
 
 
 class _Evaluation:
@@ -104,10 +86,7 @@ class _Evaluation:
         self._working.append(convert(value, working_type(dtype)))
 
     def _call(self, term: Term, operands: list[Expr]) -> Expr:
-        if term.function not in FUNCTIONS:
-            raise UnsupportedError(f"there is no element-wise function {term.function!r}")
-        module = import_module(f"lanewise.kernels.{FUNCTIONS[term.function].module}")
-        result: Expr = getattr(module, term.function)(*operands, self._target)
+        result = function_named(term.function).build(*operands, self._target)
         is_product = term.function in ("multiply", "square") and result.op is Op.MUL
         if is_product and result.type.is_float:
             self._products.add(len(self._working))

@@ -7,6 +7,7 @@ import math
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
+from lanewise.kernels.functions import function
 from lanewise.kernels.math.exponential import exp2
 from lanewise.kernels.math.roots import real_power
 from lanewise.targets.target import Target
@@ -14,12 +15,14 @@ from lanewise.targets.target import Target
 _LARGEST_FLOAT_PRODUCT = 4  # more roundings could pass 4 ULP
 
 
+@function(cost=90)
 def power(x: Expr, y: Expr, target: Target) -> Expr:
     if y.value == 0.5:  # NumPy too takes the square root, whose -0 and -inf differ from pow's
         return ops.unary(Op.SQRT, x)
     return float_power(x, y, target) if x.type.is_float else _integer_power(x, y)
 
 
+@function(cost=180)
 def float_power(x: Expr, y: Expr, target: Target) -> Expr:
     if y.value in range(_LARGEST_FLOAT_PRODUCT + 1):
         return _by_squaring(x, int(y.value))

@@ -25,11 +25,13 @@ class Order(Enum):
 
 def is_row_major(view: View) -> bool:
     """Whether memory is best read along the rows."""
-    return Layout.of(view).order is Order.ROWS or abs(view.strides[-1]) < abs(view.strides[-2])
+    return MatrixLayout.of(view).order is Order.ROWS or abs(view.strides[-1]) < abs(
+        view.strides[-2]
+    )
 
 
 @dataclass(frozen=True)
-class Layout:
+class MatrixLayout:
     """What code must know of a matrix: the last two axes of a view."""
 
     type: Type
@@ -38,21 +40,21 @@ class Layout:
     is_row_major: bool = False  # with ANY, columns are known to lie nearer than rows
 
     @staticmethod
-    def of(view: View) -> Layout:
+    def of(view: View) -> MatrixLayout:
         size = view.dtype.itemsize
         if view.strides[-1] == size or view.shape[-1] <= 1:
             order = Order.ROWS
         else:
             order = Order.COLUMNS if view.strides[-2] == size else Order.ANY
-        return Layout(stored_type(view.dtype), order)
+        return MatrixLayout(stored_type(view.dtype), order)
 
     @staticmethod
-    def stepped(view: View) -> Layout:
+    def stepped(view: View) -> MatrixLayout:
         """As `of`, but it knows more of a matrix that is dense along neither axis."""
-        plain = Layout.of(view)
+        plain = MatrixLayout.of(view)
         if plain.order is not Order.ANY:
             return plain
-        return Layout(plain.type, plain.order, Operand.stepped(view).step, is_row_major(view))
+        return MatrixLayout(plain.type, plain.order, Operand.stepped(view).step, is_row_major(view))
 
     def at(self, pointer: Expr, row_stride: Value, column_stride: Value) -> Matrix:
         if self.order is Order.ROWS:
@@ -66,7 +68,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Matrix:
-    layout: Layout
+    layout: MatrixLayout
     pointer: Expr
     row_stride: Expr
     column_stride: Expr

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from lanewise.base.integers import ceil_div
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.partition import ceil_div
 from lanewise.runtime.memory.views import Array, Stored, View, aligned_empty
 
 

@@ -9,6 +9,7 @@ from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.statements import Kernel
 from lanewise.ir.types import Type
 from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.operands import unravel
 from lanewise.targets.target import Target
 
@@ -39,7 +40,7 @@ class GpuMapSpec:
             loaded.append((position, here, [operand.load(self.lanes) for operand in here.operands]))
         for position, here, values in loaded:
             with b.when(position < count):
-                results = self.epilogue.formula.apply(values, target)
+                results = apply_formula(self.epilogue.formula, values, target)
                 for output, result in zip(here.outputs, results, strict=True):
                     output.store(broadcast(result, self.lanes))
         return b.finish()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from lanewise.base.integers import ceil_div
 from lanewise.graph.formula import Formula
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gpu.map import GpuMapSpec
 from lanewise.kernels.gpu.vectors import counter_type, dividing, vector_lanes
 from lanewise.kernels.map.layout import in_memory_order
-from lanewise.kernels.partition import ceil_div
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Plan, Settings
 from lanewise.runtime.memory.views import View
@@ -45,9 +46,9 @@ def _step(post: Post, lanes: int) -> Step:
     moved = [*(view for view in post.operands if any(view.strides)), *post.outputs]
     vector_bytes = lanes * max(view.dtype.itemsize for view in moved)
     # Where arithmetic takes the time, more vectors for each thread spread its set-up.
-    is_costly = lanes * post.formula.cost > _COSTLY_PER_BYTE * vector_bytes
+    is_costly = lanes * formula_cost(post.formula) > _COSTLY_PER_BYTE * vector_bytes
     unroll = min(max(BYTES_IN_FLIGHT * (1 + is_costly) // vector_bytes, 1), _MOST_UNROLL)
-    while unroll > 1 and unroll * lanes * post.formula.cost > _MOST_UNROLLED_COST:
+    while unroll > 1 and unroll * lanes * formula_cost(post.formula) > _MOST_UNROLLED_COST:
         unroll //= 2
     spec = GpuMapSpec(post.epilogue(), len(outer) + 1, lanes, unroll, THREADS, counter_type(count))
     sizes = {f"size{axis}": size for axis, size in enumerate([*outer, row // lanes])}

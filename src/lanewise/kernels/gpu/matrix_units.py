@@ -12,7 +12,7 @@ from lanewise.ir.gpu.statements import PANEL, PANEL_BYTES, ROW_BYTES, TEAM, WARP
 from lanewise.ir.statements import Kernel
 from lanewise.ir.types import F32, U32
 from lanewise.kernels.gpu.panels import MatrixSchedule, Ring, swizzled
-from lanewise.kernels.gpu.product import Product
+from lanewise.kernels.gpu.product import GpuProduct
 from lanewise.targets.target import Target
 
 _STEPS = PANEL // 16  # fragments along a tile's depth
@@ -47,7 +47,7 @@ class _Fragments:
 
 @dataclass(frozen=True)
 class _MatrixSpec:
-    product: Product
+    product: GpuProduct
     schedule: MatrixSchedule
 
     @property

@@ -12,7 +12,7 @@ from lanewise.ir.gpu import statements as gpu
 from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.gpu.statements import CHUNK, PANEL, PANEL_BYTES, ROW_BYTES, WARP
 from lanewise.ir.types import U32
-from lanewise.kernels.gpu.product import Line, Product, Reader, Tile, sums_pitch
+from lanewise.kernels.gpu.product import GpuProduct, Line, Reader, Tile, sums_pitch
 from lanewise.targets.target import Target
 
 CHUNK_ELEMENTS = CHUNK // 2
@@ -112,7 +112,7 @@ def _bytes_before(position: Expr, end: Expr) -> Expr:
 class Ring:
     """A stage holds the left tile, then the right one."""
 
-    def __init__(self, b: GpuBuilder, product: Product, schedule: MatrixSchedule) -> None:
+    def __init__(self, b: GpuBuilder, product: GpuProduct, schedule: MatrixSchedule) -> None:
         self.b, self.schedule = b, schedule
         self.tile = tile = Tile(b, product, schedule.rows, schedule.columns)
         self.thread, self.memory = b.thread(), b.local(schedule.local_bytes())

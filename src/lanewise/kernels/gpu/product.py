@@ -20,7 +20,7 @@ _BAND = 8  # tile rows that advance together, so that the groups in flight share
 
 
 @dataclass(frozen=True)
-class Factor:
+class WindowedOperand:
     """An array [*batch, outer, *pixels, channel] as a matrix with a summed axis, its depth.
 
     The matrix's outer index is (outer, *window positions), and its depth (*taps, channel).
@@ -32,11 +32,11 @@ class Factor:
 
 
 @dataclass(frozen=True)
-class Product:
+class GpuProduct:
     """The epilogue's arrays are [*batch, *rows, columns]."""
 
-    left: Factor
-    right: Factor
+    left: WindowedOperand
+    right: WindowedOperand
     accumulator: Type
     batch_rank: int
     row_rank: int
@@ -53,7 +53,9 @@ class Line(NamedTuple):
 
 
 class Reader:
-    def __init__(self, b: GpuBuilder, factor: Factor, name: str, batch: list[Expr]) -> None:
+    def __init__(
+        self, b: GpuBuilder, factor: WindowedOperand, name: str, batch: list[Expr]
+    ) -> None:
         self.b, self.factor, self._name = b, factor, name
         self.extent = self._number("extent")
         self.channels = self._number("channels")
@@ -106,7 +108,7 @@ class Reader:
 class Tile:
     """The part of the result that this work-group computes."""
 
-    def __init__(self, b: GpuBuilder, product: Product, rows: int, columns: int) -> None:
+    def __init__(self, b: GpuBuilder, product: GpuProduct, rows: int, columns: int) -> None:
         self.b, self.product, self.rows, self.columns = b, product, rows, columns
         down, across = b.integer("tiles_down", U32), b.integer("tiles_across", U32)
         sizes = [b.integer(f"batch{axis}", U32) for axis in range(1, product.batch_rank)]

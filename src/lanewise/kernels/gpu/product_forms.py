@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.base.frozen import dataclass
 from lanewise.graph.convolution import Conv
 from lanewise.graph.geometry import Axis
-from lanewise.kernels.matmul.operation import Matmul
+from lanewise.graph.records import Matmul
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Problem
 from lanewise.runtime.memory.views import View, collapse
@@ -55,7 +55,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Form:
+class WindowedProblem:
     """The Post's views are [*batch, *rows, columns]."""
 
     left: Side
@@ -67,17 +67,17 @@ class Form:
 
 def _with_batch(
     left: Side, right: Side, post: Post, rank: int, problem: Problem[Conv] | Problem[Matmul]
-) -> Form:
+) -> WindowedProblem:
     first, second, *others = collapse([left.view, right.view, *post.views], 0, rank)
     rank -= left.view.ndim - first.ndim
     others = collapse(others, rank, others[0].ndim - 1)
     if others[0].ndim == rank + 1:
         others = [view.with_axis(rank) for view in others]
     sides = replace(left, view=first), replace(right, view=second)
-    return Form(*sides, post.with_views(others), rank, problem.operation.dtype)
+    return WindowedProblem(*sides, post.with_views(others), rank, problem.operation.dtype)
 
 
-def matmul_form(problem: Problem[Matmul]) -> Form | Declined:
+def matmul_form(problem: Problem[Matmul]) -> WindowedProblem | Declined:
     (a, b), post = problem.inputs, problem.post
     rank = a.ndim - 2
     b = b.transposed([*range(rank), rank + 1, rank])
@@ -91,7 +91,7 @@ def matmul_form(problem: Problem[Matmul]) -> Form | Declined:
     return _with_batch(Side(a), Side(b), post, rank, problem)
 
 
-def conv_form(problem: Problem[Conv]) -> Form | Declined:
+def conv_form(problem: Problem[Conv]) -> WindowedProblem | Declined:
     if problem.operation.algorithm == "winograd":
         return Declined("GPU targets have no Winograd convolution")
     layer = problem.operation.layer

@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.ir.gpu.statements import CHUNK
 from lanewise.ir.types import F32, stored_type
 from lanewise.kernels.gpu.map_plan import copy_steps
 from lanewise.kernels.gpu.matrix_units import TeamProductSpec, WarpProductSpec
 from lanewise.kernels.gpu.panels import CHUNK_ELEMENTS, MatrixSchedule
-from lanewise.kernels.gpu.product import Factor, Product
-from lanewise.kernels.gpu.product_forms import Form, Side
+from lanewise.kernels.gpu.product import GpuProduct, WindowedOperand
+from lanewise.kernels.gpu.product_forms import Side, WindowedProblem
 from lanewise.kernels.gpu.tiled import TiledSchedule, TiledSpec
 from lanewise.kernels.gpu.vectors import MOST_POSITIONS, dividing, rows_are_aligned, vector_lanes
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.partition import ceil_div, round_up
 from lanewise.kernels.problem import Declined, Plan, Problem, Settings
 from lanewise.runtime.memory.views import View
 from lanewise.runtime.steps import Step
@@ -32,7 +32,7 @@ ENOUGH_GROUPS = 100  # about the number of multiprocessors of a large GPU
 class Method:
     name: str
     feature: str | None
-    spec: Callable[[Product, Any], Any]
+    spec: Callable[[GpuProduct, Any], Any]
     schedules: Sequence[Schedule]  # from the largest tile down
 
 
@@ -73,7 +73,9 @@ METHODS = (
 
 
 def plan_product(
-    method: Method, to_form: Callable[[Problem[Any]], Form | Declined], problem: Problem[Any]
+    method: Method,
+    to_form: Callable[[Problem[Any]], WindowedProblem | Declined],
+    problem: Problem[Any],
 ) -> Plan | Declined:
     form, target = to_form(problem), problem.target
     if isinstance(form, Declined):
@@ -88,7 +90,7 @@ def plan_product(
     return Plan(steps, notes)
 
 
-def _objection(method: Method, form: Form, target: Target) -> str | None:
+def _objection(method: Method, form: WindowedProblem, target: Target) -> str | None:
     left, right = form.left, form.right
     spans = [axis.before + axis.size + axis.after + axis.stride for axis in left.axes]
     depth = left.taps * round_up(left.channels, CHUNK_ELEMENTS)
@@ -107,7 +109,7 @@ def _objection(method: Method, form: Form, target: Target) -> str | None:
     return None
 
 
-def _schedule(method: Method, form: Form, target: Target) -> Schedule:
+def _schedule(method: Method, form: WindowedProblem, target: Target) -> Schedule:
     """The largest tile that fits the problem and fills the device."""
     rows, columns = form.left.extent, form.right.extent
     batch = math.prod(form.left.view.shape[: form.batch_rank])
@@ -157,7 +159,9 @@ def _chunked(side: Side, settings: Settings, steps: list[Step]) -> Side:
     return replace(side, view=copy)
 
 
-def _steps(method: Method, schedule: Schedule, form: Form, settings: Settings) -> list[Step]:
+def _steps(
+    method: Method, schedule: Schedule, form: WindowedProblem, settings: Settings
+) -> list[Step]:
     steps: list[Step] = []
     left, right, post = form.left, form.right, form.post
     pitch = left.channels
@@ -172,11 +176,13 @@ def _steps(method: Method, schedule: Schedule, form: Form, settings: Settings) -
     if out.shape[-2] > 1 and abs(out.strides[-2]) < abs(out.strides[-1]):
         lanes = 0
     factors = [
-        Factor(stored_type(side.view.dtype), len(side.axes), _is_deep(side, method, settings))
+        WindowedOperand(
+            stored_type(side.view.dtype), len(side.axes), _is_deep(side, method, settings)
+        )
         for side in (left, right)
     ]
     row_rank = out.ndim - form.batch_rank - 1
-    product = Product(
+    product = GpuProduct(
         factors[0],
         factors[1],
         stored_type(form.accumulator),

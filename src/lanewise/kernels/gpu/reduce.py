@@ -13,6 +13,7 @@ from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.statements import Kernel
 from lanewise.ir.types import F32, I64, U32, Type
 from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.operands import Cursor, Operand, unravel
 from lanewise.targets.target import Target
 
@@ -75,10 +76,10 @@ class GpuReduceSpec:
     counter: Type
 
     def build(self, target: Target) -> Kernel:
-        return _Writer(self, target).write()
+        return _GpuReduceWriter(self, target).write()
 
 
-class _Writer:
+class _GpuReduceWriter:
     def __init__(self, spec: GpuReduceSpec, target: Target) -> None:
         self.spec, self.target, self.b = spec, target, GpuBuilder("reduce")
         self.kept_lanes, self.reduced_lanes = (1, spec.lanes) if spec.along else (spec.lanes, 1)
@@ -148,7 +149,9 @@ class _Writer:
         if spec.pre is None:
             return values
         types = spec.reducer.state_types
-        value = broadcast(ops.cast(spec.pre.apply(values, self.target)[0], types[0]), spec.lanes)
+        value = broadcast(
+            ops.cast(apply_formula(spec.pre, values, self.target)[0], types[0]), spec.lanes
+        )
         place = wide(position) * self.reduced_lanes + ops.ramp(I64.with_lanes(self.reduced_lanes))
         return [value, broadcast(place, spec.lanes)][: len(types)]
 

@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div
 from lanewise.graph.formula import Formula, Term
+from lanewise.graph.records import Reduce
 from lanewise.ir.types import stored_type
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gpu.reduce import GpuReduceSpec, Reducer
 from lanewise.kernels.gpu.vectors import counter_type, dividing, vector_lanes
 from lanewise.kernels.operands import Operand, view_arguments
-from lanewise.kernels.partition import ceil_div
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Plan, Problem, Settings
-from lanewise.kernels.reduce.operation import Reduce
 from lanewise.runtime.memory.views import View, collapse
 from lanewise.runtime.steps import Step
 from lanewise.targets.gpu import GROUP_LIMIT
@@ -111,7 +112,7 @@ def _steps(work: _Work, settings: Settings) -> list[Step]:
     share = ceil_div(length, parts * team) * team
     parts = ceil_div(length, share) if length else 1
 
-    cost = 0 if work.pre is None else work.pre.cost
+    cost = 0 if work.pre is None else formula_cost(work.pre)
     spec = GpuReduceSpec(
         work.reducer,
         work.pre,

@@ -10,7 +10,7 @@ from lanewise.ir.expr import Expr, const
 from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.statements import Kernel
 from lanewise.ir.types import F32, U32, Type
-from lanewise.kernels.gpu.product import Product, Reader, Tile, sums_pitch
+from lanewise.kernels.gpu.product import GpuProduct, Reader, Tile, sums_pitch
 from lanewise.targets.target import Target
 
 _PADDING = 4  # elements after each line of a tile, against bank conflicts
@@ -101,7 +101,7 @@ def _owned(thread: Expr, threads: int, count: int, lanes: int) -> list[Expr]:
 
 @dataclass(frozen=True)
 class TiledSpec:
-    product: Product
+    product: GpuProduct
     schedule: TiledSchedule
 
     @property

@@ -18,18 +18,11 @@ _TILE_RUN_BYTES = 256  # of a transposed operand, read in one go
 
 
 @dataclass(frozen=True)
-class Layout:
+class LoopNest:
     post: Post  # with its axes in the order of the loops
     staging: tuple[Staging, ...] = ()
     tile: tuple[int, int] = (1, 1)
     period: int = 0
-
-
-def memory_order(view: View) -> list[int] | None:
-    """The axes from the outermost in, or None where broadcasting hides that."""
-    if any(size > 1 and not stride for size, stride in zip(view.shape, view.strides, strict=True)):
-        return None
-    return sorted(range(view.ndim), key=lambda axis: -abs(view.strides[axis]))
 
 
 def in_memory_order(views: Sequence[View], leader: int) -> list[View]:
@@ -46,11 +39,11 @@ def in_memory_order(views: Sequence[View], leader: int) -> list[View]:
     return [view if view.ndim else view.with_axis(0) for view in collapse(views)]
 
 
-def choose_layout(post: Post, lanes: int, target: Target) -> Layout:
+def choose_layout(post: Post, lanes: int, target: Target) -> LoopNest:
     post = post.with_views(in_memory_order(post.views, len(post.operands)))
     shape = post.outputs[0].shape
     if len(shape) == 1:
-        return Layout(post)
+        return LoopNest(post)
     rows, columns = shape[-2:]
     transposed = _transposed(post, lanes, target)
     if transposed and columns >= lanes:
@@ -63,7 +56,7 @@ def choose_layout(post: Post, lanes: int, target: Target) -> Layout:
         # Even lanes that move one at a time beat vectors that are mostly empty.
         order = [axis for axis in range(len(shape)) if axis != longest]
         return _cache_blocks(post.mapped(lambda view: view.transposed([*order, longest])), target)
-    return transposed or _stepped(post, target) or Layout(post)
+    return transposed or _stepped(post, target) or LoopNest(post)
 
 
 def _is_packed(view: View) -> bool:
@@ -71,7 +64,7 @@ def _is_packed(view: View) -> bool:
     return view.strides[-2:] == (view.shape[-1] * size, size)
 
 
-def _short_rows(post: Post, target: Target) -> Layout:
+def _short_rows(post: Post, target: Target) -> LoopNest:
     rows, period = post.outputs[0].shape[-2:]
 
     def staging(view: View) -> Staging:
@@ -87,7 +80,7 @@ def _short_rows(post: Post, target: Target) -> Layout:
     # A repeated operand is written out for one tile, which must be a small part of the work.
     most_rows = min(target.l1_bytes // 2 // row_bytes, rows // 8)
     grain = min(CACHE_LINE, 1 << max(most_rows, 8).bit_length() - 1)
-    return Layout(post, stagings, (even_block(rows, most_rows, grain), period), period)
+    return LoopNest(post, stagings, (even_block(rows, most_rows, grain), period), period)
 
 
 def _dense_axis(view: View) -> int | None:
@@ -106,7 +99,7 @@ def _with_rows_along(post: Post, axis: int) -> Post:
     return post.mapped(lambda view: view.transposed(order))
 
 
-def _transposed(post: Post, lanes: int, target: Target) -> Layout | None:
+def _transposed(post: Post, lanes: int, target: Target) -> LoopNest | None:
     axes = [_dense_axis(view) for view in post.operands]
     axis = next((axis for axis in axes if axis is not None), None)
     if axis is None:
@@ -123,10 +116,10 @@ def _transposed(post: Post, lanes: int, target: Target) -> Layout | None:
     height = even_block(rows, run // min(sizes), 16 // min(sizes))
     most_columns = max(tile // (height * sum(sizes)), 1)
     width = even_block(columns, most_columns, max(lanes, CACHE_LINE // min(sizes)))
-    return Layout(post, staging, (height, width))
+    return LoopNest(post, staging, (height, width))
 
 
-def _stepped(post: Post, target: Target) -> Layout | None:
+def _stepped(post: Post, target: Target) -> LoopNest | None:
     """Where the rows pick the channels of an interleaved operand, all do so while it is cached."""
     for view in post.operands:
         if Operand.of(view).access is Access.STRIDED:
@@ -136,8 +129,8 @@ def _stepped(post: Post, target: Target) -> Layout | None:
     return None
 
 
-def _cache_blocks(post: Post, target: Target) -> Layout:
+def _cache_blocks(post: Post, target: Target) -> LoopNest:
     rows, columns = post.outputs[0].shape[-2:]
     column_bytes = sum(min(abs(view.strides[-1]), CACHE_LINE) for view in post.views)
     width = even_block(columns, target.l1_bytes // 2 // max(column_bytes, 1), CACHE_LINE)
-    return Layout(post, (Staging.NONE,) * len(post.operands), (min(rows, 16), width))
+    return LoopNest(post, (Staging.NONE,) * len(post.operands), (min(rows, 16), width))

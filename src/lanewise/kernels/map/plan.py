@@ -1,17 +1,15 @@
-"""Element-wise work on its own, and copies."""
+"""Plans element-wise work on its own, and copies."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
 
-import numpy as np
-
-from lanewise.base.frozen import dataclass
+from lanewise.base.integers import round_up
 from lanewise.graph.formula import Formula, Term
+from lanewise.graph.records import Map
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.kernel import MapSpec, Staging
-from lanewise.kernels.map.layout import Layout, choose_layout
+from lanewise.kernels.map.layout import LoopNest, choose_layout
 from lanewise.kernels.map.rows import RowSchedule
 from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
 from lanewise.kernels.map.vectors import (
@@ -22,32 +20,11 @@ from lanewise.kernels.map.vectors import (
     row_schedule,
 )
 from lanewise.kernels.operands import Operand
-from lanewise.kernels.partition import round_up
 from lanewise.kernels.post import Post
-from lanewise.kernels.problem import (
-    Implementation,
-    Operation,
-    Plan,
-    Problem,
-    Settings,
-    with_tasks,
-)
+from lanewise.kernels.problem import Implementation, Plan, Problem, Settings, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target
-
-
-@dataclass(frozen=True)
-class Map(Operation):
-    """Nothing but its Post: there is no raw result, so the formula's inputs are the operands.
-
-    An output may be the very same memory, with the same strides, as an operand.
-    """
-
-    name: ClassVar[str] = "map"
-
-    def implementations(self) -> Sequence[Implementation[Any]]:
-        return [Implementation("map", _plan)]
 
 
 def _plan(problem: Problem[Map]) -> Plan:
@@ -60,11 +37,8 @@ def plan_copy(source: View, destination: View, settings: Settings) -> Plan:
         return Plan(())
     source = source.broadcast_to(destination.shape)
     if source.dtype == destination.dtype:
-        bits = np.dtype(f"u{source.dtype.itemsize}")  # so that all types of a size share kernels
-        source, destination = replace(source, dtype=bits), replace(destination, dtype=bits)
-        formula = Formula.identity(bits)
-    else:
-        formula = Formula((source.dtype,), (Term("astype", (0,), destination.dtype),), (1,))
+        return plan_map(Post.copy(source, destination), settings)
+    formula = Formula((source.dtype,), (Term("astype", (0,), destination.dtype),), (1,))
     return plan_map(Post(formula, (source,), (destination,)), settings)
 
 
@@ -82,7 +56,7 @@ def plan_map(post: Post, settings: Settings) -> Plan:
     spec = MapSpec(formula, operands, outputs, first.ndim, schedule, layout.staging, layout.period)
 
     width = target.vector_bytes // element_bytes(formula)[1]
-    work = first.size / width * (formula.cost + access_cost(operands + outputs, width))
+    work = first.size / width * (formula_cost(formula) + access_cost(operands + outputs, width))
     threads, tasks = split_work(work, sum(map(footprint, post.views)), settings)
     grains = layout.tile if layout.staging else (max(lanes * schedule.unroll, CACHE_LINE),)
     boxes = even_boxes(first.shape, tasks, threads, grains)
@@ -102,7 +76,7 @@ def plan_map(post: Post, settings: Settings) -> Plan:
     return Plan([step], _notes(layout, schedule, step))
 
 
-def _schedule(layout: Layout, target: Target) -> RowSchedule:
+def _schedule(layout: LoopNest, target: Target) -> RowSchedule:
     post = layout.post
     if not layout.staging:
         return row_schedule(post, post.outputs[0].shape[-1], target)
@@ -111,7 +85,7 @@ def _schedule(layout: Layout, target: Target) -> RowSchedule:
     return row_schedule(direct, layout.tile[1] * (layout.tile[0] if layout.period else 1), target)
 
 
-def _notes(layout: Layout, schedule: RowSchedule, step: Step) -> list[str]:
+def _notes(layout: LoopNest, schedule: RowSchedule, step: Step) -> list[str]:
     loops = " x ".join(map(str, layout.post.outputs[0].shape))
     notes = [with_tasks(f"loops {loops}, {schedule.lanes} lanes", step)]
     notes += [
@@ -120,3 +94,6 @@ def _notes(layout: Layout, schedule: RowSchedule, step: Step) -> list[str]:
         if staging is not Staging.NONE
     ]
     return notes + ["stores bypass the caches"] * schedule.streams
+
+
+IMPLEMENTATIONS = (Implementation("map", _plan),)

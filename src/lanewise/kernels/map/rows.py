@@ -10,6 +10,7 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, index
 from lanewise.ir.types import I64
+from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.operands import Access, Cursor
 from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
@@ -124,7 +125,9 @@ class RowWriter:
         lanes = self.schedule.lanes * parts
         if self.prepare:
             values = [self.prepare(values[0]), *values[1:]]
-        return [broadcast(result, lanes) for result in self.formula.apply(values, self.target)]
+        return [
+            broadcast(result, lanes) for result in apply_formula(self.formula, values, self.target)
+        ]
 
     def _whole_vectors(
         self, reader: RowReader, outputs: Sequence[Cursor], start: Expr, stop: Expr

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.kernels.boxes import MOST_PIECES, Boxes
-from lanewise.kernels.partition import MOST_WORK_PER_TASK, ceil_div, round_up, useful_threads
+from lanewise.kernels.partition import MOST_WORK_PER_TASK, useful_threads
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import CACHE_LINE, Shape, View
 from lanewise.runtime.steps import KernelSpec, Step

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from lanewise.graph.formula import Formula
 from lanewise.ir.types import stored_type
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.rows import RowSchedule
 from lanewise.kernels.operands import Access, Operand
 from lanewise.kernels.post import Post
@@ -30,7 +31,7 @@ def element_bytes(formula: Formula) -> tuple[int, int]:
 def choose_lanes(formula: Formula, target: Target) -> int:
     """Enough to fill a register with the narrowest type, while the widest still fits."""
     narrowest, widest = element_bytes(formula)
-    cost = formula.cost
+    cost = formula_cost(formula)
     registers_per_value = 4 if cost <= 24 else 2 if cost <= 100 else 1
     return min(
         target.vector_bytes // narrowest, target.vector_bytes // widest * registers_per_value
@@ -59,7 +60,7 @@ def choose_vectors(formula: Formula, row: int, target: Target) -> tuple[int, int
     """The lanes, and the vectors in a round of the main loop, for rows of this length."""
     lanes, (narrowest, widest) = choose_lanes(formula, target), element_bytes(formula)
     lanes = fitted_lanes(lanes, row, narrowest)
-    cost = formula.cost + len(formula.inputs)
+    cost = formula_cost(formula) + len(formula.inputs)
     registers = 4 if cost <= 40 else 2 if cost <= 100 else 1
     unroll = max(registers * target.vector_bytes // (lanes * widest), 1) if cost <= 200 else 0
     while unroll * lanes > row:
@@ -68,7 +69,9 @@ def choose_vectors(formula: Formula, row: int, target: Target) -> tuple[int, int
 
 
 def has_long_chains(formula: Formula) -> bool:
-    return formula.cost > 8 and any(stored_type(term.dtype).is_float for term in formula.terms)
+    return formula_cost(formula) > 8 and any(
+        stored_type(term.dtype).is_float for term in formula.terms
+    )
 
 
 def row_schedule(post: Post, row: int, target: Target) -> RowSchedule:

@@ -6,6 +6,7 @@ import math
 
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr
+from lanewise.kernels.functions import Typing, function
 from lanewise.kernels.math import coefficients
 from lanewise.kernels.math.exponential import (
     LN2,
@@ -31,6 +32,7 @@ def _saturation(x: Expr) -> float:
     return (format_of(x).mantissa_bits + 4) * LN2
 
 
+@function(cost=17, typing=Typing.FLOAT)
 def sigmoid(x: Expr, target: Target) -> Expr:
     """2**n / (2**n + exp(-r)), with both sides enlarged so that 2**n never is denormal."""
     form = format_of(x)
@@ -43,6 +45,7 @@ def sigmoid(x: Expr, target: Target) -> Expr:
     return steps.power / polynomial(r, (steps.power + one, *mirrored))
 
 
+@function(cost=19, typing=Typing.FLOAT)
 def silu(x: Expr, alpha: Expr, target: Target) -> Expr:
     if alpha.value != 1:
         gate = sigmoid(ops.select(ops.eq(alpha, 0), 0, x * alpha), target)
@@ -55,6 +58,7 @@ def silu(x: Expr, alpha: Expr, target: Target) -> Expr:
     return x / ops.muladd(exp_near_zero(r), steps.power, 1)
 
 
+@function(cost=19, typing=Typing.FLOAT)
 def gelu_tanh(x: Expr, target: Target) -> Expr:
     # At the lower limit 2**n is infinite, and at the upper the divisor rounds to 1.
     low, high = (-10.06, 5.25) if is_single(x) else (-21.16, 7.5)
@@ -66,6 +70,7 @@ def gelu_tanh(x: Expr, target: Target) -> Expr:
     return x / ops.muladd(exp2_near_zero(f), steps.power, 1)
 
 
+@function(cost=19, typing=Typing.FLOAT)
 def mish(x: Expr, target: Target) -> Expr:
     """x (e + 1/2) / (e**2 + e + 1/2), for e = exp(-x)."""
     x = ops.maximum(-(format_of(x).bias / 2 + 2) * LN2, x)  # there e**2 is infinite
@@ -80,11 +85,13 @@ def mish(x: Expr, target: Target) -> Expr:
     return x * numerator / ops.muladd(e, e, numerator)
 
 
+@function(cost=20, typing=Typing.FLOAT)
 def elu(x: Expr, alpha: Expr, target: Target) -> Expr:
     negative = expm1(x, target)
     return ops.select(x > 0, x, negative if alpha.value == 1 else alpha * negative)
 
 
+@function(cost=38, typing=Typing.FLOAT)
 def softplus(x: Expr, beta: Expr, target: Target) -> Expr:
     if beta.value == 1:
         return ops.maximum(0, x) + log1p_of_finite(exp(-abs(x), target))

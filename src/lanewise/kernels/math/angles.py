@@ -7,6 +7,7 @@ import math
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr
 from lanewise.ir.opcodes import Op
+from lanewise.kernels.functions import function
 from lanewise.kernels.math import coefficients
 from lanewise.kernels.math.exact import split_constant
 from lanewise.kernels.math.floats import bits_of, flip_sign, nan_where, polynomial
@@ -23,12 +24,14 @@ def _arctan_up_to_one(t: Expr) -> Expr:
     return ops.muladd(t * z, polynomial(z, coefficients.ARCTAN[t.type.bits]), t)
 
 
+@function(cost=25)
 def arctan(x: Expr, target: Target) -> Expr:
     a = abs(x)
     angle = _arctan_up_to_one(ops.minimum(1 / a, a))
     return flip_sign(ops.select(a > 1, _taken_from_pi(angle, 0.5), angle), x)
 
 
+@function(cost=35)
 def arctan2(y: Expr, x: Expr, target: Target) -> Expr:
     rise, run = abs(y), abs(x)
     ratio = ops.minimum(rise, run) / ops.maximum(rise, run)
@@ -46,11 +49,13 @@ def _folded_arcsin(a: Expr) -> Expr:
     return ops.muladd(s * z, polynomial(z, coefficients.ARCSIN[a.type.bits]), s)
 
 
+@function(cost=25)
 def arcsin(x: Expr, target: Target) -> Expr:
     angle = _folded_arcsin(abs(x))
     return flip_sign(ops.select(abs(x) > 0.5, _taken_from_pi(angle + angle, 0.5), angle), x)
 
 
+@function(cost=28)
 def arccos(x: Expr, target: Target) -> Expr:
     angle = _folded_arcsin(abs(x))
     near_an_end = ops.select(x < 0, _taken_from_pi(angle + angle), angle + angle)

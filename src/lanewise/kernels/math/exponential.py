@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, Value
+from lanewise.kernels.functions import function
 from lanewise.kernels.math import coefficients
 from lanewise.kernels.math.exact import split_constant
 from lanewise.kernels.math.floats import (
@@ -88,6 +89,7 @@ def exponent_range(x: Expr) -> tuple[int, int]:
     return -form.bias - form.mantissa_bits - 1, form.bias + 2
 
 
+@function(cost=17)
 def exp(x: Expr, target: Target) -> Expr:
     low, high = exponent_range(x)
     x = ops.clamp(x, low * LN2, high * LN2)
@@ -102,6 +104,7 @@ def exp_of_nonpositive(x: Expr, target: Target) -> Expr:
     return exp_near_zero(less_ln2_times(x, steps.whole)) * steps.power
 
 
+@function(cost=15)
 def exp2(x: Expr, target: Target) -> Expr:
     x = ops.clamp(x, *exponent_range(x))
     steps = wide_steps(x, 1)
@@ -123,5 +126,6 @@ def unless_tiny(x: Expr, result: Expr) -> Expr:
     return ops.select(abs(x) < format_of(x).epsilon / 4, x, result)
 
 
+@function(cost=20)
 def expm1(x: Expr, target: Target) -> Expr:
     return unless_tiny(x, quarter_expm1(x) * 4)

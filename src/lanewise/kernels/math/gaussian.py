@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr
 from lanewise.ir.types import F32
+from lanewise.kernels.functions import Typing, function
 from lanewise.kernels.math import coefficients
 from lanewise.kernels.math.exponential import exp_of_nonpositive, nearest_steps
 from lanewise.kernels.math.floats import bits_of, flip_sign, format_of, is_single, polynomial
@@ -44,6 +45,7 @@ def _double_erfc(a: Expr, square: Expr, target: Target) -> Expr:
     return scaled * exp_of_nonpositive(-square, target)
 
 
+@function(cost=28, typing=Typing.FLOAT)
 def erf(x: Expr, target: Target) -> Expr:
     a = ops.minimum(3.93 if is_single(x) else 6, abs(x))  # from there on it rounds to 1
     if _has_pieces(x, target):
@@ -73,11 +75,13 @@ def normal_tail(x: Expr, target: Target) -> tuple[Expr, Expr]:
     return a, ops.select(z < 1, near_zero, 0.5 * _double_erfc(z, square, target))
 
 
+@function(cost=21, typing=Typing.FLOAT)
 def gelu(x: Expr, target: Target) -> Expr:
     a, tail = normal_tail(x, target)
     return ops.muladd(-a, tail, ops.maximum(-0.0, x))
 
 
+@function(cost=22, typing=Typing.FLOAT)
 def normal_cdf(x: Expr, target: Target) -> Expr:
     """For gelu's derivative."""
     _, tail = normal_tail(x, target)

@@ -7,6 +7,7 @@ import math
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
+from lanewise.kernels.functions import function
 from lanewise.kernels.math import coefficients
 from lanewise.kernels.math.exponential import (
     LN2,
@@ -21,6 +22,7 @@ from lanewise.kernels.math.logarithm import log1p_of_finite
 from lanewise.targets.target import Target
 
 
+@function(cost=18)
 def tanh(x: Expr, target: Target) -> Expr:
     """The addition theorem, for x = n ln(2) / 2 + r: the tanh of the first is (s - 1) / (s + 1)."""
     limit = (format_of(x).mantissa_bits + 4) * LN2 / 2
@@ -32,11 +34,13 @@ def tanh(x: Expr, target: Target) -> Expr:
     return ops.muladd(above, tanh_r, -below) / ops.muladd(-below, tanh_r, above)
 
 
+@function(cost=30)
 def sinh(x: Expr, target: Target) -> Expr:
     quarter = quarter_expm1(abs(x))
     return unless_tiny(x, flip_sign(ops.muladd(quarter, 2, 0.5 * quarter / (quarter + 0.25)), x))
 
 
+@function(cost=25)
 def cosh(x: Expr, target: Target) -> Expr:
     quarter_exp = quarter_expm1(abs(x)) + 0.25
     return ops.maximum(1, ops.muladd(quarter_exp, 2, 0.125 / quarter_exp))
@@ -50,18 +54,21 @@ def _log1p_or_log_of_twice(excess: Expr, a: Expr) -> Expr:
     return ops.select(ops.eq(a, math.inf), a, result)
 
 
+@function(cost=50)
 def arcsinh(x: Expr, target: Target) -> Expr:
     a = abs(x)
     excess = ops.muladd(a, a / (1 + ops.unary(Op.SQRT, ops.muladd(a, a, 1))), a)
     return flip_sign(_log1p_or_log_of_twice(excess, a), x)
 
 
+@function(cost=45)
 def arccosh(x: Expr, target: Target) -> Expr:
     above = x - 1
     excess = above + ops.unary(Op.SQRT, ops.muladd(above, above, above + above))
     return nan_where(x < 1, _log1p_or_log_of_twice(excess, x))
 
 
+@function(cost=40)
 def arctanh(x: Expr, target: Target) -> Expr:
     a = abs(x)
     twice = a + a

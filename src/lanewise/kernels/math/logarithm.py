@@ -8,6 +8,7 @@ from collections.abc import Callable
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const, to_bits
 from lanewise.ir.types import I32
+from lanewise.kernels.functions import function
 from lanewise.kernels.math import coefficients, exact
 from lanewise.kernels.math.exponential import LN2, LOG2_E, exp, exp2, ln2_parts, unless_tiny
 from lanewise.kernels.math.floats import (
@@ -58,14 +59,17 @@ def _logarithm(x: Expr, per_exponent: float, rest: Callable[[Expr, Expr], Expr])
     return nan_where(~(x >= 0), ops.muladd(exponent, factor, rest(exponent, _log1p_near_zero(f))))
 
 
+@function(cost=25)
 def log(x: Expr, target: Target) -> Expr:
     return _logarithm(x, LN2, lambda _, natural: natural)
 
 
+@function(cost=27)
 def log2(x: Expr, target: Target) -> Expr:
     return _logarithm(x, 1, lambda _, natural: natural * LOG2_E)
 
 
+@function(cost=27)
 def log10(x: Expr, target: Target) -> Expr:
     ratio = coefficients.LN2[0], coefficients.LN10[0]
     high, low = exact.split_constant(x, ratio, spare_bits=11)
@@ -82,6 +86,7 @@ def log1p_of_finite(x: Expr) -> Expr:
     return ops.muladd(_exponent_as_float(offset, x), LN2, _log1p_near_zero(f))
 
 
+@function(cost=28)
 def log1p(x: Expr, target: Target) -> Expr:
     result = ops.select(ops.eq(x, math.inf), x, unless_tiny(x, log1p_of_finite(x)))
     return nan_where(x < -1, ops.select(ops.eq(x, -1), -math.inf, result))
@@ -91,10 +96,12 @@ def _gap(a: Expr, b: Expr) -> Expr:
     return ops.select(ops.eq(a, b), 0, -abs(a - b))  # equal infinities are no distance apart
 
 
+@function(cost=45)
 def logaddexp(a: Expr, b: Expr, target: Target) -> Expr:
     return ops.maximum(a, b) + log1p_of_finite(exp(_gap(a, b), target))
 
 
+@function(cost=45)
 def logaddexp2(a: Expr, b: Expr, target: Target) -> Expr:
     return ops.muladd(log1p_of_finite(exp2(_gap(a, b), target)), LOG2_E, ops.maximum(a, b))
 

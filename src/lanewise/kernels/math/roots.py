@@ -7,6 +7,7 @@ import math
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
+from lanewise.kernels.functions import function
 from lanewise.kernels.math import coefficients, exact
 from lanewise.kernels.math import exponential as exps
 from lanewise.kernels.math.floats import flip_sign, format_of, nan_where, polynomial
@@ -14,6 +15,7 @@ from lanewise.kernels.math.logarithm import decompose, precise_log
 from lanewise.targets.target import Target
 
 
+@function(cost=35)
 def cbrt(x: Expr, target: Target) -> Expr:
     a = abs(x)
     exponent, f = decompose(a)
@@ -25,6 +27,7 @@ def cbrt(x: Expr, target: Target) -> Expr:
     return ops.select((a > 0) & (a < math.inf), flip_sign(root, x), x)
 
 
+@function(cost=20)
 def hypot(x: Expr, y: Expr, target: Target) -> Expr:
     form = format_of(x)
     large, small = ops.maximum(abs(x), abs(y)), ops.minimum(abs(y), abs(x))

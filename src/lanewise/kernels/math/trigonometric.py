@@ -8,6 +8,7 @@ from lanewise.codegen.routines import out_of_line
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.types import I32, U64
+from lanewise.kernels.functions import function
 from lanewise.kernels.math import coefficients, exact
 from lanewise.kernels.math.exponential import nearest_steps
 from lanewise.kernels.math.floats import (
@@ -28,14 +29,17 @@ _LIMB_MASK = (1 << _LIMB) - 1
 _LEADING_ZERO_LIMBS = 2
 
 
+@function(cost=25)
 def sin(x: Expr, target: Target) -> Expr:
     return flip_sign(_periodic(x, _sine, _huge_sine, target), x)
 
 
+@function(cost=25)
 def cos(x: Expr, target: Target) -> Expr:
     return _periodic(x, _cosine, _huge_cosine, target)
 
 
+@function(cost=30)
 def tan(x: Expr, target: Target) -> Expr:
     return flip_sign(_periodic(x, _tangent, _huge_tangent, target), x)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import lru_cache
 
 from lanewise.base.frozen import dataclass
-from lanewise.kernels.partition import MOST_WORK_PER_TASK, ceil_div
+from lanewise.base.integers import ceil_div
+from lanewise.kernels.partition import MOST_WORK_PER_TASK
 
 _TASK_OVERHEAD = 150  # in vector instructions, as are all costs here
 _STRAGGLER = 0.15  # of a task: what a thread that is delayed or slower costs the others

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.ir.types import I16, stored_type
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.pack import Layout, Order, is_row_major
+from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major
 from lanewise.kernels.matmul.dots import Dots
 from lanewise.kernels.matmul.product import Product, flipped
 from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.kernels.partition import (
-    MOST_WORK_PER_TASK,
-    ceil_div,
-    even_block,
-    round_up,
-    useful_threads,
-)
+from lanewise.kernels.partition import MOST_WORK_PER_TASK, even_block, useful_threads
 from lanewise.kernels.problem import Declined, Plan, Settings, with_tasks
 from lanewise.runtime.memory.views import View, aligned_empty
 from lanewise.runtime.steps import Step
@@ -37,7 +32,7 @@ def _dense_rows(weights: View) -> View:
         copy[...] = weights.array()
         return View.stored(copy)
 
-    is_dense = Layout.of(weights).order is Order.ROWS
+    is_dense = MatrixLayout.of(weights).order is Order.ROWS
     return weights if is_dense else weights.derived("dense rows", make)
 
 
@@ -65,7 +60,7 @@ def _plan_with_dense_few(product: Product, many: View, few: View, settings: Sett
     if few.is_constant:
         return _plan(product, many, _dense_rows(few), settings)
     is_small = few.size * few.dtype.itemsize <= _MOST_COPIED_BYTES
-    if Layout.of(few).order is Order.ROWS or not is_small or product.columns < _ROWS_TO_COPY:
+    if MatrixLayout.of(few).order is Order.ROWS or not is_small or product.columns < _ROWS_TO_COPY:
         return _plan(product, many, few, settings)
     from lanewise.kernels.map.plan import plan_copy
 

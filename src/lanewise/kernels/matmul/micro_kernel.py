@@ -7,7 +7,7 @@ from dataclasses import replace
 from lanewise.ir.types import I16, U8, stored_type
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.crossed_pairs import CrossedPairs
-from lanewise.kernels.gemm.pack import Layout, Order
+from lanewise.kernels.gemm.pack import MatrixLayout, Order
 from lanewise.kernels.gemm.row_pairs import RowPairs
 from lanewise.kernels.gemm.small_weights import SmallWeights
 from lanewise.kernels.matmul.product import Product
@@ -30,7 +30,7 @@ def choose_gemm(product: Product, target: Target) -> Gemm:
     if isinstance(gemm, RowPairs):
         is_reused = product.columns >= _COLUMNS_TO_INTERLEAVE and product.rows >= _ROWS_TO_MEASURE
         return replace(
-            gemm, interleaves_rows=is_reused and Layout.of(product.left).order is Order.ROWS
+            gemm, interleaves_rows=is_reused and MatrixLayout.of(product.left).order is Order.ROWS
         )
     if gemm.left is not I16:
         return gemm

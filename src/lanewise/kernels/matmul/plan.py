@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lanewise.kernels.gemm.pack import Layout, Order, is_row_major
+from lanewise.graph.records import Matmul
+from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major
 from lanewise.kernels.matmul.dots_plan import plan_dots
-from lanewise.kernels.matmul.operation import Matmul
 from lanewise.kernels.matmul.product import Product
 from lanewise.kernels.matmul.split_plan import plan_split
 from lanewise.kernels.matmul.tiled_plan import plan_tiled
@@ -22,8 +22,8 @@ def _is_better_transposed(product: Product, settings: Settings) -> bool:
     out = product.post.outputs[0]
     lanes = settings.target.lanes(32)
     if product.columns <= lanes // 2 < product.rows:
-        return Layout.of(product.left).order is Order.COLUMNS
-    if Layout.of(out).order is not Order.COLUMNS or product.rows < lanes:
+        return MatrixLayout.of(product.left).order is Order.COLUMNS
+    if MatrixLayout.of(out).order is not Order.COLUMNS or product.rows < lanes:
         return False
     # Scattering a result costs less than transposing a right operand that is much larger.
     return not is_row_major(product.right) or 4 * product.rows >= product.depth

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum
 
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.pack import Layout, Order, is_row_major
+from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major
 from lanewise.kernels.matmul.micro_kernel import ROWS_TO_WIDEN
 from lanewise.kernels.matmul.product import Product
 from lanewise.targets.target import Target
@@ -38,7 +38,7 @@ def choose_right(product: Product, gemm: Gemm, target: Target) -> Right:
     if right.is_constant:
         is_narrow = gemm.right is not gemm.right_widened
         return Right.WIDENED if is_narrow and product.rows >= ROWS_TO_WIDEN else Right.CONSTANT
-    layout, is_ragged = Layout.stepped(right), product.columns % gemm.lanes > 0
+    layout, is_ragged = MatrixLayout.stepped(right), product.columns % gemm.lanes > 0
     span = product.depth * abs(right.strides[-2])
     few_tiles = 2 if span <= target.l2_bytes else 4  # packing from further away costs more
     has_few_rows = product.rows <= few_tiles * gemm.most_rows(gemm.vectors)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.graph.formula import Formula
 from lanewise.kernels.matmul.product import Product
-from lanewise.kernels.partition import ceil_div, round_up
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Plan, Problem, Settings
 from lanewise.runtime.memory.views import View
@@ -36,7 +36,7 @@ def plan_split(
     most = min(_MOST_PARTS // product.items, depth // _LEAST_PART_DEPTH, fitting)
     if most < 4 or depth < 32 * max(product.rows, product.columns):
         return Declined("the result is large enough to be shared out")
-    from lanewise.kernels.reduce.operation import Reduce
+    from lanewise.graph.records import Reduce
     from lanewise.kernels.reduce.plan import plan_reduce
 
     size = round_up(ceil_div(depth, most), 64)

@@ -15,7 +15,7 @@ from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import Type
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.pack import Layout, pack_left, pack_right, widen_panels
+from lanewise.kernels.gemm.pack import MatrixLayout, pack_left, pack_right, widen_panels
 from lanewise.kernels.matmul.strip import Strip, StripWriter
 from lanewise.kernels.operands import quotient, unravel
 from lanewise.targets.target import Target
@@ -37,8 +37,8 @@ class TileShape:
 class TiledMatmul:
     gemm: Gemm
     tile: TileShape
-    packs_left: Layout | None
-    packs_right: Layout | None
+    packs_left: MatrixLayout | None
+    packs_right: MatrixLayout | None
     widens_right: Type | None  # of packed panels, which are widened block by block
     right_in_place: bool  # the right operand is plain rows, not panels
     chunked: bool  # there are several chunks, whose sums meet in scratch
@@ -53,10 +53,10 @@ class TiledMatmul:
         return self.epilogue.is_cheap and not self.chunked
 
     def build(self, target: Target) -> Kernel:
-        return _Writer(self, target).write()
+        return _TiledWriter(self, target).write()
 
 
-class _Writer:
+class _TiledWriter:
     def __init__(self, spec: TiledMatmul, target: Target) -> None:
         self.spec, self.gemm, self.b = spec, spec.gemm, Builder("matmul")
         self.out = spec.epilogue.declare(self.b, spec.batch_rank + 2, target)

@@ -6,9 +6,11 @@ import math
 from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.ir.types import stored_type
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.pack import Layout, Order, is_row_major, left_row_bytes
+from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major, left_row_bytes
 from lanewise.kernels.gemm.small_weights import SmallWeights
 from lanewise.kernels.gemm.weights import packed_weights
 from lanewise.kernels.matmul.blocking import Costs, Grid, choose_grid
@@ -18,7 +20,7 @@ from lanewise.kernels.matmul.right_operand import Right, choose_right
 from lanewise.kernels.matmul.small_weights import small_panels
 from lanewise.kernels.matmul.tiled import UNROLL, TiledMatmul, TileShape
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.partition import ceil_div, even_block, round_up, useful_threads
+from lanewise.kernels.partition import even_block, useful_threads
 from lanewise.kernels.problem import Plan, Settings, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step
@@ -76,12 +78,12 @@ def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
 
 
 def _blocking(product: Product, target: Target) -> _Blocking:
-    left, gemm = Layout.of(product.left), choose_gemm(product, target)
+    left, gemm = MatrixLayout.of(product.left), choose_gemm(product, target)
     right = choose_right(product, gemm, target)
     if right.is_copied:
         gemm = gemm.with_wide_panels()
     elif right is Right.STREAMED:
-        gemm = replace(gemm, column_step=Layout.stepped(product.right).step or 1)
+        gemm = replace(gemm, column_step=MatrixLayout.stepped(product.right).step or 1)
     is_readable = left.type is gemm.left and left.order is Order.ROWS and not gemm.interleaves_rows
     packs_left = not is_readable or product.depth % gemm.factor > 0
     tile, tiles = _tiles(product, gemm)
@@ -114,7 +116,7 @@ def _costs(product: Product, blocking: _Blocking) -> Costs:
     gemm, tile = blocking.gemm, blocking.tile
     groups = ceil_div(product.depth, gemm.factor)
     vectors = tile.vectors if tile.has_whole else tile.tail_vectors
-    per_sum = groups + 2 + product.post.formula.cost
+    per_sum = groups + 2 + formula_cost(product.post.formula)
     left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * blocking.right.is_copied
     left += 2.5 * gemm.interleaves_rows  # a store for each group
     return Costs(
@@ -209,8 +211,8 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     spec = TiledMatmul(
         gemm,
         tile,
-        Layout.stepped(product.left) if blocking.packs_left else None,
-        Layout.stepped(product.right) if blocking.right.is_packed else None,
+        MatrixLayout.stepped(product.left) if blocking.packs_left else None,
+        MatrixLayout.stepped(product.right) if blocking.right.is_packed else None,
         stored_type(product.right.dtype) if blocking.right is Right.WIDENED else None,
         right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
         chunked=product.depth > blocking.chunk,

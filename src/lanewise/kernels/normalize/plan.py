@@ -1,60 +1,29 @@
-"""Softmax and the norms, along one axis."""
+"""Plans softmax and the norms, along one axis."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
 
-from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div, round_up
+from lanewise.graph.records import Normalize
 from lanewise.ir.types import stored_type
-from lanewise.kernels.map.layout import memory_order
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.plan import plan_copy, plan_map
 from lanewise.kernels.map.tasks import box_step, even_boxes, piece_length, split_work
 from lanewise.kernels.map.vectors import access_cost, footprint, row_schedule
 from lanewise.kernels.normalize.kernel import PARTIALS, PASSES, NormalizeSpec
 from lanewise.kernels.normalize.weights import WEIGHT_COST
 from lanewise.kernels.operands import Operand, view_arguments
-from lanewise.kernels.partition import ceil_div, round_up
 from lanewise.kernels.post import Post
-from lanewise.kernels.problem import Implementation, Operation, Plan, Problem, with_tasks
+from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.reduce.folds import LEAF
-from lanewise.runtime.memory.views import CACHE_LINE, Shape, View, collapse
+from lanewise.runtime.memory.views import CACHE_LINE, Shape, View, collapse, memory_order
 
-LONGEST_LINE = 1 << 18  # a line lies in a thread's scratch
 _LONGEST_SIDE_BY_SIDE = 1 << 14
 _LEAST_IN_PIECES, _LEAST_PIECE = 1 << 14, 1 << 11
 _SLOWDOWN_OF_SHARING = 1.5  # for the waits between the passes
-
-
-@dataclass(frozen=True)
-class Normalize(Operation):
-    """Its inputs are x and, for the norms, a scalar epsilon of type `dtype`."""
-
-    axis: int
-
-    def implementations(self) -> Sequence[Implementation[Any]]:
-        return [Implementation("lines", _plan)]
-
-    def axis_order(self, first_input: View) -> Sequence[int] | None:
-        return memory_order(first_input)
-
-
-class Softmax(Normalize):
-    name: ClassVar[str] = "softmax"
-
-
-class LogSoftmax(Normalize):
-    name: ClassVar[str] = "log_softmax"
-
-
-class LayerNorm(Normalize):
-    name: ClassVar[str] = "layer_norm"
-
-
-class RmsNorm(Normalize):
-    name: ClassVar[str] = "rms_norm"
 
 
 def _is_crossed(x: View) -> bool:
@@ -92,7 +61,7 @@ def _plan(problem: Problem[Normalize]) -> Plan:
     if not side_by_side and _is_crossed(x) and not Operand.stepped(x).step:
         return _plan_transposed(problem, x, post)
     source, epilogue = Operand.stepped(x), post.epilogue()
-    cost = 8 + WEIGHT_COST * ("softmax" in operation.name) + post.formula.cost
+    cost = 8 + WEIGHT_COST * ("softmax" in operation.name) + formula_cost(post.formula)
     cost += access_cost([source, *epilogue.operands, *epilogue.outputs], lanes)
     work = x.size / lanes * cost + (0 if side_by_side else x.size // size * 40)
     if side_by_side:
@@ -162,3 +131,6 @@ def _plan_shared(
     steps = [box_step(spec, arguments | {"pass": i}, boxes, threads, 0) for i in range(passes)]
     note = f"{math.prod(lines)} lines of {size}, in pieces and {passes} passes"
     return Plan(steps, [with_tasks(note, steps[0])])
+
+
+IMPLEMENTATIONS = (Implementation("lines", _plan),)

@@ -49,7 +49,7 @@ class PoolSpec:
     row_step: int | None = None  # the last axis's stride in pixels, or 0 for any
 
     def build(self, target: Target) -> Kernel:
-        writer = _Writer(self, target)
+        writer = _PoolWriter(self, target)
         if self.row_step is None:
             writer.along_channels()
         else:
@@ -57,7 +57,7 @@ class PoolSpec:
         return writer.b.finish()
 
 
-class _Writer:
+class _PoolWriter:
     def __init__(self, spec: PoolSpec, target: Target) -> None:
         self.spec, self.b = spec, Builder(f"{spec.kind}_pool")
         self.fold = Fold(spec.kind)

@@ -1,61 +1,27 @@
-"""Max and average pooling."""
+"""Plans max and average pooling."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any, ClassVar
 
-from lanewise.base.frozen import dataclass
-from lanewise.graph.geometry import Axis
+from lanewise.base.integers import round_up
+from lanewise.graph.records import MaxPool, Pool
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
-from lanewise.kernels.map.layout import memory_order
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.rows import RowSchedule
 from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
 from lanewise.kernels.map.vectors import choose_vectors, fitted_lanes, footprint
 from lanewise.kernels.operands import Operand, view_arguments
-from lanewise.kernels.partition import even_block, round_up
+from lanewise.kernels.partition import even_block
 from lanewise.kernels.pool.kernel import CHANNEL_STRIP, PoolSpec
-from lanewise.kernels.problem import (
-    Declined,
-    Implementation,
-    Operation,
-    Plan,
-    Problem,
-    with_tasks,
-)
+from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
 
 _ROW_PIXELS = 2048  # that a task aims to hold in scratch
 _MOST_ROW_PIXELS = 1 << 18
 _MOST_SHUFFLED_STRIDE = 4
-
-
-@dataclass(frozen=True)
-class Pool(Operation):
-    axes: tuple[Axis, ...]
-    channels_first: bool
-    counts_padding: bool = False
-
-    def implementations(self) -> Sequence[Implementation[Any]]:
-        return [Implementation("rows", _plan_rows), Implementation("channels", _plan_channels)]
-
-    def axis_order(self, first_input: View) -> Sequence[int] | None:
-        return memory_order(first_input)
-
-
-class MaxPool(Pool):
-    """`dtype` is the input's."""
-
-    name: ClassVar[str] = "max_pool"
-
-
-class AveragePool(Pool):
-    """`dtype` is f32 or f64."""
-
-    name: ClassVar[str] = "avg_pool"
 
 
 def _arranged(problem: Problem[Pool], channels_first: bool) -> Problem[Pool]:
@@ -116,7 +82,7 @@ def _arguments(problem: Problem[Pool]) -> dict[str, int | View]:
 def _split(problem: Problem[Pool], lanes: int) -> tuple[int, int]:
     pool = problem.operation
     taps = math.prod(min(axis.kernel, axis.size) for axis in pool.axes)
-    work = math.prod(pool.shape) / lanes * (3 * taps + 8 + problem.post.formula.cost)
+    work = math.prod(pool.shape) / lanes * (3 * taps + 8 + formula_cost(problem.post.formula))
     return split_work(work, footprint(problem.inputs[0]), problem.settings)
 
 
@@ -155,3 +121,6 @@ def _plan_rows(problem: Problem[Pool]) -> Plan | Declined:
     arguments["results_offset"] = row_bytes + tile * size
     step = box_step(spec, arguments, boxes, threads, row_bytes + 2 * tile * size)
     return Plan([step], [with_tasks(f"{spec.lanes} lanes", step)])
+
+
+IMPLEMENTATIONS = (Implementation("rows", _plan_rows), Implementation("channels", _plan_channels))

@@ -21,6 +21,7 @@ from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import F32, I32, Type
 from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.map.rows import RowReader
 from lanewise.kernels.operands import Cursor, Operand
 from lanewise.kernels.reduce.folds import LEAF, Fold, RowFold
@@ -50,10 +51,10 @@ class ReduceSpec:
     in_one_leaf: bool  # along a kept axis: so few rows are reduced that a leaf is the total
 
     def build(self, target: Target) -> Kernel:
-        return _Writer(self, target).kernel()
+        return _ReduceWriter(self, target).kernel()
 
 
-class _Writer:
+class _ReduceWriter:
     def __init__(self, spec: ReduceSpec, target: Target) -> None:
         self.spec, self.target, self.b = spec, target, Builder("reduce")
         self.total = F32 if spec.raw.is_half else spec.raw
@@ -106,7 +107,7 @@ class _Writer:
         epilogue.finish_row(count, type.lanes, raw_at)
 
     def _value(self, values: Sequence[Expr], parts: int = 1) -> Expr:
-        x = broadcast(self.spec.pre.apply(values, self.target)[0], self.spec.lanes * parts)
+        x = broadcast(apply_formula(self.spec.pre, values, self.target)[0], self.spec.lanes * parts)
         return ops.cast(x, F32) if x.type.is_half else x
 
     def _overlap(self, left: Expr) -> Expr:

@@ -9,9 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div
 from lanewise.graph.formula import Formula
+from lanewise.graph.records import Reduce
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.tasks import (
     box_step,
     even_boxes,
@@ -28,12 +31,10 @@ from lanewise.kernels.map.vectors import (
     has_long_chains,
 )
 from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.kernels.partition import ceil_div
 from lanewise.kernels.post import Post
-from lanewise.kernels.problem import Plan, Problem, Settings, with_tasks
+from lanewise.kernels.problem import Implementation, Plan, Problem, Settings, with_tasks
 from lanewise.kernels.reduce.folds import LEAF, MOST_LEAVES, Fold
 from lanewise.kernels.reduce.kernel import SCRATCH_BYTES, STRIP, ReduceSpec
-from lanewise.kernels.reduce.operation import Reduce
 from lanewise.runtime.memory.views import CACHE_LINE, Shape, View, collapse
 from lanewise.runtime.steps import Step
 
@@ -224,8 +225,8 @@ def _plan(reduction: _Reduction, arranged: _Arranged) -> Plan:
         in_one_leaf=along_kept and in_one_leaf,
     )
     width = target.vector_bytes // element_bytes(pre)[1]
-    work = arranged.leader.size / width * (pre.cost + 1 + access_cost(operands, width))
-    work += math.prod(kept) * ((1 + post.formula.cost) / width + 8 * (not along_kept))
+    work = arranged.leader.size / width * (formula_cost(pre) + 1 + access_cost(operands, width))
+    work += math.prod(kept) * ((1 + formula_cost(post.formula)) / width + 8 * (not along_kept))
     threads, tasks = split_work(work, sum(map(footprint, inputs)), settings)
     grain = max(round_size, CACHE_LINE) if along_kept else 1
     sharers = threads // math.gcd(threads, pieces.tasks)  # the threads that one piece should fill
@@ -247,3 +248,6 @@ def _plan(reduction: _Reduction, arranged: _Arranged) -> Plan:
         return Plan([step], [note])
     last = _plan(reduction.of_partials, _arrange([partials], (0,), arranged.post))
     return Plan([step, *last.steps], [note])
+
+
+IMPLEMENTATIONS = (Implementation("reduce", plan_reduce),)

@@ -42,7 +42,7 @@ class TakeSpec:
         with walk(b, extents[:-1]) as place:
             source, indices, epilogue = source.at(place), indices.at(place), epilogue.at(place)
             if self.indices.access is Access.BROADCAST:
-                row = _picked(source, indices).at(())
+                row = picked(source, indices).at(())
                 writer.write([row, *epilogue.operands], epilogue.outputs, extents[-1])
             else:
                 with b.range(extents[-1], step=GATHERED, never_empty=True) as first:
@@ -55,7 +55,8 @@ class TakeSpec:
         return b.finish()
 
 
-def _picked(source: Cursor, indices: Cursor) -> Cursor:
+def picked(source: Cursor, indices: Cursor) -> Cursor:
+    """`source`, moved by the index under `indices`. The kernel fails if that is out of range."""
     b = source.b
     size = b.integer("axis_size")
     position = given = b.let(ops.cast(indices.load(1), I64))
@@ -71,6 +72,6 @@ def _gathered(source: Cursor, indices: Cursor, count: Expr) -> Cursor:
     b, type = source.b, source.operand.type
     source, indices = source.at(()), indices.at(())
     with b.range(count, never_empty=True) as i:
-        element = _picked(source.moved(-1, i), indices.moved(-1, i)).load(1)
+        element = picked(source.moved(-1, i), indices.moved(-1, i)).load(1)
         b.store(SCRATCH + i * type.bytes, element)
     return Cursor(b, Operand(type, Access.DENSE), SCRATCH, (index(type.bytes),))

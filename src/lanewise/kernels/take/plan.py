@@ -1,43 +1,34 @@
-"""Gathering along one axis, as `np.take`."""
+"""Plans gathering along one axis, as `np.take`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
 
 import numpy as np
 
-from lanewise.base.frozen import dataclass
+from lanewise.graph.records import Take
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.layout import in_memory_order
 from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
 from lanewise.kernels.map.vectors import footprint, row_schedule
 from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.kernels.problem import Implementation, Operation, Plan, Problem, with_tasks
+from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.take.kernel import GATHERED, TakeSpec
 from lanewise.runtime.memory.views import CACHE_LINE, View
 
 _SHORTEST_ROW = 4  # below this, elements are fetched one by one
 
 
-@dataclass(frozen=True)
-class Take(Operation):
-    """Its inputs are x, of type `dtype`, and integer indices."""
-
-    name: ClassVar[str] = "take"
-
-    axis: int
-
-    def implementations(self) -> Sequence[Implementation[Any]]:
-        return [Implementation("gather", _plan)]
+def index_arguments(x: View, axis: int, indices: View) -> dict[str, int | View]:
+    """A kernel leaves an index that is out of range in `culprit`, for the error's message."""
+    culprit = View.stored(np.zeros((), f"{indices.dtype.kind}8"))
+    return {"axis_size": x.shape[axis], "axis_stride": x.strides[axis], "culprit": culprit}
 
 
 def _plan(problem: Problem[Take]) -> Plan:
     (x, indices), shape, axis = problem.inputs, problem.operation.shape, problem.operation.axis
     before, after = x.strides[:axis], x.strides[axis + 1 :]
-    arguments: dict[str, int | View] = {"axis_size": x.shape[axis], "axis_stride": x.strides[axis]}
-    # Where a kernel leaves an index that is out of range, for the error's message.
-    arguments["culprit"] = View.stored(np.zeros((), f"{indices.dtype.kind}8"))
+    arguments = index_arguments(x, axis, indices)
     views = [
         replace(x, shape=shape, strides=before + (0,) * indices.ndim + after),
         replace(indices, shape=shape, strides=(0,) * axis + indices.strides + (0,) * len(after)),
@@ -54,7 +45,9 @@ def _plan(problem: Problem[Take]) -> Plan:
     row = x.shape[-1] if picks_rows else min(x.shape[-1], GATHERED)
     schedule = row_schedule(post, row, problem.target)
     spec = TakeSpec(Operand.of(x), Operand.of(indices), post.epilogue(), x.ndim, schedule)
-    work = x.size * ((2 + post.formula.cost) / schedule.lanes + (20 / row if picks_rows else 4))
+    work = x.size * (
+        (2 + formula_cost(post.formula)) / schedule.lanes + (20 / row if picks_rows else 4)
+    )
     threads, tasks = split_work(work, 2 * footprint(post.outputs[0]), problem.settings)
     boxes = even_boxes(x.shape, tasks, threads, (CACHE_LINE,))
     arguments |= post.arguments()
@@ -62,3 +55,6 @@ def _plan(problem: Problem[Take]) -> Plan:
     step = box_step(spec, arguments, boxes, threads, GATHERED * x.dtype.itemsize)
     moved = f"rows of {row}" if picks_rows else "single elements"
     return Plan([step], [with_tasks(f"gathers {moved}", step)])
+
+
+IMPLEMENTATIONS = (Implementation("gather", _plan),)

@@ -8,7 +8,7 @@ from dataclasses import field, replace
 from typing import Any
 
 from lanewise.base.frozen import dataclass
-from lanewise.onnx.structure import Function, Graph, ModelError, Node, Reference
+from lanewise.onnx.structure import Function, ModelError, OnnxGraph, OnnxNode, Reference
 
 _DEEPEST_CALL = 64
 _MOST_NODES = 1_000_000
@@ -31,7 +31,7 @@ class _Scope:
         return self.outer(local)
 
 
-def flatten(graph: Graph, functions: dict[str, Function]) -> None:
+def flatten(graph: OnnxGraph, functions: dict[str, Function]) -> None:
     """An If becomes both branches under guards, and a node that reads the condition, the outputs
     of the first branch and those of the second."""
     if functions or any(node.operator == "If" for node in graph.nodes):
@@ -40,10 +40,10 @@ def flatten(graph: Graph, functions: dict[str, Function]) -> None:
 
 
 class _Inliner:
-    def __init__(self, graph: Graph, functions: dict[str, Function]) -> None:
+    def __init__(self, graph: OnnxGraph, functions: dict[str, Function]) -> None:
         self._graph, self._functions, self._serials = graph, functions, itertools.count()
 
-    def add(self, nodes: list[Node], scope: _Scope) -> None:
+    def add(self, nodes: list[OnnxNode], scope: _Scope) -> None:
         if scope.depth > _DEEPEST_CALL or len(self._graph.nodes) > _MOST_NODES:
             raise ModelError("the model's functions call themselves, or expand without measure")
         for node in nodes:
@@ -52,20 +52,20 @@ class _Inliner:
                 results = self._call(node, inputs, attributes, scope)
                 for result, output in zip(results, scope.define(node.outputs), strict=False):
                     self._graph.nodes.append(
-                        Node("Identity", [result], [output], {}, "", scope.guards)
+                        OnnxNode("Identity", [result], [output], {}, "", scope.guards)
                     )
                 continue
             if node.operator == "If":
                 inputs, attributes = self._branches(node, inputs, scope), {}
             outputs = scope.define(node.outputs)
-            flat = Node(node.operator, inputs, outputs, attributes, node.name, scope.guards)
+            flat = OnnxNode(node.operator, inputs, outputs, attributes, node.name, scope.guards)
             self._graph.nodes.append(flat)
 
     def _inner(self, scope: _Scope, **changes: Any) -> _Scope:
         return replace(scope, prefix=f"<{next(self._serials)}>", depth=scope.depth + 1, **changes)
 
     def _call(
-        self, node: Node, inputs: list[str], attributes: dict[str, Any], scope: _Scope
+        self, node: OnnxNode, inputs: list[str], attributes: dict[str, Any], scope: _Scope
     ) -> list[str]:
         function = self._functions[node.operator]
         names = dict(
@@ -75,11 +75,11 @@ class _Inliner:
         self.add(function.nodes, inner)
         return inner.outer(function.outputs)
 
-    def _branches(self, node: Node, inputs: list[str], scope: _Scope) -> list[str]:
+    def _branches(self, node: OnnxNode, inputs: list[str], scope: _Scope) -> list[str]:
         results = []
         for key, wanted in (("then_branch", True), ("else_branch", False)):
             branch = node.attributes.get(key)
-            fits = isinstance(branch, Graph) and len(branch.outputs) == len(node.outputs)
+            fits = isinstance(branch, OnnxGraph) and len(branch.outputs) == len(node.outputs)
             if branch is None or not fits or len(inputs) != 1:
                 raise ModelError(f"{node.title} lacks its condition, or a {key} with its outputs")
             guards = (*scope.guards, (inputs[0], wanted))
@@ -91,7 +91,7 @@ class _Inliner:
         return inputs + results
 
 
-def _resolved(node: Node, scope: _Scope) -> dict[str, Any]:
+def _resolved(node: OnnxNode, scope: _Scope) -> dict[str, Any]:
     return {
         key: scope.attributes[value.name] if isinstance(value, Reference) else value
         for key, value in node.attributes.items()

@@ -12,7 +12,7 @@ from lanewise.onnx.element_types import dtype_of, lacking_type
 from lanewise.onnx.file import tensors
 from lanewise.onnx.file.inlining import flatten
 from lanewise.onnx.file.wire import Buffer, Message, damaged
-from lanewise.onnx.structure import Function, Graph, Node, Port, Reference
+from lanewise.onnx.structure import Function, OnnxGraph, OnnxNode, Port, Reference
 from lanewise.runtime.memory.views import Array
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -40,17 +40,17 @@ class _FunctionField:
     NAME, INPUTS, OUTPUTS, NODES, DOMAIN, DEFAULTS, OVERLOAD = 1, 4, 5, 7, 10, 11, 13
 
 
-def read_model(source: Path | bytes) -> Graph:
+def read_model(source: Path | bytes) -> OnnxGraph:
     """The main graph, with functions and branches inlined."""
     if isinstance(source, bytes):
-        return _Reader(None).model(source, None)
+        return _ModelReader(None).model(source, None)
     with source.open("rb", buffering=0) as file:
         try:
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except (ValueError, OSError):  # empty, or a pipe
-            return _Reader(source).model(file.read(), None)
+            return _ModelReader(source).model(file.read(), None)
         with mapping:
-            return _Reader(source).model(mapping, file)
+            return _ModelReader(source).model(mapping, file)
 
 
 def _qualified(domain: str, name: str, overload: str) -> str:
@@ -58,12 +58,12 @@ def _qualified(domain: str, name: str, overload: str) -> str:
     return f"{name}:{overload}" if overload else name
 
 
-class _Reader:
+class _ModelReader:
     def __init__(self, path: Path | None) -> None:
         self._path, self._depth = path, 0
         self._lacking: set[str] = set()
 
-    def model(self, data: Buffer, file: BinaryIO | None) -> Graph:
+    def model(self, data: Buffer, file: BinaryIO | None) -> OnnxGraph:
         model = Message(data, file, 0, len(data))
         if not model.has(_ModelField.GRAPH):
             raise damaged("it has no graph")
@@ -76,7 +76,7 @@ class _Reader:
         flatten(graph, dict(map(self._function, model.messages(_ModelField.FUNCTIONS))))
         return graph
 
-    def _graph(self, graph: Message) -> Graph:
+    def _graph(self, graph: Message) -> OnnxGraph:
         self._depth += 1
         if self._depth > _DEEPEST_GRAPH:
             raise damaged(f"its graphs are nested more than {_DEEPEST_GRAPH} deep")
@@ -89,7 +89,7 @@ class _Reader:
         nodes = list(map(self._node, graph.messages(_GraphField.NODES)))
         self._depth -= 1
         given = {name: port for name, port in inputs.items() if name not in constants}
-        return Graph(nodes, constants, given, outputs)
+        return OnnxGraph(nodes, constants, given, outputs)
 
     def _function(self, function: Message) -> tuple[str, Function]:
         field = _FunctionField
@@ -101,9 +101,9 @@ class _Reader:
             list(map(self._node, function.messages(field.NODES))),
         )
 
-    def _node(self, node: Message) -> Node:
+    def _node(self, node: Message) -> OnnxNode:
         field = _NodeField
-        return Node(
+        return OnnxNode(
             _qualified(
                 node.text(field.DOMAIN), node.text(field.OPERATOR), node.text(field.OVERLOAD)
             ),

@@ -11,8 +11,10 @@ from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import BOOL, FLOAT32, is_half
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value
-from lanewise.ops import nn
+from lanewise.ops.attention import attention as attend
 from lanewise.ops.matmul import matmul
+from lanewise.ops.normalize import softmax
+from lanewise.ops.take import take
 
 
 def _by_head(x: Value, heads: int, name: str) -> Value:
@@ -99,7 +101,7 @@ def attention(
     operands = [x if x is None else _grouped(x, groups) for x in (q, k, v, mask)]
     scale = max(depth, 1) ** -0.5 if scale is None else scale
     if is_plain:
-        y = nn.attention(*operands[:3], mask=operands[3], scale=scale, causal=skips_keys)
+        y = attend(*operands[:3], mask=operands[3], scale=scale, causal=skips_keys)
         extra = []
     else:
         y, stages = _in_stages(operands, scale, softcap)
@@ -115,7 +117,7 @@ def _in_stages(operands: list[Value], scale: float, softcap: float) -> tuple[Val
     masked = capped = np.tanh(raw / softcap) * softcap if softcap > 0 else raw
     if mask is not None:
         masked = np.where(mask, capped, -math.inf) if mask.dtype == BOOL else capped + mask
-    weights = nn.softmax(masked)
+    weights = softmax(masked)
     if mask is not None:
         is_open = mask if mask.dtype == BOOL else mask != -math.inf
         weights = np.where(np.any(is_open, -1, keepdims=True), weights, 0)
@@ -137,7 +139,7 @@ def rotary_embedding(
     heads = _by_head(x, num_heads, "X")
     size = rotary_embedding_dim or heads.shape[3]
     if positions is not None:
-        cosines, sines = nn.take(cosines, positions), nn.take(sines, positions)
+        cosines, sines = take(cosines, positions), take(sines, positions)
     cosines, sines = cosines[:, None, :, : size // 2], sines[:, None, :, : size // 2]
     if interleaved:
         real, imaginary = heads[..., 0:size:2], heads[..., 1:size:2]

@@ -10,13 +10,14 @@ import numpy as np
 
 from lanewise.base.errors import ShapeError
 from lanewise.graph.convolution import Conv
-from lanewise.graph.nodes import Kind, Node
+from lanewise.graph.nodes import Node, NodeKind
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, known_number, on_axis, one_of
 from lanewise.ops import conv as api
 from lanewise.ops.conv_checks import checked_layer
 from lanewise.ops.products import Factor, accumulator_dtype, dequantized_product
-from lanewise.ops.tensor import Tensor, apply
+from lanewise.ops.rules import apply
+from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import View
 
 Margins = list[tuple[int, int]]
@@ -72,7 +73,7 @@ def margins(
 def _without_frame(image: Tensor, padding: Margins) -> tuple[Tensor, Margins]:
     """Zeros that a Pad node put around the image become padding, which needs no copy."""
     node, padding = image.node, list(padding)
-    while node.kind is Kind.CONCATENATE and node.attr >= 2:
+    while node.kind is NodeKind.CONCATENATE and node.attr >= 2:
         inner = [position for position, part in enumerate(node.inputs) if not _is_zeros(part)]
         if len(inner) != 1 or min(padding[node.attr - 2]) < 0:
             break
@@ -84,7 +85,7 @@ def _without_frame(image: Tensor, padding: Margins) -> tuple[Tensor, Margins]:
 
 
 def _is_zeros(node: Node) -> bool:
-    return known_number(node.inputs[0] if node.kind is Kind.BROADCAST else node) == 0
+    return known_number(node.inputs[0] if node.kind is NodeKind.BROADCAST else node) == 0
 
 
 def convolved(

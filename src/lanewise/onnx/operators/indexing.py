@@ -12,7 +12,7 @@ from lanewise.base.errors import ShapeError, UnsupportedError
 from lanewise.graph.dtypes import FLOAT64, INT64, UINT64, is_float
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, along, axis_of, known, on_axis, traced, unbroadcast
-from lanewise.ops.nn import take
+from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Array, Shape
 

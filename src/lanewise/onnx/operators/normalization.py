@@ -13,7 +13,7 @@ from lanewise.graph.dtypes import FLOAT32, is_half
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import INTERNAL, operator
 from lanewise.onnx.values import Value, axes_of, axis_of, on_axis, one_of
-from lanewise.ops import nn
+from lanewise.ops import normalize
 
 
 def _over_axes(function: Callable[[Value], Value], x: Value, axes: Sequence[int]) -> Value:
@@ -51,18 +51,22 @@ def _hardmax(x: Value, axis: int = -1) -> Value:
 
 
 operator("Hardmax")(_softmax_operator(_hardmax))
-operator("Softmax")(_softmax_operator(nn.softmax))
-operator("LogSoftmax")(_softmax_operator(nn.log_softmax))
+operator("Softmax")(_softmax_operator(normalize.softmax))
+operator("LogSoftmax")(_softmax_operator(normalize.log_softmax))
 
 
 @operator(INTERNAL + "Standardize")
 def standardize(x: Value, /, *, axes: Sequence[int], epsilon: float) -> Value:
-    return _over_axes(lambda lines: nn.layer_norm(lines, eps=epsilon), x, axes_of(axes, x.ndim))
+    return _over_axes(
+        lambda lines: normalize.layer_norm(lines, eps=epsilon), x, axes_of(axes, x.ndim)
+    )
 
 
 @operator(INTERNAL + "DivideByRms")
 def divide_by_rms(x: Value, /, *, axes: Sequence[int], epsilon: float) -> Value:
-    return _over_axes(lambda lines: nn.rms_norm(lines, eps=epsilon), x, axes_of(axes, x.ndim))
+    return _over_axes(
+        lambda lines: normalize.rms_norm(lines, eps=epsilon), x, axes_of(axes, x.ndim)
+    )
 
 
 @operator("LayerNormalization")

@@ -14,7 +14,8 @@ from lanewise.onnx.operators.convolution import margins, spans_of
 from lanewise.onnx.operators.indexing import gather_elements
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, traced
-from lanewise.ops import nn
+from lanewise.ops import pool
+from lanewise.ops.take import take
 
 
 def _geometry(
@@ -43,7 +44,7 @@ def max_pool(
     outputs: list[str],
 ) -> Value:
     geometry = _geometry(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
-    y = nn.max_pool(x, kernel_shape, layout="channels_first", **geometry)
+    y = pool.max_pool(x, kernel_shape, layout="channels_first", **geometry)
     if not any(outputs[1:]):
         return y
     return y, _winners(x, kernel_shape, geometry, "F" if storage_order else "C").reshape(y.shape)
@@ -66,7 +67,7 @@ def _winners(x: Value, kernel: Sequence[int], geometry: dict[str, Any], order: A
         for each in ("C", order)
     )
     pixels = math.prod(image)
-    best = np.argmax(nn.take(x.reshape(planes, pixels), read, 1), 1)
+    best = np.argmax(take(x.reshape(planes, pixels), read, 1), 1)
     return gather_elements(traced(reported), best) + np.arange(planes)[:, None] * pixels
 
 
@@ -85,7 +86,7 @@ def average_pool(
 ) -> Value:
     geometry = _geometry(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
     counts = bool(count_include_pad)
-    return nn.avg_pool(x, kernel_shape, layout="channels_first", count_padding=counts, **geometry)
+    return pool.avg_pool(x, kernel_shape, layout="channels_first", count_padding=counts, **geometry)
 
 
 @operator("GlobalAveragePool")

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.dtypes import FLOAT32
-from lanewise.graph.nodes import Kind
+from lanewise.graph.dtypes import FLOAT32, INT32
+from lanewise.graph.nodes import NodeKind
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.convolution import convolved, with_bias
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, along, axis_of, known, on_axis, traced
 from lanewise.ops.matmul import matmul
-from lanewise.ops.products import INT32, Factor
+from lanewise.ops.products import Factor
 from lanewise.ops.tensor import Tensor, elementwise
 from lanewise.runtime.memory.views import View
 
@@ -83,7 +83,7 @@ def quantize_dynamically(x: Value, /) -> tuple[Value, Value, Value]:
 
 
 def _column_sums(b: Value) -> Value:
-    if b.node.kind is not Kind.CONSTANT:
+    if b.node.kind is not NodeKind.CONSTANT:
         return np.sum(b, -2, INT32, keepdims=b.ndim > 2)
     weights: View = b.node.attr  # summed now, since packing may drop their plain form
 

@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.graph.dtypes import FLOAT64, is_float
-from lanewise.graph.nodes import Kind, Node
-from lanewise.kernels.matmul.operation import Matmul
-from lanewise.kernels.normalize.plan import Softmax
+from lanewise.graph.nodes import Node, NodeKind
+from lanewise.graph.records import Matmul, Softmax
 from lanewise.onnx.values import Value, known_number, traced
-from lanewise.ops.nn import attention
+from lanewise.ops.attention import attention
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Shape
 
@@ -66,7 +65,7 @@ def recognized_attention(weights: Tensor, values: Tensor) -> Value:
 
 
 def _function(node: Node) -> str:
-    return node.attr if node.kind is Kind.ELEMENTWISE else ""
+    return node.attr if node.kind is NodeKind.ELEMENTWISE else ""
 
 
 def _converts_floats(node: Node) -> bool:
@@ -75,7 +74,7 @@ def _converts_floats(node: Node) -> bool:
 
 
 def _changes_batch(node: Node) -> bool:
-    return node.kind is Kind.RESHAPE and node.shape[-2:] == node.inputs[0].shape[-2:]
+    return node.kind is NodeKind.RESHAPE and node.shape[-2:] == node.inputs[0].shape[-2:]
 
 
 def _same_weights(node: Node) -> Node | None:
@@ -104,7 +103,7 @@ def _scaled(node: Node) -> tuple[Node, float] | None:
 
 def _without_detour(keys: Node) -> Tensor:
     """PyTorch's exporter transposes the keys as a flat batch, which would copy them."""
-    if _changes_batch(keys) and (swap := keys.inputs[0]).kind is Kind.TRANSPOSE:
+    if _changes_batch(keys) and (swap := keys.inputs[0]).kind is NodeKind.TRANSPOSE:
         flat = swap.inputs[0]
         if swap.attr == (0, 2, 1) and _changes_batch(flat):
             return Tensor(flat).reshape(keys.shape[:-2] + flat.shape[-2:]).mT

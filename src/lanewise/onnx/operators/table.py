@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from lanewise.base.frozen import dataclass
-from lanewise.onnx.structure import ModelError, Node
+from lanewise.onnx.structure import ModelError, OnnxNode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 INTERNAL = "lanewise."  # the domain of the operators that our rewrites make
@@ -49,12 +49,12 @@ class Operator:
     def positions(self, names: Sequence[str]) -> frozenset[int]:
         return frozenset(map(self._inputs.index, names))
 
-    def keywords(self, node: Node, opset: int) -> dict[str, Any]:
+    def keywords(self, node: OnnxNode, opset: int) -> dict[str, Any]:
         context = {"opset": opset, "outputs": node.outputs}
         wanted = {p.name: context[p.name] for p in self._parameters if p.name in context}
         return node.attributes | wanted
 
-    def check_arguments(self, node: Node) -> None:
+    def check_arguments(self, node: OnnxNode) -> None:
         is_variadic = any(p.kind is p.VAR_POSITIONAL for p in self._parameters)
         if len(node.inputs) > len(self._inputs) and not is_variadic:
             raise ModelError(

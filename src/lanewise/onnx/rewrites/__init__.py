@@ -9,10 +9,10 @@ from lanewise.onnx.rewrites.folding import fold_constants
 from lanewise.onnx.rewrites.integer_products import use_integer_products
 from lanewise.onnx.rewrites.norms import recognize_norms
 from lanewise.onnx.rewrites.projections import merge_projections
-from lanewise.onnx.structure import Graph
+from lanewise.onnx.structure import OnnxGraph
 
 
-def simplify(graph: Graph) -> None:
+def simplify(graph: OnnxGraph) -> None:
     editor = Editor(graph)
     use_integer_products(editor)  # before folding turns the weights into floats
     editor.commit()

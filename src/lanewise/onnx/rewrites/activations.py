@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.onnx.rewrites.editor import Editor
-from lanewise.onnx.structure import Node
+from lanewise.onnx.structure import OnnxNode
 
 _DEEPEST = 4
 _TOLERANCE = 2e-6  # constants that were typed with fewer digits mean another function
@@ -57,7 +57,7 @@ def _candidates(editor: Editor, name: str) -> list[str]:
     return [each for each in found if editor.constant(each) is None]
 
 
-def _products_after(editor: Editor, name: str) -> list[Node]:
+def _products_after(editor: Editor, name: str) -> list[OnnxNode]:
     """The next two multiplications."""
     first = [node for node in editor.readers(name) if node.operator in ("Mul", "Div")]
     later = [node for each in first for node in editor.readers(each.outputs[0])]
@@ -78,7 +78,7 @@ def _is_tanh_argument(editor: Editor, name: str, x: str) -> bool:
     return linear.equals(slope, [x]) and cubic.equals(slope * _CUBIC, [x] * 3)
 
 
-def _recognize_gelu(editor: Editor, curve: Node) -> None:
+def _recognize_gelu(editor: Editor, curve: OnnxNode) -> None:
     """`0.5 * x * (1 + curve(...))`."""
     shifted, argument = editor.sole_reader(curve.outputs[0]), curve.inputs[0]
     if not shifted or shifted.operator != "Add":
@@ -95,7 +95,7 @@ def _recognize_gelu(editor: Editor, curve: Node) -> None:
                 _redefine(editor, node, "Gelu", x, approximate=approximate)
 
 
-def _recognize_silu(editor: Editor, sigmoid: Node) -> None:
+def _recognize_silu(editor: Editor, sigmoid: OnnxNode) -> None:
     """`x * sigmoid(alpha * x)`."""
     node = editor.sole_reader(sigmoid.outputs[0])
     if node is not None and node.operator == "Mul":
@@ -105,16 +105,16 @@ def _recognize_silu(editor: Editor, sigmoid: Node) -> None:
             _redefine(editor, node, "Swish", x, alpha=alpha)
 
 
-def _redefine(editor: Editor, node: Node, operator: str, x: str, **attributes: object) -> None:
+def _redefine(editor: Editor, node: OnnxNode, operator: str, x: str, **attributes: object) -> None:
     if not _reads_vector(editor, node, x):
         editor.redefine(node, operator, [x], **attributes)
         return
     result, one = editor.fresh_name(), editor.add_constant(np.ones(1, np.int64))
-    function = Node(operator, [x], [result], attributes)
-    editor.replace(node, function, Node("Expand", [result, one], node.outputs))
+    function = OnnxNode(operator, [x], [result], attributes)
+    editor.replace(node, function, OnnxNode("Expand", [result, one], node.outputs))
 
 
-def _reads_vector(editor: Editor, node: Node, x: str) -> bool:
+def _reads_vector(editor: Editor, node: OnnxNode, x: str) -> bool:
     """Whether a number of this function of `x` has the shape (1,), which gives a scalar an axis."""
     for name in set(node.inputs) - {x}:
         constant, earlier = editor.constant(name), editor.producer(name, *_PARTS)

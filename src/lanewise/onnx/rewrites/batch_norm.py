@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from lanewise.onnx.rewrites.editor import Editor
-from lanewise.onnx.structure import Node
+from lanewise.onnx.structure import OnnxNode
 from lanewise.onnx.values import on_axis
 
 
@@ -17,7 +17,7 @@ def fold_batch_norms(editor: Editor) -> None:
             _fold(editor, conv, node)
 
 
-def _fold(editor: Editor, conv: Node, norm: Node) -> None:
+def _fold(editor: Editor, conv: OnnxNode, norm: OnnxNode) -> None:
     weights, epsilon = editor.constant(conv.inputs[1]), norm.attributes.get("epsilon", 1e-5)
     # 16-bit weights would be rounded again.
     if weights is None or weights.itemsize < 4 or not isinstance(epsilon, float):
@@ -34,6 +34,6 @@ def _fold(editor: Editor, conv: Node, norm: Node) -> None:
         scaled = weights * on_axis(factor.astype(weights.dtype), 0, weights.ndim)
         shifted = ((bias - mean) * factor + shift).astype(weights.dtype)
     inputs = [conv.inputs[0], editor.add_constant(scaled), editor.add_constant(shifted)]
-    editor.replace(norm, Node("Conv", inputs, norm.outputs, conv.attributes))
+    editor.replace(norm, OnnxNode("Conv", inputs, norm.outputs, conv.attributes))
     if editor.sole_reader(conv.inputs[1]) is conv:
         del editor.graph.constants[conv.inputs[1]]

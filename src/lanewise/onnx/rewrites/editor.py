@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from lanewise.onnx.structure import Graph, Node
+from lanewise.onnx.structure import OnnxGraph, OnnxNode
 from lanewise.runtime.memory.views import Array
 
 _serials = itertools.count()
@@ -15,24 +15,24 @@ class Editor:
     """Until `commit`, questions are answered for the graph as it was. A replaced pattern's inner
     nodes are simply left behind: they are dropped if nothing else reads them."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: OnnxGraph) -> None:
         self.graph = graph
-        self._replacements: dict[Node, list[Node]] = {}
-        self._producers: dict[str, Node] = {}
-        self._readers: dict[str, list[Node]] = {}
+        self._replacements: dict[OnnxNode, list[OnnxNode]] = {}
+        self._producers: dict[str, OnnxNode] = {}
+        self._readers: dict[str, list[OnnxNode]] = {}
         self._index()
 
-    def nodes(self, *operators: str) -> list[Node]:
+    def nodes(self, *operators: str) -> list[OnnxNode]:
         return [node for node in self.graph.nodes if node.operator in operators]
 
-    def producer(self, name: str, *operators: str) -> Node | None:
+    def producer(self, name: str, *operators: str) -> OnnxNode | None:
         node = self._producers.get(name)
         return node if node is not None and node.operator in operators else None
 
-    def readers(self, name: str) -> list[Node]:
+    def readers(self, name: str) -> list[OnnxNode]:
         return self._readers.get(name, [])
 
-    def sole_reader(self, name: str) -> Node | None:
+    def sole_reader(self, name: str) -> OnnxNode | None:
         readers = self.readers(name)
         return readers[0] if len(readers) == 1 and name not in self.graph.outputs else None
 
@@ -44,7 +44,7 @@ class Editor:
         array = self.constant(name)
         return float(array.item()) if array is not None and array.shape in ((), (1,)) else None
 
-    def with_number(self, node: Node | None) -> tuple[str, float] | None:
+    def with_number(self, node: OnnxNode | None) -> tuple[str, float] | None:
         """The two operands of a node that commutes, if one of them is a number."""
         for name, other in () if node is None else (node.inputs, node.inputs[::-1]):
             if (number := self.number(other)) is not None:
@@ -59,13 +59,13 @@ class Editor:
         self.graph.constants[name] = array
         return name
 
-    def replace(self, node: Node, *nodes: Node) -> None:
+    def replace(self, node: OnnxNode, *nodes: OnnxNode) -> None:
         for new in nodes:
             new.name, new.guards = node.name, node.guards
         self._replacements[node] = list(nodes)
 
-    def redefine(self, node: Node, operator: str, inputs: list[str], **attributes: Any) -> None:
-        self.replace(node, Node(operator, inputs, node.outputs, attributes))
+    def redefine(self, node: OnnxNode, operator: str, inputs: list[str], **attributes: Any) -> None:
+        self.replace(node, OnnxNode(operator, inputs, node.outputs, attributes))
 
     def commit(self) -> None:
         if self._replacements:

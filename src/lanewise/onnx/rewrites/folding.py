@@ -8,12 +8,12 @@ from collections.abc import Hashable
 import numpy as np
 
 from lanewise.onnx.evaluation import Application
-from lanewise.onnx.structure import Graph, Node
+from lanewise.onnx.structure import OnnxGraph, OnnxNode
 
 _LARGEST_SHARED = 8  # equal constants of up to this many elements become one
 
 
-def fold_constants(graph: Graph) -> None:
+def fold_constants(graph: OnnxGraph) -> None:
     constants = graph.constants
     unread = Counter(name for node in graph.nodes for name in node.reads())
     unread.update(graph.outputs.keys())
@@ -38,7 +38,7 @@ def fold_constants(graph: Graph) -> None:
         if array.size <= _LARGEST_SHARED:
             is_repeated((array.dtype, array.shape, array.tobytes()), [name])
 
-    def fold(node: Node) -> None:
+    def fold(node: OnnxNode) -> None:
         results = Application(node, graph.opset).compute([*map(constants.get, node.inputs)])
         for name, array in zip(node.outputs, results, strict=False):
             if name:
@@ -67,7 +67,7 @@ def fold_constants(graph: Graph) -> None:
     graph.nodes = kept
 
 
-def _identity(node: Node) -> Hashable:
+def _identity(node: OnnxNode) -> Hashable:
     attributes = tuple(
         (key, (value.dtype, value.tobytes()) if type(value) is np.ndarray else repr(value))
         for key, value in node.attributes.items()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.onnx.rewrites.editor import Editor
-from lanewise.onnx.structure import Node
+from lanewise.onnx.structure import OnnxNode
 from lanewise.onnx.values import on_axis
 from lanewise.runtime.memory.views import Array
 
@@ -41,11 +41,11 @@ def _dequantized(editor: Editor, name: str) -> _Operand | None:
     return _Operand(node.inputs[0], scale, node.input(2), node.attributes.get("axis", 1))
 
 
-def _output_axis(node: Node) -> int:
+def _output_axis(node: OnnxNode) -> int:
     return 0 if node.operator == "Conv" or node.attributes.get("transB") else 1
 
 
-def _suits(node: Node, w: _Operand, weights: Array) -> bool:
+def _suits(node: OnnxNode, w: _Operand, weights: Array) -> bool:
     if weights.ndim < 2 or (weights.ndim > 2) != (node.operator == "Conv"):
         return False
     axis, given = _output_axis(node), node.attributes
@@ -54,11 +54,11 @@ def _suits(node: Node, w: _Operand, weights: Array) -> bool:
     return is_plain and is_per_output and weights.size <= _LONGEST_SUM * weights.shape[axis]
 
 
-def _replace(editor: Editor, node: Node, x: _Operand, w: _Operand, weights: Array) -> None:
-    nodes: list[Node] = []
+def _replace(editor: Editor, node: OnnxNode, x: _Operand, w: _Operand, weights: Array) -> None:
+    nodes: list[OnnxNode] = []
 
     def add(operator: str, *inputs: str, **attributes: object) -> str:
-        nodes.append(Node(operator, list(inputs), [editor.fresh_name()], attributes))
+        nodes.append(OnnxNode(operator, list(inputs), [editor.fresh_name()], attributes))
         return nodes[-1].outputs[0]
 
     zero_points, bias = (x.zero_point, w.zero_point), node.input(2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lanewise.onnx.operators.table import INTERNAL
 from lanewise.onnx.rewrites.editor import Editor
-from lanewise.onnx.structure import Node
+from lanewise.onnx.structure import OnnxNode
 
 Axes = tuple[int, ...]
 
@@ -15,7 +15,7 @@ def recognize_norms(editor: Editor) -> None:
             _recognize(editor, node, x, root)
 
 
-def _quotients(editor: Editor, node: Node) -> list[tuple[str, str]]:
+def _quotients(editor: Editor, node: OnnxNode) -> list[tuple[str, str]]:
     """The ways to read the node as a dividend and a divisor."""
     left, right = node.inputs
     if node.operator == "Div":
@@ -30,7 +30,7 @@ def _quotients(editor: Editor, node: Node) -> list[tuple[str, str]]:
     return found
 
 
-def _recognize(editor: Editor, node: Node, x: str, divisor: str) -> None:
+def _recognize(editor: Editor, node: OnnxNode, x: str, divisor: str) -> None:
     """`x / sqrt(mean(x**2) + epsilon)`, where x may be `y - mean(y)`."""
     root = editor.producer(divisor, "Sqrt")
     sum_ = root and editor.with_number(editor.producer(root.inputs[0], "Add"))

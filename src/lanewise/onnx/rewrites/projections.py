@@ -7,14 +7,14 @@ from collections.abc import Hashable
 import numpy as np
 
 from lanewise.onnx.rewrites.editor import Editor
-from lanewise.onnx.structure import Node
+from lanewise.onnx.structure import OnnxNode
 
 # These read a slice of the merged result in place. Anything else would lose its fusion.
 _VIEWERS = ("Reshape", "Shape", "Attention")
 
 
 def merge_projections(editor: Editor) -> None:
-    groups: dict[Hashable, list[Node]] = {}
+    groups: dict[Hashable, list[OnnxNode]] = {}
     for node in editor.nodes("MatMul", "MatMulInteger"):
         weights = editor.constant(node.inputs[1])
         if weights is not None and weights.ndim == 2 and weights.size and not node.guards:
@@ -28,11 +28,11 @@ def merge_projections(editor: Editor) -> None:
 class _Merger:
     """Each product takes along the scaling and the bias that follow it."""
 
-    def __init__(self, editor: Editor, products: list[Node]) -> None:
+    def __init__(self, editor: Editor, products: list[OnnxNode]) -> None:
         self._editor, self._products = editor, products
         self._weights = [editor.graph.constants[node.inputs[1]] for node in products]
         self._widths = [weights.shape[1] for weights in self._weights]
-        self._nodes: list[Node] = []
+        self._nodes: list[OnnxNode] = []
 
     def merge(self) -> None:
         editor, first, ends = self._editor, self._products[0], self._products
@@ -49,18 +49,18 @@ class _Merger:
         if any(node.operator not in _VIEWERS for name in names for node in editor.readers(name)):
             return
         editor.graph.constants[weights] = np.concatenate(self._weights, 1)
-        split = Node("Split", [result], names, {"axis": -1, "split": tuple(self._widths)})
+        split = OnnxNode("Split", [result], names, {"axis": -1, "split": tuple(self._widths)})
         for node in ends:
             editor.replace(node)
         editor.replace(first, *self._nodes, split)
 
-    def _add(self, like: Node, inputs: list[str]) -> str:
+    def _add(self, like: OnnxNode, inputs: list[str]) -> str:
         self._nodes.append(
-            Node(like.operator, inputs, [self._editor.fresh_name()], like.attributes)
+            OnnxNode(like.operator, inputs, [self._editor.fresh_name()], like.attributes)
         )
         return self._nodes[-1].outputs[0]
 
-    def _next(self, ends: list[Node], result: str) -> tuple[list[Node], str] | None:
+    def _next(self, ends: list[OnnxNode], result: str) -> tuple[list[OnnxNode], str] | None:
         """Merges the readers of these nodes too, if all of them do alike."""
         nodes = list(filter(None, (self._editor.sole_reader(end.outputs[0]) for end in ends)))
         if len(nodes) < len(ends) or any(node.guards for node in nodes):

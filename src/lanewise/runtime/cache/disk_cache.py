@@ -21,7 +21,7 @@ _STALE_SECONDS = 3600  # after this a partial file is abandoned, and a used entr
 _TRIMS_PER_LIMIT = 16
 
 
-class Entry(NamedTuple):
+class CacheFile(NamedTuple):
     used: float
     size: int  # in whole blocks of the disk
     path: str
@@ -84,7 +84,7 @@ def write(key: str, data: bytes) -> None:
         trim()
 
 
-def entries(suffix: str = SUFFIX) -> list[Entry]:
+def entries(suffix: str = SUFFIX) -> list[CacheFile]:
     """The least recently used first."""
     found = []
     folder = directory()
@@ -94,7 +94,9 @@ def entries(suffix: str = SUFFIX) -> list[Entry]:
                 if file.name.endswith(suffix):
                     with suppress(OSError):
                         status = file.stat(follow_symlinks=False)
-                        found.append(Entry(status.st_mtime, _on_disk(status.st_size), file.path))
+                        found.append(
+                            CacheFile(status.st_mtime, _on_disk(status.st_size), file.path)
+                        )
     return sorted(found)
 
 

@@ -73,7 +73,7 @@ def compiled_kernel(spec: KernelSpec, target: Target) -> CompiledKernel:
     """The kernel of `spec`, for any target on any host."""
     with compile_lock:
         if target.is_gpu:
-            from lanewise.runtime.gpu.kernels import gpu_kernel
+            from lanewise.runtime.cache.gpu_kernels import gpu_kernel
 
             return gpu_kernel(spec, target)  # type: ignore[return-value]
         kernel = _memory.live.get((spec, target))

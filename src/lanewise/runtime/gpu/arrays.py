@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError
 from lanewise.runtime.gpu.device import Buffer, Device, Stream
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import Array, Shape
@@ -26,7 +24,7 @@ class DeviceArray:
     region: Hashable  # arrays can overlap only within one
     position: int
     writeable: bool
-    library: Library
+    library: ArrayLibrary
     device: Device
     value: Any  # the library's own array
     capsule: object = None  # DLPack's hold on the memory
@@ -62,7 +60,7 @@ class DeviceArray:
         return bool(size and other_size) and -other_size < distance < size
 
 
-class Library(ABC):
+class ArrayLibrary(ABC):
     """How one library's device arrays are read and made."""
 
     @abstractmethod
@@ -83,29 +81,6 @@ class Library(ABC):
     @abstractmethod
     def hand_back(self, array: DeviceArray, stream: Stream) -> None:
         """Makes the library's later work on the array wait for what `stream` has now."""
-
-
-def device_array(value: Any, name: str) -> DeviceArray:
-    """`value` is an array that `is_on_device`."""
-    opencl = sys.modules.get("pyopencl.array")
-    if opencl is not None and isinstance(value, opencl.Array):
-        from lanewise.runtime.gpu.opencl_arrays import PYOPENCL
-
-        return _checked(PYOPENCL.describe(value, name), name)
-    from lanewise.runtime.gpu.cuda_arrays import cuda_library
-
-    return _checked(cuda_library(value, name).describe(value, name), name)
-
-
-def _checked(array: DeviceArray, name: str) -> DeviceArray:
-    shape, strides, dtype = array.layout
-    steps = (stride for size, stride in zip(shape, strides, strict=True) if size > 1)
-    if not dtype.isnative or any(n % dtype.itemsize for n in (array.position, *steps)):
-        raise ArgumentError(
-            f"{name} is a device array of {dtype} at byte {array.position} with strides {strides}; "
-            f"expected native byte order, and multiples of {dtype.itemsize} bytes"
-        )
-    return array
 
 
 def staged_layout(array: Array | Layout) -> Layout:

@@ -17,7 +17,7 @@ from lanewise.runtime.memory.views import Array
 from lanewise.targets.gpu import CUDA_ARCHITECTURES, PORTABLE, gpu_target
 
 if TYPE_CHECKING:
-    from lanewise.runtime.gpu.kernels import GpuKernel
+    from lanewise.runtime.cache.gpu_kernels import GpuKernel
 
 _LOG_BYTES = 4096
 _POOL_BYTES = 1 << 30  # of freed memory that is kept for later calls
@@ -43,7 +43,7 @@ def device_count() -> int:
     return int(_call(driver.cuDeviceGetCount))
 
 
-class _Function:
+class _CudaFunction:
     def __init__(self, handle: Any, kernel: GpuKernel) -> None:
         self.handle, self.local_bytes = handle, kernel.local_bytes
         # Native alignment pads the parameters as the device does.
@@ -142,7 +142,7 @@ class CudaDevice(Device):
     ) -> None:
         _call(driver.cuMemcpyDtoDAsync, destination, source + start, size, stream)
 
-    def build(self, kernel: GpuKernel) -> tuple[_Function, bytes | None]:
+    def build(self, kernel: GpuKernel) -> tuple[_CudaFunction, bytes | None]:
         log, text = bytearray(_LOG_BYTES), kernel.code + b"\0"
         options = [
             driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
@@ -161,9 +161,9 @@ class CudaDevice(Device):
             driver.cuLinkDestroy(state)
         return self.load(kernel, binary), binary
 
-    def load(self, kernel: GpuKernel, binary: bytes) -> _Function:
+    def load(self, kernel: GpuKernel, binary: bytes) -> _CudaFunction:
         module = _call(driver.cuModuleLoadData, binary)
-        function = _Function(
+        function = _CudaFunction(
             _call(driver.cuModuleGetFunction, module, kernel.name.encode()), kernel
         )
         self._free_with(function, driver.cuModuleUnload, module)
@@ -173,7 +173,7 @@ class CudaDevice(Device):
 
     def launch(
         self,
-        function: _Function,
+        function: _CudaFunction,
         values: Sequence[Any],
         groups: int,
         shape: GroupShape,

@@ -12,7 +12,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, UnsupportedError
 from lanewise.ir.types import BF16
-from lanewise.runtime.gpu.arrays import DeviceArray, Library
+from lanewise.runtime.gpu.arrays import ArrayLibrary, DeviceArray
 from lanewise.runtime.gpu.device import Stream
 from lanewise.runtime.gpu.discovery import cuda_device, device_openers
 from lanewise.runtime.memory.layouts import Layout
@@ -58,7 +58,7 @@ def read_capsule(capsule: object) -> tuple[Layout, int, int]:
     return Layout(shape, strides, dtype), data + offset, device
 
 
-class _DlPack(Library):
+class _DlPack(ArrayLibrary):
     """Any producer. It is not known to have a current stream, so calls end synchronously."""
 
     def _export(self, value: Any, name: str) -> object:
@@ -158,7 +158,7 @@ class _CuPy(_Streamed):
 _DLPACK, _TORCH, _CUPY = _DlPack(), _Torch(), _CuPy()
 
 
-def cuda_library(value: Any, name: str) -> Library:
+def cuda_library(value: Any, name: str) -> ArrayLibrary:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch is not None and isinstance(value, torch.Tensor):
         if value.is_cuda and torch.version.cuda:

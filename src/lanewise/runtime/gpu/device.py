@@ -12,7 +12,7 @@ from lanewise.runtime.memory.views import Array
 from lanewise.targets.target import Target
 
 if TYPE_CHECKING:
-    from lanewise.runtime.gpu.kernels import GpuKernel
+    from lanewise.runtime.cache.gpu_kernels import GpuKernel
 
 # The driver's own handles.
 Buffer: TypeAlias = Any

@@ -13,7 +13,7 @@ from lanewise.runtime.gpu.arrays import DeviceArray, staged_layout
 from lanewise.runtime.gpu.device import Buffer, Device, Stream
 from lanewise.runtime.gpu.launches import LEAST_BYTES, Launches, Place
 from lanewise.runtime.memory.views import Array
-from lanewise.runtime.steps import Step
+from lanewise.runtime.steps import Jump, Step
 from lanewise.targets.target import Target
 
 # None stands for an argument that no step reads.
@@ -29,7 +29,10 @@ class GpuExecutable:
     """
 
     def __init__(
-        self, steps: Sequence[Step], target: Target, in_place: Collection[tuple[int, int]] = ()
+        self,
+        steps: Sequence[Step | Jump],
+        target: Target,
+        in_place: Collection[tuple[int, int]] = (),
     ) -> None:
         self._steps, self._target, self._in_place = steps, target, in_place
         self._loaded: dict[Device, Launches] = {}
@@ -44,11 +47,11 @@ class GpuExecutable:
         inputs: Sequence[Operand],
         outputs: Sequence[Array | DeviceArray],
         device: Device,
-        seconds: list[float] | None = None,
+        seconds: dict[int, float] | None = None,
     ) -> None:
         """On the first device array's stream. Host outputs are complete on return.
 
-        `seconds` receives each step's time, which makes the call slower.
+        `seconds` sums the time of each step, by its position, which makes the call slower.
         """
         resident = [array for array in (*inputs, *outputs) if type(array) is DeviceArray]
         stream = resident[0].library.stream(resident[0]) if resident else device.stream
@@ -86,14 +89,14 @@ class GpuExecutable:
         )
 
 
-def _timer(device: Device, stream: Stream, seconds: list[float]) -> Callable[[], None]:
+def _timer(device: Device, stream: Stream, seconds: dict[int, float]) -> Callable[[int], None]:
     device.finish(stream)
     start = time.perf_counter()
 
-    def lap() -> None:
+    def lap(position: int) -> None:
         nonlocal start
         device.finish(stream)
-        seconds.append(time.perf_counter() - start)
+        seconds[position] += time.perf_counter() - start
         start = time.perf_counter()
 
     return lap

@@ -9,11 +9,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from lanewise.base.errors import UnsupportedError
+from lanewise.runtime.cache.gpu_kernels import gpu_kernel
 from lanewise.runtime.gpu.device import Buffer, Device, Stream
-from lanewise.runtime.gpu.kernels import gpu_kernel
 from lanewise.runtime.gpu.trust import function_on
 from lanewise.runtime.memory.views import Argument, Stored, Temporary, View
-from lanewise.runtime.steps import Step
+from lanewise.runtime.steps import Jump, Step, temporary_lifetimes
 from lanewise.targets.target import Target
 
 Place = tuple[Buffer, int]  # a buffer, and an offset in it
@@ -42,8 +42,8 @@ class _Launch:
         self.function = function_on(device, self.kernel)
         self.values: list[Any] = []
         self.open: list[tuple[int, Argument | Temporary]] = []  # buffers that each call binds
-        for name, _ in self.kernel.parameters:
-            value = step.arguments[name]
+        self.used = [step.arguments[name] for name, _ in self.kernel.parameters]
+        for value in self.used:
             if not isinstance(value, View):
                 self.values.append(value)
             elif isinstance(value.buffer, Stored):
@@ -51,40 +51,66 @@ class _Launch:
             else:
                 self.open.append((len(self.values), value.buffer))
                 self.values += [None, value.offset if value.size else 0]
-        self.last_uses: list[Temporary] = []
 
 
 class Launches:
-    def __init__(self, steps: Sequence[Step], target: Target, device: Device) -> None:
-        self._device, self._launches = device, [_Launch(step, target, device) for step in steps]
-        last = {b: launch for launch in self._launches for _, b in launch.open}
-        for buffer, launch in last.items():
-            if isinstance(buffer, Temporary):
-                launch.last_uses.append(buffer)
+    def __init__(self, steps: Sequence[Step | Jump], target: Target, device: Device) -> None:
+        self._device = device
+        self._steps = [s if isinstance(s, Jump) else _Launch(s, target, device) for s in steps]
+        used = [s.arguments.values() if isinstance(s, Jump) else s.used for s in self._steps]
+        # By the position of a step, the temporaries that nothing needs from there on.
+        self._dead: list[list[Temporary]] = [[] for _ in range(len(steps) + 1)]
+        for temporary, (_, last) in temporary_lifetimes(steps, used).items():
+            self._dead[last + 1].append(temporary)
 
     def run(
-        self, places: Sequence[Place], stream: Stream, after_each: Callable[[], None] | None = None
+        self,
+        places: Sequence[Place],
+        stream: Stream,
+        after_each: Callable[[int], None] | None = None,
     ) -> None:
-        """Queues the steps. `places[i]` is the first element of `Argument(i)`."""
-        device = self._device
+        """Queues the steps. `places[i]` is the first element of `Argument(i)`.
+
+        `after_each` gets the position of each step that has been queued.
+        """
+        device, position = self._device, 0
         temporaries: dict[Temporary, Buffer] = {}
+
+        def place_of(buffer: Argument | Temporary) -> Place:
+            if isinstance(buffer, Argument):
+                return places[buffer.index]
+            if buffer not in temporaries:
+                temporaries[buffer] = device.allocate(max(buffer.size, LEAST_BYTES), stream)
+            return temporaries[buffer], 0
+
         try:
-            for launch in self._launches:
-                values = launch.values.copy()
-                for position, buffer in launch.open:
-                    if isinstance(buffer, Argument):
-                        values[position], offset = places[buffer.index]
-                        values[position + 1] += offset
-                        continue
-                    if buffer not in temporaries:
-                        temporaries[buffer] = device.allocate(max(buffer.size, LEAST_BYTES), stream)
-                    values[position] = temporaries[buffer]
-                step = launch.step
-                device.launch(launch.function, values, step.tasks, (step.threads, 1, 1), stream)
-                for finished in launch.last_uses:
-                    device.release(temporaries.pop(finished), stream)
-                if after_each is not None:
-                    after_each()
+            while position < len(self._steps):
+                launch = self._steps[position]
+                if isinstance(launch, Jump):
+                    stays = launch.unless is not None and self._read(
+                        launch.unless, place_of, stream
+                    )
+                    position = position + 1 if stays else launch.to
+                else:
+                    values, step = launch.values.copy(), launch.step
+                    for slot, buffer in launch.open:
+                        values[slot], offset = place_of(buffer)
+                        values[slot + 1] += offset
+                    device.launch(launch.function, values, step.tasks, (step.threads, 1, 1), stream)
+                    if after_each is not None:
+                        after_each(position)
+                    position += 1
+                for finished in self._dead[position]:
+                    if finished in temporaries:
+                        device.release(temporaries.pop(finished), stream)
         finally:
             for left in temporaries.values():
                 device.release(left, stream)
+
+    def _read(self, flag: View, place_of: Callable[[Any], Place], stream: Stream) -> bool:
+        """A scalar bool. The host decides each jump, so it waits for the device here."""
+        if flag.is_constant:
+            return bool(flag.array())
+        (buffer, offset), byte = place_of(flag.buffer), np.empty(1, np.uint8)
+        self._device.download(byte, buffer, stream, offset + flag.offset)
+        return bool(byte[0])

@@ -16,7 +16,7 @@ from lanewise.runtime.memory.views import Array
 from lanewise.targets.gpu import GROUP_LIMIT, gpu_target
 
 if TYPE_CHECKING:
-    from lanewise.runtime.gpu.kernels import GpuKernel
+    from lanewise.runtime.cache.gpu_kernels import GpuKernel
 
 _INTEL = 0x8086
 _EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
@@ -45,7 +45,7 @@ def list_devices() -> list[Any]:
     return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
 
 
-class _Function:
+class _OpenclKernel:
     def __init__(self, program: Any, kernel: GpuKernel) -> None:
         self.kernel, self.signature = cl.Kernel(program, kernel.name), kernel.signature
         self.lock = threading.Lock()  # an OpenCL kernel holds its arguments
@@ -116,7 +116,7 @@ class OpenClDevice(Device):
         except cl.Error:
             return False
 
-    def build(self, kernel: GpuKernel) -> tuple[_Function, bytes | None]:
+    def build(self, kernel: GpuKernel) -> tuple[_OpenclKernel, bytes | None]:
         if not self._takes_spirv():
             raise DriverError("the driver takes no SPIR-V")
         # pyopencl's public Program would add its own cache, options and warnings.
@@ -126,20 +126,20 @@ class OpenClDevice(Device):
         binaries = program.get_info(cl.program_info.BINARIES)
         return function, bytes(binaries[devices.index(self._device)]) or None
 
-    def load(self, kernel: GpuKernel, binary: bytes) -> _Function:
+    def load(self, kernel: GpuKernel, binary: bytes) -> _OpenclKernel:
         return self._built(cl._cl._Program(self._context, [self._device], [binary]), kernel)
 
-    def _built(self, program: Any, kernel: GpuKernel) -> _Function:
+    def _built(self, program: Any, kernel: GpuKernel) -> _OpenclKernel:
         try:
             program._build(self._options.encode(), [self._device])
         except cl.Error as error:
             log = program.get_build_info(self._device, cl.program_build_info.LOG)
             raise DriverError(f"{error}: {log}".strip()) from None
-        return _Function(program, kernel)
+        return _OpenclKernel(program, kernel)
 
     def launch(
         self,
-        function: _Function,
+        function: _OpenclKernel,
         values: Sequence[Any],
         groups: int,
         shape: GroupShape,

@@ -8,13 +8,13 @@ import pyopencl as cl
 import pyopencl.array
 
 from lanewise.base.errors import ArgumentError
-from lanewise.runtime.gpu.arrays import DeviceArray, Library
+from lanewise.runtime.gpu.arrays import ArrayLibrary, DeviceArray
 from lanewise.runtime.gpu.device import Stream
 from lanewise.runtime.gpu.discovery import opencl_device
 from lanewise.runtime.memory.layouts import Layout
 
 
-class _PyOpenCl(Library):
+class _PyOpenCl(ArrayLibrary):
     def describe(self, value: Any, name: str) -> DeviceArray:
         memory, region, position, writeable = value.base_data, None, value.offset, True
         if memory is not None:

@@ -15,8 +15,8 @@ from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.gpu.statements import Coordinate
 from lanewise.ir.statements import Kernel
 from lanewise.ir.types import U16, U32, U64
+from lanewise.runtime.cache.gpu_kernels import GpuKernel, gpu_kernel
 from lanewise.runtime.gpu.device import Device, Function, GroupShape
-from lanewise.runtime.gpu.kernels import GpuKernel, gpu_kernel
 from lanewise.targets.target import Target
 
 # Each wide one follows a narrow one, so that wrong padding shifts it.

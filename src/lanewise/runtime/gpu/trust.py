@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from lanewise.base.errors import CompileError, FallbackWarning, UnsupportedError
 from lanewise.runtime.cache import disk_cache, fingerprint
+from lanewise.runtime.cache.gpu_kernels import GpuKernel
 from lanewise.runtime.gpu.device import Device, DriverError, Function
-from lanewise.runtime.gpu.kernels import GpuKernel
 from lanewise.runtime.gpu.probe import Verdict, probe
 from lanewise.runtime.system.locks import compile_lock
 

@@ -30,10 +30,10 @@ class Layout(NamedTuple):
         return start, sum(reaches) - start + self.dtype.itemsize
 
 
-class Number(NamedTuple):
+class FloatArgument(NamedTuple):
     """A Python float, which steps see as a 0-d array of `dtype`: f32 or f64."""
 
     dtype: np.dtype[Any]
 
 
-Expected: TypeAlias = Layout | Number
+Expected: TypeAlias = Layout | FloatArgument

@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise.base.errors import OutOfMemoryError
 from lanewise.base.frozen import dataclass
+from lanewise.runtime.system.locks import compile_lock
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int, ...]
@@ -63,19 +64,23 @@ class Temporary:
 class Stored:
     """Memory that never changes once it is filled: a constant, its packed form, a plan's table."""
 
-    def __init__(self, array: Array) -> None:
-        """`array` is C-contiguous, and nothing else writes to it."""
-        self._array: Array | None = array
-        self._restore: Callable[[], Array] | None = None
+    def __init__(self, array: Array | None, make: Callable[[], Array] | None = None) -> None:
+        """`array` is C-contiguous, and nothing else writes to it. If it is None, `make` gives it
+        when it is first needed."""
+        self._array, self._make = array, make
         self.derivatives: dict[Hashable, View] = {}
 
     @property
     def array(self) -> Array:
         array = self._array
-        if array is None:
-            assert self._restore is not None
-            array = self._array = self._restore()
-        return array
+        return self.fill() if array is None else array
+
+    def fill(self) -> Array:
+        with compile_lock:
+            if self._array is None:
+                assert self._make is not None
+                self._array, self._make = self._make(), None
+            return self._array
 
     def derived(self, key: Hashable, make: Callable[[], View]) -> View:
         """Data made from this once, such as packed weights, which lives as long as this does."""
@@ -85,7 +90,8 @@ class Stored:
 
     def release(self, restore: Callable[[], Array]) -> None:
         """Let go of the array, which `restore` can rebuild from derived data."""
-        self._restore, self._array = restore, None
+        with compile_lock:
+            self._make, self._array = restore, None
 
 
 @dataclass(frozen=True)
@@ -172,6 +178,13 @@ class View:
     def _laid_out(self, shape: Shape, strides: Shape) -> View:
         """Planning makes many views, and `dataclasses.replace` is several times slower."""
         return View(self.buffer, self.offset, shape, strides, self.dtype)
+
+
+def memory_order(view: View) -> list[int] | None:
+    """The axes from the outermost in, or None where broadcasting hides that."""
+    if any(size > 1 and not stride for size, stride in zip(view.shape, view.strides, strict=True)):
+        return None
+    return sorted(range(view.ndim), key=lambda axis: -abs(view.strides[axis]))
 
 
 def collapse(views: Sequence[View], start: int = 0, stop: int | None = None) -> list[View]:

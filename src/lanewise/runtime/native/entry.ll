@@ -1,5 +1,5 @@
 ; The function that Python calls: it checks the arguments, allocates, and runs every step.
-; Its `self` is a Program (program.py), whose methods do what is rare.
+; Its `self` is a NativeProgram (program.py), whose methods do what is rare.
 
 @float_type = external global i8
 @none = external global i8
@@ -187,6 +187,46 @@ failed:
   ret ptr null
 }
 
+; The step that follows a jump.
+define internal ptr @follow(ptr %program, ptr %call, ptr %step, ptr %next_step) nounwind {
+entry:
+  %words = load ptr, ptr %step->words
+  %buffer_index = load i64, ptr %words
+  %offset_at = getelementptr i64, ptr %words, i64 1
+  %offset = load i64, ptr %offset_at
+  %buffers = load ptr, ptr %call->buffers
+  %buffer_at = getelementptr ptr, ptr %buffers, i64 %buffer_index
+  %buffer = load ptr, ptr %buffer_at
+  %flag_at = getelementptr i8, ptr %buffer, i64 %offset
+  %flag = load i8, ptr %flag_at
+  %goal_at = getelementptr i64, ptr %words, i64 2
+  %goal = load i64, ptr %goal_at
+  %steps = load ptr, ptr %program->steps
+  %goal_step = getelementptr [$STEP_SIZE x i8], ptr %steps, i64 %goal
+  %is_taken = icmp eq i8 %flag, 0
+  %following = select i1 %is_taken, ptr %goal_step, ptr %next_step
+  ret ptr %following
+}
+
+; As run_step, and adds the nanoseconds that it took to the step's entry of the timings.
+define internal i64 @time_step(ptr %program, ptr %call, ptr %step) nounwind {
+entry:
+  %before = call i64 @now()
+  %status = call i64 @run_step(ptr %call, ptr %step)
+  %after = call i64 @now()
+  %taken = sub i64 %after, %before
+  %first = load i64, ptr %program->steps
+  %address = ptrtoint ptr %step to i64
+  %distance = sub i64 %address, %first
+  %number = udiv i64 %distance, $STEP_SIZE
+  %timings = load ptr, ptr %program->timings
+  %timing = getelementptr i64, ptr %timings, i64 %number
+  %earlier = load i64, ptr %timing
+  %total = add i64 %earlier, %taken
+  store i64 %total, ptr %timing
+  ret i64 %status
+}
+
 ; Gives the status, and the address of the step that it stopped at.
 define internal {i64, ptr} @run_steps(ptr %program, ptr %call) nounwind {
 entry:
@@ -194,26 +234,36 @@ entry:
   %steps_end = load ptr, ptr %program->steps_end
   %timings = load ptr, ptr %program->timings
   %is_timed = icmp ne ptr %timings, null
-  br label %between
-between:
-  %step = phi ptr [%steps, %entry], [%next_step, %run]
-  %timing = phi ptr [%timings, %entry], [%next_timing, %run]
-  br i1 %is_timed, label %note_time, label %test
-note_time:
-  %time = call i64 @now()
-  store i64 %time, ptr %timing
   br label %test
 test:
+  %step = phi ptr [%steps, %entry], [%following, %ran]
   %more = icmp ne ptr %step, %steps_end
-  br i1 %more, label %run, label %done
-run:
-  %step_status = call i64 @run_step(ptr %call, ptr %step)
+  br i1 %more, label %choose, label %done
+choose:
   %next_step = getelementptr i8, ptr %step, i64 $STEP_SIZE
-  %next_timing = getelementptr i64, ptr %timing, i64 1
+  %kernel = load ptr, ptr %step->kernel
+  %is_jump = icmp eq ptr %kernel, null
+  br i1 %is_jump, label %jump, label %work
+jump:
+  %goal = call ptr @follow(ptr %program, ptr %call, ptr %step, ptr %next_step)
+  ; A loop whose body has no step must still hear Ctrl-C.
+  %heard = call i64 @poll(ptr %call)
+  br label %ran
+work:
+  br i1 %is_timed, label %time, label %run
+time:
+  %timed_status = call i64 @time_step(ptr %program, ptr %call, ptr %step)
+  br label %ran
+run:
+  %run_status = call i64 @run_step(ptr %call, ptr %step)
+  br label %ran
+ran:
+  %following = phi ptr [%goal, %jump], [%next_step, %time], [%next_step, %run]
+  %step_status = phi i64 [%heard, %jump], [%timed_status, %time], [%run_status, %run]
   %succeeded = icmp eq i64 %step_status, 0
-  br i1 %succeeded, label %between, label %done
+  br i1 %succeeded, label %test, label %done
 done:
-  %status = phi i64 [0, %test], [%step_status, %run]
+  %status = phi i64 [0, %test], [%step_status, %ran]
   %with_status = insertvalue {i64, ptr} poison, i64 %status, 0
   %outcome = insertvalue {i64, ptr} %with_status, ptr %step, 1
   ret {i64, ptr} %outcome

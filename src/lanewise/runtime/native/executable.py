@@ -13,10 +13,10 @@ from lanewise.runtime.cache.kernel_cache import compiled_kernel
 from lanewise.runtime.memory.layouts import Expected, Layout
 from lanewise.runtime.memory.views import Array
 from lanewise.runtime.native.library import library
-from lanewise.runtime.native.program import Program, Tables
+from lanewise.runtime.native.program import NativeProgram, Tables
+from lanewise.runtime.steps import Jump, Step
 
 if TYPE_CHECKING:
-    from lanewise.runtime.steps import Step
     from lanewise.targets.target import Target
 
 
@@ -32,7 +32,7 @@ class Executable:
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        steps: Sequence[Step | Jump],
         target: Target,
         inputs: Sequence[Expected],
         outputs: Sequence[Layout],
@@ -42,33 +42,35 @@ class Executable:
         flush_denormals: bool = False,
     ) -> None:
         # The layers of a model share spec objects, whose hashes are slow to compute.
-        specs = {id(step.spec): step.spec for step in steps}
-        kernels = {key: compiled_kernel(spec, target) for key, spec in specs.items()}
-        self.kernels = tuple([kernels[id(step.spec)] for step in steps])
+        working = {i: step for i, step in enumerate(steps) if isinstance(step, Step)}
+        specs = {id(step.spec): step.spec for step in working.values()}
+        by_spec = {key: compiled_kernel(spec, target) for key, spec in specs.items()}
+        kernels = {i: by_spec[id(step.spec)] for i, step in working.items()}
+        self.kernels, self._step_count = tuple(kernels.values()), len(steps)
         pairs = in_place if check_overlap else None
-        self._tables = Tables(steps, self.kernels, tuple(inputs), tuple(outputs), pairs)
+        self._tables = Tables(steps, kernels, tuple(inputs), tuple(outputs), pairs)
         self._flush_denormals = flush_denormals
         self.workspace_bytes = self._tables.workspace.size  # temporaries and scratch
-        self.call = library().entry_for(Program.of(self._tables, flush_denormals))
+        self.call = library().entry_for(NativeProgram.of(self._tables, flush_denormals))
 
     def bind(self, *arguments: Any, result: object) -> Callable[[], Any]:
         """A native callable that runs on these inputs and outputs, and returns `result`."""
         if len(arguments) != self._tables.fields["inputs"] + self._tables.fields["outputs"]:
             raise TypeError("bind takes every input and every output")
-        program = Program.of(self._tables, self._flush_denormals, result=[result])
+        program = NativeProgram.of(self._tables, self._flush_denormals, result=[result])
         return partial(library().entry_for(program), *arguments)
 
     def profile(self, *arguments: Any) -> list[float]:
-        """Runs like `call`, and gives each step's seconds."""
-        times = np.zeros(len(self.kernels) + 1, np.int64)
-        program = Program.of(self._tables, self._flush_denormals, timings=times.ctypes.data)
+        """Runs like `call`, and gives the seconds of each step but the jumps, over all its runs."""
+        times = np.zeros(self._step_count, np.int64)
+        program = NativeProgram.of(self._tables, self._flush_denormals, timings=times.ctypes.data)
         outcome = library().entry_for(program)(*arguments)
         if outcome is None or outcome is NotImplemented:
             raise ArgumentError("the arguments overlap, or are not those that were planned for")
-        return [int(nanoseconds) * 1e-9 for nanoseconds in np.diff(times)]
+        return [int(times[position]) * 1e-9 for position in self._tables.kernels]
 
 
-def run_steps(steps: Sequence[Step], target: Target, arrays: Sequence[Array] = ()) -> None:
+def run_steps(steps: Sequence[Step | Jump], target: Target, arrays: Sequence[Array] = ()) -> None:
     """Runs steps now, `Argument(i)` being `arrays[i]`, with no check for overlap."""
     plain = [np.asarray(array) for array in arrays]
     Executable(steps, target, [Layout.of(array) for array in plain], ()).call(*plain)

@@ -13,7 +13,7 @@ import numpy as np
 
 from lanewise.runtime.cache import disk_cache, fingerprint
 from lanewise.runtime.load import loader
-from lanewise.runtime.native.pool import Pool
+from lanewise.runtime.native.pool import ThreadPool
 from lanewise.runtime.system.libc import python_function
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.host import host_features
@@ -39,14 +39,14 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-class Library:
+class NativeLibrary:
     def __init__(self) -> None:
         target = _baseline_target()
         self.flush_bits = _FLUSH_BITS.get(target.arch, 0)
         (entry, worker), self._code = loader.load(
             _object_code(target), ["lanewise_call", "lanewise_worker"], _imports()
         )
-        self.pool = Pool(worker)
+        self.pool = ThreadPool(worker)
         self._definition = _MethodDefinition(b"run", entry, _METH_FASTCALL, None)
         pointer, python = ctypes.c_void_p, ctypes.py_object
         self._new_function = python_function("PyCFunction_NewEx", python, pointer, python, pointer)
@@ -61,14 +61,14 @@ class Library:
         return function
 
 
-def library() -> Library:
+def library() -> NativeLibrary:
     with compile_lock:
         return _library()
 
 
 @cache
-def _library() -> Library:
-    return Library()
+def _library() -> NativeLibrary:
+    return NativeLibrary()
 
 
 def _baseline_target() -> Target:

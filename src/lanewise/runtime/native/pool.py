@@ -18,7 +18,7 @@ _STACK_BYTES = 8 << 20
 _POINTER = ctypes.c_void_p
 
 
-class Pool:
+class ThreadPool:
     """Workers start when a call first needs them, and never end."""
 
     def __init__(self, worker_function: int) -> None:

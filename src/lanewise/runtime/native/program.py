@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,10 +23,10 @@ from lanewise.runtime.memory.views import Argument, Temporary, View
 from lanewise.runtime.native import records
 from lanewise.runtime.native.library import library
 from lanewise.runtime.native.workspace import Workspace, scratch_stride, step_threads
+from lanewise.runtime.steps import Jump, Step
 
 if TYPE_CHECKING:
     from lanewise.runtime.cache.kernel_cache import CompiledKernel
-    from lanewise.runtime.steps import Step
 
 # A call whose arguments and steps name this few elements takes microseconds, and keeps the GIL:
 # getting it back from another thread can take milliseconds.
@@ -34,6 +34,7 @@ _TINY_ELEMENTS = 16384
 _ELEMENTS_PER_TASK = 256
 _UNOBTAINABLE_BYTES = 1 << 62  # stands for any size that a word cannot hold
 _WORD_MASK = (1 << 64) - 1
+_FALSE = View.stored(np.zeros((), bool))
 
 
 class Tables:
@@ -41,18 +42,19 @@ class Tables:
 
     def __init__(
         self,
-        steps: Sequence[Step],
-        kernels: Sequence[CompiledKernel],
+        steps: Sequence[Step | Jump],
+        kernels: Mapping[int, CompiledKernel],
         inputs: Sequence[Expected],
         outputs: Sequence[Layout],
         in_place: Collection[tuple[int, int]] | None,
     ) -> None:
-        """With `in_place` None, overlap is not checked."""
+        """`kernels` are by their step's position. If `in_place` is None, overlap is allowed."""
         self.kernels, self.outputs = kernels, outputs
         # By the number of a step that can fail, what its messages may name.
-        self.details = {i: _scalars(steps[i]) for i, each in enumerate(kernels) if each.failures}
-        self.workspace = Workspace(steps, kernels)
-        self.threads = max(map(step_threads, steps), default=1)
+        self.details = {i: _scalars(steps[i]) for i, each in kernels.items() if each.failures}
+        used = [_used_arguments(step, kernels.get(i)) for i, step in enumerate(steps)]
+        self.workspace = Workspace(steps, used)
+        self.threads = max((step_threads(s) for s in steps if isinstance(s, Step)), default=1)
         self._kept: list[object] = [inputs]
         self._elements = sum(math.prod(e.shape) for e in (*inputs, *outputs) if type(e) is Layout)
         self.fields = {"inputs": len(inputs), "outputs": len(outputs)}
@@ -61,10 +63,12 @@ class Tables:
         words += [word for layout in outputs for word in self._argument(layout, records.WRITEABLE)]
         self._add_table("arguments", words)
         self._add_table("pairs", [] if in_place is None else _pairs(inputs, outputs, in_place))
-        bound = zip(steps, kernels, strict=True)
-        self._add_table("steps", [word for pair in bound for word in self._step(*pair)])
+        words = []
+        for i, step in enumerate(steps):
+            words += self._jump(step) if isinstance(step, Jump) else self._step(step, kernels[i])
+        self._add_table("steps", words)
 
-        is_runnable = all(kernel.address for kernel in kernels)
+        is_runnable = all(kernel.address for kernel in kernels.values())
         self.fields |= {
             # The pool is never ready for too many threads, so `make_ready` gets to refuse.
             "threads": self.threads if is_runnable else MOST_THREADS + 1,
@@ -114,6 +118,11 @@ class Tables:
             scratch_stride=scratch_stride(step),
         )
 
+    def _jump(self, jump: Jump) -> Sequence[int]:
+        self._elements += _TINY_ELEMENTS + 1  # a loop may run for any time
+        words = self._store([*self._pointer(jump.unless or _FALSE), jump.to])
+        return records.STEP.pack(kernel=0, words=words, tasks=0, threads=0, scratch_stride=0)
+
     def _pointer(self, view: View) -> tuple[int, int]:
         buffer, offset = view.buffer, int(view.offset)
         self._elements += view.size
@@ -128,7 +137,12 @@ class Tables:
         return records.ABSOLUTE_BUFFER, stored.ctypes.data + offset
 
 
-def _scalars(step: Step) -> dict[str, Any]:
+def _used_arguments(step: Step | Jump, kernel: CompiledKernel | None) -> list[int | View]:
+    names = step.arguments if kernel is None else [name for name, _ in kernel.parameters]
+    return [step.arguments[name] for name in names]
+
+
+def _scalars(step: Step | Jump) -> dict[str, Any]:
     return {
         name: value.array() if isinstance(value, View) else value
         for name, value in step.arguments.items()
@@ -152,7 +166,7 @@ def _pairs(
     return words
 
 
-class Program(np.ndarray[Any, Any]):
+class NativeProgram(np.ndarray[Any, Any]):
     """The `self` of the call entry. As an array, its words are one load away from native code."""
 
     tables: Tables
@@ -161,7 +175,7 @@ class Program(np.ndarray[Any, Any]):
     @staticmethod
     def of(
         tables: Tables, flush_denormals: bool, result: Sequence[object] = (), timings: int = 0
-    ) -> Program:
+    ) -> NativeProgram:
         """`result` may hold an object to return in place of the outputs, which must be given."""
         native = library()
         words = records.PROGRAM.pack(
@@ -171,12 +185,12 @@ class Program(np.ndarray[Any, Any]):
             timings=timings,
             **tables.fields,
         )
-        program = np.array(words, np.uint64).view(Program)
+        program = np.array(words, np.uint64).view(NativeProgram)
         program.tables, program.result = tables, result
         return program
 
     def make_ready(self) -> None:
-        for kernel in self.tables.kernels:
+        for kernel in self.tables.kernels.values():
             if not kernel.address:
                 raise UnsupportedError(
                     f"target is {kernel.target.name!r}, which this machine cannot run; "

@@ -38,6 +38,8 @@ PROGRAM = Record(
 ARGUMENT = Record("kind object ndim shape strides bytes required_flags")
 # Two buffers overlap if `above < first - second < below`, unless that difference is `allowed`.
 PAIR = Record("first second above below allowed")
+# A jump has no kernel. Its words are a pointer to a bool, and the number of the step that follows
+# if that is false.
 STEP = Record("kernel words tasks threads scratch_stride")
 
 # One running call, on its caller's stack.

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
 from lanewise.base.cpu_count import MOST_THREADS
 from lanewise.runtime.memory.views import Temporary, View
 from lanewise.runtime.native.records import APART
-
-if TYPE_CHECKING:
-    from lanewise.runtime.cache.kernel_cache import CompiledKernel
-    from lanewise.runtime.steps import Step
+from lanewise.runtime.steps import Jump, Step, temporary_lifetimes
 
 _PAGE = 4096
 # Many CPUs stall when a load and a recent store agree in their address within a page. So large
@@ -37,10 +33,11 @@ def scratch_stride(step: Step) -> int:
 class Workspace:
     """Temporaries that are never alive in the same step may share memory."""
 
-    def __init__(self, steps: Sequence[Step], kernels: Sequence[CompiledKernel]) -> None:
+    def __init__(self, steps: Sequence[Step | Jump], used: Sequence[Iterable[int | View]]) -> None:
+        """`used` holds the arguments that each step really takes."""
         self.offsets: dict[Temporary, int] = {}
         placed: list[tuple[int, int, int, int]] = []  # start, stop, first step, last step
-        lifetimes = _lifetimes(steps, kernels)
+        lifetimes = temporary_lifetimes(steps, used)
         for temporary in sorted(lifetimes, key=lambda temporary: -temporary.size):
             first, last = lifetimes[temporary]
             size = _padded(temporary.size) + (_STAGGER if temporary.size >= _PAGE else 0)
@@ -48,20 +45,8 @@ class Workspace:
             self.offsets[temporary] = start = _first_gap(taken, size)
             placed.append((start, start + size, first, last))
         self.scratch_offset = max((stop for _, stop, _, _ in placed), default=0)
-        scratch = max((step_threads(step) * scratch_stride(step) for step in steps), default=0)
-        self.size = self.scratch_offset + scratch
-
-
-def _lifetimes(
-    steps: Sequence[Step], kernels: Sequence[CompiledKernel]
-) -> dict[Temporary, tuple[int, int]]:
-    lifetimes: dict[Temporary, tuple[int, int]] = {}
-    for number, (step, kernel) in enumerate(zip(steps, kernels, strict=True)):
-        for name, _ in kernel.parameters:
-            value = step.arguments[name]
-            if isinstance(value, View) and isinstance(value.buffer, Temporary):
-                lifetimes[value.buffer] = lifetimes.get(value.buffer, (number,))[0], number
-    return lifetimes
+        scratch = [step_threads(s) * scratch_stride(s) for s in steps if isinstance(s, Step)]
+        self.size = self.scratch_offset + max(scratch, default=0)
 
 
 def _first_gap(taken: Sequence[tuple[int, int]], size: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.cli.bench.reference.compare import Expected
 from lanewise.cli.bench.reference.eltwise import FUNCTIONS
 from lanewise.cli.bench.reference.sampling import Array, Picks, pick
-from lanewise.cli.bench.stages import Stage
+from lanewise.cli.bench.stages import EpilogueStage
 
 _BINARY: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -56,14 +56,16 @@ def overflowed(values: Array, compute: np.dtype[Any]) -> Array:
 
 
 def apply_stages(
-    expected: Expected, stages: Sequence[Stage], picks: Picks, compute: np.dtype[Any]
+    expected: Expected, stages: Sequence[EpilogueStage], picks: Picks, compute: np.dtype[Any]
 ) -> Expected:
     for stage in stages:
         expected = _apply(expected, stage, picks, compute)
     return expected
 
 
-def _apply(expected: Expected, stage: Stage, picks: Picks, compute: np.dtype[Any]) -> Expected:
+def _apply(
+    expected: Expected, stage: EpilogueStage, picks: Picks, compute: np.dtype[Any]
+) -> Expected:
     function = _BINARY.get(stage.kind) or FUNCTIONS[stage.kind]
     operands = [
         pick(operand, picks) if isinstance(operand, np.ndarray) else operand
@@ -83,7 +85,9 @@ def _apply(expected: Expected, stage: Stage, picks: Picks, compute: np.dtype[Any
     return Expected(overflowed(after, compute), slack)
 
 
-def _own_error(stage: Stage, before: Array, after: Array, compute: np.dtype[Any]) -> Array | float:
+def _own_error(
+    stage: EpilogueStage, before: Array, after: Array, compute: np.dtype[Any]
+) -> Array | float:
     epsilon = float(np.finfo(compute).eps)
     if not is_arithmetic(stage.kind):
         allowance: Array = np.maximum(_ABSOLUTE_ALLOWANCE, _RELATIVE_ALLOWANCE * np.abs(after))

@@ -56,7 +56,7 @@ def pick(array: Array, picks: Picks) -> Array:
     return array.astype(np.float64)
 
 
-class Operand(NamedTuple):
+class ScaledArray(NamedTuple):
     """Stands for `(values - zero_point) * scale`. The arrays have one rank."""
 
     values: Array

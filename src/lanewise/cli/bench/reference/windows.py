@@ -10,23 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.cli.bench.reference.sampling import Array, Operand, Picks, pick
-from lanewise.cli.bench.syntax.descriptors import Axis, Descriptor
+from lanewise.cli.bench.reference.sampling import Array, Picks, ScaledArray, pick
+from lanewise.cli.bench.syntax.descriptors import Descriptor, SpatialEntry
 
 # Given an axis, some positions and a tap: which of the positions meet an element of the other
 # tensor through that tap, and where.
-Link = Callable[[Axis, Array, int], tuple[Array, Array]]
+Link = Callable[[SpatialEntry, Array, int], tuple[Array, Array]]
 
 _MOST_GATHERED_AT_ONCE = 1 << 18
 
 
-def _inputs_of(axis: Axis, outputs: Array, tap: int) -> tuple[Array, Array]:
+def _inputs_of(axis: SpatialEntry, outputs: Array, tap: int) -> tuple[Array, Array]:
     inputs = outputs * axis.stride + (tap * (axis.gaps + 1) - axis.before)
     kept = np.flatnonzero((inputs >= 0) & (inputs < axis.input))
     return kept, inputs[kept]
 
 
-def _outputs_of(axis: Axis, inputs: Array, tap: int) -> tuple[Array, Array]:
+def _outputs_of(axis: SpatialEntry, inputs: Array, tap: int) -> tuple[Array, Array]:
     outputs, rest = np.divmod(inputs + (axis.before - tap * (axis.gaps + 1)), axis.stride)
     kept = np.flatnonzero((rest == 0) & (outputs >= 0) & (outputs < axis.output))
     return kept, outputs[kept]
@@ -37,7 +37,7 @@ def _last_axes(indices: Sequence[Any]) -> Any:
 
 
 def _taps(
-    axes: Sequence[Axis], positions: Picks, link: Link, taps: Picks | None = None
+    axes: Sequence[SpatialEntry], positions: Picks, link: Link, taps: Picks | None = None
 ) -> Iterator[tuple[tuple[int, ...], Picks, Picks]]:
     """For each tap that meets anything: its number among `taps`, and both results of `link`."""
     per_axis = []
@@ -51,7 +51,7 @@ def _taps(
 
 
 def _correlate(
-    problem: Descriptor, source: Operand, filters: Array, picks: Picks, link: Link
+    problem: Descriptor, source: ScaledArray, filters: Array, picks: Picks, link: Link
 ) -> Array:
     """`filters` is [group, output, input, *tap]. All channels are computed."""
     images, channels, *positions = picks
@@ -71,7 +71,7 @@ def _correlate(
 
 
 def _correlate_at_once(
-    problem: Descriptor, source: Operand, filters: Array, picks: Picks, link: Link
+    problem: Descriptor, source: ScaledArray, filters: Array, picks: Picks, link: Link
 ) -> Array:
     """One product for all taps: in a small problem, a loop over them would take most time."""
     images, _, *positions = picks
@@ -91,18 +91,20 @@ def _correlate_at_once(
     return total.reshape([len(chosen) for chosen in picks])
 
 
-def _grouped(problem: Descriptor, weights: Operand) -> Array:
+def _grouped(problem: Descriptor, weights: ScaledArray) -> Array:
     real = weights.at([np.arange(size) for size in weights.values.shape])
     return real.reshape(problem.groups, -1, *real.shape[1:])
 
 
-def conv_forward(problem: Descriptor, source: Operand, weights: Operand, picks: Picks) -> Array:
+def conv_forward(
+    problem: Descriptor, source: ScaledArray, weights: ScaledArray, picks: Picks
+) -> Array:
     return _correlate(problem, source, _grouped(problem, weights), picks, _inputs_of)
 
 
 def conv_data_gradient(problem: Descriptor, gradient: Array, weights: Array, picks: Picks) -> Array:
-    filters = _grouped(problem, Operand(weights)).swapaxes(1, 2)
-    return _correlate(problem, Operand(gradient), filters, picks, _outputs_of)
+    filters = _grouped(problem, ScaledArray(weights)).swapaxes(1, 2)
+    return _correlate(problem, ScaledArray(gradient), filters, picks, _outputs_of)
 
 
 def conv_weights_gradient(
@@ -149,7 +151,7 @@ def pool_forward(problem: Descriptor, source: Array, algorithm: str, picks: Pick
     return average
 
 
-def count_inside(axis: Axis) -> int:
+def count_inside(axis: SpatialEntry) -> int:
     """The pairs of an output position and a tap that do not fall in the padding."""
     count = 0
     for tap in range(axis.kernel):
@@ -160,7 +162,7 @@ def count_inside(axis: Axis) -> int:
     return count
 
 
-def has_empty_window(axis: Axis) -> bool:
+def has_empty_window(axis: SpatialEntry) -> bool:
     """Whether some window lies wholly in the padding."""
     met = np.zeros(axis.output, bool)
     for _, (kept,), _ in _taps([axis], [np.arange(axis.output)], _inputs_of):

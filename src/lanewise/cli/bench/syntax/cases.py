@@ -9,10 +9,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from lanewise.cli.bench.syntax.drivers import Driver, Option, Problem
-from lanewise.cli.bench.syntax.settings import ImplFilter, Settings
+from lanewise.cli.bench.syntax.settings import BenchSettings, ImplFilter
 
 
-class Choice(NamedTuple):
+class Alternative(NamedTuple):
     """One item of an option's list."""
 
     name: str
@@ -21,10 +21,10 @@ class Choice(NamedTuple):
     is_shown: bool  # in reproducers that are not canonical
 
 
-Lists = Mapping[str, tuple[Choice, ...]]
+Lists = Mapping[str, tuple[Alternative, ...]]
 
 
-def parse_choices(option: Option, text: str) -> tuple[Choice, ...]:
+def parse_choices(option: Option, text: str) -> tuple[Alternative, ...]:
     """The list of `--option=text`. An empty item stands for the default."""
     choices = []
     for item in text.split(","):
@@ -32,7 +32,7 @@ def parse_choices(option: Option, text: str) -> tuple[Choice, ...]:
         value = option.parse(written)
         is_shown = option.always_shown or value != _default_value(option)
         shown = option.show(value) if option.show else written
-        choices.append(Choice(option.name, value, shown, is_shown))
+        choices.append(Alternative(option.name, value, shown, is_shown))
     return tuple(choices)
 
 
@@ -46,8 +46,8 @@ class Case(NamedTuple):
 
     driver: str
     problem: Problem
-    choices: tuple[Choice, ...]
-    settings: Settings
+    choices: tuple[Alternative, ...]
+    settings: BenchSettings
     impl_filter: ImplFilter
     reproducer: str
 
@@ -62,7 +62,7 @@ class Entry:
     driver: Driver
     problem: Problem
     lists: Lists
-    settings: Settings
+    settings: BenchSettings
     impl_filter: ImplFilter
     pattern: re.Pattern[str] | None
 
@@ -90,7 +90,7 @@ class Entry:
             case = Case(self.driver.name, problem, choices, settings, impl_filter, reproducer)
             yield from itertools.repeat(case, settings.repeats)
 
-    def _combinations(self) -> Iterator[tuple[tuple[Choice, ...], tuple[str, ...]]]:
+    def _combinations(self) -> Iterator[tuple[tuple[Alternative, ...], tuple[str, ...]]]:
         """Each combination of choices, and its words in a reproducer."""
         lists = list(self.lists.values())
         word_lists = [[self._word(choice) for choice in choices] for choices in lists]
@@ -107,7 +107,7 @@ class Entry:
             elif mask is masks[0]:
                 yield choices, words[:-1]
 
-    def _word(self, choice: Choice) -> str:
+    def _word(self, choice: Alternative) -> str:
         is_shown = choice.is_shown or (self.settings.canonical and choice.text)
         # The batch size goes into the problem itself.
         return f"--{choice.name}={choice.text} " if is_shown and choice.name != "mb" else ""

@@ -10,13 +10,13 @@ from lanewise.cli.bench.syntax.values import parse_count
 
 _DEFAULT_BATCH = 2
 _AXIS_NAMES = "dhw"
-_AXIS_FIELDS = "iokspd"  # in the order of the fields of Axis
+_AXIS_FIELDS = "iokspd"  # in the order of the fields of SpatialEntry
 _POOL_KEYS = ("mb", "ic", *(field + name for field in _AXIS_FIELDS for name in _AXIS_NAMES))
 _CONV_KEYS = ("g", "oc", *_POOL_KEYS)
 _PAIR = re.compile(r"([a-z]+)([+-]?[0-9]+)_?")
 
 
-class Axis(NamedTuple):
+class SpatialEntry(NamedTuple):
     """One spatial axis. `gaps` is benchdnn's dilation: 0 is dense."""
 
     input: int
@@ -40,7 +40,7 @@ class Descriptor:
     batch: int
     in_channels: int
     out_channels: int
-    axes: tuple[Axis, ...]
+    axes: tuple[SpatialEntry, ...]
     groups: int = 1
     has_groups: bool = False
     is_pool: bool = False
@@ -127,7 +127,7 @@ def _required(pairs: dict[str, int], key: str) -> int:
     return pairs[key]
 
 
-def _parse_axes(pairs: dict[str, int]) -> tuple[Axis, ...]:
+def _parse_axes(pairs: dict[str, int]) -> tuple[SpatialEntry, ...]:
     present = "".join(name for name in _AXIS_NAMES if _is_present(pairs, name))
     if present in ("", "dh", "dw"):
         given = " and ".join(present) or "none"
@@ -140,8 +140,8 @@ def _is_present(pairs: dict[str, int], name: str) -> bool:
     return any(pairs.get(field + name) for field in "iokpd") or pairs.get("s" + name, 1) != 1
 
 
-def _complete_axis(pairs: dict[str, int], name: str) -> Axis:
-    axis = Axis(
+def _complete_axis(pairs: dict[str, int], name: str) -> SpatialEntry:
+    axis = SpatialEntry(
         input=_required(pairs, "i" + name),
         output=pairs.get("o" + name, 0),
         kernel=_required(pairs, "k" + name),

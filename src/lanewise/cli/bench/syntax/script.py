@@ -12,8 +12,8 @@ from lanewise.cli.bench.syntax.pattern import compile_basic
 from lanewise.cli.bench.syntax.settings import (
     GLOBAL_OPTIONS,
     IGNORED_OPTIONS,
+    BenchSettings,
     ImplFilter,
-    Settings,
     parse_impl_filter,
     with_option,
 )
@@ -30,7 +30,7 @@ class Script:
     """All the input. If there is an `error`, the entries are those that came before it."""
 
     entries: list[Entry] = field(default_factory=list)
-    settings: Settings = field(default_factory=Settings)  # as they were at the end
+    settings: BenchSettings = field(default_factory=BenchSettings)  # as they were at the end
     driver: Driver | None = None
     wants_help: bool = False
     warnings: list[str] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Script:
 
 
 def read_script(words: Sequence[str]) -> Script:
-    reader = _Reader(words)
+    reader = _ScriptReader(words)
     script = reader.script
     for token in reader.stream:
         try:
@@ -58,7 +58,7 @@ def read_script(words: Sequence[str]) -> Script:
     return script
 
 
-class _Reader:
+class _ScriptReader:
     def __init__(self, words: Sequence[str]) -> None:
         self.stream = TokenStream(words)
         self.script = Script()

@@ -37,7 +37,7 @@ def parse_impl_filter(text: str, skips: bool) -> ImplFilter:
 
 
 @dataclass(frozen=True)
-class Settings:
+class BenchSettings:
     mode: str = "C"
     modifier: str = ""
     engine: str = "cpu"
@@ -62,7 +62,7 @@ class Settings:
             f"--mode={self.mode}" * (spelled or self.mode != "C"),
             f"--mode-modifier={modifier}" * bool(spelled or modifier),
             f"--max-ms-per-prb={values.show_real(self.most_milliseconds)}"
-            * (spelled or self.most_milliseconds != Settings.most_milliseconds),
+            * (spelled or self.most_milliseconds != BenchSettings.most_milliseconds),
             f"--fix-times-per-prb={self.fixed_runs}" * bool(spelled or self.fixed_runs),
             f"--{driver}",
             "--canonical=true" * spelled,
@@ -119,7 +119,7 @@ GLOBAL_OPTIONS: dict[str, tuple[str, Callable[[str], Any]]] = {
 }
 
 
-def with_option(settings: Settings, name: str, text: str) -> Settings:
+def with_option(settings: BenchSettings, name: str, text: str) -> BenchSettings:
     """`settings` after `--name=text`. An empty text restores the default."""
     field, parse = GLOBAL_OPTIONS[name]
-    return replace(settings, **{field: parse(text) if text else getattr(Settings, field)})
+    return replace(settings, **{field: parse(text) if text else getattr(BenchSettings, field)})

@@ -12,14 +12,14 @@ from lanewise.cli.bench.reference.compare import Expected
 from lanewise.cli.bench.reference.post_ops import apply_stages
 from lanewise.cli.bench.reference.sampling import Picks, product_cost
 from lanewise.cli.bench.reference.windows import conv_forward
-from lanewise.cli.bench.stages import Stage
+from lanewise.cli.bench.stages import EpilogueStage
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.tensors import Tensors, integers
 from lanewise.cli.bench.workloads import conv_gradients, epilogue, products
 from lanewise.cli.bench.workloads.conv_tensors import ConvTensors, allowing_for
 from lanewise.cli.bench.workloads.functions import fuse, operands_of
 from lanewise.cli.bench.workloads.quantization import Quantizer
-from lanewise.cli.bench.workloads.workload import Prepared, Step, Workload
+from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared, Workload
 
 
 def build(case: Case, tensors: Tensors) -> Workload:
@@ -44,7 +44,7 @@ def build(case: Case, tensors: Tensors) -> Workload:
     return Workload(steps, conv.operations(), conv.source.dtype)
 
 
-def _forward(case: Case, tensors: Tensors, conv: ConvTensors, bias_type: str) -> Step:
+def _forward(case: Case, tensors: Tensors, conv: ConvTensors, bias_type: str) -> CheckedCall:
     problem = conv.problem
     rank = len(problem.source_shape)
     terms = problem.in_channels // problem.groups * math.prod(problem.kernel)
@@ -64,12 +64,14 @@ def _forward(case: Case, tensors: Tensors, conv: ConvTensors, bias_type: str) ->
     if isinstance(weights_scale, np.ndarray):
         weights_scale = weights_scale.swapaxes(0, 1)
 
-    scaling = [Stage("mul", (s,)) for s in (source_scale, weights_scale) if not products.is_one(s)]
+    scaling = [
+        EpilogueStage("mul", (s,)) for s in (source_scale, weights_scale) if not products.is_one(s)
+    ]
     bias, biasing = None, []
     if bias_type != "undef":
         layout = dense_layout((problem.out_channels,), numpy_type(bias_type))
         bias = tensors.input(layout, integers(-8, 8))
-        biasing = [Stage("add", (bias.reshape(1, -1, *(1,) * (rank - 2)),))]
+        biasing = [EpilogueStage("add", (bias.reshape(1, -1, *(1,) * (rank - 2)),))]
     closing = [
         *epilogue.post_op_stages(case, tensors, result, conv.result, compute),
         *quantizer.result_stages(result.shape),
@@ -103,4 +105,4 @@ def _forward(case: Case, tensors: Tensors, conv: ConvTensors, bias_type: str) ->
         gathered = pixels * (problem.in_channels + problem.out_channels)
         return product_cost(math.prod(counts), terms, gathered, math.prod(problem.kernel))
 
-    return Step("DST", result.shape, prepare, expect, result, whole_axes=(1,), cost=cost)
+    return CheckedCall("DST", result.shape, prepare, expect, result, whole_axes=(1,), cost=cost)

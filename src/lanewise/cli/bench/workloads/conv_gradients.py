@@ -14,10 +14,10 @@ from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.tensors import Tensors
 from lanewise.cli.bench.workloads.conv_tensors import ConvTensors, allowing_for
 from lanewise.cli.bench.workloads.products import product_values
-from lanewise.cli.bench.workloads.workload import Prepared, Step
+from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared
 
 
-def data_step(case: Case, tensors: Tensors, conv: ConvTensors) -> Step:
+def data_step(case: Case, tensors: Tensors, conv: ConvTensors) -> CheckedCall:
     problem = conv.problem
     taps = math.prod(problem.kernel)
     terms = problem.out_channels // problem.groups * taps
@@ -46,10 +46,12 @@ def data_step(case: Case, tensors: Tensors, conv: ConvTensors) -> Step:
         gathered = pixels * (problem.in_channels + problem.out_channels)
         return product_cost(math.prod(counts), terms, gathered, taps)
 
-    return Step("SRC", result.shape, prepare, expect, result, whole_axes=(1,), cost=cost)
+    return CheckedCall("SRC", result.shape, prepare, expect, result, whole_axes=(1,), cost=cost)
 
 
-def weights_steps(case: Case, tensors: Tensors, conv: ConvTensors, bias_type: str) -> list[Step]:
+def weights_steps(
+    case: Case, tensors: Tensors, conv: ConvTensors, bias_type: str
+) -> list[CheckedCall]:
     problem = conv.problem
     terms = conv.result.size // problem.out_channels
     values = product_values(case, conv.source, conv.result, conv.weights, terms)
@@ -76,11 +78,11 @@ def weights_steps(case: Case, tensors: Tensors, conv: ConvTensors, bias_type: st
         return product_cost(math.prod(counts), terms, gathered, math.prod(counts[2:]))
 
     whole_axes = (0,) if problem.groups > 1 else ()
-    step = Step("WEI", result.shape, prepare, expect, result, whole_axes, cost, not terms)
+    step = CheckedCall("WEI", result.shape, prepare, expect, result, whole_axes, cost, not terms)
     return [step] if bias_type == "undef" else [step, _bias_step(gradient, numpy_type(bias_type))]
 
 
-def _bias_step(gradient: Array, dtype: DType) -> Step:
+def _bias_step(gradient: Array, dtype: DType) -> CheckedCall:
     axes = (0, *range(2, gradient.ndim))
 
     def prepare() -> Prepared:
@@ -90,4 +92,4 @@ def _bias_step(gradient: Array, dtype: DType) -> Step:
     def expect(picks: Picks, impl: str) -> list[Expected]:
         return [Expected(gradient.sum(axes, dtype=np.float64)[picks[0]])]
 
-    return Step("BIA", gradient.shape[1:2], prepare, expect, None, zeros_are_normal=True)
+    return CheckedCall("BIA", gradient.shape[1:2], prepare, expect, None, zeros_are_normal=True)

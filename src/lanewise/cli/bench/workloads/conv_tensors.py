@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.cli.bench.layouts import Layout, channels_last_order, tagged_layout
+from lanewise.cli.bench.layouts import TensorLayout, channels_last_order, tagged_layout
 from lanewise.cli.bench.outcome import invalid_arguments, not_supported
 from lanewise.cli.bench.reference.compare import Expected
 from lanewise.cli.bench.reference.sampling import Array
@@ -43,7 +43,7 @@ def window_options(problem: Descriptor, channels_last: bool) -> dict[str, Any]:
     }
 
 
-def has_channels_last(layout: Layout) -> bool:
+def has_channels_last(layout: TensorLayout) -> bool:
     return layout.order != tuple(range(len(layout.shape)))
 
 

@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from lanewise.cli.bench.layouts import DType, Layout, is_integer, tagged_layout
+from lanewise.cli.bench.layouts import DType, TensorLayout, is_integer, tagged_layout
 from lanewise.cli.bench.outcome import invalid_case
 from lanewise.cli.bench.reference.compare import Expected, rounded
 from lanewise.cli.bench.reference.eltwise import FUNCTIONS, SLOPES
 from lanewise.cli.bench.reference.post_ops import apply_stages, overflowed
 from lanewise.cli.bench.reference.sampling import Array, Picks, pick
-from lanewise.cli.bench.stages import Stage
+from lanewise.cli.bench.stages import EpilogueStage
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import Dimensions
 from lanewise.cli.bench.tensors import Tensors, Values, drawn_from
 from lanewise.cli.bench.workloads import epilogue
 from lanewise.cli.bench.workloads.functions import fuse, operands_of, stage_function, stored_as
 from lanewise.cli.bench.workloads.quantization import refuse_quantization
-from lanewise.cli.bench.workloads.workload import Prepared, Step, Workload
+from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared, Workload
 
 # The errors allowed, relative to the result. They are benchdnn's, but for f64, where the
 # reference is no more precise than the kernel.
@@ -58,7 +58,9 @@ def build(case: Case, tensors: Tensors) -> Workload:
     return Workload([make_step(case, tensors, layout, stage, compute)])
 
 
-def _forward(case: Case, tensors: Tensors, layout: Layout, stage: Stage, compute: DType) -> Step:
+def _forward(
+    case: Case, tensors: Tensors, layout: TensorLayout, stage: EpilogueStage, compute: DType
+) -> CheckedCall:
     refuse_quantization(case)
     source = tensors.input(layout, _hard_values(stage, with_infinities=stage.kind == "log"))
     result = source if case.option("inplace") else epilogue.make_result(case, tensors, layout)
@@ -80,10 +82,12 @@ def _forward(case: Case, tensors: Tensors, layout: Layout, stage: Stage, compute
             slack = np.where(x < -1, np.maximum(slack, _GELU_TAIL_ERROR), slack)
         return [apply_stages(Expected(values, slack), post_ops, picks, compute)]
 
-    return Step("DST", layout.shape, prepare, expect, result)
+    return CheckedCall("DST", layout.shape, prepare, expect, result)
 
 
-def _backward(case: Case, tensors: Tensors, layout: Layout, stage: Stage, compute: DType) -> Step:
+def _backward(
+    case: Case, tensors: Tensors, layout: TensorLayout, stage: EpilogueStage, compute: DType
+) -> CheckedCall:
     algorithm = case.option("alg")
     if algorithm == "round" or is_integer(layout.dtype):
         raise invalid_case(f"{algorithm} in {case.option('dt')} has no gradient")
@@ -118,10 +122,10 @@ def _backward(case: Case, tensors: Tensors, layout: Layout, stage: Stage, comput
             accepted.append(Expected(values, _slack(values, absolute, stage.kind, layout.dtype)))
         return accepted
 
-    return Step("SRC", layout.shape, prepare, expect, result)
+    return CheckedCall("SRC", layout.shape, prepare, expect, result)
 
 
-def _with_parameters(stage: Stage) -> Callable[[Any], Any]:
+def _with_parameters(stage: EpilogueStage) -> Callable[[Any], Any]:
     """The stage as a function of x alone. The numbers that it captures are run-time values."""
     function = stage_function(stage.kind)
     if len(stage.operands) == 2:
@@ -142,7 +146,7 @@ def _slack(values: Array, absolute: Array | float, kind: str, dtype: DType) -> A
     return slack
 
 
-def _hard_values(stage: Stage, with_infinities: bool) -> Values:
+def _hard_values(stage: EpilogueStage, with_infinities: bool) -> Values:
     """Values of many sizes, those near which exp overflows, and the function's corners."""
     alpha, beta, *_ = *stage.operands, 0.0, 0.0
 

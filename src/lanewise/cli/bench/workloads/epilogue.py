@@ -4,7 +4,7 @@ import numpy as np
 
 from lanewise.cli.bench.layouts import (
     DType,
-    Layout,
+    TensorLayout,
     dense_layout,
     is_integer,
     masked_shape,
@@ -13,7 +13,7 @@ from lanewise.cli.bench.layouts import (
 )
 from lanewise.cli.bench.outcome import invalid_arguments, invalid_case, not_supported
 from lanewise.cli.bench.reference.sampling import Array
-from lanewise.cli.bench.stages import Stage, eltwise_stage
+from lanewise.cli.bench.stages import EpilogueStage, eltwise_stage
 from lanewise.cli.bench.syntax.attributes import ELTWISE_ALGORITHMS, PostOp
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.tensors import Tensors, Values, drawn_from, integers
@@ -55,7 +55,9 @@ def as_computed(number: float, compute: DType) -> float:
     return float(compute.type(number))
 
 
-def checked_eltwise_stage(algorithm: str, alpha: float, beta: float, compute: DType) -> Stage:
+def checked_eltwise_stage(
+    algorithm: str, alpha: float, beta: float, compute: DType
+) -> EpilogueStage:
     if algorithm.startswith("clip") and beta < alpha:
         raise invalid_case(f"{algorithm} needs alpha <= beta")
     if algorithm in ("elu_dst", "relu_dst") and alpha < 0:
@@ -65,7 +67,7 @@ def checked_eltwise_stage(algorithm: str, alpha: float, beta: float, compute: DT
     return eltwise_stage(algorithm, as_computed(alpha, compute), as_computed(beta, compute))
 
 
-def make_result(case: Case, tensors: Tensors, layout: Layout) -> Array:
+def make_result(case: Case, tensors: Tensors, layout: TensorLayout) -> Array:
     """The output tensor, which has values if a post-op reads them."""
     if any(post_op.kind == "sum" for post_op in case.option("attr-post-ops")):
         return tensors.input(layout, integers(-8, 8))
@@ -73,8 +75,8 @@ def make_result(case: Case, tensors: Tensors, layout: Layout) -> Array:
 
 
 def post_op_stages(
-    case: Case, tensors: Tensors, result: Array, layout: Layout, compute: DType
-) -> list[Stage]:
+    case: Case, tensors: Tensors, result: Array, layout: TensorLayout, compute: DType
+) -> list[EpilogueStage]:
     stages = []
     for post_op in case.option("attr-post-ops"):
         if post_op.kind in ELTWISE_ALGORITHMS:
@@ -87,17 +89,17 @@ def post_op_stages(
     return stages
 
 
-def _sum_stage(post_op: PostOp, result: Array, compute: DType) -> Stage:
+def _sum_stage(post_op: PostOp, result: Array, compute: DType) -> EpilogueStage:
     old = result
     if post_op.dtype != "undef":
         dtype = numpy_type(post_op.dtype)
         if dtype.itemsize != result.itemsize or is_integer(dtype) != is_integer(result.dtype):
             raise invalid_case(f"sum cannot read an output of {result.dtype} as {post_op.dtype}")
         old = result.view(dtype)
-    return Stage("sum", (old, as_computed(post_op.alpha, compute), float(post_op.beta)))
+    return EpilogueStage("sum", (old, as_computed(post_op.alpha, compute), float(post_op.beta)))
 
 
-def _binary_stage(post_op: PostOp, tensors: Tensors, result: Layout) -> Stage:
+def _binary_stage(post_op: PostOp, tensors: Tensors, result: TensorLayout) -> EpilogueStage:
     if post_op.mask.bits >= 1 << len(result.shape):
         raise invalid_arguments(
             f"{post_op.kind} has the mask {post_op.mask.bits}, "
@@ -108,6 +110,6 @@ def _binary_stage(post_op: PostOp, tensors: Tensors, result: Layout) -> Stage:
     layout = tagged_layout(name, shape, post_op.dtype, post_op.tag, post_op.strides, result.order)
     operand = tensors.input(layout, _OPERAND_VALUES.get(post_op.kind, integers(-16, 16)))
     if post_op.kind != "select":
-        return Stage(post_op.kind, (operand,))
+        return EpilogueStage(post_op.kind, (operand,))
     condition_layout = dense_layout(result.shape, numpy_type("s8"), result.order)
-    return Stage("select", (operand, tensors.input(condition_layout, integers(0, 1))))
+    return EpilogueStage("select", (operand, tensors.input(condition_layout, integers(0, 1))))

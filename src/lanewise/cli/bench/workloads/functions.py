@@ -9,7 +9,7 @@ import numpy as np
 import lanewise as lw
 from lanewise.cli.bench.layouts import DType, is_integer
 from lanewise.cli.bench.reference.sampling import Array
-from lanewise.cli.bench.stages import Stage
+from lanewise.cli.bench.stages import EpilogueStage
 
 Function = Callable[..., Any]
 
@@ -42,7 +42,7 @@ def stage_function(kind: str) -> Function:
     return function
 
 
-def fuse(stages: Sequence[Stage], compute: DType) -> Function:
+def fuse(stages: Sequence[EpilogueStage], compute: DType) -> Function:
     """A function of a value and all the stages' operands. It works in the type `compute`.
 
     Numbers are arguments too, so that cases which differ only in them share their kernels.
@@ -54,7 +54,7 @@ def fuse(stages: Sequence[Stage], compute: DType) -> Function:
 
 
 def operands_of(
-    stages: Sequence[Stage], order: Sequence[int] | None = None
+    stages: Sequence[EpilogueStage], order: Sequence[int] | None = None
 ) -> tuple[float | Array, ...]:
     """The arguments of `fuse(stages)`, with the axes of arrays put in `order`."""
     return tuple(
@@ -76,7 +76,7 @@ def _cast_to(element: type[Any]) -> Function:
     return lambda z: z.astype(element)
 
 
-def _followed_by(earlier: Function, stage: Stage, element: type[Any]) -> Function:
+def _followed_by(earlier: Function, stage: EpilogueStage, element: type[Any]) -> Function:
     function = stage_function(stage.kind)
     are_arrays = tuple(isinstance(operand, np.ndarray) for operand in stage.operands)
     gives_bool = stage.kind in _COMPARISONS

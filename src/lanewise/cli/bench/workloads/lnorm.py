@@ -9,12 +9,12 @@ from lanewise.cli.bench.layouts import dense_layout, is_integer, numpy_type, tag
 from lanewise.cli.bench.reference.compare import Expected
 from lanewise.cli.bench.reference.post_ops import apply_stages
 from lanewise.cli.bench.reference.sampling import Array, Picks, pick
-from lanewise.cli.bench.stages import Stage
+from lanewise.cli.bench.stages import EpilogueStage
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import Dimensions
 from lanewise.cli.bench.tensors import Tensors, drawn_from, integers
 from lanewise.cli.bench.workloads import epilogue, unary
-from lanewise.cli.bench.workloads.workload import Prepared, Step, Workload
+from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared, Workload
 
 _EPSILON = 1 / 16  # benchdnn's, large enough to be missed if it is left out
 # In epsilons of the type that is computed in, and of the size of the terms before they cancel.
@@ -37,8 +37,8 @@ def build(case: Case, tensors: Tensors) -> Workload:
     row = dense_layout((1,) * (len(shape) - 1) + shape[-1:], numpy_type(case.option("ss_dt")))
     scale = tensors.input(row, drawn_from(-2, -0.5, 0.25, 1, 4)) if "C" in flags else None
     shift = tensors.input(row, integers(-4, 4)) if "H" in flags else None
-    affine = [Stage("mul", (scale,))] if scale is not None else []
-    affine += [Stage("add", (shift,))] if shift is not None else []
+    affine = [EpilogueStage("mul", (scale,))] if scale is not None else []
+    affine += [EpilogueStage("add", (shift,))] if shift is not None else []
     closing = unary.scaled_stages(case, tensors, result, layout, compute)
     statistics = _given_statistics(case, tensors, shape, is_rms) if has_statistics else []
 
@@ -65,7 +65,7 @@ def build(case: Case, tensors: Tensors) -> Workload:
             apply_stages(Expected((x - mean) / deviation, slack), affine + closing, picks, compute)
         ]
 
-    step = Step("DST", shape, prepare, expect, result, whole_axes=(len(shape) - 1,))
+    step = CheckedCall("DST", shape, prepare, expect, result, whole_axes=(len(shape) - 1,))
     return Workload([step])
 
 

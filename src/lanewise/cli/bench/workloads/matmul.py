@@ -11,14 +11,14 @@ from lanewise.cli.bench.outcome import invalid_arguments, invalid_case, not_supp
 from lanewise.cli.bench.reference.compare import Expected
 from lanewise.cli.bench.reference.post_ops import apply_stages
 from lanewise.cli.bench.reference.sampling import Picks, product_cost
-from lanewise.cli.bench.stages import Stage
+from lanewise.cli.bench.stages import EpilogueStage
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import Dimensions, Shape, show_shape
 from lanewise.cli.bench.tensors import Tensors, integers
 from lanewise.cli.bench.workloads import epilogue, products
 from lanewise.cli.bench.workloads.functions import fuse, operands_of
 from lanewise.cli.bench.workloads.quantization import Quantizer
-from lanewise.cli.bench.workloads.workload import Prepared, Step, Workload
+from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared, Workload
 
 
 def build(case: Case, tensors: Tensors) -> Workload:
@@ -48,7 +48,9 @@ def build(case: Case, tensors: Tensors) -> Workload:
     left, left_scale = products.split_float_scales(left, [-1])
     right, right_scale = products.split_float_scales(right, [-2])
 
-    scaling = [Stage("mul", (s,)) for s in (left_scale, right_scale) if not products.is_one(s)]
+    scaling = [
+        EpilogueStage("mul", (s,)) for s in (left_scale, right_scale) if not products.is_one(s)
+    ]
     biasing = _bias_stages(case, tensors, result.shape)
     stages = [
         *scaling,
@@ -81,7 +83,9 @@ def build(case: Case, tensors: Tensors) -> Workload:
         gathered = math.prod(counts[:-2]) * (counts[-2] + counts[-1]) * depth
         return product_cost(math.prod(counts), depth, gathered)
 
-    step = Step("DST", result.shape, prepare, expect, result, cost=cost, zeros_are_normal=not depth)
+    step = CheckedCall(
+        "DST", result.shape, prepare, expect, result, cost=cost, zeros_are_normal=not depth
+    )
     return Workload([step], 2 * result.size * depth, left_layout.dtype)
 
 
@@ -108,9 +112,9 @@ def _check_runtime_masks(case: Case, rank: int, is_free: Sequence[bool]) -> None
             raise invalid_case(f"{name} has run-time dimensions, and so needs a tag")
 
 
-def _bias_stages(case: Case, tensors: Tensors, shape: Shape) -> list[Stage]:
+def _bias_stages(case: Case, tensors: Tensors, shape: Shape) -> list[EpilogueStage]:
     if case.option("bia-dt") == "undef":
         return []
     dtype = numpy_type(case.option("bia-dt"))
     layout = dense_layout(masked_shape(shape, case.option("bia_mask")), dtype)
-    return [Stage("add", (tensors.input(layout, integers(-8, 8)),))]
+    return [EpilogueStage("add", (tensors.input(layout, integers(-8, 8)),))]

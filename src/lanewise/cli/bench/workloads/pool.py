@@ -22,7 +22,7 @@ from lanewise.cli.bench.workloads.conv_tensors import (
     window_options,
 )
 from lanewise.cli.bench.workloads.quantization import refuse_quantization
-from lanewise.cli.bench.workloads.workload import Prepared, Step, Workload
+from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared, Workload
 
 _AVERAGE_ERROR = 10  # benchdnn's, in epsilons of the type that is computed in
 
@@ -79,7 +79,7 @@ def build(case: Case, tensors: Tensors) -> Workload:
     def cost(counts: Sequence[int]) -> float:
         return product_cost(math.prod(counts), 0, 2 * math.prod(counts), math.prod(problem.kernel))
 
-    return Workload([Step("DST", layout.shape, prepare, expect, result, cost=cost)])
+    return Workload([CheckedCall("DST", layout.shape, prepare, expect, result, cost=cost)])
 
 
 def _at_least_lowest(values: Array, dtype: DType) -> Array:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from lanewise.cli.bench.layouts import DType, Layout, is_integer
+from lanewise.cli.bench.layouts import DType, TensorLayout, is_integer
 from lanewise.cli.bench.outcome import not_supported
 from lanewise.cli.bench.reference.compare import Expected
 from lanewise.cli.bench.reference.post_ops import has_few_bits, is_arithmetic
-from lanewise.cli.bench.reference.sampling import Array, Operand
+from lanewise.cli.bench.reference.sampling import Array, ScaledArray
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.tensors import Values, integers
 
@@ -24,7 +24,7 @@ _INEXACT_SCALE_ERROR = 2e-6
 
 
 def product_values(
-    case: Case, left: Layout, right: Layout, result: Layout, terms: int
+    case: Case, left: TensorLayout, right: TensorLayout, result: TensorLayout, terms: int
 ) -> tuple[Values, Values]:
     """Integers for two operands: as large as exact sums allow, and sparse if need be."""
     terms = max(terms, 1)
@@ -53,7 +53,9 @@ def _largest_value(dtype: DType) -> int:
     return 255 if dtype == np.uint8 else 128
 
 
-def split_float_scales(operand: Operand, reduced: Sequence[int]) -> tuple[Operand, Array | float]:
+def split_float_scales(
+    operand: ScaledArray, reduced: Sequence[int]
+) -> tuple[ScaledArray, Array | float]:
     """An operand that `lw.quantized` can stand for, and the scale that is left for a post-op."""
     for name, values in (("zero points", operand.zero_point), ("scales", operand.scale)):
         if isinstance(values, np.ndarray) and any(values.shape[axis] > 1 for axis in reduced):
@@ -62,24 +64,24 @@ def split_float_scales(operand: Operand, reduced: Sequence[int]) -> tuple[Operan
         return operand, 1.0
     if isinstance(operand.zero_point, np.ndarray) or operand.zero_point:
         raise not_supported("zero points of a floating-point operand")
-    return Operand(operand.values), operand.scale
+    return ScaledArray(operand.values), operand.scale
 
 
 def is_one(scale: Array | float) -> bool:
     return isinstance(scale, float) and scale == 1
 
 
-def rearranged(operand: Operand, change: Callable[[Array], Array]) -> Operand:
+def rearranged(operand: ScaledArray, change: Callable[[Array], Array]) -> ScaledArray:
     """`operand` with `change` applied to each of its arrays."""
     values, scale, zero_point = operand
-    return Operand(
+    return ScaledArray(
         change(values),
         change(scale) if isinstance(scale, np.ndarray) else scale,
         change(zero_point) if isinstance(zero_point, np.ndarray) else zero_point,
     )
 
 
-def library_operand(operand: Operand, is_constant: bool = False) -> Any:
+def library_operand(operand: ScaledArray, is_constant: bool = False) -> Any:
     values = lw.constant(operand.values) if is_constant else operand.values
     has_zero_point = isinstance(operand.zero_point, np.ndarray) or operand.zero_point != 0
     if has_zero_point or not is_one(operand.scale):
@@ -87,7 +89,7 @@ def library_operand(operand: Operand, is_constant: bool = False) -> Any:
     return values
 
 
-def expected_sums(sums: Array, *operands: Operand) -> Expected:
+def expected_sums(sums: Array, *operands: ScaledArray) -> Expected:
     """Sums of small integers are exact, unless they are scaled by a number such as 0.3."""
     scales = [operand.scale for operand in operands]
     scaled = math.prod(scale for scale in scales if isinstance(scale, float))

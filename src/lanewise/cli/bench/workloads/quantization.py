@@ -6,8 +6,8 @@ import numpy as np
 
 from lanewise.cli.bench.layouts import dense_layout, masked_shape, numpy_type
 from lanewise.cli.bench.outcome import invalid_arguments, not_supported
-from lanewise.cli.bench.reference.sampling import Array, Operand
-from lanewise.cli.bench.stages import Stage
+from lanewise.cli.bench.reference.sampling import Array, ScaledArray
+from lanewise.cli.bench.stages import EpilogueStage
 from lanewise.cli.bench.syntax.attributes import Quantization
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import Shape, show_shape
@@ -51,9 +51,9 @@ class Quantizer:
             return int(entry.value) if entry else 0
         return self._array(entry, shape, is_scale=False)
 
-    def operand(self, argument: str, values: Array) -> Operand:
+    def operand(self, argument: str, values: Array) -> ScaledArray:
         shape = values.shape
-        return Operand(values, self.scale(argument, shape), self.zero_point(argument, shape))
+        return ScaledArray(values, self.scale(argument, shape), self.zero_point(argument, shape))
 
     def has(self, argument: str) -> bool:
         return argument in self._scales or argument in self._zero_points
@@ -61,14 +61,16 @@ class Quantizer:
     def has_zero_point(self, argument: str) -> bool:
         return argument in self._zero_points
 
-    def result_stages(self, shape: Shape) -> list[Stage]:
+    def result_stages(self, shape: Shape) -> list[EpilogueStage]:
         """The output's scale and zero point, which come after the post-ops."""
         stages = []
         if "dst" in self._scales:
-            stages.append(Stage("div", (self.scale("dst", shape),)))
+            stages.append(EpilogueStage("div", (self.scale("dst", shape),)))
         if "dst" in self._zero_points:
             offset = self.zero_point("dst", shape)
-            stages.append(Stage("add", (float(offset) if isinstance(offset, int) else offset,)))
+            stages.append(
+                EpilogueStage("add", (float(offset) if isinstance(offset, int) else offset,))
+            )
         return stages
 
     def _array(self, entry: Quantization, shape: Shape, is_scale: bool) -> Array:

@@ -12,7 +12,7 @@ from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import Dimensions
 from lanewise.cli.bench.tensors import Tensors
 from lanewise.cli.bench.workloads import epilogue, unary
-from lanewise.cli.bench.workloads.workload import Prepared, Step, Workload
+from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared, Workload
 
 # benchdnn's tolerances, in epsilons of the type that is computed in.
 _RELATIVE_ERROR = 10
@@ -60,7 +60,9 @@ def build(case: Case, tensors: Tensors) -> Workload:
         return [apply_stages(Expected(values, slack), stages, picks, compute)]
 
     rounds_to_zero = is_integer(layout.dtype)
-    step = Step("DST", shape, prepare, expect, result, (axis,), zeros_are_normal=rounds_to_zero)
+    step = CheckedCall(
+        "DST", shape, prepare, expect, result, (axis,), zeros_are_normal=rounds_to_zero
+    )
     return Workload([step])
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import lanewise as lw
-from lanewise.cli.bench.layouts import DType, Layout
+from lanewise.cli.bench.layouts import DType, TensorLayout
 from lanewise.cli.bench.outcome import invalid_case, not_supported
 from lanewise.cli.bench.reference.sampling import Array
-from lanewise.cli.bench.stages import Stage
+from lanewise.cli.bench.stages import EpilogueStage
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.tensors import Tensors
 from lanewise.cli.bench.workloads import epilogue
@@ -22,7 +22,7 @@ def require_forward(case: Case) -> None:
 
 
 def result_or_source(
-    case: Case, tensors: Tensors, source: Array, source_layout: Layout, layout: Layout
+    case: Case, tensors: Tensors, source: Array, source_layout: TensorLayout, layout: TensorLayout
 ) -> Array:
     if not case.option("inplace"):
         return epilogue.make_result(case, tensors, layout)
@@ -32,13 +32,13 @@ def result_or_source(
 
 
 def scaled_stages(
-    case: Case, tensors: Tensors, result: Array, layout: Layout, compute: DType
-) -> list[Stage]:
+    case: Case, tensors: Tensors, result: Array, layout: TensorLayout, compute: DType
+) -> list[EpilogueStage]:
     """The post-ops between the two scales. oneDNN applies the source's to the result, too."""
     quantizer = Quantizer(case, tensors, ("src", "dst"))
     if quantizer.has_zero_point("src"):
         raise not_supported(f"a zero point of src in --{case.driver}")
-    scaling = [Stage("mul", (quantizer.scale("src", layout.shape),))] * quantizer.has("src")
+    scaling = [EpilogueStage("mul", (quantizer.scale("src", layout.shape),))] * quantizer.has("src")
     post_ops = epilogue.post_op_stages(case, tensors, result, layout, compute)
     return [*scaling, *post_ops, *quantizer.result_stages(layout.shape)]
 
@@ -46,7 +46,7 @@ def scaled_stages(
 def prepare_fused(
     operation: Function,
     inputs: Sequence[Array],
-    stages: Sequence[Stage],
+    stages: Sequence[EpilogueStage],
     result: Array,
     compute: DType,
     order: Sequence[int] | None = None,

@@ -22,7 +22,7 @@ class Prepared(Protocol):
 
 
 @dataclass
-class Step:
+class CheckedCall:
     """One call of the library, and the way to check its output."""
 
     name: str
@@ -41,6 +41,6 @@ class Step:
 class Workload:
     """`--impl` applies to the first step. Without `product_type`, memory sets the peak."""
 
-    steps: list[Step]
+    steps: list[CheckedCall]
     operations: int = 0
     product_type: DType | None = None

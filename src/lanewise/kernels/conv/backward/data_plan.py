@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div
 from lanewise.graph.convolution import ConvBackwardData
 from lanewise.graph.geometry import Axis
 from lanewise.kernels.conv.forward import PLANNERS, plan_forward
 from lanewise.kernels.conv.problem import Forward, image_view, three_axes, weights_view
 from lanewise.kernels.conv.staging import plan_empty_sum
-from lanewise.kernels.partition import ceil_div
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem
 from lanewise.runtime.steps import Step
 

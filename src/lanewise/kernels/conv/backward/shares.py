@@ -12,10 +12,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div
 from lanewise.graph.convolution import ConvBackwardWeights
 from lanewise.graph.formula import Formula, Term
 from lanewise.kernels.conv.problem import image_view
-from lanewise.kernels.partition import MOST_WORK_PER_TASK, ceil_div, useful_threads
+from lanewise.kernels.partition import MOST_WORK_PER_TASK, useful_threads
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Plan, Problem
 from lanewise.runtime.memory.views import View
@@ -70,7 +71,7 @@ class Gradient:
         rounds = ceil_div(items, shares * max(1, MOST_WORK_PER_TASK // item_work))
         if shares == rounds == 1 and fuses:
             return plan(Round(0, items, post.mapped(lambda view: view.with_axis(0))))
-        from lanewise.kernels.reduce.operation import Reduce
+        from lanewise.graph.records import Reduce
         from lanewise.kernels.reduce.plan import plan_reduce
 
         rank, dtype = len(operation.shape), operation.dtype

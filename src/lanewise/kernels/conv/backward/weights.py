@@ -45,10 +45,10 @@ class WeightGradientSpec:
     epilogue: Epilogue
 
     def build(self, target: Target) -> Kernel:
-        return _Writer(self, target).kernel()
+        return _WeightGradientWriter(self, target).kernel()
 
 
-class _Writer:
+class _WeightGradientWriter:
     def __init__(self, spec: WeightGradientSpec, target: Target) -> None:
         self.spec, self.gemm = spec, spec.gemm
         self.b = b = Builder("conv_weight_gradient")

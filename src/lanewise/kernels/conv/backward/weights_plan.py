@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.graph.convolution import ConvBackwardWeights
 from lanewise.ir.types import F32, Type, stored_type
 from lanewise.kernels.conv.backward.depthwise_weights import DepthwiseGradientSpec
@@ -32,7 +33,6 @@ from lanewise.kernels.conv.tasks import (
 from lanewise.kernels.conv.tiles import with_best_width
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.operands import Operand, view_arguments
-from lanewise.kernels.partition import ceil_div, round_up
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
 from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lanewise.graph.convolution import MOST_TAPS, why_not_winograd
 from lanewise.ir.types import I16, stored_type
 from lanewise.kernels.conv.problem import Forward
 from lanewise.kernels.conv.staging import Needs, by_parts
@@ -16,10 +17,9 @@ from lanewise.kernels.conv.winograd.integers import integer_filters_for, lost_bi
 from lanewise.kernels.conv.winograd.phases import by_blocks, has_blocks
 from lanewise.kernels.conv.winograd.plan import plan_tiling, too_much_code
 from lanewise.kernels.conv.winograd.tiling import Tiling, untransformed_time
-from lanewise.kernels.conv.winograd.transforms import MOST_TAPS, Filter, filters_for
+from lanewise.kernels.conv.winograd.transforms import Filter, filters_for
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.problem import Declined, Plan
-from lanewise.ops.conv_checks import why_not_winograd
 from lanewise.runtime.memory.views import View
 
 _LEAST_GAIN = 1.1  # for which `auto` gives up some accuracy and memory

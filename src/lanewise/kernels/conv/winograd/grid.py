@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div
 from lanewise.kernels.conv.tasks import Blocks
 from lanewise.kernels.conv.tiles import FEW_THREADS, tile_time
 from lanewise.kernels.conv.winograd.tiling import (
@@ -15,8 +16,9 @@ from lanewise.kernels.conv.winograd.tiling import (
     Tiling,
     strip_rows,
 )
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.matmul.blocking import Costs, choose_grid
-from lanewise.kernels.partition import ceil_div, useful_threads
+from lanewise.kernels.partition import useful_threads
 
 _REPEAT_COST = 16  # for each vector of each point, where another task transforms it again
 _SCRATCH_SHARE = 2  # a task's tiles take one part in this many of L2
@@ -99,7 +101,7 @@ def _has_large_weights(tiling: Tiling) -> bool:
 
 def _costs(tiling: Tiling, rows: int) -> Costs:
     gemm, points = tiling.gemm, rows * tiling.points
-    per_sum = tiling.length + TRANSFORM_COST + tiling.conv.post.formula.cost / 2
+    per_sum = tiling.length + TRANSFORM_COST + formula_cost(tiling.conv.post.formula) / 2
     hidden = 1 if tiling.tasks_transform else 4
     return Costs(
         tile=points * gemm.vectors * per_sum,

@@ -46,10 +46,10 @@ class WinogradSpec:
     epilogue: Epilogue
 
     def build(self, target: Target) -> Kernel:
-        return _Writer(self, target).kernel()
+        return _WinogradWriter(self, target).kernel()
 
 
-class _Writer:
+class _WinogradWriter:
     def __init__(self, spec: WinogradSpec, target: Target) -> None:
         self.spec, self.gemm = spec, spec.gemm
         self.b = b = Builder("conv_winograd")

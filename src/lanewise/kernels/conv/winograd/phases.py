@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from lanewise.base.integers import ceil_div
 from lanewise.graph.geometry import Axis
 from lanewise.kernels.conv.problem import Forward
-from lanewise.kernels.partition import ceil_div
 from lanewise.runtime.memory.views import View
 
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.kernels.conv.problem import Arguments, Forward
 from lanewise.kernels.conv.staging import (
     Needs,
@@ -37,7 +38,6 @@ from lanewise.kernels.conv.winograd.tiling import (
 from lanewise.kernels.conv.winograd.weights import BLOCK_DEPTH, WinogradWeightsSpec
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.operands import Operand, view_arguments
-from lanewise.kernels.partition import ceil_div, round_up
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step

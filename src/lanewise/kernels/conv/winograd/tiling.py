@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div
 from lanewise.ir.types import I16
 from lanewise.kernels.conv.by_taps_plan import gain_by_taps
 from lanewise.kernels.conv.direct_plan import direct_time
@@ -15,7 +16,6 @@ from lanewise.kernels.conv.problem import Forward
 from lanewise.kernels.conv.tasks import odd_lines
 from lanewise.kernels.conv.winograd.transforms import Filter
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.partition import ceil_div
 
 TRANSFORM_COST = 7  # for each vector of each point's products
 _PIXEL_TRANSFORM_COST = 11  # and of its pixels

@@ -16,7 +16,6 @@ from lanewise.ir.expr import Expr
 from lanewise.ir.ops import muladd
 
 _A, _B = 5 / 8, 3 / 2
-MOST_TAPS = 7
 _MOST_POINTS = 6  # of one filter; more would lose accuracy
 
 

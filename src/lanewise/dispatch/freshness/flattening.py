@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import Error
-from lanewise.dispatch.freshness import pytree as forms
-from lanewise.dispatch.freshness.pytree import MISSING, Form, Unpredictable
+from lanewise.dispatch.freshness import pytree
+from lanewise.dispatch.freshness.pytree import MISSING, PytreeNode, Unpredictable
 from lanewise.dispatch.freshness.reads import Uses
 from lanewise.dispatch.freshness.trust import PLAIN_TYPES, is_immutable, is_plain_tuple, is_trusted
-from lanewise.graph.snapshots import Constant, Lifetime
+from lanewise.graph.snapshots import Lifetime
+from lanewise.ops.constant import Constant
+from lanewise.ops.public import OPERATION_CODE
 from lanewise.ops.quantized import Quantized
 from lanewise.runtime.intake import is_opencl_array, take_array
 from lanewise.runtime.memory.arrays import is_array
@@ -23,19 +25,17 @@ ARRAY = 0  # shape, strides, dtype, and the type of the array itself
 NUMBER = 1  # type
 VALUE = 2  # type, value
 CONSTANT = 3  # key
-FORM = 4  # the Form; the tokens of its parts follow
+NODE = 4  # the PytreeNode; the tokens of its parts follow
 OPAQUE = 5  # passed on as it is, in a call that is traced each time
 AGAIN = 6  # the position of the token of this very function
 
 Token = tuple[Any, ...]
-# The code object that all public operations share, once `operation` has made one. They are pure.
-operation_code: list[CodeType | None] = [None]
 
 _MOST_TOKENS = 20_000
 _MOST_DEPTH = 60
 
 
-class Inventory:
+class FlatArguments:
     __slots__ = (
         "_functions",
         "arrays",
@@ -78,7 +78,7 @@ class Inventory:
         elif kind is FunctionType:
             self._add_function(value, name, uses, path)
         elif kind is tuple:
-            self._add_parts(forms.sequence_form(tuple, len(value)), value, name, path)
+            self._add_parts(pytree.sequence_node(tuple, len(value)), value, name, path)
         else:
             self._add_other(value, name, uses, path)
 
@@ -107,41 +107,41 @@ class Inventory:
         self.tokens.append((OPAQUE,))
         self.values.append(value)
 
-    def _add_parts(self, form: Form, value: Any, name: str, path: tuple[Any, ...]) -> None:
-        if form.captures:
-            if not self.follows or form.objection:
-                self._add_opaque(value, f"{getattr(value, '__name__', name)} {form.objection}")
+    def _add_parts(self, node: PytreeNode, value: Any, name: str, path: tuple[Any, ...]) -> None:
+        if node.captures:
+            if not self.follows or node.objection:
+                self._add_opaque(value, f"{getattr(value, '__name__', name)} {node.objection}")
                 return
             if len(path) > _MOST_DEPTH or len(self.tokens) > _MOST_TOKENS:
                 raise Unpredictable(f"it reaches too much to check on each call, such as {name}")
             path += (value,)
-        self.tokens.append((FORM, form))
+        self.tokens.append((NODE, node))
         self.values.append(value)
-        for part, (_, label, uses) in zip(form.parts(value), form.slots, strict=True):
-            if type(part) is dict and form.captures and _is_keywords(value, part):
-                self._add_parts(forms.dict_form(tuple(part)), part, name, path)
+        for part, (_, label, uses) in zip(node.parts(value), node.slots, strict=True):
+            if type(part) is dict and node.captures and _is_keywords(value, part):
+                self._add_parts(pytree.dict_node(tuple(part)), part, name, path)
             else:
                 self.add(part, label.replace("{name}", name), uses, path)
 
     def _add_function(self, value: Any, name: str, uses: Uses, path: tuple[Any, ...]) -> None:
-        if value.__code__ is operation_code[0]:
+        if value.__code__ is OPERATION_CODE:
             self._add_value(value)
             return
-        form = forms.function_form(value)
-        if form.is_trusted:
+        node = pytree.function_node(value)
+        if node.is_trusted:
             self._add_value(value)
         elif uses:
-            self._add_parts(forms.attributes_form(uses), value, name, path)
+            self._add_parts(pytree.attributes_node(uses), value, name, path)
         elif id(value) in self._functions and self.follows:
             if any(each is value for each in path):
                 raise Unpredictable(f"{value.__name__} calls itself")
             self.tokens.append((AGAIN, self._functions[id(value)]))
             self.values.append(value)
-        elif value.__dict__ and form.has_state(value):
+        elif value.__dict__ and node.has_state(value):
             self._add_opaque(value, f"the function {name} has attributes, which may change")
         else:
             self._functions[id(value)] = len(self.tokens)
-            self._add_parts(form, value, name, path)
+            self._add_parts(node, value, name, path)
 
     def _add_other(self, value: Any, name: str, uses: Uses, path: tuple[Any, ...]) -> None:
         kind = type(value)
@@ -149,22 +149,22 @@ class Inventory:
             self._add_value(value)
         elif isinstance(value, np.floating) and value.itemsize <= 8:
             self._add_number(value, path)
-        elif (form := _form_of(value, uses, is_passed=not path, follows=self.follows)) is not None:
+        elif (node := _node_of(value, uses, is_passed=not path, follows=self.follows)) is not None:
             first = self.first
-            self._add_parts(form, value, name, path)
+            self._add_parts(node, value, name, path)
             if kind is Quantized and type(value.values) is Constant:
                 self.first = first  # its scale does not settle the kind of the result
         elif is_array(value) or is_opencl_array(value):
             self._add_foreign_array(value, name, path)
         elif uses is not None:
             self.captures = True
-            self._add_parts(forms.attributes_form(uses), value, name, path)
+            self._add_parts(pytree.attributes_node(uses), value, name, path)
         elif is_immutable(value):
             self._add_value(value)
         elif type(call := getattr(kind, "__call__", None)) is FunctionType and not (  # noqa: B004
             path and path[-1] is value
         ):
-            self._add_parts(_method_form(call, is_bound=False), value, name, path)
+            self._add_parts(_method_node(call, is_bound=False), value, name, path)
         else:
             verb = "reaches" if path else "takes"
             self._add_opaque(value, f"it {verb} {name}, a {kind.__name__}, which may change")
@@ -185,23 +185,23 @@ def _is_keywords(holder: Any, part: dict[Any, Any]) -> bool:
     return type(holder) is partial and part is holder.keywords
 
 
-def _method_form(function: FunctionType, *, is_bound: bool) -> Form:
-    uses = forms.function_form(function).first_parameter
-    return forms.method_form(uses, function.__code__, is_bound)
+def _method_node(function: FunctionType, *, is_bound: bool) -> PytreeNode:
+    uses = pytree.function_node(function).first_parameter
+    return pytree.method_node(uses, function.__code__, is_bound)
 
 
-def _form_of(value: Any, uses: Uses, *, is_passed: bool, follows: bool) -> Form | None:
+def _node_of(value: Any, uses: Uses, *, is_passed: bool, follows: bool) -> PytreeNode | None:
     """Lists and dicts count only where they are passed: a function may change those it reaches."""
     kind = type(value)
     if kind.__module__.startswith("lanewise."):
-        return forms.record_form(kind) if hasattr(kind, "traced_parts") else None
+        return pytree.record_node(kind) if hasattr(kind, "traced_parts") else None
     if kind is MethodType and type(value.__func__) is FunctionType and not uses:
-        return _method_form(value.__func__, is_bound=True)
+        return _method_node(value.__func__, is_bound=True)
     if kind is partial or kind is slice:
-        return forms.PARTIAL_FORM if kind is partial else forms.SLICE_FORM
+        return pytree.PARTIAL_NODE if kind is partial else pytree.SLICE_NODE
     is_tuple = isinstance(value, tuple) and is_plain_tuple(kind, allows_code=not follows)
     if is_tuple or (kind is list and is_passed):
-        return forms.sequence_form(kind, len(value))
+        return pytree.sequence_node(kind, len(value))
     if kind is dict and is_passed and all(type(key) is str for key in value):
-        return forms.dict_form(tuple(value))
+        return pytree.dict_node(tuple(value))
     return None

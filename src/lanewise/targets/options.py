@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 
 from lanewise.base.cpu_count import MOST_THREADS, default_threads
 from lanewise.base.errors import ArgumentError, DTypeError
+from lanewise.targets.table import target_named
+
+__all__ = ["configure", "options"]
 
 _HOST = "host"  # as a target, all that this CPU has
 
@@ -48,9 +51,6 @@ def _default_target() -> str | None:
 _process = Scope(_interned(Options(default_threads(), _default_target())))
 _scope = ContextVar("lanewise_options", default=_process)
 current_scope: Callable[[], Scope] = _scope.get
-
-# Each raises for a name that is no target. A higher layer, which knows the targets, adds one.
-target_checks: list[Callable[[str], object]] = []
 
 
 def current_options() -> Options:
@@ -119,8 +119,7 @@ def _target_name(target: Any) -> str | None:
         raise DTypeError(f"target is {target!r}; expected a name such as 'avx2'")
     if target == _HOST:
         return None
-    for check in target_checks:
-        check(target)
+    target_named(target)  # raises for a name that is no target
     return target
 
 

@@ -1,0 +1,40 @@
+"""A call as the user made it, and what it was resolved to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from lanewise.dispatch.compiled import Compiled
+from lanewise.dispatch.freshness.flattening import FlatArguments
+from lanewise.dispatch.tracing import Trace
+from lanewise.targets.options import Options
+
+
+class Call(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]  # without `out`
+    outs: list[Any] | None
+    options: Options
+
+
+class Resolved(NamedTuple):
+    compiled: Compiled
+    flat: FlatArguments
+    inputs: list[Any]  # the arrays, and then the floats, that the executable takes
+    trace: Trace  # if it is traced on each call, the floats may differ from `compiled`'s
+    retrace: str = ""  # why the function is traced on each call, if it is
+
+
+def in_signature_order(kwargs: dict[str, Any], parameters: Sequence[str]) -> dict[str, Any]:
+    """So that the same array is the first, however the call is spelt."""
+    if len(kwargs) < 2:
+        return kwargs
+    return {name: kwargs[name] for name in parameters if name in kwargs} | kwargs
+
+
+def positional_names(count: int, parameters: Sequence[str]) -> Sequence[str]:
+    if count <= len(parameters):
+        return parameters[:count]
+    return [*parameters, *(f"argument {position}" for position in range(len(parameters), count))]

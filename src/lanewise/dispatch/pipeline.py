@@ -1,0 +1,66 @@
+"""The way from a traced call to one native function. Every front end and device takes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from lanewise.base import verbose
+from lanewise.graph.dataflow import CallGraph
+from lanewise.kernels.problem import Settings
+from lanewise.ops.rewriting import rewrite
+from lanewise.runtime.memory.layouts import Layout
+from lanewise.schedule.fusion import fuse
+from lanewise.schedule.lowering import lower
+from lanewise.schedule.planning import compile_stages, plan
+from lanewise.schedule.requests import fold_constants
+from lanewise.schedule.stages import Program
+
+
+class Runnable(Protocol):
+    """A program that is linked for a CPU or a GPU. `Executable` says what these do."""
+
+    workspace_bytes: int
+
+    @property
+    def call(self) -> Callable[..., Any]: ...
+
+    def bind(self, *arguments: Any, result: object) -> Callable[[], Any]: ...
+
+    def profile(self, *arguments: Any) -> list[float]: ...
+
+
+class Variant(NamedTuple):
+    """What `build` makes of a trace, for one way of passing its outputs."""
+
+    program: Program
+    executable: Runnable
+    call: Callable[..., Any]  # the executable's, timed if the verbose log asks for that
+
+
+def build(
+    traced: CallGraph,
+    settings: Settings,
+    outs: Sequence[Layout] | None,
+    link: Callable[[Program], Runnable],
+    *,
+    buffered: bool = False,
+) -> Variant:
+    """`outs` and `buffered` are as for `lower`, and `link` is the device's."""
+    graph = rewrite(traced, settings.target)
+    fusion = fuse(graph)
+    lowered = lower(graph, fusion, settings, outs, buffered)
+    fold_constants(lowered.folded)
+    planned = plan(lowered.requests)
+    program = Program(compile_stages(planned), lowered.outputs, lowered.in_place, lowered.folded)
+    executable = link(program)
+    return Variant(program, executable, _logged(executable.call, program))
+
+
+def _logged(call: Callable[..., Any], program: Program) -> Callable[..., Any]:
+    if not verbose.ENABLED:
+        return call
+    from lanewise.dispatch.log import events
+
+    events.log_creation(program)
+    return events.timed(call, program)

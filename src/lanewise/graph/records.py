@@ -1,0 +1,181 @@
+"""The operations that planners and the scheduler know. Convolution's are in convolution.py."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.formula import Formula
+from lanewise.graph.operation import ArrayType, Fusible, Operation
+from lanewise.runtime.memory.views import Shape, View, memory_order
+
+if TYPE_CHECKING:
+    from lanewise.graph.geometry import Axis
+
+
+@dataclass(frozen=True)
+class Map(Fusible):
+    """Element-wise work on its own: it has no raw result, so the fused formula is all it does.
+
+    An output may be the very same memory, with the same strides, as an operand.
+    """
+
+    name: ClassVar[str] = "map"
+
+
+@dataclass(frozen=True)
+class Matmul(Fusible):
+    """`a[*batch, rows, depth] @ b[*batch, depth, columns]`, both already broadcast to the batch.
+
+    The inputs are floats or 8-bit integers, in any pairing; `dtype` is the accumulator's.
+    """
+
+    name: ClassVar[str] = "matmul"
+
+    depth: int
+
+    @property
+    def flops(self) -> int:
+        return 2 * math.prod(self.shape) * self.depth
+
+
+@dataclass(frozen=True)
+class Reduce(Fusible):
+    """`kind` over `axes` of `pre(*inputs)`. The inputs broadcast to `full_shape`.
+
+    `shape` is `full_shape` with the reduced axes either dropped or of size 1. A sum converts
+    `pre`'s one output to `dtype` (f32 for 16-bit floats) and adds in that. `min` and `max` have
+    the type of that output.
+    """
+
+    name: ClassVar[str] = "reduce"
+
+    kind: str  # sum, min or max
+    full_shape: Shape
+    axes: tuple[int, ...]  # ascending, and not negative
+    pre: Formula
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        view = first_input.broadcast_to(self.full_shape)
+        if len(self.shape) < view.ndim:
+            view = view.transposed([axis for axis in range(view.ndim) if axis not in self.axes])
+        return memory_order(view)
+
+
+@dataclass(frozen=True)
+class Normalize(Fusible):
+    """Its inputs are x and, for the norms, a scalar epsilon of type `dtype`."""
+
+    axis: int
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        return memory_order(first_input)
+
+
+class Softmax(Normalize):
+    name: ClassVar[str] = "softmax"
+
+
+class LogSoftmax(Normalize):
+    name: ClassVar[str] = "log_softmax"
+
+
+class LayerNorm(Normalize):
+    name: ClassVar[str] = "layer_norm"
+
+
+class RmsNorm(Normalize):
+    name: ClassVar[str] = "rms_norm"
+
+
+@dataclass(frozen=True)
+class Attention(Fusible):
+    """Its inputs are q, k, v, a scalar scale of type `dtype`, and maybe a mask.
+
+    All but the scale have at least two axes, and their batch axes broadcast to the result's.
+    """
+
+    name: ClassVar[str] = "attention"
+
+    depth: int
+    keys: int
+    causal: bool
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        return memory_order(first_input) if first_input.ndim == len(self.shape) else None
+
+    @property
+    def flops(self) -> int:
+        queries = self.shape[-2]
+        pairs = queries * self.keys
+        if self.causal:
+            diagonal = min(queries, self.keys)
+            pairs = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * self.keys
+        return 2 * math.prod(self.shape[:-2]) * pairs * (self.depth + self.shape[-1])
+
+
+@dataclass(frozen=True)
+class Pool(Fusible):
+    axes: tuple[Axis, ...]
+    channels_first: bool
+    counts_padding: bool = False
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        return memory_order(first_input)
+
+
+class MaxPool(Pool):
+    """`dtype` is the input's."""
+
+    name: ClassVar[str] = "max_pool"
+
+
+class AveragePool(Pool):
+    """`dtype` is f32 or f64."""
+
+    name: ClassVar[str] = "avg_pool"
+
+
+@dataclass(frozen=True)
+class Take(Fusible):
+    """Its inputs are x, of type `dtype`, and integer indices."""
+
+    name: ClassVar[str] = "take"
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Update(Operation):
+    """Its first input with some elements replaced by those of the second, which has the same type.
+
+    It is a new value, which is written in place if nothing reads the old one afterwards.
+    """
+
+    overwrites: ClassVar[bool] = True
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return inputs[:1]
+
+
+@dataclass(frozen=True)
+class UpdateSlice(Update):
+    """`x[region] = values`, which have the region's shape. It needs no kernel but a copy."""
+
+    name: ClassVar[str] = "update_slice"
+
+    region: tuple[range, ...]  # the positions along each axis; none is empty
+
+
+@dataclass(frozen=True)
+class Scatter(Update):
+    """`x[:, ..., indices] = values` along `axis`, where the third input is a vector of indices.
+
+    Of equal indices the last wins. A planner gets only values and indices: its output holds x.
+    """
+
+    name: ClassVar[str] = "scatter"
+
+    axis: int

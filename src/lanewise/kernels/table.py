@@ -1,0 +1,67 @@
+"""Where the implementations of each operation are, for CPUs and for GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from lanewise.graph.operation import Operation
+from lanewise.graph.records import Normalize
+from lanewise.kernels.problem import Implementation
+from lanewise.targets.target import Target
+
+LONGEST_LINE = 1 << 18  # of softmax and the norms, whose kernel holds a line in a thread's scratch
+
+
+class Row(NamedTuple):
+    """Names a list of implementations, the best first. The last takes any problem in the limit.
+
+    It is named and not imported, so that a process loads only the planners that it uses.
+    """
+
+    module: str
+    attribute: str = "IMPLEMENTATIONS"
+    is_within_limit: Callable[[Any], bool] = lambda operation: True
+
+
+def _has_short_lines(operation: Normalize) -> bool:
+    return operation.shape[operation.axis] <= LONGEST_LINE
+
+
+_LINES = Row("lanewise.kernels.normalize.plan", is_within_limit=_has_short_lines)
+_GPU = "lanewise.kernels.gpu.plan"
+
+# By the operation's name and the kind of device. Anything else runs by its decomposition.
+TABLE: dict[tuple[str, str], Row] = {
+    ("map", "cpu"): Row("lanewise.kernels.map.plan"),
+    ("map", "gpu"): Row(_GPU, "MAP"),
+    ("reduce", "cpu"): Row("lanewise.kernels.reduce.plan"),
+    ("reduce", "gpu"): Row(_GPU, "REDUCE"),
+    ("matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),
+    ("matmul", "gpu"): Row(_GPU, "MATMUL"),
+    ("conv", "cpu"): Row("lanewise.kernels.conv.forward"),
+    ("conv", "gpu"): Row(_GPU, "CONV"),
+    ("conv_backward_data", "cpu"): Row("lanewise.kernels.conv.backward.data_plan"),
+    ("conv_backward_weights", "cpu"): Row("lanewise.kernels.conv.backward.weights_plan"),
+    ("softmax", "cpu"): _LINES,
+    ("log_softmax", "cpu"): _LINES,
+    ("layer_norm", "cpu"): _LINES,
+    ("rms_norm", "cpu"): _LINES,
+    ("attention", "cpu"): Row("lanewise.kernels.attention.plan"),
+    ("max_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
+    ("avg_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
+    ("take", "cpu"): Row("lanewise.kernels.take.plan"),
+    ("scatter", "cpu"): Row("lanewise.kernels.take.scatter_plan"),
+}
+
+
+def row_of(operation: Operation, target: Target) -> Row | None:
+    """None if the target has no kernel for this operation, or it is past the kernel's limit."""
+    row = TABLE.get((operation.name, "gpu" if target.is_gpu else "cpu"))
+    return row if row is not None and row.is_within_limit(operation) else None
+
+
+def implementations_of(operation: Operation, target: Target) -> Sequence[Implementation[Any]]:
+    row = row_of(operation, target)
+    return () if row is None else getattr(import_module(row.module), row.attribute)

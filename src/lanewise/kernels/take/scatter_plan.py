@@ -1,0 +1,35 @@
+"""Plans writing at an array of indices along one axis."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from lanewise.graph.records import Scatter
+from lanewise.kernels.map.layout import in_memory_order
+from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
+from lanewise.kernels.map.vectors import footprint, row_schedule
+from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.kernels.post import Post
+from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
+from lanewise.kernels.take.plan import index_arguments
+from lanewise.kernels.take.scatter import ScatterSpec
+from lanewise.runtime.memory.views import CACHE_LINE
+
+
+def _plan(problem: Problem[Scatter]) -> Plan:
+    (values, indices), (x,), axis = problem.inputs, problem.post.outputs, problem.operation.axis
+    source, destination = in_memory_order([view.sliced(axis, 0, 1) for view in (values, x)], 1)
+    copy, row = Post.copy(source, destination), source.shape[-1]
+    schedule = replace(row_schedule(copy, row, problem.target), streams=False)
+    spec = ScatterSpec(Operand.of(indices), copy.epilogue(), source.ndim, schedule)
+    arguments = copy.arguments() | view_arguments("indices", indices)
+    arguments |= index_arguments(x, axis, indices)
+    arguments |= {"count": indices.size, "values_stride": values.strides[axis]}
+    work = values.size * (2 / schedule.lanes + 20 / row)
+    threads, tasks = split_work(work, 2 * footprint(values), problem.settings)
+    boxes = even_boxes(source.shape, tasks, threads, (CACHE_LINE,))
+    step = box_step(spec, arguments, boxes, threads, 0)
+    return Plan([step], [with_tasks(f"writes rows of {row}", step)])
+
+
+IMPLEMENTATIONS = (Implementation("scatter", _plan),)

@@ -1,0 +1,85 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.errors import DTypeError, ShapeError
+from lanewise.graph.dtypes import BOOL, INT64, computed_in, is_float
+from lanewise.graph.records import (
+    Attention,
+)
+from lanewise.graph.shaping import iota
+from lanewise.ops import reduce
+from lanewise.ops.checks import check_broadcast, floats, scalar
+from lanewise.ops.normalize import softmax
+from lanewise.ops.promotion import common_type
+from lanewise.ops.public import operation
+from lanewise.ops.rules import apply, decomposition
+from lanewise.ops.tensor import Tensor, as_tensor
+
+__all__ = ["attention"]
+
+
+@operation
+def attention(
+    q: Any, k: Any, v: Any, *, mask: Any = None, scale: Any = None, causal: bool = False
+) -> Tensor:
+    """`softmax(q @ k.mT * scale + mask) @ v`, without ever holding all the scores.
+
+    The shapes are `q[..., L, D]`, `k[..., S, D]` and `v[..., S, E]`, and `scale` defaults to
+    `1 / sqrt(D)`. A boolean mask is true where a query may attend. With `causal`, query `i`
+    attends to the keys up to `i`. A query that may attend to nothing gives zeros.
+    """
+    q, k, v = _matrices(q, "q"), _matrices(k, "k"), _matrices(v, "v")
+    (queries, depth), keys = q.shape[-2:], k.shape[-2]
+    if k.shape[-1] != depth:
+        raise ShapeError(f"k has the shape {k.shape}; expected a last axis of {depth}, as q has")
+    if v.shape[-2] != keys:
+        raise ShapeError(f"v has the shape {v.shape}; expected {keys} rows, as k has")
+    try:
+        batch = np.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
+    except ValueError:
+        raise ShapeError(
+            f"q, k and v have the shapes {q.shape}, {k.shape} and {v.shape}; "
+            "expected leading axes that broadcast together"
+        ) from None
+    result = common_type(q.dtype, k.dtype, v.dtype)
+    dtype = computed_in(result)
+    inputs = [q, k, v, scalar(max(depth, 1) ** -0.5 if scale is None else scale, "scale", dtype)]
+    if mask is not None:
+        mask = as_tensor(mask, "mask")
+        if mask.dtype != BOOL and not is_float(mask.dtype):
+            raise DTypeError(f"mask has the element type {mask.dtype}; expected bool or a float")
+        check_broadcast(mask, "mask", (*batch, queries, keys))
+        inputs.append(mask)
+    shape = (*batch, queries, v.shape[-1])
+    return apply(Attention(shape, dtype, depth, keys, bool(causal)), *inputs).astype(result)
+
+
+@decomposition(Attention)
+def _attention(node: Attention, q: Any, k: Any, v: Any, scale: Any, mask: Any = None) -> Any:
+    """Unlike the kernel, this holds all the scores."""
+    if not node.keys:
+        return np.zeros_like(scale, shape=node.shape)
+    scores = (q.astype(node.dtype) @ k.astype(node.dtype).mT) * scale
+    if mask is not None and mask.dtype == BOOL:
+        scores = np.where(mask, scores, -math.inf)
+    elif mask is not None:
+        scores = scores + mask.astype(node.dtype)
+    if node.causal:
+        queries, keys = (Tensor(iota(size, INT64)) for size in scores.shape[-2:])
+        scores = np.where(keys <= queries[:, None], scores, -math.inf)
+    sees_nothing = reduce.max(scores, -1, True) == -math.inf
+    weights = np.where(sees_nothing, 0, softmax(np.where(sees_nothing, 0, scores)))
+    return weights @ v.astype(node.dtype)
+
+
+def _matrices(value: Any, name: str) -> Tensor:
+    x = floats(value, name)
+    if x.ndim < 2:
+        raise ShapeError(f"{name} has the shape {x.shape}; expected at least two axes")
+    return x

@@ -1,0 +1,48 @@
+"""NumPy's functions that fill an array, or a triangle of one."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise.graph import shaping
+from lanewise.graph.dtypes import INT32, checked_dtype
+from lanewise.graph.nodes import Node
+from lanewise.ops.expressions import convert, typed
+from lanewise.ops.numpy_names import numpy_name, numpy_names
+from lanewise.ops.operators import numpy_operand
+from lanewise.ops.tensor import Tensor, elementwise
+
+
+@numpy_name("full_like")
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    goal = checked_dtype(a.dtype if dtype is None else dtype, "dtype")
+    fill = numpy_operand(fill_value, "full_like")
+    node = convert(fill, goal, "astype") if type(fill) is Node else typed(fill, goal)
+    sizes = a.shape if shape is None else shaping.integers(shape, "shape")
+    filled = Tensor(shaping.broadcast(node, sizes))
+    filled.is_scalar = False
+    return filled
+
+
+@numpy_name("zeros_like", "empty_like")
+def _zeros_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    return _full_like(a, 0, dtype, shape=shape)
+
+
+@numpy_name("ones_like")
+def _ones_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
+    return _full_like(a, 1, dtype, shape=shape)
+
+
+def _triangle(m: Any, k: Any = 0, *, is_lower: bool) -> Tensor:
+    m = np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m
+    rows, columns = (Tensor(shaping.iota(size, INT32)) for size in m.shape[-2:])
+    diagonal = rows[:, None] + k
+    kept = columns <= diagonal if is_lower else columns >= diagonal
+    return elementwise("where", kept, m, np.zeros((), m.dtype)[()])
+
+
+numpy_names({"tril": partial(_triangle, is_lower=True), "triu": partial(_triangle, is_lower=False)})

@@ -1,0 +1,105 @@
+"""Softmax and the norms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.graph.dtypes import computed_in
+from lanewise.graph.records import (
+    LayerNorm,
+    LogSoftmax,
+    Normalize,
+    RmsNorm,
+    Softmax,
+)
+from lanewise.ops import reduce
+from lanewise.ops.checks import check_broadcast, checked_axis, floats, scalar
+from lanewise.ops.expressions import typed
+from lanewise.ops.operands import to_operand
+from lanewise.ops.public import operation
+from lanewise.ops.rules import apply, decomposition, gradient
+from lanewise.ops.tensor import Tensor, elementwise
+
+__all__ = ["layer_norm", "log_softmax", "rms_norm", "softmax"]
+
+
+@operation
+def softmax(x: Any, axis: int = -1) -> Tensor:
+    """`exp(x) / sum(exp(x))` along `axis`, without overflow."""
+    x = floats(x, "x")
+    return apply(Softmax(x.shape, computed_in(x.dtype), checked_axis(x, axis)), x).astype(x.dtype)
+
+
+@decomposition(Softmax)
+def _softmax(softmax: Softmax, x: Tensor) -> Any:
+    weights = np.exp(_below_highest(x, softmax.axis))
+    return weights / reduce.sum(weights, softmax.axis, True)
+
+
+@gradient(Softmax)
+def _softmax_gradient(softmax: Softmax, g: Tensor, y: Tensor, x: Tensor) -> Any:
+    return [y * (g - reduce.sum(g * y, softmax.axis, True))]
+
+
+@operation
+def log_softmax(x: Any, axis: int = -1) -> Tensor:
+    """`x - log(sum(exp(x)))` along `axis`, without overflow."""
+    x = floats(x, "x")
+    node = LogSoftmax(x.shape, computed_in(x.dtype), checked_axis(x, axis))
+    return apply(node, x).astype(x.dtype)
+
+
+@decomposition(LogSoftmax)
+def _log_softmax(softmax: LogSoftmax, x: Tensor) -> Any:
+    """The highest elements' ones are summed apart, so that the others are not lost beside them."""
+    gaps, axis = _below_highest(x, softmax.axis), softmax.axis
+    others = reduce.sum(np.where(gaps == 0, 0, np.exp(gaps)), axis, True)
+    ones = reduce.sum(gaps == 0, axis, True, dtype=gaps.dtype)
+    return gaps - np.log1p(others + (ones - 1))
+
+
+@gradient(LogSoftmax)
+def _log_softmax_gradient(softmax: LogSoftmax, g: Tensor, y: Tensor, x: Tensor) -> Any:
+    return [g - np.exp(y) * reduce.sum(g, softmax.axis, True)]
+
+
+@operation
+def layer_norm(x: Any, scale: Any = None, shift: Any = None, eps: float = 1e-5) -> Tensor:
+    """`(x - mean) / sqrt(variance + eps) * scale + shift`, over the last axis."""
+    return _normalized(LayerNorm, floats(x, "x"), scale, shift, eps)
+
+
+@decomposition(LayerNorm)
+def _layer_norm(norm: LayerNorm, x: Tensor, epsilon: Tensor) -> Any:
+    """The second mean takes off the rounding error of the first."""
+    rough = x.astype(norm.dtype) - reduce.mean(x, norm.axis, True, dtype=norm.dtype)
+    return _rms_norm(norm, rough - reduce.mean(rough, norm.axis, True), epsilon)
+
+
+@operation
+def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5) -> Tensor:
+    """`x / sqrt(mean(x**2) + eps) * scale`, over the last axis."""
+    return _normalized(RmsNorm, floats(x, "x"), scale, None, eps)
+
+
+@decomposition(RmsNorm)
+def _rms_norm(norm: Normalize, x: Tensor, epsilon: Tensor) -> Any:
+    x = x.astype(norm.dtype)
+    return x / np.sqrt(reduce.mean(x * x, norm.axis, True) + epsilon)
+
+
+def _below_highest(x: Tensor, axis: int) -> Tensor:
+    return elementwise("subtract", x.astype(computed_in(x.dtype)), reduce.max(x, axis, True))
+
+
+def _normalized(kind: type[Normalize], x: Tensor, scale: Any, shift: Any, eps: Any) -> Tensor:
+    axis, dtype = checked_axis(x, -1), computed_in(x.dtype)
+    y = apply(kind(x.shape, dtype, axis), x, scalar(eps, "eps", dtype))
+    for function, value, name in (("multiply", scale, "scale"), ("add", shift, "shift")):
+        if value is not None:
+            operand = Tensor(typed(to_operand(value, name), dtype))
+            check_broadcast(operand, name, y.shape)
+            y = elementwise(function, y, operand)
+    return y.astype(x.dtype)

@@ -1,0 +1,84 @@
+"""NumPy's element-wise functions that are not ufuncs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.graph.dtypes import checked_dtype, is_float
+from lanewise.ops.expressions import apply_function, clipped, type_of
+from lanewise.ops.numpy_names import numpy_name, numpy_names
+from lanewise.ops.operators import numpy_operand
+from lanewise.ops.promotion import common_type
+from lanewise.ops.tensor import Tensor, as_tensor, elementwise
+
+
+def _function(name: str, *values: Any) -> Tensor:
+    return Tensor(apply_function(name, [numpy_operand(value, name) for value in values]))
+
+
+@numpy_name("clip")
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    bounds = a_min if min is None else min, a_max if max is None else max
+    low, high = (None if bound is None else numpy_operand(bound, "clip") for bound in bounds)
+    return Tensor(clipped(numpy_operand(a, "clip"), low, high))
+
+
+@numpy_name("round", "around")
+def _round(a: Tensor, decimals: int = 0) -> Tensor:
+    if decimals == 0 or (decimals > 0 and not is_float(a.dtype)):
+        return elementwise("round", a)
+    scale = float(10 ** abs(decimals))
+    rounded = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    return as_tensor(rounded, "a").astype(a.dtype)
+
+
+@numpy_name("nan_to_num")
+def _nan_to_num(
+    x: Tensor, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if not is_float(x.dtype):
+        return x.copy()
+    largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" else (2 - 2**-7) * 2.0**127
+    result = _function("where", x == math.inf, largest if posinf is None else posinf, x)
+    result = _function("where", x == -math.inf, -largest if neginf is None else neginf, result)
+    result = _function("where", np.isnan(x), nan, result).astype(x.dtype)
+    return result if copy else x.receive(result)
+
+
+@numpy_name("select")
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = _function("where", condition, choice, default)
+    return default
+
+
+@numpy_name("result_type")
+def _result_type(*values: Any) -> Any:
+    typed_values = [v for v in values if hasattr(v, "dtype") and not isinstance(v, type)]
+    return common_type(
+        *(
+            type_of(numpy_operand(value, "result_type"))
+            if isinstance(value, int | float) or any(value is v for v in typed_values)
+            else checked_dtype(value, "dtype")
+            for value in values
+        )
+    )
+
+
+@numpy_name("isclose")
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    a, b = (x if is_float(_result_type(x)) else x * 1.0 for x in (a, b))
+    return (np.abs(a - b) <= atol + rtol * np.abs(b)) & np.isfinite(b) | (a == b)
+
+
+numpy_names(
+    {
+        "where": lambda condition, x, y: _function("where", condition, x, y),
+        "isposinf": lambda x: x == math.inf,
+        "isneginf": lambda x: x == -math.inf,
+        "astype": lambda x, dtype, *, copy=True: x.astype(dtype, copy=copy),
+    }
+)

@@ -1,0 +1,71 @@
+"""The rewrite stage: replaces parts of a finished graph by others that compute the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+from lanewise.graph.control import Control
+from lanewise.graph.dataflow import CallGraph, Dataflow
+from lanewise.graph.nodes import SEVERAL, Graph, Node, NodeKind
+from lanewise.kernels.table import row_of
+from lanewise.ops.rules import DECOMPOSITIONS, decomposed
+from lanewise.targets.target import Target
+
+# From a node, whose inputs are already rewritten, to a node for each of its results, or to None.
+Rewrite: TypeAlias = Callable[[Node], "Sequence[Node] | None"]
+
+
+def rewrite(call: CallGraph, target: Target) -> CallGraph:
+    """Decomposes each operation for which the target has no kernel."""
+    flow = call.flow
+    while _any_node(
+        flow, partial(_needs_decomposition, target)
+    ):  # a decomposition may hold another
+        flow = replayed(flow, partial(_decompose, target))
+    return call._replace(flow=flow)
+
+
+def replayed(flow: Dataflow, rule: Rewrite) -> Dataflow:
+    """The graph recorded anew, with `rule` applied to each node, also in loops and branches."""
+    new: dict[Node, Node] = {}
+    several: dict[Node, Sequence[Node]] = {}  # the results of replaced operations that have several
+    with Graph() as graph:
+        for node in flow.nodes:
+            if node.kind is NodeKind.RESULT and node.inputs[0] in several:
+                new[node] = several[node.inputs[0]][node.attr]
+                continue
+            attr = node.attr
+            if isinstance(attr, Control):
+                attr = replace(attr, blocks=tuple([replayed(each, rule) for each in attr.blocks]))
+            # Only an empty node has inputs that are not in the graph, and nothing looks at those.
+            inputs = tuple([new.get(each, each) for each in node.inputs])
+            new[node] = graph.add(node.kind, inputs, node.shape, node.dtype, attr)
+            results = None if 0 in node.shape else rule(new[node])
+            if results is not None and node.dtype is SEVERAL:
+                several[node] = results
+            elif results is not None:
+                (new[node],) = results
+    parameters, outputs, checks = (
+        [new[node] for node in nodes] for nodes in (flow.parameters, flow.results, flow.checks)
+    )
+    return Dataflow(graph.nodes, parameters, outputs, checks + graph.checks)
+
+
+def _any_node(flow: Dataflow, test: Callable[[Node], bool]) -> bool:
+    return any(
+        test(node)
+        or (isinstance(node.attr, Control) and any(_any_node(b, test) for b in node.attr.blocks))
+        for node in flow.nodes
+        if node.kind is NodeKind.OPERATION and 0 not in node.shape
+    )
+
+
+def _needs_decomposition(target: Target, node: Node) -> bool:
+    return type(node.attr) in DECOMPOSITIONS and row_of(node.attr, target) is None
+
+
+def _decompose(target: Target, node: Node) -> Sequence[Node] | None:
+    return decomposed(node, node.inputs) if _needs_decomposition(target, node) else None

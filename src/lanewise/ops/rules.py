@@ -1,0 +1,84 @@
+"""Records an operation's node, and holds the rules that are written on traced values.
+
+A family's file enters the rules of its operations, so they are here before any of its nodes is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from lanewise.graph.nodes import SEVERAL, Node, NodeKind, current_graph
+from lanewise.graph.operation import Operation
+from lanewise.ops.expressions import typed
+from lanewise.ops.operands import to_operand
+from lanewise.ops.tensor import Tensor
+
+Rule: TypeAlias = Callable[..., Any]
+AnyRule = TypeVar("AnyRule", bound=Rule)
+
+DECOMPOSITIONS: dict[type[Operation], Rule] = {}
+GRADIENTS: dict[type[Operation], Rule] = {}
+# By the name of an element-wise function, a rule for each operand. None stands for a gradient of 0.
+DERIVATIVES: dict[str, tuple[Rule | None, ...]] = {}
+
+
+def apply(operation: Operation, *inputs: Any) -> Tensor:
+    """The result of an operation that has one."""
+    (result,) = apply_all(operation, *inputs)
+    return result
+
+
+def apply_all(operation: Operation, *inputs: Any) -> tuple[Tensor, ...]:
+    nodes = [typed(to_operand(each, "an input"), None) for each in inputs]
+    return tuple(map(Tensor, result_nodes(operation, tuple(nodes))))
+
+
+def result_nodes(operation: Operation, inputs: tuple[Node, ...]) -> list[Node]:
+    graph = current_graph()
+    types = operation.result_types(*[node.type for node in inputs])
+    if len(types) == 1:
+        return [graph.add(NodeKind.OPERATION, inputs, *types[0], operation)]
+    node = graph.add(NodeKind.OPERATION, inputs, (), SEVERAL, operation)
+    return [graph.add(NodeKind.RESULT, (node,), *each, index) for index, each in enumerate(types)]
+
+
+def decomposition(kind: type[Operation]) -> Callable[[AnyRule], AnyRule]:
+    """Enters `rule(operation, *inputs)`, which gives the result, or a tuple of several, by way of
+    other operations. It serves wherever a device has no kernel for the operation."""
+    return lambda rule: _entered(DECOMPOSITIONS, kind, rule)
+
+
+def gradient(kind: type[Operation]) -> Callable[[AnyRule], AnyRule]:
+    """Enters `rule(operation, g, y, *inputs)`, which gives a gradient, or None, for each input.
+
+    `y` is the result and `g` its gradient; both are tuples if there are several results. An
+    operation without such a rule is differentiated through its decomposition.
+    """
+    return lambda rule: _entered(GRADIENTS, kind, rule)
+
+
+def derivatives(**rules: Rule | Sequence[Rule | None]) -> None:
+    """Enters, for element-wise functions, a `rule(g, y, *operands)` for each of their operands.
+
+    It gives that operand's gradient from the result `y` and its gradient `g`. Where a function has
+    a corner, the choice is PyTorch's.
+    """
+    for name, rule in rules.items():
+        DERIVATIVES[name] = (rule,) if callable(rule) else tuple(rule)
+
+
+def decomposed(node: Node, inputs: Sequence[Node]) -> list[Node]:
+    """The results of an operation's node on these inputs, by its decomposition."""
+    given = DECOMPOSITIONS[type(node.attr)](node.attr, *map(Tensor, inputs))
+    several = given if node.dtype is SEVERAL else [given]
+    results = [typed(to_operand(each, "a result"), None) for each in several]
+    expected = node.attr.result_types(*[each.type for each in inputs])
+    found = [each.type for each in results]
+    assert found == list(expected), f"the decomposition of {node.attr.name} gives {found}"
+    return results
+
+
+def _entered(table: dict[type[Operation], Rule], kind: type[Operation], rule: AnyRule) -> AnyRule:
+    table[kind] = rule
+    return rule

@@ -1,0 +1,56 @@
+"""The memory of the nodes that need no computing."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from lanewise.graph.dataflow import CallGraph, Dataflow
+from lanewise.graph.nodes import DType, Node, NodeKind
+from lanewise.graph.snapshots import snapshot
+from lanewise.runtime.memory.views import Argument, Stored, View
+
+_iota_tables: WeakValueDictionary[tuple[int, DType], Stored] = WeakValueDictionary()
+
+
+def argument_views(call: CallGraph) -> dict[Node, View]:
+    views = {
+        node: View(Argument(index), 0, (), (), node.dtype)
+        for index, node in enumerate(call.flow.parameters, len(call.arrays))
+    }
+    for node in call.flow.nodes:
+        if node.kind is NodeKind.ARRAY:
+            strides = call.arrays[node.attr].strides
+            views[node] = View(Argument(node.attr), 0, node.shape, strides, node.dtype)
+    return views
+
+
+def leaf_views(flow: Dataflow, given: dict[Node, View]) -> dict[Node, View]:
+    """Those that are `given`, with those of constants and of empty values."""
+    views = dict(given)
+    for node in flow.nodes:
+        if node.kind is NodeKind.CONSTANT:
+            views[node] = node.attr
+        elif node.kind is NodeKind.LITERAL:
+            views[node] = _literal_view(node.attr, node.dtype)
+        elif node.kind is NodeKind.IOTA:
+            views[node] = _iota_view(node.shape[0], node.dtype)
+        elif 0 in node.shape and node not in given:
+            views[node] = View.temporary(node.shape, node.dtype)
+    return views
+
+
+@lru_cache(maxsize=1024)
+def _literal_view(data: bytes, dtype: DType) -> View:
+    return snapshot(np.frombuffer(data, dtype).reshape(()), "a number")
+
+
+def _iota_view(size: int, dtype: DType) -> View:
+    """The start of a table whose length is a power of two, so that nearby sizes share it."""
+    length = 1 << max(size - 1, 0).bit_length()
+    table = Stored(None, lambda: np.arange(length, dtype=dtype))
+    return View(
+        _iota_tables.setdefault((length, dtype), table), 0, (size,), (dtype.itemsize,), dtype
+    )

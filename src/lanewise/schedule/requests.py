@@ -1,0 +1,90 @@
+"""Collects a call's stages as lowering asks for them, and sets aside the work on constants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from lanewise.graph.operation import Operation
+from lanewise.graph.records import Map
+from lanewise.kernels.post import Post
+from lanewise.kernels.problem import Problem, Settings
+from lanewise.runtime.memory.views import Argument, Array, Stored, Temporary, View, aligned_empty
+from lanewise.runtime.native.executable import run_steps
+from lanewise.runtime.steps import Jump
+from lanewise.schedule.planning import compile_stages, plan
+from lanewise.schedule.stages import Request, steps_of
+from lanewise.schedule.strides import is_same_memory
+from lanewise.targets.host import host_target
+
+# What was computed from constants, for as long as some program reads it.
+_folded: WeakValueDictionary[Hashable, Stored] = WeakValueDictionary()
+
+
+class Requests:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.items: list[Request | Jump] = []
+        self.folded: list[Stored] = []
+
+    def add(
+        self, operation: Operation, inputs: Sequence[View], post: Post, copy_reason: str = ""
+    ) -> None:
+        problem = Problem(operation, tuple(inputs), post, self.settings)
+        self.items.append(Request(problem, copy_reason))
+
+    def copy(self, source: View, destination: View, reason: str) -> None:
+        if destination.size and not is_same_memory(source, destination):
+            post = Post.copy(source, destination)
+            self.add(Map(destination.shape, post.outputs[0].dtype), (), post, reason)
+
+    def set_aside(self, source: View, reason: str) -> View:
+        """A copy in memory of its own."""
+        copy = View.temporary(source.shape, source.dtype)
+        self.copy(source, copy, reason)
+        return copy
+
+    def jump(self, unless: View | None = None, to: int = -1) -> int:
+        """Adds a jump, and gives its position. One that leads forward gets its goal by `land`."""
+        self.items.append(Jump(to, unless))
+        return len(self.items) - 1
+
+    def land(self, position: int) -> None:
+        """The jump at this position leads to whatever is added next."""
+        jump = self.items[position]
+        assert isinstance(jump, Jump)
+        self.items[position] = replace(jump, to=len(self.items))
+
+    def fold(
+        self, key: Hashable, layouts: Sequence[View], add: Callable[[Requests, list[View]], object]
+    ) -> list[View]:
+        """Constants laid out like these temporaries. Unless `key` is known, the stages that `add`
+        asks for compute them on the host, in `fold_constants`."""
+        keys = [(key, i, view.strides, view.dtype) for i, view in enumerate(layouts)]
+        buffers = [found for each in keys if (found := _folded.get(each)) is not None]
+        if len(buffers) < len(keys):
+            work = Requests(Settings(host_target(), self.settings.threads))
+            add(work, [replace(view, buffer=Argument(i)) for i, view in enumerate(layouts)])
+            sizes = [view.buffer.size for view in layouts if isinstance(view.buffer, Temporary)]
+            run = cache(partial(_run, work.items, sizes))
+            buffers = [Stored(None, partial(lambda i: run()[i], i)) for i in range(len(keys))]
+            _folded.update(zip(keys, buffers, strict=True))
+        self.folded += buffers
+        return [replace(view, buffer=each) for view, each in zip(layouts, buffers, strict=True)]
+
+
+def fold_constants(folded: Sequence[Stored]) -> None:
+    """It comes before planning, since planners pack constants and look at their range."""
+    for buffer in folded:
+        if not buffer.derivatives:  # or it has been filled, and may since have been let go
+            buffer.fill()
+
+
+def _run(requests: Sequence[Request | Jump], sizes: Sequence[int]) -> list[Array]:
+    arrays = [aligned_empty((size,), np.dtype(np.uint8)) for size in sizes]
+    run_steps(steps_of(compile_stages(plan(requests, filtered=False))), host_target(), arrays)
+    return arrays
