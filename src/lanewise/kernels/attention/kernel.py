@@ -21,6 +21,7 @@ from lanewise.ir.types import Type
 from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import Gemm, widen
+from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.pack import Matrix, MatrixLayout, left_row_bytes, pack_left, pack_right
 from lanewise.kernels.normalize.weights import finite_level, masked_score, share_of, weight
 from lanewise.kernels.transpose import transpose
@@ -167,7 +168,7 @@ class _Head:
         if not self.spec.causal:
             return keys
         # The same for any panel width, so that a NaN among the values spreads alike.
-        widest = Gemm.of(self.gemm.left, self.gemm.left, self.target).panel_columns
+        widest = gemm_for(self.gemm.left, self.gemm.left, self.target).panel_columns
         return self.b.let(ops.minimum(keys, self.first_query + queries + (widest - 1) & -widest))
 
     def _start(self, query: Expr, count: Expr) -> None:

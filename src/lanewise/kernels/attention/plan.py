@@ -14,6 +14,7 @@ from lanewise.kernels.attention.merge import VALUES, MergeSpec
 from lanewise.kernels.attention.single import KEY_BLOCK, SingleQuerySpec
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.pack import MatrixLayout
 from lanewise.kernels.map.tasks import box_step, even_boxes, piece_length, split_work
 from lanewise.kernels.normalize.weights import WEIGHT_COST
@@ -150,7 +151,7 @@ def _plan_panels(problem: Problem[Attention]) -> Plan:
     (q, k, v, *masks), post = _views(problem)
     views = [_transposed(q), k, v, *map(_transposed, masks)]
     element = stored_type(attention.dtype)
-    widest = Gemm.of(element, element, target)
+    widest = gemm_for(element, element, target)
     threads, tasks = _split(problem, widest.lanes)
     gemm = _narrowed(widest, math.prod(q.shape[:-2]), q.shape[-2], threads)
     spec = AttentionSpec(

@@ -33,6 +33,7 @@ from lanewise.kernels.conv.tasks import (
 from lanewise.kernels.conv.winograd.choice import integer_tiling
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.partition import useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import View, aligned_empty
@@ -49,7 +50,7 @@ _LEAST_BAND = 8  # times the rows that it shares with the next band
 
 def plan_banded(conv: Forward) -> Plan | Declined:
     target, (depth, height, width) = conv.settings.target, conv.axes
-    gemm = Gemm.of(conv.x_type, conv.w_type, target)
+    gemm = gemm_for(conv.x_type, conv.w_type, target)
     if gemm.left is not I16 or gemm.factor != 2 or not conv.w.is_constant:
         return Declined("it is for constant bytes, on targets that multiply pairs of 16 bits")
     most_inputs = _MOST_CHANNELS * (2 if conv.group_outputs <= _MOST_CHANNELS else 1)

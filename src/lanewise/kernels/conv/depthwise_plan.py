@@ -33,6 +33,7 @@ from lanewise.kernels.conv.tasks import (
 from lanewise.kernels.conv.weights import after, lane_arguments, lane_weights
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.partition import useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
@@ -60,7 +61,7 @@ def plan_grouped(conv: Forward) -> Plan | Declined:
 def plan_few_channels(conv: Forward) -> Plan | Declined:
     """So short a sum does not pay for the bookkeeping that direct convolution does for a pixel."""
     summed, target = conv.summed_type, conv.settings.target
-    factor = Gemm.of(conv.x_type, conv.w_type, target).factor
+    factor = gemm_for(conv.x_type, conv.w_type, target).factor
     if conv.groups > 1 or conv.is_empty_sum or conv.group_outputs < target.lanes(summed.bits):
         return Declined("it is for one group, with a vector of output channels or more")
     width, channels = conv.axes[2], conv.group_inputs
@@ -100,7 +101,7 @@ def _plan_groups(conv: Forward) -> Plan | Declined:
 def _dot_unit(conv: Forward) -> Gemm | None:
     """The best whose factor divides a group's inputs, and which takes pixels as they are."""
     pairs = [(conv.x_type, conv.w_type), *[(I16, I16)] * (conv.raw.kind == "i")]
-    units = (Gemm.of(*pair, conv.settings.target, pairs_rows=False) for pair in pairs)
+    units = (gemm_for(*pair, conv.settings.target, pairs_rows=False) for pair in pairs)
     usable = (u for u in units if u.factor > 1 and not u.flips_left)
     return next((unit for unit in usable if conv.group_inputs % unit.factor == 0), None)
 
@@ -109,7 +110,7 @@ def _plan(conv: Forward, lanes: Lanes) -> Plan | Declined:
     count, (pixels, taps, stride) = lanes.type.lanes, _strip(conv, lanes)
     loads = lanes.passes * conv.taps / taps / math.prod(axis.stride for axis in conv.axes[:2])
     loads *= ceil_div(conv.group_outputs, count)
-    wide = Gemm.of(lanes.left, lanes.right, conv.settings.target, pairs_rows=False)
+    wide = gemm_for(lanes.left, lanes.right, conv.settings.target, pairs_rows=False)
     widens = loads >= _LOADS_TO_WIDEN and wide.left is lanes.left
     needs = Needs(
         groups=1,

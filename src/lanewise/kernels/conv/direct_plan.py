@@ -17,6 +17,7 @@ from lanewise.kernels.conv.staging import Needs, by_parts, fuses_well, plan_empt
 from lanewise.kernels.conv.tasks import estimated_code_size, filled, over_budget
 from lanewise.kernels.conv.weights import after, direct_panels
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.partition import even_block
 from lanewise.kernels.problem import Declined, Plan
 from lanewise.runtime.memory.views import CACHE_LINE, View
@@ -34,11 +35,11 @@ _MOST_NARROW_COLUMNS = 4
 
 
 def _narrow_gemm(conv: Forward) -> NarrowGemm | Declined:
-    plain = Gemm.of(conv.x_type, conv.w_type, conv.settings.target)
+    plain = gemm_for(conv.x_type, conv.w_type, conv.settings.target)
     if conv.group_outputs >= plain.lanes * 3 // 2:
         return Declined("there are enough output channels to fill vectors")
     if plain.flips_left:
-        plain = Gemm.of(I16, I16, conv.settings.target)
+        plain = gemm_for(I16, I16, conv.settings.target)
     widest = even_block(conv.group_outputs, min(_MOST_NARROW_COLUMNS, plain.lanes))
     options = (NarrowGemm.like(plain, columns) for columns in range(widest, 0, -1))
     gemm = min(options, key=partial(pixel_time, conv))

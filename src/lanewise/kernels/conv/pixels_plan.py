@@ -17,6 +17,7 @@ from lanewise.kernels.conv.tasks import Blocks, finish_lanes, grid_arguments
 from lanewise.kernels.conv.tiles import Matrices, tile_time, with_best_width
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.matmul.blocking import Costs, choose_grid
 from lanewise.kernels.partition import useful_threads
 from lanewise.runtime.memory.views import View, collapse
@@ -26,7 +27,7 @@ _PIXEL_COST = 20  # of recording it
 
 
 def plain_gemm(conv: Forward) -> Gemm:
-    gemm = Gemm.of(conv.x_type, conv.w_type, conv.settings.target)
+    gemm = gemm_for(conv.x_type, conv.w_type, conv.settings.target)
     gemm = with_best_width(gemm, conv.group_outputs, conv.settings.target)
     # Weights that are used often are widened once, and not each time that they are loaded.
     # Widening floats takes the multipliers' time, and widening integers hardly does.

@@ -4,29 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, const, index
-from lanewise.ir.types import BF16, F32, F64, I8, I16, I32, U8, U32, Type
-from lanewise.targets.target import DotUnit, Target
+from lanewise.ir.types import F32, I16, U32, Type
 
 _SIGN_BIT = 0x80
-_UNIT_TYPES = {"uint8": U8, "int8": I8, "int16": I16, "bfloat16": BF16}
 
 
 def widen(x: Expr, element: Type) -> Expr:
     if x.type.is_half and x.type.element is not element:
         x = ops.cast(x, F32)
     return ops.cast(x, element)
-
-
-def accumulator_type(left: Type, right: Type) -> Type:
-    if left.is_integer and right.is_integer:
-        return I32
-    return F64 if F64 in (left, right) else F32
 
 
 @dataclass(frozen=True)
@@ -62,34 +53,6 @@ class Gemm:
     leaves_excess: bool = False
     interleaves_rows: bool = False  # a packed tile holds its rows two by two, group by group
     column_step: int = 1  # in elements, of a right operand that is read in place
-
-    @staticmethod
-    @cache
-    def of(left: Type, right: Type, target: Target, pairs_rows: bool = True) -> Gemm:
-        """`pairs_rows` allows a unit that multiplies two rows at once."""
-        accumulator = accumulator_type(left, right)
-        lanes, vectors = target.lanes(accumulator.bits), target.registers // 8
-        registers = target.registers - 2
-        units: dict[tuple[Type, Type], DotUnit] = {}
-        for unit in reversed(target.dot_units):
-            pair = _UNIT_TYPES[unit.left], _UNIT_TYPES[unit.right]
-            if unit.rows == 1:
-                units[pair] = units[pair[::-1]] = unit
-            elif pairs_rows:
-                units[pair] = unit
-        candidates = [(left, right)]
-        if accumulator is I32:
-            candidates += [(I8 if left is U8 else U8, right), (I16, I16)]
-        a, b = next((pair for pair in candidates if pair in units), (accumulator, accumulator))
-        factor = units[a, b].factor if (a, b) in units else 1
-        if (a, b) in units and units[a, b].rows == 2:
-            from lanewise.kernels.gemm.row_pairs import RowPairs
-
-            # Joining two rows takes an instruction, so tiles are wide and low.
-            return RowPairs(a, right, b, accumulator, factor, lanes, vectors * 3 // 2, registers)
-        flips = a is not left and a.bits == 8
-        by_lane = target.multiplies_by_lane and a.bits * factor == accumulator.bits
-        return Gemm(a, right, b, accumulator, factor, lanes, vectors, registers, flips, by_lane)
 
     def with_wide_panels(self) -> Gemm:
         """For panels that are packed at run time and used often: they are widened just once."""

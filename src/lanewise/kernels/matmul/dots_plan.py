@@ -5,6 +5,7 @@ from __future__ import annotations
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.ir.types import I16, stored_type
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major
 from lanewise.kernels.matmul.dots import Dots
 from lanewise.kernels.matmul.product import Product, flipped
@@ -22,8 +23,8 @@ _ROWS_TO_COPY = 64
 
 
 def _gemm(many: View, few: View, target: Target) -> Gemm:
-    gemm = Gemm.of(stored_type(many.dtype), stored_type(few.dtype), target, pairs_rows=False)
-    return Gemm.of(I16, I16, target) if gemm.flips_left else gemm
+    gemm = gemm_for(stored_type(many.dtype), stored_type(few.dtype), target, pairs_rows=False)
+    return gemm_for(I16, I16, target) if gemm.flips_left else gemm
 
 
 def _dense_rows(weights: View) -> View:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from lanewise.ir.types import I16, U8, stored_type
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.crossed_pairs import CrossedPairs
 from lanewise.kernels.gemm.pack import MatrixLayout, Order
 from lanewise.kernels.gemm.row_pairs import RowPairs
@@ -24,7 +25,7 @@ _COLUMNS_TO_INTERLEAVE = 192
 
 def choose_gemm(product: Product, target: Target) -> Gemm:
     left = stored_type(product.left.dtype)
-    gemm = Gemm.of(left, stored_type(product.right.dtype), target)
+    gemm = gemm_for(left, stored_type(product.right.dtype), target)
     if gemm.flips_left and product.rows >= _ROWS_TO_MEASURE:
         return replace(gemm, leaves_excess=True)
     if isinstance(gemm, RowPairs):

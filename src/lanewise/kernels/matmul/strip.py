@@ -2,20 +2,46 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, broadcast, index
 from lanewise.ir.statements import SCRATCH
-from lanewise.kernels.epilogue import EpilogueCursor
-from lanewise.kernels.gemm import Lookahead
+from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.gemm import Gemm, Lookahead
 from lanewise.kernels.operands import quotient
 from lanewise.runtime.memory.views import CACHE_LINE
 
-if TYPE_CHECKING:
-    from lanewise.kernels.matmul.tiled import TiledMatmul
+UNROLL = 4  # a multiple of every tile's unrolling
+
+
+@dataclass(frozen=True)
+class TileShape:
+    rows: int
+    uneven: bool  # some tiles have one row fewer
+    vectors: int
+    has_whole: bool  # there is a tile of the full width
+    tail_vectors: int  # of the last tile, if that is narrower
+    ragged: bool  # the last vector is not full
+
+
+@dataclass(frozen=True)
+class StripSpec:
+    """The part of the kernel's spec that a strip's code depends on."""
+
+    gemm: Gemm
+    tile: TileShape
+    right_in_place: bool  # the right operand is plain rows, not panels
+    chunked: bool  # there are several chunks, whose sums meet in scratch
+    whole_rounds: bool  # every chunk is a positive multiple of UNROLL groups
+    prefetches: bool  # the next block of the right operand
+    batch_rank: int
+    epilogue: Epilogue
+    epilogue_lanes: int
+
+    @property
+    def finishes_in_registers(self) -> bool:
+        return self.epilogue.is_cheap and not self.chunked
 
 
 @dataclass(frozen=True)
@@ -32,7 +58,7 @@ class Strip:
 
 
 class StripWriter:
-    def __init__(self, b: Builder, spec: TiledMatmul) -> None:
+    def __init__(self, b: Builder, spec: StripSpec) -> None:
         self.b, self.spec, self.gemm = b, spec, spec.gemm
         self.tile_columns = spec.tile.vectors * spec.gemm.lanes
         self.sums = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)

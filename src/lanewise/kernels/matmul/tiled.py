@@ -13,44 +13,18 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import Type
-from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.epilogue import EpilogueCursor
 from lanewise.kernels.gemm.pack import MatrixLayout, pack_left, pack_right, widen_panels
-from lanewise.kernels.matmul.strip import Strip, StripWriter
+from lanewise.kernels.matmul.strip import Strip, StripSpec, StripWriter
 from lanewise.kernels.operands import quotient, unravel
 from lanewise.targets.target import Target
 
-UNROLL = 4  # a multiple of every tile's unrolling
-
 
 @dataclass(frozen=True)
-class TileShape:
-    rows: int
-    uneven: bool  # some tiles have one row fewer
-    vectors: int
-    has_whole: bool  # there is a tile of the full width
-    tail_vectors: int  # of the last tile, if that is narrower
-    ragged: bool  # the last vector is not full
-
-
-@dataclass(frozen=True)
-class TiledMatmul:
-    gemm: Gemm
-    tile: TileShape
+class TiledMatmul(StripSpec):
     packs_left: MatrixLayout | None
     packs_right: MatrixLayout | None
     widens_right: Type | None  # of packed panels, which are widened block by block
-    right_in_place: bool  # the right operand is plain rows, not panels
-    chunked: bool  # there are several chunks, whose sums meet in scratch
-    whole_rounds: bool  # every chunk is a positive multiple of UNROLL groups
-    prefetches: bool  # the next block of the right operand
-    batch_rank: int
-    epilogue: Epilogue
-    epilogue_lanes: int
-
-    @property
-    def finishes_in_registers(self) -> bool:
-        return self.epilogue.is_cheap and not self.chunked
 
     def build(self, target: Target) -> Kernel:
         return _TiledWriter(self, target).write()

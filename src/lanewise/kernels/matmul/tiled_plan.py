@@ -18,7 +18,8 @@ from lanewise.kernels.matmul.micro_kernel import choose_gemm
 from lanewise.kernels.matmul.product import Product
 from lanewise.kernels.matmul.right_operand import Right, choose_right
 from lanewise.kernels.matmul.small_weights import small_panels
-from lanewise.kernels.matmul.tiled import UNROLL, TiledMatmul, TileShape
+from lanewise.kernels.matmul.strip import UNROLL, TileShape
+from lanewise.kernels.matmul.tiled import TiledMatmul
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.partition import even_block, useful_threads
 from lanewise.kernels.problem import Plan, Settings, with_tasks
@@ -211,9 +212,9 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     spec = TiledMatmul(
         gemm,
         tile,
-        MatrixLayout.stepped(product.left) if blocking.packs_left else None,
-        MatrixLayout.stepped(product.right) if blocking.right.is_packed else None,
-        stored_type(product.right.dtype) if blocking.right is Right.WIDENED else None,
+        packs_left=MatrixLayout.stepped(product.left) if blocking.packs_left else None,
+        packs_right=MatrixLayout.stepped(product.right) if blocking.right.is_packed else None,
+        widens_right=stored_type(product.right.dtype) if blocking.right is Right.WIDENED else None,
         right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
         chunked=product.depth > blocking.chunk,
         whole_rounds=product.depth > 0 and ceil_div(product.depth, gemm.factor) % UNROLL == 0,

@@ -19,6 +19,7 @@ from lanewise.kernels.conv.winograd.plan import plan_tiling, too_much_code
 from lanewise.kernels.conv.winograd.tiling import Tiling, untransformed_time
 from lanewise.kernels.conv.winograd.transforms import Filter, filters_for
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.problem import Declined, Plan
 from lanewise.runtime.memory.views import View
 
@@ -67,11 +68,11 @@ def plan_integer_winograd(conv: Forward) -> Plan | Declined:
 def integer_tiling(conv: Forward) -> Tiling | Declined:
     """It is exact in 16 bits, which are as fast as bytes where those have no dot unit."""
     target, stride = conv.settings.target, max(axis.stride for axis in conv.axes[1:])
-    if conv.raw.kind == "f" or Gemm.of(conv.x_type, conv.w_type, target).left is not I16:
+    if conv.raw.kind == "f" or gemm_for(conv.x_type, conv.w_type, target).left is not I16:
         return Declined("it is for bytes, on targets that multiply them as 16-bit integers")
     if stride > 1 and (declined := _why_not_polyphase(conv)):
         return declined
-    gemm = Gemm.of(I16, I16, target)
+    gemm = gemm_for(I16, I16, target)
     if conv.is_empty_sum or (conv.axes[0].kernel > 1 and conv.group_inputs % gemm.factor):
         return Declined("the input channels are not whole pairs")
     tilings = _tilings(conv, gemm, integer_filters_for)
@@ -106,7 +107,7 @@ def _tilings(
 
 def _best_for_floats(conv: Forward) -> Tiling:
     summed = stored_type(conv.raw)
-    tilings = _tilings(conv, Gemm.of(summed, summed, conv.settings.target), filters_for)
+    tilings = _tilings(conv, gemm_for(summed, summed, conv.settings.target), filters_for)
     return min(tilings, key=Tiling.image_time)
 
 

@@ -16,6 +16,7 @@ from lanewise.kernels.conv.problem import Forward
 from lanewise.kernels.conv.tasks import odd_lines
 from lanewise.kernels.conv.winograd.transforms import Filter
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.choice import gemm_for
 
 TRANSFORM_COST = 7  # for each vector of each point's products
 _PIXEL_TRANSFORM_COST = 11  # and of its pixels
@@ -108,7 +109,7 @@ def strip_rows(gemm: Gemm, tiles: int) -> int:
 
 def untransformed_time(conv: Forward) -> float:
     """What `image_time` competes with."""
-    gemm = Gemm.of(conv.x_type, conv.w_type, conv.settings.target)
+    gemm = gemm_for(conv.x_type, conv.w_type, conv.settings.target)
     weights = _weight_vectors(conv, gemm)
     time = conv.image_outputs * direct_time(conv) / max(gain_by_taps(conv), 1) / _MULTIPLY_COST
     finishing = _DIRECT_PIXEL_COST + _DIRECT_VECTOR_COST * ceil_div(conv.group_outputs, gemm.lanes)
