@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.kernels.gpu import reduce_plan as reduce
+from lanewise.kernels.gpu import reduce_plan
 from support.arrays import random_array, scrambled
 from support.gpu_checks import BF16, assert_close, f64
 
@@ -33,7 +33,7 @@ def test_long_axes_are_split_and_work_fuses_on_both_sides(gpu, axis):
 
 @pytest.mark.parametrize("axis", [0, 1])
 def test_nan_wins_and_the_first_of_equals(gpu, axis, monkeypatch):
-    monkeypatch.setattr(reduce, "_LEAST_TURNS", 1)
+    monkeypatch.setattr(reduce_plan, "_LEAST_TURNS", 1)
     x = np.random.default_rng(2).integers(-3, 4, (4, 2400)).astype(np.float32)
     x[0, [700, 2000]], x[1] = np.nan, -np.inf
     x = x if axis else np.ascontiguousarray(x.T)

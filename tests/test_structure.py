@@ -1,0 +1,42 @@
+"""Rules of the source's layout that `lint-imports` does not check."""
+
+import ast
+from collections import Counter
+from pathlib import Path
+
+import lanewise as lw
+from support.processes import run_python
+
+SOURCE = Path(lw.__file__).parent
+
+
+def test_no_two_classes_share_a_name():
+    trees = [ast.parse(path.read_text(encoding="utf-8")) for path in SOURCE.rglob("*.py")]
+    names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
+    assert len(names) > 200 and [name for name, count in names.items() if count > 1] == []
+
+
+def test_type_checkers_see_the_module_of_every_public_name():
+    tree = ast.parse((SOURCE / "__init__.py").read_text(encoding="utf-8"))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    starred = {node.module for node in imports if node.names[0].name == "*"}
+    assert starred == {getattr(lw, name).__module__ for name in lw.__all__}
+
+
+def test_a_first_call_imports_only_its_own_family():
+    code = """
+        import sys
+        import numpy as np
+        import lanewise as lw
+
+        np.ones((4, 4)) @ lw.constant(np.ones((4, 4)))
+        print(*sys.modules)
+    """
+    loaded = run_python(code).split()
+    others = (
+        "lanewise.ops.conv",
+        "lanewise.ops.autodiff",
+        "lanewise.kernels.conv",
+        "lanewise.onnx",
+    )
+    assert "lanewise.ops.matmul" in loaded and [m for m in loaded if m.startswith(others)] == []
