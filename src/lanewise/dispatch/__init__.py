@@ -1,1 +1,1 @@
-"""From a call to its compiled form."""
+"""From a user's call to native code: tracing, the cache of compiled calls, and their guards."""

@@ -1,4 +1,7 @@
-"""Plain arrays that a traced function may change after the trace has met them."""
+"""Tracks plain arrays that a traced function uses and may then change in place.
+
+Kernels read such an array only after the trace, so the trace notes what it held at each use.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,8 @@ _MOST_COPIED_BYTES = 1 << 18
 
 
 def is_large(array: Array) -> bool:
-    """Whether only a checksum of it is kept: a copy would take several times as long."""
+    """Whether to keep only a checksum of the array, since a copy would take several times as
+    long."""
     return array.nbytes > _MOST_COPIED_BYTES
 
 

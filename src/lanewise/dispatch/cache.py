@@ -16,7 +16,8 @@ MOST_ENTRIES = 512
 
 
 class PartialKey:
-    """Stands under a key that does not settle the trace."""
+    """A cache entry that says what else the key needs, or that the function must be traced
+    again."""
 
     def __init__(self, *, fixed: tuple[int, ...] = (), retrace: str = "") -> None:
         self.fixed = fixed  # the positions of the floats whose values complete the key
@@ -30,7 +31,8 @@ _clock = itertools.count(1)
 
 
 def exact_values(numbers: Sequence[Any], positions: Sequence[int]) -> tuple[Any, ...]:
-    """Unlike floats, these tell 0.0 from -0.0, and NaN equals itself."""
+    """These floats as part of a key. Unlike floats, they tell 0.0 from -0.0, and NaN equals
+    itself."""
     return tuple([(position, float(numbers[position]).hex()) for position in positions])
 
 
@@ -42,7 +44,7 @@ def find(key: Hashable) -> Compiled | PartialKey | None:
 
 
 def find_for(key: Hashable, numbers: Sequence[Any]) -> Compiled | PartialKey | None:
-    """The entry for a call that reaches these floats."""
+    """As `find`, but completes the key with the floats whose values the trace depends on."""
     entry = find(key)
     if type(entry) is PartialKey and entry.fixed:
         return find((key, exact_values(numbers, entry.fixed)))
@@ -50,7 +52,7 @@ def find_for(key: Hashable, numbers: Sequence[Any]) -> Compiled | PartialKey | N
 
 
 def keep(key: Hashable, entry: Compiled | PartialKey, lifetimes: Iterable[Lifetime]) -> None:
-    """Until one of the lifetimes ends, or it is among the least recently used."""
+    """Keeps an entry until one of the lifetimes ends, or it is among the least recently used."""
     watched = list(lifetimes)
     for lifetime in watched:
         lifetime.watch(_forget)
@@ -70,7 +72,7 @@ def clear() -> None:
 
 
 def _last_use(entry: Compiled | PartialKey) -> int:
-    """A call that a guard serves never comes here, and only leaves a mark."""
+    """When an entry was last used. Guards bypass the cache, so they are asked too."""
     guards = entry.guards.copy().values() if isinstance(entry, Compiled) else ()
     if sum(guard.was_used() for guard in guards):
         entry.last_used = next(_clock)

@@ -1,4 +1,4 @@
-"""A call as the user made it, and what it was resolved to."""
+"""A call as the user made it, and the compiled code that was found for it."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Resolved(NamedTuple):
 
 
 def in_signature_order(kwargs: dict[str, Any], parameters: Sequence[str]) -> dict[str, Any]:
-    """So that the same array is the first, however the call is spelt."""
+    """Sorts keywords, so that the same array comes first however the call is spelt."""
     if len(kwargs) < 2:
         return kwargs
     return {name: kwargs[name] for name in parameters if name in kwargs} | kwargs

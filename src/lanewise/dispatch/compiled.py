@@ -39,7 +39,7 @@ def allocated(layout: Layout) -> Array:
 
 
 class Compiled:
-    """It holds none of the arrays that it was traced with."""
+    """A trace and its executables: one for each way to pass outputs. It keeps no array alive."""
 
     def __init__(self, trace: Trace, options: Options, outs: Sequence[Any] | None) -> None:
         self.trace, self.options, self.settings = trace, options, settings_of(options)
@@ -53,7 +53,7 @@ class Compiled:
         self.guards: dict[object, Any] = {}  # see guards.py
 
     def variant(self, *, allocates: bool = False, buffered: bool = False) -> Variant:
-        """A `buffered` one serves where an output overlaps an input."""
+        """Builds an executable on first use. A `buffered` one lets outputs overlap inputs."""
         key = (allocates and self._outs is not None, buffered)
         if key not in self._variants:
             with compile_lock:
@@ -71,12 +71,12 @@ class Compiled:
         return list(result) if type(result) is tuple else [result]
 
     def run_overlapping(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
-        """Gives what the executable's `call` does."""
+        """Runs a call whose outputs overlap its inputs, by way of temporaries."""
         check_outs_apart(outs)
         return self.variant(buffered=True).call(*inputs, *outs)
 
     def variant_for(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Variant:
-        """The one that `run` would use on these very arrays."""
+        """The variant that `run` would use on these very arrays."""
         check_outs_apart(outs)
         arguments = [*inputs, *outs]
         for index, out in enumerate(outs, len(inputs)):
@@ -92,7 +92,8 @@ class Compiled:
         return list(map(allocated, self.main.program.outputs))
 
     def nested(self, results: Sequence[Any], first: Any = None) -> Any:
-        """The results as the function returned them, in the kind of the array `first`."""
+        """The results as the pytree that the function returned, in the library of the array
+        `first`."""
         if first is not None and type(first) is not np.ndarray:
             convert = result_converter(first)
             results = results if convert is None else list(map(convert, results))

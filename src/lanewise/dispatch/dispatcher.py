@@ -1,4 +1,4 @@
-"""From a call to its compiled form: look it up, or else trace and plan it."""
+"""Finds the compiled code for a call in the cache, or else traces the call and builds it."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from lanewise.dispatch.calls import Call, Resolved, in_signature_order, position
 from lanewise.dispatch.compiled import Compiled
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import Unpredictable
-from lanewise.dispatch.guards import MOST_TOKENS, Attempt, Guard, never
+from lanewise.dispatch.guards import MOST_TOKENS, Guard, GuardedCall, never
 from lanewise.dispatch.outputs import take_outs
-from lanewise.dispatch.tracing import Traced, trace
+from lanewise.dispatch.tracing import TracedCall, trace
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.calls import Parameters, called, given_outs, inlined
@@ -42,7 +42,7 @@ def _residence(call: Call, arrays: list[Any]) -> Any:
     return residence_of(arrays)
 
 
-def _compiled(traced: Traced, call: Call) -> Compiled:
+def _compiled(traced: TracedCall, call: Call) -> Compiled:
     residence = _residence(call, traced.arrays)
     if residence is None:
         return Compiled(traced.trace, call.options, call.outs)
@@ -52,15 +52,19 @@ def _compiled(traced: Traced, call: Call) -> Compiled:
 
 
 class Dispatcher:
-    """Serves one operation, whose function is trusted, or one jit function, which is checked."""
+    """Runs the calls of one operation or jit function.
+
+    An operation `is_trusted` to depend on its arguments alone. For a jit function, the globals and
+    closure variables that it reads are part of each call's key too.
+    """
 
     __slots__ = ("_guards", "_lifetime", "parameters", "recent")
 
     def __init__(self, parameters: Parameters, *, is_trusted: bool) -> None:
         self.parameters = parameters
         self._lifetime = Lifetime() if is_trusted else None
-        self.recent: Attempt = never
-        self._guards: dict[Hashable, tuple[Attempt, ...]] = {}  # by a hint; the latest first
+        self.recent: GuardedCall = never
+        self._guards: dict[Hashable, tuple[GuardedCall, ...]] = {}  # by a hint; the latest first
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The slow path: finds or compiles a plan for a call that the latest guard rejected."""
@@ -150,7 +154,7 @@ class Dispatcher:
         return compiled
 
     def _retraced(self, call: Call, reason: str) -> Resolved:
-        """The function runs as it is. A graph that was seen before is not planned again."""
+        """For a function whose state cannot be checked: traces it anew, and looks the graph up."""
         flat = self._flattened(call, follows=False)
         with compile_lock:
             traced = self._trace(call, flat)
@@ -183,7 +187,7 @@ class Dispatcher:
             flat.add(call.function, "the function")
         return flat
 
-    def _trace(self, call: Call, flat: FlatArguments) -> Traced:
+    def _trace(self, call: Call, flat: FlatArguments) -> TracedCall:
         def run(values: list[Any]) -> Any:
             function = values.pop() if self._lifetime is None else call.function
             args, rest = values[: len(call.args)], values[len(call.args) :]
@@ -195,7 +199,7 @@ class Dispatcher:
         names = self._names(call) + ["the function"] * (self._lifetime is None)
         return trace(flat, names, run, call.outs)
 
-    def _install(self, hint: Hashable, attempt: Attempt) -> None:
+    def _install(self, hint: Hashable, attempt: GuardedCall) -> None:
         if len(self._guards) >= _MOST_HINTS:
             self._guards.clear()
         others = [other for other in self._guards.get(hint, ()) if other is not attempt]
@@ -219,7 +223,7 @@ def _hint(args: tuple[Any, ...]) -> Hashable:
 
 def _guard(
     compiled: Compiled, flat: FlatArguments, call: Call, keywords: tuple[str, ...], out: Any
-) -> Attempt:
+) -> GuardedCall:
     """One entry of the cache serves every way to spell a call, and each needs its own guard."""
     spelling = keywords, type(out), *map(type, out if type(out) is tuple else ())
     guard = compiled.guards.get(spelling)
@@ -228,7 +232,7 @@ def _guard(
         guard = compiled.guards.setdefault(spelling, guard)
         if not compiled.is_kept:
             guard.disable()
-    attempt: Attempt = guard.attempt
+    attempt: GuardedCall = guard.attempt
     return attempt
 
 

@@ -1,4 +1,4 @@
-"""A program in words."""
+"""The text of `Primitive.explain`, and the titles and costs of a profile's rows."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) ->
 
 
 def checksum_note(borrowed: Iterable[Array]) -> list[str]:
-    """Of the plain arrays that a function met while it was traced for this one call."""
+    """A line of advice, if a function that is traced on each call checksums large arrays."""
     size = sum(array.nbytes for array in borrowed if is_large(array))
     advice = "to spare that, pass them as arguments or make them constants"
     return [f"each trace checksums {size:,} bytes of arrays twice; {advice}"] if size else []
@@ -79,7 +79,7 @@ def stage_title(stage: Stage) -> str:
 
 
 def stage_traffic(stage: Stage) -> int:
-    """The bytes that it reads and writes, each counted once."""
+    """The bytes that a stage reads and writes, each counted once."""
     problem = stage.problem
     sizes = list(map(_bytes, problem.inputs + problem.post.views))
     if isinstance(problem.operation, Scatter):  # it writes as much as it is given

@@ -72,7 +72,7 @@ def _target_for(options: Options, device: Device | None) -> Target:
 
 
 class GpuCompiled(Compiled):
-    """Host arrays are planned as they will lie on the device."""
+    """A trace that runs on a GPU. Host arrays are planned as they will lie on the device."""
 
     def __init__(
         self, trace: Trace, options: Options, outs: Sequence[Any] | None, residence: Residence

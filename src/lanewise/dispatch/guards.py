@@ -1,6 +1,7 @@
-"""The path of a repeated call: generated Python that checks what the inventory would, and runs.
+"""Guards: generated Python that recognises a repeated call and runs it, without the cache.
 
-The Executable itself checks the arrays, so a call on arrays alone reads none of their attributes.
+A guard compares a call with the flattened arguments of an earlier one. The native entry checks the
+arrays, so a call on arrays alone reads none of their attributes.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from lanewise.runtime.memory.arrays import as_ndarray, result_converter
 from lanewise.targets.options import current_scope
 
 # From the function, the arguments and the keywords to the result, or to None or NotImplemented.
-Attempt: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+GuardedCall: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 MOST_TOKENS = 2000
 
 
@@ -40,7 +41,7 @@ class Guard:
         keywords: tuple[str, ...],
         out: Any,
     ) -> None:
-        """The inventory holds the positional arguments, the `named` ones, and any function.
+        """`flat` holds the positional arguments, the `named` ones, and then any jit function.
 
         `keywords` are as the caller gave them, with `out`. A function may see their order.
         """
@@ -83,11 +84,11 @@ class Guard:
             *(f"    {line}" for line in running),
         ]
         exec("\n".join(lines), self._names)
-        self.attempt: Attempt = self._names.pop("attempt")
+        self.attempt: GuardedCall = self._names.pop("attempt")
         del self._tokens, self._lines
 
     def was_used(self) -> bool:
-        """Since this was last asked."""
+        """Whether it has served a call since this was last asked."""
         return bool(self._names.pop("used", False))
 
     def disable(self) -> None:

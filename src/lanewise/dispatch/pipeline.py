@@ -46,7 +46,8 @@ def build(
     *,
     buffered: bool = False,
 ) -> Variant:
-    """`outs` and `buffered` are as for `lower`, and `link` is the device's."""
+    """Rewrites, fuses, plans, compiles and links a trace. `lower` explains `outs` and
+    `buffered`."""
     graph = rewrite(traced, settings.target)
     fusion = fuse(graph)
     lowered = lower(graph, fusion, settings, outs, buffered)

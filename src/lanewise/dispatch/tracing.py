@@ -1,4 +1,4 @@
-"""Runs a function on traced values, and keeps what it did."""
+"""The trace stage: runs a function on traced values, and keeps the graph that it records."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from lanewise.runtime.memory.layouts import Layout
 
 
 class NumberProgram(NamedTuple):
-    """Computes the floats that kernels take from those that a call reaches."""
+    """Repeats the trace's Python arithmetic on a call's floats, to get those that kernels take."""
 
     tail: list[Any]  # the values of the numbers after those; the steps fill in the computed ones
     steps: list[tuple[int, Callable[..., Any], tuple[int, ...]]]
@@ -49,8 +49,8 @@ class Trace(NamedTuple):
     fixed: tuple[int, ...]  # the call's floats for whose values alone the trace holds
 
 
-class Traced(NamedTuple):
-    """A trace, and what of the call it must not keep."""
+class TracedCall(NamedTuple):
+    """A trace, with the arrays and constants of its call, which the cache must not keep alive."""
 
     trace: Trace
     arrays: list[Any]
@@ -63,8 +63,8 @@ def trace(
     names: Sequence[str],
     run: Callable[[list[Any]], Any],
     outs: Sequence[Any] | None,
-) -> Traced:
-    """`run` gets a stand-in for each value that was added to the inventory, under these names."""
+) -> TracedCall:
+    """Calls `run` with the unflattened arguments, in which arrays and floats are traced values."""
     state = TraceState(None if flat.follows else read_contents)
     graph = Graph(state)
     state.numbers += flat.numbers
@@ -76,7 +76,7 @@ def trace(
             if outs is not None:
                 check_outs(outs, results)
                 results = list(map(_in_byte_order, results, outs))
-        return Traced(
+        return TracedCall(
             _finished(graph, results, tree, len(flat.numbers)),
             state.arrays,
             state.lifetimes,

@@ -175,7 +175,7 @@ def users_line() -> str:
 
 
 def refusal(message: str, kind: type[TraceError] = TraceError) -> TraceError:
-    """The error for something that cannot be traced."""
+    """The error for something that cannot be traced, which ends with the user's line."""
     graph = active_graph()
     if graph is not None:
         graph.state.refusals += 1

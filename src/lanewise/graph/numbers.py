@@ -55,7 +55,7 @@ class TracedFloat:
         return TracedFloat(state, len(state.numbers) - 1)
 
     def fixed(self) -> Any:
-        """The value, on which the trace depends from now on."""
+        """The plain value. From now on the trace is valid only for that value."""
         pending, state = [self.position], self.state
         while pending:
             position = pending.pop()

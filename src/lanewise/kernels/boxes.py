@@ -18,7 +18,7 @@ MOST_PIECES = 64  # of a sum that is taken piece by piece, so that threads can s
 
 @dataclass(frozen=True)
 class Boxes:
-    """The plan's side: a space, and the extents of the boxes that cover it."""
+    """For planners: an index space, and the extents of the boxes that cover it."""
 
     shape: tuple[int, ...]
     box: tuple[int, ...]

@@ -27,9 +27,10 @@ class Settings:
 
 @dataclass(frozen=True)
 class Problem(Generic[Op]):
-    """The results are not all empty. The inputs may be, and have any strides.
+    """An operation with the memory of its inputs and results. It is all that a planner gets.
 
-    `post.outputs` receive the results. Only a `Fusible` operation gets a formula with terms.
+    Inputs may be empty and have any strides. `post.outputs` receive the results, which are not all
+    empty. Only a `Fusible` operation gets a formula with terms.
     """
 
     operation: Op
@@ -54,6 +55,8 @@ def with_tasks(note: str, step: Step) -> str:
 
 @dataclass(frozen=True)
 class Declined:
+    """A planner's answer to a problem that it does not take. `explain` shows the reason."""
+
     reason: str
 
 

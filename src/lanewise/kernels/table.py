@@ -57,7 +57,7 @@ TABLE: dict[tuple[str, str], Row] = {
 
 
 def row_of(operation: Operation, target: Target) -> Row | None:
-    """None if the target has no kernel for this operation, or it is past the kernel's limit."""
+    """An operation's row. None if the device has no kernel for it, or it is past the limit."""
     row = TABLE.get((operation.name, "gpu" if target.is_gpu else "cpu"))
     return row if row is not None and row.is_within_limit(operation) else None
 

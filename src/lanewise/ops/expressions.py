@@ -1,4 +1,4 @@
-"""Element-wise nodes: their operands are promoted, and Python's numbers get a type."""
+"""Records element-wise nodes: promotes their operands, and gives Python's numbers a type."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From whatever a traced function hands us to nodes."""
+"""Turns arrays, constants, numbers and traced values into nodes of the current graph."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def array_node(array: Any, name: str) -> Node:
 
 
 def to_operand(value: Any, name: str) -> Operand:
-    """A node, but Python's numbers stay as they are."""
+    """A value's node. Python's numbers stay as they are, since their type depends on their use."""
     kind = type(value)
     if kind is float or kind is int or kind is bool:
         return value  # type: ignore[no-any-return]

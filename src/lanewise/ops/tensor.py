@@ -1,4 +1,4 @@
-"""The traced value, and the calls with which operations are written."""
+"""The traced value, which stands for an array and records what is done with it."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ class Choice:
 
 
 def choose(problem: Problem[Any], *, filtered: bool) -> Choice:
-    """`filtered` applies the `impl` and `skip_impl` options, which are not for auxiliary work."""
+    """Plans a problem. If `filtered`, the `impl` and `skip_impl` options apply."""
     return _next_choice(problem, filtered, [], None)
 
 

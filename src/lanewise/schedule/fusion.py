@@ -1,4 +1,4 @@
-"""The second half of fusion: regions join the operation that produces what they read."""
+"""Fusion: each element-wise region joins the operation that produces what it reads."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MOST_OPERANDS = 16  # each takes a register for its address
 
 
 class Part(NamedTuple):
-    """A region in a group."""
+    """A region in a group, and the index map from the group's result to the region's shape."""
 
     region: Region
     index_map: IndexMap
@@ -44,7 +44,7 @@ class Group:
 
 
 class Fusion:
-    """The groups of a graph, and the memory that each value would have if left to itself."""
+    """The groups of a graph. `default_view` has each value's memory, unless placement moves it."""
 
     def __init__(self, flow: Dataflow, leaves: dict[Node, View]) -> None:
         """`leaves` has the memory of the nodes that need no computing."""
@@ -52,7 +52,7 @@ class Fusion:
         self.regions = find_regions(nodes, results)
         self.groups: list[Group] = []
         self.group_of: dict[Node, Group] = {}
-        self.natural = dict(leaves)
+        self.default_view = dict(leaves)
         self.stored = {base_of(result) for result in results}
         self.input_index_maps: dict[
             Node, IndexMap
@@ -64,8 +64,8 @@ class Fusion:
             if node in leaves:
                 continue
             if node.kind in VIEWS:
-                view = viewed(node, self.natural[node.inputs[0]])
-                self.natural[node] = view or View.temporary(node.shape, node.dtype)
+                view = viewed(node, self.default_view[node.inputs[0]])
+                self.default_view[node] = view or View.temporary(node.shape, node.dtype)
             elif node.kind is NodeKind.RESULT:
                 self._add_result(node)
             elif node.kind is not NodeKind.ELEMENTWISE:
@@ -76,7 +76,7 @@ class Fusion:
                     self.regions[node],
                     index_map,
                 )
-                self.natural[node] = View.temporary(node.shape, node.dtype)
+                self.default_view[node] = View.temporary(node.shape, node.dtype)
             elif node in self.regions:
                 self._add_region(node)
 
@@ -88,7 +88,7 @@ class Fusion:
         return sorted(region.leaves, key=lambda leaf: -math.prod(leaf.shape))
 
     def schedule(self) -> Iterator[Group]:
-        """In the order of the program, but each after what it needs."""
+        """The groups in the order of the program, but each after those that it reads from."""
         done: set[Group] = set()
         pending = self.groups[::-1]
         while pending:
@@ -101,7 +101,7 @@ class Fusion:
 
     def _can_move(self, node: Node, index_map: IndexMap) -> bool:
         """Whether strides can rearrange all that the node's region reads."""
-        views = (spread(self.natural[leaf], node.shape) for leaf in self.regions[node].leaves)
+        views = (spread(self.default_view[leaf], node.shape) for leaf in self.regions[node].leaves)
         return all(moved(view, index_map) for view in views)
 
     def _add_root(self, node: Node) -> None:
@@ -109,10 +109,10 @@ class Fusion:
         if not isinstance(node.attr, Fusible):
             order = self._order_like(inputs, node.shape)
         elif inputs and (index_map := self.input_index_maps.get(node)):
-            first = spread(self.natural[inputs[0]], index_map[0].before)
+            first = spread(self.default_view[inputs[0]], index_map[0].before)
             order = node.attr.axis_order(moved(first, index_map) or first)
         else:
-            order = node.attr.axis_order(self.natural[inputs[0]]) if inputs else None
+            order = node.attr.axis_order(self.default_view[inputs[0]]) if inputs else None
         group = self._new_group(node, order)
         self._read(group, inputs)
         self._add_value(group, node, ())
@@ -126,7 +126,7 @@ class Fusion:
             (),
         )
         order = self._order_like([n for n in root.inputs if n.shape == node.shape], node.shape)
-        self.natural[node] = View.temporary(node.shape, node.dtype, order)
+        self.default_view[node] = View.temporary(node.shape, node.dtype, order)
 
     def _add_region(self, node: Node) -> None:
         region = self.regions[node]
@@ -147,7 +147,8 @@ class Fusion:
             self._map_reading.update({n: group for n in outside if n.shape == node.shape})
 
     def _hosts(self, node: Node, region: Region) -> list[tuple[Group, IndexMap]]:
-        """The producers of its operands, the latest first; then passes over the same operands."""
+        """The groups that a region may join: those that compute its operands, the latest first,
+        and then element-wise groups that read the same operands."""
         producers = [found for leaf in region.leaves if (found := self._source(leaf, node.shape))]
         hosts = [(self.group_of[value], index_map) for value, index_map in producers]
         hosts.sort(key=lambda host: -host[0].bit)
@@ -185,7 +186,8 @@ class Fusion:
                     return None
                 links[leaf] = source[0]
             elif (producer is not None and producer.ancestors & group.bit) or (
-                index_map and not _suits(spread(self.natural[leaf], node.shape), index_map, group)
+                index_map
+                and not _suits(spread(self.default_view[leaf], node.shape), index_map, group)
             ):
                 return None
         return links
@@ -197,7 +199,7 @@ class Fusion:
     def _add_value(self, group: Group, node: Node, index_map: IndexMap) -> None:
         self.group_of[node], group.index_maps[node] = group, index_map
         view = moved(View.temporary(group.shape, node.dtype, group.order), index_map)
-        self.natural[node] = view or View.temporary(node.shape, node.dtype)
+        self.default_view[node] = view or View.temporary(node.shape, node.dtype)
 
     def _read(self, group: Group, nodes: Sequence[Node]) -> None:
         before = group.ancestors
@@ -215,7 +217,7 @@ class Fusion:
 
     def _order_like(self, nodes: Sequence[Node], shape: Shape) -> Sequence[int] | None:
         """The axis order of the largest of these."""
-        peers = [self.natural[node] for node in nodes if len(node.shape) == len(shape)]
+        peers = [self.default_view[node] for node in nodes if len(node.shape) == len(shape)]
         if len(shape) < 2 or not peers:
             return None
         largest = max(peers, key=lambda view: view.size if all(view.strides) else 0)
@@ -240,7 +242,7 @@ def _joined(index_map: IndexMap, moves: Sequence[Move]) -> IndexMap:
 
 
 def _suits(operand: View, index_map: IndexMap, group: Group) -> bool:
-    """Whether the group can read this operand, and an operation need not gather its elements."""
+    """Whether strides let the group read this operand, along the axis that its vectors take."""
     view = moved(operand, inverse(index_map))
     if view is None or group.root is None:
         return view is not None

@@ -28,7 +28,7 @@ def argument_views(call: CallGraph) -> dict[Node, View]:
 
 
 def leaf_views(flow: Dataflow, given: dict[Node, View]) -> dict[Node, View]:
-    """Those that are `given`, with those of constants and of empty values."""
+    """The `given` views, with those of the graph's constants and empty values added."""
     views = dict(given)
     for node in flow.nodes:
         if node.kind is NodeKind.CONSTANT:

@@ -130,10 +130,10 @@ class _Lowering:
         while node not in self._views:
             chain.append(node)
             node = node.inputs[0]
-        view, natural = self._views[node], self._fusion.natural
+        view, default_view = self._views[node], self._fusion.default_view
         for node in reversed(chain):
-            if view is natural[node.inputs[0]] and view.buffer is natural[node].buffer:
-                view = natural[node]
+            if view is default_view[node.inputs[0]] and view.buffer is default_view[node].buffer:
+                view = default_view[node]
             else:
                 view = viewed(node, view) or self._reshaped(
                     view, node.shape, self._places.get(node)
@@ -186,7 +186,7 @@ class _Lowering:
         wanted = node in self._places and moved(self._places[node], back)
         return (
             wanted
-            or moved(self._fusion.natural[node], back)
+            or moved(self._fusion.default_view[node], back)
             or View.temporary(group.shape, node.dtype, group.order)
         )
 
@@ -218,7 +218,7 @@ class _Lowering:
             if (root, i) in self._reuse.inputs:
                 outputs[i] = inputs[i]
             elif i in used:
-                outputs[i] = self._places.get(used[i]) or self._fusion.natural[used[i]]
+                outputs[i] = self._places.get(used[i]) or self._fusion.default_view[used[i]]
 
         def add(requests: Requests, outputs: list[View]) -> None:
             if is_join:

@@ -1,4 +1,4 @@
-"""Where values are written, so that no copy need follow."""
+"""Placement: lets a value be computed straight into the memory where its reader wants it."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from lanewise.schedule.strides import MOVES, Move, inverse, is_box, is_same_memo
 
 
 def result_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> Layout:
-    """Dense, in the order that its operation asks for, or else in the first array's."""
+    """A result's layout: dense, with the axis order of its operation or else of the first array."""
     value = result
     while value.kind is NodeKind.RESHAPE and 0 not in value.shape:
         value = value.inputs[0]
     group, order = fusion.group_of.get(value), None
     if group is not None and group.root is not None and group.is_fusible:
-        view = fusion.natural[result]
+        view = fusion.default_view[result]
         is_transposed = any(move.axes for move in group.index_maps[value])
         order = None if is_transposed else axis_order(view.shape, view.strides)
     if order is None:
@@ -45,22 +45,27 @@ def places_for(
 
     for result, destination in wanted:
         offer(result, destination)
-    natural = fusion.natural
+    default_view = fusion.default_view
     for node in reversed(fusion.flow.nodes):
         if node.is_constant or 0 in node.shape:
             continue
         if node.kind is NodeKind.CONCATENATE:
-            whole, start = places.setdefault(node, natural[node]), 0
+            whole, start = places.setdefault(node, default_view[node]), 0
             for part in node.inputs:
                 offer(part, whole.sliced(node.attr, start, part.shape[node.attr]))
                 start += part.shape[node.attr]
         elif node in reuse.taken_over:
             offer(reuse.taken_over[node], places.get(node))
         elif isinstance(node.attr, UpdateSlice) and is_box(node.attr.region):
-            offer(node.inputs[1], within(places.setdefault(node, natural[node]), node.attr.region))
+            offer(
+                node.inputs[1],
+                within(places.setdefault(node, default_view[node]), node.attr.region),
+            )
         elif node.kind in MOVES:
-            if natural[node].buffer is not natural[node.inputs[0]].buffer:  # it would take a copy
-                offer(node, natural[node])
+            if (
+                default_view[node].buffer is not default_view[node.inputs[0]].buffer
+            ):  # it would take a copy
+                offer(node, default_view[node])
             if node in places:
                 offer(node.inputs[0], moved(places[node], inverse((Move.of(node),))))
     return places
@@ -72,7 +77,7 @@ def in_place_pairs(
     outs: Sequence[Layout],
     first_output: int,
 ) -> list[tuple[int, int]]:
-    """The results that may be written over an array: no element of it is read afterwards."""
+    """The (result, argument) pairs that may be one array, as no element is read after its write."""
     stages = [item for item in items if isinstance(item, Request)]
     if len(stages) < len(items):  # with jumps, an earlier stage may run later
         return []

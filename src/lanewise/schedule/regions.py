@@ -1,4 +1,4 @@
-"""The first half of fusion: which element-wise nodes never reach memory."""
+"""Finds the element-wise regions: expressions whose inner nodes never reach memory."""
 
 from __future__ import annotations
 
@@ -66,7 +66,8 @@ def find_regions(nodes: Sequence[Node], results: Sequence[Node]) -> dict[Node, R
 def rearranged_for_reduction(
     nodes: Sequence[Node], results: Sequence[Node]
 ) -> dict[Node, tuple[Node, IndexMap]]:
-    """The values that only a reduction reads, through reshapes and transposes: it, and those."""
+    """For each value that only a reduction reads, through reshapes and transposes: that
+    reduction, and the index map to its input."""
     reductions = [n for n in nodes if is_reduction(n) and n.inputs[0].kind in MOVES]
     if not reductions:
         return {}

@@ -78,7 +78,7 @@ class Requests:
 
 
 def fold_constants(folded: Sequence[Stored]) -> None:
-    """It comes before planning, since planners pack constants and look at their range."""
+    """Computes what depends on constants alone. Planners pack the results, so it runs first."""
     for buffer in folded:
         if not buffer.derivatives:  # or it has been filled, and may since have been let go
             buffer.fill()

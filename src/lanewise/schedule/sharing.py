@@ -43,7 +43,7 @@ class SharedPlans:
 
 
 def _rebound(choice: Choice, old: list[Any], new: list[Any]) -> Choice | None:
-    """None if the new constants have not been packed as the old ones were."""
+    """The same plan on other buffers. None if their constants have yet to be packed for it."""
     buffers: dict[Any, Any] = {}
     for before, after in zip(old, new, strict=True):
         _pair(before, after, buffers)

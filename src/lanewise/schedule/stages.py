@@ -68,7 +68,7 @@ def is_map(operation: Operation) -> bool:
 
 
 def weight(operation: Operation) -> int:
-    """Tells a call's main operations from those that serve them."""
+    """Ranks products above other operations, and those above element-wise work."""
     return 2 if operation.flops else int(not is_map(operation))
 
 

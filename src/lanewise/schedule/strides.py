@@ -1,4 +1,4 @@
-"""Views as strides: applying rearranging nodes to memory, and undoing them."""
+"""Index maps: reshapes and transposes, applied to a view's strides or undone."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from lanewise.runtime.memory.views import Shape, View
 
 
 class Move(NamedTuple):
-    """A transposition, or a reshape if `axes` is None. It keeps every element."""
+    """One step of an index map: a transposition, or a reshape if `axes` is None."""
 
     before: Shape
     after: Shape
@@ -21,13 +21,13 @@ class Move(NamedTuple):
         return Move(node.inputs[0].shape, node.shape, node.attr)
 
 
-# How a value that is fused behind an operation is arranged, compared with the operation's result.
+# How the elements of one value are arranged in another, such as one fused behind an operation.
 IndexMap: TypeAlias = tuple[Move, ...]
 MOVES = frozenset({NodeKind.RESHAPE, NodeKind.TRANSPOSE})
 
 
 def moved(view: View, index_map: IndexMap) -> View | None:
-    """None where strides cannot express it."""
+    """A view with an index map applied, or None where strides cannot express that."""
     for _, after, axes in index_map:
         result = view.reshaped(after) if axes is None else view.transposed(axes)
         if result is None:

@@ -1,4 +1,4 @@
-"""All that a call depends on: a key for the cache, and the arrays and floats to run on."""
+"""Flattens a call's arguments, and all that its functions read, into one list."""
 
 from __future__ import annotations
 
@@ -36,6 +36,9 @@ _MOST_DEPTH = 60
 
 
 class FlatArguments:
+    """The flattened arguments: tokens that make the cache's key, and arrays and floats to run
+    on."""
+
     __slots__ = (
         "_functions",
         "arrays",
@@ -49,7 +52,7 @@ class FlatArguments:
     )
 
     def __init__(self, follows: bool = True) -> None:
-        """Unless it `follows` functions to what they reach, they are opaque."""
+        """If it `follows` functions, their globals and closures are flattened too."""
         self.follows = follows
         self.tokens: list[Token] = []
         self.values: list[Any] = []  # one for each token

@@ -1,7 +1,8 @@
-"""Values that hold other values: how each is taken apart, checked again, and put together.
+"""The inner nodes of a call's pytree: containers, and also functions and objects.
 
-A traced function runs on rebuilt copies, in which arrays and floats are traced values. That is how
-what it captures becomes a run-time argument. Equal forms are one object.
+Each says how such a value is taken apart, checked again by a guard, and rebuilt. A traced function
+runs on rebuilt copies, in which arrays and floats are traced values. That is how what it captures
+becomes a run-time argument. Equal nodes are one object.
 """
 
 from __future__ import annotations

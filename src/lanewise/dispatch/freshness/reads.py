@@ -1,4 +1,4 @@
-"""What a function's code reaches by name, read from its bytecode."""
+"""The globals, closure variables and attributes that a function reads, from its bytecode."""
 
 from __future__ import annotations
 

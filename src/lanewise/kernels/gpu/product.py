@@ -45,7 +45,7 @@ class GpuProduct:
 
 
 class Line(NamedTuple):
-    """What an outer index, or a depth, contributes to the place of an element."""
+    """One term of an element's address: that of its outer index, or that of its depth."""
 
     offset: Expr
     pixels: list[Expr]

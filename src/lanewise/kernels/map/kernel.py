@@ -12,8 +12,8 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import SCRATCH, Fence, Kernel
 from lanewise.kernels.boxes import task_box, walk
-from lanewise.kernels.map import staging as map_staging
 from lanewise.kernels.map.rows import RowSchedule, RowWriter
+from lanewise.kernels.map.staging import stage_planes, stage_short_rows, stage_transposed
 from lanewise.kernels.operands import Access, Cursor, Operand
 from lanewise.targets.target import Target
 
@@ -78,7 +78,7 @@ class MapSpec:
                 if staging is Staging.TRANSPOSED:
                     source = sources[position]
                     staged = sources[position] = _staged(source, position)
-                    map_staging.stage_transposed(
+                    stage_transposed(
                         b,
                         source.operand.type,
                         (source.pointer, source.strides[-1]),
@@ -102,16 +102,16 @@ class MapSpec:
         for position, copy in staged.items():
             if self.staging[position] is Staging.PERIODIC:
                 height = ops.minimum(tile_rows, rows)
-                map_staging.stage_short_rows(operands[position], copy.pointer, height, period)
+                stage_short_rows(operands[position], copy.pointer, height, period)
         with b.range(rows, step=tile_rows, never_empty=True) as top:
             height = b.let(ops.minimum(tile_rows, rows - top))
             sources = _moved(operands, top)
             for position, copy in staged.items():
                 source, sources[position] = sources[position], copy
                 if self.staging[position] is Staging.PLANES:
-                    map_staging.stage_planes(source, copy.pointer, height, period, writer.target)
+                    stage_planes(source, copy.pointer, height, period, writer.target)
                 elif self.staging[position] is Staging.SHORT_ROWS:
-                    map_staging.stage_short_rows(source, copy.pointer, height, period)
+                    stage_short_rows(source, copy.pointer, height, period)
             writer.write(sources, _moved(outputs, top), b.let(height * period))
 
 

@@ -39,7 +39,7 @@ def even_boxes(shape: Shape, tasks: int, threads: int, grains: Sequence[int] = (
 
 
 def power_of_two_below(count: int) -> int:
-    """At least 1. Such a number of pieces divides evenly among the threads of most machines."""
+    """The largest that is at most `count`, or 1. It divides evenly among most thread counts."""
     return 1 << max(count, 1).bit_length() - 1
 
 

@@ -103,7 +103,7 @@ def _plan(problem: Problem[Normalize]) -> Plan:
 
 
 def _plan_transposed(problem: Problem[Normalize], x: View, post: Post) -> Plan:
-    """For crossed lines that are too long to go side by side, and would each read all memory."""
+    """For long lines whose elements lie far apart: works on a transposed copy."""
     lines, settings = View.temporary(x.shape, problem.operation.dtype), problem.settings
     operation = replace(problem.operation, shape=x.shape, axis=x.ndim - 1)
     in_place = _plan(Problem(operation, (lines, *problem.inputs[1:]), Post.store(lines), settings))

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
-import stat
-import sys
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
 from lanewise.runtime.cache.fingerprint import digest
+from lanewise.runtime.system.files import (
+    cache_home,
+    is_ours_alone,
+    open_private,
+    open_without_waiting,
+)
 
 DEFAULT_MEGABYTES = 256
 SUFFIX = ".lwk"
@@ -32,9 +36,7 @@ def directory() -> str | None:
     chosen = os.environ.get("LANEWISE_CACHE_DIR")
     if chosen:
         return None if chosen.lower() == "off" else os.path.abspath(os.path.expanduser(chosen))
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    if not os.path.isabs(base):
-        base = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    base = cache_home()
     return os.path.join(base, "lanewise") if os.path.isabs(base) else None
 
 
@@ -50,9 +52,9 @@ def read(key: str) -> bytes | None:
         return None
     path = os.path.join(folder, key + SUFFIX)
     try:
-        with open(path, "rb", buffering=0, opener=_open_without_waiting) as file:
+        with open(path, "rb", buffering=0, opener=open_without_waiting) as file:
             status = os.fstat(file.fileno())
-            if not _is_trusted(status):
+            if not is_ours_alone(status):
                 return None
             content = file.read()
     except OSError:
@@ -74,7 +76,7 @@ def write(key: str, data: bytes) -> None:
     partial = os.path.join(folder, f"{key}.{os.urandom(6).hex()}{_PARTIAL}")
     try:
         os.makedirs(folder, mode=0o700, exist_ok=True)
-        with open(partial, "xb", opener=_open_private) as file:
+        with open(partial, "xb", opener=open_private) as file:
             file.write(_header(key, data) + data)
         os.replace(partial, os.path.join(folder, key + SUFFIX))
     except OSError:
@@ -147,20 +149,6 @@ def _on_disk(size: int) -> int:
 
 def _header(key: str, data: bytes) -> bytes:
     return _MAGIC + digest(key.encode() + data)
-
-
-def _is_trusted(status: os.stat_result) -> bool:
-    """An entry is code that this process will run."""
-    others_can_write = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    return stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid() and not others_can_write
-
-
-def _open_without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW)
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _remove(path: str) -> None:

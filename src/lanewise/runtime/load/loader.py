@@ -7,16 +7,14 @@ Anything that this loader does not know goes to LLVM's linker.
 
 from __future__ import annotations
 
-import ctypes
-import mmap
 import struct
-import sys
 from collections.abc import Mapping, Sequence
 
-from lanewise.base.errors import CompileError, OutOfMemoryError, UnsupportedError
+from lanewise.base.errors import CompileError
 from lanewise.runtime.load import elf
 from lanewise.runtime.load.relocations import CALLEE, RELOCATIONS, SLOT, STUB_CODE, STUB_SIZE
-from lanewise.runtime.system.libc import address_of, c_function, symbol_address
+from lanewise.runtime.system.code_memory import RUNS_ELF, allocate_code, make_executable
+from lanewise.runtime.system.libc import address_of, symbol_address
 
 _ARM_BRANCH_REACH = 128 << 20
 
@@ -28,7 +26,7 @@ def load(
 
     A symbol that the code lacks is looked for in `imports`, then in the process.
     """
-    if sys.platform == "linux" and elf.is_elf(code) and len(code) < _ARM_BRANCH_REACH:
+    if RUNS_ELF and elf.is_elf(code) and len(code) < _ARM_BRANCH_REACH:
         file = elf.ObjectFile(code)
         sections = _loaded_sections(file)
         if _is_simple(file, sections):
@@ -67,7 +65,7 @@ def _link(
     for index, section in sections.items():
         starts[index] = size + -size % max(section.alignment, 64)
         size = starts[index] + section.size
-    image = _allocate(size)
+    image = allocate_code(size)
     base = address_of(image)
     for index, section in sections.items():
         image[starts[index] : starts[index] + section.size] = file.content(section)
@@ -92,7 +90,7 @@ def _link(
             offset = starts[entry.section] + entry.offset
             patch(image, offset, base + offset, address + entry.addend)
 
-    _make_executable(base, size)
+    make_executable(base, size)
     by_name = {symbols[number].name: address for number, address in addresses.items()}
     return [by_name[name] for name in exports], image
 
@@ -102,20 +100,3 @@ def _resolve(name: str, imports: Mapping[str, int]) -> int:
     if address is None:
         raise CompileError(f"a kernel could not be linked: it calls {name}, which is missing")
     return address
-
-
-def _allocate(size: int) -> mmap.mmap:
-    try:
-        return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    except OSError as error:
-        raise OutOfMemoryError(f"out of memory for {size:,} bytes of code: {error}") from None
-
-
-def _make_executable(address: int, size: int) -> None:
-    """Linux brings Arm's instruction cache up to date when a page first becomes executable."""
-    protect = c_function("mprotect", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-    if protect(address, size, mmap.PROT_READ | mmap.PROT_EXEC):
-        raise UnsupportedError(
-            "the system refused to make generated code executable; "
-            "expected a process that may compile at run time"
-        )

@@ -10,7 +10,7 @@ from lanewise.runtime.memory.views import Array, Shape
 
 
 class Layout(NamedTuple):
-    """An `np.ndarray`, and no subclass. The strides of axes of size 1 do not matter."""
+    """The shape, strides and type of an array. The strides of axes of size 1 do not matter."""
 
     shape: Shape
     strides: Shape

@@ -38,7 +38,7 @@ _FALSE = View.stored(np.zeros((), bool))
 
 
 class Tables:
-    """Immutable. It keeps alive all that its words point to."""
+    """The words that describe one executable to the call entry. It keeps their targets alive."""
 
     def __init__(
         self,
@@ -199,7 +199,7 @@ class NativeProgram(np.ndarray[Any, Any]):
         library().pool.start_threads(self.tables.threads)
 
     def fail(self, status: int, step_address: int) -> None:
-        """Always raises."""
+        """Raises the error for the status with which a call ended early."""
         tables = self.tables
         if status == records.NO_MEMORY:
             results = sum(math.prod(out.shape) * out.dtype.itemsize for out in tables.outputs)
