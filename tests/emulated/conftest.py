@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lanewise.kernels.conv import by_taps_plan as by_taps
+from lanewise.kernels.conv import by_taps_plan
 from support.bochs import running_in_bochs
 
 
@@ -31,6 +31,6 @@ def settle_by_taps(monkeypatch):
 
     def settle(implementation):
         gain = 2.0 if implementation == "by_taps" else 0.5
-        monkeypatch.setattr(by_taps, "gain_by_taps", lambda conv: gain)
+        monkeypatch.setattr(by_taps_plan, "gain_by_taps", lambda conv: gain)
 
     return settle

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.kernels.conv import banded_plan as banded
+from lanewise.kernels.conv import banded_plan
 from support.arrays import guarded, random_array, scrambled
 from support.convolution import backward_data_reference, conv_reference
 from support.emulation import emulated_targets
@@ -65,8 +65,8 @@ def check(seed, target, groups, inputs, outputs):
 )
 @pytest.mark.parametrize("seed", range(3))
 def test_random_geometry(seed, target, groups, inputs, outputs, monkeypatch):
-    monkeypatch.setattr(banded, "_LEAST_BAND", seed)
-    monkeypatch.setattr(banded, "gain_by_taps", lambda conv: 1)
+    monkeypatch.setattr(banded_plan, "_LEAST_BAND", seed)
+    monkeypatch.setattr(banded_plan, "gain_by_taps", lambda conv: 1)
     check(seed + groups, target, groups, inputs, outputs)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.kernels.conv.backward import shares
-from lanewise.kernels.conv.winograd import choice as winograd_choice
+from lanewise.kernels.conv.winograd import choice
 from support.arrays import guarded, random_array
 from support.convolution import backward_weights_reference, conv_reference
 
@@ -188,7 +188,7 @@ def test_winograd_error(size, channels, offset):
 )
 def test_error_of_the_other_winograd_filters(kernel, stride, image, monkeypatch):
     # Whether the filters pay on so small an image depends on the width of the host's vectors.
-    monkeypatch.setattr(winograd_choice, "_why_no_gain", lambda tiling: None)
+    monkeypatch.setattr(choice, "_why_no_gain", lambda tiling: None)
     x, w = normal(0, 1, *image, 60) + 1, normal(1, *kernel, 60, 72)
     padding = [(k // 2, (k - 1) // 2) for k in kernel]
     primitive = lw.conv.prepare(x, lw.constant(w), stride=stride, padding=padding)

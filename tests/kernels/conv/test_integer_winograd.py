@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.kernels.conv.winograd import choice as winograd_choice
+from lanewise.kernels.conv.winograd import choice
 from support.arrays import guarded, random_array
 from support.convolution import conv_reference
 from support.targets import RUNNABLE
@@ -19,7 +19,7 @@ pytestmark = [
 
 @pytest.fixture(autouse=True)
 def _wherever_it_applies(monkeypatch):
-    monkeypatch.setattr(winograd_choice, "_LEAST_GAIN", 0)
+    monkeypatch.setattr(choice, "_LEAST_GAIN", 0)
 
 
 def check(x, w, stride=1, constant=True):

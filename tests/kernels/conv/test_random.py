@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.kernels.conv import direct_plan as direct
-from lanewise.kernels.conv import parts
-from lanewise.kernels.conv.winograd import choice as winograd_choice
+from lanewise.kernels.conv import direct_plan, parts
+from lanewise.kernels.conv.winograd import choice
 from support.arrays import guarded, random_array, scrambled
 from support.convolution import (
     backward_data_reference,
@@ -148,9 +147,9 @@ def test_f32(seed, kind):
 @pytest.mark.parametrize("seed", range(400, 412))
 def test_paths_of_large_layers_on_small_ones(seed, monkeypatch):
     """Sums in several chunks, images in parts, and Winograd wherever it applies."""
-    monkeypatch.setattr(direct, "_CHUNK_GROUPS", 16)
+    monkeypatch.setattr(direct_plan, "_CHUNK_GROUPS", 16)
     monkeypatch.setattr(parts, "room", lambda conv: 1 << 9 + seed % 7)
-    monkeypatch.setattr(winograd_choice, "_LEAST_GAIN", 0 if seed % 4 < 2 else 1e9)
+    monkeypatch.setattr(choice, "_LEAST_GAIN", 0 if seed % 4 < 2 else 1e9)
     check(seed, "direct" if seed < 409 else "depthwise", TYPES[seed % 3], HOST, ["forward", "data"])
 
 

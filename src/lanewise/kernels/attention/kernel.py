@@ -96,7 +96,7 @@ class _Rows:
 
     @property
     def type(self) -> Type:
-        return self.gemm.accumulator.with_lanes(self.gemm.lanes)
+        return self.gemm.sum_vector
 
     def moved(self, rows: Value) -> _Rows:
         return replace(self, pointer=self.pointer + index(rows) * self.gemm.panel_step)
@@ -179,7 +179,7 @@ class _Head:
             total.store(row, total.filled(0))
         source = self.q.starting_at(b, 0, self.first_query + query)
         pack_right(b, self.gemm, source, index(spec.depth), count, q.pointer, 0)
-        scale = b.load(self.gemm.accumulator, b.pointer("scale"))
+        scale = b.load(self.gemm.sum_type, b.pointer("scale"))
         with b.range(spec.depth) as row:
             q.store(row, [vector * scale for vector in q.load(row)])
 
@@ -205,14 +205,12 @@ class _Head:
         total.store(0, _decayed(total.load(), decay, sums))
 
         def result_tile(first: Expr, height: int) -> None:
-            size = gemm.accumulator.bytes
+            size = gemm.sum_type.bytes
             rows = [self.values + first * size + i * size for i in range(height)]
-            sums = gemm.zeros(height, gemm.vectors)
-            sums = gemm.accumulate(
-                b, sums, rows, scores.vectors(), keys, left_step=spec.value_pitch
-            )
+            sums, pitch = gemm.zeros(b, height, gemm.vectors), spec.value_pitch
+            sums = gemm.accumulate(b, sums, rows, scores.vectors(), keys, left_step=pitch)
             tile = results.moved(first)
-            for i, row in enumerate(gemm.results(sums, gemm.vectors)):
+            for i, row in enumerate(gemm.read(b, sums)):
                 tile.store(i, _decayed(tile.load(i), decay, row))
 
         self._tiles(index(spec.value_depth), result_tile)
@@ -253,11 +251,11 @@ class _Head:
                     entries = _Rows(b, gemm, self.staged_mask).load(mask_row)
                 else:
                     entry = masks[0].load_row(b, mask_row, 0, 1)
-                    entries = [widen(entry, gemm.accumulator)] * gemm.vectors
+                    entries = [widen(entry, gemm.sum_type)] * gemm.vectors
                 pairs = zip(row, entries, strict=True)
                 row = [masked_score(score, mask, spec.mask_is_bool) for score, mask in pairs]
             if spec.causal:
-                ahead = ops.cast(key + position - query, gemm.accumulator)
+                ahead = ops.cast(key + position - query, gemm.sum_type)
                 row = [
                     ops.select(ops.ramp(score.type) + i * gemm.lanes < ahead, -math.inf, score)
                     for i, score in enumerate(row)
@@ -267,12 +265,12 @@ class _Head:
         def tile(first: Expr, height: int) -> None:
             rows = [self.keys + first * spec.key_pitch + i * spec.key_pitch for i in range(height)]
             unroll = 2 if spec.depth and spec.depth % 2 == 0 else 1
-            sums = gemm.zeros(height, gemm.vectors)
+            sums = gemm.zeros(b, height, gemm.vectors)
             sums = gemm.accumulate(
                 b, sums, rows, q.vectors(), spec.depth, unroll=unroll, whole_rounds=unroll > 1
             )
             maxima = highest.load()
-            for i, sum_row in enumerate(gemm.results(sums, gemm.vectors)):
+            for i, sum_row in enumerate(gemm.read(b, sums)):
                 row = masked(sum_row, first + i, ops.minimum(first + i, keys - 1))
                 scores.moved(first).store(i, row)
                 maxima = [b.let(ops.maximum(*pair)) for pair in zip(row, maxima, strict=True)]

@@ -46,7 +46,7 @@ class ByTapsSpec:
     @property
     def sums_bytes(self) -> int:
         """Of one pixel."""
-        return self.gemm.vectors * self.gemm.lanes * self.gemm.accumulator.bytes
+        return self.gemm.vectors * self.gemm.lanes * self.gemm.sum_type.bytes
 
     def build(self, target: Target) -> Kernel:
         return _ByTapsWriter(self, target).kernel()
@@ -58,7 +58,7 @@ class _ByTapsWriter:
         self.b = b = Builder("conv_by_taps")
         self.axes = declare_axes(b)
         self.out = spec.epilogue.declare(b, spec.pixels.output_rank, target)
-        self.vector = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
+        self.vector = spec.gemm.sum_vector
         self.sums = SCRATCH + b.integer("sums_at")
         self.heights = range(spec.rows, max(spec.rows - _HEIGHTS, 0), -1)
 
@@ -119,7 +119,7 @@ class _ByTapsWriter:
         # prefetch of memory that is not mapped is very slow.
         last = b.integer("column_total") * b.integer("panel_stride") - run_bytes
         coming = b.let(b.pointer("weights") + ops.minimum(weights_at + run_bytes, last))
-        lines = max(1, _UNROLL * gemm.panel_step // 128)  # which two strips or more make complete
+        lines = gemm.lines_ahead(_UNROLL)
         round_bytes = _UNROLL * gemm.panel_step // lines
         step = b.let(quotient(index(round_bytes), ops.maximum(strips, 1)))
         with b.loop(strips, carry=[index(0)]) as loop:
@@ -146,15 +146,15 @@ class _ByTapsWriter:
         b, gemm = self.b, self.gemm
         sums = gemm.accumulate(
             b,
-            gemm.zeros(rows, gemm.vectors),
+            gemm.zeros(b, rows, gemm.vectors),
             [x + load_field(b, entries, 2 * row) for row in range(rows)],
             gemm.panel_vectors(weights, gemm.vectors),
             groups,
             unroll=_UNROLL,
             lookahead=ahead,
         )
-        for row, totals in enumerate(gemm.results(sums, gemm.vectors)):
-            into = b.let(self.sums + load_field(b, entries, 2 * row + 1))
-            for vector, total in enumerate(totals):
-                place = into + vector * self.vector.bytes
-                b.store(place, b.load(self.vector, place) + total)
+
+        def row_at(row: int) -> Expr:
+            return b.let(self.sums + load_field(b, entries, 2 * row + 1))
+
+        gemm.store(b, sums, row_at, add=True)

@@ -89,8 +89,8 @@ def _plan_groups(conv: Forward) -> Plan | Declined:
     count = lanes_within(conv.groups * conv.group_outputs, count)
     sizes = conv.group_inputs, conv.group_outputs
     if unit:
-        vector = unit.accumulator.with_lanes(count)
-        lanes = Lanes(vector, *sizes, unit.left, unit.right_widened, unit.factor)
+        vector = unit.sum_type.with_lanes(count)
+        lanes = Lanes(vector, *sizes, unit.left, unit.weights.decoded.element, unit.factor)
     else:
         lanes = Lanes(summed.with_lanes(count), *sizes, summed, summed)
     if count % conv.group_outputs or conv.group_outputs % lanes.passes:

@@ -8,19 +8,18 @@ the geometry is compiled in, which bounds the code's size.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, index
+from lanewise.ir.expr import Expr, Value, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
-from lanewise.ir.types import Type
 from lanewise.kernels.conv.pixels import CORNER, OFFSET, RECORD_BYTES, SPARE, Pixels, load_panel
 from lanewise.kernels.conv.runs import Chunk, Run, load_chunk, load_run
 from lanewise.kernels.conv.window import declare_axes, declare_block, load_field, store_fields
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.kernels.gemm import Gemm, Lookahead
+from lanewise.kernels.gemm import Accumulator, Gemm, Lookahead
 from lanewise.targets.target import Target
 
 # A tile's first record also has how far all its windows are from any padding, and the range of
@@ -45,7 +44,9 @@ class DirectSpec:
 
 
 @dataclass(frozen=True)
-class _Tile:
+class _Operands:
+    """Where a tile reads."""
+
     records: Expr
     x: Expr
     weights: Expr
@@ -69,8 +70,8 @@ class _DirectWriter:
         self.axes = declare_axes(b)
         self.padded_axes = spec.pixels.padded_axes
         self.out = spec.epilogue.declare(b, spec.pixels.output_rank, target)
-        self.sum_type: Type = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
-        self.sum_row_bytes = self.sum_type.bytes * spec.gemm.vectors
+        self.vector = spec.gemm.sum_vector
+        self.sum_row_bytes = self.vector.bytes * spec.gemm.vectors
 
     def kernel(self) -> Kernel:
         b, spec, gemm = self.b, self.spec, self.gemm
@@ -110,11 +111,16 @@ class _DirectWriter:
                     x_offset, column, columns = load_panel(b, block + panel)
                     x = b.let(b.pointer("x") + x_offset)
                     weights = b.pointer("weights") + (block + panel) * b.integer("panel_stride")
-                    tile = _Tile(records, x, b.let(weights), Lookahead(weights + ahead, ahead_step))
+                    tile = _Operands(
+                        records, x, b.let(weights), Lookahead(weights + ahead, ahead_step)
+                    )
                     stored = tile_sums + panel * (spec.rows * self.sum_row_bytes)
-                    sums = self._add_chunk(self._resume(stored, number), tile, chunk)
+                    sums = gemm.zeros(b, spec.rows, gemm.vectors)
+                    if spec.chunked:
+                        sums = gemm.resume(b, sums, number > 0, partial(self._stored_row, stored))
+                    sums = self._add_chunk(sums, tile, chunk)
                     result = _Result(self.out.moved(-1, column), records, rows, columns)
-                    self._conclude(gemm.results(sums, gemm.vectors), stored, is_last, result)
+                    self._conclude(sums, stored, is_last, result)
         return b.finish()
 
     def _record_pixels(self, first: Expr, count: Expr, rows: Expr) -> None:
@@ -142,57 +148,46 @@ class _DirectWriter:
     def _field(self, records: Expr, row: int, field: int) -> Expr:
         return load_field(self.b, records + row * RECORD_BYTES, field)
 
-    def _resume(self, stored: Expr, chunk_number: Expr) -> list[Expr]:
-        zeros = self.gemm.zeros(self.spec.rows, self.gemm.vectors)
-        count = self.spec.rows * self.gemm.vectors
+    def _stored_row(self, stored: Expr, row: Value) -> Expr:
+        return stored + row * self.sum_row_bytes
 
-        def load() -> list[Expr]:
-            places = (stored + i * self.sum_type.bytes for i in range(count))
-            return [self.b.load(self.sum_type, place) for place in places] + zeros[count:]
+    def _add_chunk(self, sums: Accumulator, tile: _Operands, chunk: Chunk) -> Accumulator:
+        b, first, end = self.b, chunk.first_run, chunk.end_run
 
-        if not self.spec.chunked:
-            return zeros
-        return self.b.branch(chunk_number > 0, load, lambda: zeros)
-
-    def _add_chunk(self, sums: list[Expr], tile: _Tile, chunk: Chunk) -> list[Expr]:
-        b = self.b
-
-        def add_runs(add: Callable[[list[Expr], _Tile, Run], list[Expr]]) -> list[Expr]:
-            with b.loop(chunk.end_run, start=chunk.first_run, carry=sums, never_empty=True) as runs:
-                runs.next = add(runs.carried, tile, load_run(b, runs.counter))
+        def add_runs(add: Callable[[Accumulator, _Operands, Run], Accumulator]) -> list[Expr]:
+            with b.loop(end, start=first, carry=sums.state, never_empty=True) as runs:
+                runs.next = add(sums.holding(runs.carried), tile, load_run(b, runs.counter)).state
             return runs.results
 
+        inside = partial(add_runs, self._add_inner_run)
         if not self.padded_axes:
-            return add_runs(self._add_inner_run)
+            return sums.holding(inside())
         merges = self.spec.merges_taps and self.spec.pixels.padded[-1]
-        return b.branch(
-            self._field(tile.records, 0, _MARGIN) >= 0,
-            lambda: add_runs(self._add_inner_run),
-            lambda: add_runs(self._add_in_pieces if merges else self._add_border_run),
-        )
+        border = partial(add_runs, self._add_in_pieces if merges else self._add_border_run)
+        return sums.holding(b.branch(self._field(tile.records, 0, _MARGIN) >= 0, inside, border))
 
-    def _add_inner_run(self, sums: list[Expr], tile: _Tile, run: Run) -> list[Expr]:
+    def _add_inner_run(self, sums: Accumulator, tile: _Operands, run: Run) -> Accumulator:
         base = self.b.let(tile.x + run.offset)
         rows = [base + self._field(tile.records, row, OFFSET) for row in range(self.spec.rows)]
         groups = self.spec.short_run or run.piece_length * run.pieces
         return self._accumulate(sums, tile, rows, run.start, groups)
 
-    def _add_in_pieces(self, sums: list[Expr], tile: _Tile, run: Run) -> list[Expr]:
+    def _add_in_pieces(self, sums: Accumulator, tile: _Operands, run: Run) -> Accumulator:
         b, width = self.b, self.axes[-1]
         low, high = (self._field(tile.records, 0, field) for field in (_LEFTMOST, _RIGHTMOST))
         at_once = (low + run.width_shift >= 0) & (high + run.width_shift + run.pieces <= width.size)
         pieces = b.let(ops.select(at_once, run.pieces, 1))
-        with b.loop(run.pieces, step=pieces, carry=sums, never_empty=True) as loop:
+        with b.loop(run.pieces, step=pieces, carry=sums.state, never_empty=True) as loop:
             piece = run._replace(
                 offset=run.offset + loop.counter * b.integer("x_stride3"),
                 width_shift=run.width_shift + loop.counter,
                 start=run.start + loop.counter * run.piece_length,
                 pieces=pieces,
             )
-            loop.next = self._add_border_run(loop.carried, tile, piece)
-        return loop.results
+            loop.next = self._add_border_run(sums.holding(loop.carried), tile, piece).state
+        return sums.holding(loop.results)
 
-    def _add_border_run(self, sums: list[Expr], tile: _Tile, run: Run) -> list[Expr]:
+    def _add_border_run(self, sums: Accumulator, tile: _Operands, run: Run) -> Accumulator:
         b = self.b
         base, rows, groups = b.let(tile.x + run.offset), [], index(0)
         for row in range(self.spec.rows):
@@ -210,8 +205,8 @@ class _DirectWriter:
         return self._accumulate(sums, tile, rows, run.start, groups)
 
     def _accumulate(
-        self, sums: list[Expr], tile: _Tile, rows: list[Expr], start: Expr, groups: Expr | int
-    ) -> list[Expr]:
+        self, sums: Accumulator, tile: _Operands, rows: list[Expr], start: Expr, groups: Expr | int
+    ) -> Accumulator:
         b, gemm, lookahead = self.b, self.gemm, None
         if self.spec.prefetches:
             lookahead = Lookahead(tile.ahead.pointer + start * tile.ahead.step, tile.ahead.step)
@@ -220,25 +215,22 @@ class _DirectWriter:
             return gemm.accumulate(b, sums, rows, vectors, groups, unroll=groups, whole_rounds=True)
         return gemm.accumulate(b, sums, rows, vectors, b.let(groups), lookahead=lookahead)
 
-    def _conclude(
-        self, tile: list[list[Expr]], stored: Expr, is_last: Expr, result: _Result
-    ) -> None:
+    def _conclude(self, sums: Accumulator, stored: Expr, is_last: Expr, result: _Result) -> None:
         """Keep the sums for the next chunk, or after the last one run the epilogue on them."""
         b, spec, gemm = self.b, self.spec, self.gemm
 
         def through_memory() -> None:
-            for i, total in enumerate(total for row in tile for total in row):
-                b.store(stored + i * self.sum_type.bytes, total)
+            gemm.store(b, sums, partial(self._stored_row, stored))
             out = result.out.at(())
             with b.range(ops.select(is_last, result.rows, 0)) as row:
                 record = result.records + row * RECORD_BYTES
-                sums = b.let(stored + row * self.sum_row_bytes)
-                wide = self.sum_type.with_lanes(spec.finish_lanes)
-                spec.pixels.finish(out, record, sums, result.columns, wide)
+                totals = b.let(self._stored_row(stored, row))
+                wide = self.vector.with_lanes(spec.finish_lanes)
+                spec.pixels.finish(out, record, totals, result.columns, wide)
 
         def from_registers() -> None:
             corner = result.out.at(())
-            for row, totals in enumerate(tile):
+            for row, totals in enumerate(gemm.read(b, sums)):
                 out = spec.pixels.output(corner, result.records + row * RECORD_BYTES)
                 for vector, total in enumerate(totals):
                     out.moved(-1, vector * gemm.lanes).finish(total)

@@ -16,7 +16,7 @@ from lanewise.kernels.conv.runs_plan import plan_runs
 from lanewise.kernels.conv.staging import Needs, by_parts, fuses_well, plan_empty_sum
 from lanewise.kernels.conv.tasks import estimated_code_size, filled, over_budget
 from lanewise.kernels.conv.weights import after, direct_panels
-from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm import SIGN_BIT, Gemm
 from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.partition import even_block
 from lanewise.kernels.problem import Declined, Plan
@@ -109,7 +109,7 @@ def _plan_rows_of_taps(w: View, gemm: Gemm, panels: View, conv: Forward, x: View
 
 def _plan_part(gemm: Gemm, panels: View, conv: Forward, x: View) -> Plan:
     target, product = conv.settings.target, PixelGemm(conv, x, gemm, panels)
-    is_narrow = isinstance(gemm, NarrowGemm)  # whose partial sums cannot wait in scratch
+    is_narrow = isinstance(gemm, NarrowGemm)  # storing its partial sums would add them up
     rows = gemm.most_rows(1) if is_narrow else PixelGemm.matrices(conv).best_height(gemm)
     block_bytes = target.l2_bytes // _WEIGHT_SHARE
     chunk = product.steps if is_narrow else min(_CHUNK_GROUPS, block_bytes // gemm.panel_step)
@@ -131,12 +131,12 @@ def _plan_part(gemm: Gemm, panels: View, conv: Forward, x: View) -> Plan:
     together = even_block(ceil_div(product.columns, grid.column_blocks), max(in_cache, 1))
     task_rows = ceil_div(product.count, rows * grid.row_blocks) * rows
     sums_at = round_up(task_rows * RECORD_BYTES, CACHE_LINE)
-    sums_stride = together * gemm.vectors * gemm.lanes * gemm.accumulator.bytes
+    sums_stride = together * gemm.vectors * gemm.lanes * gemm.sum_type.bytes
     arguments: Arguments = {
         **product.arguments(),
         **runs.arguments,
         **grid.arguments,
-        "zeros": filled(runs.longest_chunk * gemm.left_step, 0x80 if gemm.flips_left else 0),
+        "zeros": filled(runs.longest_chunk * gemm.left_step, SIGN_BIT * gemm.flips_left),
         "panels_together": together,
         "pixels": product.count,
         "sums_at": sums_at,

@@ -9,11 +9,12 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
-from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm import Accumulator, Gemm, Tile
+from lanewise.kernels.gemm.broadcast import BroadcastGemm
 
 
 @dataclass(frozen=True)
-class NarrowGemm(Gemm):
+class NarrowGemm(BroadcastGemm):
     """A group is a whole vector, and each column of a row has a vector of partial sums.
 
     A row's results are one short vector, of `lanes` lanes.
@@ -25,7 +26,8 @@ class NarrowGemm(Gemm):
     @staticmethod
     def like(gemm: Gemm, columns: int) -> NarrowGemm:
         return NarrowGemm(
-            *(gemm.left, gemm.right_widened, gemm.right_widened, gemm.accumulator),
+            gemm.weights.decoded,
+            gemm.sum_type,
             factor=gemm.factor * gemm.lanes,
             lanes=1 << (columns - 1).bit_length(),
             vectors=1,
@@ -40,16 +42,20 @@ class NarrowGemm(Gemm):
 
     @property
     def vector_bytes(self) -> int:
-        return self.columns * self.factor * self.right.bytes
+        return self.weights.bytes_of(self.columns * self.factor)
 
     def most_rows(self, vectors: int) -> int:
         return min(8, (self.registers + 1 - self.columns) // self.columns)
 
-    def zeros(self, rows: int, vectors: int) -> list[Expr]:
-        return [const(self.accumulator.with_lanes(self.partial_sums), 0)] * (rows * self.columns)
+    def start_from(self, b: Builder, tile: Tile) -> Accumulator:
+        """A column's value goes into the first of its partial sums."""
+        picks = [self.lanes] * (self.partial_sums - 1)
+        pairs = [(row[0], const(self.sum_vector, 0)) for row in tile]
+        state = [ops.shuffle(pair, [i, *picks]) for pair in pairs for i in range(self.columns)]
+        return Accumulator(len(tile), 1, state)
 
-    def results(self, sums: Sequence[Expr], vectors: int) -> list[list[Expr]]:
-        rows = (sums[first : first + self.columns] for first in range(0, len(sums), self.columns))
+    def read(self, b: Builder, sums: Accumulator) -> Tile:
+        rows = (sums.state[row * self.columns :][: self.columns] for row in range(sums.rows))
         return [[self._totals([*row, *[row[-1]] * (self.lanes - self.columns)])] for row in rows]
 
     def _totals(self, parts: list[Expr]) -> Expr:
@@ -78,8 +84,9 @@ class NarrowGemm(Gemm):
         rights: Sequence[Expr],
         last_count: Expr | None,
     ) -> list[Expr]:
-        type = self.right.with_lanes(self.factor)
-        weights = [b.load(type, rights[0] + i * type.bytes) for i in range(self.columns)]
+        size = self.weights.bytes_of(self.factor)
+        places = [rights[0] + column * size for column in range(self.columns)]
+        weights = [self.load_weights(b, at, self.factor) for at in places]
         totals = list(sums)
         for row, pointer in enumerate(lefts):
             values = b.load(self.left.with_lanes(self.factor), pointer)

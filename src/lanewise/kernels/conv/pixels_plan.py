@@ -31,8 +31,8 @@ def plain_gemm(conv: Forward) -> Gemm:
     gemm = with_best_width(gemm, conv.group_outputs, conv.settings.target)
     # Weights that are used often are widened once, and not each time that they are loaded.
     # Widening floats takes the multipliers' time, and widening integers hardly does.
-    least_pixels = gemm.vector_bytes // 2 if gemm.accumulator.is_float else 2 * gemm.vector_bytes
-    return gemm.with_wide_panels() if conv.image_outputs > least_pixels else gemm
+    least_pixels = gemm.vector_bytes // 2 if gemm.sum_type.is_float else 2 * gemm.vector_bytes
+    return gemm.with_decoded_panels() if conv.image_outputs > least_pixels else gemm
 
 
 def pixel_time(conv: Forward, gemm: Gemm) -> float:

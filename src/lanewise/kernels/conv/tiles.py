@@ -22,7 +22,7 @@ def tile_time(rows: float, vectors: int) -> float:
 def with_best_width(gemm: Gemm, columns: int, target: Target) -> Gemm:
     """With the panel width that wastes the least on this many columns."""
     needed = ceil_div(columns, gemm.lanes)
-    if gemm.accumulator.is_float and gemm.factor == 1 and target.has_fma:
+    if gemm.sum_type.is_float and gemm.factor == 1 and target.has_fma:
         # A fused multiply-add needs no register for its product.
         gemm = replace(gemm, registers=gemm.registers + 1)
 

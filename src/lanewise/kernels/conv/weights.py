@@ -68,7 +68,7 @@ def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
     tap_groups = ceil_div(conv.group_inputs, gemm.factor)
     panels = ceil_div(conv.group_outputs, gemm.panel_columns)
     shape = (conv.groups, panels, conv.taps, tap_groups * gemm.panel_columns * gemm.factor)
-    packed = View.temporary(shape, gemm.right.dtype)
+    packed = View.temporary(shape, gemm.weights.element.dtype)
     if isinstance(gemm, NarrowGemm):
         return packed, _copy_narrow(conv, gemm, packed)
     source = MatrixLayout.of(conv.w)
@@ -115,15 +115,17 @@ def _copy_narrow(conv: Forward, gemm: NarrowGemm, packed: View) -> Plan:
 def _constant_panels(conv: Forward, gemm: Gemm) -> View:
     w, missing = conv.w, -conv.group_inputs % gemm.factor
     matrix = w.reshaped((conv.groups, conv.taps * conv.group_inputs, conv.group_outputs))
-    if matrix is not None and not missing and conv.groups == 1 and gemm.right is conv.w_type:
+    is_unconverted = gemm.weights.element is conv.w_type
+    if matrix is not None and not missing and conv.groups == 1 and is_unconverted:
         return packed_weights(matrix, gemm)
 
     def make() -> View:
-        padded = np.zeros((*w.shape[:4], w.shape[4] + missing, w.shape[5]), gemm.right.dtype)
+        padded = np.zeros((*w.shape[:4], w.shape[4] + missing, w.shape[5]), w.dtype)
         padded[..., : w.shape[4], :] = w.array()
         return View.stored(pack_panels(padded.reshape(conv.groups, -1, w.shape[5]), gemm))
 
-    return w.derived(("convolution panels", gemm.panel_columns, gemm.factor, gemm.right), make)
+    key = "convolution panels", gemm.panel_columns, gemm.factor, gemm.weights.codec
+    return w.derived(key, make)
 
 
 def lane_arguments(conv: Forward, weights: View) -> Arguments:

@@ -10,36 +10,33 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import I16, I32, U32
-from lanewise.kernels.gemm.broadcast import Gemm
+from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.broadcast import BroadcastGemm
 
 
 @dataclass(frozen=True)
-class CrossedPairs(Gemm):
+class CrossedPairs(BroadcastGemm):
     """Takes two groups with one multiplication, by Winograd's inner product of 1968.
 
-    `(a0 + b1) * (a1 + b0)` is `a0 * b0 + a1 * b1`, with the row's `a0 * a1` and the column's
-    `b0 * b1` in excess. The operands are bytes widened to 16 bits, so their sums are exact.
-    It reads packed rows and wide panels only.
+    `(a0 + b1) * (a1 + b0)` is `a0 * b0 + a1 * b1` plus two compensation terms: the row's `a0 * a1`
+    and the column's `b0 * b1`. The operands are bytes widened to 16 bits, so their sums are exact.
+    It reads packed rows and panels only.
     """
 
     GROUPS_AT_ONCE = 2
 
     @staticmethod
     def instead_of(gemm: Gemm) -> CrossedPairs:
-        sizes = gemm.factor, gemm.lanes, gemm.vectors, gemm.registers
-        return CrossedPairs(I16, gemm.right, I16, I32, *sizes, leaves_excess=True)
-
-    @property
-    def has_row_excess(self) -> bool:
-        return True
+        sizes = gemm.weights, I32, gemm.factor, gemm.lanes, gemm.vectors, gemm.registers
+        return CrossedPairs(*sizes, caller_compensates=True, has_row_compensation=True)
 
     def most_rows(self, vectors: int) -> int:
         return min(self.MOST_ROWS, (self.registers - 2) // vectors - 2)
 
-    def row_excess(self, b: Builder, row: Expr, groups: Expr) -> Expr:
+    def row_compensation(self, b: Builder, row: Expr, groups: Expr) -> Expr:
         """The row must be padded with zeros to whole vectors."""
         words = U32.with_lanes(self.lanes)
-        zero = const(I32.with_lanes(self.lanes), 0)
+        zero = const(self.sum_vector, 0)
         with b.loop(groups * self.left_step, step=words.bytes, carry=[zero]) as loop:
             pairs = b.load(words, row + loop.counter)
             swapped = ops.shuffle([pairs], (lane ^ 1 for lane in range(self.lanes)))

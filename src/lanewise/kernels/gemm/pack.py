@@ -10,6 +10,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, index
 from lanewise.ir.types import U32, Type, stored_type
 from lanewise.kernels.gemm import Gemm, widen
+from lanewise.kernels.gemm.formats import WeightFormat
 from lanewise.kernels.operands import Operand, quotient
 from lanewise.kernels.transpose import transpose
 from lanewise.runtime.memory.views import View
@@ -138,7 +139,7 @@ def pack_right(
     into: Expr,
     panel_stride: Value,
 ) -> None:
-    """Copy `depth` x `columns` elements into panels of `gemm.right`, `panel_stride` bytes apart.
+    """Copy `depth` x `columns` elements into panels, `panel_stride` bytes apart.
 
     Columns past the last are unspecified, and only whole vectors that hold a column are written.
     """
@@ -146,7 +147,7 @@ def pack_right(
 
     def put(panel: Value, vector: Value, group: Expr, value: Expr) -> None:
         offset = index(panel) * panel_stride + index(vector) * gemm.vector_bytes
-        b.store(into + offset + group * gemm.panel_step, widen(value, gemm.right))
+        b.store(into + offset + group * gemm.panel_step, widen(value, gemm.weights.element))
 
     def put_at(column: Expr, group: Expr, value: Expr) -> None:
         panel = quotient(column, gemm.panel_columns)
@@ -188,10 +189,10 @@ def pack_right(
             put_at(column, group, gather(group, column, ragged=True))
 
 
-def widen_panels(
+def decode_panels(
     b: Builder,
     gemm: Gemm,
-    narrow: Type,
+    stored: WeightFormat,
     source: Expr,
     source_stride: Expr,
     depth: Expr,
@@ -199,14 +200,13 @@ def widen_panels(
     into: Expr,
     panel_stride: Value,
 ) -> None:
-    """Convert panels of `narrow` elements into the same panels of `gemm.right`."""
-    type = narrow.with_lanes(gemm.lanes * gemm.factor)
+    """Convert panels in the format `stored` into those of `gemm`, which are decoded."""
+    type = gemm.weights.element.with_lanes(gemm.lanes * gemm.factor)
     panels = quotient(columns + (gemm.panel_columns - 1), gemm.panel_columns)
     groups = b.let(quotient(depth + (gemm.factor - 1), gemm.factor))
     with b.range(panels) as panel, b.range(groups) as group:
         for vector in range(gemm.vectors):
             place = group * gemm.vectors + vector
-            value = b.load(type, source + panel * source_stride + place * type.bytes)
-            b.store(
-                into + panel * panel_stride + place * gemm.vector_bytes, widen(value, gemm.right)
-            )
+            at = source + panel * source_stride + place * stored.bytes_of(type.lanes)
+            value = stored.codec.decode(b, at, type, None, 1)
+            b.store(into + panel * panel_stride + place * gemm.vector_bytes, value)

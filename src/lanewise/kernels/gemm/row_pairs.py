@@ -1,4 +1,4 @@
-"""The micro-kernel for matrix instructions."""
+"""The micro-kernel for instructions that multiply two rows at once, such as Arm's `smmla`."""
 
 from __future__ import annotations
 
@@ -10,30 +10,38 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, broadcast
 from lanewise.ir.matrix import matrix_dot
 from lanewise.ir.types import F64, U32
-from lanewise.kernels.gemm.broadcast import Gemm
+from lanewise.kernels.gemm import Accumulator, Tile
+from lanewise.kernels.gemm.broadcast import BroadcastGemm
 
 
 @dataclass(frozen=True)
-class RowPairs(Gemm):
+class RowPairs(BroadcastGemm):
     """For a unit that multiplies two rows by two columns in every four lanes (`ir.matrix`).
 
     The two sums of a pair of rows and a vector hold the vector's first and second half. An odd
     last row is paired with itself, so that its bits are those that it would have in any pair.
     """
 
+    ROWS_AT_ONCE = 2
+
     def most_rows(self, vectors: int) -> int:
         return min(self.MOST_ROWS, 2 * (self.registers // (2 * vectors + 1)))
 
-    def results(self, sums: Sequence[Expr], vectors: int) -> list[list[Expr]]:
-        tile = super().results(sums, vectors)
-        rows = []
-        for first, second in zip(tile[::2], tile[1::2], strict=False):
-            for side in (0, 1):
-                picks = [lane for lane in range(2 * self.lanes) if lane // 2 % 2 == side]
-                rows.append([ops.shuffle(pair, picks) for pair in zip(first, second, strict=True)])
-        if len(tile) % 2:
-            picks = sorted(range(self.lanes), key=lambda lane: lane // 2 % 2)
-            rows.append([ops.shuffle([total], picks) for total in tile[-1]])
+    def start_from(self, b: Builder, tile: Tile) -> Accumulator:
+        return super().start_from(b, self._shuffled(tile, backwards=True))
+
+    def read(self, b: Builder, sums: Accumulator) -> Tile:
+        return self._shuffled(super().read(b, sums), backwards=False)
+
+    def _shuffled(self, tile: Tile, backwards: bool) -> Tile:
+        """From the unit's order of lanes into that of rows, or `backwards`."""
+        rows, lanes = [], self.lanes
+        for pair in (tile[row : row + 2] for row in range(0, len(tile), 2)):
+            order = sorted(range(len(pair) * lanes), key=lambda lane: lane // 2 % 2)
+            if backwards:
+                order = [order.index(lane) for lane in range(len(order))]
+            for picks in (order[start : start + lanes] for start in range(0, len(order), lanes)):
+                rows.append([ops.shuffle(sources, picks) for sources in zip(*pair, strict=True)])
         return rows
 
     def _add_group(
@@ -46,10 +54,12 @@ class RowPairs(Gemm):
     ) -> list[Expr]:
         width = len(rights)
         pairs = [self._pair(b, lefts[row : row + 2]) for row in range(0, len(lefts), 2)]
-        half_type, totals = self.right.with_lanes(self.lanes * self.factor // 2), list(sums)
+        half_lanes, totals = self.lanes * self.factor // 2, list(sums)
         is_upper = ops.ne(ops.ramp(U32.with_lanes(self.lanes)) & 2, 0)
         for vector, right in enumerate(rights):
-            halves = [b.load(half_type, right + half * half_type.bytes) for half in (0, 1)]
+            halves = [
+                self.load_weights(b, right + at, half_lanes) for at in (0, self.vector_bytes // 2)
+            ]
             for row, pair in zip(range(0, len(lefts), 2), pairs, strict=True):
                 place = row * width + vector
                 if row + 1 == len(lefts):

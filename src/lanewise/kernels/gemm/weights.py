@@ -8,6 +8,7 @@ import numpy as np
 
 from lanewise.base.integers import ceil_div
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.formats import Elements, WeightFormat
 from lanewise.runtime.memory.views import Array, Stored, View, aligned_empty
 
 
@@ -32,7 +33,7 @@ def _transfer(weights: Array, panels: Array, unpack: bool) -> None:
 
 
 def pack_panels(weights: Array, gemm: Gemm) -> Array:
-    """`[..., depth, columns]` as `[..., panel, group, panel_columns, factor]`. Data only moves."""
+    """`[..., depth, columns]` as `[..., panel, group, panel_columns, factor]`, then encoded."""
     *batch, depth, columns = weights.shape
     counts = ceil_div(columns, gemm.panel_columns), ceil_div(depth, gemm.factor)
     panels = aligned_empty((*batch, *counts, gemm.panel_columns, gemm.factor), weights.dtype)
@@ -40,10 +41,10 @@ def pack_panels(weights: Array, gemm: Gemm) -> Array:
     panels[..., -1:, :, :] = 0
     bits = f"u{weights.itemsize}"
     _transfer(weights.view(bits), panels.view(bits), unpack=False)
-    return panels
+    return gemm.weights.codec.encode(panels)
 
 
-def without_broadcasts(weights: View) -> View:
+def _without_broadcasts(weights: View) -> View:
     """The same view whatever the batch that the weights are broadcast to."""
     for axis, stride in enumerate(weights.strides[:-2]):
         if stride == 0:
@@ -51,21 +52,40 @@ def without_broadcasts(weights: View) -> View:
     return weights
 
 
+def fits(weights: View, format: WeightFormat) -> bool:
+    """Whether these are constant weights of the format's type, and within its `largest`."""
+    if not weights.is_constant or weights.dtype != format.element.dtype or weights.size == 0:
+        return False
+    distinct, bound = _without_broadcasts(weights), format.largest
+
+    def measure() -> View:
+        values = distinct.array()
+        return View.stored(np.array(max(-int(values.min()), int(values.max()))))
+
+    return bound is None or int(distinct.derived("largest size", measure).array()) <= bound
+
+
 def packed_weights(weights: View, gemm: Gemm) -> View:
     """The panels of a constant `[..., depth, columns]` view, which live as long as the constant.
 
     Where they hold all of the constant, its plain form is dropped until someone needs it again.
     """
-    batch = weights.shape[:-2]
-    distinct = without_broadcasts(weights)
+    batch, format = weights.shape[:-2], gemm.weights
+    distinct = _without_broadcasts(weights)
 
     def make() -> View:
         panels = pack_panels(distinct.array(), gemm)
-        _release_plain(distinct, panels)
+        if format.codec == Elements(format.element):
+            _release_plain(distinct, panels)
         return View.stored(panels)
 
-    packed = distinct.derived(("panels", gemm.panel_columns, gemm.factor), make)
-    return packed.broadcast_to((*batch, *packed.shape[-4:]))
+    packed = distinct.derived(("panels", gemm.panel_columns, gemm.factor, format.codec), make)
+    packed = packed.broadcast_to((*batch, *packed.shape[-4:]))
+    if format.largest is not None:
+        # A plan is reused for other constants if the same has been derived from them, and larger
+        # weights may have these very panels for another target. So small ones get a second key.
+        distinct.derived(("panels within", format.largest, gemm.panel_columns), lambda: packed)
+    return packed
 
 
 def _release_plain(weights: View, panels: Array) -> None:

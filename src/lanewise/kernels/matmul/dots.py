@@ -45,7 +45,7 @@ class Dots:
         out = self.epilogue.declare(b, rank + 2, target).moved(-1, first).at(batch)
 
         def staged(few_row: Expr, many_row: Expr) -> Expr:
-            return SCRATCH + few_row * size("staging_row") + many_row * gemm.accumulator.bytes
+            return SCRATCH + few_row * size("staging_row") + many_row * gemm.sum_type.bytes
 
         def rows_from(cursor: Cursor, start: Expr, tile: int, limit: Expr) -> list[Cursor]:
             """Past the last row it is read again, and those sums go unused."""
@@ -62,7 +62,7 @@ class Dots:
                 di, dj = divmod(place, self.few_tile)
                 b.store(staged(j + dj, i + di), total)
 
-        sums = gemm.accumulator.with_lanes(gemm.lanes)
+        sums = gemm.sum_vector
         with b.range(size("few_rows"), never_empty=True) as row:
             out.moved(-2, row).at([]).finish_row(
                 count, gemm.lanes, lambda column: b.load(sums, staged(row, column))
@@ -72,9 +72,10 @@ class Dots:
     def _totals(self, b: Builder, lefts: list[Cursor], rights: list[Cursor]) -> list[Expr]:
         gemm, depth = self.gemm, b.integer("depth")
         step, outputs = gemm.lanes * gemm.factor, len(lefts) * len(rights)
+        right = gemm.weights.decoded.element
 
         def add_products(sums: Sequence[Expr], k: Expr, count: Expr | None) -> list[Expr]:
-            ys = [widen(y.moved(-1, k).load(step, count), gemm.right_widened) for y in rights]
+            ys = [widen(y.moved(-1, k).load(step, count), right) for y in rights]
             totals: list[Expr] = []
             for left in lefts:
                 x = widen(left.moved(-1, k).load(step, count), gemm.left)
@@ -83,11 +84,11 @@ class Dots:
             return totals
 
         chunk = _CHUNK_VECTORS * step
-        zero = const(gemm.accumulator, 0)
+        zero = const(gemm.sum_type, 0)
         with b.loop(depth, step=chunk, carry=[zero] * outputs, never_empty=True) as chunks:
             stop = b.let(ops.minimum(chunks.counter + chunk, depth))
             whole = b.let(stop & -step)
-            zeros = gemm.zeros(len(lefts), len(rights))
+            zeros = [const(gemm.sum_vector, 0)] * outputs
             with b.loop(whole, start=chunks.counter, step=step, carry=zeros) as loop:
                 loop.next = add_products(loop.carried, loop.counter, None)
             sums = loop.results

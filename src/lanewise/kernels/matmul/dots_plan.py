@@ -83,7 +83,7 @@ def _plan(product: Product, many: View, few: View, settings: Settings) -> Plan:
     most = min(wanted, _MOST_BLOCK_ROWS, MOST_WORK_PER_TASK // row_work)
     block_rows = even_block(product.columns, most, many_tile)
     blocks = ceil_div(product.columns, block_rows)
-    staging_row = round_up(block_rows, gemm.lanes) * gemm.accumulator.bytes
+    staging_row = round_up(block_rows, gemm.lanes) * gemm.sum_type.bytes
     spec = Dots(
         *(gemm, _along_depth(many), _along_depth(few), many_tile, few_tile),
         ragged=product.depth % vector > 0,

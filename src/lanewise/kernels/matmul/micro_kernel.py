@@ -1,22 +1,22 @@
-"""Chooses the form of the micro-kernel for a product. Every form gives the same bits."""
+"""Refines the choice of a micro-kernel by a product's sizes and weights. All give the same bits."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from lanewise.ir.types import I16, U8, stored_type
+from lanewise.ir.types import I16, I32, stored_type
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.broadcast import BroadcastGemm
 from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.crossed_pairs import CrossedPairs
+from lanewise.kernels.gemm.formats import SMALL_INT8
 from lanewise.kernels.gemm.pack import MatrixLayout, Order
-from lanewise.kernels.gemm.row_pairs import RowPairs
-from lanewise.kernels.gemm.small_weights import SmallWeights
+from lanewise.kernels.gemm.weights import fits
 from lanewise.kernels.matmul.product import Product
-from lanewise.kernels.matmul.small_weights import is_small
 from lanewise.targets.target import Target
 
 ROWS_TO_WIDEN = 48  # with fewer, widening in registers for each tile costs less than a copy
-# With less than these, measuring an excess apart from the tiles costs more than it saves.
+# With less than these, computing compensation terms apart from the tiles costs more than it saves.
 _ROWS_TO_MEASURE = 24
 _SIDE_TO_CROSS = 32
 # An estimate, untimed: at this width the copy takes about 6% of the time, and saves 8 to 15%.
@@ -27,16 +27,18 @@ def choose_gemm(product: Product, target: Target) -> Gemm:
     left = stored_type(product.left.dtype)
     gemm = gemm_for(left, stored_type(product.right.dtype), target)
     if gemm.flips_left and product.rows >= _ROWS_TO_MEASURE:
-        return replace(gemm, leaves_excess=True)
-    if isinstance(gemm, RowPairs):
+        return replace(gemm, caller_compensates=True)
+    if gemm.ROWS_AT_ONCE == 2:
         is_reused = product.columns >= _COLUMNS_TO_INTERLEAVE and product.rows >= _ROWS_TO_MEASURE
         return replace(
             gemm, interleaves_rows=is_reused and MatrixLayout.of(product.left).order is Order.ROWS
         )
     if gemm.left is not I16:
         return gemm
-    if target.sums_byte_pairs and left is U8 and is_small(product.right):
-        return SmallWeights.instead_of(gemm)  # crossing is slower on a core with two busy threads
+    sums_pairs = target.sums_byte_pairs and left is SMALL_INT8.activations
+    if sums_pairs and fits(product.right, SMALL_INT8):
+        # It beats crossing on a core with two busy threads. A register holds a constant.
+        return BroadcastGemm(SMALL_INT8, I32, 4, gemm.lanes, gemm.vectors, gemm.registers - 1)
     is_large = (
         product.rows >= ROWS_TO_WIDEN and min(product.columns, product.depth) >= _SIDE_TO_CROSS
     )

@@ -36,13 +36,15 @@ class Right(Enum):
 def choose_right(product: Product, gemm: Gemm, target: Target) -> Right:
     right = product.right
     if right.is_constant:
-        is_narrow = gemm.right is not gemm.right_widened
-        return Right.WIDENED if is_narrow and product.rows >= ROWS_TO_WIDEN else Right.CONSTANT
+        is_encoded = gemm.weights != gemm.weights.decoded
+        return Right.WIDENED if is_encoded and product.rows >= ROWS_TO_WIDEN else Right.CONSTANT
     layout, is_ragged = MatrixLayout.stepped(right), product.columns % gemm.lanes > 0
     span = product.depth * abs(right.strides[-2])
     few_tiles = 2 if span <= target.l2_bytes else 4  # packing from further away costs more
     has_few_rows = product.rows <= few_tiles * gemm.most_rows(gemm.vectors)
-    masks = target.has_masks(gemm.right.bits) and (has_few_rows or not target.masks_slowly)
+    masks = target.has_masks(gemm.weights.element.bits) and (
+        has_few_rows or not target.masks_slowly
+    )
     is_readable = gemm.factor == 1 and layout.order is Order.ROWS and (masks or not is_ragged)
     is_small = span <= target.l1_bytes // 2
     if not is_small and not (has_few_rows and is_row_major(right)):

@@ -8,7 +8,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, broadcast, index
 from lanewise.ir.statements import SCRATCH
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.kernels.gemm import Gemm, Lookahead
+from lanewise.kernels.gemm import Accumulator, Gemm, Lookahead, Tile
 from lanewise.kernels.operands import quotient
 from lanewise.runtime.memory.views import CACHE_LINE
 
@@ -53,7 +53,7 @@ class Strip:
     columns: Expr
     staging: Expr
     out: EpilogueCursor
-    row_excess: Expr
+    row_terms: Expr  # where its rows' compensation terms are
     ahead: Expr  # from a tile's panel to the memory that it prefetches
 
 
@@ -61,7 +61,7 @@ class StripWriter:
     def __init__(self, b: Builder, spec: StripSpec) -> None:
         self.b, self.spec, self.gemm = b, spec, spec.gemm
         self.tile_columns = spec.tile.vectors * spec.gemm.lanes
-        self.sums = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
+        self.sums = spec.gemm.sum_vector
 
     def panel_stride(self) -> Expr:
         if self.spec.right_in_place:
@@ -73,28 +73,28 @@ class StripWriter:
             return self.b.integer(f"right_stride{self.spec.batch_rank}")
         return index(self.gemm.panel_step)
 
-    def excess(self, axis: str, position: Expr) -> Expr:
-        """Where scratch holds the excess of one of the task's rows, or of the block's columns."""
-        return SCRATCH + self.b.integer(f"{axis}_excess") + position * self.sums.element_bytes
+    def compensation(self, axis: str, position: Expr) -> Expr:
+        """Where scratch holds the compensation term of a task's row, or of a block's column."""
+        return SCRATCH + self.b.integer(f"{axis}_terms") + position * self.sums.element_bytes
 
-    def measure_columns(self, panels: Expr, groups: Expr, width: Expr) -> None:
+    def compensate_columns(self, panels: Expr, groups: Expr, width: Expr) -> None:
         b, gemm = self.b, self.gemm
         with b.range(width, step=gemm.panel_columns, never_empty=True) as column:
             panel = b.let(panels + quotient(column, gemm.panel_columns) * self.panel_stride())
-            sums = gemm.column_excess(b, gemm.panel_vectors(panel, gemm.vectors), groups)
-            for vector, excess in enumerate(sums):
-                b.store(self.excess("column", column + vector * gemm.lanes), -excess)
+            sums = gemm.column_compensation(b, gemm.panel_vectors(panel, gemm.vectors), groups)
+            for vector, term in enumerate(sums):
+                b.store(self.compensation("column", column + vector * gemm.lanes), -term)
 
-    def _first_sums(self, strip: Strip, column: Expr, rows: int, vectors: int) -> list[Expr]:
-        b, gemm, element = self.b, self.gemm, self.gemm.accumulator
-        if not gemm.leaves_excess:
-            return gemm.zeros(rows, vectors)
-        places = (self.excess("column", column + v * gemm.lanes) for v in range(vectors))
+    def _first_sums(self, strip: Strip, column: Expr, rows: int, vectors: int) -> Accumulator:
+        b, gemm, element = self.b, self.gemm, self.gemm.sum_type
+        if not gemm.caller_compensates:
+            return gemm.zeros(b, rows, vectors)
+        places = (self.compensation("column", column + v * gemm.lanes) for v in range(vectors))
         firsts = [b.load(self.sums, place) for place in places]
-        if not gemm.has_row_excess:
-            return firsts * rows
-        excess = [b.load(element, strip.row_excess + row * element.bytes) for row in range(rows)]
-        return [first - broadcast(by_row, gemm.lanes) for by_row in excess for first in firsts]
+        if not gemm.has_row_compensation:
+            return gemm.start_from(b, [firsts] * rows)
+        terms = [b.load(element, strip.row_terms + row * element.bytes) for row in range(rows)]
+        return gemm.start_from(b, [[x - broadcast(t, gemm.lanes) for x in firsts] for t in terms])
 
     def multiply(self, strip: Strip, tile: Expr) -> None:
         rows = self.spec.tile.rows
@@ -143,7 +143,7 @@ class StripWriter:
             whole_rounds=spec.whole_rounds,
             lookahead=lookahead,
         )
-        tile = gemm.results(sums, vectors)
+        tile = gemm.read(b, sums)
         if spec.finishes_in_registers:
             self._finish_tile(tile, strip.out.moved(-1, column), last_count)
             return
@@ -152,9 +152,7 @@ class StripWriter:
                 place = self._staged(strip, index(row), column) + vector * self.sums.bytes
                 b.store(place, total + b.load(self.sums, place) if spec.chunked else total)
 
-    def _finish_tile(
-        self, tile: list[list[Expr]], corner: EpilogueCursor, last_count: Expr | None
-    ) -> None:
+    def _finish_tile(self, tile: Tile, corner: EpilogueCursor, last_count: Expr | None) -> None:
         b, lanes, out = self.b, self.gemm.lanes, corner
         whole_vectors = len(tile[0]) - (last_count is not None)
         for totals in tile:

@@ -12,9 +12,9 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
-from lanewise.ir.types import Type
 from lanewise.kernels.epilogue import EpilogueCursor
-from lanewise.kernels.gemm.pack import MatrixLayout, pack_left, pack_right, widen_panels
+from lanewise.kernels.gemm.formats import WeightFormat
+from lanewise.kernels.gemm.pack import MatrixLayout, decode_panels, pack_left, pack_right
 from lanewise.kernels.matmul.strip import Strip, StripSpec, StripWriter
 from lanewise.kernels.operands import quotient, unravel
 from lanewise.targets.target import Target
@@ -24,7 +24,7 @@ from lanewise.targets.target import Target
 class TiledMatmul(StripSpec):
     packs_left: MatrixLayout | None
     packs_right: MatrixLayout | None
-    widens_right: Type | None  # of packed panels, which are widened block by block
+    decodes_right: WeightFormat | None  # of constant panels, which are decoded block by block
 
     def build(self, target: Target) -> Kernel:
         return _TiledWriter(self, target).write()
@@ -104,16 +104,16 @@ class _TiledWriter:
         groups = b.let((depth + (gemm.factor - 1)) // gemm.factor)
         is_last = k + depth >= size("depth")
         left, left_stride = self._left_block(left, tiles, rows, k, depth)
-        if gemm.has_row_excess:
+        if gemm.has_row_compensation:
             with b.range(rows[1] - rows[0], never_empty=True) as row:
-                excess = gemm.row_excess(b, b.let(left + row * left_stride), groups)
-                b.store(self.strips.excess("row", row), excess)
+                term = gemm.row_compensation(b, b.let(left + row * left_stride), groups)
+                b.store(self.strips.compensation("row", row), term)
         block = size("block_columns")
         with b.range(columns[1], start=columns[0], step=block, never_empty=True) as column:
             width = b.let(ops.minimum(block, columns[1] - column))
             panels = self._right_block(right, k, depth, column, width)
-            if gemm.leaves_excess:
-                self.strips.measure_columns(panels, groups, width)
+            if gemm.caller_compensates:
+                self.strips.compensate_columns(panels, groups, width)
             next_block = self._next_block(k, is_last, column, columns)
             with b.range(tiles[1], start=tiles[0], never_empty=True) as tile:
                 row = self._first_row(tile)
@@ -129,7 +129,7 @@ class _TiledWriter:
                     width,
                     b.let(staging),
                     out.moved(-2, row).moved(-1, column).at([]),
-                    self.strips.excess("row", row - rows[0]),
+                    self.strips.compensation("row", row - rows[0]),
                     b.let(next_block + (tile - tiles[0]) * size("ahead_per_tile")),
                 )
                 self.strips.multiply(strip, tile)
@@ -163,13 +163,13 @@ class _TiledWriter:
 
     def _right_block(self, right: Expr, k: Expr, depth: Expr, column: Expr, width: Expr) -> Expr:
         b, size, gemm, rank = self.b, self.b.integer, self.gemm, self.spec.batch_rank
-        if narrow := self.spec.widens_right:
-            shrink, packed = gemm.right.bits // narrow.bits, b.let(SCRATCH + size("packed_right"))
-            step, stride = gemm.panel_step // shrink, size("narrow_panel_stride")
+        if stored := self.spec.decodes_right:
+            packed = b.let(SCRATCH + size("packed_right"))
+            step, stride = stored.bytes_of(gemm.panel_columns * gemm.factor), size("stored_stride")
             source = right + quotient(column, gemm.panel_columns) * stride
             source = b.let(source + quotient(k, gemm.factor) * step)
-            widen_panels(
-                b, gemm, narrow, source, stride, depth, width, packed, self.strips.panel_stride()
+            decode_panels(
+                b, gemm, stored, source, stride, depth, width, packed, self.strips.panel_stride()
             )
             return packed
         if self.spec.packs_right is None:

@@ -7,17 +7,15 @@ from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div, round_up
-from lanewise.ir.types import stored_type
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.formats import WeightFormat
 from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major, left_row_bytes
-from lanewise.kernels.gemm.small_weights import SmallWeights
 from lanewise.kernels.gemm.weights import packed_weights
 from lanewise.kernels.matmul.blocking import Costs, Grid, choose_grid
 from lanewise.kernels.matmul.micro_kernel import choose_gemm
 from lanewise.kernels.matmul.product import Product
 from lanewise.kernels.matmul.right_operand import Right, choose_right
-from lanewise.kernels.matmul.small_weights import small_panels
 from lanewise.kernels.matmul.strip import UNROLL, TileShape
 from lanewise.kernels.matmul.tiled import TiledMatmul
 from lanewise.kernels.operands import view_arguments
@@ -43,6 +41,7 @@ class _Blocking:
     """All that does not depend on the number of threads."""
 
     gemm: Gemm
+    stored: WeightFormat  # of the right operand, before any copy
     right: Right
     packs_left: bool
     tile: TileShape
@@ -80,9 +79,9 @@ def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
 
 def _blocking(product: Product, target: Target) -> _Blocking:
     left, gemm = MatrixLayout.of(product.left), choose_gemm(product, target)
-    right = choose_right(product, gemm, target)
+    right, stored = choose_right(product, gemm, target), gemm.weights
     if right.is_copied:
-        gemm = gemm.with_wide_panels()
+        gemm = gemm.with_decoded_panels()
     elif right is Right.STREAMED:
         gemm = replace(gemm, column_step=MatrixLayout.stepped(product.right).step or 1)
     is_readable = left.type is gemm.left and left.order is Order.ROWS and not gemm.interleaves_rows
@@ -103,6 +102,7 @@ def _blocking(product: Product, target: Target) -> _Blocking:
         block_columns = block_tiles * tile_columns
     return _Blocking(
         gemm,
+        stored,
         right,
         packs_left,
         tile,
@@ -138,7 +138,7 @@ def _grid(product: Product, blocking: _Blocking, available: int) -> tuple[Grid, 
         rows = min(rows, _MOST_SCRATCH_PART // left_row_bytes(gemm, blocking.chunk))
     most_down, most_across = min(down, max(1, rows // blocking.tile.rows)), across
     if product.depth > blocking.chunk:
-        tile_bytes = blocking.tile.rows * blocking.tile_columns * gemm.accumulator.bytes
+        tile_bytes = blocking.tile.rows * blocking.tile_columns * gemm.sum_type.bytes
         most_across = max(1, 2 * _MOST_SCRATCH_PART // (most_down * tile_bytes))
     return choose_grid(
         product.items, blocking.tiles, (most_down, most_across), costs, threads
@@ -151,7 +151,7 @@ def _prefetches(product: Product, blocking: _Blocking, target: Target) -> bool:
     With more rows, waiting for the weights is too small a part of the time for that to pay, and
     several panels at once are streams that the hardware follows by itself.
     """
-    weight_bytes = product.depth * product.columns * blocking.gemm.right.bytes
+    weight_bytes = blocking.stored.bytes_of(product.depth * product.columns)
     is_cold = blocking.right is Right.CONSTANT and weight_bytes > target.l2_bytes
     is_one_stream = blocking.tile.vectors == blocking.gemm.vectors
     return is_cold and is_one_stream and blocking.tiles[0] <= _FEW_ROW_TILES
@@ -184,24 +184,24 @@ def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[s
     task_columns = ceil_div(across, grid.column_blocks) * blocking.tile_columns
     block_columns = round_up(min(blocking.block_columns, task_columns), gemm.panel_columns)
     rows, columns = (task_rows, task_columns) if spec.chunked else (spec.tile.rows, block_columns)
-    row_bytes = round_up(columns, blocking.epilogue_lanes) * gemm.accumulator.bytes
+    row_bytes = round_up(columns, blocking.epilogue_lanes) * gemm.sum_type.bytes
     staging_row = round_up(row_bytes, CACHE_LINE) | CACHE_LINE
     packed_row = left_row_bytes(gemm, blocking.chunk)
     panel_stride = round_up(blocking.groups * gemm.panel_step, CACHE_LINE) | CACHE_LINE
     packed_left = 0 if spec.finishes_in_registers else rows * staging_row
     packed_right = packed_left + (task_rows * packed_row if spec.packs_left else 0)
     panels = block_columns // gemm.panel_columns if blocking.right.is_copied else 0
-    column_excess = packed_right + panels * panel_stride
-    row_excess = column_excess + block_columns * gemm.accumulator.bytes * gemm.leaves_excess
+    column_terms = packed_right + panels * panel_stride
+    row_terms = column_terms + block_columns * gemm.sum_type.bytes * gemm.caller_compensates
     return {
         "staging_row": staging_row,
         "packed_left": packed_left,
         "packed_row": packed_row,
         "packed_right": packed_right,
         "panel_stride": panel_stride,
-        "column_excess": column_excess,
-        "row_excess": row_excess,
-    }, row_excess + task_rows * gemm.accumulator.bytes * gemm.has_row_excess
+        "column_terms": column_terms,
+        "row_terms": row_terms,
+    }, row_terms + task_rows * gemm.sum_type.bytes * gemm.has_row_compensation
 
 
 def plan_tiled(product: Product, settings: Settings) -> Plan:
@@ -214,7 +214,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
         tile,
         packs_left=MatrixLayout.stepped(product.left) if blocking.packs_left else None,
         packs_right=MatrixLayout.stepped(product.right) if blocking.right.is_packed else None,
-        widens_right=stored_type(product.right.dtype) if blocking.right is Right.WIDENED else None,
+        decodes_right=blocking.stored if blocking.right is Right.WIDENED else None,
         right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
         chunked=product.depth > blocking.chunk,
         whole_rounds=product.depth > 0 and ceil_div(product.depth, gemm.factor) % UNROLL == 0,
@@ -226,8 +226,9 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     layout, scratch_bytes = _scratch(spec, blocking, grid)
     right = product.right
     if right.is_constant:
-        right = (small_panels if type(gemm) is SmallWeights else packed_weights)(right, gemm)
-        name = "narrow_panel_stride" if spec.widens_right else "panel_stride"
+        as_stored = replace(gemm, weights=blocking.stored) if spec.decodes_right else gemm
+        right = packed_weights(right, as_stored)
+        name = "stored_stride" if spec.decodes_right else "panel_stride"
         layout[name] = math.prod(right.shape[-3:]) * right.dtype.itemsize
     arguments: dict[str, int | View] = {
         **view_arguments("left", product.left),

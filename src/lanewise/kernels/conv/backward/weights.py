@@ -55,7 +55,7 @@ class _WeightGradientWriter:
         self.axes = declare_axes(b)
         self.x, self.dy = spec.x.declare(b, "x", 6), spec.dy.declare(b, "dy", 6)
         self.out = spec.epilogue.declare(b, 7, target)
-        self.vector = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
+        self.vector = spec.gemm.sum_vector
         self.size = self.vector.element_bytes
         self.patches = SCRATCH + b.integer("patches_at")
         self.panels = SCRATCH + b.integer("panels_at")
@@ -111,7 +111,7 @@ class _WeightGradientWriter:
         def copy(column: Expr, count: Expr | None) -> None:
             panel, within = column // gemm.panel_columns, column % gemm.panel_columns
             b.prefetch(source.moved(5, column).moved(3, _PIXELS_AHEAD).pointer)
-            value = widen(source.moved(5, column).load(gemm.lanes, count), gemm.accumulator)
+            value = widen(source.moved(5, column).load(gemm.lanes, count), gemm.sum_type)
             b.store(row + (panel * self.panel_bytes + within * self.size), value)
 
         for_vectors(b, columns, gemm.lanes, True, copy)
@@ -146,7 +146,7 @@ class _WeightGradientWriter:
         def copy(at: Expr, count: Expr | None) -> None:
             b.prefetch(source.moved(5, at).moved(3, self.axes[2].stride * _PIXELS_AHEAD).pointer)
             value = source.moved(5, at).load(lanes, count)
-            b.store(into + at * self.size, widen(value, self.gemm.accumulator))
+            b.store(into + at * self.size, widen(value, self.gemm.sum_type))
 
         def clear() -> None:
             with b.range(length, step=lanes, never_empty=True) as at:
@@ -162,7 +162,7 @@ class _WeightGradientWriter:
             patches = b.let(self.patches + row * self.size)
             sums = gemm.accumulate(
                 b,
-                gemm.zeros(spec.rows, gemm.vectors),
+                gemm.zeros(b, spec.rows, gemm.vectors),
                 [patches + i * self.size for i in range(spec.rows)],
                 gemm.panel_vectors(b.let(self.panels + panel * self.panel_bytes), gemm.vectors),
                 pixels,
@@ -170,7 +170,7 @@ class _WeightGradientWriter:
                 unroll=2,
             )
             into = b.let(self.totals + (row * stride + panel * gemm.panel_step))
-            for totals in gemm.results(sums, gemm.vectors):
+            for totals in gemm.read(b, sums):
                 for vector, total in enumerate(totals):
                     place = into + vector * self.vector.bytes
                     b.store(place, b.load(self.vector, place) + total)

@@ -33,6 +33,7 @@ from lanewise.kernels.conv.tasks import (
 from lanewise.kernels.conv.tiles import with_best_width
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
+from lanewise.kernels.gemm.formats import FORMATS
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
 from lanewise.runtime.steps import Step
@@ -87,8 +88,7 @@ def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
 def _widened_gemm(summed: Type, target: Target) -> Gemm:
     """For operands that were copied as the type of the sums, so no dot unit applies."""
     real = F32 if summed.is_integer else summed
-    gemm = gemm_for(real, real, target)
-    return replace(gemm, left=summed, right=summed, right_widened=summed, accumulator=summed)
+    return replace(gemm_for(real, real, target), weights=FORMATS[summed, summed], sum_type=summed)
 
 
 def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:

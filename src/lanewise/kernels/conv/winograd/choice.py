@@ -100,7 +100,7 @@ def _tilings(
     gemm = with_best_width(gemm, conv.group_outputs, conv.settings.target)
     choices = itertools.product(*(filters(axis.kernel, axis.stride) for axis in conv.axes[1:]))
     tilings = [Tiling(conv, gemm, (down, across)) for down, across in choices]
-    taps, size = conv.axes[1].kernel * conv.axes[2].kernel, conv.w.size * gemm.right.bytes
+    taps, size = conv.axes[1].kernel * conv.axes[2].kernel, gemm.weights.bytes_of(conv.w.size)
     most_matrices = max(_MOST_GROWTH * taps, _SMALL_WEIGHTS * taps // size)
     return [tiling for tiling in tilings if tiling.matrices <= most_matrices] or tilings[-1:]
 

@@ -55,7 +55,7 @@ class _WinogradWriter:
         self.b = b = Builder("conv_winograd")
         self.axes = declare_axes(b)
         self.out = spec.epilogue.declare(b, 5, target)
-        self.vector = spec.gemm.accumulator.with_lanes(spec.gemm.lanes)
+        self.vector = spec.gemm.sum_vector
         self.size = self.vector.element_bytes
         self.pixel_vector = spec.gemm.left.with_lanes(spec.gemm.lanes * spec.gemm.factor)
         self.down, self.across = spec.filters

@@ -90,7 +90,7 @@ def _weights_spec(tiling: Tiling) -> WinogradWeightsSpec:
 
 def _transformed_weights(tiling: Tiling) -> tuple[View, Plan]:
     conv, gemm = tiling.conv, tiling.gemm
-    matrix = _matrix_bytes(gemm, tiling.length) // gemm.right.bytes
+    matrix = _matrix_bytes(gemm, tiling.length) // gemm.weights.element.bytes
     shape = (conv.groups, tiling.panels, tiling.matrices, matrix)
     layer_steps = ceil_div(conv.group_inputs, gemm.factor)
 
@@ -112,9 +112,9 @@ def _transformed_weights(tiling: Tiling) -> tuple[View, Plan]:
         return simple_step(_weights_spec(tiling), arguments, "block", blocks, work, conv.settings)
 
     # Whether integer filters are exact depends on the weights' values, and on the image's type.
-    image_type = conv.x_type if gemm.accumulator.is_integer else None
-    key = ("winograd", tiling.filters, gemm.accumulator, gemm.panel_columns, image_type)
-    return prepared(conv.w, key, shape, gemm.right.dtype, fill)
+    image_type = conv.x_type if gemm.sum_type.is_integer else None
+    key = ("winograd", tiling.filters, gemm.sum_type, gemm.panel_columns, image_type)
+    return prepared(conv.w, key, shape, gemm.weights.element.dtype, fill)
 
 
 def _plan_part(tiling: Tiling, weights: View | int, conv: Forward, x: View) -> Plan:

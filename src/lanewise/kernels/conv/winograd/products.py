@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -73,7 +72,7 @@ class Multiplier:
             later = ops.minimum(later, b.integer("column_total") - 1)
             coming = matrix(later, ops.select(is_last, 0, point + 1))
             pixels = b.let(self._pixels.start + point * self._pixels.point_stride)
-            column = panel * (gemm.panel_columns * gemm.accumulator.bytes)
+            column = panel * (gemm.panel_columns * gemm.sum_type.bytes)
             products = b.let(self._products.start + (point * self._products.point_stride + column))
             steps = b.integer("steps")
             self._multiply(_Stretch(pixels, matrix(first + panel, point), products, steps, coming))
@@ -98,8 +97,7 @@ class Multiplier:
         return self._b.load(I64, self._b.pointer("matrices") + point * I64.bytes)
 
     def _multiply(self, stretch: _Stretch) -> None:
-        b, rows = self._b, self._rows
-        lines = max(1, _UNROLL * self._gemm.panel_step // 128)  # two strips or more leave no gap
+        b, rows, lines = self._b, self._rows, self._gemm.lines_ahead(_UNROLL)
         with b.range(self._strips, never_empty=True) as strip:
             tile = b.let(strip * self._low + ops.minimum(strip, self._taller))
             height, ahead = b.let(self._low + ops.cast(strip < self._taller, I64)), None
@@ -117,21 +115,16 @@ class Multiplier:
     ) -> None:
         """Rows past the `filled` ones repeat the last."""
         b, gemm = self._b, self._gemm
-        vector = gemm.accumulator.with_lanes(gemm.lanes)
         numbers = [row if filled is None else ops.minimum(filled - 1, row) for row in range(rows)]
         left = b.let(stretch.pixels + tile * self._pixels.tile_stride)
         products = b.let(stretch.products + tile * self._products.tile_stride)
 
-        def places() -> Iterator[Expr]:
-            for number in numbers:
-                row = b.let(products + self._products.tile_stride * number)
-                yield from (row + column * vector.bytes for column in range(gemm.vectors))
+        def row_at(row: int) -> Expr:
+            return b.let(products + self._products.tile_stride * numbers[row])
 
-        sums = zeros = gemm.zeros(rows, gemm.vectors)
+        sums = gemm.zeros(b, rows, gemm.vectors)
         if stretch.resumes is not None:
-            sums = b.branch(
-                stretch.resumes, lambda: [b.load(vector, at) for at in places()], lambda: zeros
-            )
+            sums = gemm.resume(b, sums, stretch.resumes, row_at)
         sums = gemm.accumulate(
             b,
             sums,
@@ -141,6 +134,4 @@ class Multiplier:
             unroll=_UNROLL,
             lookahead=ahead,
         )
-        totals = (total for row in gemm.results(sums, gemm.vectors) for total in row)
-        for place, total in zip(places(), totals, strict=True):
-            b.store(place, total)
+        gemm.store(b, sums, row_at)

@@ -84,7 +84,7 @@ class Tiling:
         # The pixels' last vector may run on, and those of several layers start anywhere.
         is_ragged = self.conv.group_inputs % (gemm.lanes * gemm.factor) > 0
         pixels = (self.length + gemm.lanes * is_ragged) * gemm.left_step
-        return odd_lines(pixels), odd_lines(panels * gemm.panel_columns * gemm.accumulator.bytes)
+        return odd_lines(pixels), odd_lines(panels * gemm.panel_columns * gemm.sum_type.bytes)
 
     def image_time(self) -> float:
         conv, gemm, vectors = self.conv, self.gemm, self.panels * self.gemm.vectors

@@ -49,7 +49,7 @@ class WeightTransform:
     def __init__(self, b: Builder, spec: WinogradWeightsSpec) -> None:
         self._b, self._spec, gemm = b, spec, spec.gemm
         self.w = spec.source.declare(b, "w", 6)
-        self._vector = gemm.right.with_lanes(gemm.lanes * gemm.factor)
+        self._vector = gemm.weights.element.with_lanes(gemm.lanes * gemm.factor)
         down, across = spec.filters
         # Transformed along the width: [step, vector, tap along the height, point].
         self._row_bytes = across.weights * self._vector.bytes

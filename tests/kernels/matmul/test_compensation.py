@@ -1,4 +1,4 @@
-"""The ways of multiplying bytes that add an excess to each sum, and must take it off exactly."""
+"""The ways of multiplying bytes whose sums need a compensation term, which must be exact."""
 
 import itertools
 from dataclasses import replace
@@ -9,8 +9,7 @@ import pytest
 import lanewise as lw
 from lanewise.dispatch import cache
 from lanewise.kernels.gemm.crossed_pairs import CrossedPairs
-from lanewise.kernels.matmul import micro_kernel
-from lanewise.kernels.matmul import tiled_plan as tiled
+from lanewise.kernels.matmul import micro_kernel, tiled_plan
 from support.arrays import guarded, scrambled
 from support.emulation import emulated_targets
 
@@ -31,7 +30,7 @@ def chosen(monkeypatch):
         found.append(micro_kernel.choose_gemm(product, replace(target, multiplies_slowly=slow)))
         return found[-1]
 
-    monkeypatch.setattr(tiled, "choose_gemm", choose)
+    monkeypatch.setattr(tiled_plan, "choose_gemm", choose)
     with emulated_targets():
         yield found
     cache.clear()
@@ -70,4 +69,4 @@ def test_a_flipped_sign_is_corrected_once_for_all_rows(chosen, target, pair):
     for turn, shape in enumerate(SHAPES):
         with lw.options(target=target):
             check_extremes(shape, pair, constant=turn != 1)
-        assert chosen[-1].flips_left and chosen[-1].leaves_excess
+        assert chosen[-1].flips_left and chosen[-1].caller_compensates
