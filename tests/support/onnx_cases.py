@@ -19,7 +19,7 @@ import lanewise as lw
 from lanewise.onnx.operators import OPERATORS
 from support.onnx_models import reference
 
-LISTED = sorted(name for name, operator in OPERATORS.items() if not operator.is_internal)
+LISTED = sorted(OPERATORS)
 _TYPES_LEFT_OUT = re.compile(r"the element type \w+|values that are sequences|sparse tensors")
 # This one counts what hangs over the padding. ONNX Runtime and PyTorch, which exported models
 # follow, do not, and neither do we.

@@ -93,6 +93,13 @@ class Conv(_ToImage):
 
     name: ClassVar[str] = "conv"
 
+    stores_channels_last: bool = False  # whatever the order of a channels-first input in memory
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        if self.stores_channels_last:
+            return (0, *range(2, len(self.shape)), 1)
+        return super().axis_order(first_input)
+
 
 @dataclass(frozen=True)
 class ConvBackwardData(_ToImage):

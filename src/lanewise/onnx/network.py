@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from lanewise.graph.nodes import current_graph
 from lanewise.onnx.evaluation import Application
 from lanewise.onnx.structure import OnnxGraph
 from lanewise.onnx.values import Value, handed_over, traced
@@ -32,6 +33,7 @@ class Network:
         self.planning_inputs = tuple(name for name in graph.inputs if name in self._settled)
 
     def trace(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> dict[str, Tensor]:
+        current_graph().state.allows_inexact = True
         values = {**self._constants, **inputs}
         with np.errstate(all="ignore"):
             for application in self._applications:

@@ -44,7 +44,7 @@ def _refuse_what_we_lack(graph: OnnxGraph) -> None:
 
 def _lacking(node: OnnxNode, opset: int) -> list[str]:
     operator = OPERATORS.get(node.operator)
-    if operator is None or operator.is_internal:
+    if operator is None:
         return [node.operator]
     if opset < operator.since:
         return [f"{node.operator} of opset {opset}, before {operator.since}"]

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
-from lanewise.graph.nodes import Node, NodeKind
 from lanewise.ops.constant import Constant
 from lanewise.ops.expressions import literal
 from lanewise.ops.tensor import Tensor, as_tensor
@@ -47,25 +46,6 @@ def traced(value: Value) -> Tensor:
             return number.reshape(value.shape) if value.ndim else number
         value = handed_over(value)
     return as_tensor(value, "a constant")
-
-
-def known(node: Node) -> Array | None:
-    """The value of a constant that needs no computing."""
-    if node.kind is NodeKind.LITERAL:
-        return np.frombuffer(node.attr, node.dtype).reshape(())
-    if node.kind is NodeKind.CONSTANT:
-        view: View = node.attr
-        return view.array()
-    if node.is_constant and node.kind in (NodeKind.RESHAPE, NodeKind.BROADCAST):
-        base = known(node.inputs[0])
-        rearrange: Any = np.reshape if node.kind is NodeKind.RESHAPE else np.broadcast_to
-        return None if base is None else rearrange(base, node.shape)
-    return None
-
-
-def known_number(node: Node) -> float | None:
-    value = known(node) if math.prod(node.shape) == 1 else None
-    return None if value is None else float(value.item())
 
 
 def integers(value: Any) -> list[int]:

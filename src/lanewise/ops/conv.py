@@ -44,10 +44,11 @@ class Convolution(Contraction):
 
     layer: Layer
     algorithm: str = "auto"
+    stores_channels_last: bool = False
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
-        layer = self.layer
-        return apply(Conv(layer.y_shape, accumulator_dtype(a, b), layer, self.algorithm), a, b)
+        options = self.layer, self.algorithm, self.stores_channels_last
+        return apply(Conv(self.layer.y_shape, accumulator_dtype(a, b), *options), a, b)
 
     def left_totals(self, a: Tensor) -> Tensor:
         layer = self.layer if self.layer.groups > 1 else replace(self.layer, out_channels=1)

@@ -1,4 +1,4 @@
-"""NumPy's functions that fill an array, or a triangle of one."""
+"""Positions, and NumPy's functions that fill an array or a triangle of one."""
 
 from __future__ import annotations
 
@@ -8,12 +8,17 @@ from typing import Any
 import numpy as np
 
 from lanewise.graph import shaping
-from lanewise.graph.dtypes import INT32, checked_dtype
-from lanewise.graph.nodes import Node
+from lanewise.graph.dtypes import INT32, INT64, checked_dtype
+from lanewise.graph.nodes import DType, Node
 from lanewise.ops.expressions import convert, typed
 from lanewise.ops.numpy_names import numpy_name, numpy_names
 from lanewise.ops.operators import numpy_operand
 from lanewise.ops.tensor import Tensor, elementwise
+
+
+def positions(size: int, dtype: DType = INT64) -> Tensor:
+    """`np.arange(size)`, without a new constant for each size."""
+    return Tensor(shaping.iota(size, dtype))
 
 
 @numpy_name("full_like")
@@ -39,7 +44,7 @@ def _ones_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
 
 def _triangle(m: Any, k: Any = 0, *, is_lower: bool) -> Tensor:
     m = np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m
-    rows, columns = (Tensor(shaping.iota(size, INT32)) for size in m.shape[-2:])
+    rows, columns = (positions(size, INT32) for size in m.shape[-2:])
     diagonal = rows[:, None] + k
     kept = columns <= diagonal if is_lower else columns >= diagonal
     return elementwise("where", kept, m, np.zeros((), m.dtype)[()])

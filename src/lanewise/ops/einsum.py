@@ -1,4 +1,4 @@
-"""NumPy's products on traced values, all by way of matmul."""
+"""einsum and NumPy's other products on traced values, all by way of matmul."""
 
 from __future__ import annotations
 
@@ -29,10 +29,7 @@ def _contracted(left: _Labelled, right: _Labelled, kept: Collection[Any]) -> _La
     sizes = dict(zip(a_labels, a.shape, strict=True))
     for label, size in zip(b_labels, b.shape, strict=True):
         if sizes.get(label, 1) not in (1, size) and size != 1:
-            raise ShapeError(
-                f"the axis {label!r} has the sizes {sizes[label]} and {size}; "
-                f"expected one size{users_line()}"
-            )
+            raise _unequal_sizes(label, sizes[label], size)
         sizes[label] = size if sizes.get(label, 1) == 1 else sizes[label]
     batch = [label for label in a_labels if label in b_labels and label in kept]
     inner = [label for label in a_labels if label in b_labels and label not in kept]
@@ -69,32 +66,56 @@ def _labels(term: str, rank: int) -> list[Any]:
         raise ShapeError(
             f"the subscripts {term!r} do not fit an array of rank {rank}{users_line()}"
         )
-    labels = [*before, *range(-hidden, 0), *after]
-    if len(set(labels)) < rank:
-        raise refusal(f"np.einsum with an index repeated in {term!r} cannot be traced")
-    return labels
+    return [*before, *range(-hidden, 0), *after]
 
 
-def _einsum(subscripts: Any, *arrays: Any, optimize: Any = False) -> Tensor:
+def _diagonals(x: Any, labels: list[Any]) -> _Labelled:
+    """A label that is repeated picks a diagonal."""
+    for label in dict.fromkeys(labels):
+        while labels.count(label) > 1:
+            axes = [axis for axis, each in enumerate(labels) if each == label][:2]
+            square = np.moveaxis(x, axes, (-2, -1))
+            *leading, size, other = square.shape
+            if size != other:
+                raise _unequal_sizes(label, size, other)
+            x = square.reshape((*leading, size * size))[..., :: size + 1]
+            labels = [each for axis, each in enumerate(labels) if axis not in axes] + [label]
+    return x, labels
+
+
+def _unequal_sizes(label: Any, size: int, other: int) -> ShapeError:
+    return ShapeError(
+        f"the axis {label!r} has the sizes {size} and {other}; expected one size{users_line()}"
+    )
+
+
+def einsum(subscripts: Any, *arrays: Any, sums_ellipsis: bool = False) -> Tensor:
+    """Multiplies from left to right, each pair as one batched product.
+
+    With `sums_ellipsis` the result may leave out the operands' ellipsis, which NumPy forbids.
+    """
     if not isinstance(subscripts, str):
         raise refusal("np.einsum can be traced only with a string of subscripts")
     sources, arrow, goal = subscripts.replace(" ", "").partition("->")
     terms, tensors = sources.split(","), [as_tensor(a, "an operand of np.einsum") for a in arrays]
     if len(terms) != len(tensors):
         raise ArgumentError(
-            f"np.einsum got {len(tensors)} arrays; expected {len(terms)}{users_line()}"
+            f"einsum got {len(tensors)} arrays; expected {len(terms)}{users_line()}"
         )
     dtype = common_type(*(x.dtype for x in tensors))
     operands = [
-        (x.astype(dtype, copy=False), _labels(t, x.ndim))
+        _diagonals(x.astype(dtype, copy=False), _labels(t, x.ndim))
         for x, t in zip(tensors, terms, strict=True)
     ]
     known = {label for _, labels in operands for label in labels}
     if not arrow:
         goal = "..." + "".join(sorted(c for c in sources if c.isalpha() and sources.count(c) == 1))
-    wanted = _labels(goal, len(goal.replace("...", "")) + sum(type(k) is int for k in known))
-    if not known.issuperset(wanted):
-        raise ArgumentError(f"the subscripts {subscripts!r} end in an unknown index{users_line()}")
+    hidden = 0 if sums_ellipsis and "..." not in goal else sum(type(k) is int for k in known)
+    wanted = _labels(goal, len(goal.replace("...", "")) + hidden)
+    if len(known.intersection(wanted)) < len(wanted):
+        raise ArgumentError(
+            f"the subscripts {subscripts!r} end in an unknown or repeated index{users_line()}"
+        )
     result = operands.pop(0)
     while operands:
         right = operands.pop(0)
@@ -102,7 +123,8 @@ def _einsum(subscripts: Any, *arrays: Any, optimize: Any = False) -> Tensor:
     x, labels = _summed(result, wanted)
     x = x.transpose([labels.index(label) for label in wanted])
     is_view = len(tensors) == 1 and len(wanted) == len(known)  # in NumPy too
-    return x if is_view and x.is_writable else x.copy()
+    # A diagonal cannot be changed in place, and as a view it says so.
+    return x if is_view and tensors[0].is_writable else x.copy()
 
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
@@ -127,7 +149,7 @@ def _dot(a: Any, b: Any) -> Tensor:
 
 numpy_names(
     {
-        "einsum": _einsum,
+        "einsum": lambda subscripts, *arrays, optimize=False: einsum(subscripts, *arrays),
         "tensordot": _tensordot,
         "dot": _dot,
         "outer": lambda a, b: as_tensor(a, "a").reshape(-1, 1) * as_tensor(b, "b").reshape(-1),

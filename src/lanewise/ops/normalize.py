@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
+from lanewise.base.frozen import dataclass
 from lanewise.graph.dtypes import computed_in
+from lanewise.graph.operation import ArrayType, Operation
 from lanewise.graph.records import (
     LayerNorm,
     LogSoftmax,
@@ -88,6 +92,37 @@ def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5) -> Tensor:
 def _rms_norm(norm: Normalize, x: Tensor, epsilon: Tensor) -> Any:
     x = x.astype(norm.dtype)
     return x / np.sqrt(reduce.mean(x * x, norm.axis, True) + epsilon)
+
+
+@dataclass(frozen=True)
+class InstanceNorm(Operation):
+    """A layer norm over all axes but the first two, of f32 or f64. It is made of reductions, which
+    work on any order of axes in memory, so a channels-last image is not copied."""
+
+    name: ClassVar[str] = "instance_norm"
+
+    epsilon: float
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return inputs
+
+
+@decomposition(InstanceNorm)
+def _instance_norm(norm: InstanceNorm, x: Tensor) -> Any:
+    axes = tuple(range(2, x.ndim))
+    centred = x - reduce.mean(x, axes, True)
+    return centred * (1 / np.sqrt(reduce.mean(centred * centred, axes, True) + norm.epsilon))
+
+
+def over_axes(function: Callable[[Any], Any], x: Any, axes: Sequence[int]) -> Any:
+    """A function of the last axis, applied to these axes together."""
+    axes = sorted(set(axes))
+    if axes == [x.ndim - 1]:
+        return function(x)
+    ends = range(x.ndim - len(axes), x.ndim)
+    moved = np.moveaxis(x, axes, ends)
+    lines = moved.reshape((*moved.shape[: ends[0]], math.prod(moved.shape[ends[0] :])))
+    return np.moveaxis(function(lines).reshape(moved.shape), ends, axes)
 
 
 def _below_highest(x: Tensor, axis: int) -> Tensor:

@@ -25,9 +25,7 @@ __all__ = ["max", "mean", "min", "sum"]
 def sum(x: Any, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
     """The sum over `axis`, by default over all. Small integers are summed in 64 bits."""
     x = as_tensor(x, "x")
-    if dtype is None:
-        dtype = x.dtype if is_float(x.dtype) else UINT64 if x.dtype.kind == "u" else INT64
-    goal = checked_dtype(dtype, "dtype")
+    goal = total_type(x, dtype)
     return _total(x, _axes(x, axis), keepdims, goal).astype(goal)
 
 
@@ -88,6 +86,13 @@ def _numpy_min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 @numpy_name("max", "amax", "maximum.reduce")
 def _numpy_max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return max(a, axis, keepdims)
+
+
+def total_type(x: Tensor, dtype: Any) -> DType:
+    """NumPy's type for a sum or a product of the elements, unless `dtype` states one."""
+    if dtype is None:
+        return x.dtype if is_float(x.dtype) else UINT64 if x.dtype.kind == "u" else INT64
+    return checked_dtype(dtype, "dtype")
 
 
 def _axes(x: Tensor, axis: Any) -> tuple[int, ...]:

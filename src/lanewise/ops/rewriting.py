@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
+from lanewise.base.discovery import modules
 from lanewise.graph.control import Control
 from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.nodes import SEVERAL, Graph, Node, NodeKind
@@ -19,11 +20,11 @@ Rewrite: TypeAlias = Callable[[Node], "Sequence[Node] | None"]
 
 
 def rewrite(call: CallGraph, target: Target) -> CallGraph:
-    """Decomposes each operation for which the target has no kernel."""
-    flow = call.flow
-    while _any_node(
-        flow, partial(_needs_decomposition, target)
-    ):  # a decomposition may hold another
+    """Applies the patterns if the trace allows that, and then decomposes each operation for which
+    the target has no kernel."""
+    flow = replayed(call.flow, _patterns()) if call.allows_inexact else call.flow
+    # A decomposition may hold an operation that needs one too.
+    while _any_node(flow, partial(_needs_decomposition, target)):
         flow = replayed(flow, partial(_decompose, target))
     return call._replace(flow=flow)
 
@@ -52,6 +53,15 @@ def replayed(flow: Dataflow, rule: Rewrite) -> Dataflow:
         [new[node] for node in nodes] for nodes in (flow.parameters, flow.results, flow.checks)
     )
     return Dataflow(graph.nodes, parameters, outputs, checks + graph.checks)
+
+
+@cache
+def _patterns() -> Rewrite:
+    """Importing the modules of ops/patterns enters their patterns. `jit` never pays for that."""
+    from lanewise.ops.patterns.matching import recognized
+
+    list(modules((), ["ops.patterns"]))
+    return recognized
 
 
 def _any_node(flow: Dataflow, test: Callable[[Node], bool]) -> bool:

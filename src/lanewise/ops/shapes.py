@@ -12,8 +12,8 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import checked_dtype
-from lanewise.graph.nodes import Node, refusal, users_line
-from lanewise.graph.shaping import checked_axes, integers, sliced_along
+from lanewise.graph.nodes import refusal, users_line
+from lanewise.graph.shaping import checked_axes, integers
 from lanewise.ops.expressions import convert, typed
 from lanewise.ops.numpy_names import numpy_names
 from lanewise.ops.operators import numpy_operand
@@ -159,67 +159,6 @@ def _diff(a: Tensor, n: int = 1, axis: int = -1) -> Tensor:
     return a
 
 
-def _pad(
-    array: Tensor, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0
-) -> Tensor:
-    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
-        raise refusal(f"np.pad with mode={mode!r} cannot be traced")
-    widths = _pairs(pad_width, array.ndim, "pad_width")
-    fills = _pairs(constant_values, array.ndim, "constant_values")
-    node = as_tensor(array, "array").node
-    for axis in range(array.ndim):
-        before, after = integers(widths[axis], "pad_width")
-        if min(before, after) < 0 or (
-            mode != "constant" and before + after and not array.shape[axis]
-        ):
-            raise ArgumentError(
-                f"pad_width is {pad_width} for the shape {array.shape}; expected no negative "
-                f"width, and mode='constant' for an empty axis{users_line()}"
-            )
-        if mode == "constant":
-            sides = [typed(numpy_operand(fill, "np.pad"), node.dtype) for fill in fills[axis]]
-            node = _framed(node, axis, sides, (before, after))
-        elif mode == "edge" or node.shape[axis] == 1:
-            sides = [sliced_along(node, axis, end) for end in (slice(1), slice(-1, None))]
-            node = _framed(node, axis, sides, (before, after))
-        elif before + after:
-            node = _continued(node, axis, mode, before, after)
-    return Tensor(node)
-
-
-def _pairs(value: Any, rank: int, name: str) -> Any:
-    """A (before, after) pair for each axis."""
-    entries = np.empty((), object)
-    entries[()] = value
-    try:
-        nested = issubclass(type(value), list | tuple | np.ndarray)
-        return np.broadcast_to(np.array(value, object) if nested else entries, (rank, 2)).tolist()
-    except ValueError:
-        raise ShapeError(f"{name} is {value}; expected {rank} pairs or one{users_line()}") from None
-
-
-def _framed(node: Node, axis: int, sides: Sequence[Node], widths: Sequence[int]) -> Node:
-    before, after = (
-        shaping.broadcast(side, (*node.shape[:axis], width, *node.shape[axis + 1 :]))
-        for side, width in zip(sides, widths, strict=True)
-    )
-    return shaping.concatenate([before, node, after], axis)
-
-
-def _continued(node: Node, axis: int, mode: str, before: int, after: int) -> Node:
-    """The axis continued periodically. A period is the axis and then its way back, if any."""
-    way_back = {"wrap": slice(0), "symmetric": slice(None, None, -1), "reflect": slice(-2, 0, -1)}
-    pieces = [node, sliced_along(node, axis, way_back[mode])]
-    size = node.shape[axis]
-    period, parts, position = size + pieces[1].shape[axis], [], -before
-    while position < size + after:
-        phase = position % period
-        piece, start = (pieces[0], phase) if phase < size else (pieces[1], phase - size)
-        parts.append(sliced_along(piece, axis, slice(start, start + size + after - position)))
-        position += parts[-1].shape[axis]
-    return shaping.concatenate(parts, axis)
-
-
 numpy_names(
     {
         "shape": lambda a: a.shape,
@@ -252,6 +191,5 @@ numpy_names(
         "array_split": _array_split,
         "unstack": lambda x, *, axis=0: tuple(_moveaxis(x, axis, 0)),
         "diff": _diff,
-        "pad": _pad,
     }
 )

@@ -25,7 +25,7 @@ _Write = Callable[[Node, Node], Node]  # the base, once the view has got a new v
 # Methods of NumPy's arrays that do what the function of the same name does.
 _NUMPY_METHODS = frozenset(
     "sum mean min max argmin argmax any all var std round dot squeeze swapaxes ravel "  # noqa: SIM905
-    "take repeat".split()
+    "take repeat cumsum cumprod prod".split()
 )
 
 

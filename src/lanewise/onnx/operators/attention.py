@@ -12,6 +12,7 @@ from lanewise.graph.dtypes import BOOL, FLOAT32, is_half
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value
 from lanewise.ops.attention import attention as attend
+from lanewise.ops.creation import positions
 from lanewise.ops.matmul import matmul
 from lanewise.ops.normalize import softmax
 from lanewise.ops.take import take
@@ -88,15 +89,15 @@ def attention(
     mask = None if mask is None else _padded_mask(mask, keys, q.dtype)
     if lengths is not None:
         offset = lengths.reshape(-1, 1, 1, 1) - queries
-        mask = _restricted(mask, np.arange(keys) < lengths.reshape(-1, 1, 1, 1))
+        mask = _restricted(mask, positions(keys) < lengths.reshape(-1, 1, 1, 1))
     is_plain = not softcap and not any(outputs[3:])
     skips_keys = is_plain and bool(is_causal) and past_key is None and lengths is None
     ahead = 0 if is_causal and not skips_keys else right_window_size
     if ahead >= 0:
-        mask = _restricted(mask, np.arange(keys) <= np.arange(queries)[:, None] + offset + ahead)
+        mask = _restricted(mask, positions(keys) <= positions(queries)[:, None] + offset + ahead)
     if left_window_size >= 0:
-        earliest = np.arange(queries)[:, None] + offset - left_window_size
-        mask = _restricted(mask, np.arange(keys) >= earliest)
+        earliest = positions(queries)[:, None] + offset - left_window_size
+        mask = _restricted(mask, positions(keys) >= earliest)
 
     operands = [x if x is None else _grouped(x, groups) for x in (q, k, v, mask)]
     scale = max(depth, 1) ** -0.5 if scale is None else scale
@@ -129,7 +130,7 @@ def rotary_embedding(
     x: Value,
     cosines: Value,
     sines: Value,
-    positions: Value = None,
+    position_ids: Value = None,
     /,
     *,
     interleaved: int = 0,
@@ -138,8 +139,8 @@ def rotary_embedding(
 ) -> Value:
     heads = _by_head(x, num_heads, "X")
     size = rotary_embedding_dim or heads.shape[3]
-    if positions is not None:
-        cosines, sines = take(cosines, positions), take(sines, positions)
+    if position_ids is not None:
+        cosines, sines = take(cosines, position_ids), take(sines, position_ids)
     cosines, sines = cosines[:, None, :, : size // 2], sines[:, None, :, : size // 2]
     if interleaved:
         real, imaginary = heads[..., 0:size:2], heads[..., 1:size:2]

@@ -3,35 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.graph.convolution import Conv
-from lanewise.graph.nodes import Node, NodeKind
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, known_number, on_axis, one_of
+from lanewise.onnx.values import Value, on_axis, one_of
 from lanewise.ops import conv as api
 from lanewise.ops.conv_checks import checked_layer
-from lanewise.ops.products import Factor, accumulator_dtype, dequantized_product
-from lanewise.ops.rules import apply
+from lanewise.ops.products import Factor, dequantized_product
 from lanewise.ops.tensor import Tensor
-from lanewise.runtime.memory.views import View
 
 Margins = list[tuple[int, int]]
-
-
-class _ChannelsLastConv(Conv):
-    def axis_order(self, first_input: View) -> Sequence[int] | None:
-        return (0, *range(2, len(self.shape)), 1)
-
-
-class _ChannelsLastConvolution(api.Convolution):
-    def multiply(self, a: Tensor, b: Tensor) -> Tensor:
-        layer = self.layer
-        return apply(_ChannelsLastConv(layer.y_shape, accumulator_dtype(a, b), layer, "auto"), a, b)
 
 
 def per_axis(values: Sequence[int] | None, default: int, rank: int, name: str) -> Sequence[int]:
@@ -70,24 +54,6 @@ def margins(
     return _halved(totals, auto_pad == "SAME_UPPER")
 
 
-def _without_frame(image: Tensor, padding: Margins) -> tuple[Tensor, Margins]:
-    """Zeros that a Pad node put around the image become padding, which needs no copy."""
-    node, padding = image.node, list(padding)
-    while node.kind is NodeKind.CONCATENATE and node.attr >= 2:
-        inner = [position for position, part in enumerate(node.inputs) if not _is_zeros(part)]
-        if len(inner) != 1 or min(padding[node.attr - 2]) < 0:
-            break
-        (at,), sizes = inner, [part.shape[node.attr] for part in node.inputs]
-        before, after = padding[node.attr - 2]
-        padding[node.attr - 2] = before + sum(sizes[:at]), after + sum(sizes[at + 1 :])
-        node = node.inputs[at]
-    return Tensor(node), padding
-
-
-def _is_zeros(node: Node) -> bool:
-    return known_number(node.inputs[0] if node.kind is NodeKind.BROADCAST else node) == 0
-
-
 def convolved(
     image: Factor,
     weights: Factor,
@@ -99,12 +65,9 @@ def convolved(
 ) -> Value:
     """In the accumulator's type, or in f32 where a factor has a scale."""
     padding = margins(image.values, spans_of(weights.shape[2:], dilations), strides, pads, auto_pad)
-    if image.zero_point is None:
-        values, padding = _without_frame(image.values, padding)
-        image = replace(image, values=values)
     geometry = strides or 1, padding, dilations or 1, group, "channels_first"
     layer = checked_layer(image.shape, weights.shape, *geometry)
-    return dequantized_product(_ChannelsLastConvolution(layer), image, weights)
+    return dequantized_product(api.Convolution(layer, stores_channels_last=True), image, weights)
 
 
 def with_bias(y: Value, bias: Value) -> Value:

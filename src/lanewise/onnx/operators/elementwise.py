@@ -10,9 +10,10 @@ import numpy as np
 
 from lanewise.base.errors import UnsupportedError
 from lanewise.graph.dtypes import FLOAT64, is_float
+from lanewise.graph.known import known_number
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, known_number, one_of
+from lanewise.onnx.values import Value, one_of
 from lanewise.ops.tensor import Tensor, elementwise
 
 _UNARY = {

@@ -10,8 +10,9 @@ import numpy as np
 
 from lanewise.base.errors import ShapeError, UnsupportedError
 from lanewise.graph.dtypes import FLOAT64, INT64, UINT64, is_float
+from lanewise.graph.known import known_array
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axis_of, known, on_axis, traced, unbroadcast
+from lanewise.onnx.values import Value, along, axis_of, on_axis, traced, unbroadcast
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Array, Shape
@@ -22,7 +23,7 @@ def gather(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
     axis = axis_of(axis, x.ndim)
     if type(x) is not Tensor:
         return x.take(indices, axis)
-    positions = known(indices.node)
+    positions = known_array(indices.node)
     view = None if positions is None else _as_view(x, positions, axis)
     return take(x, indices, axis) if view is None else view
 
@@ -65,7 +66,7 @@ def _gather_flat(x: Value, indices: Sequence[Value]) -> Value:
 
 def _as_array(value: Value) -> Value:
     """So that arithmetic on known indices is done while planning."""
-    array = known(value.node) if type(value) is Tensor else None
+    array = known_array(value.node) if type(value) is Tensor else None
     return value if array is None else array
 
 

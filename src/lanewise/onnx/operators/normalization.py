@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,11 @@ import numpy as np
 from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import FLOAT32, is_half
 from lanewise.onnx.element_types import dtype_of
-from lanewise.onnx.operators.table import INTERNAL, operator
-from lanewise.onnx.values import Value, axes_of, axis_of, on_axis, one_of
+from lanewise.onnx.operators.table import operator
+from lanewise.onnx.values import Value, axis_of, on_axis, one_of
 from lanewise.ops import normalize
-
-
-def _over_axes(function: Callable[[Value], Value], x: Value, axes: Sequence[int]) -> Value:
-    """A function of the last axis, applied to these axes together."""
-    axes = sorted(set(axes))
-    if axes == [x.ndim - 1]:
-        return function(x)
-    ends = range(x.ndim - len(axes), x.ndim)
-    moved = np.moveaxis(x, axes, ends)
-    lines = moved.reshape((*moved.shape[: ends[0]], math.prod(moved.shape[ends[0] :])))
-    return np.moveaxis(function(lines).reshape(moved.shape), ends, axes)
+from lanewise.ops.creation import positions
+from lanewise.ops.rules import apply
 
 
 def _from_axis(axis: int, x: Value) -> tuple[int, ...]:
@@ -36,37 +27,23 @@ def _widened(x: Value) -> Value:
 
 
 def _softmax_operator(function: Any) -> Callable[..., Value]:
-    def apply(x: Value, /, *, axis: int | None = None, opset: int) -> Value:
+    def along_axis(x: Value, /, *, axis: int | None = None, opset: int) -> Value:
         if opset >= 13:
             return function(x, -1 if axis is None else axis)
-        return _over_axes(function, x, _from_axis(1 if axis is None else axis, x))
+        return normalize.over_axes(function, x, _from_axis(1 if axis is None else axis, x))
 
-    return apply
+    return along_axis
 
 
 def _hardmax(x: Value, axis: int = -1) -> Value:
     axis = axis_of(axis, x.ndim)
-    positions = on_axis(np.arange(x.shape[axis]), axis, x.ndim)
-    return (np.argmax(x, axis, keepdims=True) == positions).astype(x.dtype)
+    places = on_axis(positions(x.shape[axis]), axis, x.ndim)
+    return (np.argmax(x, axis, keepdims=True) == places).astype(x.dtype)
 
 
 operator("Hardmax")(_softmax_operator(_hardmax))
 operator("Softmax")(_softmax_operator(normalize.softmax))
 operator("LogSoftmax")(_softmax_operator(normalize.log_softmax))
-
-
-@operator(INTERNAL + "Standardize")
-def standardize(x: Value, /, *, axes: Sequence[int], epsilon: float) -> Value:
-    return _over_axes(
-        lambda lines: normalize.layer_norm(lines, eps=epsilon), x, axes_of(axes, x.ndim)
-    )
-
-
-@operator(INTERNAL + "DivideByRms")
-def divide_by_rms(x: Value, /, *, axes: Sequence[int], epsilon: float) -> Value:
-    return _over_axes(
-        lambda lines: normalize.rms_norm(lines, eps=epsilon), x, axes_of(axes, x.ndim)
-    )
 
 
 @operator("LayerNormalization")
@@ -82,7 +59,7 @@ def layer_norm(
     outputs: list[str],
 ) -> Value:
     axes, wide = _from_axis(axis, x), _widened(x)
-    y = standardize(wide, axes=axes, epsilon=epsilon) * scale
+    y = normalize.over_axes(partial(normalize.layer_norm, eps=epsilon), wide, axes) * scale
     y = (y if shift is None else y + shift).astype(x.dtype)
     if len(outputs) == 1:
         return y
@@ -95,7 +72,9 @@ def layer_norm(
 def rms_norm(
     x: Value, scale: Value, /, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
-    y = divide_by_rms(_widened(x), axes=_from_axis(axis, x), epsilon=epsilon)
+    y = normalize.over_axes(
+        partial(normalize.rms_norm, eps=epsilon), _widened(x), _from_axis(axis, x)
+    )
     return (y * scale).astype(scale.dtype)
 
 
@@ -127,15 +106,9 @@ def batch_norm(
     return (y.astype(x.dtype), *running)
 
 
-def _standardized_images(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
-    """Reductions work on any order of axes in memory, so a channels-last image is not copied."""
-    centred = _widened(x) - np.mean(_widened(x), axes, keepdims=True)
-    return centred * (1 / np.sqrt(np.mean(centred * centred, axes, keepdims=True) + epsilon))
-
-
 @operator("InstanceNormalization")
 def instance_norm(x: Value, scale: Value, shift: Value, /, *, epsilon: float = 1e-5) -> Value:
-    y = _standardized_images(x, tuple(range(2, x.ndim)), epsilon)
+    y = apply(normalize.InstanceNorm(epsilon), _widened(x))
     return (y * _per_channel(scale, x) + _per_channel(shift, x)).astype(x.dtype)
 
 
@@ -153,7 +126,7 @@ def group_norm(
     if x.ndim < 2 or num_groups < 1 or x.shape[1] % num_groups:
         raise ShapeError(f"X has the shape {x.shape}; expected channels in {num_groups} groups")
     groups = x.reshape((x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
-    y = _standardized_images(groups, tuple(range(2, groups.ndim)), epsilon)
+    y = apply(normalize.InstanceNorm(epsilon), _widened(groups))
     # Opset 18 has a value for each group, and later ones a value for each channel.
     scale, shift = (v.reshape((num_groups, -1) + (1,) * (x.ndim - 2)) for v in (scale, shift))
     return (y * scale + shift).astype(x.dtype).reshape(x.shape)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from lanewise.graph.dtypes import FLOAT32, INT32
+from lanewise.graph.known import known_array
 from lanewise.graph.nodes import NodeKind
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.convolution import convolved, with_bias
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axis_of, known, on_axis, traced
+from lanewise.onnx.values import Value, along, axis_of, on_axis, traced
 from lanewise.ops.matmul import matmul
 from lanewise.ops.products import Factor
 from lanewise.ops.tensor import Tensor, elementwise
@@ -31,7 +32,7 @@ def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value
 
 
 def _unless_zero(zero_point: Value) -> Value:
-    array = known(zero_point.node) if type(zero_point) is Tensor else zero_point
+    array = known_array(zero_point.node) if type(zero_point) is Tensor else zero_point
     return None if array is not None and not array.any() else zero_point
 
 

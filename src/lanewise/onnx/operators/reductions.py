@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, is_float, is_half
+from lanewise.graph.dtypes import BOOL, FLOAT64, computed_in, is_float
 from lanewise.graph.nodes import DType
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, along, axes_of, axis_of, filled
@@ -26,7 +26,7 @@ def _reduction(name: str) -> Callable[[_Reduction], _Reduction]:
             chosen = () if axes is None else axes_of(axes, x.ndim)
             if not chosen and not noop_with_empty_axes:
                 chosen = tuple(range(x.ndim))
-            result = reduce(x.astype(FLOAT32) if is_half(x.dtype) else x, chosen).astype(x.dtype)
+            result = reduce(x.astype(computed_in(x.dtype)), chosen).astype(x.dtype)
             return result if keepdims else np.squeeze(result, chosen)
 
         return reduce
@@ -78,14 +78,7 @@ def _min(x: Value, axes: Axes) -> Value:
 
 @_reduction("ReduceProd")
 def _product(x: Value, axes: Axes) -> Value:
-    if _is_empty(x, axes):
-        return _without_elements(x, axes, 1)
-    for axis in axes:
-        while (size := x.shape[axis]) > 1:
-            half = size // 2
-            pairs = along(x, axis, slice(half)) * along(x, axis, slice(half, 2 * half))
-            x = np.concatenate([pairs, along(x, axis, slice(2 * half, None))], axis)
-    return x
+    return np.prod(x, axes, x.dtype, keepdims=True)
 
 
 @_reduction("ReduceL1")
@@ -133,17 +126,10 @@ operator("ArgMin", folds=True)(_position(np.argmin))
 
 @operator("CumSum", known="axis", folds=True)
 def running_sum(x: Value, axis: Any, /, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    """Each pass doubles the number of elements that a sum covers."""
     axis = axis_of(axis, x.ndim)
-    sums = x.astype(FLOAT32) if is_half(x.dtype) else x
-    sums = np.flip(sums, axis) if reverse else sums
-    if exclusive and x.shape[axis]:
-        sums = _delayed(sums, axis, 1)
-    for doubling in range(max(x.shape[axis] - 1, 0).bit_length()):
-        sums = sums + _delayed(sums, axis, 1 << doubling)
+    terms = (np.flip(x, axis) if reverse else x).astype(computed_in(x.dtype))
+    if exclusive:
+        widths = [(int(i == axis), 0) for i in range(x.ndim)]
+        terms = along(np.pad(terms, widths), axis, slice(-1))
+    sums = np.cumsum(terms, axis, terms.dtype)
     return (np.flip(sums, axis) if reverse else sums).astype(x.dtype)
-
-
-def _delayed(x: Value, axis: int, distance: int) -> Value:
-    widths = [(distance * (i == axis), 0) for i in range(x.ndim)]
-    return np.pad(along(x, axis, slice(x.shape[axis] - distance)), widths)

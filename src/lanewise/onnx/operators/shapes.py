@@ -12,7 +12,7 @@ from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.graph.dtypes import is_float
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axes_of, axis_of, filled, integers, one_of
+from lanewise.onnx.values import Value, along, axes_of, axis_of, integers, one_of
 from lanewise.runtime.memory.views import Array
 
 
@@ -159,7 +159,7 @@ def pad(
 ) -> Value:
     one_of(mode, "mode", "constant", "reflect", "edge", "wrap")
     amounts, axes = integers(pads), axes_of(range(x.ndim) if axes is None else axes, x.ndim)
-    fill = np.zeros((), x.dtype) if fill is None or fill.size == 0 else fill.reshape(())
+    widths = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
         size = x.shape[axis] + before + after
         if size < 0:
@@ -167,23 +167,17 @@ def pad(
         # Negative amounts crop, and may reach into the other end's padding.
         x = along(x, axis, slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0)))
         before = min(max(before, 0), size)
-        widths = before, size - before - x.shape[axis]
-        if mode != "constant":
-            pairs = [widths if i == axis else (0, 0) for i in range(x.ndim)]
-            x = np.pad(x, pairs, mode)  # type: ignore[call-overload]
-        elif any(widths):
-            sides = [
-                np.broadcast_to(fill, (*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in widths
-            ]
-            x = np.concatenate([sides[0], x, sides[1]], axis)
-    return x
+        widths[axis] = before, size - before - x.shape[axis]
+    if mode != "constant" or fill is None or fill.size == 0:
+        return np.pad(x, widths, mode)  # type: ignore[call-overload]
+    return np.pad(x, widths, constant_values=fill.reshape(()))
 
 
 @operator("Trilu", folds=True)
 def triangle(x: Value, k: Value = None, /, *, upper: int = 1) -> Value:
-    rows, columns = x.shape[-2:]
-    diagonals, limit = np.arange(columns) - np.arange(rows)[:, None], 0 if k is None else k
-    return np.where(diagonals >= limit if upper else diagonals <= limit, x, filled(0, x.dtype, ()))
+    if x.ndim < 2:
+        raise ShapeError(f"the input has the shape {x.shape}; expected at least two axes")
+    return (np.triu if upper else np.tril)(x, 0 if k is None else k.reshape(()))
 
 
 @operator("DepthToSpace", folds=True)

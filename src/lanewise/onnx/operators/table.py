@@ -16,7 +16,6 @@ from lanewise.base.frozen import dataclass
 from lanewise.onnx.structure import ModelError, OnnxNode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-INTERNAL = "lanewise."  # the domain of the operators that our rewrites make
 _CONTEXT = ("opset", "outputs")
 
 
@@ -28,10 +27,6 @@ class Operator:
     measured: tuple[str, ...]  # inputs of which only the shape and type are read
     folds: bool  # whether the function also takes NumPy arrays, when all inputs are known
     since: int  # the first opset whose meaning it has
-
-    @property
-    def is_internal(self) -> bool:
-        return self.name.startswith(INTERNAL)
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:

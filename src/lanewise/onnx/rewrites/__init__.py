@@ -1,13 +1,15 @@
-"""Changes to a model's graph that are made once, when it is loaded."""
+"""Edits of a model's weights, which are made once, when it is loaded.
+
+They are not patterns on the traced graph, because a model is traced again for each set of shapes,
+and would have to keep its original weights for that beside the edited ones.
+"""
 
 from __future__ import annotations
 
-from lanewise.onnx.rewrites.activations import recognize_activations
 from lanewise.onnx.rewrites.batch_norm import fold_batch_norms
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.rewrites.folding import fold_constants
 from lanewise.onnx.rewrites.integer_products import use_integer_products
-from lanewise.onnx.rewrites.norms import recognize_norms
 from lanewise.onnx.rewrites.projections import merge_projections
 from lanewise.onnx.structure import OnnxGraph
 
@@ -18,6 +20,6 @@ def simplify(graph: OnnxGraph) -> None:
     editor.commit()
     fold_constants(graph)
     editor = Editor(graph)
-    for rewrite in (fold_batch_norms, recognize_norms, recognize_activations, merge_projections):
+    for rewrite in (fold_batch_norms, merge_projections):
         rewrite(editor)
         editor.commit()

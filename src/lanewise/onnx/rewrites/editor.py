@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 from lanewise.onnx.structure import OnnxGraph, OnnxNode
 from lanewise.runtime.memory.views import Array
@@ -39,18 +38,6 @@ class Editor:
     def constant(self, name: str) -> Array | None:
         return self.graph.constants.get(name)
 
-    def number(self, name: str) -> float | None:
-        """The value of a constant that changes no shape by broadcasting, but for a scalar's."""
-        array = self.constant(name)
-        return float(array.item()) if array is not None and array.shape in ((), (1,)) else None
-
-    def with_number(self, node: OnnxNode | None) -> tuple[str, float] | None:
-        """The two operands of a node that commutes, if one of them is a number."""
-        for name, other in () if node is None else (node.inputs, node.inputs[::-1]):
-            if (number := self.number(other)) is not None:
-                return name, number
-        return None
-
     def fresh_name(self) -> str:
         return f"\0{next(_serials)}"
 
@@ -63,9 +50,6 @@ class Editor:
         for new in nodes:
             new.name, new.guards = node.name, node.guards
         self._replacements[node] = list(nodes)
-
-    def redefine(self, node: OnnxNode, operator: str, inputs: list[str], **attributes: Any) -> None:
-        self.replace(node, OnnxNode(operator, inputs, node.outputs, attributes))
 
     def commit(self) -> None:
         if self._replacements:

@@ -1,25 +1,23 @@
-"""Recognises attention in `softmax(...) @ v`, however the exporter spelled the scores.
-
-This looks at the traced graph and not at the file's, because scales are often computed from
-shapes, and because only here are ranks and types known.
-"""
+"""Attention: `softmax(scores) @ v`, where the scores are a product with any scales and masks."""
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.graph.dtypes import FLOAT64, is_float
+from lanewise.graph.known import known_number
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import Matmul, Softmax
-from lanewise.onnx.values import Value, known_number, traced
 from lanewise.ops.attention import attention
+from lanewise.ops.patterns.matching import operation_pattern
+from lanewise.ops.patterns.terms import function_of
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Shape
 
-_DEEPEST = 8  # steps between the product and the softmax
+_DEEPEST = 8  # the most nodes between the product and the softmax
 # Adding a score to a number below this leaves the number, so a fill can be added instead.
 _ABSORBING = -1e30
 
@@ -27,17 +25,17 @@ _ABSORBING = -1e30
 class _Scores(NamedTuple):
     """`queries @ keys * scale + bias`."""
 
-    queries: Value
-    keys: Value
+    queries: Any
+    keys: Any
     scale: float
-    bias: Value = None
+    bias: Any = None
 
     def times(self, factor: float) -> _Scores:
         bias = None if self.bias is None else self.bias * factor
         return self._replace(scale=self.scale * factor, bias=bias)
 
     def rebatched(self, old: Shape, new: Shape) -> _Scores:
-        def reshaped(x: Value) -> Value:
+        def reshaped(x: Any) -> Any:
             matrix = (1, 1, *x.shape)[-2:]
             return np.broadcast_to(x, old[:-2] + matrix).reshape(new[:-2] + matrix)
 
@@ -45,31 +43,30 @@ class _Scores(NamedTuple):
         return _Scores(reshaped(self.queries), reshaped(self.keys), self.scale, bias)
 
 
-def recognized_attention(weights: Tensor, values: Tensor) -> Value:
-    """`weights @ values` as one attention, or None."""
-    if weights.ndim < 2 or values.ndim < 2 or 0 in weights.shape:
-        return None
-    node = weights.node
+@operation_pattern(Matmul)
+def _attention(product: Matmul, weights: Node, values: Node) -> Tensor | None:
+    if weights.kind is NodeKind.BROADCAST and weights.shape[-2:] == weights.inputs[0].shape[-2:]:
+        weights = weights.inputs[0]
+    node = weights
     while (inner := _same_weights(node)) is not None:
         node = inner
     if type(node.attr) is not Softmax or node.attr.axis != len(node.shape) - 1:
         return None
-    scores = _scores(node.inputs[0], _DEEPEST)
+    scores = (
+        _scores(node.inputs[0], _DEEPEST) if is_float(values.dtype) and node.shape[-1] else None
+    )
     if scores is None or node.dtype == FLOAT64 != scores.queries.dtype:  # attention would be in f32
         return None
     if node.shape != weights.shape:
         scores = scores.rebatched(node.shape, weights.shape)
-    scale = traced(np.array(scores.scale, node.dtype))
-    result = attention(scores.queries, scores.keys.mT, values, mask=scores.bias, scale=scale)
-    return result.astype(values.dtype)
-
-
-def _function(node: Node) -> str:
-    return node.attr if node.kind is NodeKind.ELEMENTWISE else ""
+    scale = np.array(scores.scale, node.dtype)
+    y = attention(scores.queries, scores.keys.mT, Tensor(values), mask=scores.bias, scale=scale)
+    # Like the product's result, ours must not be rounded to a 16-bit float yet.
+    return Tensor(y.node.inputs[0] if _converts_floats(y.node) else y.node)
 
 
 def _converts_floats(node: Node) -> bool:
-    is_conversion = _function(node) in ("astype", "promote")
+    is_conversion = function_of(node) in ("astype", "promote")
     return is_conversion and is_float(node.dtype) and is_float(node.inputs[0].dtype)
 
 
@@ -81,16 +78,16 @@ def _same_weights(node: Node) -> Node | None:
     """What this only converts or reshapes, or clears of the NaNs of wholly masked rows."""
     if _converts_floats(node) or _changes_batch(node):
         return node.inputs[0]
-    if _function(node) == "where":
+    if function_of(node) == "where":
         test, fill, weights = node.inputs
-        if _function(test) == "isnan" and test.inputs[0] is weights and known_number(fill) == 0:
+        if function_of(test) == "isnan" and test.inputs[0] is weights and known_number(fill) == 0:
             return weights if weights.shape == node.shape else None
     return None
 
 
 def _scaled(node: Node) -> tuple[Node, float] | None:
     """The operand and the factor, if this multiplies or divides by a known positive number."""
-    function = _function(node)
+    function = function_of(node)
     if function not in ("multiply", "divide"):
         return None
     orders = [node.inputs] if function == "divide" else [node.inputs, node.inputs[::-1]]
@@ -111,7 +108,7 @@ def _without_detour(keys: Node) -> Tensor:
 
 
 def _scores(node: Node, depth: int) -> _Scores | None:
-    if type(node.attr) is Matmul and is_float(node.dtype):
+    if type(node.attr) is Matmul and all(is_float(each.dtype) for each in node.inputs):
         (queries, left), (keys, right) = (_scaled(each) or (each, 1.0) for each in node.inputs)
         return _Scores(Tensor(queries), _without_detour(keys), left * right)
     if depth == 0:
@@ -124,15 +121,16 @@ def _scores(node: Node, depth: int) -> _Scores | None:
     if (scaled := _scaled(node)) is not None:
         scores = _scores(scaled[0], depth - 1)
         return scores and scores.times(scaled[1])
-    if _function(node) == "add":
+    if function_of(node) == "add":
         for operand, bias in (node.inputs, node.inputs[::-1]):
             if operand.shape == node.shape and (scores := _scores(operand, depth - 1)):
                 added = Tensor(bias)
                 return scores._replace(bias=added if scores.bias is None else scores.bias + added)
-    return _filled_scores(node, depth) if _function(node) == "where" else None
+    return _filled_scores(node, depth) if function_of(node) == "where" else None
 
 
 def _filled_scores(node: Node, depth: int) -> _Scores | None:
+    """`where(test, scores, fill)`, or the other way round, with a fill that hides a key."""
     test = node.inputs[0]
     for operand, fill in (node.inputs[1:], node.inputs[:0:-1]):
         is_absorbing = (known_number(fill) or 0) < _ABSORBING

@@ -1,0 +1,125 @@
+"""The table of patterns, and the search for them in a graph."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from lanewise.graph.dtypes import FLOAT64, is_float
+from lanewise.graph.nodes import Graph, Node, NodeKind
+from lanewise.graph.operation import Operation
+from lanewise.graph.shaping import broadcast
+from lanewise.ops.expressions import convert
+from lanewise.ops.patterns.terms import Term, function_of, sorted_terms, within_reach
+from lanewise.ops.rules import AnyRule, Rule
+from lanewise.ops.tensor import Tensor
+
+_TOLERANCE = 2e-6  # constants that were typed with fewer digits mean another function
+_Goals: TypeAlias = "list[tuple[Node, Node]]"  # nodes of a pattern, and those that must match them
+_Bound: TypeAlias = "dict[str, Any]"  # the replacement's arguments, as far as they are found
+
+_patterns: list[_Pattern] = []
+_operation_rules: dict[type[Operation], Rule] = {}
+
+
+def pattern(spelling: Callable[..., Any]) -> Callable[[AnyRule], AnyRule]:
+    """Enters a function that gives a replacement for what `spelling` computes, or else None.
+
+    `spelling` uses element-wise functions and means, and ends in a product or a quotient. The
+    replacement has the same parameters: one that is annotated `float` stands for a known
+    coefficient or term, and any other for an array. Means may be over any axes that they keep, if
+    all are over the same ones; the replacement gets those as `axes`. Earlier patterns win.
+    """
+
+    def enter(replacement: AnyRule) -> AnyRule:
+        _patterns.append(_Pattern(spelling, replacement))
+        return replacement
+
+    return enter
+
+
+def operation_pattern(kind: type[Operation]) -> Callable[[AnyRule], AnyRule]:
+    """Enters `rule(operation, *input_nodes)`, which gives a replacement or None. It is for what
+    has too many spellings to list, such as any number of scales and masks in any order."""
+
+    def enter(rule: AnyRule) -> AnyRule:
+        _operation_rules[kind] = rule
+        return rule
+
+    return enter
+
+
+def recognized(node: Node) -> list[Node] | None:
+    """What replaces the node, if a pattern ends in it."""
+    result = None
+    if node.kind is NodeKind.OPERATION and type(node.attr) in _operation_rules:
+        result = _operation_rules[type(node.attr)](node.attr, *node.inputs)
+    elif node.kind is NodeKind.ELEMENTWISE and node.attr in ("multiply", "divide"):
+        nearby = set(map(function_of, within_reach(node))) if is_float(node.dtype) else set()
+        for each in _patterns:
+            if result is None and each.functions <= nearby:
+                result = each.replace(node)
+    return None if result is None else [_like(node, result.node)]
+
+
+class _Pattern:
+    def __init__(self, spelling: Callable[..., Any], replacement: Rule) -> None:
+        names, self._replacement = inspect.signature(spelling).parameters, replacement
+        numbers = {name for name in names if replacement.__annotations__[name] in ("float", float)}
+        self._arrays = names.keys() - numbers
+        with Graph() as graph:
+            leaves = {graph.add(NodeKind.PARAMETER, (), (2,), FLOAT64, n): n for n in names}
+            self._root = spelling(*map(Tensor, leaves)).node
+        self._terms = {node: sorted_terms(node, leaves, numbers) for node in graph.nodes}
+        assert all("" not in labels for terms in self._terms.values() for labels, _ in terms)
+        # A node cannot match unless all of these are near it, which is quick to see.
+        factors = [node for _, term in self._terms[self._root] for _, node in term.factors]
+        self.functions = set(map(function_of, factors)) - {""}
+
+    def replace(self, root: Node) -> Tensor | None:
+        bound = self._solve([(self._root, root)], {}, root)
+        if bound is None:
+            return None
+        for name in self._arrays:
+            bound[name] = Tensor(_like(root, bound[name]))
+        return self._replacement(**bound)  # type: ignore[no-any-return]
+
+    def _solve(self, goals: _Goals, bound: _Bound, root: Node) -> _Bound | None:
+        """Extends `bound` so that all goals are met, if it can."""
+        if not goals:
+            return bound
+        (goal, node), *later = goals
+        wanted = self._terms[goal]
+        for name in self._arrays - bound.keys():
+            if any(name in labels or f"/{name}" in labels for labels, _ in wanted):
+                # The array may be a product or a sum itself, so try each place where it may start.
+                tries = (self._solve(goals, bound | {name: n}, root) for n in within_reach(node))
+                return next(filter(None, tries), None)
+        found = sorted_terms(node, {bound[name]: name for name in self._arrays if name in bound})
+        if [labels for labels, _ in wanted] != [labels for labels, _ in found]:
+            return None
+        for (_, ours), (_, theirs) in zip(wanted, found, strict=True):
+            if not _agree(ours, theirs, bound, root):
+                return None
+            for (_, part), (_, other) in zip(ours.factors, theirs.factors, strict=True):
+                later += zip(part.inputs, other.inputs, strict=False)  # none, for an array
+        return self._solve([*dict.fromkeys(later)], bound, root)
+
+
+def _agree(ours: Term, theirs: Term, bound: _Bound, root: Node) -> bool:
+    """Compares the coefficients and the axes of means, and enters those that are still open."""
+    for label, node in theirs.factors:
+        if label in ("mean", "/mean"):
+            mean = node.attr
+            is_kept = mean.full_shape == root.shape and len(node.shape) == len(root.shape)
+            if not is_kept or bound.setdefault("axes", mean.axes) != mean.axes:
+                return False
+    ratio = theirs.coefficient / ours.coefficient
+    expected = bound.setdefault(ours.unknown, ratio) if ours.unknown else 1
+    return math.isclose(ratio, expected, rel_tol=_TOLERANCE)
+
+
+def _like(root: Node, node: Node) -> Node:
+    return broadcast(convert(node, root.dtype, "astype"), root.shape)

@@ -1,0 +1,101 @@
+"""Arithmetic as a sum of terms, in which neither order nor brackets matter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from operator import itemgetter
+from typing import NamedTuple
+
+from lanewise.graph.dtypes import computed_in
+from lanewise.graph.known import known_number
+from lanewise.graph.nodes import Node, NodeKind
+from lanewise.graph.records import Reduce
+
+_DEEPEST = 8
+_ARITHMETIC = frozenset({"add", "multiply", "divide", "power", "square", "reciprocal"})
+
+
+class Term(NamedTuple):
+    """A number times factors. Each factor has a label, which starts with "/" for a divisor."""
+
+    coefficient: float
+    factors: tuple[tuple[str, Node], ...] = ()
+    unknown: str = ""  # in a pattern, the name of a further factor that may be any number
+
+
+def function_of(node: Node) -> str:
+    return node.attr if node.kind is NodeKind.ELEMENTWISE else ""
+
+
+def keeps_value(node: Node) -> bool:
+    """Whether it only broadcasts, or converts between f32 and a float that is computed in f32."""
+    if node.kind is NodeKind.ELEMENTWISE and node.attr in ("astype", "promote"):
+        return computed_in(node.dtype) == computed_in(node.inputs[0].dtype)
+    return node.kind is NodeKind.BROADCAST
+
+
+def within_reach(node: Node) -> list[Node]:
+    """The values that `node` is made of by a few steps of arithmetic, the nearest first."""
+    depths, found = {node: 0}, [node]
+    for each in found:
+        if depths[each] < _DEEPEST // 2 and (function_of(each) in _ARITHMETIC or keeps_value(each)):
+            for operand in each.inputs:
+                if operand not in depths:
+                    depths[operand] = depths[each] + (each.attr in _ARITHMETIC)
+                    found.append(operand)
+    return found
+
+
+def sorted_terms(
+    node: Node, labels: Mapping[Node, str], unknowns: Collection[str] = ()
+) -> list[tuple[list[str], Term]]:
+    """Each term with its factors' labels, both in order. Nodes that have `labels` stay whole."""
+    found = []
+    for coefficient, factors, _ in _terms(node, labels, _DEEPEST):
+        unknown = "".join([label for label, _ in factors if label in unknowns]) if unknowns else ""
+        kept = sorted([each for each in factors if each[0] not in unknowns], key=itemgetter(0))
+        found.append(([label for label, _ in kept], Term(coefficient, tuple(kept), unknown)))
+    return sorted(found, key=itemgetter(0))
+
+
+def _terms(node: Node, labels: Mapping[Node, str], depth: int) -> list[Term]:
+    if node in labels:
+        return [Term(1, ((labels[node], node),))]
+    if node.is_constant and (number := known_number(node)) is not None:
+        return [Term(number)]
+    if type(node.attr) is Reduce and node.attr.kind == "sum":
+        # As the count times a mean, it equals the pattern's sum over any other number of elements.
+        count = math.prod([node.attr.full_shape[axis] for axis in node.attr.axes])
+        return [Term(count, (("mean", node),))]
+    function = function_of(node)
+    if depth and function in _ARITHMETIC:
+        operands = [_terms(each, labels, depth - 1) for each in node.inputs]
+        if terms := _applied(function, operands[0], operands[-1]):
+            return terms
+    elif depth and keeps_value(node):
+        return _terms(node.inputs[0], labels, depth - 1)
+    return [Term(1, ((function, node),))]
+
+
+def _applied(function: str, left: list[Term], right: list[Term]) -> list[Term]:
+    """Empty if the result stays one factor, as a product of two sums does."""
+    if function == "add":
+        return left + right
+    if function == "power":
+        square = _product(left, left) if right in ([Term(2)], [Term(3)]) else []
+        return square if right == [Term(2)] else _product(square, left)
+    if function in ("multiply", "square"):
+        return _product(left, right)
+    (coefficient, factors, _), *others = right
+    if others or not coefficient:
+        return []
+    flipped = [(label[1:] if label[:1] == "/" else f"/{label}", node) for label, node in factors]
+    inverse = [Term(1 / coefficient, tuple(flipped))]
+    return _product(left, inverse) if function == "divide" else inverse
+
+
+def _product(left: list[Term], right: list[Term]) -> list[Term]:
+    if left[1:] and right[1:]:
+        return []
+    return [Term(a.coefficient * b.coefficient, a.factors + b.factors) for a in left for b in right]
