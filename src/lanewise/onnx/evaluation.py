@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import Error, IndexRangeError, OutOfMemoryError, ShapeError
-from lanewise.onnx.operators import OPERATORS
+from lanewise.onnx.operators import OPERATORS, Operator
 from lanewise.onnx.structure import ModelError, OnnxNode
 from lanewise.onnx.values import Value, traced
 from lanewise.ops.constant import Constant
@@ -35,7 +35,8 @@ class Application:
     __slots__ = ("_keywords", "_operator", "known", "measured", "node")
 
     def __init__(self, node: OnnxNode, opset: int) -> None:
-        self.node, self._operator = node, OPERATORS[node.operator]
+        self.node = node
+        self._operator = Operator(node.function) if node.function else OPERATORS[node.operator]
         self._keywords = self._operator.keywords(node, opset)
         self.known = self._operator.positions(self._operator.known)
         self.measured = self._operator.positions(self._operator.measured)
@@ -66,7 +67,7 @@ class Application:
         except _CAUGHT as error:
             raise self._located(error, inputs) from error
         results = returned if type(returned) is tuple else (returned,)
-        if any(self.node.outputs[len(results) :]):
+        if self.node.outputs[1:] and any(self.node.outputs[len(results) :]):
             raise ModelError(
                 f"{self.node.title} has {len(self.node.outputs)} outputs; "
                 f"expected at most {len(results)}"

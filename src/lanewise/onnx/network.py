@@ -40,7 +40,7 @@ class Network:
                 node = application.node
                 if node.guards and any(bool(values[name]) != taken for name, taken in node.guards):
                     continue
-                given = [values.get(name) for name in node.inputs]
+                given = [*map(values.get, node.inputs)]
                 is_settled = not self._settled.isdisjoint(node.outputs)
                 results = application.compute(given) if is_settled else application.trace(given)
                 values.update(zip(node.outputs, results, strict=False))

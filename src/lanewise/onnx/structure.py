@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ class OnnxNode:
     name: str = ""
     # For a node from the branch of an If: the values that these conditions must have.
     guards: tuple[tuple[str, bool], ...] = ()
+    function: Callable[..., Any] | None = None  # a pattern's replacement, in place of an operator
 
     @property
     def title(self) -> str:

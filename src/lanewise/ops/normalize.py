@@ -18,6 +18,7 @@ from lanewise.graph.records import (
     RmsNorm,
     Softmax,
 )
+from lanewise.graph.shaping import checked_axes
 from lanewise.ops import reduce
 from lanewise.ops.checks import check_broadcast, checked_axis, floats, scalar
 from lanewise.ops.expressions import typed
@@ -116,7 +117,7 @@ def _instance_norm(norm: InstanceNorm, x: Tensor) -> Any:
 
 def over_axes(function: Callable[[Any], Any], x: Any, axes: Sequence[int]) -> Any:
     """A function of the last axis, applied to these axes together."""
-    axes = sorted(set(axes))
+    axes = sorted(checked_axes(axes, x.ndim))
     if axes == [x.ndim - 1]:
         return function(x)
     ends = range(x.ndim - len(axes), x.ndim)

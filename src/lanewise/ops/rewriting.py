@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import TypeAlias
 
-from lanewise.base.discovery import modules
 from lanewise.graph.control import Control
 from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.nodes import SEVERAL, Graph, Node, NodeKind
@@ -15,6 +14,7 @@ from lanewise.kernels.table import row_of
 from lanewise.ops.rules import DECOMPOSITIONS, decomposed
 from lanewise.targets.target import Target
 
+_COMPUTED = NodeKind.ELEMENTWISE, NodeKind.OPERATION
 # From a node, whose inputs are already rewritten, to a node for each of its results, or to None.
 Rewrite: TypeAlias = Callable[[Node], "Sequence[Node] | None"]
 
@@ -22,7 +22,12 @@ Rewrite: TypeAlias = Callable[[Node], "Sequence[Node] | None"]
 def rewrite(call: CallGraph, target: Target) -> CallGraph:
     """Applies the patterns if the trace allows that, and then decomposes each operation for which
     the target has no kernel."""
-    flow = replayed(call.flow, _patterns()) if call.allows_inexact else call.flow
+    flow = call.flow
+    if call.allows_inexact:
+        from lanewise.ops.patterns import matching  # which `jit` need not import
+
+        matching.load_patterns()
+        flow = replayed(flow, matching.recognized)
     # A decomposition may hold an operation that needs one too.
     while _any_node(flow, partial(_needs_decomposition, target)):
         flow = replayed(flow, partial(_decompose, target))
@@ -30,7 +35,8 @@ def rewrite(call: CallGraph, target: Target) -> CallGraph:
 
 
 def replayed(flow: Dataflow, rule: Rewrite) -> Dataflow:
-    """The graph recorded anew, with `rule` applied to each node, also in loops and branches."""
+    """The graph recorded anew, with `rule` applied to each node that computes something, also in
+    loops and branches."""
     new: dict[Node, Node] = {}
     several: dict[Node, Sequence[Node]] = {}  # the results of replaced operations that have several
     with Graph() as graph:
@@ -39,12 +45,12 @@ def replayed(flow: Dataflow, rule: Rewrite) -> Dataflow:
                 new[node] = several[node.inputs[0]][node.attr]
                 continue
             attr = node.attr
-            if isinstance(attr, Control):
+            if node.kind is NodeKind.OPERATION and isinstance(attr, Control):
                 attr = replace(attr, blocks=tuple([replayed(each, rule) for each in attr.blocks]))
             # Only an empty node has inputs that are not in the graph, and nothing looks at those.
-            inputs = tuple([new.get(each, each) for each in node.inputs])
+            inputs = tuple(map(new.get, node.inputs, node.inputs))
             new[node] = graph.add(node.kind, inputs, node.shape, node.dtype, attr)
-            results = None if 0 in node.shape else rule(new[node])
+            results = rule(new[node]) if node.kind in _COMPUTED and 0 not in node.shape else None
             if results is not None and node.dtype is SEVERAL:
                 several[node] = results
             elif results is not None:
@@ -53,15 +59,6 @@ def replayed(flow: Dataflow, rule: Rewrite) -> Dataflow:
         [new[node] for node in nodes] for nodes in (flow.parameters, flow.results, flow.checks)
     )
     return Dataflow(graph.nodes, parameters, outputs, checks + graph.checks)
-
-
-@cache
-def _patterns() -> Rewrite:
-    """Importing the modules of ops/patterns enters their patterns. `jit` never pays for that."""
-    from lanewise.ops.patterns.matching import recognized
-
-    list(modules((), ["ops.patterns"]))
-    return recognized
 
 
 def _any_node(flow: Dataflow, test: Callable[[Node], bool]) -> bool:

@@ -21,12 +21,11 @@ _CONTEXT = ("opset", "outputs")
 
 @dataclass(frozen=True)
 class Operator:
-    name: str
     function: Callable[..., Any]
-    known: tuple[str, ...]  # inputs whose values the plan depends on; they arrive as arrays
-    measured: tuple[str, ...]  # inputs of which only the shape and type are read
-    folds: bool  # whether the function also takes NumPy arrays, when all inputs are known
-    since: int  # the first opset whose meaning it has
+    known: tuple[str, ...] = ()  # inputs whose values the plan depends on; they arrive as arrays
+    measured: tuple[str, ...] = ()  # inputs of which only the shape and type are read
+    folds: bool = False  # whether the function also takes NumPy arrays, when all inputs are known
+    since: int = 1  # the first opset whose meaning it has
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -74,7 +73,7 @@ def operator(
 
     def enter(function: Function) -> Function:
         parameters = tuple(known.split()), tuple(measured.split())
-        OPERATORS[name] = Operator(name, function, *parameters, folds, since)
+        OPERATORS[name] = Operator(function, *parameters, folds, since)
         return function
 
     return enter

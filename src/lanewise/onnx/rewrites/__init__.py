@@ -1,12 +1,13 @@
-"""Edits of a model's weights, which are made once, when it is loaded.
+"""Changes to a model's graph that are made once, when it is loaded.
 
-They are not patterns on the traced graph, because a model is traced again for each set of shapes,
-and would have to keep its original weights for that beside the edited ones.
+Those that edit weights are not patterns on the traced graph: a model is traced again for each set
+of shapes, and would have to keep its original weights for that, beside the edited ones.
 """
 
 from __future__ import annotations
 
 from lanewise.onnx.rewrites.batch_norm import fold_batch_norms
+from lanewise.onnx.rewrites.early_patterns import apply_patterns
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.rewrites.folding import fold_constants
 from lanewise.onnx.rewrites.integer_products import use_integer_products
@@ -20,6 +21,6 @@ def simplify(graph: OnnxGraph) -> None:
     editor.commit()
     fold_constants(graph)
     editor = Editor(graph)
-    for rewrite in (fold_batch_norms, merge_projections):
+    for rewrite in (fold_batch_norms, apply_patterns, merge_projections):
         rewrite(editor)
         editor.commit()

@@ -24,5 +24,5 @@ def _gelu_tanh(x: Tensor) -> Tensor:
 
 
 @pattern(lambda x, alpha: x * sigmoid(alpha * x))
-def _silu(x: Tensor, alpha: float) -> Tensor | None:
-    return elementwise("silu", x, alpha) if 0 < alpha < math.inf else None
+def _silu(x: Tensor, alpha: float) -> Tensor:
+    return elementwise("silu", x, alpha)

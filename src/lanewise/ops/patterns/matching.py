@@ -5,8 +5,10 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias
 
+from lanewise.base.discovery import modules
 from lanewise.graph.dtypes import FLOAT64, is_float
 from lanewise.graph.nodes import Graph, Node, NodeKind
 from lanewise.graph.operation import Operation
@@ -24,13 +26,18 @@ _patterns: list[_Pattern] = []
 _operation_rules: dict[type[Operation], Rule] = {}
 
 
+class Match(NamedTuple):
+    replacement: Rule  # already given the numbers and axes
+    arrays: list[Node]
+
+
 def pattern(spelling: Callable[..., Any]) -> Callable[[AnyRule], AnyRule]:
-    """Enters a function that gives a replacement for what `spelling` computes, or else None.
+    """Enters a function that gives the replacement for what `spelling` computes.
 
     `spelling` uses element-wise functions and means, and ends in a product or a quotient. The
-    replacement has the same parameters: one that is annotated `float` stands for a known
-    coefficient or term, and any other for an array. Means may be over any axes that they keep, if
-    all are over the same ones; the replacement gets those as `axes`. Earlier patterns win.
+    replacement has the same parameters: first arrays, and then, annotated `float`, those that stand
+    for a known number that is not negative. Means may be over any axes that they keep, if all are
+    over the same ones; the replacement gets those as `axes`. Earlier patterns win.
     """
 
     def enter(replacement: AnyRule) -> AnyRule:
@@ -51,24 +58,34 @@ def operation_pattern(kind: type[Operation]) -> Callable[[AnyRule], AnyRule]:
     return enter
 
 
+@cache
+def load_patterns() -> None:
+    """Importing the modules of this package enters their patterns."""
+    list(modules((), ["ops.patterns"]))
+
+
 def recognized(node: Node) -> list[Node] | None:
     """What replaces the node, if a pattern ends in it."""
     result = None
-    if node.kind is NodeKind.OPERATION and type(node.attr) in _operation_rules:
+    if type(node.attr) in _operation_rules:
         result = _operation_rules[type(node.attr)](node.attr, *node.inputs)
-    elif node.kind is NodeKind.ELEMENTWISE and node.attr in ("multiply", "divide"):
-        nearby = set(map(function_of, within_reach(node))) if is_float(node.dtype) else set()
-        for each in _patterns:
-            if result is None and each.functions <= nearby:
-                result = each.replace(node)
+    elif node.kind is NodeKind.ELEMENTWISE and (found := find_match(node)):
+        result = found.replacement(*[Tensor(_like(node, each)) for each in found.arrays])
     return None if result is None else [_like(node, result.node)]
+
+
+def find_match(node: Node) -> Match | None:
+    if function_of(node) not in ("multiply", "divide") or not is_float(node.dtype):
+        return None
+    nearby = set(map(function_of, within_reach(node)))
+    return next(filter(None, (p.match(node) for p in _patterns if p.functions <= nearby)), None)
 
 
 class _Pattern:
     def __init__(self, spelling: Callable[..., Any], replacement: Rule) -> None:
         names, self._replacement = inspect.signature(spelling).parameters, replacement
         numbers = {name for name in names if replacement.__annotations__[name] in ("float", float)}
-        self._arrays = names.keys() - numbers
+        self._arrays = [name for name in names if name not in numbers]
         with Graph() as graph:
             leaves = {graph.add(NodeKind.PARAMETER, (), (2,), FLOAT64, n): n for n in names}
             self._root = spelling(*map(Tensor, leaves)).node
@@ -78,13 +95,12 @@ class _Pattern:
         factors = [node for _, term in self._terms[self._root] for _, node in term.factors]
         self.functions = set(map(function_of, factors)) - {""}
 
-    def replace(self, root: Node) -> Tensor | None:
+    def match(self, root: Node) -> Match | None:
         bound = self._solve([(self._root, root)], {}, root)
         if bound is None:
             return None
-        for name in self._arrays:
-            bound[name] = Tensor(_like(root, bound[name]))
-        return self._replacement(**bound)  # type: ignore[no-any-return]
+        arrays = [bound.pop(name) for name in self._arrays]
+        return Match(partial(self._replacement, **bound), arrays)
 
     def _solve(self, goals: _Goals, bound: _Bound, root: Node) -> _Bound | None:
         """Extends `bound` so that all goals are met, if it can."""
@@ -92,8 +108,10 @@ class _Pattern:
             return bound
         (goal, node), *later = goals
         wanted = self._terms[goal]
-        for name in self._arrays - bound.keys():
-            if any(name in labels or f"/{name}" in labels for labels, _ in wanted):
+        for name in self._arrays:
+            if name not in bound and any(
+                name in labels or f"/{name}" in labels for labels, _ in wanted
+            ):
                 # The array may be a product or a sum itself, so try each place where it may start.
                 tries = (self._solve(goals, bound | {name: n}, root) for n in within_reach(node))
                 return next(filter(None, tries), None)
@@ -112,13 +130,14 @@ def _agree(ours: Term, theirs: Term, bound: _Bound, root: Node) -> bool:
     """Compares the coefficients and the axes of means, and enters those that are still open."""
     for label, node in theirs.factors:
         if label in ("mean", "/mean"):
-            mean = node.attr
-            is_kept = mean.full_shape == root.shape and len(node.shape) == len(root.shape)
-            if not is_kept or bound.setdefault("axes", mean.axes) != mean.axes:
+            rank = len(root.shape)
+            axes = tuple([axis - rank for axis in node.attr.axes])
+            is_kept = node.attr.full_shape == root.shape and len(node.shape) == rank
+            if not is_kept or bound.setdefault("axes", axes) != axes:
                 return False
     ratio = theirs.coefficient / ours.coefficient
     expected = bound.setdefault(ours.unknown, ratio) if ours.unknown else 1
-    return math.isclose(ratio, expected, rel_tol=_TOLERANCE)
+    return 0 <= ratio < math.inf and math.isclose(ratio, expected, rel_tol=_TOLERANCE)
 
 
 def _like(root: Node, node: Node) -> Node:
