@@ -1,17 +1,19 @@
-"""`dataclass`, with frozen classes that are cheap to define.
+"""`dataclass` and `NamedTuple`, with classes that are cheap to define.
 
 The standard decorator compiles six methods for each frozen class, which took nearly half the time
-of a process's first call. This one makes each member only when it is first used.
+of a process's first call. This one makes each member only when it is first used. The standard
+NamedTuple compiles each field's annotation, which this one leaves as text.
 """
 
 from __future__ import annotations
 
 import dataclasses
+from collections import namedtuple
 from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["dataclass"]
+__all__ = ["NamedTuple", "dataclass"]
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -107,7 +109,22 @@ def _show(self: Any) -> str:
     return f"{type(self).__qualname__}({', '.join(values)})"
 
 
+class _NamedTupleType(type):
+    """For modules with `from __future__ import annotations`."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
+        if not bases:
+            return super().__new__(cls, name, bases, body)
+        fields = list(body["__annotations__"])
+        defaults = [body.pop(field) for field in fields if field in body]
+        made = namedtuple(name, fields, defaults=defaults)  # type: ignore[misc]
+        for member, value in body.items():
+            setattr(made, member, value)
+        return made
+
+
 if TYPE_CHECKING:
     from dataclasses import dataclass
+    from typing import NamedTuple
 else:
-    dataclass = _dataclass
+    dataclass, NamedTuple = _dataclass, _NamedTupleType("NamedTuple", (), {})

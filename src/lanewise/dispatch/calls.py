@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.compiled import Compiled
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.tracing import Trace

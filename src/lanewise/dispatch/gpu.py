@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, UnsupportedError
+from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.compiled import Compiled, allocated
 from lanewise.dispatch.outputs import check_outs_apart
 from lanewise.dispatch.pipeline import Variant, build

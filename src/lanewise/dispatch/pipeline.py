@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from lanewise.base import verbose
+from lanewise.base.frozen import NamedTuple
 from lanewise.graph.dataflow import CallGraph
 from lanewise.kernels.problem import Settings
 from lanewise.ops.rewriting import rewrite

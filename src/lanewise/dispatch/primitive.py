@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lanewise.base import verbose
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
 from lanewise.dispatch.explain import checksum_note, explain, stage_title, stage_traffic
 from lanewise.dispatch.freshness import flattening

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
+from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.borrowing import read_contents, settle
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments

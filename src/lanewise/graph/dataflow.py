@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.graph.nodes import DType, Graph, Node, NodeKind
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import Shape

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from lanewise.base.discovery import look_up, modules
 from lanewise.base.errors import UnsupportedError
+from lanewise.base.frozen import NamedTuple
 from lanewise.ir.expr import Expr
 
 Build = TypeVar("Build", bound=Callable[..., Expr])
@@ -17,8 +18,8 @@ _MOST_USED = (
     "kernels.elements.arithmetic",
     "kernels.elements.logic",
     "kernels.math.piecewise",
-    "kernels.math.activations",
     "kernels.math.gaussian",
+    "kernels.math.activations",
     "kernels.math.hyperbolic",
 )
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.graph.operation import Operation
 from lanewise.graph.records import Normalize
 from lanewise.kernels.problem import Implementation

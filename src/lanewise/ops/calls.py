@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from lanewise.base.errors import ArgumentError, DTypeError
+from lanewise.base.frozen import NamedTuple
 from lanewise.graph.dtypes import checked_dtype
 from lanewise.graph.nodes import refusal
 from lanewise.ops.operands import TensorBase

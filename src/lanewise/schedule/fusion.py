@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.nodes import SEVERAL, VIEWS, Node, NodeKind
 from lanewise.graph.operation import Fusible

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.graph.dtypes import is_half
 from lanewise.graph.formula import CONVERSIONS
 from lanewise.graph.nodes import Node, NodeKind

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import NamedTuple
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.graph.operation import Operation
 from lanewise.kernels.problem import Problem
 from lanewise.runtime.cache.kernel_cache import CompiledKernel

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.graph.nodes import VIEWS, Node, NodeKind
 from lanewise.runtime.memory.views import Shape, View
 

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 from lanewise.base.cpu_count import MOST_THREADS, default_threads
 from lanewise.base.errors import ArgumentError, DTypeError
+from lanewise.base.frozen import NamedTuple
 from lanewise.targets.table import target_named
 
 __all__ = ["configure", "options"]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import NamedTuple
 
-from lanewise.base.frozen import dataclass
+from lanewise.base.frozen import NamedTuple, dataclass
 
 
 def host_arch() -> str:

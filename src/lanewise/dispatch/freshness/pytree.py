@@ -11,8 +11,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.freshness.reads import Reads, Uses, reads_of
 from lanewise.dispatch.freshness.trust import IMPURE_BUILTINS, IMPURE_IN_NUMPY, is_trusted_name
 

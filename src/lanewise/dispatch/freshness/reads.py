@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dis
 from types import CodeType
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
+
+from lanewise.base.frozen import NamedTuple
 
 # The attributes through which an object is used, each with its own uses. None: in any other way.
 Uses: TypeAlias = "tuple[tuple[str, Uses], ...] | None"

@@ -7,8 +7,7 @@ taken a piece, which is one tap, at a time. A chunk is a range of runs.
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from lanewise.base.frozen import NamedTuple
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr
 from lanewise.ir.types import I64

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from lanewise.base.frozen import dataclass
+from lanewise.base.frozen import NamedTuple, dataclass
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.gpu import statements as gpu

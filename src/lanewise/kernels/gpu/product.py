@@ -5,9 +5,7 @@ A convolution is such a product, whose left operand is read through a sliding wi
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from lanewise.base.frozen import dataclass
+from lanewise.base.frozen import NamedTuple, dataclass
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.gpu.builder import GpuBuilder, wide

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, Value
 from lanewise.kernels.functions import function

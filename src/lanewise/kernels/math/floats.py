@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, Value, const, from_bits, to_bits
 from lanewise.ir.opcodes import Op

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
-from typing import NamedTuple
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.runtime.cache.fingerprint import digest
 from lanewise.runtime.system.files import (
     cache_home,

@@ -6,7 +6,7 @@ import dataclasses
 import os
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import cache
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from lanewise.targets.target import Target
 
 _PACKAGE = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
+# No machine code depends on these packages, which `kernels` may not import. Reading them would take
+# milliseconds of each start.
+_ABOVE_KERNELS = frozenset({"schedule", "ops", "dispatch", "onnx", "cli"})
 
 
 class _IndescribableError(Exception):
@@ -83,13 +86,13 @@ def _environment() -> bytes:
     import llvmlite  # only its version, which also fixes LLVM's: this does not load the library
 
     versions = (VERSION, llvmlite.__version__, np.__version__, sys.platform)
-    return digest(repr(versions).encode() + source_digest(_PACKAGE))
+    return digest(repr(versions).encode() + source_digest(_PACKAGE, _ABOVE_KERNELS))
 
 
-def source_digest(package: str) -> bytes:
+def source_digest(package: str, left_out: Collection[str] = ()) -> bytes:
     """Of the files' content and not their dates, so a cache outlives copying an installation."""
     total = blake2b(digest_size=20)
-    for path in _source_files(package):
+    for path in _source_files(package, left_out):
         total.update(path[len(package) :].encode(errors="replace") + b"\0")
         descriptor = os.open(path, os.O_RDONLY)  # file objects would double the time
         try:
@@ -100,7 +103,7 @@ def source_digest(package: str) -> bytes:
     return total.digest()
 
 
-def _source_files(folder: str) -> Iterator[str]:
+def _source_files(folder: str, left_out: Collection[str] = ()) -> Iterator[str]:
     try:
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
@@ -109,5 +112,5 @@ def _source_files(folder: str) -> Iterator[str]:
     for entry in entries:
         if entry.name.endswith((".py", ".pyc", ".ll")) and entry.is_file():
             yield entry.path
-        elif entry.is_dir() and entry.name != "__pycache__":
+        elif entry.is_dir() and entry.name != "__pycache__" and entry.name not in left_out:
             yield from _source_files(entry.path)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import marshal
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from lanewise.base.counters import counters
+from lanewise.base.frozen import NamedTuple
 from lanewise.ir.gpu.statements import local_memory
 from lanewise.ir.types import Type
 from lanewise.runtime.cache import disk_cache, fingerprint

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.runtime.load import elf
 
 if TYPE_CHECKING:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import Error
-from lanewise.base.frozen import dataclass
+from lanewise.base.frozen import NamedTuple, dataclass
 from lanewise.ir import ops
 from lanewise.ir.expr import const
 from lanewise.ir.gpu.builder import GpuBuilder, wide

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.runtime.memory.views import Array, Shape
 
 
