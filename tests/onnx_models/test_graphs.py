@@ -58,14 +58,14 @@ def test_threads_share_a_model():
 def test_a_dropped_model_frees_its_weights(monkeypatch):
     from lanewise.onnx import network
 
-    memories, original = [], network.handed_over
+    memories, original = [], network.as_constant
 
     def watched(array):
         constant = original(array)
         memories.append(weakref.ref(constant.view.buffer))
         return constant
 
-    monkeypatch.setattr(network, "handed_over", watched)
+    monkeypatch.setattr(network, "as_constant", watched)
     load(heads_model()).run({"x": floats(1, 3, 8)})
     for _ in range(2):  # the first drops the plans, which hold the weights
         gc.collect()
@@ -219,6 +219,23 @@ def test_a_softmax_in_f64_is_not_narrowed_to_attention_in_f32():
         lowest=np.full(5, np.finfo(np.float64).min),
     )
     checked_steps(model, x=floats(3, 4))
+
+
+@pytest.mark.parametrize("left", [(4,), (3, 4), (2, 1, 3, 4)])
+@pytest.mark.parametrize("right", [(4,), (5, 4, 2)])
+def test_products_of_wide_integers_wrap(left, right):
+    a, b = (
+        np.random.default_rng(0).integers(1 << 20, size=s, dtype=np.int32) for s in (left, right)
+    )
+    model = load(build(f"g (int32{list(left)} a) => (int32[] y) {{ y = MatMul(a, b) }}", b=b))
+    assert_close(model.run({"a": a}), {"y": np.asarray(a @ b)})
+
+
+def test_einsum_may_sum_over_an_ellipsis():
+    model = load(
+        build('g (float[2, 3, 4] x) => (float[] y) { y = Einsum<equation = "...j->j">(x) }')
+    )
+    assert_close(model.run({"x": floats(2, 3, 4)}), {"y": floats(2, 3, 4).sum((0, 1))})
 
 
 def test_integers_divide_towards_zero():

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from lanewise.onnx.file.reader import read_model
+from lanewise.onnx.rewrites import simplify
 from support.onnx_models import build, checked_steps, floats, kinds
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -33,6 +35,28 @@ def test_rms_norm():
     model = unary("""p = Mul(x, x)  v = ReduceMean<axes = [-1]>(p)  e = Add(eps, v)  s = Sqrt(e)
         r = Div(one, s)  y = Mul(x, r)""")
     assert kinds(checked_steps(model, x=floats(2, 5, 24))) == ["rms_norm"]
+
+
+@pytest.mark.parametrize("axis", [-1, 2])
+def test_layer_norm_in_f16(axis):
+    body = """m = ReduceMean(x, axes)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean(p, axes)
+        e = Add(v, eps)  s = Sqrt(e)  y = Div(d, s)"""
+    text = f"g (float16[a, b, c] x) => (float16[] y) {{ {body} }}"
+    model = build(text, axes=[axis], two=np.float16(2), eps=np.float16(1e-3))
+    steps = checked_steps(model, 2e-3, x=floats(2, 5, 24).astype(np.float16))
+    assert kinds(steps) == ["layer_norm"]
+
+
+def test_what_holds_for_any_shape_is_recognised_only_once():
+    graph = read_model(spelled_norm([-1], [-1]).SerializeToString())
+    simplify(graph)
+    assert len(graph.nodes) == 1
+
+
+def test_an_instance_norm_does_not_copy_a_channels_last_image():
+    text = "g (float[n, 8, h, w] x) => (float[] y) { y = InstanceNormalization(x, gain, gain) }"
+    steps = checked_steps(build(text, gain=floats(8)), x=floats(2, 5, 6, 8).transpose(0, 3, 1, 2))
+    assert kinds(steps).count("sum") == 2 and "layer_norm" not in kinds(steps)
 
 
 ERF = "u = Div(x, root)  e = Erf(u)  s = Add(e, one) "
@@ -157,11 +181,11 @@ def test_dynamically_quantised_projections_are_merged():
     assert kinds(checked_steps(build(text, **constants), x=floats(5, 16))).count("matmul") == 1
 
 
-@pytest.mark.parametrize("fill", [0.0, 1.0])
-def test_a_frame_of_zeros_becomes_padding(fill):
+@pytest.mark.parametrize(("given", "fill"), [(", fill", 0.0), (", fill", 1.0), ("", 0.0)])
+def test_a_frame_of_zeros_becomes_padding(given, fill):
     model = build(
-        """g (float[n, 3, h, w] x) => (float[] y) {
-            p = Pad(x, pads, fill)  y = Conv<strides = [2, 2], auto_pad = "SAME_LOWER">(p, w) }""",
+        f"""g (float[n, 3, h, w] x) => (float[] y) {{ p = Pad(x, pads{given})
+            y = Conv<strides = [2, 2], auto_pad = "SAME_LOWER">(p, w) }}""",
         pads=[0, 0, 0, 4, 0, 0, 1, 2],
         fill=fill,
         w=floats(8, 3, 3, 3),

@@ -29,32 +29,32 @@ _TRANSLATED: dict[type[Exception], type[Error]] = {
 _CAUGHT: tuple[type[Exception], ...] = (Error, *_TRANSLATED)
 
 
-class Application:
-    """A node, bound to its operator."""
+class BoundNode:
+    """A node together with its operator's function and the keywords for it."""
 
-    __slots__ = ("_keywords", "_operator", "known", "measured", "node")
+    __slots__ = ("_keywords", "_operator", "known", "node", "shape_only")
 
     def __init__(self, node: OnnxNode, opset: int) -> None:
         self.node = node
         self._operator = Operator(node.function) if node.function else OPERATORS[node.operator]
         self._keywords = self._operator.keywords(node, opset)
         self.known = self._operator.positions(self._operator.known)
-        self.measured = self._operator.positions(self._operator.measured)
+        self.shape_only = self._operator.positions(self._operator.shape_only)
 
     def trace(self, inputs: Sequence[Value]) -> Sequence[Value]:
-        """Its results are arrays if NumPy can tell them now, as with arithmetic on shapes."""
+        """Records the node, or computes it with NumPy if all inputs are arrays, as shapes are."""
         pending = [
             position
             for position, value in enumerate(inputs)
-            if type(value) in (Tensor, Constant) and position not in self.measured
+            if type(value) in (Tensor, Constant) and position not in self.shape_only
         ]
         if pending or not self._operator.folds:
-            as_given = self.known | self.measured
+            as_given = self.known | self.shape_only
             inputs = [x if x is None or i in as_given else traced(x) for i, x in enumerate(inputs)]
         return self._apply(inputs)
 
     def compute(self, inputs: Sequence[Value]) -> Sequence[Array]:
-        """The results for inputs that are all known."""
+        """The results as arrays, for inputs that are all arrays. It may compile a kernel."""
         if self._operator.folds:
             return self._apply(inputs)
         # A call of its own, outside any trace in progress and with the default options.
@@ -65,7 +65,7 @@ class Application:
         try:
             returned = self._operator.function(*inputs, **self._keywords)
         except _CAUGHT as error:
-            raise self._located(error, inputs) from error
+            raise self._with_node_named(error, inputs) from error
         results = returned if type(returned) is tuple else (returned,)
         if self.node.outputs[1:] and any(self.node.outputs[len(results) :]):
             raise ModelError(
@@ -74,7 +74,7 @@ class Application:
             )
         return [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
 
-    def _located(self, error: Exception, inputs: Sequence[Any]) -> Error:
+    def _with_node_named(self, error: Exception, inputs: Sequence[Any]) -> Error:
         kinds = [ours for theirs, ours in _TRANSLATED.items() if isinstance(error, theirs)]
         kind = type(error) if isinstance(error, Error) else kinds[0]
         given = ", ".join(f"{x.dtype}{list(x.shape)}" for x in inputs if x is not None)

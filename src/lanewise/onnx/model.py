@@ -74,7 +74,7 @@ class Model:
     def _invoke(self, call: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
         self._check_names(inputs)
         arrays = {name: _checked(name, inputs[name], port) for name, port in self.inputs.items()}
-        fixed = tuple([_compiled_in(name, arrays[name]) for name in self._planning_inputs])
+        fixed = tuple([_as_plan_key(name, arrays[name]) for name in self._planning_inputs])
         # Arrays of other kinds are passed on as they came, so that the results are of that kind.
         given = {name: inputs[name] for name in arrays if name not in self._planning_inputs}
         given |= {name: arrays[name] for name in given if np.isscalar(given[name])}
@@ -110,7 +110,8 @@ class Model:
         return tuple(outputs)
 
     def _conflict(self, arrays: Mapping[str, Array]) -> str | None:
-        """Exporters reuse names for sizes that differ, so this only explains a failure."""
+        """Says which named size differs between two inputs. Exporters reuse names for sizes that
+        may differ, so this only explains a failure and never causes one."""
         first: dict[str, tuple[str, int]] = {}
         for name, array in arrays.items():
             for label, size in zip(self.inputs[name].shape or (), array.shape, strict=False):
@@ -152,7 +153,7 @@ def _checked(name: str, value: Any, port: Port) -> Array:
     return array
 
 
-def _compiled_in(name: str, array: Array) -> tuple[Any, ...]:
+def _as_plan_key(name: str, array: Array) -> tuple[Any, ...]:
     """An input's value, in a form that becomes part of the plan's key."""
     if array.size > _LARGEST_PLANNING_INPUT:
         raise UnsupportedError(

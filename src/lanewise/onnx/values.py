@@ -15,7 +15,7 @@ from lanewise.runtime.memory.views import Array, Shape, View
 
 Value: TypeAlias = Any  # an array or a Tensor, which NumPy's functions treat alike
 
-# These make cheaper code. Any other number is data, so that layers which differ in it share code.
+# These numbers are compiled in. Any other is loaded, so that layers which differ in it share code.
 _LITERALS = frozenset({0, 1, -1, 0.5, -0.5, 2, 3, 6, 255, math.inf, -math.inf})
 
 
@@ -24,7 +24,7 @@ def unbroadcast(array: Array) -> Array:
     return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
 
 
-def handed_over(array: Array) -> Constant:
+def as_constant(array: Array) -> Constant:
     """A constant on the array's own memory, if that is dense. Nothing may write to it later."""
     distinct = unbroadcast(array)
     if distinct.flags.c_contiguous:
@@ -44,12 +44,12 @@ def traced(value: Value) -> Tensor:
         if value.size == 1 and value.item() in _LITERALS:
             number = Tensor(literal(value.reshape(()), value.dtype))
             return number.reshape(value.shape) if value.ndim else number
-        value = handed_over(value)
+        value = as_constant(value)
     return as_tensor(value, "a constant")
 
 
 def integers(value: Any) -> list[int]:
-    """Of an attribute, or of a known input."""
+    """The integers in an attribute, or in an input that arrives as an array."""
     return value.reshape(-1).tolist() if type(value) is np.ndarray else list(value)
 
 

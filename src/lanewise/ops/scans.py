@@ -51,9 +51,9 @@ def _cumsum(a: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
 @decomposition(RunningSum)
 def _running_sum(scan: Scan, x: Any) -> Any:
     size, scale = x.shape[scan.axis], None
-    if is_float(x.dtype):  # a power of two changes no digit
+    if is_float(x.dtype):  # scaling by a power of two changes no digit, except of subnormals
         room = x.dtype.type(2 ** size.bit_length())
-        is_large = np.abs(x) > np.finfo(x.dtype).max / room
+        is_large = np.isfinite(x) & (np.abs(x) > np.finfo(x.dtype).max / room)
         scale = np.where(np.any(is_large, scan.axis, keepdims=True), room, 1)
         x = x / scale
     for distance in _doublings(size):

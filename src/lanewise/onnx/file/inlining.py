@@ -32,8 +32,8 @@ class _Scope:
 
 
 def flatten(graph: OnnxGraph, functions: dict[str, Function]) -> None:
-    """An If becomes both branches under guards, and a node that reads the condition, the outputs
-    of the first branch and those of the second."""
+    """The nodes of an If's branches get guards, which say when they run. The If itself stays, with
+    the inputs: its condition, the outputs of the first branch, and those of the second."""
     if functions or any(node.operator == "If" for node in graph.nodes):
         nodes, graph.nodes = graph.nodes, []
         _Inliner(graph, functions).add(nodes, _Scope())

@@ -19,7 +19,7 @@ from lanewise.ops.take import take
 
 
 def _by_head(x: Value, heads: int, name: str) -> Value:
-    """`[batch, head, position, feature]`."""
+    """As `[batch, head, position, feature]`, from that or from `[batch, position, feature]`."""
     if x.ndim == 4:
         return x
     if x.ndim != 3 or heads <= 0 or x.shape[2] % heads:

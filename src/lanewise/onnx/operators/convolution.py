@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.base.errors import ShapeError
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, on_axis, one_of
-from lanewise.ops import conv as api
+from lanewise.ops.conv import Convolution, conv_backward_data
 from lanewise.ops.conv_checks import checked_layer
 from lanewise.ops.products import Factor, dequantized_product
 from lanewise.ops.tensor import Tensor
@@ -34,7 +34,7 @@ def _given_margins(pads: Sequence[int] | None, rank: int) -> Margins:
     return list(zip(amounts[:rank], amounts[rank:], strict=True))
 
 
-def _halved(totals: Sequence[int], odd_one_after: bool) -> Margins:
+def _split_in_two(totals: Sequence[int], odd_one_after: bool) -> Margins:
     return [(n // 2, n - n // 2) if odd_one_after else (n - n // 2, n // 2) for n in totals]
 
 
@@ -51,7 +51,7 @@ def margins(
         return _given_margins(None if auto_pad == "VALID" else pads, len(spans))
     axes = zip(x.shape[2:], spans, per_axis(strides, 1, len(spans), "strides"), strict=True)
     totals = [max(span - 1 - (size - 1) % stride, 0) for size, span, stride in axes]
-    return _halved(totals, auto_pad == "SAME_UPPER")
+    return _split_in_two(totals, auto_pad == "SAME_UPPER")
 
 
 def convolved(
@@ -63,11 +63,11 @@ def convolved(
     pads: Any,
     strides: Any,
 ) -> Value:
-    """In the accumulator's type, or in f32 where a factor has a scale."""
+    """The convolution without its bias, in the type that it is summed in."""
     padding = margins(image.values, spans_of(weights.shape[2:], dilations), strides, pads, auto_pad)
     geometry = strides or 1, padding, dilations or 1, group, "channels_first"
     layer = checked_layer(image.shape, weights.shape, *geometry)
-    return dequantized_product(api.Convolution(layer, stores_channels_last=True), image, weights)
+    return dequantized_product(Convolution(layer, stores_channels_last=True), image, weights)
 
 
 def with_bias(y: Value, bias: Value) -> Value:
@@ -119,13 +119,13 @@ def conv_transpose(
     if output_shape is not None or _is_same(auto_pad):
         sizes = output_shape[-rank:] if output_shape else [n * stride for n, stride, _ in axes]
         totals = [full + extra - n for full, extra, n in zip(reached, extras, sizes, strict=True)]
-        halves = _halved(totals, auto_pad == "SAME_UPPER")
+        halves = _split_in_two(totals, auto_pad == "SAME_UPPER")
         crops = [(0, n) if n < 0 else pair for n, pair in zip(totals, halves, strict=True)]
     ends = [after - extra for (_, after), extra in zip(crops, extras, strict=True)]
     # The gradient's own geometry can leave fewer than `stride` pixels unreached at an end.
     inner = [max(end, 1 - stride) for end, stride in zip(ends, strides, strict=True)]
     shape = [full - crop[0] - end for full, crop, end in zip(reached, crops, inner, strict=True)]
-    y = api.conv_backward_data(
+    y = conv_backward_data(
         x,
         w,
         (x.shape[0], w.shape[1] * group, *shape),

@@ -147,7 +147,7 @@ def cast(x: Value, /, *, to: int, saturate: int = 1, round_mode: str = "") -> Va
     return x.astype(dtype_of(to), copy=False)
 
 
-@operator("CastLike", measured="like", folds=True)
+@operator("CastLike", shape_only="like", folds=True)
 def cast_like(x: Value, like: Value, /, *, saturate: int = 1, round_mode: str = "") -> Value:
     return x.astype(like.dtype, copy=False)
 

@@ -46,7 +46,7 @@ def _as_view(x: Tensor, indices: Array, axis: int) -> Value:
 
 
 def _flat_positions(indices: Sequence[Value], shape: Shape) -> Value:
-    """Of an index for each axis. One that is out of range gives a position that is too."""
+    """Positions in the flattened array, from an index for each axis. Out of range stays so."""
     position: Any = 0
     is_inside: Any = True
     for given, size in zip(indices, shape, strict=True):
@@ -65,7 +65,7 @@ def _gather_flat(x: Value, indices: Sequence[Value]) -> Value:
 
 
 def _as_array(value: Value) -> Value:
-    """So that arithmetic on known indices is done while planning."""
+    """A constant as a NumPy array, so that arithmetic on it is done while planning."""
     array = known_array(value.node) if type(value) is Tensor else None
     return value if array is None else array
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.graph.dtypes import FLOAT32, is_half
+from lanewise.graph.dtypes import computed_in
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, axis_of, on_axis, one_of
@@ -23,7 +23,7 @@ def _from_axis(axis: int, x: Value) -> tuple[int, ...]:
 
 
 def _widened(x: Value) -> Value:
-    return x.astype(FLOAT32) if is_half(x.dtype) else x
+    return x.astype(computed_in(x.dtype))
 
 
 def _softmax_operator(function: Any) -> Callable[..., Value]:

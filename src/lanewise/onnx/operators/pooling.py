@@ -47,10 +47,12 @@ def max_pool(
     y = pool.max_pool(x, kernel_shape, layout="channels_first", **geometry)
     if not any(outputs[1:]):
         return y
-    return y, _winners(x, kernel_shape, geometry, "F" if storage_order else "C").reshape(y.shape)
+    return y, _max_positions(x, kernel_shape, geometry, "F" if storage_order else "C").reshape(
+        y.shape
+    )
 
 
-def _winners(x: Value, kernel: Sequence[int], geometry: dict[str, Any], order: Any) -> Value:
+def _max_positions(x: Value, kernel: Sequence[int], geometry: dict[str, Any], order: Any) -> Value:
     """The flat position in `x` of each window's first greatest element."""
     image, planes = x.shape[2:], x.shape[0] * x.shape[1]
     taps = []  # for each axis, [tap, output]

@@ -21,7 +21,7 @@ from lanewise.runtime.memory.views import View
 _UINT8 = np.dtype(np.uint8)
 
 
-def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+def _aligned_with(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
     """A scale or zero point, shaped to broadcast against `x`."""
     if parameter.size == 1:
         return parameter.reshape(())
@@ -50,8 +50,8 @@ def quantize(
     saturate: int = 1,  # concerns only 8-bit floats
 ) -> Tensor:
     dtype = dtype_of(output_dtype) if output_dtype else getattr(zero_point, "dtype", _UINT8)
-    zero = 0 if _unless_zero(zero_point) is None else _spread(zero_point, x, axis, block_size)
-    step = _spread(scale, x, axis, block_size).astype(FLOAT32)
+    zero = 0 if _unless_zero(zero_point) is None else _aligned_with(zero_point, x, axis, block_size)
+    step = _aligned_with(scale, x, axis, block_size).astype(FLOAT32)
     return elementwise("quantize", x.astype(FLOAT32), step, zero, dtype=dtype)
 
 
@@ -68,8 +68,8 @@ def dequantize(
 ) -> Value:
     steps = x.astype(FLOAT32)
     if _unless_zero(zero_point) is not None:
-        steps = steps - _spread(zero_point, x, axis, block_size).astype(FLOAT32)
-    y = steps * _spread(scale, x, axis, block_size).astype(FLOAT32)
+        steps = steps - _aligned_with(zero_point, x, axis, block_size).astype(FLOAT32)
+    y = steps * _aligned_with(scale, x, axis, block_size).astype(FLOAT32)
     return y.astype(dtype_of(output_dtype) if output_dtype else scale.dtype, copy=False)
 
 

@@ -34,14 +34,6 @@ def _reduction(name: str) -> Callable[[_Reduction], _Reduction]:
     return enter
 
 
-def _without_elements(x: Value, axes: Axes, number: Any) -> Value:
-    return filled(number, x.dtype, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
-
-
-def _is_empty(x: Value, axes: Axes) -> bool:
-    return any(x.shape[axis] == 0 for axis in axes)
-
-
 def _as_floats(x: Value) -> Value:
     return x if is_float(x.dtype) else x.astype(FLOAT64)
 
@@ -62,18 +54,20 @@ def _mean(x: Value, axes: Axes) -> Value:
     return _sum(_as_floats(x), axes) / math.prod(x.shape[axis] for axis in axes)
 
 
+def _extreme(find: Callable[..., Value], of_none: Any, x: Value, axes: Axes) -> Value:
+    if any(x.shape[axis] == 0 for axis in axes):
+        return filled(of_none, x.dtype, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
+    return find(x, axes, keepdims=True) if axes else x
+
+
 @_reduction("ReduceMax")
 def _max(x: Value, axes: Axes) -> Value:
-    if _is_empty(x, axes):
-        return _without_elements(x, axes, _limits(x.dtype)[0])
-    return np.max(x, axes, keepdims=True) if axes else x
+    return _extreme(np.max, _limits(x.dtype)[0], x, axes)
 
 
 @_reduction("ReduceMin")
 def _min(x: Value, axes: Axes) -> Value:
-    if _is_empty(x, axes):
-        return _without_elements(x, axes, _limits(x.dtype)[1])
-    return np.min(x, axes, keepdims=True) if axes else x
+    return _extreme(np.min, _limits(x.dtype)[1], x, axes)
 
 
 @_reduction("ReduceProd")

@@ -59,7 +59,7 @@ class _Axis:
 
 
 def _snapped(sources: Array, scale: float) -> Array:
-    """Makes whole, or half, what misses that only by the scale's rounding: 1 / float32(1 / 3)."""
+    """Rounds to a multiple of 0.5 what misses it only as the scale is f32: 1 / float32(1 / 3)."""
     is_rounded_f32 = float(np.float32(scale)) == scale and scale * 1024 % 1 != 0
     halves = np.round(2 * sources) / 2
     slack = (abs(sources) + 1) * (2.0**-24 if is_rounded_f32 else 2.0**-50)

@@ -48,7 +48,7 @@ def range_(start: Array, limit: Array, delta: Array, /, *, stash_type: int = 1) 
     return (first + np.arange(max(math.ceil((end - first) / step), 0)) * step).astype(start.dtype)
 
 
-@operator("EyeLike", measured="x", folds=True)
+@operator("EyeLike", shape_only="x", folds=True)
 def eye_like(x: Value, /, *, dtype: int = 0, k: int = 0) -> Array:
     rows, columns = x.shape
     return np.eye(rows, columns, k, dtype_of(dtype) if dtype else x.dtype)
@@ -66,12 +66,12 @@ def choose(condition: Array, /, *results: Value) -> tuple[Value, ...]:
     return results[:count] if condition.item() else results[count:]
 
 
-@operator("Shape", measured="x", folds=True)
+@operator("Shape", shape_only="x", folds=True)
 def shape_of(x: Value, /, *, start: int = 0, end: int | None = None) -> Array:
     return np.array(x.shape[start:end], np.int64)
 
 
-@operator("Size", measured="x", folds=True)
+@operator("Size", shape_only="x", folds=True)
 def size_of(x: Value, /) -> Array:
     return np.array(x.size, np.int64)
 

@@ -23,7 +23,7 @@ _CONTEXT = ("opset", "outputs")
 class Operator:
     function: Callable[..., Any]
     known: tuple[str, ...] = ()  # inputs whose values the plan depends on; they arrive as arrays
-    measured: tuple[str, ...] = ()  # inputs of which only the shape and type are read
+    shape_only: tuple[str, ...] = ()  # inputs of which only the shape and type are read
     folds: bool = False  # whether the function also takes NumPy arrays, when all inputs are known
     since: int = 1  # the first opset whose meaning it has
 
@@ -67,12 +67,12 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    name: str, *, known: str = "", measured: str = "", folds: bool = False, since: int = 1
+    name: str, *, known: str = "", shape_only: str = "", folds: bool = False, since: int = 1
 ) -> Callable[[Function], Function]:
-    """Enters a function. `known` and `measured` list its parameters, with spaces between them."""
+    """Adds a function to the table. `known` and `shape_only` name inputs, separated by spaces."""
 
     def enter(function: Function) -> Function:
-        parameters = tuple(known.split()), tuple(measured.split())
+        parameters = tuple(known.split()), tuple(shape_only.split())
         OPERATORS[name] = Operator(function, *parameters, folds, since)
         return function
 

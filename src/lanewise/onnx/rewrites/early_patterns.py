@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.graph.dtypes import FLOAT64
 from lanewise.graph.nodes import Graph, Node, NodeKind
-from lanewise.onnx.evaluation import Application
+from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.structure import OnnxNode
 from lanewise.onnx.values import Value
@@ -37,22 +37,20 @@ def apply_patterns(editor: Editor) -> None:
     load_patterns()
     with Graph() as graph:
         for node in editor.nodes("ReduceMean", *_ELEMENTWISE):
-            if node.guards or (node.operator == "ReduceMean" and not _is_of_rows(editor, node)):
+            if node.guards or (node.operator == "ReduceMean" and not _is_row_mean(editor, node)):
                 continue
             if node.operator == "ReduceMean":
                 y = np.mean(value_of(node.inputs[0]), -1, keepdims=True)
             else:
-                (y,) = Application(node, editor.graph.opset).trace([*map(value_of, node.inputs)])
+                (y,) = BoundNode(node, editor.graph.opset).trace([*map(value_of, node.inputs)])
             found = find_match(y.node)
             if found is None or not names.keys() >= set(found.arrays):
                 values[node.outputs[0]] = y
                 continue
-            inputs = [names[each] for each in found.arrays]
-            editor.replace(
-                node, OnnxNode("Pattern", inputs, node.outputs, function=found.replacement)
-            )
+            inputs, function = [names[each] for each in found.arrays], found.replacement
+            editor.replace(node, OnnxNode("Pattern", inputs, node.outputs, function=function))
 
 
-def _is_of_rows(editor: Editor, mean: OnnxNode) -> bool:
+def _is_row_mean(editor: Editor, mean: OnnxNode) -> bool:
     axes = editor.graph.constants.get(mean.input(1), mean.attributes.get("axes"))
     return np.array_equal(axes, [-1]) and mean.attributes.get("keepdims", 1) == 1

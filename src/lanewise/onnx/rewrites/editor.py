@@ -11,8 +11,8 @@ _serials = itertools.count()
 
 
 class Editor:
-    """Until `commit`, questions are answered for the graph as it was. A replaced pattern's inner
-    nodes are simply left behind: they are dropped if nothing else reads them."""
+    """Looks up and replaces nodes. Until `commit`, look-ups see the graph as it was. `commit` also
+    drops the nodes and constants that nothing reads any more."""
 
     def __init__(self, graph: OnnxGraph) -> None:
         self.graph = graph

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from lanewise.onnx.evaluation import Application
+from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.structure import OnnxGraph, OnnxNode
 
 _LARGEST_SHARED = 8  # equal constants of up to this many elements become one
@@ -39,7 +39,7 @@ def fold_constants(graph: OnnxGraph) -> None:
             is_repeated((array.dtype, array.shape, array.tobytes()), [name])
 
     def fold(node: OnnxNode) -> None:
-        results = Application(node, graph.opset).compute([*map(constants.get, node.inputs)])
+        results = BoundNode(node, graph.opset).compute([*map(constants.get, node.inputs)])
         for name, array in zip(node.outputs, results, strict=False):
             if name:
                 constants[name] = array

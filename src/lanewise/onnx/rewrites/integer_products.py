@@ -26,7 +26,13 @@ def use_integer_products(editor: Editor) -> None:
     for node in editor.nodes("MatMul", "Gemm", "Conv"):
         x, w = (_dequantized(editor, name) for name in node.inputs[:2])
         weights = editor.constant(w.values) if w else None
-        if x and w and weights is not None and x.scale.size == 1 and _suits(node, w, weights):
+        if (
+            x
+            and w
+            and weights is not None
+            and x.scale.size == 1
+            and _fits_integers(node, w, weights)
+        ):
             _replace(editor, node, x, w, weights)
 
 
@@ -45,7 +51,7 @@ def _output_axis(node: OnnxNode) -> int:
     return 0 if node.operator == "Conv" or node.attributes.get("transB") else 1
 
 
-def _suits(node: OnnxNode, w: _Operand, weights: Array) -> bool:
+def _fits_integers(node: OnnxNode, w: _Operand, weights: Array) -> bool:
     if weights.ndim < 2 or (weights.ndim > 2) != (node.operator == "Conv"):
         return False
     axis, given = _output_axis(node), node.attributes

@@ -10,7 +10,7 @@ from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.structure import OnnxNode
 
 # These read a slice of the merged result in place. Anything else would lose its fusion.
-_VIEWERS = ("Reshape", "Shape", "Attention")
+_IN_PLACE_READERS = ("Reshape", "Shape", "Attention")
 
 
 def merge_projections(editor: Editor) -> None:
@@ -26,7 +26,7 @@ def merge_projections(editor: Editor) -> None:
 
 
 class _Merger:
-    """Each product takes along the scaling and the bias that follow it."""
+    """Merges products of one input, with the casts, scales and biases that follow all of them."""
 
     def __init__(self, editor: Editor, products: list[OnnxNode]) -> None:
         self._editor, self._products = editor, products
@@ -46,7 +46,11 @@ class _Merger:
         while (step := self._next(ends, result)) is not None:
             ends, result = step
         names = [node.outputs[0] for node in ends]
-        if any(node.operator not in _VIEWERS for name in names for node in editor.readers(name)):
+        if any(
+            node.operator not in _IN_PLACE_READERS
+            for name in names
+            for node in editor.readers(name)
+        ):
             return
         editor.graph.constants[weights] = np.concatenate(self._weights, 1)
         split = OnnxNode("Split", [result], names, {"axis": -1, "split": tuple(self._widths)})

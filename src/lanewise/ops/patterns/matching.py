@@ -77,7 +77,7 @@ def recognized(node: Node) -> list[Node] | None:
 def find_match(node: Node) -> Match | None:
     if function_of(node) not in ("multiply", "divide") or not is_float(node.dtype):
         return None
-    nearby = set(map(function_of, within_reach(node)))
+    nearby = {each.attr for each in within_reach(node) if each.kind is NodeKind.ELEMENTWISE}
     return next(filter(None, (p.match(node) for p in _patterns if p.functions <= nearby)), None)
 
 
@@ -90,7 +90,8 @@ class _Pattern:
             leaves = {graph.add(NodeKind.PARAMETER, (), (2,), FLOAT64, n): n for n in names}
             self._root = spelling(*map(Tensor, leaves)).node
         self._terms = {node: sorted_terms(node, leaves, numbers) for node in graph.nodes}
-        assert all("" not in labels for terms in self._terms.values() for labels, _ in terms)
+        used = {label for terms in self._terms.values() for labels, _ in terms for label in labels}
+        assert not used & {"", "/"}, "a pattern may use only element-wise functions and means"
         # A node cannot match unless all of these are near it, which is quick to see.
         factors = [node for _, term in self._terms[self._root] for _, node in term.factors]
         self.functions = set(map(function_of, factors)) - {""}
@@ -108,10 +109,9 @@ class _Pattern:
             return bound
         (goal, node), *later = goals
         wanted = self._terms[goal]
+        used = [label.lstrip("/") for labels, _ in wanted for label in labels]
         for name in self._arrays:
-            if name not in bound and any(
-                name in labels or f"/{name}" in labels for labels, _ in wanted
-            ):
+            if name in used and name not in bound:
                 # The array may be a product or a sum itself, so try each place where it may start.
                 tries = (self._solve(goals, bound | {name: n}, root) for n in within_reach(node))
                 return next(filter(None, tries), None)
