@@ -10,6 +10,7 @@ from lanewise.base.errors import DTypeError
 from lanewise.cli.bench import checking
 from lanewise.cli.bench import command as bench_command
 from lanewise.cli.bench.reference import sampling
+from lanewise.kernels.conv.winograd import choice
 from support.command import bench, benchdnn_file, command, python
 
 CASES = [
@@ -169,6 +170,14 @@ def test_mode_i_creates_any_targets_kernel_by_onednns_name(name, impl):
     run = bench(f"-v5 --mode=I --conv --impl=brgconv:{name} ic16oc16ih8kh3")
     assert run.statuses == ["INITIALIZED"]
     assert f"implementation: direct:{impl}\n" in run.out
+
+
+@pytest.mark.parametrize("layer", ["mb1ic128ih56oc128kh3sh2ph1", "mb1ic3ih64oc64kh7sh2ph3"])
+def test_polyphase_is_allowed_winograds_rounding(monkeypatch, layer):
+    monkeypatch.setattr(choice, "_LEAST_GAIN", 0)  # so that it gains on any CPU
+    run = bench(f"-v5 --conv --alg=auto --impl=polyphase {layer}")
+    assert "implementation: polyphase:" in run.out
+    assert run.statuses == ["PASSED"], run.out
 
 
 def test_the_gpu_engine_never_runs_on_the_cpu():

@@ -19,7 +19,8 @@ _WINOGRAD_ERROR = 3e-5
 
 
 def allowing_for(impl: str, sums: Expected) -> Expected:
-    if not impl.startswith("winograd:"):  # the variant for integers is exact
+    """The sums, with the rounding error that this implementation may add to them."""
+    if not impl.startswith(("winograd:", "polyphase:")):  # `winograd_int16` is exact
         return sums
     return Expected(sums.values, _WINOGRAD_ERROR * float(np.abs(sums.values).max()))
 
