@@ -1,4 +1,4 @@
-"""Attention, a block of keys at a time, with a running maximum and sum for each query.
+"""Flash attention: a block of keys at a time, with a running maximum and sum for each query.
 
 All is computed transposed, with a query in each lane: scores as K times a panel of Q, and
 results as V's transpose times the panel of weights. So keys and values need no transposition,
@@ -17,7 +17,6 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, const, index
 from lanewise.ir.statements import SCRATCH, Kernel
-from lanewise.ir.types import Type
 from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import Gemm, widen
@@ -94,10 +93,6 @@ class _Rows:
     gemm: Gemm
     pointer: Expr
 
-    @property
-    def type(self) -> Type:
-        return self.gemm.sum_vector
-
     def moved(self, rows: Value) -> _Rows:
         return replace(self, pointer=self.pointer + index(rows) * self.gemm.panel_step)
 
@@ -105,14 +100,14 @@ class _Rows:
         return self.gemm.panel_vectors(self.pointer, self.gemm.vectors)
 
     def load(self, row: Value = 0) -> list[Expr]:
-        return [self.b.load(self.type, place) for place in self.moved(row).vectors()]
+        return [self.b.load(self.gemm.sum_vector, place) for place in self.moved(row).vectors()]
 
     def store(self, row: Value, values: Sequence[Expr]) -> None:
         for place, value in zip(self.moved(row).vectors(), values, strict=True):
             self.b.store(place, value)
 
     def filled(self, number: float) -> list[Expr]:
-        return [const(self.type, number)] * self.gemm.vectors
+        return [const(self.gemm.sum_vector, number)] * self.gemm.vectors
 
 
 class _Head:
@@ -152,13 +147,15 @@ class _Head:
             with b.range(queries, step=width, never_empty=True) as query:
                 visible = b.let(self._visible(key + count, query + width) - key)
                 with b.when(visible > 0):
-                    self._absorb(query, b.let(ops.minimum(queries - query, width)), key, visible)
+                    self._attend_block(
+                        query, b.let(ops.minimum(queries - query, width)), key, visible
+                    )
         with b.range(queries, step=gemm.lanes, never_empty=True) as query:
             self._finish(query, ops.minimum(queries - query, gemm.lanes), epilogue.moved(-2, query))
 
     def _repeat_last_key(self, count: Expr) -> None:
         """Tiles that overshoot then find no score that a real key has not."""
-        b, type, pitch = self.b, self.scores.type, self.spec.key_pitch
+        b, type, pitch = self.b, self.gemm.sum_vector, self.spec.key_pitch
         end = b.let(self.keys + count * pitch)
         with b.range(SPARE_ROWS * pitch, step=type.bytes, never_empty=True) as offset:
             b.store(end + offset, b.load(type, end + offset - pitch))
@@ -192,7 +189,7 @@ class _Head:
             with b.range(stop, start=start, step=height) as row:
                 write(row, height)
 
-    def _absorb(self, query: Expr, queries: Expr, key: Expr, keys: Expr) -> None:
+    def _attend_block(self, query: Expr, queries: Expr, key: Expr, keys: Expr) -> None:
         b, spec, gemm, scores = self.b, self.spec, self.gemm, self.scores
         highest, total, results, q = self._panel(query)
 
@@ -225,7 +222,7 @@ class _Head:
         for spare in range(together - 1):
             scores.store(keys + spare, scores.filled(-math.inf))
         level = b.let(ops.concat([*levels] * together))
-        zeros = const(scores.type.with_lanes(width), 0)
+        zeros = const(self.gemm.sum_vector.with_lanes(width), 0)
         with b.loop(keys, step=together, carry=[zeros], never_empty=True) as loop:
             place, total = scores.moved(loop.counter).pointer, loop.carried[0]
             weights = b.let(weight(b.load(level.type, place), level, self.target))
@@ -280,7 +277,7 @@ class _Head:
 
     def _finish(self, query: Expr, count: Expr, epilogue: EpilogueCursor) -> None:
         """Normalises one vector of queries, and transposes it into the values' part of scratch."""
-        b, gemm, type, pitch = self.b, self.gemm, self.scores.type, self.spec.value_pitch
+        b, gemm, type, pitch = self.b, self.gemm, self.gemm.sum_vector, self.spec.value_pitch
         _, total, results, _ = self._panel(query)
         within = b.let((query & gemm.panel_columns - 1) * type.element_bytes)
         share = b.let(share_of(b.load(type, total.pointer + within)))

@@ -1,4 +1,4 @@
-"""Joins what one query has gathered from each piece of a long sequence of keys."""
+"""Joins the partial results of attention that ran on several pieces of the keys in parallel."""
 
 from __future__ import annotations
 

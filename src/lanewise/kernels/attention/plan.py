@@ -15,7 +15,7 @@ from lanewise.kernels.attention.single import KEY_BLOCK, SingleQuerySpec
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
-from lanewise.kernels.gemm.pack import MatrixLayout
+from lanewise.kernels.gemm.pack import MatrixLayout, transposed
 from lanewise.kernels.map.tasks import box_step, even_boxes, piece_length, split_work
 from lanewise.kernels.normalize.weights import WEIGHT_COST
 from lanewise.kernels.operands import view_arguments
@@ -142,14 +142,10 @@ def _panel_boxes(shape: tuple[int, ...], width: int, most: int, threads: int, ta
     return Boxes(shape, (1,) * (len(shape) - 1) + (together * width,))
 
 
-def _transposed(view: View) -> View:
-    return view.transposed([*range(view.ndim - 2), view.ndim - 1, view.ndim - 2])
-
-
 def _plan_panels(problem: Problem[Attention]) -> Plan:
     attention, target = problem.operation, problem.target
     (q, k, v, *masks), post = _views(problem)
-    views = [_transposed(q), k, v, *map(_transposed, masks)]
+    views = [transposed(q), k, v, *map(transposed, masks)]
     element = stored_type(attention.dtype)
     widest = gemm_for(element, element, target)
     threads, tasks = _split(problem, widest.lanes)

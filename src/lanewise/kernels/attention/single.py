@@ -30,10 +30,10 @@ _HIGHEST, _SUM = Fold("max", keeps_nan=False), Fold("sum")
 
 @dataclass(frozen=True)
 class SingleQuerySpec:
-    """Its layouts are those of Q, K, V and the mask. Scratch has scores, and then results.
+    """`layouts` are those of Q, K, V and the mask. Scratch has scores, and then results.
 
     Without an epilogue, pieces of the keys are one more axis of the tasks' space, and each leaves
-    a partial result for `attention_merge`.
+    a partial result for `merge.py`.
     """
 
     type: Type
@@ -85,7 +85,7 @@ class _Query:
         keys = b.integer("keys")
         if self.spec.causal:
             keys = b.let(ops.minimum(keys, self.row + 1))
-        _, total = self._absorb(index(0), keys)
+        _, total = self._attend_keys(index(0), keys)
         share = b.let(share_of(total))
         epilogue.finish_row(
             self.spec.value_depth, type.lanes, lambda i: b.load(type, self._result(i)) * share
@@ -94,13 +94,15 @@ class _Query:
     def attend_piece(self, piece: Expr, partial: Cursor) -> None:
         b, length = self.b, self.b.integer("piece_length")
         first = b.let(piece * length)
-        highest, total = self._absorb(first, b.let(ops.minimum(first + length, b.integer("keys"))))
+        highest, total = self._attend_keys(
+            first, b.let(ops.minimum(first + length, b.integer("keys")))
+        )
         partial.moved(-1, merge.HIGHEST).store(highest)
         partial.moved(-1, merge.TOTAL).store(total)
         with b.range(self.spec.value_depth, step=self.type.lanes) as column:
             partial.moved(-1, column + merge.VALUES).store(b.load(self.type, self._result(column)))
 
-    def _absorb(self, first: Expr, stop: Expr) -> tuple[Expr, Expr]:
+    def _attend_keys(self, first: Expr, stop: Expr) -> tuple[Expr, Expr]:
         """Sums the weighted values of these keys. Gives the highest score and the weights' sum."""
         b, type = self.b, self.type
         with b.range(self.spec.value_depth, step=type.lanes) as column:
@@ -121,7 +123,7 @@ class _Query:
         return blocks.results[0], _SUM.across_lanes(blocks.results[1])
 
     def _write_scores(self, key: Expr, count: Expr) -> Expr:
-        """Gives the highest."""
+        """Writes the masked scores of a block of keys, and gives the highest."""
         b, lanes = self.b, self.type.lanes
         scale = b.load(self.element, b.pointer("scale"))
         with b.loop(count, step=lanes, carry=[_HIGHEST.identity(self.type)]) as loop:

@@ -15,17 +15,11 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
-from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import I64, Type
 from lanewise.kernels.conv.lanes import Lanes
-from lanewise.kernels.conv.window import (
-    declare_axes,
-    declare_block,
-    even_share,
-    image_offset,
-    load_field,
-    overlapping_vectors,
-)
+from lanewise.kernels.conv.tasks import declare_block, even_share
+from lanewise.kernels.conv.window import declare_axes, image_offset, load_field, overlapping_vectors
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.operands import quotient
 from lanewise.targets.target import Target
@@ -46,7 +40,7 @@ class BandedSpec:
 
     @property
     def pixel_bytes(self) -> int:
-        """In the copy."""
+        """The size of one pixel in the task's copy of the band."""
         return self.slices * self.lanes.type.bytes
 
     def build(self, target: Target) -> Kernel:
@@ -64,8 +58,8 @@ class _BandedWriter:
 
     def kernel(self) -> Kernel:
         b, spec, height = self.b, self.spec, self.height
-        first, end = declare_block(b, "row", TASK)
-        first_bundle, end_bundle = declare_block(b, "column", TASK)
+        first, end = declare_block(b, "row")
+        first_bundle, end_bundle = declare_block(b, "column")
         bands, bundle_columns = b.integer("bands"), b.integer("bundle_columns")
         with b.range(end, start=first, never_empty=True) as number:
             image = b.let(number // bands)

@@ -1,4 +1,4 @@
-"""Plans convolution of bytes with few input channels by bands, which each task widens itself."""
+"""Plans `banded.py`: convolution of bytes with few input channels, a band of rows at a time."""
 
 from __future__ import annotations
 
@@ -16,20 +16,8 @@ from lanewise.kernels.conv.banded import BandedSpec
 from lanewise.kernels.conv.by_taps_plan import gain_by_taps
 from lanewise.kernels.conv.lanes import Lanes
 from lanewise.kernels.conv.problem import Arguments, Forward
-from lanewise.kernels.conv.staging import (
-    Needs,
-    by_parts,
-    fuses_well,
-    kernel_post,
-    part_arguments,
-)
-from lanewise.kernels.conv.tasks import (
-    Blocks,
-    estimated_code_size,
-    grid_arguments,
-    over_budget,
-    simple_blocks,
-)
+from lanewise.kernels.conv.staging import Needs, by_parts, fuses_well, kernel_post, part_arguments
+from lanewise.kernels.conv.tasks import Blocks, grid_step, over_budget, simple_blocks
 from lanewise.kernels.conv.winograd.choice import integer_tiling
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
@@ -37,7 +25,6 @@ from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.partition import useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import View, aligned_empty
-from lanewise.runtime.steps import Step
 
 _MOST_PASSES = 4  # sums rotate cheaply only within 128 bits
 _MOST_CHANNELS, _MOST_TAPS = 64, 7
@@ -72,8 +59,8 @@ def plan_banded(conv: Forward) -> Plan | Declined:
     if least_rows * _copied_pixels(width) * spec.pixel_bytes > target.l2_bytes:
         return Declined("a band of its rows does not stay in the cache")
     copies = _MOST_SUMS if epilogue.is_cheap else 1
-    size = estimated_code_size(_MOST_SUMS * (3 * unroll + 2), epilogue, gemm.lanes, copies)
-    return over_budget(size) or by_parts(conv, needs, partial(_plan_part, spec))
+    declined = over_budget(_MOST_SUMS * (3 * unroll + 2), epilogue, gemm.lanes, copies)
+    return declined or by_parts(conv, needs, partial(_plan_part, spec))
 
 
 def _slice_lanes(conv: Forward, gemm: Gemm) -> Lanes | Declined:
@@ -147,7 +134,7 @@ def _weights(conv: Forward, lanes: Lanes) -> View:
 
 
 def _offsets(spec: BandedSpec, conv: Forward, row_bytes: int) -> View:
-    """In the copy, of each step of a pass."""
+    """For each step of a pass, its offset in the task's copy of the band."""
     _, height, width = conv.axes
     row, column, part = np.indices((height.kernel, width.kernel, spec.slices), np.int64)
     across = column * width.dilation * spec.pixel_bytes + part * spec.lanes.type.bytes
@@ -172,7 +159,7 @@ class _Division(NamedTuple):
 
 
 def _divide(conv: Forward, count: int, bands: int, most_bands: int) -> _Division:
-    """Into at least so many `bands`. A group is cut last, since each part copies all its inputs."""
+    """Makes `bands` or more. A group is cut last, since each part copies all of its inputs."""
     columns, all_rows = conv.groups * conv.group_outputs, conv.batch * most_bands
     items = all_rows * ceil_div(columns, count)
     cost = conv.taps * conv.group_inputs + formula_cost(conv.post.formula) + 4
@@ -199,12 +186,10 @@ def _plan_part(spec: BandedSpec, conv: Forward, x: View) -> Plan:
     room = max(conv.settings.target.l1_bytes // 2 // row_bytes, _least_band(height))
     least_bands = ceil_div(tile_rows, max(room // (rows * height.stride), 1))
     bands, bundle_columns, threads, blocks = _divide(conv, lanes.type.lanes, least_bands, tile_rows)
-    grid, tasks = grid_arguments(blocks)
     left = min(max(width.before, 0), _copied_pixels(width))
     arguments: Arguments = {
         **part_arguments(conv, x),
         **conv.post.arguments(),
-        **grid,
         "weights": weights,
         "column_bytes": weights.strides[0] // lanes.type.lanes,
         "offsets": _offsets(spec, conv, row_bytes),
@@ -223,5 +208,5 @@ def _plan_part(spec: BandedSpec, conv: Forward, x: View) -> Plan:
     band_rows = ceil_div(tile_rows, bands) * rows
     scratch_bytes = ((band_rows - 1) * height.stride + height.span) * row_bytes
     note = f"tiles of {rows} x {pixels} pixels, {bands} bands"
-    step = Step(spec, arguments, tasks, threads, scratch_bytes)
+    step = grid_step(spec, arguments, blocks, threads, scratch_bytes)
     return Plan([step], [with_tasks(note, step)])

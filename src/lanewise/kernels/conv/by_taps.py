@@ -12,17 +12,12 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
-from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import I64
 from lanewise.kernels.conv.pixels import CORNER, OFFSET, RECORD_BYTES, Pixels, load_panel
 from lanewise.kernels.conv.runs import Run, load_run
-from lanewise.kernels.conv.window import (
-    all_of,
-    declare_axes,
-    declare_block,
-    load_field,
-    store_fields,
-)
+from lanewise.kernels.conv.tasks import declare_block
+from lanewise.kernels.conv.window import all_of, declare_axes, load_field, store_fields
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.gemm import Gemm, Lookahead
 from lanewise.kernels.operands import quotient
@@ -45,7 +40,7 @@ class ByTapsSpec:
 
     @property
     def sums_bytes(self) -> int:
-        """Of one pixel."""
+        """The scratch that one pixel's sums take."""
         return self.gemm.vectors * self.gemm.lanes * self.gemm.sum_type.bytes
 
     def build(self, target: Target) -> Kernel:
@@ -64,8 +59,8 @@ class _ByTapsWriter:
 
     def kernel(self) -> Kernel:
         b, spec = self.b, self.spec
-        first, end = declare_block(b, "row", TASK)
-        first_panel, end_panel = declare_block(b, "column", TASK)
+        first, end = declare_block(b, "row")
+        first_panel, end_panel = declare_block(b, "column")
         pixels, runs = b.let(end - first), b.integer("run_count")
         spec.pixels.record(b, self.axes, first, pixels)
         with b.range(runs, never_empty=True) as number:
@@ -111,7 +106,7 @@ class _ByTapsWriter:
         store_fields(b, head, [strips, rows])
 
     def _add_run(self, head: Expr, x: Expr, weights_at: Expr, groups: Expr) -> None:
-        """By strips that are as tall as leaves enough rows for those after them."""
+        """Takes the rows in strips, each as tall as leaves enough rows for the later ones."""
         b, gemm = self.b, self.gemm
         strips, rows = load_field(b, head, 0), load_field(b, head, 1)
         weights, run_bytes = b.let(b.pointer("weights") + weights_at), groups * gemm.panel_step

@@ -12,7 +12,7 @@ from lanewise.kernels.conv.pixels_plan import PixelGemm, plain_gemm
 from lanewise.kernels.conv.problem import Arguments, Forward
 from lanewise.kernels.conv.runs_plan import tap_runs
 from lanewise.kernels.conv.staging import Needs, by_parts, fuses_well
-from lanewise.kernels.conv.tasks import estimated_code_size, over_budget
+from lanewise.kernels.conv.tasks import over_budget
 from lanewise.kernels.conv.tiles import FEW_THREADS
 from lanewise.kernels.conv.weights import after, direct_panels
 from lanewise.kernels.gemm import Gemm
@@ -29,7 +29,7 @@ _MOST_PIXELS = 256  # in a task
 
 
 def gain_by_taps(conv: Forward) -> float:
-    """Over `direct`, which skips little padding and fills its last tile."""
+    """The speed-up over `direct`, which skips little padding and fills its last tile."""
     gemm = plain_gemm(conv)
     inside = math.prod(axis.share_inside for axis in conv.axes)
     steps, rows = ceil_div(conv.group_inputs, gemm.factor), gemm.most_rows(gemm.vectors)
@@ -48,8 +48,7 @@ def plan_by_taps(conv: Forward) -> Plan | Declined:
     tap_steps = ceil_div(conv.group_inputs, gemm.factor)
     if conv.taps * ceil_div(tap_steps, _run_steps(conv, gemm)) > _MOST_RUNS:
         return Declined("it has too many taps to list their pixels")
-    size = estimated_code_size(30 * gemm.registers, conv.post.epilogue(), gemm.lanes)
-    if declined := over_budget(size):
+    if declined := over_budget(30 * gemm.registers, conv.post.epilogue(), gemm.lanes):
         return declined
     gemm = PixelGemm.matrices(conv).narrowed(gemm)
     needs = Needs(conv.groups, gemm, gemm.factor, fuses=fuses_well(conv, conv.taps * tap_steps))

@@ -17,16 +17,11 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
-from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import I64, PTR, Type
 from lanewise.kernels.conv.lanes import Lanes
-from lanewise.kernels.conv.window import (
-    declare_axes,
-    declare_block,
-    image_offset,
-    overlapping_vectors,
-    walk,
-)
+from lanewise.kernels.conv.tasks import declare_block
+from lanewise.kernels.conv.window import declare_axes, image_offset, overlapping_vectors, walk
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
@@ -52,7 +47,7 @@ class DepthwiseSpec:
 
     @property
     def entry_bytes(self) -> int:
-        """Of the scratch, for each such row of taps: its weights' offset, and its pixels."""
+        """Scratch for one row of `taps` taps: its weights' offset and its pixels' addresses."""
         return (1 + self.columns) * PTR.bytes
 
     def build(self, target: Target) -> Kernel:
@@ -69,8 +64,8 @@ class _DepthwiseWriter:
     def kernel(self) -> Kernel:
         b, spec, lanes = self.b, self.spec, self.vector.lanes
         depth, height, width = self.axes
-        first, end = declare_block(b, "row", TASK)
-        first_vector, end_vector = declare_block(b, "column", TASK)
+        first, end = declare_block(b, "row")
+        first_vector, end_vector = declare_block(b, "column")
         start = b.let(ops.minimum(first_vector * lanes, b.integer("columns") - lanes))
         stop = ops.minimum(end_vector * lanes, b.integer("columns"))
 
@@ -108,7 +103,7 @@ class _DepthwiseWriter:
     def _next_strip(
         self, position: Sequence[Expr], phase: Expr, out: EpilogueCursor
     ) -> list[tuple[Expr, int]]:
-        """Where its new memory starts, and how many bytes of that each vector prefetches.
+        """Where the next strip's memory starts, and how many bytes of it each vector prefetches.
 
         The loads go down the channels of many pixels at once, which hardware does not foresee.
         """

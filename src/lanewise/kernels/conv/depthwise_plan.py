@@ -1,4 +1,4 @@
-"""Plans convolution by strips: depthwise, groups of a few channels, and small first layers."""
+"""Plans `depthwise.py` for depthwise layers, groups of a few channels, and small first layers."""
 
 from __future__ import annotations
 
@@ -8,25 +8,17 @@ from functools import partial
 from itertools import compress
 
 from lanewise.base.integers import ceil_div
-from lanewise.ir.types import I16, stored_type
+from lanewise.ir.types import I16, I32, stored_type
 from lanewise.kernels.conv.depthwise import DepthwiseSpec
 from lanewise.kernels.conv.lanes import Lanes, SharedLanes
 from lanewise.kernels.conv.problem import Arguments, Forward
-from lanewise.kernels.conv.staging import (
-    Needs,
-    by_parts,
-    fuses_well,
-    kernel_post,
-    part_arguments,
-)
+from lanewise.kernels.conv.staging import Needs, by_parts, fuses_well, kernel_post, part_arguments
 from lanewise.kernels.conv.tasks import (
     Blocks,
-    estimated_code_size,
     filled,
     finish_lanes,
-    grid_arguments,
+    grid_step,
     lanes_within,
-    odd_lines,
     over_budget,
     simple_blocks,
 )
@@ -34,10 +26,10 @@ from lanewise.kernels.conv.weights import after, lane_arguments, lane_weights
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
+from lanewise.kernels.gemm.pack import odd_lines
 from lanewise.kernels.partition import useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
-from lanewise.runtime.steps import Step
 
 _FEW_CHANNELS = 4
 _SHORT_SUM = 40
@@ -99,7 +91,7 @@ def _plan_groups(conv: Forward) -> Plan | Declined:
 
 
 def _dot_unit(conv: Forward) -> Gemm | None:
-    """The best whose factor divides a group's inputs, and which takes pixels as they are."""
+    """The best `Gemm` whose factor divides a group's inputs, and that flips no signs."""
     pairs = [(conv.x_type, conv.w_type), *[(I16, I16)] * (conv.raw.kind == "i")]
     units = (gemm_for(*pair, conv.settings.target, pairs_rows=False) for pair in pairs)
     usable = (u for u in units if u.factor > 1 and not u.flips_left)
@@ -110,7 +102,8 @@ def _plan(conv: Forward, lanes: Lanes) -> Plan | Declined:
     count, (pixels, taps, stride) = lanes.type.lanes, _strip(conv, lanes)
     loads = lanes.passes * conv.taps / taps / math.prod(axis.stride for axis in conv.axes[:2])
     loads *= ceil_div(conv.group_outputs, count)
-    wide = gemm_for(lanes.left, lanes.right, conv.settings.target, pairs_rows=False)
+    right = I16 if lanes.right is I32 else lanes.right  # the weights are bytes, so they fit
+    wide = gemm_for(lanes.left, right, conv.settings.target, pairs_rows=False)
     widens = loads >= _LOADS_TO_WIDEN and wide.left is lanes.left
     needs = Needs(
         groups=1,
@@ -122,7 +115,7 @@ def _plan(conv: Forward, lanes: Lanes) -> Plan | Declined:
     epilogue = kernel_post(conv, needs).epilogue()
     spec = DepthwiseSpec(source, lanes, raw, pixels, taps, stride, (), count, epilogue)
     arithmetic, copies = pixels * (taps + 2) + 16 * spec.columns, 2 if epilogue.is_cheap else 1
-    if declined := over_budget(estimated_code_size(arithmetic, epilogue, count, copies)):
+    if declined := over_budget(arithmetic, epilogue, count, copies):
         return declined
     weights, packing = lane_weights(conv, lanes)
     return after(packing, by_parts(conv, needs, partial(_plan_part, spec, weights)))
@@ -186,12 +179,11 @@ def _plan_part(spec: DepthwiseSpec, weights: View, conv: Forward, x: View) -> Pl
         spec = replace(spec, prefetched=_prefetched(spec, conv, x, threads))
     sums_at = odd_lines(conv.taps // spec.taps * spec.entry_bytes)
     sums_stride = odd_lines(ceil_div(vectors, column_blocks) * lanes * size)
-    grid, tasks = grid_arguments([rows, Blocks("column", vectors, column_blocks)])
+    grid = [rows, Blocks("column", vectors, column_blocks)]
     arguments: Arguments = {
         **part_arguments(conv, x),
         **conv.post.arguments(),
         **lane_arguments(conv, weights),
-        **grid,
         "zeros": filled(x.shape[-1] * x.dtype.itemsize),
         "gap": gap,
         "strips": row_strips,
@@ -199,6 +191,5 @@ def _plan_part(spec: DepthwiseSpec, weights: View, conv: Forward, x: View) -> Pl
         "sums_stride": sums_stride,
     }
     note = f"strips of {spec.pixels} pixels"
-    scratch_bytes = sums_at + spec.pixels * sums_stride
-    step = Step(spec, arguments, tasks, threads, scratch_bytes)
+    step = grid_step(spec, arguments, grid, threads, sums_at + spec.pixels * sums_stride)
     return Plan([step], [with_tasks(note, step)])

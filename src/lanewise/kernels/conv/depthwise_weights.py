@@ -1,4 +1,4 @@
-"""Packs weights into the vectors that `depthwise.py` reads."""
+"""Packs the weights of a depthwise or grouped convolution, a vector for each tap and pass."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
-from lanewise.ir.statements import TASK, Kernel
+from lanewise.ir.statements import Kernel
 from lanewise.kernels.conv.lanes import Lanes
-from lanewise.kernels.conv.window import declare_axes, declare_block, walk
+from lanewise.kernels.conv.tasks import declare_block
+from lanewise.kernels.conv.window import declare_axes, walk
 from lanewise.kernels.gemm import widen
 from lanewise.kernels.operands import Operand
 from lanewise.targets.target import Target
@@ -32,7 +33,7 @@ class DepthwiseWeightsSpec:
         factor, element = self.lanes.factor, self.lanes.right
         kernel = [axis.kernel for axis in declare_axes(b)]
         w = self.source.declare(b, "w", 6)  # with the groups moved last
-        first, end = declare_block(b, "column", TASK)
+        first, end = declare_block(b, "column")
         with b.range(end, start=first) as number, b.range(few, never_empty=True) as turn:
             group = b.let(ops.minimum(number * vector.lanes, b.integer("columns") - vector.lanes))
             into = b.pointer("weights") + (
@@ -41,10 +42,8 @@ class DepthwiseWeightsSpec:
             )
 
             def pack_tap(count: Expr, tap: Sequence[Expr]) -> None:
-                here, place = (
-                    w.at([*tap, 0, 0, group // many]),
-                    into + count * self.lanes.weights.bytes,
-                )
+                here = w.at([*tap, 0, 0, group // many])
+                place = into + count * self.lanes.weights.bytes
                 if many == factor == 1:
                     b.store(place, widen(here.moved(3, turn).load(vector.lanes), element))
                     return

@@ -14,10 +14,11 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, index
-from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.kernels.conv.pixels import CORNER, OFFSET, RECORD_BYTES, SPARE, Pixels, load_panel
 from lanewise.kernels.conv.runs import Chunk, Run, load_chunk, load_run
-from lanewise.kernels.conv.window import declare_axes, declare_block, load_field, store_fields
+from lanewise.kernels.conv.tasks import declare_block
+from lanewise.kernels.conv.window import declare_axes, load_field, store_fields
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import Accumulator, Gemm, Lookahead
 from lanewise.targets.target import Target
@@ -44,9 +45,7 @@ class DirectSpec:
 
 
 @dataclass(frozen=True)
-class _Operands:
-    """Where a tile reads."""
-
+class _TileInputs:
     records: Expr
     x: Expr
     weights: Expr
@@ -75,8 +74,8 @@ class _DirectWriter:
 
     def kernel(self) -> Kernel:
         b, spec, gemm = self.b, self.spec, self.gemm
-        first_tile, end_tile = declare_block(b, "row", TASK)
-        first_panel, end_panel = declare_block(b, "column", TASK)
+        first_tile, end_tile = declare_block(b, "row")
+        first_panel, end_panel = declare_block(b, "column")
         first_pixel, tiles = b.let(first_tile * spec.rows), b.let(end_tile - first_tile)
         pixels = b.let(ops.minimum(tiles * spec.rows, b.integer("pixels") - first_pixel))
         self._record_pixels(first_pixel, pixels, tiles * spec.rows)
@@ -111,7 +110,7 @@ class _DirectWriter:
                     x_offset, column, columns = load_panel(b, block + panel)
                     x = b.let(b.pointer("x") + x_offset)
                     weights = b.pointer("weights") + (block + panel) * b.integer("panel_stride")
-                    tile = _Operands(
+                    tile = _TileInputs(
                         records, x, b.let(weights), Lookahead(weights + ahead, ahead_step)
                     )
                     stored = tile_sums + panel * (spec.rows * self.sum_row_bytes)
@@ -120,7 +119,7 @@ class _DirectWriter:
                         sums = gemm.resume(b, sums, number > 0, partial(self._stored_row, stored))
                     sums = self._add_chunk(sums, tile, chunk)
                     result = _Result(self.out.moved(-1, column), records, rows, columns)
-                    self._conclude(sums, stored, is_last, result)
+                    self._store_or_finish(sums, stored, is_last, result)
         return b.finish()
 
     def _record_pixels(self, first: Expr, count: Expr, rows: Expr) -> None:
@@ -151,10 +150,10 @@ class _DirectWriter:
     def _stored_row(self, stored: Expr, row: Value) -> Expr:
         return stored + row * self.sum_row_bytes
 
-    def _add_chunk(self, sums: Accumulator, tile: _Operands, chunk: Chunk) -> Accumulator:
+    def _add_chunk(self, sums: Accumulator, tile: _TileInputs, chunk: Chunk) -> Accumulator:
         b, first, end = self.b, chunk.first_run, chunk.end_run
 
-        def add_runs(add: Callable[[Accumulator, _Operands, Run], Accumulator]) -> list[Expr]:
+        def add_runs(add: Callable[[Accumulator, _TileInputs, Run], Accumulator]) -> list[Expr]:
             with b.loop(end, start=first, carry=sums.state, never_empty=True) as runs:
                 runs.next = add(sums.holding(runs.carried), tile, load_run(b, runs.counter)).state
             return runs.results
@@ -166,13 +165,13 @@ class _DirectWriter:
         border = partial(add_runs, self._add_in_pieces if merges else self._add_border_run)
         return sums.holding(b.branch(self._field(tile.records, 0, _MARGIN) >= 0, inside, border))
 
-    def _add_inner_run(self, sums: Accumulator, tile: _Operands, run: Run) -> Accumulator:
+    def _add_inner_run(self, sums: Accumulator, tile: _TileInputs, run: Run) -> Accumulator:
         base = self.b.let(tile.x + run.offset)
         rows = [base + self._field(tile.records, row, OFFSET) for row in range(self.spec.rows)]
         groups = self.spec.short_run or run.piece_length * run.pieces
         return self._accumulate(sums, tile, rows, run.start, groups)
 
-    def _add_in_pieces(self, sums: Accumulator, tile: _Operands, run: Run) -> Accumulator:
+    def _add_in_pieces(self, sums: Accumulator, tile: _TileInputs, run: Run) -> Accumulator:
         b, width = self.b, self.axes[-1]
         low, high = (self._field(tile.records, 0, field) for field in (_LEFTMOST, _RIGHTMOST))
         at_once = (low + run.width_shift >= 0) & (high + run.width_shift + run.pieces <= width.size)
@@ -187,7 +186,7 @@ class _DirectWriter:
             loop.next = self._add_border_run(sums.holding(loop.carried), tile, piece).state
         return sums.holding(loop.results)
 
-    def _add_border_run(self, sums: Accumulator, tile: _Operands, run: Run) -> Accumulator:
+    def _add_border_run(self, sums: Accumulator, tile: _TileInputs, run: Run) -> Accumulator:
         b = self.b
         base, rows, groups = b.let(tile.x + run.offset), [], index(0)
         for row in range(self.spec.rows):
@@ -205,7 +204,12 @@ class _DirectWriter:
         return self._accumulate(sums, tile, rows, run.start, groups)
 
     def _accumulate(
-        self, sums: Accumulator, tile: _Operands, rows: list[Expr], start: Expr, groups: Expr | int
+        self,
+        sums: Accumulator,
+        tile: _TileInputs,
+        rows: list[Expr],
+        start: Expr,
+        groups: Expr | int,
     ) -> Accumulator:
         b, gemm, lookahead = self.b, self.gemm, None
         if self.spec.prefetches:
@@ -215,7 +219,9 @@ class _DirectWriter:
             return gemm.accumulate(b, sums, rows, vectors, groups, unroll=groups, whole_rounds=True)
         return gemm.accumulate(b, sums, rows, vectors, b.let(groups), lookahead=lookahead)
 
-    def _conclude(self, sums: Accumulator, stored: Expr, is_last: Expr, result: _Result) -> None:
+    def _store_or_finish(
+        self, sums: Accumulator, stored: Expr, is_last: Expr, result: _Result
+    ) -> None:
         """Keep the sums for the next chunk, or after the last one run the epilogue on them."""
         b, spec, gemm = self.b, self.spec, self.gemm
 

@@ -14,7 +14,7 @@ from lanewise.kernels.conv.pixels_plan import PixelGemm, pixel_time, plain_gemm
 from lanewise.kernels.conv.problem import Arguments, Forward
 from lanewise.kernels.conv.runs_plan import plan_runs
 from lanewise.kernels.conv.staging import Needs, by_parts, fuses_well, plan_empty_sum
-from lanewise.kernels.conv.tasks import estimated_code_size, filled, over_budget
+from lanewise.kernels.conv.tasks import filled, over_budget
 from lanewise.kernels.conv.weights import after, direct_panels
 from lanewise.kernels.gemm import SIGN_BIT, Gemm
 from lanewise.kernels.gemm.choice import gemm_for
@@ -51,7 +51,7 @@ def _narrow_gemm(conv: Forward) -> NarrowGemm | Declined:
 
 
 def direct_time(conv: Forward) -> float:
-    """The better of this file's two implementations, for one output pixel of one group."""
+    """The `pixel_time` of `direct` or of `narrow`, whichever is faster."""
     candidates = plain_gemm(conv), _narrow_gemm(conv)
     return min(pixel_time(conv, gemm) for gemm in candidates if isinstance(gemm, Gemm))
 
@@ -70,13 +70,13 @@ def plan_direct(conv: Forward) -> Plan:
 def _needs(conv: Forward, gemm: Gemm) -> Needs:
     """A post-op that would break the budget for code gets a kernel of its own."""
     tap_steps, width = ceil_div(conv.group_inputs, gemm.factor), conv.axes[2]
-    size = estimated_code_size(20 * gemm.registers, conv.post.epilogue(), gemm.lanes)
+    too_long = over_budget(20 * gemm.registers, conv.post.epilogue(), gemm.lanes)
     needs = Needs(
         conv.groups,
         gemm,
         gemm.factor,
         dense_pixels=tap_steps < _SHORT_TAP and width.kernel > width.dilation == 1,
-        fuses=not over_budget(size) and fuses_well(conv, conv.taps * tap_steps),
+        fuses=not too_long and fuses_well(conv, conv.taps * tap_steps),
     )
     has_wide_borders = width.size * tap_steps <= _BORDER_SHARE * sum(width.margins)
     is_cheap = needs.copies(conv) or (tap_steps <= _TINY_TAP and has_wide_borders)

@@ -1,4 +1,4 @@
-"""The implementations of convolution, the best first."""
+"""The table of forward convolution's implementations, in the order in which they are tried."""
 
 from __future__ import annotations
 

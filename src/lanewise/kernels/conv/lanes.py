@@ -1,4 +1,4 @@
-"""How the groups of a depthwise or grouped convolution lie in a vector of output channels."""
+"""Which input channel and which weight each lane multiplies, in a grouped or depthwise layer."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Lanes:
 
     @property
     def weights(self) -> Type:
-        """For one tap and pass."""
+        """The vector of weights for one tap and pass."""
         return self.right.with_lanes(self.type.lanes * self.factor)
 
     @property
@@ -35,7 +35,7 @@ class Lanes:
         return self.type.lanes // self.group_outputs * self.group_inputs
 
     def first_input(self, column: Expr, turn: Expr) -> Expr:
-        """For the vector that starts at this output channel, in this pass."""
+        """The first input channel of the vector that starts at output `column`, in pass `turn`."""
         return column // self.group_outputs * self.group_inputs
 
     def spread(self, inputs: Expr) -> Expr:

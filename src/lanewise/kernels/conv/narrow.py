@@ -1,4 +1,4 @@
-"""A micro-kernel for very few output channels, whose vectors run along the summed axis."""
+"""A GEMM micro-kernel for very few output channels, whose vectors run along the summed axis."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
 from lanewise.kernels.gemm import Accumulator, Gemm, Tile
-from lanewise.kernels.gemm.broadcast import BroadcastGemm
+from lanewise.kernels.gemm.broadcast import BroadcastGemm, Operands
 
 
 @dataclass(frozen=True)
@@ -76,19 +76,12 @@ class NarrowGemm(BroadcastGemm):
             total = ops.lanes_of(total, 0, half) + ops.lanes_of(total, half, half)
         return total
 
-    def _add_group(
-        self,
-        b: Builder,
-        sums: Sequence[Expr],
-        lefts: Sequence[Expr],
-        rights: Sequence[Expr],
-        last_count: Expr | None,
-    ) -> list[Expr]:
+    def _add_group(self, b: Builder, sums: Sequence[Expr], group: Operands) -> list[Expr]:
         size = self.weights.bytes_of(self.factor)
-        places = [rights[0] + column * size for column in range(self.columns)]
+        places = [group.rights[0] + column * size for column in range(self.columns)]
         weights = [self.load_weights(b, at, self.factor) for at in places]
         totals = list(sums)
-        for row, pointer in enumerate(lefts):
+        for row, pointer in enumerate(group.lefts):
             values = b.load(self.left.with_lanes(self.factor), pointer)
             for place, vector in enumerate(weights, row * self.columns):
                 totals[place] = b.let(ops.dot(totals[place], values, vector))

@@ -8,8 +8,9 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
-from lanewise.ir.statements import TASK, Kernel
-from lanewise.kernels.conv.window import declare_axes, declare_block, walk
+from lanewise.ir.statements import Kernel
+from lanewise.kernels.conv.tasks import declare_block
+from lanewise.kernels.conv.window import declare_axes, walk
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.pack import MatrixLayout, pack_right
 from lanewise.kernels.operands import unravel
@@ -31,7 +32,7 @@ class PackWeightsSpec:
         kernel = [axis.kernel for axis in declare_axes(b)]
         strides = [b.integer(f"w_stride{axis}") for axis in range(6)]
         panel_stride, tap_stride = b.integer("panel_stride"), b.integer("tap_stride")
-        first, end = declare_block(b, "block", TASK)
+        first, end = declare_block(b, "block")
         with b.range(end, start=first) as block:
             sizes = [b.integer("column_blocks"), b.integer("depth_blocks")]
             group, column_block, depth_block = unravel(b, block, sizes)

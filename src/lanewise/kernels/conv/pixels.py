@@ -1,4 +1,4 @@
-"""The records in which a task of direct convolution notes its output pixels."""
+"""The table of output pixels, in scratch, from which `direct` and `by_taps` address their rows."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def plain_gemm(conv: Forward) -> Gemm:
 
 
 def pixel_time(conv: Forward, gemm: Gemm) -> float:
-    """In multiply-adds, for one output pixel of one group."""
+    """The time for one output pixel of one group, in multiply-adds."""
     steps = conv.taps * ceil_div(conv.group_inputs, gemm.factor)
     rows, panels = gemm.most_rows(gemm.vectors), ceil_div(conv.group_outputs, gemm.panel_columns)
     if isinstance(gemm, NarrowGemm):

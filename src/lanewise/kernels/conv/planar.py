@@ -13,15 +13,10 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
-from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import I64, Type
-from lanewise.kernels.conv.window import (
-    declare_axes,
-    declare_block,
-    even_share,
-    overlapping_vectors,
-    walk,
-)
+from lanewise.kernels.conv.tasks import declare_block, even_share
+from lanewise.kernels.conv.window import declare_axes, overlapping_vectors, walk
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import widen
 from lanewise.targets.target import Target
@@ -59,7 +54,7 @@ class _PlanarWriter:
 
     def kernel(self) -> Kernel:
         b, (depth, height, width) = self.b, self.axes
-        first, end = declare_block(b, "rectangle", TASK)
+        first, end = declare_block(b, "rectangle")
         down, across = b.integer("rectangles_down"), b.integer("rectangles_across")
         outputs = b.integer("group_outputs")
 

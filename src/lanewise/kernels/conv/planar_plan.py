@@ -1,4 +1,4 @@
-"""Plans convolution along the width: single channels, and small groups with channels first."""
+"""Plans convolution with vectors along the width: one channel, or small groups channels first."""
 
 from __future__ import annotations
 
@@ -8,15 +8,9 @@ from lanewise.base.integers import ceil_div
 from lanewise.ir.types import stored_type
 from lanewise.kernels.conv.planar import PlanarSpec
 from lanewise.kernels.conv.problem import Arguments, Forward, axis_arguments, split_channels
-from lanewise.kernels.conv.tasks import (
-    estimated_code_size,
-    finish_lanes,
-    lanes_within,
-    odd_lines,
-    over_budget,
-    simple_step,
-)
+from lanewise.kernels.conv.tasks import finish_lanes, lanes_within, over_budget, simple_step
 from lanewise.kernels.formulas import formula_cost
+from lanewise.kernels.gemm.pack import odd_lines
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.partition import useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
@@ -73,7 +67,7 @@ def plan_planar(conv: Forward) -> Plan | Declined:
     if height.outputs > 1 and width.span > width.outputs * width.stride + 1:
         return Declined("its window is wider than the result")
     post = conv.post.mapped(lambda view: view.transposed((0, 4, 1, 2, 3)))
-    if declined := over_budget(estimated_code_size(100, post.epilogue(), lanes)):
+    if declined := over_budget(100, post.epilogue(), lanes):
         return declined
 
     terms, stacks = conv.taps * conv.group_inputs, conv.batch * conv.groups * depth.outputs * across

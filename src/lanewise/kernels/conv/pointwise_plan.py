@@ -1,10 +1,10 @@
-"""Plans a convolution of one tap as a matrix product."""
+"""Plans a convolution whose kernel is 1 x 1 as a matrix product."""
 
 from __future__ import annotations
 
 from lanewise.kernels.conv.parts import parts
 from lanewise.kernels.conv.problem import Forward, split_channels
-from lanewise.kernels.conv.tasks import estimated_code_size, over_budget
+from lanewise.kernels.conv.tasks import over_budget
 from lanewise.kernels.problem import Declined, Plan
 from lanewise.runtime.memory.views import Temporary, View, collapse, dense_strides
 from lanewise.runtime.steps import Step
@@ -15,9 +15,8 @@ _LONG_ROW = 6  # outputs, from which each row of a strided image is a product of
 def plan_pointwise(conv: Forward) -> Plan | Declined:
     if conv.taps != 1 or any(axis.reads_padding for axis in conv.axes) or conv.is_empty_sum:
         return Declined("it needs a kernel of one tap, and no padding")
-    target = conv.settings.target
-    size = estimated_code_size(40 * target.registers, conv.post.epilogue(), target.lanes(32))
-    if declined := over_budget(size):
+    target, epilogue = conv.settings.target, conv.post.epilogue()
+    if declined := over_budget(40 * target.registers, epilogue, target.lanes(32)):
         return declined
     strided = any(axis.stride > 1 for axis in conv.axes[:2] if axis.outputs > 1)
     # Each row is a product of its own if the result or an operand has gaps between its rows.

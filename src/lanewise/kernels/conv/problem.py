@@ -1,4 +1,4 @@
-"""A forward convolution on memory, in the one form that all implementations take."""
+"""`Forward`: a convolution on views of memory, in the one form that all its planners take."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Builds the tables that `kernels/conv/runs.py` reads."""
+"""Cuts a convolution's taps and channels into the runs and chunks that `runs.py` describes."""
 
 from __future__ import annotations
 

@@ -12,9 +12,10 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
-from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import I64, Type
-from lanewise.kernels.conv.window import declare_block, load_field, overlapping_vectors, walk
+from lanewise.kernels.conv.tasks import declare_block
+from lanewise.kernels.conv.window import load_field, overlapping_vectors, walk
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import widen
 from lanewise.kernels.transpose import transpose
@@ -50,7 +51,7 @@ class _StackedWriter:
 
     def kernel(self) -> Kernel:
         b, vector = self.b, self.vector
-        first, end = declare_block(b, "stack", TASK)
+        first, end = declare_block(b, "stack")
         with b.range(b.integer("sums_at"), step=vector.bytes, never_empty=True) as at:
             b.store(SCRATCH + at, const(vector, 0))
 

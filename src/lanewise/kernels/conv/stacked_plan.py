@@ -12,15 +12,10 @@ from lanewise.ir.types import stored_type
 from lanewise.kernels.conv.lanes import Lanes
 from lanewise.kernels.conv.problem import Arguments, Forward
 from lanewise.kernels.conv.stacked import SUMS_TOGETHER, StackedSpec
-from lanewise.kernels.conv.tasks import (
-    estimated_code_size,
-    finish_lanes,
-    odd_lines,
-    over_budget,
-    simple_step,
-)
+from lanewise.kernels.conv.tasks import finish_lanes, over_budget, simple_step
 from lanewise.kernels.conv.weights import after, lane_weights
 from lanewise.kernels.formulas import formula_cost
+from lanewise.kernels.gemm.pack import odd_lines
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Plan, with_tasks
@@ -58,9 +53,7 @@ def plan_stacked(conv: Forward) -> Plan | Declined:
     stack_shape = tuple(axis.size for axis in padded)
     if math.prod(stack_shape) > _MOST_PIXELS:
         return Declined("its planes are too large to stack")
-    if declined := over_budget(
-        estimated_code_size(20 * vector.lanes, post.epilogue(), vector.lanes)
-    ):
+    if declined := over_budget(20 * vector.lanes, post.epilogue(), vector.lanes):
         return declined
 
     weights, packing = lane_weights(conv, Lanes(vector, 1, 1, summed, summed))

@@ -8,9 +8,9 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const
-from lanewise.ir.statements import TASK, Kernel
+from lanewise.ir.statements import Kernel
 from lanewise.ir.types import Kind, Type
-from lanewise.kernels.conv.window import declare_block
+from lanewise.kernels.conv.tasks import declare_block
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.pack import Matrix, MatrixLayout, Order
 from lanewise.kernels.operands import unravel
@@ -40,7 +40,7 @@ class StageSpec:
 
     def build(self, target: Target) -> Kernel:
         b, lanes = Builder("conv_stage"), self.lanes(target)
-        first, end = declare_block(b, "row", TASK)
+        first, end = declare_block(b, "row")
         element = self.gemm.left if self.gemm else self.source.type
         zero = self._converted(const(self.source.type.with_lanes(lanes), 0))
 

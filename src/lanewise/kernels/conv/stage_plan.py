@@ -1,4 +1,4 @@
-"""Plans the copy of images that `kernels/conv/stage.py` makes."""
+"""Plans the kernel of `stage.py`, which copies images so that their channels are dense."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Copies before and after a convolution's kernel, for memory that it cannot use as it lies."""
+"""Adds a copy before a convolution's kernel, or a pass after it, where the layouts need one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Choices that the convolution plans share: the grid of tasks, the epilogue, code size."""
+"""What all convolutions share: the grid of tasks, the post-op's width, and a budget for code."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ import numpy as np
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
 from lanewise.graph.formula import Formula
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr
+from lanewise.ir.statements import TASK
 from lanewise.kernels.conv.problem import Arguments
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.formulas import formula_cost
@@ -34,6 +37,18 @@ class Blocks:
     count: int
 
 
+def even_share(b: Builder, part: Expr, parts: Expr, total: Expr) -> tuple[Expr, Expr]:
+    """The start and the end of one of `parts` nearly equal ranges."""
+    return b.let(part * total // parts), b.let((part + 1) * total // parts)
+
+
+def declare_block(b: Builder, name: str) -> tuple[Expr, Expr]:
+    """The task's range along one dimension of a grid of tasks, which `grid_step` binds."""
+    blocks = b.integer(f"{name}_blocks")
+    block = b.let(TASK // b.integer(f"{name}_period") % blocks)
+    return even_share(b, block, blocks, b.integer(f"{name}_total"))
+
+
 def grid_arguments(grid: Sequence[Blocks]) -> tuple[dict[str, int], int]:
     """What `declare_block` declares for each dimension, the outermost first; and the tasks."""
     arguments, period = {}, 1
@@ -43,6 +58,13 @@ def grid_arguments(grid: Sequence[Blocks]) -> tuple[dict[str, int], int]:
         arguments[f"{blocks.name}_period"] = period
         period *= blocks.count
     return arguments, period
+
+
+def grid_step(
+    spec: KernelSpec, arguments: Arguments, grid: Sequence[Blocks], threads: int, scratch_bytes: int
+) -> Step:
+    bounds, tasks = grid_arguments(grid)
+    return Step(spec, {**arguments, **bounds}, tasks, min(threads, tasks), scratch_bytes)
 
 
 def simple_blocks(name: str, total: int, threads: int, work: float) -> Blocks:
@@ -62,8 +84,8 @@ def simple_step(
 ) -> Step:
     """For a kernel whose tasks are the `simple_blocks` of one dimension."""
     threads = min(total, useful_threads(work, settings.threads))
-    grid, tasks = grid_arguments([simple_blocks(name, total, threads, work)])
-    return Step(spec, {**arguments, **grid}, tasks, threads, scratch_bytes)
+    grid = [simple_blocks(name, total, threads, work)]
+    return grid_step(spec, arguments, grid, threads, scratch_bytes)
 
 
 def lanes_within(columns: int, lanes: int) -> int:
@@ -87,11 +109,6 @@ def finish_lanes(formula: Formula, lanes: int, columns: int, overlaps: bool = Tr
     return lanes * min(fits, key=lambda n: ceil_div(columns, n * lanes) * n * times[n])
 
 
-def odd_lines(size: int) -> int:
-    """A stride of at least `size` bytes that spreads rows over all of a cache's sets."""
-    return ceil_div(size, CACHE_LINE) * CACHE_LINE | CACHE_LINE
-
-
 def filled(size: int, byte: int = 0) -> View:
     """Constant memory that stands in for padding."""
     array = aligned_empty((size + CACHE_LINE,), np.dtype(np.uint8))
@@ -99,20 +116,15 @@ def filled(size: int, byte: int = 0) -> View:
     return View.stored(array)
 
 
-def estimated_code_size(instructions: int, epilogue: Epilogue, lanes: int, copies: int = 1) -> int:
-    """Of a kernel with this much unrolled arithmetic, and `copies` of its epilogue."""
+def over_budget(
+    instructions: int, epilogue: Epilogue, lanes: int, copies: int = 1
+) -> Declined | None:
+    """Declines a kernel whose unrolled arithmetic and `copies` of its epilogue are too long."""
     arrays = epilogue.operands + epilogue.outputs
     moves = sum(20 + 3 * lanes * (array.access is Access.STRIDED) for array in arrays)
     cost = formula_cost(epilogue.formula)
-    total = (
-        _LOOP_INSTRUCTIONS
-        + instructions
-        + copies * (cost + moves) * (2 if cost <= _SPILLING_COST else 1)
-    )
-    return total * _INSTRUCTION_BYTES
-
-
-def over_budget(size: int) -> Declined | None:
+    finishing = copies * (cost + moves) * (2 if cost <= _SPILLING_COST else 1)
+    size = (_LOOP_INSTRUCTIONS + instructions + finishing) * _INSTRUCTION_BYTES
     if size <= CODE_BUDGET:
         return None
     return Declined(f"its code would take about {size} bytes, over the budget of {CODE_BUDGET}")

@@ -1,4 +1,4 @@
-"""Chooses the register tile of a convolution's GEMM."""
+"""Chooses how many pixels and output channels a convolution's micro-kernel sums at a time."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ _SUMS_IN_FLIGHT = 10  # fewer independent sums than this leave the multipliers w
 
 
 def tile_time(rows: float, vectors: int) -> float:
-    """Of one step along the summed axis, in multiply-adds."""
+    """The time that a tile takes for one step along the summed axis, in multiply-adds."""
     return max(rows * vectors, _SUMS_IN_FLIGHT) + (rows + vectors) / 4
 
 
 def with_best_width(gemm: Gemm, columns: int, target: Target) -> Gemm:
-    """With the panel width that wastes the least on this many columns."""
+    """`gemm` with the panel width that wastes the least on this many columns."""
     needed = ceil_div(columns, gemm.lanes)
     if gemm.sum_type.is_float and gemm.factor == 1 and target.has_fma:
         # A fused multiply-add needs no register for its product.

@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.integers import ceil_div
-from lanewise.kernels.conv.depthwise_weights import DepthwiseWeightsSpec
 from lanewise.kernels.conv.lanes import Lanes
 from lanewise.kernels.conv.narrow import NarrowGemm
-from lanewise.kernels.conv.pack_weights import PackWeightsSpec
 from lanewise.kernels.conv.problem import Arguments, Forward, axis_arguments
 from lanewise.kernels.conv.tasks import simple_step
 from lanewise.kernels.gemm import Gemm
@@ -71,6 +69,8 @@ def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
     packed = View.temporary(shape, gemm.weights.element.dtype)
     if isinstance(gemm, NarrowGemm):
         return packed, _copy_narrow(conv, gemm, packed)
+    from lanewise.kernels.conv.pack_weights import PackWeightsSpec
+
     source = MatrixLayout.of(conv.w)
     block_depth, block_panels = _BLOCKS[source.order]
     column_blocks = ceil_div(panels, block_panels)
@@ -140,6 +140,8 @@ def lane_arguments(conv: Forward, weights: View) -> Arguments:
 
 def lane_weights(conv: Forward, lanes: Lanes) -> tuple[View, Plan]:
     """`[vectors, passes, taps, lanes]`, for kernels whose vectors run across groups."""
+    from lanewise.kernels.conv.depthwise_weights import DepthwiseWeightsSpec
+
     vectors = ceil_div(conv.groups * conv.group_outputs, lanes.type.lanes)
     shape = (vectors, lanes.passes, conv.taps, lanes.weights.lanes)
 

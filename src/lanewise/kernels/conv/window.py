@@ -18,7 +18,7 @@ AXIS_NAMES = ("depth", "height", "width")
 
 @dataclass(frozen=True)
 class AxisParameters:
-    """The counterpart of the plan's `Axis`."""
+    """An `Axis` whose fields are parameters of the kernel."""
 
     size: Expr
     kernel: Expr
@@ -59,7 +59,7 @@ def all_of(conditions: Sequence[Expr]) -> Expr:
 
 
 def load_field(b: Builder, record: Expr, field: int) -> Expr:
-    """Of a record, in a table or in scratch, whose fields all have 64 bits."""
+    """Loads from a record, in a table or in scratch, whose fields all have 64 bits."""
     return b.load(I64, record + field * I64.bytes)
 
 
@@ -84,18 +84,6 @@ def walk(
             following.append(ops.select(wraps, 0, position + carry))
             carry = ops.cast(wraps, I64)
         loop.next = [loop.carried[0] + carry, *following[::-1]]
-
-
-def even_share(b: Builder, part: Expr, parts: Expr, total: Expr) -> tuple[Expr, Expr]:
-    """The start and the end of one of `parts` nearly equal ranges."""
-    return b.let(part * total // parts), b.let((part + 1) * total // parts)
-
-
-def declare_block(b: Builder, name: str, task: Expr) -> tuple[Expr, Expr]:
-    """The task's range along one dimension of a grid of tasks, which `Blocks` binds."""
-    blocks = b.integer(f"{name}_blocks")
-    block = b.let(task // b.integer(f"{name}_period") % blocks)
-    return even_share(b, block, blocks, b.integer(f"{name}_total"))
 
 
 @contextmanager

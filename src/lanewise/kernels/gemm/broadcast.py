@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -11,6 +12,14 @@ from lanewise.ir.expr import Expr, Value, broadcast, const, index
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import I16, I32, U32, Type
 from lanewise.kernels.gemm import SIGN_BIT, Accumulator, Gemm, Lookahead, Tile
+
+
+class Operands(NamedTuple):
+    """Where one group lies."""
+
+    lefts: Sequence[Expr]  # for each row a pointer, or the group itself
+    rights: Sequence[Expr]  # for each vector a pointer
+    last_count: Expr | None  # of the lanes that may be read of the last vector
 
 
 @dataclass(frozen=True)
@@ -79,11 +88,10 @@ class BroadcastGemm(Gemm):
         if self.GROUPS_AT_ONCE > 1:  # tiles and compensation terms must pair the same groups
             unroll = self.GROUPS_AT_ONCE
 
-        def rights(group: Expr, extra: int) -> list[Expr]:
-            return [vector + group * b_step + b_step * extra for vector in vectors]
-
-        def lefts(group: Expr, extra: int) -> list[Expr]:
-            return [row + group * a_step + a_step * extra for row in rows]
+        def operands(group: Expr, extra: int = 0) -> Operands:
+            lefts = [row + group * a_step + a_step * extra for row in rows]
+            rights = [vector + group * b_step + b_step * extra for vector in vectors]
+            return Operands(lefts, rights, last_count)
 
         exact = whole_rounds or unroll == 1
         unrolled = index(groups) if exact else b.let(index(groups) // unroll * unroll)
@@ -96,23 +104,18 @@ class BroadcastGemm(Gemm):
                     assert lookahead
                     b.prefetch(ahead[0], level=2)
                     ahead = [ahead[0] + lookahead.step]
-                sources = lefts(loop.counter, extra)
+                group = operands(loop.counter, extra)
                 if by_lane:
-                    if extra % self.lanes == 0:
-                        held = [b.load(self._word.with_lanes(self.lanes), row) for row in sources]
-                    sources = [ops.lanes_of(row, extra % self.lanes) for row in held]
-                totals = self._add_at_once(
-                    b, totals, sources, rights(loop.counter, extra), last_count
-                )
+                    if (lane := extra % self.lanes) == 0:
+                        held = [b.load(self._word.with_lanes(self.lanes), at) for at in group.lefts]
+                    group = group._replace(lefts=[ops.lanes_of(x, lane) for x in held])
+                totals = self._add_at_once(b, totals, group)
             loop.next = [*totals, *ahead]
         totals = loop.results[: len(state)]
         if exact:
             return sums.holding(totals)
         with b.loop(groups, start=unrolled, carry=totals) as rest:
-            group = rest.counter
-            rest.next = self._add_group(
-                b, rest.carried, lefts(group, 0), rights(group, 0), last_count
-            )
+            rest.next = self._add_group(b, rest.carried, operands(rest.counter))
         return sums.holding(rest.results)
 
     @property
@@ -129,29 +132,13 @@ class BroadcastGemm(Gemm):
         """One group of a row, as a scalar."""
         return self.left if self.factor == 1 else U32.with_bits(self.left.bits * self.factor)
 
-    def _add_at_once(
-        self,
-        b: Builder,
-        sums: Sequence[Expr],
-        lefts: Sequence[Expr],
-        rights: Sequence[Expr],
-        last_count: Expr | None,
-    ) -> list[Expr]:
+    def _add_at_once(self, b: Builder, sums: Sequence[Expr], group: Operands) -> list[Expr]:
         """Adds `GROUPS_AT_ONCE` groups."""
-        return self._add_group(b, sums, lefts, rights, last_count)
+        return self._add_group(b, sums, group)
 
-    def _add_group(
-        self,
-        b: Builder,
-        sums: Sequence[Expr],
-        lefts: Sequence[Expr],
-        rights: Sequence[Expr],
-        last_count: Expr | None,
-    ) -> list[Expr]:
-        """`lefts` are pointers, or the groups themselves.
-
-        Statements come in the order that needs the fewest registers.
-        """
+    def _add_group(self, b: Builder, sums: Sequence[Expr], group: Operands) -> list[Expr]:
+        """Statements come in the order that needs the fewest registers."""
+        lefts, rights, last_count = group
         width, height, lanes = len(rights), len(sums) // len(rights), self.lanes * self.factor
         loaded_left: dict[int, Expr] = {}
         loaded_right: dict[int, Expr] = {}

@@ -11,7 +11,7 @@ from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import I16, I32, U32
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.broadcast import BroadcastGemm
+from lanewise.kernels.gemm.broadcast import BroadcastGemm, Operands
 
 
 @dataclass(frozen=True)
@@ -43,20 +43,13 @@ class CrossedPairs(BroadcastGemm):
             loop.next = [ops.dot(loop.carried[0], *(ops.bitcast(x, I16) for x in (pairs, swapped)))]
         return ops.reduce(Op.REDUCE_ADD, loop.results[0]) >> 1  # a chunk is too short to wrap
 
-    def _add_at_once(
-        self,
-        b: Builder,
-        sums: Sequence[Expr],
-        lefts: Sequence[Expr],
-        rights: Sequence[Expr],
-        last_count: Expr | None,
-    ) -> list[Expr]:
+    def _add_at_once(self, b: Builder, sums: Sequence[Expr], group: Operands) -> list[Expr]:
         type = I16.with_lanes(self.lanes * self.factor)
-        columns = [(b.load(type, at), b.load(type, at + self.panel_step)) for at in rights]
-        if not lefts:
+        columns = [(b.load(type, at), b.load(type, at + self.panel_step)) for at in group.rights]
+        if not group.lefts:
             return [ops.dot(total, *pair) for total, pair in zip(sums, columns, strict=True)]
         totals: list[Expr] = []
-        for at in lefts:
+        for at in group.lefts:
             a0, a1 = self._spread(b, at), self._spread(b, at + self.left_step)
             for b0, b1 in columns:
                 totals.append(b.let(ops.dot(sums[len(totals)], b.let(a0 + b1), b.let(a1 + b0))))

@@ -1,10 +1,11 @@
-"""Run-time packing of a block of either operand into the form that the micro-kernel reads."""
+"""Packs a block of either operand at run time, into the form that a GEMM micro-kernel reads."""
 
 from __future__ import annotations
 
 from enum import Enum
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import ceil_div, round_up
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, index
@@ -13,7 +14,7 @@ from lanewise.kernels.gemm import Gemm, widen
 from lanewise.kernels.gemm.formats import WeightFormat
 from lanewise.kernels.operands import Operand, quotient
 from lanewise.kernels.transpose import transpose
-from lanewise.runtime.memory.views import View
+from lanewise.runtime.memory.views import CACHE_LINE, View
 
 _ROWS_AHEAD = 8  # of a source whose rows lie too far apart for the hardware to prefetch
 
@@ -24,11 +25,20 @@ class Order(Enum):
     ANY = "any"
 
 
+def transposed(view: View) -> View:
+    """With its last two axes exchanged."""
+    return view.transposed((*range(view.ndim - 2), view.ndim - 1, view.ndim - 2))
+
+
+def odd_lines(size: int) -> int:
+    """A stride of at least `size` bytes that spreads rows over all of a cache's sets."""
+    return round_up(size, CACHE_LINE) | CACHE_LINE
+
+
 def is_row_major(view: View) -> bool:
     """Whether memory is best read along the rows."""
-    return MatrixLayout.of(view).order is Order.ROWS or abs(view.strides[-1]) < abs(
-        view.strides[-2]
-    )
+    down, across = view.strides[-2:]
+    return MatrixLayout.of(view).order is Order.ROWS or abs(across) < abs(down)
 
 
 @dataclass(frozen=True)
@@ -93,10 +103,8 @@ class Matrix:
 
 
 def left_row_bytes(gemm: Gemm, depth: int) -> int:
-    """The stride of rows for `pack_left`: whole vectors, and an odd number of cache lines, so
-    that a tile's rows fall into different cache sets."""
-    whole = gemm.lanes * gemm.factor
-    return (-(-depth // whole) * gemm.lanes * gemm.left_step + 63) // 64 * 64 | 64
+    """The stride of rows for `pack_left`: whole vectors, in an odd number of cache lines."""
+    return odd_lines(ceil_div(depth, gemm.lanes * gemm.factor) * gemm.lanes * gemm.left_step)
 
 
 def pack_left(

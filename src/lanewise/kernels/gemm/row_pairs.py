@@ -11,7 +11,7 @@ from lanewise.ir.expr import Expr, broadcast
 from lanewise.ir.matrix import matrix_dot
 from lanewise.ir.types import F64, U32
 from lanewise.kernels.gemm import Accumulator, Tile
-from lanewise.kernels.gemm.broadcast import BroadcastGemm
+from lanewise.kernels.gemm.broadcast import BroadcastGemm, Operands
 
 
 @dataclass(frozen=True)
@@ -44,19 +44,12 @@ class RowPairs(BroadcastGemm):
                 rows.append([ops.shuffle(sources, picks) for sources in zip(*pair, strict=True)])
         return rows
 
-    def _add_group(
-        self,
-        b: Builder,
-        sums: Sequence[Expr],
-        lefts: Sequence[Expr],
-        rights: Sequence[Expr],
-        last_count: Expr | None,
-    ) -> list[Expr]:
-        width = len(rights)
+    def _add_group(self, b: Builder, sums: Sequence[Expr], group: Operands) -> list[Expr]:
+        lefts, width = group.lefts, len(group.rights)
         pairs = [self._pair(b, lefts[row : row + 2]) for row in range(0, len(lefts), 2)]
         half_lanes, totals = self.lanes * self.factor // 2, list(sums)
         is_upper = ops.ne(ops.ramp(U32.with_lanes(self.lanes)) & 2, 0)
-        for vector, right in enumerate(rights):
+        for vector, right in enumerate(group.rights):
             halves = [
                 self.load_weights(b, right + at, half_lanes) for at in (0, self.vector_bytes // 2)
             ]

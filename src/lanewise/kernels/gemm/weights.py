@@ -1,4 +1,4 @@
-"""Constant weights, rearranged once into the micro-kernel's panels."""
+"""Packs constant weights, once, into the panels that a GEMM micro-kernel reads."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Cuts a product into tasks, by a model of what each way of cutting costs."""
+"""Cuts a matrix product into a grid of tasks, by a model of what each grid costs."""
 
 from __future__ import annotations
 

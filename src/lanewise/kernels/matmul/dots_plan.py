@@ -6,9 +6,9 @@ from lanewise.base.integers import ceil_div, round_up
 from lanewise.ir.types import I16, stored_type
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
-from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major
+from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major, transposed
 from lanewise.kernels.matmul.dots import Dots
-from lanewise.kernels.matmul.product import Product, flipped
+from lanewise.kernels.matmul.product import Product
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, even_block, useful_threads
 from lanewise.kernels.problem import Declined, Plan, Settings, with_tasks
@@ -48,7 +48,7 @@ def plan_dots(product: Product, settings: Settings) -> Plan | Declined:
     gemm = _gemm(product.left, product.right, settings.target)
     if product.depth < 2 * gemm.lanes * gemm.factor:
         return Declined("the summed axis is too short for vectors")
-    rows, columns = product.left, flipped(product.right)
+    rows, columns = product.left, transposed(product.right)
     if product.columns <= gemm.lanes // 2 and (columns.is_constant or is_row_major(rows)):
         return _plan_with_dense_few(product.transposed(), rows, columns, settings)
     if not columns.is_constant and is_row_major(columns) and product.rows <= _MOST_FEW_ROWS:

@@ -1,4 +1,4 @@
-"""The implementations of matmul, the best first."""
+"""The table of matmul's implementations, in the order in which they are tried."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A matrix product on memory, in the simplest form that its strides allow."""
+"""`Product`: a matmul on views of memory, in the simplest form that its strides allow."""
 
 from __future__ import annotations
 
@@ -6,13 +6,9 @@ import math
 from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
+from lanewise.kernels.gemm.pack import transposed
 from lanewise.kernels.post import Post
 from lanewise.runtime.memory.views import Shape, View, collapse
-
-
-def flipped(view: View) -> View:
-    """With its last two axes exchanged."""
-    return view.transposed((*range(view.ndim - 2), view.ndim - 1, view.ndim - 2))
 
 
 @dataclass(frozen=True)
@@ -67,4 +63,4 @@ class Product:
 
     def transposed(self) -> Product:
         """The product that writes the same memory, with the operands' roles exchanged."""
-        return Product(flipped(self.right), flipped(self.left), self.post.mapped(flipped))
+        return Product(transposed(self.right), transposed(self.left), self.post.mapped(transposed))

@@ -1,4 +1,4 @@
-"""The innermost part of the tiled product: one row of tiles across one block of columns."""
+"""The inner loops of the tiled matmul: a strip, which is one row of tiles in a column block."""
 
 from __future__ import annotations
 
@@ -143,11 +143,10 @@ class StripWriter:
             whole_rounds=spec.whole_rounds,
             lookahead=lookahead,
         )
-        tile = gemm.read(b, sums)
         if spec.finishes_in_registers:
-            self._finish_tile(tile, strip.out.moved(-1, column), last_count)
+            self._finish_tile(gemm.read(b, sums), strip.out.moved(-1, column), last_count)
             return
-        for row, totals in enumerate(tile):
+        for row, totals in enumerate(gemm.read(b, sums)):
             for vector, total in enumerate(totals):
                 place = self._staged(strip, index(row), column) + vector * self.sums.bytes
                 b.store(place, total + b.load(self.sums, place) if spec.chunked else total)

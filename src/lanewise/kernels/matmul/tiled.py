@@ -1,4 +1,4 @@
-"""Five loops around the micro-kernel.
+"""The tiled matmul: five loops around a GEMM micro-kernel, as in BLIS.
 
 A task owns a rectangle of the result, for a few batch items. It walks chunks of the summed axis,
 then column blocks that stay in L2, then row tiles, then the block's tiles. Tiles have `rows` rows

@@ -1,4 +1,4 @@
-"""Plans a product on the tiled kernel."""
+"""Plans the tiled matmul: its tile, its cache blocks, what is packed, and its tasks."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from lanewise.base.integers import ceil_div, round_up
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.formats import WeightFormat
-from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major, left_row_bytes
+from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major, left_row_bytes, odd_lines
 from lanewise.kernels.gemm.weights import packed_weights
 from lanewise.kernels.matmul.blocking import Costs, Grid, choose_grid
 from lanewise.kernels.matmul.micro_kernel import choose_gemm
@@ -38,7 +38,7 @@ _MOST_SCRATCH_PART = 1 << 20
 
 @dataclass(frozen=True)
 class _Blocking:
-    """All that does not depend on the number of threads."""
+    """The decisions that do not depend on the number of threads."""
 
     gemm: Gemm
     stored: WeightFormat  # of the right operand, before any copy
@@ -184,10 +184,9 @@ def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[s
     task_columns = ceil_div(across, grid.column_blocks) * blocking.tile_columns
     block_columns = round_up(min(blocking.block_columns, task_columns), gemm.panel_columns)
     rows, columns = (task_rows, task_columns) if spec.chunked else (spec.tile.rows, block_columns)
-    row_bytes = round_up(columns, blocking.epilogue_lanes) * gemm.sum_type.bytes
-    staging_row = round_up(row_bytes, CACHE_LINE) | CACHE_LINE
+    staging_row = odd_lines(round_up(columns, blocking.epilogue_lanes) * gemm.sum_type.bytes)
     packed_row = left_row_bytes(gemm, blocking.chunk)
-    panel_stride = round_up(blocking.groups * gemm.panel_step, CACHE_LINE) | CACHE_LINE
+    panel_stride = odd_lines(blocking.groups * gemm.panel_step)
     packed_left = 0 if spec.finishes_in_registers else rows * staging_row
     packed_right = packed_left + (task_rows * packed_row if spec.packs_left else 0)
     panels = block_columns // gemm.panel_columns if blocking.right.is_copied else 0

@@ -1,1 +1,1 @@
-"""The two gradients of convolution."""
+"""The gradients of convolution: with respect to its input, and to its weights."""

@@ -31,7 +31,7 @@ class _Phase:
 
 
 def _phases(axis: Axis) -> list[_Phase]:
-    """Those that have pixels and taps."""
+    """The phases along this axis that have both pixels and taps."""
     common = math.gcd(axis.stride, axis.dilation)
     tap_step, gap = axis.stride // common, axis.dilation // common
     phases = []

@@ -1,4 +1,4 @@
-"""The gradient of the weights where vectors run across groups, as in `depthwise.py`."""
+"""The gradient of a depthwise or grouped convolution's weights, with vectors across groups."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
-from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import Type
-from lanewise.kernels.conv.window import AxisParameters, declare_axes, declare_block, walk
+from lanewise.kernels.conv.tasks import declare_block
+from lanewise.kernels.conv.window import AxisParameters, declare_axes, walk
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.gemm import widen
 from lanewise.kernels.operands import Cursor, Operand
@@ -34,7 +35,7 @@ class DepthwiseGradientSpec:
 
     @property
     def tap_bytes(self) -> int:
-        """Of the scratch, which holds the sums."""
+        """The scratch that one tap's sums take."""
         return self.vectors * self.group_inputs * self.vector.bytes
 
     def build(self, target: Target) -> Kernel:
@@ -42,9 +43,9 @@ class DepthwiseGradientSpec:
         axes = depth, height, width = declare_axes(b)
         x, dy = self.x.declare(b, "x", 5), self.dy.declare(b, "dy", 5)
         out = self.epilogue.declare(b, 6, target)
-        share, _ = declare_block(b, "share", TASK)
-        first_row, end_row = declare_block(b, "row", TASK)
-        block, _ = declare_block(b, "column", TASK)
+        share, _ = declare_block(b, "share")
+        first_row, end_row = declare_block(b, "row")
+        block, _ = declare_block(b, "column")
         # A last block that would be partial is moved back, and stores only what is new.
         block_columns = self.vectors * vector.lanes
         column = b.let(ops.minimum(block * block_columns, b.integer("columns") - block_columns))

@@ -51,9 +51,8 @@ class Gradient:
     def pixels(self) -> int:
         return self.dy.size // self.dy.shape[-1]
 
-    def threads(self, tasks: int, lanes: int) -> int:
-        work = self._layer.flops / 2 / lanes
-        return min(tasks, useful_threads(work, self._problem.settings.threads))
+    def threads(self, lanes: int) -> int:
+        return useful_threads(self._layer.flops / 2 / lanes, self._problem.settings.threads)
 
     def shares(self, blocks: int) -> int:
         return max(1, min(ceil_div(_ENOUGH_TASKS, blocks), self.pixels // _LEAST_SHARE))

@@ -12,13 +12,13 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const
-from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import PTR
 from lanewise.kernels.conv.runs import Chunk, load_chunk, load_run
+from lanewise.kernels.conv.tasks import declare_block
 from lanewise.kernels.conv.window import (
     all_of,
     declare_axes,
-    declare_block,
     for_vectors,
     load_field,
     store_fields,
@@ -64,11 +64,11 @@ class _WeightGradientWriter:
 
     def kernel(self) -> Kernel:
         b, gemm = self.b, self.gemm
-        share, _ = declare_block(b, "share", TASK)
-        first_pixel, end_pixel = declare_block(b, "pixel", TASK)
-        group, _ = declare_block(b, "group", TASK)
-        chunk = load_chunk(b, declare_block(b, "row", TASK)[0])
-        first_panel, end_panel = declare_block(b, "column", TASK)
+        share, _ = declare_block(b, "share")
+        first_pixel, end_pixel = declare_block(b, "pixel")
+        group, _ = declare_block(b, "group")
+        chunk = load_chunk(b, declare_block(b, "row")[0])
+        first_panel, end_panel = declare_block(b, "column")
         column, rows = b.let(first_panel * gemm.panel_columns), b.let(chunk.end - chunk.start)
         end_column = ops.minimum(end_panel * gemm.panel_columns, b.integer("group_columns"))
         columns = b.let(end_column - column)

@@ -1,4 +1,4 @@
-"""Plans the gradient of the weights."""
+"""Plans the gradient of a convolution's weights."""
 
 from __future__ import annotations
 
@@ -22,21 +22,14 @@ from lanewise.kernels.conv.problem import (
 )
 from lanewise.kernels.conv.runs_plan import plan_runs
 from lanewise.kernels.conv.staging import plan_empty_sum
-from lanewise.kernels.conv.tasks import (
-    Blocks,
-    estimated_code_size,
-    grid_arguments,
-    lanes_within,
-    odd_lines,
-    over_budget,
-)
+from lanewise.kernels.conv.tasks import Blocks, grid_arguments, grid_step, lanes_within, over_budget
 from lanewise.kernels.conv.tiles import with_best_width
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.formats import FORMATS
+from lanewise.kernels.gemm.pack import odd_lines
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
-from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target
 
 _BLOCK_ROWS = 192
@@ -53,7 +46,7 @@ def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
         return Declined("it is for several groups of a few channels, which fill a vector evenly")
     if gradient.x.size == 0 or gradient.dy.size == 0:
         return Declined("there is nothing to multiply")
-    if declined := over_budget(estimated_code_size(400, problem.post.epilogue(), lanes)):
+    if declined := over_budget(400, problem.post.epilogue(), lanes):
         return declined
     vectors = min(_DEPTHWISE_SUMS // few, 4, columns // lanes)
     blocks = ceil_div(columns, vectors * lanes)
@@ -62,7 +55,7 @@ def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
     vector, column_blocks = summed.with_lanes(lanes), Blocks("column", blocks, blocks)
     operands = Operand.of(gradient.x), Operand.of(gradient.dy)
     taps = math.prod(axis.kernel for axis in layer.axes)
-    grid, tasks = grid_arguments([Blocks("share", shares, shares), column_blocks])
+    grid = [Blocks("share", shares, shares), column_blocks]
 
     def plan(part: Round) -> Plan:
         post = part.post_as(partial(taps_view, layer))
@@ -73,13 +66,12 @@ def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
             **axis_arguments(three_axes(layer)),
             **post.arguments(),
             **grid_arguments([Blocks("row", part.count, shares), column_blocks])[0],
-            **grid,
             "first_row": part.first,
             "columns": columns,
         }
-        threads = gradient.threads(tasks, lanes)
-        step = Step(spec, arguments, tasks, threads, taps * spec.tap_bytes + vector.bytes)
-        return Plan([step], [f"{tasks} tasks on {threads} threads"])
+        scratch_bytes = taps * spec.tap_bytes + vector.bytes
+        step = grid_step(spec, arguments, grid, gradient.threads(lanes), scratch_bytes)
+        return Plan([step], [f"{step.tasks} tasks on {step.threads} threads"])
 
     row_work = 4 * gradient.dy.shape[3] * taps * vectors * few
     return gradient.in_shares(shares, rows, row_work, plan)
@@ -107,7 +99,7 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
         Blocks("column", panels, ceil_div(panels, ceil_div(_BLOCK_COLUMNS, gemm.panel_columns))),
     ]
     shares = gradient.shares(grid_arguments(blocks)[1])
-    grid, tasks = grid_arguments([Blocks("share", shares, shares), *blocks])
+    grid = [Blocks("share", shares, shares), *blocks]
 
     task_rows, task_panels = round_up(runs.longest_chunk, rows), ceil_div(panels, blocks[2].count)
     patch_stride = odd_lines((task_rows + gemm.lanes) * summed.bytes)
@@ -126,7 +118,6 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
             **post.arguments(),
             **runs.arguments,
             **grid_arguments([Blocks("pixel", part.count, shares), *blocks])[0],
-            **grid,
             "first_pixel": part.first,
             "channels": x.shape[-1],
             "group_columns": columns,
@@ -137,14 +128,14 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
             "totals_stride": totals_stride,
             "totals_bytes": task_rows * totals_stride,
         }
-        threads = gradient.threads(tasks, gemm.lanes)
-        step = Step(spec, arguments, tasks, threads, totals_at + task_rows * totals_stride)
+        threads = gradient.threads(gemm.lanes)
+        step = grid_step(spec, arguments, grid, threads, totals_at + task_rows * totals_stride)
         note = f"blocks of {task_rows} x {task_panels * gemm.panel_columns} weights"
         return Plan([step], [with_tasks(note, step)])
 
-    size = estimated_code_size(20 * gemm.registers, problem.post.epilogue(), gemm.lanes)
+    too_long = over_budget(20 * gemm.registers, problem.post.epilogue(), gemm.lanes)
     pixel_work = (task_rows + 8) * (task_panels * gemm.vectors + 1)
-    return gradient.in_shares(shares, gradient.pixels, pixel_work, plan, not over_budget(size))
+    return gradient.in_shares(shares, gradient.pixels, pixel_work, plan, not too_long)
 
 
 IMPLEMENTATIONS = (

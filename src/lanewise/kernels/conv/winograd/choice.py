@@ -1,4 +1,4 @@
-"""Chooses Winograd's filters for a convolution, in floats or exactly in integers."""
+"""Chooses the Winograd transforms for a convolution, or declines where they gain nothing."""
 
 from __future__ import annotations
 
@@ -96,7 +96,7 @@ def _why_not_polyphase(conv: Forward) -> Declined | None:
 def _tilings(
     conv: Forward, gemm: Gemm, filters: Callable[[int, int], Sequence[Filter]]
 ) -> list[Tiling]:
-    """Those whose weights are affordable, or else the one with the smallest."""
+    """The tilings whose transformed weights are affordable, or else the one with the smallest."""
     gemm = with_best_width(gemm, conv.group_outputs, conv.settings.target)
     choices = itertools.product(*(filters(axis.kernel, axis.stride) for axis in conv.axes[1:]))
     tilings = [Tiling(conv, gemm, (down, across)) for down, across in choices]
@@ -140,7 +140,7 @@ def _is_exact(tiling: Tiling) -> bool:
 
 
 def _largest_result(conv: Forward) -> int:
-    """In size, for these very weights and any image."""
+    """The largest magnitude of an output, for these very weights and any image."""
 
     def measure() -> View:
         w, (low, high) = conv.w.array(), (conv.x_type.lowest, conv.x_type.highest)

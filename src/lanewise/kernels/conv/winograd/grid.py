@@ -1,4 +1,4 @@
-"""Divides Winograd's tiles and panels among tasks."""
+"""Divides a Winograd convolution among tasks, by tiles of outputs and by panels of channels."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class Division:
 
 
 def panels_together(tiling: Tiling) -> int:
-    """Whose products are finished together."""
+    """How many panels are multiplied before their products are transformed back."""
     most = 1 if tiling.tasks_transform else ceil_div(_FINISHED_COLUMNS, tiling.gemm.panel_columns)
     return min(tiling.panels, most)
 
@@ -111,7 +111,7 @@ def _costs(tiling: Tiling, rows: int) -> Costs:
 
 
 def _most_strips(tiling: Tiling, rows: int) -> int:
-    """Those that stay in cache. But weights from memory must serve enough to hide their way."""
+    """As many as stay in cache, but enough to hide the fetching of weights from memory."""
     target, strides = tiling.conv.settings.target, tiling.row_bytes(panels_together(tiling))
     in_cache = target.l2_bytes // _SCRATCH_SHARE // (rows * tiling.points * sum(strides))
     least_tiles = target.vector_bytes // (1 if _has_large_weights(tiling) else 2)

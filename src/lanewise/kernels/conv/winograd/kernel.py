@@ -13,16 +13,10 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr
-from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import Type
-from lanewise.kernels.conv.window import (
-    declare_axes,
-    declare_block,
-    for_vectors,
-    load_field,
-    store_fields,
-    walk,
-)
+from lanewise.kernels.conv.tasks import declare_block
+from lanewise.kernels.conv.window import declare_axes, for_vectors, load_field, store_fields, walk
 from lanewise.kernels.conv.winograd.integers import divided
 from lanewise.kernels.conv.winograd.products import Buffer, Multiplier
 from lanewise.kernels.conv.winograd.transforms import Filter
@@ -64,9 +58,9 @@ class _WinogradWriter:
 
     def kernel(self) -> Kernel:
         b, gemm = self.b, self.gemm
-        group, _ = declare_block(b, "group", TASK)
-        first, end = declare_block(b, "row", TASK)
-        first_panel, end_panel = declare_block(b, "column", TASK)
+        group, _ = declare_block(b, "group")
+        first, end = declare_block(b, "row")
+        first_panel, end_panel = declare_block(b, "column")
         tiles = b.let(end - first)
         multiplier = Multiplier(b, gemm, self.spec.rows, self.tall * self.wide, tiles)
         self._record_tiles(first, tiles)

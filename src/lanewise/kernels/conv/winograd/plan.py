@@ -1,4 +1,4 @@
-"""Plans Winograd convolution, once its filters are chosen."""
+"""Plans Winograd convolution once its transforms are chosen: weights, scratch and tasks."""
 
 from __future__ import annotations
 
@@ -10,33 +10,16 @@ import numpy as np
 
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.kernels.conv.problem import Arguments, Forward
-from lanewise.kernels.conv.staging import (
-    Needs,
-    by_parts,
-    fuses_well,
-    kernel_post,
-    part_arguments,
-)
-from lanewise.kernels.conv.tasks import (
-    estimated_code_size,
-    filled,
-    finish_lanes,
-    grid_arguments,
-    odd_lines,
-    over_budget,
-    simple_step,
-)
+from lanewise.kernels.conv.staging import Needs, by_parts, fuses_well, kernel_post, part_arguments
+from lanewise.kernels.conv.tasks import filled, finish_lanes, grid_step, over_budget, simple_step
 from lanewise.kernels.conv.weights import after, prepared
 from lanewise.kernels.conv.winograd.grid import divide, narrowed, panels_together
 from lanewise.kernels.conv.winograd.kernel import RECORD_BYTES, WinogradSpec
 from lanewise.kernels.conv.winograd.products import CHUNK_STEPS
-from lanewise.kernels.conv.winograd.tiling import (
-    FEW_TILES,
-    WEIGHT_TRANSFORM_COST,
-    Tiling,
-)
+from lanewise.kernels.conv.winograd.tiling import FEW_TILES, WEIGHT_TRANSFORM_COST, Tiling
 from lanewise.kernels.conv.winograd.weights import BLOCK_DEPTH, WinogradWeightsSpec
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.pack import odd_lines
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
@@ -59,7 +42,7 @@ def _needs(tiling: Tiling) -> Needs:
 
 def too_much_code(tiling: Tiling) -> Declined | None:
     gemm, epilogue = tiling.gemm, kernel_post(tiling.conv, _needs(tiling)).epilogue()
-    return over_budget(estimated_code_size(500 + 10 * gemm.registers, epilogue, gemm.lanes))
+    return over_budget(500 + 10 * gemm.registers, epilogue, gemm.lanes)
 
 
 def plan_tiling(tiling: Tiling) -> Plan:
@@ -132,7 +115,6 @@ def _plan_part(tiling: Tiling, weights: View | int, conv: Forward, x: View) -> P
     )
     together, task_tiles = panels_together(tiling), division.task_tiles
     pixel_row, product_row = tiling.row_bytes(together)
-    task_arguments, tasks = grid_arguments(division.blocks())
     pixel_matrix = odd_lines(task_tiles * pixel_row)
     product_tile = odd_lines(tiling.points * product_row)
     matrix = _matrix_bytes(gemm, CHUNK_STEPS if transforms else tiling.length)
@@ -145,7 +127,6 @@ def _plan_part(tiling: Tiling, weights: View | int, conv: Forward, x: View) -> P
         **part_arguments(conv, x),
         **post.arguments(),
         **tiling.counts,
-        **task_arguments,
         **(view_arguments("w", conv.w) if transforms else {"weights": weights}),
         "zeros": filled(x.shape[-1] * x.dtype.itemsize),
         "weights_at": weights_at,
@@ -166,7 +147,7 @@ def _plan_part(tiling: Tiling, weights: View | int, conv: Forward, x: View) -> P
         "products_point_stride": product_row,
     }
     scratch_bytes = weights_at + tiling.matrices * matrix * transforms
-    step = Step(spec, arguments, tasks, min(division.threads, tasks), scratch_bytes)
+    step = grid_step(spec, arguments, division.blocks(), division.threads, scratch_bytes)
     form = f"F({down.outputs}x{across.outputs}, {down.taps}x{across.taps})"
     notes = [
         with_tasks(f"{form}, {task_tiles} tiles at a time", step),

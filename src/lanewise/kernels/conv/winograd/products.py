@@ -1,4 +1,4 @@
-"""The middle stage of Winograd convolution: for each point, a GEMM of tiles by weights."""
+"""The middle stage of Winograd convolution: a GEMM for each point of the transformed tile."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Buffer(NamedTuple):
 
 
 class _Stretch(NamedTuple):
-    """Of the summed axis, for one point and panel."""
+    """A range of the summed axis, for one point and panel."""
 
     pixels: Expr
     matrix: Expr
@@ -42,7 +42,7 @@ class _Stretch(NamedTuple):
 
 
 class Multiplier:
-    """It takes strips of tiles, whose heights differ by one at most.
+    """Multiplies the transformed tiles in strips, whose heights differ by one at most.
 
     The table `matrices` has, for each point, the offset of its weights within a panel.
     """

@@ -13,10 +13,10 @@ from lanewise.ir.types import I16
 from lanewise.kernels.conv.by_taps_plan import gain_by_taps
 from lanewise.kernels.conv.direct_plan import direct_time
 from lanewise.kernels.conv.problem import Forward
-from lanewise.kernels.conv.tasks import odd_lines
 from lanewise.kernels.conv.winograd.transforms import Filter
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
+from lanewise.kernels.gemm.pack import odd_lines
 
 TRANSFORM_COST = 7  # for each vector of each point's products
 _PIXEL_TRANSFORM_COST = 11  # and of its pixels
@@ -33,7 +33,7 @@ class Tiling:
     conv: Forward
     gemm: Gemm
     filters: tuple[Filter, Filter]
-    tasks_transform: bool = False  # the weights that they use
+    tasks_transform: bool = False  # each task transforms the weights that it uses
 
     @property
     def points(self) -> int:
@@ -41,12 +41,12 @@ class Tiling:
 
     @property
     def matrices(self) -> int:
-        """Of weights, in a panel. The points of a phase that has one tap share theirs."""
+        """How many matrices of weights a panel has. The points of a one-tap phase share theirs."""
         return self.filters[0].weights * self.filters[1].weights
 
     @property
     def length(self) -> int:
-        """Of the summed axis, in steps of the GEMM."""
+        """The length of the summed axis, in steps of the GEMM."""
         return self.conv.axes[0].kernel * ceil_div(self.conv.group_inputs, self.gemm.factor)
 
     @property
@@ -108,7 +108,7 @@ def strip_rows(gemm: Gemm, tiles: int) -> int:
 
 
 def untransformed_time(conv: Forward) -> float:
-    """What `image_time` competes with."""
+    """The time of direct convolution, with which `image_time` competes."""
     gemm = gemm_for(conv.x_type, conv.w_type, conv.settings.target)
     weights = _weight_vectors(conv, gemm)
     time = conv.image_outputs * direct_time(conv) / max(gain_by_taps(conv), 1) / _MULTIPLY_COST

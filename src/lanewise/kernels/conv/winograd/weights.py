@@ -6,8 +6,8 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr
-from lanewise.ir.statements import TASK, Kernel
-from lanewise.kernels.conv.window import declare_block
+from lanewise.ir.statements import Kernel
+from lanewise.kernels.conv.tasks import declare_block
 from lanewise.kernels.conv.winograd.transforms import Filter
 from lanewise.kernels.gemm import Gemm, widen
 from lanewise.kernels.operands import Access, Cursor, Operand, unravel
@@ -30,7 +30,7 @@ class WinogradWeightsSpec:
         transform = WeightTransform(b, self)
         steps, panels = b.integer("layer_steps"), b.integer("group_panels")
         panel_stride = b.integer("matrix_stride") * (down.weights * across.weights)
-        first, end = declare_block(b, "block", TASK)
+        first, end = declare_block(b, "block")
         with b.range(end, start=first) as block:
             sizes = [b.integer("layers"), b.integer("depth_blocks"), panels]
             group, layer, depth_block, panel = unravel(b, block, sizes)
