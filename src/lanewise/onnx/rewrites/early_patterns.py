@@ -52,5 +52,5 @@ def apply_patterns(editor: Editor) -> None:
 
 
 def _is_row_mean(editor: Editor, mean: OnnxNode) -> bool:
-    axes = editor.graph.constants.get(mean.input(1), mean.attributes.get("axes"))
+    axes = editor.graph.constants.get(mean.input(1), mean.attributes.get("axes", ()))
     return np.array_equal(axes, [-1]) and mean.attributes.get("keepdims", 1) == 1

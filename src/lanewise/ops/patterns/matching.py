@@ -14,7 +14,7 @@ from lanewise.graph.nodes import Graph, Node, NodeKind
 from lanewise.graph.operation import Operation
 from lanewise.graph.shaping import broadcast
 from lanewise.ops.expressions import convert
-from lanewise.ops.patterns.terms import Term, function_of, sorted_terms, within_reach
+from lanewise.ops.patterns.terms import Monomial, function_of, sorted_terms, within_reach
 from lanewise.ops.rules import AnyRule, Rule
 from lanewise.ops.tensor import Tensor
 
@@ -126,7 +126,7 @@ class _Pattern:
         return self._solve([*dict.fromkeys(later)], bound, root)
 
 
-def _agree(ours: Term, theirs: Term, bound: _Bound, root: Node) -> bool:
+def _agree(ours: Monomial, theirs: Monomial, bound: _Bound, root: Node) -> bool:
     """Compares the coefficients and the axes of means, and enters those that are still open."""
     for label, node in theirs.factors:
         if label in ("mean", "/mean"):

@@ -16,7 +16,7 @@ _DEEPEST = 8
 _ARITHMETIC = frozenset({"add", "multiply", "divide", "power", "square", "reciprocal"})
 
 
-class Term(NamedTuple):
+class Monomial(NamedTuple):
     """A number times factors. Each factor has a label, which starts with "/" for a divisor."""
 
     coefficient: float
@@ -49,25 +49,25 @@ def within_reach(node: Node) -> list[Node]:
 
 def sorted_terms(
     node: Node, labels: Mapping[Node, str], unknowns: Collection[str] = ()
-) -> list[tuple[list[str], Term]]:
+) -> list[tuple[list[str], Monomial]]:
     """Each term with its factors' labels, both in order. Nodes that have `labels` stay whole."""
     found = []
     for coefficient, factors, _ in _terms(node, labels, _DEEPEST):
         unknown = "".join([label for label, _ in factors if label in unknowns]) if unknowns else ""
         kept = sorted([each for each in factors if each[0] not in unknowns], key=itemgetter(0))
-        found.append(([label for label, _ in kept], Term(coefficient, tuple(kept), unknown)))
+        found.append(([label for label, _ in kept], Monomial(coefficient, tuple(kept), unknown)))
     return sorted(found, key=itemgetter(0))
 
 
-def _terms(node: Node, labels: Mapping[Node, str], depth: int) -> list[Term]:
+def _terms(node: Node, labels: Mapping[Node, str], depth: int) -> list[Monomial]:
     if node in labels:
-        return [Term(1, ((labels[node], node),))]
+        return [Monomial(1, ((labels[node], node),))]
     if node.is_constant and (number := known_number(node)) is not None:
-        return [Term(number)]
+        return [Monomial(number)]
     if type(node.attr) is Reduce and node.attr.kind == "sum":
         # As the count times a mean, it equals the pattern's sum over any other number of elements.
         count = math.prod([node.attr.full_shape[axis] for axis in node.attr.axes])
-        return [Term(count, (("mean", node),))]
+        return [Monomial(count, (("mean", node),))]
     function = function_of(node)
     if depth and function in _ARITHMETIC:
         operands = [_terms(each, labels, depth - 1) for each in node.inputs]
@@ -75,27 +75,29 @@ def _terms(node: Node, labels: Mapping[Node, str], depth: int) -> list[Term]:
             return terms
     elif depth and keeps_value(node):
         return _terms(node.inputs[0], labels, depth - 1)
-    return [Term(1, ((function, node),))]
+    return [Monomial(1, ((function, node),))]
 
 
-def _applied(function: str, left: list[Term], right: list[Term]) -> list[Term]:
+def _applied(function: str, left: list[Monomial], right: list[Monomial]) -> list[Monomial]:
     """Empty if the result stays one factor, as a product of two sums does."""
     if function == "add":
         return left + right
     if function == "power":
-        square = _product(left, left) if right in ([Term(2)], [Term(3)]) else []
-        return square if right == [Term(2)] else _product(square, left)
+        square = _product(left, left) if right in ([Monomial(2)], [Monomial(3)]) else []
+        return square if right == [Monomial(2)] else _product(square, left)
     if function in ("multiply", "square"):
         return _product(left, right)
     (coefficient, factors, _), *others = right
     if others or not coefficient:
         return []
     flipped = [(label[1:] if label[:1] == "/" else f"/{label}", node) for label, node in factors]
-    inverse = [Term(1 / coefficient, tuple(flipped))]
+    inverse = [Monomial(1 / coefficient, tuple(flipped))]
     return _product(left, inverse) if function == "divide" else inverse
 
 
-def _product(left: list[Term], right: list[Term]) -> list[Term]:
+def _product(left: list[Monomial], right: list[Monomial]) -> list[Monomial]:
     if left[1:] and right[1:]:
         return []
-    return [Term(a.coefficient * b.coefficient, a.factors + b.factors) for a in left for b in right]
+    return [
+        Monomial(a.coefficient * b.coefficient, a.factors + b.factors) for a in left for b in right
+    ]
