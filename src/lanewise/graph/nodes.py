@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar, Token
 from enum import Enum
+from operator import attrgetter
 from types import FrameType
 from typing import Any, Self, TypeAlias
 
@@ -45,6 +46,7 @@ class NodeKind(Enum):
 
 VIEWS = frozenset({NodeKind.RESHAPE, NodeKind.TRANSPOSE, NodeKind.SLICE, NodeKind.BROADCAST})
 _FIXED = frozenset({NodeKind.CONSTANT, NodeKind.LITERAL, NodeKind.IOTA})
+_is_constant = attrgetter("is_constant")
 
 
 class Node:
@@ -63,7 +65,7 @@ class Node:
     ) -> None:
         self.kind, self.inputs, self.attr, self.position = kind, inputs, attr, position
         self.shape, self.dtype = shape, dtype
-        self.is_constant: bool = all([n.is_constant for n in inputs]) if inputs else kind in _FIXED
+        self.is_constant: bool = all(map(_is_constant, inputs)) if inputs else kind in _FIXED
         if self.is_constant and kind is NodeKind.OPERATION:
             self.is_constant = attr.may_fold
 
@@ -140,12 +142,12 @@ class Graph:
         key = (kind, inputs, shape, dtype, attr)
         node = self._interned.get(key)
         if node is None:
-            if len(self.nodes) >= MOST_NODES:
+            if (position := len(self.nodes)) >= MOST_NODES:
                 raise UnsupportedError(
                     f"the traced function has more than {MOST_NODES:,} operations, which is the "
                     f"limit; split it into several functions, or use lw.fori_loop{users_line()}"
                 )
-            node = self._interned[key] = Node(kind, inputs, shape, dtype, attr, len(self.nodes))
+            node = self._interned[key] = Node(kind, inputs, shape, dtype, attr, position)
             self.nodes.append(node)
         return node
 
