@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 from lanewise.base.errors import ArgumentError, DTypeError, IndexRangeError, ShapeError
@@ -38,23 +40,24 @@ def checked_axes(axes: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
 def broadcast_shape(nodes: Sequence[Node], function: str) -> Shape:
     shape = nodes[0].shape
     for node in nodes:
-        other = node.shape
-        if other == shape or not other:
-            continue
-        rank = max(len(shape), len(other))
-        pairs = list(zip(_padded(shape, rank), _padded(other, rank), strict=True))
-        if any(a != b and a != 1 and b != 1 for a, b in pairs):
-            described = " and ".join(_described(operand) for operand in nodes if operand.shape)
-            raise ShapeError(
-                f"the operands of {function} have the shapes {described}; "
-                f"expected shapes that broadcast together{users_line()}"
-            )
-        shape = tuple([b if a == 1 else a for a, b in pairs])
+        if node.shape != shape and node.shape:
+            both = _broadcast_together(shape, node.shape)
+            if both is None:
+                described = " and ".join(_described(operand) for operand in nodes if operand.shape)
+                raise ShapeError(
+                    f"the operands of {function} have the shapes {described}; "
+                    f"expected shapes that broadcast together{users_line()}"
+                )
+            shape = both
     return shape
 
 
-def _padded(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
+@lru_cache(maxsize=256)  # a model's layers repeat a few pairs
+def _broadcast_together(first: Shape, second: Shape) -> Shape | None:
+    pairs = [*zip_longest(first[::-1], second[::-1], fillvalue=1)][::-1]
+    if any(a != b and a != 1 and b != 1 for a, b in pairs):
+        return None
+    return tuple([b if a == 1 else a for a, b in pairs])
 
 
 def _described(node: Node) -> str:

@@ -20,6 +20,10 @@ from lanewise.ops.tensor import Tensor, as_tensor
 _Labelled = tuple[Tensor, list[Any]]  # a label for each axis
 
 
+class _SubscriptsError(ShapeError, ArgumentError):
+    """Subscripts do not fit an array. Either may be at fault, so it is both kinds."""
+
+
 def _contracted(left: _Labelled, right: _Labelled, kept: Collection[Any]) -> _Labelled:
     """The product, summed over the labels that are not kept."""
     (a, a_labels), (b, b_labels) = (
@@ -133,7 +137,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     pair: Sequence[Any] = (range(-axes, 0), range(axes)) if is_count else axes
     left, right = checked_axes(pair[0], a.ndim, "axes"), checked_axes(pair[1], b.ndim, "axes")
     if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
-        raise ShapeError(
+        raise _SubscriptsError(
             f"a has the shape {a.shape} and b has {b.shape}; "
             f"expected equal sizes along the axes {left} and {right}{users_line()}"
         )

@@ -57,7 +57,7 @@ class _StageCompiler:
         if id(step.spec) not in self._kernels:
             self._kernels[id(step.spec)] = step.spec, compiled_kernel(step.spec, target)
         _, kernel = self._kernels[id(step.spec)]
-        for value in [step.arguments[name] for name, is_pointer in kernel.parameters if is_pointer]:
-            if isinstance(value, View) and isinstance(value.buffer, Stored):
+        for name, _ in kernel.parameters:
+            if type(value := step.arguments[name]) is View and type(value.buffer) is Stored:
                 value.buffer.fill()  # another kernel may have yet to pack it, which can fail too
         return kernel

@@ -41,7 +41,9 @@ class Workspace:
         for temporary in sorted(lifetimes, key=lambda temporary: -temporary.size):
             first, last = lifetimes[temporary]
             size = _padded(temporary.size) + (_STAGGER if temporary.size >= _PAGE else 0)
-            taken = sorted(other[:2] for other in placed if other[2] <= last and first <= other[3])
+            taken = sorted(
+                [other[:2] for other in placed if other[2] <= last and first <= other[3]]
+            )
             self.offsets[temporary] = start = _first_gap(taken, size)
             placed.append((start, start + size, first, last))
         self.scratch_offset = max((stop for _, stop, _, _ in placed), default=0)
