@@ -250,3 +250,11 @@ def test_an_index_out_of_range_is_an_error(operator):
     )
     with pytest.raises(lw.IndexRangeError):
         model.run({"x": floats(3, 3), "i": np.array([[0, 3]])})
+
+
+def test_an_equation_that_does_not_fit_is_an_argument_error():
+    model = lw.onnx.load(
+        build('g (float[2, 3] x) => (float[] y) { y = Einsum<equation = "ijk->i">(x) }')
+    )
+    with pytest.raises(lw.ArgumentError, match="do not fit an array of rank 2"):
+        model.run({"x": np.ones((2, 3), np.float32)})

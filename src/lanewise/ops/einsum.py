@@ -67,7 +67,7 @@ def _labels(term: str, rank: int) -> list[Any]:
     before, dots, after = term.partition("...")
     hidden = rank - len(before + after)
     if hidden < 0 or (hidden and not dots) or not set(before + after) <= set(string.ascii_letters):
-        raise ShapeError(
+        raise _SubscriptsError(
             f"the subscripts {term!r} do not fit an array of rank {rank}{users_line()}"
         )
     return [*before, *range(-hidden, 0), *after]
@@ -137,7 +137,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     pair: Sequence[Any] = (range(-axes, 0), range(axes)) if is_count else axes
     left, right = checked_axes(pair[0], a.ndim, "axes"), checked_axes(pair[1], b.ndim, "axes")
     if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
-        raise _SubscriptsError(
+        raise ShapeError(
             f"a has the shape {a.shape} and b has {b.shape}; "
             f"expected equal sizes along the axes {left} and {right}{users_line()}"
         )
