@@ -57,3 +57,9 @@ def test_a_loop_whose_length_depends_on_the_data(gpu):
         primitive.run(), np.abs(X) * 2 ** np.ceil(np.log2(100 / np.abs(X).max()))
     )
     assert all(row.seconds > 0 for row in primitive.profile(1))
+
+
+def test_scans(gpu):
+    x = np.arange(1, 22, dtype=np.int32).reshape(3, 7)
+    scans = lambda x: (x.cumsum(1, x.dtype), x.cumprod(0, x.dtype))  # noqa: E731
+    np.testing.assert_array_equal(lw.jit(scans)(x), scans(x))

@@ -254,7 +254,20 @@ def test_an_index_out_of_range_is_an_error(operator):
 
 def test_an_equation_that_does_not_fit_is_an_argument_error():
     model = lw.onnx.load(
-        build('g (float[2, 3] x) => (float[] y) { y = Einsum<equation = "ijk->i">(x) }')
+        build(
+            'g (float[2, 3] x) => (float[] y) { y = Einsum<equation = "ijk->i">(x) }'
+        ).SerializeToString()
     )
     with pytest.raises(lw.ArgumentError, match="do not fit an array of rank 2"):
         model.run({"x": np.ones((2, 3), np.float32)})
+
+
+@pytest.mark.parametrize("source", ["x", "ones"])
+@pytest.mark.parametrize(("upper", "k"), [(0, 2**63 - 1), (1, -(2**63))])
+def test_a_triangle_that_holds_everything(source, upper, k):
+    ones = np.ones((3, 4), np.float32)
+    body = f"t = Trilu<upper = {upper}>({source}, k)  y = Mul(t, x)"
+    model = load(
+        build(f"g (float[3, 4] x) => (float[] y) {{ {body} }}", 14, k=np.array(k), ones=ones)
+    )
+    np.testing.assert_array_equal(model.run({"x": ones})["y"], ones)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import lanewise as lw
 from lanewise.onnx.file.reader import read_model
 from lanewise.onnx.rewrites import simplify
 from support.onnx_models import build, checked_steps, floats, kinds
@@ -230,3 +231,26 @@ def test_statically_quantised_products(node, x_shape, w_shape, axis):
     steps = checked_steps(model, x=floats(*x_shape))
     varies_along_the_sum = w_shape == (8, 8)
     assert steps[0].split()[1].startswith("float32" if varies_along_the_sum else "uint8")
+
+
+def run(model, x):
+    return lw.onnx.load(model.SerializeToString()).run({"x": x})["y"]
+
+
+def test_a_rounding_that_the_model_asks_for_stays():
+    model = unary("h = Cast<to = 10>(x)  r = Cast<to = 1>(h)  s = Sigmoid(x)  y = Mul(r, s)")
+    assert run(model, np.float32([[[1000.3, 70000]]])).tolist() == [[[1000.5, np.inf]]]
+
+
+def test_a_factor_near_one_stays():
+    model = unary("s = Sigmoid(x)  p = Mul(x, s)  y = Mul(p, near)", near=1.0000015)
+    assert run(model, np.float32([[[128]]])) == 128 * np.float32(1.0000015)
+
+
+def test_a_model_inside_jit_leaves_the_callers_code_alone():
+    model = lw.onnx.load(unary("y = Relu(x)").SerializeToString())
+
+    def masked(x):
+        return lw.softmax(x @ x.T - np.inf) @ x, model.run({"x": floats(1, 1, 2)})["y"]
+
+    assert np.isnan(lw.jit(masked)(floats(2, 2))[0]).all()  # as attention, it would give zeros

@@ -74,9 +74,10 @@ def test_equal_extremes_share_the_gradient():
     np.testing.assert_array_equal(found, np.array([0, 0.5, 0.5], np.float16), strict=True)
 
 
-def test_a_loop_is_refused_and_not_taken_for_a_constant():
+@pytest.mark.parametrize("kind", [np.asarray, lw.constant])
+def test_a_loop_is_refused_and_not_taken_for_a_constant(kind):
     def power(x):
         return lw.fori_loop(0, 3, lambda i, s: s * x, np.ones_like(x))
 
     with pytest.raises(lw.TraceError, match="loop to its input, which has no gradient"):
-        lw.vjp(power)(np.ones(3), np.ones(3))
+        lw.vjp(power)(kind(np.ones(3)), np.ones(3))

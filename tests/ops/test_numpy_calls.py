@@ -319,3 +319,11 @@ def test_a_value_that_cannot_change_in_place_is_rebound(start, expected):
 def test_vecdot_broadcasts_a_summed_axis_of_one():
     result = lw.jit(lambda x: np.vecdot(x, x[..., :1]))(X)
     np.testing.assert_allclose(result, (X * X[..., :1]).sum(-1), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("k", [2**31 - 1, -(2**31), 2**63 - 1, -(2**63), 10**30, 1, -1])
+def test_a_triangle_far_from_the_diagonal(k):
+    x, near = np.arange(1.0, 13).reshape(3, 4), max(min(k, 9), -9)
+    both = lw.jit(lambda x, k: (np.tril(x, k), np.triu(x, k)))
+    for given in [k, np.array(k)] if abs(k) <= 2**63 else [k]:
+        np.testing.assert_array_equal(both(x, given), (np.tril(x, near), np.triu(x, near)))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from support.arrays import random_array, scrambled
 
 X = np.random.default_rng(0).uniform(-2, 2, (3, 1, 5))
 
@@ -80,3 +81,22 @@ def test_gradients_also_at_zeros(function):
 def test_a_bad_axis_is_named(function, error):
     with pytest.raises(error, match="axis is"):
         lw.jit(function)(X)
+
+
+def test_a_running_sum_of_terms_that_are_not_negative_never_falls():
+    rng = np.random.default_rng(3)
+    for dtype in (np.float32, np.float64):
+        x = (rng.random(1000) * (rng.random(1000) < 0.5)).astype(dtype)
+        assert (np.diff(lw.jit(np.cumsum)(x)) >= 0).all()
+    x = np.array([1e-44, 3e38, 1], np.float32)
+    np.testing.assert_array_equal(lw.jit(np.cumsum)(x), np.cumsum(x))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int64, np.float64])
+def test_any_axis_and_strides_give_numpys_bits(dtype, split_small_work):
+    rng = np.random.default_rng(4)
+    for trial in range(12):
+        shape = rng.choice([1, 3, 16, 70], rng.integers(1, 4))
+        x, axis = random_array(rng, shape, dtype), int(rng.integers(len(shape)))
+        x, function = scrambled(x, rng) if trial % 3 else x, (np.cumsum, np.cumprod)[trial % 2]
+        np.testing.assert_array_equal(lw.jit(function)(x, axis, dtype), function(x, axis, dtype))

@@ -79,3 +79,48 @@ def test_element_wise_work_overwrites_a_loops_state():
     primitive = lw.jit(lambda x: lw.fori_loop(0, 5, lambda i, s: s * 2 + 1, x)).prepare(x)
     np.testing.assert_array_equal(primitive.run(), 63 * x)
     assert "a result of a loop's body" not in primitive.explain()
+
+
+def loop_reads_a_part_of_its_state(control, x):
+    part = x + 1
+    return control.fori_loop(0, 3, lambda i, s: (s[0] + part.sum(),), (np.concatenate([part, x]),))[
+        0
+    ]
+
+
+def reshaped_part_outlives_its_join(control, x):
+    part = x.T.reshape(-1)
+    whole = np.concatenate([part, part * 2])
+    whole[0] = 99
+    return part + whole.sum()
+
+
+def join_outlives_its_part(control, x):
+    part = x + 1
+    whole = np.concatenate([part, x])
+    part[0, 0] = 99
+    return whole + part.sum()
+
+
+@pytest.mark.parametrize(
+    "program",
+    [loop_reads_a_part_of_its_state, reshaped_part_outlives_its_join, join_outlives_its_part],
+)
+def test_a_value_inside_a_join_is_not_changed_with_it(program):
+    x = np.arange(6.0).reshape(2, 3)
+    np.testing.assert_array_equal(lw.jit(partial(program, lw))(x), program(PythonControl, x))
+
+
+@pytest.mark.parametrize(
+    "view", [lambda s: s.reshape(-1), lambda s: s.T], ids=["flat", "transposed"]
+)
+def test_a_loop_assigns_through_a_reshape_or_a_transpose_in_place(view):
+    def mark(i, table):
+        view(table)[i] = 1
+        return table
+
+    table, fill = np.zeros((100, 100), F32), lambda table: lw.fori_loop(0, 7, mark, table)
+    expected = table.copy()
+    view(expected)[:7] = 1
+    np.testing.assert_array_equal(lw.jit(fill)(table), expected)
+    assert traffic(fill, table) < 2.1 * table.nbytes

@@ -94,6 +94,21 @@ def _statement(rng, depth, indexes):
         v[a][0, 0] = 7
         v[b] = v[b] + top[0]
 
+    def nest_joins(control, v, i, outer):
+        flat = v[b].T.flatten()
+        inner = np.concatenate([flat[:k] + 1, flat[k:]])
+        whole = np.concatenate([inner, flat, flat * 2])
+        whole[[k, SIZE**2 + k][k % 2]] = 99
+        v[a] = (flat + whole.sum(dtype=np.int32) + inner * (k > 2)).reshape(SIZE, SIZE)
+
+    def loop_over_a_join(control, v, i, outer):
+        top = v[b][:k] + 1
+        joined = np.concatenate([top, v[c][k:]])
+        (v[a],) = control.fori_loop(0, 2, lambda j, s: (s[0] + top.max(),), (joined,))
+
+    def set_through_a_view(control, v, i, outer):
+        v[a].T[i % SIZE][k] = 3
+
     def move(control, v, i, outer):
         v[a][to] = v[b][source].copy()  # NumPy does not see every overlap of its own
 
@@ -116,7 +131,8 @@ def _statement(rng, depth, indexes):
         v[a][1:, (rows + i) % SIZE] = v[b][1:, :3].copy()
 
     kinds = [combine, transpose, reduce, keep, swap, join, move, compute_into, add_through_a_view]
-    kinds += [set_row, set_element, set_columns] * indexes
+    kinds += [nest_joins, loop_over_a_join]
+    kinds += [set_row, set_element, set_columns, set_through_a_view] * indexes
     if not depth or rng.random() > 0.3:
         return kinds[rng.integers(len(kinds))]
     first, second = _block(rng, depth - 1, indexes), _block(rng, depth - 1, indexes)

@@ -148,6 +148,19 @@ class Take(Fusible):
 
 
 @dataclass(frozen=True)
+class Scan(Operation):
+    """Element `i` along `axis` combines the elements up to `i`: integers, f32 or f64."""
+
+    name: ClassVar[str] = "scan"
+
+    function: str  # add or multiply
+    axis: int
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return inputs
+
+
+@dataclass(frozen=True)
 class Update(Operation):
     """Its first input with some elements replaced by those of the second, which has the same type.
 

@@ -71,7 +71,10 @@ class Cursor:
     strides: tuple[Expr, ...]
 
     def moved(self, axis: int, distance: Value) -> Cursor:
-        return replace(self, pointer=self.pointer + self.strides[axis] * distance)
+        return self.shifted(self.strides[axis] * distance)
+
+    def shifted(self, offset: Expr) -> Cursor:
+        return replace(self, pointer=self.pointer + offset)
 
     def at(self, indices: Sequence[Value]) -> Cursor:
         """Moved along the leading axes, with the address computed here."""

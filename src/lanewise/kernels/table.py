@@ -53,6 +53,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("max_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
     ("avg_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
     ("take", "cpu"): Row("lanewise.kernels.take.plan"),
+    ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
     ("scatter", "cpu"): Row("lanewise.kernels.take.scatter_plan"),
 }
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from lanewise.graph.nodes import active_graph, current_graph
 from lanewise.onnx.file.reader import read_model
 from lanewise.onnx.network import Network
 from lanewise.onnx.rewrites import simplify
@@ -79,7 +80,7 @@ class Model:
         given = {name: inputs[name] for name in arrays if name not in self._planning_inputs}
         given |= {name: arrays[name] for name in given if np.isscalar(given[name])}
         try:
-            return call(given, self._checked_outputs(outputs), fixed)
+            return call(given, self._checked_outputs(outputs), fixed, active_graph() is None)
         except ShapeError as error:
             conflict = self._conflict(arrays)
             if conflict is None:
@@ -126,7 +127,11 @@ class Model:
 
 
 def _as_function(network: Network) -> Callable[..., Any]:
-    def model(inputs: dict[str, Any], outputs: tuple[str, ...], fixed: tuple[Any, ...]) -> Any:
+    def model(
+        inputs: dict[str, Any], outputs: tuple[str, ...], fixed: tuple[Any, ...], owns_trace: bool
+    ) -> Any:
+        # Inside `jit`, the patterns would also change the bits of the caller's own code.
+        current_graph().state.allows_inexact |= owns_trace
         known = {
             name: np.frombuffer(bytes.fromhex(data), dtype).reshape(shape)
             for name, dtype, shape, data in fixed

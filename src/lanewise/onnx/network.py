@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from lanewise.graph.nodes import current_graph
 from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.structure import OnnxGraph
 from lanewise.onnx.values import Value, as_constant, traced
@@ -33,7 +32,6 @@ class Network:
         self.planning_inputs = tuple(name for name in graph.inputs if name in self._at_plan_time)
 
     def trace(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> dict[str, Tensor]:
-        current_graph().state.allows_inexact = True
         values = {**self._constants, **inputs}
         with np.errstate(all="ignore"):
             for bound in self._nodes:

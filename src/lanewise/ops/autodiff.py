@@ -38,6 +38,7 @@ def variable(node: Node) -> Node:
     graph = current_graph()
     inputs, nodes = (graph.own(node),), graph.nodes
     nodes.append(Node(NodeKind.ELEMENTWISE, inputs, node.shape, node.dtype, "positive", len(nodes)))
+    nodes[-1].is_constant = False  # or a loop would take a copy, and not seem to depend on it
     return nodes[-1]
 
 

@@ -64,7 +64,7 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], state: Any
     first, end = _bound(start, "start"), _bound(stop, "stop")
     return while_loop(
         lambda both: both[0] < end,
-        lambda both: (both[0] + 1, _call(body, "body", *both)),
+        lambda both: (both[0] + 1, _call(body, "body", Tensor.wrap(both[0].node), both[1])),
         (first, state),
     )[1]
 

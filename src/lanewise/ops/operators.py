@@ -60,7 +60,7 @@ class Operators(TensorBase):
 
     @classmethod
     def wrap(cls, node: Node) -> Self:
-        return cls(node)  # type: ignore[call-arg]
+        raise NotImplementedError
 
     def __matmul__(self, other: Any) -> Self:
         return numpy_function("matmul")(self, other)  # type: ignore[no-any-return]

@@ -41,7 +41,7 @@ def _position(extreme: Any, a: Tensor, axis: Any = None, *, keepdims: bool = Fal
     places = Tensor(shaping.iota(size, INT32 if size < 2**31 else INT64))
     places = places.reshape(size, *(1,) * (flat.ndim - 1 - along))
     found = elementwise("where", (flat == best) | (flat != flat), places, size)
-    first = reduce.min(found, along, keepdims).astype(np.int64)
+    first = Tensor.wrap(reduce.min(found, along, keepdims).astype(np.int64).node)
     return first.reshape((1,) * a.ndim) if keepdims and axis is None else first
 
 

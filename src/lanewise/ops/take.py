@@ -56,22 +56,24 @@ def _numpy_take(a: Any, indices: Any, axis: Any = None) -> Any:
 def _gathered(x: Tensor, entries: Sequence[Any]) -> Any:
     """`x[entries]`, where at least one entry is an array or a traced integer."""
     picks = _picks(entries)
-    result = x[tuple(slice(None) if i in picks else entry for i, entry in enumerate(entries))]
+    rest = tuple(slice(None) if i in picks else entry for i, entry in enumerate(entries))
+    result = x if all(type(entry) is slice and entry == slice(None) for entry in rest) else x[rest]
     for position, indices in picks.items():
         axis = sum(entry is None or type(entry) is slice for entry in entries[:position])
         result = _picked(result, indices, axis)
     return result
 
 
-def _picked(x: Tensor, indices: Tensor, axis: int) -> Any:
-    """NumPy gives a view for an integer, and a copy for an array, even an argument of rank 0."""
-    if not (x.is_writable and x.ndim > 1 and indices.is_scalar and indices.is_writable):
-        return take(x, indices, axis)
-    index = indices.copy()
-    return x.viewed(
-        lambda base: take(Tensor(base), index, axis).node,
-        lambda base, new: _scattered(base, index, axis, new),
+def _picked(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """NumPy gives a view for an integer, and a copy for an array, even one of rank 0."""
+    if not (x.is_writable and x.ndim > 1 and indices.is_surely_scalar):
+        return Tensor.wrap(take(x, indices, axis).node)
+    view = x.viewed(
+        lambda base: take(Tensor(base), indices, axis).node,
+        lambda base, new: _scattered(base, indices, axis, new),
     )
+    view.is_dense = x.is_dense and axis == 0
+    return view
 
 
 @numpy_name("ndarray.__setitem__")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,7 +36,15 @@ class UntraceableAttributeError(TraceError, AttributeError):
 class Tensor(Operators):
     """Stands for an array while a function is traced. Assignment points it at another node."""
 
-    __slots__ = ("_origin", "_read_only", "_views", "is_scalar", "type_is_stated")
+    __slots__ = (
+        "_origin",
+        "_read_only",
+        "_views",
+        "is_dense",
+        "is_scalar",
+        "is_surely_scalar",
+        "type_is_stated",
+    )
 
     def __init__(self, node: Node, *, read_only: bool = False) -> None:
         self.graph, self.node, self._read_only = current_graph(), node, read_only
@@ -44,6 +52,17 @@ class Tensor(Operators):
         self._views: list[Tensor] = []
         self.type_is_stated = False  # by a conversion, even one that changes nothing
         self.is_scalar = not node.shape  # NumPy's scalars are immutable, unlike arrays of rank 0
+        self.is_surely_scalar = (
+            False  # if NumPy would give no array here; as an index, it gives a view
+        )
+        self.is_dense = True  # False for a view that NumPy's reshape might copy
+
+    @classmethod
+    def wrap(cls, node: Node) -> Self:
+        """The result of a ufunc, which is a scalar if it has no axes."""
+        result = cls(node)
+        result.is_surely_scalar = result.is_scalar
+        return result
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -106,7 +125,7 @@ class Tensor(Operators):
             np.empty(0, self.dtype).astype(dtype, casting=casting)  # type: ignore[call-overload]
         node = convert(self._own_node(), checked_dtype(dtype, "dtype"), "astype")
         result = self[...] if node is self.node and not copy else Tensor(node)
-        result.type_is_stated = True
+        result.type_is_stated, result.is_surely_scalar = True, self.is_surely_scalar
         return result
 
     def view(self, dtype: Any = None) -> Tensor:
@@ -117,7 +136,7 @@ class Tensor(Operators):
         )
 
     def copy(self, order: str = "C") -> Tensor:
-        return Tensor(self._own_node())
+        return (Tensor.wrap if self.is_surely_scalar else Tensor)(self._own_node())
 
     def __copy__(self) -> Tensor:
         return self.copy()
@@ -145,7 +164,7 @@ class Tensor(Operators):
             raise refusal(f"reshape with order={order!r} cannot be traced; expected 'C'")
         sizes = shaping.integers(shape[0] if len(shape) == 1 else shape, "shape")
         # Of a transposed or sliced array, NumPy's reshape may give a view or a copy.
-        is_view = self._origin is None or _without_ones(sizes) == _without_ones(self.shape)
+        is_view = self.is_dense or _without_ones(sizes) == _without_ones(self.shape)
         return self.viewed(
             lambda node: shaping.reshape(node, sizes), _unreshape if is_view else None
         )
@@ -172,7 +191,7 @@ class Tensor(Operators):
         )
         has_ellipsis = any(each is ... for each in (key if isinstance(key, tuple) else (key,)))
         view.is_scalar = not shape and (self.is_scalar or not has_ellipsis)
-        return view.copy() if view.is_scalar else view
+        return Tensor.wrap(view.node) if view.is_scalar else view
 
     def __setitem__(self, key: Any, value: Any) -> None:
         new = convert(typed(numpy_operand(value, "="), self.dtype), self.dtype, "astype")
@@ -205,7 +224,7 @@ class Tensor(Operators):
     def viewed(self, derive: _Derive, write: _Write | None = None) -> Tensor:
         """A view, which follows assignments to this, and passes its own on through `write`."""
         view = Tensor(derive(self._own_node()))
-        view._origin = (self, derive, write)
+        view._origin, view.is_dense = (self, derive, write), False
         self._views.append(view)
         self.graph.state.view_lists.append(self._views)
         return view

@@ -93,7 +93,7 @@ def _elementwise(function: str, title: str, inputs: Any, kwargs: dict[str, Any],
                 convert(each, goal, "astype") if type(each) is Node else typed(each, goal)
                 for each in operands
             ]
-    result = Tensor(apply_function(function, operands))
+    result = Tensor.wrap(apply_function(function, operands))
     return result if mask is True else np.where(mask, result, outs[0])
 
 

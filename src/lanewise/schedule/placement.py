@@ -12,7 +12,16 @@ from lanewise.runtime.steps import Jump
 from lanewise.schedule.fusion import Fusion
 from lanewise.schedule.reuse import Reuse
 from lanewise.schedule.stages import Request, is_map
-from lanewise.schedule.strides import MOVES, Move, inverse, is_box, is_same_memory, moved, within
+from lanewise.schedule.strides import (
+    MOVES,
+    Move,
+    base_of,
+    inverse,
+    is_box,
+    is_same_memory,
+    moved,
+    within,
+)
 
 
 def result_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> Layout:
@@ -38,34 +47,44 @@ def places_for(
 ) -> dict[Node, View]:
     """The memory in which results, joins, updates and reshapes want to find their inputs."""
     places: dict[Node, View] = {}
+    changing = set(reuse.overwritten)  # the values whose memory is written to again later
 
     def offer(node: Node, view: View | None) -> None:
         if view is not None and not node.is_constant:
             places.setdefault(node, view)
 
+    def embed(part: Node, whole: Node, view: View) -> None:
+        """A change in place of either must not reach the other while that is still needed."""
+        if base_of(part) in reuse.overwritten or (
+            whole in changing and reuse.outlives(part, whole)
+        ):
+            return
+        offer(part, view)
+        if whole in changing:
+            changing.add(base_of(part))
+
     for result, destination in wanted:
         offer(result, destination)
-    default_view = fusion.default_view
+    default = fusion.default_view
     for node in reversed(fusion.flow.nodes):
         if node.is_constant or 0 in node.shape:
             continue
         if node.kind is NodeKind.CONCATENATE:
-            whole, start = places.setdefault(node, default_view[node]), 0
+            whole, start = places.setdefault(node, default[node]), 0
             for part in node.inputs:
-                offer(part, whole.sliced(node.attr, start, part.shape[node.attr]))
+                embed(part, node, whole.sliced(node.attr, start, part.shape[node.attr]))
                 start += part.shape[node.attr]
         elif node in reuse.taken_over:
             offer(reuse.taken_over[node], places.get(node))
         elif isinstance(node.attr, UpdateSlice) and is_box(node.attr.region):
-            offer(
+            embed(
                 node.inputs[1],
-                within(places.setdefault(node, default_view[node]), node.attr.region),
+                node,
+                within(places.setdefault(node, default[node]), node.attr.region),
             )
         elif node.kind in MOVES:
-            if (
-                default_view[node].buffer is not default_view[node.inputs[0]].buffer
-            ):  # it would take a copy
-                offer(node, default_view[node])
+            if default[node].buffer is not default[node.inputs[0]].buffer:  # it would take a copy
+                offer(node, default[node])
             if node in places:
                 offer(node.inputs[0], moved(places[node], inverse((Move.of(node),))))
     return places

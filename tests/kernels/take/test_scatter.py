@@ -42,8 +42,9 @@ def test_an_integer_gives_a_view_and_an_array_gives_a_copy():
     def change(x, k):
         y = x * 2
         y[np.argmax(x[:, 0])][1:] = -1
-        row = y[k]
-        row += 100
+        for index in (k, k.copy(), k.astype(np.int32), np.where(k > 0, k, 0), k - 1):
+            row = y[index].reshape(2, 2)
+            row += 100
         return y, row
 
     x, k = np.arange(12.0).reshape(3, 4), np.array(1)

@@ -3,8 +3,6 @@ along the other's axes, and an index moves the source by `axis_stride` bytes."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
@@ -65,7 +63,7 @@ def picked(source: Cursor, indices: Cursor) -> Cursor:
     with b.when(ops.cast(position, U64) >= ops.cast(size, U64)):
         b.store(b.pointer("culprit"), given)
         b.add(Fail(OUT_OF_RANGE))
-    return replace(source, pointer=source.pointer + position * b.integer("axis_stride"))
+    return source.shifted(position * b.integer("axis_stride"))
 
 
 def _gathered(source: Cursor, indices: Cursor, count: Expr) -> Cursor:

@@ -5,8 +5,6 @@ Tasks divide the other axes, and each walks the indices in order, so the last of
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from lanewise.base.frozen import dataclass
 from lanewise.ir.builder import Builder
 from lanewise.ir.statements import Kernel
@@ -33,7 +31,7 @@ class ScatterSpec:
         (values,), (array,) = copy.operands, copy.outputs
         writer = RowWriter(b, copy.formula, self.schedule, target)
         with b.range(b.integer("count"), never_empty=True) as i:
-            source = replace(values, pointer=values.pointer + i * b.integer("values_stride"))
+            source = values.shifted(i * b.integer("values_stride"))
             destination = picked(array, indices.moved(0, i))
             with walk(b, extents[:-1]) as place:
                 writer.write([source.at(place)], [destination.at(place)], extents[-1])

@@ -23,7 +23,7 @@ def _reduction(name: str) -> Callable[[_Reduction], _Reduction]:
         def apply(
             x: Value, /, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
         ) -> Value:
-            chosen = () if axes is None else axes_of(axes, x.ndim)
+            chosen = () if axes is None else tuple(dict.fromkeys(axes_of(axes, x.ndim)))
             if not chosen and not noop_with_empty_axes:
                 chosen = tuple(range(x.ndim))
             result = reduce(x.astype(computed_in(x.dtype)), chosen).astype(x.dtype)
@@ -95,12 +95,7 @@ def _log_of_sum(x: Value, axes: Axes) -> Value:
     return np.log(_sum(_as_floats(x), axes))
 
 
-@_reduction("ReduceLogSumExp")
-def _log_of_sum_of_exponentials(x: Value, axes: Axes) -> Value:
-    x = _as_floats(x)
-    highest = _max(x, axes)
-    shift = np.where(np.isfinite(highest), highest, 0)
-    return _log_of_sum(np.exp(x - shift), axes) + shift
+_reduction("ReduceLogSumExp")(lambda x, at: np.logaddexp.reduce(_as_floats(x), at, keepdims=True))
 
 
 def _position(find: Callable[..., Value]) -> Callable[..., Value]:

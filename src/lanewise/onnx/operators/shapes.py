@@ -159,7 +159,11 @@ def pad(
 ) -> Value:
     one_of(mode, "mode", "constant", "reflect", "edge", "wrap")
     amounts, axes = integers(pads), axes_of(range(x.ndim) if axes is None else axes, x.ndim)
-    widths = [(0, 0)] * x.ndim
+    fills = (
+        {}
+        if mode != "constant" or fill is None or not fill.size
+        else {"constant_values": fill.reshape(())}
+    )
     for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
         size = x.shape[axis] + before + after
         if size < 0:
@@ -167,17 +171,18 @@ def pad(
         # Negative amounts crop, and may reach into the other end's padding.
         x = along(x, axis, slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0)))
         before = min(max(before, 0), size)
+        widths = [(0, 0)] * x.ndim
         widths[axis] = before, size - before - x.shape[axis]
-    if mode != "constant" or fill is None or fill.size == 0:
-        return np.pad(x, widths, mode)  # type: ignore[call-overload]
-    return np.pad(x, widths, constant_values=fill.reshape(()))
+        x = np.pad(x, widths, mode, **fills)  # type: ignore[call-overload]
+    return x
 
 
 @operator("Trilu", folds=True)
 def triangle(x: Value, k: Value = None, /, *, upper: int = 1) -> Value:
     if x.ndim < 2:
         raise ShapeError(f"the input has the shape {x.shape}; expected at least two axes")
-    return (np.triu if upper else np.tril)(x, 0 if k is None else k.reshape(()))
+    diagonal = 0 if k is None else np.clip(k.reshape(()), -x.shape[-2], x.shape[-1])
+    return (np.triu if upper else np.tril)(x, diagonal)
 
 
 @operator("DepthToSpace", folds=True)

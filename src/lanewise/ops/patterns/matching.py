@@ -137,7 +137,9 @@ def _agree(ours: Monomial, theirs: Monomial, bound: _Bound, root: Node) -> bool:
                 return False
     ratio = theirs.coefficient / ours.coefficient
     expected = bound.setdefault(ours.unknown, ratio) if ours.unknown else 1
-    return 0 <= ratio < math.inf and math.isclose(ratio, expected, rel_tol=_TOLERANCE)
+    is_typed = ours.unknown or ours.coefficient != 1  # nobody types a factor of 1 with few digits
+    tolerance = _TOLERANCE if is_typed else 1e-14
+    return 0 <= ratio < math.inf and math.isclose(ratio, expected, rel_tol=tolerance)
 
 
 def _like(root: Node, node: Node) -> Node:

@@ -29,9 +29,13 @@ def function_of(node: Node) -> str:
 
 
 def keeps_value(node: Node) -> bool:
-    """Whether it only broadcasts, or converts between f32 and a float that is computed in f32."""
+    """Whether it only broadcasts, widens a 16-bit float to f32, or rounds a sum or mean to one."""
     if node.kind is NodeKind.ELEMENTWISE and node.attr in ("astype", "promote"):
-        return computed_in(node.dtype) == computed_in(node.inputs[0].dtype)
+        (source,) = node.inputs
+        is_mean = (
+            type((source.inputs[0] if function_of(source) == "divide" else source).attr) is Reduce
+        )
+        return computed_in(source.dtype) == (computed_in(node.dtype) if is_mean else node.dtype)
     return node.kind is NodeKind.BROADCAST
 
 
