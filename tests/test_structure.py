@@ -40,3 +40,15 @@ def test_a_first_call_imports_only_its_own_family():
         "lanewise.onnx",
     )
     assert "lanewise.ops.matmul" in loaded and [m for m in loaded if m.startswith(others)] == []
+
+
+def test_finding_functions_and_names_does_not_load_the_compiler():
+    code = """
+        import sys
+        import lanewise as lw
+        from lanewise.kernels.functions import all_functions
+
+        print(len(all_functions()), len(lw.__all__), *sys.modules)
+    """
+    compiler = ("lanewise.isel", "lanewise.codegen", "llvmlite.binding")
+    assert [name for name in run_python(code).split() if name.startswith(compiler)] == []

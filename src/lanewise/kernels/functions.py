@@ -21,6 +21,7 @@ _MOST_USED = (
     "kernels.math.gaussian",
     "kernels.math.activations",
     "kernels.math.hyperbolic",
+    "kernels.elements.powers",
 )
 
 

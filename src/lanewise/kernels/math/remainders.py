@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from lanewise.codegen.routines import out_of_line
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
@@ -24,6 +23,8 @@ from lanewise.targets.target import Target
 
 def float_fmod(x: Expr, y: Expr, target: Target) -> Expr:
     """C's fmod: it has the sign of `x`."""
+    from lanewise.codegen.routines import out_of_line  # a warm start must not load the compiler
+
     a, b, form = abs(x), abs(y), format_of(x)
     quotient = ops.unary(Op.TRUNC, a / b)  # right, or one too many
     if target.has_fma:

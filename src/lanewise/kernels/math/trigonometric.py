@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lanewise.codegen.routines import out_of_line
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.types import I32, U64
@@ -89,6 +88,8 @@ def _periodic(
     target: Target,
 ) -> Expr:
     """`finish(r, n)`, of which n is right in its two lowest bits."""
+    from lanewise.codegen.routines import out_of_line  # a warm start must not load the compiler
+
     a = abs(x)
     if target.has_fma:
         limit_bits = 21 if is_single(x) else 40
