@@ -43,7 +43,7 @@ def test_the_default_target_runs_here():
 
 
 def test_the_variable_may_name_the_host():
-    code = "from lanewise.base.options import current_options; print(current_options().target)"
+    code = "from lanewise.targets.options import current_options; print(current_options().target)"
     assert run_python(code, LANEWISE_TARGET="host") == "None"
 
 

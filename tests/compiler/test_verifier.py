@@ -61,7 +61,7 @@ def test_a_loop_that_changes_a_type_or_never_advances():
         with b.range(4, step=0):
             pass
 
-    refuses(changes, "Loop")
+    refuses(changes, "For")
     refuses(stands, "Loop")
 
 

@@ -62,7 +62,7 @@ def run(command, **variables):
 def test_the_core_passes(python, cpu, target):
     files = [
         str(path.relative_to(PROJECT))
-        for path in sorted((PROJECT / "tests").glob("*/test_*.py"))
+        for path in sorted((PROJECT / "tests").rglob("test_*.py"))
         if re.search(r"mark\.core\b", path.read_text())
     ]
     options = ["-q", "-m", "core", "-p", "pytest_timeout", "-p", "no:cacheprovider"]
