@@ -62,7 +62,7 @@ def test_a_loop_that_changes_a_type_or_never_advances():
             pass
 
     refuses(changes, "For")
-    refuses(stands, "Loop")
+    refuses(stands, "For")
 
 
 def test_a_branch_on_a_vector_or_with_unlike_arms():
