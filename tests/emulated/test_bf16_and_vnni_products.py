@@ -159,5 +159,6 @@ def test_a_convolution_of_bytes(name, pair, machine, rng, ran, settle_by_taps):
     with tuned_target(*machine):
         forward = lw.conv.prepare(x, lw.constant(w) if pair[0] == "u1" else w, **geometry)
         np.testing.assert_array_equal(forward.run(), conv_reference(x, w, **geometry))
-    assert forward.impl.startswith(LAYERS[name][-1])
-    assert "vpdpbusd" in rules_of(ran) or name in WITHOUT_DOTS
+    # With one channel of bytes, a dot takes several taps of a row.
+    assert forward.impl.startswith("direct" if name == "one_channel" else LAYERS[name][-1])
+    assert "vpdpbusd" in rules_of(ran) or name == "depthwise"

@@ -257,3 +257,26 @@ def test_one_image_divides_evenly(sizes, target, threads):
     slowest = (-(-step.tasks // step.threads) - 1) * mean + largest
     useful = useful_threads(layer.flops / 2 / target_named(target).lanes(32), threads)
     assert math.prod(totals) / useful >= 0.75 * slowest
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+def test_narrow_does_not_copy_wide_pixels_to_spare_the_borders(target):
+    x, w = np.ones((2, 19, 19, 32), F32), lw.constant(np.ones((3, 3, 32, 3), F32))
+    with lw.options(target=target):
+        primitive = lw.conv.prepare(x, w, stride=2, padding=1)
+    assert primitive.impl.startswith("narrow") and "copied" not in primitive.explain()
+
+
+@pytest.mark.parametrize(
+    ("target", "dtypes", "taps", "impl", "expected"),
+    [
+        ("avx2", (np.uint8, np.int8), 3, (), "few_channels"),
+        ("avx512_vnni", (np.uint8, np.int8), 3, (), "direct"),
+        ("avx512_vnni", (np.uint8, np.int8), 3, "few_channels", "few_channels"),
+        ("avx512_bf16", (BF16, BF16), 7, (), "few_channels"),
+    ],
+)
+def test_one_channel_takes_the_dot_unit_only_if_it_fills_it(target, dtypes, taps, impl, expected):
+    x, w = np.ones((1, 64, 64, 1), dtypes[0]), lw.constant(np.ones((taps, taps, 1, 32), dtypes[1]))
+    with lw.options(target=target, impl=impl):
+        assert lw.conv.prepare(x, w, padding="same").impl == f"{expected}:{target}"

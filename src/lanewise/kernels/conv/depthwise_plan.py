@@ -61,7 +61,12 @@ def plan_few_channels(conv: Forward) -> Plan | Declined:
     lacks_dot = factor <= (1 if width.dilation == 1 else 2)
     is_few = channels <= _FEW_CHANNELS and width.stride == 1 and lacks_dot
     most_terms = _SHORT_SUM if width.dilation == 1 else 4 * _SHORT_SUM
-    if not (channels == 1 or is_few) or conv.taps * channels > most_terms or width.outputs < 8:
+    # With one channel, a dot unit for bytes takes several taps of a row at once. One for floats may
+    # not, as the pixel past the last tap could be NaN, so it wastes half of its products.
+    direct_is_faster = factor >= 4 and width.kernel > width.dilation == 1 and not conv.settings.impl
+    is_single = channels == 1 and not direct_is_faster
+    most_terms *= 2 if is_single and summed.is_float and not lacks_dot else 1
+    if not (is_single or is_few) or conv.taps * channels > most_terms or width.outputs < 8:
         return Declined("it is for short sums over very few input channels, along long rows")
     count = target.lanes(summed.bits)
     # With a stride, a loaded pixel serves few taps, so it should serve two vectors.

@@ -79,7 +79,9 @@ def _needs(conv: Forward, gemm: Gemm) -> Needs:
         fuses=not too_long and fuses_well(conv, conv.taps * tap_steps),
     )
     has_wide_borders = width.size * tap_steps <= _BORDER_SHARE * sum(width.margins)
-    is_cheap = needs.copies(conv) or (tap_steps <= _TINY_TAP and has_wide_borders)
+    # The steps of `narrow` are whole vectors, so few of them may still be many bytes to copy.
+    is_tiny = tap_steps <= _TINY_TAP and tap_steps * gemm.left_step <= CACHE_LINE
+    is_cheap = needs.copies(conv) or (is_tiny and has_wide_borders)
     return replace(
         needs, padded_rows=needs.dense_pixels and is_cheap and sum(width.margins) <= width.size
     )
