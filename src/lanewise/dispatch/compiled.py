@@ -15,6 +15,7 @@ from lanewise.dispatch.tracing import Trace
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.arrays import result_converter
 from lanewise.runtime.memory.layouts import FloatArgument, Layout
+from lanewise.runtime.memory.overlap import meeting_pairs
 from lanewise.runtime.memory.views import Array, aligned_empty
 from lanewise.runtime.native.executable import Executable
 from lanewise.runtime.system.locks import compile_lock
@@ -71,20 +72,20 @@ class Compiled:
         return list(result) if type(result) is tuple else [result]
 
     def run_overlapping(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
-        """Runs a call whose outputs overlap its inputs, by way of temporaries."""
-        check_outs_apart(outs)
-        return self.variant(buffered=True).call(*inputs, *outs)
+        """Runs a call whose outputs may overlap its inputs, if need be by way of temporaries."""
+        variant = self.variant_for(inputs, outs)
+        if variant is self.main and isinstance(variant.executable, Executable):
+            return variant.executable.call_apart(*inputs, *outs)
+        return variant.call(*inputs, *outs)
 
     def variant_for(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Variant:
         """The variant that `run` would use on these very arrays."""
         check_outs_apart(outs)
         arguments = [*inputs, *outs]
-        for index, out in enumerate(outs, len(inputs)):
-            for other, array in enumerate(arguments[:index]):
-                if type(array) is np.ndarray and np.may_share_memory(array, out):
-                    is_same = array.ctypes.data == out.ctypes.data
-                    if not is_same or (index, other) not in self.main.program.in_place:
-                        return self.variant(buffered=True)
+        for index, output in meeting_pairs(arguments, len(inputs)):
+            is_same = arguments[index].ctypes.data == arguments[output].ctypes.data
+            if not is_same or (output, index) not in self.main.program.in_place:
+                return self.variant(buffered=True)
         return self.main
 
     def allocated(self, inputs: Sequence[Any]) -> list[Any]:

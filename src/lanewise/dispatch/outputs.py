@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from lanewise.ops.pytrees import TreeDef, flatten
 from lanewise.ops.tensor import as_tensor
 from lanewise.runtime.intake import take_array
 from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.overlap import meeting_pairs
 
 _MOST_OVERLAP_WORK: Any = 100_000
 _MOST_AXES = 64  # of NumPy's arrays
@@ -65,9 +65,9 @@ def check_outs(outs: Sequence[Any], results: Sequence[Node | Layout]) -> None:
 
 
 def check_outs_apart(outs: Sequence[Any]) -> None:
-    for (i, first), (j, second) in itertools.combinations(enumerate(outs), 2):
+    for i, j in meeting_pairs(outs):
         try:
-            overlap = np.shares_memory(first, second, max_work=_MOST_OVERLAP_WORK)
+            overlap = np.shares_memory(outs[i], outs[j], max_work=_MOST_OVERLAP_WORK)
         except np.exceptions.TooHardError:
             overlap = True
         if overlap:

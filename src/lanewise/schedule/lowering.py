@@ -14,11 +14,12 @@ from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import Argument, Shape, View
+from lanewise.schedule.aliasing import InPlacePairs
 from lanewise.schedule.copies import add_join, add_update
 from lanewise.schedule.formulas import group_formula, reduction_formula
 from lanewise.schedule.fusion import Fusion, Group
 from lanewise.schedule.leaves import leaf_views
-from lanewise.schedule.placement import in_place_pairs, places_for, result_layout
+from lanewise.schedule.placement import places_for, result_layout
 from lanewise.schedule.requests import Requests
 from lanewise.schedule.reuse import Reuse
 from lanewise.schedule.stages import LoweredCall
@@ -56,7 +57,9 @@ def lower(
         )
     for place, destination in zip(places, destinations, strict=True):
         requests.copy(place, destination, "out overlaps an input")
-    in_place = in_place_pairs(requests.items, call.arrays, outs, first)
+    in_place = InPlacePairs(
+        requests.items, [*call.arrays, *[None] * len(call.flow.parameters), *outs]
+    )
     return LoweredCall(requests.items, list(outs), in_place, requests.folded)
 
 

@@ -7,18 +7,15 @@ from collections.abc import Iterable, Sequence
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import UpdateSlice
 from lanewise.runtime.memory.layouts import Layout
-from lanewise.runtime.memory.views import Argument, View, axis_order, dense_strides
-from lanewise.runtime.steps import Jump
+from lanewise.runtime.memory.views import View, axis_order, dense_strides
 from lanewise.schedule.fusion import Fusion
 from lanewise.schedule.reuse import Reuse
-from lanewise.schedule.stages import Request, is_map
 from lanewise.schedule.strides import (
     MOVES,
     Move,
     base_of,
     inverse,
     is_box,
-    is_same_memory,
     moved,
     within,
 )
@@ -88,37 +85,3 @@ def places_for(
             if node in places:
                 offer(node.inputs[0], moved(places[node], inverse((Move.of(node),))))
     return places
-
-
-def in_place_pairs(
-    items: Sequence[Request | Jump],
-    arrays: Sequence[Layout],
-    outs: Sequence[Layout],
-    first_output: int,
-) -> list[tuple[int, int]]:
-    """The (result, argument) pairs that may be one array, as no element is read after its write."""
-    stages = [item for item in items if isinstance(item, Request)]
-    if len(stages) < len(items):  # with jumps, an earlier stage may run later
-        return []
-    reads: dict[int, list[tuple[int, View]]] = {}
-    writes: dict[int, list[tuple[int, View]]] = {}
-    for time, stage in enumerate(stages):
-        post = stage.problem.post
-        for log, views in ((reads, stage.problem.inputs + post.operands), (writes, post.outputs)):
-            for view in views:
-                if type(view.buffer) is Argument:
-                    log.setdefault(view.buffer.index, []).append((time, view))
-
-    def is_safe(read_time: int, read: View, write_time: int, written: View) -> bool:
-        if read_time != write_time or not is_map(stages[read_time].problem.operation):
-            return read_time < write_time
-        as_written = View(written.buffer, read.offset, read.shape, read.strides, read.dtype)
-        return read.dtype.itemsize == written.dtype.itemsize and is_same_memory(as_written, written)
-
-    return [
-        (output, index)
-        for output, out in enumerate(outs, first_output)
-        for index, array in enumerate(arrays)
-        if array.shape == out.shape
-        and all(is_safe(*r, *w) for r in reads.get(index, ()) for w in writes.get(output, ()))
-    ]

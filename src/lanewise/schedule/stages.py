@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -35,7 +35,7 @@ class Stage(NamedTuple):
 class LoweredCall(NamedTuple):
     requests: list[Request | Jump]
     outputs: list[Layout]
-    in_place: list[tuple[int, int]]  # (result, array), by Argument index, that may be one array
+    in_place: Container[tuple[int, int]]  # (result, argument) pairs that may be one array
     folded: list[Stored]  # what is computed from constants, each after what it needs
 
 
@@ -44,7 +44,7 @@ class Program(NamedTuple):
 
     items: list[Stage | Jump]
     outputs: list[Layout]
-    in_place: list[tuple[int, int]]
+    in_place: Container[tuple[int, int]]
     folded: list[Stored]
 
     @property

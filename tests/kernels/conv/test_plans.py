@@ -280,3 +280,16 @@ def test_one_channel_takes_the_dot_unit_only_if_it_fills_it(target, dtypes, taps
     x, w = np.ones((1, 64, 64, 1), dtypes[0]), lw.constant(np.ones((taps, taps, 1, 32), dtypes[1]))
     with lw.options(target=target, impl=impl):
         assert lw.conv.prepare(x, w, padding="same").impl == f"{expected}:{target}"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("channels", "outputs"), [(34, 1), (35, 3), (67, 1), (131, 3)])
+def test_narrow_with_bytes_that_do_not_fill_its_vectors(channels, outputs):
+    rng = np.random.default_rng(channels)
+    x, w = (
+        random_array(rng, (1, 40, channels), np.uint8),
+        random_array(rng, (5, channels, outputs), np.int8),
+    )
+    primitive = lw.conv.prepare(x, lw.constant(w), padding=2)
+    assert "failed" not in primitive.explain()
+    np.testing.assert_array_equal(primitive.run(), conv_reference(x, w, (1,), [(2, 2)], (1,)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -32,7 +32,7 @@ class GpuExecutable:
         self,
         steps: Sequence[Step | Jump],
         target: Target,
-        in_place: Collection[tuple[int, int]] = (),
+        in_place: Container[tuple[int, int]] = (),
     ) -> None:
         self._steps, self._target, self._in_place = steps, target, in_place
         self._loaded: dict[Device, Launches] = {}

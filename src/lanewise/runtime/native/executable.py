@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Callable, Container, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +26,8 @@ class Executable:
     `call(*inputs, *outputs)` runs the steps, and returns the output, or a tuple of any other
     number of them. `call(*inputs)` allocates the outputs, whose layouts must then have no gaps.
     Without running anything, it returns NotImplemented if an argument is not as expected or an
-    output is read-only, and None if the extent of an output meets that of another argument.
+    output is read-only, and None if the extent of an output meets that of another argument,
+    or there are too many arguments to compare in pairs.
     `in_place` lists the pairs (output, input), by Argument index, that may start at one address.
     """
 
@@ -37,7 +38,7 @@ class Executable:
         inputs: Sequence[Expected],
         outputs: Sequence[Layout],
         *,
-        in_place: Collection[tuple[int, int]] = (),
+        in_place: Container[tuple[int, int]] = (),
         check_overlap: bool = True,
         flush_denormals: bool = False,
     ) -> None:
@@ -53,17 +54,34 @@ class Executable:
         self.workspace_bytes = self._tables.workspace.size  # temporaries and scratch
         self.call = library().entry_for(NativeProgram.of(self._tables, flush_denormals))
 
+    @cached_property
+    def call_apart(self) -> Callable[..., Any]:
+        """As `call`, for arguments whose overlap the caller has checked."""
+        return library().entry_for(
+            NativeProgram.of(self._tables, self._flush_denormals, is_apart=True)
+        )
+
     def bind(self, *arguments: Any, result: object) -> Callable[[], Any]:
         """A native callable that runs on these inputs and outputs, and returns `result`."""
         if len(arguments) != self._tables.fields["inputs"] + self._tables.fields["outputs"]:
             raise TypeError("bind takes every input and every output")
-        program = NativeProgram.of(self._tables, self._flush_denormals, result=[result])
+        program = NativeProgram.of(
+            self._tables,
+            self._flush_denormals,
+            result=[result],
+            is_apart=self._tables.has_many_pairs,
+        )
         return partial(library().entry_for(program), *arguments)
 
     def profile(self, *arguments: Any) -> list[float]:
         """Runs like `call`, and gives the seconds of each step but the jumps, over all its runs."""
         times = np.zeros(self._step_count, np.int64)
-        program = NativeProgram.of(self._tables, self._flush_denormals, timings=times.ctypes.data)
+        program = NativeProgram.of(
+            self._tables,
+            self._flush_denormals,
+            timings=times.ctypes.data,
+            is_apart=self._tables.has_many_pairs,
+        )
         outcome = library().entry_for(program)(*arguments)
         if outcome is None or outcome is NotImplemented:
             raise ArgumentError("the arguments overlap, or are not those that were planned for")

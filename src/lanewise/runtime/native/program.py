@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from array import array
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +33,9 @@ if TYPE_CHECKING:
 _TINY_ELEMENTS = 16384
 _ELEMENTS_PER_TASK = 256
 _UNOBTAINABLE_BYTES = 1 << 62  # stands for any size that a word cannot hold
+_MOST_PAIRS = 4096  # of arguments whose overlap the entry checks, one pair at a time
+# A pair that always overlaps leaves the check to the caller, which can sort by address.
+_CLASH = records.PAIR.pack(first=0, second=0, above=-1, below=1, allowed=-1)
 _WORD_MASK = (1 << 64) - 1
 _FALSE = View.stored(np.zeros((), bool))
 
@@ -46,7 +49,7 @@ class Tables:
         kernels: Mapping[int, CompiledKernel],
         inputs: Sequence[Expected],
         outputs: Sequence[Layout],
-        in_place: Collection[tuple[int, int]] | None,
+        in_place: Container[tuple[int, int]] | None,
     ) -> None:
         """`kernels` are by their step's position. If `in_place` is None, overlap is allowed."""
         self.kernels, self.outputs = kernels, outputs
@@ -62,7 +65,13 @@ class Tables:
         words = [word for expected in inputs for word in self._argument(expected, 0)]
         words += [word for layout in outputs for word in self._argument(layout, records.WRITEABLE)]
         self._add_table("arguments", words)
-        self._add_table("pairs", [] if in_place is None else _pairs(inputs, outputs, in_place))
+        self.has_many_pairs = len(outputs) * (len(inputs) + len(outputs)) > _MOST_PAIRS
+        if in_place is None:
+            self._add_table("pairs", [])
+        else:
+            self._add_table(
+                "pairs", _CLASH if self.has_many_pairs else _pairs(inputs, outputs, in_place)
+            )
         words = []
         for i, step in enumerate(steps):
             words += self._jump(step) if isinstance(step, Jump) else self._step(step, kernels[i])
@@ -151,7 +160,7 @@ def _scalars(step: Step | Jump) -> dict[str, Any]:
 
 
 def _pairs(
-    inputs: Sequence[Expected], outputs: Sequence[Layout], in_place: Collection[tuple[int, int]]
+    inputs: Sequence[Expected], outputs: Sequence[Layout], in_place: Container[tuple[int, int]]
 ) -> list[int]:
     extents = [e.extent() if isinstance(e, Layout) else (0, 0) for e in (*inputs, *outputs)]
     words: list[int] = []
@@ -174,16 +183,21 @@ class NativeProgram(np.ndarray[Any, Any]):
 
     @staticmethod
     def of(
-        tables: Tables, flush_denormals: bool, result: Sequence[object] = (), timings: int = 0
+        tables: Tables,
+        flush_denormals: bool,
+        result: Sequence[object] = (),
+        timings: int = 0,
+        is_apart: bool = False,
     ) -> NativeProgram:
-        """`result` may hold an object to return in place of the outputs, which must be given."""
+        """`result` may hold an object to return in place of the outputs, which must be given.
+        If `is_apart`, the caller has checked for overlap."""
         native = library()
         words = records.PROGRAM.pack(
             pool=native.pool.address,
             flush_bits=native.flush_bits if flush_denormals else 0,
             result=id(result[0]) if result else 0,
             timings=timings,
-            **tables.fields,
+            **tables.fields | ({"pairs_end": tables.fields["pairs"]} if is_apart else {}),
         )
         program = np.array(words, np.uint64).view(NativeProgram)
         program.tables, program.result = tables, result
