@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from lanewise.base.errors import UnsupportedError
 from lanewise.dispatch import cache
+from lanewise.dispatch.borrowing import check_unmoved
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
 from lanewise.dispatch.compiled import Compiled
 from lanewise.dispatch.freshness.flattening import FlatArguments
@@ -21,6 +22,7 @@ from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.calls import Parameters, called, given_outs, inlined
 from lanewise.ops.constant import Constant
 from lanewise.ops.quantized import Quantized
+from lanewise.runtime.memory.tensors import mark_written
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.options import current_options
 
@@ -80,6 +82,7 @@ class Dispatcher:
         call, given = self._call_of(function, args, kwargs, out)
         compiled, flat, inputs, _, retrace = self._resolve(call)
         results = compiled.run(inputs, call.outs)
+        mark_written(given or ())
         compiled.uses += 1
         if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(flat.tokens) < MOST_TOKENS:
             self._install(hint, _guard(compiled, flat, call, keywords, out))
@@ -197,7 +200,9 @@ class Dispatcher:
             return called(function, args, kwargs)
 
         names = self._names(call) + ["the function"] * (self._lifetime is None)
-        return trace(flat, names, run, call.outs)
+        traced = trace(flat, names, run, call.outs)
+        check_unmoved([*flat.arrays, *(call.outs or ())])
+        return traced
 
     def _install(self, hint: Hashable, attempt: GuardedCall) -> None:
         if len(self._guards) >= _MOST_HINTS:

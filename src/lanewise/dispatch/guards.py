@@ -20,6 +20,7 @@ from lanewise.ops.calls import given_outs
 from lanewise.ops.constant import Constant
 from lanewise.ops.pytrees import TreeDef
 from lanewise.runtime.memory.arrays import as_ndarray, result_converter
+from lanewise.runtime.memory.tensors import mark_written
 from lanewise.targets.options import current_scope
 
 # From the function, the arguments and the keywords to the result, or to None or NotImplemented.
@@ -164,6 +165,7 @@ class Guard:
         lines = ["if result is None or result is NotImplemented: return None"]
         if given:
             lines.append("results = out" if isinstance(out, tuple | list) else "results = [out]")
+            lines.append(f"{self._named(mark_written)}(results)")
         else:
             lines.append("results = result if type(result) is tuple else [result]")
         each = "iter(results)" if convert is None else f"map({self._named(convert)}, results)"

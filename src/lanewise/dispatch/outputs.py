@@ -14,6 +14,7 @@ from lanewise.ops.pytrees import TreeDef, flatten
 from lanewise.ops.tensor import as_tensor
 from lanewise.runtime.intake import take_array
 from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.loans import loan_of
 from lanewise.runtime.memory.overlap import meeting_pairs
 
 _MOST_OVERLAP_WORK: Any = 100_000
@@ -44,6 +45,11 @@ def take_outs(given: Sequence[Any]) -> list[Any]:
         array = value if type(value) is np.ndarray else take_array(value, name)
         flags: Any = array.flags if type(array) is np.ndarray else array
         if not flags.writeable or isinstance(value, np.generic):
+            if (loan := loan_of(array)) and loan.is_copy:
+                raise ArgumentError(
+                    f"{name} is a {type(value).__name__} that DLPack exports only as a copy, so "
+                    "the result would be lost; expected an array that shares its memory"
+                )
             raise ArgumentError(f"{name} is read-only; expected an array that can be written")
         arrays.append(array)
     return arrays
@@ -72,6 +78,24 @@ def check_outs_apart(outs: Sequence[Any]) -> None:
             overlap = True
         if overlap:
             raise ArgumentError(f"out[{i}] overlaps out[{j}]; expected separate arrays")
+
+
+def check_layout(name: str, given: Layout, expected: Layout) -> None:
+    if given.shape != expected.shape:
+        raise ShapeError(
+            f"{name} has the shape {given.shape}; expected {expected.shape}, as it was prepared"
+        ) from None
+    if given.dtype != expected.dtype:
+        raise DTypeError(
+            f"{name} has the element type {given.dtype}; "
+            f"expected {expected.dtype}, as it was prepared"
+        ) from None
+    axes = zip(given.shape, given.strides, expected.strides, strict=True)
+    if 0 not in given.shape and any(size > 1 and a != b for size, a, b in axes):
+        raise ShapeError(
+            f"{name} has the strides {given.strides}; "
+            f"expected {expected.strides}, as it was prepared"
+        ) from None
 
 
 def _may_overlap_itself(layout: Layout) -> bool:

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from lanewise.base import verbose
-from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
+from lanewise.dispatch.binding import Binding
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
 from lanewise.dispatch.explain import checksum_note, explain, stage_title, stage_traffic
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments, Token
 from lanewise.dispatch.freshness.pytree import Unpredictable
-from lanewise.dispatch.outputs import check_outs, out_name, take_outs
+from lanewise.dispatch.outputs import check_layout, check_outs, out_name, take_outs
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.ops.calls import given_outs
 from lanewise.ops.constant import Constant
 from lanewise.ops.quantized import Quantized
 from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.tensors import is_tensor, mark_written, to_tensor
 from lanewise.schedule.stages import heaviest
 
 __all__ = ["Primitive"]
@@ -58,15 +60,19 @@ class Primitive:
     def __init__(
         self, call: Call, resolved: Resolved, parameters: Sequence[str], given: list[Any] | None
     ) -> None:
-        compiled, flat, self._inputs, self._trace, self._retrace = resolved
+        compiled, flat, inputs, self._trace, self._retrace = resolved
         self._compiled, self._parameters, self._first = compiled, parameters, flat.first
         self._numbers, self._follows = flat.numbers, flat.follows
-        self._borrowed = self._inputs[len(flat.arrays) : len(self._trace.graph.arrays)]
+        self._borrowed = inputs[len(flat.arrays) : len(self._trace.graph.arrays)]
         self._arguments = self._by_name(call, flat)
-        self._outs = call.outs or compiled.allocated(self._inputs)
-        self._variant = compiled.variant_for(self._inputs, self._outs)
-        result = compiled.nested(given) if given else compiled.nested(self._outs, flat.first)
-        self.run = self._variant.executable.bind(*self._inputs, *self._outs, result=result)
+        outs, results = call.outs or compiled.allocated(inputs), given
+        if not given and is_tensor(flat.first) and type(outs[0]) is np.ndarray:
+            # Each run overwrites the tensors that it returns, so they are treated as `out` is.
+            results = list(map(to_tensor, outs))
+            outs = take_outs(results)
+        result = compiled.nested(results) if results else compiled.nested(outs, flat.first)
+        self._binding = Binding(compiled, inputs, outs, result)
+        self._variant, self.run = self._binding.variant, self._binding.runner()
         # Where each positional argument goes among the inputs, if it is one of NumPy's arrays.
         self._positional = [
             (known.first_array if type(known.value) is np.ndarray else None, known.value)
@@ -74,6 +80,7 @@ class Primitive:
         ]
         self._call, self._allocates = compiled.main.call, given is None
         self._is_plain = compiled.trace.tree.is_native and type(flat.first) is np.ndarray
+        self._is_plain &= not self._binding.lends_inputs
         if verbose.PROFILE_EXEC:
             from lanewise.dispatch.log.events import timed
 
@@ -87,7 +94,7 @@ class Primitive:
         # The native entry checks the arrays, so the usual call need not look at them here.
         is_alike = not kwargs and len(args) == len(self._positional)
         if is_alike and self._is_plain and (out is not None or self._allocates):
-            inputs = self._inputs.copy()
+            inputs = self._binding.inputs.copy()
             for value, (place, prepared) in zip(args, self._positional):  # noqa: B905, for speed
                 if place is not None:
                     inputs[place] = value
@@ -102,7 +109,7 @@ class Primitive:
     def _call_with_checks(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any) -> Any:
         if active_graph() is not None:
             raise refusal("a Primitive cannot be traced; call the operation itself")
-        inputs, numbers, first = list(self._inputs), None, None
+        inputs, numbers, first = list(self._binding.inputs), None, None
         for name, value in self._named(args, kwargs):
             known = self._arguments.get(name)
             if known is None:
@@ -120,6 +127,7 @@ class Primitive:
                     numbers[start : start + len(flat.numbers)] = flat.numbers
         if numbers is not None:
             inputs[len(self._trace.graph.arrays) :] = self._floats(numbers)
+        self._binding.renew_inputs(inputs)
         given = None if out is None else given_outs(out)
         outs = given and take_outs(given)
         try:
@@ -128,6 +136,7 @@ class Primitive:
             self._raise_mismatch(args, kwargs, outs)
             raise
         if given:
+            mark_written(given)
             return self._compiled.nested(given)
         return self._compiled.nested(results, self._first if first is None else first)
 
@@ -155,8 +164,10 @@ class Primitive:
         """Runs like `run`, `repeats` times, and gives each fused operation's shortest time."""
         if not isinstance(repeats, int | np.integer) or repeats < 1:
             raise ArgumentError(f"repeats is {repeats!r}; expected an integer of at least 1")
-        program, executable = self._variant[:2]
-        runs = [iter(executable.profile(*self._inputs, *self._outs)) for _ in range(repeats)]
+        binding = self._binding
+        binding.before_run()
+        program, executable = binding.variant[:2]
+        runs = [iter(executable.profile(*binding.inputs, *binding.outs)) for _ in range(repeats)]
         rows = []
         for stage in program.stages:
             seconds = min(sum(next(run) for _ in stage.choice.plan.steps) for run in runs)
@@ -202,7 +213,7 @@ class Primitive:
         is_same = len(flat.tokens) == len(known.tokens)
         for token, expected in zip(flat.tokens, known.tokens, strict=False):
             if token[0] == expected[0] == flattening.ARRAY:
-                _check_layout(name, Layout(*token[1:4]), Layout(*expected[1:4]))
+                check_layout(name, Layout(*token[1:4]), Layout(*expected[1:4]))
             elif token != expected or (token[0] == flattening.OPAQUE and value is not known.value):
                 is_same = False
         if not is_same:
@@ -231,7 +242,7 @@ class Primitive:
             expected = self._variant.program.outputs
             check_outs(outs, expected)
             for position, (out, layout) in enumerate(zip(outs, expected, strict=True)):
-                _check_layout(out_name(position, len(outs)), Layout.of(out), layout)
+                check_layout(out_name(position, len(outs)), Layout.of(out), layout)
 
 
 def _zero_like(zero_point: Any) -> Any:
@@ -241,21 +252,3 @@ def _zero_like(zero_point: Any) -> Any:
 
 def _brief(value: Any) -> str:
     return f"an array of shape {value.shape}" if type(value) is np.ndarray else repr(value)
-
-
-def _check_layout(name: str, given: Layout, expected: Layout) -> None:
-    if given.shape != expected.shape:
-        raise ShapeError(
-            f"{name} has the shape {given.shape}; expected {expected.shape}, as it was prepared"
-        ) from None
-    if given.dtype != expected.dtype:
-        raise DTypeError(
-            f"{name} has the element type {given.dtype}; "
-            f"expected {expected.dtype}, as it was prepared"
-        ) from None
-    axes = zip(given.shape, given.strides, expected.strides, strict=True)
-    if 0 not in given.shape and any(size > 1 and a != b for size, a, b in axes):
-        raise ShapeError(
-            f"{name} has the strides {given.strides}; "
-            f"expected {expected.strides}, as it was prepared"
-        ) from None

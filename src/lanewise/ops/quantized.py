@@ -15,6 +15,8 @@ from lanewise.ops.numpy_names import numpy_function
 from lanewise.ops.operands import listed
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.arrays import as_ndarray
+from lanewise.runtime.memory.loans import loan_of
+from lanewise.runtime.memory.tensors import is_tensor
 from lanewise.runtime.memory.views import Shape
 
 __all__ = ["quantized"]
@@ -81,6 +83,8 @@ def _transposed(part: Any, rank: int) -> Any:
     if isinstance(part, Constant):
         view = part.view.broadcast_to((1,) * missing + part.shape)
         return Constant(view, part.lifetime).T
+    if is_tensor(part):  # its own `T` is deprecated beyond two axes
+        return part[(None,) * missing].permute(*range(rank)[::-1])
     return part[(None,) * missing].T
 
 
@@ -88,6 +92,12 @@ def _part(value: Any, name: str) -> Any:
     if isinstance(value, Constant | Tensor | float):
         return value
     return listed(value, name) if isinstance(value, list | tuple | int) else as_ndarray(value, name)
+
+
+def _kept(part: Any) -> Any:
+    """A tensor itself in place of its view, which does not follow its memory when that moves."""
+    loan = loan_of(part)
+    return part if loan is None or loan.is_copy else loan.owner
 
 
 def _check_shape(part: Any, name: str, shape: Shape) -> None:
@@ -132,4 +142,6 @@ def quantized(values: Any, scale: Any, zero_point: Any = 0) -> Quantized:
     _check_shape(scale, "scale", stored.shape)
     _check_shape(zero_point, "zero_point", stored.shape)
     # A PyTorch tensor stays one, since the result is of the first array's kind.
-    return Quantized(values if hasattr(values, "dtype") else stored, scale, zero_point)
+    return Quantized(
+        values if hasattr(values, "dtype") else stored, *map(_kept, (scale, zero_point))
+    )

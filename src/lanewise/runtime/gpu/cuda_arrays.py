@@ -16,6 +16,7 @@ from lanewise.runtime.gpu.arrays import ArrayLibrary, DeviceArray
 from lanewise.runtime.gpu.device import Stream
 from lanewise.runtime.gpu.discovery import cuda_device, device_openers
 from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.tensors import check_no_derivative
 from lanewise.runtime.memory.views import dense_strides
 
 _CUDA_MEMORY = (2, 13)  # DLPack's device types: plain and managed
@@ -110,11 +111,7 @@ class _Streamed(_DlPack):
 
 class _Torch(_Streamed):
     def _export(self, value: Any, name: str) -> object:
-        if value.requires_grad:
-            raise ArgumentError(
-                f"{name} is a tensor that requires a gradient, which Lanewise would not record; "
-                f"expected one that does not, such as {name}.detach()"
-            )
+        check_no_derivative(value, name)
         if value.is_neg():
             raise TypeError("its negation is pending")
         return sys.modules["torch"].utils.dlpack.to_dlpack(value)

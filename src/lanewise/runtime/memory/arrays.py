@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError
 from lanewise.runtime.memory import dlpack
+from lanewise.runtime.memory.tensors import is_tensor, to_tensor, view_of
 from lanewise.runtime.memory.views import Array
 
 _DLPACK_CPU = 1
@@ -36,7 +37,7 @@ def is_on_device(value: Any) -> bool:
     """Whether `value` is an array in memory that the CPU cannot read."""
     if isinstance(value, np.ndarray):
         return False
-    if _is_torch(value):
+    if is_tensor(value):
         return not value.is_cpu
     if hasattr(value, "__dlpack_device__"):
         return value.__dlpack_device__()[0] not in _DLPACK_HOST_MEMORY
@@ -60,8 +61,8 @@ def as_ndarray(value: Any, name: str) -> Array:
         raise ArgumentError(
             f"{name} is on the device {_device_name(value)}; expected an array in the CPU's memory"
         )
-    if _is_torch(value):
-        return _from_torch(value, name)
+    if is_tensor(value):
+        return view_of(value, name)
     try:
         if hasattr(value, "__dlpack__"):
             return dlpack.import_array(value)
@@ -82,8 +83,8 @@ def result_converter(first: object) -> Callable[[Array], Any] | None:
     """What turns a result into the kind of the array `first`, or None where that is NumPy's."""
     if isinstance(first, np.ndarray | np.generic):
         return None
-    if _is_torch(first):
-        return _to_torch
+    if is_tensor(first):
+        return to_tensor
     if hasattr(first, "__array_namespace__"):
         namespace = first.__array_namespace__()
     else:
@@ -94,11 +95,6 @@ def result_converter(first: object) -> Callable[[Array], Any] | None:
     return partial(dlpack.export_array, from_dlpack)
 
 
-def _is_torch(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
 def _device_name(value: Any) -> str:
     if hasattr(value, "device"):
         return str(value.device)
@@ -106,30 +102,3 @@ def _device_name(value: Any) -> str:
         kind, index = value.__dlpack_device__()
         return f"{_DLPACK_DEVICES.get(kind, f'of DLPack type {int(kind)}')}:{index}"
     return "CUDA" if hasattr(value, "__cuda_array_interface__") else "OpenCL"
-
-
-def _from_torch(tensor: Any, name: str) -> Array:
-    torch = sys.modules["torch"]
-    if tensor.requires_grad:
-        raise ArgumentError(
-            f"{name} is a tensor that requires a gradient, which Lanewise would not record; "
-            f"expected one that does not, such as {name}.detach()"
-        )
-    try:
-        if tensor.dtype is not torch.bfloat16:
-            array: Array = tensor.numpy()
-            return array
-        bits: Array = tensor.view(torch.int16).numpy()
-        return bits.view(dlpack.bfloat16())
-    except (TypeError, RuntimeError) as error:
-        raise DTypeError(
-            f"{name} is a tensor of {tensor.dtype} with layout {tensor.layout} ({error}); "
-            "expected a dense tensor of floats, integers or bools"
-        ) from None
-
-
-def _to_torch(array: Array) -> Any:
-    torch = sys.modules["torch"]
-    if array.dtype.kind == "V":  # bfloat16, which NumPy knows only by its size
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)

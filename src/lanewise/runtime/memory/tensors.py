@@ -1,0 +1,109 @@
+"""PyTorch's tensors: views of their memory, and what autograd must know or would lose."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.errors import ArgumentError, DTypeError
+from lanewise.runtime.memory.dlpack import bfloat16
+from lanewise.runtime.memory.loans import Loan
+from lanewise.runtime.memory.views import Array
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def check_no_derivative(tensor: Any, name: str) -> None:
+    if tensor.requires_grad:
+        raise ArgumentError(
+            f"{name} is a tensor that requires a gradient, which Lanewise would not record; "
+            f"expected one that does not, such as {name}.detach()"
+        )
+    if _has_tangent(tensor):
+        raise ArgumentError(
+            f"{name} is a dual tensor, whose tangent Lanewise would not carry forward; "
+            f"expected one without a tangent, such as {name}.detach()"
+        )
+
+
+def placement(tensor: Any) -> tuple[Any, ...]:
+    """What must stay the same for a view of the tensor to stand for it."""
+    layout = tensor.shape, tensor.stride(), tensor.dtype
+    return tensor.data_ptr(), tensor.untyped_storage().nbytes(), layout, _has_tangent(tensor)
+
+
+def view_of(tensor: Any, name: str) -> Array:
+    """Unlike `tensor.numpy()`, this does not forbid resizing the tensor for ever after."""
+    check_no_derivative(tensor, name)
+    try:
+        return _view_of(tensor)
+    except (TypeError, RuntimeError) as error:
+        raise DTypeError(
+            f"{name} is a tensor of {tensor.dtype} with layout {tensor.layout} ({error}); "
+            "expected a dense tensor of floats, integers or bools"
+        ) from None
+
+
+def to_tensor(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype.kind == "V":  # bfloat16, which NumPy knows only by its size
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def mark_written(values: Iterable[Any]) -> None:
+    """Tells autograd of the tensors among them, so that it refuses a gradient that needs their old
+    contents."""
+    for value in values:
+        if is_tensor(value):
+            sys.modules["torch"].autograd.graph.increment_version(value)
+
+
+def _has_tangent(tensor: Any) -> bool:
+    forward = sys.modules["torch"].autograd.forward_ad
+    # Asking is slow, and there are no tangents outside a `dual_level`.
+    is_possible = getattr(forward, "_current_level", 0) >= 0
+    return is_possible and forward.unpack_dual(tensor).tangent is not None
+
+
+@cache
+def _element_type(dtype: Any) -> np.dtype[Any]:
+    name = str(dtype).removeprefix("torch.")
+    if name != "bfloat16" and not (name in np.sctypeDict and np.dtype(name).isbuiltin == 1):
+        raise TypeError("NumPy has no such type")
+    return bfloat16() if name == "bfloat16" else np.dtype(name)
+
+
+def _view_of(tensor: Any) -> Array:
+    plain = sys.modules["torch"].Tensor
+    if type(tensor) is not plain and type(tensor).__torch_dispatch__ != plain.__torch_dispatch__:
+        raise TypeError(f"a {type(tensor).__name__} has operations of its own")
+    if tensor.is_neg() or tensor.is_conj():
+        raise TypeError("its negation or conjugation is pending")
+    dtype, storage = _element_type(tensor.dtype), tensor.untyped_storage()
+    loan = Loan(tensor, placement, storage)
+    address, size, (shape, steps, _), _ = loan.placed
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    width, last, strides = dtype.itemsize, tensor.storage_offset(), []
+    for count, step in zip(shape, steps):  # noqa: B905, for speed
+        last += (count - 1) * step
+        strides.append(step * width)
+    if not address or (last + 1) * width > size:
+        raise TypeError("its storage does not hold its elements")
+    loan.__array_interface__ = {
+        "version": 3,
+        "shape": shape,
+        "strides": tuple(strides),
+        "typestr": dtype.str,
+        "data": (address, False),
+    }
+    array = np.asarray(loan)
+    return array.view(dtype) if dtype.kind == "V" else array
