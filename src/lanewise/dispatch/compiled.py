@@ -27,7 +27,7 @@ from lanewise.targets.table import target_named
 
 def settings_of(options: Options) -> Settings:
     target = host_target() if options.target is None else target_named(options.target)
-    return Settings(target, options.threads, options.impl, options.skip_impl)
+    return Settings(target, options.threads, options.impl, options.skip_impl, options.strict_floats)
 
 
 def allocated(layout: Layout) -> Array:

@@ -18,7 +18,7 @@ def _arithmetic(
     def method(self: TracedFloat, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
         if all(map(_is_scalar, others)):
-            return _computed(function, operands)
+            return computed_number(function, operands)
         return ufunc(*operands) if _is_plain_array(others[0]) else NotImplemented
 
     return method
@@ -82,7 +82,7 @@ class TracedFloat:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and all(map(_is_scalar, inputs)):
-            return _computed(ufunc, inputs)
+            return computed_number(ufunc, inputs)
         if all(_is_scalar(value) or _is_plain_array(value) for value in inputs):
             return getattr(ufunc, method)(*map(concrete, inputs), **kwargs)
         return NotImplemented
@@ -130,7 +130,7 @@ def _is_plain_array(value: object) -> bool:
     return issubclass(type(value), np.ndarray)  # a traced one passes isinstance
 
 
-def _computed(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+def computed_number(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     graph = active_graph()
     state = None if graph is None else graph.state
     try:

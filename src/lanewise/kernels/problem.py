@@ -23,6 +23,7 @@ class Settings:
     threads: int
     impl: tuple[str, ...] = ()  # if given, an implementation's name must contain one of these
     skip_impl: tuple[str, ...] = ()
+    strict_floats: bool = False
 
 
 @dataclass(frozen=True)

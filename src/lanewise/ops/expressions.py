@@ -9,13 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError
-from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, is_float, is_half
-from lanewise.graph.formula import CONVERSIONS
-from lanewise.graph.nodes import DType, Node, NodeKind, current_graph, refusal, users_line
-from lanewise.graph.numbers import TracedFloat
+from lanewise.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, is_float, is_half
+from lanewise.graph.formula import CONVERSIONS, DECISIONS
+from lanewise.graph.nodes import VIEWS, DType, Node, NodeKind, current_graph, refusal, users_line
+from lanewise.graph.numbers import TracedFloat, computed_number
 from lanewise.graph.shaping import broadcast, broadcast_shape
 from lanewise.kernels.functions import function_named
 from lanewise.ops.promotion import OperandType, common_type, resolve_types
+from lanewise.targets.options import current_options
 
 # Python's numbers are weak: they take the type of the arrays beside them.
 Operand: TypeAlias = Node | TracedFloat | int | float
@@ -54,12 +55,25 @@ def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None =
         if name == "power":
             _check_exponent(operands[1], result)
     # A number beside a 16-bit float keeps the precision of f32, in which they are computed.
-    rounds = name in _COMPARISONS or name == "nextafter"
+    rounds = name in _COMPARISONS or name == "nextafter" or current_options().strict_floats
+    if name in DECISIONS:
+        operands = list(map(_rounded_before_widening, operands, types))
     nodes = [
         typed(operand, FLOAT32 if type(operand) is not Node and is_half(t) and not rounds else t)
         for operand, t in zip(operands, types, strict=True)
     ]
     return _node(name, nodes, result)
+
+
+def _rounded_before_widening(operand: Operand, dtype: DType) -> Operand:
+    """Kernels round the 16-bit operands of a decision, but cannot tell one that was promoted."""
+    if type(operand) is not Node or not is_half(operand.dtype) or operand.dtype == dtype:
+        return operand
+    source = operand
+    while source.kind in VIEWS:
+        source = source.inputs[0]
+    is_computed = source.kind is NodeKind.ELEMENTWISE and source.attr not in ("astype", "bitcast")
+    return _node("astype", [operand], operand.dtype) if is_computed else operand
 
 
 def clipped(value: Operand, low: Operand | None, high: Operand | None) -> Node:
@@ -100,7 +114,7 @@ def typed(operand: Operand, dtype: DType | None) -> Node:
 
 def literal(value: Any, dtype: DType) -> Node:
     try:
-        if type(value) is float and abs(value) > 65504:
+        if type(value) in (float, int) and abs(value) > 65504:
             with np.errstate(over="ignore"):
                 scalar = np.array(value, dtype)
         else:
@@ -117,8 +131,15 @@ def number_node(number: TracedFloat, dtype: DType) -> Node:
     graph = current_graph()
     if number.state is not graph.state:
         raise refusal("a traced number was used outside the function that received it")
+    if dtype == FLOAT16 and current_options().strict_floats:
+        number = computed_number(_nearest_f16, [number])  # by way of f32 it would round twice
     passed = FLOAT32 if is_float(dtype) and dtype.itemsize <= 4 else FLOAT64
     return convert(graph.add(NodeKind.NUMBER, (), (), passed, number.position), dtype, "astype")
+
+
+def _nearest_f16(value: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float16(value))
 
 
 def convert(node: Node, dtype: DType, how: str) -> Node:

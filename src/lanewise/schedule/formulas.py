@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from lanewise.graph.formula import Formula, Term
+from lanewise.graph.dtypes import is_float
+from lanewise.graph.formula import STRICT, UNFUSED, Formula, Term
 from lanewise.graph.nodes import Node, NodeKind
+from lanewise.schedule.cancellation import cancelling_sums
 from lanewise.schedule.fusion import Group
 from lanewise.schedule.regions import Region
 from lanewise.schedule.strides import IndexMap
 
 
+def roundings_of(nodes: Sequence[Node], is_strict: bool) -> dict[Node, str]:
+    """The `attr` of the terms that round more than they must."""
+    if is_strict:
+        return {node: STRICT for node in nodes if is_float(node.dtype)}
+    return dict.fromkeys(cancelling_sums(nodes), UNFUSED)
+
+
 class _FormulaWriter:
     """Inputs are numbered first, so all of them are declared before the first term."""
 
-    def __init__(self, inputs: Sequence[tuple[Node, IndexMap]]) -> None:
+    def __init__(
+        self, inputs: Sequence[tuple[Node, IndexMap]], roundings: Mapping[Node, str]
+    ) -> None:
+        self.roundings = roundings
         self.dtypes = tuple([node.dtype for node, _ in inputs])
         self.numbers = {each: number for number, each in enumerate(inputs)}
         self.terms: list[Term] = []
@@ -23,7 +35,8 @@ class _FormulaWriter:
         for node in nodes:
             if (node, index_map) not in self.numbers:
                 operands = tuple([self._number(operand, index_map) for operand in node.inputs])
-                self._add(node, index_map, Term(node.attr, operands, node.dtype))
+                term = Term(node.attr, operands, node.dtype, self.roundings.get(node))
+                self._add(node, index_map, term)
 
     def formula(self, outputs: Sequence[tuple[Node, IndexMap]]) -> Formula:
         numbers = tuple([self.numbers[output] for output in outputs])
@@ -45,14 +58,15 @@ def _a_literal(region: Region) -> Node:
 
 
 def group_formula(
-    group: Group, outputs: Sequence[Node]
+    group: Group, outputs: Sequence[Node], roundings: Mapping[Node, str]
 ) -> tuple[Formula, list[tuple[Node, IndexMap]]]:
     """The formula, and the operands that it takes after the raw result."""
     read = [(n, p.index_map) for p in group.parts for n in p.region.leaves if n not in p.links]
     operands = list(dict.fromkeys(read))
     if group.root is None and not operands:
         operands = [(_a_literal(group.parts[0].region), ())]
-    writer = _FormulaWriter(operands if group.root is None else [(group.root, ()), *operands])
+    inputs = operands if group.root is None else [(group.root, ()), *operands]
+    writer = _FormulaWriter(inputs, roundings)
     for region, index_map, links in group.parts:
         for leaf, value in links.items():
             writer.numbers[leaf, index_map] = writer.numbers[value, group.index_maps[value]]
@@ -60,9 +74,11 @@ def group_formula(
     return writer.formula([(node, group.index_maps[node]) for node in outputs]), operands
 
 
-def reduction_formula(region: Region, inputs: Sequence[Node]) -> tuple[Formula, Sequence[Node]]:
+def reduction_formula(
+    region: Region, inputs: Sequence[Node], roundings: Mapping[Node, str]
+) -> tuple[Formula, Sequence[Node]]:
     """The expression that a reduction takes in, and its inputs."""
     inputs = inputs or [_a_literal(region)]
-    writer = _FormulaWriter([(node, ()) for node in inputs])
+    writer = _FormulaWriter([(node, ()) for node in inputs], roundings)
     writer.write(region.terms, ())
     return writer.formula([(region.terms[-1], ())]), inputs

@@ -16,7 +16,7 @@ from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import Argument, Shape, View
 from lanewise.schedule.aliasing import InPlacePairs
 from lanewise.schedule.copies import add_join, add_update
-from lanewise.schedule.formulas import group_formula, reduction_formula
+from lanewise.schedule.formulas import group_formula, reduction_formula, roundings_of
 from lanewise.schedule.fusion import Fusion, Group
 from lanewise.schedule.leaves import leaf_views
 from lanewise.schedule.placement import places_for, result_layout
@@ -112,6 +112,7 @@ class _Lowering:
         """At the positions in `shared`, a parameter has the same memory as the output."""
         self._fusion, self._requests, self._views = fusion, requests, dict(fusion.leaves)
         parameters, results = fusion.flow.parameters, fusion.flow.results
+        self._roundings = roundings_of(fusion.flow.nodes, requests.settings.strict_floats)
         groups = list(fusion.schedule())
         self._reuse = Reuse(fusion, groups, {parameters[i] for i in shared})
         free = [
@@ -150,7 +151,7 @@ class _Lowering:
             if self._requests.settings.target.is_gpu:
                 return  # a GPU's kernels raise nothing
             stored = list(group.index_maps)[:1]
-        formula, read = group_formula(group, stored)
+        formula, read = group_formula(group, stored, self._roundings)
         operands = tuple([self._operand(node, index_map, group) for node, index_map in read])
         operation, inputs = self._operation(group, stored[0].dtype)
 
@@ -172,7 +173,7 @@ class _Lowering:
         operation, inputs = group.root.attr, self._fusion.inputs_of(group.root)
         region = self._fusion.regions.get(group.root)
         if region is not None and region.terms:
-            pre, inputs = reduction_formula(region, inputs)
+            pre, inputs = reduction_formula(region, inputs, self._roundings)
             operation = replace(operation, pre=pre)
         views = list(map(self.view, inputs))
         if index_map := self._fusion.input_index_maps.get(group.root):

@@ -64,10 +64,11 @@ class Requests:
     ) -> list[View]:
         """Constants laid out like these temporaries. Unless `key` is known, the stages that `add`
         asks for compute them on the host, in `fold_constants`."""
-        keys = [(key, i, view.strides, view.dtype) for i, view in enumerate(layouts)]
+        threads, is_strict = self.settings.threads, self.settings.strict_floats
+        keys = [(key, is_strict, i, view.strides, view.dtype) for i, view in enumerate(layouts)]
         buffers = [found for each in keys if (found := _folded.get(each)) is not None]
         if len(buffers) < len(keys):
-            work = Requests(Settings(host_target(), self.settings.threads))
+            work = Requests(Settings(host_target(), threads, strict_floats=is_strict))
             add(work, [replace(view, buffer=Argument(i)) for i, view in enumerate(layouts)])
             sizes = [view.buffer.size for view in layouts if isinstance(view.buffer, Temporary)]
             run = cache(partial(_run, work.items, sizes))

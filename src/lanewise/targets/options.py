@@ -28,6 +28,7 @@ class Options(NamedTuple):
     flush_denormals: bool = False
     impl: tuple[str, ...] = ()  # if given, an implementation's name must contain one of these
     skip_impl: tuple[str, ...] = ()
+    strict_floats: bool = False
 
 
 class Scope:
@@ -66,14 +67,19 @@ def options(
     flush_denormals: bool | None = None,
     impl: str | Sequence[str] | None = None,
     skip_impl: str | Sequence[str] | None = None,
+    strict_floats: bool | None = None,
 ) -> Iterator[Options]:
     """Changes settings for this thread or asyncio task, inside a `with` block.
 
     `threads` is the most that a call uses. `target` names an instruction set, or is "host".
     `flush_denormals` treats denormal floats as zero. `impl` and `skip_impl` keep or pass over the
-    implementations whose names contain these strings. What is left out stays as it is.
+    implementations whose names contain these strings. `strict_floats` rounds each element-wise
+    operation to its own type, as NumPy does, and keeps `algorithm="auto"` from taking Winograd.
+    What is left out stays as it is.
     """
-    changed = _changed(current_options(), threads, target, flush_denormals, impl, skip_impl)
+    changed = _changed(
+        current_options(), threads, target, flush_denormals, impl, skip_impl, strict_floats
+    )
     token = _scope.set(Scope(changed))
     try:
         yield changed
@@ -88,20 +94,24 @@ def configure(
     flush_denormals: bool | None = None,
     impl: str | Sequence[str] | None = None,
     skip_impl: str | Sequence[str] | None = None,
+    strict_floats: bool | None = None,
 ) -> None:
     """Changes the defaults of the whole process, which hold outside `options` blocks."""
-    _process.options = _changed(_process.options, threads, target, flush_denormals, impl, skip_impl)
+    _process.options = _changed(
+        _process.options, threads, target, flush_denormals, impl, skip_impl, strict_floats
+    )
 
 
 def _changed(
-    old: Options, threads: Any, target: Any, flush_denormals: Any, impl: Any, skip_impl: Any
+    old: Options, threads: Any, target: Any, flush: Any, impl: Any, skip_impl: Any, strict: Any
 ) -> Options:
     new = Options(
         old.threads if threads is None else _thread_count(threads),
         old.target if target is None else _target_name(target),
-        old.flush_denormals if flush_denormals is None else _flag(flush_denormals),
+        old.flush_denormals if flush is None else _flag(flush, "flush_denormals"),
         old.impl if impl is None else _names(impl, "impl"),
         old.skip_impl if skip_impl is None else _names(skip_impl, "skip_impl"),
+        old.strict_floats if strict is None else _flag(strict, "strict_floats"),
     )
     return _interned(new)
 
@@ -124,10 +134,10 @@ def _target_name(target: Any) -> str | None:
     return target
 
 
-def _flag(flush_denormals: Any) -> bool:
-    if getattr(flush_denormals, "ndim", 0) or flush_denormals not in (True, False):
-        raise DTypeError(f"flush_denormals is {flush_denormals!r}; expected True or False")
-    return bool(flush_denormals)
+def _flag(value: Any, name: str) -> bool:
+    if getattr(value, "ndim", 0) or value not in (True, False):
+        raise DTypeError(f"{name} is {value!r}; expected True or False")
+    return bool(value)
 
 
 def _names(value: Any, name: str) -> tuple[str, ...]:

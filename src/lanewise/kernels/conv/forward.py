@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from lanewise.graph.convolution import Conv
@@ -41,6 +42,10 @@ PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
 def plan_forward(name: str, conv: Forward) -> Plan | Declined:
     """The last implementation takes whatever `algorithm` is, in case Winograd cannot be built."""
     is_winograd = name.startswith("winograd") or name == "polyphase"
+    if conv.settings.strict_floats and conv.algorithm == "auto":
+        if is_winograd:
+            return Declined("strict_floats is set")
+        conv = replace(conv, algorithm="direct")  # so that no planner leaves it to Winograd
     if name != "direct" and conv.algorithm == ("direct" if is_winograd else "winograd"):
         return Declined(f"algorithm is {conv.algorithm!r}")
     return PLANNERS[name](conv)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.formula import Formula, Term
+from lanewise.graph.formula import DECISIONS, STRICT, Formula, Term
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, broadcast
 from lanewise.ir.opcodes import Op
@@ -16,6 +16,12 @@ from lanewise.ir.types import U8, Kind, stored_type
 from lanewise.kernels.elements.conversions import convert, saturate, to_stored, working_type
 from lanewise.kernels.functions import function_named
 from lanewise.targets.target import Target
+
+# Their result fits a 16-bit float if their operands do.
+_EXACT = frozenset({
+    "positive", "conjugate", "negative", "absolute", "fabs", "copysign", "sign", "where", "clip",
+    "minimum", "maximum", "fmin", "fmax", "floor", "ceil", "trunc", "rint", "round",
+})  # fmt: skip
 
 
 def evaluate(formula: Formula, values: Sequence[Expr], target: Target) -> list[Expr]:
@@ -40,6 +46,7 @@ class _Evaluation:
         self._working: list[Expr] = []
         self._stored: dict[int, Expr] = {}  # where the very bits are known, NaN payloads too
         self._products: set[int] = set()
+        self._unrounded: set[int] = set()  # the 16-bit floats that may hold more than they store
         for value, dtype in zip(inputs, formula.inputs, strict=True):
             self._add_stored(broadcast(value, lanes), dtype)
 
@@ -49,7 +56,33 @@ class _Evaluation:
         return to_stored(self._working[number], self._dtypes[number])
 
     def add(self, term: Term) -> None:
-        operands = [self._working[number] for number in term.operands]
+        number = len(self._working)
+        read = self._rounded if _decides(term) else self._working.__getitem__
+        self._add_value(term, list(map(read, term.operands)))
+        if stored_type(term.dtype).is_half and number not in self._stored and not self._fits(term):
+            self._unrounded.add(number)
+            if term.attr == STRICT:
+                self._stored[number] = self.stored(number)
+                self._working[number] = self._rounded(number)
+                self._unrounded.remove(number)
+
+    def _rounded(self, number: int) -> Expr:
+        """The working value, as it would be after a way through memory."""
+        if number not in self._unrounded:
+            return self._working[number]
+        return convert(self.stored(number), working_type(self._dtypes[number]))
+
+    def _fits(self, term: Term) -> bool:
+        """Whether a term that gives a 16-bit float is known to need no rounding."""
+        if term.function == "promote":
+            return self._dtypes[term.operands[0]].itemsize == 1
+        return term.function in _EXACT and all(
+            (self._dtypes[n] in (term.dtype, bool) and n not in self._unrounded)
+            or self._working[n].value in (-1, 0, 1)
+            for n in term.operands
+        )
+
+    def _add_value(self, term: Term, operands: list[Expr]) -> None:
         element = stored_type(term.dtype)
         match term.function:
             case "literal":
@@ -72,6 +105,11 @@ class _Evaluation:
                 self._add_stored(ops.bitcast(bits_after, element), term.dtype)
             case "quantize":
                 self._add_stored(saturate(self._call(term, operands), term.dtype), term.dtype)
+            case "power" | "float_power" if term.attr == STRICT:
+                from lanewise.kernels.elements.powers import strict_power  # few formulas need it
+
+                power = strict_power(operands[0], operands[1], self._target)
+                self._working.append(self._call(term, operands) if power is None else power)
             case _:
                 fused = self._contract(term, operands)
                 self._working.append(self._call(term, operands) if fused is None else fused)
@@ -94,7 +132,7 @@ class _Evaluation:
 
     def _contract(self, term: Term, operands: list[Expr]) -> Expr | None:
         """A sum as one multiply-add, if it is the only use of a product."""
-        if term.function not in ("add", "subtract"):
+        if term.function not in ("add", "subtract") or term.attr is not None:
             return None
         left, right = operands
         fusable = [n in self._products and self._uses[n] == 1 for n in term.operands]
@@ -104,6 +142,12 @@ class _Evaluation:
         if fusable[1]:
             return ops.muladd(-right.args[0] if subtracts else right.args[0], right.args[1], left)
         return None
+
+
+def _decides(term: Term) -> bool:
+    if term.function in ("astype", "promote", "saturating_cast"):
+        return term.dtype.kind in "biu"
+    return term.function in DECISIONS
 
 
 def _byteswap(x: Expr) -> Expr:

@@ -35,6 +35,19 @@ def float_power(x: Expr, y: Expr, target: Target) -> Expr:
     return exp2(y, target) if x.value == 2 else real_power(x, y, target)
 
 
+def strict_power(x: Expr, y: Expr, target: Target) -> Expr | None:
+    """A float power that takes only NumPy's shortcuts, each of which rounds once. None if the
+    exponent is a literal for which the plain function does just that."""
+    if y.value in (-1, 0, 0.5, 1, 2):
+        return None
+    result = real_power(x, y, target)
+    if y.value is None:
+        for exponent in (-1, 0.5, 2):
+            shortcut = float_power(x, const(y.type, exponent), target)
+            result = ops.select(ops.eq(y, exponent), shortcut, result)
+    return result
+
+
 def _by_squaring(x: Expr, exponent: int) -> Expr:
     if exponent == 0:
         return const(x.type, 1)

@@ -1,0 +1,75 @@
+"""Finds the sums in which products may cancel, so that none of them becomes a multiply-add.
+
+A multiply-add would round one product of `a * a - b * b` and not the other, and for equal `a` and
+`b` leave the rounding error where 0 belongs. This reads the graph and not a formula, because the
+other product may be computed by another kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.graph.dtypes import is_float
+from lanewise.graph.known import known_number
+from lanewise.graph.nodes import VIEWS, Node, NodeKind
+from lanewise.schedule.regions import is_reduction
+
+_PLUS, _MINUS = 1, 2  # bits, for the signs with which products are written in a value
+_OPPOSITE = (0, _MINUS, _PLUS, _PLUS | _MINUS)
+_SUMS = ("add", "subtract")
+_COPIES = ("positive", "conjugate", "astype", "promote")
+_CHOICES = ("where", "minimum", "maximum", "fmin", "fmax", "clip")
+
+
+def cancelling_sums(nodes: Sequence[Node]) -> set[Node]:
+    """The sums that hold products of both signs, and their partial sums."""
+    signs: dict[Node, int] = {}
+    negated: set[Node] = set()
+    found: set[Node] = set()
+    floats = [node for node in nodes if is_float(node.dtype)]
+    for node in floats:
+        function = _function_of(node)
+        if _is_negated(node, function, negated):
+            negated.add(node)
+        held = [signs.get(operand, 0) for operand in node.inputs]
+        if function == "subtract":
+            held[1] = _OPPOSITE[held[1]]
+        if function in _SUMS and held[0] & _OPPOSITE[held[1]]:
+            found.add(node)
+        signs[node] = _signs(node, function, held, negated)
+    for node in reversed(floats):
+        if node in found:
+            found.update(n for n in node.inputs if _function_of(n) in (*_SUMS, "negative"))
+    return {node for node in found if node.attr in _SUMS}
+
+
+def _function_of(node: Node) -> str:
+    if node.kind is NodeKind.ELEMENTWISE:
+        return str(node.attr)
+    return "positive" if node.kind in VIEWS or is_reduction(node) else ""
+
+
+def _is_negated(node: Node, function: str, negated: set[Node]) -> bool:
+    """Whether an odd number of minus signs is written among the value's factors."""
+    if node.kind is NodeKind.LITERAL:
+        return (known_number(node) or 0) < 0
+    if function in ("negative", "multiply", "divide", *_COPIES):
+        return (sum(n in negated for n in node.inputs) + (function == "negative")) % 2 == 1
+    return False
+
+
+def _signs(node: Node, function: str, held: Sequence[int], negated: set[Node]) -> int:
+    """`held` has the signs of the products in each operand."""
+    if function in ("multiply", "square", "power", "float_power"):
+        return _MINUS if node in negated else _PLUS
+    if function in ("absolute", "fabs"):
+        return _PLUS if held[0] else 0
+    if function == "negative":
+        return _OPPOSITE[held[0]]
+    if function == "divide":
+        return _OPPOSITE[held[0]] if node.inputs[1] in negated else held[0]
+    result = 0
+    if function in (*_SUMS, *_COPIES, *_CHOICES) or node.kind is NodeKind.CONCATENATE:
+        for each in held:
+            result |= each
+    return result
