@@ -7,6 +7,8 @@ import os
 import warnings
 from collections.abc import Iterator
 
+from lanewise.base.affinity import allowed_cpus
+
 MOST_THREADS = 1024
 
 
@@ -14,15 +16,9 @@ def default_threads(root: str = "/") -> int:
     """LANEWISE_NUM_THREADS, or else the least of OMP_NUM_THREADS, the affinity and the quota."""
     chosen = _variable("LANEWISE_NUM_THREADS")
     if chosen is None:
-        limits = [visible_cpus(), cgroup_quota(root), _variable("OMP_NUM_THREADS")]
+        limits = [len(allowed_cpus()), cgroup_quota(root), _variable("OMP_NUM_THREADS")]
         chosen = min(limit for limit in limits if limit is not None)
     return min(chosen, MOST_THREADS)
-
-
-def visible_cpus() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def cgroup_quota(root: str = "/") -> int | None:

@@ -8,6 +8,7 @@ import os
 import threading
 import warnings
 
+from lanewise.base.affinity import unbound
 from lanewise.base.errors import FallbackWarning
 from lanewise.runtime.native import records
 from lanewise.runtime.native.records import POOL, SEAT, WORD
@@ -46,8 +47,9 @@ class ThreadPool:
             blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - kept)
             try:
                 error = 0
-                while self["threads_started"] < threads and not error:
-                    error = self._start_worker(self["threads_started"])
+                with unbound():
+                    while self["threads_started"] < threads and not error:
+                        error = self._start_worker(self["threads_started"])
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
             self["threads_asked"] = max(threads, self["threads_asked"])
