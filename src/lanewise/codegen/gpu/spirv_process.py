@@ -12,6 +12,7 @@ import sys
 def write_spirv(llvm: str, triple: str, as_text: bool) -> bytes:
     import os
     import subprocess
+    from inspect import getsource
 
     import llvmlite
 
@@ -21,7 +22,8 @@ def write_spirv(llvm: str, triple: str, as_text: bool) -> bytes:
         raise CompileError("SPIR-V is written by another Python process, which cannot be started")
     packages = os.path.dirname(os.path.dirname(llvmlite.__file__))
     arguments = [packages, triple, "emit_assembly" if as_text else "emit_object"]
-    command = [sys.executable, "-S", "-P", __file__, *arguments]
+    # By its text, since in a zip file it has no path.
+    command = [sys.executable, "-S", "-P", "-c", getsource(sys.modules[__name__]), *arguments]
     try:
         done = subprocess.run(command, input=llvm.encode(), capture_output=True, check=False)
     except OSError as error:

@@ -35,7 +35,10 @@ def directory() -> str | None:
     """Where the cache is, or None if it is switched off."""
     chosen = os.environ.get("LANEWISE_CACHE_DIR")
     if chosen:
-        return None if chosen.lower() == "off" else os.path.abspath(os.path.expanduser(chosen))
+        try:
+            return None if chosen.lower() == "off" else os.path.abspath(os.path.expanduser(chosen))
+        except OSError:  # it is relative to a working directory that has been deleted
+            return None
     base = cache_home()
     return os.path.join(base, "lanewise") if os.path.isabs(base) else None
 

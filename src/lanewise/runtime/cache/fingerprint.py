@@ -92,6 +92,8 @@ def _environment() -> bytes:
 def source_digest(package: str, left_out: Collection[str] = ()) -> bytes:
     """Of the files' content and not their dates, so a cache outlives copying an installation."""
     total = blake2b(digest_size=20)
+    if not os.path.isdir(package):
+        total.update(_archived_checksums())
     for path in _source_files(package, left_out):
         total.update(path[len(package) :].encode(errors="replace") + b"\0")
         descriptor = os.open(path, os.O_RDONLY)  # file objects would double the time
@@ -103,11 +105,23 @@ def source_digest(package: str, left_out: Collection[str] = ()) -> bytes:
     return total.digest()
 
 
+def _archived_checksums() -> bytes:
+    """Of our files, if they are imported from a zip file. Two builds may share a version."""
+    archive = getattr(__spec__.loader, "archive", None)
+    if archive is None:
+        return b""
+    import zipfile
+
+    with zipfile.ZipFile(archive) as opened:
+        ours = [each for each in opened.infolist() if "lanewise" in each.filename.split("/")]
+    return repr(sorted((each.filename, each.CRC) for each in ours)).encode()
+
+
 def _source_files(folder: str, left_out: Collection[str] = ()) -> Iterator[str]:
     try:
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
-    except OSError:  # imported from an archive, where the version must do
+    except OSError:
         return
     for entry in entries:
         if entry.name.endswith((".py", ".pyc", ".ll")) and entry.is_file():

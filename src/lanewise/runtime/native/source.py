@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-import os
 import re
 import time
+from importlib.resources import files
 from string import Template
 
 from lanewise.runtime.native.records import CONSTANTS, RECORDS
@@ -28,8 +28,7 @@ def module_text(arch: str, triple: str) -> str:
 
 
 def _read(name: str) -> str:
-    with open(os.path.join(os.path.dirname(__file__), f"{name}.ll"), encoding="ascii") as file:
-        return file.read()
+    return files("lanewise.runtime.native").joinpath(f"{name}.ll").read_text("ascii")
 
 
 def _with_field_addresses(lines: list[str]) -> list[str]:
