@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from lanewise.cli.bench.layouts import DType, TensorLayout, is_integer
-from lanewise.cli.bench.memory import available_bytes, show_bytes
 from lanewise.cli.bench.outcome import not_enough_memory
 from lanewise.cli.bench.reference.sampling import Array
+from lanewise.cli.memory import available_bytes, show_bytes
 
 # Makes a given number of values.
 Values = Callable[[np.random.Generator, int], Array]

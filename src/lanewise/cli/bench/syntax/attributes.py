@@ -24,6 +24,7 @@ ELTWISE_ALGORITHMS = (
 BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "min", "max", "eq", "ne", "lt", "le", "gt", "ge")
 
 ALL_DIMENSIONS = -1
+DYNAMIC_SCALES = ("mx", "dynamic_fp")  # the primitive computes these scales itself
 _MASK_WORDS = {
     "common": 0,
     "host_scalar": 0,
@@ -35,6 +36,7 @@ _MASK_WORDS = {
     "per_oc": 2,
     "per_ocic": 3,
     "per_tensor": ALL_DIMENSIONS,
+    **dict.fromkeys(DYNAMIC_SCALES, ALL_DIMENSIONS),
 }
 _ARGUMENTS = ("src", "src0", "src1", "wei", "dst", "attr_post_op_dw_wei", "attr_post_op_dw_dst")
 
@@ -81,6 +83,11 @@ def parse_scales(text: str) -> tuple[Quantization, ...]:
 
 def parse_zero_points(text: str) -> tuple[Quantization, ...]:
     return tuple(_parse_quantization(entry, is_scale=False) for entry in _entries(text))
+
+
+def parse_reductions(text: str) -> tuple[Quantization, ...]:
+    """Precomputed reductions are written as zero points are."""
+    return parse_zero_points(text)
 
 
 def parse_post_ops(text: str) -> tuple[PostOp, ...]:

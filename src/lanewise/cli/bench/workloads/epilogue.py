@@ -14,7 +14,7 @@ from lanewise.cli.bench.layouts import (
 from lanewise.cli.bench.outcome import invalid_arguments, invalid_case, not_supported
 from lanewise.cli.bench.reference.sampling import Array
 from lanewise.cli.bench.stages import EpilogueStage, eltwise_stage
-from lanewise.cli.bench.syntax.attributes import ELTWISE_ALGORITHMS, PostOp
+from lanewise.cli.bench.syntax.attributes import DYNAMIC_SCALES, ELTWISE_ALGORITHMS, PostOp
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.tensors import Tensors, Values, drawn_from, integers
 
@@ -30,6 +30,11 @@ def refuse_missing_attributes(case: Case) -> None:
     """`--attr-fpmath` and the like permit less precision and demand nothing, so they pass."""
     if case.option("attr-dropout"):
         raise not_supported("dropout")
+    if case.option("attr-precomputed-reductions"):
+        raise not_supported("precomputed reductions")
+    for entry in (*case.option("attr-scales"), *case.option("attr-zero-points")):
+        if entry.mask.word in DYNAMIC_SCALES:
+            raise not_supported(f"dynamic quantization, {entry.argument}:{entry.mask.word}")
     if "stochastic" in case.option("attr-rounding-mode"):
         raise not_supported("stochastic rounding")
     if case.option("attr-acc-mode") == "f16":
@@ -74,6 +79,11 @@ def make_result(case: Case, tensors: Tensors, layout: TensorLayout) -> Array:
     return tensors.output(layout)
 
 
+def shared_mask_words(case: Case, layout: TensorLayout) -> dict[str, int]:
+    """The mask words to which the driver gives its own bits in post-ops as well as in scales."""
+    return {"per_oc": 1 << (len(layout.shape) - 1)} if case.driver == "lnorm" else {}
+
+
 def post_op_stages(
     case: Case, tensors: Tensors, result: Array, layout: TensorLayout, compute: DType
 ) -> list[EpilogueStage]:
@@ -84,7 +94,8 @@ def post_op_stages(
         elif post_op.kind == "sum":
             stage = _sum_stage(post_op, result, compute)
         else:
-            stage = _binary_stage(post_op, tensors, layout)
+            bits = shared_mask_words(case, layout).get(post_op.mask.word, post_op.mask.bits)
+            stage = _binary_stage(post_op, bits, tensors, layout)
         stages.append(stage)
     return stages
 
@@ -99,13 +110,15 @@ def _sum_stage(post_op: PostOp, result: Array, compute: DType) -> EpilogueStage:
     return EpilogueStage("sum", (old, as_computed(post_op.alpha, compute), float(post_op.beta)))
 
 
-def _binary_stage(post_op: PostOp, tensors: Tensors, result: TensorLayout) -> EpilogueStage:
-    if post_op.mask.bits >= 1 << len(result.shape):
+def _binary_stage(
+    post_op: PostOp, bits: int, tensors: Tensors, result: TensorLayout
+) -> EpilogueStage:
+    if bits >= 1 << len(result.shape):
         raise invalid_arguments(
-            f"{post_op.kind} has the mask {post_op.mask.bits}, "
+            f"{post_op.kind} has the mask {bits}, "
             f"and the output only {len(result.shape)} dimension(s)"
         )
-    shape = masked_shape(result.shape, post_op.mask.bits)
+    shape = masked_shape(result.shape, bits)
     name = f"the operand of {post_op.kind}"
     layout = tagged_layout(name, shape, post_op.dtype, post_op.tag, post_op.strides, result.order)
     operand = tensors.input(layout, _OPERAND_VALUES.get(post_op.kind, integers(-16, 16)))

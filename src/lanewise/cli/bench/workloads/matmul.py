@@ -39,7 +39,8 @@ def build(case: Case, tensors: Tensors) -> Workload:
     is_constant = is_free[1]
     tensors.require_room(*layouts, copied=(right_layout,) * is_constant)
 
-    mask_words = {"per_oc": 1 << (rank - 1), "per_ocic": 3 << (rank - 2)}
+    last = 1 << (rank - 1)
+    mask_words = {"per_oc": last, "per_dim_1": last, "per_ocic": 3 << (rank - 2)}
     quantizer = Quantizer(case, tensors, ("src", "wei", "dst"), lambda argument: mask_words)
     values = products.product_values(case, left_layout, right_layout, result_layout, depth)
     left = quantizer.operand("src", tensors.input(left_layout, values[0]))

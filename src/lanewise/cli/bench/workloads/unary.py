@@ -35,7 +35,8 @@ def scaled_stages(
     case: Case, tensors: Tensors, result: Array, layout: TensorLayout, compute: DType
 ) -> list[EpilogueStage]:
     """The post-ops between the two scales. oneDNN applies the source's to the result, too."""
-    quantizer = Quantizer(case, tensors, ("src", "dst"))
+    mask_words = epilogue.shared_mask_words(case, layout)
+    quantizer = Quantizer(case, tensors, ("src", "dst"), lambda argument: mask_words)
     if quantizer.has_zero_point("src"):
         raise not_supported(f"a zero point of src in --{case.driver}")
     scaling = [EpilogueStage("mul", (quantizer.scale("src", layout.shape),))] * quantizer.has("src")

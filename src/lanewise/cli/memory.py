@@ -1,4 +1,4 @@
-"""How much memory a case may take."""
+"""How much memory a command may take."""
 
 import os
 import sys
