@@ -1,4 +1,8 @@
+import os
 import re
+import subprocess
+import sys
+import zipfile
 
 import numpy as np
 import onnx
@@ -46,3 +50,94 @@ def test_the_profile_has_a_row_for_each_step(path):
 def test_errors_are_one_line(path, words, message):
     run = command("run", *(word.format(path=path) for word in words))
     assert run.code == 1 and message in run.err and run.err.count("\n") == 1
+
+
+def refusal(*words):
+    run = command("run", *map(str, words))
+    assert run.code == 1 and run.err.count("\n") == 1, run.err
+    return run.err
+
+
+@pytest.fixture
+def folder(path):
+    """Holds the model, its external data, and inputs."""
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="weights.bin")
+    np.savez_compressed(path.parent / "in.npz", x=floats(5, 64))
+    return path.parent
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+@pytest.mark.parametrize(
+    ("name", "role"),
+    [("model.onnx", "the model,"), ("weights.bin", "external data"), ("in.npz", "of inputs")],
+)
+def test_what_is_read_is_not_overwritten(folder, name, role, link):
+    if link:
+        link(folder / name, folder / "out.npz")
+    before, output = contents(folder), folder / ("out.npz" if link else name)
+    assert role in refusal(folder / "model.onnx", folder / "in.npz", "-o", output)
+    assert contents(folder) == before
+
+
+def test_a_failed_write_leaves_the_earlier_file(folder, monkeypatch):
+    def disk_full(*arguments, **keywords):
+        raise OSError(28, "No space left on device")
+
+    before = contents(folder)
+    monkeypatch.setattr(np.lib.format, "write_array", disk_full)
+    assert "No space left" in refusal(folder / "model.onnx", "-o", folder / "in.npz")
+    assert contents(folder) == before
+
+
+def test_damage_anywhere_in_the_inputs_is_one_line(folder):
+    whole = (folder / "in.npz").read_bytes()
+    index = whole.rindex(b"PK\1\2")
+    damaged = [
+        whole[:at] + bytes([whole[at] ^ 0x47]) + whole[at + 1 :]
+        for at in (55, 200, index, index + 6, index + 8, index + 10)
+    ]
+    np.savez(folder / "bad.npz", x=floats(900, 64))
+    shortened = (folder / "bad.npz").read_bytes().replace(b"(900,", b"(100,")
+    for content in (*damaged, shortened, whole[:-30]):
+        (folder / "bad.npz").write_bytes(content)
+        assert "bad.npz cannot be read" in refusal(folder / "model.onnx", folder / "bad.npz")
+    with zipfile.ZipFile(folder / "bad.npz", "w") as archive:
+        archive.writestr("x", "1,2")
+    assert "'x', which is no array" in refusal(folder / "model.onnx", folder / "bad.npz")
+
+
+@pytest.mark.parametrize("size", [99999999999, 10**30])
+def test_a_size_that_cannot_fit_is_one_line(path, size):
+    assert f"'x' of shape ({size}, 64)" in refusal(path, "--size", f"n={size}")
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "weights.bin", "in.npz"])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
+        ("\n\n<!DOCTYPE html>\n" + "<p>Sign in</p>" * 1000, "HTML page"),
+    ],
+    ids=["lfs", "html"],
+)
+def test_a_failed_download_is_named(folder, name, text, cause):
+    (folder / name).write_text(text)
+    line = refusal(folder / "model.onnx", folder / "in.npz")
+    assert cause in line and name in line
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_pipe_does_not_lose_the_outputs(path, unbuffered):
+    reading, writing = os.pipe()
+    os.close(reading)
+    words = [sys.executable, "-m", "lanewise", "run", path, "-o", path.parent / "out.npz"]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    done = subprocess.run(words, stdout=writing, stderr=subprocess.PIPE, env=environment)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
+    with np.load(path.parent / "out.npz") as outputs:
+        assert outputs["file"].shape == (1, 32)

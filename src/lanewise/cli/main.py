@@ -6,7 +6,7 @@ asked for. It defines two functions:
     def add_command(parser: argparse.ArgumentParser) -> None    # adds its arguments
     def run_command(arguments: argparse.Namespace) -> int       # returns the exit code
 
-A `lanewise.Error` or an `OSError` that escapes is printed as one line, and the exit code is 1.
+A `lanewise.Error`, `OSError` or `MemoryError` that escapes is printed as one line; the code is 1.
 `bench` has a grammar of its own, and is handed its words unparsed.
 """
 
@@ -36,31 +36,41 @@ PIPE_CLOSED = 141
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command with `argv`, by default the process's, and returns its exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
-    if not words or words[0] not in COMMANDS:
-        parser = _overview()
-        parser.parse_args(words[:1])
-        parser.print_help()
-        return 0
+    name = f"lanewise {words[0]}" if words and words[0] in COMMANDS else "lanewise"
+    if sys.stdout is None:  # started with it closed
+        sys.stdout = io.StringIO()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    name = words[0]
     try:
-        code = _run(name, words[1:])
-        sys.stdout.flush()
+        try:
+            return _run(*words)
+        finally:
+            _flush()
     except KeyboardInterrupt:
-        print(f"lanewise {name}: interrupted", file=sys.stderr)
+        print(f"{name}: interrupted", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:
+        return PIPE_CLOSED
+    except (Error, OSError, MemoryError) as error:
+        print(f"{name}: error: {str(error) or 'there is not enough memory'}", file=sys.stderr)
+        return 1
+
+
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
         # Python flushes standard output once more as it exits, and would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return PIPE_CLOSED
-    except (Error, OSError) as error:
-        print(f"lanewise {name}: error: {error}", file=sys.stderr)
-        return 1
-    return code
+        raise
 
 
-def _run(name: str, words: list[str]) -> int:
+def _run(name: str | None = None, *words: str) -> int:
+    if name not in COMMANDS:
+        overview = _overview()
+        overview.parse_args([] if name is None else [name])
+        overview.print_help()
+        return 0
     if name == "bench":
         from lanewise.cli.bench.command import run_bench
 

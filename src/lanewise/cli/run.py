@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import zipfile
+import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 import lanewise as lw
-from lanewise.base.errors import ArgumentError
+from lanewise.base.errors import ArgumentError, OutOfMemoryError
+from lanewise.cli.array_files import check_output, read_arrays, write_arrays
+from lanewise.cli.memory import available_bytes, show_bytes
 from lanewise.cli.profile import profile_table
 from lanewise.onnx import Model, Port, load
 from lanewise.runtime.memory.views import Array
@@ -46,18 +49,20 @@ def run_command(arguments: argparse.Namespace) -> int:
     if arguments.inputs and arguments.size:
         raise ArgumentError("--size is given with a file of inputs; expected one or the other")
     model = load(arguments.model)
+    if arguments.output:
+        check_output(arguments.output, _sources(arguments, model))
     if arguments.inputs:
-        inputs = _read_arrays(arguments.inputs)
+        inputs = read_arrays(arguments.inputs)
     else:
         inputs = _made_up_inputs(model, dict(arguments.size))
     settings = {} if arguments.threads is None else {"threads": arguments.threads}
     with lw.options(**settings):
         primitive = model.prepare(inputs)
         outputs = primitive.run()
+        if arguments.output:  # before any printing, which ends the run if its reader has gone
+            write_arrays(arguments.output, outputs)
         _show("input" if arguments.inputs else "made-up input", inputs)
         _show("output", outputs)
-        if arguments.output:
-            _write_arrays(arguments.output, outputs)
         if arguments.explain:
             print(f"\n{primitive.explain()}")
         if arguments.profile:
@@ -65,32 +70,20 @@ def run_command(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _sources(arguments: argparse.Namespace, model: Model) -> dict[str, str]:
+    """What each file that the run reads is, by its path."""
+    folder = os.path.dirname(arguments.model)
+    sources = {os.path.join(folder, name): "the model's external data" for name in model.data_files}
+    if arguments.inputs:
+        sources[arguments.inputs] = "the file of inputs"
+    return sources | {arguments.model: "the model"}
+
+
 def _named_size(text: str) -> tuple[str, int]:
     name, _, size = text.rpartition("=")
     if not name or not size.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form batch_size=8")
     return name, int(size)
-
-
-def _read_arrays(path: str) -> dict[str, Array]:
-    with open(path, "rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file) as archive:
-                return dict(archive)
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise ArgumentError(
-                f"{path} cannot be read ({error}); expected a file that np.savez wrote"
-            ) from None
-
-
-def _write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
-    """As np.savez, whose own parameters would clash with an output named `file`."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            # The format has no bfloat16, and f32 holds each of its values.
-            stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, stored, allow_pickle=False)
 
 
 def _made_up_inputs(model: Model, sizes: Mapping[str, int]) -> dict[str, Array]:
@@ -108,9 +101,17 @@ def _made_up(name: str, port: Port, sizes: Mapping[Any, int], random: np.random.
     if port.shape is None or port.dtype is None:
         raise ArgumentError(f"the input {name!r} is declared as {port}; expected a file of inputs")
     shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in port.shape]
-    if port.dtype.kind in "iub":
-        return np.ones(shape, port.dtype)
-    return random.standard_normal(shape).astype(port.dtype)
+    is_random = port.dtype.kind not in "iub"
+    # Random numbers are drawn in f64. NumPy limits even an empty array's other sizes.
+    needed = math.prod(filter(None, shape)) * (port.dtype.itemsize + 8 * is_random)
+    if needed > (available := available_bytes()):
+        raise OutOfMemoryError(
+            f"making up the input {name!r} of shape {tuple(shape)} takes {show_bytes(needed)} of "
+            f"memory; expected sizes that fit in the {show_bytes(available)} available"
+        )
+    if is_random:
+        return random.standard_normal(shape).astype(port.dtype)
+    return np.ones(shape, port.dtype)
 
 
 def _show(role: str, arrays: Mapping[str, Array]) -> None:

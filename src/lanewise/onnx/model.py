@@ -50,11 +50,13 @@ class Model:
     """It is planned and compiled once for each set of input shapes, and threads may share it.
 
     `inputs` and `outputs` map names to the types and shapes that the model declares.
+    `data_files` names the files of its external data, relative to its folder.
     """
 
     def __init__(self, graph: OnnxGraph) -> None:
         self.inputs: Mapping[str, Port] = MappingProxyType(graph.inputs)
         self.outputs: Mapping[str, Port] = MappingProxyType(graph.outputs)
+        self.data_files = tuple(sorted(graph.data_files))
         network = Network(graph)
         self._planning_inputs = network.planning_inputs
         self._call = operation(_as_function(network))

@@ -40,6 +40,7 @@ class OnnxNode:
     # For a node from the branch of an If: the values that these conditions must have.
     guards: tuple[tuple[str, bool], ...] = ()
     function: Callable[..., Any] | None = None  # a pattern's replacement, in place of an operator
+    opset: int = 0  # for a node from a function that imports its own
 
     @property
     def title(self) -> str:
@@ -62,6 +63,7 @@ class OnnxGraph:
     outputs: dict[str, Port]
     opset: int = 0
     lacking: set[str] = field(default_factory=set)  # what the file holds and we cannot run
+    data_files: set[str] = field(default_factory=set)  # relative to the model's folder
 
 
 class Function(NamedTuple):
@@ -71,6 +73,7 @@ class Function(NamedTuple):
     outputs: list[str]
     defaults: dict[str, Any]
     nodes: list[OnnxNode]
+    opset: int  # 0 if it imports none
 
 
 class Reference(NamedTuple):

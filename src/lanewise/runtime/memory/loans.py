@@ -17,7 +17,7 @@ class Loan:
     def __init__(self, owner: Any, placement: Callable[[Any], Any] | None, kept: Any) -> None:
         """Without a `placement` the view is of a copy. `kept` keeps the memory alive."""
         self.owner, self._placement, self.kept = owner, placement, kept
-        self.placed = placement and placement(owner)
+        self.placed: Any = placement and placement(owner)
 
     @property
     def is_copy(self) -> bool:

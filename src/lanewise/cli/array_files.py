@@ -1,0 +1,88 @@
+"""The .npz files of `lanewise run`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import IO
+
+import numpy as np
+
+from lanewise.base.errors import ArgumentError
+from lanewise.onnx.file.downloads import HEAD_BYTES, failed_download
+from lanewise.runtime.memory.views import Array
+
+
+def read_arrays(path: str) -> dict[str, Array]:
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as members, np.lib.npyio.NpzFile(file) as archive:
+                # NumPy stops where a header says, which if damaged may be short of the checksum.
+                if member := members.testzip():
+                    raise zipfile.BadZipFile(f"{member} is damaged")
+                arrays = dict(archive)
+        except Exception as error:  # zipfile, each decompressor and NumPy's parser have their own
+            if file.seekable() and (
+                fault := failed_download(os.pread(file.fileno(), HEAD_BYTES, 0))
+            ):
+                raise ArgumentError(f"{path} {fault}") from None
+            reason = " ".join(str(error).split()) or type(error).__name__
+            raise ArgumentError(
+                f"{path} cannot be read ({reason}); expected a file that np.savez wrote"
+            ) from None
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray):
+            raise ArgumentError(
+                f"{path} holds {name!r}, which is no array; expected a file that np.savez wrote"
+            )
+    return arrays
+
+
+def check_output(path: str, sources: Mapping[str, str]) -> None:
+    """Refuses a path where writing would fail, or destroy a file that the run reads."""
+    if os.path.isdir(path):
+        raise ArgumentError(f"-o is {path}, a folder; expected the name of an .npz file")
+    if not os.path.isdir(os.path.dirname(path) or "."):
+        raise ArgumentError(f"-o is {path}, whose folder does not exist; expected one that does")
+    if not os.path.isfile(path):
+        return
+    for source, role in sources.items():
+        if os.path.exists(source) and os.path.samefile(path, source):
+            raise ArgumentError(
+                f"-o is {path}, {role}, which would be overwritten; expected another file"
+            )
+
+
+def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
+    """An earlier file stays whole until the new one is."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
+        with open(path, "wb") as file:
+            _write(file, arrays)
+        return
+    real = os.path.realpath(path)
+    partial = os.path.join(os.path.dirname(real), f".lanewise-{os.urandom(6).hex()}.partial")
+    try:
+        with open(partial, "xb") as file:
+            if os.path.exists(real):
+                os.close(os.open(real, os.O_WRONLY))  # renaming would ignore a read-only mode
+                shutil.copymode(real, partial)
+            _write(file, arrays)
+        os.replace(partial, real)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    finally:
+        with suppress(OSError):
+            os.unlink(partial)
+
+
+def _write(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
+    """As np.savez, whose own parameters would clash with an output named `file`."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            # The format has no bfloat16, and f32 holds each of its values.
+            stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, stored, allow_pickle=False)
