@@ -35,6 +35,15 @@ def test_macos_capabilities(monkeypatch):
     assert best_name("aarch64", arm.host_features()) == "neon+dotprod+fp16"
 
 
+@pytest.mark.parametrize("has_lse", [False, True])
+def test_atomics_are_detected_and_change_no_name(has_lse, monkeypatch):
+    monkeypatch.setattr(arm, "sysctl", lambda name: has_lse and name == "hw.optional.arm.FEAT_LSE")
+    monkeypatch.setattr(arm.sys, "platform", "darwin")
+    for features in (arm.features_from_linux(1 << 1 | has_lse << 8, 0, 0), arm.host_features()):
+        assert ("lse" in features) == has_lse
+        assert best_name("aarch64", features) == "neon"
+
+
 @pytest.mark.core
 def test_another_sve_length_is_planned_and_not_run():
     other = "sve_512" if host_target().vector_bits == 256 else "sve_256"

@@ -80,3 +80,24 @@ def test_a_branch_across_more_than_a_megabyte(tmp_path):
     assert code.size > 1 << 20
     (tmp_path / "code").write_bytes(pickle.dumps(code))
     assert run([*command, "-m", "support.far_branch", tmp_path / "code"]) == "right both ways\n"
+
+
+ATOMICS = r"""
+import re
+import numpy as np
+import lanewise as lw
+from lanewise.codegen import machine
+
+texts, compile = [], machine.object_code
+machine.object_code = lambda *args: texts.append(machine.assembly(*args)) or compile(*args)
+x = np.arange(-500_000, 500_000, dtype=np.float32)
+with lw.options(threads=2):
+    assert np.array_equal(lw.relu(x), np.maximum(x, 0))
+(runtime,) = (text for text in texts if "lanewise_worker" in text)
+print(*sorted(set(re.findall(r"\t(cas|ldadd|swp|ldaxr)", runtime))))
+"""
+
+
+@pytest.mark.parametrize("cpu, used", [("cortex-a72", "ldaxr"), ("neoverse-n1", "cas ldadd swp")])
+def test_the_runtime_uses_lse_atomics_where_the_cpu_has_them(cpu, used):
+    assert run([*arm_python(cpu), "-c", ATOMICS], LANEWISE_CACHE_DIR="off").strip() == used

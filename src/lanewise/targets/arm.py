@@ -29,9 +29,16 @@ SUFFIXES = {
 }
 
 _AT_HWCAP, _AT_HWCAP2, _PR_SVE_GET_VL = 16, 26, 51
-_HWCAP_BITS = {1: "neon", 10: "fullfp16", 20: "dotprod", 22: "sve"}
+# No target has "lse", the atomic instructions: only the runtime uses them.
+_HWCAP_BITS = {1: "neon", 8: "lse", 10: "fullfp16", 20: "dotprod", 22: "sve"}
 _HWCAP2_BITS = {"i8mm": (13, 9), "bf16": (14, 12)}  # for NEON, and for SVE
-_SYSCTL_NAMES = {"DotProd": "dotprod", "I8MM": "i8mm", "BF16": "bf16", "FP16": "fullfp16"}
+_SYSCTL_NAMES = {
+    "LSE": "lse",
+    "DotProd": "dotprod",
+    "I8MM": "i8mm",
+    "BF16": "bf16",
+    "FP16": "fullfp16",
+}
 
 
 def _dot_units(features: frozenset[str]) -> tuple[DotUnit, ...]:
