@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
@@ -12,8 +14,9 @@ from lanewise.dispatch import cache
 from lanewise.dispatch.borrowing import check_unmoved
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
 from lanewise.dispatch.compiled import Compiled
+from lanewise.dispatch.freshness.disguises import with_plain_type
 from lanewise.dispatch.freshness.flattening import FlatArguments
-from lanewise.dispatch.freshness.pytree import Unpredictable
+from lanewise.dispatch.freshness.pytree import Unpredictable, tests_identity
 from lanewise.dispatch.guards import MOST_TOKENS, Guard, GuardedCall, never
 from lanewise.dispatch.outputs import take_outs
 from lanewise.dispatch.tracing import TracedCall, trace
@@ -95,7 +98,30 @@ class Dispatcher:
         if active_graph() is not None:
             raise refusal("prepare cannot be traced; call the operation itself")
         call, given = self._call_of(function, args, kwargs, kwargs.pop("out", None))
-        return Primitive(call, self._resolve(call), self.parameters.positional, given)
+        resolved = self._resolve(call)
+        flat, detour = resolved.flat, None
+        may_ask = flat.tests_identity if flat.follows else tests_identity(function)
+        if flat.aliases() or (may_ask and flat.lookalikes()):
+            detour = partial(self._with_other_aliases, call, flat.follows, flat.aliases())
+        return Primitive(call, resolved, self.parameters.positional, given, detour)
+
+    def _with_other_aliases(
+        self, call: Call, follows: bool, aliases: Hashable, changed: dict[str, Any], out: Any
+    ) -> Any:
+        """Runs a prepared call in which other arguments are now one object. If none is: None."""
+        old = zip(self._names(call), (*call.args, *call.kwargs.values()), strict=True)
+        values, count = [changed.get(name, value) for name, value in old], len(call.args)
+        given = None if out is None else given_outs(out)
+        kwargs = dict(zip(call.kwargs, values[count:], strict=True))
+        call = Call(call.function, tuple(values[:count]), kwargs, None, call.options)
+        with suppress(Unpredictable):
+            if self._flattened(call, follows=follows).aliases() == aliases:
+                return None
+        call = call._replace(outs=given and take_outs(given))
+        compiled, flat, inputs, *_ = self._resolve(call)
+        results = compiled.run(inputs, call.outs)
+        mark_written(given or ())
+        return compiled.nested(given) if given else compiled.nested(results, flat.first)
 
     def _call_of(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any
@@ -113,7 +139,9 @@ class Dispatcher:
             outs = _outs_key(call.outs)
             serial = self._lifetime and self._lifetime.serial
             where = _residence(call, flat.arrays)
+            key: tuple[Any, ...]
             key = (serial, call.options, where, len(call.args), outs, *call.kwargs, *flat.tokens)
+            key += flat.aliases()
             entry = cache.find_for(key, flat.numbers)
             if entry is None:
                 with compile_lock:  # whoever held it may have compiled this very call
@@ -137,6 +165,8 @@ class Dispatcher:
         )
         try:
             traced = self._trace(call, flat)
+        except Unpredictable as reason:
+            return cache.PartialKey(retrace=str(reason))
         except Exception as error:
             # If the stand-ins are not to blame, the trace without them raises this again.
             if flat.captures and not isinstance(error, UnsupportedError | MemoryError):
@@ -193,6 +223,7 @@ class Dispatcher:
     def _trace(self, call: Call, flat: FlatArguments) -> TracedCall:
         def run(values: list[Any]) -> Any:
             function = values.pop() if self._lifetime is None else call.function
+            function = function if flat.follows else with_plain_type(function)
             args, rest = values[: len(call.args)], values[len(call.args) :]
             kwargs = dict(zip(call.kwargs, rest, strict=True))
             if call.outs:
@@ -200,7 +231,7 @@ class Dispatcher:
             return called(function, args, kwargs)
 
         names = self._names(call) + ["the function"] * (self._lifetime is None)
-        traced = trace(flat, names, run, call.outs)
+        traced = trace(flat, names, run, call.outs, is_operation=self._lifetime is not None)
         check_unmoved([*flat.arrays, *(call.outs or ())])
         return traced
 

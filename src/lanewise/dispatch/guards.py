@@ -7,6 +7,7 @@ arrays, so a call on arrays alone reads none of their attributes.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +27,7 @@ from lanewise.targets.options import current_scope
 # From the function, the arguments and the keywords to the result, or to None or NotImplemented.
 GuardedCall: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 MOST_TOKENS = 2000
+_MOST_IN_PAIRS = 12  # of objects that must differ; a set of their ids is faster for more
 
 
 def never(*arguments: Any) -> None:
@@ -65,6 +67,7 @@ class Guard:
         sources += [f"kwargs[{name!r}]" for name in named]
         for source in (*sources, "function"):
             self._check(source)
+        self._check_identities(flat)
         inputs = [*self._arrays, *self._passed_numbers(compiled)]
         outs = self._outs(out) if "out" in keywords else []
         running = [f"result = call({', '.join(inputs + outs)})"]
@@ -137,6 +140,16 @@ class Guard:
             self._require(token[1].condition.format(v=v, node=self._named(token[1])))
             for slot in token[1].slots:
                 self._check(slot.source.format(v=v))
+
+    def _check_identities(self, flat: FlatArguments) -> None:
+        for position, first in flat.aliases():
+            self._require(f"{self._variables[position]} is {self._variables[first]}")
+        for group in flat.lookalikes():
+            names = [self._variables[position] for position in group]
+            if len(names) <= _MOST_IN_PAIRS:
+                self._require(" and ".join(f"{a} is not {b}" for a, b in combinations(names, 2)))
+            else:
+                self._require(f"len({{{', '.join(f'id({v})' for v in names)}}}) == {len(names)}")
 
     def _passed_numbers(self, compiled: Compiled) -> list[str]:
         program, names = compiled.trace.numbers, [name for name, _ in self._numbers]

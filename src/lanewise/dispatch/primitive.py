@@ -58,8 +58,15 @@ class Primitive:
     run: Callable[[], Any]
 
     def __init__(
-        self, call: Call, resolved: Resolved, parameters: Sequence[str], given: list[Any] | None
+        self,
+        call: Call,
+        resolved: Resolved,
+        parameters: Sequence[str],
+        given: list[Any] | None,
+        detour: Callable[[dict[str, Any], Any], Any] | None = None,
     ) -> None:
+        """`detour` is given if the trace may depend on which arguments are one object."""
+        self._detour = detour
         compiled, flat, inputs, self._trace, self._retrace = resolved
         self._compiled, self._parameters, self._first = compiled, parameters, flat.first
         self._numbers, self._follows = flat.numbers, flat.follows
@@ -80,7 +87,7 @@ class Primitive:
         ]
         self._call, self._allocates = compiled.main.call, given is None
         self._is_plain = compiled.trace.tree.is_native and type(flat.first) is np.ndarray
-        self._is_plain &= not self._binding.lends_inputs
+        self._is_plain &= not self._binding.lends_inputs and detour is None
         if verbose.PROFILE_EXEC:
             from lanewise.dispatch.log.events import timed
 
@@ -125,6 +132,9 @@ class Primitive:
                     numbers = numbers or list(self._numbers)
                     start = known.first_number
                     numbers[start : start + len(flat.numbers)] = flat.numbers
+        result = self._detour and self._detour(dict(self._named(args, kwargs)), out)
+        if result is not None:
+            return result
         if numbers is not None:
             inputs[len(self._trace.graph.arrays) :] = self._floats(numbers)
         self._binding.renew_inputs(inputs)

@@ -11,14 +11,17 @@ from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.borrowing import read_contents, settle
 from lanewise.dispatch.freshness import flattening
+from lanewise.dispatch.freshness.disguises import call_only, plain_type
 from lanewise.dispatch.freshness.flattening import FlatArguments
+from lanewise.dispatch.freshness.pytree import Unpredictable
 from lanewise.dispatch.outputs import check_outs, flatten_results
 from lanewise.graph.dataflow import CallGraph, Dataflow, live_nodes
 from lanewise.graph.nodes import Graph, Node, NodeKind, TraceState
 from lanewise.graph.numbers import TracedFloat
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.expressions import convert
-from lanewise.ops.operands import array_node
+from lanewise.ops.likeness import has_c_order, library_of
+from lanewise.ops.operands import array_node, check_operators
 from lanewise.ops.pytrees import TreeDef
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.layouts import Layout
@@ -64,14 +67,19 @@ def trace(
     names: Sequence[str],
     run: Callable[[list[Any]], Any],
     outs: Sequence[Any] | None,
+    *,
+    is_operation: bool,
 ) -> TracedCall:
-    """Calls `run` with the unflattened arguments, in which arrays and floats are traced values."""
+    """Calls `run` with the unflattened arguments, in which arrays and floats are traced values.
+
+    Raises `Unpredictable` if the function needs an object itself, and not its stand-in.
+    """
     state = TraceState(None if flat.follows else read_contents)
     graph = Graph(state)
     state.numbers += flat.numbers
     try:
         with graph:
-            stand_ins = _StandIns(flat, state)
+            stand_ins = _StandIns(flat, state, is_operation)
             tree, results = flatten_results(run([stand_ins.next(name) for name in names]))
             settle(state)
             if outs is not None:
@@ -85,6 +93,8 @@ def trace(
         )
     finally:
         graph.clear()
+        if state.objection:  # whatever the function made of the error
+            raise Unpredictable(state.objection)
 
 
 def _in_byte_order(result: Node, out: Any) -> Node:
@@ -106,7 +116,8 @@ def _finished(graph: Graph, results: list[Node], tree: TreeDef, reached: int) ->
 
 
 class _StandIns:
-    def __init__(self, flat: FlatArguments, state: TraceState) -> None:
+    def __init__(self, flat: FlatArguments, state: TraceState, is_operation: bool) -> None:
+        self._aliases, self._is_operation = dict(flat.aliases()), is_operation
         self._entries = enumerate(zip(flat.tokens, flat.values, strict=True))
         self._arrays: Iterator[Any] = iter(flat.arrays)
         self._numbers = iter(
@@ -116,14 +127,29 @@ class _StandIns:
 
     def next(self, name: str) -> Any:
         position, (token, value) = next(self._entries)
+        made = self._rebuilt[position] = self._made(token, value, name)
+        return self._rebuilt[self._aliases[position]] if position in self._aliases else made
+
+    def _made(self, token: flattening.Token, value: Any, name: str) -> Any:
         if token[0] == flattening.ARRAY:
-            return Tensor(array_node(next(self._arrays), name), read_only=True)
+            return self._array(value, name)
         if token[0] == flattening.CONSTANT:
             return Tensor(as_tensor(value, name).node, read_only=True)
         if token[0] == flattening.NUMBER:
             return next(self._numbers)
         if token[0] == flattening.NODE:
             labels = [slot.label.replace("{name}", name) for slot in token[1].slots]
-            self._rebuilt[position] = token[1].rebuild(value, list(map(self.next, labels)))
-            return self._rebuilt[position]
-        return self._rebuilt[token[1]] if token[0] == flattening.AGAIN else value
+            rebuilt = token[1].rebuild(value, list(map(self.next, labels)))
+            return call_only(value, rebuilt, name) if token[1].is_disguised else rebuilt
+        if token[0] == flattening.AGAIN:
+            return self._rebuilt[token[1]]
+        return plain_type if value is type else value
+
+    def _array(self, original: Any, name: str) -> Tensor:
+        array = next(self._arrays)
+        tensor = Tensor(array_node(array, name), read_only=True)
+        tensor.is_ordered, tensor.is_scalar = has_c_order(array), False
+        if not self._is_operation:  # whose meaning does not depend on the kind of an array
+            check_operators(original, name)
+            tensor.library = library_of(original)
+        return tensor

@@ -97,6 +97,7 @@ class TraceState:
         self.names: dict[Node, str] = {}  # of arguments, for error messages
         self.view_lists: list[list[Any]] = []  # traced values refer to their views, and back
         self.refusals = 0  # how many calls could not be traced, even if the error was caught
+        self.objection = ""  # why the function must be traced again, on the objects themselves
 
     def clear(self) -> None:
         for views in self.view_lists:
@@ -161,6 +162,10 @@ def current_graph() -> Graph:
     if graph is None:
         raise refusal("a traced value was used after the function that made it had returned")
     return graph
+
+
+def is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("lanewise.")
 
 
 def users_line() -> str:

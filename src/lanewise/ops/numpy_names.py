@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,11 +11,20 @@ import numpy as np
 from lanewise.base.discovery import look_up
 from lanewise.graph.nodes import refusal
 from lanewise.ops.calls import store
+from lanewise.ops.likeness import inheriting
+from lanewise.ops.operands import TensorBase
 from lanewise.runtime.system.locks import compile_lock
 
 Traceable = TypeVar("Traceable", bound=Callable[..., Any])
 
 _MOST_USED = "ops.ufuncs", "ops.reduce", "ops.numpy_elementwise", "ops.shapes", "ops.take"
+# Functions that give an array even if it has no axes. The others then give a scalar.
+_NEVER_SCALAR = frozenset(
+    "where select copy empty_like zeros_like ones_like full_like broadcast_to broadcast_arrays "  # noqa: SIM905
+    "tensordot tile roll pad".split()
+)
+_AS_THEIR_METHODS = frozenset({"reshape", "transpose", "squeeze", "moveaxis", "astype"})
+_IN_C_ORDER = frozenset({"dot", "tensordot", "outer", "take", "repeat"})
 _functions: dict[str, Callable[..., Any]] = {}
 
 
@@ -60,11 +69,29 @@ def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return call_traced(traced, title, args, kwargs)
 
 
+def numpy_results(name: str, results: Any, arguments: Sequence[Any]) -> Any:
+    """Marks what NumPy's function `name` gave as scalars or arrays, with their order and kind."""
+    operands = [x for each in arguments for x in (each if type(each) in (list, tuple) else [each])]
+    for result in results if type(results) in (list, tuple) else [results]:
+        if not issubclass(type(result), TensorBase) or any(result is x for x in operands):
+            continue
+        inheriting(result, operands, is_elementwise=name in ("where", "clip"))
+        if name in _IN_C_ORDER or (name == "matmul" and result.ndim <= 3):
+            result.is_ordered = True
+        elif name == "einsum":
+            result.is_ordered = result.ndim < 2
+        if not result.shape and name not in _AS_THEIR_METHODS:
+            result.is_scalar = result.is_surely_scalar = name not in _NEVER_SCALAR
+    return results
+
+
 def call_traced(traced: Callable[..., Any], title: str, args: Any, kwargs: dict[str, Any]) -> Any:
     out = kwargs.get("out")
     kwargs = {k: v for k, v in kwargs.items() if k != "out" and v is not np._NoValue}
     try:
-        return store(traced(*args, **kwargs), out, title)
+        result = traced(*args, **kwargs)
+        operands = [*args, *kwargs.values()]
+        return store(numpy_results(title.removeprefix("np."), result, operands), out, title)
     except TypeError:
         try:
             inspect.signature(traced).bind(*args, **kwargs)

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from lanewise.base.errors import ShapeError
+from lanewise.base.errors import DTypeError, ShapeError
 from lanewise.graph.dtypes import checked_dtype
 from lanewise.graph.nodes import Graph, Node, NodeKind, current_graph, refusal
 from lanewise.graph.numbers import TracedFloat, concrete
@@ -18,16 +18,24 @@ from lanewise.runtime.memory.arrays import as_ndarray
 from lanewise.runtime.memory.views import Array, Stored, View
 
 _MOST_SHARED_BYTES = 1 << 16
+_OPERATORS = [
+    f"__{side}{name}__"
+    for name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
+    for side in ("", "r", "i")
+] + [f"__{name}__" for name in ("neg", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne")]
 _tables: WeakValueDictionary[object, Stored] = WeakValueDictionary()
 
 
 class TensorBase:
     """The base of Tensor, for the modules that Tensor itself imports."""
 
-    __slots__ = ("graph", "node")
+    __slots__ = ("graph", "is_dense", "is_ordered", "library", "node")
 
     graph: Graph
     node: Node
+    is_ordered: bool  # whether NumPy's array would surely have its axes in C's order in memory
+    is_dense: bool  # whether it has no gaps, provided that it is ordered
+    library: str  # see `library_of`
 
     def receive(self, result: Any) -> Any:
         raise NotImplementedError
@@ -43,6 +51,20 @@ def array_node(array: Any, name: str) -> Node:
         node = convert(convert(node, stored, "byteswap"), dtype, "bitcast")
     graph.state.names[node] = name
     return node
+
+
+def check_operators(value: Any, name: str) -> None:
+    """A trace gives operators NumPy's meaning. Those of `np.matrix` are checked where used."""
+    kind = type(value)
+    if kind is np.ndarray or not issubclass(kind, np.ndarray):
+        return
+    base = np.matrix if issubclass(kind, np.matrix) else np.ndarray
+    for method in _OPERATORS:
+        if getattr(kind, method) is not getattr(base, method):
+            raise DTypeError(
+                f"{name} is a {kind.__name__}, whose own {method} would be ignored; "
+                "expected a plain array, such as np.asarray gives"
+            )
 
 
 def to_operand(value: Any, name: str) -> Operand:
@@ -66,6 +88,7 @@ def to_operand(value: Any, name: str) -> Operand:
     if isinstance(value, int | float) and not isinstance(value, np.generic):
         return int(value) if isinstance(value, int) else float(value)
     array = as_ndarray(value, name)
+    check_operators(value, name)
     state = graph.state
     if state.read_contents is not None and not isinstance(value, np.integer | np.bool_):
         node = array_node(array, name)

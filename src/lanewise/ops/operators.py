@@ -7,7 +7,8 @@ from typing import Any, NoReturn, Self
 
 from lanewise.graph.nodes import Node, refusal
 from lanewise.ops.expressions import Operand, apply_function
-from lanewise.ops.numpy_names import numpy_function
+from lanewise.ops.likeness import check_matrix_product, inheriting
+from lanewise.ops.numpy_names import numpy_function, numpy_results
 from lanewise.ops.operands import TensorBase, listed, to_operand
 
 
@@ -18,24 +19,27 @@ def numpy_operand(value: Any, function: str) -> Operand:
     return to_operand(value, f"an operand of {function}")
 
 
+def _operated(self: Any, function: str, *values: Any) -> Any:
+    if function in ("multiply", "power"):
+        check_matrix_product(function, values)
+    node = apply_function(function, [numpy_operand(value, function) for value in values])
+    return inheriting(self.wrap(node), values, is_elementwise=True)
+
+
+def _multiplied(left: Any, right: Any) -> Any:
+    return numpy_results("matmul", numpy_function("matmul")(left, right), (left, right))
+
+
 def _unary(function: str) -> Callable[[Any], Any]:
-    return lambda self: self.wrap(apply_function(function, [numpy_operand(self, function)]))
+    return lambda self: _operated(self, function, self)
 
 
 def _binary(function: str) -> Callable[[Any, Any], Any]:
-    def method(self: Any, other: Any) -> Any:
-        operands = [numpy_operand(self, function), numpy_operand(other, function)]
-        return self.wrap(apply_function(function, operands))
-
-    return method
+    return lambda self, other: _operated(self, function, self, other)
 
 
 def _reflected(function: str) -> Callable[[Any, Any], Any]:
-    def method(self: Any, other: Any) -> Any:
-        operands = [numpy_operand(other, function), numpy_operand(self, function)]
-        return self.wrap(apply_function(function, operands))
-
-    return method
+    return lambda self, other: _operated(self, function, other, self)
 
 
 def _in_place(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -63,10 +67,10 @@ class Operators(TensorBase):
         raise NotImplementedError
 
     def __matmul__(self, other: Any) -> Self:
-        return numpy_function("matmul")(self, other)  # type: ignore[no-any-return]
+        return _multiplied(self, other)  # type: ignore[no-any-return]
 
     def __rmatmul__(self, other: Any) -> Self:
-        return numpy_function("matmul")(other, self)  # type: ignore[no-any-return]
+        return _multiplied(other, self)  # type: ignore[no-any-return]
 
     def __divmod__(self, other: Any) -> tuple[Self, Self]:
         return self // other, self % other

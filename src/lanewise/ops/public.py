@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from lanewise.graph.nodes import active_graph
 from lanewise.ops.calls import Parameters, inlined
+from lanewise.ops.likeness import inheriting
 from lanewise.runtime.system.locks import compile_lock
 
 if TYPE_CHECKING:
@@ -57,7 +58,9 @@ def operation(function: Callable[..., Any]) -> Compilable:
             if result is not None and result is not NotImplemented:
                 return result
         if active_graph() is not None:
-            return inlined(function, parameters, args, kwargs)
+            is_new = kwargs.get("out") is None
+            result = inlined(function, parameters, args, kwargs)
+            return inheriting(result, args[:1]) if is_new else result
         return (dispatcher or dispatched()).call(function, args, kwargs)
 
     def prepare(*args: Any, **kwargs: Any) -> Primitive:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, ShapeError
+from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.graph import shaping
-from lanewise.graph.dtypes import checked_dtype
+from lanewise.graph.dtypes import checked_dtype, is_float
 from lanewise.graph.nodes import refusal, users_line
 from lanewise.graph.shaping import checked_axes, integers
 from lanewise.ops.expressions import convert, typed
@@ -36,6 +36,12 @@ def _concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
     parts = [part.reshape(-1) if axis is None else part for part in _tensors(arrays)]
     common = common_type(*dict.fromkeys(part.dtype for part in parts))
     goal = common if dtype is None else checked_dtype(dtype, "dtype")
+    for part in parts if dtype is not None else ():
+        if not (is_float(goal) or np.can_cast(part.dtype, goal, "same_kind")):
+            raise DTypeError(
+                f"dtype is {goal}, and an array to join is {part.dtype}; "
+                f"expected a type of the same kind{users_line()}"
+            )
     nodes = [convert(as_tensor(part, "a join").node, goal, "astype") for part in parts]
     return Tensor(shaping.concatenate(nodes, axis or 0))
 
@@ -45,7 +51,7 @@ def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Tensor:
 
 
 def _with_rank(a: Tensor, rank: int) -> Tensor:
-    return a.reshape((1,) * (rank - a.ndim) + a.shape)
+    return a if a.ndim >= rank else a.reshape((1,) * (rank - a.ndim) + a.shape)
 
 
 def _hstack(tup: Any) -> Tensor:
@@ -85,7 +91,7 @@ def _squeeze(a: Tensor, axis: Any = None) -> Tensor:
     dropped = ones if axis is None else checked_axes(axis, a.ndim)
     if not set(dropped) <= set(ones):
         raise ShapeError(f"axis is {axis}; expected axes of size 1 in {a.shape}{users_line()}")
-    return a.reshape([size for i, size in enumerate(a.shape) if i not in dropped])
+    return a.reshape([n for i, n in enumerate(a.shape) if i not in dropped]) if dropped else a
 
 
 def _swapaxes(a: Tensor, axis1: int, axis2: int) -> Tensor:
@@ -164,9 +170,9 @@ numpy_names(
         "shape": lambda a: a.shape,
         "ndim": lambda a: a.ndim,
         "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
-        "copy": lambda a, order="K": a.copy(),
+        "copy": lambda a, order="K": a.copy(order),
         "reshape": lambda a, shape, order="C": a.reshape(shape, order=order),
-        "ravel": lambda a, order="C": a.reshape(-1, order=order),
+        "ravel": lambda a, order="C": a.ravel(order),
         "transpose": lambda a, axes=None: a.transpose(axes),
         "matrix_transpose": lambda x: _swapaxes(x, -1, -2),
         "atleast_1d": lambda a: _with_rank(a, 1),

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.base.errors import DTypeError
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import FLOAT64, INT32, INT64, checked_dtype, computed_in, is_float
-from lanewise.graph.nodes import refusal
+from lanewise.graph.nodes import refusal, users_line
 from lanewise.ops import reduce
 from lanewise.ops.numpy_names import numpy_name, numpy_names
 from lanewise.ops.tensor import Tensor, elementwise
@@ -53,8 +54,10 @@ def _var(
     a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Any:
     goal = checked_dtype(dtype or (a.dtype if is_float(a.dtype) else FLOAT64), "dtype")
-    x = a.astype(computed_in(goal))
-    total = np.sum(np.square(x - np.mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
+    x = a.astype(computed_in(goal)) if is_float(goal) else a
+    whole = None if is_float(goal) else goal  # NumPy then truncates the mean and each square
+    squares = np.square(x - np.mean(x, axis, whole, keepdims=True))
+    total = np.sum(squares, axis, whole, keepdims=keepdims)
     count = x.size // max(total.size, 1)
     return elementwise("promote", total / max(count - ddof, 0), dtype=goal)
 
@@ -63,7 +66,12 @@ def _var(
 def _std(
     a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Any:
-    return np.sqrt(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    variance = _var(a, axis, dtype, ddof=ddof, keepdims=keepdims)
+    if is_float(variance.dtype):
+        return np.sqrt(variance)
+    if variance.ndim:
+        raise DTypeError(f"np.std got the dtype {variance.dtype}; expected floats{users_line()}")
+    return np.sqrt(variance).astype(variance.dtype)
 
 
 @numpy_name("linalg.norm")

@@ -17,6 +17,7 @@ from lanewise.graph.records import (
 )
 from lanewise.ops.checks import checked_axis
 from lanewise.ops.expressions import apply_function, typed
+from lanewise.ops.likeness import inheriting
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.operands import listed
 from lanewise.ops.operators import numpy_operand
@@ -60,7 +61,9 @@ def _gathered(x: Tensor, entries: Sequence[Any]) -> Any:
     result = x if all(type(entry) is slice and entry == slice(None) for entry in rest) else x[rest]
     for position, indices in picks.items():
         axis = sum(entry is None or type(entry) is slice for entry in entries[:position])
-        result = _picked(result, indices, axis)
+        result = inheriting(_picked(result, indices, axis), [result])
+        if indices.ndim and axis:  # NumPy puts the picked axes first in memory
+            result.is_ordered = False
     return result
 
 

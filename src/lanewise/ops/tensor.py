@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +13,10 @@ import numpy as np
 from lanewise.base.errors import DTypeError, TraceError
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat
-from lanewise.graph.nodes import DType, Node, current_graph, refusal, users_line
+from lanewise.graph.nodes import DType, Node, current_graph, is_ours, refusal, users_line
 from lanewise.graph.shaping import replaced
 from lanewise.ops.expressions import apply_function, convert, typed
+from lanewise.ops.likeness import check_matrix_rank, inheriting, warn_of_pytorch
 from lanewise.ops.numpy_names import call_function, numpy_function
 from lanewise.ops.operands import to_operand
 from lanewise.ops.operators import Operators, numpy_operand
@@ -24,8 +27,12 @@ _Write = Callable[[Node, Node], Node]  # the base, once the view has got a new v
 
 # Methods of NumPy's arrays that do what the function of the same name does.
 _NUMPY_METHODS = frozenset(
-    "sum mean min max argmin argmax any all var std round dot squeeze swapaxes ravel "  # noqa: SIM905
+    "sum mean min max argmin argmax any all var std round dot squeeze swapaxes "  # noqa: SIM905
     "take repeat cumsum cumprod prod".split()
+)
+_IN_DOUBT = (
+    "an array cannot be traced after a change in place of a reshape of it, or the reverse, if "
+    "NumPy's reshape may be a view or a copy; use copy()"
 )
 
 
@@ -40,7 +47,6 @@ class Tensor(Operators):
         "_origin",
         "_read_only",
         "_views",
-        "is_dense",
         "is_scalar",
         "is_surely_scalar",
         "type_is_stated",
@@ -52,10 +58,9 @@ class Tensor(Operators):
         self._views: list[Tensor] = []
         self.type_is_stated = False  # by a conversion, even one that changes nothing
         self.is_scalar = not node.shape  # NumPy's scalars are immutable, unlike arrays of rank 0
-        self.is_surely_scalar = (
-            False  # if NumPy would give no array here; as an index, it gives a view
-        )
-        self.is_dense = True  # False for a view that NumPy's reshape might copy
+        self.is_surely_scalar = False  # if NumPy gives no array here; as an index, it gives a view
+        self.is_dense = self.is_ordered = True
+        self.library = ""
 
     @classmethod
     def wrap(cls, node: Node) -> Self:
@@ -67,7 +72,20 @@ class Tensor(Operators):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance(x, np.ndarray)` takes the same branch as it does for an array."""
-        return np.ndarray
+        # Our own code takes NumPy's scalars for numbers whose value it can read.
+        return (
+            self.numpy_type
+            if self.is_surely_scalar and not is_ours(sys._getframe(1))
+            else np.ndarray
+        )
+
+    @property
+    def numpy_type(self) -> type:
+        return self.dtype.type if self.is_surely_scalar else np.ndarray
+
+    @property
+    def is_view(self) -> bool:
+        return self._origin is not None
 
     @property
     def shape(self) -> Shape:
@@ -120,29 +138,47 @@ class Tensor(Operators):
     def astype(
         self, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True
     ) -> Tensor:
-        """The planner lays out memory, so `order` changes nothing."""
+        """The planner lays out memory, so `order` only decides whether reshapes are views."""
         if casting != "unsafe":
             np.empty(0, self.dtype).astype(dtype, casting=casting)  # type: ignore[call-overload]
         node = convert(self._own_node(), checked_dtype(dtype, "dtype"), "astype")
-        result = self[...] if node is self.node and not copy else Tensor(node)
-        result.type_is_stated, result.is_surely_scalar = True, self.is_surely_scalar
+        stays = node is self.node and not copy and self.graph is current_graph()
+        if stays and order in ("K", "A"):
+            result = self
+        elif node is self.node and not copy:
+            is_c = order == "C" and self.is_ordered and self.is_dense
+            result = self.viewed(_same, _replacing if is_c or order in ("K", "A") else _perhaps)
+        else:
+            result = self._new(node, order)
+        result.type_is_stated = True
+        return result
+
+    def _new(self, node: Node, order: str | None) -> Tensor:
+        """A copy, perhaps of another type, with NumPy's `order`."""
+        np.empty(0).copy(order)  # type: ignore[arg-type]
+        result, letter = Tensor(node), (order or "K").upper()
+        result.is_scalar, result.is_surely_scalar = self.is_scalar, self.is_surely_scalar
+        result.is_ordered = letter == "C" or self.ndim < 2 or (letter != "F" and self.is_ordered)
+        result.library = self.library
         return result
 
     def view(self, dtype: Any = None) -> Tensor:
         own = self.dtype
         goal = own if dtype is None else checked_dtype(dtype, "dtype")
         return self.viewed(
-            lambda node: convert(node, goal, "bitcast"), lambda _, new: convert(new, own, "bitcast")
+            lambda node: convert(node, goal, "bitcast"),
+            lambda _, new: convert(new, own, "bitcast"),
+            keeps_scalar=True,
         )
 
     def copy(self, order: str = "C") -> Tensor:
-        return (Tensor.wrap if self.is_surely_scalar else Tensor)(self._own_node())
+        return self._new(self._own_node(), order)
 
     def __copy__(self) -> Tensor:
-        return self.copy()
+        return self.copy("K")
 
     def __deepcopy__(self, memo: object) -> Tensor:
-        return self.copy()
+        return self.copy("K")
 
     def clip(self, min: Any = None, max: Any = None, **options: Any) -> Any:
         return np.clip(self, min, max, **options)  # NumPy 2.0's function lacks these two names
@@ -157,20 +193,32 @@ class Tensor(Operators):
     conj = conjugate
 
     def flatten(self, order: str = "C") -> Tensor:
-        return self.reshape(-1, order=order).copy()
+        return check_matrix_rank(self.reshape(-1, order=order).copy())
+
+    def ravel(self, order: str = "C") -> Tensor:
+        """Unlike a reshape, NumPy's copies even a vector if that has gaps."""
+        flat = self.reshape(-1, order=order)
+        if not self.is_dense and flat.is_writable and self.size > 1:
+            flat = self.viewed(lambda node: shaping.reshape(node, (-1,)), _perhaps)
+        return check_matrix_rank(flat)
 
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         if order != "C":
             raise refusal(f"reshape with order={order!r} cannot be traced; expected 'C'")
         sizes = shaping.integers(shape[0] if len(shape) == 1 else shape, "shape")
         # Of a transposed or sliced array, NumPy's reshape may give a view or a copy.
-        is_view = self.is_dense or _without_ones(sizes) == _without_ones(self.shape)
-        return self.viewed(
-            lambda node: shaping.reshape(node, sizes), _unreshape if is_view else None
-        )
+        view = self.viewed(lambda node: shaping.reshape(node, sizes), _unreshape, keeps_scalar=True)
+        view.is_dense = self.is_dense
+        if view._origin is not None and _without_ones(view.shape) != _without_ones(self.shape):
+            if not self.is_dense or not self.is_ordered:
+                view._origin = (*view._origin[:2], _perhaps if self.is_dense else None)
+            view.is_ordered |= view.ndim < 2
+        return check_matrix_rank(view)
 
     def transpose(self, *axes: Any) -> Tensor:
         given = (axes[0] if len(axes) == 1 else axes) if axes else None
+        if self.library == "torch":
+            warn_of_pytorch("transpose", axes, {})
 
         def write(_: Node, new: Node) -> Node:
             undo = (
@@ -178,9 +226,20 @@ class Tensor(Operators):
             )
             return shaping.transpose(new, undo)
 
-        return self.viewed(lambda node: shaping.transpose(node, given), write)
+        view = self.viewed(lambda node: shaping.transpose(node, given), write, keeps_scalar=True)
+        order = range(self.ndim)[::-1] if given is None else shaping.checked_axes(given, self.ndim)
+        moved = [axis for axis in order if self.shape[axis] != 1]
+        view.is_ordered &= moved == sorted(moved)
+        return view
 
     def __getitem__(self, key: Any) -> Tensor:
+        parts = key if isinstance(key, tuple) else (key,)
+        result = self._indexed(key, any(each is ... for each in parts))
+        # An array as an index gives a copy, even if it has no axes.
+        is_copy = any(issubclass(type(each), np.ndarray) and not each.ndim for each in parts)
+        return check_matrix_rank(result.copy("K") if is_copy else result)
+
+    def _indexed(self, key: Any, has_ellipsis: bool) -> Tensor:
         entries = shaping.expanded_index(key, self.ndim)
         if any(is_array_index(entry) for entry in entries):
             return numpy_function("ndarray.__getitem__")(self, entries)  # type: ignore[no-any-return]
@@ -189,9 +248,8 @@ class Tensor(Operators):
             lambda node: shaping.reshape(shaping.sliced(node, ranges), shape),
             lambda base, new: replaced(base, ranges, new),
         )
-        has_ellipsis = any(each is ... for each in (key if isinstance(key, tuple) else (key,)))
-        view.is_scalar = not shape and (self.is_scalar or not has_ellipsis)
-        return Tensor.wrap(view.node) if view.is_scalar else view
+        view.is_dense = self.is_dense and self.is_ordered and _is_one_run(ranges, self.shape)
+        return view if shape or has_ellipsis else inheriting(Tensor.wrap(view.node), [self])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         new = convert(typed(numpy_operand(value, "="), self.dtype), self.dtype, "astype")
@@ -202,7 +260,9 @@ class Tensor(Operators):
         self._assign(replaced(self._own_node(), ranges, assignable(new, shape)))
 
     def __getattr__(self, name: str) -> Any:
-        if name == "node" and self._origin is not None:  # the base has been assigned to
+        if name == "node":  # it has been assigned to through another name
+            if self._origin is None or self._origin[2] is _perhaps:
+                raise refusal(_IN_DOUBT)
             base, derive, write = self._origin
             if write is None:
                 raise refusal("a view whose base was changed in place cannot be traced; use copy()")
@@ -210,20 +270,32 @@ class Tensor(Operators):
                 self.node = derive(base.node)
             return self.node
         if name in _NUMPY_METHODS:
-            return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
+            return partial(self._call_method, name)
         if name.startswith("_"):
             raise AttributeError(name)
         raise refusal(f"the array attribute {name!r} cannot be traced", UntraceableAttributeError)
 
+    def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if self.library == "torch":
+            warn_of_pytorch(name, args, kwargs)
+        return check_matrix_rank(getattr(np, name)(self, *args, **kwargs))
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return numpy_function("ufunc")(ufunc, method, inputs, kwargs)
+        return check_matrix_rank(numpy_function("ufunc")(ufunc, method, inputs, kwargs))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return call_function(function, args, kwargs)
+        return check_matrix_rank(call_function(function, args, kwargs))
 
-    def viewed(self, derive: _Derive, write: _Write | None = None) -> Tensor:
+    def viewed(
+        self, derive: _Derive, write: _Write | None = None, *, keeps_scalar: bool = False
+    ) -> Tensor:
         """A view, which follows assignments to this, and passes its own on through `write`."""
         view = Tensor(derive(self._own_node()))
+        view.is_ordered, view.library = self.is_ordered, self.library
+        view.is_scalar = self.is_scalar and keeps_scalar and not view.shape
+        if self.is_surely_scalar:  # which is immutable, so NumPy views a copy
+            view.is_surely_scalar = view.is_scalar
+            return view
         view._origin, view.is_dense = (self, derive, write), False
         self._views.append(view)
         self.graph.state.view_lists.append(self._views)
@@ -256,8 +328,11 @@ class Tensor(Operators):
     def _assign(self, node: Node) -> None:
         root = self
         while root._origin is not None:
+            if root._origin[2] is _perhaps and root.is_writable and root.graph is current_graph():
+                root._detach()
+                break
             root, _, write = root._origin
-            if write is None:
+            if write is None or write is _perhaps:
                 raise refusal("a change in place of this view cannot be traced; use copy()")
             node = write(root.node, node)
         if root._read_only:
@@ -270,12 +345,18 @@ class Tensor(Operators):
                 "a loop's body or a branch cannot change an array from outside in place; "
                 "pass it as part of the state or as an operand, and return it"
             )
-        root.node, stale = node, list(root._views)
-        while stale:
-            view = stale.pop()
-            stale += view._views
-            view.node = node  # so that there is something to delete
-            del view.node
+        root.node = node
+        _forget_nodes(root._views, node)
+
+    def _detach(self) -> None:
+        """Makes a copy of what may be a view. Its base may then have changed, and is unusable."""
+        assert self._origin is not None
+        node, base = self.node, self._origin[0]
+        base._views[:] = [view for view in base._views if view is not self]
+        self._origin = None
+        while base._origin is not None:
+            base = base._origin[0]
+        _forget_nodes([base], node)
 
     def _own_node(self) -> Node:
         graph = current_graph()
@@ -298,6 +379,36 @@ def assignable(value: Node, shape: Shape) -> Node:
     if extra > 0 and math.prod(value.shape[:extra]) == 1:
         value = shaping.reshape(value, value.shape[extra:])
     return shaping.broadcast(value, shape)
+
+
+def _forget_nodes(tensors: list[Tensor], any_node: Node) -> None:
+    """Makes them, and their views, work out their nodes again when they are next used."""
+    stale = list(tensors)
+    while stale:
+        view = stale.pop()
+        stale += view._views
+        view.node = any_node  # so that there is something to delete
+        del view.node
+
+
+def _is_one_run(ranges: list[range], shape: Shape) -> bool:
+    """Whether these positions of a C-contiguous array follow one another in memory."""
+    first = next((axis for axis, part in enumerate(ranges) if len(part) > 1), len(ranges))
+    is_full = all(len(ranges[axis]) == shape[axis] for axis in range(first + 1, len(shape)))
+    return is_full and all(part.step == 1 or len(part) < 2 for part in ranges)
+
+
+def _same(node: Node) -> Node:
+    return node
+
+
+def _replacing(base: Node, new: Node) -> Node:
+    return new
+
+
+def _perhaps(base: Node, new: Node) -> Node:
+    """Marks a view of which NumPy may make a copy. Nothing is written through it."""
+    raise refusal(_IN_DOUBT)
 
 
 def _without_ones(shape: Shape) -> list[int]:

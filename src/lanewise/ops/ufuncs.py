@@ -11,12 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.dtypes import checked_dtype
+from lanewise.base.errors import DTypeError
+from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat
 from lanewise.graph.nodes import Node, current_graph, refusal, users_line
 from lanewise.kernels.functions import is_function
 from lanewise.ops.calls import store
 from lanewise.ops.expressions import apply_function, convert, typed
-from lanewise.ops.numpy_names import call_traced, find_numpy_function, numpy_function, numpy_name
+from lanewise.ops.likeness import inheriting
+from lanewise.ops.numpy_names import (
+    call_traced,
+    find_numpy_function,
+    numpy_function,
+    numpy_name,
+    numpy_results,
+)
 from lanewise.ops.operators import numpy_operand
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Array
@@ -61,12 +69,15 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
         array = as_tensor(inputs[0], "array")
         result = call_traced(along_axis, f"{title}.{method}", [array], {"axis": 0, **kwargs})
     elif is_numpys and name in _COMPOSED and not kwargs:
-        result = _COMPOSED[name](*inputs)
+        result = numpy_results(name, _COMPOSED[name](*inputs), inputs)
     else:
         function = name if is_numpys else _SCIPY_NAMES.get(name, "")
         if not is_function(function):
             raise refusal(f"{title} cannot be traced")
+        if kwargs.get("dtype") is not None or "casting" in kwargs:
+            _check_casts(ufunc, title, inputs, kwargs, outs)
         result = _elementwise(function, title, inputs, kwargs, outs)
+        inheriting(result, inputs, is_elementwise=True)
     if not outs:
         return result
     caller = sys._getframe(2)
@@ -76,6 +87,32 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
     results = result if isinstance(result, tuple) else (result,)
     stored = tuple(store(each, out, title) for each, out in zip(results, outs, strict=True))
     return stored if isinstance(result, tuple) else stored[0]
+
+
+def _check_casts(
+    ufunc: np.ufunc, title: str, inputs: Any, kwargs: dict[str, Any], outs: Any
+) -> None:
+    """NumPy itself judges `dtype` and `casting`, on empty arrays."""
+
+    def known(dtype: Any) -> Any:
+        return FLOAT16 if is_bfloat(dtype) else dtype
+
+    def empty(value: Any) -> Any:
+        operand = numpy_operand(value, title)
+        if type(operand) is Node:
+            return np.empty(0, known(operand.dtype))
+        return operand.__class__(0)
+
+    dtype = kwargs.get("dtype")
+    try:
+        ufunc(
+            *map(empty, inputs),
+            out=tuple(map(empty, outs)) or (None,) * ufunc.nout,
+            dtype=None if dtype is None else known(checked_dtype(dtype, "dtype")),
+            casting=kwargs.get("casting", "same_kind"),
+        )
+    except TypeError as error:
+        raise DTypeError(f"{title}: {error}{users_line()}") from None
 
 
 def _elementwise(function: str, title: str, inputs: Any, kwargs: dict[str, Any], outs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -47,6 +48,7 @@ class FlatArguments:
         "follows",
         "lifetimes",
         "numbers",
+        "tests_identity",
         "tokens",
         "values",
     )
@@ -62,6 +64,36 @@ class FlatArguments:
         self.first: Any = None  # the first array that was passed, in its own kind
         self._functions: dict[int, int] = {}  # the positions of their tokens, by id
         self.captures = False  # whether a function reaches more than plain values
+        self.tests_identity = not follows  # whether a function may ask if two values are one
+
+    def aliases(self) -> tuple[tuple[int, int], ...]:
+        """If that can matter: the position of each object that is met again, and its first one."""
+        if not self.tests_identity:
+            return ()
+        first: dict[int, int] = {}
+        pairs = [(p, first.setdefault(id(self.values[p]), p)) for p in self._replaced()]
+        return tuple([pair for pair in pairs if pair[0] != pair[1]])
+
+    def lookalikes(self) -> list[list[int]]:
+        """Groups of positions whose objects only their identity tells apart, where that matters.
+
+        It always does for functions, since `==` on them compares just that.
+        """
+        groups: dict[Token, list[int]] = {}
+        again = dict(self.aliases())
+        for position in self._replaced():
+            is_function = type(self.values[position]) is FunctionType
+            if position not in again and (self.tests_identity or is_function):
+                groups.setdefault(self.tokens[position], []).append(position)
+        return [group for group in groups.values() if len(group) > 1]
+
+    def _replaced(self) -> list[int]:
+        """The positions of the objects in whose place a trace sees another one."""
+        return [
+            position
+            for position, token in enumerate(self.tokens)
+            if token[0] in (ARRAY, NUMBER, CONSTANT) or (token[0] == NODE and token[1].has_identity)
+        ]
 
     def add(self, value: Any, name: str, uses: Uses = None, path: tuple[Any, ...] = ()) -> None:
         """`path` holds the functions through which the value was reached."""
@@ -111,6 +143,9 @@ class FlatArguments:
         self.values.append(value)
 
     def _add_parts(self, node: PytreeNode, value: Any, name: str, path: tuple[Any, ...]) -> None:
+        if node.is_disguised and not self.follows:
+            self._add_opaque(value, "")
+            return
         if node.captures:
             if not self.follows or node.objection:
                 self._add_opaque(value, f"{getattr(value, '__name__', name)} {node.objection}")
@@ -131,6 +166,7 @@ class FlatArguments:
             self._add_value(value)
             return
         node = pytree.function_node(value)
+        self.tests_identity |= node.tests_identity
         if node.is_trusted:
             self._add_value(value)
         elif uses:
@@ -149,6 +185,7 @@ class FlatArguments:
     def _add_other(self, value: Any, name: str, uses: Uses, path: tuple[Any, ...]) -> None:
         kind = type(value)
         if is_trusted(value, uses) or isinstance(value, np.dtype | np.integer | np.bool_):
+            self.tests_identity |= value is operator.is_ or value is operator.is_not
             self._add_value(value)
         elif isinstance(value, np.floating) and value.itemsize <= 8:
             self._add_number(value, path)
@@ -167,7 +204,7 @@ class FlatArguments:
         elif type(call := getattr(kind, "__call__", None)) is FunctionType and not (  # noqa: B004
             path and path[-1] is value
         ):
-            self._add_parts(_method_node(call, is_bound=False), value, name, path)
+            self._add_parts(_method_node(call, kind), value, name, path)
         else:
             verb = "reaches" if path else "takes"
             self._add_opaque(value, f"it {verb} {name}, a {kind.__name__}, which may change")
@@ -188,9 +225,9 @@ def _is_keywords(holder: Any, part: dict[Any, Any]) -> bool:
     return type(holder) is partial and part is holder.keywords
 
 
-def _method_node(function: FunctionType, *, is_bound: bool) -> PytreeNode:
+def _method_node(function: FunctionType, kind: type) -> PytreeNode:
     uses = pytree.function_node(function).first_parameter
-    return pytree.method_node(uses, function.__code__, is_bound)
+    return pytree.method_node(uses, kind)
 
 
 def _node_of(value: Any, uses: Uses, *, is_passed: bool, follows: bool) -> PytreeNode | None:
@@ -199,7 +236,7 @@ def _node_of(value: Any, uses: Uses, *, is_passed: bool, follows: bool) -> Pytre
     if kind.__module__.startswith("lanewise."):
         return pytree.record_node(kind) if hasattr(kind, "traced_parts") else None
     if kind is MethodType and type(value.__func__) is FunctionType and not uses:
-        return _method_node(value.__func__, is_bound=True)
+        return _method_node(value.__func__, kind)
     if kind is partial or kind is slice:
         return pytree.PARTIAL_NODE if kind is partial else pytree.SLICE_NODE
     is_tuple = isinstance(value, tuple) and is_plain_tuple(kind, allows_code=not follows)

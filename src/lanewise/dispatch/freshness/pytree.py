@@ -7,6 +7,7 @@ becomes a run-time argument. Equal nodes are one object.
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -19,6 +20,7 @@ from lanewise.dispatch.freshness.trust import IMPURE_BUILTINS, IMPURE_IN_NUMPY, 
 
 MISSING = object()  # a name that is not bound
 _MOST_NODES = 1024
+_BEHIND_FUNCTIONS = frozenset({"__wrapped__", "__globals__", "__closure__"})  # unchecked state
 
 
 class Unpredictable(Exception):
@@ -36,6 +38,8 @@ class PytreeNode(ABC):
     condition: str  # Python that holds if {v} has this node, which is {node}
     captures = False  # whether its parts are reached by name, rather than passed
     objection = ""  # why a trace of it cannot be kept
+    is_disguised = False  # whether its rebuilt copy can be called, but is unlike it in other ways
+    has_identity = True  # whether the function can see which object it is
 
     @abstractmethod
     def parts(self, value: Any) -> Sequence[Any]: ...
@@ -55,6 +59,8 @@ class SequenceNode(PytreeNode):
         return value  # type: ignore[no-any-return]
 
     def rebuild(self, value: Any, parts: list[Any]) -> Any:
+        if self.kind is not list and all(map(operator.is_, parts, value)):
+            return value
         return getattr(self.kind, "_make", self.kind)(parts)
 
 
@@ -80,6 +86,7 @@ class RecordNode(PytreeNode):
     def __init__(self, kind: Any) -> None:
         self.kind = kind
         self.names = kind.traced_parts
+        self.is_disguised = "__call__" in vars(kind)
         self.slots = [Slot(f"{{v}}.{name}", f"{{name}}.{name}") for name in self.names]
 
     def parts(self, value: Any) -> Sequence[Any]:
@@ -97,6 +104,7 @@ class AttributesNode(PytreeNode):
 
     condition = "True"
     captures = True
+    has_identity = False
 
     def __init__(self, uses: tuple[tuple[str, Uses], ...]) -> None:
         self.names = [name for name, _ in uses]
@@ -130,6 +138,7 @@ class FunctionNode(PytreeNode):
         is_ours = module.startswith("lanewise.")  # its globals do not change
         self.is_trusted = not code.co_freevars and is_trusted_name(f"{module}.{code.co_name}")
         self.first_parameter: Uses = None
+        self.tests_identity = False
         globals_: dict[str, Uses] = {}
         cells: dict[str, Uses] = dict.fromkeys(code.co_freevars)
         if not is_ours and not self.is_trusted:
@@ -139,10 +148,17 @@ class FunctionNode(PytreeNode):
                 reads.cells,
                 reads.first_parameter,
             )
-            self.objection = _objection(reads)
+            self.objection, self.tests_identity = _objection(reads, code), reads.tests_identity
+        if module.startswith("numpy.") and not is_trusted_name(f"{module}.{code.co_name}"):
+            self.objection = "uses NumPy's own state, or files"
         self.names = list(globals_)
         self.slots = [
-            Slot(f"{{v}}.__globals__.get({name!r}, MISSING)", name, uses)
+            Slot(
+                f"{{v}}.__globals__[{name!r}] if {name!r} in {{v}}.__globals__"
+                f" else {{v}}.__builtins__.get({name!r}, MISSING)",
+                name,
+                uses,
+            )
             for name, uses in globals_.items()
         ]
         self.slots += [
@@ -159,8 +175,7 @@ class FunctionNode(PytreeNode):
         return not all(name.startswith("__") for name in function.__dict__)
 
     def parts(self, value: Any) -> Sequence[Any]:
-        find = value.__globals__.get
-        parts = [find(name, MISSING) for name in self.names]
+        parts = [_global(value, name) for name in self.names]
         parts += map(_contents, value.__closure__ or ())
         parts += value.__defaults__, value.__kwdefaults__
         return parts
@@ -169,28 +184,30 @@ class FunctionNode(PytreeNode):
         count = len(self.names)
         changed = _bound(self.names, parts[:count])
         namespace = value.__globals__
-        if any(namespace.get(name) is not part for name, part in changed.items()):
+        if any(_global(value, name) is not part for name, part in changed.items()):
             namespace = {**namespace, **changed}
         cells = [CellType() if part is MISSING else CellType(part) for part in parts[count:-2]]
         copy = FunctionType(self.code, namespace, value.__name__, parts[-2], tuple(cells))
-        copy.__kwdefaults__ = parts[-1]
+        copy.__kwdefaults__, copy.__doc__ = parts[-1], value.__doc__
+        copy.__module__, copy.__qualname__ = value.__module__, value.__qualname__
+        copy.__dict__.update(value.__dict__)
         return copy
 
 
 class MethodNode(PytreeNode):
     """A bound method, or an object whose class defines `__call__`."""
 
-    captures = True
+    captures = is_disguised = True
 
-    def __init__(self, self_uses: Uses, code: CodeType, is_bound: bool) -> None:
-        self.code, self.is_bound, self.kind = code, is_bound, MethodType
+    def __init__(self, self_uses: Uses, kind: type) -> None:
+        self.kind = kind
+        self.is_bound = is_bound = kind is MethodType
         function, owner = (
             ("{v}.__func__", "{v}.__self__") if is_bound else ("type({v}).__call__", "{v}")
         )
         self.slots = [Slot(function, "{name}"), Slot(owner, "self", self_uses)]
-        self.condition = f"{function}.__code__ is {{node}}.code"
-        if is_bound:
-            self.condition = "type({v}) is {node}.kind and " + self.condition
+        # The function's slot checks its code, which is all that `self_uses` depends on.
+        self.condition = "type({v}) is {node}.kind"
 
     def parts(self, value: Any) -> Sequence[Any]:
         return (value.__func__, value.__self__) if self.is_bound else (type(value).__call__, value)
@@ -212,7 +229,7 @@ class SliceNode(PytreeNode):
 
 class PartialNode(PytreeNode):
     condition = "type({v}) is {node}.kind"
-    captures = True
+    captures = is_disguised = True
     kind = partial
     slots = tuple(
         Slot(f"{{v}}.{name}", f"{{name}}.{name}") for name in ("func", "args", "keywords")
@@ -225,9 +242,11 @@ class PartialNode(PytreeNode):
         return partial(parts[0], *parts[1], **parts[2])
 
 
-def _objection(reads: Reads) -> str:
+def _objection(reads: Reads, code: CodeType) -> str:
     objections = [f"assigns to {name}" for name in reads.assigns]
     objections += [f"imports {name}" for name in reads.imports if not is_trusted_name(name)]
+    objections += ["imports builtins"] * ("builtins" in reads.imports)
+    objections += [f"uses .{name}" for name in code.co_names if name in _BEHIND_FUNCTIONS]
     objections += [f"uses {name}" for name in reads.globals if name in IMPURE_BUILTINS]
     # NumPy itself may be in a variable, as in `xp.random`.
     objections += [f"uses .{name}" for name in reads.local_attributes if name in IMPURE_IN_NUMPY]
@@ -240,6 +259,11 @@ def _escaped(key: str) -> str:
 
 def _bound(names: Sequence[str], parts: Sequence[Any]) -> dict[str, Any]:
     return {name: part for name, part in zip(names, parts, strict=True) if part is not MISSING}
+
+
+def _global(function: Any, name: str) -> Any:
+    namespace = function.__globals__
+    return namespace[name] if name in namespace else function.__builtins__.get(name, MISSING)
 
 
 def _contents(cell: CellType) -> Any:
@@ -258,6 +282,12 @@ record_node, attributes_node = _interned(RecordNode), _interned(AttributesNode)
 method_node = _interned(MethodNode)
 PARTIAL_NODE, SLICE_NODE = PartialNode(), SliceNode()
 _function_nodes: dict[int, FunctionNode] = {}  # by id, since hashing code is slow
+
+
+def tests_identity(function: Any) -> bool:
+    """Whether the code of this very function or method asks if two values are one object."""
+    function = function.__func__ if type(function) is MethodType else function
+    return type(function) is FunctionType and function_node(function).tests_identity
 
 
 def function_node(function: FunctionType) -> FunctionNode:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+from functools import lru_cache
 from types import CodeType
 from typing import TypeAlias
 
@@ -24,6 +25,7 @@ class Reads(NamedTuple):
     imports: list[str]  # the modules that it imports itself, and the names that it uses
     assigns: list[str]  # the globals and closure variables that it changes
     local_attributes: list[str]  # those that it reads of its own variables, which may hold anything
+    tests_identity: bool  # whether it asks if two values are one object, as in `q is k`
 
 
 class _Paths:
@@ -33,8 +35,10 @@ class _Paths:
         self.imports: list[str] = []
         self.assigns: list[str] = []
         self.local_attributes: list[str] = []
+        self.tests_identity = False
 
 
+@lru_cache(maxsize=256)
 def reads_of(code: CodeType) -> Reads:
     first = code.co_varnames[: min(code.co_argcount, 1)]
     paths = _Paths()
@@ -46,6 +50,7 @@ def reads_of(code: CodeType) -> Reads:
         paths.imports,
         paths.assigns,
         paths.local_attributes,
+        paths.tests_identity,
     )
 
 
@@ -69,8 +74,11 @@ def _collect(code: CodeType, watched: set[str], outer: set[str], paths: _Paths) 
             opname in ("STORE_DEREF", "DELETE_DEREF") and name in outer
         ):
             paths.assigns.append(name)
+        elif opname == "IS_OP":
+            paths.tests_identity |= instructions[position - 1].opname != "LOAD_CONST"
         elif opname == "IMPORT_NAME":
             paths.imports += [name, *(f"{name}.{attribute}" for attribute in code.co_names)]
+    paths.tests_identity |= not {"is_", "is_not"}.isdisjoint(code.co_names)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             shared = set(inner.co_freevars)

@@ -11,19 +11,24 @@ import numpy as np
 
 from lanewise.dispatch.freshness.reads import Uses
 
-PLAIN_TYPES = frozenset({int, bool, str, type(None), type(Ellipsis), range, complex})
+PLAIN_TYPES = frozenset(
+    {int, bool, str, type(None), type(Ellipsis), type(NotImplemented), range, complex}
+)
 _PACKAGES = frozenset(
     "builtins cmath collections _functools functools itertools lanewise math ml_dtypes "  # noqa: SIM905
     "numbers numpy _operator operator typing".split()
 )
-# Names in those packages that lead to files, clocks, random numbers or namespaces.
+# Names in those packages that lead to files, clocks, random numbers, settings or namespaces.
 IMPURE_IN_NUMPY = frozenset(
     "random load loadtxt fromfile fromregex genfromtxt memmap open_memmap datetime64 "  # noqa: SIM905
-    "ctypeslib".split()
+    "ctypeslib matlib geterr geterrcall seterr seterrcall getbufsize setbufsize get_printoptions "
+    "set_printoptions array2string array_repr array_str savetxt savez savez_compressed".split()
 )
-IMPURE_BUILTINS = frozenset({"open", "input", "globals", "eval", "exec", "__import__", "super"})
+IMPURE_BUILTINS = frozenset(
+    {"open", "input", "globals", "locals", "vars", "id", "eval", "exec", "__import__", "super"}
+)
 _IMPURE = {
-    "numpy": IMPURE_IN_NUMPY,
+    "numpy": IMPURE_IN_NUMPY | {"save", "testing", "DataSource"},
     "builtins": IMPURE_BUILTINS,
     "lanewise": frozenset({"stats", "onnx"}),
 }
@@ -41,7 +46,8 @@ def is_trusted_name(dotted: str) -> bool:
 def is_trusted(value: object, uses: Uses) -> bool:
     """For modules, classes, and functions that are not written in Python."""
     if isinstance(value, ModuleType):
-        return _is_trusted_module(value.__name__, uses)
+        # Programs keep their own names in `builtins`.
+        return value is not builtins and _is_trusted_module(value.__name__, uses)
     if isinstance(value, np.ufunc):
         return "(vectorized)" not in value.__name__  # np.frompyfunc
     if isinstance(value, BuiltinFunctionType):
