@@ -141,3 +141,12 @@ def test_a_closed_pipe_does_not_lose_the_outputs(path, unbuffered):
     assert (done.returncode, done.stderr) == (141, b"")
     with np.load(path.parent / "out.npz") as outputs:
         assert outputs["file"].shape == (1, 32)
+
+
+def test_files_may_be_pipes_and_devices(folder):
+    reading, writing = os.pipe()
+    os.write(writing, (folder / "in.npz").read_bytes())
+    os.close(writing)
+    run = command("run", str(folder / "model.onnx"), f"/dev/fd/{reading}", "-o", os.devnull)
+    os.close(reading)
+    assert (run.code, run.out) == (0, "input x: float32[5, 64]\noutput file: float32[5, 32]\n")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import shutil
 import zipfile
@@ -17,7 +18,10 @@ from lanewise.runtime.memory.views import Array
 
 
 def read_arrays(path: str) -> dict[str, Array]:
-    with open(path, "rb") as file:
+    with open(path, "rb") as opened:
+        file = opened if opened.seekable() else io.BytesIO(opened.read())
+        if fault := failed_download(file.read(HEAD_BYTES)):
+            raise ArgumentError(f"{path} {fault}")
         try:
             with zipfile.ZipFile(file) as members, np.lib.npyio.NpzFile(file) as archive:
                 # NumPy stops where a header says, which if damaged may be short of the checksum.
@@ -25,10 +29,6 @@ def read_arrays(path: str) -> dict[str, Array]:
                     raise zipfile.BadZipFile(f"{member} is damaged")
                 arrays = dict(archive)
         except Exception as error:  # zipfile, each decompressor and NumPy's parser have their own
-            if file.seekable() and (
-                fault := failed_download(os.pread(file.fileno(), HEAD_BYTES, 0))
-            ):
-                raise ArgumentError(f"{path} {fault}") from None
             reason = " ".join(str(error).split()) or type(error).__name__
             raise ArgumentError(
                 f"{path} cannot be read ({reason}); expected a file that np.savez wrote"
@@ -59,8 +59,10 @@ def check_output(path: str, sources: Mapping[str, str]) -> None:
 def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
     """An earlier file stays whole until the new one is."""
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
+        whole = io.BytesIO()  # zipfile needs true positions, which /dev/null does not give
+        _write(whole, arrays)
         with open(path, "wb") as file:
-            _write(file, arrays)
+            file.write(whole.getbuffer())
         return
     real = os.path.realpath(path)
     partial = os.path.join(os.path.dirname(real), f".lanewise-{os.urandom(6).hex()}.partial")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, DTypeError
 from lanewise.runtime.memory.dlpack import bfloat16
 from lanewise.runtime.memory.loans import Loan
-from lanewise.runtime.memory.views import Array
+from lanewise.runtime.memory.views import Array, Shape
 
 
 def is_tensor(value: object) -> bool:
@@ -73,7 +73,6 @@ def _has_tangent(tensor: Any) -> bool:
     return is_possible and forward.unpack_dual(tensor).tangent is not None
 
 
-@cache
 def _element_type(dtype: Any) -> np.dtype[Any]:
     name = str(dtype).removeprefix("torch.")
     if name != "bfloat16" and not (name in np.sctypeDict and np.dtype(name).isbuiltin == 1):
@@ -87,23 +86,23 @@ def _view_of(tensor: Any) -> Array:
         raise TypeError(f"a {type(tensor).__name__} has operations of its own")
     if tensor.is_neg() or tensor.is_conj():
         raise TypeError("its negation or conjugation is pending")
-    dtype, storage = _element_type(tensor.dtype), tensor.untyped_storage()
-    loan = Loan(tensor, placement, storage)
-    address, size, (shape, steps, _), _ = loan.placed
-    if 0 in shape:
-        return np.empty(shape, dtype)
-    width, last, strides = dtype.itemsize, tensor.storage_offset(), []
-    for count, step in zip(shape, steps):  # noqa: B905, for speed
-        last += (count - 1) * step
-        strides.append(step * width)
-    if not address or (last + 1) * width > size:
+    loan = Loan(tensor, placement, tensor.untyped_storage())
+    address, size, layout, _ = loan.placed
+    dtype, span, interface = _described(*layout)
+    if not span:
+        return np.empty(layout[0], dtype)
+    if not address or tensor.storage_offset() * dtype.itemsize + span > size:
         raise TypeError("its storage does not hold its elements")
-    loan.__array_interface__ = {
-        "version": 3,
-        "shape": shape,
-        "strides": tuple(strides),
-        "typestr": dtype.str,
-        "data": (address, False),
-    }
+    loan.__array_interface__ = {**interface, "data": (address, False)}
     array = np.asarray(loan)
     return array.view(dtype) if dtype.kind == "V" else array
+
+
+@lru_cache(maxsize=1024)
+def _described(shape: Shape, steps: Shape, kind: Any) -> tuple[np.dtype[Any], int, dict[str, Any]]:
+    """The element type, the bytes that the elements span, and NumPy's array interface."""
+    dtype = _element_type(kind)
+    strides = tuple(step * dtype.itemsize for step in steps)
+    last = sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True))
+    interface = {"version": 3, "shape": tuple(shape), "strides": strides, "typestr": dtype.str}
+    return dtype, 0 if 0 in shape else last + dtype.itemsize, interface
