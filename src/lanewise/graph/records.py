@@ -92,9 +92,11 @@ class RmsNorm(Normalize):
 
 @dataclass(frozen=True)
 class Attention(Fusible):
-    """Its inputs are q, k, v, a scalar scale of type `dtype`, and maybe a mask.
+    """Its inputs are q, k, v, a scalar scale of type `dtype`, and up to two masks.
 
     All but the scale have at least two axes, and their batch axes broadcast to the result's.
+    A boolean mask before a float one makes a score 0 where it is false, and not minus infinity,
+    so that the float mask's entry replaces that score.
     """
 
     name: ClassVar[str] = "attention"
@@ -102,6 +104,7 @@ class Attention(Fusible):
     depth: int
     keys: int
     causal: bool
+    clears_nans: bool = False  # whether a query whose weights are NaN gives zeros
 
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         return memory_order(first_input) if first_input.ndim == len(self.shape) else None

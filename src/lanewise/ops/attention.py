@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,20 @@ def attention(
     `1 / sqrt(D)`. A boolean mask is true where a query may attend. With `causal`, query `i`
     attends to the keys up to `i`. A query that may attend to nothing gives zeros.
     """
+    return attend(q, k, v, [] if mask is None else [mask], scale, causal=bool(causal))
+
+
+def attend(
+    q: Any,
+    k: Any,
+    v: Any,
+    masks: Sequence[Any],
+    scale: Any,
+    *,
+    causal: bool = False,
+    clears_nans: bool = False,
+) -> Tensor:
+    """`attention`, with all that its record can say."""
     q, k, v = _matrices(q, "q"), _matrices(k, "k"), _matrices(v, "v")
     (queries, depth), keys = q.shape[-2:], k.shape[-2]
     if k.shape[-1] != depth:
@@ -50,31 +65,34 @@ def attention(
     result = common_type(q.dtype, k.dtype, v.dtype)
     dtype = computed_in(result)
     inputs = [q, k, v, scalar(max(depth, 1) ** -0.5 if scale is None else scale, "scale", dtype)]
-    if mask is not None:
-        mask = as_tensor(mask, "mask")
+    for given in masks:
+        mask = as_tensor(given, "mask")
         if mask.dtype != BOOL and not is_float(mask.dtype):
             raise DTypeError(f"mask has the element type {mask.dtype}; expected bool or a float")
         check_broadcast(mask, "mask", (*batch, queries, keys))
         inputs.append(mask)
     shape = (*batch, queries, v.shape[-1])
-    return apply(Attention(shape, dtype, depth, keys, bool(causal)), *inputs).astype(result)
+    return apply(Attention(shape, dtype, depth, keys, causal, clears_nans), *inputs).astype(result)
 
 
 @decomposition(Attention)
-def _attention(node: Attention, q: Any, k: Any, v: Any, scale: Any, mask: Any = None) -> Any:
+def _attention(node: Attention, q: Any, k: Any, v: Any, scale: Any, *masks: Any) -> Any:
     """Unlike the kernel, this holds all the scores."""
     if not node.keys:
         return np.zeros_like(scale, shape=node.shape)
     scores = (q.astype(node.dtype) @ k.astype(node.dtype).mT) * scale
-    if mask is not None and mask.dtype == BOOL:
-        scores = np.where(mask, scores, -math.inf)
-    elif mask is not None:
-        scores = scores + mask.astype(node.dtype)
+    for mask in masks:
+        if mask.dtype == BOOL:
+            scores = np.where(mask, scores, 0 if masks[1:] else -math.inf)
+        else:
+            scores = scores + mask.astype(node.dtype)
     if node.causal:
         queries, keys = (Tensor(iota(size, INT64)) for size in scores.shape[-2:])
         scores = np.where(keys <= queries[:, None], scores, -math.inf)
     sees_nothing = reduce.max(scores, -1, True) == -math.inf
     weights = np.where(sees_nothing, 0, softmax(np.where(sees_nothing, 0, scores)))
+    if node.clears_nans:
+        weights = np.where(np.isnan(weights), 0, weights)
     return weights @ v.astype(node.dtype)
 
 

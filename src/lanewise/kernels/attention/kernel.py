@@ -22,7 +22,13 @@ from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import Gemm, widen
 from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.pack import Matrix, MatrixLayout, left_row_bytes, pack_left, pack_right
-from lanewise.kernels.normalize.weights import finite_level, masked_score, share_of, weight
+from lanewise.kernels.normalize.weights import (
+    finite_level,
+    masked_score,
+    normalized,
+    share_of,
+    weight,
+)
 from lanewise.kernels.transpose import transpose
 from lanewise.targets.target import Target
 
@@ -32,13 +38,14 @@ _INTERLEAVED = 4  # vectors
 
 @dataclass(frozen=True)
 class AttentionSpec:
-    """Its layouts are those of Q's transpose, K, V and the mask's transpose."""
+    """Its layouts are those of Q's transpose, K, V and the masks' transposes."""
 
     gemm: Gemm
     layouts: tuple[MatrixLayout, ...]
-    mask_is_bool: bool
-    mask_per_query: bool  # otherwise all queries share one row of the mask
+    mask_is_bool: bool  # of the first
+    masks_per_query: tuple[bool, ...]  # otherwise all queries share one row of that mask
     causal: bool
+    clears_nans: bool
     depth: int
     value_depth: int
     epilogue: Epilogue
@@ -119,10 +126,14 @@ class _Head:
         self.spec, self.gemm, self.b, self.target = spec, spec.gemm, b, target
         self.q, self.k, self.v, *self.masks = inputs
         self.first_query = first
-        self.keys, self.values, self.panels, scores, self.staged_mask = (
-            SCRATCH + b.integer(f"{name}_offset")
-            for name in ("keys", "values", "panels", "scores", "mask")
+        self.keys, self.values, self.panels, scores = (
+            SCRATCH + b.integer(f"{name}_offset") for name in ("keys", "values", "panels", "scores")
         )
+        self.staged_masks = {
+            i: SCRATCH + b.integer(f"mask{i}_offset")
+            for i, is_per_query in enumerate(spec.masks_per_query)
+            if is_per_query
+        }
         self.scores = _Rows(b, self.gemm, scores)
 
     def _panel(self, query: Expr) -> tuple[_Rows, _Rows, _Rows, _Rows]:
@@ -239,18 +250,17 @@ class _Head:
         """Writes a block's masked scores, and raises `highest` to them."""
         b, spec, gemm, scores = self.b, self.spec, self.gemm, self.scores
         masks = [mask.starting_at(b, key, query) for mask in self.masks]
-        if spec.mask_per_query:
-            pack_right(b, gemm, masks[0], keys, queries, self.staged_mask, 0)
+        for i, staged in self.staged_masks.items():
+            pack_right(b, gemm, masks[i], keys, queries, staged, 0)
+
+        def entries(i: int, mask_row: Expr) -> list[Expr]:
+            if i in self.staged_masks:
+                return _Rows(b, gemm, self.staged_masks[i]).load(mask_row)
+            return [widen(masks[i].load_row(b, mask_row, 0, 1), gemm.sum_type)] * gemm.vectors
 
         def masked(row: Sequence[Expr], position: Expr, mask_row: Expr) -> Sequence[Expr]:
-            if masks:
-                if spec.mask_per_query:
-                    entries = _Rows(b, gemm, self.staged_mask).load(mask_row)
-                else:
-                    entry = masks[0].load_row(b, mask_row, 0, 1)
-                    entries = [widen(entry, gemm.sum_type)] * gemm.vectors
-                pairs = zip(row, entries, strict=True)
-                row = [masked_score(score, mask, spec.mask_is_bool) for score, mask in pairs]
+            columns = zip(row, *[entries(i, mask_row) for i in range(len(masks))], strict=True)
+            row = [masked_score(score, each, spec.mask_is_bool) for score, *each in columns]
             if spec.causal:
                 ahead = ops.cast(key + position - query, gemm.sum_type)
                 row = [
@@ -283,7 +293,8 @@ class _Head:
         share = b.let(share_of(b.load(type, total.pointer + within)))
         with b.range(self.spec.value_depth, step=gemm.lanes) as column:
             first = b.let(results.moved(column).pointer + within)
-            square = [b.load(type, first + i * gemm.panel_step) * share for i in range(gemm.lanes)]
+            sums = [b.load(type, first + i * gemm.panel_step) for i in range(gemm.lanes)]
+            square = [normalized(each, share, self.spec.clears_nans) for each in sums]
             for i, vector in enumerate(transpose(square)):
                 b.store(self.values + column * type.element_bytes + i * pitch, vector)
         with b.range(count, never_empty=True) as lane:

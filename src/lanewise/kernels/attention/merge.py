@@ -12,7 +12,7 @@ from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import Type
 from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.kernels.normalize.weights import finite_level, share_of, weight
+from lanewise.kernels.normalize.weights import finite_level, normalized, share_of, weight
 from lanewise.kernels.operands import Access, Cursor, Operand
 from lanewise.targets.target import Target
 
@@ -33,6 +33,7 @@ class MergeSpec:
     type: Type
     epilogue: Epilogue
     batch_rank: int
+    clears_nans: bool
 
     def build(self, target: Target) -> Kernel:
         b, rank = Builder("attention_merge"), self.batch_rank
@@ -65,6 +66,6 @@ class MergeSpec:
                 values = entry(sums.counter, column + VALUES, type.lanes)
                 decay = b.load(type, SCRATCH + sums.counter * type.bytes)
                 sums.next = [ops.muladd(values, decay, sums.carried[0])]
-            return sums.results[0] * share
+            return normalized(sums.results[0], share, self.clears_nans)
 
         epilogue.finish_row(b.integer("value_depth"), type.lanes, raw_at)

@@ -31,7 +31,7 @@ _SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for
 
 
 def _views(problem: Problem[Attention]) -> tuple[list[View], Post]:
-    """q, k, v and the mask, and the Post, with their batch axes merged."""
+    """q, k, v and the masks, and the Post, with their batch axes merged."""
     q, k, v, _, *masks = problem.inputs
     *batch, queries, _ = problem.operation.shape
     views = [view.broadcast_to((*batch, *view.shape[-2:])) for view in (q, k, v)]
@@ -74,6 +74,7 @@ def _plan_single(problem: Problem[Attention]) -> Plan | Declined:
         layouts=tuple(map(MatrixLayout.of, views)),
         mask_is_bool=_has_bool_mask(views),
         causal=attention.causal,
+        clears_nans=attention.clears_nans,
         depth=attention.depth,
         value_depth=attention.shape[-1],
         epilogue=post.epilogue(),
@@ -109,7 +110,7 @@ def _plan_pieces(
     first = box_step(replace(spec, epilogue=None), arguments, boxes, threads, spec.scratch_bytes)
 
     assert spec.epilogue is not None
-    merge = MergeSpec(type, spec.epilogue, spec.batch_rank)
+    merge = MergeSpec(type, spec.epilogue, spec.batch_rank, spec.clears_nans)
     threads, tasks = split_work(4 * partials.size / type.lanes, 0, problem.settings)
     second = box_step(merge, arguments, Boxes.cut(rows, tasks), threads, pieces * type.bytes)
     note = f"a query at a time, on {pieces} pieces of {length} keys"
@@ -154,8 +155,9 @@ def _plan_panels(problem: Problem[Attention]) -> Plan:
         gemm=gemm,
         layouts=tuple(map(MatrixLayout.of, views)),
         mask_is_bool=_has_bool_mask(views),
-        mask_per_query=any(mask.strides[-2] for mask in masks),
+        masks_per_query=tuple(mask.strides[-2] != 0 for mask in masks),
         causal=attention.causal,
+        clears_nans=attention.clears_nans,
         depth=attention.depth,
         value_depth=attention.shape[-1],
         epilogue=post.epilogue(),
@@ -175,7 +177,11 @@ def _plan_panels(problem: Problem[Attention]) -> Plan:
         "scores": rows * gemm.panel_step,
         "keys": rows * spec.key_pitch,
         "values": rows * spec.value_pitch,
-        "mask": rows * gemm.panel_step * spec.mask_per_query,
+        **{
+            f"mask{i}": rows * gemm.panel_step
+            for i, each in enumerate(spec.masks_per_query)
+            if each
+        },
         "panels": boxes.box[-1] // width * spec.panel_bytes,
     }
     arguments, scratch_bytes = _arguments(problem, views, post) | {"key_block": block}, 0

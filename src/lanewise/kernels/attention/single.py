@@ -17,7 +17,13 @@ from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import widen
 from lanewise.kernels.gemm.pack import Matrix, MatrixLayout
-from lanewise.kernels.normalize.weights import finite_level, masked_score, share_of, weight
+from lanewise.kernels.normalize.weights import (
+    finite_level,
+    masked_score,
+    normalized,
+    share_of,
+    weight,
+)
 from lanewise.kernels.operands import Cursor
 from lanewise.kernels.reduce.folds import Fold
 from lanewise.kernels.transpose import transpose
@@ -30,7 +36,7 @@ _HIGHEST, _SUM = Fold("max", keeps_nan=False), Fold("sum")
 
 @dataclass(frozen=True)
 class SingleQuerySpec:
-    """`layouts` are those of Q, K, V and the mask. Scratch has scores, and then results.
+    """`layouts` are those of Q, K, V and the masks. Scratch has scores, and then results.
 
     Without an epilogue, pieces of the keys are one more axis of the tasks' space, and each leaves
     a partial result for `merge.py`.
@@ -38,8 +44,9 @@ class SingleQuerySpec:
 
     type: Type
     layouts: tuple[MatrixLayout, ...]
-    mask_is_bool: bool
+    mask_is_bool: bool  # of the first
     causal: bool
+    clears_nans: bool
     depth: int
     value_depth: int
     epilogue: Epilogue | None
@@ -86,9 +93,11 @@ class _Query:
         if self.spec.causal:
             keys = b.let(ops.minimum(keys, self.row + 1))
         _, total = self._attend_keys(index(0), keys)
-        share = b.let(share_of(total))
+        share = b.let(broadcast(share_of(total), type.lanes))
         epilogue.finish_row(
-            self.spec.value_depth, type.lanes, lambda i: b.load(type, self._result(i)) * share
+            self.spec.value_depth,
+            type.lanes,
+            lambda i: normalized(b.load(type, self._result(i)), share, self.spec.clears_nans),
         )
 
     def attend_piece(self, piece: Expr, partial: Cursor) -> None:
@@ -130,10 +139,8 @@ class _Query:
             first, left = b.let(key + loop.counter), b.let(count - loop.counter)
             rows = [first + ops.minimum(left - 1, i) for i in range(lanes)]
             scores = self._dot_products([self.k.starting_at(b, row, 0) for row in rows]) * scale
-            for mask in self.masks:
-                entries = self._load(mask, self.row, first, left)
-                scores = masked_score(scores, entries, self.spec.mask_is_bool)
-            scores = _HIGHEST.masked(scores, left)
+            entries = [self._load(mask, self.row, first, left) for mask in self.masks]
+            scores = _HIGHEST.masked(masked_score(scores, entries, self.spec.mask_is_bool), left)
             b.store(self._score(loop.counter), scores)
             loop.next = [_HIGHEST.combine(loop.carried[0], scores)]
         return _HIGHEST.across_lanes(loop.results[0])

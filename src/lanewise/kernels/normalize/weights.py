@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr
@@ -17,9 +18,12 @@ def weight(score: Expr, highest: Expr, target: Target) -> Expr:
     return exp_of_nonpositive(score - highest, target)
 
 
-def masked_score(score: Expr, mask: Expr, is_bool: bool) -> Expr:
-    """`mask` has the score's type. A boolean one is 0 where attention is forbidden."""
-    return ops.select(ops.eq(mask, 0), -math.inf, score) if is_bool else score + mask
+def masked_score(score: Expr, masks: Sequence[Expr], first_is_bool: bool) -> Expr:
+    """`masks` have the score's type. A boolean one is 0 where the score is dropped."""
+    if first_is_bool:
+        kept, *masks = masks
+        score = ops.select(ops.eq(kept, 0), 0 if masks else -math.inf, score)
+    return score + masks[0] if masks else score
 
 
 def finite_level(highest: Expr) -> Expr:
@@ -30,3 +34,8 @@ def finite_level(highest: Expr) -> Expr:
 def share_of(total: Expr) -> Expr:
     """What normalises weights with this sum. A row that attends to nothing gives 0."""
     return ops.select(ops.eq(total, 0), 0, 1 / total)
+
+
+def normalized(total: Expr, share: Expr, clears_nans: bool) -> Expr:
+    """A weighted sum of values times its share, which is NaN if a weight is."""
+    return ops.select(ops.eq(share, share), total * share, 0) if clears_nans else total * share

@@ -7,28 +7,35 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.graph.dtypes import FLOAT64, is_float
+from lanewise.graph.dtypes import BOOL, FLOAT64, is_float
 from lanewise.graph.known import known_number
-from lanewise.graph.nodes import Node, NodeKind
+from lanewise.graph.nodes import DType, Node, NodeKind
 from lanewise.graph.records import Matmul, Softmax
-from lanewise.ops.attention import attention
+from lanewise.ops.attention import attend
 from lanewise.ops.patterns.matching import operation_pattern
 from lanewise.ops.patterns.terms import function_of
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Shape
 
 _DEEPEST = 8  # the most nodes between the product and the softmax
-# Adding a score to a number below this leaves the number, so a fill can be added instead.
-_ABSORBING = -1e30
+_HIDING = -1e30  # a fill below this is a mask's
 
 
 class _Scores(NamedTuple):
-    """`queries @ keys * scale + bias`."""
+    """`where(kept, queries @ keys * scale, 0) + bias`. Without a bias, the scores that are not
+    kept are minus infinity."""
 
     queries: Any
     keys: Any
     scale: float
     bias: Any = None
+    kept: Any = None
+
+    def addend(self, dtype: DType) -> Any:
+        """The bias, spelled out if `kept` implies it."""
+        if self.bias is None and self.kept is not None:
+            return np.where(self.kept, np.zeros((), dtype), -math.inf)
+        return self.bias
 
     def times(self, factor: float) -> _Scores:
         bias = None if self.bias is None else self.bias * factor
@@ -39,17 +46,17 @@ class _Scores(NamedTuple):
             matrix = (1, 1, *x.shape)[-2:]
             return np.broadcast_to(x, old[:-2] + matrix).reshape(new[:-2] + matrix)
 
-        bias = None if self.bias is None else reshaped(self.bias)
-        return _Scores(reshaped(self.queries), reshaped(self.keys), self.scale, bias)
+        bias, kept = (x if x is None else reshaped(x) for x in (self.bias, self.kept))
+        return _Scores(reshaped(self.queries), reshaped(self.keys), self.scale, bias, kept)
 
 
 @operation_pattern(Matmul)
 def _attention(product: Matmul, weights: Node, values: Node) -> Tensor | None:
     if weights.kind is NodeKind.BROADCAST and weights.shape[-2:] == weights.inputs[0].shape[-2:]:
         weights = weights.inputs[0]
-    node = weights
+    node, clears_nans = weights, False
     while (inner := _same_weights(node)) is not None:
-        node = inner
+        node, clears_nans = inner, clears_nans or function_of(node) == "where"
     if type(node.attr) is not Softmax or node.attr.axis != len(node.shape) - 1:
         return None
     scores = (
@@ -60,7 +67,10 @@ def _attention(product: Matmul, weights: Node, values: Node) -> Tensor | None:
     if node.shape != weights.shape:
         scores = scores.rebatched(node.shape, weights.shape)
     scale = np.array(scores.scale, node.dtype)
-    y = attention(scores.queries, scores.keys.mT, Tensor(values), mask=scores.bias, scale=scale)
+    masks = [mask for mask in (scores.kept, scores.bias) if mask is not None]
+    y = attend(
+        scores.queries, scores.keys.mT, Tensor(values), masks, scale, clears_nans=clears_nans
+    )
     # Like the product's result, ours must not be rounded to a 16-bit float yet.
     return Tensor(y.node.inputs[0] if _converts_floats(y.node) else y.node)
 
@@ -75,7 +85,7 @@ def _changes_batch(node: Node) -> bool:
 
 
 def _same_weights(node: Node) -> Node | None:
-    """What this only converts or reshapes, or clears of the NaNs of wholly masked rows."""
+    """What this only converts or reshapes, or clears of NaNs."""
     if _converts_floats(node) or _changes_batch(node):
         return node.inputs[0]
     if function_of(node) == "where":
@@ -124,18 +134,22 @@ def _scores(node: Node, depth: int) -> _Scores | None:
     if function_of(node) == "add":
         for operand, bias in (node.inputs, node.inputs[::-1]):
             if operand.shape == node.shape and (scores := _scores(operand, depth - 1)):
-                added = Tensor(bias)
-                return scores._replace(bias=added if scores.bias is None else scores.bias + added)
+                before, added = scores.addend(node.dtype), Tensor(bias)
+                return scores._replace(bias=added if before is None else before + added)
     return _filled_scores(node, depth) if function_of(node) == "where" else None
 
 
 def _filled_scores(node: Node, depth: int) -> _Scores | None:
     """`where(test, scores, fill)`, or the other way round, with a fill that hides a key."""
-    test = node.inputs[0]
+    test = Tensor(node.inputs[0]).astype(BOOL)
     for operand, fill in (node.inputs[1:], node.inputs[:0:-1]):
-        is_absorbing = (known_number(fill) or 0) < _ABSORBING
-        if is_absorbing and operand.shape == node.shape and (scores := _scores(operand, depth - 1)):
-            choices = [0 if scores.bias is None else scores.bias, Tensor(fill)]
-            ordered = choices if operand is node.inputs[1] else choices[::-1]
-            return scores._replace(bias=np.where(Tensor(test), *ordered))
+        hides = (known_number(fill) or 0) < _HIDING
+        if hides and operand.shape == node.shape and (scores := _scores(operand, depth - 1)):
+            passes = test if operand is node.inputs[1] else ~test
+            kept = passes if scores.kept is None else scores.kept & passes
+            if scores.bias is None and known_number(fill) == -math.inf:
+                return scores._replace(kept=kept)
+            before = scores.addend(node.dtype)
+            bias = np.where(passes, 0 if before is None else before, Tensor(fill))
+            return scores._replace(bias=bias, kept=kept)
     return None

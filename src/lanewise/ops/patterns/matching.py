@@ -78,6 +78,7 @@ def find_match(node: Node) -> Match | None:
     if function_of(node) not in ("multiply", "divide") or not is_float(node.dtype):
         return None
     nearby = {each.attr for each in within_reach(node) if each.kind is NodeKind.ELEMENTWISE}
+    nearby |= {"sqrt"} if "power" in nearby else set()
     return next(filter(None, (p.match(node) for p in _patterns if p.functions <= nearby)), None)
 
 

@@ -14,6 +14,7 @@ from lanewise.graph.records import Reduce
 
 _DEEPEST = 8
 _ARITHMETIC = frozenset({"add", "multiply", "divide", "power", "square", "reciprocal"})
+_ROOTS: dict[float | None, str] = {0.5: "sqrt", -0.5: "/sqrt"}  # as powers
 
 
 class Monomial(NamedTuple):
@@ -29,13 +30,15 @@ def function_of(node: Node) -> str:
 
 
 def keeps_value(node: Node) -> bool:
-    """Whether it only broadcasts, widens a 16-bit float to f32, or rounds a sum or mean to one."""
+    """Whether it only broadcasts, widens a 16-bit float to f32, or makes one of a sum or mean, or
+    of an f32 that stays unrounded."""
     if node.kind is NodeKind.ELEMENTWISE and node.attr in ("astype", "promote"):
         (source,) = node.inputs
         is_mean = (
             type((source.inputs[0] if function_of(source) == "divide" else source).attr) is Reduce
         )
-        return computed_in(source.dtype) == (computed_in(node.dtype) if is_mean else node.dtype)
+        is_exact = is_mean or node.attr == "promote"
+        return computed_in(source.dtype) == (computed_in(node.dtype) if is_exact else node.dtype)
     return node.kind is NodeKind.BROADCAST
 
 
@@ -73,6 +76,8 @@ def _terms(node: Node, labels: Mapping[Node, str], depth: int) -> list[Monomial]
         count = math.prod([node.attr.full_shape[axis] for axis in node.attr.axes])
         return [Monomial(count, (("mean", node),))]
     function = function_of(node)
+    if function == "power" and (root := _ROOTS.get(known_number(node.inputs[1]))):
+        return [Monomial(1, ((root, node),))]
     if depth and function in _ARITHMETIC:
         operands = [_terms(each, labels, depth - 1) for each in node.inputs]
         if terms := _applied(function, operands[0], operands[-1]):
