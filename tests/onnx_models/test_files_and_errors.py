@@ -120,6 +120,7 @@ def test_opsets_out_of_range(opset, message):
     ("body", "message"),
     [
         ("y = Relu(t)", "reads 't', which nothing before it defines"),
+        ("y = Relu(t)  t = Neg(t)", "Neg node 't' depends on its own output"),
         ("t = Relu(x)", "nothing defines the output 'y'"),
         ("y = Relu(x)  y = Neg(x)", "already defined"),
         ("y = Add(x)", "lacks its input"),
@@ -157,3 +158,98 @@ def test_an_error_inside_names_the_node():
     model = load(build("g (float[n] x) => (float[] y) { y = Reshape(x, shape) }", shape=[2, -1]))
     with pytest.raises(lw.ShapeError, match=r"Reshape node 'y', whose inputs are float32\[5\]"):
         model.run({"x": floats(5)})
+
+
+def reverse(nodes):
+    backwards = list(nodes)[::-1]
+    del nodes[:]
+    nodes.extend(backwards)
+
+
+def test_nodes_in_any_order():
+    model = build("""g (float[n] x, bool c) => (float[] y) {
+        a = Neg(x)  b = local.twice(a)
+        y = If(c)<then_branch = t () => (float[] u) { e = Exp(b)  u = Add(e, a) },
+                  else_branch = f () => (float[] w) { w = Identity(b) }> }
+        <domain: "local", opset_import: ["" : 18]> twice (p) => (r) {
+            q = Abs(p)  r = Add(q, q) }""")
+    inputs = {"x": floats(3), "c": np.array(True)}
+    expected = reference(model, inputs)
+    reverse(model.graph.node[2].attribute[0].g.node)
+    reverse(model.functions[0].node)
+    reverse(model.graph.node)
+    assert_close(load(model).run(inputs), expected)
+
+
+@pytest.mark.parametrize(("own", "outer"), [(11, None), (13, None), (11, 18), (18, 11)])
+def test_a_function_with_its_own_opset(own, outer):
+    """Before opset 13, Softmax takes all axes from the given one on. The model's opset wins."""
+    model = build(
+        f"""g (float[] x) => (float[] y) {{ y = local.f(x) }}
+        <domain: "local", opset_import: ["" : {own}]> f (p) => (r) {{
+            r = Softmax<axis = 0>(p) }}""",
+        outer or 18,
+    )
+    if outer is None:
+        del model.opset_import[0]
+    x = floats(2, 3)
+    expected = np.exp(x) / np.exp(x).sum(None if (outer or own) < 13 else 0)
+    assert_close(load(model).run({"x": x}), {"y": expected})
+
+
+@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
+def test_sparse_tensors(indices):
+    model = build("g () => (float[] y) { c = Constant()  y = Add(w, c) }")
+    parts = map(onnx.numpy_helper.from_array, (np.float32([3, 4]), np.array(indices)), "wi")
+    sparse = onnx.helper.make_sparse_tensor(*parts, [2, 3])
+    model.graph.sparse_initializer.append(sparse)
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("sparse_value", sparse))
+    assert load(model).run({})["y"].tolist() == [[0, 6, 0], [0, 0, 8]]
+    model.graph.sparse_initializer[0].dims[0] = 1
+    with pytest.raises(lw.onnx.ModelError, match="'w' has indices that do not fit"):
+        load(model)
+
+
+def test_what_tools_leave_behind():
+    model = build(
+        """g (float[n, 40] x, float[n, 30] z) => (float[] y) {
+            w = Constant<value_float = 2.0>()  y = Add(z, w) }
+        <domain: "local", opset_import: ["" : 18]> unused () => (r) {
+            r = Constant<value = string[1] {"a"}>() }""",
+        w=1.0,
+    )
+    model.graph.initializer.append(onnx.helper.make_tensor("labels", 8, [1], [b"cat"]))
+    model.graph.node[1].attribute.append(onnx.helper.make_attribute("__origin", "layer 1"))
+    assert_close(load(model).run(INPUTS), reference(model, INPUTS))
+
+
+def hub_snapshot(cache, model_blobs, data_blobs, location="weights.bin"):
+    folder = cache / "models--a--b" / "snapshots" / "123" / "onnx"
+    folder.mkdir(parents=True)
+    save_with_external_data(folder, location)
+    for name, blobs in (("model.onnx", model_blobs), ("weights.bin", data_blobs)):
+        (cache / blobs).mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to((folder / name).rename(cache / blobs / name))
+    return folder / "model.onnx"
+
+
+@pytest.mark.parametrize(
+    "blobs",
+    [
+        ("blobs/ab", "blobs/cd"),
+        ("models--a--b/blobs", "blobs/cd"),
+        ("blobs/ab", "models--a--b/blobs"),
+    ],
+)
+def test_links_into_two_folders_of_blobs(tmp_path, blobs):
+    results = lw.onnx.load(hub_snapshot(tmp_path, *blobs)).run(INPUTS)
+    assert_close(results, reference(layer(), INPUTS))
+
+
+@pytest.mark.parametrize(
+    ("data", "location"),
+    [("blobs/ab", "../../../../blobs/ab/weights.bin"), ("../private", "weights.bin")],
+)
+def test_what_leaves_a_cache(tmp_path, data, location):
+    with pytest.raises(lw.onnx.ModelError, match="outside the model's folder"):
+        lw.onnx.load(hub_snapshot(tmp_path / "hub", "blobs/ab", data, location))

@@ -1,30 +1,48 @@
-"""The onnx package's node tests: a seeded sample, or with LANEWISE_ALL_ONNX_CASES=1 all."""
+"""All of the onnx package's node tests for our operators."""
 
-import os
-import random
 import re
 from pathlib import Path
 
-import pytest
+import onnx
 
+import lanewise as lw
 from support.onnx_cases import LISTED, cases_of, run_case
 
+PAGE = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+# What each row of the manual's table leaves out, in its order.
+LEFT_OUT = ["float8", "int4|int2|float4", "string|sequences", "dropout", "ONNX Runtime"]
 
-@pytest.mark.parametrize("operator", LISTED)
-def test_operator(operator):
-    cases = cases_of(operator)
-    random.Random(operator).shuffle(cases)
-    wanted = len(cases) if os.environ.get("LANEWISE_ALL_ONNX_CASES") == "1" else 2 + len(cases) // 8
-    passed = 0
-    for case in cases:
-        passed += run_case(case) is None
-        if passed == wanted:
-            break
-    assert passed > 0
+
+def test_all_pass_or_are_left_out_as_the_manual_counts():
+    """One test, so that with several workers each case still runs only once."""
+    reasons, failures = [], []
+    for case in (case for operator in LISTED for case in cases_of(operator)):
+        try:
+            reasons.append(run_case(case))
+        except (AssertionError, lw.Error) as error:
+            failures.append(f"{case.name}: {error}")
+    assert not failures, "\n".join(failures)
+
+    section = PAGE.partition("### Node tests")[2].partition("\n#")[0]
+    version, *counts = re.search(
+        r"onnx (\d+\.\d+) has ([\d,]+) node tests for these (\d+) operators, and ([\d,]+) pass",
+        section,
+    ).groups()
+    total, operators, passing = (int(count.replace(",", "")) for count in counts)
+    assert operators == len(LISTED)
+    if not onnx.__version__.startswith(f"{version}."):  # which has other cases
+        assert reasons.count(None) / len(reasons) > 0.95 * passing / total
+        return
+    assert (len(reasons), reasons.count(None)) == (total, passing)
+    left_out = [sum(bool(re.search(row, why or "")) for why in reasons) for row in LEFT_OUT]
+    assert left_out == [int(count) for count in re.findall(r"^\| (\d+) \|", section, re.MULTILINE)]
+
+
+def test_each_operator_has_node_tests():
+    assert [operator for operator in LISTED if not cases_of(operator)] == []
 
 
 def test_the_manual_lists_exactly_the_operators():
-    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
-    table = page.partition("## Operators")[2].partition("\n#")[0]
+    table = PAGE.partition("## Operators")[2].partition("\n#")[0]
     cells = [line.split("|")[2] for line in table.splitlines() if line.startswith("|")][2:]
     assert sorted(re.findall(r"\w+", " ".join(cells))) == LISTED

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import lanewise as lw
 from lanewise.onnx.file.reader import read_model
 from lanewise.onnx.rewrites import simplify
-from support.onnx_models import build, checked_steps, floats, kinds
+from support.onnx_models import build, checked_steps, floats, kinds, load
 
 LOWEST = float(np.finfo(np.float32).min)
 NUMBERS = {"one": 1.0, "two": 2.0, "three": 3.0, "half": 0.5, "eps": 1e-5}
@@ -254,3 +255,44 @@ def test_a_model_inside_jit_leaves_the_callers_code_alone():
         return lw.softmax(x @ x.T - np.inf) @ x, model.run({"x": floats(1, 1, 2)})["y"]
 
     assert np.isnan(lw.jit(masked)(floats(2, 2))[0]).all()  # as attention, it would give zeros
+
+
+SELECTS = {
+    "minus infinity": "m = Where(mask, s, infinite)  w = Softmax(m)",
+    "lowest": "m = Where(mask, s, lowest)  w = Softmax(m)",
+    "reversed": "n = Not(mask)  m = Where(n, lowest, s)  w = Softmax(m)",
+    "then a bias": "f = Where(mask, s, infinite)  m = Add(f, bias)  w = Softmax(m)",
+    "after a bias": "b = Add(s, bias) f = Where(mask, b, lowest) m = Mul(f, half) w = Softmax(m)",
+    "twice": "f = Where(mask, s, lowest)  m = Where(most, f, infinite)  w = Softmax(m)",
+    "a sum": "b = Where(mask, zero, lowest)  m = Add(s, b)  w = Softmax(m)",
+    "guarded": """b = Where(mask, zero, infinite)  m = Add(s, b)  p = Softmax(m)  bad = IsNaN(p)
+        w = Where(bad, zero, p)""",
+}
+
+
+@pytest.mark.parametrize("spelling", SELECTS)
+@pytest.mark.parametrize(
+    ("queries", "keys", "rows"), [(1, 5, 1), (1, 600, 1), (20, 9, 1), (20, 140, 20)]
+)
+def test_what_a_masked_key_holds_matters_as_it_is_spelled(spelling, queries, keys, rows):
+    model = build(
+        f"""g (float[] q, float[] k, float[] v, bool[] mask) => (float[] y) {{
+            s = MatMul(q, k)  {SELECTS[spelling]}  y = MatMul(w, v) }}""",
+        **NUMBERS,
+        zero=0.0,
+        lowest=LOWEST,
+        infinite=-np.inf,
+        bias=floats(keys),
+        most=np.arange(keys) != 4,
+    )
+    q, k, v = floats(3, queries, 4), floats(3, 4, keys), floats(3, keys, 2)
+    k[0, 0, 1], k[0, 0, 2], k[1, 0, 1] = np.nan, np.inf, np.nan
+    mask = floats(3, rows, keys) > 0
+    mask[..., :3] = True, False, False
+    mask[1] &= spelling not in ("lowest", "reversed", "after a bias")  # then all weights are equal
+    inputs = {"q": q, "k": k, "v": v, "mask": mask}
+    with np.errstate(all="ignore"):
+        (wanted,) = ReferenceEvaluator(model).run(None, inputs)
+    primitive = load(model).prepare(inputs)
+    np.testing.assert_allclose(primitive.run()["y"], wanted, atol=1e-5)
+    assert "attention" in kinds(row.title for row in primitive.profile(1))

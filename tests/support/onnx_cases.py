@@ -20,7 +20,7 @@ from lanewise.onnx.operators import OPERATORS
 from support.onnx_models import reference
 
 LISTED = sorted(OPERATORS)
-_TYPES_LEFT_OUT = re.compile(r"the element type \w+|values that are sequences|sparse tensors")
+_TYPES_LEFT_OUT = re.compile(r"the element type \w+|values that are sequences")
 # This one counts what hangs over the padding. ONNX Runtime and PyTorch, which exported models
 # follow, do not, and neither do we.
 _DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

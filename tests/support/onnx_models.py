@@ -53,3 +53,19 @@ def checked_steps(model, tolerance=1e-5, **inputs):
 
 def kinds(steps):
     return [title.split()[0] for title in steps]
+
+
+def results_both_ways(body, opset=23, **arrays):
+    """`y` with the arrays as inputs, and with them as constants, which are folded at load."""
+    ports = ", ".join(f"float[] {name}" for name in arrays)
+    fed = build(f"g ({ports}) => (float[] y) {{ {body} }}", opset)
+    for port in fed.graph.input:
+        code = onnx.helper.np_dtype_to_tensor_dtype(arrays[port.name].dtype)
+        port.type.tensor_type.elem_type = code
+    folded = build(f"g () => (float[] y) {{ {body} }}", opset, **arrays)
+    return load(fed).run(arrays)["y"], load(folded).run({})["y"]
+
+
+def assert_gives(body, expected, opset=23, **arrays):
+    for result in results_both_ways(body, opset, **arrays):
+        np.testing.assert_array_equal(result, expected, strict=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +10,8 @@ import numpy as np
 from lanewise.base.errors import Error, IndexRangeError, OutOfMemoryError, ShapeError
 from lanewise.onnx.operators import OPERATORS, Operator
 from lanewise.onnx.structure import ModelError, OnnxNode
-from lanewise.onnx.values import Value, traced
+from lanewise.onnx.values import Value, computed, traced
 from lanewise.ops.constant import Constant
-from lanewise.ops.public import operation
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Array
 
@@ -37,7 +35,7 @@ class BoundNode:
     def __init__(self, node: OnnxNode, opset: int) -> None:
         self.node = node
         self._operator = Operator(node.function) if node.function else OPERATORS[node.operator]
-        self._keywords = self._operator.keywords(node, opset)
+        self._keywords = self._operator.keywords(node, node.opset or opset)
         self.known = self._operator.positions(self._operator.known)
         self.shape_only = self._operator.positions(self._operator.shape_only)
 
@@ -57,9 +55,7 @@ class BoundNode:
         """The results as arrays, for inputs that are all arrays. It may compile a kernel."""
         if self._operator.folds:
             return self._apply(inputs)
-        # A call of its own, outside any trace in progress and with the default options.
-        run = operation(lambda: tuple(map(traced, self.trace(inputs))))
-        return contextvars.Context().run(run)  # type: ignore[no-any-return]
+        return computed(lambda: tuple(map(traced, self.trace(inputs))))  # type: ignore[no-any-return]
 
     def _apply(self, inputs: Sequence[Value]) -> list[Value]:
         try:

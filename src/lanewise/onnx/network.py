@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lanewise.onnx.evaluation import BoundNode
+from lanewise.onnx.half_floats import UnroundedValues
 from lanewise.onnx.structure import OnnxGraph
 from lanewise.onnx.values import Value, as_constant, traced
 from lanewise.ops.tensor import Tensor
@@ -32,7 +33,7 @@ class Network:
         self.planning_inputs = tuple(name for name in graph.inputs if name in self._at_plan_time)
 
     def trace(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> dict[str, Tensor]:
-        values = {**self._constants, **inputs}
+        values, unrounded = {**self._constants, **inputs}, UnroundedValues()
         with np.errstate(all="ignore"):
             for bound in self._nodes:
                 node = bound.node
@@ -40,7 +41,7 @@ class Network:
                     continue
                 given = [*map(values.get, node.inputs)]
                 is_needed_now = not self._at_plan_time.isdisjoint(node.outputs)
-                results = bound.compute(given) if is_needed_now else bound.trace(given)
+                results = bound.compute(given) if is_needed_now else unrounded.trace(bound, given)
                 values.update(zip(node.outputs, results, strict=False))
                 values[""] = None
         return {name: traced(values[name]) for name in outputs}

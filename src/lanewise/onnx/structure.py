@@ -11,6 +11,8 @@ import numpy as np
 from lanewise.base.errors import Error
 from lanewise.runtime.memory.views import Array
 
+OLDEST_OPSET, NEWEST_OPSET = 11, 29
+
 
 class ModelError(Error, ValueError):
     """A model's file, or its external data, is damaged or breaks the rules of ONNX."""
@@ -40,7 +42,7 @@ class OnnxNode:
     # For a node from the branch of an If: the values that these conditions must have.
     guards: tuple[tuple[str, bool], ...] = ()
     function: Callable[..., Any] | None = None  # a pattern's replacement, in place of an operator
-    opset: int = 0  # for a node from a function that imports its own
+    opset: int = 0  # for a node from a function, if the model imports none
 
     @property
     def title(self) -> str:

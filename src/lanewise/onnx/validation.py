@@ -7,9 +7,8 @@ from collections import Counter
 from lanewise.base.errors import UnsupportedError
 from lanewise.onnx.element_types import lacking_type
 from lanewise.onnx.operators import OPERATORS
-from lanewise.onnx.structure import ModelError, OnnxGraph, OnnxNode
+from lanewise.onnx.structure import NEWEST_OPSET, OLDEST_OPSET, ModelError, OnnxGraph, OnnxNode
 
-OLDEST_OPSET, NEWEST_OPSET = 11, 29
 _TYPE_ATTRIBUTES = ("to", "output_dtype", "dtype")
 
 
@@ -33,11 +32,14 @@ def validate(graph: OnnxGraph) -> None:
 
 
 def _refuse_what_we_lack(graph: OnnxGraph) -> None:
-    counts = Counter(what for node in graph.nodes for what in _lacking(node, graph.opset))
+    counts = Counter(
+        what for node in graph.nodes for what in _lacking(node, node.opset or graph.opset)
+    )
     lacking = [f"{what} ({n} node{'s' * (n > 1)})" for what, n in sorted(counts.items())]
     lacking += sorted(graph.lacking - set(counts))
-    if graph.opset > NEWEST_OPSET:
-        lacking.append(f"opset {graph.opset} (expected {OLDEST_OPSET} to {NEWEST_OPSET})")
+    newest = max([graph.opset, *(node.opset for node in graph.nodes)])
+    if newest > NEWEST_OPSET:
+        lacking.append(f"opset {newest} (expected {OLDEST_OPSET} to {NEWEST_OPSET})")
     if lacking:
         raise UnsupportedError(f"the model needs what Lanewise lacks: {'; '.join(lacking)}")
 

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextvars
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
+from lanewise.graph.dtypes import FLOAT32, FLOAT64, is_float, is_half
+from lanewise.graph.nodes import DType
 from lanewise.ops.constant import Constant
 from lanewise.ops.expressions import literal
-from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.ops.public import operation
+from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Array, Shape, View
 
 Value: TypeAlias = Any  # an array or a Tensor, which NumPy's functions treat alike
@@ -46,6 +51,40 @@ def traced(value: Value) -> Tensor:
             return number.reshape(value.shape) if value.ndim else number
         value = as_constant(value)
     return as_tensor(value, "a constant")
+
+
+def widened(x: Value) -> Value:
+    """A 16-bit float as f32, and anything else as it is."""
+    if not is_half(x.dtype):
+        return x
+    return elementwise("promote", x, dtype=FLOAT32) if type(x) is Tensor else x.astype(FLOAT32)
+
+
+def narrowed(x: Tensor, dtype: DType) -> Tensor:
+    """An f32 as a 16-bit float that is rounded only when stored, so not for what fuses with it."""
+    return elementwise("promote", x, dtype=dtype) if is_half(dtype) else x.astype(dtype)
+
+
+def computed(trace: Callable[[], Any]) -> Any:
+    """Runs a call of its own, outside any trace in progress and with the default options."""
+    return contextvars.Context().run(operation(trace))
+
+
+def cast_to(x: Value, dtype: DType) -> Value:
+    """What NumPy makes of a float beyond an integer type's range differs from what a kernel does,
+    so a kernel converts such constants too."""
+    if type(x) is not Tensor and is_float(x.dtype) and dtype.kind in "iu":
+        limits, real = np.iinfo(dtype), x.astype(FLOAT64)
+        if not ((real >= limits.min) & (real < limits.max + 1.0)).all():
+            return computed(lambda: traced(x).astype(dtype))
+    return x.astype(dtype, copy=False)
+
+
+def number_for(x: Value, number: float) -> Any:
+    """A float attribute. Beside integers a whole one is an integer, as f64 lacks their digits."""
+    if x.dtype.kind in "iu" and float(number).is_integer() and abs(number) < 2**63:
+        return np.array(int(number), np.int64).astype(x.dtype)
+    return number
 
 
 def integers(value: Any) -> list[int]:

@@ -86,6 +86,8 @@ def rearranged_for_reduction(
 def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) -> bool:
     if _converts_an_argument(node):
         return True
+    if node.attr == "promote" and is_half(node.dtype) and node.inputs[0].dtype.kind == "f":
+        return True  # it stands for the unrounded f32
     if node.is_constant and not all(home.is_constant for home in homes):
         # Computed once, unless it is a mere scalar, or storing it would round it.
         return not node.shape or (is_half(node.dtype) and node.attr not in CONVERSIONS)

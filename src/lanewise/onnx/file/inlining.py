@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field, replace
 from typing import Any
 
@@ -12,6 +12,8 @@ from lanewise.onnx.structure import Function, ModelError, OnnxGraph, OnnxNode, R
 
 _DEEPEST_CALL = 64
 _MOST_NODES = 1_000_000
+# Each is read when it is called, since one that is not may hold what we lack.
+_Functions = Mapping[str, Callable[[], Function]]
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class _Scope:
     guards: tuple[tuple[str, bool], ...] = ()
     prefix: str = ""
     depth: int = 0
+    opset: int = 0
 
     def outer(self, names: Iterable[str]) -> list[str]:
         return [self.names.get(name, name) for name in names]
@@ -31,7 +34,7 @@ class _Scope:
         return self.outer(local)
 
 
-def flatten(graph: OnnxGraph, functions: dict[str, Function]) -> None:
+def flatten(graph: OnnxGraph, functions: _Functions) -> None:
     """The nodes of an If's branches get guards, which say when they run. The If itself stays, with
     the inputs: its condition, the outputs of the first branch, and those of the second."""
     if functions or any(node.operator == "If" for node in graph.nodes):
@@ -40,7 +43,7 @@ def flatten(graph: OnnxGraph, functions: dict[str, Function]) -> None:
 
 
 class _Inliner:
-    def __init__(self, graph: OnnxGraph, functions: dict[str, Function]) -> None:
+    def __init__(self, graph: OnnxGraph, functions: _Functions) -> None:
         self._graph, self._functions, self._serials = graph, functions, itertools.count()
 
     def add(self, nodes: list[OnnxNode], scope: _Scope) -> None:
@@ -51,15 +54,17 @@ class _Inliner:
             if node.operator in self._functions:
                 results = self._call(node, inputs, attributes, scope)
                 for result, output in zip(results, scope.define(node.outputs), strict=False):
-                    self._graph.nodes.append(
-                        OnnxNode("Identity", [result], [output], {}, "", scope.guards)
-                    )
+                    if output:
+                        self._append(OnnxNode("Identity", [result], [output], opset=1), scope)
                 continue
             if node.operator == "If":
                 inputs, attributes = self._branches(node, inputs, scope), {}
             outputs = scope.define(node.outputs)
-            flat = OnnxNode(node.operator, inputs, outputs, attributes, node.name, scope.guards)
-            self._graph.nodes.append(flat)
+            self._append(OnnxNode(node.operator, inputs, outputs, attributes, node.name), scope)
+
+    def _append(self, node: OnnxNode, scope: _Scope) -> None:
+        node.guards, node.opset = scope.guards, node.opset or scope.opset
+        self._graph.nodes.append(node)
 
     def _inner(self, scope: _Scope, **changes: Any) -> _Scope:
         return replace(scope, prefix=f"<{next(self._serials)}>", depth=scope.depth + 1, **changes)
@@ -67,11 +72,15 @@ class _Inliner:
     def _call(
         self, node: OnnxNode, inputs: list[str], attributes: dict[str, Any], scope: _Scope
     ) -> list[str]:
-        function = self._functions[node.operator]
+        function = self._functions[node.operator]()
         names = dict(
             zip(function.inputs, itertools.chain(inputs, itertools.repeat("")), strict=False)
         )
-        inner = self._inner(scope, names=names, attributes=function.defaults | attributes)
+        # The two may not disagree. Where they do, ONNX Runtime follows the model.
+        opset = self._graph.opset or function.opset or scope.opset
+        inner = self._inner(
+            scope, names=names, attributes=function.defaults | attributes, opset=opset
+        )
         self.add(function.nodes, inner)
         return inner.outer(function.outputs)
 

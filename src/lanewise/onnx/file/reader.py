@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,9 +11,19 @@ import numpy as np
 
 from lanewise.onnx.element_types import dtype_of, lacking_type
 from lanewise.onnx.file import tensors
+from lanewise.onnx.file.downloads import HEAD_BYTES, failed_download
 from lanewise.onnx.file.inlining import flatten
+from lanewise.onnx.file.ordering import in_order, names_read
 from lanewise.onnx.file.wire import Buffer, Message, damaged
-from lanewise.onnx.structure import Function, OnnxGraph, OnnxNode, Port, Reference
+from lanewise.onnx.structure import (
+    NEWEST_OPSET,
+    Function,
+    ModelError,
+    OnnxGraph,
+    OnnxNode,
+    Port,
+    Reference,
+)
 from lanewise.runtime.memory.views import Array
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -33,11 +44,12 @@ class _NodeField:
 
 class _AttributeField:
     NAME, FLOAT, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS = range(1, 10)
-    TYPE, REFERENCE = 20, 21
+    TYPE, REFERENCE, SPARSE_TENSOR = 20, 21, 22
+    IS_SPARSE = 11  # the type of a sparse tensor
 
 
 class _FunctionField:
-    NAME, INPUTS, OUTPUTS, NODES, DOMAIN, DEFAULTS, OVERLOAD = 1, 4, 5, 7, 10, 11, 13
+    NAME, INPUTS, OUTPUTS, NODES, OPSETS, DOMAIN, DEFAULTS, OVERLOAD = 1, 4, 5, 7, 9, 10, 11, 13
 
 
 def read_model(source: Path | bytes) -> OnnxGraph:
@@ -58,58 +70,82 @@ def _qualified(domain: str, name: str, overload: str) -> str:
     return f"{name}:{overload}" if overload else name
 
 
+def _function_name(function: Message) -> str:
+    field = _FunctionField
+    return _qualified(*map(function.text, (field.DOMAIN, field.NAME, field.OVERLOAD)))
+
+
+def _default_opset(imports: list[Message]) -> int:
+    """0 if only other domains are imported."""
+    versions = [entry.integer(2) for entry in imports if entry.text(1) in _DEFAULT_DOMAINS]
+    return versions[-1] if versions else 0
+
+
 class _ModelReader:
     def __init__(self, path: Path | None) -> None:
         self._path, self._depth = path, 0
         self._lacking: set[str] = set()
+        self._data_files: set[str] = set()
 
     def model(self, data: Buffer, file: BinaryIO | None) -> OnnxGraph:
+        if fault := failed_download(bytes(data[:HEAD_BYTES])):
+            raise ModelError(f"the file {fault}")
         model = Message(data, file, 0, len(data))
         if not model.has(_ModelField.GRAPH):
             raise damaged("it has no graph")
-        opsets = {entry.text(1): entry.integer(2) for entry in model.messages(_ModelField.OPSETS)}
-        if not opsets:
+        if not model.has(_ModelField.OPSETS):
             raise damaged("it names no opset")
         graph = self._graph(model.message(_ModelField.GRAPH))
-        graph.opset = max(opsets.get(domain, 0) for domain in _DEFAULT_DOMAINS)
-        graph.lacking = self._lacking
-        flatten(graph, dict(map(self._function, model.messages(_ModelField.FUNCTIONS))))
+        graph.opset = _default_opset(model.messages(_ModelField.OPSETS))
+        graph.lacking, graph.data_files = self._lacking, self._data_files
+        functions = model.messages(_ModelField.FUNCTIONS)
+        flatten(graph, {_function_name(f): cache(partial(self._function, f)) for f in functions})
+        graph.opset = graph.opset or NEWEST_OPSET
         return graph
 
     def _graph(self, graph: Message) -> OnnxGraph:
         self._depth += 1
         if self._depth > _DEEPEST_GRAPH:
             raise damaged(f"its graphs are nested more than {_DEEPEST_GRAPH} deep")
-        if graph.has(_GraphField.SPARSE_INITIALIZERS):
-            self._lacking.add("sparse tensors")
-        initializers = graph.messages(_GraphField.INITIALIZERS)
-        constants = {tensor.text(tensors.NAME): self._tensor(tensor) for tensor in initializers}
-        inputs = dict(map(self._port, graph.messages(_GraphField.INPUTS)))
         outputs = dict(map(self._port, graph.messages(_GraphField.OUTPUTS)))
-        nodes = list(map(self._node, graph.messages(_GraphField.NODES)))
+        nodes = in_order(list(map(self._node, graph.messages(_GraphField.NODES))))
         self._depth -= 1
-        given = {name: port for name, port in inputs.items() if name not in constants}
-        return OnnxGraph(nodes, constants, given, outputs)
+        dense = {each.text(tensors.NAME): each for each in graph.messages(_GraphField.INITIALIZERS)}
+        sparse = {
+            each.message(tensors.SPARSE_VALUES).text(tensors.NAME): each
+            for each in graph.messages(_GraphField.SPARSE_INITIALIZERS)
+        }
+        # Tools leave initializers behind, and those that nothing reads may be of any type.
+        # A Constant node replaces one of its name, as in ONNX Runtime.
+        read = {*outputs, *(name for node in nodes for name in names_read(node))}
+        read -= {name for node in nodes if node.operator == "Constant" for name in node.outputs}
+        constants = {name: self._tensor(each) for name, each in dense.items() if name in read}
+        constants |= {name: self._sparse(each) for name, each in sparse.items() if name in read}
+        stored = dense.keys() | sparse.keys()
+        given = [each for each in graph.messages(_GraphField.INPUTS) if each.text(1) not in stored]
+        return OnnxGraph(nodes, constants, dict(map(self._port, given)), outputs)
 
-    def _function(self, function: Message) -> tuple[str, Function]:
+    def _function(self, function: Message) -> Function:
         field = _FunctionField
-        name = _qualified(*map(function.text, (field.DOMAIN, field.NAME, field.OVERLOAD)))
-        return name, Function(
+        return Function(
             function.texts(field.INPUTS),
             function.texts(field.OUTPUTS),
             dict(map(self._attribute, function.messages(field.DEFAULTS))),
-            list(map(self._node, function.messages(field.NODES))),
+            in_order(list(map(self._node, function.messages(field.NODES)))),
+            _default_opset(function.messages(field.OPSETS)),
         )
 
     def _node(self, node: Message) -> OnnxNode:
         field = _NodeField
+        attributes = map(self._attribute, node.messages(field.ATTRIBUTES))
         return OnnxNode(
             _qualified(
                 node.text(field.DOMAIN), node.text(field.OPERATOR), node.text(field.OVERLOAD)
             ),
             node.texts(field.INPUTS),
             node.texts(field.OUTPUTS),
-            dict(map(self._attribute, node.messages(field.ATTRIBUTES))),
+            # ONNX leaves names that start with two underscores to the tools.
+            {key: value for key, value in attributes if not key.startswith("__")},
             node.text(field.NAME),
         )
 
@@ -118,6 +154,8 @@ class _ModelReader:
         name = attribute.text(field.NAME)
         if attribute.has(field.REFERENCE):
             return name, Reference(attribute.text(field.REFERENCE))
+        if attribute.integer(field.TYPE) == field.IS_SPARSE:
+            return name, self._sparse(attribute.message(field.SPARSE_TENSOR))
         match attribute.integer(field.TYPE) + 1:  # each type's field is the next number
             case field.FLOAT:
                 return name, (_floats(attribute, field.FLOAT) or (0.0,))[-1]
@@ -140,7 +178,14 @@ class _ModelReader:
     def _tensor(self, tensor: Message) -> Array:
         if self._lacks(tensor.integer(tensors.DATA_TYPE)):
             return np.empty(0)  # the model is refused once all that it lacks is known
+        self._data_files |= tensors.data_files(tensor)
         return tensors.read_tensor(tensor, self._path)
+
+    def _sparse(self, tensor: Message) -> Array:
+        if self._lacks(tensor.message(tensors.SPARSE_VALUES).integer(tensors.DATA_TYPE)):
+            return np.empty(0)
+        self._data_files |= tensors.data_files(*tensors.sparse_parts(tensor))
+        return tensors.read_sparse_tensor(tensor, self._path)
 
     def _port(self, value: Message) -> tuple[str, Port]:
         name, kind = value.text(1), value.message(2)

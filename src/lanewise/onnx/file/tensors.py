@@ -8,8 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from lanewise.base.errors import OutOfMemoryError
 from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
+from lanewise.onnx.file.downloads import HEAD_BYTES, failed_download
+from lanewise.onnx.file.locations import external_path
 from lanewise.onnx.file.wire import Message, damaged, read_exactly
 from lanewise.onnx.structure import ModelError
 from lanewise.runtime.memory.views import Array, Shape, aligned_empty
@@ -18,14 +21,14 @@ _DIMS, DATA_TYPE, _FLOATS, _INT32S, _INT64S, NAME, _RAW, _DOUBLES = 1, 2, 4, 5, 
 _UINT64S, _EXTERNAL_DATA, _LOCATION = 11, 13, 14
 _TYPED_FIELDS = {"float32": _FLOATS, "float64": _DOUBLES, "int64": _INT64S}
 _TYPED_FIELDS |= {"uint32": _UINT64S, "uint64": _UINT64S}
+SPARSE_VALUES, _SPARSE_INDICES, _SPARSE_DIMS = 1, 2, 3
 _MOST_AXES = 32
 
 
 def read_tensor(tensor: Message, model_path: Path | None) -> Array:
     shape, dtype = tuple(tensor.integers(_DIMS)), dtype_of(tensor.integer(DATA_TYPE))
     name = tensor.text(NAME)
-    if min(shape, default=0) < 0 or len(shape) > _MOST_AXES or _is_vast(shape):
-        raise damaged(f"the tensor {name!r} has the shape {shape}")
+    _check_shape(name, shape)
     if tensor.integer(_LOCATION) == 1:
         entries = {entry.text(1): entry.text(2) for entry in tensor.messages(_EXTERNAL_DATA)}
         return _read_external(name, shape, dtype, entries, model_path)
@@ -40,8 +43,39 @@ def read_tensor(tensor: Message, model_path: Path | None) -> Array:
     return np.array(numbers, np.int64).astype(f"u{dtype.itemsize}").view(dtype).reshape(shape)
 
 
-def _is_vast(shape: Shape) -> bool:
-    return math.prod(size for size in shape if size) >= 1 << 59
+def data_files(*tensors: Message) -> set[str]:
+    entries = [entry for tensor in tensors for entry in tensor.messages(_EXTERNAL_DATA)]
+    return {entry.text(2) for entry in entries if entry.text(1) == "location"}
+
+
+def sparse_parts(tensor: Message) -> tuple[Message, Message]:
+    return tensor.message(SPARSE_VALUES), tensor.message(_SPARSE_INDICES)
+
+
+def read_sparse_tensor(tensor: Message, model_path: Path | None) -> Array:
+    """As a dense array. Each value has a flat position, or a row of coordinates."""
+    name = tensor.message(SPARSE_VALUES).text(NAME)
+    shape = tuple(tensor.integers(_SPARSE_DIMS))
+    _check_shape(name, shape)
+    values = read_tensor(tensor.message(SPARSE_VALUES), model_path)
+    at = read_tensor(tensor.message(_SPARSE_INDICES), model_path)
+    sizes = shape if at.ndim == 2 else (math.prod(shape),)
+    at = at if at.ndim == 2 else at.reshape(-1, 1)
+    fits = at.dtype.kind == "i" and at.shape == (values.size, len(sizes))
+    if not fits or ((at < 0) | (at >= sizes)).any():
+        raise damaged(f"the sparse tensor {name!r} has indices that do not fit the shape {shape}")
+    try:
+        dense = np.zeros(sizes, values.dtype)
+    except MemoryError:
+        raise OutOfMemoryError(f"the sparse tensor {name!r} has the shape {shape}") from None
+    dense[tuple(at.T)] = values.reshape(-1)
+    return dense.reshape(shape)
+
+
+def _check_shape(name: str, shape: Shape) -> None:
+    is_vast = math.prod(size for size in shape if size) >= 1 << 59
+    if min(shape, default=0) < 0 or len(shape) > _MOST_AXES or is_vast:
+        raise damaged(f"the tensor {name!r} has the shape {shape}")
 
 
 def _memory_of(array: Array) -> memoryview:
@@ -57,10 +91,10 @@ def _read_external(
     name: str, shape: Shape, dtype: DType, entries: dict[str, str], model_path: Path | None
 ) -> Array:
     subject = f"the external data of the tensor {name!r}"
-    path = _external_path(subject, entries.get("location", ""), model_path)
+    path = external_path(subject, entries.get("location", ""), model_path)
     size = math.prod(shape) * dtype.itemsize
     try:
-        offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or size
     except ValueError:
         offset = length = -1
     if offset < 0 or length != size:
@@ -69,6 +103,8 @@ def _read_external(
             f"{entries.get('length')}; expected a position in its file, and {size} bytes"
         )
     with path.open("rb", buffering=0) as file:
+        if fault := failed_download(file.read(HEAD_BYTES)):
+            raise ModelError(f"{subject} is in {path}, which {fault}")
         available = os.fstat(file.fileno()).st_size
         if offset + size > available:
             raise ModelError(
@@ -78,23 +114,3 @@ def _read_external(
         array = aligned_empty(shape, dtype)
         read_exactly(file, offset, _memory_of(array))
     return array
-
-
-def _external_path(subject: str, location: str, model_path: Path | None) -> Path:
-    """A model must not make us read files elsewhere, by `..` or through a link."""
-    if model_path is None:
-        raise ModelError(f"{subject} is in {location!r}; expected a path to load the model from")
-    if not location or "\0" in location:
-        raise ModelError(f"{subject} has the location {location!r}; expected a file's name")
-    folder = model_path.parent
-    path = Path(os.path.realpath(folder / location))
-    # A download cache keeps both files as links into one other folder.
-    allowed = folder.resolve(), model_path.resolve().parent
-    if os.path.isabs(location) or not any(path.is_relative_to(each) for each in allowed):
-        raise ModelError(
-            f"{subject} is in {location!r}, outside the model's folder; "
-            f"expected a relative path that stays inside {folder.absolute()}"
-        )
-    if not os.path.isfile(path):
-        raise ModelError(f"{subject} is missing; expected the file {folder / location}")
-    return path

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.graph.dtypes import BOOL, FLOAT32, is_half
+from lanewise.graph.dtypes import BOOL, computed_in, is_float
+from lanewise.graph.nodes import DType
+from lanewise.onnx.operators.normalization import statistics_type
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value
 from lanewise.ops.attention import attention as attend
@@ -47,9 +49,11 @@ def _restricted(mask: Value, allowed: Value) -> Value:
     return mask & allowed if mask.dtype == BOOL else np.where(allowed, mask, -math.inf)
 
 
-def _padded_mask(mask: Value, keys: int, dtype: Any) -> Value:
-    """Keys beyond the mask's end are hidden."""
-    mask = mask if mask.dtype == BOOL else mask.astype(dtype)
+def _padded_mask(mask: Value, keys: int, dtype: Any, opset: int) -> Value:
+    """Keys beyond the mask's end are hidden. Before opset 24, one column broadcasts instead."""
+    mask = mask if mask.dtype == BOOL or is_float(mask.dtype) else mask.astype(computed_in(dtype))
+    if mask.ndim == 0 or (mask.shape[-1] == 1 and opset < 24):
+        return mask
     widths = [(0, 0)] * (mask.ndim - 1) + [(0, max(keys - mask.shape[-1], 0))]
     return np.pad(mask, widths, constant_values=False if mask.dtype == BOOL else -math.inf)
 
@@ -74,6 +78,7 @@ def attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int = 0,  # never below f32 here
+    opset: int,
     outputs: list[str],
 ) -> tuple[Value, ...]:
     q = _by_head(query, q_num_heads, "Q")
@@ -86,11 +91,12 @@ def attention(
     if groups == 0 or heads % groups:
         raise ShapeError(f"Q has {heads} heads; expected a multiple of K's {groups}")
 
-    mask = None if mask is None else _padded_mask(mask, keys, q.dtype)
+    mask = None if mask is None else _padded_mask(mask, keys, q.dtype, opset)
     if lengths is not None:
         offset = lengths.reshape(-1, 1, 1, 1) - queries
         mask = _restricted(mask, positions(keys) < lengths.reshape(-1, 1, 1, 1))
-    is_plain = not softcap and not any(outputs[3:])
+    real = statistics_type(q, softmax_precision)
+    is_plain = not softcap and not any(outputs[3:]) and real == computed_in(q.dtype)
     skips_keys = is_plain and bool(is_causal) and past_key is None and lengths is None
     ahead = 0 if is_causal and not skips_keys else right_window_size
     if ahead >= 0:
@@ -105,16 +111,18 @@ def attention(
         y = attend(*operands[:3], mask=operands[3], scale=scale, causal=skips_keys)
         extra = []
     else:
-        y, stages = _in_stages(operands, scale, softcap)
+        y, stages = _in_stages(operands, scale, softcap, real)
         extra = [stages[qk_matmul_output_mode].reshape(batch, heads, queries, keys).astype(q.dtype)]
     y = y.reshape(batch, heads, queries, v.shape[3]).astype(q.dtype)
     return (_heads_joined(y) if query.ndim == 3 else y, k, v, *extra)
 
 
-def _in_stages(operands: list[Value], scale: float, softcap: float) -> tuple[Value, list[Value]]:
+def _in_stages(
+    operands: list[Value], scale: float, softcap: float, real: DType
+) -> tuple[Value, list[Value]]:
     """The result, and the scores as they are after each stage."""
     q, k, v, mask = operands
-    raw = matmul(q, k.mT, dtype=FLOAT32 if is_half(q.dtype) else None) * scale
+    raw = matmul(q, k.mT, dtype=real) * scale
     masked = capped = np.tanh(raw / softcap) * softcap if softcap > 0 else raw
     if mask is not None:
         masked = np.where(mask, capped, -math.inf) if mask.dtype == BOOL else capped + mask

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ShapeError
+from lanewise.graph.dtypes import computed_in
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, on_axis, one_of
+from lanewise.onnx.values import Value, narrowed, on_axis, one_of
 from lanewise.ops.conv import Convolution, conv_backward_data
 from lanewise.ops.conv_checks import checked_layer
 from lanewise.ops.products import Factor, dequantized_product
@@ -91,7 +92,7 @@ def conv(
     strides: Any = None,
 ) -> Value:
     y = convolved(Factor.of(x, "X"), Factor.of(w, "W"), auto_pad, dilations, group, pads, strides)
-    return with_bias(y, bias).astype(x.dtype)
+    return narrowed(with_bias(y, bias), x.dtype)
 
 
 @operator("ConvTranspose")
@@ -134,6 +135,7 @@ def conv_transpose(
         dilation=dilations or 1,
         groups=group,
         layout="channels_first",
+        dtype=computed_in(x.dtype),
     )
     beyond = [(0, kept - end) for kept, end in zip(inner, ends, strict=True)]
-    return with_bias(np.pad(y, [(0, 0), (0, 0), *beyond]), bias)
+    return narrowed(with_bias(np.pad(y, [(0, 0), (0, 0), *beyond]), bias), x.dtype)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import UnsupportedError
-from lanewise.graph.dtypes import FLOAT64, is_float
-from lanewise.graph.known import known_number
+from lanewise.graph.dtypes import FLOAT32, FLOAT64, INT64, UINT64, computed_in, is_bfloat, is_float
+from lanewise.graph.known import known_array
+from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, one_of
+from lanewise.onnx.values import Value, cast_to, number_for, one_of, widened
 from lanewise.ops.tensor import Tensor, elementwise
 
 _UNARY = {
@@ -82,14 +83,20 @@ for _operator, _name in _UNARY.items():
     operator(_operator, folds=True)(_unary(_name))
 for _operator, _name in _BINARY.items():
     operator(_operator, folds=True)(_binary(_name))
-for _operator, _name in (("Sum", "add"), ("Min", "minimum"), ("Max", "maximum")):
+for _operator, _name in (("Min", "minimum"), ("Max", "maximum")):
     operator(_operator, folds=True)(_variadic(_name))
+_added = _variadic("add")
+
+
+@operator("Sum", folds=True)
+def total(first: Value, /, *others: Value) -> Value:
+    start = first if len(others) < 2 else widened(first)
+    return _added(start, *others).astype(first.dtype, copy=False)
 
 
 @operator("Mean", folds=True)
 def mean(first: Value, /, *others: Value) -> Value:
-    total: Value = sum(others, first)
-    return (total / (1 + len(others))).astype(first.dtype)
+    return (_added(widened(first), *others) / (1 + len(others))).astype(first.dtype)
 
 
 @operator("Div", folds=True)
@@ -106,13 +113,35 @@ def modulo(a: Value, b: Value, /, *, fmod: int = 0) -> Value:
 
 @operator("Pow", folds=True)
 def power(base: Value, exponent: Value, /) -> Value:
-    if type(exponent) is Tensor and exponent.ndim <= base.ndim:
-        number = known_number(exponent.node)
-        if number in (2, 3):
-            return base * base if number == 2 else base * base * base
-    if is_float(base.dtype) and exponent.dtype != FLOAT64 and not is_float(exponent.dtype):
-        exponent = exponent.astype(base.dtype if base.itemsize > 2 else np.float32)
-    return np.power(base, exponent).astype(base.dtype)
+    known = known_array(exponent.node) if type(exponent) is Tensor else exponent
+    number = known.item() if known is not None and known.size == 1 else None
+    if number in (2, 3) and exponent.ndim <= base.ndim:
+        x = base if type(base) is Tensor else widened(base)
+        y = x * x if number == 2 else x * x * x
+    elif not is_float(base.dtype):
+        y = _power_of_integers(base, exponent)
+    elif is_float(exponent.dtype):
+        y = np.power(base, exponent)
+    else:  # the sign depends on the exponent's last bit, which a float may lack
+        y = np.power(base, exponent.astype(computed_in(base.dtype)))
+        if number is None or abs(number) > 1 << 24:
+            y = np.where(exponent & 1 != 0, np.copysign(y, base), np.abs(y))
+    return y.astype(base.dtype, copy=False)
+
+
+def _power_of_integers(base: Value, exponent: Value) -> Value:
+    """Exact, and wrapping, for a whole exponent. What is not whole is rounded towards 0."""
+    if is_float(exponent.dtype):
+        real = exponent.astype(FLOAT64)
+        is_whole = (np.floor(real) == real) & (np.abs(real) < 2.0**63)
+        exact = _power_of_integers(base, np.where(is_whole, real, 0).astype(INT64))
+        return np.where(is_whole, exact, cast_to(np.power(base.astype(FLOAT64), real), base.dtype))
+    # NumPy refuses negative exponents, and takes mixed signs through f64.
+    is_negative = exponent < 0
+    count = np.where(is_negative, exponent & 1, exponent)
+    unsigned = UINT64 if max(base.itemsize, count.itemsize) > 4 else np.uint32
+    y = np.power(base.astype(unsigned), count.astype(unsigned)).astype(base.dtype)
+    return np.where(is_negative & (np.abs(base) != 1), 0, y)
 
 
 @operator("BitShift", folds=True)
@@ -134,22 +163,30 @@ def where(condition: Value, x: Value, y: Value, /) -> Value:
 
 
 @operator("Clip", folds=True)
-def clip(x: Value, min: Any = None, max: Any = None) -> Value:
+def clip(x: Value, min: Any = None, max: Any = None, *, opset: int) -> Value:
+    if is_float(x.dtype):  # a missing bound is the last finite number, of f32 in an attribute
+        limit = _largest(FLOAT32 if x.dtype == FLOAT64 and opset < 11 else x.dtype)
+        low, high = -limit if min is None else min, limit if max is None else max
+        return np.clip(x, low, high).astype(x.dtype, copy=False)
     if min is None or max is None:
         x = x if min is None else np.maximum(x, min)
         return x if max is None else np.minimum(x, max)
     return np.clip(x, min, max)
 
 
+def _largest(dtype: DType) -> float:
+    return float.fromhex("0x1.fep127") if is_bfloat(dtype) else float(np.finfo(dtype).max)
+
+
 @operator("Cast", folds=True, since=6)
 def cast(x: Value, /, *, to: int, saturate: int = 1, round_mode: str = "") -> Value:
     """`saturate` and `round_mode` concern only 8-bit floats."""
-    return x.astype(dtype_of(to), copy=False)
+    return cast_to(x, dtype_of(to))
 
 
 @operator("CastLike", shape_only="like", folds=True)
 def cast_like(x: Value, like: Value, /, *, saturate: int = 1, round_mode: str = "") -> Value:
-    return x.astype(like.dtype, copy=False)
+    return cast_to(x, like.dtype)
 
 
 @operator("BitCast", folds=True)
@@ -188,7 +225,7 @@ def parametric_relu(x: Tensor, slope: Tensor, /) -> Tensor:
 
 @operator("ThresholdedRelu")
 def thresholded_relu(x: Tensor, /, *, alpha: float = 1.0) -> Tensor:
-    return elementwise("where", x > alpha, x, 0)
+    return elementwise("where", x > np.float32(alpha), x, 0)
 
 
 @operator("Elu")
@@ -259,4 +296,5 @@ def softsign(x: Value, /) -> Value:
 
 @operator("Shrink")
 def shrink(x: Value, /, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)).astype(x.dtype)
+    limit, shift = np.float32(lambd), number_for(x, bias)
+    return np.where(x < -limit, x + shift, np.where(x > limit, x - shift, 0)).astype(x.dtype)

@@ -12,7 +12,16 @@ from lanewise.base.errors import ShapeError, UnsupportedError
 from lanewise.graph.dtypes import FLOAT64, INT64, UINT64, is_float
 from lanewise.graph.known import known_array
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axis_of, on_axis, traced, unbroadcast
+from lanewise.onnx.values import (
+    Value,
+    along,
+    axis_of,
+    cast_to,
+    on_axis,
+    traced,
+    unbroadcast,
+    widened,
+)
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Array, Shape
@@ -100,6 +109,8 @@ def scatter_nd(x: Value, indices: Array, updates: Value, /, *, reduction: str = 
     is_exact = not is_float(x.dtype)
     if reduction == "mean":  # the sum must not overflow
         rows = rows.astype((UINT64 if x.dtype.kind == "u" else INT64) if is_exact else FLOAT64)
+    elif reduction in ("add", "mul"):
+        rows = widened(rows)
     waiting = np.arange(targets.size)
     while waiting.size:  # once, unless a row has several updates
         distinct, first = np.unique(targets[waiting], return_index=True)
@@ -127,7 +138,7 @@ _SCATTER_REDUCTIONS: dict[str, Any] = {
 @operator("OneHot", known="depth", folds=True)
 def one_hot(indices: Value, depth: Array, values: Value, /, *, axis: int = -1) -> Value:
     count, axis = int(depth.item()), axis_of(axis, indices.ndim + 1)
-    index = np.expand_dims(indices.astype(INT64), axis)
+    index = np.expand_dims(cast_to(indices, INT64), axis)
     is_hot = np.where(index < 0, index + count, index) == on_axis(
         np.arange(count), axis, index.ndim
     )

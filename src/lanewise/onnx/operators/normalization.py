@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.graph.dtypes import computed_in
+from lanewise.graph.dtypes import FLOAT64, computed_in
+from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, axis_of, on_axis, one_of
+from lanewise.onnx.values import Value, axis_of, on_axis, one_of, widened
 from lanewise.ops import normalize
 from lanewise.ops.creation import positions
 from lanewise.ops.rules import apply
@@ -22,8 +23,9 @@ def _from_axis(axis: int, x: Value) -> tuple[int, ...]:
     return tuple(range(axis_of(axis, x.ndim), x.ndim))
 
 
-def _widened(x: Value) -> Value:
-    return x.astype(computed_in(x.dtype))
+def statistics_type(x: Value, code: int) -> DType:
+    """The type that an attribute such as `stash_type` asks for, if that is wider than our own."""
+    return FLOAT64 if code and dtype_of(code) == FLOAT64 else computed_in(x.dtype)
 
 
 def _softmax_operator(function: Any) -> Callable[..., Value]:
@@ -58,7 +60,7 @@ def layer_norm(
     stash_type: int = 1,
     outputs: list[str],
 ) -> Value:
-    axes, wide = _from_axis(axis, x), _widened(x)
+    axes, wide = _from_axis(axis, x), x.astype(statistics_type(x, stash_type))
     y = normalize.over_axes(partial(normalize.layer_norm, eps=epsilon), wide, axes) * scale
     y = (y if shift is None else y + shift).astype(x.dtype)
     if len(outputs) == 1:
@@ -72,14 +74,13 @@ def layer_norm(
 def rms_norm(
     x: Value, scale: Value, /, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
-    y = normalize.over_axes(
-        partial(normalize.rms_norm, eps=epsilon), _widened(x), _from_axis(axis, x)
-    )
+    wide = x.astype(statistics_type(x, stash_type))
+    y = normalize.over_axes(partial(normalize.rms_norm, eps=epsilon), wide, _from_axis(axis, x))
     return (y * scale).astype(scale.dtype)
 
 
 def _per_channel(vector: Value, x: Value) -> Value:
-    return on_axis(_widened(vector), 1, x.ndim) if x.ndim > 1 else vector
+    return on_axis(widened(vector), 1, x.ndim) if x.ndim > 1 else vector
 
 
 @operator("BatchNormalization", since=9)
@@ -95,10 +96,10 @@ def batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
 ) -> tuple[Value, ...]:
-    statistics, running = [_widened(mean), _widened(variance)], []
+    statistics, running = [widened(mean), widened(variance)], []
     if training_mode:
         axes = (0, *range(2, x.ndim))
-        statistics = [np.mean(_widened(x), axes), np.var(_widened(x), axes)]
+        statistics = [np.mean(widened(x), axes), np.var(widened(x), axes)]
         pairs = zip((mean, variance), statistics, strict=True)
         running = [(old * momentum + new * (1 - momentum)).astype(old.dtype) for old, new in pairs]
     factor = _per_channel(scale / np.sqrt(statistics[1] + epsilon), x)
@@ -108,7 +109,7 @@ def batch_norm(
 
 @operator("InstanceNormalization")
 def instance_norm(x: Value, scale: Value, shift: Value, /, *, epsilon: float = 1e-5) -> Value:
-    y = apply(normalize.InstanceNorm(epsilon), _widened(x))
+    y = apply(normalize.InstanceNorm(epsilon), widened(x))
     return (y * _per_channel(scale, x) + _per_channel(shift, x)).astype(x.dtype)
 
 
@@ -126,7 +127,7 @@ def group_norm(
     if x.ndim < 2 or num_groups < 1 or x.shape[1] % num_groups:
         raise ShapeError(f"X has the shape {x.shape}; expected channels in {num_groups} groups")
     groups = x.reshape((x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
-    y = apply(normalize.InstanceNorm(epsilon), _widened(groups))
+    y = apply(normalize.InstanceNorm(epsilon), groups.astype(statistics_type(x, stash_type)))
     # Opset 18 has a value for each group, and later ones a value for each channel.
     scale, shift = (v.reshape((num_groups, -1) + (1,) * (x.ndim - 2)) for v in (scale, shift))
     return (y * scale + shift).astype(x.dtype).reshape(x.shape)
@@ -134,7 +135,7 @@ def group_norm(
 
 @operator("LpNormalization")
 def unit_length(x: Value, /, *, axis: int = -1, p: int = 2) -> Value:
-    length = np.linalg.norm(_widened(x), one_of(p, "p", 1, 2), axis, keepdims=True)
+    length = np.linalg.norm(widened(x), one_of(p, "p", 1, 2), axis, keepdims=True)
     return np.where(length == 0, 0, x / length).astype(x.dtype)
 
 
@@ -143,6 +144,6 @@ def local_response_norm(
     x: Value, /, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     widths = [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * (x.ndim - 2)
-    squares = np.pad(np.square(_widened(x)), widths)
+    squares = np.pad(np.square(widened(x)), widths)
     total = sum(squares[:, start : start + x.shape[1]] for start in range(size))
     return (x * np.power(bias + alpha / size * total, -beta)).astype(x.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.dtypes import FLOAT32, INT32
+from lanewise.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, is_float, is_half
 from lanewise.graph.known import known_array
 from lanewise.graph.nodes import NodeKind
 from lanewise.onnx.element_types import dtype_of
@@ -46,13 +46,19 @@ def quantize(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-    precision: int = 0,  # never below f32 here
+    precision: int = 0,
     saturate: int = 1,  # concerns only 8-bit floats
 ) -> Tensor:
     dtype = dtype_of(output_dtype) if output_dtype else getattr(zero_point, "dtype", _UINT8)
     zero = 0 if _unless_zero(zero_point) is None else _aligned_with(zero_point, x, axis, block_size)
-    step = _aligned_with(scale, x, axis, block_size).astype(FLOAT32)
-    return elementwise("quantize", x.astype(FLOAT32), step, zero, dtype=dtype)
+    real = dtype_of(precision) if precision else scale.dtype
+    real = real if is_float(real) else FLOAT64  # which holds each int32
+    step = _aligned_with(scale, x, axis, block_size)
+    if not is_half(real):
+        return elementwise("quantize", x.astype(real), step.astype(real), zero, dtype=dtype)
+    # By way of f32, so that what fusion has left unrounded is rounded too.
+    x, step = (each.astype(FLOAT32).astype(real).astype(FLOAT32) for each in (x, step))
+    return elementwise("quantize", (x / step).astype(real).astype(FLOAT32), 1, zero, dtype=dtype)
 
 
 @operator("DequantizeLinear", folds=True)
@@ -66,10 +72,13 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    steps = x.astype(FLOAT32)
+    steps = x
     if _unless_zero(zero_point) is not None:
-        steps = steps - _aligned_with(zero_point, x, axis, block_size).astype(FLOAT32)
-    y = steps * _aligned_with(scale, x, axis, block_size).astype(FLOAT32)
+        exact = FLOAT32 if x.itemsize < 4 else INT64
+        steps = x.astype(exact) - _aligned_with(zero_point, x, axis, block_size).astype(exact)
+    y = steps.astype(FLOAT32, copy=False) * _aligned_with(scale, x, axis, block_size).astype(
+        FLOAT32
+    )
     return y.astype(dtype_of(output_dtype) if output_dtype else scale.dtype, copy=False)
 
 

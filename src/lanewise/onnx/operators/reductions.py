@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.dtypes import BOOL, FLOAT64, computed_in, is_float
+from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, is_float
 from lanewise.graph.nodes import DType
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axes_of, axis_of, filled
+from lanewise.onnx.values import Value, along, axes_of, axis_of, cast_to, filled, widened
 
 Axes = tuple[int, ...]
 _Reduction = Callable[[Value, Axes], Value]  # keeps the axes, and may return a wider type
@@ -26,7 +26,7 @@ def _reduction(name: str) -> Callable[[_Reduction], _Reduction]:
             chosen = () if axes is None else tuple(dict.fromkeys(axes_of(axes, x.ndim)))
             if not chosen and not noop_with_empty_axes:
                 chosen = tuple(range(x.ndim))
-            result = reduce(x.astype(computed_in(x.dtype)), chosen).astype(x.dtype)
+            result = cast_to(reduce(widened(x), chosen), x.dtype)
             return result if keepdims else np.squeeze(result, chosen)
 
         return reduce
@@ -51,7 +51,15 @@ def _sum(x: Value, axes: Axes) -> Value:
 
 @_reduction("ReduceMean")
 def _mean(x: Value, axes: Axes) -> Value:
-    return _sum(_as_floats(x), axes) / math.prod(x.shape[axis] for axis in axes)
+    count = math.prod(x.shape[axis] for axis in axes)
+    if is_float(x.dtype):
+        return _sum(x, axes) / count
+    # Exact, and rounded towards 0. Dividing each element first keeps 64-bit sums in range.
+    count = max(count, 1)
+    whole, rest = (_sum(x // count, axes), x % count) if x.itemsize == 8 else (0, x.astype(INT64))
+    rest = _sum(rest, axes)
+    floor = whole + rest // count
+    return floor + ((floor < 0) & (rest % count != 0))
 
 
 def _extreme(find: Callable[..., Value], of_none: Any, x: Value, axes: Axes) -> Value:
@@ -116,7 +124,7 @@ operator("ArgMin", folds=True)(_position(np.argmin))
 @operator("CumSum", known="axis", folds=True)
 def running_sum(x: Value, axis: Any, /, *, exclusive: int = 0, reverse: int = 0) -> Value:
     axis = axis_of(axis, x.ndim)
-    terms = (np.flip(x, axis) if reverse else x).astype(computed_in(x.dtype))
+    terms = widened(np.flip(x, axis) if reverse else x)
     if exclusive:
         widths = [(int(i == axis), 0) for i in range(x.ndim)]
         terms = along(np.pad(terms, widths), axis, slice(-1))

@@ -154,7 +154,10 @@ def resize(
             ]
             y = sum(terms[1:], terms[0])
     if is_outside.any():
-        y = np.where(is_outside, extrapolation_value, y)
+        fill = traced(np.array(extrapolation_value, real))
+        if not is_float(y.dtype):  # which must not pass through floats
+            fill = elementwise("saturating_cast", fill, dtype=y.dtype)
+        y = np.where(is_outside, fill, y)
     if is_float(y.dtype) and not is_float(x.dtype):
         y = elementwise("saturating_cast", y, dtype=x.dtype)
     return y.astype(x.dtype).transpose([order.index(i) for i in range(x.ndim)])

@@ -24,9 +24,11 @@ def constant(
     value_floats: Any = None,
     value_int: int | None = None,
     value_ints: Any = None,
+    sparse_value: Array | None = None,
 ) -> Array:
     floats = value_floats if value_float is None else value_float
     whole = value_ints if value_int is None else value_int
+    value = sparse_value if value is None else value
     if type(value) is np.ndarray:
         return value
     if floats is None and whole is None:
@@ -44,7 +46,8 @@ def constant_of_shape(shape: Array, /, *, value: Array | None = None) -> Array:
 def range_(start: Array, limit: Array, delta: Array, /, *, stash_type: int = 1) -> Value:
     first, end, step = start.item(), limit.item(), delta.item()
     if not is_float(start.dtype):
-        return np.arange(first, end, step, dtype=start.dtype)
+        # NumPy would count the elements in f64.
+        return np.arange(len(range(first, end, step)), dtype=start.dtype) * step + first
     return (first + np.arange(max(math.ceil((end - first) / step), 0)) * step).astype(start.dtype)
 
 

@@ -48,7 +48,7 @@ class Editor:
 
     def replace(self, node: OnnxNode, *nodes: OnnxNode) -> None:
         for new in nodes:
-            new.name, new.guards = node.name, node.guards
+            new.name, new.guards, new.opset = node.name, node.guards, node.opset
         self._replacements[node] = list(nodes)
 
     def commit(self) -> None:

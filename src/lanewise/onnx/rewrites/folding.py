@@ -8,6 +8,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from lanewise.onnx.evaluation import BoundNode
+from lanewise.onnx.half_floats import reduces_halves
 from lanewise.onnx.structure import OnnxGraph, OnnxNode
 
 _LARGEST_SHARED = 8  # equal constants of up to this many elements become one
@@ -38,6 +39,12 @@ def fold_constants(graph: OnnxGraph) -> None:
         if array.size <= _LARGEST_SHARED:
             is_repeated((array.dtype, array.shape, array.tobytes()), [name])
 
+    def is_foldable(node: OnnxNode) -> bool:
+        may_fail = bool(node.guards) and node.operator != "Constant"  # in a branch not taken
+        if may_fail or not all(name in constants for name in node.inputs if name):
+            return False
+        return not reduces_halves(node, [*map(constants.get, node.inputs)])  # it would be rounded
+
     def fold(node: OnnxNode) -> None:
         results = BoundNode(node, graph.opset).compute([*map(constants.get, node.inputs)])
         for name, array in zip(node.outputs, results, strict=False):
@@ -55,10 +62,9 @@ def fold_constants(graph: OnnxGraph) -> None:
     for node in graph.nodes:
         node.inputs = [aliases.get(name, name) for name in node.inputs]
         node.guards = tuple((aliases.get(name, name), taken) for name, taken in node.guards)
-        may_fail = bool(node.guards) and node.operator != "Constant"  # in a branch not taken
         if node.operator == "Identity" and node.outputs[0] not in graph.outputs:
             alias(node.outputs[0], node.inputs[0])
-        elif not may_fail and all(name in constants for name in node.inputs if name):
+        elif is_foldable(node):
             node.guards = ()
             with np.errstate(all="ignore"):
                 fold(node)
@@ -74,6 +80,7 @@ def _identity(node: OnnxNode) -> Hashable:
     )
     return (
         node.operator,
+        node.opset,
         tuple(node.inputs),
         attributes,
         node.guards,
