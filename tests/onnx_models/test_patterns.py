@@ -5,8 +5,10 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import lanewise as lw
+from lanewise.graph.records import Attention
 from lanewise.onnx.file.reader import read_model
 from lanewise.onnx.rewrites import simplify
+from lanewise.ops import rewriting
 from support.onnx_models import build, checked_steps, floats, kinds, load
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -270,11 +272,7 @@ SELECTS = {
 }
 
 
-@pytest.mark.parametrize("spelling", SELECTS)
-@pytest.mark.parametrize(
-    ("queries", "keys", "rows"), [(1, 5, 1), (1, 600, 1), (20, 9, 1), (20, 140, 20)]
-)
-def test_what_a_masked_key_holds_matters_as_it_is_spelled(spelling, queries, keys, rows):
+def masked_steps(spelling, queries, keys, rows):
     model = build(
         f"""g (float[] q, float[] k, float[] v, bool[] mask) => (float[] y) {{
             s = MatMul(q, k)  {SELECTS[spelling]}  y = MatMul(w, v) }}""",
@@ -295,4 +293,21 @@ def test_what_a_masked_key_holds_matters_as_it_is_spelled(spelling, queries, key
         (wanted,) = ReferenceEvaluator(model).run(None, inputs)
     primitive = load(model).prepare(inputs)
     np.testing.assert_allclose(primitive.run()["y"], wanted, atol=1e-5)
-    assert "attention" in kinds(row.title for row in primitive.profile(1))
+    return kinds(row.title for row in primitive.profile(1))
+
+
+@pytest.mark.parametrize("spelling", SELECTS)
+@pytest.mark.parametrize("sizes", [(1, 5, 1), (1, 600, 1), (20, 9, 1), (20, 140, 20)])
+def test_what_a_masked_key_holds_matters_as_it_is_spelled(spelling, sizes):
+    assert "attention" in masked_steps(spelling, *sizes)
+
+
+@pytest.mark.parametrize("spelling", ["after a bias", "guarded"])
+def test_masked_keys_on_a_device_without_the_kernel(spelling, monkeypatch):
+    needs = rewriting._needs_decomposition
+    monkeypatch.setattr(
+        rewriting,
+        "_needs_decomposition",
+        lambda target, node: type(node.attr) is Attention or needs(target, node),
+    )
+    assert "attention" not in masked_steps(spelling, 20, 9, 20)
