@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-gpu lint wheel tools arm-tools x86-tools gpu-tools
+.PHONY: run test test-gpu lint prove wheel tools arm-tools x86-tools gpu-tools
 
 run: $(VENV)/.installed
 	$(BIN)/lanewise demo
@@ -20,6 +20,10 @@ lint: $(VENV)/.installed-test
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Proves the integer rules with an SMT solver: see docs/compiler.md.
+prove: $(VENV)/.installed-prove
+	PYTHONPATH=tests $(BIN)/python -m support.proofs $(PROVE_ARGS)
 
 wheel: $(VENV)/.installed
 	$(BIN)/pip wheel -q --no-deps -w dist .
@@ -42,5 +46,9 @@ $(VENV)/.installed: pyproject.toml
 	touch $@
 
 $(VENV)/.installed-test: $(VENV)/.installed
-	$(BIN)/pip install -q -e ".[test,lint,onnx,opencl,cuda]"
+	$(BIN)/pip install -q -e ".[test,lint,prove,onnx,opencl,cuda]"
+	touch $@
+
+$(VENV)/.installed-prove: $(VENV)/.installed
+	$(BIN)/pip install -q -e ".[prove]"
 	touch $@

@@ -1,0 +1,1 @@
+"""Proves the integer rules with an SMT solver. `make prove` runs it."""
