@@ -230,7 +230,11 @@ def test_numpys_own_state_is_fresh():
     import numpy.matlib
     from numpy.matlib import randn
 
-    for draw in lambda x: x + numpy.matlib.rand(3), lambda x: x + randn(3):
+    for draw in (
+        lambda x: x + numpy.matlib.rand(3),
+        lambda x: x + randn(3),
+        lambda x: x + getattr(np, "random").rand(3),  # noqa: B009
+    ):
         assert len({lw.jit(draw)(X).tobytes() for _ in range(4)}) == 4
     function = lw.jit(lambda x: x + (np.geterr()["under"] == "warn"))
     precision = lw.jit(lambda x: x + np.get_printoptions()["precision"])
@@ -247,6 +251,8 @@ def test_numpys_own_state_is_fresh():
         lambda y: y[np.int64(1)],
         lambda y: y[(y > 4).sum() % 2],
         lambda y: y[np.where(y.max() > 0, 1, 0)],
+        lambda y: y[y.argmax() % 2, 0],
+        lambda y: y[y.argmax() % 2, 0, ...],
         lambda y: y.reshape(-1),
         lambda y: y[1].ravel(),
         lambda y: y.astype(np.float32, copy=False),
@@ -387,6 +393,7 @@ def test_pytorchs_spellings_keep_numpys_meaning_and_say_so(function, warns):
         lambda x: np.add(x, x.astype(np.float64), casting="no"),
         lambda x: np.add(x, x, out=x.astype(np.float16), casting="safe"),
         lambda x: np.concatenate([x, x], dtype=np.int32),
+        lambda x: np.add(x, x, where=x, out=x * 1),
         lambda x: np.stack([x, x], dtype=np.int32),
         lambda x: np.matmul(x, x.T, dtype=np.int32),
         lambda x: np.einsum("ij,ij->i", x, x, dtype=np.int32),

@@ -69,7 +69,7 @@ def _gathered(x: Tensor, entries: Sequence[Any]) -> Any:
 
 def _picked(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """NumPy gives a view for an integer, and a copy for an array, even one of rank 0."""
-    if not (x.is_writable and x.ndim > 1 and indices.is_surely_scalar):
+    if not (x.is_writable and indices.is_surely_scalar):
         return Tensor.wrap(take(x, indices, axis).node)
     view = x.viewed(
         lambda base: take(Tensor(base), indices, axis).node,

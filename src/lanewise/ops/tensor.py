@@ -155,7 +155,8 @@ class Tensor(Operators):
 
     def _new(self, node: Node, order: str | None) -> Tensor:
         """A copy, perhaps of another type, with NumPy's `order`."""
-        np.empty(0).copy(order)  # type: ignore[arg-type]
+        if order not in ("C", "K"):
+            np.empty(0).copy(order)  # type: ignore[arg-type]  # NumPy rejects a wrong one
         result, letter = Tensor(node), (order or "K").upper()
         result.is_scalar, result.is_surely_scalar = self.is_scalar, self.is_surely_scalar
         result.is_ordered = letter == "C" or self.ndim < 2 or (letter != "F" and self.is_ordered)
@@ -242,7 +243,11 @@ class Tensor(Operators):
     def _indexed(self, key: Any, has_ellipsis: bool) -> Tensor:
         entries = shaping.expanded_index(key, self.ndim)
         if any(is_array_index(entry) for entry in entries):
-            return numpy_function("ndarray.__getitem__")(self, entries)  # type: ignore[no-any-return]
+            picked: Tensor = numpy_function("ndarray.__getitem__")(self, entries)
+            if picked.shape or has_ellipsis:
+                picked.is_scalar = picked.is_surely_scalar = False
+                return picked
+            return inheriting(Tensor.wrap(picked.node), [self])
         ranges, shape = shaping.index_ranges(self.shape, entries)
         view = self.viewed(
             lambda node: shaping.reshape(shaping.sliced(node, ranges), shape),

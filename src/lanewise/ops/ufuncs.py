@@ -16,7 +16,7 @@ from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat
 from lanewise.graph.nodes import Node, current_graph, refusal, users_line
 from lanewise.kernels.functions import is_function
 from lanewise.ops.calls import store
-from lanewise.ops.expressions import apply_function, convert, typed
+from lanewise.ops.expressions import apply_function, convert, type_of, typed
 from lanewise.ops.likeness import inheriting
 from lanewise.ops.numpy_names import (
     call_traced,
@@ -101,7 +101,7 @@ def _check_casts(
         operand = numpy_operand(value, title)
         if type(operand) is Node:
             return np.empty(0, known(operand.dtype))
-        return operand.__class__(0)
+        return np.zeros((), type_of(operand)).item()
 
     dtype = kwargs.get("dtype")
     try:
@@ -122,6 +122,8 @@ def _elementwise(function: str, title: str, inputs: Any, kwargs: dict[str, Any],
         kwargs["where"] = mask
     if kwargs:
         raise refusal(f"{title} with {', '.join(kwargs)}= cannot be traced")
+    if getattr(mask, "ndim", 0) and mask.dtype.kind != "b":
+        raise DTypeError(f"where is {mask.dtype} in {title}; expected bools{users_line()}")
     operands = [numpy_operand(value, title) for value in inputs]
     if dtype is not None:
         goal = checked_dtype(dtype, "dtype")

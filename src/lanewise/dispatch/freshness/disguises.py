@@ -62,8 +62,9 @@ def _mirror(kind: type) -> type:
 
 
 def call_only(original: Any, rebuilt: Callable[..., Any], name: str) -> Any:
-    stand_in: Any = object.__new__(_mirror(type(original)))
-    for attribute, value in ("__call__", rebuilt), ("kind", type(original)), ("name", name):
+    kind: type = type(original)
+    stand_in: Any = object.__new__(_mirror(kind))
+    for attribute, value in ("__call__", rebuilt), ("kind", kind), ("name", name):
         object.__setattr__(stand_in, attribute, value)
     return stand_in
 

@@ -250,6 +250,8 @@ def _objection(reads: Reads, code: CodeType) -> str:
     objections += [f"uses {name}" for name in reads.globals if name in IMPURE_BUILTINS]
     # NumPy itself may be in a variable, as in `xp.random`.
     objections += [f"uses .{name}" for name in reads.local_attributes if name in IMPURE_IN_NUMPY]
+    if "getattr" in reads.globals:
+        objections += [f"may use .{name}" for name in code.co_consts if name in IMPURE_IN_NUMPY]
     return objections[0] if objections else ""
 
 
