@@ -164,7 +164,8 @@ def _lane(op, type, *args):
     a, b = (converted(x, Type(Kind.INT, bits + 2)) for x in (a, b))
     match op:
         case Op.ABSD:
-            return converted(_lane(Op.ABS, a.type, term(Op.SUB, a, b)), type)
+            size = term(Op.MAX, term(Op.SUB, a, b), term(Op.SUB, b, a))
+            return converted(term(Op.MAX, size, 0), type)  # so that its range shows it cannot wrap
         case Op.SATURATING_ADD:
             return _saturated(term(Op.ADD, a, b), type)
         case Op.SATURATING_SUB:
