@@ -17,7 +17,7 @@ from lanewise.runtime.memory.tensors import is_tensor, mark_written, placement
 _INPUT = "an array of the prepared call"
 
 
-class Binding:
+class BoundCall:
     """It follows arrays whose memory moves, as a tensor's does in `share_memory_` or `resize_`."""
 
     def __init__(

@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.base import verbose
 from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
-from lanewise.dispatch.binding import Binding
+from lanewise.dispatch.binding import BoundCall
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
 from lanewise.dispatch.explain import checksum_note, explain, stage_title, stage_traffic
 from lanewise.dispatch.freshness import flattening
@@ -78,7 +78,7 @@ class Primitive:
             results = list(map(to_tensor, outs))
             outs = take_outs(results)
         result = compiled.nested(results) if results else compiled.nested(outs, flat.first)
-        self._binding = Binding(compiled, inputs, outs, result)
+        self._binding = BoundCall(compiled, inputs, outs, result)
         self._variant, self.run = self._binding.variant, self._binding.runner()
         # Where each positional argument goes among the inputs, if it is one of NumPy's arrays.
         self._positional = [
