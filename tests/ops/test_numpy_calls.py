@@ -327,3 +327,9 @@ def test_a_triangle_far_from_the_diagonal(k):
     both = lw.jit(lambda x, k: (np.tril(x, k), np.triu(x, k)))
     for given in [k, np.array(k)] if abs(k) <= 2**63 else [k]:
         np.testing.assert_array_equal(both(x, given), (np.tril(x, near), np.triu(x, near)))
+
+
+@pytest.mark.parametrize("k", [None, "a"])
+def test_a_diagonal_that_is_no_number_is_refused(k):
+    with pytest.raises(lw.DTypeError, match=f"tril is a {type(k).__name__}"):
+        lw.jit(lambda x: np.tril(x, k))(np.ones((3, 3)))

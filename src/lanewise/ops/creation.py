@@ -46,11 +46,11 @@ def _triangle(m: Any, k: Any = 0, *, is_lower: bool) -> Tensor:
     m = np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m
     rows, columns = (positions(size, INT32) for size in m.shape[-2:])
     # Beyond the corners every diagonal does the same, and a larger one would overflow.
-    k = (
-        min(max(k, -rows.size), columns.size)
-        if type(k) is int
-        else np.clip(k * np.int64(1), -rows.size, columns.size)
-    )
+    if type(k) is int:
+        k = min(max(k, -rows.size), columns.size)
+    else:
+        numpy_operand(k, "tril" if is_lower else "triu")  # Refuses what is no number.
+        k = np.clip(k * np.int64(1), -rows.size, columns.size)
     diagonal = rows[:, None] + k
     kept = columns <= diagonal if is_lower else columns >= diagonal
     return elementwise("where", kept, m, np.zeros((), m.dtype)[()])
