@@ -101,8 +101,9 @@ class Dispatcher:
         resolved = self._resolve(call)
         flat, detour = resolved.flat, None
         may_ask = flat.tests_identity if flat.follows else tests_identity(function)
-        if flat.aliases() or (may_ask and flat.lookalikes()):
-            detour = partial(self._with_other_aliases, call, flat.follows, flat.aliases())
+        aliases = flat.aliases()
+        if aliases or (may_ask and flat.lookalikes()):
+            detour = partial(self._with_other_aliases, call, flat.follows, aliases)
         return Primitive(call, resolved, self.parameters.positional, given, detour)
 
     def _with_other_aliases(

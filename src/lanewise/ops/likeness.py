@@ -16,6 +16,7 @@ import numpy as np
 
 from lanewise.graph.nodes import is_ours, refusal
 from lanewise.ops.operands import TensorBase
+from lanewise.runtime.memory.tensors import is_tensor
 
 Result = TypeVar("Result")
 
@@ -40,8 +41,7 @@ def library_of(array: object) -> str:
     """Which of "torch" and "matrix" it is, whose spellings differ from plain NumPy's, or ""."""
     if issubclass(type(array), np.matrix):
         return "matrix"
-    torch = sys.modules.get("torch")
-    return "torch" if torch is not None and issubclass(type(array), torch.Tensor) else ""
+    return "torch" if is_tensor(array) else ""
 
 
 def inheriting(result: Result, operands: Iterable[Any], *, is_elementwise: bool = False) -> Result:

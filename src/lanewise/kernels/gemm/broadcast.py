@@ -159,7 +159,7 @@ class BroadcastGemm(Gemm):
     def _dot(self, total: Expr, left: Expr, right: Expr) -> Expr:
         if not self._pairs_fit_16_bits:
             return ops.dot(total, left, right)
-        # Nothing saturates, but saying so lets x86 use `pmaddubsw`.
+        # Nothing saturates, but saying so allows a target's saturating multiply-add.
         pairs = ops.reduce(Op.REDUCE_ADD, ops.cast(left, I32) * ops.cast(right, I32), 2)
         return total + ops.reduce(Op.REDUCE_ADD, ops.cast(ops.saturating_cast(pairs, I16), I32), 2)
 

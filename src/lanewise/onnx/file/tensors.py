@@ -54,11 +54,11 @@ def sparse_parts(tensor: Message) -> tuple[Message, Message]:
 
 def read_sparse_tensor(tensor: Message, model_path: Path | None) -> Array:
     """As a dense array. Each value has a flat position, or a row of coordinates."""
-    name = tensor.message(SPARSE_VALUES).text(NAME)
+    parts = sparse_parts(tensor)
+    name = parts[0].text(NAME)
     shape = tuple(tensor.integers(_SPARSE_DIMS))
     _check_shape(name, shape)
-    values = read_tensor(tensor.message(SPARSE_VALUES), model_path)
-    at = read_tensor(tensor.message(_SPARSE_INDICES), model_path)
+    values, at = (read_tensor(part, model_path) for part in parts)
     sizes = shape if at.ndim == 2 else (math.prod(shape),)
     at = at if at.ndim == 2 else at.reshape(-1, 1)
     fits = at.dtype.kind == "i" and at.shape == (values.size, len(sizes))

@@ -85,11 +85,6 @@ def parse_zero_points(text: str) -> tuple[Quantization, ...]:
     return tuple(_parse_quantization(entry, is_scale=False) for entry in _entries(text))
 
 
-def parse_reductions(text: str) -> tuple[Quantization, ...]:
-    """Precomputed reductions are written as zero points are."""
-    return parse_zero_points(text)
-
-
 def parse_post_ops(text: str) -> tuple[PostOp, ...]:
     return tuple(map(_parse_post_op, _entries(text)))
 

@@ -114,7 +114,7 @@ _LAYOUTS = (_tag("stag"), _tag("wtag"), _tag("dtag"), Option("strides", "", _par
 _ATTRIBUTES = (
     Option("attr-scales", "", attributes.parse_scales),
     Option("attr-zero-points", "", attributes.parse_zero_points),
-    Option("attr-precomputed-reductions", "", attributes.parse_reductions),
+    Option("attr-precomputed-reductions", "", attributes.parse_zero_points),  # the same syntax
     Option("attr-post-ops", "", attributes.parse_post_ops),
     _keyword("attr-scratchpad", "library", "user"),
     _plain(
