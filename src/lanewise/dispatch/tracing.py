@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -80,7 +81,9 @@ def trace(
     try:
         with graph:
             stand_ins = _StandIns(flat, state, is_operation)
-            tree, results = flatten_results(run([stand_ins.next(name) for name in names]))
+            values = [stand_ins.next(name) for name in names]
+            with nullcontext() if flat.follows else stand_ins.seen_through(flat):
+                tree, results = flatten_results(run(values))
             settle(state)
             if outs is not None:
                 check_outs(outs, results)
@@ -129,6 +132,17 @@ class _StandIns:
         position, (token, value) = next(self._entries)
         made = self._rebuilt[position] = self._made(token, value, name)
         return self._rebuilt[self._aliases[position]] if position in self._aliases else made
+
+    def seen_through(self, flat: FlatArguments) -> AbstractContextManager[None]:
+        from lanewise.dispatch.freshness.questions import Original, seeing_through  # few need it
+
+        originals, roots = {}, []
+        for position, made in self._rebuilt.items():
+            if made is flat.values[position]:
+                roots.append(made)
+            elif position not in self._aliases:
+                originals[id(made)] = Original(position, flat.values[position])
+        return seeing_through(originals, roots, flat.asked)
 
     def _made(self, token: flattening.Token, value: Any, name: str) -> Any:
         if token[0] == flattening.ARRAY:

@@ -6,15 +6,11 @@ trace, and the function is then traced on each call, with the object itself.
 
 from __future__ import annotations
 
-import dis
 import sys
 from collections.abc import Callable
 from functools import lru_cache
-from types import CodeType, FunctionType, MethodType
 from typing import Any, NoReturn
 
-from lanewise.dispatch.freshness.pytree import function_node
-from lanewise.dispatch.freshness.reads import reads_of
 from lanewise.graph.nodes import active_graph, is_ours, refusal
 from lanewise.graph.numbers import TracedFloat
 from lanewise.ops.tensor import Tensor
@@ -69,18 +65,23 @@ def call_only(original: Any, rebuilt: Callable[..., Any], name: str) -> Any:
     return stand_in
 
 
+def real_type(*arguments: Any, **keywords: Any) -> Any:
+    """What a call of `type` gives for the value that its argument stands for."""
+    kind = type(*arguments, **keywords)
+    if len(arguments) != 1:
+        return kind
+    if kind is Tensor:
+        return arguments[0].numpy_type
+    if kind is TracedFloat:
+        return type(arguments[0].value)
+    if issubclass(kind, CallOnly):
+        _inspected(arguments[0])
+    return kind
+
+
 class _LikeType(type):
     def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
-        kind = type(*arguments, **keywords)
-        if len(arguments) != 1:
-            return kind
-        if kind is Tensor:
-            return arguments[0].numpy_type
-        if kind is TracedFloat:
-            return type(arguments[0].value)
-        if issubclass(kind, CallOnly):
-            _inspected(arguments[0])
-        return cls if kind is type else kind
+        return real_type(*arguments, **keywords)
 
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, type)
@@ -89,58 +90,5 @@ class _LikeType(type):
         return issubclass(kind, type)
 
 
-# Unlike `isinstance`, the builtin does not ask a traced value what it stands for.
+# For `type` in a variable, which may be called or used as a class.
 plain_type = _LikeType("type", (), {})
-
-
-class _Globals(dict[str, Any]):
-    """A module's globals as they are at each moment, with `plain_type` for `type`."""
-
-    def __init__(self, function: FunctionType) -> None:
-        self.real = function.__globals__
-        self.compared = _uncalled_globals(function.__code__)
-        special = {name: value for name, value in self.real.items() if name.startswith("__")}
-        super().__init__(special if "type" in self.real else {**special, "type": plain_type})
-
-    def __missing__(self, name: str) -> Any:
-        value = self.real[name]
-        # A copy is another object, so a function that is not just called stays itself.
-        return value if name in self.compared else with_plain_type(value)
-
-
-@lru_cache(maxsize=256)
-def _uncalled_globals(code: CodeType) -> frozenset[str]:
-    loads = [each for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
-    inner = [_uncalled_globals(each) for each in code.co_consts if isinstance(each, CodeType)]
-    # The argument's lowest bit is set where the load prepares a call.
-    return frozenset(each.argval for each in loads if not (each.arg or 0) & 1).union(*inner)
-
-
-def _reaches_type(function: FunctionType, seen: set[int]) -> bool:
-    """Whether it names the builtin `type`, or a global function that does."""
-    seen.add(id(function))
-    names, namespace = function_node(function).names, function.__globals__
-    return ("type" in names and "type" not in namespace) or any(
-        type(other) is FunctionType and id(other) not in seen and _reaches_type(other, seen)
-        for other in map(namespace.get, names)
-    )
-
-
-def with_plain_type(function: Any) -> Any:
-    """For a function that is traced on each call: one that shares all its state."""
-    if type(function) is MethodType:
-        inner = with_plain_type(function.__func__)
-        return function if inner is function.__func__ else MethodType(inner, function.__self__)
-    if type(function) is not FunctionType or not _reaches_type(function, set()):
-        return function
-    code = function.__code__
-    reads = reads_of(code)
-    # Writing to globals bypasses the methods of a subclass of dict.
-    writes = set(reads.assigns).difference(code.co_freevars) or "globals" in reads.globals
-    if writes or {"eval", "exec"} & reads.globals.keys():
-        return function
-    copy = FunctionType(
-        code, _Globals(function), function.__name__, function.__defaults__, function.__closure__
-    )
-    copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
-    return copy

@@ -43,6 +43,7 @@ class FlatArguments:
     __slots__ = (
         "_functions",
         "arrays",
+        "asked",
         "captures",
         "first",
         "follows",
@@ -65,14 +66,20 @@ class FlatArguments:
         self._functions: dict[int, int] = {}  # the positions of their tokens, by id
         self.captures = False  # whether a function reaches more than plain values
         self.tests_identity = not follows  # whether a function may ask if two values are one
+        # The positions whose identity a trace compared with objects that are not flattened.
+        self.asked: set[int] = set()
 
     def aliases(self) -> tuple[tuple[int, int], ...]:
-        """If that can matter: the position of each object that is met again, and its first one."""
+        """If that can matter: the position of each object that is met again, and its first one.
+
+        Those that a trace has `asked` about follow, each with its id.
+        """
         if not self.tests_identity:
             return ()
         first: dict[int, int] = {}
         pairs = [(p, first.setdefault(id(self.values[p]), p)) for p in self._replaced()]
-        return tuple([pair for pair in pairs if pair[0] != pair[1]])
+        asked = [(p, id(self.values[p])) for p in sorted(self.asked)]
+        return tuple([pair for pair in pairs if pair[0] != pair[1]] + asked)
 
     def lookalikes(self) -> list[list[int]]:
         """Groups of positions whose objects only their identity tells apart, where that matters.

@@ -15,7 +15,8 @@ from types import CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from lanewise.base.frozen import NamedTuple
-from lanewise.dispatch.freshness.reads import Reads, Uses, reads_of
+from lanewise.dispatch.freshness.disguises import plain_type
+from lanewise.dispatch.freshness.reads import Reads, Uses, own_code, reads_of
 from lanewise.dispatch.freshness.trust import IMPURE_BUILTINS, IMPURE_IN_NUMPY, is_trusted_name
 
 MISSING = object()  # a name that is not bound
@@ -183,11 +184,16 @@ class FunctionNode(PytreeNode):
     def rebuild(self, value: Any, parts: list[Any]) -> Any:
         count = len(self.names)
         changed = _bound(self.names, parts[:count])
-        namespace = value.__globals__
+        namespace, code = value.__globals__, self.code
+        if any(part is plain_type for part in changed.values()):
+            from lanewise.dispatch.freshness.questions import asking_code  # few functions need it
+
+            changed = {name: part for name, part in changed.items() if part is not plain_type}
+            code = asking_code(code, value)
         if any(_global(value, name) is not part for name, part in changed.items()):
             namespace = {**namespace, **changed}
         cells = [CellType() if part is MISSING else CellType(part) for part in parts[count:-2]]
-        copy = FunctionType(self.code, namespace, value.__name__, parts[-2], tuple(cells))
+        copy = FunctionType(code, namespace, value.__name__, parts[-2], tuple(cells))
         copy.__kwdefaults__, copy.__doc__ = parts[-1], value.__doc__
         copy.__module__, copy.__qualname__ = value.__module__, value.__qualname__
         copy.__dict__.update(value.__dict__)
@@ -294,7 +300,7 @@ def tests_identity(function: Any) -> bool:
 
 def function_node(function: FunctionType) -> FunctionNode:
     code = function.__code__
-    node = _function_nodes.get(id(code))
+    node = _function_nodes.get(id(code)) or _function_nodes.get(id(code := own_code(code)))
     if node is None:
         if len(_function_nodes) >= _MOST_NODES:
             _function_nodes.clear()

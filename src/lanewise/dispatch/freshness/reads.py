@@ -28,6 +28,18 @@ class Reads(NamedTuple):
     tests_identity: bool  # whether it asks if two values are one object, as in `q is k`
 
 
+class CodeCopy:
+    """The last constant of the code that a function has during a trace: see `questions`."""
+
+    def __init__(self, original: CodeType) -> None:
+        self.original = original
+
+
+def own_code(code: CodeType) -> CodeType:
+    last = code.co_consts[-1] if code.co_consts else None
+    return last.original if type(last) is CodeCopy else code
+
+
 class _Paths:
     def __init__(self) -> None:
         self.globals: dict[str, set[_Path]] = {}
@@ -75,7 +87,8 @@ def _collect(code: CodeType, watched: set[str], outer: set[str], paths: _Paths) 
         ):
             paths.assigns.append(name)
         elif opname == "IS_OP":
-            paths.tests_identity |= instructions[position - 1].opname != "LOAD_CONST"
+            is_with_constant = instructions[position - 1].opname == "LOAD_CONST"
+            paths.tests_identity |= instruction.is_jump_target or not is_with_constant
         elif opname == "IMPORT_NAME":
             paths.imports += [name, *(f"{name}.{attribute}" for attribute in code.co_names)]
     paths.tests_identity |= not {"is_", "is_not"}.isdisjoint(code.co_names)
