@@ -14,7 +14,6 @@ from lanewise.dispatch import cache
 from lanewise.dispatch.borrowing import check_unmoved
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
 from lanewise.dispatch.compiled import Compiled
-from lanewise.dispatch.freshness.disguises import with_plain_type
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import Unpredictable, tests_identity
 from lanewise.dispatch.guards import MOST_TOKENS, Guard, GuardedCall, never
@@ -103,11 +102,11 @@ class Dispatcher:
         may_ask = flat.tests_identity if flat.follows else tests_identity(function)
         aliases = flat.aliases()
         if aliases or (may_ask and flat.lookalikes()):
-            detour = partial(self._with_other_aliases, call, flat.follows, aliases)
+            detour = partial(self._with_other_aliases, call, flat, aliases)
         return Primitive(call, resolved, self.parameters.positional, given, detour)
 
     def _with_other_aliases(
-        self, call: Call, follows: bool, aliases: Hashable, changed: dict[str, Any], out: Any
+        self, call: Call, was: FlatArguments, aliases: Hashable, changed: dict[str, Any], out: Any
     ) -> Any:
         """Runs a prepared call in which other arguments are now one object. If none is: None."""
         old = zip(self._names(call), (*call.args, *call.kwargs.values()), strict=True)
@@ -116,7 +115,9 @@ class Dispatcher:
         kwargs = dict(zip(call.kwargs, values[count:], strict=True))
         call = Call(call.function, tuple(values[:count]), kwargs, None, call.options)
         with suppress(Unpredictable):
-            if self._flattened(call, follows=follows).aliases() == aliases:
+            now = self._flattened(call, follows=was.follows)
+            now.asked = was.asked
+            if now.aliases() == aliases:
                 return None
         call = call._replace(outs=given and take_outs(given))
         compiled, flat, inputs, *_ = self._resolve(call)
@@ -224,7 +225,6 @@ class Dispatcher:
     def _trace(self, call: Call, flat: FlatArguments) -> TracedCall:
         def run(values: list[Any]) -> Any:
             function = values.pop() if self._lifetime is None else call.function
-            function = function if flat.follows else with_plain_type(function)
             args, rest = values[: len(call.args)], values[len(call.args) :]
             kwargs = dict(zip(call.kwargs, rest, strict=True))
             if call.outs:
