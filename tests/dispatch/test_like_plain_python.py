@@ -339,6 +339,29 @@ def test_arrays_with_their_own_arithmetic_are_refused(value):
         lw.jit(lambda a: a + value)(X)
 
 
+@pytest.mark.parametrize("kind", [Checked, Tropical])
+def test_operations_take_the_data_of_such_arrays(kind):
+    value, held = X.view(kind), [X.view(kind)]
+    for compute in (
+        lambda a: lw.matmul(a, value.T),
+        lambda a: lw.matmul(a.reshape(-1, a.shape[-1]), b=held[0].T),
+        lambda a: lw.matmul(a[:], lw.constant(value).T),
+    ):
+        for run in compute, lw.jit(compute):
+            np.testing.assert_array_equal(run(value), X @ X.T)
+    assert lw.square(X, out=X.copy().view(kind)).tolist() == (X * X).tolist()
+    agree(lambda x, a: x + (type(a) is kind) + isinstance(a, kind), (X, value))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda a: 1 + a.T, lambda a: X + a[0], np.exp, np.sum, lambda a: a.max(), lambda a: a],
+)
+def test_numpys_arithmetic_on_such_arrays_is_refused(function):
+    with pytest.raises(lw.DTypeError, match="a Checked, whose own __array_ufunc__"):
+        lw.jit(function)(X.view(Checked))
+
+
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 def test_a_matrix_is_refused_only_where_it_differs():
     m = np.matrix(X[:, :2])

@@ -22,8 +22,9 @@ from lanewise.graph.numbers import TracedFloat
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.expressions import convert
 from lanewise.ops.likeness import has_c_order, library_of
-from lanewise.ops.operands import array_node, check_operators
+from lanewise.ops.operands import array_node
 from lanewise.ops.pytrees import TreeDef
+from lanewise.ops.sealed import Sealed, has_own_arithmetic
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.layouts import Layout
 
@@ -153,17 +154,22 @@ class _StandIns:
             return next(self._numbers)
         if token[0] == flattening.NODE:
             labels = [slot.label.replace("{name}", name) for slot in token[1].slots]
+            was_operation = self._is_operation
+            self._is_operation &= not token[1].captures  # as what a `post` function reaches
             rebuilt = token[1].rebuild(value, list(map(self.next, labels)))
+            self._is_operation = was_operation
             return call_only(value, rebuilt, name) if token[1].is_disguised else rebuilt
         if token[0] == flattening.AGAIN:
             return self._rebuilt[token[1]]
         return plain_type if value is type else value
 
-    def _array(self, original: Any, name: str) -> Tensor:
+    def _array(self, original: Any, name: str) -> Tensor | Sealed:
         array = next(self._arrays)
         tensor = Tensor(array_node(array, name), read_only=True)
         tensor.is_ordered, tensor.is_scalar = has_c_order(array), False
-        if not self._is_operation:  # whose meaning does not depend on the kind of an array
-            check_operators(original, name)
-            tensor.library = library_of(original)
+        if self._is_operation:  # whose meaning does not depend on the kind of an array
+            return tensor
+        if has_own_arithmetic(original):
+            return Sealed(tensor, type(original), name)
+        tensor.library = library_of(original)
         return tensor

@@ -8,21 +8,17 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from lanewise.base.errors import DTypeError, ShapeError
+from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import checked_dtype
 from lanewise.graph.nodes import Graph, Node, NodeKind, current_graph, refusal
 from lanewise.graph.numbers import TracedFloat, concrete
 from lanewise.graph.snapshots import Snapshot, snapshot
 from lanewise.ops.expressions import Operand, convert, literal, number_node
+from lanewise.ops.sealed import Sealed, has_own_arithmetic, refuse_arithmetic
 from lanewise.runtime.memory.arrays import as_ndarray
 from lanewise.runtime.memory.views import Array, Stored, View
 
 _MOST_SHARED_BYTES = 1 << 16
-_OPERATORS = [
-    f"__{side}{name}__"
-    for name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
-    for side in ("", "r", "i")
-] + [f"__{name}__" for name in ("neg", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne")]
 _tables: WeakValueDictionary[object, Stored] = WeakValueDictionary()
 
 
@@ -53,20 +49,6 @@ def array_node(array: Any, name: str) -> Node:
     return node
 
 
-def check_operators(value: Any, name: str) -> None:
-    """A trace gives operators NumPy's meaning. Those of `np.matrix` are checked where used."""
-    kind = type(value)
-    if kind is np.ndarray or not issubclass(kind, np.ndarray):
-        return
-    base = np.matrix if issubclass(kind, np.matrix) else np.ndarray
-    for method in _OPERATORS:
-        if getattr(kind, method) is not getattr(base, method):
-            raise DTypeError(
-                f"{name} is a {kind.__name__}, whose own {method} would be ignored; "
-                "expected a plain array, such as np.asarray gives"
-            )
-
-
 def to_operand(value: Any, name: str) -> Operand:
     """A value's node. Python's numbers stay as they are, since their type depends on their use."""
     kind = type(value)
@@ -87,8 +69,11 @@ def to_operand(value: Any, name: str) -> Operand:
         return graph.add(NodeKind.CONSTANT, (), value.view.shape, value.view.dtype, value.view)
     if isinstance(value, int | float) and not isinstance(value, np.generic):
         return int(value) if isinstance(value, int) else float(value)
+    if kind is Sealed:
+        value.refuse()
     array = as_ndarray(value, name)
-    check_operators(value, name)
+    if has_own_arithmetic(value):
+        refuse_arithmetic(kind, name)
     state = graph.state
     if state.read_contents is not None and not isinstance(value, np.integer | np.bool_):
         node = array_node(array, name)

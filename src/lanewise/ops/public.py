@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from lanewise.graph.nodes import active_graph
 from lanewise.ops.calls import Parameters, inlined
 from lanewise.ops.likeness import inheriting
+from lanewise.ops.sealed import unsealed
 from lanewise.runtime.system.locks import compile_lock
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ def operation(function: Callable[..., Any]) -> Compilable:
                 return result
         if active_graph() is not None:
             is_new = kwargs.get("out") is None
+            args, kwargs = unsealed((args, kwargs))
             result = inlined(function, parameters, args, kwargs)
             return inheriting(result, args[:1]) if is_new else result
         return (dispatcher or dispatched()).call(function, args, kwargs)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from lanewise.graph.nodes import active_graph, is_ours, refusal
 from lanewise.graph.numbers import TracedFloat
+from lanewise.ops.sealed import Sealed
 from lanewise.ops.tensor import Tensor
 
 # Special methods that making or collecting a stand-in would call, or that it has of its own.
@@ -72,6 +73,8 @@ def real_type(*arguments: Any, **keywords: Any) -> Any:
         return kind
     if kind is Tensor:
         return arguments[0].numpy_type
+    if kind is Sealed:
+        return arguments[0].kind
     if kind is TracedFloat:
         return type(arguments[0].value)
     if issubclass(kind, CallOnly):

@@ -56,7 +56,6 @@ def as_ndarray(value: Any, name: str) -> Array:
                 f"{name} is a masked array, whose mask would be ignored; "
                 f"expected a plain array, such as {name}.filled(0)"
             )
-        _check_arithmetic(value, name)
         return np.asarray(value)
     if is_on_device(value):
         raise ArgumentError(
@@ -64,8 +63,6 @@ def as_ndarray(value: Any, name: str) -> Array:
         )
     if is_tensor(value):
         return view_of(value, name)
-    if not hasattr(type(value), "__dlpack__") and hasattr(value, "__array_interface__"):
-        _check_arithmetic(value, name)
     try:
         if hasattr(value, "__dlpack__"):
             return dlpack.import_array(value)
@@ -80,16 +77,6 @@ def as_ndarray(value: Any, name: str) -> Array:
             f"{name} is a {type(value).__name__}{reason}; "
             f"expected an array with DLPack or the buffer protocol{advice}"
         ) from None
-
-
-def _check_arithmetic(value: Any, name: str) -> None:
-    """An array that takes over NumPy's functions, as one with units does, is more than its data."""
-    for protocol in "__array_ufunc__", "__array_function__":
-        if getattr(type(value), protocol, None) not in (None, getattr(np.ndarray, protocol)):
-            raise DTypeError(
-                f"{name} is a {type(value).__name__}, whose own arithmetic ({protocol}) would be "
-                "ignored; expected a plain array, such as np.asarray gives"
-            )
 
 
 def result_converter(first: object) -> Callable[[Array], Any] | None:
