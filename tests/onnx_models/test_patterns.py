@@ -311,3 +311,29 @@ def test_masked_keys_on_a_device_without_the_kernel(spelling, monkeypatch):
         lambda target, node: type(node.attr) is Attention or needs(target, node),
     )
     assert "attention" not in masked_steps(spelling, 20, 9, 20)
+
+
+@pytest.mark.parametrize("axis", [-1, 1], ids=["found at load", "found for each shape"])
+def test_strict_floats_run_a_norm_as_it_is_written(axis):
+    body = """p = Mul(x, x)  v = ReduceMean(p, axes)  e = Add(v, eps)  s = Sqrt(e)
+        r = Div(one, s)  y = Mul(x, r)"""
+    text = f"g (float[a, b] x) => (float[] y) {{ {body} }}"
+    model, x = load(build(text, axes=[axis], **NUMBERS)), floats(300, 2)
+    expected = x * (1 / np.sqrt((x * x).mean(1, keepdims=True) + np.float32(1e-5)))
+    for is_strict in False, True, False:
+        with lw.options(strict_floats=is_strict):
+            primitive = model.prepare({"x": x})
+        assert ("rms_norm" in primitive.explain()) != is_strict
+        assert not is_strict or primitive.run()["y"].tobytes() == expected.tobytes()
+
+
+def test_strict_floats_keep_gelu_and_attention_spelled_out():
+    body = (
+        ERF + "h = Mul(x, half)  q = Mul(h, s)  k = Transpose<perm = [0, 2, 1]>(x) "
+        "z = MatMul(q, k)  w = Softmax(z)  y = MatMul(w, x)"
+    )
+    model, x = unary(body, **GELU_NUMBERS), floats(2, 5, 24)
+    for is_strict in False, True:
+        with lw.options(strict_floats=is_strict):
+            steps = " ".join(checked_steps(model, x=x))
+        assert ("gelu" in steps, "attention" in steps) == (not is_strict,) * 2

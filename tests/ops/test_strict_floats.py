@@ -74,6 +74,29 @@ def test_powers_that_numpy_takes_a_shortcut_for(dtype):
         assert_same_bits([lw.jit(lambda x, y: x**y)(abs(x), exponent)], [abs(x) ** exponent])
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="has other shortcuts")
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_each_spelling_of_a_power_of_one_half(dtype):
+    def f(x, number, scalar, array):
+        exponents = 0.5, dtype(0.5), number, scalar, array
+        return tuple(y for p in exponents for y in (x**p, np.power(x, p)))
+
+    x = np.array([-0.0, -np.inf, 0, np.inf, 4, -4, 0.25], dtype)
+    for p in 0.5, 2.0:
+        arguments = x, p, np.array(p, dtype), np.full_like(x, p)
+        assert_same_bits(lw.jit(f)(*arguments), f(*arguments))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_other_functions_that_give_numpys_bits(dtype):
+    def f(x, y):
+        angles = np.degrees(x), np.rad2deg(y), np.radians(x)
+        return *angles, x // y, x % y, np.fmod(x, y), *np.modf(x), np.round(x, 1), np.ldexp(x, 3)
+
+    x, y = (random_floats(np.random.default_rng(seed), dtype) for seed in (6, 7))
+    assert_same_bits(lw.jit(f)(x, y), f(x, y))
+
+
 @pytest.mark.parametrize("exponent", [3, 4, -2, -0.5])
 def test_other_powers_are_not_a_chain_of_roundings(exponent):
     x = np.random.default_rng(3).uniform(0.5, 9, 4000).astype(np.float32)

@@ -27,6 +27,7 @@ from lanewise.ops.pytrees import TreeDef
 from lanewise.ops.sealed import Sealed, has_own_arithmetic
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.layouts import Layout
+from lanewise.targets.options import current_options
 
 
 class NumberProgram(NamedTuple):
@@ -113,7 +114,8 @@ def _finished(graph: Graph, results: list[Node], tree: TreeDef, reached: int) ->
     state, nodes = graph.state, live_nodes(graph.nodes, results + graph.checks)
     numbers = [node for node in nodes if node.kind is NodeKind.NUMBER]
     flow = Dataflow(nodes, numbers, results, graph.checks)
-    call = CallGraph(flow, tuple(map(Layout.of, state.arrays)), state.allows_inexact)
+    allows_inexact = state.allows_inexact and not current_options().strict_floats
+    call = CallGraph(flow, tuple(map(Layout.of, state.arrays)), allows_inexact)
     steps = [(position, *step) for position, step in state.number_steps.items()]
     program = NumberProgram(state.numbers[reached:], steps, [node.attr for node in numbers])
     return Trace(call, tree, program, tuple(sorted(p for p in state.fixed_numbers if p < reached)))

@@ -10,6 +10,7 @@ from lanewise.ops.expressions import Operand, apply_function
 from lanewise.ops.likeness import check_matrix_product, inheriting
 from lanewise.ops.numpy_names import numpy_function, numpy_results
 from lanewise.ops.operands import TensorBase, listed, to_operand
+from lanewise.ops.strict_powers import numpy_power
 
 
 def numpy_operand(value: Any, function: str) -> Operand:
@@ -22,7 +23,11 @@ def numpy_operand(value: Any, function: str) -> Operand:
 def _operated(self: Any, function: str, *values: Any) -> Any:
     if function in ("multiply", "power"):
         check_matrix_product(function, values)
-    node = apply_function(function, [numpy_operand(value, function) for value in values])
+    operands = [numpy_operand(value, function) for value in values]
+    if function == "power":
+        node = numpy_power(operands, is_operator=True)
+    else:
+        node = apply_function(function, operands)
     return inheriting(self.wrap(node), values, is_elementwise=True)
 
 

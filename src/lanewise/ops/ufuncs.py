@@ -26,6 +26,7 @@ from lanewise.ops.numpy_names import (
     numpy_results,
 )
 from lanewise.ops.operators import numpy_operand
+from lanewise.ops.strict_powers import numpy_power
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Array
 
@@ -132,7 +133,10 @@ def _elementwise(function: str, title: str, inputs: Any, kwargs: dict[str, Any],
                 convert(each, goal, "astype") if type(each) is Node else typed(each, goal)
                 for each in operands
             ]
-    result = Tensor.wrap(apply_function(function, operands))
+    if function == "power":
+        result = Tensor.wrap(numpy_power(operands, is_operator=False))
+    else:
+        result = Tensor.wrap(apply_function(function, operands))
     return result if mask is True else np.where(mask, result, outs[0])
 
 

@@ -22,6 +22,7 @@ _EXACT = frozenset({
     "positive", "conjugate", "negative", "absolute", "fabs", "copysign", "sign", "where", "clip",
     "minimum", "maximum", "fmin", "fmax", "floor", "ceil", "trunc", "rint", "round",
 })  # fmt: skip
+_DEGREES_IN_F32 = float(np.float32(180) / np.float32(np.pi))  # NumPy's factor is rounded twice
 
 
 def evaluate(formula: Formula, values: Sequence[Expr], target: Target) -> list[Expr]:
@@ -110,6 +111,8 @@ class _Evaluation:
 
                 power = strict_power(operands[0], operands[1], self._target)
                 self._working.append(self._call(term, operands) if power is None else power)
+            case "degrees" | "rad2deg" if term.attr == STRICT and term.dtype.itemsize < 8:
+                self._working.append(operands[0] * _DEGREES_IN_F32)
             case _:
                 fused = self._contract(term, operands)
                 self._working.append(self._call(term, operands) if fused is None else fused)

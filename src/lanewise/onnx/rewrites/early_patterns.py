@@ -6,6 +6,8 @@ matching a transformer's norms and activations for each new shape takes half aga
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lanewise.graph.dtypes import FLOAT64
@@ -16,6 +18,7 @@ from lanewise.onnx.structure import OnnxNode
 from lanewise.onnx.values import Value
 from lanewise.ops.patterns.matching import find_match, load_patterns
 from lanewise.ops.tensor import Tensor
+from lanewise.targets.options import current_options
 
 _ELEMENTWISE = "Add", "Sub", "Mul", "Div", "Pow", "Reciprocal", "Sqrt", "Erf", "Tanh", "Sigmoid"
 
@@ -44,11 +47,50 @@ def apply_patterns(editor: Editor) -> None:
             else:
                 (y,) = BoundNode(node, editor.graph.opset).trace([*map(value_of, node.inputs)])
             found = find_match(y.node)
-            if found is None or not names.keys() >= set(found.arrays):
+            inputs = [names.get(each, "") for each in found.arrays] if found else [""]
+            spelling = _Spelling(editor, inputs)
+            if found is None or not all(inputs) or not spelling.add(node.outputs[0]):
                 values[node.outputs[0]] = y
                 continue
-            inputs, function = [names[each] for each in found.arrays], found.replacement
+            function = spelling.unless_strict(found.replacement)
             editor.replace(node, OnnxNode("Pattern", inputs, node.outputs, function=function))
+
+
+class _Spelling:
+    """The nodes that a pattern replaces, for `strict_floats`, which may be set after loading."""
+
+    def __init__(self, editor: Editor, inputs: list[str]) -> None:
+        self._editor, self._inputs = editor, inputs
+        self._nodes: dict[str, OnnxNode] = {}
+        self._constants: dict[str, Value] = {"": None}
+
+    def add(self, name: str) -> bool:
+        """Adds what computes this value. False if that needs more than the inputs."""
+        if name in self._inputs or name in self._nodes or name in self._constants:
+            return True
+        if (array := self._editor.constant(name)) is not None:
+            self._constants[name] = array
+            return True
+        node = self._editor.producer(name, "ReduceMean", *_ELEMENTWISE)
+        if node is None or not all(map(self.add, node.inputs)):
+            return False
+        self._nodes[name] = node
+        return True
+
+    def unless_strict(self, replacement: Callable[..., Value]) -> Callable[..., Value]:
+        # It must not keep the editor, and so the weights, alive.
+        names, nodes, constants = self._inputs, self._nodes, self._constants
+        opset = self._editor.graph.opset
+
+        def function(*inputs: Value) -> Value:
+            if not current_options().strict_floats:
+                return replacement(*inputs)
+            values = constants | dict(zip(names, inputs, strict=True))
+            for name, node in nodes.items():
+                (values[name],) = BoundNode(node, opset).trace([values[x] for x in node.inputs])
+            return values[name]
+
+        return function
 
 
 def _is_row_mean(editor: Editor, mean: OnnxNode) -> bool:
