@@ -133,3 +133,13 @@ def test_no_multiply_add_is_formed(target):
     assert fused not in code(True)
     if target == "cuda":  # the driver may fuse what names no rounding
         assert "mul.rn.f32" in code(True)
+
+
+def test_a_prepared_call_stays_strict_when_it_is_traced_again():
+    def f(a, b):
+        return (a if a is b else b) * 0.1
+
+    h = random_floats(np.random.default_rng(8), np.float16)
+    primitive = lw.jit(f).prepare(h, h.copy())
+    with lw.options(strict_floats=False):
+        assert_same_bits([primitive(h, h)], [h * 0.1])

@@ -26,7 +26,7 @@ from lanewise.ops.constant import Constant
 from lanewise.ops.quantized import Quantized
 from lanewise.runtime.memory.tensors import mark_written
 from lanewise.runtime.system.locks import compile_lock
-from lanewise.targets.options import current_options
+from lanewise.targets.options import current_options, options
 
 if TYPE_CHECKING:
     from lanewise.dispatch.primitive import Primitive
@@ -120,7 +120,8 @@ class Dispatcher:
             if now.aliases() == aliases:
                 return None
         call = call._replace(outs=given and take_outs(given))
-        compiled, flat, inputs, *_ = self._resolve(call)
+        with options(strict_floats=call.options.strict_floats):  # which a trace reads
+            compiled, flat, inputs, *_ = self._resolve(call)
         results = compiled.run(inputs, call.outs)
         mark_written(given or ())
         return compiled.nested(given) if given else compiled.nested(results, flat.first)
