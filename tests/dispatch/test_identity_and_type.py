@@ -117,6 +117,23 @@ def test_type_is_still_a_class(settings):
     np.testing.assert_array_equal(lw.jit(function)(W, int), W + 5)
 
 
+@pytest.mark.parametrize("settings", [(1,), [1]], ids=["kept", "traced each time"])
+def test_stand_ins_have_the_attributes_of_what_they_stand_for(settings):
+    names = "__array__", "__len__", "__dlpack__", "value", "node", "strides", "shape", "state"
+
+    def function(x, alpha):
+        found = [hasattr(each, name) for each in (x, x.sum(), alpha) for name in names]
+        found += [getattr(x, "device", None) == "cpu", getattr(x, "graph", None) is None]
+        code = sum(answer << i for i, answer in enumerate(found))
+        return x * getattr(alpha, "value", alpha) * settings[0], np.full_like(x, code, np.int64)
+
+    compiled = lw.jit(function)
+    for alpha in 2.5, 2.5, 2.5, 3.25, np.float32(2):
+        np.testing.assert_array_equal(compiled(W, alpha), function(W, alpha))
+    with pytest.raises(lw.TraceError, match="'base' cannot be traced"):
+        lw.jit(lambda x: x + settings[0] * (getattr(x[0], "base", None) is None))(W)
+
+
 def test_a_jit_function_inside():
     inner = [lw.jit(lambda x: x + (x is W))]
     np.testing.assert_array_equal(lw.jit(lambda x: inner[0](x))(W), W + 1)

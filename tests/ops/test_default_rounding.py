@@ -89,3 +89,8 @@ def test_saturating_conversions_see_the_stored_value():
 
 def test_arithmetic_keeps_the_range_of_f32():
     assert lw.jit(lambda h: h * h / h)(np.float16([300])) == 300
+
+
+def test_modf_splits_the_16_bit_value_that_would_be_stored():
+    h = np.float16([45.25, 31.3, 7.07, -12.2])
+    np.testing.assert_array_equal(lw.jit(lambda h: np.modf(h * h))(h), np.modf(h * h))

@@ -124,6 +124,13 @@ class Tensor(Operators):
     def mT(self) -> Tensor:
         return np.swapaxes(self, -1, -2)  # type: ignore[return-value]
 
+    @property
+    def device(self) -> str:
+        return "cpu"  # as for each of NumPy's arrays
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np
+
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array of shape {self.shape}>"
 
@@ -136,7 +143,12 @@ class Tensor(Operators):
         return (self[position] for position in range(len(self)))
 
     def astype(
-        self, dtype: Any, order: str = "K", casting: str = "unsafe", *, copy: bool = True
+        self,
+        dtype: Any,
+        order: str = "K",
+        casting: str = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
     ) -> Tensor:
         """The planner lays out memory, so `order` only decides whether reshapes are views."""
         if casting != "unsafe":

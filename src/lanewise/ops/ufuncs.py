@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import DTypeError
-from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat
+from lanewise.graph.dtypes import FLOAT16, FLOAT32, checked_dtype, is_bfloat, is_half
 from lanewise.graph.nodes import Node, current_graph, refusal, users_line
 from lanewise.kernels.functions import is_function
 from lanewise.ops.calls import store
@@ -35,6 +35,8 @@ _SCIPY_NAMES = {"erf": "erf", "expit": "sigmoid"}
 
 def _modf(x: Any) -> tuple[Any, Any]:
     x = np.copysign(x, x)  # in the float type that NumPy would pick
+    if is_half(x.dtype):  # as it would be stored, which is what `trunc` sees
+        x = x.astype(FLOAT32).astype(x.dtype)
     whole = np.trunc(x)
     return np.copysign(np.where(np.isinf(x), 0, x - whole), x), whole
 

@@ -1,4 +1,4 @@
-"""What a traced function gets in place of callable objects, and of the builtin `type`.
+"""What a traced function gets in place of callable objects, and of the builtins that inspect.
 
 A kept trace has checked only what calling an object reads. Any other use of the object ends that
 trace, and the function is then traced on each call, with the object itself.
@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NoReturn
+
+import numpy as np
 
 from lanewise.graph.nodes import active_graph, is_ours, refusal
 from lanewise.graph.numbers import TracedFloat
@@ -80,6 +82,32 @@ def real_type(*arguments: Any, **keywords: Any) -> Any:
     if issubclass(kind, CallOnly):
         _inspected(arguments[0])
     return kind
+
+
+def real_hasattr(value: Any, name: str, /) -> bool:
+    """A stand-in has attributes of its own, and lacks those that cannot be traced."""
+    kind = type(value)
+    if issubclass(kind, CallOnly):
+        _inspected(value)
+    if kind is Tensor:
+        return hasattr(np.zeros((), value.dtype)[() if value.is_surely_scalar else ...], name)
+    return hasattr(value.value if kind is TracedFloat else value, name)
+
+
+def real_getattr(value: Any, name: str, /, *default: Any) -> Any:
+    kind = type(value)
+    if issubclass(kind, CallOnly):
+        _inspected(value)
+    if kind is not Tensor and kind is not TracedFloat:
+        return getattr(value, name, *default)
+    if not real_hasattr(value, name):
+        if default:
+            return default[0]
+        raise AttributeError(f"{real_type(value).__name__!r} object has no attribute {name!r}")
+    try:
+        return real_type(value) if name == "__class__" else getattr(value, name)
+    except AttributeError:  # which the caller must not take for an answer
+        raise refusal(f"the attribute {name!r} cannot be traced") from None
 
 
 class _LikeType(type):

@@ -185,7 +185,9 @@ class FunctionNode(PytreeNode):
         count = len(self.names)
         changed = _bound(self.names, parts[:count])
         namespace, code = value.__globals__, self.code
-        if any(part is plain_type for part in changed.values()):
+        if any(
+            part is plain_type or part is hasattr or part is getattr for part in changed.values()
+        ):
             from lanewise.dispatch.freshness.questions import asking_code  # few functions need it
 
             changed = {name: part for name, part in changed.items() if part is not plain_type}

@@ -1,4 +1,4 @@
-"""Makes `type`, `id` and `is` see through stand-ins.
+"""Makes `type`, `hasattr`, `getattr`, `id` and `is` see through stand-ins.
 
 Python lets no object answer these for itself, so the functions that ask run a copy of their code
 that asks us. A function that is traced on each call runs on the program's own objects, whose
@@ -19,7 +19,7 @@ from typing import Any
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.freshness.bytecode import Instruction, edited, instructions_of, jump_targets
-from lanewise.dispatch.freshness.disguises import plain_type, real_type
+from lanewise.dispatch.freshness.disguises import plain_type, real_getattr, real_hasattr, real_type
 from lanewise.dispatch.freshness.reach import names_in, reached_functions
 from lanewise.dispatch.freshness.reads import CodeCopy, own_code
 
@@ -67,6 +67,8 @@ class _Operator(SimpleNamespace):
 
 _ANSWERS = {
     id(type): real_type,
+    id(hasattr): real_hasattr,
+    id(getattr): real_getattr,
     id(id): _id,
     id(operator.is_): _is,
     id(operator.is_not): _is_not,
