@@ -339,6 +339,24 @@ def test_arrays_with_their_own_arithmetic_are_refused(value):
         lw.jit(lambda a: a + value)(X)
 
 
+class Periodic(np.ndarray):
+    def __getitem__(self, index):
+        return np.asarray(self)[index % len(self) if type(index) is int else index]
+
+    def sum(self, **options):
+        return np.asarray(self)[:-1].sum(**options)
+
+
+def test_a_subclass_has_its_own_attributes_and_methods():
+    plain, scaled = X.view(Periodic), X.view(Periodic)
+    scaled.gain = 3.0
+    agree(lambda a: a * getattr(a, "gain", 1.0) + hasattr(a, "gain"), (plain,), (scaled,))
+    np.testing.assert_array_equal(lw.jit(lambda a: a + a.max())(plain), X + 5)
+    for function in lambda a: a[1], lambda a: a.sum(), lambda a: np.sum(a):
+        with pytest.raises(lw.TraceError, match="that Periodic defines cannot be traced"):
+            lw.jit(function)(plain)
+
+
 @pytest.mark.parametrize("kind", [Checked, Tropical])
 def test_operations_take_the_data_of_such_arrays(kind):
     value, held = X.view(kind), [X.view(kind)]
@@ -373,6 +391,8 @@ def test_a_matrix_is_refused_only_where_it_differs():
         lambda a: a.sum(1),
         lambda a: np.sum(a, 1),
         lambda a: a.ravel(),
+        lambda a: a @ X[0, :2],
+        lambda a: sum(a),
     ):
         with pytest.raises(lw.TraceError, match=r"np\.matrix"):
             lw.jit(function)(m)

@@ -174,4 +174,6 @@ class _StandIns:
         if has_own_arithmetic(original):
             return Sealed(tensor, type(original), name)
         tensor.library = library_of(original)
+        if isinstance(original, np.ndarray) and type(original) is not np.ndarray:
+            tensor.special = original
         return tensor

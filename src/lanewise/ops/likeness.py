@@ -93,6 +93,17 @@ def check_matrix_rank(result: Result) -> Result:
     return result
 
 
+def check_inherited(special: object, method: str) -> None:
+    """For a method that the user's code calls on the stand-in of an array of a subclass."""
+    if special is None or is_ours(sys._getframe(2)):
+        return
+    owner = next(kind for kind in type(special).__mro__ if method in vars(kind))
+    if owner.__module__.partition(".")[0] != "numpy":
+        raise refusal(
+            f"the {method} that {owner.__name__} defines cannot be traced; pass np.asarray(array)"
+        )
+
+
 def warn_of_pytorch(method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """For a method that the user's code calls on a value that comes from a PyTorch tensor."""
     if method not in _IN_PYTORCH or is_ours(sys._getframe(2)):

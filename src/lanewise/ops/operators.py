@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 
 from lanewise.graph.nodes import Node, refusal
 from lanewise.ops.expressions import Operand, apply_function
-from lanewise.ops.likeness import check_matrix_product, inheriting
+from lanewise.ops.likeness import check_matrix_product, check_matrix_rank, inheriting
 from lanewise.ops.numpy_names import numpy_function, numpy_results
 from lanewise.ops.operands import TensorBase, listed, to_operand
 from lanewise.ops.strict_powers import numpy_power
@@ -72,10 +72,10 @@ class Operators(TensorBase):
         raise NotImplementedError
 
     def __matmul__(self, other: Any) -> Self:
-        return _multiplied(self, other)  # type: ignore[no-any-return]
+        return check_matrix_rank(_multiplied(self, other))  # type: ignore[no-any-return]
 
     def __rmatmul__(self, other: Any) -> Self:
-        return _multiplied(other, self)  # type: ignore[no-any-return]
+        return check_matrix_rank(_multiplied(other, self))  # type: ignore[no-any-return]
 
     def __divmod__(self, other: Any) -> tuple[Self, Self]:
         return self // other, self % other

@@ -16,7 +16,7 @@ from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat
 from lanewise.graph.nodes import DType, Node, current_graph, is_ours, refusal, users_line
 from lanewise.graph.shaping import replaced
 from lanewise.ops.expressions import apply_function, convert, typed
-from lanewise.ops.likeness import check_matrix_rank, inheriting, warn_of_pytorch
+from lanewise.ops.likeness import check_inherited, check_matrix_rank, inheriting, warn_of_pytorch
 from lanewise.ops.numpy_names import call_function, numpy_function
 from lanewise.ops.operands import to_operand
 from lanewise.ops.operators import Operators, numpy_operand
@@ -49,6 +49,7 @@ class Tensor(Operators):
         "_views",
         "is_scalar",
         "is_surely_scalar",
+        "special",
         "type_is_stated",
     )
 
@@ -61,6 +62,7 @@ class Tensor(Operators):
         self.is_surely_scalar = False  # if NumPy gives no array here; as an index, it gives a view
         self.is_dense = self.is_ordered = True
         self.library = ""
+        self.special: Any = None  # the array that it stands for, if that is of a subclass
 
     @classmethod
     def wrap(cls, node: Node) -> Self:
@@ -140,7 +142,7 @@ class Tensor(Operators):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[position] for position in range(len(self)))
+        return map(self.__getitem__, range(len(self)))  # whose caller is then the user's code
 
     def astype(
         self,
@@ -246,6 +248,7 @@ class Tensor(Operators):
         return view
 
     def __getitem__(self, key: Any) -> Tensor:
+        check_inherited(self.special, "__getitem__")
         parts = key if isinstance(key, tuple) else (key,)
         result = self._indexed(key, any(each is ... for each in parts))
         # An array as an index gives a copy, even if it has no axes.
@@ -293,6 +296,7 @@ class Tensor(Operators):
         raise refusal(f"the array attribute {name!r} cannot be traced", UntraceableAttributeError)
 
     def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        check_inherited(self.special, name)
         if self.library == "torch":
             warn_of_pytorch(name, args, kwargs)
         return check_matrix_rank(getattr(np, name)(self, *args, **kwargs))
@@ -301,6 +305,8 @@ class Tensor(Operators):
         return check_matrix_rank(numpy_function("ufunc")(ufunc, method, inputs, kwargs))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function.__name__ in _NUMPY_METHODS:  # NumPy's function calls the method
+            check_inherited(self.special, function.__name__)
         return check_matrix_rank(call_function(function, args, kwargs))
 
     def viewed(

@@ -84,11 +84,22 @@ def real_type(*arguments: Any, **keywords: Any) -> Any:
     return kind
 
 
+def _asks_subclass(value: Any, name: str) -> bool:
+    """Whether only the array itself can answer. No key holds that, so such a trace is not kept."""
+    if type(value) is not Tensor or value.special is None or hasattr(np.ndarray, name):
+        return False
+    if not value.graph.state.is_repeated:
+        value.graph.state.objection = f"it asks an array for {name!r}, which may change"
+    return True
+
+
 def real_hasattr(value: Any, name: str, /) -> bool:
     """A stand-in has attributes of its own, and lacks those that cannot be traced."""
     kind = type(value)
     if issubclass(kind, CallOnly):
         _inspected(value)
+    if _asks_subclass(value, name):
+        return hasattr(value.special, name)
     if kind is Tensor:
         return hasattr(np.zeros((), value.dtype)[() if value.is_surely_scalar else ...], name)
     return hasattr(value.value if kind is TracedFloat else value, name)
@@ -98,6 +109,8 @@ def real_getattr(value: Any, name: str, /, *default: Any) -> Any:
     kind = type(value)
     if issubclass(kind, CallOnly):
         _inspected(value)
+    if _asks_subclass(value, name):
+        return getattr(value.special, name, *default)
     if kind is not Tensor and kind is not TracedFloat:
         return getattr(value, name, *default)
     if not real_hasattr(value, name):
