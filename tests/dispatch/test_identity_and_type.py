@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.dispatch.freshness.bytecode import Instruction, edited, instructions_of
+from lanewise.dispatch.freshness.bytecode import PyInstruction, edited, instructions_of
 
 pytestmark = pytest.mark.core
 
@@ -209,7 +209,7 @@ def described(code):
 def test_edited_code_keeps_its_jumps_handlers_and_lines(function):
     code = function.__code__
     loads = {at: each for at, each in instructions_of(code).items() if "LOAD" in each.name}
-    edits = {at: [each, *[Instruction("NOP")] * 7] for at, each in loads.items()}
+    edits = {at: [each, *[PyInstruction("NOP")] * 7] for at, each in loads.items()}
     longer = edited(code, edits, code.co_consts)
     assert len(longer.co_code) >= len(code.co_code) + 14 * len(loads)
     assert described(longer) == described(code)

@@ -14,7 +14,7 @@ _CACHE = dis.opmap["CACHE"]
 _LONG_LOCATION, _NO_LOCATION = 0xF0, 0xF8  # the first byte of an entry for one code unit
 
 
-class Instruction(NamedTuple):
+class PyInstruction(NamedTuple):
     name: str
     argument: int = 0
     caches: int = 0  # the code units that the interpreter keeps behind it
@@ -25,9 +25,9 @@ class Instruction(NamedTuple):
         return bytes([*prefix, dis.opmap[self.name], low, *[_CACHE, 0] * self.caches])
 
 
-def instructions_of(code: CodeType) -> dict[int, Instruction]:
+def instructions_of(code: CodeType) -> dict[int, PyInstruction]:
     """By the code unit at which each starts, with any EXTENDED_ARG before it."""
-    found: dict[int, Instruction] = {}
+    found: dict[int, PyInstruction] = {}
     start = last = argument = 0
     for unit, (opcode, byte) in enumerate(zip(code.co_code[::2], code.co_code[1::2], strict=True)):
         if opcode == dis.EXTENDED_ARG:
@@ -36,7 +36,7 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
         if opcode == _CACHE:
             found[last] = found[last]._replace(caches=found[last].caches + 1)
         else:
-            last, found[start] = start, Instruction(dis.opname[opcode], argument | byte)
+            last, found[start] = start, PyInstruction(dis.opname[opcode], argument | byte)
         start, argument = unit + 1, 0
     return found
 
@@ -50,7 +50,7 @@ def jump_targets(code: CodeType) -> dict[int, int]:
 
 
 def edited(
-    code: CodeType, edits: Mapping[int, Sequence[Instruction]], constants: Sequence[Any]
+    code: CodeType, edits: Mapping[int, Sequence[PyInstruction]], constants: Sequence[Any]
 ) -> CodeType:
     """`edits` replace the instructions at those starts. They do not jump, or use more stack."""
     old, targets = instructions_of(code), jump_targets(code)

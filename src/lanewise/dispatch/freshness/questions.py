@@ -18,7 +18,12 @@ from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 from lanewise.base.frozen import NamedTuple
-from lanewise.dispatch.freshness.bytecode import Instruction, edited, instructions_of, jump_targets
+from lanewise.dispatch.freshness.bytecode import (
+    PyInstruction,
+    edited,
+    instructions_of,
+    jump_targets,
+)
 from lanewise.dispatch.freshness.disguises import plain_type, real_getattr, real_hasattr, real_type
 from lanewise.dispatch.freshness.reach import names_in, reached_functions
 from lanewise.dispatch.freshness.reads import CodeCopy, own_code
@@ -126,11 +131,11 @@ def _copy_of(identity: int, code: CodeType, asking: frozenset[tuple[str, int]]) 
         for each in code.co_consts
     ]
 
-    def load(value: Any) -> Instruction:
+    def load(value: Any) -> PyInstruction:
         constants.append(value)
-        return Instruction("LOAD_CONST", len(constants) - 1)
+        return PyInstruction("LOAD_CONST", len(constants) - 1)
 
-    edits: dict[int, list[Instruction]] = {}
+    edits: dict[int, list[PyInstruction]] = {}
     keys, targets = dict(asking), set(jump_targets(code).values())
     found = instructions_of(code)
     steps = list(found.values())
@@ -138,12 +143,12 @@ def _copy_of(identity: int, code: CodeType, asking: frozenset[tuple[str, int]]) 
     for at, (start, (opname, argument, _)) in enumerate(found.items()):
         key = keys.get(names[at])
         if opname == "IS_OP" and (steps[at - 1].name != "LOAD_CONST" or start in targets):
-            pair = Instruction("BUILD_TUPLE", 2)
+            pair = PyInstruction("BUILD_TUPLE", 2)
             edits[start] = [pair, load(_Identical()), _CONTAINS._replace(argument=argument)]
         elif key is None:
             continue
         elif argument & 1:  # the load prepares a call
-            call = [load(_ANSWERS[key]), Instruction("PUSH_NULL")]
+            call = [load(_ANSWERS[key]), PyInstruction("PUSH_NULL")]
             edits[start] = call if sys.version_info >= (3, 13) else call[::-1]
         elif key != id(type):
             edits[start] = [load(_ANSWERS[key])]
