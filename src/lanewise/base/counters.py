@@ -19,6 +19,8 @@ class Counters:
     def __init__(self) -> None:
         self.compiled = 0
         self.loaded = 0
+        self.traced = 0  # calls
+        self.planned = 0  # problems
         self.code_sizes: dict[int, int] = {}  # by the id of each live kernel
 
 

@@ -7,17 +7,21 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
-from lanewise.dispatch.compiled import Compiled
+from lanewise.dispatch.compiled import Entry
 from lanewise.graph.snapshots import Lifetime
 
 MOST_ENTRIES = 512
+MOST_BYTES = 64 << 20  # of plans; the latest stays whatever its size
 
 
 class PartialKey:
     """A cache entry that says what else the key needs, or that the function must be traced
     again."""
+
+    nbytes = 0
 
     def __init__(self, *, fixed: tuple[int, ...] = (), retrace: str = "") -> None:
         self.fixed = fixed  # the positions of the floats whose values complete the key
@@ -26,7 +30,7 @@ class PartialKey:
         self.last_used = 0
 
 
-_entries: dict[Hashable, Compiled | PartialKey] = {}
+_entries: dict[Hashable, Entry | PartialKey] = {}
 _clock = itertools.count(1)
 
 
@@ -36,14 +40,14 @@ def exact_values(numbers: Sequence[Any], positions: Sequence[int]) -> tuple[Any,
     return tuple([(position, float(numbers[position]).hex()) for position in positions])
 
 
-def find(key: Hashable) -> Compiled | PartialKey | None:
+def find(key: Hashable) -> Entry | PartialKey | None:
     entry = _entries.get(key)
     if entry is not None:
         entry.last_used = next(_clock)
     return entry
 
 
-def find_for(key: Hashable, numbers: Sequence[Any]) -> Compiled | PartialKey | None:
+def find_for(key: Hashable, numbers: Sequence[Any]) -> Entry | PartialKey | None:
     """As `find`, but completes the key with the floats whose values the trace depends on."""
     entry = find(key)
     if type(entry) is PartialKey and entry.fixed:
@@ -51,7 +55,7 @@ def find_for(key: Hashable, numbers: Sequence[Any]) -> Compiled | PartialKey | N
     return entry
 
 
-def keep(key: Hashable, entry: Compiled | PartialKey, lifetimes: Iterable[Lifetime]) -> None:
+def keep(key: Hashable, entry: Entry | PartialKey, lifetimes: Iterable[Lifetime]) -> None:
     """Keeps an entry until one of the lifetimes ends, or it is among the least recently used."""
     watched = list(lifetimes)
     for lifetime in watched:
@@ -60,10 +64,28 @@ def keep(key: Hashable, entry: Compiled | PartialKey, lifetimes: Iterable[Lifeti
     entry.last_used = next(_clock)
     _drop(key)
     _entries[key] = entry
-    if len(_entries) > MOST_ENTRIES:
-        by_age = sorted(_entries.copy().items(), key=lambda item: _last_use(item[1]))
-        for old, _ in by_age[: MOST_ENTRIES // 4]:
-            _drop(old)
+    _make_room()
+
+
+def grew(entry: Entry, *, is_too_large: bool) -> None:
+    """Says that an entry takes more memory than it did."""
+    if is_too_large or entry.nbytes > MOST_BYTES:
+        for key, each in _entries.copy().items():
+            if each is entry:
+                _drop(key)
+    _make_room()
+
+
+def _make_room() -> None:
+    entries = _entries.copy()
+    count, total = len(entries), sum([entry.nbytes for entry in entries.values()])
+    if count <= MOST_ENTRIES and total <= MOST_BYTES:
+        return
+    latest = max(entries.values(), key=attrgetter("last_used"))
+    for key, entry in sorted(entries.items(), key=lambda item: _last_use(item[1])):
+        if entry is not latest and (4 * count > 3 * MOST_ENTRIES or 4 * total > 3 * MOST_BYTES):
+            count, total = count - 1, total - entry.nbytes
+            _drop(key)
 
 
 def clear() -> None:
@@ -71,9 +93,9 @@ def clear() -> None:
         _drop(key)
 
 
-def _last_use(entry: Compiled | PartialKey) -> int:
+def _last_use(entry: Entry | PartialKey) -> int:
     """When an entry was last used. Guards bypass the cache, so they are asked too."""
-    guards = entry.guards.copy().values() if isinstance(entry, Compiled) else ()
+    guards = entry.guards.copy().values() if isinstance(entry, Entry) else ()
     if sum(guard.was_used() for guard in guards):
         entry.last_used = next(_clock)
     return entry.last_used
@@ -87,7 +109,7 @@ def _forget(serial: int) -> None:
 
 def _drop(key: Hashable) -> None:
     entry = _entries.pop(key, None)
-    if isinstance(entry, Compiled):
+    if isinstance(entry, Entry):
         entry.is_kept = False
         for guard in entry.guards.copy().values():
             guard.disable()

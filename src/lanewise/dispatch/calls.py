@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lanewise.base.frozen import NamedTuple
-from lanewise.dispatch.compiled import Compiled
+from lanewise.dispatch.compiled import Entry
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.tracing import Trace
 from lanewise.targets.options import Options
@@ -21,10 +21,10 @@ class Call(NamedTuple):
 
 
 class Resolved(NamedTuple):
-    compiled: Compiled
+    compiled: Entry
     flat: FlatArguments
     inputs: list[Any]  # the arrays, and then the floats, that the executable takes
-    trace: Trace  # if it is traced on each call, the floats may differ from `compiled`'s
+    trace: Trace | None  # this call's own, if it is traced on each call
     retrace: str = ""  # why the function is traced on each call, if it is
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,9 @@ import numpy as np
 from lanewise.base.errors import ArgumentError
 from lanewise.dispatch.outputs import check_outs_apart
 from lanewise.dispatch.pipeline import Variant, build
-from lanewise.dispatch.tracing import Trace
+from lanewise.dispatch.tracing import NumberProgram, Trace
 from lanewise.kernels.problem import Settings
+from lanewise.ops.pytrees import TreeDef
 from lanewise.runtime.memory.arrays import result_converter
 from lanewise.runtime.memory.layouts import FloatArgument, Layout
 from lanewise.runtime.memory.overlap import meeting_pairs
@@ -23,6 +24,8 @@ from lanewise.schedule.stages import Program, steps_of
 from lanewise.targets.host import host_target
 from lanewise.targets.options import Options
 from lanewise.targets.table import target_named
+
+_BYTES_PER_STAGE, _BYTES_PER_NODE = 8000, 300
 
 
 def settings_of(options: Options) -> Settings:
@@ -39,19 +42,55 @@ def allocated(layout: Layout) -> Array:
     )
 
 
-class Compiled:
-    """A trace and its executables: one for each way to pass outputs. It keeps no array alive."""
+class Entry:
+    """Compiled code, as the cache and the guards see it. It keeps no array alive."""
 
-    def __init__(self, trace: Trace, options: Options, outs: Sequence[Any] | None) -> None:
-        self.trace, self.options, self.settings = trace, options, settings_of(options)
-        self._outs = None if outs is None else tuple(map(Layout.of, outs))
-        self._variants: dict[tuple[bool, bool], Variant] = {}
-        self.main = self.variant(allocates=outs is None)
+    call: Callable[..., Any]  # as an Executable's
+
+    def __init__(self, tree: TreeDef, numbers: NumberProgram, options: Options) -> None:
+        self.tree, self.numbers, self.options = tree, numbers, options
         self.lifetimes: frozenset[int] = frozenset()  # it leaves the cache when one of them ends
         self.last_used = self.uses = 0
         self.is_kept = True
         self.exact_values: tuple[Any, ...] = ()  # of the floats that are part of its key
         self.guards: dict[object, Any] = {}  # see guards.py
+
+    @property
+    def nbytes(self) -> int:
+        """Roughly the memory that it takes, apart from kernels and constants."""
+        raise NotImplementedError
+
+    def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any] | None:
+        """`inputs` are the arrays and then the floats. It gives None if it declines them."""
+        raise NotImplementedError
+
+    def run_overlapping(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
+        """Runs a call whose outputs may overlap its inputs, or gives None."""
+
+    def nested(self, results: Sequence[Any], first: Any = None) -> Any:
+        """The results as the pytree that the function returned, in the library of the array
+        `first`."""
+        if first is not None and type(first) is not np.ndarray:
+            convert = result_converter(first)
+            results = results if convert is None else list(map(convert, results))
+        return results[0] if self.tree.kind is None else self.tree.unflatten(iter(results))
+
+
+class Compiled(Entry):
+    """A trace and its executables: one for each way to pass outputs."""
+
+    def __init__(self, trace: Trace, options: Options, outs: Sequence[Any] | None) -> None:
+        super().__init__(trace.tree, trace.numbers, options)
+        self.trace, self.settings = trace, settings_of(options)
+        self._outs = None if outs is None else tuple(map(Layout.of, outs))
+        self._variants: dict[tuple[bool, bool], Variant] = {}
+        self.main = self.variant(allocates=outs is None)
+        self.call = self.main.call
+
+    @property
+    def nbytes(self) -> int:
+        stages = sum(len(variant.program.items) for variant in self._variants.copy().values())
+        return stages * _BYTES_PER_STAGE + len(self.trace.graph.flow.nodes) * _BYTES_PER_NODE
 
     def variant(self, *, allocates: bool = False, buffered: bool = False) -> Variant:
         """Builds an executable on first use. A `buffered` one lets outputs overlap inputs."""
@@ -62,7 +101,6 @@ class Compiled:
         return self._variants[key]
 
     def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
-        """`inputs` are the arrays and then the floats."""
         if outs is None:
             result = self.variant(allocates=True).call(*inputs)
         elif (result := self.main.call(*inputs, *outs)) is None:
@@ -91,15 +129,6 @@ class Compiled:
     def allocated(self, inputs: Sequence[Any]) -> list[Any]:
         """New arrays for the results."""
         return list(map(allocated, self.main.program.outputs))
-
-    def nested(self, results: Sequence[Any], first: Any = None) -> Any:
-        """The results as the pytree that the function returned, in the library of the array
-        `first`."""
-        if first is not None and type(first) is not np.ndarray:
-            convert = result_converter(first)
-            results = results if convert is None else list(map(convert, results))
-        tree = self.trace.tree
-        return results[0] if tree.kind is None else tree.unflatten(iter(results))
 
     def _built(self, allocates: bool, buffered: bool) -> Variant:
         outs = self.main.program.outputs if buffered else None if allocates else self._outs

@@ -13,17 +13,26 @@ from lanewise.base.errors import UnsupportedError
 from lanewise.dispatch import cache
 from lanewise.dispatch.borrowing import check_unmoved
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
-from lanewise.dispatch.compiled import Compiled
+from lanewise.dispatch.compiled import Compiled, Entry
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import Unpredictable, tests_identity
-from lanewise.dispatch.guards import MOST_TOKENS, Guard, GuardedCall, never
+from lanewise.dispatch.guards import MOST_TOKENS, GuardedCall, GuardTable, guard_for, never
 from lanewise.dispatch.outputs import take_outs
 from lanewise.dispatch.tracing import TracedCall, trace
+from lanewise.dispatch.varying import (
+    Repeats,
+    SizedCall,
+    Varying,
+    can_bind,
+    sizeless_tokens,
+    variation_under,
+)
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.calls import Parameters, called, given_outs, inlined
 from lanewise.ops.constant import Constant
 from lanewise.ops.quantized import Quantized
+from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.tensors import mark_written
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.options import current_options, options
@@ -32,8 +41,6 @@ if TYPE_CHECKING:
     from lanewise.dispatch.primitive import Primitive
 
 _USES_BEFORE_GUARD = 2  # generating one costs as much as some tens of look-ups
-_GUARDS_PER_HINT = 4
-_MOST_HINTS = 1024
 
 
 def _residence(call: Call, arrays: list[Any]) -> Any:
@@ -60,15 +67,30 @@ class Dispatcher:
 
     An operation `is_trusted` to depend on its arguments alone. For a jit function, the globals and
     closure variables that it reads are part of each call's key too.
+
+    `varying` names the axes of a call's arrays whose sizes are run-time values. Without it, an
+    operation learns which those are from its calls, and a jit function has none.
     """
 
-    __slots__ = ("_guards", "_lifetime", "parameters", "recent")
+    __slots__ = (
+        "_guards",
+        "_lifetime",
+        "_repeats",
+        "_sized_guards",
+        "_varying",
+        "parameters",
+        "recent",
+    )
 
-    def __init__(self, parameters: Parameters, *, is_trusted: bool) -> None:
+    def __init__(
+        self, parameters: Parameters, *, is_trusted: bool, varying: Varying | None = None
+    ) -> None:
         self.parameters = parameters
         self._lifetime = Lifetime() if is_trusted else None
         self.recent: GuardedCall = never
-        self._guards: dict[Hashable, tuple[GuardedCall, ...]] = {}  # by a hint; the latest first
+        self._guards, self._sized_guards = GuardTable(), GuardTable()
+        self._varying = varying
+        self._repeats = Repeats() if is_trusted and varying is None else None
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The slow path: finds or compiles a plan for a call that the latest guard rejected."""
@@ -80,14 +102,28 @@ class Dispatcher:
             if result is not None and result is not NotImplemented:
                 self.recent = attempt
                 return result
+        constants = tuple([each for each in hint if not isinstance(each, tuple)])
+        may_bind = self._repeats is None or not self._repeats.is_frequent(hint)
+        for attempt in self._sized_guards.get(constants, ()) if may_bind else ():
+            result = attempt(function, args, kwargs)
+            if result is not None and result is not NotImplemented:
+                self.recent = self.recent if self._repeats else attempt
+                return result
         keywords, out = tuple(kwargs), kwargs.pop("out", None)
         call, given = self._call_of(function, args, kwargs, out)
-        compiled, flat, inputs, _, retrace = self._resolve(call)
-        results = compiled.run(inputs, call.outs)
+        compiled, flat, inputs, _, retrace = self._resolve(call, may_bind=may_bind)
+        if (results := compiled.run(inputs, call.outs)) is None:
+            compiled, flat, inputs, _, retrace = self._resolve(call)
+            results = compiled.run(inputs, call.outs)
         mark_written(given or ())
         compiled.uses += 1
         if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(flat.tokens) < MOST_TOKENS:
-            self._install(hint, _guard(compiled, flat, call, keywords, out))
+            attempt = guard_for(compiled, flat, call, keywords, out)
+            is_sized = not isinstance(compiled, Compiled)
+            (self._sized_guards if is_sized else self._guards).put(
+                constants if is_sized else hint, attempt
+            )
+            self.recent = self.recent if is_sized and self._repeats else attempt
         return compiled.nested(given) if given else compiled.nested(results, flat.first)
 
     def prepare(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Primitive:
@@ -133,32 +169,52 @@ class Dispatcher:
         given = None if out is None else given_outs(out)
         return Call(function, args, kwargs, given and take_outs(given), current_options()), given
 
-    def _resolve(self, call: Call) -> Resolved:
+    def sized_call(self, function: Any, args: tuple[Any, ...]) -> SizedCall | None:
+        """For planning ahead. None if only a plan for its very sizes serves the call."""
+        call, _ = self._call_of(function, args, {}, None)
+        return self._sized_call(call, self._flattened(call, follows=True))
+
+    def _resolve(self, call: Call, *, may_bind: bool = False) -> Resolved:
+        """If it `may_bind`, the answer may have run-time sizes, and so decline to run."""
         try:
             flat = self._flattened(call, follows=True)
         except Unpredictable as reason:
             retrace = str(reason)
         else:
-            outs = _outs_key(call.outs)
-            serial = self._lifetime and self._lifetime.serial
             where = _residence(call, flat.arrays)
-            key: tuple[Any, ...]
-            key = (serial, call.options, where, len(call.args), outs, *call.kwargs, *flat.tokens)
-            key += flat.aliases()
+            key = self._key(call, flat, (where, _outs_key(call.outs)), flat.tokens)
             entry = cache.find_for(key, flat.numbers)
             if entry is None:
                 with compile_lock:  # whoever held it may have compiled this very call
-                    entry = cache.find_for(key, flat.numbers) or self._compile(call, flat, key)
-            if isinstance(entry, Compiled):
+                    sized = self._sized_call(call, flat) if may_bind and where is None else None
+                    entry = cache.find_for(key, flat.numbers) or (sized and sized.ready())
+                    entry = entry or self._compile(call, flat, key)
+                    if sized is not None and isinstance(entry, Compiled):
+                        sized.note_plain_success()
+            if isinstance(entry, Entry):
                 try:
-                    inputs = flat.arrays + entry.trace.numbers(flat.numbers)
+                    inputs = flat.arrays + entry.numbers(flat.numbers)
                 except ArithmeticError:  # the function must meet it, since it may catch it
                     return self._retraced(call, "arithmetic on its floats raises an error")
-                return Resolved(entry, flat, inputs, entry.trace)
+                return Resolved(entry, flat, inputs, None)
             resolved = self._retraced(call, entry.retrace)
             cache.keep(key, entry, self._lifetimes(flat.lifetimes))
             return resolved
         return self._retraced(call, retrace)
+
+    def _key(self, call: Call, flat: FlatArguments, kind: Hashable, tokens: list[Any]) -> Hashable:
+        serial = self._lifetime and self._lifetime.serial
+        return serial, call.options, kind, len(call.args), *call.kwargs, *tokens, *flat.aliases()
+
+    def _sized_call(self, call: Call, flat: FlatArguments) -> SizedCall | None:
+        if (self._varying is None and self._repeats is None) or not can_bind(call.options):
+            return None
+        outs = tuple([(out.ndim, out.dtype) for out in call.outs or ()])
+        key = self._key(call, flat, ("sizes", outs), sizeless_tokens(flat))
+        lifetimes = self._lifetimes(flat.lifetimes)
+        variation = variation_under(key, [*flat.arrays, *(call.outs or ())], lifetimes)
+        tracer = partial(self._trace, call, flat)
+        return variation.call(call, flat, self._varying, tracer, lifetimes)
 
     def _compile(
         self, call: Call, flat: FlatArguments, key: Hashable
@@ -219,11 +275,16 @@ class Dispatcher:
         flat = FlatArguments(follows)
         for value, name in zip((*call.args, *call.kwargs.values()), self._names(call), strict=True):
             flat.add(value, name)
+        flat.passed = len(flat.arrays)
         if self._lifetime is None:
             flat.add(call.function, "the function")
         return flat
 
-    def _trace(self, call: Call, flat: FlatArguments) -> TracedCall:
+    def _trace(
+        self, call: Call, flat: FlatArguments, layouts: list[Layout] | None = None
+    ) -> TracedCall:
+        """`layouts` stand for the arrays and then the outs, if their sizes are run-time values."""
+
         def run(values: list[Any]) -> Any:
             function = values.pop() if self._lifetime is None else call.function
             args, rest = values[: len(call.args)], values[len(call.args) :]
@@ -233,16 +294,12 @@ class Dispatcher:
             return called(function, args, kwargs)
 
         names = self._names(call) + ["the function"] * (self._lifetime is None)
-        traced = trace(flat, names, run, call.outs, is_operation=self._lifetime is not None)
+        arrays, outs = flat.arrays, call.outs
+        if layouts is not None:
+            arrays, outs = layouts[: len(arrays)], outs and layouts[len(arrays) :]
+        traced = trace(flat, arrays, names, run, outs, is_operation=self._lifetime is not None)
         check_unmoved([*flat.arrays, *(call.outs or ())])
         return traced
-
-    def _install(self, hint: Hashable, attempt: GuardedCall) -> None:
-        if len(self._guards) >= _MOST_HINTS:
-            self._guards.clear()
-        others = [other for other in self._guards.get(hint, ()) if other is not attempt]
-        self._guards[hint] = (attempt, *others[: _GUARDS_PER_HINT - 1])
-        self.recent = attempt
 
 
 def _hint(args: tuple[Any, ...]) -> Hashable:
@@ -257,21 +314,6 @@ def _hint(args: tuple[Any, ...]) -> Hashable:
         elif kind is ndarray or isinstance(getattr(value, "shape", None), tuple):
             hint += (value.shape,)
     return hint
-
-
-def _guard(
-    compiled: Compiled, flat: FlatArguments, call: Call, keywords: tuple[str, ...], out: Any
-) -> GuardedCall:
-    """One entry of the cache serves every way to spell a call, and each needs its own guard."""
-    spelling = keywords, type(out), *map(type, out if type(out) is tuple else ())
-    guard = compiled.guards.get(spelling)
-    if guard is None:
-        guard = Guard(compiled, flat, len(call.args), tuple(call.kwargs), keywords, out)
-        guard = compiled.guards.setdefault(spelling, guard)
-        if not compiled.is_kept:
-            guard.disable()
-    attempt: GuardedCall = guard.attempt
-    return attempt
 
 
 def _outs_key(outs: list[Any] | None) -> Hashable:

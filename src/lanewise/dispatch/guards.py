@@ -6,13 +6,14 @@ arrays, so a call on arrays alone reads none of their attributes.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import combinations
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from lanewise.dispatch.compiled import Compiled
+from lanewise.dispatch.calls import Call
+from lanewise.dispatch.compiled import Entry
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import MISSING
@@ -27,6 +28,8 @@ from lanewise.targets.options import current_scope
 # From the function, the arguments and the keywords to the result, or to None or NotImplemented.
 GuardedCall: TypeAlias = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 MOST_TOKENS = 2000
+_GUARDS_PER_HINT = 4
+_MOST_HINTS = 1024
 _MOST_IN_PAIRS = 12  # of objects that must differ; a set of their ids is faster for more
 
 
@@ -37,7 +40,7 @@ def never(*arguments: Any) -> None:
 class Guard:
     def __init__(
         self,
-        compiled: Compiled,
+        compiled: Entry,
         flat: FlatArguments,
         positional: int,
         named: Sequence[str],
@@ -57,7 +60,7 @@ class Guard:
             "scope": current_scope,
             "active": active_graph,
             "options": compiled.options,
-            "call": compiled.main.call,
+            "call": compiled.call,
             "overlapping": compiled.run_overlapping,
             "as_ndarray": as_ndarray,
             "Constant": Constant,
@@ -74,7 +77,7 @@ class Guard:
         if outs:
             overlapping = f"overlapping([{', '.join(inputs)}], [{', '.join(outs)}])"
             running.append(f"if result is None: result = {overlapping}")
-        running += self._returning(compiled.trace.tree, flat.first, out)
+        running += self._returning(compiled.tree, flat.first, out)
         keywords_differ = f"len(kwargs) != {len(keywords)}" if keywords else "kwargs"
         if len(named) > 1:
             keywords_differ = f"tuple(kwargs) != {keywords!r}"
@@ -151,8 +154,8 @@ class Guard:
             else:
                 self._require(f"len({{{', '.join(f'id({v})' for v in names)}}}) == {len(names)}")
 
-    def _passed_numbers(self, compiled: Compiled) -> list[str]:
-        program, names = compiled.trace.numbers, [name for name, _ in self._numbers]
+    def _passed_numbers(self, compiled: Entry) -> list[str]:
+        program, names = compiled.numbers, [name for name, _ in self._numbers]
         for position, exact in compiled.exact_values:
             self._require(f"float({names[position]}).hex() == {exact!r}")
         if not program.tail and all(kind is float for _, kind in self._numbers):
@@ -183,3 +186,28 @@ class Guard:
             lines.append("results = result if type(result) is tuple else [result]")
         each = "iter(results)" if convert is None else f"map({self._named(convert)}, results)"
         return [*lines, f"return {self._named(tree.unflatten)}({each})"]
+
+
+def guard_for(
+    compiled: Entry, flat: FlatArguments, call: Call, keywords: tuple[str, ...], out: Any
+) -> GuardedCall:
+    """One entry of the cache serves every way to spell a call, and each needs its own guard."""
+    spelling = keywords, type(out), *map(type, out if type(out) is tuple else ())
+    guard = compiled.guards.get(spelling)
+    if guard is None:
+        guard = Guard(compiled, flat, len(call.args), tuple(call.kwargs), keywords, out)
+        guard = compiled.guards.setdefault(spelling, guard)
+        if not compiled.is_kept:
+            guard.disable()
+    attempt: GuardedCall = guard.attempt
+    return attempt
+
+
+class GuardTable(dict[Hashable, tuple[GuardedCall, ...]]):
+    """A dispatcher's guards by a hint, the latest first."""
+
+    def put(self, hint: Hashable, attempt: GuardedCall) -> None:
+        if len(self) >= _MOST_HINTS:
+            self.clear()
+        others = [other for other in self.get(hint, ()) if other is not attempt]
+        self[hint] = (attempt, *others[: _GUARDS_PER_HINT - 1])

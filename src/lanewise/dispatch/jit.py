@@ -6,10 +6,11 @@ import functools
 import sys
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
-from lanewise.base.errors import DTypeError
+from lanewise.base.errors import DTypeError, UnsupportedError
 from lanewise.dispatch.dispatcher import Dispatcher
+from lanewise.dispatch.varying import EVERY_ARGUMENT
 from lanewise.ops.calls import Parameters
 
 __all__ = ["jit"]
@@ -25,11 +26,20 @@ class Jit:
     # Serves the copies that stand in for a Jit inside a trace.
     _dispatcher = Dispatcher(Parameters(), is_trusted=False)
 
-    def __init__(self, function: Callable[..., Any], dispatcher: Dispatcher | None = None) -> None:
+    dynamic = False
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        dispatcher: Dispatcher | None = None,
+        dynamic: bool = False,
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function = function
+        self.function, self.dynamic = function, dynamic
         self._dispatcher = dispatcher or Dispatcher(
-            Parameters(_parameters_of(function)), is_trusted=False
+            Parameters(_parameters_of(function)),
+            is_trusted=False,
+            varying=EVERY_ARGUMENT if dynamic else None,
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -48,11 +58,11 @@ class Jit:
             return self
         method = MethodType(self.function, instance)
         if "_bound_dispatcher" not in vars(self):
-            self._bound_dispatcher = Jit(method)._dispatcher
-        return Jit(method, self._bound_dispatcher)
+            self._bound_dispatcher = Jit(method, dynamic=self.dynamic)._dispatcher
+        return Jit(method, self._bound_dispatcher, self.dynamic)
 
     def __repr__(self) -> str:
-        return f"jit({self.function!r})"
+        return f"jit({self.function!r}{', dynamic=True' * self.dynamic})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only the function travels, and the receiver compiles it for its own machine."""
@@ -61,8 +71,8 @@ class Jit:
             # Pickle looks a function up by its name, which as a decorator we have taken.
             if "_twin" not in vars(self):
                 self._twin = _renamed(function, f"{function.__qualname__}._twin")
-            return _unpickled, (self._twin,)
-        return Jit, (function,)
+            return _unpickled, (self._twin, self.dynamic)
+        return Jit, (function, None, self.dynamic)
 
     def __getattr__(self, name: str) -> Any:
         if name == "_twin":  # a process that has not pickled this is unpickling it
@@ -70,19 +80,38 @@ class Jit:
         raise AttributeError(f"a jit function has no attribute {name!r}")
 
 
-def jit(function: Callable[..., Any]) -> Jit:
+_DECORATOR: Any = object()
+
+
+@overload
+def jit(function: Callable[..., Any], *, dynamic: bool = False, fallback: bool = False) -> Jit: ...
+@overload
+def jit(
+    *, dynamic: bool = False, fallback: bool = False
+) -> Callable[[Callable[..., Any]], Jit]: ...
+def jit(function: Any = _DECORATOR, *, dynamic: bool = False, fallback: bool = False) -> Any:
     """Traces `function`, fuses what it does, and runs that as one native call.
 
     It may use operators, this library's operations, NumPy's ufuncs, `np.where`, `np.clip`,
     reductions, `astype`, reshapes, transposes, slices and joins. Arrays and floats, whether passed
     or captured, are run-time arguments. Ints, bools, strings, None and tuples of them are compiled
     in. The compiled function takes `out=`, a tuple where `function` returns one.
+
+    If `dynamic`, the sizes of the arguments are run-time values, so new ones need no new trace.
     """
+    if type(dynamic) is not bool:
+        raise DTypeError(f"dynamic is {dynamic!r}; expected True or False")
+    if fallback:
+        raise UnsupportedError("fallback is True, which is not built yet; expected False")
+    if function is _DECORATOR:
+        return functools.partial(jit, dynamic=dynamic)
     if not callable(function):
         raise DTypeError(
             f"function is of type {type(function).__name__}; expected something callable"
         )
-    return function if isinstance(function, Jit) else Jit(function)
+    if isinstance(function, Jit):
+        return Jit(function.function, dynamic=True) if dynamic > function.dynamic else function
+    return Jit(function, dynamic=dynamic)
 
 
 def _parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
@@ -113,10 +142,10 @@ def _renamed(function: FunctionType, qualified_name: str) -> FunctionType:
     return twin
 
 
-def _unpickled(function: FunctionType) -> Jit:
+def _unpickled(function: FunctionType, dynamic: bool = False) -> Jit:
     """The decorated function itself if it came by name, and a new one if it came by value."""
     home = _renamed(function, function.__qualname__.removesuffix("._twin"))
     found = _found_by_name(home)
     if isinstance(found, Jit) and function in (found.function, found._twin):
         return found
-    return Jit(home)
+    return Jit(home, dynamic=dynamic)

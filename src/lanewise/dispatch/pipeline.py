@@ -15,7 +15,7 @@ from lanewise.schedule.fusion import fuse
 from lanewise.schedule.lowering import lower
 from lanewise.schedule.planning import compile_stages, plan
 from lanewise.schedule.requests import fold_constants
-from lanewise.schedule.stages import Program
+from lanewise.schedule.stages import LoweredCall, Program
 
 
 class Runnable(Protocol):
@@ -49,14 +49,22 @@ def build(
 ) -> Variant:
     """Rewrites, fuses, plans, compiles and links a trace. `lower` explains `outs` and
     `buffered`."""
-    graph = rewrite(traced, settings.target)
-    fusion = fuse(graph)
-    lowered = lower(graph, fusion, settings, outs, buffered)
-    fold_constants(lowered.folded)
+    lowered = lowered_call(traced, settings, outs, buffered=buffered)
     planned = plan(lowered.requests)
     program = Program(compile_stages(planned), lowered.outputs, lowered.in_place, lowered.folded)
     executable = link(program)
     return Variant(program, executable, _logged(executable.call, program))
+
+
+def lowered_call(
+    traced: CallGraph, settings: Settings, outs: Sequence[Layout] | None, *, buffered: bool = False
+) -> LoweredCall:
+    """The stages before planning. With run-time sizes, they run once for all sizes."""
+    graph = rewrite(traced, settings.target)
+    fusion = fuse(graph)
+    lowered = lower(graph, fusion, settings, outs, buffered)
+    fold_constants(lowered.folded)
+    return lowered
 
 
 def _logged(call: Callable[..., Any], program: Program) -> Callable[..., Any]:

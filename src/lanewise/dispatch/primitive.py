@@ -12,6 +12,7 @@ from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.binding import BoundCall
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
+from lanewise.dispatch.compiled import Compiled
 from lanewise.dispatch.explain import checksum_note, explain, stage_title, stage_traffic
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments, Token
@@ -67,7 +68,9 @@ class Primitive:
     ) -> None:
         """`detour` is given if the trace may depend on which arguments are one object."""
         self._detour = detour
-        compiled, flat, inputs, self._trace, self._retrace = resolved
+        compiled, flat, inputs, trace, self._retrace = resolved
+        assert isinstance(compiled, Compiled)
+        self._trace = trace or compiled.trace
         self._compiled, self._parameters, self._first = compiled, parameters, flat.first
         self._numbers, self._follows = flat.numbers, flat.follows
         self._borrowed = inputs[len(flat.arrays) : len(self._trace.graph.arrays)]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.base.counters import counters
 from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.borrowing import read_contents, settle
@@ -17,7 +18,7 @@ from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import Unpredictable
 from lanewise.dispatch.outputs import check_outs, flatten_results
 from lanewise.graph.dataflow import CallGraph, Dataflow, live_nodes
-from lanewise.graph.nodes import Graph, Node, NodeKind, TraceState
+from lanewise.graph.nodes import Graph, HostTable, Node, NodeKind, TraceState
 from lanewise.graph.numbers import TracedFloat
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.expressions import convert
@@ -63,10 +64,12 @@ class TracedCall(NamedTuple):
     arrays: list[Any]
     lifetimes: set[Lifetime]
     refusals: int  # how many calls could not be traced, although the function went on
+    tables: list[HostTable]
 
 
 def trace(
     flat: FlatArguments,
+    arrays: Sequence[Any],
     names: Sequence[str],
     run: Callable[[list[Any]], Any],
     outs: Sequence[Any] | None,
@@ -75,14 +78,17 @@ def trace(
 ) -> TracedCall:
     """Calls `run` with the unflattened arguments, in which arrays and floats are traced values.
 
+    `arrays` are those of `flat`, or layouts with run-time sizes that stand for them.
+
     Raises `Unpredictable` if the function needs an object itself, and not its stand-in.
     """
     state = TraceState(None if flat.follows else read_contents)
     graph = Graph(state)
+    counters.traced += 1
     state.numbers += flat.numbers
     try:
         with graph:
-            stand_ins = _StandIns(flat, state, is_operation)
+            stand_ins = _StandIns(flat, arrays, state, is_operation)
             values = [stand_ins.next(name) for name in names]
             with nullcontext() if flat.follows else stand_ins.seen_through(flat):
                 tree, results = flatten_results(run(values))
@@ -95,6 +101,7 @@ def trace(
             state.arrays,
             state.lifetimes,
             state.refusals,
+            state.tables,
         )
     finally:
         graph.clear()
@@ -122,10 +129,12 @@ def _finished(graph: Graph, results: list[Node], tree: TreeDef, reached: int) ->
 
 
 class _StandIns:
-    def __init__(self, flat: FlatArguments, state: TraceState, is_operation: bool) -> None:
+    def __init__(
+        self, flat: FlatArguments, arrays: Sequence[Any], state: TraceState, is_operation: bool
+    ) -> None:
         self._aliases, self._is_operation = dict(flat.aliases()), is_operation
         self._entries = enumerate(zip(flat.tokens, flat.values, strict=True))
-        self._arrays: Iterator[Any] = iter(flat.arrays)
+        self._arrays: Iterator[Any] = iter(arrays)
         self._numbers = iter(
             [TracedFloat(state, position) for position in range(len(flat.numbers))]
         )

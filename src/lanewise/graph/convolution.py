@@ -92,6 +92,7 @@ class Conv(_ToImage):
     """From `x` and `w` to `y`."""
 
     name: ClassVar[str] = "conv"
+    packs_constants: ClassVar[bool] = True
 
     stores_channels_last: bool = False  # whatever the order of a channels-first input in memory
 
@@ -106,6 +107,7 @@ class ConvBackwardData(_ToImage):
     """From `dy` and `w` to `dx`: the transposed convolution."""
 
     name: ClassVar[str] = "conv_backward_data"
+    packs_constants: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,7 @@ class ConvBackwardWeights(_Direction):
     """From `x` and `dy` to `dw`."""
 
     name: ClassVar[str] = "conv_backward_weights"
+    packs_constants: ClassVar[bool] = True
 
 
 def why_not_winograd(axes: tuple[Axis, ...], sums_floats: bool) -> str | None:

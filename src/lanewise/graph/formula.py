@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class Term:
 @dataclass(frozen=True)
 class Formula:
     """Element-wise work with any number of inputs and outputs, as a list of terms."""
+
+    is_opaque: ClassVar[bool] = True
 
     inputs: tuple[np.dtype[Any], ...]
     terms: tuple[Term, ...]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.base.sizes import has_sizes
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.runtime.memory.views import Array, View
 
@@ -18,6 +19,8 @@ def known_array(node: Node) -> Array | None:
         view: View = node.attr
         return view.array()
     if node.is_constant and node.kind in (NodeKind.RESHAPE, NodeKind.BROADCAST):
+        if has_sizes(node.shape):
+            return None
         base = known_array(node.inputs[0])
         rearrange: Any = np.reshape if node.kind is NodeKind.RESHAPE else np.broadcast_to
         return None if base is None else rearrange(base, node.shape)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, Token
 from enum import Enum
 from operator import attrgetter
@@ -14,6 +14,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import TraceError, UnsupportedError
+from lanewise.base.frozen import NamedTuple
 from lanewise.graph.operation import ArrayType
 from lanewise.runtime.memory.views import Shape
 
@@ -30,6 +31,7 @@ class NodeKind(Enum):
     NUMBER = "number"  # its position among the call's numbers
     CONSTANT = "constant"  # a View of Stored memory
     LITERAL = "literal"  # the bytes of a scalar
+    SIZE = "size"  # the Size whose value it is, as an int64
     IOTA = "iota"  # nothing: it is the vector 0, 1, 2, ...
     PARAMETER = "parameter"  # its position among the parameters of a loop's body or of a branch
     ELEMENTWISE = "elementwise"  # the function's name, as in a Term
@@ -45,7 +47,7 @@ class NodeKind(Enum):
 
 
 VIEWS = frozenset({NodeKind.RESHAPE, NodeKind.TRANSPOSE, NodeKind.SLICE, NodeKind.BROADCAST})
-_FIXED = frozenset({NodeKind.CONSTANT, NodeKind.LITERAL, NodeKind.IOTA})
+_FIXED = frozenset({NodeKind.CONSTANT, NodeKind.LITERAL, NodeKind.SIZE, NodeKind.IOTA})
 _is_constant = attrgetter("is_constant")
 
 
@@ -77,6 +79,16 @@ class Node:
         return f"<{self.kind.value} {self.position}: {self.dtype}{list(self.shape)}>"
 
 
+class HostTable(NamedTuple):
+    """An array that Python computes from run-time sizes, and passes to each call."""
+
+    make: Callable[..., Any]
+    arguments: tuple[Any, ...]  # which hold Sizes
+
+    def array(self, arguments: Sequence[Any]) -> Any:
+        return np.ascontiguousarray(self.make(*arguments))
+
+
 class TraceState:
     """What one trace learns about its call, apart from nodes. Its sub-graphs share this."""
 
@@ -86,6 +98,7 @@ class TraceState:
         self.read_contents, self.is_repeated = read_contents, read_contents is not None
         self.allows_inexact = False  # whether rewrites may change the last bits and the NaNs
         self.arrays: list[Any] = []  # the run-time arguments
+        self.tables: list[HostTable] = []  # for the last of those
         self.contents: dict[int, bytes] = {}  # by position, of those that the function may change
         self.unchanged: dict[
             object, tuple[object, str]

@@ -30,6 +30,7 @@ class Operation(ABC):
     may_fold: ClassVar[bool] = True  # whether it is computed only once if its inputs are constant
     # Whether result `i` may take the memory of input `i`, if nothing reads that input afterwards.
     overwrites: ClassVar[bool] = False
+    packs_constants: ClassVar[bool] = False  # whether its planners derive data from constant inputs
 
     @abstractmethod
     def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:

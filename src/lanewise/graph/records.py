@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from lanewise.base.frozen import dataclass
 from lanewise.graph.formula import Formula
 from lanewise.graph.operation import ArrayType, Fusible, Operation
+from lanewise.graph.spans import Span
 from lanewise.runtime.memory.views import Shape, View, memory_order
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class Matmul(Fusible):
     """
 
     name: ClassVar[str] = "matmul"
+    packs_constants: ClassVar[bool] = True
 
     depth: int
 
@@ -182,7 +184,7 @@ class UpdateSlice(Update):
 
     name: ClassVar[str] = "update_slice"
 
-    region: tuple[range, ...]  # the positions along each axis; none is empty
+    region: tuple[Span, ...]  # the positions along each axis; none is empty
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,11 @@ from itertools import zip_longest
 from typing import Any
 
 from lanewise.base.errors import ArgumentError, DTypeError, IndexRangeError, ShapeError
+from lanewise.base.sizes import surely_equal
+from lanewise.graph.dtypes import INT64
 from lanewise.graph.nodes import DType, Node, NodeKind, current_graph, refusal, users_line
 from lanewise.graph.records import UpdateSlice
+from lanewise.graph.spans import Span, as_index, position_in, span_of, whole
 from lanewise.runtime.memory.views import Shape
 
 
@@ -19,15 +22,15 @@ def integers(value: Any, name: str) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
     try:
         if isinstance(value, Iterable) and getattr(value, "ndim", None) != 0:
-            return tuple(map(operator.index, value))
-        return (operator.index(value),)
+            return tuple(map(as_index, value))
+        return (as_index(value),)
     except TypeError:
         raise DTypeError(f"{name} is {value!r}; expected integers{users_line()}") from None
 
 
 def checked_axes(axes: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
     """Distinct axes, none of them negative."""
-    given = integers(axes, name)
+    given = tuple(map(operator.index, integers(axes, name)))
     if not all(-rank <= axis < rank for axis in given):
         raise ShapeError(
             f"{name} is {axes}; expected axes of an array of rank {rank}{users_line()}"
@@ -37,10 +40,18 @@ def checked_axes(axes: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
     return tuple(axis % rank for axis in given)
 
 
+def broadcast_shapes(first: Shape, second: Shape) -> Shape:
+    """As NumPy's function, which would pin run-time sizes."""
+    both = _broadcast_together(first, second)
+    if both is None:
+        raise ShapeError(f"the shapes are {first} and {second}; expected shapes that broadcast")
+    return both
+
+
 def broadcast_shape(nodes: Sequence[Node], function: str) -> Shape:
     shape = nodes[0].shape
     for node in nodes:
-        if node.shape != shape and node.shape:
+        if node.shape and not surely_equal(node.shape, shape):
             both = _broadcast_together(shape, node.shape)
             if both is None:
                 described = " and ".join(_described(operand) for operand in nodes if operand.shape)
@@ -71,9 +82,9 @@ def broadcasts_to(own: Shape, shape: Shape) -> bool:
 
 
 def broadcast(node: Node, shape: Shape) -> Node:
-    if node.shape == shape:
+    if surely_equal(node.shape, shape):
         return node
-    if min(shape, default=0) < 0 or not broadcasts_to(node.shape, shape):
+    if any(n < 0 for n in shape) or not broadcasts_to(node.shape, shape):
         raise ShapeError(
             f"an array has the shape {_described(node)}; "
             f"expected one that broadcasts to {shape}{users_line()}"
@@ -89,14 +100,14 @@ def reshape(node: Node, shape: Shape) -> Node:
     size, full = math.prod(node.shape), shape
     if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
         full = tuple(size // known if n == -1 else n for n in shape)
-    if math.prod(full) != size or min(full, default=0) < 0:
+    if math.prod(full) != size or any(n < 0 for n in full):
         raise ShapeError(
             f"shape is {shape}; expected one with the {size} elements "
             f"of an array of shape {node.shape}{users_line()}"
         )
     if node.kind is NodeKind.RESHAPE:
         node = node.inputs[0]
-    if node.shape == full:
+    if surely_equal(node.shape, full):
         return node
     return current_graph().add(NodeKind.RESHAPE, (node,), full, node.dtype)
 
@@ -114,19 +125,18 @@ def transpose(node: Node, axes: Any = None) -> Node:
     return current_graph().add(NodeKind.TRANSPOSE, (node,), shape, node.dtype, order)
 
 
-def sliced(node: Node, ranges: Sequence[range]) -> Node:
-    """The elements at these positions, a range for each axis."""
-    shape = tuple(map(len, ranges))
-    walks = tuple([(r.start, r.step if len(r) > 1 else 1) if r else (0, 1) for r in ranges])
-    if shape == node.shape and all(walk == (0, 1) for walk in walks):
+def sliced(node: Node, spans: Sequence[Span]) -> Node:
+    """The elements at these positions, a span for each axis."""
+    shape = tuple([span.length for span in spans])
+    walks = tuple([(start, step if n > 1 else 1) if n else (0, 1) for start, n, step in spans])
+    if all(walk == (0, 1) for walk in walks) and shape == node.shape:
         return node
     return current_graph().add(NodeKind.SLICE, (node,), shape, node.dtype, walks)
 
 
 def sliced_along(node: Node, axis: int, part: slice) -> Node:
-    return sliced(
-        node, [range(n)[part if i == axis else slice(None)] for i, n in enumerate(node.shape)]
-    )
+    spans = [span_of(n, part) if i == axis else whole(n) for i, n in enumerate(node.shape)]
+    return sliced(node, spans)
 
 
 def expanded_index(key: Any, rank: int) -> list[Any]:
@@ -142,23 +152,23 @@ def expanded_index(key: Any, rank: int) -> list[Any]:
     return [*entries[:at], *[slice(None)] * missing, *entries[at + 1 :]]
 
 
-def index_ranges(shape: Shape, entries: Sequence[Any]) -> tuple[list[range], Shape]:
+def index_spans(shape: Shape, entries: Sequence[Any]) -> tuple[list[Span], Shape]:
     """The positions that integers, slices and None pick on each axis, and the result's shape."""
-    ranges: list[range] = []
+    spans: list[Span] = []
     result: list[int] = []
     for entry in entries:
         if entry is None:
             result.append(1)
             continue
-        positions = range(shape[len(ranges)])
+        size, is_slice = shape[len(spans)], type(entry) is slice
         try:
             if isinstance(entry, bool):
                 raise TypeError  # NumPy takes it as a mask
-            picked = positions[entry]
+            spans.append(span_of(size, entry) if is_slice else Span(position_in(size, entry), 1))
         except IndexError:
             raise IndexRangeError(
-                f"the index for axis {len(ranges)} is {entry}; "
-                f"expected one within its size of {len(positions)}{users_line()}"
+                f"the index for axis {len(spans)} is {entry}; "
+                f"expected one within its size of {size}{users_line()}"
             ) from None
         except ValueError:
             raise ArgumentError(f"a slice's step is 0; expected any other{users_line()}") from None
@@ -167,10 +177,9 @@ def index_ranges(shape: Shape, entries: Sequence[Any]) -> tuple[list[range], Sha
                 f"indexing with {entry!r} cannot be traced; expected integers, slices of "
                 "integers, None, an ellipsis, or one array of integers"
             ) from None
-        if isinstance(picked, range):
-            result.append(len(picked))
-        ranges.append(picked if isinstance(picked, range) else range(picked, picked + 1))
-    return ranges, tuple(result)
+        if is_slice:
+            result.append(spans[-1].length)
+    return spans, tuple(result)
 
 
 def concatenate(nodes: Sequence[Node], axis: int) -> Node:
@@ -196,15 +205,21 @@ def iota(size: int, dtype: DType) -> Node:
     return current_graph().add(NodeKind.IOTA, (), (size,), dtype)
 
 
-def replaced(whole: Node, ranges: Sequence[range], part: Node) -> Node:
-    """`whole` with `part`, of its type, at these positions."""
-    shape = tuple(map(len, ranges))
+def replaced(base: Node, spans: Sequence[Span], part: Node) -> Node:
+    """`base` with `part`, of its type, at these positions."""
+    shape = tuple([span.length for span in spans])
     if 0 in shape:
-        return whole
-    # Backward ranges turn around, so that equal regions are equal.
-    part = sliced(reshape(part, shape), [range(len(r))[:: 1 if r.step > 0 else -1] for r in ranges])
-    if shape == whole.shape:
+        return base
+    # Backward spans turn around, so that equal regions are equal.
+    turns = [whole(n) if step > 0 else whole(n).reversed() for _, n, step in spans]
+    part = sliced(reshape(part, shape), turns)
+    if shape == base.shape:
         return part
-    region = tuple([r if r.step > 0 else r[::-1] for r in ranges])
-    update = UpdateSlice(tuple([r if len(r) > 1 else range(r[0], r[0] + 1) for r in region]))
-    return current_graph().add(NodeKind.OPERATION, (whole, part), whole.shape, whole.dtype, update)
+    region = [span if span.step > 0 else span.reversed() for span in spans]
+    update = UpdateSlice(tuple([s if s.length > 1 else Span(s.start, 1) for s in region]))
+    return current_graph().add(NodeKind.OPERATION, (base, part), base.shape, base.dtype, update)
+
+
+def size_node(size: int) -> Node:
+    """A run-time size as a value."""
+    return current_graph().add(NodeKind.SIZE, (), (), INT64, size)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from lanewise.graph import shaping
 from lanewise.graph.dtypes import computed_in, is_float
 from lanewise.graph.nodes import SEVERAL, Node, NodeKind, current_graph, refusal
 from lanewise.graph.records import UpdateSlice
+from lanewise.graph.spans import Span
 from lanewise.ops import reduce
 from lanewise.ops.activations import DERIVATIVES_FROM_OUTPUT
 from lanewise.ops.derivatives import CHOOSERS
@@ -148,11 +150,11 @@ def _rearranged_back(node: Node, g: Tensor) -> Sequence[Any]:
     if node.kind is NodeKind.TRANSPOSE:
         return [g.transpose(np.argsort(node.attr))]
     if node.kind is NodeKind.CONCATENATE:
-        cuts = np.cumsum([part.shape[node.attr] for part in node.inputs[:-1]])
+        cuts = list(accumulate(part.shape[node.attr] for part in node.inputs[:-1]))
         return np.split(g, cuts, node.attr)
     walks = zip(node.attr, node.shape, strict=True)
-    ranges = [range(start, start + size * step, step) for (start, step), size in walks]
-    return [Tensor(shaping.replaced(_zeros(shape, g), ranges, g.node))]
+    spans = [Span(start, size, step) for (start, step), size in walks]
+    return [Tensor(shaping.replaced(_zeros(shape, g), spans, g.node))]
 
 
 @gradient(UpdateSlice)

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError
+from lanewise.base.sizes import is_size, plain
 from lanewise.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, is_float, is_half
 from lanewise.graph.formula import CONVERSIONS, DECISIONS
 from lanewise.graph.nodes import VIEWS, DType, Node, NodeKind, current_graph, refusal, users_line
 from lanewise.graph.numbers import TracedFloat, computed_number
-from lanewise.graph.shaping import broadcast, broadcast_shape
+from lanewise.graph.shaping import broadcast, broadcast_shape, size_node
 from lanewise.kernels.functions import function_named
 from lanewise.ops.promotion import OperandType, common_type, resolve_types
 from lanewise.targets.options import current_options
@@ -48,7 +49,9 @@ def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None =
         types, result = resolve_types(name, [type_of(operand) for operand in operands], dtype)
     except DTypeError as error:
         raise DTypeError(f"{error}{users_line()}") from None
-    if any(type(operand) is int for operand in operands):
+    if name == "power":  # whose code, and so whose bits, depend on a known operand
+        operands = plain(list(operands))
+    if any(type(operand) is int or is_size(operand) for operand in operands):
         decided = _decided_comparison(name, operands, types)
         if decided is not None:
             return decided
@@ -78,12 +81,12 @@ def _rounded_before_widening(operand: Operand, dtype: DType) -> Operand:
 
 def clipped(value: Operand, low: Operand | None, high: Operand | None) -> Node:
     """A bound does not apply if it is None, or an int beyond the range of an integer result."""
-    if type(low) is int or type(high) is int:
+    if int in (low.__class__, high.__class__):
         dtype = common_type(*[type_of(each) for each in (value, low, high) if each is not None])
         if dtype.kind in "iu":
             limits = np.iinfo(dtype)
-            low = max(low, limits.min) if type(low) is int else low
-            high = min(high, limits.max) if type(high) is int else high
+            low = max(low, limits.min) if low.__class__ is int else low
+            high = min(high, limits.max) if high.__class__ is int else high
     if low is None:
         return typed(value, None) if high is None else apply_function("minimum", [value, high])
     if high is None:
@@ -94,7 +97,7 @@ def clipped(value: Operand, low: Operand | None, high: Operand | None) -> Node:
 def type_of(operand: Operand) -> OperandType:
     if type(operand) is Node:
         return operand.dtype
-    return float if type(operand) is TracedFloat else type(operand)
+    return float if type(operand) is TracedFloat else operand.__class__
 
 
 def typed(operand: Operand, dtype: DType | None) -> Node:
@@ -105,11 +108,19 @@ def typed(operand: Operand, dtype: DType | None) -> Node:
         dtype = np.dtype(type_of(operand))
     if type(operand) is TracedFloat:
         return number_node(operand, dtype)
+    if is_size(operand):
+        return _size_as(operand, dtype)
     state = current_graph().state
     if state.is_repeated and type(operand) is float and (2 * operand) % 1 != 0:
         # It may come from state that changes. Whole numbers and halves make cheaper code.
         return number_node(TracedFloat.added(state, operand), dtype)
     return literal(operand, dtype)
+
+
+def _size_as(size: Any, dtype: DType) -> Node:
+    if dtype.kind in "iu" and not np.iinfo(dtype).min <= size <= np.iinfo(dtype).max:
+        return literal(int(size), dtype)  # which raises the error
+    return convert(size_node(size), dtype, "astype")
 
 
 def literal(value: Any, dtype: DType) -> Node:

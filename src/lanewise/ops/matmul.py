@@ -53,7 +53,7 @@ def _batch(a: Shape, b: Shape) -> Shape:
     if a[:-2] == b[:-2] or len(b) <= 2:
         return a[:-2]
     try:
-        return np.broadcast_shapes(a[:-2], b[:-2])
+        return shaping.broadcast_shapes(a[:-2], b[:-2])
     except ValueError:
         raise ShapeError(
             f"a has shape {a} and b has shape {b}; expected batch axes that broadcast, "

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from lanewise.base.errors import ShapeError
+from lanewise.base.sizes import Size
 from lanewise.graph.dtypes import checked_dtype
 from lanewise.graph.nodes import Graph, Node, NodeKind, current_graph, refusal
 from lanewise.graph.numbers import TracedFloat, concrete
@@ -26,6 +27,8 @@ class TensorBase:
     """The base of Tensor, for the modules that Tensor itself imports."""
 
     __slots__ = ("graph", "is_dense", "is_ordered", "library", "node")
+
+    takes_sizes = True  # so that a Size leaves arithmetic with it to its own operators
 
     graph: Graph
     node: Node
@@ -52,7 +55,7 @@ def array_node(array: Any, name: str) -> Node:
 def to_operand(value: Any, name: str) -> Operand:
     """A value's node. Python's numbers stay as they are, since their type depends on their use."""
     kind = type(value)
-    if kind is float or kind is int or kind is bool:
+    if kind is float or kind is int or kind is bool or kind is Size:
         return value  # type: ignore[no-any-return]
     graph = current_graph()
     if isinstance(value, TensorBase):

@@ -16,6 +16,7 @@ from lanewise.runtime.system.locks import compile_lock
 if TYPE_CHECKING:
     from lanewise.dispatch.dispatcher import Dispatcher
     from lanewise.dispatch.primitive import Primitive
+    from lanewise.dispatch.varying import Varying
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -28,12 +29,12 @@ class Compilable(Protocol):
     def prepare(self, *args: Any, out: Any = None, **kwargs: Any) -> Primitive: ...
 
 
-def operation(function: Callable[..., Any]) -> Compilable:
+def operation(function: Callable[..., Any], varying: Varying | None = None) -> Compilable:
     """The callable works on arrays and inside a trace, takes `out=`, and has `prepare`.
 
     `function` must depend on its arguments alone: unlike `jit`, this does not check what it
     reaches by name. If it has a `dtype` parameter, it receives the type of `out` there.
-    What was compiled for it is dropped with the callable.
+    What was compiled for it is dropped with the callable. `Dispatcher` explains `varying`.
     """
     signature = inspect.signature(function)
     listed = list(signature.parameters.values())
@@ -49,7 +50,7 @@ def operation(function: Callable[..., Any]) -> Compilable:
                 # operation has to compile itself.
                 from lanewise.dispatch.dispatcher import Dispatcher
 
-                dispatcher = dispatcher or Dispatcher(parameters, is_trusted=True)
+                dispatcher = dispatcher or Dispatcher(parameters, is_trusted=True, varying=varying)
         return dispatcher
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -75,7 +76,9 @@ def operation(function: Callable[..., Any]) -> Compilable:
     # The annotations speak of traced values, which callers never see.
     bare = [parameter.replace(annotation=parameter.empty) for parameter in listed]
     functools.update_wrapper(call, function)
-    call.__dict__.update(prepare=prepare, __signature__=inspect.Signature(bare))
+    call.__dict__.update(
+        prepare=prepare, _dispatcher=dispatched, __signature__=inspect.Signature(bare)
+    )
     return cast(Compilable, call)
 
 

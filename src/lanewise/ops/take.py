@@ -92,8 +92,8 @@ def _with_assignment(whole: Node, key: Any, new: Node) -> Node:
 def _assigned(whole: Node, entries: Sequence[Any], new: Node) -> Node:
     """The picked rows are taken out, changed and put back, so the rest of `whole` is not read."""
     if not any(map(is_array_index, entries)):
-        ranges, shape = shaping.index_ranges(whole.shape, entries)
-        return shaping.replaced(whole, ranges, assignable(new, shape))
+        spans, shape = shaping.index_spans(whole.shape, entries)
+        return shaping.replaced(whole, spans, assignable(new, shape))
     position, indices = next(iter(_picks(entries).items()))
     axis = sum(entry is not None for entry in entries[:position])
     inner = [*entries[:position], *[slice(None)] * indices.ndim, *entries[position + 1 :]]

@@ -15,6 +15,7 @@ from lanewise.graph import shaping
 from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat
 from lanewise.graph.nodes import DType, Node, current_graph, is_ours, refusal, users_line
 from lanewise.graph.shaping import replaced
+from lanewise.graph.spans import Span
 from lanewise.ops.expressions import apply_function, convert, typed
 from lanewise.ops.likeness import check_inherited, check_matrix_rank, inheriting, warn_of_pytorch
 from lanewise.ops.numpy_names import call_function, numpy_function
@@ -263,12 +264,12 @@ class Tensor(Operators):
                 picked.is_scalar = picked.is_surely_scalar = False
                 return picked
             return inheriting(Tensor.wrap(picked.node), [self])
-        ranges, shape = shaping.index_ranges(self.shape, entries)
+        spans, shape = shaping.index_spans(self.shape, entries)
         view = self.viewed(
-            lambda node: shaping.reshape(shaping.sliced(node, ranges), shape),
-            lambda base, new: replaced(base, ranges, new),
+            lambda node: shaping.reshape(shaping.sliced(node, spans), shape),
+            lambda base, new: replaced(base, spans, new),
         )
-        view.is_dense = self.is_dense and self.is_ordered and _is_one_run(ranges, self.shape)
+        view.is_dense = self.is_dense and self.is_ordered and _is_one_run(spans, self.shape)
         return view if shape or has_ellipsis else inheriting(Tensor.wrap(view.node), [self])
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -276,8 +277,8 @@ class Tensor(Operators):
         if any(map(is_array_index, key if isinstance(key, tuple) else (key,))):
             self._assign(numpy_function("ndarray.__setitem__")(self._own_node(), key, new))
             return
-        ranges, shape = shaping.index_ranges(self.shape, shaping.expanded_index(key, self.ndim))
-        self._assign(replaced(self._own_node(), ranges, assignable(new, shape)))
+        spans, shape = shaping.index_spans(self.shape, shaping.expanded_index(key, self.ndim))
+        self._assign(replaced(self._own_node(), spans, assignable(new, shape)))
 
     def __getattr__(self, name: str) -> Any:
         if name == "node":  # it has been assigned to through another name
@@ -414,11 +415,11 @@ def _forget_nodes(tensors: list[Tensor], any_node: Node) -> None:
         del view.node
 
 
-def _is_one_run(ranges: list[range], shape: Shape) -> bool:
+def _is_one_run(spans: list[Span], shape: Shape) -> bool:
     """Whether these positions of a C-contiguous array follow one another in memory."""
-    first = next((axis for axis, part in enumerate(ranges) if len(part) > 1), len(ranges))
-    is_full = all(len(ranges[axis]) == shape[axis] for axis in range(first + 1, len(shape)))
-    return is_full and all(part.step == 1 or len(part) < 2 for part in ranges)
+    first = next((axis for axis, span in enumerate(spans) if span.length > 1), len(spans))
+    is_full = all(spans[axis].length == shape[axis] for axis in range(first + 1, len(shape)))
+    return is_full and all(span.step == 1 or span.length < 2 for span in spans)
 
 
 def _same(node: Node) -> Node:

@@ -43,7 +43,7 @@ class Jump:
 
 
 def temporary_lifetimes(
-    steps: Sequence[Step | Jump], used: Sequence[Iterable[int | View]]
+    steps: Sequence[object], used: Sequence[Iterable[int | View]]
 ) -> dict[Temporary, tuple[int, int]]:
     """The first and the last step during which each temporary must keep its contents.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from lanewise.base.counters import counters
 from lanewise.base.errors import CompileError, Error, FallbackWarning, UnsupportedError
 from lanewise.base.frozen import dataclass
 from lanewise.kernels.problem import Declined, Plan, Problem, Settings
@@ -21,9 +22,11 @@ class Choice:
     is_filtered: bool  # whether the `impl` and `skip_impl` options applied
 
 
-def choose(problem: Problem[Any], *, filtered: bool) -> Choice:
-    """Plans a problem. If `filtered`, the `impl` and `skip_impl` options apply."""
-    return _next_choice(problem, filtered, [], None)
+def choose(problem: Problem[Any], *, filtered: bool, recovers: bool = True) -> Choice:
+    """Plans a problem. If `filtered`, the `impl` and `skip_impl` options apply. If it `recovers`,
+    a planner's fault passes the problem on to the next one."""
+    counters.planned += 1
+    return _next_choice(problem, filtered, [], None, recovers)
 
 
 def choose_again(problem: Problem[Any], failed: Choice, error: Exception) -> Choice:
@@ -37,6 +40,7 @@ def _next_choice(
     filtered: bool,
     passed_over: list[tuple[str, str]],
     failure: Exception | None,
+    recovers: bool = True,
 ) -> Choice:
     operation, target = problem.operation, problem.target
     implementations = implementations_of(operation, target)
@@ -52,6 +56,8 @@ def _next_choice(
         try:
             plan = implementation.plan(problem)
         except Exception as error:
+            if not recovers:
+                raise
             failure = error
             passed_over.append(_failure(problem, name, error))
             continue

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.graph.records import Update, UpdateSlice
+from lanewise.graph.spans import Span, whole
 from lanewise.kernels.post import Post
 from lanewise.runtime.memory.views import View
 from lanewise.schedule.requests import Requests
@@ -13,10 +14,10 @@ from lanewise.schedule.strides import is_box, is_same_memory, within
 _KEPT = "what an assignment leaves as it was"
 
 
-def add_join(requests: Requests, axis: int, parts: Sequence[View], whole: View) -> None:
+def add_join(requests: Requests, axis: int, parts: Sequence[View], joined: View) -> None:
     start = 0
     for part in parts:
-        requests.copy(part, whole.sliced(axis, start, part.shape[axis]), "a part of a join")
+        requests.copy(part, joined.sliced(axis, start, part.shape[axis]), "a part of a join")
         start += part.shape[axis]
 
 
@@ -37,10 +38,10 @@ def add_update(requests: Requests, update: Update, inputs: Sequence[View], new: 
         requests.add(update, others, Post.store(new))
 
 
-def _around(box: Sequence[range], shape: Sequence[int]) -> list[list[range]]:
+def _around(box: Sequence[Span], shape: Sequence[int]) -> list[list[Span]]:
     """Boxes that cover the rest of an array."""
     return [
-        [*box[:axis], side, *map(range, shape[axis + 1 :])]
+        [*box[:axis], side, *map(whole, shape[axis + 1 :])]
         for axis, inside in enumerate(box)
-        for side in (range(inside.start), range(inside.stop, shape[axis]))
+        for side in (whole(inside.start), Span(inside.last + 1, shape[axis] - inside.last - 1))
     ]

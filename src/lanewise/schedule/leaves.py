@@ -7,10 +7,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from lanewise.base.sizes import bucket, is_size
 from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.nodes import DType, Node, NodeKind
 from lanewise.graph.snapshots import snapshot
-from lanewise.runtime.memory.views import Argument, Stored, View
+from lanewise.runtime.memory.views import Argument, Ramp, SizeValue, Stored, View
 
 _iota_tables: WeakValueDictionary[tuple[int, DType], Stored] = WeakValueDictionary()
 
@@ -35,6 +36,8 @@ def leaf_views(flow: Dataflow, given: dict[Node, View]) -> dict[Node, View]:
             views[node] = node.attr
         elif node.kind is NodeKind.LITERAL:
             views[node] = _literal_view(node.attr, node.dtype)
+        elif node.kind is NodeKind.SIZE:
+            views[node] = View(SizeValue(node.attr), 0, (), (), node.dtype)
         elif node.kind is NodeKind.IOTA:
             views[node] = _iota_view(node.shape[0], node.dtype)
         elif 0 in node.shape and node not in given:
@@ -49,8 +52,12 @@ def _literal_view(data: bytes, dtype: DType) -> View:
 
 def _iota_view(size: int, dtype: DType) -> View:
     """The start of a table whose length is a power of two, so that nearby sizes share it."""
-    length = 1 << max(size - 1, 0).bit_length()
-    table = Stored(None, lambda: np.arange(length, dtype=dtype))
-    return View(
-        _iota_tables.setdefault((length, dtype), table), 0, (size,), (dtype.itemsize,), dtype
+    buffer = (
+        Ramp(size, dtype) if is_size(size) else iota_table(2 * bucket(max(size - 1, 0)) or 1, dtype)
     )
+    return View(buffer, 0, (size,), (dtype.itemsize,), dtype)
+
+
+def iota_table(length: int, dtype: DType) -> Stored:
+    table = Stored(None, lambda: np.arange(length, dtype=dtype))
+    return _iota_tables.setdefault((length, dtype), table)

@@ -160,7 +160,7 @@ class _Lowering:
 
         if group.is_constant:
             layouts = [View.temporary(group.shape, node.dtype, group.order) for node in stored]
-            outputs = self._requests.fold((operation, inputs, formula, operands), layouts, add)
+            outputs = self._requests.fold((operation, formula), inputs + operands, layouts, add)
         else:
             outputs = [self._output(node, group) for node in stored]
             add(self._requests, outputs)
@@ -205,7 +205,7 @@ class _Lowering:
 
         copy = View.temporary(source.shape, source.dtype)
         if source.is_constant:
-            (copy,) = self._requests.fold(source, [copy], add)
+            (copy,) = self._requests.fold(_REARRANGED, [source], [copy], add)
         else:
             copy = (place and place.reshaped(source.shape)) or copy
             add(self._requests, [copy])
@@ -235,7 +235,7 @@ class _Lowering:
                 requests.add(root.attr, inputs, Post.store(*outputs))
 
         if root.is_constant:
-            outputs = self._requests.fold((root.attr, *inputs), outputs, add)
+            outputs = self._requests.fold(root.attr, inputs, outputs, add)
         else:
             add(self._requests, outputs)
         self._views |= {node: outputs[i] for i, node in used.items()}

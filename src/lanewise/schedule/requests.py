@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from lanewise.base.sizes import is_plain
 from lanewise.graph.operation import Operation
 from lanewise.graph.records import Map
 from lanewise.kernels.post import Post
@@ -60,18 +61,29 @@ class Requests:
         self.items[position] = replace(jump, to=len(self.items))
 
     def fold(
-        self, key: Hashable, layouts: Sequence[View], add: Callable[[Requests, list[View]], object]
+        self,
+        work: Hashable,
+        inputs: Sequence[View],
+        layouts: Sequence[View],
+        add: Callable[[Requests, list[View]], object],
     ) -> list[View]:
-        """Constants laid out like these temporaries. Unless `key` is known, the stages that `add`
-        asks for compute them on the host, in `fold_constants`."""
+        """Constants laid out like these temporaries. Unless that `work` has been done on these
+        inputs, the stages that `add` asks for compute them on the host, in `fold_constants`.
+
+        What depends on run-time sizes is computed by each call instead, in these temporaries.
+        """
+        key = work, *inputs
+        if not all(view.is_constant for view in inputs) or not is_plain((key, layouts)):
+            add(self, list(layouts))
+            return list(layouts)
         threads, is_strict = self.settings.threads, self.settings.strict_floats
         keys = [(key, is_strict, i, view.strides, view.dtype) for i, view in enumerate(layouts)]
         buffers = [found for each in keys if (found := _folded.get(each)) is not None]
         if len(buffers) < len(keys):
-            work = Requests(Settings(host_target(), threads, strict_floats=is_strict))
-            add(work, [replace(view, buffer=Argument(i)) for i, view in enumerate(layouts)])
+            host = Requests(Settings(host_target(), threads, strict_floats=is_strict))
+            add(host, [replace(view, buffer=Argument(i)) for i, view in enumerate(layouts)])
             sizes = [view.buffer.size for view in layouts if isinstance(view.buffer, Temporary)]
-            run = cache(partial(_run, work.items, sizes))
+            run = cache(partial(_run, host.items, sizes))
             buffers = [Stored(None, partial(lambda i: run()[i], i)) for i in range(len(keys))]
             _folded.update(zip(keys, buffers, strict=True))
         self.folded += buffers

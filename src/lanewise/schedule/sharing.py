@@ -21,32 +21,42 @@ class SharedPlans:
         self._known: dict[Hashable, tuple[list[Any], Choice]] = {}
 
     def choose(self, problem: Problem[Any], *, filtered: bool) -> Choice:
-        numbers: dict[Any, int] = {}
-        layouts = [
-            (
-                numbers.setdefault(v.buffer, len(numbers)),
-                type(v.buffer),
-                v.offset,
-                v.shape,
-                v.strides,
-                v.dtype,
-            )
-            for v in problem.inputs + problem.post.views
-        ]
-        key: Any = (problem.operation, problem.post.formula, *layouts)
+        key, buffers = layout_key(problem)
         known = self._known.get(key)
-        choice = None if known is None else _rebound(known[1], known[0], list(numbers))
+        choice = None if known is None else _rebound(known[1], counterparts(known[0], buffers))
         if choice is None:
             choice = choose(problem, filtered=filtered)
-            self._known[key] = list(numbers), choice
+            self._known[key] = buffers, choice
         return choice
 
 
-def _rebound(choice: Choice, old: list[Any], new: list[Any]) -> Choice | None:
-    """The same plan on other buffers. None if their constants have yet to be packed for it."""
+def layout_key(problem: Problem[Any]) -> tuple[Hashable, list[Any]]:
+    """All of a problem but which buffers it has; and those, each once."""
+    numbers: dict[Any, int] = {}
+    layouts = [
+        (
+            numbers.setdefault(v.buffer, len(numbers)),
+            type(v.buffer),
+            v.offset,
+            v.shape,
+            v.strides,
+            v.dtype,
+        )
+        for v in problem.inputs + problem.post.views
+    ]
+    return (problem.operation, problem.post.formula, *layouts), list(numbers)
+
+
+def counterparts(old: list[Any], new: list[Any]) -> dict[Any, Any]:
+    """From buffers, and what was derived from them, to the others' or else to None."""
     buffers: dict[Any, Any] = {}
     for before, after in zip(old, new, strict=True):
         _pair(before, after, buffers)
+    return buffers
+
+
+def _rebound(choice: Choice, buffers: dict[Any, Any]) -> Choice | None:
+    """The same plan on other buffers. None if their constants have yet to be packed for it."""
     steps = []
     for step in choice.plan.steps:
         arguments = dict(step.arguments)

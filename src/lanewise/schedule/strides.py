@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.base.sizes import surely_equal
 from lanewise.graph.nodes import VIEWS, Node, NodeKind
+from lanewise.graph.spans import Span
 from lanewise.runtime.memory.views import Shape, View
 
 
@@ -66,7 +68,7 @@ def base_of(node: Node) -> Node:
 
 
 def spread(view: View, shape: Shape) -> View:
-    return view if view.shape == shape else view.broadcast_to(shape)
+    return view if surely_equal(view.shape, shape) else view.broadcast_to(shape)
 
 
 def is_same_memory(a: View, b: View) -> bool:
@@ -75,12 +77,12 @@ def is_same_memory(a: View, b: View) -> bool:
     return all(n == 1 or s == t for n, s, t in zip(a.shape, a.strides, b.strides, strict=True))
 
 
-def within(view: View, region: Sequence[range]) -> View:
+def within(view: View, region: Sequence[Span]) -> View:
     for axis, positions in enumerate(region):
-        view = view.sliced(axis, positions.start, len(positions), positions.step)
+        view = view.sliced(axis, *positions)
     return view
 
 
-def is_box(region: Sequence[range]) -> bool:
+def is_box(region: Sequence[Span]) -> bool:
     """Whether it has no gaps, so that a few slices cover all that lies around it."""
     return all(positions.step == 1 for positions in region)

@@ -49,6 +49,7 @@ class FlatArguments:
         "follows",
         "lifetimes",
         "numbers",
+        "passed",
         "tests_identity",
         "tokens",
         "values",
@@ -60,6 +61,7 @@ class FlatArguments:
         self.tokens: list[Token] = []
         self.values: list[Any] = []  # one for each token
         self.arrays: list[Any] = []
+        self.passed = 0  # how many of those are arguments; a jit function reaches the others
         self.numbers: list[Any] = []
         self.lifetimes: list[Lifetime] = []
         self.first: Any = None  # the first array that was passed, in its own kind

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from lanewise.base.errors import OutOfMemoryError
 from lanewise.base.frozen import dataclass
+from lanewise.base.sizes import is_plain
 from lanewise.runtime.system.locks import compile_lock
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -58,7 +59,28 @@ class Argument:
 class Temporary:
     """Aligned memory of one call, which lives from the first step that names it to the last."""
 
+    is_opaque: ClassVar[bool] = True
+
     size: int
+
+
+@dataclass(frozen=True, eq=False)
+class SizeValue:
+    """An int64 that holds a run-time size."""
+
+    is_opaque: ClassVar[bool] = True
+
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Ramp:
+    """0, 1, 2, ... up to a run-time size. A planner gets a stored table that is long enough."""
+
+    is_opaque: ClassVar[bool] = True
+
+    size: int
+    dtype: np.dtype[Any]
 
 
 class Stored:
@@ -98,7 +120,7 @@ class Stored:
 class View:
     """An array at plan time. Offset and strides are in bytes; a broadcast axis has stride 0."""
 
-    buffer: Argument | Temporary | Stored
+    buffer: Argument | Temporary | Stored | SizeValue | Ramp
     offset: int
     shape: Shape
     strides: Shape
@@ -138,7 +160,10 @@ class View:
     def derived(self, key: Hashable, make: Callable[[], View]) -> View:
         """What `make` gives for this constant view, made once for each `key`."""
         assert isinstance(self.buffer, Stored)
-        return self.buffer.derived((self.offset, self.shape, self.strides, self.dtype, key), make)
+        key = self.offset, self.shape, self.strides, self.dtype, key
+        if not is_plain(key):
+            raise TypeError("what is derived from a constant must not depend on a run-time size")
+        return self.buffer.derived(key, make)
 
     def transposed(self, axes: Sequence[int]) -> View:
         shape = tuple([self.shape[axis] for axis in axes])

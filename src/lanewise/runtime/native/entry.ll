@@ -1,5 +1,5 @@
 ; The function that Python calls: it checks the arguments, allocates, and runs every step.
-; Its `self` is a NativeProgram (program.py), whose methods do what is rare.
+; Its `self` is a NativeProgram or a NativePlan, whose methods do what is rare.
 
 @float_type = external global i8
 @none = external global i8
@@ -12,7 +12,8 @@ declare void @PyErr_Clear()
 
 @make_ready = private constant [11 x i8] c"make_ready\00"
 @fail = private constant [5 x i8] c"fail\00"
-@two_integers = private constant [3 x i8] c"LL\00"
+@one_integer = private constant [2 x i8] c"L\00"
+@three_integers = private constant [4 x i8] c"LLL\00"
 
 define internal i1 @array_matches(ptr %argument, ptr %array) nounwind {
 entry:
@@ -315,8 +316,13 @@ done:
 
 ; A METH_FASTCALL function. Executable's docstring says what it takes and returns.
 define ptr @lanewise_call(ptr %self_array, ptr %objects, i64 %count) nounwind {
-entry:
   %program = load ptr, ptr %self_array->data
+  %result = tail call ptr @call_program(ptr %self_array, ptr %program, ptr %objects, i64 %count)
+  ret ptr %result
+}
+
+define internal ptr @call_program(ptr %self_array, ptr %program, ptr %objects, i64 %count) nounwind {
+entry:
   %pool = load ptr, ptr %program->pool
   %inputs = load i64, ptr %program->inputs
   %outputs = load i64, ptr %program->outputs
@@ -366,7 +372,7 @@ check_threads:
   br i1 %is_ready, label %find_result, label %get_ready
 get_ready:
   %readied = call ptr (ptr, ptr, ptr, ...) @PyObject_CallMethod(ptr %self_array, ptr @make_ready,
-                                                                ptr null)
+                                                                ptr @one_integer, i64 %threads)
   call void @Py_DecRef(ptr %readied)
   %not_readied = icmp eq ptr %readied, null
   br i1 %not_readied, label %raised, label %find_result
@@ -428,7 +434,8 @@ raise:
   %reason = phi i64 [$MISMATCH, %decline], [$NO_MEMORY, %no_memory], [%status, %stopped]
   %step = phi ptr [null, %decline], [null, %no_memory], [%stopped_at, %stopped]
   call ptr (ptr, ptr, ptr, ...) @PyObject_CallMethod(ptr %self_array, ptr @fail,
-                                                     ptr @two_integers, i64 %reason, ptr %step)
+                                                     ptr @three_integers, i64 %reason, ptr %step,
+                                                     ptr %program)
   br label %raised
 raised:
   ret ptr null

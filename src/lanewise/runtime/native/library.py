@@ -43,11 +43,14 @@ class NativeLibrary:
     def __init__(self) -> None:
         target = _baseline_target()
         self.flush_bits = _FLUSH_BITS.get(target.arch, 0)
-        (entry, worker), self._code = loader.load(
-            _object_code(target), ["lanewise_call", "lanewise_worker"], _imports()
+        exports = [f"lanewise_{name}" for name in ("call", "bind", "survey", "worker")]
+        (entry, binder, survey, worker), self._code = loader.load(
+            _object_code(target), exports, _imports()
         )
         self.pool = ThreadPool(worker)
         self._definition = _MethodDefinition(b"run", entry, _METH_FASTCALL, None)
+        self._binder_definition = _MethodDefinition(b"bind", binder, _METH_FASTCALL, None)
+        self.survey = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 7)(survey)
         pointer, python = ctypes.c_void_p, ctypes.py_object
         self._new_function = python_function("PyCFunction_NewEx", python, pointer, python, pointer)
         # Workers still run this code while the interpreter shuts down.
@@ -57,6 +60,13 @@ class NativeLibrary:
         """The call entry as a built-in function, which keeps `program` alive."""
         function: Callable[..., Any] = self._new_function(
             ctypes.addressof(self._definition), program, None
+        )
+        return function
+
+    def binder_for(self, plan: object) -> Callable[..., Any]:
+        """The same for a plan whose sizes are run-time values."""
+        function: Callable[..., Any] = self._new_function(
+            ctypes.addressof(self._binder_definition), plan, None
         )
         return function
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import operator
 from array import array
@@ -18,6 +19,7 @@ from lanewise.base.errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from lanewise.base.sizes import least
 from lanewise.runtime.memory.layouts import Expected, Layout
 from lanewise.runtime.memory.views import Argument, Temporary, View
 from lanewise.runtime.native import records
@@ -30,14 +32,14 @@ if TYPE_CHECKING:
 
 # A call whose arguments and steps name this few elements takes microseconds, and keeps the GIL:
 # getting it back from another thread can take milliseconds.
-_TINY_ELEMENTS = 16384
-_ELEMENTS_PER_TASK = 256
+TINY_ELEMENTS = 16384
+ELEMENTS_PER_TASK = 256
 _UNOBTAINABLE_BYTES = 1 << 62  # stands for any size that a word cannot hold
 _MOST_PAIRS = 4096  # of arguments whose overlap the entry checks, one pair at a time
 # A pair that always overlaps leaves the check to the caller, which can sort by address.
 _CLASH = records.PAIR.pack(first=0, second=0, above=-1, below=1, allowed=-1)
 _WORD_MASK = (1 << 64) - 1
-_FALSE = View.stored(np.zeros((), bool))
+FALSE = View.stored(np.zeros((), bool))
 
 
 class Tables:
@@ -54,7 +56,9 @@ class Tables:
         """`kernels` are by their step's position. If `in_place` is None, overlap is allowed."""
         self.kernels, self.outputs = kernels, outputs
         # By the number of a step that can fail, what its messages may name.
-        self.details = {i: _scalars(steps[i]) for i, each in kernels.items() if each.failures}
+        self.details = {
+            i: scalar_arguments(steps[i]) for i, each in kernels.items() if each.failures
+        }
         used = [_used_arguments(step, kernels.get(i)) for i, step in enumerate(steps)]
         self.workspace = Workspace(steps, used)
         self.threads = max((step_threads(s) for s in steps if isinstance(s, Step)), default=1)
@@ -62,16 +66,12 @@ class Tables:
         self._elements = sum(math.prod(e.shape) for e in (*inputs, *outputs) if type(e) is Layout)
         self.fields = {"inputs": len(inputs), "outputs": len(outputs)}
 
-        words = [word for expected in inputs for word in self._argument(expected, 0)]
-        words += [word for layout in outputs for word in self._argument(layout, records.WRITEABLE)]
+        words = [word for expected in inputs for word in self._argument(expected, False)]
+        words += [word for layout in outputs for word in self._argument(layout, True)]
         self._add_table("arguments", words)
-        self.has_many_pairs = len(outputs) * (len(inputs) + len(outputs)) > _MOST_PAIRS
-        if in_place is None:
-            self._add_table("pairs", [])
-        else:
-            self._add_table(
-                "pairs", _CLASH if self.has_many_pairs else _pairs(inputs, outputs, in_place)
-            )
+        self.has_many_pairs = _has_many_pairs(inputs, outputs)
+        pairs = [] if in_place is None else pair_records(inputs, outputs, in_place)
+        self._add_table("pairs", list(map(int, pairs)))
         words = []
         for i, step in enumerate(steps):
             words += self._jump(step) if isinstance(step, Jump) else self._step(step, kernels[i])
@@ -83,7 +83,7 @@ class Tables:
             "threads": self.threads if is_runnable else MOST_THREADS + 1,
             "workspace_bytes": min(self.workspace.size, _UNOBTAINABLE_BYTES),
             "scratch_offset": self.workspace.scratch_offset & _WORD_MASK,
-            "keeps_gil": self.threads == 1 and self._elements <= _TINY_ELEMENTS,
+            "keeps_gil": self.threads == 1 and self._elements <= TINY_ELEMENTS,
         }
 
     def _add_table(self, name: str, words: Sequence[int]) -> None:
@@ -95,21 +95,12 @@ class Tables:
         self._kept.append(table)
         return table.buffer_info()[0]
 
-    def _argument(self, expected: Expected, required_flags: int) -> Sequence[int]:
-        if isinstance(expected, Layout):
-            shape, strides, dtype = expected
-            axes = self._store([*map(int, shape), *map(int, strides)])
-            return records.ARGUMENT.pack(
-                kind=records.IS_ARRAY,
-                object=id(dtype),
-                ndim=len(shape),
-                shape=axes,
-                strides=axes + len(shape) * records.WORD,
-                bytes=min(int(math.prod(shape)) * dtype.itemsize, _UNOBTAINABLE_BYTES),
-                required_flags=required_flags,
-            )
-        kind = {4: records.IS_F32, 8: records.IS_F64}[expected.dtype.itemsize]
-        return records.ARGUMENT.pack(**dict.fromkeys(records.ARGUMENT.offsets, 0) | {"kind": kind})
+    def _argument(self, expected: Expected, is_output: bool) -> Sequence[int]:
+        shape, strides = expected[:2] if isinstance(expected, Layout) else ((), ())
+        axes = self._store([*map(int, shape), *map(int, strides)])
+        return argument_record(
+            expected, axes, axes + len(shape) * records.WORD, is_output=is_output
+        )
 
     def _step(self, step: Step, kernel: CompiledKernel) -> Sequence[int]:
         words: list[int] = []
@@ -118,7 +109,7 @@ class Tables:
             if isinstance(value, View) != is_pointer:
                 raise TypeError(f"the parameter {name} of {kernel.name} is bound to {value!r}")
             words += self._pointer(value) if isinstance(value, View) else [operator.index(value)]
-        self._elements += int(step.tasks) * _ELEMENTS_PER_TASK
+        self._elements += int(step.tasks) * ELEMENTS_PER_TASK
         return records.STEP.pack(
             kernel=kernel.address,
             words=self._store(words),
@@ -128,8 +119,8 @@ class Tables:
         )
 
     def _jump(self, jump: Jump) -> Sequence[int]:
-        self._elements += _TINY_ELEMENTS + 1  # a loop may run for any time
-        words = self._store([*self._pointer(jump.unless or _FALSE), jump.to])
+        self._elements += TINY_ELEMENTS + 1  # a loop may run for any time
+        words = self._store([*self._pointer(jump.unless or FALSE), jump.to])
         return records.STEP.pack(kernel=0, words=words, tasks=0, threads=0, scratch_stride=0)
 
     def _pointer(self, view: View) -> tuple[int, int]:
@@ -146,12 +137,30 @@ class Tables:
         return records.ABSOLUTE_BUFFER, stored.ctypes.data + offset
 
 
+def argument_record(
+    expected: Expected, shape: Any, strides: Any, *, is_output: bool
+) -> Sequence[Any]:
+    """`shape` and `strides` are the addresses of an array's."""
+    if not isinstance(expected, Layout):
+        kind = {4: records.IS_F32, 8: records.IS_F64}[expected.dtype.itemsize]
+        return records.ARGUMENT.pack(**dict.fromkeys(records.ARGUMENT.offsets, 0) | {"kind": kind})
+    return records.ARGUMENT.pack(
+        kind=records.IS_ARRAY,
+        object=id(expected.dtype),
+        ndim=len(expected.shape),
+        shape=shape,
+        strides=strides,
+        bytes=least(math.prod(expected.shape) * expected.dtype.itemsize, _UNOBTAINABLE_BYTES),
+        required_flags=records.WRITEABLE * is_output,
+    )
+
+
 def _used_arguments(step: Step | Jump, kernel: CompiledKernel | None) -> list[int | View]:
     names = step.arguments if kernel is None else [name for name, _ in kernel.parameters]
     return [step.arguments[name] for name in names]
 
 
-def _scalars(step: Step | Jump) -> dict[str, Any]:
+def scalar_arguments(step: Step | Jump) -> dict[str, Any]:
     return {
         name: value.array() if isinstance(value, View) else value
         for name, value in step.arguments.items()
@@ -159,15 +168,21 @@ def _scalars(step: Step | Jump) -> dict[str, Any]:
     }
 
 
-def _pairs(
+def _has_many_pairs(inputs: Sequence[Expected], outputs: Sequence[Layout]) -> bool:
+    return len(outputs) * (len(inputs) + len(outputs)) > _MOST_PAIRS
+
+
+def pair_records(
     inputs: Sequence[Expected], outputs: Sequence[Layout], in_place: Container[tuple[int, int]]
-) -> list[int]:
+) -> Sequence[int]:
+    if _has_many_pairs(inputs, outputs):
+        return _CLASH
     extents = [e.extent() if isinstance(e, Layout) else (0, 0) for e in (*inputs, *outputs)]
     words: list[int] = []
     for first, (start, stop) in enumerate(extents[len(inputs) :], len(inputs)):
         for second, (other_start, other_stop) in enumerate(extents[:first]):
             if start < stop and other_start < other_stop:
-                above, below = int(other_start - stop), int(other_stop - start)
+                above, below = other_start - stop, other_stop - start
                 allowed = 0 if (first, second) in in_place else above
                 words += records.PAIR.pack(
                     first=first, second=second, above=above, below=below, allowed=allowed
@@ -203,31 +218,50 @@ class NativeProgram(np.ndarray[Any, Any]):
         program.tables, program.result = tables, result
         return program
 
-    def make_ready(self) -> None:
+    def make_ready(self, threads: int) -> None:
         for kernel in self.tables.kernels.values():
             if not kernel.address:
                 raise UnsupportedError(
                     f"target is {kernel.target.name!r}, which this machine cannot run; "
                     "expected one that `lanewise info` lists under 'runs here'"
                 )
-        library().pool.start_threads(self.tables.threads)
+        library().pool.start_threads(threads)
 
-    def fail(self, status: int, step_address: int) -> None:
+    def fail(self, status: int, step: int, program: int) -> None:
         """Raises the error for the status with which a call ended early."""
         tables = self.tables
         if status == records.NO_MEMORY:
             results = sum(math.prod(out.shape) * out.dtype.itemsize for out in tables.outputs)
-            raise OutOfMemoryError(
-                f"out of memory: the call needs {results:,} bytes for its results "
-                f"and {tables.workspace.size:,} for its workspace"
-            )
-        if status == records.MISMATCH:
-            raise ArgumentError(
-                "a prepared array has changed its shape, strides or type, or has become read-only; "
-                "expected only its contents to change"
-            )
-        if status == records.FORKED:
-            raise Error("a signal handler forked during this call, which the child cannot finish")
-        number = (step_address - tables.fields["steps"]) // records.STEP.size
+            raise _out_of_memory(results, tables.workspace.size)
+        raise_failure(status, program)
+        number = (step - tables.fields["steps"]) // records.STEP.size
         message = tables.kernels[number].failures[status - 1]
         raise IndexRangeError(message.format(**tables.details[number]))
+
+
+def raise_failure(status: int, program: int) -> None:
+    """Raises the error for a status, unless it is a kernel's own."""
+    if status == records.NO_MEMORY:
+        field = {name: read_word(program + at) for name, at in records.PROGRAM.offsets.items()}
+        first = field["arguments"] + records.ARGUMENT.offsets["bytes"]
+        outputs = range(field["inputs"], field["inputs"] + field["outputs"])
+        results = sum(read_word(first + i * records.ARGUMENT.size) for i in outputs)
+        raise _out_of_memory(results, field["workspace_bytes"])
+    if status == records.MISMATCH:
+        raise ArgumentError(
+            "a prepared array has changed its shape, strides or type, or has become read-only; "
+            "expected only its contents to change"
+        )
+    if status == records.FORKED:
+        raise Error("a signal handler forked during this call, which the child cannot finish")
+
+
+def _out_of_memory(results: int, workspace: int) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"out of memory: the call needs {results:,} bytes for its results "
+        f"and {workspace:,} for its workspace"
+    )
+
+
+def read_word(address: int) -> int:
+    return ctypes.c_int64.from_address(address).value

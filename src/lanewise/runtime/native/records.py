@@ -7,6 +7,7 @@ record, and `$NAME` is one of `CONSTANTS`.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from lanewise.base.cpu_count import MOST_THREADS
 
@@ -25,7 +26,7 @@ class Record:
         }
         self.size = len(groups) * APART if len(groups) > 1 else len(self.offsets) * WORD
 
-    def pack(self, **fields: int) -> Sequence[int]:
+    def pack(self, **fields: Any) -> Sequence[Any]:
         return [fields[name] for name in self.offsets]
 
 
@@ -41,6 +42,20 @@ PAIR = Record("first second above below allowed")
 # A jump has no kernel. Its words are a pointer to a bool, and the number of the step that follows
 # if that is false.
 STEP = Record("kernel words tasks threads scratch_stride")
+
+# One SizedExecutable, for the binder. `registers` and `words` are the most that a call needs.
+PLAN = Record("sources symbols families family_count stages stage_count registers words")
+SOURCE = Record("argument axis is_stride unit")
+FAMILY = Record("first latest")  # of its blocks
+STAGE = Record("family member")
+# Its instructions lie from `conditions` on, and those from `values` on test nothing.
+BLOCK = Record("next registers conditions values template words")
+MEMBER = Record("steps count")  # what a family's block writes first, for each member
+# Of the registers `first` and `second`: first * number + second, first + number, and so on. The
+# last three compare `first` with `number`, and write nothing.
+INSTRUCTION = Record("code to first second number")
+SCALE, OFFSET, PRODUCT, QUOTIENT, LEAST, MOST, AT_LEAST, AT_MOST, DIFFERS = range(9)
+ZERO, HERE, FIRST_SYMBOL = range(3)  # registers; the second holds the address of the block's words
 
 # One running call, on its caller's stack.
 CALL = Record("pool buffers scratch caller_fp fp thread_state ticks next_poll")
@@ -81,6 +96,13 @@ RECORDS = {
     "argument": ARGUMENT,
     "pair": PAIR,
     "step": STEP,
+    "plan": PLAN,
+    "source": SOURCE,
+    "family": FAMILY,
+    "stage": STAGE,
+    "block": BLOCK,
+    "member": MEMBER,
+    "instruction": INSTRUCTION,
     "call": CALL,
     "pool": POOL,
     "seat": SEAT,

@@ -19,7 +19,7 @@ _FIELD = re.compile(r"(%(?:\w+_)?([a-z]+))->(\w+)")
 
 
 def module_text(arch: str, triple: str) -> str:
-    names = ("pool", "memory", "entry", f"fp_{arch if arch in _RELAX else 'other'}")
+    names = ("pool", "memory", "entry", "binder", f"fp_{arch if arch in _RELAX else 'other'}")
     lines = [line.partition(";")[0] for name in names for line in _read(name).splitlines()]
     text = Template("\n".join(_with_field_addresses(lines))).substitute(
         CONSTANTS, RELAX=_RELAX.get(arch, ""), MONOTONIC_CLOCK=time.CLOCK_MONOTONIC

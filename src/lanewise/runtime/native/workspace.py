@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 
 from lanewise.base.cpu_count import MOST_THREADS
+from lanewise.base.integers import round_up
+from lanewise.base.sizes import least, most, present
 from lanewise.runtime.memory.views import Temporary, View
 from lanewise.runtime.native.records import APART
 from lanewise.runtime.steps import Jump, Step, temporary_lifetimes
@@ -15,19 +18,19 @@ _PAGE = 4096
 _STAGGER = 5 * APART
 
 
-def _padded(size: int) -> int:
-    return -(-int(size) // APART) * APART
+def padded(size: int) -> int:
+    return round_up(size, APART)
 
 
 def step_threads(step: Step) -> int:
-    return max(1, int(min(step.threads, step.tasks, MOST_THREADS)))
+    return most(1, least(least(step.threads, MOST_THREADS), step.tasks))
 
 
 def scratch_stride(step: Step) -> int:
     """Whole pages for each thread, so that no prefetcher takes lines from a neighbour."""
     if step_threads(step) == 1 or not step.scratch_bytes:
-        return _padded(step.scratch_bytes)
-    return (-(-int(step.scratch_bytes) // _PAGE) + 1) * _PAGE
+        return padded(step.scratch_bytes)
+    return round_up(step.scratch_bytes, _PAGE) + _PAGE
 
 
 class Workspace:
@@ -40,7 +43,7 @@ class Workspace:
         lifetimes = temporary_lifetimes(steps, used)
         for temporary in sorted(lifetimes, key=lambda temporary: -temporary.size):
             first, last = lifetimes[temporary]
-            size = _padded(temporary.size) + (_STAGGER if temporary.size >= _PAGE else 0)
+            size = padded(temporary.size) + (_STAGGER if temporary.size >= _PAGE else 0)
             taken = sorted(
                 [other[:2] for other in placed if other[2] <= last and first <= other[3]]
             )
@@ -58,3 +61,32 @@ def _first_gap(taken: Sequence[tuple[int, int]], size: int) -> int:
             break
         start = max(start, other_stop)
     return start
+
+
+def slot_offsets(
+    lifetimes: Mapping[Temporary, tuple[int, int]],
+) -> tuple[dict[Temporary, int], int]:
+    """The offsets and the total size, for temporaries whose sizes are run-time values.
+
+    Those that are never alive together share a slot as large as the largest, which is right at
+    any sizes. They are matched by the present ones.
+    """
+    slots: list[list[Temporary]] = []
+    busy: list[int] = []  # for each slot, a bit for each stage
+    for temporary in sorted(lifetimes, key=lambda temporary: -present(temporary.size)):
+        first, last = lifetimes[temporary]
+        stages = (2 << last) - (1 << first)
+        free = [i for i, taken in enumerate(busy) if not taken & stages] or [len(slots)]
+        if free[0] == len(slots):
+            slots.append([])
+            busy.append(0)
+        alike = (i for i in free[:-1] if slots[i][-1].size is temporary.size)
+        slot = next(alike, free[-1])
+        slots[slot].append(temporary)
+        busy[slot] |= stages
+    offsets, end = {}, 0
+    for members in slots:
+        offsets |= dict.fromkeys(members, end)
+        size = reduce(most, {id(each.size): each.size for each in members}.values())
+        end += padded(size) + (_STAGGER if present(size) >= _PAGE else 0)
+    return offsets, end

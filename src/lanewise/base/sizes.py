@@ -1,0 +1,327 @@
+"""`Size`: an integer that is known only when a call runs, and that code takes for an int.
+
+Arithmetic on it is recorded. A comparison gives the answer for the present value and becomes a
+condition, and anything else pins the value. So any code gives a right result, for all the sizes
+that meet the conditions; code that pins less serves more of them.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from lanewise.base.polynomials import Terms, as_linear
+
+if TYPE_CHECKING:
+    from lanewise.base.algebra import Algebra, Point
+
+T = TypeVar("T")
+_HIGHEST_POWER = 4
+_LEAVES = frozenset({int, bool, str, float, bytes, type(None)})
+
+
+def _on_value(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Size, *others: Any) -> Any:
+        if others and getattr(type(others[0]), "takes_sizes", False):
+            return NotImplemented
+        plains = [each.pinned() if type(each) is Size else each for each in others]
+        return function(*plains, self.pinned()) if reflected else function(self.pinned(), *plains)
+
+    return method
+
+
+def _recorded(name: str, function: Callable[..., Any], *, reflected: bool = False) -> Any:
+    """`name` is the method of Algebra that does what `function` does for ints."""
+    otherwise, divides = _on_value(function, reflected=reflected), name in ("divide", "remainder")
+    tags = f"{name} {reflected}", f"{name} {reflected} size"
+
+    def method(self: Size, other: Any) -> Any:
+        if type(other) is int or type(other) is bool:
+            key = tags[0], other
+        elif type(other) is Size and other.algebra is self.algebra:
+            key = tags[1], other.number
+        else:
+            return otherwise(self, other)
+        if divides and (self if reflected else other) <= 0:
+            return otherwise(self, other)
+        result = self.results.get(key)
+        if result is None:
+            operands = (+other, self) if reflected else (self, +other)
+            result = self.results[key] = getattr(self.algebra, name)(*operands)
+        return result
+
+    return method
+
+
+def _ordered(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    otherwise = _on_value(function)
+    is_upwards, shift = function(1, 0), int(function(1, 0) != function(0, 0))
+
+    def method(self: Size, other: Any) -> Any:
+        if type(other) is int:
+            return self.is_at_least(other + shift) is is_upwards
+        if type(other) is Size and other.algebra is self.algebra:
+            return function(self - other, 0)
+        if type(other) is float and not math.isfinite(other):
+            return function(0, other)
+        if type(other) is float:
+            return method(self, math.floor(other) if shift else math.ceil(other))
+        return otherwise(self, other)
+
+    return method
+
+
+def _as_text(function: Callable[..., str]) -> Callable[..., str]:
+    """Our own code writes sizes only into notes and error messages."""
+
+    def method(self: Size, *others: Any) -> str:
+        return function(self.pinned() if self.is_exposed() else self.value, *others)
+
+    return method
+
+
+class Size:
+    __slots__ = ("_linear", "_point", "_value", "algebra", "low", "number", "results", "terms")
+
+    def __init__(self, algebra: Algebra, terms: Terms, number: int, low: float) -> None:
+        """`low` bounds its value wherever the symbols are within their own bounds."""
+        self.algebra, self.terms, self.number, self.low = algebra, terms, number, low
+        self.results: dict[object, Any] = {}  # of arithmetic with other integers
+        self._linear: tuple[Size, int, int] | None = None
+        self._point: Point | None = None
+        self._value = 0
+
+    @property
+    def value(self) -> int:
+        """At the algebra's present point. Reading it records nothing."""
+        if self._point is not self.algebra.point:
+            self._value, self._point = self.algebra.evaluate(self.terms), self.algebra.point
+        return self._value
+
+    @property
+    def linear(self) -> tuple[Size, int, int]:
+        """`(base, scale, offset)`. Conditions are kept on bases, so that they merge."""
+        if self._linear is None:
+            base, scale, offset = as_linear(self.terms)
+            self._linear = self.algebra.of(base), scale, offset
+        return self._linear
+
+    def pinned(self) -> int:
+        """The plain value. What follows holds only where the expression has that value."""
+        base = self.linear[0]
+        condition = self.algebra.point.condition(base)
+        condition.low = condition.high = base.value
+        return self.value
+
+    def is_at_least(self, bound: int) -> bool:
+        if self.low >= bound:
+            return True
+        (base, scale, offset), holds = self.linear, self.value >= bound
+        scale, least = (scale, bound - offset) if holds else (-scale, offset + 1 - bound)
+        condition = self.algebra.point.condition(base)
+        if scale > 0:
+            condition.low = max(condition.low, -(-least // scale))
+        else:
+            condition.high = min(condition.high, least // scale)
+        return holds
+
+    def is_exposed(self) -> bool:
+        return self.algebra.is_public and not self.algebra.point.is_planning
+
+    def __eq__(self, other: Any) -> Any:
+        if type(other) is int:
+            if other < self.low:
+                return False
+            if other == self.value:
+                return self.pinned() == other
+            base, scale, offset = self.linear
+            if (other - offset) % scale == 0:
+                self.algebra.point.condition(base).excluded.add((other - offset) // scale)
+            return False
+        if type(other) is Size and other.algebra is self.algebra:
+            return other is self or self - other == 0
+        if other is None or type(other) in (str, tuple, slice) or other is ...:
+            return False
+        return _equals(self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        if type(other) is int or type(other) is Size:
+            return not self == other
+        return _differs(self, other)
+
+    def __hash__(self) -> int:
+        """By its form while our code builds a graph, where a miss only loses some sharing. A
+        planner's cache, or a user's dict, must find the entry of the plain value."""
+        if self.algebra.point.is_planning or (self.algebra.is_public and not _is_called_by_us()):
+            return hash(self.pinned())
+        return id(self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance(size, int)` holds. A real subclass would leak its value."""
+        return int
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not hasattr(int, name):
+            raise AttributeError(f"'int' object has no attribute {name!r}")
+        return getattr(self.pinned(), name)
+
+    def bit_length(self) -> int:
+        magnitude: Size = abs(self)
+        length = magnitude.value.bit_length()
+        magnitude.is_at_least(1 << length >> 1)  # for the conditions
+        magnitude.is_at_least(1 << length)
+        return length
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return sys.modules["numpy"].array(self.pinned(), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if any(getattr(type(each), "takes_sizes", False) for each in inputs):
+            return NotImplemented
+        return getattr(ufunc, method)(*plain(inputs), **kwargs)
+
+    def __pow__(self, other: Any, modulus: Any = None) -> Any:
+        if type(other) is int and 0 <= other <= _HIGHEST_POWER and modulus is None:
+            return math.prod([self] * other)  # type: ignore[list-item]
+        return _power(self, other, modulus)
+
+    def __lshift__(self, other: Any) -> Any:
+        return self * (1 << other) if type(other) is int else _shifted_left(self, other)
+
+    def __rshift__(self, other: Any) -> Any:
+        return self // (1 << other) if type(other) is int else _shifted_right(self, other)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __invert__(self) -> Any:
+        return -1 - self
+
+    def __abs__(self) -> Any:
+        return self if self.is_at_least(0) else -self
+
+    def __bool__(self) -> bool:
+        return not self == 0
+
+    def __pos__(self) -> Size:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Size:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (self.pinned(),)
+
+    __copy__ = __floor__ = __ceil__ = __trunc__ = __pos__
+    __index__ = __int__ = pinned
+    __add__ = _recorded("add", operator.add)
+    __sub__ = _recorded("subtract", operator.sub)
+    __mul__ = _recorded("multiply", operator.mul)
+    __floordiv__ = _recorded("divide", operator.floordiv)
+    __mod__ = _recorded("remainder", operator.mod)
+    __radd__ = _recorded("add", operator.add, reflected=True)
+    __rsub__ = _recorded("subtract", operator.sub, reflected=True)
+    __rmul__ = _recorded("multiply", operator.mul, reflected=True)
+    __rfloordiv__ = _recorded("divide", operator.floordiv, reflected=True)
+    __rmod__ = _recorded("remainder", operator.mod, reflected=True)
+    __lt__, __le__ = _ordered(operator.lt), _ordered(operator.le)
+    __gt__, __ge__ = _ordered(operator.gt), _ordered(operator.ge)
+    __float__, __complex__, __round__ = _on_value(float), _on_value(complex), _on_value(round)
+    __truediv__ = _on_value(operator.truediv)
+    __and__, __or__, __xor__ = map(_on_value, (operator.and_, operator.or_, operator.xor))
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    __rtruediv__ = _on_value(operator.truediv, reflected=True)
+    __rpow__ = _on_value(pow, reflected=True)
+    __rlshift__ = _on_value(operator.lshift, reflected=True)
+    __rrshift__ = _on_value(operator.rshift, reflected=True)
+    __repr__, __str__, __format__ = _as_text(repr), _as_text(str), _as_text(format)
+
+
+_equals, _differs, _power = map(_on_value, (operator.eq, operator.ne, pow))
+_shifted_left, _shifted_right = map(_on_value, (operator.lshift, operator.rshift))
+_least, _most = _recorded("least", min), _recorded("most", max)
+
+
+def _is_called_by_us() -> bool:
+    return str(sys._getframe(2).f_globals.get("__name__")).startswith("lanewise.")
+
+
+def is_size(value: object) -> bool:
+    return type(value) is Size
+
+
+def has_sizes(values: Sequence[object]) -> bool:
+    return Size in map(type, values)
+
+
+def least(a: int, b: int) -> int:
+    """`min`, without a condition on which is less."""
+    if is_size(a) or is_size(b):
+        return _least(a, b) if is_size(a) else _least(b, a)  # type: ignore[no-any-return]
+    return a if a <= b else b
+
+
+def most(a: int, b: int) -> int:
+    """`max`, without a condition on which is greater."""
+    if is_size(a) or is_size(b):
+        return _most(a, b) if is_size(a) else _most(b, a)  # type: ignore[no-any-return]
+    return a if a >= b else b
+
+
+def bucket(count: int) -> int:
+    """The largest power of two that is at most `count`, or 0."""
+    return 1 << count.bit_length() >> 1
+
+
+def estimate(count: int) -> int:
+    """A plain count, for a choice that only speed depends on. It is never above the true one."""
+    return bucket(count) if is_size(count) else count
+
+
+def surely_equal(a: Sequence[int], b: Sequence[int]) -> bool:
+    """`a == b` for shapes, where a wrong "no" does no harm. Only "yes" becomes a condition, so
+    sizes that agree by chance need no trace of their own."""
+    if not has_sizes(a) and not has_sizes(b):
+        return a == b
+    return len(a) == len(b) and list(map(present, a)) == list(map(present, b)) and a == b
+
+
+def present(n: Any) -> Any:
+    """The value of this moment, on which no result may depend."""
+    return n.value if type(n) is Size else n
+
+
+def plain(value: T) -> T:
+    """With each Size pinned and replaced, also inside tuples, lists and dataclasses."""
+    return replaced_sizes(value, Size.pinned)  # type: ignore[no-any-return]
+
+
+def is_plain(value: object) -> bool:
+    return replaced_sizes(value, lambda size: None) is value
+
+
+def replaced_sizes(value: Any, change: Callable[[Size], Any]) -> Any:
+    """`value` itself if it holds no Size. A dataclass that `is_opaque` is not looked into."""
+    kind = type(value)
+    if kind is Size:
+        return change(value)
+    if issubclass(kind, tuple | list):
+        parts = value
+    elif hasattr(kind, "__dataclass_fields__") and not getattr(kind, "is_opaque", False):
+        parts = [getattr(value, name) for name in kind.__match_args__]
+    else:
+        return value
+    changed = [each if type(each) in _LEAVES else replaced_sizes(each, change) for each in parts]
+    if all(map(operator.is_, changed, parts)):
+        return value
+    return kind(changed) if kind is tuple or kind is list else kind(*changed)

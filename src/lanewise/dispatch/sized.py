@@ -1,0 +1,179 @@
+"""A trace whose sizes are run-time values, with the plans that it has so far."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.algebra import Algebra, Point
+from lanewise.base.frozen import NamedTuple
+from lanewise.base.sizes import Size, replaced_sizes
+from lanewise.dispatch.compiled import Entry, settings_of
+from lanewise.dispatch.pipeline import lowered_call
+from lanewise.dispatch.symbols import Symbols
+from lanewise.dispatch.tracing import TracedCall
+from lanewise.graph.nodes import HostTable
+from lanewise.runtime.cache.kernel_cache import compiled_kernel
+from lanewise.runtime.memory.layouts import FloatArgument, Layout
+from lanewise.runtime.memory.views import Array
+from lanewise.runtime.native.sized_executable import (
+    SharedSteps,
+    Signature,
+    SizedExecutable,
+    Source,
+)
+from lanewise.runtime.steps import KernelSpec, Step
+from lanewise.runtime.system.locks import compile_lock
+from lanewise.schedule.families import Share, families_of, shared_memory
+from lanewise.targets.options import Options
+
+_RECENT_TABLES = 16
+_BYTES_PER_STAGE, _BYTES_PER_SIZE = 1500, 600  # of Python's objects, roughly
+
+
+class Planned(NamedTuple):
+    """A family's plan, which holds where the conditions of `point` do."""
+
+    family: int
+    point: Point
+    shares: list[Share]
+
+    def specs(self) -> list[KernelSpec]:
+        return [s.spec for share in self.shares for s in share.steps if isinstance(s, Step)]
+
+
+class SizedCompiled(Entry):
+    """It is traced, fused and placed once. A family of stages is planned when a call's sizes meet
+    the conditions of none of its plans, and for all else the native binder does what is needed."""
+
+    def __init__(
+        self, traced: TracedCall, options: Options, symbols: Symbols, outs: Sequence[Layout] | None
+    ) -> None:
+        trace, tables, algebra, sources = (
+            traced.trace,
+            traced.tables,
+            symbols.algebra,
+            symbols.sources,
+        )
+        super().__init__(trace.tree, trace.numbers, options)
+        graph, self._algebra, self._sources = trace.graph, algebra, sources
+        self.settings = settings_of(options)
+        lowered = lowered_call(graph, self.settings, outs)
+        self._families, stages = families_of(lowered.requests)
+        self._folded, self._stages = lowered.folded, len(stages)
+        inputs = [*graph.arrays, *(FloatArgument(node.dtype) for node in graph.flow.parameters)]
+        self._arrays, self._tables = len(graph.arrays) - len(tables), tables
+        self._table_shapes = [each.shape for each in graph.arrays[self._arrays :]]
+        shift = len(inputs) - self._arrays
+        signature = Signature(
+            [
+                s._replace(argument=s.argument + shift * (s.argument >= self._arrays))
+                for s in sources
+            ],
+            inputs,
+            lowered.outputs,
+            None if outs is None else lowered.in_place,
+            options.flush_denormals,
+        )
+        memory = shared_memory(lowered.requests)
+        self._executable = SizedExecutable(algebra, signature, memory, stages)
+        self.call = self._executable.call
+        if tables:
+            recent = lru_cache(_RECENT_TABLES)(partial(_table_arrays, algebra, tables))
+            self.call = partial(_with_tables, self.call, signature.sources, self._arrays, recent)
+
+    @property
+    def nbytes(self) -> int:
+        objects = self._stages * _BYTES_PER_STAGE + len(self._algebra) * _BYTES_PER_SIZE
+        return self._executable.nbytes + objects
+
+    @property
+    def plans_per_family(self) -> float:
+        return self._executable.blocks / (len(self._families) + 2)
+
+    def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any] | None:
+        result = self.call(*inputs, *(outs or ()))
+        if result is None or result is NotImplemented:
+            return None
+        return list(result) if type(result) is tuple else [result]
+
+    def symbols_of(self, arrays: Sequence[Any]) -> list[int]:
+        return _symbols(self._sources, arrays)
+
+    def survey(self, rows: Array) -> tuple[Array, list[int]]:
+        """As SizedExecutable's, and a row is accepted only if the tables have their shapes."""
+        accepted, missing = self._executable.survey(rows)
+        if self._tables:
+            accepted[accepted] = self._tables_fit(rows[: len(accepted)][accepted])
+        return accepted, missing
+
+    def planned(self, families: Sequence[int], symbols: Sequence[int]) -> list[Planned]:
+        """The caller holds the compile lock."""
+        found = []
+        for family in families:
+            with self._algebra.at(point := Point(symbols, is_planning=True)):
+                found.append(Planned(family, point, self._families[family].plan()))
+        return found
+
+    def add(self, planned: Sequence[Planned]) -> None:
+        target = self.settings.target
+        for family, point, shares in planned:
+            linked = [
+                SharedSteps(
+                    steps,
+                    [compiled_kernel(s.spec, target) if type(s) is Step else None for s in steps],
+                    members,
+                )
+                for steps, members in shares
+            ]
+            with self._algebra.at(point):
+                self._executable.add(family, linked)
+
+    def _tables_fit(self, rows: Array) -> Array:
+        fits = np.ones(len(rows), bool)
+        for table, shape in zip(self._tables, self._table_shapes, strict=True):
+            used = sorted(self._algebra.symbols_in(table.arguments))
+            _, firsts, kinds = np.unique(rows[:, used], True, True, axis=0)
+            verdicts = []
+            for row in rows[firsts].tolist():
+                (made,) = _table_arrays(self._algebra, [table], tuple(row))
+                verdicts.append(made.shape == _at(self._algebra, row, shape))
+            fits &= np.array(verdicts, bool)[kinds.reshape(-1)]
+        return fits
+
+
+def _symbols(sources: Sequence[Source], arrays: Sequence[Any]) -> list[int]:
+    return [
+        (arrays[at].strides if is_stride else arrays[at].shape)[axis] // unit
+        for at, axis, is_stride, unit in sources
+    ]
+
+
+def _at(algebra: Algebra, symbols: Sequence[int], value: Any) -> Any:
+    with compile_lock, algebra.at(Point(symbols)):
+        return replaced_sizes(value, Size.value.fget)  # type: ignore[attr-defined]
+
+
+def _table_arrays(
+    algebra: Algebra, tables: Sequence[HostTable], symbols: tuple[int, ...]
+) -> list[Array]:
+    arguments = _at(algebra, symbols, [table.arguments for table in tables])
+    return [table.array(each) for table, each in zip(tables, arguments, strict=True)]
+
+
+def _with_tables(
+    call: Callable[..., Any],
+    sources: Sequence[Source],
+    count: int,
+    tables_at: Callable[[tuple[int, ...]], list[Array]],
+    *arguments: Any,
+) -> Any:
+    """The tables follow the `count` arrays."""
+    try:
+        tables = tables_at(tuple(_symbols(sources, arguments)))
+    except (ArithmeticError, AttributeError, LookupError, ValueError):
+        return NotImplemented  # these are no sizes that the trace holds for
+    return call(*arguments[:count], *tables, *arguments[count:])

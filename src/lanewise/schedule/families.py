@@ -1,0 +1,114 @@
+"""Families of stages whose sizes are run-time values, and their plans for some of those sizes.
+
+The members of a family differ only in their buffers, as a network's layers do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lanewise.base.frozen import NamedTuple
+from lanewise.base.sizes import bucket, most, plain
+from lanewise.kernels.problem import Problem
+from lanewise.runtime.memory.views import Ramp, SizeValue, Stored, Temporary, View
+from lanewise.runtime.native.sized_executable import Memory
+from lanewise.runtime.native.workspace import slot_offsets
+from lanewise.runtime.steps import Jump, Step, temporary_lifetimes
+from lanewise.schedule.choose import choose
+from lanewise.schedule.leaves import iota_table
+from lanewise.schedule.sharing import counterparts, layout_key
+from lanewise.schedule.stages import Request, weight
+
+_SHORTEST_RAMP = 4096
+
+
+class Share(NamedTuple):
+    """Steps, and by their numbers the members that run them, with their buffers for the steps'."""
+
+    steps: Sequence[Step | Jump]
+    members: dict[int, Mapping[Any, Any]]
+
+
+class Family:
+    def __init__(self, first: Problem[Any] | Jump, is_main: bool = False) -> None:
+        """If it `is_main`, the `impl` and `skip_impl` options apply."""
+        self._first, self._is_main = first, is_main
+        self.members: list[list[Any]] = []  # the buffers of each, in one order
+
+    def plan(self) -> list[Share]:
+        """For the algebra's present point. Their constants' values may part the members."""
+        if isinstance(self._first, Jump):
+            return [Share([self._first], {0: {}})]
+        shares: list[tuple[list[Any], set[Any], Share]] = []
+        tables = {each: _table(each) for each in self.members[0] if type(each) is Ramp}
+        for number, given in enumerate(self.members):
+            buffers = [tables.get(each, each) for each in given] if tables else given
+            for theirs, used, share in reversed(shares):
+                mapping = counterparts(theirs, buffers)
+                if all(mapping.get(each, each) is not None for each in used):
+                    share.members[number] = mapping
+                    break
+            else:
+                steps = self._steps(dict(zip(self.members[0], buffers, strict=True)))
+                views = [v for step in steps for v in step.arguments.values() if type(v) is View]
+                shares.append((buffers, {v.buffer for v in views}, Share(steps, {number: {}})))
+        return [share for _, _, share in shares]
+
+    def _steps(self, buffers: Mapping[Any, Any]) -> list[Step]:
+        first = self._first
+        assert isinstance(first, Problem)
+
+        def moved(view: View) -> View:
+            return View(buffers[view.buffer], view.offset, view.shape, view.strides, view.dtype)
+
+        inputs = tuple(map(moved, first.inputs))
+        if first.operation.packs_constants:
+            inputs = tuple([_pinned(view) if view.is_constant else view for view in inputs])
+        problem = Problem(first.operation, inputs, first.post.mapped(moved), first.settings)
+        steps = choose(problem, filtered=self._is_main, recovers=False).plan.steps
+        return [replace(step, spec=plain(step.spec)) for step in steps]
+
+
+def families_of(items: Sequence[Request | Jump]) -> tuple[list[Family], list[tuple[int, int]]]:
+    """Also, for each item, the number of its family and its number among the members."""
+    problems = [each.problem for each in items if isinstance(each, Request)]
+    main_weight = max((weight(problem.operation) for problem in problems), default=0)
+    families: list[Family] = []
+    numbers: dict[Hashable, int] = {}
+    stages = []
+    for item in items:
+        key, buffers = (item, []) if isinstance(item, Jump) else layout_key(item.problem)
+        key = key, *[each for each in buffers if type(each) is Ramp]
+        number = numbers.setdefault(key, len(families))
+        if number == len(families) and isinstance(item, Jump):
+            families.append(Family(item))
+        elif number == len(families) and isinstance(item, Request):
+            families.append(Family(item.problem, weight(item.problem.operation) == main_weight))
+        stages.append((number, len(families[number].members)))
+        families[number].members.append(buffers)
+    return families, stages
+
+
+def shared_memory(items: Sequence[Request | Jump]) -> Memory:
+    used = [
+        item.arguments.values()
+        if isinstance(item, Jump)
+        else item.problem.inputs + item.problem.post.views
+        for item in items
+    ]
+    buffers = dict.fromkeys([view.buffer for views in used for view in views])
+    lifetimes: dict[Temporary, tuple[int, int]] = temporary_lifetimes(items, used)
+    return Memory(*slot_offsets(lifetimes), [each for each in buffers if type(each) is SizeValue])
+
+
+def _table(ramp: Ramp) -> Stored:
+    return iota_table(2 * bucket(most(ramp.size, _SHORTEST_RAMP // 2)), ramp.dtype)
+
+
+def _pinned(view: View) -> View:
+    """What is packed of a constant has plain sizes, but for those that it is broadcast to."""
+    strides = plain(view.strides)
+    shape = [plain(n) if stride else n for n, stride in zip(view.shape, strides, strict=True)]
+    return View(view.buffer, plain(view.offset), tuple(shape), strides, view.dtype)
