@@ -13,6 +13,7 @@ from lanewise.dispatch.borrowing import read_contents, settle
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.disguises import call_only, plain_type
 from lanewise.dispatch.freshness.flattening import FlatArguments
+from lanewise.dispatch.freshness.integers import numbers_vary, passed_ints
 from lanewise.dispatch.freshness.pytree import Unpredictable
 from lanewise.dispatch.outputs import check_outs, flatten_results
 from lanewise.graph.dataflow import CallGraph, Dataflow, live_nodes
@@ -77,6 +78,8 @@ def trace(
     state = TraceState(None if flat.follows else read_contents)
     graph = Graph(state)
     state.numbers += flat.numbers
+    if not is_operation:
+        state.passed_ints, state.numbers_vary = passed_ints(flat), numbers_vary(flat)
     try:
         with graph:
             stand_ins = _StandIns(flat, state, is_operation)

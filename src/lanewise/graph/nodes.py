@@ -93,6 +93,11 @@ class TraceState:
         self.numbers: list[Any] = []  # run-time floats, and what was computed from them
         self.number_steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
+        # For ops/varying.py: the ints that a jit function is passed, whether it can come by
+        # numbers that differ from call to call, and those that kernels load so far.
+        self.passed_ints: frozenset[object] | None = None
+        self.numbers_vary = False
+        self.loaded_numbers: set[bytes] = set()
         self.lifetimes: set[Any] = set()  # of the constants that it met
         self.names: dict[Node, str] = {}  # of arguments, for error messages
         self.view_lists: list[list[Any]] = []  # traced values refer to their views, and back

@@ -11,6 +11,7 @@ from lanewise.graph.control import Cond, Loop
 from lanewise.graph.dataflow import NestedGraph
 from lanewise.graph.dtypes import BOOL, INT64
 from lanewise.graph.nodes import Node, current_graph, users_line
+from lanewise.graph.scalars import loaded
 from lanewise.ops.calls import called
 from lanewise.ops.expressions import Operand, convert, type_of, typed
 from lanewise.ops.operands import to_operand
@@ -177,4 +178,4 @@ def _bound(value: Any, name: str) -> Tensor:
         raise DTypeError(
             f"{name} is {bound.dtype}{list(bound.shape)}; expected one integer{users_line()}"
         )
-    return bound.astype(INT64)
+    return Tensor(loaded(bound.node)).astype(INT64)  # so that a new count compiles nothing

@@ -10,6 +10,7 @@ import numpy as np
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import INT32, INT64, checked_dtype
 from lanewise.graph.nodes import DType, Node
+from lanewise.ops.counts import count_operand
 from lanewise.ops.expressions import convert, typed
 from lanewise.ops.numpy_names import numpy_name, numpy_names
 from lanewise.ops.operators import numpy_operand
@@ -47,10 +48,10 @@ def _triangle(m: Any, k: Any = 0, *, is_lower: bool) -> Tensor:
     rows, columns = (positions(size, INT32) for size in m.shape[-2:])
     # Beyond the corners every diagonal does the same, and a larger one would overflow.
     if type(k) is int:
-        k = min(max(k, -rows.size), columns.size)
+        k = count_operand(min(max(k, -rows.size), columns.size), INT32)
     else:
         numpy_operand(k, "tril" if is_lower else "triu")  # Refuses what is no number.
-        k = np.clip(k * np.int64(1), -rows.size, columns.size)
+        k = np.clip(k * np.int64(1), *(count_operand(n, INT64) for n in (-rows.size, columns.size)))
     diagonal = rows[:, None] + k
     kept = columns <= diagonal if is_lower else columns >= diagonal
     return elementwise("where", kept, m, np.zeros((), m.dtype)[()])

@@ -16,6 +16,7 @@ from lanewise.graph.numbers import TracedFloat, computed_number
 from lanewise.graph.shaping import broadcast, broadcast_shape
 from lanewise.kernels.functions import function_named
 from lanewise.ops.promotion import OperandType, common_type, resolve_types
+from lanewise.ops.varying import with_loaded_numbers
 from lanewise.targets.options import current_options
 
 # Python's numbers are weak: they take the type of the arrays beside them.
@@ -62,7 +63,7 @@ def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None =
         typed(operand, FLOAT32 if type(operand) is not Node and is_half(t) and not rounds else t)
         for operand, t in zip(operands, types, strict=True)
     ]
-    return _node(name, nodes, result)
+    return _node(name, with_loaded_numbers(name, operands, nodes), result)
 
 
 def _rounded_before_widening(operand: Operand, dtype: DType) -> Operand:

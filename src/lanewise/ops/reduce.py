@@ -13,6 +13,7 @@ from lanewise.graph.formula import Formula
 from lanewise.graph.nodes import DType
 from lanewise.graph.records import Reduce
 from lanewise.graph.shaping import checked_axes
+from lanewise.ops.counts import divided_by_count
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.public import operation
 from lanewise.ops.rules import apply, gradient
@@ -41,7 +42,7 @@ def mean(x: Any, axis: Any = None, keepdims: bool = False, *, dtype: Any = None)
         total = _total(x, axes, keepdims, INT64)  # exact, and faster than converting each element
     else:
         total = _total(x, axes, keepdims, goal)
-    quotient: Tensor = total / float(count)
+    quotient = divided_by_count(total, count)
     return quotient.astype(goal)
 
 

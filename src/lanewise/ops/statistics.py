@@ -13,6 +13,7 @@ from lanewise.graph import shaping
 from lanewise.graph.dtypes import FLOAT64, INT32, INT64, checked_dtype, computed_in, is_float
 from lanewise.graph.nodes import refusal, users_line
 from lanewise.ops import reduce
+from lanewise.ops.counts import count_operand, divided_by_count
 from lanewise.ops.numpy_names import numpy_name, numpy_names
 from lanewise.ops.tensor import Tensor, elementwise
 
@@ -41,7 +42,8 @@ def _position(extreme: Any, a: Tensor, axis: Any = None, *, keepdims: bool = Fal
     best, size = extreme(flat, along, True), flat.shape[along]
     places = Tensor(shaping.iota(size, INT32 if size < 2**31 else INT64))
     places = places.reshape(size, *(1,) * (flat.ndim - 1 - along))
-    found = elementwise("where", (flat == best) | (flat != flat), places, size)
+    past_end = count_operand(size, places.dtype)
+    found = elementwise("where", (flat == best) | (flat != flat), places, past_end)
     first = Tensor.wrap(reduce.min(found, along, keepdims).astype(np.int64).node)
     return first.reshape((1,) * a.ndim) if keepdims and axis is None else first
 
@@ -59,7 +61,7 @@ def _var(
     squares = np.square(x - np.mean(x, axis, whole, keepdims=True))
     total = np.sum(squares, axis, whole, keepdims=keepdims)
     count = x.size // max(total.size, 1)
-    return elementwise("promote", total / max(count - ddof, 0), dtype=goal)
+    return elementwise("promote", divided_by_count(total, max(count - ddof, 0)), dtype=goal)
 
 
 @numpy_name("std")

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from lanewise.graph.dtypes import is_float
 from lanewise.graph.known import known_number
 from lanewise.graph.nodes import VIEWS, Node, NodeKind
+from lanewise.graph.scalars import is_number
 from lanewise.schedule.regions import is_reduction
 
 _PLUS, _MINUS = 1, 2  # bits, for the signs with which products are written in a value
@@ -51,7 +52,7 @@ def _function_of(node: Node) -> str:
 
 def _is_negated(node: Node, function: str, negated: set[Node]) -> bool:
     """Whether an odd number of minus signs is written among the value's factors."""
-    if node.kind is NodeKind.LITERAL:
+    if is_number(node):
         return (known_number(node) or 0) < 0
     if function in ("negative", "multiply", "divide", *_COPIES):
         return (sum(n in negated for n in node.inputs) + (function == "negative")) % 2 == 1

@@ -12,6 +12,8 @@ from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, is_float
 from lanewise.graph.nodes import DType
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, along, axes_of, axis_of, cast_to, filled, widened
+from lanewise.ops.counts import divided_by_count
+from lanewise.ops.tensor import Tensor
 
 Axes = tuple[int, ...]
 _Reduction = Callable[[Value, Axes], Value]  # keeps the axes, and may return a wider type
@@ -53,7 +55,8 @@ def _sum(x: Value, axes: Axes) -> Value:
 def _mean(x: Value, axes: Axes) -> Value:
     count = math.prod(x.shape[axis] for axis in axes)
     if is_float(x.dtype):
-        return _sum(x, axes) / count
+        total = _sum(x, axes)
+        return divided_by_count(total, count) if type(total) is Tensor else total / count
     # Exact, and rounded towards 0. Dividing each element first keeps 64-bit sums in range.
     count = max(count, 1)
     whole, rest = (_sum(x // count, axes), x % count) if x.itemsize == 8 else (0, x.astype(INT64))
