@@ -189,9 +189,11 @@ class UpdateSlice(Update):
 class Scatter(Update):
     """`x[:, ..., indices] = values` along `axis`, where the third input is a vector of indices.
 
-    Of equal indices the last wins. A planner gets only values and indices: its output holds x.
+    Of equal indices the last wins, unless `function` combines each value, in their order, with what
+    is there. A planner gets only values and indices: its output holds x.
     """
 
     name: ClassVar[str] = "scatter"
 
     axis: int
+    function: str = ""  # add, multiply, maximum or minimum

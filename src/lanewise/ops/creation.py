@@ -51,7 +51,8 @@ def _triangle(m: Any, k: Any = 0, *, is_lower: bool) -> Tensor:
         k = count_operand(min(max(k, -rows.size), columns.size), INT32)
     else:
         numpy_operand(k, "tril" if is_lower else "triu")  # Refuses what is no number.
-        k = np.clip(k * np.int64(1), *(count_operand(n, INT64) for n in (-rows.size, columns.size)))
+        low, high = count_operand(-rows.size, INT64), count_operand(columns.size, INT64)
+        k = np.clip(k * np.int64(1), low, high)
     diagonal = rows[:, None] + k
     kept = columns <= diagonal if is_lower else columns >= diagonal
     return elementwise("where", kept, m, np.zeros((), m.dtype)[()])

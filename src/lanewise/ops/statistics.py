@@ -59,7 +59,7 @@ def _var(
     x = a.astype(computed_in(goal)) if is_float(goal) else a
     whole = None if is_float(goal) else goal  # NumPy then truncates the mean and each square
     squares = np.square(x - np.mean(x, axis, whole, keepdims=True))
-    total = np.sum(squares, axis, whole, keepdims=keepdims)
+    total: Any = np.sum(squares, axis, whole, keepdims=keepdims)
     count = x.size // max(total.size, 1)
     return elementwise("promote", divided_by_count(total, max(count - ddof, 0)), dtype=goal)
 

@@ -48,6 +48,14 @@ def take(x: Any, indices: Any, axis: int | None = 0) -> Tensor:
     return apply(Take(shape, x.dtype, axis), x, indices)
 
 
+def scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, function: str = "") -> Tensor:
+    """A copy of `x` in which `take(x, indices, axis)` is replaced by `values`, of that shape and
+    type, or is combined with them by a function that `Scatter` lists."""
+    if indices.dtype.kind not in "iu" or 0 in x.shape:
+        take(x, indices, axis)  # for its errors
+    return Tensor(_scattered(x.node, indices, axis, values.node, function))
+
+
 @numpy_name("take")
 def _numpy_take(a: Any, indices: Any, axis: Any = None) -> Any:
     return take(a, _as_indices(indices), axis)
@@ -101,11 +109,11 @@ def _assigned(whole: Node, entries: Sequence[Any], new: Node) -> Node:
     return _scattered(whole, indices, axis, rows)
 
 
-def _scattered(whole: Node, indices: Tensor, axis: int, rows: Node) -> Node:
+def _scattered(whole: Node, indices: Tensor, axis: int, rows: Node, function: str = "") -> Node:
     if 0 in rows.shape:
         return whole
     values = Tensor(rows).reshape((*whole.shape[:axis], indices.size, *whole.shape[axis + 1 :]))
-    return apply(Scatter(axis), Tensor(whole), values, indices.reshape(-1)).node
+    return apply(Scatter(axis, function), Tensor(whole), values, indices.reshape(-1)).node
 
 
 def _as_indices(value: Any) -> Tensor:

@@ -1,6 +1,7 @@
 """Writes slices of values into an array, at indices along one axis.
 
-Tasks divide the other axes, and each walks the indices in order, so the last of equal ones wins.
+Tasks divide the other axes, and each walks the indices in order. So the last of equal ones wins,
+and a sum has the same order on any number of threads.
 """
 
 from __future__ import annotations
@@ -19,7 +20,8 @@ from lanewise.targets.target import Target
 @dataclass(frozen=True)
 class ScatterSpec:
     indices: Operand
-    copy: Epilogue  # from the first slice of the values to the first of the array
+    # From the first slice of the values to the first of the array. A second operand is that too.
+    copy: Epilogue
     rank: int  # of a slice
     schedule: RowSchedule
 
@@ -28,11 +30,12 @@ class ScatterSpec:
         starts, extents = task_box(b, self.rank)
         indices = self.indices.declare(b, "indices", 1)
         copy = self.copy.declare(b, self.rank, target).at(starts)
-        (values,), (array,) = copy.operands, copy.outputs
+        (values, *old), (array,) = copy.operands, copy.outputs
         writer = RowWriter(b, copy.formula, self.schedule, target)
         with b.range(b.integer("count"), never_empty=True) as i:
             source = values.shifted(i * b.integer("values_stride"))
             destination = picked(array, indices.moved(0, i))
             with walk(b, extents[:-1]) as place:
-                writer.write([source.at(place)], [destination.at(place)], extents[-1])
+                row = destination.at(place)
+                writer.write([source.at(place), *[row] * len(old)], [row], extents[-1])
         return b.finish()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from lanewise.graph.formula import Formula, Term
 from lanewise.graph.records import Scatter
 from lanewise.kernels.map.layout import in_memory_order
 from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
@@ -13,13 +14,20 @@ from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.take.plan import index_arguments
 from lanewise.kernels.take.scatter import ScatterSpec
-from lanewise.runtime.memory.views import CACHE_LINE
+from lanewise.runtime.memory.views import CACHE_LINE, View
+
+
+def _written(source: View, destination: View, function: str) -> Post:
+    if not function:
+        return Post.copy(source, destination)
+    formula = Formula((source.dtype,) * 2, (Term(function, (1, 0), source.dtype),), (2,))
+    return Post(formula, (source, destination), (destination,))
 
 
 def _plan(problem: Problem[Scatter]) -> Plan:
     (values, indices), (x,), axis = problem.inputs, problem.post.outputs, problem.operation.axis
     source, destination = in_memory_order([view.sliced(axis, 0, 1) for view in (values, x)], 1)
-    copy, row = Post.copy(source, destination), source.shape[-1]
+    copy, row = _written(source, destination, problem.operation.function), source.shape[-1]
     schedule = replace(row_schedule(copy, row, problem.target), streams=False)
     spec = ScatterSpec(Operand.of(indices), copy.epilogue(), source.ndim, schedule)
     arguments = copy.arguments() | view_arguments("indices", indices)

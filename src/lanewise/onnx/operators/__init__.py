@@ -11,6 +11,7 @@ from lanewise.onnx.operators import (  # noqa: F401
     quantization,
     reductions,
     resize,
+    scatters,
     shapes,
 )
 from lanewise.onnx.operators.table import OPERATORS, Operator

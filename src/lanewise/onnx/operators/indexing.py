@@ -1,4 +1,4 @@
-"""Gathers, scatters and one-hot vectors."""
+"""Gathers and one-hot vectors."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ShapeError, UnsupportedError
-from lanewise.graph.dtypes import FLOAT64, INT64, UINT64, is_float
+from lanewise.base.errors import ShapeError
+from lanewise.graph.dtypes import INT64
 from lanewise.graph.known import known_array
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import (
@@ -20,7 +20,6 @@ from lanewise.onnx.values import (
     on_axis,
     traced,
     unbroadcast,
-    widened,
 )
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor
@@ -93,46 +92,6 @@ def gather_nd(x: Value, indices: Value, /, *, batch_dims: int = 0) -> Value:
     indices = _as_array(indices)
     batch = [on_axis(np.arange(indices.shape[i]), i, indices.ndim - 1) for i in range(batch_dims)]
     return _gather_flat(x, batch + [indices[..., i] for i in range(indices.shape[-1])])
-
-
-@operator("ScatterND", known="indices", folds=True)
-def scatter_nd(x: Value, indices: Array, updates: Value, /, *, reduction: str = "none") -> Value:
-    """Exporters write assignment to a slice like this. Each row takes its update, if it has one."""
-    combine = _SCATTER_REDUCTIONS.get(reduction)
-    if combine is None:
-        raise UnsupportedError(
-            f"reduction is {reduction!r}; expected one of {[*_SCATTER_REDUCTIONS]}"
-        )
-    leading, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    targets = _flat_positions(list(np.moveaxis(indices, -1, 0)), leading).reshape(-1)
-    rows, updates = x.reshape((math.prod(leading), *rest)), updates.reshape((targets.size, *rest))
-    is_exact = not is_float(x.dtype)
-    if reduction == "mean":  # the sum must not overflow
-        rows = rows.astype((UINT64 if x.dtype.kind == "u" else INT64) if is_exact else FLOAT64)
-    elif reduction in ("add", "mul"):
-        rows = widened(rows)
-    waiting = np.arange(targets.size)
-    while waiting.size:  # once, unless a row has several updates
-        distinct, first = np.unique(targets[waiting], return_index=True)
-        source = np.full(rows.shape[0], -1)
-        source[distinct] = waiting[first]
-        arriving = gather(updates, traced(source) if type(x) is Tensor else source)
-        rows = np.where(on_axis(source >= 0, 0, rows.ndim), combine(rows, arriving), rows)
-        waiting = np.delete(waiting, first)
-    if reduction == "mean":
-        counts = on_axis(np.bincount(targets, minlength=len(rows)) + 1, 0, rows.ndim)
-        rows = rows // counts.astype(rows.dtype) if is_exact else rows / counts
-    return rows.astype(x.dtype).reshape(x.shape)
-
-
-_SCATTER_REDUCTIONS: dict[str, Any] = {
-    "none": lambda _, update: update,
-    "add": np.add,
-    "mean": np.add,
-    "mul": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-}
 
 
 @operator("OneHot", known="depth", folds=True)
