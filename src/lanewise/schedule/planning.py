@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 
 from lanewise.base.counters import counters
+from lanewise.runtime.cache.batch import KERNELS_PER_PROCESS, Obtained, compile_all
 from lanewise.runtime.cache.kernel_cache import CompiledKernel, compiled_kernel
 from lanewise.runtime.memory.views import Stored, View
 from lanewise.runtime.steps import Jump, Step
@@ -31,6 +32,7 @@ def plan(requests: Sequence[Request | Jump], *, filtered: bool = True) -> list[S
 def compile_stages(items: Sequence[Stage | Jump]) -> list[Stage | Jump]:
     """A stage whose kernels cannot be built is planned again, by its next implementation."""
     compiler = _StageCompiler()
+    compiler.compile_ahead([item for item in items if isinstance(item, Stage)])
     return [compiler.compiled(item) if isinstance(item, Stage) else item for item in items]
 
 
@@ -38,9 +40,24 @@ class _StageCompiler:
     def __init__(self) -> None:
         # By the id of their spec: a model's layers share spec objects, which are slow to hash.
         self._kernels: dict[int, tuple[object, CompiledKernel]] = {}
+        self._ahead: dict[int, Obtained] = {}
+
+    def compile_ahead(self, stages: Sequence[Stage]) -> None:
+        """Obtains all kernels together, if they may be enough for several cores."""
+        specs = {id(step.spec): step.spec for stage in stages for step in stage.choice.plan.steps}
+        if len(specs) < 2 * KERNELS_PER_PROCESS:
+            return
+        settings = stages[0].problem.settings
+        obtained = compile_all(specs.values(), settings.target, settings.threads)
+        self._ahead = {id(each.spec): each for each in obtained}
 
     def compiled(self, stage: Stage) -> Stage:
         started, before = time.perf_counter(), counters.compiled
+        # A kernel counts for the first stage that needs it.
+        keys = {id(step.spec) for step in stage.choice.plan.steps}
+        ahead = [self._ahead[k] for k in keys if k in self._ahead and k not in self._kernels]
+        started -= sum(each.seconds for each in ahead)
+        before -= sum(each.is_new for each in ahead)
         problem, choice = stage.problem, stage.choice
         while True:
             try:
@@ -55,7 +72,11 @@ class _StageCompiler:
 
     def _kernel(self, step: Step, target: Target) -> CompiledKernel:
         if id(step.spec) not in self._kernels:
-            self._kernels[id(step.spec)] = step.spec, compiled_kernel(step.spec, target)
+            ahead = self._ahead.get(id(step.spec))
+            found = compiled_kernel(step.spec, target) if ahead is None else ahead.kernel
+            if isinstance(found, Exception):
+                raise found
+            self._kernels[id(step.spec)] = step.spec, found
         _, kernel = self._kernels[id(step.spec)]
         for name, _ in kernel.parameters:
             if type(value := step.arguments[name]) is View and type(value.buffer) is Stored:

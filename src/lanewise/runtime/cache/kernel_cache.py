@@ -69,8 +69,10 @@ class _MemoryCache:
 _memory = _MemoryCache()
 
 
-def compiled_kernel(spec: KernelSpec, target: Target) -> CompiledKernel:
-    """The kernel of `spec`, for any target on any host."""
+def compiled_kernel(
+    spec: KernelSpec, target: Target, code: MachineCode | None = None
+) -> CompiledKernel:
+    """The kernel of `spec`, for any target on any host. `code` is what a worker has made of it."""
     with compile_lock:
         if target.is_gpu:
             from lanewise.runtime.cache.gpu_kernels import gpu_kernel
@@ -78,9 +80,21 @@ def compiled_kernel(spec: KernelSpec, target: Target) -> CompiledKernel:
             return gpu_kernel(spec, target)  # type: ignore[return-value]
         kernel = _memory.live.get((spec, target))
         if kernel is None:
-            kernel = _memory.live[spec, target] = CompiledKernel(
-                spec, target, _obtain(spec, target)
-            )
+            code = _obtain(spec, target, code)
+            kernel = _memory.live[spec, target] = CompiledKernel(spec, target, code)
+        _memory.keep(kernel)
+        return kernel
+
+
+def cached_kernel(spec: KernelSpec, target: Target) -> CompiledKernel | None:
+    """A CPU's kernel, if it is in memory or on disk."""
+    with compile_lock:
+        kernel = _memory.live.get((spec, target))
+        if kernel is None:
+            code = None if target.is_gpu else _stored(fingerprint.kernel_key(spec, target))
+            if code is None:
+                return None
+            kernel = _memory.live[spec, target] = CompiledKernel(spec, target, code)
         _memory.keep(kernel)
         return kernel
 
@@ -91,13 +105,20 @@ def clear_memory_cache() -> None:
     _memory = _MemoryCache()
 
 
-def _obtain(spec: KernelSpec, target: Target) -> MachineCode:
-    key = fingerprint.kernel_key(spec, target)
+def _stored(key: str) -> MachineCode | None:
     stored = disk_cache.read(key)
-    if stored is not None:
-        counters.loaded += 1
-        return MachineCode(*marshal.loads(stored))
-    code = machine_code.generate(spec, target)
+    if stored is None:
+        return None
+    counters.loaded += 1
+    return MachineCode(*marshal.loads(stored))
+
+
+def _obtain(spec: KernelSpec, target: Target, code: MachineCode | None) -> MachineCode:
+    key = fingerprint.kernel_key(spec, target)
+    if code is None:
+        if (stored := _stored(key)) is not None:
+            return stored
+        code = machine_code.generate(spec, target)
     counters.compiled += 1
     disk_cache.write(key, marshal.dumps(tuple(code), _MARSHAL_VERSION))
     return code
