@@ -15,6 +15,7 @@ from lanewise.dispatch.borrowing import read_contents, settle
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.disguises import call_only, plain_type
 from lanewise.dispatch.freshness.flattening import FlatArguments
+from lanewise.dispatch.freshness.integers import numbers_vary, passed_ints
 from lanewise.dispatch.freshness.pytree import Unpredictable
 from lanewise.dispatch.outputs import check_outs, flatten_results
 from lanewise.graph.dataflow import CallGraph, Dataflow, live_nodes
@@ -86,6 +87,8 @@ def trace(
     graph = Graph(state)
     counters.traced += 1
     state.numbers += flat.numbers
+    if not is_operation:
+        state.passed_ints, state.numbers_vary = passed_ints(flat), numbers_vary(flat)
     try:
         with graph:
             stand_ins = _StandIns(flat, arrays, state, is_operation)
