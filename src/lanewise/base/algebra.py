@@ -155,6 +155,12 @@ class Algebra:
         dividend, divisor = self.of(base) * (scale // common) + offset // common, divisor // common
         if scale < 0:
             return self.of(collected(whole)) - (divisor - 1 - dividend) // divisor
+        (monomial, factor), *others = dividend.linear[0].terms
+        inner = self.variables[monomial[0]]
+        is_quotient = inner.function is floordiv and type(inner.second) is int
+        if is_quotient and len(monomial) == factor == dividend.linear[1] == 1 and not others:
+            shifted = inner.first + dividend.linear[2] * inner.second  # two divisions are one
+            return self.of(collected(whole)) + shifted // (inner.second * divisor)
         low = dividend.low if dividend.low == -math.inf else dividend.low // divisor
         return self.of(collected(whole)) + self._apply(floordiv, dividend, divisor, low)
 

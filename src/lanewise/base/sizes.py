@@ -211,7 +211,7 @@ class Size:
         return self if self.is_at_least(0) else -self
 
     def __bool__(self) -> bool:
-        return not self == 0
+        return bool(self != 0)
 
     def __pos__(self) -> Size:
         return self
@@ -283,9 +283,11 @@ def bucket(count: int) -> int:
     return 1 << count.bit_length() >> 1
 
 
-def estimate(count: int) -> int:
+def estimate(count: int, exact_below: int = 2) -> int:
     """A plain count, for a choice that only speed depends on. It is never above the true one."""
-    return bucket(count) if is_size(count) else count
+    if not is_size(count):
+        return count
+    return int(count) if count < exact_below else bucket(count)
 
 
 def surely_equal(a: Sequence[int], b: Sequence[int]) -> bool:

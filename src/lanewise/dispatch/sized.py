@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.base.algebra import Algebra, Point
 from lanewise.base.frozen import NamedTuple
-from lanewise.base.sizes import Size, replaced_sizes
+from lanewise.base.sizes import present, replaced_sizes
 from lanewise.dispatch.compiled import Entry, settings_of
 from lanewise.dispatch.pipeline import lowered_call
 from lanewise.dispatch.symbols import Symbols
@@ -154,7 +154,7 @@ def _symbols(sources: Sequence[Source], arrays: Sequence[Any]) -> list[int]:
 
 def _at(algebra: Algebra, symbols: Sequence[int], value: Any) -> Any:
     with compile_lock, algebra.at(Point(symbols)):
-        return replaced_sizes(value, Size.value.fget)  # type: ignore[attr-defined]
+        return replaced_sizes(value, present)
 
 
 def _table_arrays(

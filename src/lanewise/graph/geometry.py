@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +11,8 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import is_size
+from lanewise.graph.spans import as_index
 
 LAYOUTS = ("channels_last", "channels_first")
 _LARGEST_OPTION = 2**31 - 1  # so that positions and byte offsets cannot overflow 64 bits
@@ -68,9 +69,11 @@ def is_channels_first(layout: Any) -> bool:
 
 
 def whole_number(value: Any, name: str, lowest: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
+    if isinstance(value, bool) or not (
+        is_size(value) or (hasattr(value, "__index__") and not np.ndim(value))
+    ):
         raise DTypeError(f"{name} is {value!r}; expected an integer")
-    number = operator.index(value)
+    number = as_index(value)
     if number < lowest:
         raise ArgumentError(f"{name} is {number}; expected at least {lowest}")
     if number > _LARGEST_OPTION:

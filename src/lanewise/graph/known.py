@@ -30,3 +30,12 @@ def known_array(node: Node) -> Array | None:
 def known_number(node: Node) -> float | None:
     value = known_array(node) if node.is_constant and math.prod(node.shape) == 1 else None
     return None if value is None else float(value.item())
+
+
+def known_size(node: Node) -> int | None:
+    """The run-time size whose value this holds, perhaps as a float."""
+    while node.kind is NodeKind.RESHAPE or (
+        node.kind is NodeKind.ELEMENTWISE and node.attr == "astype"
+    ):
+        node = node.inputs[0]
+    return node.attr if node.kind is NodeKind.SIZE else None

@@ -129,7 +129,7 @@ def sliced(node: Node, spans: Sequence[Span]) -> Node:
     """The elements at these positions, a span for each axis."""
     shape = tuple([span.length for span in spans])
     walks = tuple([(start, step if n > 1 else 1) if n else (0, 1) for start, n, step in spans])
-    if all(walk == (0, 1) for walk in walks) and shape == node.shape:
+    if all(walk == (0, 1) for walk in walks) and surely_equal(shape, node.shape):
         return node
     return current_graph().add(NodeKind.SLICE, (node,), shape, node.dtype, walks)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.sizes import most
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr
@@ -34,7 +35,7 @@ class Boxes:
         for size, grain in zip(shape, [1] * (len(shape) - len(grains)) + [*grains], strict=True):
             units = -(-size // grain)
             box.append(-(-units // wanted) * grain)
-            wanted = max(wanted // units, 1)
+            wanted = most(wanted // units, 1)
         return Boxes(tuple(shape), tuple(box))
 
     @property

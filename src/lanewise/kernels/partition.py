@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.sizes import estimate, most
 
 # In vector instructions. Below this a thread costs more to call than it saves.
 WORK_PER_THREAD = 6_000
 # A task of this size takes about 20 ms, which keeps Ctrl-C prompt.
 MOST_WORK_PER_TASK = 40_000_000
+_COST_STEPS = 1024
 
 
-def even_block(size: int, most: int, multiple: int = 1) -> int:
-    """The block size, about `most` at the most, that cuts `size` into nearly equal parts."""
-    blocks = max(1, ceil_div(size, max(most // multiple, 1) * multiple))
-    return max(round_up(ceil_div(size, blocks), multiple), multiple)
+def even_block(size: int, limit: int, multiple: int = 1) -> int:
+    """The block size, about `limit` at the most, that cuts `size` into nearly equal parts."""
+    blocks = most(1, ceil_div(size, most(limit // multiple, 1) * multiple))
+    return most(round_up(ceil_div(size, blocks), multiple), multiple)
+
+
+def times(count: int, cost: float) -> int:
+    """The work for so many items. Work is an integer, so that it may be a run-time size."""
+    return count * round(cost * _COST_STEPS) // _COST_STEPS
 
 
 def useful_threads(work: float, available: int) -> int:
     """How many threads pay for `work` vector instructions. Tests lower WORK_PER_THREAD."""
-    return max(1, min(available, int(work / WORK_PER_THREAD)))
+    if available == 1 or work >= available * WORK_PER_THREAD:
+        return available
+    return int(estimate(most(1, work // WORK_PER_THREAD), 4))  # type: ignore[arg-type]

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import Error, IndexRangeError, OutOfMemoryError, ShapeError
+from lanewise.graph.dtypes import is_float
 from lanewise.onnx.operators import OPERATORS, Operator
+from lanewise.onnx.size_arrays import MOVING, SizeArray, calculated, moved, pinned
 from lanewise.onnx.structure import ModelError, OnnxNode
 from lanewise.onnx.values import Value, computed, traced
 from lanewise.ops.constant import Constant
 from lanewise.ops.tensor import Tensor
-from lanewise.runtime.memory.views import Array
 
 # What NumPy and Python raise when a node's inputs or attributes make no sense.
 _TRANSLATED: dict[type[Exception], type[Error]] = {
@@ -25,37 +26,74 @@ _TRANSLATED: dict[type[Exception], type[Error]] = {
     ArithmeticError: ModelError,
 }
 _CAUGHT: tuple[type[Exception], ...] = (Error, *_TRANSLATED)
+_EXACT = frozenset(
+    {*MOVING, "If", "Cast", "CastLike", "Where", "Trilu", "Pad", "Equal", "Constant"}
+)
 
 
 class BoundNode:
     """A node together with its operator's function and the keywords for it."""
 
-    __slots__ = ("_keywords", "_operator", "known", "node", "shape_only")
+    __slots__ = ("_keywords", "_operator", "_sized", "known", "node", "shape_only")
 
     def __init__(self, node: OnnxNode, opset: int) -> None:
         self.node = node
         self._operator = Operator(node.function) if node.function else OPERATORS[node.operator]
         self._keywords = self._operator.keywords(node, node.opset or opset)
         self.known = self._operator.positions(self._operator.known)
+        self._sized = self._operator.positions(self._operator.sized)
         self.shape_only = self._operator.positions(self._operator.shape_only)
 
     def trace(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """Records the node, or computes it with NumPy if all inputs are arrays, as shapes are."""
-        pending = [
-            position
-            for position, value in enumerate(inputs)
-            if type(value) in (Tensor, Constant) and position not in self.shape_only
-        ]
-        if pending or not self._operator.folds:
+        kinds = {type(x) for i, x in enumerate(inputs) if i not in self.shape_only}
+        is_pending = Tensor in kinds or Constant in kinds or not self._operator.folds
+        if SizeArray in kinds:
+            if not is_pending and (results := self._on_sizes(inputs)) is not None:
+                return results
+            # A number that stays known may be a pattern's, such as the scale of attention.
+            if not is_pending and all(
+                x.size == 1 and is_float(x.dtype) for x in inputs if x is not None
+            ):
+                return self._apply(list(map(pinned, inputs)))
+            inputs = [
+                pinned(x) if i in self.known - self._sized else x for i, x in enumerate(inputs)
+            ]
+            is_pending = True
+        if is_pending or self._rounds(inputs):
             as_given = self.known | self.shape_only
             inputs = [x if x is None or i in as_given else traced(x) for i, x in enumerate(inputs)]
         return self._apply(inputs)
 
-    def compute(self, inputs: Sequence[Value]) -> Sequence[Array]:
+    def compute(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """The results as arrays, for inputs that are all arrays. It may compile a kernel."""
+        if any(type(x) is SizeArray for i, x in enumerate(inputs) if i not in self.shape_only):
+            if (results := self._on_sizes(inputs)) is not None:
+                return results
+            inputs = list(map(pinned, inputs))
         if self._operator.folds:
             return self._apply(inputs)
         return computed(lambda: tuple(map(traced, self.trace(inputs))))  # type: ignore[no-any-return]
+
+    def _on_sizes(self, inputs: Sequence[Value]) -> Sequence[Value] | None:
+        """The results as arrays that still hold the run-time sizes, where that can be done."""
+        name = self.node.operator
+        if name == "If":
+            return self._apply(inputs)
+        if name not in MOVING:
+            result = calculated(name, inputs, self._keywords)
+            return None if result is None else [result]
+        if any(type(x) is SizeArray for x in inputs[MOVING[name] or len(inputs) :]):
+            return None
+        return moved(self._apply, inputs, MOVING[name])
+
+    def _rounds(self, inputs: Sequence[Value]) -> bool:
+        """Whether it computes with an array of floats, which at this stage comes from a shape.
+        With run-time sizes a kernel must do that, so one always does, and the bits are the same."""
+        read = (x for i, x in enumerate(inputs) if x is not None and i not in self.shape_only)
+        return self.node.operator not in _EXACT and any(
+            is_float(x.dtype) and x.size > 1 for x in read
+        )
 
     def _apply(self, inputs: Sequence[Value]) -> list[Value]:
         try:

@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from lanewise.dispatch.freshness.flattening import FlatArguments
+from lanewise.dispatch.symbols import Names
+from lanewise.dispatch.varying import Varying
 from lanewise.graph.nodes import active_graph, current_graph
 from lanewise.onnx.file.reader import read_model
 from lanewise.onnx.network import Network
@@ -59,7 +62,7 @@ class Model:
         self.data_files = tuple(sorted(graph.data_files))
         network = Network(graph)
         self._planning_inputs = network.planning_inputs
-        self._call = operation(_as_function(network))
+        self._call = operation(_as_function(network), Varying(self._axis_names, is_public=False))
 
     def run(
         self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None
@@ -88,6 +91,17 @@ class Model:
             if conflict is None:
                 raise
             raise ShapeError(conflict) from error
+
+    def _axis_names(self, flat: FlatArguments) -> list[Names]:
+        """For the arrays of a call, the sizes that the model leaves open."""
+        ports = [port for name, port in self.inputs.items() if name not in self._planning_inputs]
+        return [
+            [
+                None if type(label) is int else label or (i, axis)
+                for axis, label in enumerate(port.shape or [None] * array.ndim)
+            ]
+            for i, (port, array) in enumerate(zip(ports, flat.arrays, strict=True))
+        ]
 
     def _check_names(self, inputs: Any) -> None:
         if not isinstance(inputs, Mapping):

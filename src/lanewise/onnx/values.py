@@ -10,9 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
+from lanewise.base.sizes import has_sizes
 from lanewise.graph.dtypes import FLOAT32, FLOAT64, is_float, is_half
 from lanewise.graph.nodes import DType
+from lanewise.onnx.size_arrays import Ratio, SizeArray
 from lanewise.ops.constant import Constant
+from lanewise.ops.counts import count_operand
 from lanewise.ops.expressions import literal
 from lanewise.ops.public import operation
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
@@ -44,6 +47,10 @@ def as_constant(array: Array) -> Constant:
 def traced(value: Value) -> Tensor:
     if type(value) is Tensor:
         return value
+    if type(value) is SizeArray:
+        parts = [_traced_item(item, value.dtype) for item in value.tolist()]
+        joined: Any = parts[0] if len(parts) == 1 else np.stack(parts)
+        return joined.reshape(value.shape)  # type: ignore[no-any-return]
     if type(value) is not Constant:
         value = np.asarray(value)
         if value.size == 1 and value.item() in _LITERALS:
@@ -51,6 +58,13 @@ def traced(value: Value) -> Tensor:
             return number.reshape(value.shape) if value.ndim else number
         value = as_constant(value)
     return as_tensor(value, "a constant")
+
+
+def _traced_item(item: Any, dtype: DType) -> Tensor:
+    if type(item) is not Ratio:
+        return count_operand(item, dtype)
+    number = count_operand(item.numerator, dtype)
+    return number if item.denominator == 1 else number / count_operand(item.denominator, dtype)
 
 
 def widened(x: Value) -> Value:
@@ -89,6 +103,8 @@ def number_for(x: Value, number: float) -> Any:
 
 def integers(value: Any) -> list[int]:
     """The integers in an attribute, or in an input that arrives as an array."""
+    if type(value) is SizeArray:
+        return value.tolist()
     return value.reshape(-1).tolist() if type(value) is np.ndarray else list(value)
 
 
@@ -112,8 +128,9 @@ def on_axis(vector: Value, axis: int, rank: int) -> Value:
     return vector.reshape((-1,) + (1,) * (rank - 1 - axis))
 
 
-def filled(number: Any, dtype: Any, shape: Shape) -> Array:
-    return np.broadcast_to(np.array(number, dtype), shape)
+def filled(number: Any, dtype: Any, shape: Shape) -> Value:
+    fill: Value = np.array(number, dtype)
+    return np.broadcast_to(traced(fill) if has_sizes(shape) else fill, shape)
 
 
 def one_of(value: Any, name: str, *choices: Any) -> Any:

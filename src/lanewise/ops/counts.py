@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from lanewise.base.sizes import is_size
 from lanewise.graph.dtypes import FLOAT64, is_float
 from lanewise.graph.nodes import DType
 from lanewise.graph.scalars import loaded
-from lanewise.ops.expressions import literal
+from lanewise.ops.expressions import literal, typed
 from lanewise.ops.tensor import Tensor
 
 
@@ -14,7 +15,7 @@ def count_operand(count: float, dtype: DType) -> Tensor:
 
     Unlike a Python number it takes part in promotion, so `dtype` is the type that it is used in.
     """
-    return Tensor(loaded(literal(count, dtype)))
+    return Tensor(typed(count, dtype) if is_size(count) else loaded(literal(count, dtype)))
 
 
 def divided_by_count(total: Tensor, count: float) -> Tensor:

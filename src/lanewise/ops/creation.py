@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.base.sizes import least, most
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import INT32, INT64, checked_dtype
 from lanewise.graph.nodes import DType, Node
@@ -47,8 +48,8 @@ def _triangle(m: Any, k: Any = 0, *, is_lower: bool) -> Tensor:
     m = np.broadcast_to(m, m.shape * 2) if m.ndim == 1 else m
     rows, columns = (positions(size, INT32) for size in m.shape[-2:])
     # Beyond the corners every diagonal does the same, and a larger one would overflow.
-    if type(k) is int:
-        k = count_operand(min(max(k, -rows.size), columns.size), INT32)
+    if k.__class__ is int:
+        k = count_operand(least(most(k, -rows.size), columns.size), INT32)
     else:
         numpy_operand(k, "tril" if is_lower else "triu")  # Refuses what is no number.
         low, high = count_operand(-rows.size, INT64), count_operand(columns.size, INT64)

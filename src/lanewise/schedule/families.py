@@ -12,7 +12,7 @@ from typing import Any
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import bucket, most, plain
 from lanewise.kernels.problem import Problem
-from lanewise.runtime.memory.views import Ramp, SizeValue, Stored, Temporary, View
+from lanewise.runtime.memory.views import Ramp, SizeWords, Stored, Temporary, View
 from lanewise.runtime.native.sized_executable import Memory
 from lanewise.runtime.native.workspace import slot_offsets
 from lanewise.runtime.steps import Jump, Step, temporary_lifetimes
@@ -100,7 +100,7 @@ def shared_memory(items: Sequence[Request | Jump]) -> Memory:
     ]
     buffers = dict.fromkeys([view.buffer for views in used for view in views])
     lifetimes: dict[Temporary, tuple[int, int]] = temporary_lifetimes(items, used)
-    return Memory(*slot_offsets(lifetimes), [each for each in buffers if type(each) is SizeValue])
+    return Memory(*slot_offsets(lifetimes), [each for each in buffers if type(each) is SizeWords])
 
 
 def _table(ramp: Ramp) -> Stored:

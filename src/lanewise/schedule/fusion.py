@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.base.sizes import surely_equal
 from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.nodes import SEVERAL, VIEWS, Node, NodeKind
 from lanewise.graph.operation import Fusible
@@ -158,7 +159,7 @@ class Fusion:
     def _source(self, leaf: Node, shape: Shape) -> tuple[Node, IndexMap] | None:
         """The computed value that `leaf` rearranges, and the index map to a reader's shape."""
         moves = []
-        if leaf.shape != shape:
+        if not surely_equal(leaf.shape, shape):
             if math.prod(leaf.shape) != math.prod(shape):
                 return None
             moves.append(Move(leaf.shape, shape))
@@ -236,7 +237,9 @@ def _joined(index_map: IndexMap, moves: Sequence[Move]) -> IndexMap:
             before, _, first = result.pop()
             axes = first and move.axes and tuple(first[axis] for axis in move.axes)
             move = Move(before, move.after, axes)
-        if move.before != move.after or (move.axes and move.axes != tuple(sorted(move.axes))):
+        if not surely_equal(move.before, move.after) or (
+            move.axes and move.axes != tuple(sorted(move.axes))
+        ):
             result.append(move)
     return tuple(result)
 

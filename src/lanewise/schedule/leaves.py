@@ -11,7 +11,7 @@ from lanewise.base.sizes import bucket, is_size
 from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.nodes import DType, Node, NodeKind
 from lanewise.graph.snapshots import snapshot
-from lanewise.runtime.memory.views import Argument, Ramp, SizeValue, Stored, View
+from lanewise.runtime.memory.views import Argument, Ramp, SizeWords, Stored, View
 
 _iota_tables: WeakValueDictionary[tuple[int, DType], Stored] = WeakValueDictionary()
 
@@ -37,7 +37,7 @@ def leaf_views(flow: Dataflow, given: dict[Node, View]) -> dict[Node, View]:
         elif node.kind is NodeKind.LITERAL:
             views[node] = _literal_view(node.attr, node.dtype)
         elif node.kind is NodeKind.SIZE:
-            views[node] = View(SizeValue(node.attr), 0, (), (), node.dtype)
+            views[node] = View(SizeWords([node.attr]), 0, (), (), node.dtype)
         elif node.kind is NodeKind.IOTA:
             views[node] = _iota_view(node.shape[0], node.dtype)
         elif 0 in node.shape and node not in given:

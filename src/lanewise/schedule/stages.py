@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.base.sizes import present
 from lanewise.graph.operation import Operation
 from lanewise.kernels.problem import Problem
 from lanewise.runtime.cache.kernel_cache import CompiledKernel
@@ -69,7 +70,7 @@ def is_map(operation: Operation) -> bool:
 
 def weight(operation: Operation) -> int:
     """Ranks products above other operations, and those above element-wise work."""
-    return 2 if operation.flops else int(not is_map(operation))
+    return 2 if present(operation.flops) else int(not is_map(operation))
 
 
 def heaviest(stages: Sequence[Stage]) -> Stage | None:

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from lanewise.base.sizes import Size
 from lanewise.graph.nodes import active_graph, is_ours, refusal
 from lanewise.graph.numbers import TracedFloat
 from lanewise.ops.sealed import Sealed
@@ -79,6 +80,8 @@ def real_type(*arguments: Any, **keywords: Any) -> Any:
         return arguments[0].kind
     if kind is TracedFloat:
         return type(arguments[0].value)
+    if kind is Size:
+        return int
     if issubclass(kind, CallOnly):
         _inspected(arguments[0])
     return kind

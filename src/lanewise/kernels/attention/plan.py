@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.sizes import estimate, least, most
 from lanewise.graph.records import Attention
 from lanewise.ir.types import stored_type
 from lanewise.kernels.attention.kernel import SPARE_ROWS, AttentionSpec
@@ -55,7 +56,7 @@ def _work_per_vector(attention: Attention) -> int:
 
 
 def _split(problem: Problem[Attention], lanes: int) -> tuple[int, int]:
-    work = math.prod(problem.operation.shape[:-1]) / lanes * _work_per_vector(problem.operation)
+    work = math.prod(problem.operation.shape[:-1]) * _work_per_vector(problem.operation) // lanes
     return split_work(work, 0, problem.settings)
 
 
@@ -81,7 +82,7 @@ def _plan_single(problem: Problem[Attention]) -> Plan | Declined:
         batch_rank=views[0].ndim - 2,
     )
     rows, arguments = views[0].shape[:-1], _arguments(problem, views, post)
-    is_long = attention.keys >= 2 * KEY_BLOCK and not attention.causal  # which hides most keys
+    is_long = attention.keys >= 2 * KEY_BLOCK and not attention.causal  # which hides fitting keys
     if is_long and math.prod(rows) < _ENOUGH_QUERIES:
         return _plan_pieces(problem, spec, rows, arguments)
     threads, tasks = _split(problem, lanes // 2)
@@ -111,7 +112,7 @@ def _plan_pieces(
 
     assert spec.epilogue is not None
     merge = MergeSpec(type, spec.epilogue, spec.batch_rank, spec.clears_nans)
-    threads, tasks = split_work(4 * partials.size / type.lanes, 0, problem.settings)
+    threads, tasks = split_work(4 * partials.size // type.lanes, 0, problem.settings)
     second = box_step(merge, arguments, Boxes.cut(rows, tasks), threads, pieces * type.bytes)
     note = f"a query at a time, on {pieces} pieces of {length} keys"
     return Plan([first, second], [with_tasks(note, first)])
@@ -120,26 +121,31 @@ def _plan_pieces(
 def _narrowed(gemm: Gemm, heads: int, queries: int, threads: int) -> Gemm:
     """With the panel width that wastes least on empty lanes, idle threads and extra loads."""
 
+    filled = estimate(ceil_div(queries, gemm.lanes), 2 * gemm.vectors + 1)
+
     def time(vectors: int) -> float:
-        panels = heads * ceil_div(queries, vectors * gemm.lanes)
+        panels = estimate(heads) * ceil_div(filled, vectors)
         return ceil_div(panels, threads) * vectors * _SLOWDOWN_BY_VECTORS.get(vectors, 1)
 
     widths = [gemm.vectors >> shift for shift in range(gemm.vectors.bit_length())]
     return replace(gemm, vectors=min(widths, key=time))
 
 
-def _panel_boxes(shape: tuple[int, ...], width: int, most: int, threads: int, tasks: int) -> Boxes:
+def _panel_boxes(
+    shape: tuple[int, ...], width: int, fitting: int, threads: int, tasks: int
+) -> Boxes:
     """Whole panels of one head, as many as leave the threads evenly loaded."""
     heads, panels = math.prod(shape[:-1]), ceil_div(shape[-1], width)
-    if heads >= tasks and panels <= most:
+    if heads >= tasks and panels <= fitting:
         return Boxes.cut(shape, tasks, (panels * width,))
+    heads, panels, fitting = estimate(heads), estimate(panels), estimate(fitting)
 
     def time(together: int) -> float:
         rounds = ceil_div(heads * ceil_div(panels, together), threads)
         # Each task copies the keys and values, and the last one may keep the others waiting.
         return (rounds + 0.3 * (threads > 1)) * (together + 2 / width)
 
-    together = min(range(min(most, panels), 0, -1), key=time)
+    together = min(range(min(fitting, panels), 0, -1), key=time)
     return Boxes(shape, (1,) * (len(shape) - 1) + (together * width,))
 
 
@@ -168,11 +174,11 @@ def _plan_panels(problem: Problem[Attention]) -> Plan:
     most_keys = min(most_keys, target.l2_bytes // 3 // (spec.key_pitch + spec.value_pitch))
     block = even_block(attention.keys, most_keys)
     width = gemm.panel_columns
-    most = min(_MOST_QUERIES // width, target.l2_bytes // 3 // spec.panel_bytes)
-    most = min(most, MOST_WORK_PER_TASK // (gemm.vectors * _work_per_vector(attention)))
-    boxes = _panel_boxes(q.shape[:-1], width, max(most, 1), threads, tasks)
+    fitting = least(_MOST_QUERIES // width, target.l2_bytes // 3 // spec.panel_bytes)
+    fitting = least(fitting, MOST_WORK_PER_TASK // (gemm.vectors * _work_per_vector(attention)))
+    boxes = _panel_boxes(q.shape[:-1], width, most(fitting, 1), threads, tasks)
 
-    rows = max(block, gemm.lanes) + SPARE_ROWS
+    rows = most(block, gemm.lanes) + SPARE_ROWS
     parts = {
         "scores": rows * gemm.panel_step,
         "keys": rows * spec.key_pitch,

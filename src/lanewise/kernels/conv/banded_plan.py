@@ -22,7 +22,7 @@ from lanewise.kernels.conv.winograd.choice import integer_tiling
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
-from lanewise.kernels.partition import useful_threads
+from lanewise.kernels.partition import times, useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import View, aligned_empty
 
@@ -163,7 +163,7 @@ def _divide(conv: Forward, count: int, bands: int, most_bands: int) -> _Division
     columns, all_rows = conv.groups * conv.group_outputs, conv.batch * most_bands
     items = all_rows * ceil_div(columns, count)
     cost = conv.taps * conv.group_inputs + formula_cost(conv.post.formula) + 4
-    work = conv.post.outputs[0].size / count * cost
+    work = times(conv.post.outputs[0].size, cost / count)
     threads = min(items, useful_threads(work, conv.settings.threads))
     tasks = simple_blocks("row", items, threads, work).count
     widest = max(conv.group_outputs, count)

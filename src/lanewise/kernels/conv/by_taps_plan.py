@@ -30,6 +30,7 @@ _MOST_PIXELS = 256  # in a task
 
 def gain_by_taps(conv: Forward) -> float:
     """The speed-up over `direct`, which skips little padding and fills its last tile."""
+    conv = conv.typical
     gemm = plain_gemm(conv)
     inside = math.prod(axis.share_inside for axis in conv.axes)
     steps, rows = ceil_div(conv.group_inputs, gemm.factor), gemm.most_rows(gemm.vectors)

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import compress
 
 from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import estimate, is_size, least
 from lanewise.ir.types import I16, I32, stored_type
 from lanewise.kernels.conv.depthwise import DepthwiseSpec
 from lanewise.kernels.conv.lanes import Lanes, SharedLanes
@@ -27,7 +28,7 @@ from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.pack import odd_lines
-from lanewise.kernels.partition import useful_threads
+from lanewise.kernels.partition import times, useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
 
@@ -134,11 +135,12 @@ def _strip(conv: Forward, lanes: Lanes) -> tuple[int, int, int]:
     taps, stride, gap = (width.kernel, width.stride, width.dilation) if shares else (1, 1, 1)
     registers = ceil_div(lanes.type.bytes, target.vector_bytes)  # for one vector
     spare = 2 // registers + (lanes.factor > 1)  # for pixels, and for products
-    most = min(width.outputs // gap, target.registers // registers - taps - spare)
+    outputs = estimate(least(width.outputs, 64), 16) if is_size(width.outputs) else width.outputs
+    most = min(outputs // gap, target.registers // registers - taps - spare)
 
     def time(pixels: int) -> tuple[int, int]:
         """Of strips that are bound by latency alike, those that repeat fewer outputs are faster."""
-        strips = ceil_div(width.outputs, pixels * gap)
+        strips = ceil_div(outputs, pixels * gap)
         return strips * (max(pixels, 6 // registers) + 2), strips * pixels
 
     return min((pixels for pixels in _STRIP_PIXELS if pixels <= most), key=time), taps, stride
@@ -170,11 +172,11 @@ def _plan_part(spec: DepthwiseSpec, weights: View, conv: Forward, x: View) -> Pl
     vectors = weights.shape[0]
     cost = conv.taps * conv.group_inputs + formula_cost(conv.post.formula) + 4
     registers = ceil_div(spec.lanes.type.bytes, conv.settings.target.vector_bytes)
-    work = strips * vectors * registers * spec.pixels * cost
-    threads = min(strips * vectors, useful_threads(work, conv.settings.threads))
+    work = times(strips * vectors * registers * spec.pixels, cost)
+    threads = least(strips * vectors, useful_threads(work, conv.settings.threads))
     rows = simple_blocks("row", strips, threads, work)
     # Channels are divided only where there are too few strips for an even division.
-    column_blocks = min(vectors, ceil_div(8 * threads, strips)) if threads > 1 else 1
+    column_blocks = estimate(least(vectors, ceil_div(8 * threads, strips))) if threads > 1 else 1
     lanes, size = spec.lanes.type.lanes, spec.lanes.type.element_bytes
     if not spec.epilogue.is_cheap:
         columns = conv.groups * conv.group_outputs

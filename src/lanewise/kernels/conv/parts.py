@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import least, most
 from lanewise.graph.geometry import Axis
 from lanewise.kernels.conv.problem import Forward
 from lanewise.kernels.partition import even_block
@@ -26,13 +27,16 @@ def parts(conv: Forward, image_bytes: int, tile: Sequence[int] = (1, 1, 1)) -> l
     """Bands start on multiples of the `tile`, so they do not change the bits of a result."""
     if image_bytes <= room(conv):
         together = even_block(conv.batch, room(conv) // image_bytes)
-        firsts = range(0, conv.batch, together)
-        return [_images(conv, first, min(together, conv.batch - first)) for first in firsts]
+        count = int(ceil_div(conv.batch, together))
+        if count == 1:
+            return [conv]
+        firsts = [part * together for part in range(count)]
+        return [_images(conv, first, least(together, conv.batch - first)) for first in firsts]
     position = next((i for i, axis in enumerate(conv.axes) if axis.outputs > 1), 0)
     axis, multiple = conv.axes[position], tile[position]
     least_tiles = ceil_div(_WINDOWS_IN_A_BAND * (axis.span - 1) + 1, axis.stride * multiple)
     tiles = axis.outputs // multiple
-    count = max(1, min(ceil_div(image_bytes, room(conv)), tiles // least_tiles))
+    count = int(most(1, least(ceil_div(image_bytes, room(conv)), tiles // least_tiles)))
     starts = [band * tiles // count * multiple for band in range(count)]
     return [
         _band(_images(conv, image, 1), position, start, end)

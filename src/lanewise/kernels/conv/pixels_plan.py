@@ -8,6 +8,7 @@ import numpy as np
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import least
 from lanewise.ir.types import I16
 from lanewise.kernels.conv.narrow import NarrowGemm
 from lanewise.kernels.conv.pixels import Pixels
@@ -19,7 +20,7 @@ from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.matmul.blocking import Costs, choose_grid
-from lanewise.kernels.partition import useful_threads
+from lanewise.kernels.partition import times, useful_threads
 from lanewise.runtime.memory.views import View, collapse
 
 _BYTES_PER_INSTRUCTION = 16  # that arrive from beyond the core's own caches, mostly hidden
@@ -82,7 +83,7 @@ class PixelGemm:
     @staticmethod
     def matrices(conv: Forward) -> Matrices:
         pixels = conv.batch * conv.image_outputs
-        work = pixels * conv.w.size / conv.settings.target.lanes(32)
+        work = pixels * conv.w.size // conv.settings.target.lanes(32)
         threads = useful_threads(work, conv.settings.threads)
         return Matrices(conv.groups, pixels, conv.group_outputs, threads)
 
@@ -98,14 +99,14 @@ class PixelGemm:
             row_tile=rows * (_PIXEL_COST + fresh_bytes / _BYTES_PER_INSTRUCTION),
             column_tile=self.steps * gemm.panel_step / _BYTES_PER_INSTRUCTION,
         )
-        threads = useful_threads(math.prod(tiles) * costs.tile, conv.settings.threads)
+        threads = useful_threads(times(math.prod(tiles), costs.tile), conv.settings.threads)
         grid = choose_grid(1, tiles, (most_tiles, tiles[1]), costs, threads)
         blocks = [Blocks("row", self.count if by_pixels else tiles[0], grid.row_blocks)]
         # Threads start on neighbouring tasks, so each reads only its part of the larger operand.
-        weights_are_larger = tiles[1] * costs.column_tile > tiles[0] * costs.row_tile
+        weights_are_larger = tiles[0] < tiles[1] * costs.column_tile / costs.row_tile
         blocks.insert(not weights_are_larger, Blocks("column", tiles[1], grid.column_blocks))
         arguments, tasks = grid_arguments(blocks)
-        return TaskGrid(grid.row_blocks, grid.column_blocks, min(threads, tasks), arguments)
+        return TaskGrid(grid.row_blocks, grid.column_blocks, least(threads, tasks), arguments)
 
     def arguments(self) -> Arguments:
         return {

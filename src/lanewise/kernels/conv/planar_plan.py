@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import least, most
 from lanewise.ir.types import stored_type
 from lanewise.kernels.conv.planar import PlanarSpec
 from lanewise.kernels.conv.problem import Arguments, Forward, axis_arguments, split_channels
@@ -12,8 +13,9 @@ from lanewise.kernels.conv.tasks import finish_lanes, lanes_within, over_budget,
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm.pack import odd_lines
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.partition import useful_threads
+from lanewise.kernels.partition import times, useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
+from lanewise.kernels.tables import offset_table
 from lanewise.runtime.memory.views import View
 
 _MOST_COLUMNS = 512  # of a rectangle
@@ -29,7 +31,7 @@ def _why_not(conv: Forward, lanes: int) -> str | None:
         return "there is nothing to multiply"
     if conv.x.strides[3] != conv.x.dtype.itemsize or out.strides[3] != out.dtype.itemsize:
         return "it needs rows that are dense in x and in the result"
-    if min(width.size, width.outputs) < _LEAST_COLUMNS or max(height.stride, width.stride) > 2:
+    if least(width.size, width.outputs) < _LEAST_COLUMNS or max(height.stride, width.stride) > 2:
         return "it needs rows that fill a vector, and a stride of 1 or 2"
     few_outputs = conv.group_outputs <= lanes // 2 and conv.group_inputs <= 2 * lanes
     if not few_outputs and conv.taps * conv.group_inputs > _FEW_TERMS:
@@ -46,10 +48,10 @@ def _tap_table(conv: Forward, row_bytes: int, plane_stride: int, size: int) -> V
     down, row_phase = np.divmod(row * height.dilation, height.stride)
     across, column_phase = np.divmod(column * width.dilation, width.stride)
     plane = ((channel * depth.kernel + layer) * height.stride + row_phase) * width.stride
-    in_scratch = (plane + column_phase) * plane_stride + down * row_bytes + across * size
+    in_scratch = [(plane + column_phase, plane_stride), (down, row_bytes), (across, size)]
     strides = conv.w.strides
     in_w = layer * strides[1] + row * strides[2] + column * strides[3] + channel * strides[4]
-    return View.stored(np.stack([in_scratch, in_w], axis=1))
+    return offset_table(in_scratch, [in_w])
 
 
 def plan_planar(conv: Forward) -> Plan | Declined:
@@ -71,11 +73,11 @@ def plan_planar(conv: Forward) -> Plan | Declined:
         return declined
 
     terms, stacks = conv.taps * conv.group_inputs, conv.batch * conv.groups * depth.outputs * across
-    work = post.outputs[0].size / lanes * (1.5 * terms + formula_cost(post.formula) + 8)
+    work = times(post.outputs[0].size, (1.5 * terms + formula_cost(post.formula) + 8) / lanes)
     threads = useful_threads(work, conv.settings.threads)
-    rows = max(target.l1_bytes // 2 // rows_bytes - extra_rows, 4 * extra_rows, 1)
-    down = max(ceil_div(height.outputs, rows), ceil_div(4 * threads, stacks) if threads > 1 else 1)
-    down = min(down, height.outputs)
+    rows = most(target.l1_bytes // 2 // rows_bytes - extra_rows, max(4 * extra_rows, 1))
+    down = most(ceil_div(height.outputs, rows), ceil_div(4 * threads, stacks) if threads > 1 else 1)
+    down = least(down, height.outputs)
     rows = ceil_div(height.outputs, down)
     slack = 2 * _BLOCK_ELEMENTS * size
     plane_stride = odd_lines((rows + extra_rows) * pitch * size + slack)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.sizes import bucket, least, plain
 from lanewise.graph.convolution import Layer
 from lanewise.graph.geometry import Axis
 from lanewise.ir.types import F32, Type, stored_type
@@ -19,6 +20,7 @@ from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import View
 
 Arguments = dict[str, int | View]
+_SHORT_AXIS, _LONG_AXIS = 16, 24  # outputs
 _EXACT_F32_TERMS = 2**24 // 255**2  # products of bytes that f32 sums without rounding
 
 
@@ -61,6 +63,11 @@ def axis_arguments(axes: Sequence[Axis]) -> Arguments:
         for name, axis in zip(AXIS_NAMES, axes, strict=True)
         for field in AXIS_FIELDS
     }
+
+
+def _with_outputs(axis: Axis, outputs: int) -> Axis:
+    size = (outputs - 1) * axis.stride - axis.before + axis.span - axis.margins[1]
+    return plain(replace(axis, size=size, after=0, outputs=outputs))
 
 
 @dataclass(frozen=True)
@@ -111,6 +118,26 @@ class Forward:
     def image_outputs(self) -> int:
         """The pixels of one output image."""
         return math.prod(axis.outputs for axis in self.axes)
+
+    @property
+    def typical(self) -> Forward:
+        """With the image size that stands for its own in the choice of an algorithm. That choice
+        decides the bits, so it is made in this way for plain sizes too.
+
+        A short axis stays as it is. The others get a size that image models have, such as 28 or 56.
+        """
+        long = [axis.outputs for axis in self.axes if axis.outputs >= _LONG_AXIS]
+        if len(long) > 1:
+            side = 28 << sum(math.prod(long) >= pixels for pixels in (2048, 8192))
+        else:
+            side = bucket(least(sum(long), 1024)) * 7 // 4
+
+        def typical(axis: Axis) -> Axis:
+            if axis.outputs < _SHORT_AXIS:
+                return plain(axis)
+            return _with_outputs(axis, side if axis.outputs >= _LONG_AXIS else 20)
+
+        return replace(self, axes=tuple(map(typical, self.axes)))
 
     @property
     def is_empty_sum(self) -> bool:

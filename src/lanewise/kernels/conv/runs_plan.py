@@ -11,6 +11,7 @@ from lanewise.base.integers import ceil_div
 from lanewise.graph.geometry import Axis
 from lanewise.kernels.conv.problem import Arguments
 from lanewise.kernels.partition import even_block
+from lanewise.kernels.tables import offset_table
 from lanewise.runtime.memory.views import Array, View
 
 
@@ -34,14 +35,13 @@ def plan_runs(
     adjacent = width.dilation == 1 and x.strides[3] == groups * _group_bytes(x, factor)
     taps_together = even_block(width.kernel, max(1, most_groups // groups)) if adjacent else 1
     length = min(groups, even_block(groups, most_groups, multiple))
-    runs = _table(x, axes, factor, taps_together, length)
-    start, piece_length, pieces = runs.T[-3:]
+    runs, (start, piece_length, pieces) = _table(x, axes, factor, taps_together, length)
 
-    runs_together = even_block(len(runs), max(1, most_groups // (taps_together * length)))
-    firsts = np.append(np.arange(0, len(runs), runs_together), len(runs))
+    runs_together = even_block(len(start), max(1, most_groups // (taps_together * length)))
+    firsts = np.append(np.arange(0, len(start), runs_together), len(start))
     starts = np.append(start, axes[0].kernel * axes[1].kernel * width.kernel * groups)[firsts]
     arguments: Arguments = {
-        "runs": View.stored(runs),
+        "runs": runs,
         "chunks": View.stored(np.stack([firsts, starts], axis=1)),
         "chunk_count": len(firsts) - 1,
     }
@@ -53,24 +53,26 @@ def plan_runs(
 def tap_runs(x: View, axes: Sequence[Axis], factor: int, most_groups: int) -> View:
     """The table of runs that are each one tap, or a part of one."""
     groups = x.shape[-1] // factor
-    return View.stored(_table(x, axes, factor, 1, min(groups, even_block(groups, most_groups, 8))))
+    return _table(x, axes, factor, 1, min(groups, even_block(groups, most_groups, 8)))[0]
 
 
 def _group_bytes(x: View, factor: int) -> int:
     return factor * x.strides[-1] if x.shape[-1] > 1 else x.dtype.itemsize
 
 
-def _table(x: View, axes: Sequence[Axis], factor: int, taps_together: int, length: int) -> Array:
+def _table(
+    x: View, axes: Sequence[Axis], factor: int, taps_together: int, length: int
+) -> tuple[View, list[Array]]:
+    """The runs, and their last three columns."""
     width, groups = axes[2], x.shape[-1] // factor
     counts = [axis.kernel for axis in axes[:2]]
     counts += [ceil_div(width.kernel, taps_together), ceil_div(groups, length)]
     layer, row, column, channel = np.indices(counts, np.int64).reshape(4, -1)
     column, channel = column * taps_together, channel * length
     shifts = [tap * axis.dilation for tap, axis in zip((layer, row, column), axes, strict=True)]
-    offset = channel * _group_bytes(x, factor)
-    for shift, stride in zip(shifts, x.strides[1:4], strict=True):
-        offset += shift * stride
+    steps = [(channel, _group_bytes(x, factor)), *zip(shifts, x.strides[1:4], strict=True)]
     start = ((layer * axes[1].kernel + row) * width.kernel + column) * groups + channel
     piece_length = np.minimum(length, groups - channel)
     pieces = np.minimum(taps_together, width.kernel - column)
-    return np.stack([offset, *shifts, start, piece_length, pieces], axis=1)
+    extents = [start, piece_length, pieces]
+    return offset_table(steps, [*shifts, *extents]), extents

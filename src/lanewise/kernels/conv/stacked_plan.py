@@ -17,6 +17,7 @@ from lanewise.kernels.conv.weights import after, lane_weights
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm.pack import odd_lines
 from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.partition import times
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Plan, with_tasks
 from lanewise.runtime.memory.views import Array, View, collapse, dense_strides
@@ -85,7 +86,7 @@ def plan_stacked(conv: Forward) -> Plan | Declined:
     finish = finish_lanes(post.formula, vector.lanes, row_length)
     spec = StackedSpec(conv.x_type, vector, finish, stored_type(conv.raw), post.epilogue())
     stacks = conv.batch * weights.shape[0]
-    work = stacks * (5 * len(places) + computed * (conv.taps + formula_cost(post.formula) + 8))
+    work = times(stacks, 5 * len(places) + computed * (conv.taps + formula_cost(post.formula) + 8))
     scratch_bytes = sums_at + vector.lanes * sums_stride
     step = simple_step(spec, arguments, "stack", stacks, work, conv.settings, scratch_bytes)
     note = with_tasks(f"{vector.lanes} planes at a time", step)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import round_up
+from lanewise.base.sizes import most
 from lanewise.kernels.conv.parts import parts
 from lanewise.kernels.conv.problem import Arguments, Forward, axis_arguments, split_channels
 from lanewise.kernels.conv.stage_plan import Copy
@@ -93,7 +95,7 @@ def by_parts(conv: Forward, needs: Needs, plan: PartPlanner) -> Plan:
         return 0 if needs.fuses else math.prod(part.post.outputs[0].shape) * conv.raw.itemsize
 
     pieces = parts(conv, (copy_bytes(conv) + raw_bytes(conv)) // conv.batch, needs.tile)
-    copied, sums = (Temporary(max(map(size, pieces))) for size in (copy_bytes, raw_bytes))
+    copied, sums = (Temporary(reduce(most, map(size, pieces))) for size in (copy_bytes, raw_bytes))
     steps: list[Step] = []
     for part in pieces:
         x, post, shape = split_channels(part.x, needs.groups), part.post, part.post.outputs[0].shape

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import bucket, estimate, is_size, least, most
 from lanewise.graph.formula import Formula
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr
@@ -23,6 +23,7 @@ from lanewise.runtime.memory.views import CACHE_LINE, View, aligned_empty
 from lanewise.runtime.steps import KernelSpec, Step
 
 CODE_BUDGET = 64 << 10  # bytes, for one kernel
+_WORK_PER_BLOCK = 10_000_000
 _INSTRUCTION_BYTES = 10  # generous, to cover constants and spills
 _LOOP_INSTRUCTIONS = 600  # the indexing around the arithmetic
 _CHAINED_COST, _SPILLING_COST = 10, 120  # of post-ops that gain from several registers at once
@@ -64,13 +65,13 @@ def grid_step(
     spec: KernelSpec, arguments: Arguments, grid: Sequence[Blocks], threads: int, scratch_bytes: int
 ) -> Step:
     bounds, tasks = grid_arguments(grid)
-    return Step(spec, {**arguments, **bounds}, tasks, min(threads, tasks), scratch_bytes)
+    return Step(spec, {**arguments, **bounds}, tasks, least(threads, tasks), scratch_bytes)
 
 
-def simple_blocks(name: str, total: int, threads: int, work: float) -> Blocks:
+def simple_blocks(name: str, total: int, threads: int, work: int) -> Blocks:
     """For work whose items cost the same and share nothing."""
-    tasks = threads * (4 if threads > 1 else 1) * math.ceil(max(work, 1) / threads / 1e7)
-    return Blocks(name, total, min(total, tasks))
+    tasks = threads * (4 if threads > 1 else 1) * ceil_div(most(work, 1), threads * _WORK_PER_BLOCK)
+    return Blocks(name, total, least(total, tasks))
 
 
 def simple_step(
@@ -78,19 +79,19 @@ def simple_step(
     arguments: Arguments,
     name: str,
     total: int,
-    work: float,
+    work: int,
     settings: Settings,
     scratch_bytes: int = 0,
 ) -> Step:
     """For a kernel whose tasks are the `simple_blocks` of one dimension."""
-    threads = min(total, useful_threads(work, settings.threads))
+    threads = least(total, useful_threads(work, settings.threads))
     grid = [simple_blocks(name, total, threads, work)]
     return grid_step(spec, arguments, grid, threads, scratch_bytes)
 
 
 def lanes_within(columns: int, lanes: int) -> int:
     """The widest vector, up to `lanes`, that fits into a row."""
-    return min(lanes, 1 << max(columns, 1).bit_length() - 1)
+    return bucket(least(lanes, most(columns, 1)))
 
 
 def finish_lanes(formula: Formula, lanes: int, columns: int, overlaps: bool = True) -> int:
@@ -106,6 +107,7 @@ def finish_lanes(formula: Formula, lanes: int, columns: int, overlaps: bool = Tr
     fits = [n for n in times if n * lanes <= columns and (overlaps or columns % (n * lanes) == 0)]
     if not fits:
         return lanes_within(columns, lanes) if overlaps else lanes
+    columns = estimate(least(columns, 16 * lanes)) if is_size(columns) else columns
     return lanes * min(fits, key=lambda n: ceil_div(columns, n * lanes) * n * times[n])
 
 

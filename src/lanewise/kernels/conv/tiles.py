@@ -7,6 +7,7 @@ from functools import partial
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import estimate, is_size
 from lanewise.kernels.gemm import Gemm
 from lanewise.targets.target import Target
 
@@ -45,7 +46,9 @@ class Matrices:
     def time(self, gemm: Gemm, height: int) -> float:
         """A lower tile must gain something, so that image sizes share kernels."""
         tiles = (
-            self.count * ceil_div(self.rows, height) * ceil_div(self.columns, gemm.panel_columns)
+            self.count
+            * ceil_div(estimate(self.rows), height)
+            * ceil_div(self.columns, gemm.panel_columns)
         )
         penalty = 1 if height == gemm.most_rows(gemm.vectors) else 1.03
         each = tile_time(height, gemm.vectors) * penalty
@@ -53,6 +56,8 @@ class Matrices:
 
     def best_height(self, gemm: Gemm) -> int:
         most = gemm.most_rows(gemm.vectors)
+        if is_size(self.rows):
+            return most
         return min(range(most, min(most, 4) - 1, -1), key=partial(self.time, gemm))
 
     def narrowed(self, gemm: Gemm) -> Gemm:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum
 
 from lanewise.base.frozen import dataclass
-from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.integers import ceil_div
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, index
@@ -32,7 +32,7 @@ def transposed(view: View) -> View:
 
 def odd_lines(size: int) -> int:
     """A stride of at least `size` bytes that spreads rows over all of a cache's sets."""
-    return round_up(size, CACHE_LINE) | CACHE_LINE
+    return ceil_div(size, CACHE_LINE) // 2 * 2 * CACHE_LINE + CACHE_LINE
 
 
 def is_row_major(view: View) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.sizes import bucket, is_size, least, most
 from lanewise.kernels.map.kernel import Staging
 from lanewise.kernels.operands import Access, Operand
 from lanewise.kernels.partition import even_block
@@ -48,11 +49,14 @@ def choose_layout(post: Post, lanes: int, target: Target) -> LoopNest:
     transposed = _transposed(post, lanes, target)
     if transposed and columns >= lanes:
         return transposed
-    is_short = columns <= lanes or (columns < 4 * lanes and columns % lanes != 0)
+    # The kernel for short rows has their length compiled in.
+    is_short = not is_size(columns) and (
+        columns <= lanes or (columns < 4 * lanes and columns % lanes != 0)
+    )
     if is_short and columns <= _LONGEST_PERIOD and rows >= 8 and all(map(_is_packed, post.outputs)):
         return _short_rows(post, target)
-    longest = max(range(len(shape)), key=shape.__getitem__)
-    if columns < 4 and shape[longest] >= 4 * lanes:
+    if columns < 4 and any(size >= 4 * lanes for size in shape):
+        longest = max(range(len(shape)), key=shape.__getitem__)
         # Even lanes that move one at a time beat vectors that are mostly empty.
         order = [axis for axis in range(len(shape)) if axis != longest]
         return _cache_blocks(post.mapped(lambda view: view.transposed([*order, longest])), target)
@@ -78,8 +82,8 @@ def _short_rows(post: Post, target: Target) -> LoopNest:
     stagings = tuple(map(staging, post.operands))
     row_bytes = period * sum(view.dtype.itemsize for view in post.views)
     # A repeated operand is written out for one tile, which must be a small part of the work.
-    most_rows = min(target.l1_bytes // 2 // row_bytes, rows // 8)
-    grain = min(CACHE_LINE, 1 << max(most_rows, 8).bit_length() - 1)
+    most_rows = least(target.l1_bytes // 2 // row_bytes, rows // 8)
+    grain = bucket(least(CACHE_LINE, most(most_rows, 8)))
     return LoopNest(post, stagings, (even_block(rows, most_rows, grain), period), period)
 
 
@@ -114,7 +118,7 @@ def _transposed(post: Post, lanes: int, target: Target) -> LoopNest | None:
     if post.outputs[0].size * sum(sizes) > target.l3_bytes:  # memory is faster in longer runs
         run, tile = 2 * run, target.l2_bytes // 4
     height = even_block(rows, run // min(sizes), 16 // min(sizes))
-    most_columns = max(tile // (height * sum(sizes)), 1)
+    most_columns = most(tile // (height * sum(sizes)), 1)
     width = even_block(columns, most_columns, max(lanes, CACHE_LINE // min(sizes)))
     return LoopNest(post, staging, (height, width))
 
@@ -133,4 +137,4 @@ def _cache_blocks(post: Post, target: Target) -> LoopNest:
     rows, columns = post.outputs[0].shape[-2:]
     column_bytes = sum(min(abs(view.strides[-1]), CACHE_LINE) for view in post.views)
     width = even_block(columns, target.l1_bytes // 2 // max(column_bytes, 1), CACHE_LINE)
-    return LoopNest(post, (Staging.NONE,) * len(post.operands), (min(rows, 16), width))
+    return LoopNest(post, (Staging.NONE,) * len(post.operands), (least(rows, 16), width))

@@ -20,6 +20,7 @@ from lanewise.kernels.map.vectors import (
     row_schedule,
 )
 from lanewise.kernels.operands import Operand
+from lanewise.kernels.partition import times
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, Settings, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
@@ -56,7 +57,9 @@ def plan_map(post: Post, settings: Settings) -> Plan:
     spec = MapSpec(formula, operands, outputs, first.ndim, schedule, layout.staging, layout.period)
 
     width = target.vector_bytes // element_bytes(formula)[1]
-    work = first.size / width * (formula_cost(formula) + access_cost(operands + outputs, width))
+    work = times(
+        first.size, (formula_cost(formula) + access_cost(operands + outputs, width)) / width
+    )
     threads, tasks = split_work(work, sum(map(footprint, post.views)), settings)
     grains = layout.tile if layout.staging else (max(lanes * schedule.unroll, CACHE_LINE),)
     boxes = even_boxes(first.shape, tasks, threads, grains)
@@ -68,7 +71,8 @@ def plan_map(post: Post, settings: Settings) -> Plan:
         if staging is not Staging.NONE:
             pitch = layout.tile[1] * post.operands[position].dtype.itemsize
             if staging is Staging.TRANSPOSED:
-                pitch |= CACHE_LINE  # an odd number of lines spreads the rows over the cache's sets
+                # An odd number of lines spreads the rows over the cache's sets.
+                pitch += (1 - pitch // CACHE_LINE % 2) * CACHE_LINE
             arguments[f"staged{position}_offset"] = scratch_bytes
             arguments[f"staged{position}_pitch"] = pitch
             scratch_bytes += round_up(layout.tile[0] * pitch, CACHE_LINE)

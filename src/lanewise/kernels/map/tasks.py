@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.sizes import bucket, estimate, has_sizes, least, most
 from lanewise.kernels.boxes import MOST_PIECES, Boxes
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, useful_threads
 from lanewise.kernels.problem import Settings
@@ -17,11 +18,12 @@ _MOST_BYTES_PER_TASK = 16 << 20
 _EVEN_ENOUGH = 1.1  # the busiest thread's work, over an even share
 
 
-def split_work(work: float, traffic: int, settings: Settings) -> tuple[int, int]:
+def split_work(work: int, traffic: int, settings: Settings) -> tuple[int, int]:
     """The threads, and the number of tasks, for `work` instructions on `traffic` bytes."""
     threads = useful_threads(work, settings.threads)
-    prompt = max(int(work / MOST_WORK_PER_TASK), traffic // _MOST_BYTES_PER_TASK, 1)
-    return threads, round_up(prompt, threads * _TASKS_PER_THREAD if threads > 1 else 1)
+    prompt = most(most(work // MOST_WORK_PER_TASK, traffic // _MOST_BYTES_PER_TASK), 1)
+    together = threads * _TASKS_PER_THREAD if threads > 1 else 1
+    return threads, estimate(ceil_div(prompt, together)) * together
 
 
 def even_boxes(shape: Shape, tasks: int, threads: int, grains: Sequence[int] = ()) -> Boxes:
@@ -31,6 +33,8 @@ def even_boxes(shape: Shape, tasks: int, threads: int, grains: Sequence[int] = (
         largest = math.prod(map(min, boxes.box, shape))
         return ceil_div(boxes.tasks, threads) * largest * threads / math.prod(shape)
 
+    if has_sizes((*shape, *grains)):
+        return Boxes.cut(shape, tasks * (2 if threads > 1 else 1), grains)
     best = Boxes.cut(shape, tasks, grains)
     for factor in (2, 3, 4):
         if threads > 1 and load(best) > _EVEN_ENOUGH:
@@ -40,15 +44,15 @@ def even_boxes(shape: Shape, tasks: int, threads: int, grains: Sequence[int] = (
 
 def power_of_two_below(count: int) -> int:
     """The largest that is at most `count`, or 1. It divides evenly among most thread counts."""
-    return 1 << max(count, 1).bit_length() - 1
+    return bucket(most(count, 1))
 
 
-def piece_length(size: int, least: int) -> int:
-    """Cuts a sum of `size` terms into pieces of about `least` or more, which threads can share.
+def piece_length(size: int, shortest: int) -> int:
+    """Cuts a sum of `size` terms into pieces of about `shortest` or more, which threads can share.
 
     The pieces decide the rounding, so threads have no say.
     """
-    pieces = min(power_of_two_below(size // least), MOST_PIECES)
+    pieces = power_of_two_below(least(size // shortest, MOST_PIECES))
     return round_up(ceil_div(size, pieces), CACHE_LINE)
 
 
@@ -61,4 +65,6 @@ def box_step(
 ) -> Step:
     """A task for each box."""
     tasks = boxes.tasks
-    return Step(spec, {**arguments, **boxes.arguments()}, tasks, min(threads, tasks), scratch_bytes)
+    return Step(
+        spec, {**arguments, **boxes.arguments()}, tasks, least(threads, tasks), scratch_bytes
+    )

@@ -5,11 +5,13 @@ from __future__ import annotations
 from functools import lru_cache
 
 from lanewise.base.frozen import dataclass
-from lanewise.base.integers import ceil_div
+from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.sizes import estimate, has_sizes, least
 from lanewise.kernels.partition import MOST_WORK_PER_TASK
 
 _TASK_OVERHEAD = 150  # in vector instructions, as are all costs here
 _STRAGGLER = 0.15  # of a task: what a thread that is delayed or slower costs the others
+_MANY_TASKS = 4  # for each thread; with more rows than that, the choice no longer changes
 _MOST_ITEM_WORK = 20_000  # smaller batch items are grouped into one task
 
 
@@ -28,15 +30,33 @@ class Grid:
     items_per_task: int = 1
 
 
-@lru_cache(maxsize=1024)
 def choose_grid(
+    items: int, tiles: tuple[int, int], most_tiles: tuple[int, int], costs: Costs, threads: int
+) -> Grid:
+    """`tiles` counts an item's row and column tiles, and `most_tiles` bounds a task's.
+
+    For run-time sizes it decides for their bucket, and cuts further where that bound asks for it.
+    """
+    if not has_sizes((items, *tiles, *most_tiles)):
+        return _best_grid(items, tiles, most_tiles, costs, threads)
+    most_down, most_across = estimate(most_tiles[0]), estimate(least(most_tiles[1], tiles[1]))
+    down = estimate(least(tiles[0], most_down * _MANY_TASKS * threads))
+    across = estimate(tiles[1])
+    grid = _best_grid(estimate(items), (down, across), (most_down, most_across), costs, threads)
+    if grid.items_per_task > 1:
+        return grid
+    rows = round_up(ceil_div(tiles[0], most_down), grid.row_blocks)
+    return Grid(least(rows, tiles[0]), grid.column_blocks)
+
+
+@lru_cache(maxsize=1024)
+def _best_grid(
     items: int,
     tiles: tuple[int, int],
     most_tiles: tuple[int, int],
     costs: Costs,
     threads: int,
 ) -> Grid:
-    """`tiles` counts an item's row and column tiles, and `most_tiles` bounds a task's."""
     row_tiles, column_tiles = tiles
     fewest_rows, fewest_columns = map(ceil_div, tiles, most_tiles)
     item_work = row_tiles * column_tiles * costs.tile + _TASK_OVERHEAD

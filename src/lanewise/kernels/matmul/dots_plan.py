@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.sizes import bucket, least
 from lanewise.ir.types import I16, stored_type
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
@@ -74,13 +75,13 @@ def _plan(product: Product, many: View, few: View, settings: Settings) -> Plan:
     """`product` has a row for each of the `few`, and a column for each of the `many`."""
     gemm = _gemm(many, few, settings.target)
     vector = gemm.lanes * gemm.factor
-    few_tile = even_block(product.rows, 4)
+    few_tile = int(even_block(product.rows, 4))
     fitting = (gemm.registers - few_tile) // few_tile
-    many_tile = min(8 if fitting >= 8 else min(fitting, 4), 1 << product.columns.bit_length() - 1)
+    many_tile = min(8 if fitting >= 8 else min(fitting, 4), bucket(least(product.columns, 8)))
     row_work = (ceil_div(product.depth, vector) + 8) * (product.rows + 1)
     threads = useful_threads(product.items * product.columns * row_work, settings.threads)
     wanted = ceil_div(product.columns, ceil_div(4 * threads, product.items) if threads > 1 else 1)
-    most = min(wanted, _MOST_BLOCK_ROWS, MOST_WORK_PER_TASK // row_work)
+    most = least(least(wanted, _MOST_BLOCK_ROWS), MOST_WORK_PER_TASK // row_work)
     block_rows = even_block(product.columns, most, many_tile)
     blocks = ceil_div(product.columns, block_rows)
     staging_row = round_up(block_rows, gemm.lanes) * gemm.sum_type.bytes
@@ -103,7 +104,7 @@ def _plan(product: Product, many: View, few: View, settings: Settings) -> Plan:
         "staging_row": staging_row,
     }
     tasks = product.items * blocks
-    threads = min(threads, tasks)
+    threads = least(threads, tasks)
     note = f"{many_tile}x{few_tile} dot products at a time"
     scratch_bytes = round_up(product.rows, few_tile) * staging_row
     step = Step(spec, arguments, tasks, threads, scratch_bytes)

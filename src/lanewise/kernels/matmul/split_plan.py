@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.sizes import least
 from lanewise.graph.formula import Formula
 from lanewise.kernels.matmul.product import Product
 from lanewise.kernels.post import Post
@@ -33,7 +34,7 @@ def plan_split(
         return Declined("with constant weights, a row's sum must not depend on its batch")
     shape, dtype = post.outputs[0].shape, post.formula.inputs[0]
     fitting = _MOST_PARTIAL_BYTES // (post.outputs[0].size * dtype.itemsize)
-    most = min(_MOST_PARTS // product.items, depth // _LEAST_PART_DEPTH, fitting)
+    most = least(least(_MOST_PARTS // product.items, depth // _LEAST_PART_DEPTH), fitting)
     if most < 4 or depth < 32 * max(product.rows, product.columns):
         return Declined("the result is large enough to be shared out")
     from lanewise.graph.records import Reduce

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.sizes import estimate, least, most
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.formats import WeightFormat
@@ -19,7 +20,7 @@ from lanewise.kernels.matmul.right_operand import Right, choose_right
 from lanewise.kernels.matmul.strip import UNROLL, TileShape
 from lanewise.kernels.matmul.tiled import TiledMatmul
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.partition import even_block, useful_threads
+from lanewise.kernels.partition import even_block, times, useful_threads
 from lanewise.kernels.problem import Plan, Settings, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step
@@ -64,14 +65,16 @@ def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
     vectors, usual_rows = gemm.vectors, gemm.most_rows(gemm.vectors)
     # A last tile of one vector loads more than it multiplies, so a single tile takes it in.
     if needed == vectors + 1 and product.rows > usual_rows:
-        keeps_enough_sums = 4 * gemm.most_rows(needed) * needed >= 3 * usual_rows * vectors
-        vectors = needed if keeps_enough_sums else vectors
-    down = ceil_div(product.rows, gemm.most_rows(min(needed, vectors)))
-    rows = ceil_div(product.rows, down)
+        keeps_enough_sums = (
+            4 * gemm.most_rows(vectors + 1) * (vectors + 1) >= 3 * usual_rows * vectors
+        )
+        vectors = vectors + 1 if keeps_enough_sums else vectors
+    down = ceil_div(product.rows, gemm.most_rows(int(least(needed, vectors))))
+    rows = int(ceil_div(product.rows, down))
     if down == 1:
         vectors *= gemm.most_panels(rows)
     whole, rest = divmod(product.columns, vectors * gemm.lanes)
-    tail = ceil_div(rest, gemm.lanes)
+    tail = int(ceil_div(rest, gemm.lanes))
     # Uneven even where the rows happen to divide, so that all heights share a few kernels.
     shape = TileShape(rows, down > 1, vectors, whole > 0, tail, rest % gemm.lanes > 0)
     return shape, (down, whole + (rest > 0))
@@ -98,7 +101,7 @@ def _blocking(product: Product, target: Target) -> _Blocking:
         is_wide = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
         is_wide |= right.is_packed and is_row_major(product.right)  # so that it reads long runs
         finished_together = registers // math.gcd(registers, tile.vectors)
-        block_tiles = even_block(tiles[1], min(fitting, 64) if is_wide else 1, finished_together)
+        block_tiles = even_block(tiles[1], least(fitting, 64) if is_wide else 1, finished_together)
         block_columns = block_tiles * tile_columns
     return _Blocking(
         gemm,
@@ -115,7 +118,7 @@ def _blocking(product: Product, target: Target) -> _Blocking:
 
 def _costs(product: Product, blocking: _Blocking) -> Costs:
     gemm, tile = blocking.gemm, blocking.tile
-    groups = ceil_div(product.depth, gemm.factor)
+    groups = estimate(ceil_div(product.depth, gemm.factor))
     vectors = tile.vectors if tile.has_whole else tile.tail_vectors
     per_sum = groups + 2 + formula_cost(product.post.formula)
     left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * blocking.right.is_copied
@@ -131,15 +134,15 @@ def _costs(product: Product, blocking: _Blocking) -> Costs:
 def _grid(product: Product, blocking: _Blocking, available: int) -> tuple[Grid, int]:
     gemm, (down, across), costs = blocking.gemm, blocking.tiles, _costs(product, blocking)
     row_ends = product.rows * _ROW_END * (blocking.packs_left + blocking.tile.ragged)
-    work = product.items * (across * (down * costs.tile + costs.column_tile) + row_ends)
-    threads = useful_threads(work, available)
+    per_column = times(down, costs.tile) + round(costs.column_tile)
+    threads = useful_threads(product.items * (across * per_column + row_ends), available)
     rows = _MOST_TASK_ROWS
     if blocking.packs_left:
-        rows = min(rows, _MOST_SCRATCH_PART // left_row_bytes(gemm, blocking.chunk))
-    most_down, most_across = min(down, max(1, rows // blocking.tile.rows)), across
+        rows = min(rows, _MOST_SCRATCH_PART // left_row_bytes(gemm, estimate(blocking.chunk)))
+    most_down, most_across = max(1, rows // blocking.tile.rows), across
     if product.depth > blocking.chunk:
         tile_bytes = blocking.tile.rows * blocking.tile_columns * gemm.sum_type.bytes
-        most_across = max(1, 2 * _MOST_SCRATCH_PART // (most_down * tile_bytes))
+        most_across = most(1, 2 * _MOST_SCRATCH_PART // (least(down, most_down) * tile_bytes))
     return choose_grid(
         product.items, blocking.tiles, (most_down, most_across), costs, threads
     ), threads
@@ -182,7 +185,7 @@ def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[s
     gemm, (down, across) = blocking.gemm, blocking.tiles
     task_rows = ceil_div(down, grid.row_blocks) * blocking.tile.rows
     task_columns = ceil_div(across, grid.column_blocks) * blocking.tile_columns
-    block_columns = round_up(min(blocking.block_columns, task_columns), gemm.panel_columns)
+    block_columns = round_up(least(blocking.block_columns, task_columns), gemm.panel_columns)
     rows, columns = (task_rows, task_columns) if spec.chunked else (spec.tile.rows, block_columns)
     staging_row = odd_lines(round_up(columns, blocking.epilogue_lanes) * gemm.sum_type.bytes)
     packed_row = left_row_bytes(gemm, blocking.chunk)
@@ -207,7 +210,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     blocking = _blocking(product, settings.target)
     gemm, tile, (down, _) = blocking.gemm, blocking.tile, blocking.tiles
     grid, threads = _grid(product, blocking, settings.threads)
-    task_tiles = max(1, down // grid.row_blocks)
+    task_tiles = most(1, down // grid.row_blocks)
     spec = TiledMatmul(
         gemm,
         tile,
@@ -246,7 +249,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     tasks = grid.row_blocks * grid.column_blocks
     if product.batch:
         tasks *= math.prod(product.batch[:-1]) * ceil_div(product.batch[-1], grid.items_per_task)
-    step = Step(spec, arguments, tasks, min(threads, tasks), scratch_bytes)
+    step = Step(spec, arguments, tasks, least(threads, tasks), scratch_bytes)
     blocks = f"blocks of {blocking.block_columns} columns by {blocking.chunk} deep"
     notes = [
         with_tasks(f"{tile.rows}x{blocking.tile_columns} tiles in {blocks}", step),

@@ -16,6 +16,7 @@ from lanewise.kernels.map.vectors import access_cost, footprint, row_schedule
 from lanewise.kernels.normalize.kernel import PARTIALS, PASSES, NormalizeSpec
 from lanewise.kernels.normalize.weights import WEIGHT_COST
 from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.kernels.partition import times
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.reduce.folds import LEAF
@@ -63,7 +64,7 @@ def _plan(problem: Problem[Normalize]) -> Plan:
     source, epilogue = Operand.stepped(x), post.epilogue()
     cost = 8 + WEIGHT_COST * ("softmax" in operation.name) + formula_cost(post.formula)
     cost += access_cost([source, *epilogue.operands, *epilogue.outputs], lanes)
-    work = x.size / lanes * cost + (0 if side_by_side else x.size // size * 40)
+    work = times(x.size, cost / lanes) + (0 if side_by_side else x.size // size * 40)
     if side_by_side:
         lanes *= 2 if x.shape[-1] > lanes else 1
         unroll, schedule, round_size = 1, None, 1
@@ -93,8 +94,8 @@ def _plan(problem: Problem[Normalize]) -> Plan:
     if spec.in_pieces:
         length = piece_length(size, _LEAST_PIECE)
         arguments |= {"piece_length": length, "pieces": ceil_div(size, length)}
-        sharers, _ = split_work(work / PASSES[spec.kind], 0, problem.settings)
-        if lines * _SLOWDOWN_OF_SHARING < sharers:
+        sharers, _ = split_work(work // PASSES[spec.kind], 0, problem.settings)
+        if lines < sharers / _SLOWDOWN_OF_SHARING:
             return _plan_shared(problem, spec, arguments, x.shape, work)
     boxes = even_boxes(x.shape, tasks, threads, grains)
     step = box_step(spec, arguments, boxes, threads, scratch_bytes)
@@ -118,11 +119,11 @@ def _plan_shared(
     spec: NormalizeSpec,
     arguments: dict[str, int | View],
     shape: Shape,
-    work: float,
+    work: int,
 ) -> Plan:
     """For fewer lines than threads: a step for each pass, whose tasks take pieces of a line."""
     passes, (*lines, size) = PASSES[spec.kind], shape
-    threads, tasks = split_work(work / passes, 0, problem.settings)
+    threads, tasks = split_work(work // passes, 0, problem.settings)
     boxes = even_boxes(shape, tasks, threads, (piece_length(size, _LEAST_PIECE),))
     shared = View.temporary(
         (*lines, PARTIALS + round_up(size, CACHE_LINE)), problem.operation.dtype

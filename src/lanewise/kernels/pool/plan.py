@@ -6,6 +6,7 @@ import math
 from dataclasses import asdict, replace
 
 from lanewise.base.integers import round_up
+from lanewise.base.sizes import least
 from lanewise.graph.records import MaxPool, Pool
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
@@ -81,8 +82,10 @@ def _arguments(problem: Problem[Pool]) -> dict[str, int | View]:
 
 def _split(problem: Problem[Pool], lanes: int) -> tuple[int, int]:
     pool = problem.operation
-    taps = math.prod(min(axis.kernel, axis.size) for axis in pool.axes)
-    work = math.prod(pool.shape) / lanes * (3 * taps + 8 + formula_cost(problem.post.formula))
+    taps = math.prod(least(axis.kernel, axis.size) for axis in pool.axes)
+    work = (
+        math.prod(pool.shape) * (3 * taps + 8 + round(formula_cost(problem.post.formula))) // lanes
+    )
     return split_work(work, footprint(problem.inputs[0]), problem.settings)
 
 
@@ -108,8 +111,7 @@ def _plan_rows(problem: Problem[Pool]) -> Plan | Declined:
     tile = even_block(last.outputs, _ROW_PIXELS // last.stride, spec.lanes)
     threads, tasks = _split(problem, spec.lanes)
     boxes = even_boxes(pool.shape, tasks, threads, (spec.lanes,))
-    if boxes.box[-1] > tile:
-        boxes = Boxes(pool.shape, (*boxes.box[:-1], tile))
+    boxes = Boxes(pool.shape, (*boxes.box[:-1], least(boxes.box[-1], tile)))
     # The two kernels sum in different orders, so the threads' boxes must have no say in this.
     if tile * last.stride + last.span > _MOST_ROW_PIXELS:
         return Declined(f"a window spans {last.span} pixels")

@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import estimate, least
 from lanewise.graph.formula import Formula
 from lanewise.graph.records import Reduce
 from lanewise.ir.types import stored_type
@@ -31,6 +32,7 @@ from lanewise.kernels.map.vectors import (
     has_long_chains,
 )
 from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.kernels.partition import times
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, Settings, with_tasks
 from lanewise.kernels.reduce.folds import LEAF, MOST_LEAVES, Fold
@@ -115,21 +117,28 @@ def _arrange(inputs: Sequence[View], axes: Sequence[int], post: Post) -> _Arrang
 
 
 def _vector_axis(arranged: _Arranged, lanes: int) -> int:
-    """The axis along which vectors move the data fastest: a reduced one, or the last kept."""
-    view = arranged.leader
+    """The axis along which vectors move the data fastest: a reduced one, or the last kept.
 
-    def cost(axis: int) -> float:
-        size, step = view.shape[axis], abs(view.strides[axis]) / view.dtype.itemsize
-        fitted = fitted_lanes(lanes, size, view.dtype.itemsize)
-        per_vector = min(max(step, 1), fitted) if step <= 4 else fitted
-        is_ragged = size % fitted != 0
-        ends = 2 * is_ragged + (3 if axis >= arranged.kept else 0)
-        return (ceil_div(size, fitted) * per_vector + ends) / size
+    It decides the order of the sum, so the costs are exact integers.
+    """
+    view, itemsize = arranged.leader, arranged.leader.dtype.itemsize
 
-    last = view.ndim - 1
+    def row_cost(axis: int) -> int:
+        size, stride = view.shape[axis], abs(view.strides[axis])
+        fitted = fitted_lanes(lanes, size, itemsize)
+        per_vector = fitted * itemsize
+        if stride <= 4 * itemsize:
+            per_vector = min(max(stride, itemsize), per_vector)
+        ends = 2 * least(size % fitted, 1) + (3 if axis >= arranged.kept else 0)
+        return ceil_div(size, fitted) * per_vector + ends * itemsize
+
+    best = last = view.ndim - 1
     # Along an outer reduced axis, memory is read once for each element of a row.
     outer = [last - 1] if last > arranged.kept and view.shape[last] <= 4 else []
-    return min([last, arranged.kept - 1, *outer], key=cost)
+    for axis in (arranged.kept - 1, *outer):
+        if row_cost(axis) * view.shape[best] < row_cost(best) * view.shape[axis]:
+            best = axis
+    return best
 
 
 def _plan_widened(reduction: _Reduction, arranged: _Arranged) -> Plan | None:
@@ -140,8 +149,9 @@ def _plan_widened(reduction: _Reduction, arranged: _Arranged) -> Plan | None:
     leader, kept = arranged.leader, arranged.kept
     lanes, columns = choose_lanes(reduction.pre, reduction.settings.target), leader.shape[kept - 1]
     is_packed = all(v.strides[-1] == v.strides[kept - 1] * columns for v in arranged.inputs)
-    if not is_packed or not 1 < columns < lanes or leader.ndim != kept + 1:
+    if leader.ndim != kept + 1 or not is_packed or not 1 < columns < lanes:
         return None
+    columns = int(columns)
     together = _WIDENED_VECTORS * lanes // math.gcd(columns, _WIDENED_VECTORS * lanes)
     whole, left = divmod(leader.shape[-1], together)
     if whole < _LEAST_ROWS:  # the further steps would cost more than they save
@@ -174,10 +184,10 @@ def _cut_reduced(kept: Shape, reduced: Shape, along_kept: bool, round_size: int)
     leaves = math.prod(reduced[:-1]) * ceil_div(reduced[-1], grain)
     if along_kept:
         units = math.prod(kept[:-1]) * ceil_div(kept[-1], STRIP)
-        most = min(count * min(kept[-1], STRIP) // _LEAST_PIECE, count // _LEAST_ROWS)
+        most = least(count * least(kept[-1], STRIP) // _LEAST_PIECE, count // _LEAST_ROWS)
     else:
         units, most = math.prod(kept), count // _LEAST_PIECE
-    wanted = power_of_two_below(min((2 * _ENOUGH_PIECES - 1) // units, 3 * most // 2))
+    wanted = power_of_two_below(least((2 * _ENOUGH_PIECES - 1) // units, 3 * most // 2))
     if leaves > wanted * MOST_LEAVES:
         wanted = 2 * power_of_two_below(leaves // MOST_LEAVES)
     return Boxes.cut(reduced, wanted, (grain,))
@@ -225,12 +235,15 @@ def _plan(reduction: _Reduction, arranged: _Arranged) -> Plan:
         in_one_leaf=along_kept and in_one_leaf,
     )
     width = target.vector_bytes // element_bytes(pre)[1]
-    work = arranged.leader.size / width * (formula_cost(pre) + 1 + access_cost(operands, width))
-    work += math.prod(kept) * ((1 + formula_cost(post.formula)) / width + 8 * (not along_kept))
+    work = times(
+        arranged.leader.size, (formula_cost(pre) + 1 + access_cost(operands, width)) / width
+    )
+    work += times(math.prod(kept), (1 + formula_cost(post.formula)) / width + 8 * (not along_kept))
     threads, tasks = split_work(work, sum(map(footprint, inputs)), settings)
     grain = max(round_size, CACHE_LINE) if along_kept else 1
-    sharers = threads // math.gcd(threads, pieces.tasks)  # the threads that one piece should fill
-    results = even_boxes(kept, ceil_div(tasks, pieces.tasks), sharers, (grain,))
+    count = estimate(pieces.tasks)
+    sharers = threads // math.gcd(threads, count)  # the threads that one piece should fill
+    results = even_boxes(kept, ceil_div(tasks, count), sharers, (grain,))
     box = results.box + pieces.box
     boxes = Boxes(inputs[0].shape, tuple(box[axis] for axis in order))
 

@@ -21,7 +21,7 @@ def _plan(problem: Problem[Scan]) -> Plan:
     spec = ScanSpec(scan.function, source, output, first_x.ndim, lanes, lines % lanes != 0)
     arguments = view_arguments("x", first_x) | view_arguments("y", first_y)
     arguments |= {"x_step": x.strides[scan.axis], "y_step": y.strides[scan.axis]}
-    threads, tasks = split_work(8 * x.size / lanes, 2 * footprint(y), problem.settings)
+    threads, tasks = split_work(8 * x.size // lanes, 2 * footprint(y), problem.settings)
     boxes = even_boxes(first_x.shape, tasks, threads, (lanes,))
     step = box_step(spec, arguments | {"length": x.shape[scan.axis]}, boxes, threads, 0)
     return Plan([step], [with_tasks(f"{first_x.size} lines, {lanes} at a time", step)])

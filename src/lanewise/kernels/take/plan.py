@@ -12,6 +12,7 @@ from lanewise.kernels.map.layout import in_memory_order
 from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
 from lanewise.kernels.map.vectors import footprint, row_schedule
 from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.kernels.partition import times
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.take.kernel import GATHERED, TakeSpec
 from lanewise.runtime.memory.views import CACHE_LINE, View
@@ -45,9 +46,8 @@ def _plan(problem: Problem[Take]) -> Plan:
     row = x.shape[-1] if picks_rows else min(x.shape[-1], GATHERED)
     schedule = row_schedule(post, row, problem.target)
     spec = TakeSpec(Operand.of(x), Operand.of(indices), post.epilogue(), x.ndim, schedule)
-    work = x.size * (
-        (2 + formula_cost(post.formula)) / schedule.lanes + (20 / row if picks_rows else 4)
-    )
+    work = times(x.size, (2 + formula_cost(post.formula)) / schedule.lanes)
+    work += 20 * (x.size // row) if picks_rows else 4 * x.size
     threads, tasks = split_work(work, 2 * footprint(post.outputs[0]), problem.settings)
     boxes = even_boxes(x.shape, tasks, threads, (CACHE_LINE,))
     arguments |= post.arguments()

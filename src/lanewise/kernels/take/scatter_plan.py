@@ -33,7 +33,7 @@ def _plan(problem: Problem[Scatter]) -> Plan:
     arguments = copy.arguments() | view_arguments("indices", indices)
     arguments |= index_arguments(x, axis, indices)
     arguments |= {"count": indices.size, "values_stride": values.strides[axis]}
-    work = values.size * (2 / schedule.lanes + 20 / row)
+    work = 2 * values.size // schedule.lanes + 20 * (values.size // row)
     threads, tasks = split_work(work, 2 * footprint(values), problem.settings)
     boxes = even_boxes(source.shape, tasks, threads, (CACHE_LINE,))
     step = box_step(spec, arguments, boxes, threads, 0)

@@ -14,7 +14,7 @@ from lanewise.graph.known import known_array
 from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, cast_to, number_for, one_of, widened
+from lanewise.onnx.values import Value, cast_to, filled, number_for, one_of, widened
 from lanewise.ops.tensor import Tensor, elementwise
 
 _UNARY = {
@@ -200,7 +200,7 @@ def dropout(
 ) -> tuple[Value, Value]:
     if training_mode and (ratio is None or ratio != 0):
         raise UnsupportedError("training_mode is true; expected a model exported for inference")
-    return x, np.broadcast_to(True, x.shape)
+    return x, filled(True, bool, x.shape)
 
 
 @operator("Erf")

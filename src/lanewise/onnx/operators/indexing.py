@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ShapeError
+from lanewise.base.sizes import has_sizes, is_size
 from lanewise.graph.dtypes import INT64
 from lanewise.graph.known import known_array
 from lanewise.onnx.operators.table import operator
@@ -21,6 +23,7 @@ from lanewise.onnx.values import (
     traced,
     unbroadcast,
 )
+from lanewise.ops.creation import positions
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Array, Shape
@@ -31,8 +34,8 @@ def gather(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
     axis = axis_of(axis, x.ndim)
     if type(x) is not Tensor:
         return x.take(indices, axis)
-    positions = known_array(indices.node)
-    view = None if positions is None else _as_view(x, positions, axis)
+    known = known_array(indices.node)
+    view = None if known is None else _as_view(x, known, axis)
     return take(x, indices, axis) if view is None else view
 
 
@@ -42,9 +45,9 @@ def _as_view(x: Tensor, indices: Array, axis: int) -> Value:
     size, flat = x.shape[axis], distinct.reshape(-1).tolist()
     if not flat or min(flat) < -size or max(flat) >= size:
         return None
-    flat = [index % size for index in flat]
+    flat = [index + size if index < 0 else index for index in flat]
     step = flat[1] - flat[0] if len(flat) > 1 else 1
-    if step <= 0 or flat != list(range(flat[0], flat[-1] + 1, step)):
+    if step <= 0 or any(b - a != step for a, b in pairwise(flat)):
         return None
     before, after = x.shape[:axis], x.shape[axis + 1 :]
     picked = along(x, axis, slice(flat[0], flat[-1] + 1, step))
@@ -55,21 +58,27 @@ def _as_view(x: Tensor, indices: Array, axis: int) -> Value:
 
 def _flat_positions(indices: Sequence[Value], shape: Shape) -> Value:
     """Positions in the flattened array, from an index for each axis. Out of range stays so."""
+    if has_sizes(shape) or any(type(each) is Tensor for each in indices):
+        indices = list(map(traced, indices))
     position: Any = 0
     is_inside: Any = True
     for given, size in zip(indices, shape, strict=True):
         index = given.astype(INT64)
         is_inside = is_inside & (index >= -size) & (index < size)
         position = position * size + np.where(index < 0, index + size, index)
-    return np.where(is_inside, position, np.int64(math.prod(shape)))
+    return np.where(is_inside, position, math.prod(shape))
+
+
+def _counting(size: int) -> Value:
+    return positions(size) if is_size(size) else np.arange(size)
 
 
 def _gather_flat(x: Value, indices: Sequence[Value]) -> Value:
     """`x[*indices]`."""
     leading, rest = x.shape[: len(indices)], x.shape[len(indices) :]
-    positions = _flat_positions(indices, leading)
+    places = _flat_positions(indices, leading)
     rows = x.reshape((math.prod(leading), *rest))
-    return gather(rows, traced(positions) if type(x) is Tensor else positions)
+    return gather(rows, traced(places) if type(x) is Tensor else places)
 
 
 def _as_array(value: Value) -> Value:
@@ -82,7 +91,7 @@ def _as_array(value: Value) -> Value:
 def gather_elements(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
     if indices.ndim != x.ndim:
         raise ShapeError(f"indices has the shape {indices.shape}; expected {x.ndim} axes")
-    grid = [on_axis(np.arange(size), i, x.ndim) for i, size in enumerate(indices.shape)]
+    grid = [on_axis(_counting(size), i, x.ndim) for i, size in enumerate(indices.shape)]
     grid[axis_of(axis, x.ndim)] = _as_array(indices)
     return _gather_flat(x, grid)
 
@@ -90,7 +99,7 @@ def gather_elements(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
 @operator("GatherND", folds=True)
 def gather_nd(x: Value, indices: Value, /, *, batch_dims: int = 0) -> Value:
     indices = _as_array(indices)
-    batch = [on_axis(np.arange(indices.shape[i]), i, indices.ndim - 1) for i in range(batch_dims)]
+    batch = [on_axis(_counting(indices.shape[i]), i, indices.ndim - 1) for i in range(batch_dims)]
     return _gather_flat(x, batch + [indices[..., i] for i in range(indices.shape[-1])])
 
 

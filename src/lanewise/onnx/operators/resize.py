@@ -1,19 +1,24 @@
 """Resize, one axis after another. Which pixels each output reads, and with what weights, depends
-only on shapes, and so is worked out while planning."""
+only on shapes, and so is worked out by NumPy."""
 
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.base.frozen import dataclass
+from lanewise.base.sizes import is_size, plain
 from lanewise.graph.dtypes import FLOAT32, FLOAT64, is_float
+from lanewise.graph.nodes import DType
 from lanewise.onnx.operators.indexing import gather
 from lanewise.onnx.operators.table import operator
+from lanewise.onnx.size_arrays import pinned
 from lanewise.onnx.values import Value, axes_of, on_axis, one_of, traced
+from lanewise.ops.host_tables import host_table
 from lanewise.ops.tensor import elementwise
 from lanewise.runtime.memory.views import Array
 
@@ -30,8 +35,14 @@ _CROP = "tf_crop_and_resize"
 class _Axis:
     size: int
     outputs: int
-    scale: float
+    stated_scale: float | None
     region: tuple[float, float]
+
+    @property
+    def scale(self) -> float:
+        if self.stated_scale is None:
+            return self.outputs / self.size if self.size else 1.0
+        return self.stated_scale
 
     def sources(self, mode: str) -> Array:
         """Where each output lies among the input's pixels."""
@@ -66,10 +77,27 @@ def _snapped(sources: Array, scale: float) -> Array:
     return np.where(abs(sources - halves) <= slack, halves, sources)
 
 
+def _nearest(axis: _Axis, mode: str, rounding: str) -> Array:
+    at: Array = _ROUNDINGS[rounding](_snapped(axis.sources(mode), axis.scale))
+    return at.astype(np.int64).clip(0, axis.size - 1)
+
+
+def _tap_positions(*arguments: Any) -> Array:
+    return _taps(*arguments)[0]
+
+
+def _tap_weights(dtype: DType, *arguments: Any) -> Array:
+    return _taps(*arguments)[1].astype(dtype)
+
+
 def _taps(
-    axis: _Axis, sources: Array, cubic: float | None, antialias: int, exclude_outside: int
+    axis: _Axis, mode: str, cubic: float | None, antialias: int, exclude_outside: int
 ) -> tuple[Array, Array]:
-    """Positions and weights, `[tap, output]`. `cubic` is that filter's coefficient."""
+    """Positions and weights, `[tap, output]`. `cubic` is that filter's coefficient. An axis that
+    stays as it is has no taps."""
+    sources = axis.sources(mode)
+    if np.array_equal(sources, np.arange(axis.size)):
+        return np.empty((0, axis.outputs), np.int64), np.empty((0, axis.outputs))
     squeeze = min(axis.scale, 1.0) if antialias else 1.0
     reach = math.ceil((1 if cubic is None else 2) / squeeze)
     positions = np.floor(sources).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
@@ -86,27 +114,38 @@ def _taps(
     return positions[used].clip(0, axis.size - 1), weights[used] / np.where(total, total, 1)
 
 
+def _scaled(size: int, scale: Any) -> int:
+    """The product in f32, rounded down. Where that is exact, a run-time size stays one."""
+    numerator, denominator = scale.item().as_integer_ratio()
+    if is_size(size) and size * numerator < 1 << 24:
+        return size * numerator // denominator  # type: ignore[no-any-return]
+    return int(np.float32(int(size)) * scale)
+
+
 def _planned_axes(shape: list[int], roi: Any, scales: Any, sizes: Any, policy: str) -> list[_Axis]:
     has_sizes = sizes is not None and sizes.size > 0
     given = sizes if has_sizes else scales
-    is_empty = np.equal(shape, 0)  # such an axis may be given the size 0
-    if given is None or given.shape != (len(shape),) or not ((given > 0) | is_empty).all():
-        raise ArgumentError(f"scales or sizes is {given}; expected {len(shape)} positive numbers")
-    if has_sizes:
-        outputs = sizes.tolist()
-        factors = [new / old if old else 1.0 for new, old in zip(outputs, shape, strict=True)]
-        if one_of(policy, "the policy", "stretch", "not_larger", "not_smaller") != "stretch":
-            factors = [min(factors) if policy == "not_larger" else max(factors)] * len(shape)
-            outputs = [math.floor(size * factors[0] + 0.5) for size in shape]
+    numbers = None if given is None or given.shape != (len(shape),) else given.tolist()
+    # An empty axis may be given the size 0.
+    if numbers is None or not all(n > 0 or old == 0 for n, old in zip(numbers, shape, strict=True)):
+        raise ArgumentError(
+            f"scales or sizes is {pinned(given)}; expected {len(shape)} positive numbers"
+        )
+    factors: list[Any] = numbers
+    if not has_sizes:
+        outputs = list(map(_scaled, shape, scales))
+    elif one_of(policy, "the policy", "stretch", "not_larger", "not_smaller") == "stretch":
+        outputs, factors = numbers, [None] * len(shape)
     else:
-        factors = scales.tolist()
-        outputs = (np.array(shape, np.float32) * scales).astype(np.int64).tolist()
+        factors = [new / old if old else 1.0 for new, old in zip(numbers, shape, strict=True)]
+        factors = [min(factors) if policy == "not_larger" else max(factors)] * len(shape)
+        outputs = [math.floor(size * factors[0] + 0.5) for size in shape]
     has_region = roi is not None and roi.size > 0
     regions = roi.reshape(2, len(shape)).T.tolist() if has_region else [(0, 1)] * len(shape)
-    return [_Axis(*each) for each in zip(shape, outputs, factors, regions, strict=True)]
+    return [_Axis(*each) for each in zip(shape, outputs, factors, map(tuple, regions), strict=True)]
 
 
-@operator("Resize", known="roi scales sizes", since=11)
+@operator("Resize", known="roi scales", sized="sizes", since=11)
 def resize(
     x: Value,
     roi: Array | None = None,
@@ -125,7 +164,7 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
 ) -> Value:
     one_of(mode, "mode", "nearest", "linear", "cubic")
-    rounded = _ROUNDINGS[one_of(nearest_mode, "nearest_mode", *_ROUNDINGS)]
+    one_of(nearest_mode, "nearest_mode", *_ROUNDINGS)
     chosen = axes_of(range(x.ndim) if axes is None else axes, x.ndim)
     planned = _planned_axes(
         [x.shape[i] for i in chosen], roi, scales, sizes, keep_aspect_ratio_policy
@@ -137,22 +176,24 @@ def resize(
     order = [0, *range(2, x.ndim), 1] if x.ndim > 3 else list(range(x.ndim))
     y, is_outside = x.transpose(order), np.False_
     for index, axis in sorted(zip(map(order.index, chosen), planned, strict=True), reverse=True):
-        sources = axis.sources(coordinate_transformation_mode)
+        table = partial(host_table, length=axis.outputs)
         if coordinate_transformation_mode == _CROP:
+            sources = plain(axis).sources(_CROP)
             is_outside = is_outside | on_axis(
                 (sources < 0) | (sources > axis.size - 1), index, y.ndim
             )
         if mode == "nearest":
-            nearest = rounded(_snapped(sources, axis.scale)).astype(np.int64).clip(0, axis.size - 1)
+            nearest = table(_nearest, axis, coordinate_transformation_mode, nearest_mode)
             y = gather(y, traced(nearest), axis=index)
-        elif not np.array_equal(sources, np.arange(axis.size)):
-            cubic = cubic_coeff_a if mode == "cubic" else None
-            taps = zip(*_taps(axis, sources, cubic, antialias, exclude_outside), strict=True)
-            terms = [
-                gather(y, traced(at), axis=index) * on_axis(weights.astype(real), index, y.ndim)
-                for at, weights in taps
-            ]
-            y = sum(terms[1:], terms[0])
+            continue
+        cubic = cubic_coeff_a if mode == "cubic" else None
+        filtering = axis, coordinate_transformation_mode, cubic, antialias, exclude_outside
+        taps = table(_tap_positions, *filtering), table(_tap_weights, real, *filtering)
+        terms = [
+            gather(y, traced(at), axis=index) * on_axis(weights, index, y.ndim)
+            for at, weights in zip(*taps, strict=True)
+        ]
+        y = sum(terms[1:], terms[0]) if terms else y
     if is_outside.any():
         fill = traced(np.array(extrapolation_value, real))
         if not is_float(y.dtype):  # which must not pass through floats

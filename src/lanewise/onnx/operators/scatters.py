@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ShapeError, UnsupportedError
+from lanewise.base.sizes import has_sizes
 from lanewise.graph.dtypes import FLOAT64, INT64, UINT64, is_float
 from lanewise.graph.known import known_array
 from lanewise.graph.nodes import Node, NodeKind
@@ -196,7 +197,7 @@ def _assigned_at_known(x: Value, indices: Value, updates: Value) -> Any:
     update, which runs on all threads and fuses with what follows. None for other indices, and where
     few rows change."""
     known = known_array(indices.node) if type(indices) is Tensor else None
-    if known is None or 8 * updates.size < x.size or not updates.size:
+    if known is None or has_sizes(x.shape) or 8 * updates.size < x.size or not updates.size:
         return None
     leading, rest = x.shape[: known.shape[-1]], x.shape[known.shape[-1] :]
     targets: Array = _flat(list(map(_checked, _columns(known), leading)), leading).reshape(-1)

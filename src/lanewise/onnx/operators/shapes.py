@@ -9,10 +9,15 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
-from lanewise.graph.dtypes import is_float
+from lanewise.base.integers import ceil_div
+from lanewise.graph.dtypes import INT64, is_float
+from lanewise.graph.shaping import broadcast_shapes
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axes_of, axis_of, integers, one_of
+from lanewise.onnx.size_arrays import SizeArray, pinned, size_array, whole_value
+from lanewise.onnx.values import Value, along, axes_of, axis_of, filled, integers, one_of
+from lanewise.ops.counts import count_operand
+from lanewise.ops.creation import positions
 from lanewise.runtime.memory.views import Array
 
 
@@ -36,15 +41,26 @@ def constant(
     return np.array(floats, np.float32) if whole is None else np.array(whole, np.int64)
 
 
-@operator("ConstantOfShape", known="shape", folds=True)
-def constant_of_shape(shape: Array, /, *, value: Array | None = None) -> Array:
+@operator("ConstantOfShape", sized="shape", folds=True)
+def constant_of_shape(shape: Array, /, *, value: Array | None = None) -> Value:
     fill = np.float32(0) if value is None else value.reshape(())
-    return np.broadcast_to(fill, integers(shape))
+    return filled(fill, fill.dtype, tuple(integers(shape)))
 
 
-@operator("Range", known="start limit delta", folds=True)
+@operator("Range", sized="start limit delta", folds=True)
 def range_(start: Array, limit: Array, delta: Array, /, *, stash_type: int = 1) -> Value:
-    first, end, step = start.item(), limit.item(), delta.item()
+    if any(type(each) is SizeArray for each in (start, limit, delta)):
+        whole = [whole_value(each) for each in (start, limit, delta)]
+        if all(each is not None for each in whole):
+            first, end, step = whole[0], whole[1], int(whole[2])
+            count = max(
+                ceil_div(end - first, step) if step > 0 else ceil_div(first - end, -step), 0
+            )
+            steps = positions(count) if step == 1 else positions(count) * step
+            return (steps if first == 0 else steps + count_operand(first, INT64)).astype(
+                start.dtype
+            )
+    first, end, step = (pinned(each).item() for each in (start, limit, delta))
     if not is_float(start.dtype):
         # NumPy would count the elements in f64.
         return np.arange(len(range(first, end, step)), dtype=start.dtype) * step + first
@@ -70,16 +86,16 @@ def choose(condition: Array, /, *results: Value) -> tuple[Value, ...]:
 
 
 @operator("Shape", shape_only="x", folds=True)
-def shape_of(x: Value, /, *, start: int = 0, end: int | None = None) -> Array:
-    return np.array(x.shape[start:end], np.int64)
+def shape_of(x: Value, /, *, start: int = 0, end: int | None = None) -> Value:
+    return size_array(x.shape[start:end], (len(x.shape[start:end]),))
 
 
 @operator("Size", shape_only="x", folds=True)
-def size_of(x: Value, /) -> Array:
-    return np.array(x.size, np.int64)
+def size_of(x: Value, /) -> Value:
+    return size_array([math.prod(x.shape)], ())
 
 
-@operator("Reshape", known="shape", folds=True)
+@operator("Reshape", sized="shape", folds=True)
 def reshape(x: Value, /, shape: Any, *, allowzero: int = 0) -> Value:
     sizes = integers(shape)
     if not allowzero and 0 in sizes:
@@ -111,12 +127,12 @@ def transpose(x: Value, /, *, perm: Any = None) -> Value:
     return x.transpose(perm)
 
 
-@operator("Expand", known="shape", folds=True)
+@operator("Expand", sized="shape", folds=True)
 def expand(x: Value, shape: Array, /) -> Value:
-    return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(integers(shape))))
+    return np.broadcast_to(x, broadcast_shapes(x.shape, tuple(integers(shape))))
 
 
-@operator("Tile", known="repeats", folds=True)
+@operator("Tile", sized="repeats", folds=True)
 def tile(x: Value, repeats: Array, /) -> Value:
     return np.tile(x, integers(repeats))
 
@@ -128,7 +144,7 @@ def concatenate(first: Value, /, *others: Value, axis: int) -> Value:
     return np.concatenate(parts or [first], axis)
 
 
-@operator("Split", known="split", folds=True)
+@operator("Split", sized="split", folds=True)
 def split_(
     x: Value, /, split: Any = None, *, axis: int = 0, num_outputs: int = 0, outputs: list[str]
 ) -> tuple[Value, ...]:
@@ -138,13 +154,13 @@ def split_(
         most = -(-size // len(outputs))
         split = [min(most, max(size - part * most, 0)) for part in range(len(outputs))]
     lengths = integers(split)
-    if sum(lengths) != size or min(lengths) < 0:
+    if sum(lengths) != size or any(length < 0 for length in lengths):
         raise ShapeError(f"split is {lengths}; expected lengths that add up to {size}")
     cuts = itertools.pairwise([0, *itertools.accumulate(lengths)])
     return tuple(along(x, axis, slice(*ends)) for ends in cuts)
 
 
-@operator("Slice", known="starts ends axes steps", folds=True)
+@operator("Slice", sized="starts ends", known="axes steps", folds=True)
 def slice_(x: Value, /, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Value:
     starts = integers(starts)
     axes = axes_of(range(len(starts)) if axes is None else axes, x.ndim)
@@ -156,7 +172,7 @@ def slice_(x: Value, /, starts: Any, ends: Any, axes: Any = None, steps: Any = N
     return x[(*index, ...)]
 
 
-@operator("Pad", known="pads axes", folds=True, since=11)
+@operator("Pad", sized="pads", known="axes", folds=True, since=11)
 def pad(
     x: Value, pads: Array, fill: Value = None, axes: Any = None, /, *, mode: str = "constant"
 ) -> Value:

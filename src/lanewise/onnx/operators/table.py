@@ -26,6 +26,7 @@ class Operator:
     shape_only: tuple[str, ...] = ()  # inputs of which only the shape and type are read
     folds: bool = False  # whether the function also takes NumPy arrays, when all inputs are known
     since: int = 1  # the first opset whose meaning it has
+    sized: tuple[str, ...] = ()  # those of `known` that may also arrive as a SizeArray
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -67,13 +68,20 @@ OPERATORS: dict[str, Operator] = {}
 
 
 def operator(
-    name: str, *, known: str = "", shape_only: str = "", folds: bool = False, since: int = 1
+    name: str,
+    *,
+    known: str = "",
+    sized: str = "",
+    shape_only: str = "",
+    folds: bool = False,
+    since: int = 1,
 ) -> Callable[[Function], Function]:
-    """Adds a function to the table. `known` and `shape_only` name inputs, separated by spaces."""
+    """Adds a function to the table. `known`, `sized` and `shape_only` name inputs, separated by
+    spaces."""
 
     def enter(function: Function) -> Function:
-        parameters = tuple(known.split()), tuple(shape_only.split())
-        OPERATORS[name] = Operator(function, *parameters, folds, since)
+        parameters = (*known.split(), *sized.split()), tuple(shape_only.split())
+        OPERATORS[name] = Operator(function, *parameters, folds, since, tuple(sized.split()))
         return function
 
     return enter

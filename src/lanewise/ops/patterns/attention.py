@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.base.sizes import surely_equal
 from lanewise.graph.dtypes import BOOL, FLOAT64, is_float
 from lanewise.graph.known import known_number
 from lanewise.graph.nodes import DType, Node, NodeKind
@@ -81,7 +82,9 @@ def _converts_floats(node: Node) -> bool:
 
 
 def _changes_batch(node: Node) -> bool:
-    return node.kind is NodeKind.RESHAPE and node.shape[-2:] == node.inputs[0].shape[-2:]
+    return node.kind is NodeKind.RESHAPE and surely_equal(
+        node.shape[-2:], node.inputs[0].shape[-2:]
+    )
 
 
 def _same_weights(node: Node) -> Node | None:

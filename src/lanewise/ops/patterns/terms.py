@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping
 from operator import itemgetter
 from typing import NamedTuple
 
+from lanewise.base.sizes import is_size
 from lanewise.graph.dtypes import computed_in
-from lanewise.graph.known import known_number
+from lanewise.graph.known import known_number, known_size
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import Reduce
 
@@ -71,11 +72,14 @@ def _terms(node: Node, labels: Mapping[Node, str], depth: int) -> list[Monomial]
         return [Monomial(1, ((labels[node], node),))]
     if node.is_constant and (number := known_number(node)) is not None:
         return [Monomial(number)]
-    if type(node.attr) is Reduce and node.attr.kind == "sum":
-        # As the count times a mean, it equals the pattern's sum over any other number of elements.
-        count = math.prod([node.attr.full_shape[axis] for axis in node.attr.axes])
-        return [Monomial(count, (("mean", node),))]
     function = function_of(node)
+    if (count := _summed(node)) is not None:
+        # As the count times a mean, it equals the pattern's sum over any other number of elements.
+        # A count that is a run-time value matches no number.
+        return [Monomial(math.nan if is_size(count) else count, (("mean", node),))]
+    size = known_size(node.inputs[1]) if function == "divide" else None
+    if size is not None and _summed(node.inputs[0]) == size:
+        return [Monomial(1, (("mean", node.inputs[0]),))]
     if function == "power" and (root := _ROOTS.get(known_number(node.inputs[1]))):
         return [Monomial(1, ((root, node),))]
     if depth and function in _ARITHMETIC:
@@ -85,6 +89,13 @@ def _terms(node: Node, labels: Mapping[Node, str], depth: int) -> list[Monomial]
     elif depth and keeps_value(node):
         return _terms(node.inputs[0], labels, depth - 1)
     return [Monomial(1, ((function, node),))]
+
+
+def _summed(node: Node) -> int | None:
+    """The number of its terms, if it is a sum."""
+    if type(node.attr) is not Reduce or node.attr.kind != "sum":
+        return None
+    return math.prod([node.attr.full_shape[axis] for axis in node.attr.axes])
 
 
 def _applied(function: str, left: list[Monomial], right: list[Monomial]) -> list[Monomial]:

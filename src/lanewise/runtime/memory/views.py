@@ -65,12 +65,12 @@ class Temporary:
 
 
 @dataclass(frozen=True, eq=False)
-class SizeValue:
-    """An int64 that holds a run-time size."""
+class SizeWords:
+    """int64s that depend on run-time sizes. The binder writes them for each call."""
 
     is_opaque: ClassVar[bool] = True
 
-    size: int
+    words: Sequence[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +120,7 @@ class Stored:
 class View:
     """An array at plan time. Offset and strides are in bytes; a broadcast axis has stride 0."""
 
-    buffer: Argument | Temporary | Stored | SizeValue | Ramp
+    buffer: Argument | Temporary | Stored | SizeWords | Ramp
     offset: int
     shape: Shape
     strides: Shape

@@ -17,7 +17,7 @@ from lanewise.base.algebra import Algebra
 from lanewise.base.errors import IndexRangeError
 from lanewise.base.frozen import NamedTuple
 from lanewise.runtime.memory.layouts import Expected, Layout
-from lanewise.runtime.memory.views import Argument, Array, SizeValue, Stored, Temporary, View
+from lanewise.runtime.memory.views import Argument, Array, SizeWords, Stored, Temporary, View
 from lanewise.runtime.native import records
 from lanewise.runtime.native.blocks import Block
 from lanewise.runtime.native.library import library
@@ -71,7 +71,7 @@ class Memory(NamedTuple):
 
     offsets: Mapping[Temporary, int]  # in the workspace
     size: int
-    values: Sequence[SizeValue]
+    values: Sequence[SizeWords]
 
 
 class SizedExecutable:
@@ -167,6 +167,9 @@ class SizedExecutable:
                         own[buffer], local_bytes = local_bytes, local_bytes + padded(buffer.size)
                     offset = block.word(own[buffer] + value.offset, self._local_start)
                     words += (*block.word(records.WORKSPACE_BUFFER), *offset)
+                elif type(buffer) is SizeWords and buffer not in self._places:
+                    table = block.word(block.add(buffer.words) * WORD + value.offset, HERE)
+                    words += (*block.word(records.ABSOLUTE_BUFFER), *table)
                 else:
                     pointers.append((2 * first_word + len(words), buffer))
                     words += (0, 0, *block.word(value.offset))
@@ -210,7 +213,7 @@ class SizedExecutable:
             for each, offset in memory.offsets.items()
         }
         for value in memory.values:
-            self._places[value] = records.ABSOLUTE_BUFFER, first.add([value.size]) * WORD, start
+            self._places[value] = records.ABSOLUTE_BUFFER, first.add(value.words) * WORD, start
         arguments: list[Any] = []
         for i, each in enumerate((*inputs, *outputs)):
             axes = first.add([*each.shape, *each.strides]) if type(each) is Layout else 0

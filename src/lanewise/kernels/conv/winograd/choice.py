@@ -50,8 +50,8 @@ def plan_polyphase(conv: Forward) -> Plan | Declined:
 
 def _plan_blocks(conv: Forward) -> Plan | Declined:
     """The image must be small, since a band of it would not start with a block."""
-    best = _best_for_floats(by_blocks(conv, conv.x))
-    if best.image_time() * _LEAST_GAIN > untransformed_time(conv):
+    best = _best_for_floats(by_blocks(conv, conv.x).typical)
+    if best.image_time() * _LEAST_GAIN > untransformed_time(conv.typical):
         return _NO_GAIN
 
     def plan_part(part: Forward, x: View) -> Plan:
@@ -75,14 +75,14 @@ def integer_tiling(conv: Forward) -> Tiling | Declined:
     gemm = gemm_for(I16, I16, target)
     if conv.is_empty_sum or (conv.axes[0].kernel > 1 and conv.group_inputs % gemm.factor):
         return Declined("the input channels are not whole pairs")
-    tilings = _tilings(conv, gemm, integer_filters_for)
+    tilings = _tilings(conv.typical, gemm, integer_filters_for)
     if not tilings or conv.axes[1].kernel == conv.axes[2].kernel == 1:
         return Declined("it needs 2 to 6 taps")
     for tiling in sorted(tilings, key=Tiling.image_time):
         if declined := _why_no_gain(tiling):
             return declined
         if _is_exact(tiling):
-            return too_much_code(tiling) or tiling
+            return too_much_code(tiling) or replace(tiling, conv=conv)
     return Declined("a multiple of the result might overflow")
 
 
@@ -114,9 +114,9 @@ def _best_for_floats(conv: Forward) -> Tiling:
 def _plan_floats(conv: Forward) -> Plan | Declined:
     if conv.is_empty_sum:
         return Declined("there is nothing to multiply")
-    best = _best_for_floats(conv)
+    best = _best_for_floats(conv.typical)
     no_gain = _why_no_gain(best) if conv.algorithm == "auto" else None
-    return no_gain or too_much_code(best) or plan_tiling(best)
+    return no_gain or too_much_code(best) or plan_tiling(replace(best, conv=conv))
 
 
 def _why_no_gain(tiling: Tiling) -> Declined | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import estimate, is_size
 from lanewise.kernels.conv.tasks import Blocks
 from lanewise.kernels.conv.tiles import FEW_THREADS, tile_time
 from lanewise.kernels.conv.winograd.tiling import (
@@ -18,7 +19,7 @@ from lanewise.kernels.conv.winograd.tiling import (
 )
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.matmul.blocking import Costs, choose_grid
-from lanewise.kernels.partition import useful_threads
+from lanewise.kernels.partition import times, useful_threads
 
 _REPEAT_COST = 16  # for each vector of each point, where another task transforms it again
 _SCRATCH_SHARE = 2  # a task's tiles take one part in this many of L2
@@ -46,12 +47,12 @@ class Division:
         return [Blocks("group", groups, groups), *blocks]
 
     def time(self) -> float:
-        tiling, tiles, vectors = self.tiling, self.task_tiles, self.tiling.gemm.vectors
+        tiling, tiles, vectors = self.tiling, estimate(self.task_tiles), self.tiling.gemm.vectors
         strips, costs = ceil_div(tiles, self.rows), _costs(tiling, 1)
         strip = tile_time(max(tiles / strips, self.rows - 1), vectors) * tiling.length
         panel = tiling.points * (strips * strip + tiles * vectors * TRANSFORM_COST)
         task = ceil_div(tiling.panels, self.column_blocks) * (panel + costs.column_tile)
-        tasks = tiling.conv.groups * self.row_blocks * self.column_blocks
+        tasks = tiling.conv.groups * estimate(self.row_blocks) * self.column_blocks
         return ceil_div(tasks, self.threads) * (task + tiles * costs.row_tile)
 
 
@@ -73,11 +74,17 @@ def narrowed(tiling: Tiling) -> Tiling:
 def divide(tiling: Tiling) -> Division:
     conv, rows = tiling.conv, strip_rows(tiling.gemm, tiling.tiles)
     counts, costs = (ceil_div(tiling.tiles, rows), tiling.panels), _costs(tiling, rows)
-    threads = useful_threads(conv.groups * math.prod(counts) * costs.tile, conv.settings.threads)
+    threads = useful_threads(
+        times(conv.groups * math.prod(counts), costs.tile), conv.settings.threads
+    )
     most_strips = counts[0] if tiling.tasks_transform else _most_strips(tiling, rows)
     grid = choose_grid(conv.groups, counts, (most_strips, counts[1]), costs, threads)
     options = [Division(tiling, rows, grid.row_blocks, grid.column_blocks, threads)]
-    if threads > FEW_THREADS and conv.groups * math.prod(counts) < 16 * threads:
+    if (
+        threads > FEW_THREADS
+        and not is_size(tiling.tiles)
+        and conv.groups * math.prod(counts) < 16 * threads
+    ):
         # There are few strips for each thread, so lower ones may divide more evenly.
         for columns in {ceil_div(tiling.panels, each) for each in range(1, tiling.panels + 1)}:
             for rounds in (1, 2, 3):
@@ -85,7 +92,7 @@ def divide(tiling: Tiling) -> Division:
                 if blocks >= ceil_div(counts[0], most_strips):
                     low = strip_rows(tiling.gemm, ceil_div(tiling.tiles, blocks))
                     options.append(Division(tiling, low, blocks, columns, threads))
-    return min(options, key=Division.time)
+    return min(options, key=Division.time) if options[1:] else options[0]
 
 
 def _panel_bytes(tiling: Tiling) -> int:

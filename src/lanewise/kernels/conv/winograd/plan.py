@@ -80,7 +80,7 @@ def _transformed_weights(tiling: Tiling) -> tuple[View, Plan]:
     def fill(weights: View) -> Step:
         layers, depth_blocks = conv.axes[0].kernel, ceil_div(layer_steps, BLOCK_DEPTH)
         blocks = conv.groups * layers * depth_blocks * tiling.panels
-        work = WEIGHT_TRANSFORM_COST * weights.size / gemm.lanes
+        work = WEIGHT_TRANSFORM_COST * weights.size // gemm.lanes
         arguments: Arguments = {
             **view_arguments("w", conv.w),
             "weights": weights,

@@ -9,6 +9,7 @@ import math
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import least
 from lanewise.ir.types import I16
 from lanewise.kernels.conv.by_taps_plan import gain_by_taps
 from lanewise.kernels.conv.direct_plan import direct_time
@@ -65,9 +66,9 @@ class Tiling:
         (_, height, width), (_, tall, wide) = self.conv.axes, self.extent
         return {
             "tile_rows": ceil_div(height.outputs, tall),
-            "row_phases": min(height.dilation, height.outputs),
+            "row_phases": least(height.dilation, height.outputs),
             "tile_columns": ceil_div(width.outputs, wide),
-            "column_phases": min(width.dilation, width.outputs),
+            "column_phases": least(width.dilation, width.outputs),
         }
 
     @property
@@ -104,7 +105,9 @@ class Tiling:
 def strip_rows(gemm: Gemm, tiles: int) -> int:
     """The kernel has strips of this height, and of one less."""
     most = gemm.most_rows(gemm.vectors)
-    return max(ceil_div(tiles, ceil_div(tiles, most)), min(most, 4)) if tiles < 3 * most else most
+    return (
+        int(max(ceil_div(tiles, ceil_div(tiles, most)), min(most, 4))) if tiles < 3 * most else most
+    )
 
 
 def untransformed_time(conv: Forward) -> float:
