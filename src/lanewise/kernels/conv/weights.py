@@ -147,7 +147,7 @@ def lane_weights(conv: Forward, lanes: Lanes) -> tuple[View, Plan]:
 
     def fill(weights: View) -> Step:
         w = conv.w.transposed((1, 2, 3, 4, 0, 5) if conv.groups == 1 else (1, 2, 3, 4, 5, 0))
-        work = weights.size * (0.5 if lanes.group_outputs == 1 else 8)
+        work = weights.size // 2 if lanes.group_outputs == 1 else 8 * weights.size
         arguments = {**view_arguments("w", w), **lane_arguments(conv, weights)}
         access = Access.DENSE if Operand.of(w).access is Access.DENSE else Access.STRIDED
         spec = DepthwiseWeightsSpec(Operand(conv.w_type, access), lanes)
