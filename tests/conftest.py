@@ -30,7 +30,18 @@ def split_small_work(monkeypatch):
     from lanewise.dispatch import cache
     from lanewise.kernels import partition
 
-    monkeypatch.setattr(partition, "WORK_PER_THREAD", 1e-9)
+    monkeypatch.setattr(partition, "WORK_PER_THREAD", 0)
     cache.clear()
     yield
     cache.clear()
+
+
+@pytest.fixture(autouse=True)
+def sizes_never_fail(monkeypatch):
+    """A trace with plain sizes would hide a fault of the one with run-time sizes."""
+    from lanewise.dispatch.varying import Variation
+
+    def fail(self, error):
+        raise AssertionError("only plain sizes served this call") from error
+
+    monkeypatch.setattr(Variation, "note_failure", fail)

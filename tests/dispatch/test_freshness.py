@@ -395,11 +395,12 @@ def test_a_call_in_steady_use_outlasts_a_stream_of_others(monkeypatch):
     monkeypatch.setattr(cache, "MOST_ENTRIES", 8)
     cache.clear()
     x = np.arange(200, dtype=np.float32)
-    lw.sqrt(x)
+    root, square = lw.jit(lambda x: np.sqrt(x)), lw.jit(lambda x: x * x)
+    root(x)
     (steady,) = cache._entries.values()
     for size in range(150, 180):
-        lw.sqrt(x)
-        lw.square(x[:size])
+        root(x)
+        square(x[:size])
     assert steady in cache._entries.values()
 
 

@@ -40,17 +40,24 @@ def _forget_plans_and_kernels():
 
 @contextmanager
 def emulated_targets():
-    obtain = kernel_cache._obtain
+    obtain, cached = kernel_cache._obtain, kernel_cache.cached_kernel
 
-    def emulate(spec, target):
-        if target.is_gpu or host.has_features_of(target):
-            return obtain(spec, target)
+    def is_real(target):
+        return target.is_gpu or host.has_features_of(target)
+
+    def never_from_disk(spec, target):
+        return (cached if is_real(target) else kernel_cache.compiled_kernel)(spec, target)
+
+    def emulate(spec, target, code):
+        if is_real(target):
+            return obtain(spec, target, code)
         kernel, rules = portable_form(spec.build(target), target)
         code = machine_code.generate(Built(kernel), host.host_target())
         return code._replace(rules=rules)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kernel_cache, "_obtain", emulate)
+        patch.setattr(kernel_cache, "cached_kernel", never_from_disk)
         patch.setattr(host, "emulates_all", True)
         _forget_plans_and_kernels()
         try:

@@ -41,7 +41,7 @@ class FarBranch:
 
 if __name__ == "__main__":
     code = pickle.loads(Path(sys.argv[1]).read_bytes())
-    kernel_cache._obtain = lambda spec, target: code
+    kernel_cache._obtain = lambda spec, target, given: code
     for limit in (0, 1, BLOCKS):
         out = np.zeros(2 * STORES, np.uint64)
         view = View(Argument(0), 0, out.shape, out.strides, out.dtype)

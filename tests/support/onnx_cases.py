@@ -17,7 +17,7 @@ import onnx.backend.test.case.node as generators
 
 import lanewise as lw
 from lanewise.onnx.operators import OPERATORS
-from support.onnx_models import reference
+from support.onnx_models import reference, with_open_sizes
 
 LISTED = sorted(OPERATORS)
 _TYPES_LEFT_OUT = re.compile(r"the element type \w+|values that are sequences")
@@ -66,6 +66,10 @@ def run_case(case):
     if case.name.startswith("test_training_dropout") and feed["r"] != 0:
         return "dropout in training"  # the expected mask is that of NumPy's generator
     results = model.run(feed)
+    opened = lw.onnx.load(with_open_sizes(case.model).SerializeToString())
+    for name, bound in opened.run(feed).items():
+        alone = results[name]
+        assert (bound.shape, bound.tobytes()) == (alone.shape, alone.tobytes()), "run-time sizes"
     if case.name == _DISPUTED:
         np.testing.assert_allclose(results["y"], reference(case.model, feed)["y"], atol=1e-6)
         return "the expected values differ from ONNX Runtime's, and ours agree with those"

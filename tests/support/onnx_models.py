@@ -21,6 +21,15 @@ def build(text, opset=18, **constants):
     return model
 
 
+def with_open_sizes(model):
+    opened = onnx.ModelProto()
+    opened.CopyFrom(model)
+    for port in opened.graph.input:
+        for size in port.type.tensor_type.shape.dim:
+            size.Clear()
+    return opened
+
+
 def load(model):
     return lw.onnx.load(model.SerializeToString())
 

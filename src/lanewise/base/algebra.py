@@ -190,8 +190,8 @@ def _terms(n: Integer) -> Terms:
 
 
 def _value(n: Integer) -> int:
-    return n.value if type(n) is Size else n  # type: ignore[no-any-return]
+    return n.value if type(n) is Size else n
 
 
 def _low(n: Integer) -> float:
-    return n.low if type(n) is Size else n  # type: ignore[no-any-return]
+    return n.low if type(n) is Size else n

@@ -42,7 +42,8 @@ def as_linear(terms: Terms) -> tuple[Terms, int, int]:
 
 def exact_quotient(dividend: Terms, divisor: Terms) -> Terms | None:
     """None unless the division leaves no remainder, whatever the variables are."""
-    (leading, factor), quotient = divisor[0], []
+    leading, factor = divisor[0]
+    quotient: list[tuple[Monomial, int]] = []
     while dividend:
         monomial, coefficient = dividend[0]
         rest = list(monomial)

@@ -78,7 +78,8 @@ def _as_text(function: Callable[..., str]) -> Callable[..., str]:
     """Our own code writes sizes only into notes and error messages."""
 
     def method(self: Size, *others: Any) -> str:
-        return function(self.pinned() if self.is_exposed() else self.value, *others)
+        is_exposed = self.algebra.is_public and not _is_called_by_us()
+        return function(self.pinned() if is_exposed else self.value, *others)
 
     return method
 
@@ -127,9 +128,6 @@ class Size:
         else:
             condition.high = min(condition.high, least // scale)
         return holds
-
-    def is_exposed(self) -> bool:
-        return self.algebra.is_public and not self.algebra.point.is_planning
 
     def __eq__(self, other: Any) -> Any:
         if type(other) is int:
@@ -186,7 +184,7 @@ class Size:
 
     def __pow__(self, other: Any, modulus: Any = None) -> Any:
         if type(other) is int and 0 <= other <= _HIGHEST_POWER and modulus is None:
-            return math.prod([self] * other)  # type: ignore[list-item]
+            return math.prod([self] * other)
         return _power(self, other, modulus)
 
     def __lshift__(self, other: Any) -> Any:
@@ -238,7 +236,8 @@ class Size:
     __gt__, __ge__ = _ordered(operator.gt), _ordered(operator.ge)
     __float__, __complex__, __round__ = _on_value(float), _on_value(complex), _on_value(round)
     __truediv__ = _on_value(operator.truediv)
-    __and__, __or__, __xor__ = map(_on_value, (operator.and_, operator.or_, operator.xor))
+    __and__, __or__ = _on_value(operator.and_), _on_value(operator.or_)
+    __xor__ = _on_value(operator.xor)
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
     __rtruediv__ = _on_value(operator.truediv, reflected=True)
     __rpow__ = _on_value(pow, reflected=True)

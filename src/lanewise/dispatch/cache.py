@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
-from lanewise.dispatch.compiled import Entry
+from lanewise.dispatch.compiled import CacheEntry
 from lanewise.graph.snapshots import Lifetime
 
 MOST_ENTRIES = 512
@@ -22,6 +22,7 @@ class PartialKey:
     again."""
 
     nbytes = 0
+    is_held = False
 
     def __init__(self, *, fixed: tuple[int, ...] = (), retrace: str = "") -> None:
         self.fixed = fixed  # the positions of the floats whose values complete the key
@@ -30,7 +31,7 @@ class PartialKey:
         self.last_used = 0
 
 
-_entries: dict[Hashable, Entry | PartialKey] = {}
+_entries: dict[Hashable, CacheEntry | PartialKey] = {}
 _clock = itertools.count(1)
 
 
@@ -40,14 +41,14 @@ def exact_values(numbers: Sequence[Any], positions: Sequence[int]) -> tuple[Any,
     return tuple([(position, float(numbers[position]).hex()) for position in positions])
 
 
-def find(key: Hashable) -> Entry | PartialKey | None:
+def find(key: Hashable) -> CacheEntry | PartialKey | None:
     entry = _entries.get(key)
     if entry is not None:
         entry.last_used = next(_clock)
     return entry
 
 
-def find_for(key: Hashable, numbers: Sequence[Any]) -> Entry | PartialKey | None:
+def find_for(key: Hashable, numbers: Sequence[Any]) -> CacheEntry | PartialKey | None:
     """As `find`, but completes the key with the floats whose values the trace depends on."""
     entry = find(key)
     if type(entry) is PartialKey and entry.fixed:
@@ -55,21 +56,22 @@ def find_for(key: Hashable, numbers: Sequence[Any]) -> Entry | PartialKey | None
     return entry
 
 
-def keep(key: Hashable, entry: Entry | PartialKey, lifetimes: Iterable[Lifetime]) -> None:
+def keep(key: Hashable, entry: CacheEntry | PartialKey, lifetimes: Iterable[Lifetime]) -> None:
     """Keeps an entry until one of the lifetimes ends, or it is among the least recently used."""
     watched = list(lifetimes)
     for lifetime in watched:
         lifetime.watch(_forget)
     entry.lifetimes = frozenset(lifetime.serial for lifetime in watched)
     entry.last_used = next(_clock)
+    entry.is_held |= getattr(_entries.get(key), "is_held", False)
     _drop(key)
     _entries[key] = entry
     _make_room()
 
 
-def grew(entry: Entry, *, is_too_large: bool) -> None:
+def grew(entry: CacheEntry, *, is_too_large: bool) -> None:
     """Says that an entry takes more memory than it did."""
-    if is_too_large or entry.nbytes > MOST_BYTES:
+    if not entry.is_held and (is_too_large or entry.nbytes > MOST_BYTES):
         for key, each in _entries.copy().items():
             if each is entry:
                 _drop(key)
@@ -77,7 +79,7 @@ def grew(entry: Entry, *, is_too_large: bool) -> None:
 
 
 def _make_room() -> None:
-    entries = _entries.copy()
+    entries = {key: entry for key, entry in _entries.copy().items() if not entry.is_held}
     count, total = len(entries), sum([entry.nbytes for entry in entries.values()])
     if count <= MOST_ENTRIES and total <= MOST_BYTES:
         return
@@ -93,9 +95,9 @@ def clear() -> None:
         _drop(key)
 
 
-def _last_use(entry: Entry | PartialKey) -> int:
+def _last_use(entry: CacheEntry | PartialKey) -> int:
     """When an entry was last used. Guards bypass the cache, so they are asked too."""
-    guards = entry.guards.copy().values() if isinstance(entry, Entry) else ()
+    guards = entry.guards.copy().values() if isinstance(entry, CacheEntry) else ()
     if sum(guard.was_used() for guard in guards):
         entry.last_used = next(_clock)
     return entry.last_used
@@ -109,7 +111,7 @@ def _forget(serial: int) -> None:
 
 def _drop(key: Hashable) -> None:
     entry = _entries.pop(key, None)
-    if isinstance(entry, Entry):
+    if isinstance(entry, CacheEntry):
         entry.is_kept = False
         for guard in entry.guards.copy().values():
             guard.disable()

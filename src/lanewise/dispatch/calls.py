@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lanewise.base.frozen import NamedTuple
-from lanewise.dispatch.compiled import Entry
+from lanewise.dispatch.compiled import CacheEntry
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.tracing import Trace
 from lanewise.targets.options import Options
@@ -21,7 +21,7 @@ class Call(NamedTuple):
 
 
 class Resolved(NamedTuple):
-    compiled: Entry
+    compiled: CacheEntry
     flat: FlatArguments
     inputs: list[Any]  # the arrays, and then the floats, that the executable takes
     trace: Trace | None  # this call's own, if it is traced on each call

@@ -25,7 +25,7 @@ from lanewise.targets.host import host_target
 from lanewise.targets.options import Options
 from lanewise.targets.table import target_named
 
-_BYTES_PER_STAGE, _BYTES_PER_NODE = 8000, 300
+_BYTES_PER_STAGE, _BYTES_PER_LEAN_STAGE, _BYTES_PER_NODE = 8000, 1000, 300
 
 
 def settings_of(options: Options) -> Settings:
@@ -42,7 +42,7 @@ def allocated(layout: Layout) -> Array:
     )
 
 
-class Entry:
+class CacheEntry:
     """Compiled code, as the cache and the guards see it. It keeps no array alive."""
 
     call: Callable[..., Any]  # as an Executable's
@@ -52,6 +52,7 @@ class Entry:
         self.lifetimes: frozenset[int] = frozenset()  # it leaves the cache when one of them ends
         self.last_used = self.uses = 0
         self.is_kept = True
+        self.is_held = False  # by a warm-up, so that it stays in the cache for all its lifetimes
         self.exact_values: tuple[Any, ...] = ()  # of the floats that are part of its key
         self.guards: dict[object, Any] = {}  # see guards.py
 
@@ -76,7 +77,7 @@ class Entry:
         return results[0] if self.tree.kind is None else self.tree.unflatten(iter(results))
 
 
-class Compiled(Entry):
+class Compiled(CacheEntry):
     """A trace and its executables: one for each way to pass outputs."""
 
     def __init__(self, trace: Trace, options: Options, outs: Sequence[Any] | None) -> None:
@@ -105,9 +106,7 @@ class Compiled(Entry):
             result = self.variant(allocates=True).call(*inputs)
         elif (result := self.main.call(*inputs, *outs)) is None:
             result = self.run_overlapping(inputs, outs)
-        if result is NotImplemented:
-            raise ArgumentError("an array's shape or type changed during the call")
-        return list(result) if type(result) is tuple else [result]
+        return _listed(result)
 
     def run_overlapping(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
         """Runs a call whose outputs may overlap its inputs, if need be by way of temporaries."""
@@ -151,3 +150,25 @@ class Compiled(Entry):
         """For an `out` of the other byte order, the graph ends by swapping bytes, as integers."""
         pairs = zip(outputs, self._outs or outputs, strict=True)
         return [layout._replace(dtype=out.dtype) for layout, out in pairs]
+
+
+class Lean(CacheEntry):
+    """What a call without `out` needs of a Compiled: not its trace, and not its stages."""
+
+    def __init__(self, compiled: Compiled) -> None:
+        super().__init__(compiled.tree, compiled.numbers, compiled.options)
+        self.call, self.exact_values = compiled.call, compiled.exact_values
+        self._folded, self._stages = compiled.main.program.folded, len(compiled.main.program.items)
+
+    @property
+    def nbytes(self) -> int:
+        return self._stages * _BYTES_PER_LEAN_STAGE
+
+    def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
+        return _listed(self.call(*inputs))
+
+
+def _listed(result: Any) -> list[Any]:
+    if result is NotImplemented:
+        raise ArgumentError("an array's shape or type changed during the call")
+    return list(result) if type(result) is tuple else [result]

@@ -13,7 +13,7 @@ from lanewise.base.errors import UnsupportedError
 from lanewise.dispatch import cache
 from lanewise.dispatch.borrowing import check_unmoved
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
-from lanewise.dispatch.compiled import Compiled, Entry
+from lanewise.dispatch.compiled import CacheEntry, Compiled, Lean
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import Unpredictable, tests_identity
 from lanewise.dispatch.guards import MOST_TOKENS, GuardedCall, GuardTable, guard_for, never
@@ -107,7 +107,7 @@ class Dispatcher:
         for attempt in self._sized_guards.get(constants, ()) if may_bind else ():
             result = attempt(function, args, kwargs)
             if result is not None and result is not NotImplemented:
-                self.recent = self.recent if self._repeats else attempt
+                self._served_sized(attempt)
                 return result
         keywords, out = tuple(kwargs), kwargs.pop("out", None)
         call, given = self._call_of(function, args, kwargs, out)
@@ -115,15 +115,17 @@ class Dispatcher:
         if (results := compiled.run(inputs, call.outs)) is None:
             compiled, flat, inputs, _, retrace = self._resolve(call)
             results = compiled.run(inputs, call.outs)
+        assert results is not None
         mark_written(given or ())
         compiled.uses += 1
         if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(flat.tokens) < MOST_TOKENS:
             attempt = guard_for(compiled, flat, call, keywords, out)
-            is_sized = not isinstance(compiled, Compiled)
-            (self._sized_guards if is_sized else self._guards).put(
-                constants if is_sized else hint, attempt
-            )
-            self.recent = self.recent if is_sized and self._repeats else attempt
+            if isinstance(compiled, Compiled | Lean):
+                self._guards.put(hint, attempt)
+                self.recent = attempt
+            else:
+                self._sized_guards.put(constants, attempt)
+                self._served_sized(attempt)
         return compiled.nested(given) if given else compiled.nested(results, flat.first)
 
     def prepare(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Primitive:
@@ -133,13 +135,18 @@ class Dispatcher:
         if active_graph() is not None:
             raise refusal("prepare cannot be traced; call the operation itself")
         call, given = self._call_of(function, args, kwargs, kwargs.pop("out", None))
-        resolved = self._resolve(call)
+        resolved = self._resolve(call, prepares=True)
         flat, detour = resolved.flat, None
         may_ask = flat.tests_identity if flat.follows else tests_identity(function)
         aliases = flat.aliases()
         if aliases or (may_ask and flat.lookalikes()):
             detour = partial(self._with_other_aliases, call, flat, aliases)
         return Primitive(call, resolved, self.parameters.positional, given, detour)
+
+    def _served_sized(self, attempt: GuardedCall) -> None:
+        """An operation must go on seeing its calls, to notice a shape that repeats."""
+        if self._repeats is None:
+            self.recent = attempt
 
     def _with_other_aliases(
         self, call: Call, was: FlatArguments, aliases: Hashable, changed: dict[str, Any], out: Any
@@ -159,6 +166,7 @@ class Dispatcher:
         with options(strict_floats=call.options.strict_floats):  # which a trace reads
             compiled, flat, inputs, *_ = self._resolve(call)
         results = compiled.run(inputs, call.outs)
+        assert results is not None
         mark_written(given or ())
         return compiled.nested(given) if given else compiled.nested(results, flat.first)
 
@@ -174,8 +182,13 @@ class Dispatcher:
         call, _ = self._call_of(function, args, {}, None)
         return self._sized_call(call, self._flattened(call, follows=True))
 
-    def _resolve(self, call: Call, *, may_bind: bool = False) -> Resolved:
-        """If it `may_bind`, the answer may have run-time sizes, and so decline to run."""
+    def planned(self, function: Any, args: tuple[Any, ...]) -> CacheEntry:
+        """Plans and compiles for the call's very sizes, and runs nothing."""
+        return self._resolve(self._call_of(function, args, {}, None)[0]).compiled
+
+    def _resolve(self, call: Call, *, may_bind: bool = False, prepares: bool = False) -> Resolved:
+        """If it `may_bind`, the answer may have run-time sizes, and so decline to run.
+        If it `prepares`, the answer has its trace and its stages."""
         try:
             flat = self._flattened(call, follows=True)
         except Unpredictable as reason:
@@ -183,15 +196,17 @@ class Dispatcher:
         else:
             where = _residence(call, flat.arrays)
             key = self._key(call, flat, (where, _outs_key(call.outs)), flat.tokens)
-            entry = cache.find_for(key, flat.numbers)
+            entry = _found(key, flat, prepares)
             if entry is None:
                 with compile_lock:  # whoever held it may have compiled this very call
+                    entry = _found(key, flat, prepares)
                     sized = self._sized_call(call, flat) if may_bind and where is None else None
-                    entry = cache.find_for(key, flat.numbers) or (sized and sized.ready())
-                    entry = entry or self._compile(call, flat, key)
-                    if sized is not None and isinstance(entry, Compiled):
+                    if entry is None and sized is not None:
+                        entry = sized.ready()
+                    entry = entry or self._compile(call, flat, key, prepares)
+                    if sized is not None and isinstance(entry, Compiled | Lean):
                         sized.note_plain_success()
-            if isinstance(entry, Entry):
+            if isinstance(entry, CacheEntry):
                 try:
                     inputs = flat.arrays + entry.numbers(flat.numbers)
                 except ArithmeticError:  # the function must meet it, since it may catch it
@@ -217,8 +232,8 @@ class Dispatcher:
         return variation.call(call, flat, self._varying, tracer, lifetimes)
 
     def _compile(
-        self, call: Call, flat: FlatArguments, key: Hashable
-    ) -> Compiled | cache.PartialKey:
+        self, call: Call, flat: FlatArguments, key: Hashable, prepares: bool
+    ) -> CacheEntry | cache.PartialKey:
         needs_contents = cache.PartialKey(
             retrace="it computes with a captured array while it is traced"
         )
@@ -242,8 +257,10 @@ class Dispatcher:
             )
             compiled.exact_values = cache.exact_values(flat.numbers, sorted(fixed))
             key = (key, compiled.exact_values)
-        cache.keep(key, compiled, self._lifetimes(lifetimes))
-        return compiled
+        is_lean = not prepares and call.outs is None and type(compiled) is Compiled
+        entry = Lean(compiled) if is_lean else compiled
+        cache.keep(key, entry, self._lifetimes(lifetimes))
+        return entry
 
     def _retraced(self, call: Call, reason: str) -> Resolved:
         """For a function whose state cannot be checked: traces it anew, and looks the graph up."""
@@ -302,7 +319,14 @@ class Dispatcher:
         return traced
 
 
-def _hint(args: tuple[Any, ...]) -> Hashable:
+def _found(
+    key: Hashable, flat: FlatArguments, prepares: bool
+) -> CacheEntry | cache.PartialKey | None:
+    entry = cache.find_for(key, flat.numbers)
+    return None if prepares and type(entry) is Lean else entry
+
+
+def _hint(args: tuple[Any, ...]) -> tuple[Any, ...]:
     """A cheap key that tells most calls apart, such as those of a network's layers."""
     hint: tuple[Any, ...] = ()
     for value in args[:2]:

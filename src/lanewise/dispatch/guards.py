@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.dispatch.calls import Call
-from lanewise.dispatch.compiled import Entry
+from lanewise.dispatch.compiled import CacheEntry
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import MISSING
@@ -40,7 +40,7 @@ def never(*arguments: Any) -> None:
 class Guard:
     def __init__(
         self,
-        compiled: Entry,
+        compiled: CacheEntry,
         flat: FlatArguments,
         positional: int,
         named: Sequence[str],
@@ -154,7 +154,7 @@ class Guard:
             else:
                 self._require(f"len({{{', '.join(f'id({v})' for v in names)}}}) == {len(names)}")
 
-    def _passed_numbers(self, compiled: Entry) -> list[str]:
+    def _passed_numbers(self, compiled: CacheEntry) -> list[str]:
         program, names = compiled.numbers, [name for name, _ in self._numbers]
         for position, exact in compiled.exact_values:
             self._require(f"float({names[position]}).hex() == {exact!r}")
@@ -189,7 +189,7 @@ class Guard:
 
 
 def guard_for(
-    compiled: Entry, flat: FlatArguments, call: Call, keywords: tuple[str, ...], out: Any
+    compiled: CacheEntry, flat: FlatArguments, call: Call, keywords: tuple[str, ...], out: Any
 ) -> GuardedCall:
     """One entry of the cache serves every way to spell a call, and each needs its own guard."""
     spelling = keywords, type(out), *map(type, out if type(out) is tuple else ())

@@ -11,14 +11,15 @@ import numpy as np
 from lanewise.base.algebra import Algebra, Point
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import present, replaced_sizes
-from lanewise.dispatch.compiled import Entry, settings_of
+from lanewise.dispatch.compiled import CacheEntry, settings_of
 from lanewise.dispatch.pipeline import lowered_call
 from lanewise.dispatch.symbols import Symbols
 from lanewise.dispatch.tracing import TracedCall
 from lanewise.graph.nodes import HostTable
-from lanewise.runtime.cache.kernel_cache import compiled_kernel
-from lanewise.runtime.memory.layouts import FloatArgument, Layout
+from lanewise.runtime.cache.batch import compile_all
+from lanewise.runtime.memory.layouts import Expected, FloatArgument, Layout
 from lanewise.runtime.memory.views import Array
+from lanewise.runtime.native.directory import Directory
 from lanewise.runtime.native.sized_executable import (
     SharedSteps,
     Signature,
@@ -45,7 +46,7 @@ class Planned(NamedTuple):
         return [s.spec for share in self.shares for s in share.steps if isinstance(s, Step)]
 
 
-class SizedCompiled(Entry):
+class SizedCompiled(CacheEntry):
     """It is traced, fused and placed once. A family of stages is planned when a call's sizes meet
     the conditions of none of its plans, and for all else the native binder does what is needed."""
 
@@ -59,12 +60,15 @@ class SizedCompiled(Entry):
             symbols.sources,
         )
         super().__init__(trace.tree, trace.numbers, options)
-        graph, self._algebra, self._sources = trace.graph, algebra, sources
+        graph, self._algebra, self.sources = trace.graph, algebra, sources
         self.settings = settings_of(options)
         lowered = lowered_call(graph, self.settings, outs)
         self._families, stages = families_of(lowered.requests)
         self._folded, self._stages = lowered.folded, len(stages)
-        inputs = [*graph.arrays, *(FloatArgument(node.dtype) for node in graph.flow.parameters)]
+        inputs: list[Expected] = [
+            *graph.arrays,
+            *(FloatArgument(node.dtype) for node in graph.flow.parameters),
+        ]
         self._arrays, self._tables = len(graph.arrays) - len(tables), tables
         self._table_shapes = [each.shape for each in graph.arrays[self._arrays :]]
         shift = len(inputs) - self._arrays
@@ -88,11 +92,11 @@ class SizedCompiled(Entry):
     @property
     def nbytes(self) -> int:
         objects = self._stages * _BYTES_PER_STAGE + len(self._algebra) * _BYTES_PER_SIZE
-        return self._executable.nbytes + objects
+        return self._executable.directory.nbytes + objects
 
     @property
     def plans_per_family(self) -> float:
-        return self._executable.blocks / (len(self._families) + 2)
+        return self._executable.directory.blocks / (len(self._families) + 2)
 
     def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any] | None:
         result = self.call(*inputs, *(outs or ()))
@@ -101,11 +105,11 @@ class SizedCompiled(Entry):
         return list(result) if type(result) is tuple else [result]
 
     def symbols_of(self, arrays: Sequence[Any]) -> list[int]:
-        return _symbols(self._sources, arrays)
+        return _symbols(self.sources, arrays)
 
-    def survey(self, rows: Array) -> tuple[Array, list[int]]:
+    def survey(self, rows: Array, draft: Directory | None = None) -> tuple[Array, list[int]]:
         """As SizedExecutable's, and a row is accepted only if the tables have their shapes."""
-        accepted, missing = self._executable.survey(rows)
+        accepted, missing = self._executable.survey(rows, draft)
         if self._tables:
             accepted[accepted] = self._tables_fit(rows[: len(accepted)][accepted])
         return accepted, missing
@@ -118,13 +122,28 @@ class SizedCompiled(Entry):
                 found.append(Planned(family, point, self._families[family].plan()))
         return found
 
+    def draft(self) -> Directory:
+        """For finding all that some sizes need, before any of it is compiled."""
+        return self._executable.directory.draft()
+
+    def sketch(self, planned: Sequence[Planned], draft: Directory) -> None:
+        for family, point, shares in planned:
+            with self._algebra.at(point):
+                self._executable.sketch(family, [s for each in shares for s in each.steps], draft)
+
     def add(self, planned: Sequence[Planned]) -> None:
         target = self.settings.target
+        specs = dict.fromkeys([spec for each in planned for spec in each.specs()])
+        kernels = {}
+        for spec, kernel, *_ in compile_all(specs, target, self.settings.threads):
+            if isinstance(kernel, Exception):
+                raise kernel
+            kernels[spec] = kernel
         for family, point, shares in planned:
             linked = [
                 SharedSteps(
                     steps,
-                    [compiled_kernel(s.spec, target) if type(s) is Step else None for s in steps],
+                    [kernels[s.spec] if type(s) is Step else None for s in steps],
                     members,
                 )
                 for steps, members in shares

@@ -13,7 +13,7 @@ from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.borrowing import read_contents, settle
 from lanewise.dispatch.freshness import flattening
-from lanewise.dispatch.freshness.disguises import call_only, plain_type
+from lanewise.dispatch.freshness.disguises import call_only, plain_type, sized_len
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.integers import numbers_vary, passed_ints
 from lanewise.dispatch.freshness.pytree import Unpredictable
@@ -138,6 +138,7 @@ class _StandIns:
         self._aliases, self._is_operation = dict(flat.aliases()), is_operation
         self._entries = enumerate(zip(flat.tokens, flat.values, strict=True))
         self._arrays: Iterator[Any] = iter(arrays)
+        self._has_sizes = arrays is not flat.arrays
         self._numbers = iter(
             [TracedFloat(state, position) for position in range(len(flat.numbers))]
         )
@@ -175,6 +176,8 @@ class _StandIns:
             return call_only(value, rebuilt, name) if token[1].is_disguised else rebuilt
         if token[0] == flattening.AGAIN:
             return self._rebuilt[token[1]]
+        if value is len and self._has_sizes:
+            return sized_len
         return plain_type if value is type else value
 
     def _array(self, original: Any, name: str) -> Tensor | Sealed:

@@ -175,6 +175,7 @@ class SizedCall:
     lifetimes: Sequence[Lifetime]
     is_public: bool
     failure: Exception | None = None
+    symbols: Symbols | None = None  # of the latest trace, even if it failed
 
     @property
     def arrays(self) -> list[Any]:
@@ -213,7 +214,7 @@ class SizedCall:
         key = next((key for key in self.keys if cache.find(key) is None), None)
         if key is None:
             return None
-        symbols = Symbols(is_public=self.is_public)
+        symbols = self.symbols = Symbols(is_public=self.is_public)
         layouts = list(map(symbols.layout, itertools.count(), self.arrays, self.names))
         traced = self.tracer(layouts)
         if traced.refusals:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.sizes import least
 from lanewise.graph.formula import Formula
 from lanewise.graph.operation import ArrayType, Fusible, Operation
 from lanewise.graph.spans import Span
@@ -116,7 +117,7 @@ class Attention(Fusible):
         queries = self.shape[-2]
         pairs = queries * self.keys
         if self.causal:
-            diagonal = min(queries, self.keys)
+            diagonal = least(queries, self.keys)
             pairs = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * self.keys
         return 2 * math.prod(self.shape[:-2]) * pairs * (self.depth + self.shape[-1])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -11,23 +12,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from lanewise.dispatch.dispatcher import Dispatcher
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.symbols import Names
 from lanewise.dispatch.varying import Varying
 from lanewise.graph.nodes import active_graph, current_graph
 from lanewise.onnx.file.reader import read_model
 from lanewise.onnx.network import Network
+from lanewise.onnx.planning_inputs import as_key, from_key
 from lanewise.onnx.rewrites import simplify
 from lanewise.onnx.structure import ModelError, OnnxGraph, Port
 from lanewise.onnx.validation import validate
-from lanewise.ops.public import operation
+from lanewise.ops.calls import Parameters
 from lanewise.runtime.memory.arrays import as_ndarray
 from lanewise.runtime.memory.views import Array
 
 if TYPE_CHECKING:
     from lanewise.dispatch.primitive import Primitive
-
-_LARGEST_PLANNING_INPUT = 1 << 16
 
 
 def load(path: str | os.PathLike[str] | bytes) -> Model:
@@ -50,7 +51,7 @@ def load(path: str | os.PathLike[str] | bytes) -> Model:
 
 
 class Model:
-    """It is planned and compiled once for each set of input shapes, and threads may share it.
+    """The sizes that it leaves open are run-time values. Threads may share it.
 
     `inputs` and `outputs` map names to the types and shapes that the model declares.
     `data_files` names the files of its external data, relative to its folder.
@@ -62,46 +63,69 @@ class Model:
         self.data_files = tuple(sorted(graph.data_files))
         network = Network(graph)
         self._planning_inputs = network.planning_inputs
-        self._call = operation(_as_function(network), Varying(self._axis_names, is_public=False))
+        self._function, self._all_outputs = _as_function(network), tuple(graph.outputs)
+        ports = [port for name, port in graph.inputs.items() if name not in self._planning_inputs]
+        varying = Varying(partial(_axis_names, ports), is_public=False)
+        self._dispatcher = Dispatcher(Parameters(), is_trusted=True, varying=varying)
 
     def run(
         self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None
     ) -> dict[str, Any]:
         """The outputs by name: all of them, or only those that `outputs` lists."""
-        return self._invoke(self._call, inputs, outputs)  # type: ignore[no-any-return]
+        # A guard and the native entry check all that matters, so the usual call needs no more.
+        if outputs is None and type(inputs) is dict and inputs.keys() == self.inputs.keys():
+            given = {name: inputs[name] for name in self.inputs}
+            arguments = given, self._all_outputs, (), (), True
+            result = self._dispatcher.recent(self._function, arguments, {})
+            if result is not None and result is not NotImplemented:
+                return result  # type: ignore[no-any-return]
+        return self._invoke(self._dispatcher.call, inputs, outputs)  # type: ignore[no-any-return]
+
+    def warm_up(self, /, **sizes: int | tuple[int, int] | str) -> None:
+        """Plans and compiles for named sizes, so that no later request within them does.
+
+        Each is an int, `(low, high)`, or a sum of others such as `"past + new"`. Combinations
+        that the model refuses are left out.
+        """
+        from lanewise.onnx.warm_up import warm_up
+
+        if self._planning_inputs:
+            raise UnsupportedError(
+                f"shapes inside the model depend on the values of {list(self._planning_inputs)}; "
+                "expected only on the inputs' sizes, to warm up. Run it on examples instead"
+            )
+        arguments = partial(self._arguments, outputs=None)
+        warm_up(self._dispatcher, self._function, arguments, self.inputs, sizes)
 
     def prepare(self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None) -> Primitive:
         """Plans and compiles this call. The result has `run`, `explain` and `profile`."""
-        return self._invoke(self._call.prepare, inputs, outputs)  # type: ignore[no-any-return]
+        return self._invoke(self._dispatcher.prepare, inputs, outputs)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return f"<ONNX model from {_listed(self.inputs)} to {_listed(self.outputs)}>"
 
     def _invoke(self, call: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
-        self._check_names(inputs)
-        arrays = {name: _checked(name, inputs[name], port) for name, port in self.inputs.items()}
-        fixed = tuple([_as_plan_key(name, arrays[name]) for name in self._planning_inputs])
-        # Arrays of other kinds are passed on as they came, so that the results are of that kind.
-        given = {name: inputs[name] for name in arrays if name not in self._planning_inputs}
-        given |= {name: arrays[name] for name in given if np.isscalar(given[name])}
+        arguments = self._arguments(inputs, outputs)
         try:
-            return call(given, self._checked_outputs(outputs), fixed, active_graph() is None)
+            return call(self._function, arguments, {})
         except ShapeError as error:
-            conflict = self._conflict(arrays)
+            conflict = self._conflict(self._arrays(inputs))
             if conflict is None:
                 raise
             raise ShapeError(conflict) from error
 
-    def _axis_names(self, flat: FlatArguments) -> list[Names]:
-        """For the arrays of a call, the sizes that the model leaves open."""
-        ports = [port for name, port in self.inputs.items() if name not in self._planning_inputs]
-        return [
-            [
-                None if type(label) is int else label or (i, axis)
-                for axis, label in enumerate(port.shape or [None] * array.ndim)
-            ]
-            for i, (port, array) in enumerate(zip(ports, flat.arrays, strict=True))
-        ]
+    def _arguments(self, inputs: Any, outputs: Any) -> tuple[Any, ...]:
+        self._check_names(inputs)
+        arrays = self._arrays(inputs)
+        carriers: list[Array] = []
+        keys = tuple([as_key(name, arrays[name], carriers) for name in self._planning_inputs])
+        # Arrays of other kinds are passed on as they came, so that the results are of that kind.
+        given = {name: inputs[name] for name in arrays if name not in self._planning_inputs}
+        given |= {name: arrays[name] for name in given if np.isscalar(given[name])}
+        return given, self._checked_outputs(outputs), keys, tuple(carriers), active_graph() is None
+
+    def _arrays(self, inputs: Any) -> dict[str, Array]:
+        return {name: _checked(name, inputs[name], port) for name, port in self.inputs.items()}
 
     def _check_names(self, inputs: Any) -> None:
         if not isinstance(inputs, Mapping):
@@ -118,7 +142,7 @@ class Model:
 
     def _checked_outputs(self, outputs: Any) -> tuple[str, ...]:
         if outputs is None:
-            return tuple(self.outputs)
+            return self._all_outputs
         is_list = isinstance(outputs, list | tuple) and len(outputs) > 0
         if not is_list or not all(type(name) is str and name in self.outputs for name in outputs):
             raise ArgumentError(
@@ -144,17 +168,31 @@ class Model:
 
 def _as_function(network: Network) -> Callable[..., Any]:
     def model(
-        inputs: dict[str, Any], outputs: tuple[str, ...], fixed: tuple[Any, ...], owns_trace: bool
+        inputs: dict[str, Any],
+        outputs: tuple[str, ...],
+        keys: tuple[Any, ...],
+        carriers: tuple[Any, ...],
+        owns_trace: bool,
     ) -> Any:
         # Inside `jit`, the patterns would also change the bits of the caller's own code.
         current_graph().state.allows_inexact |= owns_trace
-        known = {
-            name: np.frombuffer(bytes.fromhex(data), dtype).reshape(shape)
-            for name, dtype, shape, data in fixed
-        }
+        carried = iter(carriers)
+        known = {key[0]: from_key(key, carried) for key in keys}
         return network.trace(inputs | known, outputs)
 
     return model
+
+
+def _axis_names(ports: Sequence[Port], flat: FlatArguments) -> list[Names]:
+    """The sizes that the model leaves open, and then those of the carriers."""
+    shapes = [port.shape for port in ports] + [(0, None)] * (len(flat.arrays) - len(ports))
+    return [
+        [
+            None if type(label) is int else label or (i, axis)
+            for axis, label in enumerate(shape or [None] * array.ndim)
+        ]
+        for i, (shape, array) in enumerate(zip(shapes, flat.arrays, strict=True))
+    ]
 
 
 def _listed(ports: Mapping[str, Port]) -> str:
@@ -172,14 +210,3 @@ def _checked(name: str, value: Any, port: Port) -> Array:
         if array.ndim != len(port.shape) or any(type(b) is int and a != b for a, b in sizes):
             raise ShapeError(f"{subject} has the shape {array.shape}; expected {port}")
     return array
-
-
-def _as_plan_key(name: str, array: Array) -> tuple[Any, ...]:
-    """An input's value, in a form that becomes part of the plan's key."""
-    if array.size > _LARGEST_PLANNING_INPUT:
-        raise UnsupportedError(
-            f"a shape inside the model depends on the values of the input {name!r}, which has "
-            f"{array.size:,} elements; expected at most {_LARGEST_PLANNING_INPUT:,}"
-        )
-    native = array.astype(array.dtype.newbyteorder("="))
-    return name, native.dtype.name, array.shape, native.tobytes().hex()

@@ -51,7 +51,7 @@ class SizeArray:
 
     @property
     def shape(self) -> Shape:
-        return self.items.shape
+        return tuple(self.items.shape)
 
     @property
     def ndim(self) -> int:
@@ -134,7 +134,7 @@ def calculated(name: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> 
 
 
 def _objects(value: Any) -> Array:
-    return value.items if type(value) is SizeArray else value.astype(object)  # type: ignore[no-any-return]
+    return value.items if type(value) is SizeArray else value.astype(object)
 
 
 def _fits(n: int, dtype: DType) -> bool:

@@ -13,7 +13,7 @@ from lanewise.graph.dtypes import BOOL, INT64, computed_in, is_float
 from lanewise.graph.records import (
     Attention,
 )
-from lanewise.graph.shaping import iota
+from lanewise.graph.shaping import broadcast_shapes, iota
 from lanewise.ops import reduce
 from lanewise.ops.checks import check_broadcast, floats, scalar
 from lanewise.ops.normalize import softmax
@@ -56,7 +56,7 @@ def attend(
     if v.shape[-2] != keys:
         raise ShapeError(f"v has the shape {v.shape}; expected {keys} rows, as k has")
     try:
-        batch = np.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
+        batch = broadcast_shapes(broadcast_shapes(q.shape[:-2], k.shape[:-2]), v.shape[:-2])
     except ValueError:
         raise ShapeError(
             f"q, k and v have the shapes {q.shape}, {k.shape} and {v.shape}; "

@@ -40,10 +40,6 @@ def checked_layer(
     channels, image = (x_shape[1], x_shape[2:]) if first else (x_shape[-1], x_shape[1:-1])
     outputs, depth = (w_shape[0], w_shape[1]) if first else (w_shape[-1], w_shape[-2])
     kernel = w_shape[2:] if first else w_shape[:-2]
-    other_depth = w_shape[-2] if first else w_shape[1]
-    hint = ""
-    if other_depth * groups in (x_shape[1], x_shape[-1]):
-        hint = f". If the arrays are in the other layout: {_FORMS[not first]}"
     try:
         if channels % groups or (outputs % groups and depth * groups == channels):
             raise ShapeError(
@@ -58,6 +54,9 @@ def checked_layer(
             )
         axes = window_axes(image, kernel, stride, padding, dilation, kernel_name="w's kernel")
     except ShapeError as error:
+        other_depth, hint = w_shape[-2] if first else w_shape[1], ""
+        if other_depth * groups in (x_shape[1], x_shape[-1]):
+            hint = f". If the arrays are in the other layout: {_FORMS[not first]}"
         raise ShapeError(f"{error}{hint}") from None
     return Layer(x_shape[0], channels, outputs, groups, axes, first)
 

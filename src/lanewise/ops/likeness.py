@@ -59,7 +59,7 @@ def inheriting(result: Result, operands: Iterable[Any], *, is_elementwise: bool 
             is_ordered &= each.is_ordered
             # Where the operands of a ufunc disagree, C's order wins.
             if is_elementwise and each.is_ordered and each.is_dense:
-                has_leader |= each.shape == made.shape
+                has_leader |= each.ndim == made.ndim and each.shape == made.shape
         elif issubclass(kind, np.ndarray):
             library = library or library_of(each)
             is_ordered &= has_c_order(each)

@@ -16,7 +16,6 @@ from lanewise.runtime.system.locks import compile_lock
 if TYPE_CHECKING:
     from lanewise.dispatch.dispatcher import Dispatcher
     from lanewise.dispatch.primitive import Primitive
-    from lanewise.dispatch.varying import Varying
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -29,12 +28,12 @@ class Compilable(Protocol):
     def prepare(self, *args: Any, out: Any = None, **kwargs: Any) -> Primitive: ...
 
 
-def operation(function: Callable[..., Any], varying: Varying | None = None) -> Compilable:
+def operation(function: Callable[..., Any]) -> Compilable:
     """The callable works on arrays and inside a trace, takes `out=`, and has `prepare`.
 
     `function` must depend on its arguments alone: unlike `jit`, this does not check what it
     reaches by name. If it has a `dtype` parameter, it receives the type of `out` there.
-    What was compiled for it is dropped with the callable. `Dispatcher` explains `varying`.
+    What was compiled for it is dropped with the callable.
     """
     signature = inspect.signature(function)
     listed = list(signature.parameters.values())
@@ -50,7 +49,7 @@ def operation(function: Callable[..., Any], varying: Varying | None = None) -> C
                 # operation has to compile itself.
                 from lanewise.dispatch.dispatcher import Dispatcher
 
-                dispatcher = dispatcher or Dispatcher(parameters, is_trusted=True, varying=varying)
+                dispatcher = dispatcher or Dispatcher(parameters, is_trusted=True)
         return dispatcher
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -76,9 +75,7 @@ def operation(function: Callable[..., Any], varying: Varying | None = None) -> C
     # The annotations speak of traced values, which callers never see.
     bare = [parameter.replace(annotation=parameter.empty) for parameter in listed]
     functools.update_wrapper(call, function)
-    call.__dict__.update(
-        prepare=prepare, _dispatcher=dispatched, __signature__=inspect.Signature(bare)
-    )
+    call.__dict__.update(prepare=prepare, __signature__=inspect.Signature(bare))
     return cast(Compilable, call)
 
 

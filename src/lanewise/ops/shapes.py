@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.base.sizes import least
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import checked_dtype, is_float
 from lanewise.graph.nodes import refusal, users_line
@@ -59,20 +60,24 @@ def _hstack(tup: Any) -> Tensor:
     return _concatenate(parts, min(parts[0].ndim - 1, 1))
 
 
+def _is_count(value: Any) -> bool:
+    return not isinstance(value, list | tuple) and np.ndim(value) == 0
+
+
 def _array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     (axis,) = checked_axes(axis, ary.ndim)
     cuts: Sequence[int] = integers(indices_or_sections, "indices_or_sections")
-    if np.ndim(indices_or_sections) == 0:
+    if _is_count(indices_or_sections):
         if cuts[0] <= 0:
             raise ArgumentError(f"the sections are {cuts[0]}; expected at least 1{users_line()}")
         size, extra = divmod(ary.shape[axis], cuts[0])
-        cuts = [i * size + min(i, extra) for i in range(1, cuts[0])]
+        cuts = [i * size + least(i, extra) for i in range(1, cuts[0])]
     return [_along(ary, axis, slice(*ends)) for ends in itertools.pairwise([0, *cuts, None])]
 
 
 def _split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     parts = _array_split(ary, indices_or_sections, axis)
-    if np.ndim(indices_or_sections) == 0 and parts[0].shape != parts[-1].shape:
+    if _is_count(indices_or_sections) and parts[0].shape != parts[-1].shape:
         raise ShapeError(
             f"axis {axis} has the size {ary.shape[axis]}; "
             f"expected a multiple of {len(parts)} for np.split{users_line()}"

@@ -13,7 +13,7 @@ from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import bucket, most, plain
 from lanewise.kernels.problem import Problem
 from lanewise.runtime.memory.views import Ramp, SizeWords, Stored, Temporary, View
-from lanewise.runtime.native.sized_executable import Memory
+from lanewise.runtime.native.sized_executable import SharedBuffers
 from lanewise.runtime.native.workspace import slot_offsets
 from lanewise.runtime.steps import Jump, Step, temporary_lifetimes
 from lanewise.schedule.choose import choose
@@ -31,7 +31,7 @@ class Share(NamedTuple):
     members: dict[int, Mapping[Any, Any]]
 
 
-class Family:
+class StageFamily:
     def __init__(self, first: Problem[Any] | Jump, is_main: bool = False) -> None:
         """If it `is_main`, the `impl` and `skip_impl` options apply."""
         self._first, self._is_main = first, is_main
@@ -71,11 +71,11 @@ class Family:
         return [replace(step, spec=plain(step.spec)) for step in steps]
 
 
-def families_of(items: Sequence[Request | Jump]) -> tuple[list[Family], list[tuple[int, int]]]:
+def families_of(items: Sequence[Request | Jump]) -> tuple[list[StageFamily], list[tuple[int, int]]]:
     """Also, for each item, the number of its family and its number among the members."""
     problems = [each.problem for each in items if isinstance(each, Request)]
     main_weight = max((weight(problem.operation) for problem in problems), default=0)
-    families: list[Family] = []
+    families: list[StageFamily] = []
     numbers: dict[Hashable, int] = {}
     stages = []
     for item in items:
@@ -83,15 +83,17 @@ def families_of(items: Sequence[Request | Jump]) -> tuple[list[Family], list[tup
         key = key, *[each for each in buffers if type(each) is Ramp]
         number = numbers.setdefault(key, len(families))
         if number == len(families) and isinstance(item, Jump):
-            families.append(Family(item))
+            families.append(StageFamily(item))
         elif number == len(families) and isinstance(item, Request):
-            families.append(Family(item.problem, weight(item.problem.operation) == main_weight))
+            families.append(
+                StageFamily(item.problem, weight(item.problem.operation) == main_weight)
+            )
         stages.append((number, len(families[number].members)))
         families[number].members.append(buffers)
     return families, stages
 
 
-def shared_memory(items: Sequence[Request | Jump]) -> Memory:
+def shared_memory(items: Sequence[Request | Jump]) -> SharedBuffers:
     used = [
         item.arguments.values()
         if isinstance(item, Jump)
@@ -100,7 +102,9 @@ def shared_memory(items: Sequence[Request | Jump]) -> Memory:
     ]
     buffers = dict.fromkeys([view.buffer for views in used for view in views])
     lifetimes: dict[Temporary, tuple[int, int]] = temporary_lifetimes(items, used)
-    return Memory(*slot_offsets(lifetimes), [each for each in buffers if type(each) is SizeWords])
+    return SharedBuffers(
+        *slot_offsets(lifetimes), [each for each in buffers if type(each) is SizeWords]
+    )
 
 
 def _table(ramp: Ramp) -> Stored:

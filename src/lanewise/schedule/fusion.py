@@ -221,8 +221,11 @@ class Fusion:
         peers = [self.default_view[node] for node in nodes if len(node.shape) == len(shape)]
         if len(shape) < 2 or not peers:
             return None
-        largest = max(peers, key=lambda view: view.size if all(view.strides) else 0)
-        return axis_order(largest.shape, largest.strides)
+        peers = [view for view in peers if all(view.strides)] or peers[:1]
+        orders = [axis_order(view.shape, view.strides) for view in peers]
+        if orders.count(orders[0]) == len(orders):  # so that no trace depends on which is larger
+            return orders[0]
+        return max(zip(peers, orders, strict=True), key=lambda pair: pair[0].size)[1]
 
 
 def fuse(call: CallGraph) -> Fusion:

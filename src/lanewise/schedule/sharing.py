@@ -44,7 +44,8 @@ def layout_key(problem: Problem[Any]) -> tuple[Hashable, list[Any]]:
         )
         for v in problem.inputs + problem.post.views
     ]
-    return (problem.operation, problem.post.formula, *layouts), list(numbers)
+    key: Any = (problem.operation, problem.post.formula, *layouts)
+    return key, list(numbers)
 
 
 def counterparts(old: list[Any], new: list[Any]) -> dict[Any, Any]:

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 
 from lanewise.base import verbose
+from lanewise.base.progress import ProgressBar
 from lanewise.cli.bench.json_report import JsonReport
 from lanewise.cli.bench.outcome import Outcome
-from lanewise.cli.bench.progress import ProgressBar
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.script import Script, read_script
 from lanewise.cli.bench.tally import Tally

@@ -87,6 +87,11 @@ def real_type(*arguments: Any, **keywords: Any) -> Any:
     return kind
 
 
+def sized_len(value: Any, /) -> int:
+    """`len` itself must give a plain int, which would pin a run-time size."""
+    return value.shape[0] if type(value) is Tensor and value.shape else len(value)
+
+
 def _asks_subclass(value: Any, name: str) -> bool:
     """Whether only the array itself can answer. No key holds that, so such a trace is not kept."""
     if type(value) is not Tensor or value.special is None or hasattr(np.ndarray, name):

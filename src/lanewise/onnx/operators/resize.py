@@ -36,7 +36,7 @@ class _Axis:
     size: int
     outputs: int
     stated_scale: float | None
-    region: tuple[float, float]
+    region: tuple[float, ...]  # its start and its end
 
     @property
     def scale(self) -> float:

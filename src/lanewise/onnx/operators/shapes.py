@@ -48,7 +48,7 @@ def constant_of_shape(shape: Array, /, *, value: Array | None = None) -> Value:
 
 
 @operator("Range", sized="start limit delta", folds=True)
-def range_(start: Array, limit: Array, delta: Array, /, *, stash_type: int = 1) -> Value:
+def range_(start: Value, limit: Value, delta: Value, /, *, stash_type: int = 1) -> Value:
     if any(type(each) is SizeArray for each in (start, limit, delta)):
         whole = [whole_value(each) for each in (start, limit, delta)]
         if all(each is not None for each in whole):

@@ -49,6 +49,7 @@ class _Launch:
             elif isinstance(value.buffer, Stored):
                 self.values += [_resident(value.buffer, device), value.offset]
             else:
+                assert isinstance(value.buffer, Argument | Temporary)
                 self.open.append((len(self.values), value.buffer))
                 self.values += [None, value.offset if value.size else 0]
 

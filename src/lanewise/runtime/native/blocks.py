@@ -20,10 +20,10 @@ _CODES = {floordiv: records.QUOTIENT, min: records.LEAST, max: records.MOST}
 _LIMIT = 1 << 63
 
 
-class Block:
+class BinderBlock:
     """Its conditions come first. Once it is finished, it must not change."""
 
-    def __init__(self, algebra: Algebra, first: Block | None = None) -> None:
+    def __init__(self, algebra: Algebra, first: BinderBlock | None = None) -> None:
         """It takes the conditions of the algebra's present point. The registers of the plan's
         `first` block stay valid, and its conditions hold."""
         self._algebra = algebra

@@ -21,7 +21,7 @@ from lanewise.base.errors import (
 )
 from lanewise.base.sizes import least
 from lanewise.runtime.memory.layouts import Expected, Layout
-from lanewise.runtime.memory.views import Argument, Temporary, View
+from lanewise.runtime.memory.views import Argument, Stored, Temporary, View
 from lanewise.runtime.native import records
 from lanewise.runtime.native.library import library
 from lanewise.runtime.native.workspace import Workspace, scratch_stride, step_threads
@@ -132,6 +132,7 @@ class Tables:
             return records.FIRST_ARGUMENT_BUFFER + buffer.index, offset
         if isinstance(buffer, Temporary):
             return records.WORKSPACE_BUFFER, self.workspace.offsets[buffer] + offset
+        assert isinstance(buffer, Stored)
         stored = buffer.array
         self._kept.append(stored)
         return records.ABSOLUTE_BUFFER, stored.ctypes.data + offset

@@ -7,7 +7,6 @@ families comes a block for the whole trace, with the arguments; after them, the 
 from __future__ import annotations
 
 import math
-from array import array
 from collections.abc import Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,8 @@ from lanewise.base.frozen import NamedTuple
 from lanewise.runtime.memory.layouts import Expected, Layout
 from lanewise.runtime.memory.views import Argument, Array, SizeWords, Stored, Temporary, View
 from lanewise.runtime.native import records
-from lanewise.runtime.native.blocks import Block
+from lanewise.runtime.native.blocks import BinderBlock
+from lanewise.runtime.native.directory import Directory
 from lanewise.runtime.native.library import library
 from lanewise.runtime.native.program import (
     ELEMENTS_PER_TASK,
@@ -66,7 +66,7 @@ class Signature(NamedTuple):
     flush_denormals: bool
 
 
-class Memory(NamedTuple):
+class SharedBuffers(NamedTuple):
     """The buffers that the stages share."""
 
     offsets: Mapping[Temporary, int]  # in the workspace
@@ -81,47 +81,34 @@ class SizedExecutable:
         self,
         algebra: Algebra,
         signature: Signature,
-        memory: Memory,
+        memory: SharedBuffers,
         stages: Sequence[tuple[int, int]],
     ) -> None:
         """`stages` name a family and a member of it, in the order in which they run."""
-        self._algebra, families = algebra, max((family for family, _ in stages), default=-1) + 3
-        self._families = np.zeros((families, len(records.FAMILY.offsets)), np.int64)
-        self._words = [0] * families  # of each family's longest block
-        self._sources = array("q", [n for source in signature.sources for n in source])
-        self._stages = array("q", [n for family, member in stages for n in (family + 1, member)])
-        fields = records.PLAN.pack(
-            sources=self._sources.buffer_info()[0],
-            symbols=len(signature.sources),
-            families=self._families.ctypes.data,
-            family_count=families,
-            stages=self._stages.buffer_info()[0],
-            stage_count=len(stages),
-            registers=0,
-            words=0,
-        )
-        self._plan = np.array(fields, np.int64).view(NativePlan)
-        self._plan.kept = self._kept = {id(self._stages): (self._families, self._sources)}
-        self._kept[0] = self._stages, signature.inputs, signature.outputs
-        self._plan.failing = {}
-        self.nbytes = self.blocks = 0
+        self._algebra, self._last = algebra, max((family for family, _ in stages), default=-1) + 2
+        numbered = [(family + 1, member) for family, member in stages]
+        self.directory = Directory(self._last + 1, signature.sources, numbered)
+        self._plan = self.directory.record.view(NativePlan)
+        self._kept: dict[int, object] = {0: (self.directory, signature.inputs, signature.outputs)}
+        self._plan.kept, self._plan.failing = self._kept, {}
         self._add_first_and_last(signature, memory)
         self.call = library().binder_for(self._plan)
 
-    def survey(self, rows: Array) -> tuple[Array, list[int]]:
-        """Whether the trace holds, for rows of symbols up to the first one that some families have
-        no block for; and those families."""
-        accepted, missing = np.empty(len(rows), bool), np.zeros(len(self._words), bool)
-        registers = np.zeros(self._field("registers"), np.int64)
-        plan, rows = self._plan.ctypes.data, np.ascontiguousarray(rows, np.int64)
-        buffers = (each.ctypes.data for each in (accepted, missing, registers))
-        stop = library().survey(plan, rows.ctypes.data, len(rows), *buffers)
-        return accepted[: stop + 1], missing[1:].nonzero()[0].tolist()
+    def survey(self, rows: Array, draft: Directory | None = None) -> tuple[Array, list[int]]:
+        """As the directory's, or a draft's of it, with the families numbered as in `stages`."""
+        accepted, missing = (draft or self.directory).survey(rows)
+        return accepted, [family - 1 for family in missing]
+
+    def sketch(self, family: int, steps: Sequence[Step | Jump], draft: Directory) -> None:
+        """Gives the draft the conditions that `add` would have, and so needs no kernels."""
+        for step in steps:
+            _Load.of(step)
+        draft.add(family + 1, BinderBlock(self._algebra, self._first))
 
     def add(self, family: int, shares: Sequence[SharedSteps]) -> None:
         """A block for the sizes that meet the conditions of the algebra's present point."""
         loads = [[_Load.of(step) for step in share.steps] for share in shares]  # adds conditions
-        block, count = Block(self._algebra, self._first), sum(len(s.members) for s in shares)
+        block, count = BinderBlock(self._algebra, self._first), sum(len(s.members) for s in shares)
         block.add([0] * count * len(records.MEMBER.offsets))
         for share, load in zip(shares, loads, strict=True):
             words, pointers, links = self._steps(block, share, load)
@@ -137,10 +124,10 @@ class SizedExecutable:
                 block.template += own
                 entry = (*block.address(start), *block.word(len(share.steps)))
                 block.template[number * len(entry) : (number + 1) * len(entry)] = entry
-        self._publish(family + 1, block)
+        self.directory.add(family + 1, block)
 
     def _steps(
-        self, block: Block, share: SharedSteps, loads: Sequence[_Load]
+        self, block: BinderBlock, share: SharedSteps, loads: Sequence[_Load]
     ) -> tuple[list[int], list[tuple[int, Any]], list[int]]:
         """The template of the steps' records and words. Also where in it the buffers are still to
         be named, and where it points into itself."""
@@ -181,7 +168,7 @@ class SizedExecutable:
         block.emit(MOST, self._local_bytes, block.register(local_bytes), to=self._local_bytes)
         return heads + words, pointers, links
 
-    def _account(self, block: Block, load: _Load, members: int) -> None:
+    def _account(self, block: BinderBlock, load: _Load, members: int) -> None:
         scratch = block.register(load.threads * load.scratch_stride)
         block.emit(MOST, self._scratch_bytes, scratch, to=self._scratch_bytes)
         block.emit(MOST, self._threads, block.register(load.threads), to=self._threads)
@@ -203,10 +190,10 @@ class SizedExecutable:
             self._places[buffer] = records.ABSOLUTE_BUFFER, stored.ctypes.data, ZERO
         return self._places[buffer]
 
-    def _add_first_and_last(self, signature: Signature, memory: Memory) -> None:
+    def _add_first_and_last(self, signature: Signature, memory: SharedBuffers) -> None:
         _, inputs, outputs, in_place, flushes = signature
         pairs = [] if in_place is None else pair_records(inputs, outputs, in_place)
-        first = self._first = Block(self._algebra)
+        first = self._first = BinderBlock(self._algebra)
         start = first.emit(OFFSET, HERE)
         self._places: dict[Any, tuple[int, int, int]] = {
             each: (records.WORKSPACE_BUFFER, 0, first.register(offset))
@@ -226,7 +213,7 @@ class SizedExecutable:
         self._threads = first.emit(OFFSET, ZERO, number=1)
         self._elements = first.emit(OFFSET, first.register(sizes))
 
-        last = Block(self._algebra, first)
+        last = BinderBlock(self._algebra, first)
         scratch_offset = last.emit(SCALE, self._local_bytes, self._local_start, 1)
         busy = last.emit(SCALE, self._threads, self._elements, TINY_ELEMENTS + 1)
         spare = last.emit(SCALE, busy, last.register(2 * TINY_ELEMENTS + 2), -1)
@@ -247,24 +234,8 @@ class SizedExecutable:
             "flush_bits": native.flush_bits if flushes else 0,
         }
         last.add(records.PROGRAM.pack(**fields))
-        self._publish(0, first)
-        self._publish(len(self._words) - 1, last)
-
-    def _publish(self, family: int, block: Block) -> None:
-        """Other threads may be binding, so the block is linked in only when all else is ready."""
-        self._words[family] = max(self._words[family], len(block))
-        self._plan[_FIELDS["words"]] = sum(self._words)
-        self._plan[_FIELDS["registers"]] = max(self._field("registers"), block.registers)
-        memory = block.finished(int(self._families[family, 0]))
-        self._kept[id(memory)] = memory
-        self.nbytes, self.blocks = self.nbytes + len(memory) * WORD, self.blocks + 1
-        self._families[family, 0] = self._families[family, 1] = memory.buffer_info()[0]
-
-    def _field(self, name: str) -> int:
-        return int(self._plan[_FIELDS[name]])
-
-
-_FIELDS = {name: offset // WORD for name, offset in records.PLAN.offsets.items()}
+        self.directory.add(0, first)
+        self.directory.add(self._last, last)
 
 
 class _Load(NamedTuple):

@@ -84,7 +84,8 @@ def slot_offsets(
         slot = next(alike, free[-1])
         slots[slot].append(temporary)
         busy[slot] |= stages
-    offsets, end = {}, 0
+    offsets: dict[Temporary, int] = {}
+    end = 0
     for members in slots:
         offsets |= dict.fromkeys(members, end)
         size = reduce(most, {id(each.size): each.size for each in members}.values())

@@ -13,6 +13,7 @@ from itertools import pairwise
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import least, most
 from lanewise.graph.convolution import ConvBackwardWeights
 from lanewise.graph.formula import Formula, Term
 from lanewise.kernels.conv.problem import image_view
@@ -52,10 +53,10 @@ class Gradient:
         return self.dy.size // self.dy.shape[-1]
 
     def threads(self, lanes: int) -> int:
-        return useful_threads(self._layer.flops / 2 / lanes, self._problem.settings.threads)
+        return useful_threads(self._layer.flops // (2 * lanes), self._problem.settings.threads)
 
     def shares(self, blocks: int) -> int:
-        return max(1, min(ceil_div(_ENOUGH_TASKS, blocks), self.pixels // _LEAST_SHARE))
+        return most(1, least(ceil_div(_ENOUGH_TASKS, blocks), self.pixels // _LEAST_SHARE))
 
     def in_shares(
         self,
@@ -67,7 +68,7 @@ class Gradient:
     ) -> Plan:
         """A task spends `item_work` on each pixel or row of its share."""
         operation, post = self._problem.operation, self._problem.post
-        rounds = ceil_div(items, shares * max(1, MOST_WORK_PER_TASK // item_work))
+        rounds = int(ceil_div(items, shares * most(1, MOST_WORK_PER_TASK // item_work)))
         if shares == rounds == 1 and fuses:
             return plan(Round(0, items, post.mapped(lambda view: view.with_axis(0))))
         from lanewise.graph.records import Reduce

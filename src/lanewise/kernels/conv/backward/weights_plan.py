@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.sizes import least
 from lanewise.graph.convolution import ConvBackwardWeights
 from lanewise.ir.types import F32, Type, stored_type
 from lanewise.kernels.conv.backward.depthwise_weights import DepthwiseGradientSpec
@@ -51,7 +52,7 @@ def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
     vectors = min(_DEPTHWISE_SUMS // few, 4, columns // lanes)
     blocks = ceil_div(columns, vectors * lanes)
     rows = gradient.pixels // gradient.dy.shape[3]
-    shares = min(rows, gradient.shares(blocks))
+    shares = least(rows, gradient.shares(blocks))
     vector, column_blocks = summed.with_lanes(lanes), Blocks("column", blocks, blocks)
     operands = Operand.of(gradient.x), Operand.of(gradient.dy)
     taps = math.prod(axis.kernel for axis in layer.axes)

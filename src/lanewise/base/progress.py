@@ -11,14 +11,15 @@ _CLEAR_LINE = "\r\x1b[K"
 class ProgressBar:
     """Lives on the last line, and is hidden while other lines are printed."""
 
-    def __init__(self, total: int, stream: TextIO) -> None:
+    def __init__(self, total: int, stream: TextIO, title: str = "") -> None:
+        self._title = f"{title} " if title else ""
         self._total = total
         self._stream = stream
         self._start = time.monotonic()
 
-    def show(self, done: int, failed: int) -> None:
+    def show(self, done: int, failed: int = 0) -> None:
         filled = _BAR_WIDTH * done // max(self._total, 1)
-        text = f"[{'#' * filled}{'.' * (_BAR_WIDTH - filled)}] {done}/{self._total}"
+        text = f"{self._title}[{'#' * filled}{'.' * (_BAR_WIDTH - filled)}] {done}/{self._total}"
         if failed:
             text += f", {failed} failed"
         if done:
