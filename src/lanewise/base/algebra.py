@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import floordiv
 from typing import Any
 
 from lanewise.base import polynomials
+from lanewise.base.conditions import Point
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.polynomials import Terms, collected, constant, scaled
 from lanewise.base.sizes import Size, replaced_sizes
@@ -23,30 +24,6 @@ class Variable(NamedTuple):
     first: Integer
     second: Integer
     low: float
-
-
-class Condition:
-    """`low <= size <= high`, and the size is none of `excluded`."""
-
-    __slots__ = ("excluded", "high", "low", "size")
-
-    def __init__(self, size: Size) -> None:
-        self.size, self.low, self.high = size, -math.inf, math.inf
-        self.excluded: set[int] = set()
-
-
-class Point:
-    """Values for the symbols, and the conditions under which other values would do the same."""
-
-    def __init__(self, values: Sequence[int], *, is_planning: bool = False) -> None:
-        self.values, self.is_planning = list(values), is_planning
-        self.conditions: dict[int, Condition] = {}  # by the number of their size
-
-    def condition(self, size: Size) -> Condition:
-        found = self.conditions.get(size.number)
-        if found is None:
-            found = self.conditions[size.number] = Condition(size)
-        return found
 
 
 class Algebra:

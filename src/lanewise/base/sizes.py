@@ -11,12 +11,10 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from lanewise.base.conditions import Point
 from lanewise.base.polynomials import Terms, as_linear
-
-if TYPE_CHECKING:
-    from lanewise.base.algebra import Algebra, Point
 
 T = TypeVar("T")
 _HIGHEST_POWER = 4
@@ -87,8 +85,8 @@ def _as_text(function: Callable[..., str]) -> Callable[..., str]:
 class Size:
     __slots__ = ("_linear", "_point", "_value", "algebra", "low", "number", "results", "terms")
 
-    def __init__(self, algebra: Algebra, terms: Terms, number: int, low: float) -> None:
-        """`low` bounds its value wherever the symbols are within their own bounds."""
+    def __init__(self, algebra: Any, terms: Terms, number: int, low: float) -> None:
+        """Only an Algebra makes one. `low` bounds it wherever the symbols are within theirs."""
         self.algebra, self.terms, self.number, self.low = algebra, terms, number, low
         self.results: dict[object, Any] = {}  # of arithmetic with other integers
         self._linear: tuple[Size, int, int] | None = None
@@ -246,7 +244,7 @@ class Size:
     __repr__, __str__, __format__ = _as_text(repr), _as_text(str), _as_text(format)
 
 
-_equals, _differs, _power = map(_on_value, (operator.eq, operator.ne, pow))
+_equals, _differs, _power = _on_value(operator.eq), _on_value(operator.ne), _on_value(pow)
 _shifted_left, _shifted_right = map(_on_value, (operator.lshift, operator.rshift))
 _least, _most = _recorded("least", min), _recorded("most", max)
 

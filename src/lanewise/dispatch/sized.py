@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.algebra import Algebra, Point
+from lanewise.base.algebra import Algebra
+from lanewise.base.conditions import Point
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import present, replaced_sizes
 from lanewise.dispatch.compiled import CacheEntry, settings_of

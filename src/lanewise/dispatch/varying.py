@@ -200,7 +200,8 @@ class SizedCall:
                 return found
             if self._completed(found):
                 return found
-            raise OverflowError("the sizes are too large for the binder")
+            cache.grew(found, is_too_large=True)  # the sizes overflow the binder's words
+            return None
         except Exception as error:
             self.failure = error
             return None

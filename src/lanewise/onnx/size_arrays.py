@@ -123,6 +123,8 @@ def calculated(name: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> 
     if function is None or dtype not in (INT64, INT32, FLOAT32, FLOAT64):
         return None
     spread = np.broadcast_arrays(*map(_objects, inputs)) if inputs[1:] else [_objects(inputs[0])]
+    if name in _UFUNCS and dtype.kind == "f":
+        function = functools.partial(_on_floats, function, _UFUNCS[name], dtype)
     values = list(map(function, *[each.flat for each in spread]))
     if any(each is None for each in values):
         return None
@@ -164,6 +166,12 @@ def _ratio(numerator: Any, denominator: int) -> Ratio | None:
     return Ratio(numerator, denominator) if is_small and is_size(numerator) else None
 
 
+def _on_floats(function: Callable[..., Any], ufunc: np.ufunc, dtype: DType, *items: Any) -> Any:
+    if Ratio in map(type, items):
+        return function(*items)
+    return ufunc(*map(dtype.type, items)).item()
+
+
 def _on_ratios(function: Callable[..., tuple[Any, Any]]) -> Callable[[Any, Any], Any]:
     def apply(a: Any, b: Any) -> Any:
         if not all(n.is_exact if type(n) is Ratio else math.isfinite(n) for n in (a, b)):
@@ -176,10 +184,7 @@ def _on_ratios(function: Callable[..., tuple[Any, Any]]) -> Callable[[Any, Any],
 
 
 def _rounded(sign: int) -> Callable[[Any], Any]:
-    def apply(n: Any) -> Any:
-        return _ratio(sign * n.numerator // n.denominator * sign, 1) if type(n) is Ratio else None
-
-    return apply
+    return lambda n: _ratio(sign * n.numerator // n.denominator * sign, 1)
 
 
 _COMPARISONS = {
@@ -210,3 +215,8 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
     "Floor": _rounded(1),
     "Ceil": _rounded(-1),
 }
+
+
+_UFUNCS: dict[str, np.ufunc] = dict(
+    zip(_ON_FLOATS, [np.add, np.subtract, np.multiply, np.divide, np.floor, np.ceil], strict=True)
+)

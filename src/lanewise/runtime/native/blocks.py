@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from operator import floordiv
 from typing import Any
 
-from lanewise.base.algebra import Algebra, Condition
+from lanewise.base.algebra import Algebra
+from lanewise.base.conditions import Condition
 from lanewise.base.sizes import Size
 from lanewise.runtime.native import records
 from lanewise.runtime.native.records import FIRST_SYMBOL, HERE, WORD, ZERO
