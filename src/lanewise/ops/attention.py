@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise.base.errors import DTypeError, ShapeError
 from lanewise.graph.dtypes import BOOL, INT64, computed_in, is_float
+from lanewise.graph.nodes import NodeKind
 from lanewise.graph.records import (
     Attention,
 )
@@ -21,6 +22,7 @@ from lanewise.ops.promotion import common_type
 from lanewise.ops.public import operation
 from lanewise.ops.rules import apply, decomposition
 from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.runtime.memory.views import Shape
 
 __all__ = ["attention"]
 
@@ -72,7 +74,32 @@ def attend(
         check_broadcast(mask, "mask", (*batch, queries, keys))
         inputs.append(mask)
     shape = (*batch, queries, v.shape[-1])
-    return apply(Attention(shape, dtype, depth, keys, causal, clears_nans), *inputs).astype(result)
+    grouped, repeats = shape, _repeats(k)
+    if repeats > 1 and batch[-1] == k.shape[-3]:
+        grouped = _in_groups(shape, repeats)
+        inputs = [x.reshape(_in_groups(x.shape, repeats)) if x.ndim > 2 else x for x in inputs]
+    y = apply(Attention(grouped, dtype, depth, keys, causal, clears_nans), *inputs)
+    return y.reshape(shape).astype(result)
+
+
+def _repeats(k: Tensor) -> int:
+    """How many heads in a row are copies of one. With an axis for those, nothing is copied."""
+    if k.ndim < 3 or k.node.kind is not NodeKind.RESHAPE or 0 in k.shape:
+        return 1
+    (spread,) = k.node.inputs
+    if spread.kind is not NodeKind.BROADCAST:
+        return 1
+    source = spread.inputs[0].shape
+    for axis in range(-len(source), -2):
+        is_repeated = source[axis] == 1 != spread.shape[axis]
+        if is_repeated and math.prod(spread.shape[axis + 1 :]) == math.prod(k.shape[-2:]):
+            return spread.shape[axis] if k.shape[-3] % spread.shape[axis] == 0 else 1
+    return 1
+
+
+def _in_groups(shape: Shape, repeats: int) -> Shape:
+    heads = (1, 1) if shape[-3] == 1 else (shape[-3] // repeats, repeats)
+    return (*shape[:-3], *heads, *shape[-2:])
 
 
 @decomposition(Attention)
