@@ -100,3 +100,13 @@ def test_any_axis_and_strides_give_numpys_bits(dtype, split_small_work):
         x, axis = random_array(rng, shape, dtype), int(rng.integers(len(shape)))
         x, function = scrambled(x, rng) if trial % 3 else x, (np.cumsum, np.cumprod)[trial % 2]
         np.testing.assert_array_equal(lw.jit(function)(x, axis, dtype), function(x, axis, dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.float64])
+def test_products_of_several_lines_at_once_give_the_last_running_product(dtype, split_small_work):
+    rng = np.random.default_rng(5)
+    for trial, shape in enumerate([(3, 9), (5, 1), (6, 33), (8, 2), (21, 70), (3, 11, 5)] * 2):
+        x, axis = random_array(rng, shape, dtype), -1 if trial < 9 else 0
+        x = scrambled(x, rng) if trial > 5 else x
+        expected = np.cumprod(x, axis, dtype).take(-1, axis)
+        np.testing.assert_array_equal(lw.jit(np.prod)(x, axis, dtype), expected, strict=True)

@@ -161,9 +161,13 @@ class Scan(Operation):
 
     function: str  # add or multiply
     axis: int
+    keeps_last: bool = False  # whether the result is the last element of each line alone
 
     def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
-        return inputs
+        if not self.keeps_last:
+            return inputs
+        shape, dtype = inputs[0]
+        return [ArrayType((*shape[: self.axis], 1, *shape[self.axis + 1 :]), dtype)]
 
 
 @dataclass(frozen=True)

@@ -17,15 +17,18 @@ from lanewise.ops.rules import apply, decomposition
 from lanewise.ops.tensor import Tensor, elementwise
 
 
-def _scan(function: str, a: Tensor, axis: Any = None, dtype: Any = None) -> Tensor:
+def _scan(
+    function: str, keeps_last: bool, a: Tensor, axis: Any = None, dtype: Any = None
+) -> Tensor:
     goal = total_type(a, dtype)
     x = (a.reshape(-1) if axis is None or not a.ndim else a).astype(goal)
     x = x.astype(INT64 if goal == BOOL else computed_in(goal))
-    return apply(Scan(function, checked_axis(x, 0 if axis is None else axis)), x).astype(goal)
+    scan = Scan(function, checked_axis(x, 0 if axis is None else axis), keeps_last)
+    return apply(scan, x).astype(goal)
 
 
-numpy_name("cumsum", "add.accumulate")(partial(_scan, "add"))
-numpy_name("cumprod", "multiply.accumulate")(partial(_scan, "multiply"))
+numpy_name("cumsum", "add.accumulate")(partial(_scan, "add", False))
+numpy_name("cumprod", "multiply.accumulate")(partial(_scan, "multiply", False))
 
 
 @decomposition(Scan)
@@ -35,7 +38,7 @@ def _by_doubling(scan: Scan, x: Any) -> Any:
         first, later = np.split(x, [1 << power], scan.axis)
         earlier, _ = np.split(x, [-1 << power], scan.axis)
         x = np.concatenate([first, elementwise(scan.function, later, earlier)], scan.axis)
-    return x
+    return np.split(x, [-1], scan.axis)[1] if scan.keeps_last else x
 
 
 @numpy_name("prod", "multiply.reduce")
@@ -46,4 +49,4 @@ def _prod(a: Tensor, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fa
     if a.size == 0:
         return np.ones_like(a, total_type(a, dtype), shape=shape)
     lines = a.transpose(sorted(range(a.ndim), key=lambda i: i in axes)).reshape(*kept, -1)
-    return _scan("multiply", lines, -1, dtype)[..., -1].reshape(shape).copy()
+    return _scan("multiply", True, lines, -1, dtype).reshape(shape).copy()

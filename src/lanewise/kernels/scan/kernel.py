@@ -24,6 +24,7 @@ class ScanSpec:
     rank: int
     lanes: int
     is_ragged: bool  # whether the last vector of lines may be partial
+    keeps_last: bool
 
     def build(self, target: Target) -> Kernel:
         b, element = Builder("scan"), self.source.type
@@ -37,12 +38,16 @@ class ScanSpec:
             x, y = source.at([*place, column]), output.at([*place, column])
             count = b.let(ops.minimum(extents[-1] - column, self.lanes)) if self.is_ragged else None
             first = b.let(x.load(self.lanes, count))
-            y.store(first, count)
+            if not self.keeps_last:
+                y.store(first, count)
             with b.loop(b.integer("length"), start=1, carry=[ops.cast(first, wide)]) as loop:
                 term = x.shifted(loop.counter * b.integer("x_step")).load(self.lanes, count)
                 combine = function_named(self.function).build
                 loop.next = [b.let(combine(loop.carried[0], ops.cast(term, wide), target))]
-                y.shifted(loop.counter * b.integer("y_step")).store(
-                    ops.cast(loop.next[0], element), count
-                )
+                if not self.keeps_last:
+                    y.shifted(loop.counter * b.integer("y_step")).store(
+                        ops.cast(loop.next[0], element), count
+                    )
+            if self.keeps_last:
+                y.store(ops.cast(loop.results[0], element), count)
         return b.finish()

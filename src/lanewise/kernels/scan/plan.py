@@ -18,10 +18,14 @@ def _plan(problem: Problem[Scan]) -> Plan:
     source, output, lines = Operand.of(first_x), Operand.of(first_y), first_x.shape[-1]
     is_dense = source.access is output.access is Access.DENSE and lines >= 4
     lanes = CACHE_LINE // x.dtype.itemsize if is_dense else 1
-    spec = ScanSpec(scan.function, source, output, first_x.ndim, lanes, lines % lanes != 0)
+    if scan.keeps_last and not is_dense and lines >= 4:
+        lanes = 8 if lines >= 8 else 4  # one line alone would wait for each product
+    spec = ScanSpec(
+        scan.function, source, output, first_x.ndim, lanes, lines % lanes != 0, scan.keeps_last
+    )
     arguments = view_arguments("x", first_x) | view_arguments("y", first_y)
     arguments |= {"x_step": x.strides[scan.axis], "y_step": y.strides[scan.axis]}
-    threads, tasks = split_work(8 * x.size // lanes, 2 * footprint(y), problem.settings)
+    threads, tasks = split_work(8 * x.size // lanes, footprint(x) + footprint(y), problem.settings)
     boxes = even_boxes(first_x.shape, tasks, threads, (lanes,))
     step = box_step(spec, arguments | {"length": x.shape[scan.axis]}, boxes, threads, 0)
     return Plan([step], [with_tasks(f"{first_x.size} lines, {lanes} at a time", step)])
