@@ -9,6 +9,13 @@ from support.float_programs import assert_same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
+
+def assigned(a, key, values):
+    result = a.copy()
+    result[key] = values
+    return result
+
+
 CANCELLING = {
     "root": lambda a, b: np.sqrt(a * a - b * b),
     "negated product": lambda a, b: a * a + -(b * b),
@@ -23,6 +30,18 @@ CANCELLING = {
     "three terms": lambda a, b: a * a + b * b - 2 * a * b,
     "after another term": lambda a, b: (a - b) + a * a - b * b,
     "another kernel's product": lambda a, b: a * a - (b[::-1] * b[::-1])[::-1],
+    "taken": lambda a, b: a * a - np.take(b * b, np.arange(30)),
+    "indexed": lambda a, b: a * a + (-b * b)[np.arange(30)],
+    "negated and taken": lambda a, b: a * a + np.take(-(b * b), np.arange(30)),
+    "assigned at indices": lambda a, b: a * a - assigned(a, np.arange(30), b * b),
+    "assigned to a slice": lambda a, b: a[1:] * a[1:] - assigned(a, slice(1, 30), (b * b)[1:])[1:],
+    "rolled": lambda a, b: a * a - np.roll(np.roll(b * b, 3), -3),
+    "padded": lambda a, b: a * a - np.pad(b * b, 2, "reflect")[2:-2],
+    "running sum": lambda a, b: a * a - np.cumsum(np.stack([b * b, a]), 0)[0],
+    "prod": lambda a, b: a * a - np.prod(np.stack([b, b]), 0),
+    "pooled": lambda a, b: a * a - lw.max_pool((b * b).reshape(1, 1, 1, 30), 1).ravel(),
+    "from a branch": lambda a, b: a * a - lw.cond(b[0] > 0, lambda b: b * b, lambda b: b, b),
+    "through a loop": lambda a, b: a * a - lw.fori_loop(0, 2, lambda i, c: c[::-1], b * b),
     "variance of one": lambda a, b: (a * a)[:, None].mean(1) - b * b,
     "in a reduction": lambda a, b: abs(a * a - b * b).max(keepdims=True),
 }

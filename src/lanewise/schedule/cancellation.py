@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lanewise.graph.control import Control
 from lanewise.graph.dtypes import is_float
 from lanewise.graph.known import known_number
-from lanewise.graph.nodes import VIEWS, Node, NodeKind
+from lanewise.graph.nodes import SEVERAL, VIEWS, Node, NodeKind
+from lanewise.graph.records import Pool, Scan, Take, Update
 from lanewise.graph.scalars import is_number
 from lanewise.schedule.regions import is_reduction
 
@@ -20,15 +22,26 @@ _OPPOSITE = (0, _MINUS, _PLUS, _PLUS | _MINUS)
 _SUMS = ("add", "subtract")
 _COPIES = ("positive", "conjugate", "astype", "promote")
 _CHOICES = ("where", "minimum", "maximum", "fmin", "fmax", "clip")
+_JOINS = (NodeKind.CONCATENATE, NodeKind.RESULT)
 
 
 def cancelling_sums(nodes: Sequence[Node]) -> set[Node]:
     """The sums that hold products of both signs, and their partial sums."""
+    found = _products_in(nodes)[1]
+    for node in reversed(nodes):
+        if node in found:
+            found.update(n for n in node.inputs if _function_of(n) in (*_SUMS, "negative"))
+    return {node for node in found if node.attr in _SUMS}
+
+
+def _products_in(nodes: Sequence[Node]) -> tuple[dict[Node, int], set[Node]]:
+    """The signs of the products in each value, and the sums in which both meet."""
     signs: dict[Node, int] = {}
     negated: set[Node] = set()
     found: set[Node] = set()
-    floats = [node for node in nodes if is_float(node.dtype)]
-    for node in floats:
+    for node in nodes:
+        if not is_float(node.dtype) and node.dtype != SEVERAL:
+            continue
         function = _function_of(node)
         if _is_negated(node, function, negated):
             negated.add(node)
@@ -38,16 +51,16 @@ def cancelling_sums(nodes: Sequence[Node]) -> set[Node]:
         if function in _SUMS and held[0] & _OPPOSITE[held[1]]:
             found.add(node)
         signs[node] = _signs(node, function, held, negated)
-    for node in reversed(floats):
-        if node in found:
-            found.update(n for n in node.inputs if _function_of(n) in (*_SUMS, "negative"))
-    return {node for node in found if node.attr in _SUMS}
+    return signs, found
 
 
 def _function_of(node: Node) -> str:
     if node.kind is NodeKind.ELEMENTWISE:
         return str(node.attr)
-    return "positive" if node.kind in VIEWS or is_reduction(node) else ""
+    if node.kind is NodeKind.OPERATION and isinstance(node.attr, Scan):
+        return "multiply" if node.attr.function == "multiply" else "positive"
+    moves = node.kind in VIEWS or isinstance(node.attr, Take | Pool) or is_reduction(node)
+    return "positive" if moves else ""
 
 
 def _is_negated(node: Node, function: str, negated: set[Node]) -> bool:
@@ -70,7 +83,12 @@ def _signs(node: Node, function: str, held: Sequence[int], negated: set[Node]) -
     if function == "divide":
         return _OPPOSITE[held[0]] if node.inputs[1] in negated else held[0]
     result = 0
-    if function in (*_SUMS, *_COPIES, *_CHOICES) or node.kind is NodeKind.CONCATENATE:
+    if isinstance(node.attr, Control):
+        for block in node.attr.blocks:
+            inner = _products_in(block.nodes)[0]
+            held = [*held, *(inner.get(each, 0) for each in block.results)]
+    joins = node.kind in _JOINS or isinstance(node.attr, Update | Control)
+    if joins or function in (*_SUMS, *_COPIES, *_CHOICES):
         for each in held:
             result |= each
     return result
