@@ -213,3 +213,40 @@ def test_edited_code_keeps_its_jumps_handlers_and_lines(function):
     longer = edited(code, edits, code.co_consts)
     assert len(longer.co_code) >= len(code.co_code) + 14 * len(loads)
     assert described(longer) == described(code)
+
+
+@pytest.mark.parametrize("settings", [(1,), [1]], ids=["kept", "traced each time"])
+def test_base_and_conj_answer_as_in_plain_python(settings):
+    def bases(x):
+        made = x, x + 1, np.exp(x), x.T.copy(), x.sum(), x.sum(0), x @ x.T, x.conj()
+        code = sum((getattr(each, "base", None) is None) << i for i, each in enumerate(made))
+        return x * settings[0] + code
+
+    def conjugates(x):
+        made = x, x + 1, x.T, x.sum()
+        return x * settings[0] + sum((y.conj() is y) << i for i, y in enumerate(made))
+
+    owner = np.ones((2, 3), np.float32)
+    for function in bases, conjugates:
+        compiled = lw.jit(function)
+        for x in [owner] * 3 + [owner[:]] * 3:
+            np.testing.assert_array_equal(compiled(x), function(x))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_floats_and_sizes_have_no_fields_of_their_own(dynamic):
+    def unwrapped(number):
+        for read in lambda n: n.value, lambda n: n.position, lambda n: n.low, lambda n: n.fixed():
+            try:
+                return read(number) + 100
+            except AttributeError:
+                number += hasattr(number, "terms") + getattr(number, "number", 0)
+        return number
+
+    def function(x, alpha):
+        return x * unwrapped(alpha) + unwrapped(x.shape[0])
+
+    compiled = lw.jit(function, dynamic=dynamic)
+    for size, alpha in (5, 2.5), (6, 3.5), (7, 4.5), (7, 0.5):
+        x = np.ones(size, np.float32)
+        np.testing.assert_array_equal(compiled(x, alpha), function(x, alpha))

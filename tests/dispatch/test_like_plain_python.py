@@ -352,7 +352,8 @@ def test_a_subclass_has_its_own_attributes_and_methods():
     scaled.gain = 3.0
     agree(lambda a: a * getattr(a, "gain", 1.0) + hasattr(a, "gain"), (plain,), (scaled,))
     np.testing.assert_array_equal(lw.jit(lambda a: a + a.max())(plain), X + 5)
-    for function in lambda a: a[1], lambda a: a.sum(), lambda a: np.sum(a):
+    agree(lambda a: a[1], (plain,))
+    for function in lambda a: a[3], lambda a: a.sum(), lambda a: np.sum(a):
         with pytest.raises(lw.TraceError, match="that Periodic defines cannot be traced"):
             lw.jit(function)(plain)
 

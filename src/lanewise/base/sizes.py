@@ -10,7 +10,8 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from lanewise.base.conditions import Point
@@ -251,6 +252,27 @@ _least, _most = _recorded("least", min), _recorded("most", max)
 
 def _is_called_by_us() -> bool:
     return str(sys._getframe(2).f_globals.get("__name__")).startswith("lanewise.")
+
+
+def _public_attribute(size: Size, name: str) -> Any:
+    if name[:2] != "__" and not hasattr(int, name) and not _is_called_by_us():
+        raise AttributeError(name)  # Python then asks `__getattr__`
+    return object.__getattribute__(size, name)
+
+
+@contextmanager
+def fields_hidden(arrays: Sequence[Any]) -> Iterator[None]:
+    """While code other than ours sees the Sizes of these arrays, they have just an int's
+    attributes. For all the time, that would slow down planning. Needs the compile lock."""
+    sizes = (size for array in arrays for size in array.shape if type(size) is Size)
+    if "__getattribute__" in vars(Size) or not any(size.algebra.is_public for size in sizes):
+        yield
+        return
+    Size.__getattribute__ = _public_attribute  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        del Size.__getattribute__
 
 
 def is_size(value: object) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from lanewise.base.counters import counters
 from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
+from lanewise.base.sizes import fields_hidden
 from lanewise.dispatch.borrowing import read_contents, settle
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.disguises import call_only, plain_type, sized_len
@@ -89,11 +90,15 @@ def trace(
     state.numbers += flat.numbers
     if not is_operation:
         state.passed_ints, state.numbers_vary = passed_ints(flat), numbers_vary(flat)
+        state.tests_identity = flat.tests_identity
     try:
         with graph:
             stand_ins = _StandIns(flat, arrays, state, is_operation)
             values = [stand_ins.next(name) for name in names]
-            with nullcontext() if flat.follows else stand_ins.seen_through(flat):
+            with (
+                nullcontext() if flat.follows else stand_ins.seen_through(flat),
+                nullcontext() if arrays is flat.arrays else fields_hidden(arrays),
+            ):
                 tree, results = flatten_results(run(values))
             settle(state)
             if outs is not None:
@@ -189,6 +194,7 @@ class _StandIns:
         if has_own_arithmetic(original):
             return Sealed(tensor, type(original), name)
         tensor.library = library_of(original)
-        if isinstance(original, np.ndarray) and type(original) is not np.ndarray:
-            tensor.special = original
+        if isinstance(original, np.ndarray):
+            tensor.original = original
+            tensor.graph.state.has_subclasses |= type(original) is not np.ndarray
         return tensor

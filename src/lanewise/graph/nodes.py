@@ -114,6 +114,8 @@ class TraceState:
         self.lifetimes: set[Any] = set()  # of the constants that it met
         self.names: dict[Node, str] = {}  # of arguments, for error messages
         self.view_lists: list[list[Any]] = []  # traced values refer to their views, and back
+        self.tests_identity = False  # whether the function may ask if two values are one object
+        self.has_subclasses = False  # whether it has met an array of a subclass of NumPy's
         self.refusals = 0  # how many calls could not be traced, even if the error was caught
         self.objection = ""  # why the function must be traced again, on the objects themselves
 

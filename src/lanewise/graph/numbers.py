@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lanewise.graph.nodes import TraceState, active_graph
+from lanewise.graph.nodes import TraceState, active_graph, is_ours
 
 
 def _arithmetic(
@@ -69,9 +70,14 @@ class TracedFloat:
         """So that `isinstance(alpha, float)` holds. A real subclass would leak its value."""
         return type(self.value)
 
+    def __getattribute__(self, name: str) -> Any:
+        if name in _FIELDS and not is_ours(sys._getframe(1)):
+            raise AttributeError(name)  # Python then asks `__getattr__`
+        return object.__getattribute__(self, name)
+
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
+        if name.startswith("__") or not hasattr(self.value, name):
+            raise AttributeError(f"{type(self.value).__name__!r} object has no attribute {name!r}")
         return getattr(self.value if name in ("dtype", "shape", "ndim") else self.fixed(), name)
 
     def __deepcopy__(self, memo: object) -> TracedFloat:
@@ -113,6 +119,9 @@ class TracedFloat:
     __divmod__, __rdivmod__ = _on_value(divmod), _on_value(lambda a, b: divmod(b, a))
     __hash__ = _on_value(hash)
     __repr__, __str__, __format__ = _on_value(repr), _on_value(str), _on_value(format)
+
+
+_FIELDS = frozenset(name for name in vars(TracedFloat) if not name.startswith("__"))
 
 
 def concrete(value: Any) -> Any:

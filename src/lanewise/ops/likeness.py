@@ -93,12 +93,17 @@ def check_matrix_rank(result: Result) -> Result:
     return result
 
 
-def check_inherited(special: object, method: str) -> None:
+def check_inherited(tensor: Any, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """For a method that the user's code calls on the stand-in of an array of a subclass."""
-    if special is None or is_ours(sys._getframe(2)):
+    special = tensor.original
+    if special is None or type(special) is np.ndarray or is_ours(sys._getframe(2)):
         return
     owner = next(kind for kind in type(special).__mro__ if method in vars(kind))
-    if owner.__module__.partition(".")[0] != "numpy":
+    if owner.__module__.partition(".")[0] == "numpy":
+        return
+    from lanewise.ops.delegation import delegates_method  # few programs need it
+
+    if not delegates_method(special, tensor.shape, method, args, kwargs):
         raise refusal(
             f"the {method} that {owner.__name__} defines cannot be traced; pass np.asarray(array)"
         )

@@ -25,6 +25,11 @@ _NEVER_SCALAR = frozenset(
 )
 _AS_THEIR_METHODS = frozenset({"reshape", "transpose", "squeeze", "moveaxis", "astype"})
 _IN_C_ORDER = frozenset({"dot", "tensordot", "outer", "take", "repeat"})
+# Like the ufuncs, these never give a view, even of an array of their own.
+_FRESH = frozenset(
+    "where clip copy astype empty_like zeros_like ones_like full_like concatenate stack take "  # noqa: SIM905
+    "sum mean min max prod var std any all cumsum cumprod dot outer".split()
+)
 _functions: dict[str, Callable[..., Any]] = {}
 
 
@@ -76,6 +81,7 @@ def numpy_results(name: str, results: Any, arguments: Sequence[Any]) -> Any:
         if not issubclass(type(result), TensorBase) or any(result is x for x in operands):
             continue
         inheriting(result, operands, is_elementwise=name in ("where", "clip"))
+        result.is_fresh = name in _FRESH or type(getattr(np, name, None)) is np.ufunc
         if name in _IN_C_ORDER or (name == "matmul" and result.ndim <= 3):
             result.is_ordered = True
         elif name == "einsum":

@@ -78,6 +78,7 @@ def to_operand(value: Any, name: str) -> Operand:
     if has_own_arithmetic(value):
         refuse_arithmetic(kind, name)
     state = graph.state
+    state.has_subclasses |= kind is not np.ndarray and issubclass(kind, np.ndarray)
     if state.read_contents is not None and not isinstance(value, np.integer | np.bool_):
         node = array_node(array, name)
         # Kernels read it only after the trace, and the function may change it before then.

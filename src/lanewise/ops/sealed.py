@@ -43,7 +43,11 @@ def has_own_arithmetic(value: Any) -> bool:
     kind: type = type(value)
     if kind is np.ndarray or not _own_method(kind) or kind.__module__.startswith("lanewise."):
         return False
-    return issubclass(kind, np.ndarray) or hasattr(value, "__array_interface__")
+    if not issubclass(kind, np.ndarray):
+        return hasattr(value, "__array_interface__")
+    from lanewise.ops.delegation import delegates_arithmetic  # few programs need it
+
+    return not delegates_arithmetic(value)
 
 
 def refuse_arithmetic(kind: type, name: str) -> NoReturn:

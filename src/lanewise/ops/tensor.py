@@ -13,7 +13,7 @@ import numpy as np
 from lanewise.base.errors import DTypeError, TraceError
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat
-from lanewise.graph.nodes import DType, Node, current_graph, is_ours, refusal, users_line
+from lanewise.graph.nodes import DType, Node, NodeKind, current_graph, is_ours, refusal, users_line
 from lanewise.graph.shaping import replaced
 from lanewise.graph.spans import Span
 from lanewise.ops.expressions import apply_function, convert, typed
@@ -48,9 +48,11 @@ class Tensor(Operators):
         "_origin",
         "_read_only",
         "_views",
+        "is_fresh",
         "is_scalar",
         "is_surely_scalar",
-        "special",
+        "original",
+        "same_as",
         "type_is_stated",
     )
 
@@ -61,15 +63,18 @@ class Tensor(Operators):
         self.type_is_stated = False  # by a conversion, even one that changes nothing
         self.is_scalar = not node.shape  # NumPy's scalars are immutable, unlike arrays of rank 0
         self.is_surely_scalar = False  # if NumPy gives no array here; as an index, it gives a view
+        self.is_fresh = False  # if NumPy's array surely has memory of its own
         self.is_dense = self.is_ordered = True
         self.library = ""
-        self.special: Any = None  # the array that it stands for, if that is of a subclass
+        self.original: Any = None  # NumPy's array that it stands for
+        self.same_as: Tensor | None = None  # what NumPy would have returned in place of this copy
 
     @classmethod
     def wrap(cls, node: Node) -> Self:
         """The result of a ufunc, which is a scalar if it has no axes."""
         result = cls(node)
         result.is_surely_scalar = result.is_scalar
+        result.is_fresh = node.kind is NodeKind.ELEMENTWISE
         return result
 
     @property  # type: ignore[misc]
@@ -175,7 +180,7 @@ class Tensor(Operators):
         result, letter = Tensor(node), (order or "K").upper()
         result.is_scalar, result.is_surely_scalar = self.is_scalar, self.is_surely_scalar
         result.is_ordered = letter == "C" or self.ndim < 2 or (letter != "F" and self.is_ordered)
-        result.library = self.library
+        result.library, result.is_fresh = self.library, True
         return result
 
     def view(self, dtype: Any = None) -> Tensor:
@@ -204,7 +209,16 @@ class Tensor(Operators):
         return self
 
     def conjugate(self) -> Tensor:
-        return self if self.is_writable else self.copy()
+        """NumPy returns the array itself. An argument is copied, so that the result may change."""
+        if self.is_surely_scalar or is_bfloat(self.dtype):
+            return self.copy("K")
+        if self.is_writable:
+            return self
+        result, state = self.copy("K"), self.graph.state
+        result.same_as = self
+        if state.tests_identity and not state.is_repeated:
+            state.objection = "it uses both `is` and conj()"
+        return result
 
     conj = conjugate
 
@@ -249,7 +263,7 @@ class Tensor(Operators):
         return view
 
     def __getitem__(self, key: Any) -> Tensor:
-        check_inherited(self.special, "__getitem__")
+        check_inherited(self, "__getitem__", (key,), {})
         parts = key if isinstance(key, tuple) else (key,)
         result = self._indexed(key, any(each is ... for each in parts))
         # An array as an index gives a copy, even if it has no axes.
@@ -297,7 +311,7 @@ class Tensor(Operators):
         raise refusal(f"the array attribute {name!r} cannot be traced", UntraceableAttributeError)
 
     def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        check_inherited(self.special, name)
+        check_inherited(self, name, args, kwargs)
         if self.library == "torch":
             warn_of_pytorch(name, args, kwargs)
         return check_matrix_rank(getattr(np, name)(self, *args, **kwargs))
@@ -307,7 +321,7 @@ class Tensor(Operators):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function.__name__ in _NUMPY_METHODS:  # NumPy's function calls the method
-            check_inherited(self.special, function.__name__)
+            check_inherited(self, function.__name__, args[1:], _without_array(kwargs))
         return check_matrix_rank(call_function(function, args, kwargs))
 
     def viewed(
@@ -433,6 +447,10 @@ def _replacing(base: Node, new: Node) -> Node:
 def _perhaps(base: Node, new: Node) -> Node:
     """Marks a view of which NumPy may make a copy. Nothing is written through it."""
     raise refusal(_IN_DOUBT)
+
+
+def _without_array(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in kwargs.items() if name != "a"}
 
 
 def _without_ones(shape: Shape) -> list[int]:

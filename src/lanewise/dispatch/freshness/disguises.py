@@ -92,13 +92,22 @@ def sized_len(value: Any, /) -> int:
     return value.shape[0] if type(value) is Tensor and value.shape else len(value)
 
 
-def _asks_subclass(value: Any, name: str) -> bool:
+def _asks_original(value: Any, name: str) -> bool:
     """Whether only the array itself can answer. No key holds that, so such a trace is not kept."""
-    if type(value) is not Tensor or value.special is None or hasattr(np.ndarray, name):
+    if type(value) is not Tensor or value.original is None:
+        return False
+    if name != "base" and (type(value.original) is np.ndarray or hasattr(np.ndarray, name)):
         return False
     if not value.graph.state.is_repeated:
         value.graph.state.objection = f"it asks an array for {name!r}, which may change"
     return True
+
+
+def _owns_memory(value: Tensor) -> bool:
+    """Whether NumPy's array surely would. That of a subclass may be a view of a plain result."""
+    if value.is_view or value.graph.state.has_subclasses:
+        return False
+    return value.is_surely_scalar or value.is_fresh
 
 
 def real_hasattr(value: Any, name: str, /) -> bool:
@@ -106,8 +115,10 @@ def real_hasattr(value: Any, name: str, /) -> bool:
     kind = type(value)
     if issubclass(kind, CallOnly):
         _inspected(value)
-    if _asks_subclass(value, name):
-        return hasattr(value.special, name)
+    if name != "base" and _asks_original(value, name):
+        return hasattr(value.original, name)
+    if kind is Size:
+        return hasattr(0, name)
     if kind is Tensor:
         return hasattr(np.zeros((), value.dtype)[() if value.is_surely_scalar else ...], name)
     return hasattr(value.value if kind is TracedFloat else value, name)
@@ -117,9 +128,13 @@ def real_getattr(value: Any, name: str, /, *default: Any) -> Any:
     kind = type(value)
     if issubclass(kind, CallOnly):
         _inspected(value)
-    if _asks_subclass(value, name):
-        return getattr(value.special, name, *default)
-    if kind is not Tensor and kind is not TracedFloat:
+    if kind is Tensor and name == "base" and value.same_as is not None:
+        value = value.same_as
+    if _asks_original(value, name):
+        return getattr(value.original, name, *default)
+    if kind is Tensor and name == "base" and _owns_memory(value):
+        return None
+    if kind is not Tensor and kind is not TracedFloat and kind is not Size:
         return getattr(value, name, *default)
     if not real_hasattr(value, name):
         if default:

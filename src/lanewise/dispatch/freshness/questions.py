@@ -27,6 +27,7 @@ from lanewise.dispatch.freshness.bytecode import (
 from lanewise.dispatch.freshness.disguises import plain_type, real_getattr, real_hasattr, real_type
 from lanewise.dispatch.freshness.reach import names_in, reached_functions
 from lanewise.dispatch.freshness.reads import CodeCopy, own_code
+from lanewise.ops.tensor import Tensor
 
 
 class Original(NamedTuple):
@@ -38,8 +39,13 @@ class Original(NamedTuple):
 _trace: ContextVar[tuple[Mapping[int, Original], set[int]]] = ContextVar("lanewise_stand_ins")
 
 
+def _itself(value: Any) -> Any:
+    return value.same_as if type(value) is Tensor and value.same_as is not None else value
+
+
 def _id(value: Any, /) -> int:
     originals, asked = _trace.get(({}, set()))
+    value = _itself(value)
     original = originals.get(id(value))
     if original is None:
         return id(value)
@@ -49,7 +55,7 @@ def _id(value: Any, /) -> int:
 
 def _is(left: Any, right: Any, /) -> bool:
     originals, asked = _trace.get(({}, set()))
-    found = [originals.get(id(each), Original(-1, each)) for each in (left, right)]
+    found = [originals.get(id(each), Original(-1, each)) for each in map(_itself, (left, right))]
     if type(found[0].value) is type(found[1].value):  # and not, say, a sentinel
         asked.update(each.position for each in found if each.position >= 0)
     return found[0].value is found[1].value
