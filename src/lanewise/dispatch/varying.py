@@ -5,12 +5,11 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from lanewise.base import verbose
-from lanewise.base.algebra import Algebra
 from lanewise.base.errors import TraceError
 from lanewise.base.frozen import NamedTuple, dataclass
 from lanewise.dispatch import cache
@@ -18,13 +17,15 @@ from lanewise.dispatch.calls import Call
 from lanewise.dispatch.compiled import settings_of
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments
-from lanewise.dispatch.sized import SizedCompiled
-from lanewise.dispatch.symbols import Names, Symbols, form_of
 from lanewise.dispatch.tracing import TracedCall
 from lanewise.graph.snapshots import Lifetime
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.targets.host import runs_here
 from lanewise.targets.options import Options
+
+if TYPE_CHECKING:  # a process whose sizes never vary does not load these
+    from lanewise.dispatch.sized import SizedCompiled
+    from lanewise.dispatch.symbols import Names, Symbols
 
 Tracer: TypeAlias = Callable[[list[Layout]], TracedCall]  # from the arrays' and the outs' layouts
 
@@ -115,6 +116,10 @@ class Variation(cache.PartialKey):
 
     def _keys(self, arrays: Sequence[Any], names: Sequence[Names]) -> list[Hashable]:
         """The cache's keys for the traces that may serve these arrays. None, without symbols."""
+        if not any(map(any, names)):
+            return []
+        from lanewise.dispatch.symbols import form_of
+
         known: dict[Any, Any] = {}  # a model's caches are many arrays of one layout
         forms = []
         for array, each in zip(arrays, names, strict=True):
@@ -129,7 +134,7 @@ class Variation(cache.PartialKey):
         self.failures.append(repr(error))
 
     def note_pins(self, symbols: Symbols) -> None:
-        algebra: Algebra = symbols.algebra
+        algebra = symbols.algebra
         for source, symbol in zip(symbols.sources, algebra.symbols, strict=True):
             found, place = algebra.point.conditions.get(symbol.number), source[:2]
             if found is not None and found.low == found.high and not source.is_stride:
@@ -183,7 +188,7 @@ class SizedCall:
 
     def traces(self) -> list[SizedCompiled]:
         """Those that hold for the call's floats."""
-        found = [each for each in map(cache.find, self.keys) if isinstance(each, SizedCompiled)]
+        found: list[Any] = [each for each in map(cache.find, self.keys) if each is not None]
         return [
             each
             for each in found
@@ -212,6 +217,9 @@ class SizedCall:
 
     def traced(self) -> SizedCompiled | None:
         """A new trace, unless there are too many."""
+        from lanewise.dispatch.sized import SizedCompiled
+        from lanewise.dispatch.symbols import Symbols
+
         key = next((key for key in self.keys if cache.find(key) is None), None)
         if key is None:
             return None

@@ -132,3 +132,36 @@ def test_threads_share_the_keys_of_few_queries(seed):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(lw.Error, match=message):
         call(np.ones((2, 5, 4), np.float32))
+
+
+@pytest.mark.parametrize("mask_shape", [None, (5, 40), (2, 1, 5, 40), (6, 1, 40), (2, 6, 5, 40)])
+@pytest.mark.parametrize("repeats_values", [True, False])
+@pytest.mark.parametrize(
+    "repeated",
+    [
+        lambda x: np.repeat(x, 3, axis=1),
+        lambda x: np.broadcast_to(x[:, :, None], (2, 2, 3, 40, 16)).reshape(2, 6, 40, 16),
+    ],
+)
+def test_repeated_heads_are_not_copied(repeated, repeats_values, mask_shape):
+    rng = np.random.default_rng(0)
+    q, k = (random_array(rng, shape, np.float32) for shape in ((2, 6, 5, 16), (2, 2, 40, 16)))
+    v = random_array(rng, (2, 2 if repeats_values else 6, 40, 16), np.float32)
+    mask = None if mask_shape is None else rng.random(mask_shape) < 0.8
+
+    def function(attend, q, k, v, mask):
+        return attend(q, repeated(k), repeated(v) if repeats_values else v, mask=mask)
+
+    call = lw.jit(lambda *arrays: function(lw.attention, *arrays)).prepare(q, k, v, mask)
+    np.testing.assert_allclose(call.run(), function(attention, q, k, v, mask), atol=1e-5)
+    assert [row.title.split()[0] for row in call.profile(1)] == ["attention"]
+
+
+def test_tiled_heads_are_not_taken_for_repeated_ones():
+    q, k, v = operands(5, 40, batch=(2, 6))
+
+    def function(attend, q, k, v):
+        return attend(q, np.tile(k[:, :2], (1, 3, 1, 1)), np.tile(v[:, :2], (1, 3, 1, 1)))
+
+    got = lw.jit(lambda *arrays: function(lw.attention, *arrays))(q, k, v)
+    np.testing.assert_allclose(got, function(attention, q, k, v), atol=1e-5)

@@ -1,7 +1,7 @@
 """Looks for the patterns of ops/patterns once, at load, where they hold for any shape.
 
 This only saves time: the rewrite stage finds them too, and what is missed here. But tracing and
-matching a transformer's norms and activations for each new shape takes half again as long.
+matching a transformer's norms and activations in each trace takes half again as long.
 """
 
 from __future__ import annotations
