@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.ops import delegation, numpy_names
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4) / 8
 
@@ -102,9 +103,26 @@ class OddSine(Unwrapping):
         return getattr(np.cos if ufunc is np.sin else ufunc, method)(*bare(inputs), **options)
 
 
-@pytest.mark.parametrize("kind", [Saturating, Length, OddSine])
+class OddNorm(np.ndarray):
+    def __array_function__(self, function, types, args, options):
+        function = np.max if function is np.linalg.norm else function
+        return super().__array_function__(function, types, args, options)
+
+
+class Overwriting(np.ndarray):
+    def __iadd__(self, other):
+        return other
+
+
+def test_each_function_that_can_be_traced_is_probed():
+    numpy_names.find_numpy_function("none")  # which fills the table
+    traced = {n for n in numpy_names._functions if type(getattr(np, n, None)) is type(np.sum)}
+    assert traced - set(delegation.FUNCTIONS) == {"empty_like"}
+
+
+@pytest.mark.parametrize("kind", [Saturating, Length, OddSine, OddNorm, Overwriting])
 def test_arithmetic_that_may_differ_is_refused(kind):
-    with pytest.raises(lw.DTypeError, match=f"{kind.__name__}, whose own __array_ufunc__"):
+    with pytest.raises(lw.DTypeError, match=f"{kind.__name__}, whose own __"):
         lw.jit(lambda a: np.sin(a + a))(X.view(kind))
 
 

@@ -27,9 +27,26 @@ _MOST_RECORDS = 1000
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
 _DECISIONS = {"bool": True, "float": 1.0, "int": 1, "index": 1, "hash": 1}
 _DECISIONS |= dict.fromkeys(("lt", "le", "gt", "ge", "eq", "ne"), True)
-_FUNCTIONS = (
-    "sum mean min max prod std var any all argmin argmax cumsum cumprod round "  # noqa: SIM905
-    "transpose squeeze ravel flip copy zeros_like".split()
+# All of NumPy's that can be traced and have a defined result.
+FUNCTIONS = (
+    "all amax amin any argmax argmin around array_split astype atleast_1d "  # noqa: SIM905
+    "atleast_2d broadcast_arrays broadcast_to clip concatenate copy count_nonzero cumprod "
+    "cumsum diff dot einsum expand_dims flip fliplr flipud full_like hstack isclose isneginf "
+    "isposinf linalg.norm matrix_transpose max mean min moveaxis nan_to_num ndim ones_like "
+    "outer pad prod ravel repeat reshape result_type roll round select shape size split squeeze "
+    "stack std sum swapaxes take tensordot tile transpose tril triu unstack var vstack where "
+    "zeros_like".split()
+)
+_SIGNATURES: tuple[_Call, ...] = (
+    lambda f, x: f(x),
+    lambda f, x: f(x, 1),
+    lambda f, x: f(x, x),
+    lambda f, x: f([x, x]),
+    lambda f, x: f(x, 0, 1),
+    lambda f, x: f(x, (2, 2)),
+    lambda f, x: f(x, x.dtype),
+    lambda f, x: f("ij->i", x),
+    lambda f, x: f([np.eye(2, dtype=bool)], [x]),
 )
 # By the class, the element type, and the names of the attributes.
 _verdicts: dict[tuple[Any, ...], bool] = {}
@@ -168,17 +185,22 @@ def _arithmetic(two: Any, has_own_functions: bool) -> Iterator[tuple[_Call, int]
     """Calls, each with the number of its operands."""
     for ufunc in {each: None for each in vars(np).values() if type(each) is np.ufunc}:
         yield ufunc, ufunc.nin
-    for ufunc in np.add, np.multiply, np.minimum, np.maximum:
-        yield from ((ufunc.reduce, 1), (ufunc.accumulate, 1))
+        if ufunc.nin == 2:
+            yield from ((ufunc.reduce, 1), (ufunc.accumulate, 1))
     for name in (*_BINARY, "lt", "le", "gt", "ge", "eq", "ne"):
         function = getattr(operator, f"__{name}__")
         yield from ((function, 2), (partial(function, two), 1), (partial(_by, function, two), 1))
+    yield from ((partial(_in_place, getattr(operator, f"__i{name}__")), 2) for name in _BINARY)
     yield from ((function, 1) for function in (operator.neg, operator.abs, operator.invert))
     if has_own_functions:
-        for function in (getattr(np, name) for name in _FUNCTIONS):
-            yield from ((function, 1), (partial(function, axis=0), 1))
-        yield from ((np.dot, 2), (np.outer, 2), (np.where, 3), (np.clip, 3))
-        yield from ((lambda *x: np.concatenate(x), 2), (lambda *x: np.stack(x), 2))
+        for name in FUNCTIONS:
+            with suppress(AttributeError):  # it is newer than this NumPy
+                function = operator.attrgetter(name)(np)
+                yield from ((partial(signature, function), 1) for signature in _SIGNATURES)
+
+
+def _in_place(function: _Call, left: Any, right: Any) -> Any:
+    return function(left.copy(), right)
 
 
 def _by(function: _Call, number: Any, operand: Any) -> Any:
