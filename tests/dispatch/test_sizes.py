@@ -129,7 +129,32 @@ USES = {
     "returned": lambda x: x.size - 1,
     "reshaped": lambda x: x.reshape(-1, len(x)).T @ x.reshape(x.shape[1], -1),
     "split": lambda x: np.array_split(x, 3, 1)[1],
+    "weak in NumPy": lambda x: x.sum() * np.where([True, False], np.ones(2, "f"), len(x)),
+    "weak float": lambda x: x.sum() * np.where([True, False], np.ones(2, "f"), 1 / len(x)),
+    "result type": lambda x: x.astype(np.result_type(np.float16, x.size)).astype("f") * 0,
+    "attributes": lambda x: x * getattr(x.shape[0], "value", x.shape[0]) + hasattr(x.size, "low"),
+    "beyond a word": lambda x: (x > 0).astype("u8") + (2**63 + x.size),
+    "rounded float": lambda x: x[: math.ceil(len(x) / 2), : int(x.shape[1] * 0.7)],
+    "int or float": lambda x: (x > 0).astype("i4") * 2 ** (len(x) - 7),
+    "caught errors": lambda x: x * (_or_one(lambda: 1 / (len(x) - 7)) + _root_or_one(len(x) - 7)),
+    "broadcast weights": lambda x: x @ np.full_like(x, 2, shape=(x.shape[1], len(x))),
+    "broadcast taps": lambda x: _box_sums(x, np.ones_like(x, shape=(len(x), 1, 1, x.shape[1]))),
 }
+
+
+def _or_one(function):
+    try:
+        return function()
+    except (ZeroDivisionError, ValueError):
+        return 1.0
+
+
+def _root_or_one(n):
+    return _or_one(lambda: math.sqrt(n))
+
+
+def _box_sums(x, taps):
+    return lw.conv(x[None, :, :, None], taps)
 
 
 @pytest.mark.parametrize("name", USES)
@@ -138,6 +163,50 @@ def test_python_may_do_anything_with_a_size(name):
     for shape in [(5, 6), (7, 6), (6, 6), (9, 4), (5, 6), (12, 9), (1, 3), (7, 7), (2, 2)]:
         x = floats(*shape)
         np.testing.assert_allclose(f(x), USES[name](x), rtol=1e-5, atol=1e-5, strict=True)
+
+
+FLOATS = {
+    "inverse": lambda x, a: x * (1 / len(x)) - x.shape[1] / len(x),
+    "powers": lambda x, a: x * len(x) ** -0.5 + 0.99 ** len(x) + (len(x) + 0.5) // 2,
+    "NumPy": lambda x, a: x / np.sqrt(len(x)) + np.float32(3) / len(x),
+    "math": lambda x, a: x * math.sqrt(2 / len(x)) + math.log(len(x), 3),
+    "with an argument": lambda x, a: x * (a / len(x)) + len(x) * a + a,
+    "integers": lambda x, a: (x > 0) * (len(x) / 3),
+    "fills": lambda x, a: np.pad(x, ((len(x) // 8, 0), (0, 1)), constant_values=(a, 1 / len(x))),
+}
+
+
+@pytest.mark.parametrize("kind", [float, np.float32])
+@pytest.mark.parametrize("name", FLOATS)
+def test_floats_that_come_from_sizes_need_no_new_trace(name, kind):
+    function, before = FLOATS[name], counters.traced
+    f = lw.jit(function, dynamic=True)
+    for rows in range(20, 40):
+        x, a = floats(rows, 5), kind(rows / 7)
+        wanted = function(x, a)
+        with lw.options(strict_floats=True):
+            assert_same_bits(f(x, a), wanted)
+            assert_same_bits(f(x, a, out=np.empty_like(wanted)), wanted)
+    assert counters.traced == before + 2
+
+
+def test_an_exponent_from_a_size_gives_the_bits_of_a_known_one():
+    def roots(x):
+        return x ** (1 / len(x)), x ** np.sqrt(len(x)), x ** (np.float32(6) / len(x))
+
+    dynamic, alone = lw.jit(roots, dynamic=True), lw.jit(roots)
+    for rows in (5, 2, 4, 3):
+        x = np.abs(floats(rows, 300))
+        x[0, :2] = -0.0, -np.inf
+        assert_same_bits(dynamic(x), alone(x))
+
+
+def test_a_float_argument_stays_weak_in_numpys_functions():
+    def masked(x, a):
+        return x * np.where([True, False], np.ones(2, "f"), a)
+
+    for a in (0.3, 0.7):
+        assert_same_bits(lw.jit(masked)(floats(2), a), masked(floats(2), a))
 
 
 def test_sizes_that_disagree_get_the_usual_error_and_harm_nothing():

@@ -130,6 +130,41 @@ def test_images_of_any_size_are_resized_without_a_new_trace():
     assert traces == 1
 
 
+@pytest.mark.parametrize("scale", [0.5, 0.6, 0.7, 0.9, 1.3, 1.7, 1 / 3])
+def test_any_scale_of_a_resize_serves_many_sizes(scale):
+    text = "g (float[n] x) => (float[] y) { y = Resize(x, , scales) }"
+    model, before = load(build(text, scales=np.float32([scale]))), counters.traced
+    for n in range(10, 400):
+        assert len(model.run({"x": floats(n)})["y"]) == int(np.float32(n) * np.float32(scale))
+    assert counters.traced - before <= 12
+
+
+def test_padding_that_comes_from_a_shape_needs_no_new_trace():
+    text = """g (float[n, m] x) => (float[] y) {
+        shape = Shape(x)
+        pads = Concat <axis = 0> (zeros, shape)
+        y = Pad(x, pads)
+    }"""
+    model, before = load(build(text, zeros=[0, 0])), counters.traced
+    for n in range(5, 30):
+        x = floats(n, 4)
+        np.testing.assert_array_equal(model.run({"x": x})["y"], np.pad(x, ((0, n), (0, 4))))
+    assert counters.traced == before + 1
+
+
+def test_integer_weights_of_any_size_may_have_zero_points():
+    proto = build(
+        """g (uint8[n, c, h, w] x, uint8[o, c, s, s] k, uint8 zero, uint8 k_zero) => (int32[] y) {
+            y = ConvInteger <pads = [1, 1, 1, 1]> (x, k, zero, k_zero)
+        }"""
+    )
+    model, rng = load(proto), np.random.default_rng(0)
+    for side in (2, 3, 4):
+        shapes = {"x": (1, 1, 6, 7), "k": (2, 1, side, side), "zero": (), "k_zero": ()}
+        inputs = {name: rng.integers(1, 99, shape, "u1") for name, shape in shapes.items()}
+        assert_close(model.run(inputs), reference(proto, inputs))
+
+
 def test_a_slice_may_start_where_an_input_says():
     proto = build(
         """g (float[64, 4] x, int64[1] start) => (float[] y) {
@@ -219,6 +254,7 @@ def test_names_that_are_sums_missing_or_absent():
         ({"new": (5, 2)}, lw.ArgumentError, r"new is \(5, 2\); expected 0 <= low <= high"),
         ({"new": 2.5}, lw.ArgumentError, "new is 2.5; expected an integer or"),
         ({"total": "past + nwe"}, lw.ArgumentError, r"total is 'past \+ nwe'"),
+        ({"total": f"past + {10**20}"}, lw.ArgumentError, "total reaches 100,000,"),
         ({"total": None}, lw.ArgumentError, "total is not given"),
         ({"past": (0, 10**6), "new": (1, 10**4)}, lw.UnsupportedError, "combinations"),
         ({"total": 9}, lw.ShapeError, "Where node"),

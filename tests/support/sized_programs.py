@@ -104,6 +104,12 @@ PROGRAMS = {
         "(a, b), (a, c)",
         (40, 99, 99),
     ),
+    "framed": Program(
+        lambda x, y: np.pad(np.pad(x, ((len(y), -len(x) % 4), (0, 0))), (0, len(y) // 3), "edge"),
+        "(a, b), (c,)",
+        (40, 40, 40),
+        least=1,
+    ),
     "rolled": Program(lambda x: np.roll(x, 5, 0) + np.flip(x, 1), "(a, b)", (99, 99)),
     "assigned": Program(_assigned, "(a, b), (c,)", (99, 99, 99)),
     "written": Program(_written, "(a, b), (c, b)", (40, 99, 9), least=1),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import floordiv
 from typing import Any
@@ -32,6 +32,8 @@ class Algebra:
     def __init__(self, *, is_public: bool) -> None:
         """If it `is_public`, code other than ours sees its Sizes."""
         self.is_public = is_public
+        # While the user's code is traced: calls a function on numbers, and records a float result.
+        self.on_floats: Callable[[Callable[..., Any], Sequence[Any]], Any] | None = None
         self.point = Point(())
         self.variables: list[Variable] = []
         self.symbols: list[Size] = []

@@ -3,6 +3,8 @@
 Arithmetic on it is recorded. A comparison gives the answer for the present value and becomes a
 condition, and anything else pins the value. So any code gives a right result, for all the sizes
 that meet the conditions; code that pins less serves more of them.
+
+Where the user's arithmetic gives a float, the algebra's `on_floats` records it.
 """
 
 from __future__ import annotations
@@ -10,13 +12,16 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
+from types import FrameType
 from typing import Any, TypeVar
 
 from lanewise.base.conditions import Point
 from lanewise.base.polynomials import Terms, as_linear
 
 T = TypeVar("T")
+WORD_LIMIT = 1 << 63  # the binder computes in signed words
 _HIGHEST_POWER = 4
 _LEAVES = frozenset({int, bool, str, float, bytes, type(None)})
 
@@ -31,13 +36,40 @@ def _on_value(function: Callable[..., Any], *, reflected: bool = False) -> Calla
     return method
 
 
+def _with_floats(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+    otherwise = _on_value(function, reflected=reflected)
+
+    def method(self: Size, other: Any) -> Any:
+        operands = (other, self) if reflected else (self, other)
+        if _records_floats(self, operands):
+            return self.algebra.on_floats(function, operands)
+        return otherwise(self, other)
+
+    return method
+
+
+def _records_floats(size: Size, operands: Sequence[Any]) -> bool:
+    """Our own code needs real floats."""
+    if size.algebra.on_floats is None or _any_takes_sizes(map(type, operands)):
+        return False
+    frame: Any = sys._getframe(1)
+    while frame.f_globals is globals():
+        frame = frame.f_back
+    return not _is_ours(frame) and all(isinstance(n, Real) for n in operands)
+
+
+def _any_takes_sizes(kinds: Iterable[type]) -> bool:
+    return any(getattr(kind, "takes_sizes", False) for kind in kinds)
+
+
 def _recorded(name: str, function: Callable[..., Any], *, reflected: bool = False) -> Any:
     """`name` is the method of Algebra that does what `function` does for ints."""
-    otherwise, divides = _on_value(function, reflected=reflected), name in ("divide", "remainder")
+    otherwise = _with_floats(function, reflected=reflected)
+    divides = name in ("divide", "remainder")
     tags = f"{name} {reflected}", f"{name} {reflected} size"
 
     def method(self: Size, other: Any) -> Any:
-        if type(other) is int or type(other) is bool:
+        if (type(other) is int and -WORD_LIMIT <= other < WORD_LIMIT) or type(other) is bool:
             key = tags[0], other
         elif type(other) is Size and other.algebra is self.algebra:
             key = tags[1], other.number
@@ -115,6 +147,11 @@ class Size:
         condition.low = condition.high = base.value
         return self.value
 
+    @property
+    def is_pinned(self) -> bool:
+        found = self.algebra.point.conditions.get(self.linear[0].number)
+        return found is not None and found.low == found.high
+
     def is_at_least(self, bound: int) -> bool:
         if self.low >= bound:
             return True
@@ -176,14 +213,28 @@ class Size:
         return sys.modules["numpy"].array(self.pinned(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if any(getattr(type(each), "takes_sizes", False) for each in inputs):
+        if _any_takes_sizes(map(type, inputs)):
             return NotImplemented
+        if method == "__call__" and not kwargs and _records_floats(self, inputs):
+            return self.algebra.on_floats(ufunc, inputs)
         return getattr(ufunc, method)(*plain(inputs), **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy must see a real int, which unlike an array takes the type of those beside it."""
+        if _any_takes_sizes(types):
+            return NotImplemented
+        return function(*plain(args), **{name: plain(each) for name, each in kwargs.items()})
 
     def __pow__(self, other: Any, modulus: Any = None) -> Any:
         if type(other) is int and 0 <= other <= _HIGHEST_POWER and modulus is None:
             return math.prod([self] * other)
+        if modulus is None and type(other) is not Size:
+            return _float_power(self, other)
         return _power(self, other, modulus)
+
+    def __rpow__(self, other: Any) -> Any:
+        """Whether a power of an int is an int depends on the sign of the exponent."""
+        return (_as_exponent if isinstance(other, int) else _as_float_exponent)(self, other)
 
     def __lshift__(self, other: Any) -> Any:
         return self * (1 << other) if type(other) is int else _shifted_left(self, other)
@@ -233,24 +284,29 @@ class Size:
     __lt__, __le__ = _ordered(operator.lt), _ordered(operator.le)
     __gt__, __ge__ = _ordered(operator.gt), _ordered(operator.ge)
     __float__, __complex__, __round__ = _on_value(float), _on_value(complex), _on_value(round)
-    __truediv__ = _on_value(operator.truediv)
+    __truediv__ = _with_floats(operator.truediv)
     __and__, __or__ = _on_value(operator.and_), _on_value(operator.or_)
     __xor__ = _on_value(operator.xor)
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
-    __rtruediv__ = _on_value(operator.truediv, reflected=True)
-    __rpow__ = _on_value(pow, reflected=True)
+    __rtruediv__ = _with_floats(operator.truediv, reflected=True)
     __rlshift__ = _on_value(operator.lshift, reflected=True)
     __rrshift__ = _on_value(operator.rshift, reflected=True)
     __repr__, __str__, __format__ = _as_text(repr), _as_text(str), _as_text(format)
 
 
 _equals, _differs, _power = _on_value(operator.eq), _on_value(operator.ne), _on_value(pow)
+_float_power, _as_float_exponent = _with_floats(pow), _with_floats(pow, reflected=True)
+_as_exponent = _on_value(pow, reflected=True)
 _shifted_left, _shifted_right = map(_on_value, (operator.lshift, operator.rshift))
 _least, _most = _recorded("least", min), _recorded("most", max)
 
 
 def _is_called_by_us() -> bool:
-    return str(sys._getframe(2).f_globals.get("__name__")).startswith("lanewise.")
+    return _is_ours(sys._getframe(2))
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("lanewise.")
 
 
 def is_size(value: object) -> bool:

@@ -11,11 +11,11 @@ import numpy as np
 from lanewise.base.algebra import Algebra
 from lanewise.base.conditions import Point
 from lanewise.base.frozen import NamedTuple
-from lanewise.base.sizes import present, replaced_sizes
+from lanewise.base.sizes import is_size, plain, present, replaced_sizes
 from lanewise.dispatch.compiled import CacheEntry, settings_of
 from lanewise.dispatch.pipeline import lowered_call
 from lanewise.dispatch.symbols import Symbols
-from lanewise.dispatch.tracing import TracedCall
+from lanewise.dispatch.tracing import NumberProgram, TracedCall
 from lanewise.graph.nodes import HostTable
 from lanewise.runtime.cache.batch import compile_all
 from lanewise.runtime.memory.layouts import Expected, FloatArgument, Layout
@@ -32,7 +32,7 @@ from lanewise.runtime.system.locks import compile_lock
 from lanewise.schedule.families import Share, families_of, shared_memory
 from lanewise.targets.options import Options
 
-_RECENT_TABLES = 16
+_RECENT_TABLES, _RECENT_PROGRAMS = 16, 64
 _BYTES_PER_STAGE, _BYTES_PER_SIZE = 1500, 600  # of Python's objects, roughly
 
 
@@ -54,12 +54,8 @@ class SizedCompiled(CacheEntry):
     def __init__(
         self, traced: TracedCall, options: Options, symbols: Symbols, outs: Sequence[Layout] | None
     ) -> None:
-        trace, tables, algebra, sources = (
-            traced.trace,
-            traced.tables,
-            symbols.algebra,
-            symbols.sources,
-        )
+        trace, tables = traced.trace, traced.tables
+        algebra, sources = symbols.algebra, symbols.sources
         super().__init__(trace.tree, trace.numbers, options)
         graph, self._algebra, self.sources = trace.graph, algebra, sources
         self.settings = settings_of(options)
@@ -72,12 +68,8 @@ class SizedCompiled(CacheEntry):
         ]
         self._arrays, self._tables = len(graph.arrays) - len(tables), tables
         self._table_shapes = [each.shape for each in graph.arrays[self._arrays :]]
-        shift = len(inputs) - self._arrays
         signature = Signature(
-            [
-                s._replace(argument=s.argument + shift * (s.argument >= self._arrays))
-                for s in sources
-            ],
+            _behind(sources, self._arrays, len(inputs) - self._arrays),
             inputs,
             lowered.outputs,
             None if outs is None else lowered.in_place,
@@ -88,7 +80,16 @@ class SizedCompiled(CacheEntry):
         self.call = self._executable.call
         if tables:
             recent = lru_cache(_RECENT_TABLES)(partial(_table_arrays, algebra, tables))
-            self.call = partial(_with_tables, self.call, signature.sources, self._arrays, recent)
+            places = _behind(sources, self._arrays, len(graph.flow.parameters))
+            self.call = partial(_with_tables, self.call, places, self._arrays, recent)
+        if any(is_size(n) and not n.is_pinned for n in trace.numbers.tail):
+            self.numbers = _Unchanged([], [], list(range(traced.floats)))
+            programs = lru_cache(_RECENT_PROGRAMS)(partial(_at, algebra, value=trace.numbers))
+            floats = slice(self._arrays, self._arrays + traced.floats)
+            places = _behind(sources, self._arrays, traced.floats)
+            self.call = partial(_with_numbers, self.call, places, floats, programs)
+        else:
+            self.numbers = plain(trace.numbers)
 
     @property
     def nbytes(self) -> int:
@@ -165,6 +166,18 @@ class SizedCompiled(CacheEntry):
         return fits
 
 
+class _Unchanged(NumberProgram):
+    """Hands a call's floats on, to a program that needs its sizes too."""
+
+    def __call__(self, numbers: Sequence[Any]) -> list[float]:
+        return list(numbers)
+
+
+def _behind(sources: Sequence[Source], arrays: int, others: int) -> list[Source]:
+    """For a call in which other arguments stand between the input arrays and the outs."""
+    return [s._replace(argument=s.argument + others * (s.argument >= arrays)) for s in sources]
+
+
 def _symbols(sources: Sequence[Source], arrays: Sequence[Any]) -> list[int]:
     return [
         (arrays[at].strides if is_stride else arrays[at].shape)[axis] // unit
@@ -182,6 +195,21 @@ def _table_arrays(
 ) -> list[Array]:
     arguments = _at(algebra, symbols, [table.arguments for table in tables])
     return [table.array(each) for table, each in zip(tables, arguments, strict=True)]
+
+
+def _with_numbers(
+    call: Callable[..., Any],
+    sources: Sequence[Source],
+    floats: slice,
+    program_at: Callable[[tuple[int, ...]], NumberProgram],
+    *arguments: Any,
+) -> Any:
+    """Replaces the call's floats with those that kernels take."""
+    try:
+        numbers = program_at(tuple(_symbols(sources, arguments)))(arguments[floats])
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, Warning):
+        return NotImplemented  # the function must meet the error, since it may catch it
+    return call(*arguments[: floats.start], *numbers, *arguments[floats.stop :])
 
 
 def _with_tables(

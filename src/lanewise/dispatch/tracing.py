@@ -13,10 +13,11 @@ from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.borrowing import read_contents, settle
 from lanewise.dispatch.freshness import flattening
-from lanewise.dispatch.freshness.disguises import call_only, plain_type, sized_len
+from lanewise.dispatch.freshness.disguises import call_only, plain_type
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.integers import numbers_vary, passed_ints
 from lanewise.dispatch.freshness.pytree import Unpredictable
+from lanewise.dispatch.freshness.sized_builtins import taking_sizes
 from lanewise.dispatch.outputs import check_outs, flatten_results
 from lanewise.graph.dataflow import CallGraph, Dataflow, live_nodes
 from lanewise.graph.nodes import Graph, HostTable, Node, NodeKind, TraceState
@@ -66,6 +67,7 @@ class TracedCall(NamedTuple):
     lifetimes: set[Lifetime]
     refusals: int  # how many calls could not be traced, although the function went on
     tables: list[HostTable]
+    floats: int  # how many the call reaches
 
 
 def trace(
@@ -105,6 +107,7 @@ def trace(
             state.lifetimes,
             state.refusals,
             state.tables,
+            len(flat.numbers),
         )
     finally:
         graph.clear()
@@ -176,9 +179,9 @@ class _StandIns:
             return call_only(value, rebuilt, name) if token[1].is_disguised else rebuilt
         if token[0] == flattening.AGAIN:
             return self._rebuilt[token[1]]
-        if value is len and self._has_sizes:
-            return sized_len
-        return plain_type if value is type else value
+        if value is type:
+            return plain_type
+        return taking_sizes(value) if self._has_sizes else value
 
     def _array(self, original: Any, name: str) -> Tensor | Sealed:
         array = next(self._arrays)

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base import verbose
-from lanewise.base.algebra import Algebra
 from lanewise.base.errors import TraceError
 from lanewise.base.frozen import NamedTuple, dataclass
 from lanewise.dispatch import cache
@@ -21,6 +20,7 @@ from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.sized import SizedCompiled
 from lanewise.dispatch.symbols import Names, Symbols, form_of
 from lanewise.dispatch.tracing import TracedCall
+from lanewise.graph.numbers import computed_number
 from lanewise.graph.snapshots import Lifetime
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.targets.host import runs_here
@@ -129,10 +129,9 @@ class Variation(cache.PartialKey):
         self.failures.append(repr(error))
 
     def note_pins(self, symbols: Symbols) -> None:
-        algebra: Algebra = symbols.algebra
-        for source, symbol in zip(symbols.sources, algebra.symbols, strict=True):
-            found, place = algebra.point.conditions.get(symbol.number), source[:2]
-            if found is not None and found.low == found.high and not source.is_stride:
+        for source, symbol in zip(symbols.sources, symbols.algebra.symbols, strict=True):
+            if symbol.is_pinned and not source.is_stride:
+                place = source[:2]
                 if self._pins.get(place, symbol.value) != symbol.value:
                     self._fixed.add(place)
                 self._pins[place] = symbol.value
@@ -217,7 +216,11 @@ class SizedCall:
             return None
         symbols = self.symbols = Symbols(is_public=self.is_public)
         layouts = list(map(symbols.layout, itertools.count(), self.arrays, self.names))
-        traced = self.tracer(layouts)
+        symbols.algebra.on_floats = computed_number if self.is_public else None
+        try:
+            traced = self.tracer(layouts)
+        finally:
+            symbols.algebra.on_floats = None
         if traced.refusals:
             raise TraceError("the function caught an error of the trace")
         outs = None if self.call.outs is None else layouts[len(self.flat.arrays) :]

@@ -106,6 +106,7 @@ class TraceState:
         self.numbers: list[Any] = []  # run-time floats, and what was computed from them
         self.number_steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
+        self.size_numbers: set[int] = set()  # those computed from sizes, and from no call's floats
         # For ops/varying.py: the ints that a jit function is passed, whether it can come by
         # numbers that differ from call to call, and those that kernels load so far.
         self.passed_ints: frozenset[object] | None = None

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.base.sizes import is_size, plain, present
 from lanewise.graph.nodes import TraceState, active_graph
 
 
@@ -61,8 +62,14 @@ class TracedFloat:
             position = pending.pop()
             if position not in state.fixed_numbers:
                 state.fixed_numbers.add(position)
+                plain(state.numbers[position])  # pins a size
                 pending += state.number_steps.get(position, (None, ()))[1]
         return self.value
+
+    @property
+    def is_of_sizes(self) -> bool:
+        """Whether a trace with plain sizes would have a plain float in its place."""
+        return self.position in self.state.size_numbers
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -86,6 +93,12 @@ class TracedFloat:
         if all(_is_scalar(value) or _is_plain_array(value) for value in inputs):
             return getattr(ufunc, method)(*map(concrete, inputs), **kwargs)
         return NotImplemented
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy must see a real float, which unlike an array takes the type of those beside it."""
+        if any(getattr(kind, "takes_sizes", False) for kind in types):
+            return NotImplemented
+        return function(*concrete(args), **{name: concrete(each) for name, each in kwargs.items()})
 
     __add__ = _arithmetic(operator.add, np.add)
     __sub__ = _arithmetic(operator.sub, np.subtract)
@@ -116,9 +129,11 @@ class TracedFloat:
 
 
 def concrete(value: Any) -> Any:
-    """`value` with each traced float in it, also inside lists and tuples, made a plain one."""
+    """`value` with each traced float or size in it, also in lists and tuples, made a plain one."""
     if type(value) is TracedFloat:
         return value.fixed()
+    if is_size(value):
+        return value.pinned()
     return type(value)(map(concrete, value)) if type(value) in (list, tuple) else value
 
 
@@ -133,8 +148,10 @@ def _is_plain_array(value: object) -> bool:
 def computed_number(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     graph = active_graph()
     state = None if graph is None else graph.state
+    # The sizes of a trace that has ended no longer vary.
+    operands = [n.pinned() if is_size(n) and n.algebra.on_floats is None else n for n in operands]
     try:
-        value = function(*(n.value if type(n) is TracedFloat else n for n in operands))
+        value = function(*(n.value if type(n) is TracedFloat else present(n) for n in operands))
     except Exception:
         concrete(operands)  # the function may catch this, and go a way that only these values go
         raise
@@ -144,4 +161,6 @@ def computed_number(function: Callable[..., Any], operands: Sequence[Any]) -> An
     numbers = [n if type(n) is TracedFloat else TracedFloat.added(state, n) for n in operands]
     result = TracedFloat.added(state, value)
     state.number_steps[result.position] = (function, tuple(n.position for n in numbers))
+    if all(n.is_of_sizes for n in operands if type(n) is TracedFloat):
+        state.size_numbers.add(result.position)
     return result

@@ -42,6 +42,11 @@ class _Grid:
                     f"{name} {said}; expected an integer, (low, high), or a sum of other sizes "
                     f"such as 'past + new', for each of {names}"
                 )
+            highest = sum(self._ranges[t][-1] if t in self._ranges else int(t) for t in terms)
+            if highest > _LARGEST_SIZE:
+                raise ArgumentError(
+                    f"{name} reaches {highest:,}; expected at most {_LARGEST_SIZE:,}"
+                )
         self.count = math.prod(map(len, self._ranges.values()))
         if self.count > MOST_COMBINATIONS:
             raise UnsupportedError(

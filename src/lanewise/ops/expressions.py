@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError
-from lanewise.base.sizes import is_size, plain
+from lanewise.base.sizes import WORD_LIMIT, is_size, plain
 from lanewise.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, is_float, is_half
 from lanewise.graph.formula import CONVERSIONS, DECISIONS
 from lanewise.graph.nodes import VIEWS, DType, Node, NodeKind, current_graph, refusal, users_line
@@ -51,7 +51,7 @@ def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None =
     except DTypeError as error:
         raise DTypeError(f"{error}{users_line()}") from None
     if name == "power":  # whose code, and so whose bits, depend on a known operand
-        operands = plain(list(operands))
+        operands = list(map(_with_plain_sizes, operands))
     if any(type(operand) is int or is_size(operand) for operand in operands):
         decided = _decided_comparison(name, operands, types)
         if decided is not None:
@@ -67,6 +67,15 @@ def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None =
         for operand, t in zip(operands, types, strict=True)
     ]
     return _node(name, with_loaded_numbers(name, operands, nodes), result)
+
+
+def _with_plain_sizes(operand: Operand) -> Operand:
+    """The operand that a trace for these very sizes would have."""
+    if type(operand) is Node and operand.kind is NodeKind.NUMBER:
+        number = TracedFloat(current_graph().state, operand.attr)
+        return literal(number.fixed(), operand.dtype) if number.is_of_sizes else operand
+    is_of_sizes = type(operand) is TracedFloat and operand.is_of_sizes
+    return operand.fixed() if is_of_sizes else plain(operand)  # type: ignore[union-attr]
 
 
 def _rounded_before_widening(operand: Operand, dtype: DType) -> Operand:
@@ -119,8 +128,9 @@ def typed(operand: Operand, dtype: DType | None) -> Node:
 
 
 def _size_as(size: Any, dtype: DType) -> Node:
-    if dtype.kind in "iu" and not np.iinfo(dtype).min <= size <= np.iinfo(dtype).max:
-        return literal(int(size), dtype)  # which raises the error
+    limits = np.iinfo(dtype if dtype.kind in "iu" else np.int64)
+    if not limits.min <= size <= min(limits.max, WORD_LIMIT - 1):
+        return literal(int(size), dtype)  # which raises the error if it does not fit
     return convert(size_node(size), dtype, "astype")
 
 

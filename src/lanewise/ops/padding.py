@@ -28,9 +28,8 @@ def _pad(
     node = as_tensor(array, "array").node
     for axis in range(array.ndim):
         before, after = integers(widths[axis], "pad_width")
-        if min(before, after) < 0 or (
-            mode != "constant" and before + after and not array.shape[axis]
-        ):
+        lacks_source = mode != "constant" and not array.shape[axis] and before + after
+        if before < 0 or after < 0 or lacks_source:
             raise ArgumentError(
                 f"pad_width is {pad_width} for the shape {array.shape}; expected no negative "
                 f"width, and mode='constant' for an empty axis{users_line()}"
@@ -48,13 +47,20 @@ def _pad(
 
 def _pairs(value: Any, rank: int, name: str) -> Any:
     """A (before, after) pair for each axis."""
-    entries = np.empty((), object)
-    entries[()] = value
     try:
-        nested = issubclass(type(value), list | tuple | np.ndarray)
-        return np.broadcast_to(np.array(value, object) if nested else entries, (rank, 2)).tolist()
+        return np.broadcast_to(_entries(value), (rank, 2)).tolist()
     except ValueError:
         raise ShapeError(f"{name} is {value}; expected {rank} pairs or one{users_line()}") from None
+
+
+def _entries(value: Any) -> Any:
+    """`np.array(value, object)`, without asking traced numbers and sizes for their values."""
+    if issubclass(type(value), list | tuple | np.ndarray):
+        is_nested = not issubclass(type(value), np.ndarray) and len(value) > 0
+        return np.stack(list(map(_entries, value))) if is_nested else np.array(value, object)
+    entry = np.empty((), object)
+    entry[()] = value
+    return entry
 
 
 def _framed(node: Node, axis: int, sides: Sequence[Node], widths: Sequence[int]) -> Node:

@@ -10,9 +10,16 @@ from dataclasses import replace
 from typing import Any
 
 from lanewise.base.frozen import NamedTuple
-from lanewise.base.sizes import bucket, most, plain
+from lanewise.base.sizes import bucket, most, plain, replaced_sizes
 from lanewise.kernels.problem import Problem
-from lanewise.runtime.memory.views import Ramp, SizeWords, Stored, Temporary, View
+from lanewise.runtime.memory.views import (
+    Ramp,
+    SizedConstantError,
+    SizeWords,
+    Stored,
+    Temporary,
+    View,
+)
 from lanewise.runtime.native.sized_executable import SharedBuffers
 from lanewise.runtime.native.workspace import slot_offsets
 from lanewise.runtime.steps import Jump, Step, temporary_lifetimes
@@ -63,12 +70,15 @@ class StageFamily:
         def moved(view: View) -> View:
             return View(buffers[view.buffer], view.offset, view.shape, view.strides, view.dtype)
 
-        inputs = tuple(map(moved, first.inputs))
+        inputs, post = tuple(map(moved, first.inputs)), first.post.mapped(moved)
         if first.operation.packs_constants:
             inputs = tuple([_pinned(view) if view.is_constant else view for view in inputs])
-        problem = Problem(first.operation, inputs, first.post.mapped(moved), first.settings)
-        steps = choose(problem, filtered=self._is_main, recovers=False).plan.steps
-        return [replace(step, spec=plain(step.spec)) for step in steps]
+        problem = Problem(first.operation, inputs, post, first.settings)
+        try:
+            choice = choose(problem, filtered=self._is_main, recovers=False)
+        except SizedConstantError:  # the planner packs a broadcast axis too
+            choice = choose(_with_plain_constants(problem), filtered=self._is_main, recovers=False)
+        return [replace(step, spec=plain(step.spec)) for step in choice.plan.steps]
 
 
 def families_of(items: Sequence[Request | Jump]) -> tuple[list[StageFamily], list[tuple[int, int]]]:
@@ -109,6 +119,20 @@ def shared_memory(items: Sequence[Request | Jump]) -> SharedBuffers:
 
 def _table(ramp: Ramp) -> Stored:
     return iota_table(2 * bucket(most(ramp.size, _SHORTEST_RAMP // 2)), ramp.dtype)
+
+
+def _with_plain_constants(problem: Problem[Any]) -> Problem[Any]:
+    """All sizes of its constants are pinned, and are plain wherever else they occur."""
+    plain([view.shape for view in problem.inputs if view.is_constant])
+
+    def known(value: Any) -> Any:
+        return replaced_sizes(value, lambda size: size.value if size.is_pinned else size)
+
+    def known_view(view: View) -> View:
+        return View(view.buffer, *known((view.offset, view.shape, view.strides)), view.dtype)
+
+    inputs, post = tuple(map(known_view, problem.inputs)), problem.post.mapped(known_view)
+    return Problem(known(problem.operation), inputs, post, problem.settings)
 
 
 def _pinned(view: View) -> View:

@@ -87,11 +87,6 @@ def real_type(*arguments: Any, **keywords: Any) -> Any:
     return kind
 
 
-def sized_len(value: Any, /) -> int:
-    """`len` itself must give a plain int, which would pin a run-time size."""
-    return value.shape[0] if type(value) is Tensor and value.shape else len(value)
-
-
 def _asks_subclass(value: Any, name: str) -> bool:
     """Whether only the array itself can answer. No key holds that, so such a trace is not kept."""
     if type(value) is not Tensor or value.special is None or hasattr(np.ndarray, name):
@@ -110,7 +105,7 @@ def real_hasattr(value: Any, name: str, /) -> bool:
         return hasattr(value.special, name)
     if kind is Tensor:
         return hasattr(np.zeros((), value.dtype)[() if value.is_surely_scalar else ...], name)
-    return hasattr(value.value if kind is TracedFloat else value, name)
+    return hasattr(value.value if kind is TracedFloat or kind is Size else value, name)
 
 
 def real_getattr(value: Any, name: str, /, *default: Any) -> Any:
@@ -119,7 +114,7 @@ def real_getattr(value: Any, name: str, /, *default: Any) -> Any:
         _inspected(value)
     if _asks_subclass(value, name):
         return getattr(value.special, name, *default)
-    if kind is not Tensor and kind is not TracedFloat:
+    if kind not in (Tensor, TracedFloat, Size):
         return getattr(value, name, *default)
     if not real_hasattr(value, name):
         if default:

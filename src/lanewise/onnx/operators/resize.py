@@ -29,6 +29,7 @@ _ROUNDINGS: dict[str, Any] = {
     "ceil": np.ceil,
 }
 _CROP = "tf_crop_and_resize"
+_EXACT = 1 << 23  # below this f32 holds halves, so a tie beside an integer rounds to the integer
 
 
 @dataclass(frozen=True)
@@ -115,11 +116,16 @@ def _taps(
 
 
 def _scaled(size: int, scale: Any) -> int:
-    """The product in f32, rounded down. Where that is exact, a run-time size stays one."""
+    """The product in f32, rounded down. A run-time size stays one."""
+    if not is_size(size) or not 2**-12 <= scale <= 2**12 or size >= _EXACT // math.ceil(scale):
+        return int(np.float32(int(size)) * scale)
     numerator, denominator = scale.item().as_integer_ratio()
-    if is_size(size) and size * numerator < 1 << 24:
-        return size * numerator // denominator  # type: ignore[no-any-return]
-    return int(np.float32(int(size)) * scale)
+    product: int = size * numerator
+    gap = denominator - product % denominator
+    # Within half of f32's last place, it rounds up to the next integer. The first test follows
+    # from the second, and spares most sizes a condition on their magnitude.
+    rounds_up = gap << 24 <= product and gap << 25 <= 1 << product.bit_length()
+    return product // denominator + rounds_up  # type: ignore[no-any-return]
 
 
 def _planned_axes(shape: list[int], roi: Any, scales: Any, sizes: Any, policy: str) -> list[_Axis]:

@@ -18,6 +18,10 @@ Shape = tuple[int, ...]
 CACHE_LINE = 64
 
 
+class SizedConstantError(TypeError):
+    """A planner derives data from a constant whose view has a run-time size."""
+
+
 def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
     """A C-contiguous array that starts on a cache line."""
     size = math.prod(shape) * dtype.itemsize
@@ -162,7 +166,9 @@ class View:
         assert isinstance(self.buffer, Stored)
         key = self.offset, self.shape, self.strides, self.dtype, key
         if not is_plain(key):
-            raise TypeError("what is derived from a constant must not depend on a run-time size")
+            raise SizedConstantError(
+                "what is derived from a constant must not depend on a run-time size"
+            )
         return self.buffer.derived(key, make)
 
     def transposed(self, axes: Sequence[int]) -> View:

@@ -13,12 +13,11 @@ from typing import Any
 
 from lanewise.base.algebra import Algebra
 from lanewise.base.conditions import Condition
-from lanewise.base.sizes import Size
+from lanewise.base.sizes import WORD_LIMIT, Size
 from lanewise.runtime.native import records
 from lanewise.runtime.native.records import FIRST_SYMBOL, HERE, WORD, ZERO
 
 _CODES = {floordiv: records.QUOTIENT, min: records.LEAST, max: records.MOST}
-_LIMIT = 1 << 63
 
 
 class BinderBlock:
@@ -98,12 +97,12 @@ class BinderBlock:
 
     def _test(self, condition: Condition, given: Condition) -> None:
         size, low, high = condition.size, condition.low, condition.high
-        if low > max(given.low, size.low, -_LIMIT):
+        if low > max(given.low, size.low, -WORD_LIMIT):
             self.require(records.AT_LEAST, self.register(size), int(low))
-        if high < min(given.high, _LIMIT):
+        if high < min(given.high, WORD_LIMIT - 1):
             self.require(records.AT_MOST, self.register(size), int(high))
         for number in condition.excluded - given.excluded:
-            if max(low, given.low, -_LIMIT) <= number <= min(high, given.high, _LIMIT - 1):
+            if max(low, given.low, -WORD_LIMIT) <= number <= min(high, given.high, WORD_LIMIT - 1):
                 self.require(records.DIFFERS, self.register(size), number)
 
     def _sum(self, terms: Any) -> int:
