@@ -68,6 +68,14 @@ def test_a_new_size_in_a_known_bucket_is_only_bound():
     assert work() == before
 
 
+def test_a_convolution_of_bytes_plans_for_many_images_at_once():
+    program, rng = PROGRAMS["grouped_int8"], np.random.default_rng(0)
+    f, before = lw.jit(program.function, dynamic=True), counters.planned
+    for sizes in itertools.product([2], range(70, 78), range(70, 78)):
+        f(*program.arrays(rng, sizes))
+    assert counters.planned - before <= 8
+
+
 K3, W = lw.constant(floats(3, 3, 8, 16)), lw.constant(floats(64, 32))
 OPERATIONS = {
     "matmul": lambda n: (lw.matmul, floats(n, 64), W),

@@ -56,6 +56,7 @@ K3, K1, FIRST, SMALL = (
 )
 DEPTHWISE, LINE, PLANES = _weights(3, 3, 1, 32), _weights(5, 64, 64), _weights(4, 2, 3, 3)
 BYTE_KERNEL, GROUPED = _weights(3, 3, 16, 32, dtype="i1"), _weights(3, 3, 4, 32)
+BYTE_TAPS = _weights(3, 3, 4, 32, dtype="i1")
 
 
 def _assigned(x, rows):
@@ -179,6 +180,13 @@ PROGRAMS = {
     ),
     "conv_int8": Program(
         lambda x: lw.conv(x, BYTE_KERNEL, padding=1), "(1, a, b, 16)", (70, 70), ("u1",), 1
+    ),
+    "grouped_int8": Program(
+        lambda x: lw.conv(x, BYTE_TAPS, stride=(2, 1), padding=3, dilation=(2, 1), groups=8),
+        "(a, b, c, 32)",
+        (3, 70, 70),
+        ("u1",),
+        1,
     ),
     "upsampled": Program(
         lambda y: lw.conv_backward_data(

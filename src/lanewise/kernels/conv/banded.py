@@ -19,7 +19,7 @@ from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import I64, Type
 from lanewise.kernels.conv.lanes import Lanes
 from lanewise.kernels.conv.tasks import declare_block, even_share
-from lanewise.kernels.conv.window import declare_axes, image_offset, load_field, overlapping_vectors
+from lanewise.kernels.conv.window import declare_axes, image_offset, overlapping_vectors
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.operands import quotient
 from lanewise.targets.target import Target
@@ -122,13 +122,26 @@ class _BandedWriter:
         b, spec = self.b, self.spec
         row_step = b.let(self.height.stride * self.row_bytes)
         with overlapping_vectors(b, index(0), rows, spec.rows) as row:
-            entry = b.pointer("step_ranges") + (top + row) * (2 * I64.bytes)
-            steps = load_field(b, entry, 0), load_field(b, entry, 1)
+            steps = self._steps_inside(top + row)
             with overlapping_vectors(b, index(0), self.width.outputs, spec.pixels) as pixel:
                 corner = SCRATCH + pixel * (spec.stride * spec.pixel_bytes)
                 starts = [b.let(corner + (row + i) * row_step) for i in range(spec.rows)]
                 sums = self._sums(starts, weights, *steps)
                 self._finish(out.moved(2, row).moved(3, pixel).at(()), sums)
+
+    def _steps_inside(self, row: Expr) -> tuple[Expr, Expr]:
+        """For a tile at this output row, the steps that may reach the image: one at least."""
+        b, height = self.b, self.height
+        last_tap = b.let((height.kernel - 1) * height.dilation)
+
+        def above(rows: Expr, most: Expr) -> Expr:
+            place = ops.minimum(ops.maximum(rows, 0), most)
+            return b.let(b.load(I64, b.pointer("steps_above") + place * I64.bytes))
+
+        hidden = b.let(-height.first_pixel(row + (self.spec.rows - 1)))
+        first = above(hidden, last_tap)
+        end = above(height.size - height.first_pixel(row), last_tap + 1)
+        return first, b.let(ops.maximum(end, first + b.integer("row_steps")))
 
     def _sums(self, starts: Sequence[Expr], weights: Expr, first: Expr, end: Expr) -> list[Expr]:
         """Each pass takes the steps from `first` to `end`; the others lie in the padding."""

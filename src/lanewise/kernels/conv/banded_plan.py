@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.sizes import has_sizes, is_size, least, most
 from lanewise.graph.geometry import Axis
 from lanewise.ir.types import I16, I32
 from lanewise.kernels.conv.banded import BandedSpec
@@ -24,6 +25,7 @@ from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.partition import times, useful_threads
 from lanewise.kernels.problem import Declined, Plan, with_tasks
+from lanewise.kernels.tables import offset_table
 from lanewise.runtime.memory.views import View, aligned_empty
 
 _MOST_PASSES = 4  # sums rotate cheaply only within 128 bits
@@ -82,9 +84,15 @@ def _faster_rival(conv: Forward, lanes: Lanes) -> Declined | None:
         return None
     if conv.algorithm == "auto" and not isinstance(integer_tiling(conv), Declined):
         return Declined("it has enough channels for Winograd")
-    if conv.groups == 1 and gain_by_taps(conv) * conv.axes[1].share_inside > _COPY_STEP_COST:
+    if conv.groups == 1 and gain_by_taps(conv) * _likely(conv)[0].share_inside > _COPY_STEP_COST:
         return Declined("it would multiply too much of the padding at the sides")
     return None
+
+
+def _likely(conv: Forward) -> tuple[Axis, ...]:
+    """The height and the width, for estimates. Run-time sizes give way to typical ones."""
+    varies = has_sizes([axis.outputs for axis in conv.axes] + [axis.size for axis in conv.axes])
+    return tuple((conv.typical if varies else conv).axes[1:])
 
 
 def _copied_pixels(axis: Axis) -> int:
@@ -97,20 +105,25 @@ def _least_band(height: Axis) -> int:
 
 def _with_best_tile(spec: BandedSpec, conv: Forward) -> BandedSpec:
     _, height, width = conv.axes
-    most = min(_MOST_SUMS, conv.settings.target.registers - 2)
+    (down, across), sums = _likely(conv), min(_MOST_SUMS, conv.settings.target.registers - 2)
     tiles = [
         (rows, pixels)
-        for rows in range(1, min(_MOST_TILE_ROWS, height.outputs) + 1)
-        for pixels in range(1, min(most // rows, width.outputs) + 1)
+        for rows in range(1, least(_MOST_TILE_ROWS, height.outputs) + 1)
+        for pixels in range(1, least(sums // rows, width.outputs) + 1)
     ]
 
     def unroll(rows: int, pixels: int) -> int:
         return spec.unroll if rows * pixels <= _UNROLLED_SUMS else 1
 
+    def along(axis: Axis, likely: Axis, tile: int) -> float:
+        if is_size(axis.outputs) and axis.outputs > _MOST_SUMS:  # the mean of nearby sizes
+            return (likely.outputs + (tile - 1) / 2) / tile
+        return ceil_div(int(axis.outputs), tile)
+
     def time(rows: int, pixels: int) -> float:
-        count = ceil_div(height.outputs, rows) * ceil_div(width.outputs, pixels)
+        count = along(height, down, rows) * along(width, across, pixels)
         step = rows * pixels + rows / 8 + _STEP_COST + _ROUND_COST / unroll(rows, pixels)
-        return count * step * (height.share_inside if rows == 1 else 1)
+        return count * step * (down.share_inside if rows == 1 else 1)
 
     rows, pixels = min(tiles, key=lambda tile: time(*tile))
     return replace(spec, rows=rows, pixels=pixels, unroll=unroll(rows, pixels))
@@ -136,19 +149,16 @@ def _weights(conv: Forward, lanes: Lanes) -> View:
 def _offsets(spec: BandedSpec, conv: Forward, row_bytes: int) -> View:
     """For each step of a pass, its offset in the task's copy of the band."""
     _, height, width = conv.axes
-    row, column, part = np.indices((height.kernel, width.kernel, spec.slices), np.int64)
+    row, column, part = np.indices((height.kernel, width.kernel, spec.slices)).reshape(3, -1)
     across = column * width.dilation * spec.pixel_bytes + part * spec.lanes.type.bytes
-    return View.stored((row * height.dilation * row_bytes + across).ravel())
+    return offset_table([(row * height.dilation, row_bytes), (across, 1)], [])
 
 
-def _step_ranges(spec: BandedSpec, conv: Forward) -> View:
-    """For a tile at each output row, the steps that may reach the image. There is always one."""
+def _steps_above(spec: BandedSpec, conv: Forward) -> View:
+    """For each row of a window, and for its end, the steps of the taps above."""
     _, height, width = conv.axes
-    top = np.arange(height.outputs, dtype=np.int64) * height.stride - height.before
-    bottom = top + (spec.rows - 1) * height.stride
-    first = np.clip(-(bottom // height.dilation), 0, height.kernel - 1)
-    end = np.clip(-((top - height.size) // height.dilation), first + 1, height.kernel)
-    return View.stored(np.stack([first, end], axis=1) * (width.kernel * spec.slices))
+    taps = -(-np.arange(height.span + 1, dtype=np.int64) // height.dilation)
+    return View.stored(taps * (width.kernel * spec.slices))
 
 
 class _Division(NamedTuple):
@@ -164,18 +174,18 @@ def _divide(conv: Forward, count: int, bands: int, most_bands: int) -> _Division
     items = all_rows * ceil_div(columns, count)
     cost = conv.taps * conv.group_inputs + formula_cost(conv.post.formula) + 4
     work = times(conv.post.outputs[0].size, cost / count)
-    threads = min(items, useful_threads(work, conv.settings.threads))
+    threads = int(least(items, useful_threads(work, conv.settings.threads)))
     tasks = simple_blocks("row", items, threads, work).count
     widest = max(conv.group_outputs, count)
     widths = (width for width in range(widest, 0, -count) if widest % width == 0)
     width = next(width for width in widths if all_rows * ceil_div(columns, width) >= tasks)
     bundles = ceil_div(columns, width)
-    bands = max(bands, ceil_div(tasks, conv.batch * bundles))
+    bands = most(bands, ceil_div(tasks, conv.batch * bundles))
     if conv.batch * bands > tasks:
-        bands = round_up(bands, threads // math.gcd(threads, conv.batch))
-    bands = min(bands, most_bands)
-    rows = Blocks("row", conv.batch * bands, min(conv.batch * bands, tasks))
-    across = Blocks("column", bundles, min(bundles, ceil_div(tasks, rows.count)))
+        bands = round_up(bands, threads // math.gcd(threads, conv.batch % threads))
+    bands = least(bands, most_bands)
+    rows = Blocks("row", conv.batch * bands, least(conv.batch * bands, tasks))
+    across = Blocks("column", bundles, least(bundles, ceil_div(tasks, rows.count)))
     return _Division(bands, width, threads, [rows, across])
 
 
@@ -183,10 +193,10 @@ def _plan_part(spec: BandedSpec, conv: Forward, x: View) -> Plan:
     spec, weights = _with_best_tile(spec, conv), _weights(conv, spec.lanes)
     (_, height, width), lanes, rows, pixels = conv.axes, spec.lanes, spec.rows, spec.pixels
     row_bytes, tile_rows = _copied_pixels(width) * spec.pixel_bytes, ceil_div(height.outputs, rows)
-    room = max(conv.settings.target.l1_bytes // 2 // row_bytes, _least_band(height))
-    least_bands = ceil_div(tile_rows, max(room // (rows * height.stride), 1))
+    room = most(conv.settings.target.l1_bytes // 2 // row_bytes, _least_band(height))
+    least_bands = ceil_div(tile_rows, most(room // (rows * height.stride), 1))
     bands, bundle_columns, threads, blocks = _divide(conv, lanes.type.lanes, least_bands, tile_rows)
-    left = min(max(width.before, 0), _copied_pixels(width))
+    left = least(most(width.before, 0), _copied_pixels(width))
     arguments: Arguments = {
         **part_arguments(conv, x),
         **conv.post.arguments(),
@@ -194,7 +204,8 @@ def _plan_part(spec: BandedSpec, conv: Forward, x: View) -> Plan:
         "column_bytes": weights.strides[0] // lanes.type.lanes,
         "offsets": _offsets(spec, conv, row_bytes),
         "steps": conv.taps * spec.slices,
-        "step_ranges": _step_ranges(spec, conv),
+        "row_steps": width.kernel * spec.slices,
+        "steps_above": _steps_above(spec, conv),
         "columns": conv.groups * conv.group_outputs,
         "bundle_columns": bundle_columns,
         "group_columns": conv.group_outputs,
@@ -203,7 +214,7 @@ def _plan_part(spec: BandedSpec, conv: Forward, x: View) -> Plan:
         "tile_rows": tile_rows,
         "row_bytes": row_bytes,
         "left_pixels": left,
-        "inner_pixels": max(min(width.before + width.size, _copied_pixels(width)) - left, 0),
+        "inner_pixels": most(least(width.before + width.size, _copied_pixels(width)) - left, 0),
     }
     band_rows = ceil_div(tile_rows, bands) * rows
     scratch_bytes = ((band_rows - 1) * height.stride + height.span) * row_bytes
