@@ -56,6 +56,7 @@ K3, K1, FIRST, SMALL = (
 )
 DEPTHWISE, LINE, PLANES = _weights(3, 3, 1, 32), _weights(5, 64, 64), _weights(4, 2, 3, 3)
 BYTE_KERNEL, GROUPED = _weights(3, 3, 16, 32, dtype="i1"), _weights(3, 3, 4, 32)
+BYTE_TAPS = _weights(3, 3, 4, 32, dtype="i1")
 
 
 def _assigned(x, rows):
@@ -103,6 +104,12 @@ PROGRAMS = {
         lambda x, y: np.pad(np.concatenate([x, y * 2], 1), ((1, 0), (2, 3))),
         "(a, b), (a, c)",
         (40, 99, 99),
+    ),
+    "framed": Program(
+        lambda x, y: np.pad(np.pad(x, ((len(y), -len(x) % 4), (0, 0))), (0, len(y) // 3), "edge"),
+        "(a, b), (c,)",
+        (40, 40, 40),
+        least=1,
     ),
     "rolled": Program(lambda x: np.roll(x, 5, 0) + np.flip(x, 1), "(a, b)", (99, 99)),
     "assigned": Program(_assigned, "(a, b), (c,)", (99, 99, 99)),
@@ -173,6 +180,13 @@ PROGRAMS = {
     ),
     "conv_int8": Program(
         lambda x: lw.conv(x, BYTE_KERNEL, padding=1), "(1, a, b, 16)", (70, 70), ("u1",), 1
+    ),
+    "grouped_int8": Program(
+        lambda x: lw.conv(x, BYTE_TAPS, stride=(2, 1), padding=3, dilation=(2, 1), groups=8),
+        "(a, b, c, 32)",
+        (3, 70, 70),
+        ("u1",),
+        1,
     ),
     "upsampled": Program(
         lambda y: lw.conv_backward_data(
