@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.runtime.system.linux import hwcap_features
 from lanewise.targets import arm
 from lanewise.targets.host import best_name, host_target
 

@@ -16,7 +16,7 @@ import os, threading
 os.sched_setaffinity(0, {allowed})
 {before}
 import numpy as np, lanewise as lw
-from lanewise.base.cpu_count import cgroup_quota
+from lanewise.runtime.system.cpu_count import cgroup_quota
 from lanewise.runtime.native.library import library
 from lanewise.targets.options import current_options
 {after}

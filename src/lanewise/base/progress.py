@@ -5,7 +5,6 @@ import time
 from typing import TextIO
 
 _BAR_WIDTH = 30
-_CLEAR_LINE = "\r\x1b[K"
 
 
 class ProgressBar:
@@ -25,11 +24,13 @@ class ProgressBar:
         if done:
             left = round((time.monotonic() - self._start) / done * (self._total - done))
             text += f", {left // 60}:{left % 60:02} left"
-        self._write(text[: shutil.get_terminal_size().columns - 1])
+        self._write(text)
 
     def hide(self) -> None:
         self._write("")
 
     def _write(self, text: str) -> None:
-        self._stream.write(_CLEAR_LINE + text)
+        # Spaces clear the line, since Windows' console prints an escape sequence as it is.
+        width = shutil.get_terminal_size().columns - 1
+        self._stream.write(f"\r{text[:width]:<{width}}\r")
         self._stream.flush()

@@ -15,6 +15,9 @@ import numpy as np
 from lanewise.base.errors import ArgumentError
 from lanewise.onnx.file.downloads import HEAD_BYTES, failed_download
 from lanewise.runtime.memory.views import Array
+from lanewise.runtime.system.current import system
+
+_PATIENCE_SECONDS = 2  # with a program that has the output open
 
 
 def read_arrays(path: str) -> dict[str, Array]:
@@ -72,7 +75,7 @@ def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
                 os.close(os.open(real, os.O_WRONLY))  # renaming would ignore a read-only mode
                 shutil.copymode(real, partial)
             _write(file, arrays)
-        os.replace(partial, real)
+        system.replace(partial, real, _PATIENCE_SECONDS)
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
     finally:

@@ -19,6 +19,7 @@ from collections.abc import Sequence
 
 from lanewise.base.errors import Error
 from lanewise.base.version import VERSION
+from lanewise.runtime.system.current import system
 
 COMMANDS = {
     "demo": "run a fused layer, check it against NumPy and time both",
@@ -49,9 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"{name}: interrupted", file=sys.stderr)
         return INTERRUPTED
-    except BrokenPipeError:
-        return PIPE_CLOSED
     except (Error, OSError, MemoryError) as error:
+        if system.is_closed_pipe(error):
+            return PIPE_CLOSED
         print(f"{name}: error: {str(error) or 'there is not enough memory'}", file=sys.stderr)
         return 1
 

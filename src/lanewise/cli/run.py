@@ -13,10 +13,11 @@ import numpy as np
 import lanewise as lw
 from lanewise.base.errors import ArgumentError, OutOfMemoryError
 from lanewise.cli.array_files import check_output, read_arrays, write_arrays
-from lanewise.cli.memory import available_bytes, show_bytes
+from lanewise.cli.memory import show_bytes
 from lanewise.cli.profile import profile_table
 from lanewise.onnx import Model, Port, load
 from lanewise.runtime.memory.views import Array
+from lanewise.runtime.system.current import system
 
 
 def add_command(parser: argparse.ArgumentParser) -> None:
@@ -104,7 +105,7 @@ def _made_up(name: str, port: Port, sizes: Mapping[Any, int], random: np.random.
     is_random = port.dtype.kind not in "iub"
     # Random numbers are drawn in f64. NumPy limits even an empty array's other sizes.
     needed = math.prod(filter(None, shape)) * (port.dtype.itemsize + 8 * is_random)
-    if needed > (available := available_bytes()):
+    if needed > (available := system.available_memory()):
         raise OutOfMemoryError(
             f"making up the input {name!r} of shape {tuple(shape)} takes {show_bytes(needed)} of "
             f"memory; expected sizes that fit in the {show_bytes(available)} available"

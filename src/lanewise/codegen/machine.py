@@ -20,12 +20,14 @@ def target_machine(triple: str, **settings: str | int) -> Any:
 
 
 @cache
-def _cpu_machine(triple: str, features: str) -> Any:
+def _cpu_machine(triple: str, features: str, is_absolute: bool) -> Any:
+    if is_absolute:
+        return target_machine(triple, features=features, reloc="static", codemodel="large")
     return target_machine(triple, features=features, reloc="pic", codemodel="small")
 
 
-def _emit(text: str, target: Target, method: str) -> Any:
-    return emit_with(_cpu_machine(target.triple, feature_string(target)), text, method)
+def _emit(text: str, target: Target, method: str, is_absolute: bool = False) -> Any:
+    return emit_with(_cpu_machine(target.triple, feature_string(target), is_absolute), text, method)
 
 
 def emit_with(machine: Any, text: str, method: str) -> Any:
@@ -40,8 +42,9 @@ def emit_with(machine: Any, text: str, method: str) -> Any:
         return getattr(machine, method)(module)
 
 
-def object_code(text: str, target: Target) -> bytes:
-    return bytes(_emit(text, target, "emit_object"))
+def object_code(text: str, target: Target, is_absolute: bool = False) -> bytes:
+    """With `is_absolute`, the code holds whole addresses, and so reaches far data without a GOT."""
+    return bytes(_emit(text, target, "emit_object", is_absolute))
 
 
 def assembly(text: str, target: Target) -> str:

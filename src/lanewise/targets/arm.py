@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-
-from lanewise.targets.caches import sysctl
+from lanewise.runtime.system.current import system
 from lanewise.targets.target import DotUnit, Target, triple_for
 
 SVE_LENGTHS = (128, 256, 512)
@@ -26,18 +24,6 @@ SUFFIXES = {
     "i8mm": (frozenset({"i8mm"}), _NEON),
     "bf16": (frozenset({"bf16"}), _NEON),
     "fp16": (frozenset({"fullfp16"}), _NEON),
-}
-
-_AT_HWCAP, _AT_HWCAP2, _PR_SVE_GET_VL = 16, 26, 51
-# No target has "lse", the atomic instructions: only the runtime uses them.
-_HWCAP_BITS = {1: "neon", 8: "lse", 10: "fullfp16", 20: "dotprod", 22: "sve"}
-_HWCAP2_BITS = {"i8mm": (13, 9), "bf16": (14, 12)}  # for NEON, and for SVE
-_SYSCTL_NAMES = {
-    "LSE": "lse",
-    "DotProd": "dotprod",
-    "I8MM": "i8mm",
-    "BF16": "bf16",
-    "FP16": "fullfp16",
 }
 
 
@@ -85,32 +71,20 @@ def tuning_features(target: Target) -> tuple[str, ...]:
     return ("disable-latency-sched-heuristic",)
 
 
-def features_from_linux(hwcap: int, hwcap2: int, sve_bytes: int) -> frozenset[str]:
-    found = {name for bit, name in _HWCAP_BITS.items() if hwcap >> bit & 1}
-    if 8 * sve_bytes not in SVE_LENGTHS:
-        found.discard("sve")
-    for name, (neon_bit, sve_bit) in _HWCAP2_BITS.items():
-        if hwcap2 >> neon_bit & 1 and ("sve" not in found or hwcap2 >> sve_bit & 1):
-            found.add(name)
-    if "sve" in found:
-        found.add(length_feature(8 * sve_bytes))
-    return frozenset(found) | _NEON if "neon" in found else frozenset()
+def usable_features(reported: frozenset[str]) -> frozenset[str]:
+    """No target has "lse", the atomic instructions: only the runtime uses them."""
+    if "neon" not in reported:
+        return frozenset()
+    found = {name for name in reported if not name.startswith(("sve", "vl="))}
+    if length := reported.intersection(map(length_feature, SVE_LENGTHS)):
+        found -= {name for name in ("i8mm", "bf16") if f"sve-{name}" not in reported}
+        found |= {"sve", *length}
+    return _NEON | found
 
 
 def host_features() -> frozenset[str]:
     """As the operating system reports them, which is right under emulators too."""
-    if sys.platform == "darwin":
-        has = (f for name, f in _SYSCTL_NAMES.items() if sysctl(f"hw.optional.arm.FEAT_{name}"))
-        return _NEON.union(has)
-    if sys.platform != "linux":
-        return _NEON
-    import ctypes
-
-    libc = ctypes.CDLL(None)
-    libc.getauxval.restype, libc.getauxval.argtypes = ctypes.c_ulong, [ctypes.c_ulong]
-    setting = libc.prctl(_PR_SVE_GET_VL, *[ctypes.c_ulong(0)] * 4)
-    sve_bytes = max(setting, 0) & 0xFFFF
-    return features_from_linux(libc.getauxval(_AT_HWCAP), libc.getauxval(_AT_HWCAP2), sve_bytes)
+    return usable_features(system.arm_features())
 
 
 def tuned_for_host(target: Target, features: frozenset[str]) -> Target:

@@ -10,9 +10,9 @@ from functools import cache
 from numbers import Integral
 from typing import Any
 
-from lanewise.base.cpu_count import MOST_THREADS, default_threads
 from lanewise.base.errors import ArgumentError, DTypeError
 from lanewise.base.frozen import NamedTuple
+from lanewise.runtime.system.cpu_count import MOST_THREADS, default_threads
 from lanewise.targets.table import target_named
 
 __all__ = ["configure", "options"]

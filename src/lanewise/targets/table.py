@@ -8,8 +8,8 @@ from functools import cache
 from typing import Protocol
 
 from lanewise.base.errors import ArgumentError
+from lanewise.runtime.system.current import system
 from lanewise.targets import arm, x86
-from lanewise.targets.caches import host_cache_sizes
 from lanewise.targets.target import Target, triple_for
 from lanewise.targets.target import host_arch as host_arch
 
@@ -32,6 +32,8 @@ ARCHITECTURES: dict[str, Architecture] = {"x86_64": x86, "aarch64": arm}
 
 CPU_TARGETS = ("generic", *(name for family in ARCHITECTURES.values() for name in family.NAMES))
 GPU_TARGETS = ("opencl", "cuda")
+# Virtual machines report nonsense at times, and block sizes follow from the caches' sizes.
+_PLAUSIBLE_CACHES = ((16 << 10, 256 << 10), (128 << 10, 64 << 20), (1 << 20, 2 << 30))
 
 
 def architecture(arch: str) -> Architecture | None:
@@ -42,6 +44,13 @@ def architecture(arch: str) -> Architecture | None:
 def host_features() -> frozenset[str]:
     family = architecture(host_arch())
     return family.host_features() if family else frozenset()
+
+
+@cache
+def host_cache_sizes() -> tuple[int, ...]:
+    """The bytes in one instance of L1, L2 and L3, with 0 for what is not known."""
+    sizes = zip(system.cache_sizes(), _PLAUSIBLE_CACHES, strict=True)
+    return tuple(size if low <= size <= high else 0 for size, (low, high) in sizes)
 
 
 def has_features_of(target: Target) -> bool:

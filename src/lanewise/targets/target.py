@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import sys
-
 from lanewise.base.frozen import NamedTuple, dataclass
+from lanewise.runtime.system.current import system
 
 
 def host_arch() -> str:
-    machine = os.uname().machine if hasattr(os, "uname") else os.environ["PROCESSOR_ARCHITECTURE"]
-    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine.lower(), machine.lower())
+    machine = system.machine().lower()
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
 
 
 def triple_for(arch: str) -> str:
     """LLVM's name for this host's system on `arch`, or for Linux where that is another's."""
-    if sys.platform == "linux" or arch != host_arch():
-        return f"{arch}-unknown-linux-gnu"
-    from llvmlite import binding
-
-    return str(binding.get_process_triple())
+    return system.triple(arch) if arch == host_arch() else f"{arch}-unknown-linux-gnu"
 
 
 class DotUnit(NamedTuple):

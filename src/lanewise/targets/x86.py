@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from lanewise.targets.cpuid import cpuid, saved_state
 from lanewise.targets.target import DotUnit, Target, triple_for
 
 _SSE41 = frozenset({"sse", "sse2", "sse3", "ssse3", "sse4.1"})
@@ -24,19 +25,21 @@ SUFFIXES = {  # each with the features that it adds, and those that the name mus
 }
 
 _EAX, _EBX, _ECX, _EDX = range(4)
-_LEAF_1, _LEAF_7, _LEAF_7_1 = 0, 1, 6  # glibc's numbers for CPUID's leaves
-_CPUID_BITS = {
-    (_LEAF_1, _EDX): {25: "sse", 26: "sse2"},
-    (_LEAF_1, _ECX): {
+_CPUID_BITS = {  # by leaf, subleaf and register
+    (1, 0, _EDX): {25: "sse", 26: "sse2"},
+    (1, 0, _ECX): {
         0: "sse3", 9: "ssse3", 12: "fma", 19: "sse4.1", 20: "sse4.2", 28: "avx", 29: "f16c"
     },
-    (_LEAF_7, _EBX): {
+    (7, 0, _EBX): {
         3: "bmi", 5: "avx2", 8: "bmi2",
         16: "avx512f", 17: "avx512dq", 28: "avx512cd", 30: "avx512bw", 31: "avx512vl",
     },
-    (_LEAF_7, _ECX): {1: "avx512vbmi", 11: "avx512vnni"},
-    (_LEAF_7_1, _EAX): {4: "avxvnni", 5: "avx512bf16"},
+    (7, 0, _ECX): {1: "avx512vbmi", 11: "avx512vnni"},
+    (7, 1, _EAX): {4: "avxvnni", 5: "avx512bf16"},
 }  # fmt: skip
+_OSXSAVE = 1 << 27
+_YMM_STATE, _ZMM_STATE = 0x6, 0xE6  # bits of XCR0
+_WITHOUT_YMM = _SSE41 | {"sse4.2", "bmi", "bmi2"}
 _ZEN_TUNING = {0x17: "znver2", 0x19: "znver3", 0x1A: "znver5"}  # by family
 
 
@@ -75,32 +78,18 @@ def tuning_features(target: Target) -> tuple[str, ...]:
     return ("fast-dpwssd",) if target.features & {"avxvnni", "avx512vnni"} else ()
 
 
-def _cpuid(leaf: int) -> list[int] | None:
-    """Four registers as the CPU reports them, then four with only the usable features.
-
-    glibc has asked the CPU and the system already, and importing LLVM to do so takes 0.1 s.
-    """
-    import ctypes
-
-    try:
-        function = ctypes.CDLL(None)["__x86_get_cpuid_feature_leaf"]
-    except (AttributeError, OSError, TypeError):
-        return None
-    function.restype = ctypes.POINTER(ctypes.c_uint32 * 8)
-    return list(function(leaf).contents)
-
-
 def host_features() -> frozenset[str]:
     """The features that the CPU has and the operating system has switched on."""
     found: set[str] = set()
-    for (leaf, register), bits in _CPUID_BITS.items():
-        words = _cpuid(leaf)
-        if words is None:
-            from llvmlite import binding
-
-            return frozenset(name for name, on in binding.get_host_cpu_features().items() if on)
-        found.update(name for bit, name in bits.items() if words[4 + register] >> bit & 1)
-    return frozenset(found)
+    for (leaf, subleaf, register), bits in _CPUID_BITS.items():
+        if subleaf == 0 or subleaf <= cpuid(leaf, 0)[_EAX]:
+            word = cpuid(leaf, subleaf)[register]
+            found.update(name for bit, name in bits.items() if word >> bit & 1)
+    state = saved_state() if cpuid(1, 0)[_ECX] & _OSXSAVE else 0
+    if state & _YMM_STATE != _YMM_STATE or "avx" not in found:
+        return _WITHOUT_YMM.intersection(found)
+    has_zmm = state & _ZMM_STATE == _ZMM_STATE and "avx512f" in found
+    return frozenset(name for name in found if has_zmm or not name.startswith("avx512"))
 
 
 def tuned_for_host(target: Target, features: frozenset[str]) -> Target:
@@ -116,10 +105,9 @@ def tuned_for_host(target: Target, features: frozenset[str]) -> Target:
 
 def host_tuning(features: frozenset[str]) -> str:
     """A scheduling model that fits the host. LLVM ends the process on a name that it lacks."""
-    words = _cpuid(_LEAF_1)
-    if words is None or "avx2" not in features:
+    if "avx2" not in features:
         return "generic"
-    signature = words[_EAX]
+    signature = cpuid(1, 0)[_EAX]
     family = (signature >> 8 & 0xF) + (signature >> 20 & 0xFF)
     model = (signature >> 4 & 0xF) | (signature >> 12 & 0xF0)
     if family == 0x17 and model < 0x30:

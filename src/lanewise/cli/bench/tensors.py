@@ -7,7 +7,8 @@ import numpy as np
 from lanewise.cli.bench.layouts import DType, TensorLayout, is_integer
 from lanewise.cli.bench.outcome import not_enough_memory
 from lanewise.cli.bench.reference.sampling import Array
-from lanewise.cli.memory import available_bytes, show_bytes
+from lanewise.cli.memory import show_bytes
+from lanewise.runtime.system.current import system
 
 # Makes a given number of values.
 Values = Callable[[np.random.Generator, int], Array]
@@ -41,7 +42,7 @@ class Tensors:
         needed = copies + (mapped if self._filled or mapped > _ADDRESS_SPACE else 0)
         if needed <= _ALWAYS_AFFORDABLE:
             return
-        available = available_bytes()
+        available = system.available_memory()
         if needed + min(needed, _REFERENCE_BYTES) > available:
             raise not_enough_memory(
                 f"the tensors need {show_bytes(needed)}, and {show_bytes(available)} is available"

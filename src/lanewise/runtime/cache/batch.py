@@ -7,11 +7,11 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from lanewise.base.affinity import allowed_cpus
 from lanewise.base.counters import counters
 from lanewise.base.frozen import NamedTuple
 from lanewise.runtime.cache import kernel_cache
 from lanewise.runtime.cache.kernel_cache import CompiledKernel
+from lanewise.runtime.system.current import system
 from lanewise.runtime.system.locks import compile_lock
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def _work(
 ) -> Generator[tuple[KernelSpec, MachineCode | None], None, None]:
     """Each spec once, with its code if a worker has compiled it."""
     processes = min(threads, len(specs) // KERNELS_PER_PROCESS, _MOST_PROCESSES)
-    if processes > 1 and not target.is_gpu and (cpus := len(allowed_cpus())) > 1:
+    if processes > 1 and not target.is_gpu and (cpus := len(system.allowed_cpus())) > 1:
         from lanewise.runtime.cache.workers import shared_with_workers
 
         yield from shared_with_workers(specs, target, min(processes, cpus) - 1)

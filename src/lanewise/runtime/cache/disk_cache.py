@@ -8,12 +8,7 @@ from contextlib import suppress
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.runtime.cache.fingerprint import digest
-from lanewise.runtime.system.files import (
-    cache_home,
-    is_ours_alone,
-    open_private,
-    open_without_waiting,
-)
+from lanewise.runtime.system.current import system
 
 DEFAULT_MEGABYTES = 256
 SUFFIX = ".lwk"
@@ -23,6 +18,7 @@ _HEADER_BYTES = len(_MAGIC) + len(digest(b""))
 _BLOCK = 4096
 _STALE_SECONDS = 3600  # after this a partial file is abandoned, and a used entry is dated anew
 _TRIMS_PER_LIMIT = 16
+_PATIENCE_SECONDS = 0.03  # with an open file: less than compiling the entry again would take
 
 
 class CacheFile(NamedTuple):
@@ -39,7 +35,7 @@ def directory() -> str | None:
             return None if chosen.lower() == "off" else os.path.abspath(os.path.expanduser(chosen))
         except OSError:  # it is relative to a working directory that has been deleted
             return None
-    base = cache_home()
+    base = system.cache_home()
     return os.path.join(base, "lanewise") if os.path.isabs(base) else None
 
 
@@ -55,9 +51,9 @@ def read(key: str) -> bytes | None:
         return None
     path = os.path.join(folder, key + SUFFIX)
     try:
-        with open(path, "rb", buffering=0, opener=open_without_waiting) as file:
+        with open(path, "rb", buffering=0, opener=system.open_entry) as file:
             status = os.fstat(file.fileno())
-            if not is_ours_alone(status):
+            if not system.is_ours_alone(file.fileno(), status):
                 return None
             content = file.read()
     except OSError:
@@ -78,10 +74,10 @@ def write(key: str, data: bytes) -> None:
         return
     partial = os.path.join(folder, f"{key}.{os.urandom(6).hex()}{_PARTIAL}")
     try:
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-        with open(partial, "xb", opener=open_private) as file:
+        system.make_private_folder(folder)
+        with open(partial, "xb", opener=system.create_private) as file:
             file.write(_header(key, data) + data)
-        os.replace(partial, os.path.join(folder, key + SUFFIX))
+        system.replace(partial, os.path.join(folder, key + SUFFIX), _PATIENCE_SECONDS)
     except OSError:
         _remove(partial)
         return

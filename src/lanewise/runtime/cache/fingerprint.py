@@ -16,6 +16,7 @@ import numpy as np
 
 from lanewise.base.version import VERSION
 from lanewise.ir.types import Type
+from lanewise.runtime.system.current import system
 
 try:
     from _blake2 import blake2b  # what hashlib gives, without the time that loading OpenSSL takes
@@ -96,7 +97,8 @@ def source_digest(package: str, left_out: Collection[str] = ()) -> bytes:
         total.update(_archived_checksums())
     for path in _source_files(package, left_out):
         total.update(path[len(package) :].encode(errors="replace") + b"\0")
-        descriptor = os.open(path, os.O_RDONLY)  # file objects would double the time
+        # File objects would double the time.
+        descriptor = os.open(path, os.O_RDONLY | system.binary_flag)
         try:
             while chunk := os.read(descriptor, 1 << 16):
                 total.update(chunk)

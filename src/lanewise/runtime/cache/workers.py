@@ -9,7 +9,6 @@ from __future__ import annotations
 import marshal
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -18,9 +17,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
-from lanewise.base.affinity import unbound
 from lanewise.runtime.cache import fingerprint, machine_code
 from lanewise.runtime.cache.machine_code import MachineCode
+from lanewise.runtime.system.current import system
 
 if TYPE_CHECKING:
     from lanewise.runtime.steps import KernelSpec
@@ -47,7 +46,7 @@ def shared_with_workers(
         with suppress(OSError, RuntimeError):  # no process, file descriptor or thread is to be had
             tickets = _ticket_pipe(len(specs), stack)
             jobs = marshal.dumps([_pickled(spec, target) for spec in specs])
-            with unbound():
+            with system.unbound():
                 for _ in range(workers if _has_interpreter() else 0):
                     _start(jobs, tickets, arrived, stack)
         while waiting:
@@ -61,9 +60,9 @@ def shared_with_workers(
                 yield waiting.pop(next(iter(waiting)) if ticket is None else ticket), None
 
 
-def serve(tickets: int) -> None:
+def serve(passed: int) -> None:
     """A worker's program. If its parent is gone, it ends when it next writes."""
-    jobs = marshal.loads(sys.stdin.buffer.read())
+    tickets, jobs = system.received(passed), marshal.loads(sys.stdin.buffer.read())
     while (number := _next_ticket(tickets)) is not None:
         try:
             spec, target = pickle.loads(jobs[number])
@@ -86,13 +85,9 @@ def _pickled(spec: KernelSpec, target: Target) -> bytes:
 
 
 def _ticket_pipe(count: int, stack: ExitStack) -> int:
-    reading, writing = os.pipe()
+    """What does not fit is left to this process."""
+    reading = system.filled_pipe(b"".join(n.to_bytes(_TICKET_BYTES) for n in range(count)))
     stack.callback(os.close, reading)
-    try:
-        os.set_blocking(writing, False)  # what does not fit is left to this process
-        os.write(writing, b"".join(n.to_bytes(_TICKET_BYTES) for n in range(count)))
-    finally:
-        os.close(writing)
     return reading
 
 
@@ -103,14 +98,15 @@ def _next_ticket(tickets: int) -> int | None:
 
 def _start(jobs: bytes, tickets: int, arrived: deque[Any], stack: ExitStack) -> None:
     path = [each for each in sys.path if isinstance(each, str)]
+    passed, options = system.passing(tickets)
     process = subprocess.Popen(
         # Without `site`, no start-up code of the user's runs.
-        [sys.executable, "-S", "-P", "-c", _PROGRAM, str(tickets), *path, _PACKAGE_HOME],
+        [sys.executable, "-S", "-P", "-c", _PROGRAM, str(passed), *path, _PACKAGE_HOME],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        pass_fds=[tickets],
         env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+        **options,
     )
     thread = threading.Thread(target=_converse, args=(process, jobs, arrived), daemon=True)
     stack.callback(_stop, process, thread)
@@ -120,7 +116,7 @@ def _start(jobs: bytes, tickets: int, arrived: deque[Any], stack: ExitStack) -> 
 def _converse(process: subprocess.Popen[bytes], jobs: bytes, arrived: deque[Any]) -> None:
     assert process.stdin is not None and process.stdout is not None
     # A program may have made it fatal to write to a process that has died.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+    system.survive_closed_pipes()
     with suppress(Exception):  # it has ended, or has written something else
         with process.stdin:
             process.stdin.write(jobs)

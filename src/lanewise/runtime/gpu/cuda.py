@@ -14,6 +14,7 @@ from cuda.bindings import driver
 from lanewise.base.errors import OutOfMemoryError
 from lanewise.runtime.gpu.device import Buffer, Device, DriverError, GroupShape, Stream
 from lanewise.runtime.memory.views import Array
+from lanewise.runtime.system.current import system
 from lanewise.targets.gpu import CUDA_ARCHITECTURES, PORTABLE, gpu_target
 
 if TYPE_CHECKING:
@@ -194,8 +195,7 @@ def _driver_version() -> str:
     major, rest = divmod(_call(driver.cuDriverGetVersion), 1000)
     version = f"CUDA {major}.{rest // 10}"
     # The library's name holds the driver's own release, which the API does not give.
-    with suppress(OSError), open("/proc/self/maps") as maps:
-        for line in maps:
-            if "/libcuda.so." in line:
-                return f"{version}, driver {line.rpartition('libcuda.so.')[2].strip()}"
+    for path in sorted(system.loaded_libraries()):
+        if "/libcuda.so." in path:
+            return f"{version}, driver {path.rpartition('libcuda.so.')[2]}"
     return version

@@ -1,6 +1,6 @@
 """Makes object code executable.
 
-On x86-64 and AArch64 Linux this is done here. Importing LLVM would take longer than all else that
+On Linux and Windows this is done here. Importing LLVM would take longer than all else that
 a process with a warm cache does, and its linker never frees the last kilobytes of a kernel.
 Anything that this loader does not know goes to LLVM's linker.
 """
@@ -10,11 +10,11 @@ from __future__ import annotations
 import struct
 from collections.abc import Mapping, Sequence
 
-from lanewise.base.errors import CompileError
+from lanewise.base.errors import CompileError, OutOfMemoryError
 from lanewise.runtime.load import elf
 from lanewise.runtime.load.relocations import CALLEE, RELOCATIONS, SLOT, STUB_CODE, STUB_SIZE
-from lanewise.runtime.system.code_memory import RUNS_ELF, allocate_code, make_executable
-from lanewise.runtime.system.libc import address_of, symbol_address
+from lanewise.runtime.system.current import system
+from lanewise.runtime.system.libc import address_of
 
 _ARM_BRANCH_REACH = 128 << 20
 
@@ -26,7 +26,7 @@ def load(
 
     A symbol that the code lacks is looked for in `imports`, then in the process.
     """
-    if RUNS_ELF and elf.is_elf(code) and len(code) < _ARM_BRANCH_REACH:
+    if system.loads_elf and elf.is_elf(code) and len(code) < _ARM_BRANCH_REACH:
         file = elf.ObjectFile(code)
         sections = _loaded_sections(file)
         if _is_simple(file, sections):
@@ -65,8 +65,11 @@ def _link(
     for index, section in sections.items():
         starts[index] = size + -size % max(section.alignment, 64)
         size = starts[index] + section.size
-    image = allocate_code(size)
-    base = address_of(image)
+    try:
+        pages = system.allocate_pages(size)
+    except OSError as error:
+        raise OutOfMemoryError(f"out of memory for {size:,} bytes of code: {error}") from None
+    base, image = address_of(pages), memoryview(pages).cast("B")
     for index, section in sections.items():
         image[starts[index] : starts[index] + section.size] = file.content(section)
 
@@ -90,13 +93,13 @@ def _link(
             offset = starts[entry.section] + entry.offset
             patch(image, offset, base + offset, address + entry.addend)
 
-    make_executable(base, size)
+    system.make_executable(base, size)
     by_name = {symbols[number].name: address for number, address in addresses.items()}
-    return [by_name[name] for name in exports], image
+    return [by_name[name] for name in exports], pages
 
 
 def _resolve(name: str, imports: Mapping[str, int]) -> int:
-    address = imports.get(name) or symbol_address(name)
+    address = imports.get(name) or system.symbol_address(name)
     if address is None:
         raise CompileError(f"a kernel could not be linked: it calls {name}, which is missing")
     return address

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from lanewise.base.errors import CompileError
+from lanewise.runtime.system.current import system
 
 _library_numbers = itertools.count()
 
@@ -19,7 +20,7 @@ def _linker() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     # The older RuntimeDyld may place sections too far apart for Arm, and then ends the process.
-    return binding.create_lljit_compiler(use_jit_link=True)
+    return binding.create_lljit_compiler(use_jit_link=system.has_jit_link)
 
 
 def link(

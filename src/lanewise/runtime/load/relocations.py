@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from mmap import mmap
 
 from lanewise.runtime.load import elf
 
@@ -12,7 +11,7 @@ from lanewise.runtime.load import elf
 # that jumps through that word if the symbol lies outside the object.
 SYMBOL, SLOT, CALLEE = range(3)
 # Takes the image, the offset of the place in it, the place's address and the address referred to.
-Patch = Callable[[mmap, int, int, int], None]
+Patch = Callable[[memoryview, int, int, int], None]
 
 STUB_SIZE = 16  # 8 bytes of code, then the slot
 STUB_CODE = {
@@ -21,7 +20,7 @@ STUB_CODE = {
 }
 
 
-def _absolute(image: mmap, offset: int, place: int, address: int) -> None:
+def _absolute(image: memoryview, offset: int, place: int, address: int) -> None:
     struct.pack_into("<Q", image, offset, address)
 
 
@@ -31,16 +30,16 @@ def _relative(layout: str) -> Patch:
     )
 
 
-def _set_bits(image: mmap, offset: int, bits: int) -> None:
+def _set_bits(image: memoryview, offset: int, bits: int) -> None:
     (instruction,) = struct.unpack_from("<I", image, offset)
     struct.pack_into("<I", image, offset, instruction | bits)
 
 
-def _branch(image: mmap, offset: int, place: int, address: int) -> None:
+def _branch(image: memoryview, offset: int, place: int, address: int) -> None:
     _set_bits(image, offset, (address - place) >> 2 & 0x3FFFFFF)
 
 
-def _page(image: mmap, offset: int, place: int, address: int) -> None:
+def _page(image: memoryview, offset: int, place: int, address: int) -> None:
     pages = (address >> 12) - (place >> 12)
     _set_bits(image, offset, (pages & 3) << 29 | (pages >> 2 & 0x7FFFF) << 5)
 

@@ -14,6 +14,7 @@ import numpy as np
 from lanewise.runtime.cache import disk_cache, fingerprint
 from lanewise.runtime.load import loader
 from lanewise.runtime.native.pool import ThreadPool
+from lanewise.runtime.system.current import system
 from lanewise.runtime.system.libc import python_function
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.host import host_features
@@ -93,7 +94,8 @@ def _object_code(target: Target) -> bytes:
         from lanewise.codegen import machine
         from lanewise.runtime.native.source import module_text
 
-        code = machine.object_code(module_text(target.arch, target.triple), target)
+        text = module_text(target.arch, target.triple)
+        code = machine.object_code(text, target, is_absolute=not system.has_offset_table)
         disk_cache.write(key, code)
     return code
 

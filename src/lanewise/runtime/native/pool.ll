@@ -1,31 +1,14 @@
-; The thread pool. records.py describes the data and the notation.
+; The thread pool. records.py describes the data and the notation. The clock and the locks are in
+; runtime/system, a file for each system.
 ;
 ; One caller at a time owns the pool and publishes a step as its job. Each thread works through its
 ; own range of tasks from the front, then steals from the backs of the others. The caller waits
 ; only for workers that have joined, so a worker that is asleep, descheduled or lost in a fork
 ; costs nothing. A caller that finds the pool owned works alone until it is free.
 
-declare i32 @clock_gettime(i32, ptr)
-declare i32 @sched_yield()
-declare i64 @pthread_self()
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_signal(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyErr_CheckSignals()
-
-define internal i64 @now() nounwind {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $MONOTONIC_CLOCK, ptr %time)
-  %seconds = load i64, ptr %time
-  %fraction_at = getelementptr i64, ptr %time, i64 1
-  %fraction = load i64, ptr %fraction_at
-  %whole = mul i64 %seconds, 1000000000
-  %nanoseconds = add i64 %whole, %fraction
-  ret i64 %nanoseconds
-}
 
 ; Returns when `watched` may no longer hold `value`. Spins until `deadline`, then sleeps.
 define internal void @await_change(ptr %seat, ptr %watched, i64 %value, i64 %deadline,
@@ -42,7 +25,7 @@ awake:
   %gives_way = and i1 %due, %yields
   br i1 %gives_way, label %yield, label %spin
 yield:
-  call i32 @sched_yield()
+  call void @give_way()
   %yielded = call i64 @now()
   %next_yield_time = add i64 %yielded, $YIELD_EVERY_NS
   br label %round
@@ -57,18 +40,18 @@ relax:
   %keeps_on = icmp ult i64 %more_spins, 32
   br i1 %keeps_on, label %spin, label %round
 sleep:
-  call i32 @pthread_mutex_lock(ptr %seat->mutex)
+  call void @lock(ptr %seat->mutex)
   ; Either this thread sees the change, or the one that made it sees the flag.
   store atomic i64 1, ptr %seat->sleeping seq_cst, align 8
   %last_seen = load atomic i64, ptr %watched seq_cst, align 8
   %still_unchanged = icmp eq i64 %last_seen, %value
   br i1 %still_unchanged, label %wait, label %rise
 wait:
-  call i32 @pthread_cond_wait(ptr %seat->condition, ptr %seat->mutex)
+  call void @sleep_on(ptr %seat->condition, ptr %seat->mutex)
   br label %rise
 rise:
   store atomic i64 0, ptr %seat->sleeping monotonic, align 8
-  call i32 @pthread_mutex_unlock(ptr %seat->mutex)
+  call void @unlock(ptr %seat->mutex)
   br label %done
 done:
   ret void
@@ -89,10 +72,10 @@ look:
   %sleeps = icmp ne i64 %flag, 0
   br i1 %sleeps, label %signal, label %next
 signal:
-  call i32 @pthread_mutex_lock(ptr %seat->mutex)
+  call void @lock(ptr %seat->mutex)
   store atomic i64 0, ptr %seat->sleeping monotonic, align 8
-  call i32 @pthread_mutex_unlock(ptr %seat->mutex)
-  call i32 @pthread_cond_signal(ptr %seat->condition)
+  call void @unlock(ptr %seat->mutex)
+  call void @notify(ptr %seat->condition)
   br label %next
 next:
   %next_index = add i64 %index, 1
@@ -131,7 +114,7 @@ schedule:
   store i64 %later, ptr %call->next_poll
   %pool = load ptr, ptr %call->pool
   %thread_state = load ptr, ptr %call->thread_state
-  %this_thread = call i64 @pthread_self()
+  %this_thread = call i64 @current_thread()
   %main_thread = load i64, ptr %pool->main_thread
   %is_main = icmp eq i64 %this_thread, %main_thread
   %released_gil = icmp ne ptr %thread_state, null

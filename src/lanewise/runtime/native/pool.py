@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
-import mmap
-import os
 import threading
 import warnings
 
-from lanewise.base.affinity import unbound
 from lanewise.base.errors import FallbackWarning
 from lanewise.runtime.native import records
 from lanewise.runtime.native.records import POOL, SEAT, WORD
-from lanewise.runtime.system.libc import address_of, c_function
-from lanewise.runtime.system.locks import compile_lock
-
-_STACK_BYTES = 8 << 20
-_POINTER = ctypes.c_void_p
+from lanewise.runtime.system.current import system
+from lanewise.runtime.system.libc import address_of
+from lanewise.runtime.system.locks import at_fork, compile_lock
 
 
 class ThreadPool:
@@ -24,11 +18,11 @@ class ThreadPool:
 
     def __init__(self, worker_function: int) -> None:
         self._worker_function = worker_function
-        self._memory = mmap.mmap(-1, records.POOL_BYTES, mmap.MAP_PRIVATE)
-        self._words = memoryview(self._memory).cast("Q")
+        self._memory = system.allocate_pages(records.POOL_BYTES)
+        self._words = memoryview(self._memory).cast("B").cast("Q")
         self.address = address_of(self._memory)
         self._reset(threading.main_thread().ident or 0)
-        os.register_at_fork(after_in_child=self._forget_workers)
+        at_fork(after_in_child=self._forget_workers)
 
     def __getitem__(self, field: str) -> int:
         return self._words[POOL.offsets[field] // WORD]
@@ -38,49 +32,32 @@ class ThreadPool:
 
     def start_threads(self, threads: int) -> None:
         """Has `threads` threads ready, the caller among them, or as many as the system allows."""
+        refusal = None
         with compile_lock:
-            import signal  # slow to import, and a process with small calls never needs it
-
-            # A fault is for the thread that caused it, and a profiler's tick for any thread.
-            kept = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGPROF}
-            # Workers inherit this mask, so that signals reach the threads of Python.
-            blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - kept)
-            try:
-                error = 0
-                with unbound():
-                    while self["threads_started"] < threads and not error:
-                        error = self._start_worker(self["threads_started"])
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+            with system.signals_blocked(), system.unbound():
+                while self["threads_started"] < threads and refusal is None:
+                    refusal = self._start_worker(self["threads_started"])
             self["threads_asked"] = max(threads, self["threads_asked"])
-        if error:
-            message = (
-                f"only {self['threads_started']} of {threads} threads could be started: "
-                f"{os.strerror(error)}"
-            )
+        if refusal is not None:
+            started = self["threads_started"]
+            message = f"only {started} of {threads} threads could be started: {refusal}"
             warnings.warn(message, FallbackWarning, stacklevel=3)
 
-    def _start_worker(self, index: int) -> int:
+    def _start_worker(self, index: int) -> str | None:
         seat = self._prepare_seat(index)
-        thread, attributes = _POINTER(), (ctypes.c_uint64 * 16)()
-        c_function("pthread_attr_init", _POINTER)(attributes)
-        c_function("pthread_attr_setstacksize", _POINTER, ctypes.c_size_t)(attributes, _STACK_BYTES)
-        create = c_function("pthread_create", _POINTER, _POINTER, _POINTER, _POINTER)
         # Counted first: if Ctrl-C comes between, an empty seat is harmless and a shared one is not.
         self["threads_started"] = index + 1
-        error: int = create(ctypes.byref(thread), attributes, self._worker_function, seat)
-        if error:
+        refusal = system.start_thread(self._worker_function, seat, index)
+        if refusal is not None:
             self["threads_started"] = index
-        c_function("pthread_attr_destroy", _POINTER)(attributes)
-        return error
+        return refusal
 
     def _prepare_seat(self, index: int) -> int:
         start = records.SEATS_OFFSET + index * SEAT.size
         for field, value in (("sleeping", 0), ("index", index), ("pool", self.address)):
             self._words[(start + SEAT.offsets[field]) // WORD] = value
         seat = self.address + start
-        c_function("pthread_mutex_init", _POINTER, _POINTER)(seat + SEAT.offsets["mutex"], None)
-        c_function("pthread_cond_init", _POINTER, _POINTER)(seat + SEAT.offsets["condition"], None)
+        system.prepare_waiting(seat + SEAT.offsets["mutex"], seat + SEAT.offsets["condition"])
         return seat
 
     def _reset(self, main_thread: int) -> None:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lanewise.base.cpu_count import MOST_THREADS
 from lanewise.base.errors import (
     ArgumentError,
     Error,
@@ -26,6 +25,7 @@ from lanewise.runtime.native import records
 from lanewise.runtime.native.library import library
 from lanewise.runtime.native.workspace import Workspace, scratch_stride, step_threads
 from lanewise.runtime.steps import Jump, Step
+from lanewise.runtime.system.cpu_count import MOST_THREADS
 
 if TYPE_CHECKING:
     from lanewise.runtime.cache.kernel_cache import CompiledKernel

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lanewise.base.cpu_count import MOST_THREADS
+from lanewise.runtime.system.cpu_count import MOST_THREADS
 
 WORD = 8
 # Fields that different threads write lie this far apart: CPUs fetch cache lines in pairs.

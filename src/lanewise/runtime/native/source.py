@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
-import time
 from importlib.resources import files
 from string import Template
 
 from lanewise.runtime.native.records import CONSTANTS, RECORDS
+from lanewise.runtime.system.current import system
 
 # What tells the CPU that a thread is spinning.
 _RELAX = {
@@ -20,15 +20,16 @@ _FIELD = re.compile(r"(%(?:\w+_)?([a-z]+))->(\w+)")
 
 def module_text(arch: str, triple: str) -> str:
     names = ("pool", "memory", "entry", "binder", f"fp_{arch if arch in _RELAX else 'other'}")
-    lines = [line.partition(";")[0] for name in names for line in _read(name).splitlines()]
+    texts = [_read("system", system.threads_file), *(_read("native", name) for name in names)]
+    lines = [line.partition(";")[0] for text in texts for line in text.splitlines()]
     text = Template("\n".join(_with_field_addresses(lines))).substitute(
-        CONSTANTS, RELAX=_RELAX.get(arch, ""), MONOTONIC_CLOCK=time.CLOCK_MONOTONIC
+        CONSTANTS, RELAX=_RELAX.get(arch, ""), MONOTONIC_CLOCK=system.clock_number
     )
     return f'target triple = "{triple}"\n{text}'
 
 
-def _read(name: str) -> str:
-    return files("lanewise.runtime.native").joinpath(f"{name}.ll").read_text("ascii")
+def _read(package: str, name: str) -> str:
+    return files(f"lanewise.runtime.{package}").joinpath(f"{name}.ll").read_text("ascii")
 
 
 def _with_field_addresses(lines: list[str]) -> list[str]:

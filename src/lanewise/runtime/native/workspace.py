@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 
-from lanewise.base.cpu_count import MOST_THREADS
 from lanewise.base.integers import round_up
 from lanewise.base.sizes import least, most, present
 from lanewise.runtime.memory.views import Temporary, View
 from lanewise.runtime.native.records import APART
 from lanewise.runtime.steps import Jump, Step, temporary_lifetimes
+from lanewise.runtime.system.cpu_count import MOST_THREADS
 
 _PAGE = 4096
 # Many CPUs stall when a load and a recent store agree in their address within a page. So large

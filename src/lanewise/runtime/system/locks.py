@@ -2,6 +2,10 @@
 
 import os
 import threading
+from collections.abc import Callable
+
+# Windows cannot fork.
+at_fork: Callable[..., None] = getattr(os, "register_at_fork", lambda **hooks: None)
 
 # Re-entrant, since planning compiles, and a signal handler may call the library at any time.
 compile_lock = threading.RLock()
@@ -15,7 +19,7 @@ def _release_in_child() -> None:
 
 
 # A fork waits for a compile to end, so the child never inherits LLVM or a cache half changed.
-os.register_at_fork(
+at_fork(
     before=compile_lock.acquire,
     after_in_parent=compile_lock.release,
     after_in_child=_release_in_child,

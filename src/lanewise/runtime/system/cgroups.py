@@ -1,27 +1,19 @@
-"""How many threads this process should use by default."""
+"""The limits that Linux's control groups set."""
 
 from __future__ import annotations
 
 import math
 import os
-import warnings
 from collections.abc import Iterator
 
-from lanewise.base.affinity import allowed_cpus
-
-MOST_THREADS = 1024
-
-
-def default_threads(root: str = "/") -> int:
-    """LANEWISE_NUM_THREADS, or else the least of OMP_NUM_THREADS, the affinity and the quota."""
-    chosen = _variable("LANEWISE_NUM_THREADS")
-    if chosen is None:
-        limits = [len(allowed_cpus()), cgroup_quota(root), _variable("OMP_NUM_THREADS")]
-        chosen = min(limit for limit in limits if limit is not None)
-    return min(chosen, MOST_THREADS)
+# For version 2 and for version 1: the folder, the file of the limit, and that of the use.
+_MEMORY_FILES = (
+    ("sys/fs/cgroup", "memory.max", "memory.current"),
+    ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes"),
+)
 
 
-def cgroup_quota(root: str = "/") -> int | None:
+def cpu_quota(root: str) -> int | None:
     """The tightest CPU quota of this process's cgroups and their parents, rounded up."""
     quotas = []
     for folder in _cgroup_folders(root):
@@ -35,6 +27,26 @@ def cgroup_quota(root: str = "/") -> int | None:
         if quota > 0 and period > 0:
             quotas.append(math.ceil(quota / period))
     return min(quotas, default=None)
+
+
+def free_memory(root: str) -> Iterator[int]:
+    """The bytes that are left under each limit."""
+    for below, limit, use in _MEMORY_FILES:
+        folder = os.path.join(root, below)
+        try:
+            free = int(_read(f"{folder}/{limit}")) - int(_read(f"{folder}/{use}"))
+        except ValueError:  # "max", or no such file
+            continue
+        # The use includes cached files, which the kernel drops when it must.
+        yield max(free + (read_field(f"{folder}/memory.stat", "inactive_file") or 0), 0)
+
+
+def read_field(path: str, name: str) -> int | None:
+    words = _read(path).split()
+    try:
+        return int(words[words.index(name) + 1])
+    except (ValueError, IndexError):
+        return None
 
 
 def _cgroup_folders(root: str) -> Iterator[str]:
@@ -72,14 +84,3 @@ def _read(path: str) -> str:
             return os.fsdecode(file.read())
     except OSError:
         return ""
-
-
-def _variable(name: str) -> int | None:
-    text = os.environ.get(name, "").strip()
-    first = text.partition(",")[0].strip()  # OpenMP takes a count for each level of nesting
-    if first.isdecimal() and int(first) > 0:
-        return int(first)
-    if text:
-        message = f"{name} is {text!r} and is ignored; expected a positive integer"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return None
