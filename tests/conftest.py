@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import tempfile
 
@@ -21,7 +22,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     """The long runs under emulation go first, so that no worker is left alone with them."""
-    items.sort(key=lambda item: "test_other_cpus" not in item.nodeid)
+    items.sort(key=lambda item: not re.search("test_other_cpus|test_windows_python", item.nodeid))
 
 
 @pytest.fixture

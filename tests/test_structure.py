@@ -1,6 +1,7 @@
 """Rules of the source's layout that `lint-imports` does not check."""
 
 import ast
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +15,14 @@ def test_no_two_classes_share_a_name():
     trees = [ast.parse(path.read_text(encoding="utf-8")) for path in SOURCE.rglob("*.py")]
     names = Counter(n.name for tree in trees for n in tree.body if isinstance(n, ast.ClassDef))
     assert len(names) > 200 and [name for name, count in names.items() if count > 1] == []
+
+
+def test_only_one_package_knows_the_operating_system():
+    signs = r"sys\.platform\s*(==|!=|in)|os\.(name|uname|sched_|sysconf|gete?uid|register_at|O_NO)"
+    signs += r"""|pthread_|CDLL|WinDLL|MAP_PRIVATE|signal\.SIG|["']/(proc|sys)/"""
+    files = [*SOURCE.rglob("*.py"), *SOURCE.rglob("*.ll")]
+    knowing = {path.parent for path in files if re.search(signs, path.read_text(encoding="utf-8"))}
+    assert knowing == {SOURCE / "runtime" / "system"}
 
 
 def test_type_checkers_see_the_module_of_every_public_name():

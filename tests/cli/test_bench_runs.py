@@ -208,4 +208,6 @@ def test_a_terminal_gets_a_progress_bar_that_leaves_no_trace(monkeypatch, capsys
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     bench_command.run_bench(words)
     drawn = capsys.readouterr().err
-    assert "] 1/2" in drawn and drawn.endswith("\r\x1b[K")
+    *_, bar, _, blank, after = drawn.split("\r")
+    assert "] 1/2" in drawn and blank == " " * len(bar) and not after
+    assert drawn.replace("\r", "").isprintable() and drawn.isascii()  # for any console

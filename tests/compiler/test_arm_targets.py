@@ -5,12 +5,17 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.runtime.system import macos
 from lanewise.runtime.system.linux import hwcap_features
 from lanewise.targets import arm
 from lanewise.targets.host import best_name, host_target
 
 N1, SVE = 1 << 1 | 1 << 10 | 1 << 20, 1 << 22
 NEON_MATRIX, SVE_MATRIX = 1 << 13 | 1 << 14, 1 << 9 | 1 << 12
+
+
+def on_linux(*reported):
+    return arm.usable_features(hwcap_features(*reported))
 
 
 @pytest.mark.parametrize(
@@ -26,21 +31,23 @@ NEON_MATRIX, SVE_MATRIX = 1 << 13 | 1 << 14, 1 << 9 | 1 << 12
     ],
 )
 def test_linux_capabilities(hwcap, hwcap2, sve_bytes, name):
-    assert best_name("aarch64", arm.features_from_linux(hwcap, hwcap2, sve_bytes)) == name
+    assert best_name("aarch64", on_linux(hwcap, hwcap2, sve_bytes)) == name
 
 
 def test_macos_capabilities(monkeypatch):
     present = {"hw.optional.arm.FEAT_DotProd", "hw.optional.arm.FEAT_FP16"}
-    monkeypatch.setattr(arm, "sysctl", lambda name: int(name in present))
-    monkeypatch.setattr(arm.sys, "platform", "darwin")
+    monkeypatch.setattr(macos, "_sysctl", lambda name: int(name in present))
+    monkeypatch.setattr(arm, "system", macos.MacOS())
     assert best_name("aarch64", arm.host_features()) == "neon+dotprod+fp16"
 
 
 @pytest.mark.parametrize("has_lse", [False, True])
 def test_atomics_are_detected_and_change_no_name(has_lse, monkeypatch):
-    monkeypatch.setattr(arm, "sysctl", lambda name: has_lse and name == "hw.optional.arm.FEAT_LSE")
-    monkeypatch.setattr(arm.sys, "platform", "darwin")
-    for features in (arm.features_from_linux(1 << 1 | has_lse << 8, 0, 0), arm.host_features()):
+    monkeypatch.setattr(
+        macos, "_sysctl", lambda name: has_lse and name == "hw.optional.arm.FEAT_LSE"
+    )
+    monkeypatch.setattr(arm, "system", macos.MacOS())
+    for features in (on_linux(1 << 1 | has_lse << 8, 0, 0), arm.host_features()):
         assert ("lse" in features) == has_lse
         assert best_name("aarch64", features) == "neon"
 

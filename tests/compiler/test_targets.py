@@ -1,6 +1,5 @@
 """Targets by name, and detection of the host."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -13,8 +12,8 @@ from lanewise.base.errors import ArgumentError
 from lanewise.codegen.machine import object_code
 from lanewise.codegen.pipeline import lower
 from lanewise.ir.types import F32
+from lanewise.runtime.system.linux import Linux
 from lanewise.targets import x86
-from lanewise.targets.caches import sizes_under
 from lanewise.targets.host import best_name, host_features, host_target, runs_here
 from lanewise.targets.table import host_arch, target_named
 from support.kernels import vector_kernel
@@ -23,16 +22,19 @@ from support.processes import run_python
 on_x86 = pytest.mark.skipif(host_arch() != "x86_64", reason="the host is not x86-64")
 
 
-def pretend_cpu(monkeypatch, present, usable, signature=0):
-    def cpuid(leaf):
-        words = [signature, 0, 0, 0, 0, 0, 0, 0]
-        for (own_leaf, register), bits in x86._CPUID_BITS.items():
-            for bit, name in bits.items() if own_leaf == leaf else ():
+def pretend_cpu(monkeypatch, present, state=0xE7, signature=0):
+    """`state` is XCR0, or None where the system has not switched XSAVE on."""
+
+    def cpuid(leaf, subleaf):
+        words = [{(1, 0): signature, (7, 0): 1}.get((leaf, subleaf), 0), 0, 0, 0]
+        words[2] = (leaf == 1 and state is not None) << 27
+        for (*place, register), bits in x86._CPUID_BITS.items():
+            for bit, name in bits.items() if place == [leaf, subleaf] else ():
                 words[register] |= (name in present) << bit
-                words[4 + register] |= (name in usable) << bit
         return words
 
-    monkeypatch.setattr(x86, "_cpuid", cpuid)
+    monkeypatch.setattr(x86, "cpuid", cpuid)
+    monkeypatch.setattr(x86, "saved_state", lambda: state | 0)
 
 
 @pytest.mark.core
@@ -48,17 +50,20 @@ def test_the_variable_may_name_the_host():
 
 
 @on_x86
+@pytest.mark.core
 def test_features_agree_with_llvms_own_detection():
     by_llvm = {name for name, on in binding.get_host_cpu_features().items() if on}
     known = set().union(*x86.NAMES.values())
-    assert host_features() & known <= by_llvm
-    if "GLIBC_TUNABLES" not in os.environ:  # which can switch features off
-        assert by_llvm & known <= host_features()
+    assert host_features() & known == by_llvm & known
 
 
-def test_avx512_that_the_system_has_off_gives_avx2(monkeypatch):
-    pretend_cpu(monkeypatch, x86.NAMES["avx512_bf16"], usable=x86.NAMES["avx2"])
-    assert best_name("x86_64", x86.host_features()) == "avx2"
+@pytest.mark.parametrize(
+    ("state", "name"),
+    [(0xE7, "avx512_bf16"), (0x67, "avx2"), (7, "avx2"), (3, "sse41"), (None, "sse41")],
+)
+def test_registers_that_the_system_does_not_save_are_not_used(monkeypatch, state, name):
+    pretend_cpu(monkeypatch, x86.NAMES["avx512_bf16"], state)
+    assert best_name("x86_64", x86.host_features()) == name
 
 
 @pytest.mark.parametrize("name", x86.NAMES)
@@ -105,7 +110,7 @@ def test_an_unknown_name_is_refused(name, expected):
     ],
 )
 def test_each_cpu_gets_a_tuning_that_llvm_knows(monkeypatch, capfd, signature, name, further, tune):
-    pretend_cpu(monkeypatch, (), (), signature)
+    pretend_cpu(monkeypatch, (), signature=signature)
     assert x86.host_tuning(x86.NAMES[name] | set(further)) == tune
     target = replace(target_named(name), tune=tune)
     kernel = vector_kernel(lambda x: [x * x], [F32.with_lanes(16)])
@@ -116,10 +121,10 @@ def test_each_cpu_gets_a_tuning_that_llvm_knows(monkeypatch, capfd, signature, n
 def test_cache_sizes_are_read_by_level(tmp_path):
     caches = ["1 Data 48K", "1 Instruction 32K", "2 Unified 2048K", "3 Unified unknown"]
     for entry, cache in enumerate(caches):
-        (tmp_path / f"index{entry}").mkdir()
+        (folder := tmp_path / f"sys/devices/system/cpu/cpu0/cache/index{entry}").mkdir(parents=True)
         for name, text in zip(("level", "type", "size"), cache.split(), strict=True):
-            (tmp_path / f"index{entry}" / name).write_text(text + "\n")
-    assert sizes_under(str(tmp_path)) == [48 << 10, 2 << 20, 0]
+            (folder / name).write_text(text + "\n")
+    assert Linux(str(tmp_path)).cache_sizes() == [48 << 10, 2 << 20, 0]
 
 
 @on_x86

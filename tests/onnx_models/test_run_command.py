@@ -8,8 +8,10 @@ import numpy as np
 import onnx
 import pytest
 
+from lanewise.cli import array_files
 from support.command import command
 from support.onnx_models import assert_close, build, floats, reference
+from support.systems import WINDOWS, needs_links, posix_only
 
 
 @pytest.fixture
@@ -70,7 +72,7 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-@pytest.mark.parametrize("link", [None, os.symlink, os.link])
+@pytest.mark.parametrize("link", [None, pytest.param(os.symlink, marks=needs_links), os.link])
 @pytest.mark.parametrize(
     ("name", "role"),
     [("model.onnx", "the model,"), ("weights.bin", "external data"), ("in.npz", "of inputs")],
@@ -143,6 +145,36 @@ def test_a_closed_pipe_does_not_lose_the_outputs(path, unbuffered):
         assert outputs["file"].shape == (1, 32)
 
 
+def test_names_that_the_console_cannot_show(tmp_path):
+    model = build("g (float[2, 3] x) => (float[2, 3] y) { y = Relu(x) }")
+    model.graph.output[0].name = model.graph.node[0].output[0] = "résumé 模型"
+    (home := tmp_path / "Zoë's 模型").mkdir()
+    (home / "a model.onnx").write_bytes(model.SerializeToString())
+    np.savez(home / "in.npz", x=floats(2, 3))
+
+    def run(*words):
+        words = [sys.executable, "-m", "lanewise", "run", *words]
+        environment = os.environ | {"PYTHONIOENCODING": "cp437", "LANEWISE_VERBOSE": "all"}
+        return subprocess.run(words, capture_output=True, encoding="cp437", env=environment)
+
+    done = run(home / "a model.onnx", home / "in.npz", "-o", home / "sortie é.npz", "--profile")
+    assert done.returncode == 0 and r"output résumé \u6a21\u578b: float32" in done.stdout
+    with np.load(home / "sortie é.npz") as outputs:
+        np.testing.assert_array_equal(outputs["résumé 模型"], np.maximum(floats(2, 3), 0))
+    done = run(home / "absent.onnx")
+    assert done.returncode == 1 and "Zoë" in done.stderr and done.stderr.count("\n") == 1
+
+
+@pytest.mark.skipif(not WINDOWS, reason="only Windows keeps an open file from being replaced")
+def test_an_output_that_is_open_elsewhere_stays_whole(folder, monkeypatch):
+    monkeypatch.setattr(array_files, "_PATIENCE_SECONDS", 0)
+    before = contents(folder)
+    with np.load(folder / "in.npz"):
+        assert "open in another program" in refusal(folder / "model.onnx", "-o", folder / "in.npz")
+    assert contents(folder) == before
+
+
+@posix_only
 def test_files_may_be_pipes_and_devices(folder):
     reading, writing = os.pipe()
     os.write(writing, (folder / "in.npz").read_bytes())

@@ -185,7 +185,7 @@ def test_a_warm_up_covers_images_and_shows_its_progress_on_a_terminal(monkeypatc
     model = load(pictures())
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     model.warm_up(h=(12, 40), w=24)
-    assert "planning [" in terminal.getvalue() and terminal.getvalue().endswith("\r\x1b[K")
+    assert "planning [" in terminal.getvalue() and terminal.getvalue().split("\r")[-2].isspace()
     monkeypatch.setattr(sys, "stderr", log := io.StringIO())
     model.warm_up(h=(12, 40), w=(20, 28))
     assert log.getvalue() == ""

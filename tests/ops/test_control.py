@@ -124,14 +124,15 @@ def test_a_profile_sums_the_rounds():
 @pytest.mark.parametrize("body", ["s", "s + 1"])
 def test_ctrl_c_ends_an_endless_loop(body):
     code = f"""
-        import os, signal, threading
+        import signal, threading
         import numpy as np
         import lanewise as lw
+        from support.systems import press_ctrl_c
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         endless = lw.while_loop.prepare(lambda s: True, lambda s: {body}, np.ones(3))
         try:
-            threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+            threading.Timer(0.3, press_ctrl_c).start()
             endless.run()
         except KeyboardInterrupt:
             print(lw.sum(np.ones(3)))

@@ -16,7 +16,7 @@ import os, threading
 os.sched_setaffinity(0, {allowed})
 {before}
 import numpy as np, lanewise as lw
-from lanewise.runtime.system.cpu_count import cgroup_quota
+from lanewise.runtime.system.current import system
 from lanewise.runtime.native.library import library
 from lanewise.targets.options import current_options
 {after}
@@ -27,7 +27,7 @@ def start():
     (worker,) = set(os.listdir("/proc/self/task")) - tasks
     assert os.sched_getaffinity(0) == own
     cpus = os.sched_getaffinity(int(worker))
-    assert current_options().threads == min(len(cpus), cgroup_quota() or 2)
+    assert current_options().threads == min(len(cpus), system.cpu_quota() or 2)
     print(sorted(cpus))
 threading.Thread(target=start).start()
 """

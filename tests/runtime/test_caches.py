@@ -18,6 +18,7 @@ from lanewise.runtime.native.library import library
 from lanewise.targets.host import host_target
 from support.processes import finish, start_python
 from support.steps import Scale, scale_executable
+from support.systems import posix_only
 
 X = np.arange(4, dtype=np.float32)
 
@@ -39,8 +40,13 @@ def run_anew(factor=3.0):
     return stats().compiled - before.compiled, stats().loaded - before.loaded
 
 
-def test_a_kernel_is_compiled_once_and_kept_privately(folder):
+def test_a_kernel_is_compiled_once(folder):
     assert [run_anew(), run_anew(), run_anew(4.0)] == [(1, 0), (0, 1), (1, 0)]
+
+
+@posix_only
+def test_kernels_are_kept_privately(folder):
+    run_anew(), run_anew(4.0)
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert [stat.S_IMODE(file.stat().st_mode) for file in folder.iterdir()] == [0o600] * 2
 
@@ -68,10 +74,10 @@ def replace_by_a_pipe(entry):
         lambda entry: os.truncate(entry, 0),
         lambda entry: os.truncate(entry, entry.stat().st_size - 1),
         lambda entry: entry.write_bytes(b"someone else's file" * 100),
-        lambda entry: entry.chmod(0o666),
+        pytest.param(lambda entry: entry.chmod(0o666), marks=posix_only),
         flip_a_bit,
         replace_by_another_entry,
-        replace_by_a_pipe,
+        pytest.param(replace_by_a_pipe, marks=posix_only),
     ],
 )
 def test_a_damaged_or_foreign_entry_is_rebuilt(folder, damage):
@@ -80,6 +86,7 @@ def test_a_damaged_or_foreign_entry_is_rebuilt(folder, damage):
     assert [run_anew(), run_anew()] == [(1, 0), (0, 1)]
 
 
+@posix_only
 def test_another_user_s_entry_is_not_run(folder, monkeypatch):
     run_anew()
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
@@ -109,6 +116,14 @@ def test_any_change_of_the_source_changes_its_digest(tmp_path):
     assert len(set(digests)) == 4
     (tmp_path / "a.py").touch()
     assert fingerprint.source_digest(str(tmp_path)) == digests[-1]
+
+
+def test_the_digest_reads_past_the_end_of_file_mark_of_windows(tmp_path):
+    digests = set()
+    for content in (b"\x1a1", b"\x1a2"):
+        (tmp_path / "a.pyc").write_bytes(content)
+        digests.add(fingerprint.source_digest(str(tmp_path)))
+    assert len(digests) == 2
 
 
 def test_keys_tell_specs_and_targets_apart():
@@ -144,6 +159,7 @@ def test_the_cache_can_be_switched_off(folder, monkeypatch, capsys):
     assert "is off" in capsys.readouterr().out
 
 
+@posix_only
 def test_the_default_folder_is_the_user_s(monkeypatch, tmp_path):
     monkeypatch.delenv("LANEWISE_CACHE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -162,6 +178,7 @@ def test_the_size_on_disk_is_bounded_and_the_oldest_go_first(folder, monkeypatch
     assert disk_cache.read("199") == bytes(20_000)
 
 
+@posix_only
 def test_a_process_killed_while_it_writes_leaves_no_entry(folder):
     code = """
         import resource, signal

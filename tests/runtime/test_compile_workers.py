@@ -1,6 +1,6 @@
 """Compiling many kernels with the help of worker processes."""
 
-import os
+import shutil
 import subprocess
 import sys
 
@@ -11,9 +11,11 @@ import lanewise as lw
 from lanewise.dispatch import cache
 from lanewise.runtime.cache import batch, fingerprint, kernel_cache, machine_code, workers
 from lanewise.runtime.native.library import library
+from lanewise.runtime.system.current import system
 from lanewise.targets.host import host_target
 from support.processes import run_python
 from support.steps import Scale
+from support.systems import open_descriptors
 
 COUNT = 18
 ARRAYS = [np.arange(40 + i, dtype=np.int32) for i in range(COUNT)]
@@ -55,7 +57,7 @@ def started(monkeypatch, specs):
     library()
     monkeypatch.setenv("LANEWISE_CACHE_DIR", "off")
     monkeypatch.setattr(subprocess, "Popen", Recorded)
-    monkeypatch.setattr(batch, "allowed_cpus", lambda: set(range(4)))
+    monkeypatch.setattr(system, "allowed_cpus", lambda: set(range(4)))
     forget()
     with lw.options(threads=4):
         yield processes
@@ -117,10 +119,15 @@ def test_threads_and_the_amount_of_work_bound_the_workers(threads, count, expect
     assert len(started) == expected
 
 
+_TAKES_WORK = (
+    "import os, sys, time; sys.path[:] = sys.argv[2:]; "
+    "from lanewise.runtime.system.current import system; "
+    "os.read(system.received(int(sys.argv[1])), 20)"
+)
 FAULTS = {
     "dies at once": "raise SystemExit(1)",
-    "dies with work": "import os, sys; os.read(int(sys.argv[1]), 20); os.kill(os.getpid(), 9)",
-    "hangs with work": "import os, sys, time; os.read(int(sys.argv[1]), 20); time.sleep(600)",
+    "dies with work": f"{_TAKES_WORK}; os.kill(os.getpid(), 9)",
+    "hangs with work": f"{_TAKES_WORK}; time.sleep(600)",
     "prints": "print('a greeting')",
 }
 
@@ -135,7 +142,7 @@ def test_a_faulty_worker_costs_only_time(fault, started, monkeypatch):
 
 @pytest.mark.parametrize("name", ["python-that-is-missing", "application"])
 def test_without_an_interpreter_this_process_compiles_all(name, started, monkeypatch, tmp_path):
-    (tmp_path / "application").symlink_to(sys.executable)
+    shutil.copy(sys.executable, tmp_path / "application")
     monkeypatch.setattr(sys, "executable", str(tmp_path / name))
     check_many_kernels()
     assert not started
@@ -159,11 +166,11 @@ def test_an_interruption_leaves_nothing_behind(error, specs, started):
     def interrupt(done, total):
         raise error
 
-    descriptors = len(os.listdir("/dev/fd"))
+    descriptors = open_descriptors()
     with pytest.raises(error):
         batch.compile_all(specs, host_target(), 4, interrupt)
     assert [process.returncode is None for process in started] == [False] * 2
-    assert len(os.listdir("/dev/fd")) == descriptors
+    assert open_descriptors() == descriptors
     check_many_kernels()
 
 
@@ -179,4 +186,4 @@ def test_a_warm_start_imports_no_workers(tmp_path):
         print("lanewise.runtime.cache.workers" in sys.modules)
     """
     outputs = [run_python(code, LANEWISE_CACHE_DIR=tmp_path) for _ in range(2)]
-    assert outputs == [str(len(batch.allowed_cpus()) > 1), "False"]
+    assert outputs == [str(len(system.allowed_cpus()) > 1), "False"]

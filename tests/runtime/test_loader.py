@@ -7,6 +7,7 @@ import pytest
 from lanewise.base.errors import CompileError
 from lanewise.codegen.machine import object_code
 from lanewise.runtime.load import loader, orc
+from lanewise.runtime.system.current import system
 from lanewise.targets.table import target_named
 from support.processes import run_python
 
@@ -16,13 +17,13 @@ MODULE = """
 @halves = private constant [2 x i16] [i16 10, i16 20]
 @words = private constant [2 x i32] [i32 100, i32 200]
 @outside = external global i64
-declare i64 @labs(i64)
+declare i64 @llabs(i64)
 define i64 @probe(i64 %x) nounwind {
   %byte = load volatile i8, ptr getelementptr (i8, ptr @bytes, i64 1)
   %half = load volatile i16, ptr getelementptr (i16, ptr @halves, i64 1)
   %word = load volatile i32, ptr getelementptr (i32, ptr @words, i64 1)
   %imported = load i64, ptr @outside
-  %size = call i64 @labs(i64 %x) nobuiltin
+  %size = call i64 @llabs(i64 %x) nobuiltin
   %a = zext i8 %byte to i64
   %b = zext i16 %half to i64
   %c = zext i32 %word to i64
@@ -45,7 +46,9 @@ PROBE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 def compiled(text):
     target = target_named("generic")
-    return object_code(f'target triple = "{target.triple}"\n{text}', target)
+    return object_code(
+        f'target triple = "{target.triple}"\n{text}', target, not system.has_offset_table
+    )
 
 
 @pytest.mark.core

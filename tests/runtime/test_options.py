@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from lanewise.base import cpu_count
 from lanewise.base.errors import ArgumentError, DTypeError
+from lanewise.runtime.system import cpu_count
+from lanewise.runtime.system.linux import Linux
 from lanewise.targets.options import configure, current_options, options
 from support.processes import run_python
+from support.systems import linux_only
 
 
 def test_blocks_nest_and_end_even_on_an_error():
@@ -87,6 +89,7 @@ def v1_quota(folder, quota):
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
     """Makes the files of a machine with 64 visible CPUs, and gives its default thread count."""
+    monkeypatch.setattr(cpu_count, "system", Linux(str(tmp_path)))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.delenv("LANEWISE_NUM_THREADS", raising=False)
@@ -97,7 +100,7 @@ def machine(monkeypatch, tmp_path):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
-        return cpu_count.default_threads(str(tmp_path))
+        return cpu_count.default_threads()
 
     return threads
 
@@ -120,6 +123,7 @@ def machine(monkeypatch, tmp_path):
         ("", "", {}, 64),
     ],
 )
+@linux_only
 def test_the_default_respects_cgroup_quotas(machine, group, mounts, limits, expected):
     assert machine(group, mounts, limits) == expected
 
@@ -133,6 +137,17 @@ def test_the_default_respects_the_variables(machine, monkeypatch):
     monkeypatch.setenv("LANEWISE_NUM_THREADS", "many")
     with pytest.warns(RuntimeWarning, match="LANEWISE_NUM_THREADS is 'many'"):
         assert machine() == 2
+
+
+def test_available_memory_respects_a_cgroup_s_limit(tmp_path):
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/meminfo").write_text("MemTotal: 900 kB\nMemAvailable: 800 kB\n")
+    (group := tmp_path / "sys/fs/cgroup").mkdir(parents=True)
+    (group / "memory.current").write_text("3000\n")
+    (group / "memory.stat").write_text("anon 2500\ninactive_file 500\n")
+    for limit, expected in [("max", 800 << 10), ("10000", 7500), ("9000000", 800 << 10)]:
+        (group / "memory.max").write_text(f"{limit}\n")
+        assert Linux(str(tmp_path)).available_memory() == expected
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

@@ -1,12 +1,9 @@
 """Signals, forks, exits and limits, each in a process of its own."""
 
-import sys
-
 import pytest
 
 from support.processes import run_python
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc or sets Linux limits")
+from support.systems import linux_only, needs_fork
 
 PRELUDE = """
         import os, signal, threading, time
@@ -23,12 +20,14 @@ PRELUDE = """
 
 def test_ctrl_c_ends_a_long_call_within_a_second_of_work():
     code = """
+        from support.systems import press_ctrl_c
+
         def interrupt_once_running(counts):
             global sent_at
             while not counts.any():
                 time.sleep(0.01)
             sent_at = time.process_time()
-            os.kill(os.getpid(), signal.SIGINT)
+            press_ctrl_c()
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         for tasks, threads, steps in [(2000, 1, 1), (2000, 2, 1), (1, 1, 2000)]:
@@ -44,6 +43,7 @@ def test_ctrl_c_ends_a_long_call_within_a_second_of_work():
     assert run_python(PRELUDE + code).split() == ["True"] * 9
 
 
+@needs_fork
 def test_a_signal_handler_may_call_the_library_or_fork():
     code = """
         from lanewise.base.errors import Error
@@ -69,6 +69,7 @@ def test_a_signal_handler_may_call_the_library_or_fork():
     assert run_python(PRELUDE + code) == "True 0"
 
 
+@needs_fork
 def test_fork_from_any_thread_while_others_compile_and_run():
     code = """
         x, done, codes = np.ones(8, np.float32), threading.Event(), []

@@ -12,6 +12,7 @@ import pytest
 
 import lanewise as lw
 from support.processes import finish, run_python, start_python
+from support.systems import linux_only, needs_fork
 
 PRELUDE = """
         import os, signal, sys, threading, time
@@ -44,6 +45,7 @@ def test_eight_threads_share_one_constant():
     assert run_python(PRELUDE + code) == "True"
 
 
+@needs_fork
 def test_a_threaded_matmul_before_and_after_a_fork():
     code = """
         lw.configure(threads=3)
@@ -57,6 +59,7 @@ def test_a_threaded_matmul_before_and_after_a_fork():
     assert run_python(PRELUDE + code) == "True 0"
 
 
+@needs_fork
 def test_forks_while_another_thread_makes_the_first_call():
     code = """
         first = threading.Thread(target=lambda: lw.matmul(a, a))
@@ -84,12 +87,14 @@ def test_spawned_processes_take_operations_and_constants():
 
 def test_ctrl_c_ends_a_huge_matmul():
     code = """
+        from support.systems import press_ctrl_c
+
         def interrupt_once_running():
             global sent_at
             while not out[0, 0].any():
                 time.sleep(0.01)
             sent_at = time.process_time()
-            os.kill(os.getpid(), signal.SIGINT)
+            press_ctrl_c()
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         lw.configure(threads=2)
@@ -117,7 +122,7 @@ def test_six_processes_fill_one_cache_and_a_truncated_entry_is_rebuilt(tmp_path)
 
     for process in [start() for _ in range(6)]:
         finish(process)
-    warm = f"0 {sys.platform != 'linux'}"
+    warm = f"0 {sys.platform not in ('linux', 'win32')}"
     assert finish(start()) == warm
     entries = list(tmp_path.iterdir())
     for entry in entries:
@@ -126,7 +131,7 @@ def test_six_processes_fill_one_cache_and_a_truncated_entry_is_rebuilt(tmp_path)
     assert finish(start()) == warm
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@linux_only
 def test_no_page_is_both_writable_and_executable():
     code = """
         def mappings(rights):

@@ -1,15 +1,14 @@
 """Operands that catch a kernel which strays: guard pages and awkward strides."""
 
-import ctypes
 import mmap
 import os
 
 import numpy as np
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+from support.systems import guard_page
+
 # qemu faults, wrongly, on the lanes that an AVX2 masked load leaves out. Writes are still caught.
-_GUARD = mmap.PROT_READ if os.environ.get("LANEWISE_TEST_EMULATES") == "avx2" else 0
+_IS_READABLE = os.environ.get("LANEWISE_TEST_EMULATES") == "avx2"
 
 
 def guarded(array, at_end=True):
@@ -19,8 +18,7 @@ def guarded(array, at_end=True):
     inner = -(-max(array.nbytes, 1) // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     for offset in (0, page + inner):
-        if _libc.mprotect(memory.ctypes.data + offset, page, _GUARD):
-            raise OSError(ctypes.get_errno(), "mprotect failed")
+        guard_page(memory.ctypes.data + offset, _IS_READABLE)
     start = page + inner - array.nbytes if at_end else page
     copy = np.ndarray(array.shape, array.dtype, memory, start)
     copy[...] = array

@@ -1,6 +1,5 @@
 """Draws the machine that a property test runs on."""
 
-import mmap
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,6 +7,7 @@ import pytest
 
 import lanewise as lw
 from support.emulation import emulated_targets
+from support.systems import sparse_memory
 from support.targets import HOST, RUNNABLE
 
 LENGTHS = [
@@ -43,8 +43,7 @@ def far_apart(array, axis=0):
     """A copy, in a mapping that is otherwise untouched, with over 2**31 bytes between the
     entries along `axis`."""
     moved, stride = np.moveaxis(array, axis, 0), 2**31 + 4096
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0)
-    memory = mmap.mmap(-1, stride * (len(moved) - 1) + moved[0].nbytes, flags)
+    memory = sparse_memory(stride * (len(moved) - 1) + moved[0].nbytes)
     strides = (stride, *np.empty(moved.shape[1:], array.dtype).strides)
     copy = np.ndarray(moved.shape, array.dtype, memory, 0, strides)
     copy[...] = moved

@@ -1,13 +1,12 @@
 """Inputs of the kinds that broke other libraries, and matmul's promises."""
 
-import mmap
-
 import numpy as np
 import pytest
 
 import lanewise as lw
 from support.arrays import guarded, random_array
 from support.products import BF16, assert_product_close, reference_matmul
+from support.systems import sparse_memory
 from support.targets import RUNNABLE
 
 
@@ -88,7 +87,7 @@ def test_nothing_is_touched_past_the_end(target):
 
 
 def test_rows_more_than_two_gigabytes_apart():
-    memory = mmap.mmap(-1, 8 << 30, mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0x4000))
+    memory = sparse_memory(8 << 30)
     a, b, out = (
         np.ndarray(shape, "f4", memory, offset, (2**31 + 4096, 4))
         for shape, offset in [((4, 4), 0), ((4, 40), 512), ((4, 40), 1024)]

@@ -23,7 +23,7 @@ def module_text(arch: str, triple: str) -> str:
     texts = [_read("system", system.threads_file), *(_read("native", name) for name in names)]
     lines = [line.partition(";")[0] for text in texts for line in text.splitlines()]
     text = Template("\n".join(_with_field_addresses(lines))).substitute(
-        CONSTANTS, RELAX=_RELAX.get(arch, ""), MONOTONIC_CLOCK=system.clock_number
+        CONSTANTS, RELAX=_RELAX.get(arch, ""), **system.threads_constants()
     )
     return f'target triple = "{triple}"\n{text}'
 

@@ -74,7 +74,10 @@ class System(ABC):
     # Threads and signals
 
     threads_file: str  # the .ll file with the native runtime's clock, locks and waiting
-    clock_number = 0  # of the monotonic clock, where clocks have numbers
+
+    def threads_constants(self) -> dict[str, int]:
+        """What that file spells as `$NAME`."""
+        return {}
 
     @abstractmethod
     def prepare_waiting(self, lock: int, condition: int) -> None:

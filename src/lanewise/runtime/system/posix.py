@@ -26,7 +26,6 @@ def _c_function(name: str, *parameters: Any) -> Any:
 
 class Posix(System):
     threads_file = "posix"
-    clock_number = time.CLOCK_MONOTONIC
     _caches = "~/.cache"
 
     def machine(self) -> str:
@@ -57,6 +56,9 @@ class Posix(System):
             return ctypes.cast(_c_function(name), _POINTER).value
         except AttributeError:
             return None
+
+    def threads_constants(self) -> dict[str, int]:
+        return {"MONOTONIC_CLOCK": time.CLOCK_MONOTONIC}
 
     def prepare_waiting(self, lock: int, condition: int) -> None:
         _c_function("pthread_mutex_init", _POINTER, _POINTER)(lock, None)
