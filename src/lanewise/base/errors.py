@@ -8,6 +8,7 @@ __all__ = [
     "FallbackWarning",
     "IndexRangeError",
     "OutOfMemoryError",
+    "PerformanceWarning",
     "ShapeError",
     "TraceError",
     "UnsupportedError",
@@ -52,3 +53,7 @@ class OutOfMemoryError(Error, MemoryError):
 
 class FallbackWarning(RuntimeWarning):
     """A faster way failed, and a slower one that gives the same result took over."""
+
+
+class PerformanceWarning(UserWarning):
+    """A jit function gives the right result, but far more slowly than it could."""
