@@ -41,12 +41,15 @@ class NodeKind(Enum):
     TRANSPOSE = "transpose"  # the axes
     SLICE = "slice"  # (start, step) for each axis
     BROADCAST = "broadcast"
+    RESTRIDE = "restride"  # for each axis, the input's axes that a step along it advances
     CONCATENATE = "concatenate"  # the axis
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and nodes are hashed often
 
 
-VIEWS = frozenset({NodeKind.RESHAPE, NodeKind.TRANSPOSE, NodeKind.SLICE, NodeKind.BROADCAST})
+VIEWS = frozenset(
+    {NodeKind.RESHAPE, NodeKind.TRANSPOSE, NodeKind.SLICE, NodeKind.BROADCAST, NodeKind.RESTRIDE}
+)
 _FIXED = frozenset({NodeKind.CONSTANT, NodeKind.LITERAL, NodeKind.SIZE, NodeKind.IOTA})
 _is_constant = attrgetter("is_constant")
 

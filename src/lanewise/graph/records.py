@@ -44,6 +44,12 @@ class Matmul(Fusible):
         return 2 * math.prod(self.shape) * self.depth
 
 
+class IntegerMatmul(Matmul):
+    """Both inputs have its `dtype`, int32 or int64, in which the sums wrap."""
+
+    name: ClassVar[str] = "integer_matmul"
+
+
 @dataclass(frozen=True)
 class Reduce(Fusible):
     """`kind` over `axes` of `pre(*inputs)`. The inputs broadcast to `full_shape`.

@@ -139,6 +139,12 @@ def sliced_along(node: Node, axis: int, part: slice) -> Node:
     return sliced(node, spans)
 
 
+def restrided(node: Node, shape: Shape, moves: Sequence[tuple[int, ...]]) -> Node:
+    """A view in which a step along axis `i` is one along each of the axes `moves[i]`, as in a
+    diagonal or in sliding windows. The caller keeps `shape` within the node."""
+    return current_graph().add(NodeKind.RESTRIDE, (node,), shape, node.dtype, tuple(moves))
+
+
 def expanded_index(key: Any, rank: int) -> list[Any]:
     """The entries of a subscript, with a slice for each axis that it leaves out."""
     entries = list(key) if isinstance(key, tuple) else [key]

@@ -23,6 +23,7 @@ from lanewise.ops import reduce
 from lanewise.ops.activations import DERIVATIVES_FROM_OUTPUT
 from lanewise.ops.derivatives import CHOOSERS
 from lanewise.ops.expressions import convert, literal, literal_value
+from lanewise.ops.diagonals import restrided_back
 from lanewise.ops.rules import (
     DECOMPOSITIONS,
     DERIVATIVES,
@@ -152,6 +153,8 @@ def _rearranged_back(node: Node, g: Tensor) -> Sequence[Any]:
     if node.kind is NodeKind.CONCATENATE:
         cuts = list(accumulate(part.shape[node.attr] for part in node.inputs[:-1]))
         return np.split(g, cuts, node.attr)
+    if node.kind is NodeKind.RESTRIDE:
+        return [restrided_back(node, g)]
     walks = zip(node.attr, node.shape, strict=True)
     spans = [Span(start, size, step) for (start, step), size in walks]
     return [Tensor(shaping.replaced(_zeros(shape, g), spans, g.node))]

@@ -10,7 +10,9 @@ import numpy as np
 from lanewise.base.errors import ShapeError
 from lanewise.base.frozen import dataclass
 from lanewise.graph import shaping
-from lanewise.graph.records import Matmul
+from lanewise.graph.dtypes import BOOL, INT32, INT64, is_float
+from lanewise.graph.nodes import DType
+from lanewise.graph.records import IntegerMatmul, Matmul
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.products import (
     Contraction,
@@ -18,12 +20,15 @@ from lanewise.ops.products import (
     accumulator_dtype,
     dequantized_product,
     finished,
+    is_multiplied_as_is,
     natural_dtype,
     ones,
 )
+from lanewise.ops.promotion import common_type
 from lanewise.ops.public import operation
-from lanewise.ops.rules import apply, gradient
-from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.ops.quantized import Quantized
+from lanewise.ops.rules import apply, decomposition, gradient
+from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Shape
 
 __all__ = ["matmul"]
@@ -75,6 +80,55 @@ def _check_shapes(a: Factor, b: Factor) -> None:
     b.check_summed_axes([summed])
 
 
+def _for_tiles(x: Tensor, dtype: DType) -> Tensor:
+    """An operand of a product of type `dtype`, in a type that the kernels for floats take."""
+    if x.dtype == BOOL:
+        return elementwise("promote", x, dtype="u1")
+    return x if is_float(x.dtype) or x.itemsize == 1 else x.astype(dtype)
+
+
+def _raw_product(a: Tensor, b: Tensor, multiply: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """`multiply`, which takes matrices, with the ranks of `np.matmul`."""
+    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
+    product = multiply(a if rows else a[None], b if columns else b[:, None])
+    return product.reshape(product.shape[:-2] + rows + columns)
+
+
+def _wrapping_product(a: Tensor, b: Tensor) -> Tensor:
+    batch = _batch(a.shape, b.shape)
+    inputs = (Tensor(shaping.broadcast(x.node, batch + x.shape[-2:])) for x in (a, b))
+    return apply(IntegerMatmul((*batch, a.shape[-2], b.shape[-1]), a.dtype, a.shape[-1]), *inputs)
+
+
+@decomposition(IntegerMatmul)
+def _by_reduction(node: IntegerMatmul, a: Tensor, b: Tensor) -> Any:
+    return (a[..., None] * b[..., None, :, :]).sum(-2, dtype=node.dtype)
+
+
+def numpy_product(a: Tensor, b: Tensor) -> Any:
+    """`a @ b` in the type that NumPy gives, in which integers wrap."""
+    _check_shapes(Factor("a", a), Factor("b", b))
+    dtype = common_type(a.dtype, b.dtype)
+    if is_float(dtype):
+        return matmul(_for_tiles(a, dtype), _for_tiles(b, dtype))
+    if a.itemsize == b.itemsize == 1 and (dtype != BOOL or a.shape[-1] < 1 << 32):
+        return matmul(_for_tiles(a, dtype), _for_tiles(b, dtype)).astype(dtype)
+    # The low bits of a sum of products depend neither on the higher ones nor on signs.
+    summed = INT64 if dtype.itemsize == 8 or dtype == BOOL else INT32
+    a, b = (_as_integers(x, summed) for x in (a, b))
+    return _raw_product(a, b, _wrapping_product).astype(dtype)
+
+
+def _as_integers(x: Tensor, dtype: DType) -> Tensor:
+    return x.view(dtype) if x.itemsize == dtype.itemsize else x.astype(dtype)
+
+
+def _needs_numpys_types(a: Any, b: Any) -> bool:
+    if isinstance(a, Quantized) or isinstance(b, Quantized):
+        return False
+    return not (is_multiplied_as_is(a) and is_multiplied_as_is(b))
+
+
 @numpy_name("matmul")
 @operation
 def matmul(
@@ -90,8 +144,13 @@ def matmul(
 
     `post` is an element-wise function, which runs on each tile while it is in cache. Weights that
     do not change are faster as a `constant`. Floats accumulate in f32 or f64, and 8-bit integers
-    exactly in int32. `dtype` or `out` sets the result's type.
+    exactly in int32. `dtype` or `out` sets the result's type. Wider integers and bool have
+    NumPy's result types, and take no `bias` or `post`.
     """
+    a, b = (x if isinstance(x, Quantized) else as_tensor(x, n) for x, n in ((a, "a"), (b, "b")))
+    if bias is None and post is None and _needs_numpys_types(a, b):
+        product = numpy_product(a, b)
+        return finished(product, product.dtype, post_args=post_args, dtype=dtype)
     left, right = Factor.of(a, "a"), Factor.of(b, "b")
     _check_shapes(left, right)
     rows, columns = left.shape[-2:-1], right.shape[1:][-1:]

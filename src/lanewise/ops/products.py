@@ -26,6 +26,10 @@ from lanewise.runtime.memory.views import Shape
 _STATE_THEIR_TYPE = ("astype", "quantize", "saturating_cast")
 
 
+def is_multiplied_as_is(x: Tensor) -> bool:
+    return is_float(x.dtype) or (x.itemsize == 1 and x.dtype != BOOL)
+
+
 @dataclass(frozen=True)
 class Factor:
     """One operand. A quantized one's parameters have the rank of its values."""
@@ -39,7 +43,7 @@ class Factor:
     def of(operand: Any, name: str) -> Factor:
         if not isinstance(operand, Quantized):
             values = as_tensor(operand, name)
-            if not is_float(values.dtype) and (values.dtype == BOOL or values.itemsize > 1):
+            if not is_multiplied_as_is(values):
                 raise DTypeError(
                     f"{name} is {values.dtype}; expected a float type, int8 or uint8: "
                     "convert it with astype"

@@ -54,6 +54,9 @@ def viewed(node: Node, source: View) -> View | None:
         return source.transposed(node.attr)
     if node.kind is NodeKind.BROADCAST:
         return source.broadcast_to(node.shape)
+    if node.kind is NodeKind.RESTRIDE:
+        steps = tuple(sum(source.strides[axis] for axis in axes) for axes in node.attr)
+        return View(source.buffer, source.offset, node.shape, steps, source.dtype)
     walks = list(zip(node.attr, source.strides, strict=True))
     offset = source.offset + sum(start * stride for (start, _), stride in walks)
     strides = tuple(step * stride for (_, step), stride in walks)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from lanewise.ir.types import BF16, F32, F64, I8, I16, I32, U8, Type
+from lanewise.ir.types import BF16, F32, F64, I8, I16, I32, I64, U8, Type
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.broadcast import BroadcastGemm
 from lanewise.kernels.gemm.formats import FORMATS
@@ -15,7 +15,7 @@ _UNIT_TYPES = {"uint8": U8, "int8": I8, "int16": I16, "bfloat16": BF16}
 
 def _sum_type(left: Type, right: Type) -> Type:
     if left.is_integer and right.is_integer:
-        return I32
+        return I64 if I64 in (left, right) else I32
     return F64 if F64 in (left, right) else F32
 
 
@@ -33,7 +33,7 @@ def gemm_for(left: Type, right: Type, target: Target, pairs_rows: bool = True) -
         elif pairs_rows:
             units[pair] = unit
     candidates = [(left, right)]
-    if summed is I32:
+    if summed is I32 and right is not I32:
         candidates += [(I8 if left is U8 else U8, right), (I16, I16)]
     a, b = next((pair for pair in candidates if pair in units), (summed, summed))
     factor, rows = (units[a, b].factor, units[a, b].rows) if (a, b) in units else (1, 1)

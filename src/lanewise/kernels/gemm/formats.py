@@ -11,7 +11,7 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr
-from lanewise.ir.types import BF16, F16, F32, F64, I8, I16, I32, U8, Type
+from lanewise.ir.types import BF16, F16, F32, F64, I8, I16, I32, I64, U8, Type
 from lanewise.runtime.memory.views import Array, aligned_empty
 
 
@@ -81,6 +81,7 @@ _ACTIVATIONS = {
     U8: (I8, U8, I16, I32, F32, F64),
     I16: (I16, I32),
     I32: (I32,),
+    I64: (I64,),
 }
 FORMATS = {
     (element, activations): WeightFormat(element, 1, element.bytes, Elements(element), activations)
