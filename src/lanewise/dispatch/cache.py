@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 from lanewise.dispatch.compiled import CacheEntry
+from lanewise.graph.numbers import exact_text
 from lanewise.graph.snapshots import Lifetime
 
 MOST_ENTRIES = 512
@@ -36,9 +37,8 @@ _clock = itertools.count(1)
 
 
 def exact_values(numbers: Sequence[Any], positions: Sequence[int]) -> tuple[Any, ...]:
-    """These floats as part of a key. Unlike floats, they tell 0.0 from -0.0, and NaN equals
-    itself."""
-    return tuple([(position, float(numbers[position]).hex()) for position in positions])
+    """These floats as part of a key."""
+    return tuple([(position, exact_text(numbers[position])) for position in positions])
 
 
 def find(key: Hashable) -> CacheEntry | PartialKey | None:

@@ -18,6 +18,7 @@ from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import MISSING
 from lanewise.graph.nodes import active_graph
+from lanewise.graph.numbers import exact_text
 from lanewise.ops.calls import given_outs
 from lanewise.ops.constant import Constant
 from lanewise.ops.pytrees import TreeDef
@@ -157,7 +158,7 @@ class Guard:
     def _passed_numbers(self, compiled: CacheEntry) -> list[str]:
         program, names = compiled.numbers, [name for name, _ in self._numbers]
         for position, exact in compiled.exact_values:
-            self._require(f"float({names[position]}).hex() == {exact!r}")
+            self._require(f"{self._named(exact_text)}({names[position]}) == {exact!r}")
         if not program.tail and all(kind is float for _, kind in self._numbers):
             return [names[position] for position in program.passed]
         self._lines.append(f"numbers = {self._named(program)}([{', '.join(names)}])")

@@ -19,6 +19,7 @@ from lanewise.dispatch.freshness.flattening import FlatArguments, Token
 from lanewise.dispatch.freshness.pytree import Unpredictable
 from lanewise.dispatch.outputs import check_layout, check_outs, out_name, take_outs
 from lanewise.graph.nodes import active_graph, refusal
+from lanewise.graph.numbers import exact_text
 from lanewise.ops.calls import given_outs
 from lanewise.ops.constant import Constant
 from lanewise.ops.quantized import Quantized
@@ -238,7 +239,7 @@ class Primitive:
 
     def _floats(self, numbers: list[Any]) -> list[float]:
         for position in self._trace.fixed:
-            if float(numbers[position]).hex() != float(self._numbers[position]).hex():
+            if exact_text(numbers[position]) != exact_text(self._numbers[position]):
                 raise ArgumentError(
                     f"a float is {numbers[position]}; expected {self._numbers[position]}, "
                     "which was compiled in: prepare the call again"

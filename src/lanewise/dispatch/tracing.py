@@ -22,7 +22,7 @@ from lanewise.dispatch.freshness.sized_builtins import taking_sizes
 from lanewise.dispatch.outputs import check_outs, flatten_results
 from lanewise.graph.dataflow import CallGraph, Dataflow, live_nodes
 from lanewise.graph.nodes import Graph, HostTable, Node, NodeKind, TraceState
-from lanewise.graph.numbers import TracedFloat
+from lanewise.graph.numbers import traced_number
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.expressions import convert
 from lanewise.ops.likeness import has_c_order, library_of
@@ -123,7 +123,7 @@ def trace(
 def _in_byte_order(result: Node, out: Any) -> Node:
     if out.dtype.isnative:
         return result
-    bits = np.dtype(f"u{out.dtype.itemsize}")
+    bits = result.dtype if result.dtype.kind == "c" else np.dtype(f"u{out.dtype.itemsize}")
     return convert(convert(result, bits, "bitcast"), bits, "byteswap")
 
 
@@ -148,7 +148,7 @@ class _StandIns:
         self._arrays: Iterator[Any] = iter(arrays)
         self._has_sizes = arrays is not flat.arrays
         self._numbers = iter(
-            [TracedFloat(state, position) for position in range(len(flat.numbers))]
+            [traced_number(state, position) for position in range(len(flat.numbers))]
         )
         self._rebuilt: dict[int, Any] = {}
 

@@ -51,6 +51,8 @@ class CallGraph(NamedTuple):
     flow: Dataflow  # its parameters are the floats
     arrays: tuple[Layout, ...]
     allows_inexact: bool  # whether rewrites may change the last bits and the NaNs
+    # The results that were complex before the rewrite, and now have a last axis for their parts.
+    paired: frozenset[int] = frozenset()
 
 
 def live_nodes(

@@ -14,6 +14,7 @@ from lanewise.runtime.memory.dlpack import bfloat16
 BOOL, INT32 = np.dtype(bool), np.dtype(np.int32)
 INT64, UINT64 = np.dtype(np.int64), np.dtype(np.uint64)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 
 
 def is_bfloat(dtype: DType) -> bool:
@@ -22,6 +23,19 @@ def is_bfloat(dtype: DType) -> bool:
 
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or is_bfloat(dtype)
+
+
+def is_inexact(dtype: DType) -> bool:
+    return dtype.kind in "fc" or is_bfloat(dtype)
+
+
+def part_type(dtype: DType) -> DType:
+    """The type of the real part."""
+    return _plain("f", dtype.itemsize // 2) if dtype.kind == "c" else dtype
+
+
+def complex_type(part: DType) -> DType:
+    return COMPLEX128 if part == FLOAT64 else COMPLEX64
 
 
 def is_half(dtype: DType) -> bool:
@@ -38,13 +52,14 @@ def checked_dtype(value: Any, name: str) -> DType:
         dtype: DType = value if isinstance(value, np.dtype) else _parsed(value)
     except (TypeError, ValueError, SyntaxError):
         raise DTypeError(f"{name} is {value!r}; expected an element type") from None
-    if dtype.kind in "biuf" and dtype.itemsize <= 8 and dtype.type.__module__ == "numpy":
+    is_number = dtype.kind in "biufc" and dtype.type.__module__ == "numpy"
+    if is_number and dtype.itemsize <= (16 if dtype.kind == "c" else 8):
         return _plain(dtype.kind, dtype.itemsize)
     if is_bfloat(dtype):
         return np.dtype(dtype.type)
     raise DTypeError(
         f"{name} has the element type {dtype}; "
-        "expected float64, float32, float16, bfloat16, an integer type or bool"
+        "expected float64, float32, float16, bfloat16, a complex or integer type, or bool"
     )
 
 

@@ -1,4 +1,4 @@
-"""Floats that are run-time arguments, so that a new value compiles nothing."""
+"""Floats and complex numbers that are run-time arguments, so that a new value compiles nothing."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class TracedFloat:
     @staticmethod
     def added(state: TraceState, value: Any) -> TracedFloat:
         state.numbers.append(value)
-        return TracedFloat(state, len(state.numbers) - 1)
+        return traced_number(state, len(state.numbers) - 1)
 
     def fixed(self) -> Any:
         """The plain value. From now on the trace is valid only for that value."""
@@ -134,12 +134,42 @@ class TracedFloat:
     __repr__, __str__, __format__ = _on_value(repr), _on_value(str), _on_value(format)
 
 
+class TracedComplex(TracedFloat):
+    """The same for a complex number. Kernels take its two parts."""
+
+    __slots__ = ()
+
+    __complex__ = _on_value(complex)
+
+    @property
+    def real(self) -> Any:
+        return computed_number(operator.attrgetter("real"), [self])
+
+    @property
+    def imag(self) -> Any:
+        return computed_number(operator.attrgetter("imag"), [self])
+
+    def conjugate(self) -> Any:
+        return computed_number(operator.methodcaller("conjugate"), [self])
+
+
+TRACED_NUMBERS = TracedFloat, TracedComplex
 _FIELDS = frozenset(name for name in vars(TracedFloat) if not name.startswith("__"))
+
+
+def traced_number(state: TraceState, position: int) -> TracedFloat:
+    is_complex = isinstance(state.numbers[position], complex | np.complexfloating)
+    return (TracedComplex if is_complex else TracedFloat)(state, position)
+
+
+def exact_text(number: Any) -> str:
+    """Unlike the number itself, it tells 0.0 from -0.0, and a NaN equals itself."""
+    return repr(complex(number))
 
 
 def concrete(value: Any) -> Any:
     """`value` with each traced float or size in it, also in lists and tuples, made a plain one."""
-    if type(value) is TracedFloat:
+    if type(value) in TRACED_NUMBERS:
         return value.fixed()
     if is_size(value):
         return value.pinned()
@@ -147,7 +177,7 @@ def concrete(value: Any) -> Any:
 
 
 def _is_scalar(value: object) -> bool:
-    return type(value) is TracedFloat or isinstance(value, int | float | np.number | np.bool_)
+    return isinstance(value, int | float | complex | np.number | np.bool_)  # a traced one is, too
 
 
 def _is_plain_array(value: object) -> bool:
@@ -160,16 +190,19 @@ def computed_number(function: Callable[..., Any], operands: Sequence[Any]) -> An
     # The sizes of a trace that has ended no longer vary.
     operands = [n.pinned() if is_size(n) and n.algebra.on_floats is None else n for n in operands]
     try:
-        value = function(*(n.value if type(n) is TracedFloat else present(n) for n in operands))
+        value = function(*(n.value if type(n) in TRACED_NUMBERS else present(n) for n in operands))
     except Exception:
         concrete(operands)  # the function may catch this, and go a way that only these values go
         raise
-    recordable = all(n.state is state for n in operands if type(n) is TracedFloat)
-    if state is None or not recordable or not isinstance(value, float | np.floating):
+    recordable = all(n.state is state for n in operands if type(n) in TRACED_NUMBERS)
+    # A power of floats is complex for some of their values only.
+    is_complex = any(isinstance(n, complex | np.complexfloating) for n in operands)
+    kinds = (float, np.floating, complex, np.complexfloating) if is_complex else (float, np.floating)
+    if state is None or not recordable or not isinstance(value, kinds):
         return function(*map(concrete, operands))
-    numbers = [n if type(n) is TracedFloat else TracedFloat.added(state, n) for n in operands]
+    numbers = [n if type(n) in TRACED_NUMBERS else TracedFloat.added(state, n) for n in operands]
     result = TracedFloat.added(state, value)
     state.number_steps[result.position] = (function, tuple(n.position for n in numbers))
-    if all(n.is_of_sizes for n in operands if type(n) is TracedFloat):
+    if all(n.is_of_sizes for n in operands if type(n) in TRACED_NUMBERS):
         state.size_numbers.add(result.position)
     return result

@@ -37,6 +37,12 @@ class Operation(ABC):
         """The shape rule: the shape and element type of each result."""
 
     @property
+    def is_linear(self) -> bool:
+        """Whether it only moves or adds up the elements of its inputs, apart from masks and
+        indices. It then takes complex numbers too, one part after the other."""
+        return False
+
+    @property
     def flops(self) -> int:
         """The arithmetic that the definition asks for, where that is what takes the time."""
         return 0

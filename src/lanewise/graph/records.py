@@ -60,6 +60,10 @@ class Reduce(Fusible):
     axes: tuple[int, ...]  # ascending, and not negative
     pre: Formula
 
+    @property
+    def is_linear(self) -> bool:
+        return self.kind == "sum" and not self.pre.terms
+
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         view = first_input.broadcast_to(self.full_shape)
         if len(self.shape) < view.ndim:
@@ -149,6 +153,7 @@ class Take(Fusible):
     """Its inputs are x, of type `dtype`, and integer indices."""
 
     name: ClassVar[str] = "take"
+    is_linear: ClassVar[bool] = True
 
     axis: int
 
@@ -162,6 +167,10 @@ class Scan(Operation):
     function: str  # add or multiply
     axis: int
     keeps_last: bool = False  # whether the result is the last element of each line alone
+
+    @property
+    def is_linear(self) -> bool:
+        return self.function == "add"
 
     def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
         if not self.keeps_last:
@@ -188,6 +197,7 @@ class UpdateSlice(Update):
     """`x[region] = values`, which have the region's shape. It needs no kernel but a copy."""
 
     name: ClassVar[str] = "update_slice"
+    is_linear: ClassVar[bool] = True
 
     region: tuple[Span, ...]  # the positions along each axis; none is empty
 
@@ -204,3 +214,7 @@ class Scatter(Update):
 
     axis: int
     function: str = ""  # add, multiply, maximum or minimum
+
+    @property
+    def is_linear(self) -> bool:
+        return self.function in ("", "add")

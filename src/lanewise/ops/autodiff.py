@@ -15,6 +15,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, UnsupportedError
 from lanewise.graph import shaping
+from lanewise.graph.complex import reals_only
 from lanewise.graph.dtypes import computed_in, is_float
 from lanewise.graph.nodes import SEVERAL, Node, NodeKind, current_graph, refusal
 from lanewise.graph.records import UpdateSlice
@@ -62,6 +63,8 @@ def gradients(
 ) -> list[Tensor | None]:
     """From the gradients of some results, that of each variable, not yet `summed_to` its shape."""
     path = _dependents(variables, max((node for node, _ in seeds), key=lambda n: n.position))
+    if any(node.dtype.kind == "c" for node in path):
+        raise reals_only("a gradient")
     pending: dict[Node, Tensor] = {}
     for node, seed in seeds:
         _accumulate(pending, node, seed)

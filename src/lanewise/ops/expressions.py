@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import operator
+import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, DTypeError
+from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.base.sizes import WORD_LIMIT, is_size, plain
-from lanewise.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, is_float, is_half
+from lanewise.graph.complex import FUNCTIONS, from_parts, imaginary_part, real_part, reals_only, zero
+from lanewise.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, is_float, is_half, part_type
 from lanewise.graph.formula import CONVERSIONS, DECISIONS
-from lanewise.graph.nodes import VIEWS, DType, Node, NodeKind, current_graph, refusal, users_line
-from lanewise.graph.numbers import TracedFloat, computed_number
-from lanewise.graph.shaping import broadcast, broadcast_shape, size_node
+from lanewise.graph.nodes import VIEWS, DType, Node, NodeKind, current_graph, is_ours, refusal, users_line
+from lanewise.graph.numbers import TracedComplex, TracedFloat, computed_number
+from lanewise.graph.shaping import broadcast, broadcast_shape, concatenate, reshape, size_node, sliced_along
 from lanewise.kernels.functions import function_named
 from lanewise.ops.promotion import OperandType, common_type, resolve_types
 from lanewise.ops.varying import with_loaded_numbers
 from lanewise.targets.options import current_options
 
 # Python's numbers are weak: they take the type of the arrays beside them.
-Operand: TypeAlias = Node | TracedFloat | int | float
+Operand: TypeAlias = Node | TracedFloat | int | float | complex
 
 _COMPARISONS = {
     "less": operator.lt,
@@ -50,6 +53,8 @@ def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None =
         types, result = resolve_types(name, [type_of(operand) for operand in operands], dtype)
     except DTypeError as error:
         raise DTypeError(f"{error}{users_line()}") from None
+    if name not in FUNCTIONS and any([each.kind == "c" for each in types]):
+        raise reals_only(name)
     if name == "power":  # whose code, and so whose bits, depend on a known operand
         operands = list(map(_with_plain_sizes, operands))
     if any(type(operand) is int or is_size(operand) for operand in operands):
@@ -107,6 +112,8 @@ def clipped(value: Operand, low: Operand | None, high: Operand | None) -> Node:
 def type_of(operand: Operand) -> OperandType:
     if type(operand) is Node:
         return operand.dtype
+    if type(operand) is TracedComplex:
+        return complex
     return float if type(operand) is TracedFloat else operand.__class__
 
 
@@ -116,13 +123,17 @@ def typed(operand: Operand, dtype: DType | None) -> Node:
         return operand if dtype is None else convert(operand, dtype, "promote")
     if dtype is None:
         dtype = np.dtype(type_of(operand))
-    if type(operand) is TracedFloat:
+    if type_of(operand) is complex and dtype.kind not in "cb":
+        raise DTypeError(f"a number is complex; expected one that fits {dtype}{users_line()}")
+    if type(operand) is TracedFloat or type(operand) is TracedComplex:
         return number_node(operand, dtype)
     if is_size(operand):
         return _size_as(operand, dtype)
     state = current_graph().state
     if state.is_repeated and type(operand) is float and (2 * operand) % 1 != 0:
         # It may come from state that changes. Whole numbers and halves make cheaper code.
+        return number_node(TracedFloat.added(state, operand), dtype)
+    if state.is_repeated and type(operand) is complex and (operand.real % 0.5 or operand.imag % 0.5):
         return number_node(TracedFloat.added(state, operand), dtype)
     return literal(operand, dtype)
 
@@ -136,7 +147,7 @@ def _size_as(size: Any, dtype: DType) -> Node:
 
 def literal(value: Any, dtype: DType) -> Node:
     try:
-        if type(value) in (float, int) and abs(value) > 65504:
+        if type(value) is complex or (type(value) in (float, int) and abs(value) > 65504):
             with np.errstate(over="ignore"):
                 scalar = np.array(value, dtype)
         else:
@@ -153,9 +164,13 @@ def number_node(number: TracedFloat, dtype: DType) -> Node:
     graph = current_graph()
     if number.state is not graph.state:
         raise refusal("a traced number was used outside the function that received it")
+    if type(number) is TracedComplex:
+        part = part_type(dtype) if dtype.kind == "c" else FLOAT64
+        parts = number_node(number.real, part), number_node(number.imag, part)
+        return convert(from_parts(*parts), dtype, "astype")
     if dtype == FLOAT16 and current_options().strict_floats:
         number = computed_number(_nearest_f16, [number])  # by way of f32 it would round twice
-    passed = FLOAT32 if is_float(dtype) and dtype.itemsize <= 4 else FLOAT64
+    passed = FLOAT32 if is_float(part := part_type(dtype)) and part.itemsize <= 4 else FLOAT64
     return convert(graph.add(NodeKind.NUMBER, (), (), passed, number.position), dtype, "astype")
 
 
@@ -170,9 +185,71 @@ def convert(node: Node, dtype: DType, how: str) -> Node:
         return node
     if node.kind is NodeKind.LITERAL and how == "promote" and dtype != BOOL and not is_half(dtype):
         return literal(np.frombuffer(node.attr, node.dtype)[0], dtype)
+    if node.dtype.kind == "c" or dtype.kind == "c":
+        return _complex_conversion(node, dtype, how)
     if how == "bitcast" and node.dtype.itemsize != dtype.itemsize:
         raise refusal(f"a view of {node.dtype} as {dtype}, of another size, cannot be traced")
     return _node(how, [node], dtype)
+
+
+def _complex_conversion(node: Node, dtype: DType, how: str) -> Node:
+    if how == "bitcast":
+        return _complex_view(node, dtype)
+    real, imag, part = real_part(node), imaginary_part(node), part_type(dtype)
+    if how == "byteswap":
+        return from_parts(byteswapped(real), byteswapped(imag))
+    if how not in ("astype", "promote"):
+        raise reals_only(how)
+    if dtype.kind == "c":
+        imag = convert(imag, part, how) if node.dtype.kind == "c" else zero(part)
+        return from_parts(convert(real, part, how), imag)
+    if dtype == BOOL:
+        return apply_function("not_equal", [node, 0])
+    _warn_of_lost_part(dtype)
+    return convert(real, dtype, how)
+
+
+def _complex_view(node: Node, dtype: DType) -> Node:
+    """The parts alternate along the last axis."""
+    *outer, length = node.shape or (1,)
+    if (length * node.dtype.itemsize) % dtype.itemsize or not (
+        node.shape or node.dtype.itemsize == dtype.itemsize
+    ):
+        raise ShapeError(
+            f"a view as {dtype} has got {node.dtype}{list(node.shape)}; "
+            f"expected a last axis of whole elements of that type{users_line()}"
+        )
+    if node.dtype.kind == "c":
+        columns = [reshape(x, (*outer, length, 1)) for x in (real_part(node), imaginary_part(node))]
+        node = reshape(concatenate(columns, -1), (*outer, 2 * length))
+    node = convert(node, part_type(dtype), "bitcast")
+    if dtype.kind != "c":
+        return node
+    return from_parts(*[sliced_along(node, len(outer), slice(i, None, 2)) for i in (0, 1)])
+
+
+def _warn_of_lost_part(dtype: DType) -> None:
+    """Only the user's own `astype` or assignment may drop it: code of ours that converts whatever
+    is no float was not written for complex numbers."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_globals.get("__name__") in (__name__, "lanewise.ops.tensor"):
+        frame, level = frame.f_back, level + 1
+    if is_ours(frame):
+        raise reals_only(f"this function, which computes in {dtype},")
+    warnings.warn(
+        f"converting complex numbers to {dtype} drops their imaginary parts",
+        np.exceptions.ComplexWarning,
+        stacklevel=level,
+    )
+
+
+def byteswapped(node: Node) -> Node:
+    """The value, of the same type, whose bytes are in the other order."""
+    if node.dtype.kind == "c":
+        return convert(node, node.dtype, "byteswap")
+    bits = np.dtype(f"u{node.dtype.itemsize}")
+    return convert(convert(convert(node, bits, "bitcast"), bits, "byteswap"), node.dtype, "bitcast")
 
 
 def _node(name: str, nodes: Sequence[Node], dtype: DType) -> Node:
@@ -211,4 +288,5 @@ def _check_exponent(exponent: Operand, result: DType) -> None:
 
 
 def literal_value(node: Node) -> float | None:
-    return float(np.frombuffer(node.attr, node.dtype)[0]) if node.kind is NodeKind.LITERAL else None
+    is_known = node.kind is NodeKind.LITERAL and node.dtype.kind != "c"
+    return float(np.frombuffer(node.attr, node.dtype)[0]) if is_known else None

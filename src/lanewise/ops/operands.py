@@ -12,7 +12,7 @@ from lanewise.base.errors import ShapeError
 from lanewise.base.sizes import Size
 from lanewise.graph.dtypes import checked_dtype
 from lanewise.graph.nodes import Graph, Node, NodeKind, current_graph, refusal
-from lanewise.graph.numbers import TracedFloat, concrete
+from lanewise.graph.numbers import TracedComplex, TracedFloat, concrete
 from lanewise.graph.snapshots import Snapshot, snapshot
 from lanewise.ops.expressions import Operand, convert, literal, number_node
 from lanewise.ops.sealed import Sealed, has_own_arithmetic, refuse_arithmetic
@@ -44,7 +44,8 @@ def array_node(array: Any, name: str) -> Node:
     """A new run-time argument. Only the shape, strides and type of `array` are read."""
     graph, dtype = current_graph(), checked_dtype(array.dtype, name)
     graph.state.arrays.append(array)
-    stored = dtype if array.dtype.isnative else np.dtype(f"u{dtype.itemsize}")
+    is_typed = array.dtype.isnative or dtype.kind == "c"
+    stored = dtype if is_typed else np.dtype(f"u{dtype.itemsize}")
     node = graph.add(NodeKind.ARRAY, (), array.shape, stored, len(graph.state.arrays) - 1)
     if not array.dtype.isnative:
         node = convert(convert(node, stored, "byteswap"), dtype, "bitcast")
@@ -55,7 +56,7 @@ def array_node(array: Any, name: str) -> Node:
 def to_operand(value: Any, name: str) -> Operand:
     """A value's node. Python's numbers stay as they are, since their type depends on their use."""
     kind = type(value)
-    if kind is float or kind is int or kind is bool or kind is Size:
+    if kind is float or kind is int or kind is bool or kind is Size or kind is complex:
         return value  # type: ignore[no-any-return]
     graph = current_graph()
     if isinstance(value, TensorBase):
@@ -64,8 +65,8 @@ def to_operand(value: Any, name: str) -> Operand:
         if not graph.sees(value.graph):
             raise refusal(f"{name} is a traced value that belongs to another call, loop or branch")
         return graph.own(value.node)
-    if kind is TracedFloat:
-        is_weak = type(value.value) is float
+    if kind is TracedFloat or kind is TracedComplex:
+        is_weak = type(value.value) in (float, complex)
         return value if is_weak else number_node(value, checked_dtype(value.value.dtype, name))
     if isinstance(value, Snapshot):
         graph.state.lifetimes.add(value.lifetime)

@@ -115,6 +115,7 @@ class Operators(TensorBase):
         "use np.where, np.minimum, np.maximum, & or |",
     )
     __float__ = _needs_value("float() or a function of `math`", "use NumPy's function instead")
+    __complex__ = _needs_value("complex() or a function of `cmath`", "write x + 1j * y instead")
     __int__ = _needs_value("int()", "use astype instead")
     __index__ = _needs_value("a size or an index", "pass it as a Python int")
     __round__ = _needs_value("round()", "use np.round instead")

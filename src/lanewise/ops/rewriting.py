@@ -20,8 +20,12 @@ Rewrite: TypeAlias = Callable[[Node], "Sequence[Node] | None"]
 
 
 def rewrite(call: CallGraph, target: Target) -> CallGraph:
-    """Applies the patterns if the trace allows that, and then decomposes each operation for which
-    the target has no kernel."""
+    """Makes complex numbers pairs of reals, applies the patterns if the trace allows that, and then
+    decomposes each operation for which the target has no kernel."""
+    if _has_complex(call.flow):
+        from lanewise.ops.complex.rewrite import with_reals  # few programs need it
+
+        call = with_reals(call)
     flow = call.flow
     if call.allows_inexact:
         from lanewise.ops.patterns import matching  # which `jit` need not import
@@ -59,6 +63,14 @@ def replayed(flow: Dataflow, rule: Rewrite) -> Dataflow:
         [new[node] for node in nodes] for nodes in (flow.parameters, flow.results, flow.checks)
     )
     return Dataflow(graph.nodes, parameters, outputs, checks + graph.checks)
+
+
+def _has_complex(flow: Dataflow) -> bool:
+    return any(
+        node.dtype.kind == "c"
+        or (isinstance(node.attr, Control) and any(map(_has_complex, node.attr.blocks)))
+        for node in flow.nodes
+    )
 
 
 def _any_node(flow: Dataflow, test: Callable[[Node], bool]) -> bool:

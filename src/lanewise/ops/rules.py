@@ -8,8 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from lanewise.graph.complex import reals_only
+from lanewise.graph.control import Control
 from lanewise.graph.nodes import SEVERAL, Node, NodeKind, current_graph
 from lanewise.graph.operation import Operation
+from lanewise.graph.records import Matmul, Scan
 from lanewise.ops.expressions import typed
 from lanewise.ops.operands import to_operand
 from lanewise.ops.tensor import Tensor
@@ -36,6 +39,10 @@ def apply_all(operation: Operation, *inputs: Any) -> tuple[Tensor, ...]:
 
 def result_nodes(operation: Operation, inputs: tuple[Node, ...]) -> list[Node]:
     graph = current_graph()
+    if any([node.dtype.kind == "c" for node in inputs]) and not (
+        operation.is_linear or isinstance(operation, Control | Matmul | Scan)
+    ):
+        raise reals_only(getattr(operation, "kind", operation.name))
     types = operation.result_types(*[node.type for node in inputs])
     if len(types) == 1:
         return [graph.add(NodeKind.OPERATION, inputs, *types[0], operation)]

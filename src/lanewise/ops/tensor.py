@@ -12,6 +12,7 @@ import numpy as np
 
 from lanewise.base.errors import DTypeError, TraceError
 from lanewise.graph import shaping
+from lanewise.graph.complex import from_parts, imaginary_part, real_part
 from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat
 from lanewise.graph.nodes import DType, Node, NodeKind, current_graph, is_ours, refusal, users_line
 from lanewise.graph.shaping import replaced
@@ -206,10 +207,29 @@ class Tensor(Operators):
 
     @property
     def real(self) -> Tensor:
-        return self
+        if self.dtype.kind != "c":
+            return self
+        return self.viewed(
+            real_part, lambda base, new: from_parts(new, imaginary_part(base)), keeps_scalar=True
+        )
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> Tensor:
+        write = (lambda z, new: from_parts(real_part(z), new)) if self.dtype.kind == "c" else None
+        return self.viewed(imaginary_part, write, keeps_scalar=True)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
 
     def conjugate(self) -> Tensor:
         """NumPy returns the array itself. An argument is copied, so that the result may change."""
+        if self.dtype.kind == "c":
+            return np.conjugate(self)  # type: ignore[return-value]
         if self.is_surely_scalar or is_bfloat(self.dtype):
             return self.copy("K")
         if self.is_writable:

@@ -23,7 +23,7 @@ def argument_views(call: CallGraph) -> dict[Node, View]:
     }
     for node in call.flow.nodes:
         if node.kind is NodeKind.ARRAY:
-            strides = call.arrays[node.attr].strides
+            strides = call.arrays[node.attr].in_parts().strides
             views[node] = View(Argument(node.attr), 0, node.shape, strides, node.dtype)
     return views
 

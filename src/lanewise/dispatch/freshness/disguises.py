@@ -15,7 +15,7 @@ import numpy as np
 
 from lanewise.base.sizes import Size
 from lanewise.graph.nodes import active_graph, is_ours, refusal
-from lanewise.graph.numbers import TracedFloat
+from lanewise.graph.numbers import TRACED_NUMBERS
 from lanewise.ops.sealed import Sealed
 from lanewise.ops.tensor import Tensor
 
@@ -78,7 +78,7 @@ def real_type(*arguments: Any, **keywords: Any) -> Any:
         return arguments[0].numpy_type
     if kind is Sealed:
         return arguments[0].kind
-    if kind is TracedFloat:
+    if kind in TRACED_NUMBERS:
         return type(arguments[0].value)
     if kind is Size:
         return int
@@ -116,7 +116,7 @@ def real_hasattr(value: Any, name: str, /) -> bool:
         return hasattr(0, name)
     if kind is Tensor:
         return hasattr(np.zeros((), value.dtype)[() if value.is_surely_scalar else ...], name)
-    return hasattr(value.value if kind is TracedFloat else value, name)
+    return hasattr(value.value if kind in TRACED_NUMBERS else value, name)
 
 
 def real_getattr(value: Any, name: str, /, *default: Any) -> Any:
@@ -129,7 +129,7 @@ def real_getattr(value: Any, name: str, /, *default: Any) -> Any:
         return getattr(value.original, name, *default)
     if kind is Tensor and name == "base" and _owns_memory(value):
         return None
-    if kind is not Tensor and kind is not TracedFloat and kind is not Size:
+    if kind is not Tensor and kind not in TRACED_NUMBERS and kind is not Size:
         return getattr(value, name, *default)
     if not real_hasattr(value, name):
         if default:

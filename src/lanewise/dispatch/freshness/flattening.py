@@ -109,11 +109,11 @@ class FlatArguments:
         kind = type(value)
         if kind is np.ndarray:
             self._add_array(value, value, path)
+        elif kind is float or kind is complex:
+            self._add_number(value, path)
         elif kind in PLAIN_TYPES or value is MISSING:
             self.tokens.append((VALUE, kind, value))
             self.values.append(value)
-        elif kind is float:
-            self._add_number(value, path)
         elif kind is Constant:
             self.tokens.append((CONSTANT, value.key))
             self.values.append(value)
@@ -196,7 +196,7 @@ class FlatArguments:
         if is_trusted(value, uses) or isinstance(value, np.dtype | np.integer | np.bool_):
             self.tests_identity |= value is operator.is_ or value is operator.is_not
             self._add_value(value)
-        elif isinstance(value, np.floating) and value.itemsize <= 8:
+        elif isinstance(value, np.inexact) and value.real.itemsize <= 8:
             self._add_number(value, path)
         elif (node := _node_of(value, uses, is_passed=not path, follows=self.follows)) is not None:
             first = self.first

@@ -22,6 +22,13 @@ class Layout(NamedTuple):
         """Of an array or a View."""
         return Layout(array.shape, array.strides, array.dtype)
 
+    def in_parts(self) -> Layout:
+        """A complex array as reals, with a last axis for the two parts. Any other as it is."""
+        if self.dtype.kind != "c":
+            return self
+        size = self.dtype.itemsize // 2
+        return Layout((*self.shape, 2), (*self.strides, size), np.dtype(f"f{size}"))
+
     def extent(self) -> tuple[int, int]:
         """The bytes that the array spans, from the address of its first element."""
         if 0 in self.shape:

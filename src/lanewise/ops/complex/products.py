@@ -1,0 +1,89 @@
+"""Matrix products and running products of complex arrays, by way of real ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.graph import shaping
+from lanewise.graph.known import known_number
+from lanewise.graph.nodes import VIEWS, Node
+from lanewise.graph.records import Matmul, Scan
+from lanewise.ops.complex.arithmetic import Parts, multiply
+from lanewise.ops.complex.pairs import Pair, unbroadcast
+from lanewise.ops.rules import apply
+from lanewise.ops.tensor import Tensor
+from lanewise.runtime.memory.views import Shape
+
+
+def matrix_product(product: Matmul, a: Pair, b: Pair) -> Pair:
+    """One real product, which reads the larger operand as it lies packed."""
+    *batch, rows, columns = product.shape
+    a, b = _without_repeats(a), _without_repeats(b)
+    if _is_real(b):
+        return a.mapped(lambda part: _product(batch, Tensor(part), b.tensors[0]).node)
+    if _is_real(a):
+        packed = _product(batch, a.tensors[0], _merged(Tensor(b.packed), -2))
+    elif rows > columns:
+        c, d = b.tensors
+        turned = Pair((-d).node, c.node)
+        right = np.stack([_merged(Tensor(each.packed), -2) for each in (b, turned)], -2)
+        packed = _product(batch, _merged(Tensor(a.packed), -2), _merged(right, -3))
+    else:
+        left = _merged(np.swapaxes(Tensor(a.packed), -1, -2), -3)
+        sums = _product(batch, left, _merged(Tensor(b.packed), -2))
+        sums = sums.reshape(*batch, rows, 2, columns, 2)
+        (ac, ad), (bc, bd) = ([sums[..., i, :, j] for j in (0, 1)] for i in (0, 1))
+        return Pair((ac - bd).node, (ad + bc).node)
+    return Pair(shaping.reshape(packed.node, (*product.shape, 2)))
+
+
+def running_product(scan: Scan, z: Pair) -> Pair:
+    """Each pass doubles the stretch that an element covers."""
+    parts: Parts = z.tensors
+    axis, covered = scan.axis, 1
+
+    def cut(start: Any, stop: Any) -> Parts:
+        real, imag = (x[(slice(None),) * axis + (slice(start, stop),)] for x in parts)
+        return real, imag
+
+    while covered < (size := int(parts[0].shape[axis])):
+        if scan.keeps_last:
+            half = size // 2
+            pieces = multiply(cut(0, half), cut(half, 2 * half)), cut(2 * half, size)
+        else:
+            pieces = cut(0, covered), multiply(cut(covered, size), cut(0, size - covered))
+            covered *= 2
+        real, imag = (np.concatenate(both, axis) for both in zip(*pieces, strict=True))
+        parts = real, imag
+    return Pair(parts[0].node, parts[1].node)
+
+
+def _product(batch: list[int], a: Any, b: Any) -> Any:
+    shape: Shape = (*batch, a.shape[-2], b.shape[-1])
+    inputs = (Tensor(shaping.broadcast(x.node, (*batch, *x.shape[-2:]))) for x in (a, b))
+    return apply(Matmul(shape, a.dtype, a.shape[-1]), *inputs)
+
+
+def _merged(x: Any, axis: int) -> Any:
+    """With this axis, counted from the end, and the next one as one."""
+    before, (outer, inner, *after) = x.shape[:axis], x.shape[axis:]
+    return x.reshape(*before, outer * inner, *after)
+
+
+def _without_repeats(z: Pair) -> Pair:
+    """Without the batch axes that it was broadcast along, which copies need not have."""
+    least = [unbroadcast(node) for node in z.nodes]
+    if z.is_packed:
+        keeps_matrices = least[0].shape[-3:] == z.nodes[0].shape[-3:]
+        return Pair(*least) if keeps_matrices else z
+    shape = shaping.broadcast_shapes(shaping.broadcast_shape(least, "matmul"), z.shape[-2:])
+    return Pair(*[shaping.broadcast(node, shape) for node in least])
+
+
+def _is_real(z: Pair) -> bool:
+    imag: Node = z.parts[1]
+    while imag.kind in VIEWS and 0 not in imag.shape:
+        imag = imag.inputs[0]
+    return imag.is_constant and not imag.shape and known_number(imag) == 0
