@@ -10,6 +10,8 @@ import numpy as np
 
 from lanewise.base.discovery import look_up
 from lanewise.graph.nodes import refusal
+from lanewise.graph.numbers import TracedComplex
+from lanewise.graph.snapshots import Snapshot
 from lanewise.ops.calls import store
 from lanewise.ops.likeness import inheriting
 from lanewise.ops.operands import TensorBase
@@ -91,12 +93,35 @@ def numpy_results(name: str, results: Any, arguments: Sequence[Any]) -> Any:
     return results
 
 
+def _has_complex(values: Sequence[Any]) -> bool:
+    for value in values:
+        kind = type(value)
+        if kind is list or kind is tuple:
+            found = _has_complex(value)
+        elif issubclass(kind, TensorBase | np.ndarray | np.generic | Snapshot):
+            found = value.dtype.kind == "c"
+        else:
+            found = kind is complex or kind is TracedComplex
+        if found:
+            return True
+    return False
+
+
+def _for_complex_numbers(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    with compile_lock:
+        choose = look_up(_functions, "for complex numbers", ["ops.complex.names"], [])
+    assert choose is not None
+    return choose(name, function)  # type: ignore[no-any-return]
+
+
 def call_traced(traced: Callable[..., Any], title: str, args: Any, kwargs: dict[str, Any]) -> Any:
     out = kwargs.get("out")
     kwargs = {k: v for k, v in kwargs.items() if k != "out" and v is not np._NoValue}
+    operands = [*args, *kwargs.values()]
+    if _has_complex(operands):
+        traced = _for_complex_numbers(title.removeprefix("np."), traced)
     try:
         result = traced(*args, **kwargs)
-        operands = [*args, *kwargs.values()]
         return store(numpy_results(title.removeprefix("np."), result, operands), out, title)
     except TypeError:
         try:

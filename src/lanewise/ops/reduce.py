@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, UINT64, checked_dtype, computed_in, is_float
+from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, UINT64, checked_dtype, computed_in, is_float, is_inexact
 from lanewise.graph.formula import Formula
 from lanewise.graph.nodes import DType
 from lanewise.graph.records import Reduce
@@ -35,10 +35,10 @@ def mean(x: Any, axis: Any = None, keepdims: bool = False, *, dtype: Any = None)
     """The mean over `axis`, by default over all. That of integers is float64."""
     x = as_tensor(x, "x")
     if dtype is None:
-        dtype = x.dtype if is_float(x.dtype) else FLOAT64
+        dtype = x.dtype if is_inexact(x.dtype) else FLOAT64
     axes, goal = _axes(x, axis), checked_dtype(dtype, "dtype")
     count = math.prod(x.shape[axis] for axis in axes)
-    if is_float(goal) and not is_float(x.dtype) and count << 8 * x.dtype.itemsize < 1 << 63:
+    if is_float(goal) and not is_inexact(x.dtype) and count << 8 * x.dtype.itemsize < 1 << 63:
         total = _total(x, axes, keepdims, INT64)  # exact, and faster than converting each element
     else:
         total = _total(x, axes, keepdims, goal)
@@ -92,7 +92,7 @@ def _numpy_max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 def total_type(x: Tensor, dtype: Any) -> DType:
     """NumPy's type for a sum or a product of the elements, unless `dtype` states one."""
     if dtype is None:
-        return x.dtype if is_float(x.dtype) else UINT64 if x.dtype.kind == "u" else INT64
+        return x.dtype if is_inexact(x.dtype) else UINT64 if x.dtype.kind == "u" else INT64
     return checked_dtype(dtype, "dtype")
 
 
@@ -112,7 +112,7 @@ def _total(x: Tensor, axes: tuple[int, ...], keepdims: bool, goal: DType) -> Ten
         return _total(x.astype(BOOL), axes, keepdims, INT64).astype(BOOL)
     if x.dtype == BOOL:  # any byte but 0 is true, and masks from image libraries hold 255
         x = elementwise("promote", x, dtype="u1")
-    if is_float(x.dtype) and not is_float(goal):
+    if (is_float(x.dtype) and not is_float(goal)) or "c" in (x.dtype.kind, goal.kind):
         x = x.astype(goal)
     return _reduce("sum", x, axes, keepdims, computed_in(goal))
 

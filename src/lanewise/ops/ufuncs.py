@@ -43,7 +43,7 @@ def _modf(x: Any) -> tuple[Any, Any]:
 
 def _vecdot(a: Any, b: Any) -> Any:
     """Unlike NumPy's, it broadcasts the summed axis too, which programs may rely on."""
-    products = np.multiply(a, b)
+    products = np.multiply(np.conjugate(a) if np.iscomplexobj(a) else a, b)
     return np.sum(products, axis=-1, dtype=products.dtype)
 
 

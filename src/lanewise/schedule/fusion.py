@@ -41,7 +41,8 @@ class Group:
         self.needs: dict[Group, None] = {}
         self.ancestors = 0  # the bits of all groups that must run before it
         self.has_dependents = False
-        self.terms = self.operands = 0
+        self.terms = 0
+        self.operands: set[Node] = set()
 
 
 class Fusion:
@@ -60,6 +61,7 @@ class Fusion:
         ] = {}  # of reductions that rearrange their expression
         self.results_of: dict[Node, dict[int, Node]] = {}  # of each root, those that are used
         self._map_reading: dict[Node, Group] = {}
+        self._neighbours = _interleaved(nodes)
         reduced = rearranged_for_reduction(nodes, results)
         for node in nodes:
             if node in leaves:
@@ -141,18 +143,22 @@ class Fusion:
         outside = [leaf for leaf in region.leaves if leaf not in links]
         group.parts.append(Part(region, index_map, links))
         group.terms += len(region.terms)
-        group.operands += len(outside)
+        group.operands.update(outside)
         self._read(group, outside)
         self._add_value(group, node, index_map)
         if group.root is None and not index_map:
             self._map_reading.update({n: group for n in outside if n.shape == node.shape})
 
     def _hosts(self, node: Node, region: Region) -> list[tuple[Group, IndexMap]]:
-        """The groups that a region may join: those that compute its operands, the latest first,
-        and then element-wise groups that read the same operands."""
+        """The groups that a region may join: that of a value which it alternates with in memory,
+        those that compute its operands, the latest first, and then element-wise groups that read
+        the same operands."""
         producers = [found for leaf in region.leaves if (found := self._source(leaf, node.shape))]
         hosts = [(self.group_of[value], index_map) for value, index_map in producers]
         hosts.sort(key=lambda host: -host[0].bit)
+        for other in self._neighbours.get(node, ()):
+            if (group := self.group_of.get(other)) and not group.root and other.shape == node.shape:
+                hosts.insert(0, (group, group.index_maps[other]))
         siblings = [self._map_reading.get(leaf) for leaf in region.leaves]
         return hosts + [(g, ()) for g in siblings if g is not None and g.shape == node.shape]
 
@@ -175,7 +181,8 @@ class Fusion:
         """The leaves that the group computes, or None if the region cannot join it."""
         if not group.is_fusible or group.is_constant != node.is_constant:
             return None
-        is_full = group.operands + len(region.leaves) > _MOST_OPERANDS
+        loaded = [leaf for leaf in region.leaves if self.group_of.get(leaf) is not group]
+        is_full = len(group.operands.union(loaded)) > _MOST_OPERANDS
         if group.terms + len(region.terms) > MOST_TERMS or (is_full and group.parts):
             return None
         links = {}
@@ -230,6 +237,17 @@ class Fusion:
 
 def fuse(call: CallGraph) -> Fusion:
     return Fusion(call.flow, leaf_views(call.flow, argument_views(call)))
+
+
+def _interleaved(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
+    """For each of a few values that are stacked along a last axis, all of them."""
+    found = {}
+    for node in nodes:
+        is_last = node.kind is NodeKind.CONCATENATE and node.attr == len(node.shape) - 1
+        if is_last and len(node.inputs) <= 4 and surely_equal(node.shape[-1:], (len(node.inputs),)):
+            parts = [n.inputs[0] if n.kind is NodeKind.RESHAPE else n for n in node.inputs]
+            found.update(dict.fromkeys(parts, parts))
+    return found
 
 
 def _joined(index_map: IndexMap, moves: Sequence[Move]) -> IndexMap:

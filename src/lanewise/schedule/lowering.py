@@ -19,7 +19,7 @@ from lanewise.schedule.copies import add_join, add_update
 from lanewise.schedule.formulas import group_formula, reduction_formula, roundings_of
 from lanewise.schedule.fusion import Fusion, Group
 from lanewise.schedule.leaves import leaf_views
-from lanewise.schedule.placement import places_for, result_layout
+from lanewise.schedule.placement import complex_layout, places_for, result_layout
 from lanewise.schedule.requests import Requests
 from lanewise.schedule.reuse import Reuse
 from lanewise.schedule.stages import LoweredCall
@@ -41,10 +41,13 @@ def lower(
     """
     results, requests = call.flow.results, Requests(settings)
     if outs is None:
-        outs = [result_layout(result, fusion, call.arrays) for result in results]
+        outs = [
+            (complex_layout if i in call.paired else result_layout)(result, fusion, call.arrays)
+            for i, result in enumerate(results)
+        ]
     first = len(call.arrays) + len(call.flow.parameters)
     destinations = [
-        View(Argument(first + i), 0, out.shape, out.strides, result.dtype)
+        View(Argument(first + i), 0, *out.in_parts()[:2], result.dtype)
         for i, (result, out) in enumerate(zip(results, outs, strict=True))
     ]
     places = destinations

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import UpdateSlice
 from lanewise.runtime.memory.layouts import Layout
@@ -37,6 +39,16 @@ def result_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> Lay
     return Layout(
         result.shape, dense_strides(result.shape, result.dtype.itemsize, order), result.dtype
     )
+
+
+def complex_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> Layout:
+    """The same for a result whose last axis holds the parts of complex numbers."""
+    shape, dtype = result.shape[:-1], np.dtype(f"c{2 * result.dtype.itemsize}")
+    first = next((array for array in arrays if len(array.shape) == len(shape)), None)
+    group = fusion.group_of.get(base_of(result))
+    is_raw = group is not None and group.root is not None and group.is_fusible
+    order = None if first is None or is_raw else axis_order(first.shape, first.strides)
+    return Layout(shape, dense_strides(shape, dtype.itemsize, order), dtype)
 
 
 def places_for(

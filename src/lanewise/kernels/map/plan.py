@@ -8,6 +8,7 @@ from lanewise.base.integers import round_up
 from lanewise.graph.formula import Formula, Term
 from lanewise.graph.records import Map
 from lanewise.kernels.formulas import formula_cost
+from lanewise.kernels.map.interleaving import bundles_of
 from lanewise.kernels.map.kernel import MapSpec, Staging
 from lanewise.kernels.map.layout import LoopNest, choose_layout
 from lanewise.kernels.map.rows import RowSchedule
@@ -81,12 +82,13 @@ def plan_map(post: Post, settings: Settings) -> Plan:
 
 
 def _schedule(layout: LoopNest, target: Target) -> RowSchedule:
-    post = layout.post
+    post, bundles = layout.post, bundles_of(layout.post.outputs)
     if not layout.staging:
-        return row_schedule(post, post.outputs[0].shape[-1], target)
+        return row_schedule(post, post.outputs[0].shape[-1], target, bundles)
     pairs = zip(post.operands, layout.staging, strict=True)
     direct = replace(post, operands=tuple(view for view, how in pairs if how is Staging.NONE))
-    return row_schedule(direct, layout.tile[1] * (layout.tile[0] if layout.period else 1), target)
+    row = layout.tile[1] * (layout.tile[0] if layout.period else 1)
+    return row_schedule(direct, row, target, bundles)
 
 
 def _notes(layout: LoopNest, schedule: RowSchedule, step: Step) -> list[str]:
@@ -97,6 +99,7 @@ def _notes(layout: LoopNest, schedule: RowSchedule, step: Step) -> list[str]:
         for position, staging in enumerate(layout.staging)
         if staging is not Staging.NONE
     ]
+    notes += ["outputs are interleaved in registers"] * bool(schedule.bundles)
     return notes + ["stores bypass the caches"] * schedule.streams
 
 

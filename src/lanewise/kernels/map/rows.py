@@ -11,6 +11,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, index
 from lanewise.ir.types import I64
 from lanewise.kernels.formulas import apply_formula
+from lanewise.kernels.map.interleaving import Bundles
 from lanewise.kernels.operands import Access, Cursor
 from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
@@ -23,6 +24,7 @@ class RowSchedule:
     joins: bool = False  # whether the formula takes a round's vectors as one
     aligns: bool = False  # whether the main loop starts where the first output is aligned
     streams: bool = False  # whether dense outputs bypass the caches; this needs `aligns`
+    bundles: Bundles = ()
 
 
 class RowReader:
@@ -87,11 +89,12 @@ class RowWriter:
         """
         b, schedule, lanes = self.b, self.schedule, self.schedule.lanes
         reader = RowReader(b, operands, lanes)
+        outputs = [outputs[bundle[0]] for bundle in schedule.bundles] or outputs
         is_long, last_column = columns >= lanes, b.let(ops.maximum(columns - lanes, 0))
         last = b.branch(is_long, lambda: reader.load(last_column), lambda: reader.load(0, columns))
         head, first = index(0), last
         if schedule.aligns:
-            size = outputs[0].operand.type.bytes
+            size = outputs[0].operand.type.bytes * len((schedule.bundles or [[0]])[0])
             gap = -ops.cast(outputs[0].pointer, I64) & min(lanes * size, CACHE_LINE) - 1
             head = b.let(ops.select(is_long, gap >> size.bit_length() - 1, 0))
             first = b.branch(is_long, lambda: reader.load(0), lambda: last)
@@ -113,11 +116,11 @@ class RowWriter:
                 place = ops.select(column < tail, 0, place)
             else:
                 values = in_tail()
-            results = [b.let(result) for result in self._results(values)]
+            results = [b.let(result) for result in self._bundled(self._results(values))]
 
             def store(count: Expr | None) -> None:
                 for output, result in zip(outputs, results, strict=True):
-                    output.moved(-1, place).store(result, count)
+                    self._store_one(output.moved(-1, place), result, count)
 
             b.branch(is_long, lambda: store(None), lambda: store(columns))
 
@@ -128,6 +131,17 @@ class RowWriter:
         return [
             broadcast(result, lanes) for result in apply_formula(self.formula, values, self.target)
         ]
+
+    def _bundled(self, results: list[Expr]) -> list[Expr]:
+        bundles = self.schedule.bundles
+        return [ops.interleave([results[i] for i in bundle]) for bundle in bundles] or results
+
+    def _store_one(self, output: Cursor, vector: Expr, count: Expr | None = None) -> None:
+        width = vector.type.lanes // self.schedule.lanes
+        if width == 1:
+            output.store(vector, count)
+        else:
+            self.b.store(output.pointer, vector, None if count is None else count * width)
 
     def _whole_vectors(
         self, reader: RowReader, outputs: Sequence[Cursor], start: Expr, stop: Expr
@@ -141,6 +155,7 @@ class RowWriter:
             else:
                 loaded = [reader.load(column + part * lanes) for part in range(unroll)]
                 results = [self._results(values) for values in loaded]
+            results = list(map(self._bundled, results))
             for position, output in enumerate(outputs):
                 vectors = [b.let(result[position]) for result in results]
                 self._store(output.moved(-1, column), vectors)
@@ -150,13 +165,14 @@ class RowWriter:
 
         def cached() -> None:
             for part, vector in enumerate(vectors):
-                output.moved(-1, part * vector.type.lanes).store(vector)
+                self._store_one(output.moved(-1, part * self.schedule.lanes), vector)
 
         def streamed() -> None:
             for part, vector in enumerate(vectors):
                 b.store(output.pointer + part * size, vector, streaming=True)
 
-        if self.schedule.streams and output.operand.access is Access.DENSE and size >= 16:
+        is_dense = output.operand.access is Access.DENSE or vectors[0].type.lanes > self.schedule.lanes
+        if self.schedule.streams and is_dense and size >= 16 and size.bit_count() == 1:
             misalignment = ops.cast(output.pointer, I64) & min(size, CACHE_LINE) - 1
             b.branch(ops.eq(misalignment, 0), streamed, cached)
         else:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from lanewise.graph.formula import Formula
 from lanewise.ir.types import stored_type
 from lanewise.kernels.formulas import formula_cost
+from lanewise.kernels.map.interleaving import Bundles
 from lanewise.kernels.map.rows import RowSchedule
 from lanewise.kernels.operands import Access, Operand
 from lanewise.kernels.post import Post
@@ -74,13 +75,13 @@ def has_long_chains(formula: Formula) -> bool:
     )
 
 
-def row_schedule(post: Post, row: int, target: Target) -> RowSchedule:
+def row_schedule(post: Post, row: int, target: Target, bundles: Bundles = ()) -> RowSchedule:
     lanes, unroll = choose_vectors(post.formula, row, target)
     if any(Operand.of(view).access is Access.STRIDED for view in post.views):
         unroll = min(unroll, 1)
     first = post.outputs[0]
-    is_dense = Operand.of(first).access is Access.DENSE
+    is_dense = len(bundles[0]) != 3 if bundles else Operand.of(first).access is Access.DENSE
     aligns = bool(unroll) and is_dense and row * first.dtype.itemsize >= _LONG_ROW_BYTES
     in_place = any(view.buffer == first.buffer for view in post.operands)
     streams = aligns and not in_place and sum(map(footprint, post.views)) >= 2 * target.l3_bytes
-    return RowSchedule(lanes, unroll, has_long_chains(post.formula), aligns, streams)
+    return RowSchedule(lanes, unroll, has_long_chains(post.formula), aligns, streams, bundles)

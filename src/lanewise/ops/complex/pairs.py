@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lanewise.graph import shaping
-from lanewise.graph.nodes import Node, NodeKind
+from lanewise.graph.nodes import Node, NodeKind, current_graph
 from lanewise.ops.tensor import Tensor
 
 
@@ -36,7 +36,12 @@ class Pair:
             return self.nodes[0]
         least = list(map(unbroadcast, self.nodes))
         shape = shaping.broadcast_shape(least, "complex")
-        columns = [shaping.reshape(shaping.broadcast(x, shape), (*shape, 1)) for x in least]
+        # As element-wise work of one shape, both parts are stored by one kernel.
+        parts = [
+            current_graph().add(NodeKind.ELEMENTWISE, (x,), shape, x.dtype, "positive")
+            for x in least
+        ]
+        columns = [shaping.reshape(part, (*shape, 1)) for part in parts]
         return shaping.broadcast(shaping.concatenate(columns, -1), (*self.shape, 2))
 
     @property

@@ -115,6 +115,8 @@ def _leaf(node: Node) -> Pair:
 def _viewed(node: Node, z: Pair) -> Pair:
     if node.kind is NodeKind.BROADCAST:  # which element-wise work looks for in each part
         return Pair(*[shaping.broadcast(part, node.shape) for part in z.parts])
+    if node.kind not in (NodeKind.RESHAPE, NodeKind.TRANSPOSE, NodeKind.SLICE):
+        z = Pair(*z.parts)
     shape: Shape = (*node.shape, 2) if z.is_packed else node.shape
     if node.kind is NodeKind.RESHAPE:
         return Pair(*[shaping.reshape(each, shape) for each in z.nodes])
