@@ -179,6 +179,15 @@ class Scan(Operation):
         return [ArrayType((*shape[: self.axis], 1, *shape[self.axis + 1 :]), dtype)]
 
 
+class ComplexProduct(Scan):
+    """A scan that multiplies. Its inputs, and its results, are the real and imaginary parts."""
+
+    name: ClassVar[str] = "complex_product"
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return [*Scan.result_types(self, inputs[0])] * 2
+
+
 @dataclass(frozen=True)
 class Update(Operation):
     """Its first input with some elements replaced by those of the second, which has the same type.

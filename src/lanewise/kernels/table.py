@@ -54,6 +54,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("avg_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
     ("take", "cpu"): Row("lanewise.kernels.take.plan"),
     ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
+    ("complex_product", "cpu"): Row("lanewise.kernels.scan.complex_product"),
     ("scatter", "cpu"): Row("lanewise.kernels.take.scatter_plan"),
 }
 

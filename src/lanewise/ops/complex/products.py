@@ -9,10 +9,10 @@ import numpy as np
 from lanewise.graph import shaping
 from lanewise.graph.known import known_number
 from lanewise.graph.nodes import VIEWS, Node
-from lanewise.graph.records import Matmul, Scan
-from lanewise.ops.complex.arithmetic import Parts, multiply
+from lanewise.graph.records import ComplexProduct, Matmul, Scan
+from lanewise.ops.complex.arithmetic import multiply
 from lanewise.ops.complex.pairs import Pair, unbroadcast
-from lanewise.ops.rules import apply
+from lanewise.ops.rules import apply, decomposition, result_nodes
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Shape
 
@@ -40,24 +40,21 @@ def matrix_product(product: Matmul, a: Pair, b: Pair) -> Pair:
 
 
 def running_product(scan: Scan, z: Pair) -> Pair:
-    """Each pass doubles the stretch that an element covers."""
-    parts: Parts = z.tensors
-    axis, covered = scan.axis, 1
+    return Pair(*result_nodes(ComplexProduct(scan.function, scan.axis, scan.keeps_last), z.parts))
 
-    def cut(start: Any, stop: Any) -> Parts:
-        real, imag = (x[(slice(None),) * axis + (slice(start, stop),)] for x in parts)
-        return real, imag
 
-    while covered < (size := int(parts[0].shape[axis])):
-        if scan.keeps_last:
-            half = size // 2
-            pieces = multiply(cut(0, half), cut(half, 2 * half)), cut(2 * half, size)
-        else:
-            pieces = cut(0, covered), multiply(cut(covered, size), cut(0, size - covered))
-            covered *= 2
-        real, imag = (np.concatenate(both, axis) for both in zip(*pieces, strict=True))
-        parts = real, imag
-    return Pair(parts[0].node, parts[1].node)
+@decomposition(ComplexProduct)
+def _by_doubling(scan: ComplexProduct, *parts: Any) -> Any:
+    """Each pass doubles the stretch that a result covers."""
+
+    def split(at: int) -> Any:
+        return zip(*[np.split(x, [at], scan.axis) for x in parts], strict=True)
+
+    for power in range((parts[0].shape[scan.axis] - 1).bit_length()):
+        (first, later), (earlier, _) = split(1 << power), split(-1 << power)
+        pieces = zip(first, multiply(later, earlier), strict=True)
+        parts = tuple([np.concatenate(both, scan.axis) for both in pieces])
+    return list(split(-1))[1] if scan.keeps_last else parts
 
 
 def _product(batch: list[int], a: Any, b: Any) -> Any:

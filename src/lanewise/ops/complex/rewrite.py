@@ -17,7 +17,7 @@ from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.dtypes import part_type
 from lanewise.graph.nodes import SEVERAL, VIEWS, DType, Graph, Node, NodeKind, current_graph
 from lanewise.graph.operation import Fusible, Operation
-from lanewise.graph.records import Matmul, Scan, Update, UpdateSlice
+from lanewise.graph.records import Matmul, Reduce, Scan, Update, UpdateSlice
 from lanewise.graph.spans import whole
 from lanewise.ops.complex.arithmetic import ARITHMETIC
 from lanewise.ops.complex.elementary import ELEMENTARY
@@ -149,6 +149,10 @@ def _operated(node: Node, inputs: list[Any]) -> Sequence[Value]:
         return [running_product(operation, *inputs)]
     if not operation.is_linear:
         raise reals_only(operation.name)
+    z = inputs[0]
+    if isinstance(operation, Reduce) and z.is_packed and len(z.shape) - 1 not in operation.axes:
+        shapes = {"shape": (*operation.shape, 2), "full_shape": z.packed.shape}
+        return [Pair(*result_nodes(replace(_for_reals(operation), **shapes), z.nodes))]
     real, imag = (
         result_nodes(
             _for_reals(operation), tuple([x.parts[i] if type(x) is Pair else x for x in inputs])
