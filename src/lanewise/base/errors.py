@@ -51,6 +51,12 @@ class OutOfMemoryError(Error, MemoryError):
     """An allocation failed."""
 
 
+def kernel_error(message: str) -> Error:
+    """The error for a kernel's failure, which is about an index unless its message says so."""
+    cause = message.removeprefix("ValueError: ")
+    return IndexRangeError(message) if cause == message else ArgumentError(cause)
+
+
 class FallbackWarning(RuntimeWarning):
     """A faster way failed, and a slower one that gives the same result took over."""
 

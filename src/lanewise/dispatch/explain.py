@@ -13,7 +13,7 @@ from lanewise.dispatch.pipeline import Variant
 from lanewise.dispatch.tracing import Trace
 from lanewise.graph.formula import Formula
 from lanewise.graph.operation import Fusible
-from lanewise.graph.records import Scatter, Take
+from lanewise.graph.records import Gather, Scatter, Take
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import Array, View
 from lanewise.schedule.stages import Stage, is_map
@@ -84,7 +84,7 @@ def stage_traffic(stage: Stage) -> int:
     sizes = list(map(_bytes, problem.inputs + problem.post.views))
     if isinstance(problem.operation, Scatter):  # it writes as much as it is given
         sizes[-1] = problem.inputs[0].size * problem.inputs[0].dtype.itemsize
-    if isinstance(problem.operation, Take):  # it reads no more of its table than it gathers
+    if isinstance(problem.operation, Take | Gather):  # it reads no more than it gathers
         gathered = math.prod(problem.operation.shape) * problem.operation.dtype.itemsize
         sizes[0] = min(sizes[0], gathered)
     return sum(sizes)

@@ -154,6 +154,14 @@ class Take(Fusible):
 
 
 @dataclass(frozen=True)
+class Gather(Fusible):
+    """Its inputs are x, and indices for each of its first axes. Those and x's other axes broadcast
+    to `shape`."""
+
+    name: ClassVar[str] = "gather"
+
+
+@dataclass(frozen=True)
 class Scan(Operation):
     """Element `i` along `axis` combines the elements up to `i`: integers, f32 or f64."""
 
@@ -194,13 +202,26 @@ class UpdateSlice(Update):
 
 @dataclass(frozen=True)
 class Scatter(Update):
-    """`x[:, ..., indices] = values` along `axis`, where the third input is a vector of indices.
+    """Writes its second input, the values, into `x[region]`. The other inputs are indices.
 
-    Of equal indices the last wins, unless `function` combines each value, in their order, with what
-    is there. A planner gets only values and indices: its output holds x.
+    Each of those broadcasts to the values' shape, and gives the position along one of `axes`.
+    Of equal positions the last in C order wins, unless `combine` makes the new element from each
+    value in turn and from what is there. A planner gets no x, which its output holds.
     """
 
     name: ClassVar[str] = "scatter"
 
-    axis: int
-    function: str = ""  # add, multiply, maximum or minimum
+    region: tuple[Span, ...]
+    axes: tuple[int, ...]
+    places: tuple[int | None, ...]  # for each of x's axes, the values' axis that runs along it
+    combine: Formula | None = None
+
+
+@dataclass(frozen=True)
+class Require(Fusible):
+    """Raises a ValueError unless its input, one bool, is true. Nothing reads its result."""
+
+    name: ClassVar[str] = "require"
+    may_fold: ClassVar[bool] = False
+
+    message: str

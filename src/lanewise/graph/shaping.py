@@ -175,7 +175,7 @@ def index_spans(shape: Shape, entries: Sequence[Any]) -> tuple[list[Span], Shape
         except TypeError:
             raise refusal(
                 f"indexing with {entry!r} cannot be traced; expected integers, slices of "
-                "integers, None, an ellipsis, or one array of integers"
+                "integers, None, an ellipsis, or arrays of integers or bools"
             ) from None
         if is_slice:
             result.append(spans[-1].length)

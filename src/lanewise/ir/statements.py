@@ -138,7 +138,7 @@ class Fence(Statement):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fail(Statement):
-    """Ends the task and the whole call, which raises the error that `message` describes."""
+    """Ends the task and the whole call, which raises `kernel_error(message)`."""
 
     message: str
 

@@ -53,8 +53,12 @@ TABLE: dict[tuple[str, str], Row] = {
     ("max_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
     ("avg_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
     ("take", "cpu"): Row("lanewise.kernels.take.plan"),
+    ("gather", "cpu"): Row("lanewise.kernels.take.plan"),
+    ("require", "cpu"): Row("lanewise.kernels.require.plan"),
     ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
     ("scatter", "cpu"): Row("lanewise.kernels.take.scatter_plan"),
+    ("compact", "cpu"): Row("lanewise.kernels.compact.plan"),
+    ("expand", "cpu"): Row("lanewise.kernels.compact.plan"),
 }
 
 

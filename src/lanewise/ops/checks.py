@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from lanewise.base.errors import DTypeError, ShapeError
 from lanewise.graph.dtypes import is_float
-from lanewise.graph.nodes import DType
+from lanewise.graph.nodes import DType, current_graph
+from lanewise.graph.records import Require
 from lanewise.graph.shaping import broadcasts_to, checked_axes
 from lanewise.ops.expressions import typed
 from lanewise.ops.operands import to_operand
+from lanewise.ops.rules import apply
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
 
@@ -34,6 +38,12 @@ def checked_axis(x: Tensor, axis: Any) -> int:
     if isinstance(axis, tuple | list):
         raise DTypeError(f"axis is {axis!r}; expected one integer")
     return checked_axes(axis, x.ndim)[0]
+
+
+def require(condition: Any, message: str) -> None:
+    """The call raises a ValueError with this message unless all of `condition` is true."""
+    holds = as_tensor(np.all(condition), "a condition")
+    current_graph().checks.append(apply(Require((), holds.dtype, message), holds).node)
 
 
 def check_broadcast(x: Tensor, name: str, shape: Shape) -> None:

@@ -17,7 +17,7 @@ from lanewise.runtime.system.locks import compile_lock
 
 Traceable = TypeVar("Traceable", bound=Callable[..., Any])
 
-_MOST_USED = "ops.ufuncs", "ops.reduce", "ops.numpy_elementwise", "ops.shapes", "ops.take"
+_MOST_USED = "ops.ufuncs", "ops.reduce", "ops.numpy_elementwise", "ops.shapes", "ops.indexing"
 # Functions that give an array even if it has no axes. The others then give a scalar.
 _NEVER_SCALAR = frozenset(
     "where select copy empty_like zeros_like ones_like full_like broadcast_to broadcast_arrays "  # noqa: SIM905

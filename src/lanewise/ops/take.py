@@ -1,29 +1,31 @@
-"""Reading and writing at indices that are arrays or traced integers."""
+"""Reading and writing at arrays of indices: the operations, and NumPy's functions for them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import DTypeError, IndexRangeError
+from lanewise.base.errors import ArgumentError, DTypeError, IndexRangeError, ShapeError
 from lanewise.graph import shaping
-from lanewise.graph.dtypes import BOOL
-from lanewise.graph.nodes import Node, current_graph, refusal
-from lanewise.graph.records import (
-    Scatter,
-    Take,
-)
-from lanewise.ops.checks import checked_axis
-from lanewise.ops.expressions import apply_function, typed
-from lanewise.ops.likeness import inheriting
+from lanewise.graph.dtypes import BOOL, INT64
+from lanewise.graph.formula import STRICT, Formula, Term
+from lanewise.graph.nodes import DType, Node, current_graph, users_line
+from lanewise.graph.records import Gather, Scatter, Take
+from lanewise.graph.spans import Span, whole
+from lanewise.ops.calls import store
+from lanewise.ops.checks import checked_axis, require
+from lanewise.ops.counts import count_operand
+from lanewise.ops.expressions import convert, typed
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.operands import listed
 from lanewise.ops.operators import numpy_operand
+from lanewise.ops.promotion import resolve_types
 from lanewise.ops.public import operation
 from lanewise.ops.rules import apply
-from lanewise.ops.tensor import Tensor, as_tensor, assignable, elementwise, is_array_index
+from lanewise.ops.tensor import Tensor, as_tensor, assignable, elementwise
+from lanewise.runtime.memory.views import Shape
 
 __all__ = ["take"]
 
@@ -42,91 +44,193 @@ def take(x: Any, indices: Any, axis: int | None = 0) -> Tensor:
     if x.shape[axis] == 0 and indices.size:
         raise IndexRangeError(f"x has the shape {x.shape}; expected entries along axis {axis}")
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    if 0 in shape and indices.size:  # an empty result is not computed, so this checks the indices
-        entries: Any = np.broadcast_to(elementwise("astype", 0, dtype=BOOL), (x.shape[axis],))
-        current_graph().checks.append(apply(Take(indices.shape, BOOL, 0), entries, indices).node)
+    if 0 in shape:
+        check_range(indices, x.shape[axis])
     return apply(Take(shape, x.dtype, axis), x, indices)
+
+
+def check_range(indices: Tensor, size: int) -> None:
+    """For an empty result, which is not computed."""
+    if indices.size and size == 0:
+        raise IndexRangeError(f"an axis has the size 0; expected entries to index{users_line()}")
+    if indices.size:
+        entries: Any = np.broadcast_to(elementwise("astype", 0, dtype=BOOL), (size,))
+        current_graph().checks.append(apply(Take(indices.shape, BOOL, 0), entries, indices).node)
+
+
+def gather(x: Tensor, indices: Sequence[Tensor], shape: Shape) -> Tensor:
+    """Each of `indices` picks along one of x's first axes. They and x's other axes broadcast to
+    `shape`."""
+    return apply(Gather(shape, x.dtype), x, *indices)
+
+
+def scattered(
+    x: Node,
+    indices: Mapping[int, Tensor],
+    places: Sequence[int | None],
+    values: Node,
+    function: str = "",
+    region: Sequence[Span] = (),
+) -> Node:
+    """As `Scatter` describes, with `indices` by their axis. A `function` is the name of a ufunc."""
+    if 0 in values.shape:
+        return x
+    combine = _combining(function, x.dtype, values.dtype) if function else None
+    update = Scatter(tuple(region or map(whole, x.shape)), tuple(indices), tuple(places), combine)
+    return apply(update, Tensor(x), Tensor(values), *indices.values()).node
 
 
 def scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, function: str = "") -> Tensor:
     """A copy of `x` in which `take(x, indices, axis)` is replaced by `values`, of that shape and
-    type, or is combined with them by a function that `Scatter` lists."""
+    type, or is combined with them by the ufunc that `function` names."""
     if indices.dtype.kind not in "iu" or 0 in x.shape:
         take(x, indices, axis)  # for its errors
-    return Tensor(_scattered(x.node, indices, axis, values.node, function))
+    places = [*range(axis), None, *range(axis + indices.ndim, values.ndim)]
+    aligned = indices.reshape(indices.shape + (1,) * (x.ndim - 1 - axis))
+    return Tensor(scattered(x.node, {axis: aligned}, places, values.node, function))
+
+
+def _combining(function: str, own: DType, given: DType) -> Formula:
+    """From a value and an element to the new element, as `ufunc.at` computes it."""
+    operands = [own, given][: getattr(getattr(np, function, None), "nin", 2)]
+    types, result = resolve_types(function, operands)
+    terms = [Term("promote", (1 - i,), dtype) for i, dtype in enumerate(types)]
+    terms.append(Term(function, tuple(range(2, 2 + len(types))), result, STRICT))
+    terms.append(Term("astype", (1 + len(terms),), own))
+    return Formula((given, own), tuple(terms), (1 + len(terms),))
+
+
+def as_array(value: Any, name: str) -> Tensor:
+    """As `np.asarray`, for lists of numbers and of traced values too."""
+    if type(value) in (list, tuple) and _holds_tensors(value):
+        stacked: Any = np.stack([as_array(each, name) for each in value])
+        return as_tensor(stacked, name)
+    if type(value) is Tensor:
+        return as_tensor(value, name)
+    return Tensor(typed(numpy_operand(list(value) if type(value) is range else value, name), None))
+
+
+def _holds_tensors(value: Any) -> bool:
+    return (
+        any(map(_holds_tensors, value)) if type(value) in (list, tuple) else type(value) is Tensor
+    )
+
+
+def _whole_numbers(value: Any, name: str) -> Tensor:
+    indices = as_array(value, name)
+    if indices.dtype == BOOL or not indices.size:
+        return indices.astype(INT64)
+    if indices.dtype.kind not in "iu":
+        raise DTypeError(f"indices has the element type {indices.dtype}; expected integers")
+    return indices
+
+
+def _by_mode(indices: Any, size: int, mode: str) -> Any:
+    if mode not in ("raise", "wrap", "clip"):
+        raise ArgumentError(f"mode is {mode!r}; expected 'raise', 'wrap' or 'clip'{users_line()}")
+    if mode == "raise" or size == 0:
+        return indices
+    indices, limit = indices.astype(INT64), count_operand(size, INT64)
+    return indices % limit if mode == "wrap" else np.clip(indices, 0, limit - 1)
 
 
 @numpy_name("take")
-def _numpy_take(a: Any, indices: Any, axis: Any = None) -> Any:
-    return take(a, _as_indices(indices), axis)
+def _numpy_take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
+    a = as_array(a, "np.take")
+    if axis is None or not a.ndim:
+        a, axis = a.reshape(-1), axis or 0
+    size = a.shape[checked_axis(a, axis)]
+    return take(a, _by_mode(_whole_numbers(indices, "np.take"), size, mode), axis)
 
 
-@numpy_name("ndarray.__getitem__")
-def _gathered(x: Tensor, entries: Sequence[Any]) -> Any:
-    """`x[entries]`, where at least one entry is an array or a traced integer."""
-    picks = _picks(entries)
-    rest = tuple(slice(None) if i in picks else entry for i, entry in enumerate(entries))
-    result = x if all(type(entry) is slice and entry == slice(None) for entry in rest) else x[rest]
-    for position, indices in picks.items():
-        axis = sum(entry is None or type(entry) is slice for entry in entries[:position])
-        result = inheriting(_picked(result, indices, axis), [result])
-        if indices.ndim and axis:  # NumPy puts the picked axes first in memory
-            result.is_ordered = False
-    return result
+def repeated_to(values: Tensor, size: int) -> Any:
+    """A vector of `size` elements, for which the values start again as often as it takes."""
+    values = values.reshape(-1)
+    if values.size == 1 or values.size >= size:
+        return np.broadcast_to(values[:size], (size,))
+    return take(values, Tensor(shaping.iota(size, INT64)) % count_operand(values.size, INT64))
 
 
-def _picked(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """NumPy gives a view for an integer, and a copy for an array, even one of rank 0."""
-    if not (x.is_writable and indices.is_surely_scalar):
-        return Tensor.wrap(take(x, indices, axis).node)
-    view = x.viewed(
-        lambda base: take(Tensor(base), indices, axis).node,
-        lambda base, new: _scattered(base, indices, axis, new),
+def converted(value: Any, dtype: DType, name: str) -> Tensor:
+    """As an assignment converts it."""
+    operand = as_array(value, name).node if _holds_tensors(value) else numpy_operand(value, name)
+    return Tensor(
+        convert(operand if type(operand) is Node else typed(operand, dtype), dtype, "astype")
     )
-    view.is_dense = x.is_dense and axis == 0
-    return view
 
 
-@numpy_name("ndarray.__setitem__")
-def _with_assignment(whole: Node, key: Any, new: Node) -> Node:
-    """`whole` after `whole[key] = new`, where the key holds an array or a traced integer."""
-    if not isinstance(key, tuple) and (mask := _as_indices(key)).dtype == BOOL:
-        if mask.shape != whole.shape or new.shape:
-            raise refusal("this assignment cannot be traced; use np.where")
-        return apply_function("where", [mask.node, new, whole])
-    return _assigned(whole, shaping.expanded_index(key, len(whole.shape)), new)
+@numpy_name("put")
+def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    indices = _by_mode(_whole_numbers(ind, "np.put").reshape(-1), a.size, mode)
+    values, flat = converted(v, a.dtype, "np.put"), as_array(a, "np.put").reshape(-1)
+    if values.size or not a.size:
+        values = repeated_to(values, indices.size) if values.size else values
+        store(scatter(flat, indices, values, 0).reshape(a.shape), a, "np.put")
 
 
-def _assigned(whole: Node, entries: Sequence[Any], new: Node) -> Node:
-    """The picked rows are taken out, changed and put back, so the rest of `whole` is not read."""
-    if not any(map(is_array_index, entries)):
-        spans, shape = shaping.index_spans(whole.shape, entries)
-        return shaping.replaced(whole, spans, assignable(new, shape))
-    position, indices = next(iter(_picks(entries).items()))
-    axis = sum(entry is not None for entry in entries[:position])
-    inner = [*entries[:position], *[slice(None)] * indices.ndim, *entries[position + 1 :]]
-    rows = _assigned(take(Tensor(whole), indices, axis).node, inner, new)
-    return _scattered(whole, indices, axis, rows)
+def _along_axis(arr: Tensor, indices: Any, axis: Any) -> tuple[Tensor, int, Shape]:
+    """The indices and the axis, both checked, and the shape of what they pick."""
+    indices, axis = as_array(indices, "indices"), checked_axis(arr, axis)
+    if indices.dtype.kind not in "iu":
+        raise IndexRangeError(f"indices are {indices.dtype}; expected integers{users_line()}")
+    if indices.ndim != arr.ndim:
+        raise ShapeError(f"indices has the shape {indices.shape}; expected {arr.ndim} axes")
+    shape = index_shape([indices.shape, (*arr.shape[:axis], 1, *arr.shape[axis + 1 :])])
+    if 0 not in shape and arr.shape[axis] == 0:
+        check_range(indices, 0)
+    return indices, axis, shape
 
 
-def _scattered(whole: Node, indices: Tensor, axis: int, rows: Node, function: str = "") -> Node:
-    if 0 in rows.shape:
-        return whole
-    values = Tensor(rows).reshape((*whole.shape[:axis], indices.size, *whole.shape[axis + 1 :]))
-    return apply(Scatter(axis, function), Tensor(whole), values, indices.reshape(-1)).node
+def index_shape(shapes: Sequence[Shape]) -> Shape:
+    """What index arrays broadcast to. NumPy's error for those that do not is an IndexError."""
+    shape: Shape = ()
+    try:
+        for each in shapes:
+            shape = shaping.broadcast_shapes(shape, each)
+    except ShapeError:
+        raise IndexRangeError(
+            f"the index arrays have the shapes {', '.join(map(str, shapes))}; "
+            f"expected shapes that broadcast together{users_line()}"
+        ) from None
+    return shape
 
 
-def _as_indices(value: Any) -> Tensor:
-    return value if type(value) is Tensor else Tensor(typed(numpy_operand(value, "indexing"), None))
+@numpy_name("take_along_axis")
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    arr = as_array(arr, "arr")
+    if axis is None:
+        arr, axis = arr.reshape(-1), 0
+    indices, axis, shape = _along_axis(arr, indices, axis)
+    lines: Any = np.expand_dims(np.moveaxis(arr, axis, 0), axis + 1)
+    return gather(lines, [indices], shape)
 
 
-def _picks(entries: Sequence[Any]) -> dict[int, Tensor]:
-    """By their position in a subscript, the entries that are arrays or traced integers."""
-    picks = {i: _as_indices(entry) for i, entry in enumerate(entries) if is_array_index(entry)}
-    is_alone = sum(entry is not None and type(entry) is not slice for entry in entries) == 1
-    if any(each.dtype.kind not in "iu" or (each.ndim and not is_alone) for each in picks.values()):
-        raise refusal(
-            "indexing with a mask, or with an array beside other indices, cannot be traced; "
-            "use np.where or lw.take"
-        )
-    return picks
+@numpy_name("put_along_axis")
+def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    x = as_array(arr, "arr")
+    if axis is None:
+        x, axis = x.reshape(-1), 0
+    indices, axis, shape = _along_axis(x, indices, axis)
+    new = assignable(converted(values, x.dtype, "np.put_along_axis").node, shape)
+    places = [None if i == axis else i for i in range(x.ndim)]
+    result = Tensor(scattered(x.node, {axis: indices}, places, new))
+    store(result.reshape(arr.shape), arr, "np.put_along_axis")
+
+
+@numpy_name("choose")
+def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
+    if not len(choices):
+        raise ArgumentError(f"choices is empty; expected at least one{users_line()}")
+    which = _by_mode(_whole_numbers(a, "np.choose"), len(choices), mode)
+    if mode == "raise":
+        is_valid = (which >= 0) & (which < len(choices))
+        require(is_valid, "np.choose got an entry out of range; expected a choice's number")
+    if type(choices) in (list, tuple):
+        result = np.where(which == 0, choices[0], choices[-1])
+        for number, choice in enumerate(choices[1:-1], 1):
+            result = np.where(which == number, choice, result)
+        return result
+    table = as_array(choices, "np.choose")
+    shape = shaping.broadcast_shapes(which.shape, table.shape[1:])
+    rest = (1,) * (len(shape) + 1 - table.ndim) + table.shape[1:]
+    return gather(table.reshape(len(table), *rest), [np.clip(which, 0, len(table) - 1)], shape)

@@ -29,7 +29,7 @@ _Write = Callable[[Node, Node], Node]  # the base, once the view has got a new v
 # Methods of NumPy's arrays that do what the function of the same name does.
 _NUMPY_METHODS = frozenset(
     "sum mean min max argmin argmax any all var std round dot squeeze swapaxes "  # noqa: SIM905
-    "take repeat cumsum cumprod prod".split()
+    "take put choose repeat cumsum cumprod prod".split()
 )
 _IN_DOUBT = (
     "an array cannot be traced after a change in place of a reshape of it, or the reverse, if "
@@ -271,14 +271,13 @@ class Tensor(Operators):
         return check_matrix_rank(result.copy("K") if is_copy else result)
 
     def _indexed(self, key: Any, has_ellipsis: bool) -> Tensor:
-        entries = shaping.expanded_index(key, self.ndim)
-        if any(is_array_index(entry) for entry in entries):
-            picked: Tensor = numpy_function("ndarray.__getitem__")(self, entries)
+        if any(map(is_array_index, key if isinstance(key, tuple) else (key,))):
+            picked: Tensor = numpy_function("ndarray.__getitem__")(self, key)
             if picked.shape or has_ellipsis:
                 picked.is_scalar = picked.is_surely_scalar = False
                 return picked
             return inheriting(Tensor.wrap(picked.node), [self])
-        spans, shape = shaping.index_spans(self.shape, entries)
+        spans, shape = shaping.index_spans(self.shape, shaping.expanded_index(key, self.ndim))
         view = self.viewed(
             lambda node: shaping.reshape(shaping.sliced(node, spans), shape),
             lambda base, new: replaced(base, spans, new),
@@ -408,7 +407,8 @@ class Tensor(Operators):
 
 
 def is_array_index(entry: object) -> bool:
-    return isinstance(entry, Tensor | list) or getattr(entry, "ndim", 0) > 0
+    is_listed = isinstance(entry, Tensor | list | tuple | range | bool | np.bool_)
+    return is_listed or getattr(entry, "ndim", 0) > 0
 
 
 def assignable(value: Node, shape: Shape) -> Node:

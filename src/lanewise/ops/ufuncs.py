@@ -62,6 +62,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
     is_numpys = getattr(np, name, None) is ufunc
     title = f"np.{name}" if is_numpys else name
     outs = kwargs.pop("out", ())
+    if method == "at":
+        return numpy_function("ufunc.at")(ufunc, *inputs)
     if method == "outer" and not kwargs:
         left, right = (as_tensor(each, f"an operand of {title}") for each in inputs)
         result = ufunc(left.reshape(left.shape + (1,) * right.ndim), right)

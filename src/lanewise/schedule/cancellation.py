@@ -13,7 +13,7 @@ from lanewise.graph.control import Control
 from lanewise.graph.dtypes import is_float
 from lanewise.graph.known import known_number
 from lanewise.graph.nodes import SEVERAL, VIEWS, Node, NodeKind
-from lanewise.graph.records import Pool, Scan, Take, Update
+from lanewise.graph.records import Gather, Pool, Scan, Take, Update
 from lanewise.graph.scalars import is_number
 from lanewise.schedule.regions import is_reduction
 
@@ -59,7 +59,7 @@ def _function_of(node: Node) -> str:
         return str(node.attr)
     if node.kind is NodeKind.OPERATION and isinstance(node.attr, Scan):
         return "multiply" if node.attr.function == "multiply" else "positive"
-    moves = node.kind in VIEWS or isinstance(node.attr, Take | Pool) or is_reduction(node)
+    moves = node.kind in VIEWS or isinstance(node.attr, Take | Gather | Pool) or is_reduction(node)
     return "positive" if moves else ""
 
 

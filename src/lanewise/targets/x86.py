@@ -8,7 +8,7 @@ from lanewise.targets.cpuid import cpuid, saved_state
 from lanewise.targets.target import DotUnit, Target, triple_for
 
 _SSE41 = frozenset({"sse", "sse2", "sse3", "ssse3", "sse4.1"})
-_AVX2 = _SSE41 | {"sse4.2", "avx", "avx2", "fma", "f16c", "bmi", "bmi2"}
+_AVX2 = _SSE41 | {"sse4.2", "popcnt", "avx", "avx2", "fma", "f16c", "bmi", "bmi2"}
 _AVX512 = _AVX2 | {"avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl"}
 
 NAMES = {  # from the least to the most capable
@@ -28,7 +28,8 @@ _EAX, _EBX, _ECX, _EDX = range(4)
 _CPUID_BITS = {  # by leaf, subleaf and register
     (1, 0, _EDX): {25: "sse", 26: "sse2"},
     (1, 0, _ECX): {
-        0: "sse3", 9: "ssse3", 12: "fma", 19: "sse4.1", 20: "sse4.2", 28: "avx", 29: "f16c"
+        0: "sse3", 9: "ssse3", 12: "fma", 19: "sse4.1", 20: "sse4.2", 23: "popcnt",
+        28: "avx", 29: "f16c",
     },
     (7, 0, _EBX): {
         3: "bmi", 5: "avx2", 8: "bmi2",
@@ -39,7 +40,7 @@ _CPUID_BITS = {  # by leaf, subleaf and register
 }  # fmt: skip
 _OSXSAVE = 1 << 27
 _YMM_STATE, _ZMM_STATE = 0x6, 0xE6  # bits of XCR0
-_WITHOUT_YMM = _SSE41 | {"sse4.2", "bmi", "bmi2"}
+_WITHOUT_YMM = _SSE41 | {"sse4.2", "popcnt", "bmi", "bmi2"}
 _ZEN_TUNING = {0x17: "znver2", 0x19: "znver3", 0x1A: "znver5"}  # by family
 
 

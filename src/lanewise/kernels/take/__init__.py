@@ -1,1 +1,1 @@
-"""Reading and writing along one axis, at an array of indices."""
+"""Reading and writing at arrays of indices."""

@@ -1,6 +1,7 @@
-"""Writes slices of values into an array, at indices along one axis.
+"""Writes values into an array, at an index for each of some axes.
 
-Tasks divide the other axes, and each walks the indices in order. So the last of equal ones wins,
+The array and the indices are seen in the values' shape. Tasks divide the axes along which the
+array's own position moves, and each walks the others in order. So the last of equal indices wins,
 and a sum has the same order on any number of threads.
 """
 
@@ -11,31 +12,35 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.statements import Kernel
 from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.epilogue import Epilogue
+from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.map.rows import RowSchedule, RowWriter
 from lanewise.kernels.operands import Operand
-from lanewise.kernels.take.kernel import picked
+from lanewise.kernels.take.kernel import declared_indices, picked, picked_by_row
 from lanewise.targets.target import Target
 
 
 @dataclass(frozen=True)
 class ScatterSpec:
-    indices: Operand
-    # From the first slice of the values to the first of the array. A second operand is that too.
-    copy: Epilogue
-    rank: int  # of a slice
-    schedule: RowSchedule
+    indices: tuple[Operand, ...]
+    copy: Epilogue  # from the values to the array. A second operand is the array too.
+    rank: int
+    schedule: RowSchedule | None  # None where elements are written one by one
 
     def build(self, target: Target) -> Kernel:
         b = Builder("scatter")
         starts, extents = task_box(b, self.rank)
-        indices = self.indices.declare(b, "indices", 1)
+        indices = declared_indices(b, self.indices, starts)
         copy = self.copy.declare(b, self.rank, target).at(starts)
         (values, *old), (array,) = copy.operands, copy.outputs
-        writer = RowWriter(b, copy.formula, self.schedule, target)
-        with b.range(b.integer("count"), never_empty=True) as i:
-            source = values.shifted(i * b.integer("values_stride"))
-            destination = picked(array, indices.moved(0, i))
-            with walk(b, extents[:-1]) as place:
-                row = destination.at(place)
-                writer.write([source.at(place), *[row] * len(old)], [row], extents[-1])
+        with walk(b, extents[:-1]) as place:
+            row, varying = picked_by_row(array.at(place), indices, place)
+            source = values.at(place)
+            if self.schedule is not None:
+                writer = RowWriter(b, copy.formula, self.schedule, target)
+                writer.write([source, *[row] * len(old)], [row], extents[-1])
+            else:
+                with b.range(extents[-1], never_empty=True) as i:
+                    element = picked(row.moved(-1, i), varying, i)
+                    given = [source.moved(-1, i).load(1), *[element.load(1) for _ in old]]
+                    element.store(*apply_formula(copy.formula, given, target))
         return b.finish()

@@ -14,9 +14,9 @@ import numpy as np
 from lanewise.base.errors import (
     ArgumentError,
     Error,
-    IndexRangeError,
     OutOfMemoryError,
     UnsupportedError,
+    kernel_error,
 )
 from lanewise.base.sizes import least
 from lanewise.runtime.memory.layouts import Expected, Layout
@@ -237,7 +237,7 @@ class NativeProgram(np.ndarray[Any, Any]):
         raise_failure(status, program)
         number = (step - tables.fields["steps"]) // records.STEP.size
         message = tables.kernels[number].failures[status - 1]
-        raise IndexRangeError(message.format(**tables.details[number]))
+        raise kernel_error(message.format(**tables.details[number]))
 
 
 def raise_failure(status: int, program: int) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.base.algebra import Algebra
-from lanewise.base.errors import IndexRangeError
+from lanewise.base.errors import kernel_error
 from lanewise.base.frozen import NamedTuple
 from lanewise.runtime.memory.layouts import Expected, Layout
 from lanewise.runtime.memory.views import Argument, Array, SizeWords, Stored, Temporary, View
@@ -285,4 +285,4 @@ class NativePlan(np.ndarray[Any, Any]):
             word = read_word(address + is_pointer * WORD)
             details[name] = scalars.get(word) if is_pointer else word
             address += (1 + is_pointer) * WORD
-        raise IndexRangeError(kernel.failures[status - 1].format(**details))
+        raise kernel_error(kernel.failures[status - 1].format(**details))

@@ -1,0 +1,32 @@
+"""Ends a call with an error unless a bool is true."""
+
+from __future__ import annotations
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.records import Require
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.statements import Fail, Kernel
+from lanewise.ir.types import U8
+from lanewise.kernels.problem import Implementation, Plan, Problem
+from lanewise.runtime.steps import Step
+from lanewise.targets.target import Target
+
+
+@dataclass(frozen=True)
+class RequireSpec:
+    message: str
+
+    def build(self, target: Target) -> Kernel:
+        b = Builder("require")
+        with b.when(ops.eq(b.load(U8, b.pointer("condition")), 0)):
+            b.add(Fail(f"ValueError: {self.message}"))
+        return b.finish()
+
+
+def _plan(problem: Problem[Require]) -> Plan:
+    spec = RequireSpec(problem.operation.message)
+    return Plan([Step(spec, {"condition": problem.inputs[0]}, 1)])
+
+
+IMPLEMENTATIONS = (Implementation("require", _plan),)

@@ -1,0 +1,51 @@
+"""Selecting rows by a mask, in arrays whose shapes do not depend on it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.errors import ShapeError
+from lanewise.graph.dtypes import BOOL
+from lanewise.graph.nodes import users_line
+from lanewise.graph.selection import Compact, Expand
+from lanewise.ops.rules import apply
+from lanewise.ops.tensor import Tensor
+
+
+def compacted(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """An array of x's shape that starts with the rows that the vector `mask` selects, and their
+    count. Its other rows are unspecified."""
+    return selected_rows(x, mask, len(x)), selected_count(mask)
+
+
+def selected_count(mask: Tensor) -> Tensor:
+    count: Any = np.sum(mask.astype(BOOL))
+    return count  # type: ignore[no-any-return]
+
+
+def selected_rows(x: Tensor, mask: Tensor, count: int) -> Tensor:
+    """`x[mask]` for a vector that selects `count` rows."""
+    _check_length(x, mask)
+    return apply(Compact(count), mask.astype(BOOL), x)
+
+
+def selected_positions(mask: Tensor, count: int) -> Tensor:
+    """The positions of the `count` true elements of a vector."""
+    return apply(Compact(count), mask.astype(BOOL))
+
+
+def expanded(x: Tensor, mask: Tensor, values: Tensor) -> Tensor:
+    """x, with the rows that the vector `mask` selects replaced by the leading rows of `values`.
+    The call fails if those are too few."""
+    _check_length(x, mask)
+    rows: Any = np.broadcast_to(values.astype(x.dtype), (len(values), *x.shape[1:]))
+    return apply(Expand(), x, rows, mask.astype(BOOL))
+
+
+def _check_length(x: Tensor, mask: Tensor) -> None:
+    if mask.shape != x.shape[:1]:
+        raise ShapeError(
+            f"the mask has the shape {mask.shape}; expected {x.shape[:1]}{users_line()}"
+        )
