@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from lanewise.graph import shaping
 from lanewise.graph.nodes import Node, NodeKind, current_graph
@@ -54,6 +54,9 @@ class Pair:
 
     def mapped(self, change: Callable[[Node], Node]) -> Pair:
         return Pair(*map(change, self.parts))
+
+
+Value: TypeAlias = Node | Pair
 
 
 def unbroadcast(node: Node) -> Node:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from lanewise.graph import shaping
 from lanewise.graph.complex import imaginary_part, real_part, reals_only, zero
@@ -16,18 +16,16 @@ from lanewise.graph.control import Control, Loop
 from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.dtypes import part_type
 from lanewise.graph.nodes import SEVERAL, VIEWS, DType, Graph, Node, NodeKind, current_graph
-from lanewise.graph.operation import Fusible, Operation
-from lanewise.graph.records import Matmul, Reduce, Scan, Update, UpdateSlice
-from lanewise.graph.spans import whole
+from lanewise.graph.records import Matmul, Scan, Update
 from lanewise.ops.complex.arithmetic import ARITHMETIC
 from lanewise.ops.complex.elementary import ELEMENTARY
-from lanewise.ops.complex.pairs import Pair
+from lanewise.ops.complex.linear import by_parts
+from lanewise.ops.complex.pairs import Pair, Value
 from lanewise.ops.complex.products import matrix_product, running_product
 from lanewise.ops.rules import result_nodes
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Shape, View
 
-Value: TypeAlias = Node | Pair
 _FUNCTIONS = ARITHMETIC | ELEMENTARY
 
 
@@ -140,37 +138,11 @@ def _operated(node: Node, inputs: list[Any]) -> Sequence[Value]:
         return _controlled(operation, inputs)
     if Pair not in map(type, inputs):
         return result_nodes(operation, tuple(inputs))
-    if isinstance(operation, UpdateSlice):
-        update = replace(operation, region=(*operation.region, whole(2)))
-        return [Pair(*result_nodes(update, tuple([each.packed for each in inputs])))]
     if isinstance(operation, Matmul):
         return [matrix_product(operation, *inputs)]
     if isinstance(operation, Scan) and not operation.is_linear:
         return [running_product(operation, *inputs)]
-    if not operation.is_linear:
-        raise reals_only(operation.name)
-    z = inputs[0]
-    if isinstance(operation, Reduce) and z.is_packed and len(z.shape) - 1 not in operation.axes:
-        shapes = {"shape": (*operation.shape, 2), "full_shape": z.packed.shape}
-        return [Pair(*result_nodes(replace(_for_reals(operation), **shapes), z.nodes))]
-    real, imag = (
-        result_nodes(
-            _for_reals(operation), tuple([x.parts[i] if type(x) is Pair else x for x in inputs])
-        )
-        for i in (0, 1)
-    )
-    types = operation.result_types(*[each.type for each in node.inputs])
-    results = zip(real, imag, types, strict=True)
-    return [Pair(a, b) if type.dtype.kind == "c" else a for a, b, type in results]
-
-
-def _for_reals(operation: Operation) -> Operation:
-    if not isinstance(operation, Fusible):
-        return operation
-    changes: dict[str, Any] = {"dtype": part_type(operation.dtype)}
-    if pre := getattr(operation, "pre", None):
-        changes["pre"] = replace(pre, inputs=tuple(map(part_type, pre.inputs)))
-    return replace(operation, **changes)
+    return by_parts(operation, inputs, [each.type for each in node.inputs])
 
 
 def _controlled(control: Control, inputs: list[Any]) -> list[Value]:
