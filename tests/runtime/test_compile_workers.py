@@ -91,10 +91,10 @@ def test_workers_compile_a_calls_kernels(disk, started, compiled_here, monkeypat
     (tmp_path / "unwritable").write_text("a file, where the folder should be")
     monkeypatch.setenv("LANEWISE_CACHE_DIR", disk if disk == "off" else str(tmp_path / disk))
     before = lw.stats()
+    stages = lw.jit(many_kernels).prepare(*ARRAYS)._variant.program.stages
     check_many_kernels()
     assert (len(started), len(compiled_here)) == (2, 1)
     assert (lw.stats().compiled - before.compiled, lw.stats().loaded) == (COUNT, before.loaded)
-    stages = lw.jit(many_kernels).prepare(*ARRAYS)._variant.program.stages
     assert [stage.newly_compiled for stage in stages] == [1] * COUNT
     if disk == "on":
         forget()

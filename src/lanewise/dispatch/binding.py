@@ -69,7 +69,8 @@ class BoundCall:
         self.inputs, self.outs = inputs, outs
         loans = enumerate(map(_loan_of, inputs + outs))
         self._loans = {position: loan for position, loan in loans if loan}
-        self._written = [loan.owner for at, loan in self._loans.items() if at >= len(inputs)]
+        written = {*self._compiled.trace.graph.written, *range(len(inputs), len(inputs + outs))}
+        self._written = [loan.owner for at, loan in self._loans.items() if at in written]
 
 
 def _loan_of(array: Any) -> Loan | None:

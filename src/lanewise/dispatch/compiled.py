@@ -12,6 +12,7 @@ from lanewise.base.errors import ArgumentError
 from lanewise.dispatch.outputs import check_outs_apart
 from lanewise.dispatch.pipeline import Variant, build
 from lanewise.dispatch.tracing import NumberProgram, Trace
+from lanewise.dispatch.writes import Written
 from lanewise.kernels.problem import Settings
 from lanewise.ops.pytrees import TreeDef
 from lanewise.runtime.memory.arrays import result_converter
@@ -47,8 +48,10 @@ class CacheEntry:
 
     call: Callable[..., Any]  # as an Executable's
 
-    def __init__(self, tree: TreeDef, numbers: NumberProgram, options: Options) -> None:
-        self.tree, self.numbers, self.options = tree, numbers, options
+    def __init__(
+        self, tree: TreeDef, numbers: NumberProgram, options: Options, written: Written
+    ) -> None:
+        self.tree, self.numbers, self.options, self.written = tree, numbers, options, written
         self.lifetimes: frozenset[int] = frozenset()  # it leaves the cache when one of them ends
         self.last_used = self.uses = 0
         self.is_kept = True
@@ -68,20 +71,20 @@ class CacheEntry:
     def run_overlapping(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
         """Runs a call whose outputs may overlap its inputs, or gives None."""
 
-    def nested(self, results: Sequence[Any], first: Any = None) -> Any:
+    def nested(self, results: Sequence[Any], first: Any = None, given: Sequence[Any] = ()) -> Any:
         """The results as the pytree that the function returned, in the library of the array
-        `first`."""
+        `first`. `given` are the call's own arrays, if it writes to any."""
         if first is not None and type(first) is not np.ndarray:
             convert = result_converter(first)
             results = results if convert is None else list(map(convert, results))
-        return results[0] if self.tree.kind is None else self.tree.unflatten(iter(results))
+        return results[0] if self.tree.kind is None else self.tree.unflatten(iter(results), given)
 
 
 class Compiled(CacheEntry):
     """A trace and its executables: one for each way to pass outputs."""
 
     def __init__(self, trace: Trace, options: Options, outs: Sequence[Any] | None) -> None:
-        super().__init__(trace.tree, trace.numbers, options)
+        super().__init__(trace.tree, trace.numbers, options, trace.written)
         self.trace, self.settings = trace, settings_of(options)
         self._outs = None if outs is None else tuple(map(Layout.of, outs))
         self._variants: dict[tuple[bool, bool], Variant] = {}
@@ -103,21 +106,28 @@ class Compiled(CacheEntry):
 
     def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
         if outs is None:
-            result = self.variant(allocates=True).call(*inputs)
+            variant: Any = self.variant(allocates=True)
+            if (result := variant.call(*inputs)) is None:
+                self.written.check_apart(inputs)
+                result = variant.executable.call_apart(*inputs)
         elif (result := self.main.call(*inputs, *outs)) is None:
             result = self.run_overlapping(inputs, outs)
+        if result is NotImplemented:
+            self.written.check_writable(inputs)
         return _listed(result)
 
     def run_overlapping(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
         """Runs a call whose outputs may overlap its inputs, if need be by way of temporaries."""
         variant = self.variant_for(inputs, outs)
-        if variant is self.main and isinstance(variant.executable, Executable):
+        is_checked = variant is self.main or self.trace.graph.written
+        if is_checked and isinstance(variant.executable, Executable):
             return variant.executable.call_apart(*inputs, *outs)
         return variant.call(*inputs, *outs)
 
     def variant_for(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Variant:
         """The variant that `run` would use on these very arrays."""
         check_outs_apart(outs)
+        self.written.check_apart(inputs)
         arguments = [*inputs, *outs]
         for index, output in meeting_pairs(arguments, len(inputs)):
             is_same = arguments[index].ctypes.data == arguments[output].ctypes.data
@@ -142,6 +152,7 @@ class Compiled(CacheEntry):
             [*graph.arrays, *(FloatArgument(node.dtype) for node in graph.flow.parameters)],
             self._with_types_of_outs(program.outputs),
             in_place=program.in_place,
+            writes=graph.writes,
             check_overlap=not buffered,
             flush_denormals=self.options.flush_denormals,
         )
@@ -156,7 +167,7 @@ class Lean(CacheEntry):
     """What a call without `out` needs of a Compiled: not its trace, and not its stages."""
 
     def __init__(self, compiled: Compiled) -> None:
-        super().__init__(compiled.tree, compiled.numbers, compiled.options)
+        super().__init__(compiled.tree, compiled.numbers, compiled.options, compiled.written)
         self.call, self.exact_values = compiled.call, compiled.exact_values
         self._folded, self._stages = compiled.main.program.folded, len(compiled.main.program.items)
 

@@ -16,7 +16,7 @@ from lanewise.dispatch.calls import Call, Resolved, in_signature_order, position
 from lanewise.dispatch.compiled import CacheEntry, Compiled, Lean
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import Unpredictable, tests_identity
-from lanewise.dispatch.guards import MOST_TOKENS, GuardedCall, GuardTable, guard_for, never
+from lanewise.dispatch.guards import MOST_TOKENS, NOTHING, GuardedCall, GuardTable, guard_for, never
 from lanewise.dispatch.outputs import take_outs
 from lanewise.dispatch.tracing import TracedCall, trace
 from lanewise.dispatch.varying import (
@@ -27,6 +27,7 @@ from lanewise.dispatch.varying import (
     sizeless_tokens,
     variation_under,
 )
+from lanewise.dispatch.writes import OverlapError
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.calls import Parameters, called, given_outs, inlined
@@ -74,6 +75,7 @@ class Dispatcher:
 
     __slots__ = (
         "_guards",
+        "_joins_aliases",
         "_lifetime",
         "_repeats",
         "_sized_guards",
@@ -90,6 +92,7 @@ class Dispatcher:
         self.recent: GuardedCall = never
         self._guards, self._sized_guards = GuardTable(), GuardTable()
         self._varying = varying
+        self._joins_aliases = False  # whether an array that is met twice has one stand-in
         self._repeats = Repeats() if is_trusted and varying is None else None
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -101,22 +104,20 @@ class Dispatcher:
             result = attempt(function, args, kwargs)
             if result is not None and result is not NotImplemented:
                 self.recent = attempt
-                return result
+                return None if result is NOTHING else result
         constants = tuple([each for each in hint if not isinstance(each, tuple)])
         may_bind = self._repeats is None or not self._repeats.is_frequent(hint)
         for attempt in self._sized_guards.get(constants, ()) if may_bind else ():
             result = attempt(function, args, kwargs)
             if result is not None and result is not NotImplemented:
                 self._served_sized(attempt)
-                return result
+                return None if result is NOTHING else result
         keywords, out = tuple(kwargs), kwargs.pop("out", None)
         call, given = self._call_of(function, args, kwargs, out)
-        compiled, flat, inputs, _, retrace = self._resolve(call, may_bind=may_bind)
-        if (results := compiled.run(inputs, call.outs)) is None:
-            compiled, flat, inputs, _, retrace = self._resolve(call)
-            results = compiled.run(inputs, call.outs)
-        assert results is not None
-        mark_written(given or ())
+        try:
+            (compiled, flat, _, _, retrace), results = self._run(call, may_bind)
+        except OverlapError as overlap:
+            return self._in_python(call, given, str(overlap), "pass a copy() of one of them")
         compiled.uses += 1
         if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(flat.tokens) < MOST_TOKENS:
             attempt = guard_for(compiled, flat, call, keywords, out)
@@ -126,7 +127,29 @@ class Dispatcher:
             else:
                 self._sized_guards.put(constants, attempt)
                 self._served_sized(attempt)
-        return compiled.nested(given) if given else compiled.nested(results, flat.first)
+        return _returned(compiled, flat, results, given)
+
+    def _run(self, call: Call, may_bind: bool) -> tuple[Resolved, list[Any]]:
+        try:
+            resolved = self._resolve(call, may_bind=may_bind)
+            if (results := resolved.compiled.run(resolved.inputs, call.outs)) is None:
+                resolved = self._resolve(call)
+                results = resolved.compiled.run(resolved.inputs, call.outs)
+        except OverlapError:
+            if self._joins_aliases:
+                raise
+            self._joins_aliases = True
+            return self._run(call, may_bind)
+        assert results is not None
+        return resolved, results
+
+    def _in_python(self, call: Call, given: list[Any] | None, cause: str, cure: str) -> Any:
+        with compile_lock:  # a fork in the middle of an import would hang the child
+            from lanewise.dispatch.in_python import run_in_python
+            from lanewise.dispatch.warnings import warn_once
+
+        warn_once(call.function, f"runs as plain Python, because {cause}", cure)
+        return run_in_python(call, given)
 
     def prepare(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Primitive:
         with compile_lock:  # a fork in the middle of an import would hang the child
@@ -135,7 +158,13 @@ class Dispatcher:
         if active_graph() is not None:
             raise refusal("prepare cannot be traced; call the operation itself")
         call, given = self._call_of(function, args, kwargs, kwargs.pop("out", None))
-        resolved = self._resolve(call, prepares=True)
+        try:
+            resolved = self._resolve(call, prepares=True)
+            resolved.compiled.written.check_apart(resolved.inputs)
+        except OverlapError:
+            self._joins_aliases = True
+            resolved = self._resolve(call, prepares=True)
+        resolved.compiled.written.check_writable(resolved.inputs)
         flat, detour = resolved.flat, None
         may_ask = flat.tests_identity if flat.follows else tests_identity(function)
         aliases = flat.aliases()
@@ -151,7 +180,8 @@ class Dispatcher:
     def _with_other_aliases(
         self, call: Call, was: FlatArguments, aliases: Hashable, changed: dict[str, Any], out: Any
     ) -> Any:
-        """Runs a prepared call in which other arguments are now one object. If none is: None."""
+        """Runs a prepared call in which other arguments are now one object, and gives its
+        result in a tuple. If none is: None."""
         old = zip(self._names(call), (*call.args, *call.kwargs.values()), strict=True)
         values, count = [changed.get(name, value) for name, value in old], len(call.args)
         given = None if out is None else given_outs(out)
@@ -167,8 +197,7 @@ class Dispatcher:
             compiled, flat, inputs, *_ = self._resolve(call)
         results = compiled.run(inputs, call.outs)
         assert results is not None
-        mark_written(given or ())
-        return compiled.nested(given) if given else compiled.nested(results, flat.first)
+        return (_returned(compiled, flat, results, given),)
 
     def _call_of(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any
@@ -243,7 +272,9 @@ class Dispatcher:
             return cache.PartialKey(retrace=str(reason))
         except Exception as error:
             # If the stand-ins are not to blame, the trace without them raises this again.
-            if flat.captures and not isinstance(error, UnsupportedError | MemoryError):
+            if flat.captures and not isinstance(
+                error, UnsupportedError | MemoryError | OverlapError
+            ):
                 return needs_contents
             raise
         if traced.refusals and flat.captures:
@@ -258,7 +289,7 @@ class Dispatcher:
             compiled.exact_values = cache.exact_values(flat.numbers, sorted(fixed))
             key = (key, compiled.exact_values)
         is_lean = not prepares and call.outs is None and type(compiled) is Compiled
-        entry = Lean(compiled) if is_lean else compiled
+        entry = Lean(compiled) if is_lean and not traced.trace.graph.written else compiled
         cache.keep(key, entry, self._lifetimes(lifetimes))
         return entry
 
@@ -274,6 +305,7 @@ class Dispatcher:
                 outs,
                 traced.trace.graph,
                 traced.trace.tree,
+                *traced.trace.written.names,
             )
             compiled = cache.find(key)
             if not isinstance(compiled, Compiled):
@@ -295,6 +327,8 @@ class Dispatcher:
         flat.passed = len(flat.arrays)
         if self._lifetime is None:
             flat.add(call.function, "the function")
+        if self._joins_aliases:
+            flat.tests_identity |= len(set(map(id, flat.originals()))) < len(flat.arrays)
         return flat
 
     def _trace(
@@ -316,7 +350,18 @@ class Dispatcher:
             arrays, outs = layouts[: len(arrays)], outs and layouts[len(arrays) :]
         traced = trace(flat, arrays, names, run, outs, is_operation=self._lifetime is not None)
         check_unmoved([*flat.arrays, *(call.outs or ())])
+        if layouts is None and traced.trace.graph.written:
+            traced.trace.written.check_apart(traced.arrays)
         return traced
+
+
+def _returned(
+    compiled: CacheEntry, flat: FlatArguments, results: list[Any], given: list[Any] | None
+) -> Any:
+    written = compiled.written.writes.written
+    originals = flat.originals() if written else []
+    mark_written([*(given or ()), *[originals[position] for position in written]])
+    return compiled.nested(given) if given else compiled.nested(results, flat.first, originals)
 
 
 def _found(

@@ -78,6 +78,11 @@ class GpuCompiled(Compiled):
     def __init__(
         self, trace: Trace, options: Options, outs: Sequence[Any] | None, residence: Residence
     ) -> None:
+        for position in trace.graph.written:
+            raise UnsupportedError(
+                f"the function writes to {trace.written.names[position]}, which a GPU call cannot "
+                "do; expected it to return the new value, which out= can store"
+            )
         self.residence = residence
         self._unaligned: GpuCompiled | None = None
         options = options._replace(target=_target_for(options, residence.device).name)

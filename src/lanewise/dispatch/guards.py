@@ -31,6 +31,7 @@ MOST_TOKENS = 2000
 _GUARDS_PER_HINT = 4
 _MOST_HINTS = 1024
 _MOST_IN_PAIRS = 12  # of objects that must differ; a set of their ids is faster for more
+NOTHING = object()  # what a guard gives for a result that is None
 
 
 def never(*arguments: Any) -> None:
@@ -55,6 +56,7 @@ class Guard:
         self._variables: dict[int, str] = {}  # by the position of their token
         self._lines = [f"[{', '.join(f'a{i}' for i in range(positional))}] = args"]
         self._arrays: list[str] = []
+        self._originals: list[str] = []  # the same, each in its own kind
         self._numbers: list[tuple[str, type]] = []
         self._names: dict[str, Any] = {
             "scope": current_scope,
@@ -74,10 +76,13 @@ class Guard:
         inputs = [*self._arrays, *self._passed_numbers(compiled)]
         outs = self._outs(out) if "out" in keywords else []
         running = [f"result = call({', '.join(inputs + outs)})"]
-        if outs:
+        written = compiled.written.writes.written
+        if outs and not written:
             overlapping = f"overlapping([{', '.join(inputs)}], [{', '.join(outs)}])"
             running.append(f"if result is None: result = {overlapping}")
-        running += self._returning(compiled.tree, flat.first, out)
+        originals = flat.originals() if written else []
+        foreign = [self._originals[i] for i in written if type(originals[i]) is not np.ndarray]
+        running += self._returning(compiled.tree, flat.first, out, foreign)
         keywords_differ = f"len(kwargs) != {len(keywords)}" if keywords else "kwargs"
         if len(named) > 1:
             keywords_differ = f"tuple(kwargs) != {keywords!r}"
@@ -128,6 +133,7 @@ class Guard:
             return
         v = self._variables[position] = self._variable(source)
         if token[0] == flattening.ARRAY:
+            self._originals.append(v)
             self._arrays.append(self._as_ndarray(v, token[4]))
         elif token[0] == flattening.AGAIN:
             self._require(f"{v} is {self._variables[token[1]]}")
@@ -173,18 +179,26 @@ class Guard:
         self._require(f"type(out) is {self._named(type(out))} and len(out) == {len(out)}")
         return [self._as_ndarray(f"out[{i}]", type(each)) for i, each in enumerate(out)]
 
-    def _returning(self, tree: TreeDef, first: Any, out: Any) -> list[str]:
+    def _returning(self, tree: TreeDef, first: Any, out: Any, written: list[str]) -> list[str]:
+        """`written` are the variables of other libraries' arrays that the call writes to."""
         given = [] if out is None else given_outs(out)
         convert = None if given or first is None else result_converter(first)
-        if tree.is_native and convert is None and all(type(o) is np.ndarray for o in given):
+        is_plain = convert is None and not written and all(type(o) is np.ndarray for o in given)
+        if tree.is_native and is_plain:
             return ["return result"]
         lines = ["if result is None or result is NotImplemented: return None"]
+        if written:
+            lines.append(f"{self._named(mark_written)}([{', '.join(written)}])")
+        if tree.kind is type(None):
+            return [*lines, f"return {self._named(NOTHING)}"]
         if given:
             lines.append("results = out" if isinstance(out, tuple | list) else "results = [out]")
             lines.append(f"{self._named(mark_written)}(results)")
         else:
             lines.append("results = result if type(result) is tuple else [result]")
         each = "iter(results)" if convert is None else f"map({self._named(convert)}, results)"
+        if tree.has_given_arrays:
+            each += f", [{', '.join(self._originals)}]"
         return [*lines, f"return {self._named(tree.unflatten)}({each})"]
 
 

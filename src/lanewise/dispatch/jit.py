@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from lanewise.base.errors import DTypeError, UnsupportedError
 from lanewise.dispatch.dispatcher import Dispatcher
+from lanewise.dispatch.guards import NOTHING
 from lanewise.dispatch.varying import EVERY_ARGUMENT
 from lanewise.ops.calls import Parameters
 
@@ -47,11 +48,15 @@ class Jit:
         result = attempt(self.function, args, kwargs)
         if result is None or result is NotImplemented:
             return self._dispatcher.call(self.function, args, kwargs)
-        return result
+        return None if result is NOTHING else result
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> Primitive:
         """Plans and compiles this call, and returns it as a Primitive."""
         return self._dispatcher.prepare(self.function, args, kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """How this call is compiled. Nothing is written."""
+        return self.prepare(*args, **kwargs).explain()
 
     def __get__(self, instance: object, owner: type | None = None) -> Jit:
         if instance is None:

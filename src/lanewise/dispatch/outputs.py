@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, TraceError
+from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.graph.nodes import Node
 from lanewise.ops.calls import check_out_count
 from lanewise.ops.pytrees import TreeDef, flatten
@@ -15,20 +15,16 @@ from lanewise.ops.tensor import as_tensor
 from lanewise.runtime.intake import take_array
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.loans import loan_of
-from lanewise.runtime.memory.overlap import meeting_pairs
+from lanewise.runtime.memory.overlap import may_overlap_itself, meeting_pairs, share_memory
 
-_MOST_OVERLAP_WORK: Any = 100_000
 _MOST_AXES = 64  # of NumPy's arrays
 
 
-def flatten_results(returned: Any) -> tuple[TreeDef, list[Node]]:
-    tree, leaves = flatten(returned)
-    if not leaves:
-        raise TraceError(
-            f"the function returned {returned!r}; expected an array, or a tuple of them"
-        )
+def flatten_results(returned: Any, given: Mapping[int, int]) -> tuple[TreeDef, list[Node]]:
+    """`flatten` explains `given`."""
+    tree, leaves = flatten(returned, given)
     results = [as_tensor(leaf, "the function's result").node for leaf in leaves]
-    if (rank := max(len(node.shape) for node in results)) > _MOST_AXES:
+    if (rank := max((len(node.shape) for node in results), default=0)) > _MOST_AXES:
         raise ShapeError(f"the result has {rank} axes; expected at most {_MOST_AXES}")
     return tree, results
 
@@ -63,7 +59,7 @@ def check_outs(outs: Sequence[Any], results: Sequence[Node | Layout]) -> None:
             raise ShapeError(f"{name} has the shape {out.shape}; expected {result.shape}")
         if out.dtype != result.dtype and out.dtype.newbyteorder() != result.dtype:
             raise DTypeError(f"{name} has the element type {out.dtype}; expected {result.dtype}")
-        if _may_overlap_itself(Layout.of(out)):
+        if may_overlap_itself(Layout.of(out)):
             raise ArgumentError(
                 f"{name} has the strides {out.strides} for the shape {out.shape}, so its elements "
                 "overlap; expected an array in which each has its own memory"
@@ -72,11 +68,7 @@ def check_outs(outs: Sequence[Any], results: Sequence[Node | Layout]) -> None:
 
 def check_outs_apart(outs: Sequence[Any]) -> None:
     for i, j in meeting_pairs(outs):
-        try:
-            overlap = np.shares_memory(outs[i], outs[j], max_work=_MOST_OVERLAP_WORK)
-        except np.exceptions.TooHardError:
-            overlap = True
-        if overlap:
+        if share_memory(outs[i], outs[j]):
             raise ArgumentError(f"out[{i}] overlaps out[{j}]; expected separate arrays")
 
 
@@ -96,14 +88,3 @@ def check_layout(name: str, given: Layout, expected: Layout) -> None:
             f"{name} has the strides {given.strides}; "
             f"expected {expected.strides}, as it was prepared"
         ) from None
-
-
-def _may_overlap_itself(layout: Layout) -> bool:
-    if 0 in layout.shape:
-        return False
-    span = layout.dtype.itemsize
-    for stride, size in sorted(zip(map(abs, layout.strides), layout.shape, strict=True)):
-        if size > 1 and stride < span:
-            return True
-        span += (size - 1) * stride
-    return False

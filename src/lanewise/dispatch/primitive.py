@@ -76,11 +76,12 @@ class Primitive:
         self._borrowed = inputs[len(flat.arrays) : len(self._trace.graph.arrays)]
         self._arguments = self._by_name(call, flat)
         outs, results = call.outs or compiled.allocated(inputs), given
-        if not given and is_tensor(flat.first) and type(outs[0]) is np.ndarray:
+        if not given and is_tensor(flat.first) and outs and type(outs[0]) is np.ndarray:
             # Each run overwrites the tensors that it returns, so they are treated as `out` is.
             results = list(map(to_tensor, outs))
             outs = take_outs(results)
-        result = compiled.nested(results) if results else compiled.nested(outs, flat.first)
+        self._originals = flat.originals() if compiled.trace.graph.written else []
+        result = compiled.nested(results or outs, None if results else flat.first, self._originals)
         self._binding = BoundCall(compiled, inputs, outs, result)
         self._variant, self.run = self._binding.variant, self._binding.runner()
         # Where each positional argument goes among the inputs, if it is one of NumPy's arrays.
@@ -120,16 +121,18 @@ class Primitive:
         if active_graph() is not None:
             raise refusal("a Primitive cannot be traced; call the operation itself")
         inputs, numbers, first = list(self._binding.inputs), None, None
+        originals = dict(enumerate(self._originals))
         for name, value in self._named(args, kwargs):
             known = self._arguments.get(name)
             if known is None:
                 raise ArgumentError(f"{name} is given; expected only what prepare was given")
             if type(value) is np.ndarray and type(known.value) is np.ndarray:
-                inputs[known.first_array] = value
+                inputs[known.first_array] = originals[known.first_array] = value
                 first = value if first is None else first
             elif value is not known.value or not callable(value):
                 flat = self._checked(name, value, known)
                 inputs[known.first_array : known.first_array + len(flat.arrays)] = flat.arrays
+                originals.update(enumerate(flat.originals(), known.first_array))
                 first = flat.first if first is None else first
                 if flat.numbers:
                     numbers = numbers or list(self._numbers)
@@ -137,7 +140,7 @@ class Primitive:
                     numbers[start : start + len(flat.numbers)] = flat.numbers
         result = self._detour and self._detour(dict(self._named(args, kwargs)), out)
         if result is not None:
-            return result
+            return result[0]
         if numbers is not None:
             inputs[len(self._trace.graph.arrays) :] = self._floats(numbers)
         self._binding.renew_inputs(inputs)
@@ -148,10 +151,11 @@ class Primitive:
         except ArgumentError:
             self._raise_mismatch(args, kwargs, outs)
             raise
+        mark_written([*(given or ()), *[originals[at] for at in self._trace.graph.written]])
         if given:
-            mark_written(given)
             return self._compiled.nested(given)
-        return self._compiled.nested(results, self._first if first is None else first)
+        first = self._first if first is None else first
+        return self._compiled.nested(results, first, list(originals.values()))
 
     @property
     def impl(self) -> str:

@@ -56,7 +56,7 @@ class SizedCompiled(CacheEntry):
     ) -> None:
         trace, tables = traced.trace, traced.tables
         algebra, sources = symbols.algebra, symbols.sources
-        super().__init__(trace.tree, trace.numbers, options)
+        super().__init__(trace.tree, trace.numbers, options, trace.written)
         graph, self._algebra, self.sources = trace.graph, algebra, sources
         self.settings = settings_of(options)
         lowered = lowered_call(graph, self.settings, outs)
@@ -74,6 +74,7 @@ class SizedCompiled(CacheEntry):
             lowered.outputs,
             None if outs is None else lowered.in_place,
             options.flush_denormals,
+            graph.writes,
         )
         memory = shared_memory(lowered.requests)
         self._executable = SizedExecutable(algebra, signature, memory, stages)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.counters import counters
-from lanewise.base.errors import ArgumentError
+from lanewise.base.errors import ArgumentError, TraceError
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import fields_hidden
 from lanewise.dispatch.borrowing import read_contents, settle
@@ -20,17 +21,18 @@ from lanewise.dispatch.freshness.integers import numbers_vary, passed_ints
 from lanewise.dispatch.freshness.pytree import Unpredictable
 from lanewise.dispatch.freshness.sized_builtins import taking_sizes
 from lanewise.dispatch.outputs import check_outs, flatten_results
+from lanewise.dispatch.writes import Writable, Written, in_byte_order
 from lanewise.graph.dataflow import CallGraph, Dataflow, live_nodes
 from lanewise.graph.nodes import Graph, HostTable, Node, NodeKind, TraceState
 from lanewise.graph.numbers import TracedFloat
 from lanewise.graph.snapshots import Lifetime
-from lanewise.ops.expressions import convert
-from lanewise.ops.likeness import has_c_order, library_of
+from lanewise.ops.likeness import has_c_order, has_no_gaps, library_of
 from lanewise.ops.operands import array_node
 from lanewise.ops.pytrees import TreeDef
 from lanewise.ops.sealed import Sealed, has_own_arithmetic
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.tensors import is_tensor
 from lanewise.targets.options import current_options
 
 
@@ -58,6 +60,7 @@ class Trace(NamedTuple):
     tree: TreeDef  # how the results are nested
     numbers: NumberProgram
     fixed: tuple[int, ...]  # the call's floats for whose values alone the trace holds
+    written: Written
 
 
 class TracedCall(NamedTuple):
@@ -101,13 +104,23 @@ def trace(
                 nullcontext() if flat.follows else stand_ins.seen_through(flat),
                 nullcontext() if arrays is flat.arrays else fields_hidden(arrays),
             ):
-                tree, results = flatten_results(run(values))
+                returned = run(values)
+            changed = [each for each in stand_ins.writable if each.is_changed()]
+            # As in NumPy, to return an array that was written to is to return that very array.
+            given = {} if outs else {id(each.tensor): each.position for each in changed}
+            tree, results = flatten_results(returned, given)
+            if not results and (is_operation or not stand_ins.may_write()):
+                raise TraceError(
+                    f"the function returned {returned!r}; expected an array, or a tuple of them"
+                )
             settle(state)
             if outs is not None:
                 check_outs(outs, results)
-                results = list(map(_in_byte_order, results, outs))
+                results = list(map(in_byte_order, results, outs))
+            results += [each.new_value() for each in changed]
+        written = tuple([each.position for each in changed])
         return TracedCall(
-            _finished(graph, results, tree, len(flat.numbers)),
+            _finished(graph, results, tree, len(flat.numbers), written),
             state.arrays,
             state.lifetimes,
             state.refusals,
@@ -120,23 +133,20 @@ def trace(
             raise Unpredictable(state.objection)
 
 
-def _in_byte_order(result: Node, out: Any) -> Node:
-    if out.dtype.isnative:
-        return result
-    bits = np.dtype(f"u{out.dtype.itemsize}")
-    return convert(convert(result, bits, "bitcast"), bits, "byteswap")
-
-
-def _finished(graph: Graph, results: list[Node], tree: TreeDef, reached: int) -> Trace:
+def _finished(
+    graph: Graph, results: list[Node], tree: TreeDef, reached: int, written: tuple[int, ...]
+) -> Trace:
     """`reached` counts the floats that the call itself reaches. The trace computed the others."""
     state, nodes = graph.state, live_nodes(graph.nodes, results + graph.checks)
     numbers = [node for node in nodes if node.kind is NodeKind.NUMBER]
     flow = Dataflow(nodes, numbers, results, graph.checks)
     allows_inexact = state.allows_inexact and not current_options().strict_floats
-    call = CallGraph(flow, tuple(map(Layout.of, state.arrays)), allows_inexact)
+    call = CallGraph(flow, tuple(map(Layout.of, state.arrays)), allows_inexact, written)
     steps = [(position, *step) for position, step in state.number_steps.items()]
     program = NumberProgram(state.numbers[reached:], steps, [node.attr for node in numbers])
-    return Trace(call, tree, program, tuple(sorted(p for p in state.fixed_numbers if p < reached)))
+    fixed = tuple(sorted(p for p in state.fixed_numbers if p < reached))
+    names = state.array_names if written else ()
+    return Trace(call, tree, program, fixed, Written(call.writes, names))
 
 
 class _StandIns:
@@ -144,6 +154,8 @@ class _StandIns:
         self, flat: FlatArguments, arrays: Sequence[Any], state: TraceState, is_operation: bool
     ) -> None:
         self._aliases, self._is_operation = dict(flat.aliases()), is_operation
+        self._values, self._allows_writes = flat.values, not is_operation
+        self.writable: list[Writable] = []
         self._entries = enumerate(zip(flat.tokens, flat.values, strict=True))
         self._arrays: Iterator[Any] = iter(arrays)
         self._has_sizes = arrays is not flat.arrays
@@ -156,6 +168,15 @@ class _StandIns:
         position, (token, value) = next(self._entries)
         made = self._rebuilt[position] = self._made(token, value, name)
         return self._rebuilt[self._aliases[position]] if position in self._aliases else made
+
+    def may_write(self) -> bool:
+        """Whether the function wrote to an argument, or has a loop or a branch that might have."""
+        if any(each.tensor.is_assigned for each in self.writable):
+            return True
+        from lanewise.dispatch.freshness.bytecode import jump_targets  # few need it
+
+        functions = [each.__func__ if type(each) is MethodType else each for each in self._values]
+        return any(type(f) is FunctionType and jump_targets(f.__code__) for f in functions)
 
     def seen_through(self, flat: FlatArguments) -> AbstractContextManager[None]:
         from lanewise.dispatch.freshness.questions import Original, seeing_through  # few need it
@@ -190,10 +211,16 @@ class _StandIns:
 
     def _array(self, original: Any, name: str) -> Tensor | Sealed:
         array = next(self._arrays)
-        tensor = Tensor(array_node(array, name), read_only=True)
+        # Other libraries' arrays are immutable, or have writes that mean something else.
+        is_mutable = isinstance(original, np.ndarray) or is_tensor(original)
+        tensor = Tensor(array_node(array, name), read_only=not (self._allows_writes and is_mutable))
         tensor.is_ordered, tensor.is_scalar = has_c_order(array), False
         if self._is_operation:  # whose meaning does not depend on the kind of an array
             return tensor
+        if tensor.is_writable:
+            tensor.is_dense = has_no_gaps(array)
+            position = len(tensor.graph.state.arrays) - 1
+            self.writable.append(Writable(position, tensor, tensor.node, array))
         if has_own_arithmetic(original):
             return Sealed(tensor, type(original), name)
         tensor.library = library_of(original)

@@ -7,7 +7,7 @@ from typing import Any
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.graph.nodes import DType, Graph, Node, NodeKind
-from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.layouts import NO_WRITES, Layout, Writes
 from lanewise.runtime.memory.views import Shape
 
 
@@ -51,6 +51,14 @@ class CallGraph(NamedTuple):
     flow: Dataflow  # its parameters are the floats
     arrays: tuple[Layout, ...]
     allows_inexact: bool  # whether rewrites may change the last bits and the NaNs
+    written: tuple[int, ...] = ()  # the arrays that the last results are stored in, in place
+
+    @property
+    def writes(self) -> Writes:
+        if not self.written:
+            return NO_WRITES
+        live = {node.attr for node in self.flow.nodes if node.kind is NodeKind.ARRAY}
+        return Writes(self.written, tuple(sorted(live.difference(self.written))))
 
 
 def live_nodes(

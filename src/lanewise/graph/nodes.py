@@ -98,6 +98,7 @@ class TraceState:
         self.read_contents, self.is_repeated = read_contents, read_contents is not None
         self.allows_inexact = False  # whether rewrites may change the last bits and the NaNs
         self.arrays: list[Any] = []  # the run-time arguments
+        self.array_names: list[str] = []
         self.tables: list[HostTable] = []  # for the last of those
         self.contents: dict[int, bytes] = {}  # by position, of those that the function may change
         self.unchanged: dict[
@@ -114,18 +115,15 @@ class TraceState:
         self.loaded_numbers: set[bytes] = set()
         self.lifetimes: set[Any] = set()  # of the constants that it met
         self.names: dict[Node, str] = {}  # of arguments, for error messages
-        self.view_lists: list[list[Any]] = []  # traced values refer to their views, and back
         self.tests_identity = False  # whether the function may ask if two values are one object
         self.has_subclasses = False  # whether it has met an array of a subclass of NumPy's
         self.refusals = 0  # how many calls could not be traced, even if the error was caught
         self.objection = ""  # why the function must be traced again, on the objects themselves
 
     def clear(self) -> None:
-        for views in self.view_lists:
-            views.clear()
         self.contents.clear()
         self.unchanged.clear()
-        self.arrays, self.lifetimes, self.names, self.view_lists = [], set(), {}, []
+        self.arrays, self.lifetimes, self.names = [], set(), {}
 
 
 class Graph:

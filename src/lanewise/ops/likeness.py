@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lanewise.base.sizes import present, surely_equal
 from lanewise.graph.nodes import is_ours, refusal
 from lanewise.ops.operands import TensorBase
 from lanewise.runtime.memory.tensors import is_tensor
@@ -35,6 +36,17 @@ def has_c_order(array: Any) -> bool:
     """Whether its strides fall from the first axis to the last."""
     steps = [abs(s) for s, size in zip(array.strides, array.shape, strict=True) if s and size > 1]
     return all(outer >= inner for outer, inner in pairwise(steps))
+
+
+def has_no_gaps(array: Any) -> bool:
+    """Whether its elements follow one another in memory, for some order of its axes."""
+    axes = [(step, size) for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
+    expected = array.dtype.itemsize
+    for step, size in sorted(axes, key=lambda axis: present(axis[0])):
+        if not surely_equal([step], [expected]):
+            return False
+        expected *= size
+    return True
 
 
 def library_of(array: object) -> str:

@@ -44,6 +44,7 @@ def array_node(array: Any, name: str) -> Node:
     """A new run-time argument. Only the shape, strides and type of `array` are read."""
     graph, dtype = current_graph(), checked_dtype(array.dtype, name)
     graph.state.arrays.append(array)
+    graph.state.array_names.append(name)
     stored = dtype if array.dtype.isnative else np.dtype(f"u{dtype.itemsize}")
     node = graph.add(NodeKind.ARRAY, (), array.shape, stored, len(graph.state.arrays) - 1)
     if not array.dtype.isnative:

@@ -27,6 +27,8 @@ class Compilable(Protocol):
 
     def prepare(self, *args: Any, out: Any = None, **kwargs: Any) -> Primitive: ...
 
+    def explain(self, *args: Any, out: Any = None, **kwargs: Any) -> str: ...
+
 
 def operation(function: Callable[..., Any]) -> Compilable:
     """The callable works on arrays and inside a trace, takes `out=`, and has `prepare`.
@@ -69,13 +71,17 @@ def operation(function: Callable[..., Any]) -> Compilable:
         """Plans and compiles this call, and returns it as a Primitive."""
         return dispatched().prepare(function, args, kwargs)
 
+    def explain(*args: Any, **kwargs: Any) -> str:
+        """How this call is compiled."""
+        return prepare(*args, **kwargs).explain()
+
     if "out" not in signature.parameters:
         out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
         listed = sorted([*listed, out], key=lambda parameter: parameter.kind)
     # The annotations speak of traced values, which callers never see.
     bare = [parameter.replace(annotation=parameter.empty) for parameter in listed]
     functools.update_wrapper(call, function)
-    call.__dict__.update(prepare=prepare, __signature__=inspect.Signature(bare))
+    call.__dict__.update(prepare=prepare, explain=explain, __signature__=inspect.Signature(bare))
     return cast(Compilable, call)
 
 

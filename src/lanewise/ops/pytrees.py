@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lanewise.base.frozen import NamedTuple
+
+
+class GivenArray:
+    """The kind of a place that holds one of the call's own arrays, whose position is the key."""
 
 
 class TreeDef(NamedTuple):
@@ -21,26 +25,36 @@ class TreeDef(NamedTuple):
         is_flat = self.kind is tuple and all(part.kind is None for part in self.parts)
         return self.kind is None or (is_flat and len(self.parts) != 1)
 
-    def unflatten(self, arrays: Iterator[Any]) -> Any:
+    @property
+    def has_given_arrays(self) -> bool:
+        return self.kind is GivenArray or any(part.has_given_arrays for part in self.parts)
+
+    def unflatten(self, arrays: Iterator[Any], given: Sequence[Any] = ()) -> Any:
         if self.kind is None:
             return next(arrays)
-        parts = [part.unflatten(arrays) for part in self.parts]
+        if self.kind is GivenArray:
+            return given[self.keys[0]]
+        parts = [part.unflatten(arrays, given) for part in self.parts]
         if self.kind is dict:
             return dict(zip(self.keys, parts, strict=True))
         return None if self.kind is type(None) else getattr(self.kind, "_make", self.kind)(parts)
 
 
-def flatten(tree: Any) -> tuple[TreeDef, list[Any]]:
+def flatten(tree: Any, given: Mapping[int, int] | None = None) -> tuple[TreeDef, list[Any]]:
+    """`given` has, by their ids, the positions of the values that are a `GivenArray`."""
     leaves: list[Any] = []
-    return _visited(tree, leaves), leaves
+    return _visited(tree, leaves, given or {}), leaves
 
 
-def _visited(value: Any, leaves: list[Any]) -> TreeDef:
+def _visited(value: Any, leaves: list[Any], given: Mapping[int, int]) -> TreeDef:
     if value is None:
         return TreeDef(type(None))
+    if id(value) in given:
+        return TreeDef(GivenArray, (given[id(value)],))
     if isinstance(value, dict):
-        return TreeDef(dict, tuple(value), tuple([_visited(v, leaves) for v in value.values()]))
+        parts = [_visited(each, leaves, given) for each in value.values()]
+        return TreeDef(dict, tuple(value), tuple(parts))
     if isinstance(value, tuple | list):
-        return TreeDef(type(value), (), tuple([_visited(each, leaves) for each in value]))
+        return TreeDef(type(value), (), tuple([_visited(each, leaves, given) for each in value]))
     leaves.append(value)
     return TreeDef()

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
+from weakref import ref
 
 import numpy as np
 
@@ -45,9 +46,11 @@ class Tensor(Operators):
     """Stands for an array while a function is traced. Assignment points it at another node."""
 
     __slots__ = (
+        "__weakref__",
         "_origin",
         "_read_only",
         "_views",
+        "is_assigned",
         "is_fresh",
         "is_scalar",
         "is_surely_scalar",
@@ -59,7 +62,8 @@ class Tensor(Operators):
     def __init__(self, node: Node, *, read_only: bool = False) -> None:
         self.graph, self.node, self._read_only = current_graph(), node, read_only
         self._origin: tuple[Tensor, _Derive, _Write | None] | None = None
-        self._views: list[Tensor] = []
+        self._views: list[ref[Tensor]] = []  # those that have worked out their nodes from this one
+        self.is_assigned = False
         self.type_is_stated = False  # by a conversion, even one that changes nothing
         self.is_scalar = not node.shape  # NumPy's scalars are immutable, unlike arrays of rank 0
         self.is_surely_scalar = False  # if NumPy gives no array here; as an index, it gives a view
@@ -303,6 +307,7 @@ class Tensor(Operators):
                 raise refusal("a view whose base was changed in place cannot be traced; use copy()")
             with self.graph:  # and not that of a loop, which would keep the node to itself
                 self.node = derive(base.node)
+            base._views.append(ref(self))
             return self.node
         if name in _NUMPY_METHODS:
             return partial(self._call_method, name)
@@ -335,8 +340,7 @@ class Tensor(Operators):
             view.is_surely_scalar = view.is_scalar
             return view
         view._origin, view.is_dense = (self, derive, write), False
-        self._views.append(view)
-        self.graph.state.view_lists.append(self._views)
+        self._views.append(ref(view))
         return view
 
     @property
@@ -375,26 +379,28 @@ class Tensor(Operators):
             node = write(root.node, node)
         if root._read_only:
             raise refusal(
-                "a change in place of an argument or a captured array cannot be traced; "
-                "write `x = x + 1` for `x += 1`, and pass out= to store the result"
+                "a change in place of a constant, or of what an operation or a vjp is given, "
+                "cannot be traced; write `x = x + 1` for `x += 1`"
             )
         if root.graph is not current_graph():
             raise refusal(
                 "a loop's body or a branch cannot change an array from outside in place; "
                 "pass it as part of the state or as an operand, and return it"
             )
-        root.node = node
-        _forget_nodes(root._views, node)
+        root.node, root.is_assigned = node, True
+        _forget_views(root)
 
     def _detach(self) -> None:
         """Makes a copy of what may be a view. Its base may then have changed, and is unusable."""
         assert self._origin is not None
         node, base = self.node, self._origin[0]
-        base._views[:] = [view for view in base._views if view is not self]
+        base._views[:] = [view for view in base._views if view() is not self]
         self._origin = None
         while base._origin is not None:
             base = base._origin[0]
-        _forget_nodes([base], node)
+        _forget_views(base)
+        base.node, base.is_assigned = node, True  # so that there is something to delete
+        del base.node
 
     def _own_node(self) -> Node:
         graph = current_graph()
@@ -419,13 +425,13 @@ def assignable(value: Node, shape: Shape) -> Node:
     return shaping.broadcast(value, shape)
 
 
-def _forget_nodes(tensors: list[Tensor], any_node: Node) -> None:
-    """Makes them, and their views, work out their nodes again when they are next used."""
-    stale = list(tensors)
-    while stale:
-        view = stale.pop()
-        stale += view._views
-        view.node = any_node  # so that there is something to delete
+def _forget_views(base: Tensor) -> None:
+    """Makes its views, and theirs, work out their nodes again when they are next used."""
+    stale = [base]
+    for each in stale:
+        stale += [view for link in each._views if (view := link()) is not None]
+        each._views.clear()
+    for view in stale[1:]:
         del view.node
 
 

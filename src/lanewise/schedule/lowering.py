@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lanewise.graph.control import Control, Loop
@@ -39,7 +39,8 @@ def lower(
 
     If `buffered`, no result is written before every argument has been read.
     """
-    results, requests = call.flow.results, Requests(settings)
+    requests, count = Requests(settings), len(call.flow.results) - len(call.written)
+    results = call.flow.results[:count]
     if outs is None:
         outs = [result_layout(result, fusion, call.arrays) for result in results]
     first = len(call.arrays) + len(call.flow.parameters)
@@ -50,11 +51,18 @@ def lower(
     places = destinations
     if buffered:
         places = [View.temporary(view.shape, view.dtype) for view in destinations]
-    lowering = _Lowering(fusion, places, requests)
+    written = [
+        View(Argument(i), 0, call.arrays[i].shape, call.arrays[i].strides, new.dtype)
+        for i, new in zip(call.written, call.flow.results[count:], strict=True)
+    ]
+    old = {node.attr: node for node in fusion.leaves if node.kind is NodeKind.ARRAY}
+    shared = {at: old[i] for at, i in enumerate(call.written, count) if i in old}
+    lowering = _Lowering(fusion, places + written, requests, shared)
     for result, place in zip(results, places, strict=True):
         requests.copy(
             lowering.view(result), place, "a result that is a view, an input or a constant"
         )
+    lowering.store(call.flow.results[count:], written, written, "an argument's new value")
     for place, destination in zip(places, destinations, strict=True):
         requests.copy(place, destination, "out overlaps an input")
     in_place = InPlacePairs(
@@ -88,15 +96,10 @@ def _add_block(
     """A loop's body or a branch. An output may be the same view as the input at its position."""
     given = dict(zip(block.parameters, inputs, strict=False))
     shared = [i for i, (a, b) in enumerate(zip(given.values(), outputs, strict=False)) if a is b]
-    lowering = _Lowering(Fusion(block, leaf_views(block, given)), outputs, requests, shared)
-    overwritten, moves = {outputs[i].buffer for i in shared}, []
-    for result, output in zip(block.results, outputs, strict=True):
-        view = lowering.view(result)
-        if view.buffer in overwritten and not is_same_memory(view, output):
-            view = requests.set_aside(view, "a value that another takes the place of")
-        moves.append((view, output))
-    for view, output in moves:
-        requests.copy(view, output, "a result of a loop's body or of a branch")
+    fusion = Fusion(block, leaf_views(block, given))
+    lowering = _Lowering(fusion, outputs, requests, {i: block.parameters[i] for i in shared})
+    overwritten = [outputs[i] for i in shared]
+    lowering.store(block.results, outputs, overwritten, "a result of a loop's body or of a branch")
 
 
 class _Lowering:
@@ -107,20 +110,20 @@ class _Lowering:
         fusion: Fusion,
         outputs: Sequence[View],
         requests: Requests,
-        shared: Collection[int] = (),
+        shared: Mapping[int, Node],
     ) -> None:
-        """At the positions in `shared`, a parameter has the same memory as the output."""
+        """`shared` has, by an output's position, the leaf that lies in the same memory."""
         self._fusion, self._requests, self._views = fusion, requests, dict(fusion.leaves)
-        parameters, results = fusion.flow.parameters, fusion.flow.results
+        results = fusion.flow.results
         self._roundings = roundings_of(fusion.flow.nodes, requests.settings.strict_floats)
         groups = list(fusion.schedule())
-        self._reuse = Reuse(fusion, groups, {parameters[i] for i in shared})
+        self._reuse = Reuse(fusion, groups, set(shared.values()))
         free = [
             pair for i, pair in enumerate(zip(results, outputs, strict=True)) if i not in shared
         ]
         self._places = places_for(fusion, free, self._reuse)
-        for i in shared:
-            if self._reuse.may_replace(parameters[i], results[i]):
+        for i, old in shared.items():
+            if self._reuse.may_replace(old, results[i]):
                 self._places.setdefault(results[i], outputs[i])
         for group in groups:
             if group.root is None or group.is_fusible:
@@ -144,6 +147,19 @@ class _Lowering:
                 )
             self._views[node] = view
         return view
+
+    def store(
+        self, results: Sequence[Node], outputs: Sequence[View], reused: Sequence[View], reason: str
+    ) -> None:
+        """Copies results to their outputs, of which the `reused` ones may hold other results."""
+        overwritten, moves = {view.buffer for view in reused}, []
+        for result, output in zip(results, outputs, strict=True):
+            view = self.view(result)
+            if view.buffer in overwritten and not is_same_memory(view, output):
+                view = self._requests.set_aside(view, "a value that another takes the place of")
+            moves.append((view, output))
+        for view, output in moves:
+            self._requests.copy(view, output, reason)
 
     def _add_fused(self, group: Group) -> None:
         stored = [node for node in group.index_maps if node in self._fusion.stored]

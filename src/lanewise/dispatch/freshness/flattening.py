@@ -71,6 +71,11 @@ class FlatArguments:
         # The positions whose identity a trace compared with objects that are not flattened.
         self.asked: set[int] = set()
 
+    def originals(self) -> list[Any]:
+        """The arrays, each in its own kind."""
+        pairs = zip(self.tokens, self.values, strict=True)
+        return [value for token, value in pairs if token[0] == ARRAY]
+
     def aliases(self) -> tuple[tuple[int, int], ...]:
         """If that can matter: the position of each object that is met again, and its first one.
 

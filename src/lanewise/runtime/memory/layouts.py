@@ -38,3 +38,14 @@ class FloatArgument(NamedTuple):
 
 
 Expected: TypeAlias = Layout | FloatArgument
+
+
+class Writes(NamedTuple):
+    """By their position, the inputs that a call writes to, and if there are any, the others that
+    it reads. None of the first may overlap any of either."""
+
+    written: tuple[int, ...] = ()
+    read: tuple[int, ...] = ()
+
+
+NO_WRITES = Writes()

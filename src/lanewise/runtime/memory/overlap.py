@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.runtime.memory.layouts import Layout
+
+_MOST_OVERLAP_WORK: Any = 100_000
+
 
 def meeting_pairs(arrays: Sequence[Any], first_output: int = 0) -> Iterator[tuple[int, int]]:
     """The positions i < j of the NumPy arrays whose extents meet, where j is an output's."""
@@ -23,3 +27,22 @@ def meeting_pairs(arrays: Sequence[Any], first_output: int = 0) -> Iterator[tupl
             others[:] = [each for each in others if each[0] > start]
             yield from ((min(position, other), max(position, other)) for _, other in others)
         (outputs if is_output else inputs).append((stop, position))
+
+
+def share_memory(a: Any, b: Any) -> bool:
+    """Whether an element lies in both. Where that is too hard to tell, it says yes."""
+    try:
+        return bool(np.shares_memory(a, b, max_work=_MOST_OVERLAP_WORK))
+    except np.exceptions.TooHardError:
+        return True
+
+
+def may_overlap_itself(layout: Layout) -> bool:
+    if 0 in layout.shape:
+        return False
+    span = layout.dtype.itemsize
+    for stride, size in sorted(zip(map(abs, layout.strides), layout.shape, strict=True)):
+        if size > 1 and stride < span:
+            return True
+        span += (size - 1) * stride
+    return False

@@ -105,7 +105,8 @@ no:
   ret i1 false
 }
 
-define internal i1 @overlaps(ptr %program, ptr %argument_buffers) nounwind {
+; Among the `count` arguments that are given. The pairs are sorted by their first argument.
+define internal i1 @overlaps(ptr %program, ptr %argument_buffers, i64 %count) nounwind {
 entry:
   %pairs = load ptr, ptr %program->pairs
   %pairs_end = load ptr, ptr %program->pairs_end
@@ -113,9 +114,12 @@ entry:
 test:
   %pair = phi ptr [%pairs, %entry], [%next_pair, %compare]
   %more = icmp ne ptr %pair, %pairs_end
-  br i1 %more, label %compare, label %done
-compare:
+  br i1 %more, label %select, label %apart
+select:
   %first = load i64, ptr %pair->first
+  %is_given = icmp ult i64 %first, %count
+  br i1 %is_given, label %compare, label %apart
+compare:
   %first_at = getelementptr i64, ptr %argument_buffers, i64 %first
   %first_address = load i64, ptr %first_at
   %second = load i64, ptr %pair->second
@@ -131,9 +135,11 @@ compare:
   %meets = and i1 %is_above, %is_below
   %clashes = and i1 %meets, %is_forbidden
   %next_pair = getelementptr i8, ptr %pair, i64 $PAIR_SIZE
-  br i1 %clashes, label %done, label %test
-done:
-  ret i1 %more
+  br i1 %clashes, label %clash, label %test
+clash:
+  ret i1 true
+apart:
+  ret i1 false
 }
 
 ; The output, or a tuple of any other number of them: those that are `given`, or else new ones.
@@ -341,7 +347,7 @@ entry:
 test:
   %index = phi i64 [0, %entry], [%next_index, %check]
   %more = icmp ult i64 %index, %count
-  br i1 %more, label %check, label %accepted
+  br i1 %more, label %check, label %check_overlap
 check:
   %argument = getelementptr [$ARGUMENT_SIZE x i8], ptr %arguments, i64 %index
   %object_at = getelementptr ptr, ptr %objects, i64 %index
@@ -351,10 +357,8 @@ check:
   %fits = call i1 @accept(ptr %argument, ptr %object, ptr %buffer, ptr %number)
   %next_index = add i64 %index, 1
   br i1 %fits, label %test, label %mismatch
-accepted:
-  br i1 %given, label %check_overlap, label %check_threads
 check_overlap:
-  %overlapping = call i1 @overlaps(ptr %program, ptr %argument_buffers)
+  %overlapping = call i1 @overlaps(ptr %program, ptr %argument_buffers, i64 %count)
   br i1 %overlapping, label %decline, label %check_threads
 mismatch:
   br label %decline

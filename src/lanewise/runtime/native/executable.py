@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.runtime.cache.kernel_cache import compiled_kernel
-from lanewise.runtime.memory.layouts import Expected, Layout
+from lanewise.runtime.memory.layouts import NO_WRITES, Expected, Layout, Writes
 from lanewise.runtime.memory.views import Array
 from lanewise.runtime.native.library import library
 from lanewise.runtime.native.program import NativeProgram, Tables
@@ -29,6 +29,7 @@ class Executable:
     output is read-only, and None if the extent of an output meets that of another argument,
     or there are too many arguments to compare in pairs.
     `in_place` lists the pairs (output, input), by Argument index, that may start at one address.
+    The inputs that it `writes` to are checked as outputs are.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Executable:
         outputs: Sequence[Layout],
         *,
         in_place: Container[tuple[int, int]] = (),
+        writes: Writes = NO_WRITES,
         check_overlap: bool = True,
         flush_denormals: bool = False,
     ) -> None:
@@ -49,7 +51,7 @@ class Executable:
         kernels = {i: by_spec[id(step.spec)] for i, step in working.items()}
         self.kernels, self._step_count = tuple(kernels.values()), len(steps)
         pairs = in_place if check_overlap else None
-        self._tables = Tables(steps, kernels, tuple(inputs), tuple(outputs), pairs)
+        self._tables = Tables(steps, kernels, tuple(inputs), tuple(outputs), pairs, writes)
         self._flush_denormals = flush_denormals
         self.workspace_bytes = self._tables.workspace.size  # temporaries and scratch
         self.call = library().entry_for(NativeProgram.of(self._tables, flush_denormals))
@@ -69,7 +71,7 @@ class Executable:
             self._tables,
             self._flush_denormals,
             result=[result],
-            is_apart=self._tables.has_many_pairs,
+            is_apart=self._tables.needs_callers_check,
         )
         return partial(library().entry_for(program), *arguments)
 
@@ -80,7 +82,7 @@ class Executable:
             self._tables,
             self._flush_denormals,
             timings=times.ctypes.data,
-            is_apart=self._tables.has_many_pairs,
+            is_apart=self._tables.needs_callers_check,
         )
         outcome = library().entry_for(program)(*arguments)
         if outcome is None or outcome is NotImplemented:

@@ -7,6 +7,7 @@ import math
 import operator
 from array import array
 from collections.abc import Container, Mapping, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from lanewise.base.errors import (
     UnsupportedError,
 )
 from lanewise.base.sizes import least
-from lanewise.runtime.memory.layouts import Expected, Layout
+from lanewise.runtime.memory.layouts import Expected, Layout, Writes
 from lanewise.runtime.memory.views import Argument, Stored, Temporary, View
 from lanewise.runtime.native import records
 from lanewise.runtime.native.library import library
@@ -36,8 +37,6 @@ TINY_ELEMENTS = 16384
 ELEMENTS_PER_TASK = 256
 _UNOBTAINABLE_BYTES = 1 << 62  # stands for any size that a word cannot hold
 _MOST_PAIRS = 4096  # of arguments whose overlap the entry checks, one pair at a time
-# A pair that always overlaps leaves the check to the caller, which can sort by address.
-_CLASH = records.PAIR.pack(first=0, second=0, above=-1, below=1, allowed=-1)
 _WORD_MASK = (1 << 64) - 1
 FALSE = View.stored(np.zeros((), bool))
 
@@ -52,8 +51,9 @@ class Tables:
         inputs: Sequence[Expected],
         outputs: Sequence[Layout],
         in_place: Container[tuple[int, int]] | None,
+        writes: Writes,
     ) -> None:
-        """`kernels` are by their step's position. If `in_place` is None, overlap is allowed."""
+        """`kernels` are by their step's position. If `in_place` is None, outputs may overlap."""
         self.kernels, self.outputs = kernels, outputs
         # By the number of a step that can fail, what its messages may name.
         self.details = {
@@ -66,11 +66,14 @@ class Tables:
         self._elements = sum(math.prod(e.shape) for e in (*inputs, *outputs) if type(e) is Layout)
         self.fields = {"inputs": len(inputs), "outputs": len(outputs)}
 
-        words = [word for expected in inputs for word in self._argument(expected, False)]
+        written = set(writes.written)
+        words = [
+            word for i, each in enumerate(inputs) for word in self._argument(each, i in written)
+        ]
         words += [word for layout in outputs for word in self._argument(layout, True)]
         self._add_table("arguments", words)
-        self.has_many_pairs = _has_many_pairs(inputs, outputs)
-        pairs = [] if in_place is None else pair_records(inputs, outputs, in_place)
+        self.needs_callers_check = _has_many_pairs(inputs, outputs) or bool(writes.written)
+        pairs = pair_records(inputs, outputs, in_place, writes)
         self._add_table("pairs", list(map(int, pairs)))
         words = []
         for i, step in enumerate(steps):
@@ -174,21 +177,46 @@ def _has_many_pairs(inputs: Sequence[Expected], outputs: Sequence[Layout]) -> bo
 
 
 def pair_records(
-    inputs: Sequence[Expected], outputs: Sequence[Layout], in_place: Container[tuple[int, int]]
+    inputs: Sequence[Expected],
+    outputs: Sequence[Layout],
+    in_place: Container[tuple[int, int]] | None,
+    writes: Writes,
 ) -> Sequence[int]:
+    """Those of the written inputs, and then those of the outputs unless `in_place` is None."""
+    arguments, words = (*inputs, *outputs), list[int]()
+
+    @cache
+    def extent(position: int) -> tuple[int, int]:
+        each = arguments[position]
+        return each.extent() if isinstance(each, Layout) else (0, 0)
+
+    def add(first: int, second: int, may_coincide: Container[tuple[int, int]] = ()) -> None:
+        (start, stop), (other_start, other_stop) = extent(first), extent(second)
+        if start < stop and other_start < other_stop:
+            above, below = other_start - stop, other_stop - start
+            allowed = 0 if (first, second) in may_coincide else above
+            fields = {"above": above, "below": below, "allowed": allowed}
+            words.extend(records.PAIR.pack(first=first, second=second, **fields))
+
+    written, read = writes
+    if len(written) * (len(written) // 2 + len(read)) > _MOST_PAIRS:
+        return _clash(0)
+    for count, first in enumerate(written):
+        for second in (*read, *written[:count]):
+            add(first, second)
+    if in_place is None:
+        return words
     if _has_many_pairs(inputs, outputs):
-        return _CLASH
-    extents = [e.extent() if isinstance(e, Layout) else (0, 0) for e in (*inputs, *outputs)]
-    words: list[int] = []
-    for first, (start, stop) in enumerate(extents[len(inputs) :], len(inputs)):
-        for second, (other_start, other_stop) in enumerate(extents[:first]):
-            if start < stop and other_start < other_stop:
-                above, below = other_start - stop, other_stop - start
-                allowed = 0 if (first, second) in in_place else above
-                words += records.PAIR.pack(
-                    first=first, second=second, above=above, below=below, allowed=allowed
-                )
+        return [*words, *_clash(len(inputs))]
+    for first in range(len(inputs), len(arguments)):
+        for second in range(first):
+            add(first, second, in_place)
     return words
+
+
+def _clash(position: int) -> Sequence[int]:
+    """A pair that always overlaps leaves the check to the caller, which can sort by address."""
+    return records.PAIR.pack(first=position, second=position, above=-1, below=1, allowed=-1)
 
 
 class NativeProgram(np.ndarray[Any, Any]):

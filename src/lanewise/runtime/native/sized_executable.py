@@ -15,7 +15,7 @@ import numpy as np
 from lanewise.base.algebra import Algebra
 from lanewise.base.errors import IndexRangeError
 from lanewise.base.frozen import NamedTuple
-from lanewise.runtime.memory.layouts import Expected, Layout
+from lanewise.runtime.memory.layouts import NO_WRITES, Expected, Layout, Writes
 from lanewise.runtime.memory.views import Argument, Array, SizeWords, Stored, Temporary, View
 from lanewise.runtime.native import records
 from lanewise.runtime.native.blocks import BinderBlock
@@ -64,6 +64,7 @@ class Signature(NamedTuple):
     outputs: Sequence[Layout]
     in_place: Container[tuple[int, int]] | None  # None if outputs are never given
     flush_denormals: bool
+    writes: Writes = NO_WRITES
 
 
 class SharedBuffers(NamedTuple):
@@ -191,8 +192,8 @@ class SizedExecutable:
         return self._places[buffer]
 
     def _add_first_and_last(self, signature: Signature, memory: SharedBuffers) -> None:
-        _, inputs, outputs, in_place, flushes = signature
-        pairs = [] if in_place is None else pair_records(inputs, outputs, in_place)
+        _, inputs, outputs, in_place, flushes, writes = signature
+        pairs = pair_records(inputs, outputs, in_place, writes)
         first = self._first = BinderBlock(self._algebra)
         start = first.emit(OFFSET, HERE)
         self._places: dict[Any, tuple[int, int, int]] = {
@@ -205,7 +206,8 @@ class SizedExecutable:
         for i, each in enumerate((*inputs, *outputs)):
             axes = first.add([*each.shape, *each.strides]) if type(each) is Layout else 0
             places = [first.address(axes + n * len(getattr(each, "shape", ()))) for n in (0, 1)]
-            arguments += argument_record(each, *places, is_output=i >= len(inputs))
+            is_output = i >= len(inputs) or i in writes.written
+            arguments += argument_record(each, *places, is_output=is_output)
         arguments_at, pairs_at = first.add(arguments), first.add(pairs)
         sizes = sum(math.prod(each.shape) for each in (*inputs, *outputs) if type(each) is Layout)
         self._local_start = first.register(memory.size)
