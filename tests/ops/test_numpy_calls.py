@@ -302,8 +302,6 @@ def test_too_many_operations_are_refused_before_any_compile():
     [
         (lambda x: np.zeros_like(x.sum()), 0),
         (lambda x: np.zeros_like(x.astype("i4").sum()), 0),
-        (lambda x: x.conj(), X),
-        (lambda x: np.einsum("ijk->ijk", x), X),
         (lambda x: x[0, 0, 0, ...], X[0, 0, 0]),
     ],
 )

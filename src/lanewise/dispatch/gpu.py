@@ -113,8 +113,8 @@ class GpuCompiled(Compiled):
     def allocated(self, inputs: Sequence[Any]) -> list[Any]:
         return _allocated(self.main.program.outputs, inputs)
 
-    def nested(self, results: Sequence[Any], first: Any = None) -> Any:
-        if type(results[0]) is DeviceArray:
+    def nested(self, results: Sequence[Any], first: Any = None, given: Sequence[Any] = ()) -> Any:
+        if results and type(results[0]) is DeviceArray:
             return super().nested([result.value for result in results])
         return super().nested(results, first)
 

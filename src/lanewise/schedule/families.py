@@ -129,7 +129,8 @@ def _with_plain_constants(problem: Problem[Any]) -> Problem[Any]:
         return replaced_sizes(value, lambda size: size.value if size.is_pinned else size)
 
     def known_view(view: View) -> View:
-        return View(view.buffer, *known((view.offset, view.shape, view.strides)), view.dtype)
+        offset, shape, strides = known((view.offset, view.shape, view.strides))
+        return View(view.buffer, offset, shape, strides, view.dtype)
 
     inputs, post = tuple(map(known_view, problem.inputs)), problem.post.mapped(known_view)
     return Problem(known(problem.operation), inputs, post, problem.settings)
