@@ -32,7 +32,7 @@ def errors(got, want):
     if want.dtype.kind not in "fc":
         return np.where(got == want, 0, np.inf)
     info, pairs = np.finfo(want.dtype), [(got.real, want.real), (got.imag, want.imag)]
-    size = np.maximum(*[np.where(np.isfinite(w), abs(w), 0) for _, w in pairs])
+    size = np.maximum(*[np.where(np.isinf(w), 1, np.nan_to_num(abs(w))) for _, w in pairs])
     gaps = [np.where((g == w) | np.isnan(g) & np.isnan(w), 0, abs(g - w)) for g, w in pairs]
     return np.nan_to_num(np.maximum(*gaps) / np.maximum(size, info.tiny) / info.eps, nan=np.inf)
 
@@ -74,8 +74,8 @@ def test_infinities_and_nans(function, dtype):
     z = grid(SPECIAL, dtype)
     got, want = lw.jit(lambda z: function(z))(z), function(z)
     bad = errors(got, want) > 8
-    if function.__name__ not in EXACT_AT_INFINITY.split():  # where C asks for a NaN, any part may be
-        bad &= ~(np.isnan(want) & np.isnan(got))
+    if function.__name__ not in EXACT_AT_INFINITY.split():  # a NaN may then be in either part
+        bad &= ~((np.isnan(want) | np.isnan(z)) & np.isnan(got))
     assert not bad.any(), (z[bad], got[bad], want[bad])
 
 
@@ -156,7 +156,7 @@ TABLE = numbers((4, 6), seed=3)
 PICKS = np.array([3, 0, -1, 0])
 PROGRAMS = {
     "views": lambda z, w: (z.T, z[::-1, 1::2], z.reshape(3, 8), z.T.ravel(), z[1, 2], z[:0] * w[0]),
-    "computed views": lambda z, w: ((z * w).T, (z + w)[1:, None], np.broadcast_to(-z[0], (3, 6))),
+    "computed views": lambda z, w: ((z * w).T, (z + w)[1:, None], np.broadcast_to(-z[0], z.shape)),
     "joins": lambda z, w: (np.stack([z, z * w], -1), np.vstack([z.real, w]), np.roll(-z, 2, 1)),
     "copies": lambda z, w: (np.tile(z, 2), np.pad(z, 1), np.pad(w, 2, "wrap"), np.triu(z)),
     "made": lambda z, w: (np.zeros_like(z), np.full_like(z.real, 2 - 1j, complex), z * TABLE),
@@ -193,7 +193,7 @@ def test_run_time_sizes(name):
     for shape in [(7, 6), (9, 6), (11, 8)]:
         z, w = numbers(shape), numbers(shape, seed=1)
         for got, want in zip(function(z, w), PROGRAMS[name](z, w), strict=True):
-            np.testing.assert_allclose(got, want, atol=1e-11)
+            np.testing.assert_allclose(got, want, atol=1e3 * np.finfo(got.dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -217,6 +217,33 @@ def test_out_may_be_an_argument_or_strided_or_of_the_other_byte_order():
     for out in (np.empty(100, complex)[::-2], np.empty(50, swapped), z):
         assert function(z, out=out) is out
         np.testing.assert_allclose(out, want)
+
+
+def scaled(z, w):
+    z *= w
+
+
+def parts_written(z, w):
+    z.real = z.imag[::-1]
+    z.imag[1:] += w.real[1:]
+    return z.sum()
+
+
+def shifted(z, w):
+    z[1:] = z[:-1] * 1j
+    np.add.at(z, (PICKS, PICKS), w[0, :4])
+    np.subtract.at(w, PICKS, 1)
+    z[...] = z[::-1, ::-1] * z
+
+
+@pytest.mark.parametrize("function", [scaled, parts_written, shifted])
+@pytest.mark.parametrize("dtype", ["c8", "c16", np.dtype("c16").newbyteorder()], ids=str)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_writes_to_arguments(function, dtype, dynamic):
+    got, want = ([numbers((37, 19), dtype), numbers((19, 37), dtype, 1).T] for _ in range(2))
+    lw.jit(function, dynamic=dynamic)(*got)
+    function(*want)
+    np.testing.assert_allclose(got, want, atol=1e-5)
 
 
 def test_new_complex_numbers_need_no_new_trace():

@@ -16,7 +16,7 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, UnsupportedError
 from lanewise.graph import shaping
 from lanewise.graph.complex import reals_only
-from lanewise.graph.dtypes import computed_in, is_float
+from lanewise.graph.dtypes import computed_in, is_inexact
 from lanewise.graph.nodes import SEVERAL, Node, NodeKind, current_graph, refusal
 from lanewise.graph.records import UpdateSlice
 from lanewise.graph.spans import Span
@@ -100,7 +100,7 @@ def _dependents(variables: Sequence[Node], result: Node) -> dict[Node, None]:
     found = dict.fromkeys(variables)
     first = min(node.position for node in variables)
     for node in current_graph().nodes[first : result.position + 1]:
-        holds_floats = is_float(node.dtype) or node.dtype is SEVERAL
+        holds_floats = is_inexact(node.dtype) or node.dtype is SEVERAL
         if holds_floats and any(operand in found for operand in node.inputs):
             found.setdefault(node)
     for node in variables:
