@@ -189,7 +189,7 @@ def test_a_bad_out_raises_with_nothing_written(spoil, error, cause):
 @pytest.mark.parametrize(
     ("value", "cause"),
     [
-        (X.astype(complex), "x has the element type complex128"),
+        (X.astype("m8[s]"), "x has the element type timedelta64"),
         (X.astype(object), "x has the element type object"),
         (X.astype("U3"), "x has the element type <U3"),
         (np.zeros(2, "f4,f4"), "x has the element type"),

@@ -248,7 +248,7 @@ def test_what_cannot_be_traced_is_named_with_the_users_line(function, cause):
         (lambda x: np.einsum("...j->j", x), lw.ShapeError, "do not fit"),
         (lambda x: np.vecdot(x, x[..., :2]), lw.ShapeError, "shape"),
         (lambda x: x & x, lw.DTypeError, "expected integers"),
-        (lambda x: x * 1j, lw.DTypeError, "complex"),
+        (lambda x: np.floor(x * 1j), lw.DTypeError, "complex"),
         (lambda x: x.astype(str), lw.DTypeError, "dtype has the element type"),
         (lambda x: None, lw.TraceError, "returned None"),
     ],

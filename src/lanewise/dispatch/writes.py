@@ -73,5 +73,5 @@ class Writable(NamedTuple):
 def in_byte_order(result: Node, out: Any) -> Node:
     if out.dtype.isnative:
         return result
-    bits = np.dtype(f"u{out.dtype.itemsize}")
+    bits = result.dtype if result.dtype.kind == "c" else np.dtype(f"u{out.dtype.itemsize}")
     return convert(convert(result, bits, "bitcast"), bits, "byteswap")

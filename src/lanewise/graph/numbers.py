@@ -197,7 +197,9 @@ def computed_number(function: Callable[..., Any], operands: Sequence[Any]) -> An
     recordable = all(n.state is state for n in operands if type(n) in TRACED_NUMBERS)
     # A power of floats is complex for some of their values only.
     is_complex = any(isinstance(n, complex | np.complexfloating) for n in operands)
-    kinds = (float, np.floating, complex, np.complexfloating) if is_complex else (float, np.floating)
+    kinds = (
+        (float, np.floating, complex, np.complexfloating) if is_complex else (float, np.floating)
+    )
     if state is None or not recordable or not isinstance(value, kinds):
         return function(*map(concrete, operands))
     numbers = [n if type(n) in TRACED_NUMBERS else TracedFloat.added(state, n) for n in operands]

@@ -12,12 +12,35 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.base.sizes import WORD_LIMIT, is_size, plain
-from lanewise.graph.complex import FUNCTIONS, from_parts, imaginary_part, real_part, reals_only, zero
+from lanewise.graph.complex import (
+    FUNCTIONS,
+    from_parts,
+    imaginary_part,
+    real_part,
+    reals_only,
+    zero,
+)
 from lanewise.graph.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, is_float, is_half, part_type
 from lanewise.graph.formula import CONVERSIONS, DECISIONS
-from lanewise.graph.nodes import VIEWS, DType, Node, NodeKind, current_graph, is_ours, refusal, users_line
+from lanewise.graph.nodes import (
+    VIEWS,
+    DType,
+    Node,
+    NodeKind,
+    current_graph,
+    is_ours,
+    refusal,
+    users_line,
+)
 from lanewise.graph.numbers import TracedComplex, TracedFloat, computed_number
-from lanewise.graph.shaping import broadcast, broadcast_shape, concatenate, reshape, size_node, sliced_along
+from lanewise.graph.shaping import (
+    broadcast,
+    broadcast_shape,
+    concatenate,
+    reshape,
+    size_node,
+    sliced_along,
+)
 from lanewise.kernels.functions import function_named
 from lanewise.ops.promotion import OperandType, common_type, resolve_types
 from lanewise.ops.varying import with_loaded_numbers
@@ -133,7 +156,11 @@ def typed(operand: Operand, dtype: DType | None) -> Node:
     if state.is_repeated and type(operand) is float and (2 * operand) % 1 != 0:
         # It may come from state that changes. Whole numbers and halves make cheaper code.
         return number_node(TracedFloat.added(state, operand), dtype)
-    if state.is_repeated and type(operand) is complex and (operand.real % 0.5 or operand.imag % 0.5):
+    if (
+        state.is_repeated
+        and type(operand) is complex
+        and (operand.real % 0.5 or operand.imag % 0.5)
+    ):
         return number_node(TracedFloat.added(state, operand), dtype)
     return literal(operand, dtype)
 

@@ -175,7 +175,7 @@ def _gathered(x: Tensor, key: Any) -> Tensor:
         is_whole = view.shape == x.shape[x.ndim - view.ndim :]
         is_forwards = all(span.step == 1 for span in subscript.region)
         view.is_dense = x.is_dense and x.is_ordered and is_leading and is_whole and is_forwards
-        return inheriting(view, [x])  # type: ignore[no-any-return]
+        return inheriting(view, [x])
     result: Tensor = inheriting(Tensor.wrap(subscript.read(as_tensor(x, "x").node)), [x])
     if subscript.picked_shape and (subscript.first or not all(i.is_ordered for i in indices)):
         result.is_ordered = result.ndim < 2  # NumPy puts the picked axes first in memory

@@ -34,10 +34,12 @@ class _MatrixProduct(Contraction):
     depth: int
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
+        if (dtype := accumulator_dtype(a, b)).kind == "c":
+            a, b = a.astype(dtype), b.astype(dtype)
         batch = _batch(a.shape, b.shape)
         shape = (*batch, a.shape[-2], b.shape[-1])
         inputs = (Tensor(shaping.broadcast(x.node, batch + x.shape[-2:])) for x in (a, b))
-        return apply(Matmul(shape, accumulator_dtype(a, b), self.depth), *inputs)
+        return apply(Matmul(shape, dtype, self.depth), *inputs)
 
     def left_totals(self, a: Tensor) -> Tensor:
         return self.multiply(a, ones((self.depth, 1), beside=a))

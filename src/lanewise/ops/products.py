@@ -14,11 +14,12 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.base.frozen import dataclass
-from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, checked_dtype, is_float
+from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, checked_dtype, is_float, is_inexact
 from lanewise.graph.nodes import DType, NodeKind
 from lanewise.graph.shaping import broadcast, broadcasts_to
 from lanewise.ops.calls import called
 from lanewise.ops.narrowing import without_implied_f64
+from lanewise.ops.promotion import common_type
 from lanewise.ops.quantized import Quantized
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Shape
@@ -39,7 +40,7 @@ class Factor:
     def of(operand: Any, name: str) -> Factor:
         if not isinstance(operand, Quantized):
             values = as_tensor(operand, name)
-            if not is_float(values.dtype) and (values.dtype == BOOL or values.itemsize > 1):
+            if not is_inexact(values.dtype) and (values.dtype == BOOL or values.itemsize > 1):
                 raise DTypeError(
                     f"{name} is {values.dtype}; expected a float type, int8 or uint8: "
                     "convert it with astype"
@@ -107,6 +108,8 @@ def ones(shape: Shape, beside: Tensor) -> Tensor:
 
 
 def accumulator_dtype(a: Tensor, b: Tensor) -> DType:
+    if "c" in (a.dtype.kind, b.dtype.kind):
+        return common_type(a.dtype, b.dtype)
     if not is_float(a.dtype) and not is_float(b.dtype):
         return INT32
     return FLOAT64 if FLOAT64 in (a.dtype, b.dtype) else FLOAT32
@@ -140,7 +143,7 @@ def dequantized_product(contraction: Contraction, a: Factor, b: Factor) -> Tenso
 def natural_dtype(a: Factor, b: Factor) -> DType:
     """The result's type, where neither a bias nor `post` changes it."""
     types = [FLOAT32 if f.scale is not None else f.values.dtype for f in (a, b)]
-    floats = {dtype for dtype in types if is_float(dtype)}
+    floats = {dtype for dtype in types if is_inexact(dtype)}
     if len(floats) == 1:
         return floats.pop()
     return accumulator_dtype(a.values, b.values) if floats else INT32

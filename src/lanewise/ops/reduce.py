@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, UINT64, checked_dtype, computed_in, is_float, is_inexact
+from lanewise.graph.dtypes import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    UINT64,
+    checked_dtype,
+    computed_in,
+    is_float,
+    is_inexact,
+)
 from lanewise.graph.formula import Formula
 from lanewise.graph.nodes import DType
 from lanewise.graph.records import Reduce

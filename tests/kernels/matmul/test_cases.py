@@ -168,7 +168,6 @@ def test_a_thousand_row_counts_share_a_few_kernels(wrap):
         (ones(), ones(3), {}, ValueError, "a has no axis"),
         (ones(2, 3), ones(3, 5), {"bias": ones(4)}, ValueError, r"bias.*\(4,\).*\(2, 5\)"),
         (ones(2, 3), ones(3, 5), {"bias": ones(3, 2, 5)}, ValueError, r"bias.*\(3, 2, 5\)"),
-        (ones(2, 3, dtype="c8"), ones(3, 5), {}, TypeError, "complex64"),
         (ones(2, 3), ones(3, 5, dtype=object), {}, TypeError, "object"),
         (ones(2, 3, dtype="i4"), ones(3, 5, dtype="i4"), {}, TypeError, "a is int32"),
         (ones(2, 3), ones(3, 5, dtype=bool), {}, TypeError, "b is bool"),

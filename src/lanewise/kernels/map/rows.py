@@ -171,7 +171,9 @@ class RowWriter:
             for part, vector in enumerate(vectors):
                 b.store(output.pointer + part * size, vector, streaming=True)
 
-        is_dense = output.operand.access is Access.DENSE or vectors[0].type.lanes > self.schedule.lanes
+        is_dense = (
+            output.operand.access is Access.DENSE or vectors[0].type.lanes > self.schedule.lanes
+        )
         if self.schedule.streams and is_dense and size >= 16 and size.bit_count() == 1:
             misalignment = ops.cast(output.pointer, I64) & min(size, CACHE_LINE) - 1
             b.branch(ops.eq(misalignment, 0), streamed, cached)

@@ -1,4 +1,4 @@
-"""Multiplies complex numbers along each line, in order, so that it overflows only where NumPy does."""
+"""Multiplies complex numbers along each line in order, so it overflows only where NumPy does."""
 
 from __future__ import annotations
 

@@ -55,7 +55,7 @@ def _on_packed(op: Operation, z: Any, *others: Any) -> tuple[Operation, tuple[No
         values, *indices = others
         op = replace(op, region=(*op.region, whole(2)), places=(*op.places, len(values.shape)))
         return op, (z.packed, values.packed, *[shaping.reshape(i, (*i.shape, 1)) for i in indices])
-    if type(op) is Take:
+    if type(op) is Take and op.axis < len(z.shape) - 1:
         return replace(op, shape=(*op.shape, 2)), (z.packed, *others)
     if type(op) is Reduce and len(z.shape) - 1 not in op.axes:
         return replace(op, shape=(*op.shape, 2), full_shape=z.packed.shape), z.nodes

@@ -65,7 +65,7 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 
 def _vdot(a: Any, b: Any) -> Any:
-    return np.dot(as_tensor(a, "a").reshape(-1).conj(), as_tensor(b, "b").reshape(-1))
+    return as_tensor(a, "a").reshape(-1).conj() @ as_tensor(b, "b").reshape(-1)
 
 
 OWN: dict[str, Callable[..., Any]] = {

@@ -126,7 +126,9 @@ def _viewed(node: Node, z: Pair) -> Pair:
 def _computed(node: Node, inputs: Sequence[Value]) -> Value:
     if node.attr not in _FUNCTIONS:
         raise reals_only(node.attr)
-    result = _FUNCTIONS[node.attr](*[x.tensors if isinstance(x, Pair) else Tensor(x) for x in inputs])
+    result = _FUNCTIONS[node.attr](
+        *[x.tensors if isinstance(x, Pair) else Tensor(x) for x in inputs]
+    )
     if node.dtype.kind != "c":
         return shaping.broadcast(result.node, node.shape)
     return Pair(*[shaping.broadcast(part.node, node.shape) for part in result])
