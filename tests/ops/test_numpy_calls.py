@@ -248,7 +248,7 @@ def test_what_cannot_be_traced_is_named_with_the_users_line(function, cause):
         (lambda x: np.einsum("...j->j", x), lw.ShapeError, "do not fit"),
         (lambda x: np.vecdot(x, x[..., :2]), lw.ShapeError, "shape"),
         (lambda x: x & x, lw.DTypeError, "expected integers"),
-        (lambda x: x * 1j, lw.DTypeError, "complex"),
+        (lambda x: np.floor(x * 1j), lw.DTypeError, "complex"),
         (lambda x: x.astype(str), lw.DTypeError, "dtype has the element type"),
         (lambda x: None, lw.TraceError, "returned None"),
     ],
@@ -302,8 +302,6 @@ def test_too_many_operations_are_refused_before_any_compile():
     [
         (lambda x: np.zeros_like(x.sum()), 0),
         (lambda x: np.zeros_like(x.astype("i4").sum()), 0),
-        (lambda x: x.conj(), X),
-        (lambda x: np.einsum("ijk->ijk", x), X),
         (lambda x: x[0, 0, 0, ...], X[0, 0, 0]),
     ],
 )

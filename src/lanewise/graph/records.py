@@ -66,6 +66,10 @@ class Reduce(Fusible):
     axes: tuple[int, ...]  # ascending, and not negative
     pre: Formula
 
+    @property
+    def is_linear(self) -> bool:
+        return self.kind == "sum" and not self.pre.terms
+
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         view = first_input.broadcast_to(self.full_shape)
         if len(self.shape) < view.ndim:
@@ -155,8 +159,18 @@ class Take(Fusible):
     """Its inputs are x, of type `dtype`, and integer indices."""
 
     name: ClassVar[str] = "take"
+    is_linear: ClassVar[bool] = True
 
     axis: int
+
+
+@dataclass(frozen=True)
+class Gather(Fusible):
+    """Its inputs are x, and indices for each of its first axes. Those and x's other axes broadcast
+    to `shape`."""
+
+    name: ClassVar[str] = "gather"
+    is_linear: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
@@ -169,11 +183,24 @@ class Scan(Operation):
     axis: int
     keeps_last: bool = False  # whether the result is the last element of each line alone
 
+    @property
+    def is_linear(self) -> bool:
+        return self.function == "add"
+
     def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
         if not self.keeps_last:
             return inputs
         shape, dtype = inputs[0]
         return [ArrayType((*shape[: self.axis], 1, *shape[self.axis + 1 :]), dtype)]
+
+
+class ComplexProduct(Scan):
+    """A scan that multiplies. Its inputs, and its results, are the real and imaginary parts."""
+
+    name: ClassVar[str] = "complex_product"
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return [*Scan.result_types(self, inputs[0])] * 2
 
 
 @dataclass(frozen=True)
@@ -194,19 +221,38 @@ class UpdateSlice(Update):
     """`x[region] = values`, which have the region's shape. It needs no kernel but a copy."""
 
     name: ClassVar[str] = "update_slice"
+    is_linear: ClassVar[bool] = True
 
     region: tuple[Span, ...]  # the positions along each axis; none is empty
 
 
 @dataclass(frozen=True)
 class Scatter(Update):
-    """`x[:, ..., indices] = values` along `axis`, where the third input is a vector of indices.
+    """Writes its second input, the values, into `x[region]`. The other inputs are indices.
 
-    Of equal indices the last wins, unless `function` combines each value, in their order, with what
-    is there. A planner gets only values and indices: its output holds x.
+    Each of those broadcasts to the values' shape, and gives the position along one of `axes`.
+    Of equal positions the last in C order wins, unless `combine` makes the new element from each
+    value in turn and from what is there. A planner gets no x, which its output holds.
     """
 
     name: ClassVar[str] = "scatter"
 
-    axis: int
-    function: str = ""  # add, multiply, maximum or minimum
+    region: tuple[Span, ...]
+    axes: tuple[int, ...]
+    places: tuple[int | None, ...]  # for each of x's axes, the values' axis that runs along it
+    combine: Formula | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        functions = {term.function for term in self.combine.terms} if self.combine else set()
+        return functions <= {"promote", "astype", "add", "subtract"}
+
+
+@dataclass(frozen=True)
+class Require(Fusible):
+    """Raises a ValueError unless its input, one bool, is true. Nothing reads its result."""
+
+    name: ClassVar[str] = "require"
+    may_fold: ClassVar[bool] = False
+
+    message: str

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
-from lanewise.graph.dtypes import FLOAT16, FLOAT64, checked_dtype, is_bfloat
+from lanewise.graph.dtypes import BOOL, FLOAT16, FLOAT64, checked_dtype, is_bfloat
 from lanewise.graph.nodes import DType, users_line
 from lanewise.graph.shaping import checked_axes
 from lanewise.ops.expressions import typed
@@ -53,6 +53,26 @@ def one_axis(axis: Any, rank: int, name: str = "axis") -> int:
     if isinstance(axis, tuple | list):
         raise DTypeError(f"{name} is {axis!r}; expected one integer{users_line()}")
     return checked_axes(axis, rank, name)[0]
+
+
+def reduced_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """For a ufunc's `reduce`, which lets a scalar have one axis."""
+    if axis is None or (rank == 0 and axis in (0, -1)):
+        return tuple(range(rank))
+    return checked_axes(axis, rank)
+
+
+def reduction_mask(where: Any, a: Any) -> Any:
+    """The argument `where`, in the shape of `a`."""
+    mask = as_array(where, "where")
+    if mask.dtype != BOOL and isinstance(where, np.ndarray):
+        raise DTypeError(f"where is {mask.dtype}; expected bools{users_line()}")
+    return np.broadcast_to(mask.astype(BOOL), a.shape)
+
+
+def with_rank(x: Any, rank: int) -> Any:
+    """With leading axes of size 1, if it has fewer."""
+    return x if x.ndim >= rank else x.reshape((1,) * (rank - x.ndim) + x.shape)
 
 
 def along(x: Any, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Any:

@@ -10,9 +10,10 @@ import numpy as np
 from lanewise.base.errors import ShapeError
 from lanewise.base.frozen import dataclass
 from lanewise.graph import shaping
-from lanewise.graph.dtypes import BOOL, INT32, INT64, is_float
-from lanewise.graph.nodes import DType
+from lanewise.graph.dtypes import BOOL, INT32, INT64, is_float, is_inexact
+from lanewise.graph.nodes import DType, active_graph
 from lanewise.graph.records import IntegerMatmul, Matmul
+from lanewise.ops.arguments import as_array
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.products import (
     Contraction,
@@ -33,16 +34,20 @@ from lanewise.runtime.memory.views import Shape
 
 __all__ = ["matmul"]
 
+_MOST_WRITTEN_OUT = 8
+
 
 @dataclass(frozen=True)
 class _MatrixProduct(Contraction):
     depth: int
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
+        if (dtype := accumulator_dtype(a, b)).kind == "c":
+            a, b = a.astype(dtype), b.astype(dtype)
         batch = _batch(a.shape, b.shape)
         shape = (*batch, a.shape[-2], b.shape[-1])
         inputs = (Tensor(shaping.broadcast(x.node, batch + x.shape[-2:])) for x in (a, b))
-        return apply(Matmul(shape, accumulator_dtype(a, b), self.depth), *inputs)
+        return apply(Matmul(shape, dtype, self.depth), *inputs)
 
     def left_totals(self, a: Tensor) -> Tensor:
         return self.multiply(a, ones((self.depth, 1), beside=a))
@@ -52,6 +57,17 @@ class _MatrixProduct(Contraction):
 
     def terms(self) -> Tensor:
         return as_tensor(np.array(self.depth).astype(np.int32), "the depth")
+
+
+class _MatrixByVector(_MatrixProduct):
+    def multiply(self, a: Tensor, b: Tensor) -> Tensor:
+        """A short sum, as over a pixel's channels, is written out: a tile would use one lane."""
+        dtype = accumulator_dtype(a, b)
+        if not is_float(dtype) or self.depth > _MOST_WRITTEN_OUT or not self.depth:
+            return super().multiply(a, b)
+        factors = ((a[..., k : k + 1], b[k]) for k in range(self.depth))
+        terms = [x.astype(dtype) * weight.astype(dtype) for x, weight in factors]
+        return sum(terms[1:], terms[0])  # type: ignore[no-any-return]
 
 
 def _batch(a: Shape, b: Shape) -> Shape:
@@ -84,7 +100,7 @@ def _for_tiles(x: Tensor, dtype: DType) -> Tensor:
     """An operand of a product of type `dtype`, in a type that the kernels for floats take."""
     if x.dtype == BOOL:
         return elementwise("promote", x, dtype="u1")
-    return x if is_float(x.dtype) or x.itemsize == 1 else x.astype(dtype)
+    return x if is_inexact(x.dtype) or x.itemsize == 1 else x.astype(dtype)
 
 
 def _raw_product(a: Tensor, b: Tensor, multiply: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
@@ -109,7 +125,7 @@ def numpy_product(a: Tensor, b: Tensor) -> Any:
     """`a @ b` in the type that NumPy gives, in which integers wrap."""
     _check_shapes(Factor("a", a), Factor("b", b))
     dtype = common_type(a.dtype, b.dtype)
-    if is_float(dtype):
+    if is_inexact(dtype):
         return matmul(_for_tiles(a, dtype), _for_tiles(b, dtype))
     if a.itemsize == b.itemsize == 1 and (dtype != BOOL or a.shape[-1] < 1 << 32):
         return matmul(_for_tiles(a, dtype), _for_tiles(b, dtype)).astype(dtype)
@@ -130,6 +146,14 @@ def _needs_numpys_types(a: Any, b: Any) -> bool:
 
 
 @numpy_name("matmul")
+def _numpy_matmul(a: Any, b: Any, **options: Any) -> Any:
+    """Unlike the operation, NumPy's takes lists."""
+    a, b = (
+        as_array(x, "matmul") if type(x) in (list, tuple) and active_graph() else x for x in (a, b)
+    )
+    return matmul(a, b, **options)
+
+
 @operation
 def matmul(
     a: Any,
@@ -154,11 +178,12 @@ def matmul(
     left, right = Factor.of(a, "a"), Factor.of(b, "b")
     _check_shapes(left, right)
     rows, columns = left.shape[-2:-1], right.shape[1:][-1:]
+    contraction = _MatrixProduct if columns or not rows else _MatrixByVector
     if not rows:
         left = left.mapped(lambda vector: vector.reshape(1, vector.size))
     if not columns:
         right = right.mapped(lambda vector: vector.reshape(vector.size, 1))
-    product = dequantized_product(_MatrixProduct(left.shape[-1]), left, right)
+    product = dequantized_product(contraction(left.shape[-1]), left, right)
     if not rows or not columns:
         product = product.reshape(product.shape[:-2] + rows + columns)
     natural = natural_dtype(left, right)

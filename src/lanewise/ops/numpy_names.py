@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 from lanewise.base.discovery import look_up
 from lanewise.graph.nodes import refusal
+from lanewise.graph.numbers import TracedComplex
+from lanewise.graph.snapshots import Snapshot
 from lanewise.ops.calls import store
 from lanewise.ops.likeness import inheriting
 from lanewise.ops.operands import TensorBase
@@ -17,11 +20,11 @@ from lanewise.runtime.system.locks import compile_lock
 
 Traceable = TypeVar("Traceable", bound=Callable[..., Any])
 
-_MOST_USED = "ops.ufuncs", "ops.reduce", "ops.numpy_elementwise", "ops.shapes", "ops.take"
+_MOST_USED = "ops.ufuncs", "ops.reduce", "ops.numpy_elementwise", "ops.shapes", "ops.indexing"
 # Functions that give an array even if it has no axes. The others then give a scalar.
 _NEVER_SCALAR = frozenset(
     "where select copy empty_like zeros_like ones_like full_like broadcast_to broadcast_arrays "  # noqa: SIM905
-    "tensordot tile roll pad".split()
+    "tensordot tile roll pad block resize cov cross".split()
 )
 _AS_THEIR_METHODS = frozenset({"reshape", "transpose", "squeeze", "moveaxis", "astype"})
 _IN_C_ORDER = frozenset({"dot", "tensordot", "outer", "take", "repeat"})
@@ -71,7 +74,18 @@ def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     traced = find_numpy_function(title.removeprefix("np."))
     if traced is None:
         raise refusal(f"{title} cannot be traced")
-    return call_traced(traced, title, args, kwargs)
+    names = _names_from_out(function) if len(args) > 1 else {}
+    if len(args) > (first := min(names, default=len(args))):
+        kwargs = {**{names[i]: args[i] for i in range(first, len(args))}, **kwargs}
+    return call_traced(traced, title, args[:first], kwargs)
+
+
+@cache
+def _names_from_out(function: Any) -> dict[int, str]:
+    """By position, `out` and the parameters behind it. Ours take those only as keywords."""
+    code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    return dict(list(enumerate(names))[names.index("out") :]) if "out" in names else {}
 
 
 def numpy_results(name: str, results: Any, arguments: Sequence[Any]) -> Any:
@@ -91,12 +105,35 @@ def numpy_results(name: str, results: Any, arguments: Sequence[Any]) -> Any:
     return results
 
 
+def _has_complex(values: Sequence[Any]) -> bool:
+    for value in values:
+        kind = type(value)
+        if kind is list or kind is tuple:
+            found = _has_complex(value)
+        elif issubclass(kind, TensorBase | np.ndarray | np.generic | Snapshot):
+            found = value.dtype.kind == "c"
+        else:
+            found = kind is complex or kind is TracedComplex
+        if found:
+            return True
+    return False
+
+
+def _for_complex_numbers(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    with compile_lock:
+        choose = look_up(_functions, "for complex numbers", ["ops.complex.names"], [])
+    assert choose is not None
+    return choose(name, function)  # type: ignore[no-any-return]
+
+
 def call_traced(traced: Callable[..., Any], title: str, args: Any, kwargs: dict[str, Any]) -> Any:
     out = kwargs.get("out")
     kwargs = {k: v for k, v in kwargs.items() if k != "out" and v is not np._NoValue}
+    operands = [*args, *kwargs.values()]
+    if _has_complex(operands):
+        traced = _for_complex_numbers(title.removeprefix("np."), traced)
     try:
         result = traced(*args, **kwargs)
-        operands = [*args, *kwargs.values()]
         return store(numpy_results(title.removeprefix("np."), result, operands), out, title)
     except TypeError:
         try:

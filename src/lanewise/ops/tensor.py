@@ -7,11 +7,13 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Self
+from weakref import ref
 
 import numpy as np
 
 from lanewise.base.errors import DTypeError, TraceError
 from lanewise.graph import shaping
+from lanewise.graph.complex import from_parts, imaginary_part, real_part
 from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat
 from lanewise.graph.nodes import DType, Node, NodeKind, current_graph, is_ours, refusal, users_line
 from lanewise.graph.shaping import replaced
@@ -29,7 +31,7 @@ _Write = Callable[[Node, Node], Node]  # the base, once the view has got a new v
 # Methods of NumPy's arrays that do what the function of the same name does.
 _NUMPY_METHODS = frozenset(
     "sum mean min max argmin argmax any all var std round dot squeeze swapaxes "  # noqa: SIM905
-    "take repeat cumsum cumprod prod".split()
+    "take put choose repeat cumsum cumprod prod trace diagonal".split()
 )
 _IN_DOUBT = (
     "an array cannot be traced after a change in place of a reshape of it, or the reverse, if "
@@ -45,9 +47,11 @@ class Tensor(Operators):
     """Stands for an array while a function is traced. Assignment points it at another node."""
 
     __slots__ = (
+        "__weakref__",
         "_origin",
         "_read_only",
         "_views",
+        "is_assigned",
         "is_fresh",
         "is_scalar",
         "is_surely_scalar",
@@ -59,7 +63,8 @@ class Tensor(Operators):
     def __init__(self, node: Node, *, read_only: bool = False) -> None:
         self.graph, self.node, self._read_only = current_graph(), node, read_only
         self._origin: tuple[Tensor, _Derive, _Write | None] | None = None
-        self._views: list[Tensor] = []
+        self._views: list[ref[Tensor]] = []  # those that have worked out their nodes from this one
+        self.is_assigned = False
         self.type_is_stated = False  # by a conversion, even one that changes nothing
         self.is_scalar = not node.shape  # NumPy's scalars are immutable, unlike arrays of rank 0
         self.is_surely_scalar = False  # if NumPy gives no array here; as an index, it gives a view
@@ -136,8 +141,23 @@ class Tensor(Operators):
     def device(self) -> str:
         return "cpu"  # as for each of NumPy's arrays
 
+    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
+        np.empty(0).to_device(device, stream=stream)  # type: ignore[arg-type]  # NumPy rejects others
+        return self
+
+    @property
+    def flat(self) -> Any:
+        return numpy_function("ndarray.flat")(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[:] = values
+
+    def fill(self, value: Any) -> None:
+        numpy_function("ndarray.fill")(self, value)
+
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return np
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array of shape {self.shape}>"
@@ -206,10 +226,29 @@ class Tensor(Operators):
 
     @property
     def real(self) -> Tensor:
-        return self
+        if self.dtype.kind != "c":
+            return self
+        return self.viewed(
+            real_part, lambda base, new: from_parts(new, imaginary_part(base)), keeps_scalar=True
+        )
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> Tensor:
+        write = (lambda z, new: from_parts(real_part(z), new)) if self.dtype.kind == "c" else None
+        return self.viewed(imaginary_part, write, keeps_scalar=True)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
 
     def conjugate(self) -> Tensor:
         """NumPy returns the array itself. An argument is copied, so that the result may change."""
+        if self.dtype.kind == "c":
+            return np.conjugate(self)  # type: ignore[return-value]
         if self.is_surely_scalar or is_bfloat(self.dtype):
             return self.copy("K")
         if self.is_writable:
@@ -227,15 +266,20 @@ class Tensor(Operators):
 
     def ravel(self, order: str = "C") -> Tensor:
         """Unlike a reshape, NumPy's copies even a vector if that has gaps."""
+        if order in ("F", "f"):
+            return check_matrix_rank(self.T.ravel())
         flat = self.reshape(-1, order=order)
         if not self.is_dense and flat.is_writable and self.size > 1:
             flat = self.viewed(lambda node: shaping.reshape(node, (-1,)), _perhaps)
         return check_matrix_rank(flat)
 
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
-        if order != "C":
-            raise refusal(f"reshape with order={order!r} cannot be traced; expected 'C'")
         sizes = shaping.integers(shape[0] if len(shape) == 1 else shape, "shape")
+        if order in ("F", "f"):
+            return check_matrix_rank(self.T.reshape(sizes[::-1]).T)
+        is_plain = self.ndim < 2 or (self.is_ordered and self.is_dense)
+        if order not in ("C", "c", None) and not (order in ("A", "K") and is_plain):
+            raise refusal(f"this reshape with order={order!r} cannot be traced; expected C or F")
         # Of a transposed or sliced array, NumPy's reshape may give a view or a copy.
         view = self.viewed(lambda node: shaping.reshape(node, sizes), _unreshape, keeps_scalar=True)
         view.is_dense = self.is_dense
@@ -271,14 +315,13 @@ class Tensor(Operators):
         return check_matrix_rank(result.copy("K") if is_copy else result)
 
     def _indexed(self, key: Any, has_ellipsis: bool) -> Tensor:
-        entries = shaping.expanded_index(key, self.ndim)
-        if any(is_array_index(entry) for entry in entries):
-            picked: Tensor = numpy_function("ndarray.__getitem__")(self, entries)
+        if any(map(is_array_index, key if isinstance(key, tuple) else (key,))):
+            picked: Tensor = numpy_function("ndarray.__getitem__")(self, key)
             if picked.shape or has_ellipsis:
                 picked.is_scalar = picked.is_surely_scalar = False
                 return picked
             return inheriting(Tensor.wrap(picked.node), [self])
-        spans, shape = shaping.index_spans(self.shape, entries)
+        spans, shape = shaping.index_spans(self.shape, shaping.expanded_index(key, self.ndim))
         view = self.viewed(
             lambda node: shaping.reshape(shaping.sliced(node, spans), shape),
             lambda base, new: replaced(base, spans, new),
@@ -303,6 +346,7 @@ class Tensor(Operators):
                 raise refusal("a view whose base was changed in place cannot be traced; use copy()")
             with self.graph:  # and not that of a loop, which would keep the node to itself
                 self.node = derive(base.node)
+            base._views.append(ref(self))
             return self.node
         if name in _NUMPY_METHODS:
             return partial(self._call_method, name)
@@ -335,8 +379,7 @@ class Tensor(Operators):
             view.is_surely_scalar = view.is_scalar
             return view
         view._origin, view.is_dense = (self, derive, write), False
-        self._views.append(view)
-        self.graph.state.view_lists.append(self._views)
+        self._views.append(ref(view))
         return view
 
     @property
@@ -375,26 +418,28 @@ class Tensor(Operators):
             node = write(root.node, node)
         if root._read_only:
             raise refusal(
-                "a change in place of an argument or a captured array cannot be traced; "
-                "write `x = x + 1` for `x += 1`, and pass out= to store the result"
+                "a change in place of a constant, or of what an operation or a vjp is given, "
+                "cannot be traced; write `x = x + 1` for `x += 1`"
             )
         if root.graph is not current_graph():
             raise refusal(
                 "a loop's body or a branch cannot change an array from outside in place; "
                 "pass it as part of the state or as an operand, and return it"
             )
-        root.node = node
-        _forget_nodes(root._views, node)
+        root.node, root.is_assigned = node, True
+        _forget_views(root)
 
     def _detach(self) -> None:
         """Makes a copy of what may be a view. Its base may then have changed, and is unusable."""
         assert self._origin is not None
         node, base = self.node, self._origin[0]
-        base._views[:] = [view for view in base._views if view is not self]
+        base._views[:] = [view for view in base._views if view() is not self]
         self._origin = None
         while base._origin is not None:
             base = base._origin[0]
-        _forget_nodes([base], node)
+        _forget_views(base)
+        base.node, base.is_assigned = node, True  # so that there is something to delete
+        del base.node
 
     def _own_node(self) -> Node:
         graph = current_graph()
@@ -408,7 +453,8 @@ class Tensor(Operators):
 
 
 def is_array_index(entry: object) -> bool:
-    return isinstance(entry, Tensor | list) or getattr(entry, "ndim", 0) > 0
+    is_listed = isinstance(entry, Tensor | list | tuple | range | bool | np.bool_)
+    return is_listed or getattr(entry, "ndim", 0) > 0
 
 
 def assignable(value: Node, shape: Shape) -> Node:
@@ -419,13 +465,13 @@ def assignable(value: Node, shape: Shape) -> Node:
     return shaping.broadcast(value, shape)
 
 
-def _forget_nodes(tensors: list[Tensor], any_node: Node) -> None:
-    """Makes them, and their views, work out their nodes again when they are next used."""
-    stale = list(tensors)
-    while stale:
-        view = stale.pop()
-        stale += view._views
-        view.node = any_node  # so that there is something to delete
+def _forget_views(base: Tensor) -> None:
+    """Makes its views, and theirs, work out their nodes again when they are next used."""
+    stale = [base]
+    for each in stale:
+        stale += [view for link in each._views if (view := link()) is not None]
+        each._views.clear()
+    for view in stale[1:]:
         del view.node
 
 
