@@ -53,6 +53,9 @@ class _Sampler:
             return Expr(op, type, (self.expr(pattern.args[0], lanes),))
         if op is Op.BROADCAST:
             return broadcast(self.expr(pattern.args[0], 1, element), lanes)
+        if op is Op.COMPRESS:
+            x, chosen = (self.expr(arg, lanes, element) for arg in pattern.args)
+            return ops.compress(x, ops.eq(chosen & 1, 0))
         if op is Op.LOOKUP:
             entries = self.rng.integers(1, 1 << 62, 2 ** self.rng.integers(1, 6))
             return ops.lookup(element, entries.tolist(), self.expr(pattern.args[0], lanes))

@@ -112,6 +112,8 @@ class BodyWriter(ValueWriter):
             self.lines.append(f"br label %{body}")
         else:
             enters = self.assign(f"icmp slt {counter_type} {start}, {stop}")
+            if loop.is_conditional:
+                enters = self.assign(f"and i1 {enters}, {initial[0]}")
             self.lines.append(f"br i1 {enters}, label %{body}, label %{after}")
         self.begin(body)
         variables, phis_at = (loop.counter, *loop.carried), len(self.lines)
@@ -121,6 +123,8 @@ class BodyWriter(ValueWriter):
         yields = self.block(loop.body)
         following = self.assign(f"add nsw {counter_type} {names[0]}, {step}")
         again = self.assign(f"icmp slt {counter_type} {following}, {stop}")
+        if loop.is_conditional:
+            again = self.assign(f"and i1 {again}, {yields[0]}")
         self.lines.append(f"br i1 {again}, label %{body}, label %{after}")
         latch = self._label
         self.lines[phis_at] = "\n".join(

@@ -31,3 +31,42 @@ class Expand(Update):
     by the leading rows of the values. A planner gets the last two: its output holds x."""
 
     name: ClassVar[str] = "expand"
+
+
+@dataclass(frozen=True)
+class Sort(Operation):
+    """Its input in ascending order along the last axis, with NaNs last. Elements have 32 or 64 bits.
+
+    With `index_bits`, there is a second input of int64 keys. Each element of the first is then its
+    key with the position in place of that many low bits, and the order is that of the whole keys
+    and then of the positions. Of the result, only the positions count.
+    """
+
+    name: ClassVar[str] = "sort"
+    overwrites: ClassVar[bool] = True
+
+    index_bits: int = 0
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return inputs[:1]
+
+
+@dataclass(frozen=True)
+class Partition(Sort):
+    """Its second input lists int64 ranks for each line. Those elements are where a sort would put
+    them, with none greater before them and none less after them."""
+
+    name: ClassVar[str] = "partition"
+
+
+@dataclass(frozen=True)
+class Search(Operation):
+    """Its inputs are a sorted vector and a vector of values, of one type with 32 or 64 bits. For
+    each value, it counts the elements that are less."""
+
+    name: ClassVar[str] = "search"
+
+    counts_equal: bool
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return [ArrayType(inputs[1].shape, INT64)]

@@ -11,7 +11,7 @@ kernel = b.finish()
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from lanewise.ir import statements as st
@@ -94,6 +94,7 @@ class Builder:
         step: Value = 1,
         carry: Sequence[Expr] = (),
         never_empty: bool = False,
+        is_conditional: bool = False,
     ) -> Iterator[OpenLoop]:
         first, end, stride = unify(start, stop, step)
         carried = [self.fresh(value.type) for value in carry]
@@ -113,8 +114,13 @@ class Builder:
                 body=body,
                 results=tuple(results),
                 never_empty=never_empty,
+                is_conditional=is_conditional,
             )
         )
+
+    def loop_while(self, carry: Sequence[Expr]) -> AbstractContextManager[OpenLoop]:
+        """A loop that goes on while the first of its carried values, a bool, is true."""
+        return self.loop(I64.highest, carry=carry, is_conditional=True)
 
     @contextmanager
     def range(

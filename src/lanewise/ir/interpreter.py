@@ -120,6 +120,8 @@ class Interpreter:
             raise ValueError(f"a loop that promised a first round runs over {counters}")
         carried = [self.value(value) for value in loop.initial]
         for counter in counters:
+            if loop.is_conditional and not carried[0][0]:
+                break
             self.bind(loop.counter, counter)
             self.values.update(zip(loop.carried, carried, strict=True))
             carried = self.block(loop.body)

@@ -166,6 +166,10 @@ def _compute(node: Expr, args: Sequence[Array], fused: bool) -> Any:
         case Op.LOOKUP:
             positions = args[0].astype(np.int64) % len(node.attr)
             return lanes_from_bits(type, node.attr)[positions]
+        case Op.COMPRESS:
+            x, mask = np.broadcast_arrays(*args)
+            order = np.argsort(~mask, axis=-1, kind="stable")
+            return np.take_along_axis(np.where(mask, x, np.zeros_like(x)), order, -1)
         case Op.ABSD:
             return _absd(args[0], args[1], type)
         case Op.SATURATING_CAST:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from lanewise.ir.expr import Expr, Value, binary, broadcast, compare, to_bits, unify
+from lanewise.ir.expr import Expr, Value, binary, broadcast, compare, const, to_bits, unify
 from lanewise.ir.opcodes import Op
-from lanewise.ir.types import PTR, Kind, Type
+from lanewise.ir.types import I64, PTR, Kind, Type
 
 
 def eq(a: Value, b: Value) -> Expr:
@@ -101,6 +101,17 @@ def table(data: bytes) -> Expr:
 def lookup(element: Type, entries: Sequence[int | float], position: Expr) -> Expr:
     bits = tuple(to_bits(element, entry) for entry in entries)
     return Expr(Op.LOOKUP, element.with_lanes(position.type.lanes), (position,), bits)
+
+
+def compress(x: Expr, mask: Expr) -> Expr:
+    return Expr(Op.COMPRESS, x.type, (x, mask))
+
+
+def mask_bits(mask: Expr) -> Expr:
+    """An i64 whose bit `i` is lane `i`. The lanes are a power of two, and at most 32."""
+    if mask.type.lanes < 8:
+        mask = concat([mask, *[const(mask.type, 0)] * (8 // mask.type.lanes - 1)])
+    return cast(bitcast(mask, Type(Kind.UINT, mask.type.lanes)), I64)
 
 
 def shuffle(sources: Sequence[Expr], indices: Iterable[int]) -> Expr:

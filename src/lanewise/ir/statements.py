@@ -162,6 +162,7 @@ class For(Statement):
     body: Block
     results: tuple[Expr, ...]
     never_empty: bool = False  # a promise, which saves the test before the first round
+    is_conditional: bool = False  # whether a round runs only if the first carried value is true
 
     @property
     def is_innermost(self) -> bool:

@@ -89,6 +89,7 @@ _CHECKS: dict[Op, Check] = {
         ((Op.SHUFFLE,), _shuffle),
         ((Op.OFFSET,), lambda _, t, base, step: t is base and t.is_pointer and step is I64),
         ((Op.LOOKUP,), _lookup),
+        ((Op.COMPRESS,), lambda _, t, x, mask: x is t and mask is BOOL.with_lanes(t.lanes)),
         ((Op.REDUCE_ADD, Op.REDUCE_MIN, Op.REDUCE_MAX), _reduction),
         ((Op.ABSD,), _absd),
         ((Op.CONST,), lambda node, t: not t.is_pointer and 0 <= node.attr < 1 << t.bits),
@@ -132,6 +133,7 @@ def _is_well_typed(statement: st.Statement) -> bool:
                 counter.type.is_integer
                 and _types((start, stop, step)) == [counter.type.element] * 3
                 and (step.op is not Op.CONST or step.value > 0)
+                and (not statement.is_conditional or carried[:1] == [BOOL])
                 and all(_types(values) == carried for values in others)
             )
         case st.If():

@@ -57,6 +57,9 @@ TABLE: dict[tuple[str, str], Row] = {
     ("require", "cpu"): Row("lanewise.kernels.require.plan"),
     ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
     ("scatter", "cpu"): Row("lanewise.kernels.take.scatter_plan"),
+    ("sort", "cpu"): Row("lanewise.kernels.sort.plan"),
+    ("partition", "cpu"): Row("lanewise.kernels.sort.plan"),
+    ("search", "cpu"): Row("lanewise.kernels.search.plan"),
     ("compact", "cpu"): Row("lanewise.kernels.compact.plan"),
     ("expand", "cpu"): Row("lanewise.kernels.compact.plan"),
 }

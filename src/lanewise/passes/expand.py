@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise.ir import ops
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import F32, F64, I32, Kind
 from lanewise.passes import division, expand_floats, reductions
@@ -67,6 +67,15 @@ def _lookup(root: Expr, target: Target, position: Expr) -> Expr:
     return ops.select(signed << (signed.type.bits - half.bit_length()) < 0, high, low)
 
 
+def _compress(root: Expr, target: Target, x: Expr, mask: Expr) -> Expr:
+    """From the last lane to the first, each that is selected is pushed in at the front."""
+    lanes, result = x.type.lanes, const(x.type, 0)
+    for lane in reversed(range(lanes)):
+        pushed = ops.shuffle([x, result], [lane, *range(lanes, 2 * lanes - 1)])
+        result = ops.select(ops.shuffle([mask], [lane] * lanes), pushed, result)
+    return result
+
+
 def _divide_as_floats(root: Expr, target: Target, a: Expr, b: Expr) -> Expr | None:
     """CPUs divide vectors of floats only. With bits to spare, the truncated quotient is exact."""
     if a.type.bits > 32 or target.is_gpu:
@@ -98,5 +107,6 @@ RULES = [
     _expansion("multiply_high", _binary(Op.MULTIPLY_HIGH), _multiply_high),
     _expansion("fraction_multiply", _binary(Op.FRACTION_MULTIPLY), _fraction_multiply),
     _expansion("lookup", node(Op.LOOKUP, any_.position), _lookup),
+    _expansion("compress", node(Op.COMPRESS, any_.x, any_.mask), _compress),
     Rule("divide_as_floats", node((Op.DIV, Op.REM), integer.a, integer.b), _divide_as_floats),
 ]

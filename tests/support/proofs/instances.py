@@ -134,6 +134,9 @@ class _Draw:
             return ops.vector(type.element, (self.number(type.element) for _ in range(type.lanes)))
         if pattern.ops == (Op.BROADCAST,):
             return broadcast(var(f"{pattern.name}_{type.element}", type.element), type.lanes)
+        if pattern.ops == (Op.COMPRESS,):
+            x = self.expr(pattern.args[0], type)
+            return ops.compress(x, var("mask", BOOL.with_lanes(type.lanes)))
         op = self.pick([op for op in _ARITY if op in pattern.ops])
         args = pattern.args or [self.free_operand(pattern, n) for n in range(_ARITY[op])]
         if op is Op.SELECT:

@@ -94,6 +94,12 @@ def _lanes(node, args):
             return _bitcast(args[0], element)
         case Op.LOOKUP:
             return [_lookup(node.attr, position, element) for position in args[0]]
+        case Op.COMPRESS:
+            packed = [const(element, 0)] * count
+            for x, is_chosen in reversed(list(zip(*args, strict=True))):
+                pairs = zip([x, *packed], packed, strict=False)
+                packed = [_lane(Op.SELECT, element, is_chosen, *pair) for pair in pairs]
+            return packed
         case Op.INSTRUCTION:
             operands = placeholders(arg.type for arg in node.args)
             return lanes_of(node.attr.meaning(*operands), dict(zip(operands, args, strict=True)))

@@ -109,7 +109,7 @@ def _list_selected(mask: Cursor, count: Expr) -> Expr:
 
     def listed(first: Expr, found: Expr, left: Expr | None) -> Expr:
         chosen = ops.ne(mask.moved(0, first).load(_GROUP, left), 0)
-        bits = ops.cast(ops.bitcast(chosen, U8), I64)
+        bits = ops.mask_bits(chosen)
         if left is not None:  # a broadcast mask fills all lanes
             bits &= (index(1) << left) - 1
         lanes = b.load(U8.with_lanes(_GROUP), table + bits * _GROUP)

@@ -1,0 +1,1 @@
+"""Finding the places of values in a sorted vector."""

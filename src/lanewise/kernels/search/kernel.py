@@ -1,0 +1,97 @@
+"""Binary searches, a batch at a time.
+
+All searches of a batch take one step together, so that their loads overlap and nothing branches on
+data. They start from the range between the batch's least and greatest value, which for values that
+are nearly in order leaves few steps.
+"""
+
+from __future__ import annotations
+
+import math
+
+from lanewise.base.frozen import dataclass
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, broadcast, const, index, to_bits
+from lanewise.ir.opcodes import Op
+from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.types import I64, Kind, Type
+from lanewise.targets.target import Target
+
+BATCH = 256
+SCRATCH_BYTES = 2 * BATCH * I64.bytes
+_KEYS, _PLACES = SCRATCH, SCRATCH + BATCH * I64.bytes
+
+
+@dataclass(frozen=True)
+class SearchSpec:
+    element: Type
+    counts_equal: bool
+
+    def build(self, target: Target) -> Kernel:
+        b, lanes, size = Builder("search"), max(target.lanes(64), 4), self.element.bytes
+        start = b.let(TASK * b.integer("piece"))
+        stop = ops.minimum(start + b.integer("piece"), b.integer("count"))
+        with b.range(stop, start=start, step=BATCH) as first:
+            count = b.let(ops.minimum(stop - first, BATCH))
+            least, most = self._load_keys(b, b.let(b.pointer("values") + first * size), count, lanes)
+            low, high = self._search_both(b, least, most)
+            with b.range(count, step=lanes, never_empty=True) as i:
+                b.store(_PLACES + i * 8, broadcast(low, lanes))
+            with b.loop_while([low < high, high - low]) as loop:
+                half = b.let(loop.carried[1] + 1 >> 1)
+                self._advance(b, count, lanes, half)
+                loop.next = [loop.carried[1] > half, loop.carried[1] - half]
+            with b.range(count, step=lanes, never_empty=True) as i:
+                places = b.load(I64.with_lanes(lanes), _PLACES + i * 8)
+                b.store(b.pointer("places") + (first + i) * 8, places, count - i)
+        return b.finish()
+
+    def _key(self, x: Expr) -> Expr:
+        """Integers in the elements' order. Both zeros are one key, and all NaNs the greatest."""
+        if not self.element.is_float:
+            return x
+        magnitude = x & x.type.highest
+        is_nan = magnitude > to_bits(self.element, math.inf)
+        return ops.select(is_nan, x.type.highest, ops.select(x < 0, -magnitude, magnitude))
+
+    @property
+    def _bits(self) -> Type:
+        return self.element.with_kind(Kind.INT) if self.element.is_float else self.element
+
+    def _precedes(self, element: Expr, key: Expr) -> Expr:
+        return self._key(element) <= key if self.counts_equal else self._key(element) < key
+
+    def _load_keys(self, b: Builder, values: Expr, count: Expr, lanes: int) -> tuple[Expr, Expr]:
+        """Puts them in scratch, and gives the least and the greatest."""
+        vector, size = self._bits.with_lanes(lanes), self.element.bytes
+        first = broadcast(b.let(self._key(b.load(self._bits, values))), lanes)
+        with b.loop(count, step=lanes, carry=[first, first], never_empty=True) as loop:
+            left, (least, most) = count - loop.counter, loop.carried
+            keys = self._key(b.load(vector, values + loop.counter * size, left))
+            keys = b.let(ops.select(ops.ramp(vector) < ops.cast(left, self._bits), keys, first))
+            b.store(_KEYS + loop.counter * size, keys)
+            loop.next = [ops.minimum(least, keys), ops.maximum(most, keys)]
+        least, most = loop.results
+        return b.let(ops.reduce(Op.REDUCE_MIN, least)), b.let(ops.reduce(Op.REDUCE_MAX, most))
+
+    def _search_both(self, b: Builder, *keys: Expr) -> list[Expr]:
+        length, size = b.integer("length"), self.element.bytes
+        with b.loop_while([length > 0, length, const(I64, 0), const(I64, 0)]) as loop:
+            _, span, *places = loop.carried
+            half, moved = b.let(span + 1 >> 1), []
+            for place, key in zip(places, keys, strict=True):
+                element = b.load(self._bits, b.pointer("table") + (place + half - 1) * size)
+                moved.append(place + ops.select(self._precedes(element, key), half, index(0)))
+            loop.next = [span > half, span - half, *moved]
+        return loop.results[2:]
+
+    def _advance(self, b: Builder, count: Expr, lanes: int, half: Expr) -> None:
+        size = self.element.bytes
+        table = b.let(b.pointer("table") + (half - 1) * size)
+        with b.range(count, step=lanes, never_empty=True) as i:
+            each = [b.load(I64, _PLACES + i * 8 + lane * 8) for lane in range(lanes)]
+            elements = ops.concat([b.load(self._bits, table + place * size) for place in each])
+            keys = b.load(self._bits.with_lanes(lanes), _KEYS + i * size)
+            places = b.load(I64.with_lanes(lanes), _PLACES + i * 8)
+            b.store(_PLACES + i * 8, ops.select(self._precedes(elements, keys), places + half, places))

@@ -1,0 +1,1 @@
+"""Sorting and partitioning along the last axis."""
