@@ -52,6 +52,8 @@ class CallGraph(NamedTuple):
     arrays: tuple[Layout, ...]
     allows_inexact: bool  # whether rewrites may change the last bits and the NaNs
     written: tuple[int, ...] = ()  # the arrays that the last results are stored in, in place
+    # The results that were complex before the rewrite, and now have a last axis for their parts.
+    paired: frozenset[int] = frozenset()
 
     @property
     def writes(self) -> Writes:

@@ -56,6 +56,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("gather", "cpu"): Row("lanewise.kernels.take.plan"),
     ("require", "cpu"): Row("lanewise.kernels.require.plan"),
     ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
+    ("complex_product", "cpu"): Row("lanewise.kernels.scan.complex_product"),
     ("scatter", "cpu"): Row("lanewise.kernels.take.scatter_plan"),
     ("sort", "cpu"): Row("lanewise.kernels.sort.plan"),
     ("partition", "cpu"): Row("lanewise.kernels.sort.plan"),
