@@ -37,7 +37,7 @@ class Expand(Update):
 
 @dataclass(frozen=True)
 class Sort(Operation):
-    """Its input in ascending order along the last axis, with NaNs last. Elements have 32 or 64 bits.
+    """Its input, of 32 or 64 bits, in ascending order along the last axis, with NaNs last.
 
     With `index_bits`, there is a second input of int64 keys. Each element of the first is then its
     key with the position in place of that many low bits, and the order is that of the whole keys

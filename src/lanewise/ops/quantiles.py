@@ -60,7 +60,12 @@ def _at_ranks(lines: Any, lower: Any, upper: Any, skips_nans: bool) -> tuple[Any
 
 
 def _median(
-    skips_nans: bool, a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: Any = False
+    skips_nans: bool,
+    a: Any,
+    axis: Any = None,
+    *,
+    overwrite_input: bool = False,
+    keepdims: Any = False,
 ) -> Any:
     lines, shape = _lines(a, axis, keepdims)
     dtype = lines.dtype if is_float(lines.dtype) else FLOAT64
@@ -96,7 +101,9 @@ def _quantile(
         raise IndexRangeError(f"np.{name} got an empty axis; expected elements{users_line()}")
     if not lines.size or not shares.size:
         dtype = dtype if lines.shape[-1] or is_float(dtype) else FLOAT64
-        return np.full_like(lines, math.nan if is_float(dtype) else 0, dtype, shape=(*shares.shape, *shape))
+        return np.full_like(
+            lines, math.nan if is_float(dtype) else 0, dtype, shape=(*shares.shape, *shape)
+        )
 
     last = _last_rank(lines, skips_nans)
     rank = _METHODS[method](last * shares.reshape(-1))

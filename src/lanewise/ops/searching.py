@@ -56,8 +56,12 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
 
 
 @numpy_name("interp")
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
-    x, xp, fp = (a.astype(FLOAT64) for a in (as_array(x, "x"), as_vector(xp, "xp"), as_vector(fp, "fp")))
+def _interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    x, xp, fp = (
+        a.astype(FLOAT64) for a in (as_array(x, "x"), as_vector(xp, "xp"), as_vector(fp, "fp"))
+    )
     if xp.shape != fp.shape or not xp.size:
         raise ShapeError(
             f"xp and fp have the shapes {xp.shape} and {fp.shape}; "
@@ -76,17 +80,14 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
 
 
 def _between(x: Any, xp: Any, fp: Any) -> Any:
-    """Where the line is NaN from one end of its interval, NumPy tries the other, and then a flat
-    one. That gives the same all along the interval, so it is worked out for each of those."""
-    slopes = (fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1])
-    from_above = fp[1:] - slopes
-    rescued = np.where(np.isnan(from_above) & (fp[1:] == fp[:-1]), fp[1:], from_above)
-    padded = [np.concatenate([each, fp[-1:]]) for each in (slopes, rescued)]
-    interval = searchsorted(xp[1:], x, "right")
-    start, value, slope = (take(each, interval) for each in (xp, fp, padded[0]))
-    line = slope * (x - start) + value
-    y = np.where(line != line, take(padded[1], interval), line)
-    return np.where(x != x, x, np.where(x == start, value, y))
+    """Where the line from one end of an interval is NaN, NumPy tries the other, then a flat one."""
+    interval = searchsorted(xp[1:-1], x, "right")
+    x0, x1, y0, y1 = (take(each, interval) for each in (xp, xp[1:], fp, fp[1:]))
+    slope = (y1 - y0) / (x1 - x0)
+    y = slope * (x - x0) + y0
+    y = np.where(y == y, y, slope * (x - x1) + y1)
+    y = np.where((x == x0) | ((y != y) & (y0 == y1)), y0, y)
+    return np.where(x != x, x, np.where(x == x1, y1, y))
 
 
 @numpy_name("isin")

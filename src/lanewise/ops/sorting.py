@@ -151,20 +151,30 @@ def _ranks(kth: Any, x: Tensor, kind: str, order: Any) -> Any:
     if given.dtype.kind not in "iu" and given.size:
         raise DTypeError(f"kth has the element type {given.dtype}; expected integers{users_line()}")
     if given.ndim > 1:
-        raise ShapeError(f"kth has the shape {given.shape}; expected at most one axis{users_line()}")
+        raise ShapeError(
+            f"kth has the shape {given.shape}; expected at most one axis{users_line()}"
+        )
     known = known_array(given.node)
-    if known is not None and x.size and not all(-length <= k < length for k in known.ravel().tolist()):
+    if (
+        known is not None
+        and x.size
+        and not all(-length <= k < length for k in known.ravel().tolist())
+    ):
         raise ArgumentError(f"kth is {kth}; expected places in an axis of {length}{users_line()}")
     if known is not None and (known >= 0).all():
         return known.astype(INT64).reshape(-1)
     ranks, size = given.astype(INT64).reshape(-1), count_operand(length, INT64)
     if known is None and x.size:
-        require((ranks >= -size) & (ranks < size), "kth is out of bounds; expected places in the axis")
+        require(
+            (ranks >= -size) & (ranks < size), "kth is out of bounds; expected places in the axis"
+        )
     return np.clip(np.where(ranks < 0, ranks + size, ranks), 0, size - 1)
 
 
 @numpy_name("partition")
-def _partition(a: Any, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None) -> Any:
+def _partition(
+    a: Any, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None
+) -> Any:
     return _along(a, axis, lambda x: sorted_lines(x, _ranks(kth, x, kind, order)))
 
 
@@ -173,6 +183,16 @@ def _argpartition(
     a: Any, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None
 ) -> Any:
     return _along(a, axis, lambda x: _order(_keys(x), _ranks(kth, x, kind, order)))
+
+
+@numpy_name("ndarray.sort")
+def _sort_in_place(a: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+    a.receive(np.sort(a, as_index(axis), *args, **kwargs))
+
+
+@numpy_name("ndarray.partition")
+def _partition_in_place(a: Any, kth: Any, axis: int = -1, *args: Any, **kwargs: Any) -> None:
+    a.receive(np.partition(a, kth, as_index(axis), *args, **kwargs))
 
 
 @operation

@@ -33,6 +33,9 @@ _NUMPY_METHODS = frozenset(
     "sum mean min max argmin argmax any all var std round dot squeeze swapaxes "  # noqa: SIM905
     "take put choose repeat cumsum cumprod prod".split()
 )
+_NUMPY_METHODS |= {"argsort", "argpartition", "searchsorted"}
+# Methods that differ from the function. Each is entered under a name like "ndarray.sort".
+_OWN_METHODS = frozenset({"sort", "partition", "compress", "nonzero"})
 _IN_DOUBT = (
     "an array cannot be traced after a change in place of a reshape of it, or the reverse, if "
     "NumPy's reshape may be a view or a copy; use copy()"
@@ -328,7 +331,7 @@ class Tensor(Operators):
                 self.node = derive(base.node)
             base._views.append(ref(self))
             return self.node
-        if name in _NUMPY_METHODS:
+        if name in _NUMPY_METHODS or (name in _OWN_METHODS and self.library != "torch"):
             return partial(self._call_method, name)
         if name.startswith("_"):
             raise AttributeError(name)
@@ -338,7 +341,8 @@ class Tensor(Operators):
         check_inherited(self, name, args, kwargs)
         if self.library == "torch":
             warn_of_pytorch(name, args, kwargs)
-        return check_matrix_rank(getattr(np, name)(self, *args, **kwargs))
+        method = numpy_function(f"ndarray.{name}") if name in _OWN_METHODS else getattr(np, name)
+        return check_matrix_rank(method(self, *args, **kwargs))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return check_matrix_rank(numpy_function("ufunc")(ufunc, method, inputs, kwargs))

@@ -30,6 +30,7 @@ def _vpcompress(type: Type) -> Instruction:
 def _by_table(type: Type) -> Instruction:
     """A row of the table lists the selected words, and is negative after them."""
     lanes, name, words = type.lanes, type_name(type), f"<{_WORDS} x i32>"
+    permute, tests = "llvm.x86.avx2.permd", f"<{_WORDS} x i1>"
     rows = [
         bytes(word for word in range(_WORDS) if bits >> word * lanes // _WORDS & 1)
         for bits in range(1 << lanes)
@@ -43,9 +44,9 @@ def _by_table(type: Type) -> Instruction:
         f"{{out}}.bytes = load <{_WORDS} x i8>, ptr {{out}}.at",
         f"{{out}}.picks = sext <{_WORDS} x i8> {{out}}.bytes to {words}",
         f"{{out}}.in = bitcast {name} {{0}} to {words}",
-        f"{{out}}.all = call {words} @llvm.x86.avx2.permd({words} {{out}}.in, {words} {{out}}.picks)",
+        f"{{out}}.all = call {words} @{permute}({words} {{out}}.in, {words} {{out}}.picks)",
         f"{{out}}.past = icmp slt {words} {{out}}.picks, zeroinitializer",
-        f"{{out}}.kept = select <{_WORDS} x i1> {{out}}.past, {words} zeroinitializer, {words} {{out}}.all",
+        f"{{out}}.kept = select {tests} {{out}}.past, {words} zeroinitializer, {words} {{out}}.all",
         f"{{out}} = bitcast {words} {{out}}.kept to {name}",
     ]
     return Instruction(f"compress.{type}", "vperm", AVX2, "\n".join(lines), ops.compress, (table,))
@@ -54,7 +55,7 @@ def _by_table(type: Type) -> Instruction:
 def _build(root: Expr, target: Target, x: Expr, mask: Expr) -> Expr | None:
     if bits_in(x) != target.vector_bits:
         return None
-    instruction = _vpcompress if AVX512 <= target.features else _by_table
+    instruction = _vpcompress if target.features >= AVX512 else _by_table
     return Expr(Op.INSTRUCTION, x.type, (x, mask), instruction(x.type))
 
 

@@ -34,7 +34,9 @@ class SearchSpec:
         stop = ops.minimum(start + b.integer("piece"), b.integer("count"))
         with b.range(stop, start=start, step=BATCH) as first:
             count = b.let(ops.minimum(stop - first, BATCH))
-            least, most = self._load_keys(b, b.let(b.pointer("values") + first * size), count, lanes)
+            least, most = self._load_keys(
+                b, b.let(b.pointer("values") + first * size), count, lanes
+            )
             low, high = self._search_both(b, least, most)
             with b.range(count, step=lanes, never_empty=True) as i:
                 b.store(_PLACES + i * 8, broadcast(low, lanes))
@@ -94,4 +96,6 @@ class SearchSpec:
             elements = ops.concat([b.load(self._bits, table + place * size) for place in each])
             keys = b.load(self._bits.with_lanes(lanes), _KEYS + i * size)
             places = b.load(I64.with_lanes(lanes), _PLACES + i * 8)
-            b.store(_PLACES + i * 8, ops.select(self._precedes(elements, keys), places + half, places))
+            b.store(
+                _PLACES + i * 8, ops.select(self._precedes(elements, keys), places + half, places)
+            )

@@ -30,7 +30,9 @@ class SortSpec:
         with _task_items(b) as item:
             line = b.let(item >> level)
             home = _line(b, "home", line)
-            whole = sorter.whole(_line(b, "source", line), home, _away(b, line), b.integer("length"))
+            whole = sorter.whole(
+                _line(b, "source", line), home, _away(b, line), b.integer("length")
+            )
             listed = b.pointer("segments") + item * SEGMENT_BYTES
             first = b.branch(level > 0, lambda: Segment.load(b, listed), lambda: whole)
             ranks = Ranks(_line(b, "ranks", line), b.integer("rank_count"), home)
@@ -64,7 +66,9 @@ class TiesSpec:
                 here, after = (b.load(vector, home + at * 8 + offset, left) for offset in (0, 8))
                 tied = ops.mask_bits(ops.eq((here ^ after) >> bits, 0) & (ops.ramp(vector) < left))
                 start = at + ops.unary(Op.POPCOUNT, tied - 1 & ~tied)
-                (at,) = b.branch(ops.eq(tied, 0), lambda: [at + lanes], lambda: past_run(b.let(start)))
+                (at,) = b.branch(
+                    ops.eq(tied, 0), lambda: [at + lanes], lambda: past_run(b.let(start))
+                )
                 loop.next = [at < length - 1, at]
         return b.finish()
 

@@ -54,7 +54,9 @@ def _plan(problem: Problem[Sort]) -> Plan:
     for level in range(levels + 1):
         items, splits = lines << level, int(level < levels)
         halves = View.temporary((2 * items * SEGMENT_BYTES,), np.dtype("u1")) if splits else home
-        steps.append(step(spec, items, level=level, splits=splits, segments=segments, halves=halves))
+        steps.append(
+            step(spec, items, level=level, splits=splits, segments=segments, halves=halves)
+        )
         segments = halves
     notes = [with_tasks(f"{lines} lines of {length}, in {1 << levels} parts", steps[-1])]
     if problem.operation.index_bits:
@@ -71,7 +73,9 @@ def as_lines(view: View) -> View | None:
     return view.reshaped((math.prod(view.shape[:-1]), view.shape[-1]))
 
 
-def dense_lines(view: View, steps: list[Step], settings: Settings, room: View | None = None) -> View:
+def dense_lines(
+    view: View, steps: list[Step], settings: Settings, room: View | None = None
+) -> View:
     """Where that takes a copy, which goes to `room` if it is given, its steps are added."""
     if (lines := as_lines(view)) is not None:
         return lines

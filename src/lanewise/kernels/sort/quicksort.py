@@ -69,7 +69,7 @@ class Quicksort:
         self, first: Segment, ranks: Ranks | None = None, halves: tuple[Expr, Expr] | None = None
     ) -> None:
         """`halves` is a bool and a pointer. If that is true, the segment is only partitioned, and
-        its halves are listed there. They then share no memory, so that threads can take one each."""
+        its halves are listed there. They share no memory, so threads can take one each."""
         b = self._b
         base = b.allocate((_MOST_DEPTH + 2) * SEGMENT_BYTES)
         splits = const(BOOL, 0) if halves is None else halves[0]
@@ -103,7 +103,9 @@ class Quicksort:
             _, home, away, size, low, high, depth = segment
             rest = away + ops.select(splits, size - lows, 0) * self._bytes
             Segment(home, home, rest, lows, low, pivot, depth + 1).store(b, top)
-            highs = Segment(away, home + lows * self._bytes, away, size - lows, pivot + 1, high, depth + 1)
+            highs = Segment(
+                away, home + lows * self._bytes, away, size - lows, pivot + 1, high, depth + 1
+            )
             highs.store(b, top + SEGMENT_BYTES)
             return [index(2)]
 
@@ -116,10 +118,15 @@ class Quicksort:
         if ranks is None:
             return index(0), segment.size - 1
         b, size, wants_all = self._b, segment.size, ops.eq(ranks.size, 0)
-        first = ops.cast(segment.home, I64) - ops.cast(ranks.line, I64) >> self._bytes.bit_length() - 1
+        first = (
+            ops.cast(segment.home, I64) - ops.cast(ranks.line, I64) >> self._bytes.bit_length() - 1
+        )
         none = [ops.select(wants_all, 0, size), ops.select(wants_all, size - 1, -1)]
         with b.loop(ranks.size, carry=none) as loop:
-            (least, most), place = loop.carried, b.load(I64, ranks.pointer + loop.counter * 8) - first
+            (least, most), place = (
+                loop.carried,
+                b.load(I64, ranks.pointer + loop.counter * 8) - first,
+            )
             is_inside = (place >= 0) & (place < size)
             loop.next = [
                 ops.select(is_inside, ops.minimum(least, place), least),
@@ -157,9 +164,13 @@ class Quicksort:
             counts = [None if i < full else segment.size - i * lanes for i in range(registers)]
             size, keys = ops.cast(segment.size, self._key), []
             for i, count in enumerate(counts):
-                key = self._to_key(b.load(self._vector, segment.source + i * self._vector.bytes, count))
+                key = self._to_key(
+                    b.load(self._vector, segment.source + i * self._vector.bytes, count)
+                )
                 if count is not None:
-                    key = ops.select(ops.ramp(self._vector) < size - i * lanes, key, self._key.highest)
+                    key = ops.select(
+                        ops.ramp(self._vector) < size - i * lanes, key, self._key.highest
+                    )
                 keys.append(b.let(key))
             for i, (key, count) in enumerate(zip(sorted_lanes(b, keys), counts, strict=True)):
                 b.store(segment.home + i * self._vector.bytes, self._from_key(key), count)
@@ -197,7 +208,9 @@ class Quicksort:
         with b.range(_SAMPLES, never_empty=True) as i:
             # An irregular offset within each stretch, so that no period of the data is followed.
             place = i * step + ((i * 157 & 255) * step >> 8)
-            b.store(sample + i * self._bytes, b.load(self._key, segment.source + place * self._bytes))
+            b.store(
+                sample + i * self._bytes, b.load(self._key, segment.source + place * self._bytes)
+            )
         offsets = range(0, _SAMPLES * self._bytes, self._vector.bytes)
         keys = [b.let(self._to_key(b.load(self._vector, sample + offset))) for offset in offsets]
         for offset, key in zip(offsets, sorted_lanes(b, keys), strict=True):
@@ -220,7 +233,9 @@ class Quicksort:
             found = b.let(ops.unary(Op.POPCOUNT, ops.mask_bits(is_low)))
             counts = (None, None) if left is None else (found, left - found)
             b.store(segment.home + lows * self._bytes, ops.compress(bits, is_low), counts[0])
-            b.store(segment.away + (read - lows) * self._bytes, ops.compress(bits, ~is_low), counts[1])
+            b.store(
+                segment.away + (read - lows) * self._bytes, ops.compress(bits, ~is_low), counts[1]
+            )
             return b.let(lows + found)
 
         start, lows = index(0), index(0)
@@ -235,4 +250,6 @@ class Quicksort:
                 loop.next = [lows]
             start, (lows,) = stop, loop.results
         left = b.let(segment.size - start)
-        return place(b.load(self._vector, segment.source + start * self._bytes, left), start, lows, left)
+        return place(
+            b.load(self._vector, segment.source + start * self._bytes, left), start, lows, left
+        )
