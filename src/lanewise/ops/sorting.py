@@ -101,7 +101,7 @@ def argsorted_lines(x: Any) -> Any:
 
 
 def _along(a: Any, axis: Any, on_lines: Callable[[Tensor], Any]) -> Any:
-    x = as_array(a, "a")
+    x: Any = as_array(a, "a")
     if axis is None:
         x, axis = x.reshape(-1), 0
     axis = checked_axis(x, axis)
@@ -145,8 +145,8 @@ def _lexsort(keys: Any, axis: int = -1) -> Any:
     return order
 
 
-def _ranks(kth: Any, x: Tensor, kind: str, order: Any) -> Any:
-    np.empty(1).partition(0, kind=kind, order=order)  # type: ignore[call-overload]
+def _ranks(kth: Any, x: Tensor, kind: Any, order: Any) -> Any:
+    np.empty(1).partition(0, kind=kind, order=order)  # NumPy rejects wrong ones
     given, length = as_array(kth, "kth"), x.shape[-1]
     if given.dtype.kind not in "iu" and given.size:
         raise DTypeError(f"kth has the element type {given.dtype}; expected integers{users_line()}")
