@@ -14,7 +14,7 @@ def arrays(dtype, longer=0):
     shapes = SHAPES | {"v": (11 + longer,), "t": (7 + longer, 3), "n": SHAPES["x"]}
     made = {}
     for name, shape in shapes.items():
-        values = rng.integers(0 if dtype.kind in "ub" else -4, 2 if dtype == bool else 9, shape)
+        values = rng.integers(0 if dtype.kind in "ub" else -4, 2 if dtype.kind == "b" else 9, shape)
         values = values + 1j * rng.integers(-4, 9, shape) if dtype.kind == "c" else values
         made[name] = np.array(values).astype(dtype)
     if dtype.kind in "fc":

@@ -70,7 +70,7 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> 
     f = as_array(f, "gradient")
     f = f.astype(FLOAT64) if f.dtype.kind in "iu" else f
     axes = range(f.ndim) if axis is None else checked_axes(axis, f.ndim)
-    given = [h if _is_number(h) else as_array(h, "gradient") for h in spacings or [1.0]]
+    given: list[Any] = [h if _is_number(h) else as_array(h, "gradient") for h in spacings or [1.0]]
     if len(given) == 1 and (_is_number(given[0]) or not given[0].ndim):
         given *= len(axes)
     if len(given) != len(axes):

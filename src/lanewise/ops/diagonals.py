@@ -109,7 +109,7 @@ def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 
 @numpy_name("lib.stride_tricks.sliding_window_view")
 def sliding_windows(
-    x: Tensor, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
 ) -> Any:
     if writeable:
         raise refusal("sliding_window_view with writeable=True cannot be traced")

@@ -140,7 +140,8 @@ def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any =
     if isinstance(ord, str):
         raise wrong_value("linalg.norm", "a number for vectors", ord=ord)
     if ord is None or ord == 2:
-        return np.sqrt(np.sum(np.square(np.abs(x) if x.dtype.kind == "c" else x), **over))
+        squares = x.real * x.real + x.imag * x.imag if x.dtype.kind == "c" else np.square(x)
+        return np.sqrt(np.sum(squares, **over))
     sizes = np.abs(x)
     if ord in (math.inf, -math.inf):
         return np.max(sizes, initial=0, **over) if ord > 0 else np.min(sizes, **over)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.dtypes import is_float
+from lanewise.graph.dtypes import is_inexact
 from lanewise.ops.arguments import as_array, reduction_mask, wrong_value
 from lanewise.ops.checks import require
 from lanewise.ops.numpy_names import numpy_name, numpy_names
@@ -17,12 +17,14 @@ from lanewise.ops.statistics import variance
 
 def _replacing(function: Any, neutral: int, a: Any, *args: Any, **kwargs: Any) -> Any:
     a = as_array(a, f"nan{function.__name__}")
-    return function(np.where(np.isnan(a), neutral, a) if is_float(a.dtype) else a, *args, **kwargs)
+    return function(
+        np.where(np.isnan(a), neutral, a) if is_inexact(a.dtype) else a, *args, **kwargs
+    )
 
 
 def _counted(a: Any, where: Any, dtype: Any, function: str) -> Any:
     """Which elements count."""
-    if not is_float(a.dtype):
+    if not is_inexact(a.dtype):
         return where
     if dtype is not None and np.dtype(dtype).kind in "biu":
         raise wrong_value(function, "a float type", dtype=dtype)
@@ -39,7 +41,7 @@ def _nanmean(
 @numpy_name("nanvar")
 def _nanvar(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **rest: Any) -> Any:
     counted = _counted(a, where, dtype, "nanvar")
-    return variance(a, axis, dtype, is_float(a.dtype), where=counted, **rest)
+    return variance(a, axis, dtype, is_inexact(a.dtype), where=counted, **rest)
 
 
 @numpy_name("nanstd")
@@ -59,7 +61,7 @@ def _extreme(
     where: Any = True,
 ) -> Any:
     a = a if dtype is None else a.astype(dtype)
-    if not is_float(a.dtype) or (initial is None and where is not True):
+    if not is_inexact(a.dtype) or (initial is None and where is not True):
         return function(a, axis, keepdims=keepdims, initial=initial, where=where)
     counted = _counted(a, where, None, "")
     start = None if initial is None else loser
@@ -73,7 +75,7 @@ def _extreme(
 def _position(
     function: Any, loser: float, a: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Any:
-    if not is_float(a.dtype):
+    if not is_inexact(a.dtype):
         return function(a, axis, keepdims=keepdims)
     found = function(np.where(np.isnan(a), loser, a), axis, keepdims=keepdims)
     require(np.any(a == a, axis), f"np.nan{function.__name__} met a slice that holds only NaNs")

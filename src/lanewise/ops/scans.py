@@ -69,7 +69,7 @@ def _prod(
     kept = [size for i, size in enumerate(a.shape) if i not in axes]
     shape = [1 if i in axes else size for i, size in enumerate(a.shape)] if keepdims else kept
     if a.size == 0:
-        product = np.ones_like(a, total_type(a, dtype), shape=shape)
+        product: Any = np.ones_like(a, total_type(a, dtype), shape=shape)
     else:
         lines = a.transpose(sorted(range(a.ndim), key=lambda i: i in axes)).reshape(*kept, -1)
         product = _scan("multiply", True, lines, -1, dtype).reshape(shape).copy()

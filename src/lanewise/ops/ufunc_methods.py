@@ -18,9 +18,9 @@ from lanewise.ops.rules import apply
 # These are associative and commutative, so the elements may be combined in any order.
 _BITWISE = np.bitwise_and, np.bitwise_or, np.bitwise_xor
 _LOGICAL = np.logical_and, np.logical_or, np.logical_xor
-_REDUCED = *_BITWISE, np.logical_xor, np.hypot, np.logaddexp2, np.gcd, np.lcm
-_ACCUMULATED = *_BITWISE, *_LOGICAL, np.hypot, np.logaddexp, np.logaddexp2
-_ACCUMULATED += np.maximum, np.minimum, np.fmax, np.fmin  # type: ignore[assignment]
+_EXTREMES = np.maximum, np.minimum, np.fmax, np.fmin
+_REDUCED: list[Any] = [*_BITWISE, np.logical_xor, np.hypot, np.logaddexp2, np.gcd, np.lcm]
+_ACCUMULATED: list[Any] = [*_BITWISE, *_LOGICAL, *_EXTREMES, np.hypot, np.logaddexp, np.logaddexp2]
 
 
 def _in_loop_type(ufunc: Any, a: Any, dtype: Any) -> Any:

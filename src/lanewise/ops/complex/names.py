@@ -14,7 +14,7 @@ import numpy as np
 from lanewise.graph.complex import from_parts, reals_only
 from lanewise.graph.dtypes import checked_dtype, part_type
 from lanewise.ops.numpy_names import numpy_function, numpy_name
-from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.ops.tensor import Tensor
 
 AS_FOR_REALS = frozenset(
     """
@@ -25,6 +25,14 @@ AS_FOR_REALS = frozenset(
     sum add.reduce mean cumsum add.accumulate cumprod multiply.accumulate prod multiply.reduce
     all any logical_and.reduce logical_or.reduce count_nonzero
     dot tensordot einsum outer real imag angle iscomplex isreal iscomplexobj isrealobj
+    diag diagonal diagflat trace fill_diagonal lib.stride_tricks.sliding_window_view meshgrid
+    append insert delete resize block column_stack dstack hsplit vsplit dsplit rot90 rollaxis
+    atleast_3d copyto putmask apply_along_axis can_cast common_type cumulative_sum cumulative_prod
+    inner kron cross linalg.cross linalg.outer linalg.matmul linalg.vecdot linalg.tensordot
+    linalg.diagonal linalg.trace linalg.matrix_transpose linalg.matrix_power linalg.multi_dot
+    linalg.norm linalg.vector_norm linalg.matrix_norm vdot convolve correlate polyval vander
+    gradient trapezoid ediff1d linspace average allclose array_equal array_equiv sinc
+    nansum nanprod nancumsum nancumprod nanmean
     """.split()  # noqa: SIM905
 )
 
@@ -49,23 +57,16 @@ def _var(a: Tensor, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
     goal = part_type(a.dtype) if dtype is None else checked_dtype(dtype, "dtype")
     if a.dtype.kind == "c" and dtype is not None and goal.kind != "c":
         raise reals_only(f"a variance with dtype={goal}")
+    if (mean := options.pop("mean", None)) is not None:
+        centred, options["mean"] = a - mean, 0
+        a = centred.astype(np.result_type(centred, 1j))
     real, imag = (np.var(x, axis, part_type(goal), **options) for x in (a.real, a.imag))
     return (real + imag).astype(goal)
-
-
-def _norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    if ord is None:
-        return np.sqrt(np.sum(x.real * x.real + x.imag * x.imag, axis, keepdims=keepdims))
-    return np.linalg.norm(abs(x), ord, axis, keepdims)
 
 
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     close = (np.abs(a - b) <= atol + rtol * np.abs(b)) & np.isfinite(b) | (a == b)
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close
-
-
-def _vdot(a: Any, b: Any) -> Any:
-    return as_tensor(a, "a").reshape(-1).conj() @ as_tensor(b, "b").reshape(-1)
 
 
 OWN: dict[str, Callable[..., Any]] = {
@@ -74,9 +75,7 @@ OWN: dict[str, Callable[..., Any]] = {
     "nan_to_num": _nan_to_num,
     "var": _var,
     "std": lambda *args, **kwargs: np.sqrt(_var(*args, **kwargs)),
-    "linalg.norm": _norm,
     "isclose": _isclose,
-    "vdot": _vdot,
 }
 
 
