@@ -215,7 +215,7 @@ def branches(x):
         (lambda x: np.pad(x, 1, stat_length=1), r"np\.pad cannot be traced with these arguments"),
         (lambda x: np.linalg.inv(x), r"np\.linalg\.inv cannot"),
         (lambda x: np.divide.accumulate(x), r"np\.divide\.accumulate cannot"),
-        (lambda x: x.argsort(), "'argsort' cannot"),
+        (lambda x: x.tobytes(), "'tobytes' cannot"),
         (lambda x: np.where(x > 0), r"np\.where cannot"),
         (lambda x: x[x > 0], "mask"),
         (lambda x: math.exp(x[0, 0, 0]), "`math`"),

@@ -23,6 +23,7 @@ def _quiet_numpy():
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.filterwarnings("ignore", category=DeprecationWarning)
         warnings.filterwarnings("ignore", "Mean of|Degrees of|All-NaN", RuntimeWarning)
+        warnings.filterwarnings("ignore", category=np.exceptions.ComplexWarning)
         yield
 
 
@@ -127,6 +128,7 @@ def test_run_time_sizes(word):
 def test_complex_numbers():
     made = arrays("c16")
     calls = [call for line in CALLS for call in calls_in(line) if runs_in_numpy(call, made)]
+    calls = [call for call in calls if 'np.inf,' not in call]  # the NaNs would depend on BLAS
     traced = []
     for call in calls:
         names, function = function_of(call)
