@@ -32,6 +32,20 @@ class Loop(Control):
     name: ClassVar[str] = "loop"
 
 
+@dataclass(frozen=True)
+class Repeat(Control):
+    """`for _ in range(count): state = blocks[0](*state, *invariants)`: a rolled Python loop.
+
+    Its inputs are the first state and then the invariants. In its block, offsets, lengths and
+    numbers may differ by round: see rounds.py.
+    """
+
+    name: ClassVar[str] = "repeat"
+
+    count: int
+    carried: int  # the states after these collect values, and what they start with is not read
+
+
 class Cond(Control):
     """Runs its first block if its last input, a scalar bool, is true, and otherwise its second."""
 

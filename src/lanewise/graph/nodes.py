@@ -32,6 +32,8 @@ class NodeKind(Enum):
     CONSTANT = "constant"  # a View of Stored memory
     LITERAL = "literal"  # the bytes of a scalar
     SIZE = "size"  # the Size whose value it is, as an int64
+    LITERALS = "literals"  # a PerRound of the bytes of scalars
+    NUMBERS = "numbers"  # a PerRound of positions among the arguments of the call
     IOTA = "iota"  # nothing: it is the vector 0, 1, 2, ...
     PARAMETER = "parameter"  # its position among the parameters of a loop's body or of a branch
     ELEMENTWISE = "elementwise"  # the function's name, as in a Term

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Protocol
 
-from lanewise.base.frozen import dataclass
+from lanewise.base.frozen import NamedTuple, dataclass
 from lanewise.ir.statements import Kernel
-from lanewise.runtime.memory.views import Temporary, View
+from lanewise.runtime.memory.views import Moving, Temporary, View
 from lanewise.targets.target import Target
 
 
@@ -42,6 +43,38 @@ class Jump:
         return {} if self.unless is None else {"unless": self.unless}
 
 
+class Advance(NamedTuple):
+    """Sets the address of `moved` to that of `origin`, plus `stride` times the int64 `index`."""
+
+    moved: View
+    origin: View
+    index: View
+    stride: int
+
+
+@dataclass(frozen=True, eq=False)
+class Round(Jump):
+    """Starts the first or the next round of a counted loop: sets `counter` and the addresses that
+    move, and goes on at `to`. After the last round it does nothing."""
+
+    counter: View | None = None
+    count: int = 0
+    is_first: bool = False
+    advances: Sequence[Advance] = ()
+
+    @property
+    def arguments(self) -> Mapping[str, View]:
+        views = [self.counter, *[view for each in self.advances for view in each[:3]]]
+        return {f"view{i}": view for i, view in enumerate(views) if view is not None}
+
+
+def moving_buffers(steps: Iterable[object]) -> dict[Moving, int]:
+    """The index of each among a call's buffers. They lie before the others, so it is negative."""
+    views = [each.moved for step in steps if type(step) is Round for each in step.advances]
+    buffers = dict.fromkeys([view.buffer for view in views if type(view.buffer) is Moving])
+    return {buffer: -number for number, buffer in enumerate(buffers, 1)}
+
+
 def temporary_lifetimes(
     steps: Sequence[object], used: Sequence[Iterable[int | View]]
 ) -> dict[Temporary, tuple[int, int]]:
@@ -50,12 +83,14 @@ def temporary_lifetimes(
     `used` holds the arguments that each step really takes.
     """
     lifetimes: dict[Temporary, tuple[int, int]] = {}
+    named: list[list[Temporary]] = []
     for number, (step, values) in enumerate(zip(steps, used, strict=True)):
-        for value in values:
-            if isinstance(value, View) and isinstance(value.buffer, Temporary):
-                lifetimes[value.buffer] = lifetimes.get(value.buffer, (number,))[0], number
+        buffers = [value.buffer for value in values if isinstance(value, View)]
+        named.append([buffer for buffer in buffers if isinstance(buffer, Temporary)])
+        for temporary in named[-1]:
+            lifetimes[temporary] = lifetimes.get(temporary, (number,))[0], number
         if isinstance(step, Jump) and step.to <= number:  # a loop reads again what came before it
-            for temporary, (first, last) in lifetimes.items():
-                if first < step.to <= last:
+            for temporary in chain.from_iterable(named[step.to :]):
+                if (first := lifetimes[temporary][0]) < step.to:
                     lifetimes[temporary] = first, number
     return lifetimes

@@ -22,7 +22,7 @@ from lanewise.runtime.memory.views import (
 )
 from lanewise.runtime.native.sized_executable import SharedBuffers
 from lanewise.runtime.native.workspace import slot_offsets
-from lanewise.runtime.steps import Jump, Step, temporary_lifetimes
+from lanewise.runtime.steps import Jump, Step, moving_buffers, temporary_lifetimes
 from lanewise.schedule.choose import choose
 from lanewise.schedule.leaves import iota_table
 from lanewise.schedule.sharing import counterparts, layout_key
@@ -112,9 +112,8 @@ def shared_memory(items: Sequence[Request | Jump]) -> SharedBuffers:
     ]
     buffers = dict.fromkeys([view.buffer for views in used for view in views])
     lifetimes: dict[Temporary, tuple[int, int]] = temporary_lifetimes(items, used)
-    return SharedBuffers(
-        *slot_offsets(lifetimes), [each for each in buffers if type(each) is SizeWords]
-    )
+    values = [each for each in buffers if type(each) is SizeWords]
+    return SharedBuffers(*slot_offsets(lifetimes), values, moving_buffers(items))
 
 
 def _table(ramp: Ramp) -> Stored:

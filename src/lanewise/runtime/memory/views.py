@@ -87,6 +87,21 @@ class Ramp:
     dtype: np.dtype[Any]
 
 
+@dataclass(frozen=True, eq=False)
+class Moving:
+    """An address in `home` that a loop sets for each round. moving.py makes equal ones one object.
+
+    It lies `steps[depth]` bytes further on for each round of the loop at that depth. Each of the
+    `lookups` adds the int64 that its view holds, times so many bytes.
+    """
+
+    is_opaque: ClassVar[bool] = True
+
+    home: Argument | Temporary | Stored
+    steps: tuple[int, ...]
+    lookups: tuple[tuple[View, int], ...]
+
+
 class Stored:
     """Memory that never changes once it is filled: a constant, its packed form, a plan's table."""
 
@@ -124,7 +139,7 @@ class Stored:
 class View:
     """An array at plan time. Offset and strides are in bytes; a broadcast axis has stride 0."""
 
-    buffer: Argument | Temporary | Stored | SizeWords | Ramp
+    buffer: Argument | Temporary | Stored | SizeWords | Ramp | Moving
     offset: int
     shape: Shape
     strides: Shape

@@ -209,6 +209,63 @@ entry:
   ret ptr %following
 }
 
+; Sets the counter and the moving buffers for a loop's round, and gives the step that follows.
+define internal ptr @start_round(ptr %program, ptr %call, ptr %step, ptr %next_step) nounwind {
+entry:
+  %round = load ptr, ptr %step->words
+  %buffers = load ptr, ptr %call->buffers
+  %counter_index = load i64, ptr %round->counter
+  %counter_offset = load i64, ptr %round->counter_offset
+  %counter_buffer_at = getelementptr ptr, ptr %buffers, i64 %counter_index
+  %counter_buffer = load ptr, ptr %counter_buffer_at
+  %counter = getelementptr i8, ptr %counter_buffer, i64 %counter_offset
+  %kind = load i64, ptr %step->tasks
+  %is_first = icmp eq i64 %kind, $FIRST_ROUND
+  %before = load i64, ptr %counter
+  %after = add i64 %before, 1
+  %number = select i1 %is_first, i64 0, i64 %after
+  %count = load i64, ptr %round->count
+  %goes_on = icmp ult i64 %number, %count
+  br i1 %goes_on, label %start, label %leave
+start:
+  store i64 %number, ptr %counter
+  %advances = load i64, ptr %round->advances
+  %first = getelementptr i8, ptr %round, i64 $ROUND_SIZE
+  %end = getelementptr [$ADVANCE_SIZE x i8], ptr %first, i64 %advances
+  br label %test
+test:
+  %advance = phi ptr [%first, %start], [%next_advance, %move]
+  %more = icmp ne ptr %advance, %end
+  br i1 %more, label %move, label %enter
+move:
+  %index_index = load i64, ptr %advance->index
+  %index_offset = load i64, ptr %advance->index_offset
+  %index_buffer_at = getelementptr ptr, ptr %buffers, i64 %index_index
+  %index_buffer = load ptr, ptr %index_buffer_at
+  %index_at = getelementptr i8, ptr %index_buffer, i64 %index_offset
+  %index = load i64, ptr %index_at, align 1
+  %stride = load i64, ptr %advance->stride
+  %distance = mul i64 %index, %stride
+  %origin_index = load i64, ptr %advance->origin
+  %origin_offset = load i64, ptr %advance->origin_offset
+  %origin_buffer_at = getelementptr ptr, ptr %buffers, i64 %origin_index
+  %origin_buffer = load ptr, ptr %origin_buffer_at
+  %offset = add i64 %origin_offset, %distance
+  %address = getelementptr i8, ptr %origin_buffer, i64 %offset
+  %moved_index = load i64, ptr %advance->moved
+  %moved_at = getelementptr ptr, ptr %buffers, i64 %moved_index
+  store ptr %address, ptr %moved_at
+  %next_advance = getelementptr i8, ptr %advance, i64 $ADVANCE_SIZE
+  br label %test
+enter:
+  %goal = load i64, ptr %round->goal
+  %steps = load ptr, ptr %program->steps
+  %goal_step = getelementptr [$STEP_SIZE x i8], ptr %steps, i64 %goal
+  ret ptr %goal_step
+leave:
+  ret ptr %next_step
+}
+
 ; As run_step, and adds the nanoseconds that it took to the step's entry of the timings.
 define internal i64 @time_step(ptr %program, ptr %call, ptr %step) nounwind {
 entry:
@@ -244,7 +301,14 @@ choose:
   %next_step = getelementptr i8, ptr %step, i64 $STEP_SIZE
   %kernel = load ptr, ptr %step->kernel
   %is_jump = icmp eq ptr %kernel, null
-  br i1 %is_jump, label %jump, label %work
+  br i1 %is_jump, label %steer, label %work
+steer:
+  %kind = load i64, ptr %step->tasks
+  %is_branch = icmp eq i64 %kind, $BRANCH
+  br i1 %is_branch, label %jump, label %count
+count:
+  %round_goal = call ptr @start_round(ptr %program, ptr %call, ptr %step, ptr %next_step)
+  br label %ran
 jump:
   %goal = call ptr @follow(ptr %program, ptr %call, ptr %step, ptr %next_step)
   ; A loop whose body has no step must still hear Ctrl-C.
@@ -259,8 +323,8 @@ run:
   %run_status = call i64 @run_step(ptr %call, ptr %step)
   br label %ran
 ran:
-  %following = phi ptr [%goal, %jump], [%next_step, %time], [%next_step, %run]
-  %step_status = phi i64 [%heard, %jump], [%timed_status, %time], [%run_status, %run]
+  %following = phi ptr [%goal, %jump], [%round_goal, %count], [%next_step, %time], [%next_step, %run]
+  %step_status = phi i64 [%heard, %jump], [0, %count], [%timed_status, %time], [%run_status, %run]
   %succeeded = icmp eq i64 %step_status, 0
   br i1 %succeeded, label %test, label %done
 done:
@@ -331,7 +395,11 @@ entry:
   %is_bound = icmp ne ptr %bound_result, null
   %total = add i64 %inputs, %outputs
   %buffer_count = add i64 %total, $FIRST_ARGUMENT_BUFFER
-  %buffers = alloca ptr, i64 %buffer_count
+  %moving = load i64, ptr %program->moving
+  %address_count = add i64 %moving, %buffer_count
+  %addresses = alloca ptr, i64 %address_count
+  %buffers = getelementptr ptr, ptr %addresses, i64 %moving
+  ; A loop's rounds may walk along these, so each argument has 8 bytes, in their order.
   %numbers = alloca double, i64 %buffer_count
   %argument_buffers = getelementptr ptr, ptr %buffers, i64 $FIRST_ARGUMENT_BUFFER
   %given = icmp eq i64 %count, %total

@@ -20,11 +20,11 @@ from lanewise.base.errors import (
 )
 from lanewise.base.sizes import least
 from lanewise.runtime.memory.layouts import Expected, Layout
-from lanewise.runtime.memory.views import Argument, Stored, Temporary, View
+from lanewise.runtime.memory.views import Argument, Moving, Stored, Temporary, View
 from lanewise.runtime.native import records
 from lanewise.runtime.native.library import library
 from lanewise.runtime.native.workspace import Workspace, scratch_stride, step_threads
-from lanewise.runtime.steps import Jump, Step
+from lanewise.runtime.steps import Jump, Round, Step, moving_buffers
 from lanewise.runtime.system.cpu_count import MOST_THREADS
 
 if TYPE_CHECKING:
@@ -64,7 +64,8 @@ class Tables:
         self.threads = max((step_threads(s) for s in steps if isinstance(s, Step)), default=1)
         self._kept: list[object] = [inputs]
         self._elements = sum(math.prod(e.shape) for e in (*inputs, *outputs) if type(e) is Layout)
-        self.fields = {"inputs": len(inputs), "outputs": len(outputs)}
+        self._moving = moving_buffers(steps)
+        self.fields = {"inputs": len(inputs), "outputs": len(outputs), "moving": len(self._moving)}
 
         words = [word for expected in inputs for word in self._argument(expected, False)]
         words += [word for layout in outputs for word in self._argument(layout, True)]
@@ -120,8 +121,12 @@ class Tables:
 
     def _jump(self, jump: Jump) -> Sequence[int]:
         self._elements += TINY_ELEMENTS + 1  # a loop may run for any time
-        words = self._store([*self._pointer(jump.unless or FALSE), jump.to])
-        return records.STEP.pack(kernel=0, words=words, tasks=0, threads=0, scratch_stride=0)
+        words: list[int] = []
+        for value in jump_parameters(jump):
+            words += self._pointer(value) if isinstance(value, View) else [value]
+        return records.STEP.pack(
+            kernel=0, words=self._store(words), tasks=jump_kind(jump), threads=0, scratch_stride=0
+        )
 
     def _pointer(self, view: View) -> tuple[int, int]:
         buffer, offset = view.buffer, int(view.offset)
@@ -132,10 +137,26 @@ class Tables:
             return records.FIRST_ARGUMENT_BUFFER + buffer.index, offset
         if isinstance(buffer, Temporary):
             return records.WORKSPACE_BUFFER, self.workspace.offsets[buffer] + offset
+        if isinstance(buffer, Moving):
+            return self._moving[buffer], offset
         assert isinstance(buffer, Stored)
         stored = buffer.array
         self._kept.append(stored)
         return records.ABSOLUTE_BUFFER, stored.ctypes.data + offset
+
+
+def jump_kind(jump: Jump) -> int:
+    if isinstance(jump, Round):
+        return records.FIRST_ROUND if jump.is_first else records.NEXT_ROUND
+    return records.BRANCH
+
+
+def jump_parameters(jump: Jump) -> list[Any]:
+    """The views and integers that its words hold."""
+    if isinstance(jump, Round):
+        advances = [field for advance in jump.advances for field in advance]
+        return [jump.counter, jump.to, jump.count, len(jump.advances), *advances]
+    return [jump.unless or FALSE, jump.to]
 
 
 def argument_record(

@@ -33,15 +33,19 @@ class Record:
 # One Executable. Each table has a pointer to its first record and one past its last.
 PROGRAM = Record(
     "pool inputs outputs arguments pairs pairs_end steps steps_end threads workspace_bytes "
-    "scratch_offset keeps_gil flush_bits result timings"
+    "scratch_offset keeps_gil flush_bits result timings moving"
 )
 # `object` is an array's dtype.
 ARGUMENT = Record("kind object ndim shape strides bytes required_flags")
 # Two buffers overlap if `above < first - second < below`, unless that difference is `allowed`.
 PAIR = Record("first second above below allowed")
-# A jump has no kernel. Its words are a pointer to a bool, and the number of the step that follows
-# if that is false.
+# A jump has no kernel, and `tasks` holds its kind. The words of a BRANCH are a pointer to a bool,
+# and the number of the step that follows if that is false.
 STEP = Record("kernel words tasks threads scratch_stride")
+BRANCH, FIRST_ROUND, NEXT_ROUND = range(3)
+# The words of the other two, followed by its advances. Each pointer takes two words.
+ROUND = Record("counter counter_offset goal count advances")
+ADVANCE = Record("moved moved_offset origin origin_offset index index_offset stride")
 
 # One SizedExecutable, for the binder. `registers` and `words` are the most that a call needs.
 PLAN = Record("sources symbols families family_count stages stage_count registers words")
@@ -96,6 +100,8 @@ RECORDS = {
     "argument": ARGUMENT,
     "pair": PAIR,
     "step": STEP,
+    "round": ROUND,
+    "advance": ADVANCE,
     "plan": PLAN,
     "source": SOURCE,
     "family": FAMILY,

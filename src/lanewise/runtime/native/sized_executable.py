@@ -23,9 +23,10 @@ from lanewise.runtime.native.directory import Directory
 from lanewise.runtime.native.library import library
 from lanewise.runtime.native.program import (
     ELEMENTS_PER_TASK,
-    FALSE,
     TINY_ELEMENTS,
     argument_record,
+    jump_kind,
+    jump_parameters,
     pair_records,
     raise_failure,
     read_word,
@@ -72,6 +73,7 @@ class SharedBuffers(NamedTuple):
     offsets: Mapping[Temporary, int]  # in the workspace
     size: int
     values: Sequence[SizeWords]
+    moving: Mapping[Any, int]  # by their index among the call's buffers
 
 
 class SizedExecutable:
@@ -199,6 +201,7 @@ class SizedExecutable:
             each: (records.WORKSPACE_BUFFER, 0, first.register(offset))
             for each, offset in memory.offsets.items()
         }
+        self._places |= {each: (index, 0, ZERO) for each, index in memory.moving.items()}
         for value in memory.values:
             self._places[value] = records.ABSOLUTE_BUFFER, first.add(value.words) * WORD, start
         arguments: list[Any] = []
@@ -222,6 +225,7 @@ class SizedExecutable:
             "pool": native.pool.address,
             "inputs": len(inputs),
             "outputs": len(outputs),
+            "moving": len(memory.moving),
             "arguments": last.address(arguments_at, start),
             "pairs": last.address(pairs_at, start),
             "pairs_end": last.address(pairs_at + len(pairs), start),
@@ -249,7 +253,7 @@ class _Load(NamedTuple):
     @staticmethod
     def of(step: Step | Jump) -> _Load:
         if isinstance(step, Jump):
-            return _Load(0, 0, 0, TINY_ELEMENTS + 1)
+            return _Load(jump_kind(step), 0, 0, TINY_ELEMENTS + 1)
         named = sum(view.size for view in step.arguments.values() if type(view) is View)
         elements = named + step.tasks * ELEMENTS_PER_TASK
         return _Load(step.tasks, step_threads(step), scratch_stride(step), elements)
@@ -257,7 +261,7 @@ class _Load(NamedTuple):
 
 def _parameters(step: Step | Jump, kernel: CompiledKernel | None) -> list[Any]:
     if isinstance(step, Jump):
-        return [step.unless or FALSE, step.to]
+        return jump_parameters(step)
     assert kernel is not None
     values = [step.arguments[name] for name, _ in kernel.parameters]
     for value, (name, is_pointer) in zip(values, kernel.parameters, strict=True):

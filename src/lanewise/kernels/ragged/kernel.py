@@ -1,0 +1,26 @@
+"""A kernel that reads some of its sizes from memory."""
+
+from __future__ import annotations
+
+from lanewise.base.frozen import dataclass
+from lanewise.ir.expr import var
+from lanewise.ir.statements import Block, Kernel, Load
+from lanewise.ir.types import PTR
+from lanewise.runtime.steps import KernelSpec
+from lanewise.targets.target import Target
+
+
+@dataclass(frozen=True)
+class LoadingSizes:
+    """`inner`, with a pointer `NAME_at` to an int64 in place of each parameter in `names`."""
+
+    inner: KernelSpec
+    names: tuple[str, ...]
+
+    def build(self, target: Target) -> Kernel:
+        kernel = self.inner.build(target)
+        pointers = {each: var(f"{each.value}_at", PTR) for each in kernel.parameters}
+        loads = [Load(size, at) for size, at in pointers.items() if size.value in self.names]
+        loaded = {load.result: load.pointer for load in loads}
+        parameters = tuple([loaded.get(each, each) for each in kernel.parameters])
+        return Kernel(kernel.name, parameters, Block((*loads, *kernel.body.statements)))
