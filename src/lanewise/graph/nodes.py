@@ -19,7 +19,8 @@ from lanewise.graph.operation import ArrayType
 from lanewise.runtime.memory.views import Shape
 
 DType: TypeAlias = np.dtype[Any]
-MOST_NODES = 20_000
+MOST_NODES = 20_000  # that compute something, once loops are rolled
+MOST_TRACED = 1_000_000  # before that, and of any kind; each takes some 300 bytes
 # The type of an operation's node if it has several results. Only RESULT nodes read it.
 SEVERAL = np.dtype(object)
 
@@ -100,6 +101,7 @@ class TraceState:
         self.read_contents, self.is_repeated = read_contents, read_contents is not None
         self.allows_inexact = False  # whether rewrites may change the last bits and the NaNs
         self.arrays: list[Any] = []  # the run-time arguments
+        self.array_names: list[str] = []
         self.tables: list[HostTable] = []  # for the last of those
         self.contents: dict[int, bytes] = {}  # by position, of those that the function may change
         self.unchanged: dict[
@@ -116,18 +118,16 @@ class TraceState:
         self.loaded_numbers: set[bytes] = set()
         self.lifetimes: set[Any] = set()  # of the constants that it met
         self.names: dict[Node, str] = {}  # of arguments, for error messages
-        self.view_lists: list[list[Any]] = []  # traced values refer to their views, and back
         self.tests_identity = False  # whether the function may ask if two values are one object
         self.has_subclasses = False  # whether it has met an array of a subclass of NumPy's
         self.refusals = 0  # how many calls could not be traced, even if the error was caught
         self.objection = ""  # why the function must be traced again, on the objects themselves
+        self.check_growth: Callable[[Graph], None] | None = None  # may refuse a long graph early
 
     def clear(self) -> None:
-        for views in self.view_lists:
-            views.clear()
         self.contents.clear()
         self.unchanged.clear()
-        self.arrays, self.lifetimes, self.names, self.view_lists = [], set(), {}, []
+        self.arrays, self.lifetimes, self.names = [], set(), {}
 
 
 class Graph:
@@ -138,6 +138,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.checks: list[Node] = []  # operations that run for the error that they may raise
         self._interned: dict[object, Node] = {}
+        self._next_check = min(2 * MOST_NODES, MOST_TRACED)
         self._tokens: list[Token[Graph | None]] = []
 
     def __enter__(self) -> Self:
@@ -166,14 +167,21 @@ class Graph:
         key = (kind, inputs, shape, dtype, attr)
         node = self._interned.get(key)
         if node is None:
-            if (position := len(self.nodes)) >= MOST_NODES:
-                raise UnsupportedError(
-                    f"the traced function has more than {MOST_NODES:,} operations, which is the "
-                    f"limit; split it into several functions, or use lw.fori_loop{users_line()}"
-                )
+            if (position := len(self.nodes)) >= self._next_check:
+                self._check_size()
             node = self._interned[key] = Node(kind, inputs, shape, dtype, attr, position)
             self.nodes.append(node)
         return node
+
+    def _check_size(self) -> None:
+        if len(self.nodes) >= MOST_TRACED:
+            raise UnsupportedError(
+                f"the trace has more than {MOST_TRACED:,} operations and views, which is the limit "
+                f"with all rounds of loops counted; use lw.fori_loop, or call it in parts{users_line()}"
+            )
+        if self.state.check_growth is not None:
+            self.state.check_growth(self)
+        self._next_check = min(3 * self._next_check, MOST_TRACED)
 
 
 _active: ContextVar[Graph | None] = ContextVar("lanewise_graph", default=None)

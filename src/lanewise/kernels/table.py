@@ -55,6 +55,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("take", "cpu"): Row("lanewise.kernels.take.plan"),
     ("gather", "cpu"): Row("lanewise.kernels.take.plan"),
     ("require", "cpu"): Row("lanewise.kernels.require.plan"),
+    ("ragged", "cpu"): Row("lanewise.kernels.ragged.plan"),
     ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
     ("scatter", "cpu"): Row("lanewise.kernels.take.scatter_plan"),
     ("compact", "cpu"): Row("lanewise.kernels.compact.plan"),

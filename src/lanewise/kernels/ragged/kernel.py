@@ -19,8 +19,8 @@ class LoadingSizes:
 
     def build(self, target: Target) -> Kernel:
         kernel = self.inner.build(target)
-        pointers = {each: var(f"{each.value}_at", PTR) for each in kernel.parameters}
-        loads = [Load(size, at) for size, at in pointers.items() if size.value in self.names]
+        pointers = {each: var(f"{each.attr}_at", PTR) for each in kernel.parameters}
+        loads = [Load(size, at) for size, at in pointers.items() if size.attr in self.names]
         loaded = {load.result: load.pointer for load in loads}
         parameters = tuple([loaded.get(each, each) for each in kernel.parameters])
         return Kernel(kernel.name, parameters, Block((*loads, *kernel.body.statements)))

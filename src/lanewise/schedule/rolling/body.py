@@ -13,9 +13,9 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from lanewise.base.sizes import has_sizes, present
+from lanewise.base.sizes import has_sizes, is_size, plain, present
 from lanewise.graph.dtypes import INT64
-from lanewise.graph.nodes import SEVERAL, VIEWS, DType, Node, NodeKind
+from lanewise.graph.nodes import MOST_NODES, SEVERAL, VIEWS, DType, Node, NodeKind
 from lanewise.graph.records import Matmul, Reduce, UpdateSlice
 from lanewise.graph.rounds import Extent, PerRound, is_ragged
 from lanewise.graph.scalars import is_number
@@ -29,6 +29,7 @@ from lanewise.schedule.strides import base_of
 Column: TypeAlias = tuple[Node, ...]
 _DEEPEST = 10  # of views, and of element-wise work from before the run that the body repeats
 _SMALL = 64  # elements
+FEW_STATEMENTS = MOST_NODES // 5  # so many may stay unrolled where that has any advantage
 
 
 class IrregularError(Exception):
@@ -81,7 +82,7 @@ class Body:
         """An offset for all rounds, from that in each."""
         values = tuple(values)
         if has_sizes(values) and len(set(map(id, values))) > 1:
-            raise IrregularError
+            values = self._pinned(values)
         if values.count(values[0]) == len(values):
             return values[0]
         if values not in self._integers:
@@ -96,6 +97,13 @@ class Body:
         walks = (self.integer(rows), 1), *[(0, 1)] * (len(stack.shape) - 1)
         part = self.add(NodeKind.SLICE, [stack], (1, *stack.shape[1:]), stack.dtype, walks)
         return self.add(NodeKind.RESHAPE, [part], stack.shape[1:], stack.dtype)
+
+    def _pinned(self, values: Sequence[Any]) -> tuple[Any, ...]:
+        """A short run is not worth a trace for each value of a run-time size."""
+        is_open = any(is_size(each) and not each.is_pinned for each in values)
+        if is_open and self.run.stop - self.run.start <= FEW_STATEMENTS:
+            raise IrregularError
+        return plain(tuple(values))
 
     def _column(self, slot: int) -> Column:
         start, stop, period = self.run
@@ -185,7 +193,8 @@ class Body:
             attr = _only(attrs)
         if kind is NodeKind.ELEMENTWISE and attr in POWERS:
             _only([tuple(filter(is_number, node.inputs)) for node in column])
-        if any(is_ragged(each) for each in (shape, *[node.shape for node in inputs])):
+        if any(map(is_ragged, shapes := [shape, *[node.shape for node in inputs]])):
+            self._pinned([size for each in shapes for size in each])
             if type(attr) is Matmul and is_vector_product(attr, inputs):
                 return product_as_sum(attr, *inputs, self.add)
             if not check_lengths(kind, attr, inputs, shape):
@@ -215,7 +224,7 @@ class Body:
         if len(set(shapes)) == 1:
             return shapes[0]
         _only(list(map(len, shapes)))
-        if any(has_sizes(shape) or 0 in shape for shape in shapes):
+        if any(0 in shape for shape in shapes):
             raise IrregularError
         axes = zip(*shapes, strict=True)
         sizes = [self.integer([n.lengths if type(n) is Extent else n for n in a]) for a in axes]

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lanewise.base.sizes import present
-from lanewise.graph.nodes import MOST_NODES, SEVERAL, Node, NodeKind
+from lanewise.graph.nodes import SEVERAL, Node, NodeKind
 from lanewise.graph.records import Update
 from lanewise.graph.rounds import PerRound, is_ragged
 from lanewise.schedule.regions import MOST_TERMS
-from lanewise.schedule.rolling.body import Body, IrregularError, Surroundings
+from lanewise.schedule.rolling.body import FEW_STATEMENTS, Body, IrregularError, Surroundings
 from lanewise.schedule.rolling.periods import Run, long_runs
 from lanewise.schedule.strides import MOVES, base_of
 
@@ -21,13 +21,14 @@ _LONGEST_LAG = 8  # rounds, after which a value is still read
 _FUSED_TERMS = 64  # of a body that is one pass over memory
 _LARGE_STATE = 256  # elements, from which on copying it costs more than a step does
 _MOST_RAGGED_ELEMENTS = 1 << 15  # more are worth threads, which only fixed lengths get
-_FEW_STATEMENTS = MOST_NODES // 5
 _FAILED_WORK = 8  # times the statements, after which nothing more is tried
 
 
-def choose_bodies(outer: Surroundings, exact: Sequence[int], loose: Sequence[int]) -> list[Body]:
-    """In order. The longest runs come first, so an outer loop is found before those in it."""
-    runs = set(long_runs(exact))
+def choose_bodies(
+    outer: Surroundings, exact_runs: Sequence[Run], exact: Sequence[int], loose: Sequence[int]
+) -> list[Body]:
+    """In order. The longest runs are tried first, so an outer loop is found before those in it."""
+    runs = set(exact_runs)
     pending = [(3 * (run.start - run.stop), 3, run) for run in runs]
     if len(set(loose)) < len(set(exact)):
         pending += [(2 * (r.start - r.stop), 2, r) for r in long_runs(loose) if r not in runs]
@@ -148,7 +149,7 @@ def _wants_two_buffers(outer: Surroundings, run: Run) -> bool:
 
 def _is_worthwhile(body: Body) -> bool:
     """Unless it is too long for that, a run stays as it is where that would be faster."""
-    if body.run.stop - body.run.start > _FEW_STATEMENTS:
+    if body.run.stop - body.run.start > FEW_STATEMENTS:
         return True
     for node in body.nodes:
         if node.kind is NodeKind.OPERATION and node.attr.packs_constants:

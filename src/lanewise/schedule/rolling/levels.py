@@ -15,6 +15,7 @@ from lanewise.schedule.rolling.choice import choose_bodies
 from lanewise.schedule.rolling.periods import SHORTEST_RUN, long_runs
 from lanewise.schedule.rolling.tokens import Spelling
 from lanewise.schedule.strides import base_of
+from lanewise.schedule.superseded import piece_of
 
 _FEW = 8  # results, or parts of a join; more are likely a loop's
 _MOST_PIECES = 4  # of one value, that are collected in place of all of it
@@ -55,15 +56,7 @@ class Tree:
         self.stacks.add(stack)
 
     def _piece(self, node: Node, level: Level) -> Node:
-        """The least part of its base that a view needs."""
-        piece = None
-        while node.kind in VIEWS:
-            if node.kind is NodeKind.BROADCAST:
-                piece = None
-            elif piece is None and node.kind is NodeKind.SLICE and self.level_of(node) is level:
-                piece = node
-            node = node.inputs[0]
-        return piece or node
+        return piece_of(node, lambda view: self.level_of(view) is level)
 
 
 class Level:
@@ -162,7 +155,6 @@ class RolledLoop:
         ]
         for stack in body.stacks:
             tree.place_stack(stack)
-            tree.spelling.read_as_given(stack)
         self.inner = Level(tree, nodes, self.outer.depth + 1)
         tree.levels |= dict.fromkeys(nodes, self.inner)
         self.inner.find_loops(self.results, [body.slots[slot] for slot in slots])

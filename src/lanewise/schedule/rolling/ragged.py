@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lanewise.base.sizes import has_sizes
 from lanewise.graph.dtypes import FLOAT32, FLOAT64
 from lanewise.graph.formula import Formula
 from lanewise.graph.nodes import Node, NodeKind
@@ -19,8 +18,6 @@ def check_lengths(kind: NodeKind, attr: Any, inputs: Sequence[Node], shape: Shap
     Memory is laid out for the greatest lengths, so no axis may be merged with another, and none
     may be broadcast in only some rounds.
     """
-    if any(has_sizes(each) for each in (shape, *[node.shape for node in inputs])):
-        return False
     if kind is NodeKind.RESHAPE:
         return [n for n in shape if n != 1] == [n for n in inputs[0].shape if n != 1]
     if type(attr) is Reduce:
@@ -33,8 +30,7 @@ def check_lengths(kind: NodeKind, attr: Any, inputs: Sequence[Node], shape: Shap
 
 def is_vector_product(product: Matmul, inputs: Sequence[Node]) -> bool:
     is_float = product.dtype in (FLOAT32, FLOAT64) and inputs[0].dtype == inputs[1].dtype
-    is_plain = not has_sizes(inputs[0].shape + inputs[1].shape)
-    return is_float and is_plain and inputs[0].dtype == product.dtype and 1 in product.shape[-2:]
+    return is_float and inputs[0].dtype == product.dtype and 1 in product.shape[-2:]
 
 
 def product_as_sum(product: Matmul, left: Node, right: Node, add: Callable[..., Node]) -> Node:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,13 +15,16 @@ from lanewise.graph.rounds import PerRound, is_ragged
 from lanewise.graph.spans import Span, whole
 from lanewise.runtime.memory.views import Shape
 from lanewise.schedule.rolling.levels import Level, RolledLoop, Tree
+from lanewise.schedule.superseded import with_early_copies
 
 _FEWEST_MERGED = 3
 
 
-def with_loops(flow: Dataflow, arguments: Mapping[Node, int], depth: int = 0) -> Dataflow:
-    """`arguments` has the position of each run-time float. `depth` loops lie around the graph."""
-    tree = Tree(arguments)
+def with_loops(flow: Dataflow, first_float: int, depth: int = 0) -> Dataflow:
+    """`first_float` is its first parameter's position among a call's arguments, if it is a call's
+    graph. `depth` loops lie around it."""
+    flow = with_early_copies(flow)
+    tree = Tree({node: at for at, node in enumerate(flow.parameters, first_float)})
     root = tree.root = Level(tree, flow.nodes, depth)
     root.find_loops(flow.results, flow.checks)
     if not root.loops and not any(isinstance(node.attr, Control) for node in root.statements):
@@ -81,7 +84,7 @@ class _Recorder:
             with graph:
                 return shaping.concatenate(self._parts(node), attr)
         if node.kind is NodeKind.OPERATION and isinstance(attr, Control):
-            attr = replace(attr, blocks=tuple([with_loops(b, {}, level.depth) for b in attr.blocks]))
+            attr = replace(attr, blocks=tuple([with_loops(b, 0, level.depth) for b in attr.blocks]))
         new = graph.add(node.kind, tuple(map(self.value, node.inputs)), node.shape, node.dtype, attr)
         if new.is_constant and (is_ragged(node.shape) or PerRound in map(type, _starts(node))):
             new.is_constant = False

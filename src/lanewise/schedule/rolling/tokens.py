@@ -9,7 +9,6 @@ from collections.abc import Hashable, Sequence
 
 from lanewise.graph.nodes import VIEWS, Node, NodeKind
 from lanewise.graph.records import Matmul, Reduce, UpdateSlice
-from lanewise.graph.rounds import Extent
 from lanewise.graph.scalars import is_number
 
 ELEMENTWISE, OPERATION = NodeKind.ELEMENTWISE, NodeKind.OPERATION
@@ -66,6 +65,10 @@ class Spelling:
                 tokens.append(token)
         return statements, tokens
 
+    def form_of(self, node: Node) -> int:
+        """Equal for views that differ only in their offsets and in which value they view."""
+        return self._operands[node]
+
     def loosened(self, tokens: Sequence[int]) -> list[int]:
         """Tokens that also match where lengths differ, as in a triangular loop."""
         return list(map(self._loose.__getitem__, tokens))
@@ -77,7 +80,7 @@ class Spelling:
         token = self._numbers.get(key)
         if token is None:
             token = self._numbers[key] = len(self._numbers)
-            sizes = tuple([n == 1 if type(n) in (int, Extent) else n for n in shape])
+            sizes = tuple([type(n) is int and n == 1 for n in shape])
             loose = form, sizes, dtype, *[each and self._loose[each] for each in inputs]
             self._loose.append(self._loose_numbers.setdefault(loose, len(self._loose_numbers)))
         return token
