@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.dispatch.outputs import check_outs_apart
-from lanewise.dispatch.pipeline import Variant, build
+from lanewise.dispatch.pipeline import Variant, build, final_graph
 from lanewise.dispatch.tracing import NumberProgram, Trace
 from lanewise.dispatch.writes import Written
 from lanewise.kernels.problem import Settings
@@ -85,7 +85,8 @@ class Compiled(CacheEntry):
 
     def __init__(self, trace: Trace, options: Options, outs: Sequence[Any] | None) -> None:
         super().__init__(trace.tree, trace.numbers, options, trace.written)
-        self.trace, self.settings = trace, settings_of(options)
+        self.settings = settings_of(options)
+        self.trace = trace._replace(graph=final_graph(trace.graph, self.settings.target))
         self._outs = None if outs is None else tuple(map(Layout.of, outs))
         self._variants: dict[tuple[bool, bool], Variant] = {}
         self.main = self.variant(allocates=outs is None)

@@ -13,9 +13,10 @@ from lanewise.dispatch.pipeline import Variant
 from lanewise.dispatch.tracing import Trace
 from lanewise.graph.formula import Formula
 from lanewise.graph.operation import Fusible
-from lanewise.graph.records import Gather, Scatter, Take
+from lanewise.graph.records import Gather, Ragged, Scatter, Take
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import Array, View
+from lanewise.runtime.steps import Round
 from lanewise.schedule.stages import Stage, is_map
 
 _UNSPOKEN = ("literal", "promote")
@@ -35,6 +36,10 @@ def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) ->
         if isinstance(item, Stage):
             lines.append(f"{number}. {stage_title(item)}")
             lines += [f"   {line}" for line in _details(item)]
+        elif isinstance(item, Round) and item.is_first:
+            lines.append(f"a loop of {item.count:,} rounds begins")
+        elif isinstance(item, Round):
+            lines.append(f"its next round begins at step {numbers[item.to]}")
         elif item.unless is not None:
             lines.append(f"if the condition is false, go on after step {numbers[item.to] - 1}")
         elif numbers[item.to] < number:
@@ -65,6 +70,7 @@ def checksum_note(borrowed: Iterable[Array]) -> list[str]:
 def stage_title(stage: Stage) -> str:
     """Such as `matmul float32[8, 64] + add, gelu`."""
     operation, post = stage.problem.operation, stage.problem.post
+    operation = operation.operation if isinstance(operation, Ragged) else operation
     shape = list(operation.shape if isinstance(operation, Fusible) else post.outputs[0].shape)
     if stage.copy_reason:
         return f"copy {shape}: {stage.copy_reason}"

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from lanewise.base import verbose
 from lanewise.base.frozen import NamedTuple
 from lanewise.graph.dataflow import CallGraph
+from lanewise.graph.nodes import NodeKind
 from lanewise.kernels.problem import Settings
 from lanewise.ops.rewriting import rewrite
 from lanewise.runtime.memory.layouts import Layout
@@ -15,7 +16,9 @@ from lanewise.schedule.fusion import fuse
 from lanewise.schedule.lowering import lower
 from lanewise.schedule.planning import compile_stages, plan
 from lanewise.schedule.requests import fold_constants
+from lanewise.schedule.rolling.limits import SHORTEST_RUN, check_size
 from lanewise.schedule.stages import LoweredCall, Program
+from lanewise.targets.target import Target
 
 
 class Runnable(Protocol):
@@ -60,11 +63,25 @@ def lowered_call(
     traced: CallGraph, settings: Settings, outs: Sequence[Layout] | None, *, buffered: bool = False
 ) -> LoweredCall:
     """The stages before planning. With run-time sizes, they run once for all sizes."""
-    graph = rewrite(traced, settings.target)
+    graph = final_graph(traced, settings.target)
     fusion = fuse(graph)
     lowered = lower(graph, fusion, settings, outs, buffered)
     fold_constants(lowered.folded)
     return lowered
+
+
+def final_graph(traced: CallGraph, target: Target) -> CallGraph:
+    """Rewritten, and on a CPU with its Python loops rolled."""
+    if traced.is_final:
+        return traced
+    flow = rewrite(traced, target).flow
+    overwrites = (node.kind is NodeKind.OPERATION and node.attr.overwrites for node in flow.nodes)
+    if not target.is_gpu and (len(flow.nodes) >= SHORTEST_RUN or any(overwrites)):
+        from lanewise.schedule.rolling.rebuild import with_loops  # short programs never need it
+
+        flow = with_loops(flow, len(traced.arrays))
+    check_size(flow)
+    return traced._replace(flow=flow, is_final=True)
 
 
 def _logged(call: Callable[..., Any], program: Program) -> Callable[..., Any]:

@@ -90,7 +90,7 @@ def trace(
     Raises `Unpredictable` if the function needs an object itself, and not its stand-in.
     """
     state = TraceState(None if flat.follows else read_contents)
-    graph = Graph(state)
+    graph, state.check_growth = Graph(state), _check_growth
     counters.traced += 1
     state.numbers += flat.numbers
     if not is_operation:
@@ -131,6 +131,12 @@ def trace(
         graph.clear()
         if state.objection:  # whatever the function made of the error
             raise Unpredictable(state.objection)
+
+
+def _check_growth(graph: Graph) -> None:
+    from lanewise.schedule.rolling.growth import check_growth  # few traces are that long
+
+    check_growth(graph)
 
 
 def _finished(

@@ -52,6 +52,7 @@ class CallGraph(NamedTuple):
     arrays: tuple[Layout, ...]
     allows_inexact: bool  # whether rewrites may change the last bits and the NaNs
     written: tuple[int, ...] = ()  # the arrays that the last results are stored in, in place
+    is_final: bool = False  # whether it has been rewritten for its target, and its loops rolled
 
     @property
     def writes(self) -> Writes:

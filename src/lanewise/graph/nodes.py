@@ -109,6 +109,7 @@ class TraceState:
         ] = {}  # see `expect_release` in ops/ufuncs.py
         self.numbers: list[Any] = []  # run-time floats, and what was computed from them
         self.number_steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
+        self.computed_numbers: dict[object, int] = {}  # their positions, by function and operands
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
         self.size_numbers: set[int] = set()  # those computed from sizes, and from no call's floats
         # For ops/varying.py: the ints that a jit function is passed, whether it can come by
@@ -177,7 +178,8 @@ class Graph:
         if len(self.nodes) >= MOST_TRACED:
             raise UnsupportedError(
                 f"the trace has more than {MOST_TRACED:,} operations and views, which is the limit "
-                f"with all rounds of loops counted; use lw.fori_loop, or call it in parts{users_line()}"
+                "with all rounds of its loops counted; use lw.fori_loop, or run fewer rounds in "
+                f"each call{users_line()}"
             )
         if self.state.check_growth is not None:
             self.state.check_growth(self)

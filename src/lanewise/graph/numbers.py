@@ -154,6 +154,13 @@ def _is_plain_array(value: object) -> bool:
     return issubclass(type(value), np.ndarray)  # a traced one passes isinstance
 
 
+def _identity(number: Any) -> object:
+    """Equal only for numbers that are the same in every call, to the sign of a zero."""
+    if type(number) is TracedFloat:
+        return number.position
+    return (id(number),) if is_size(number) else (type(number), repr(number))
+
+
 def computed_number(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     graph = active_graph()
     state = None if graph is None else graph.state
@@ -167,8 +174,12 @@ def computed_number(function: Callable[..., Any], operands: Sequence[Any]) -> An
     recordable = all(n.state is state for n in operands if type(n) is TracedFloat)
     if state is None or not recordable or not isinstance(value, float | np.floating):
         return function(*map(concrete, operands))
+    key = function, *map(_identity, operands)
+    if key in state.computed_numbers:  # as in each round of a loop
+        return TracedFloat(state, state.computed_numbers[key])
     numbers = [n if type(n) is TracedFloat else TracedFloat.added(state, n) for n in operands]
     result = TracedFloat.added(state, value)
+    state.computed_numbers[key] = result.position
     state.number_steps[result.position] = (function, tuple(n.position for n in numbers))
     if all(n.is_of_sizes for n in operands if type(n) is TracedFloat):
         state.size_numbers.add(result.position)

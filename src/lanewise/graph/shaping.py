@@ -121,6 +121,11 @@ def transpose(node: Node, axes: Any = None) -> Node:
         node, order = node.inputs[0], tuple([node.attr[axis] for axis in order])
     if order == tuple(range(rank)):
         return node
+    if type(node.attr) is UpdateSlice and node.inputs[0].kind is NodeKind.TRANSPOSE:
+        old, part = node.inputs
+        if all(old.attr[axis] == place for place, axis in enumerate(order)):  # it turns back
+            region = [node.attr.region[axis] for axis in order]
+            return replaced(old.inputs[0], region, transpose(part, order))
     shape = tuple([node.shape[axis] for axis in order])
     return current_graph().add(NodeKind.TRANSPOSE, (node,), shape, node.dtype, order)
 
@@ -131,7 +136,34 @@ def sliced(node: Node, spans: Sequence[Span]) -> Node:
     walks = tuple([(start, step if n > 1 else 1) if n else (0, 1) for start, n, step in spans])
     if all(walk == (0, 1) for walk in walks) and surely_equal(shape, node.shape):
         return node
+    inner = _without_unit_reshape(node)
+    if inner.kind is NodeKind.SLICE and 0 not in shape:
+        outer = [Span(at, n, step) for (at, step), n in zip(inner.attr, inner.shape, strict=True)]
+        return reshape(sliced(inner.inputs[0], _composed(outer, spans, node.shape)), shape)
     return current_graph().add(NodeKind.SLICE, (node,), shape, node.dtype, walks)
+
+
+def _is_unit(size: int) -> bool:
+    return type(size) is int and size == 1
+
+
+def _without_unit_reshape(node: Node) -> Node:
+    """Its input, if it only adds or drops axes of size 1."""
+    if node.kind is NodeKind.RESHAPE:
+        before, after = ([n for n in e.shape if not _is_unit(n)] for e in (node.inputs[0], node))
+        if surely_equal(before, after):
+            return node.inputs[0]
+    return node
+
+
+def _composed(outer: Sequence[Span], inner: Sequence[Span], shape: Shape) -> list[Span]:
+    """The `inner` positions of the `outer` ones, which have this shape but for axes of size 1."""
+    picked = iter([span for span, size in zip(inner, shape, strict=True) if not _is_unit(size)])
+    spans = []
+    for start, length, step in outer:
+        part = Span(0, 1) if _is_unit(length) else next(picked)
+        spans.append(Span(start + part.start * step, part.length, part.step * step))
+    return spans
 
 
 def sliced_along(node: Node, axis: int, part: slice) -> Node:
@@ -210,9 +242,14 @@ def replaced(base: Node, spans: Sequence[Span], part: Node) -> Node:
     shape = tuple([span.length for span in spans])
     if 0 in shape:
         return base
-    # Backward spans turn around, so that equal regions are equal.
-    turns = [whole(n) if step > 0 else whole(n).reversed() for _, n, step in spans]
-    part = sliced(reshape(part, shape), turns)
+    part = reshape(part, shape)
+    if part.kind is NodeKind.SLICE and part.inputs[0] is base and part is sliced(base, spans):
+        return base  # as at the end of `a[i] += x`
+    inner = _without_unit_reshape(part)
+    if type(inner.attr) is UpdateSlice and reshape(inner.inputs[0], shape) is sliced(base, spans):
+        return replaced(base, _composed(spans, inner.attr.region, inner.shape), inner.inputs[1])
+    if any(span.step < 0 for span in spans):  # they turn around, so that equal regions are equal
+        part = sliced(part, [whole(n) if step > 0 else whole(n).reversed() for _, n, step in spans])
     if shape == base.shape:
         return part
     region = [span if span.step > 0 else span.reversed() for span in spans]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from lanewise.graph.control import Control, Loop
+from lanewise.graph.control import Control, Loop, Repeat
 from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.nodes import DType, Node, NodeKind
 from lanewise.graph.operation import Operation
@@ -13,6 +13,7 @@ from lanewise.graph.records import Map, Update
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.moving import home_of
 from lanewise.runtime.memory.views import Argument, Shape, View
 from lanewise.schedule.aliasing import InPlacePairs
 from lanewise.schedule.copies import add_join, add_update
@@ -21,7 +22,7 @@ from lanewise.schedule.fusion import Fusion, Group
 from lanewise.schedule.leaves import leaf_views
 from lanewise.schedule.placement import places_for, result_layout
 from lanewise.schedule.requests import Requests
-from lanewise.schedule.reuse import Reuse
+from lanewise.schedule.reuse import Reuse, place_of_value
 from lanewise.schedule.stages import LoweredCall
 from lanewise.schedule.strides import IndexMap, inverse, is_same_memory, moved, spread, viewed
 
@@ -74,7 +75,12 @@ def lower(
 def _add_control(
     requests: Requests, control: Control, inputs: list[View], outputs: list[View]
 ) -> None:
-    if isinstance(control, Loop):
+    if isinstance(control, Repeat):
+        for first, state in zip(inputs[: control.carried], outputs, strict=False):
+            requests.copy(first, state, "a loop's first state")
+        with requests.repeated(control.count):
+            _add_block(requests, control.blocks[0], outputs + inputs[len(outputs) :], outputs)
+    elif isinstance(control, Loop):
         for first, state in zip(inputs, outputs, strict=False):
             requests.copy(first, state, "a loop's first state")
         test = requests.jump(unless=outputs[0])
@@ -114,17 +120,10 @@ class _Lowering:
     ) -> None:
         """`shared` has, by an output's position, the leaf that lies in the same memory."""
         self._fusion, self._requests, self._views = fusion, requests, dict(fusion.leaves)
-        results = fusion.flow.results
         self._roundings = roundings_of(fusion.flow.nodes, requests.settings.strict_floats)
         groups = list(fusion.schedule())
         self._reuse = Reuse(fusion, groups, set(shared.values()))
-        free = [
-            pair for i, pair in enumerate(zip(results, outputs, strict=True)) if i not in shared
-        ]
-        self._places = places_for(fusion, free, self._reuse)
-        for i, old in shared.items():
-            if self._reuse.may_replace(old, results[i]):
-                self._places.setdefault(results[i], outputs[i])
+        self._places = places_for(fusion, outputs, shared, self._reuse)
         for group in groups:
             if group.root is None or group.is_fusible:
                 self._add_fused(group)
@@ -152,10 +151,10 @@ class _Lowering:
         self, results: Sequence[Node], outputs: Sequence[View], reused: Sequence[View], reason: str
     ) -> None:
         """Copies results to their outputs, of which the `reused` ones may hold other results."""
-        overwritten, moves = {view.buffer for view in reused}, []
+        overwritten, moves = set(map(home_of, reused)), []
         for result, output in zip(results, outputs, strict=True):
             view = self.view(result)
-            if view.buffer in overwritten and not is_same_memory(view, output):
+            if home_of(view) in overwritten and not is_same_memory(view, output):
                 view = self._requests.set_aside(view, "a value that another takes the place of")
             moves.append((view, output))
         for view, output in moves:
@@ -203,9 +202,11 @@ class _Lowering:
     def _output(self, node: Node, group: Group) -> View:
         """Where the group writes a value: where it is wanted, if strides can reach there."""
         back = inverse(group.index_maps[node])
-        wanted = node in self._places and moved(self._places[node], back)
+        place, update = self._places.get(node), self._reuse.assigned.get(node)
+        if update is not None:
+            place = place_of_value(update, self.view(update.inputs[0]))
         return (
-            wanted
+            (place and moved(place, back))
             or moved(self._fusion.default_view[node], back)
             or View.temporary(group.shape, node.dtype, group.order)
         )
@@ -244,7 +245,7 @@ class _Lowering:
             if is_join:
                 add_join(requests, root.attr, inputs, outputs[0])
             elif isinstance(root.attr, Update):
-                add_update(requests, root.attr, inputs, outputs[0])
+                add_update(requests, root, inputs, outputs[0])
             elif isinstance(root.attr, Control):
                 _add_control(requests, root.attr, inputs, outputs)
             else:

@@ -23,7 +23,8 @@ class Deadlines:
     """For small parts of arrays, the position of the update before which they should be read."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
-        updates = [node for node in reversed(nodes) if isinstance(node.attr, Update)]
+        operations = [node for node in reversed(nodes) if node.kind is NodeKind.OPERATION]
+        updates = [node for node in operations if isinstance(node.attr, Update)]
         self._superseded = {base_of(node.inputs[0]): node.position for node in updates}
         self._of_terms: dict[Node, float] = {}
         for node in nodes if updates else ():

@@ -20,13 +20,8 @@ from lanewise.base.errors import (
     kernel_error,
 )
 from lanewise.base.sizes import least
-<<<<<<< HEAD
-from lanewise.runtime.memory.layouts import Expected, Layout
-from lanewise.runtime.memory.views import Argument, Moving, Stored, Temporary, View
-=======
 from lanewise.runtime.memory.layouts import Expected, Layout, Writes
-from lanewise.runtime.memory.views import Argument, Stored, Temporary, View
->>>>>>> main
+from lanewise.runtime.memory.views import Argument, Moving, Stored, Temporary, View
 from lanewise.runtime.native import records
 from lanewise.runtime.native.library import library
 from lanewise.runtime.native.workspace import Workspace, scratch_stride, step_threads

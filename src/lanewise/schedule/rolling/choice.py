@@ -56,7 +56,9 @@ def _free_parts(run: Run, is_free: np.ndarray[tuple[int], np.dtype[np.bool_]]) -
     if not is_free[run.start : run.stop].any():
         return []
     edges = np.flatnonzero(np.diff(is_free[run.start : run.stop], prepend=False, append=False))
-    return [Run(start, stop, run.period) for start, stop in (edges + run.start).reshape(-1, 2).tolist()]
+    return [
+        Run(start, stop, run.period) for start, stop in (edges + run.start).reshape(-1, 2).tolist()
+    ]
 
 
 def _body_of(outer: Surroundings, run: Run) -> Body | None:
@@ -152,9 +154,9 @@ def _is_worthwhile(body: Body) -> bool:
     if body.run.stop - body.run.start > FEW_STATEMENTS:
         return True
     for node in body.nodes:
-        if node.kind is NodeKind.OPERATION and node.attr.packs_constants:
-            if any(_moves_in_a_constant(each, body.stacks) for each in node.inputs[1:]):
-                return False
+        packs = node.kind is NodeKind.OPERATION and node.attr.packs_constants
+        if packs and any(_moves_in_a_constant(each, body.stacks) for each in node.inputs[1:]):
+            return False
         if is_ragged(node.shape) and _size(node) > _MOST_RAGGED_ELEMENTS:
             return False
     return True

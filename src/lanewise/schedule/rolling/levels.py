@@ -12,7 +12,8 @@ from lanewise.graph.rounds import is_ragged
 from lanewise.graph.spans import Span, whole
 from lanewise.schedule.rolling.body import Body, IrregularError
 from lanewise.schedule.rolling.choice import choose_bodies
-from lanewise.schedule.rolling.periods import SHORTEST_RUN, long_runs
+from lanewise.schedule.rolling.limits import SHORTEST_RUN
+from lanewise.schedule.rolling.periods import long_runs
 from lanewise.schedule.rolling.tokens import Spelling
 from lanewise.schedule.strides import base_of
 from lanewise.schedule.superseded import piece_of
@@ -167,7 +168,7 @@ class RolledLoop:
         columns = self._asked_columns()
         counts: Counter[object] = Counter()
         rows: dict[Node, int] = {}
-        for _, number, piece in sorted(
+        for _, _, piece in sorted(
             (t, number, piece) for number, (_, c) in enumerate(columns) for t, piece in c.items()
         ):
             if piece.dtype is SEVERAL or is_ragged(piece.shape):

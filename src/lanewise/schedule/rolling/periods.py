@@ -8,9 +8,9 @@ import numpy as np
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.runtime.memory.views import Array
+from lanewise.schedule.rolling.limits import SHORTEST_RUN
 
 FEWEST_ROUNDS = 3
-SHORTEST_RUN = 48  # statements; fewer cost little as they are
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 

@@ -85,7 +85,9 @@ class _Recorder:
                 return shaping.concatenate(self._parts(node), attr)
         if node.kind is NodeKind.OPERATION and isinstance(attr, Control):
             attr = replace(attr, blocks=tuple([with_loops(b, 0, level.depth) for b in attr.blocks]))
-        new = graph.add(node.kind, tuple(map(self.value, node.inputs)), node.shape, node.dtype, attr)
+        new = graph.add(
+            node.kind, tuple(map(self.value, node.inputs)), node.shape, node.dtype, attr
+        )
         if new.is_constant and (is_ragged(node.shape) or PerRound in map(type, _starts(node))):
             new.is_constant = False
         return new
