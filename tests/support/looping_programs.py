@@ -41,7 +41,9 @@ class Writer:
             whole = [matrix] * 4 * (shape == (str(SIZE),) * 2)
             rows, columns = map(self.part, shape)
             nested = f"{matrix}[{rows}][:, {columns}]"
-            return self.pick([*whole, f"{matrix}[{rows}, {columns}]", nested, f"{matrix}.T[{rows}, {columns}]"])
+            return self.pick(
+                [*whole, f"{matrix}[{rows}, {columns}]", nested, f"{matrix}.T[{rows}, {columns}]"]
+            )
         i, last = self.index(), self.part(shape[0]) if shape else self.index()
         return self.pick(
             [
@@ -114,7 +116,11 @@ class Writer:
 
 def span(start, length, step):
     last = start + abs(step) * (length - 1)
-    return slice(start, last + 1, step) if step > 0 else slice(last, start - 1 if start else None, step)
+    return (
+        slice(start, last + 1, step)
+        if step > 0
+        else slice(last, start - 1 if start else None, step)
+    )
 
 
 def random_program(rng):

@@ -53,6 +53,8 @@ class CallGraph(NamedTuple):
     allows_inexact: bool  # whether rewrites may change the last bits and the NaNs
     written: tuple[int, ...] = ()  # the arrays that the last results are stored in, in place
     is_final: bool = False  # whether it has been rewritten for its target, and its loops rolled
+    # The results that were complex before the rewrite, and now have a last axis for their parts.
+    paired: frozenset[int] = frozenset()
 
     @property
     def writes(self) -> Writes:

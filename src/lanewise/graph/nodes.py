@@ -109,7 +109,7 @@ class TraceState:
         ] = {}  # see `expect_release` in ops/ufuncs.py
         self.numbers: list[Any] = []  # run-time floats, and what was computed from them
         self.number_steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
-        self.computed_numbers: dict[object, int] = {}  # their positions, by function and operands
+        self.computed_numbers: dict[object, Any] = {}  # by function and operands
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
         self.size_numbers: set[int] = set()  # those computed from sizes, and from no call's floats
         # For ops/varying.py: the ints that a jit function is passed, whether it can come by
@@ -128,6 +128,7 @@ class TraceState:
     def clear(self) -> None:
         self.contents.clear()
         self.unchanged.clear()
+        self.computed_numbers.clear()
         self.arrays, self.lifetimes, self.names = [], set(), {}
 
 
