@@ -67,9 +67,7 @@ def main():
     print(f"{len(ratios)} of {len(rights)} trace, and {sum(rights)} are right")
     if ratios:
         mean = statistics.geometric_mean(ratios)
-        print(
-            f"those that trace: {mean:.1f} x NumPy in the geometric mean, at least {min(ratios):.2f}"
-        )
+        print(f"traced: {mean:.1f} x NumPy in the geometric mean, at least {min(ratios):.2f}")
     print(f"first call: {statistics.median(firsts):.2f} s at the median, at most {max(firsts):.2f}")
     return 0 if all(rights) else 1
 

@@ -286,13 +286,15 @@ def test_long_chains_of_views_need_no_recursion():
     check(long, X)
 
 
-def test_too_many_operations_are_refused_before_any_compile():
+def test_too_many_operations_are_refused_before_any_compile(monkeypatch):
+    monkeypatch.setattr("lanewise.graph.nodes.MOST_TRACED", 50_000)
+
     def endless(x):
         while True:
             x = x + 1
 
     before = lw.stats().compiled
-    with pytest.raises(lw.UnsupportedError, match="more than 20,000 operations"):
+    with pytest.raises(lw.UnsupportedError, match="more than 50,000 operations"):
         lw.jit(endless)(X)
     assert lw.stats().compiled == before
 

@@ -16,7 +16,7 @@ from lanewise.graph.operation import Fusible
 from lanewise.graph.records import Gather, Ragged, Scatter, Take
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import Array, View
-from lanewise.runtime.steps import Round
+from lanewise.runtime.steps import RoundJump
 from lanewise.schedule.stages import Stage, is_map
 
 _UNSPOKEN = ("literal", "promote")
@@ -36,9 +36,9 @@ def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) ->
         if isinstance(item, Stage):
             lines.append(f"{number}. {stage_title(item)}")
             lines += [f"   {line}" for line in _details(item)]
-        elif isinstance(item, Round) and item.is_first:
+        elif isinstance(item, RoundJump) and item.is_first:
             lines.append(f"a loop of {item.count:,} rounds begins")
-        elif isinstance(item, Round):
+        elif isinstance(item, RoundJump):
             lines.append(f"its next round begins at step {numbers[item.to]}")
         elif item.unless is not None:
             lines.append(f"if the condition is false, go on after step {numbers[item.to] - 1}")

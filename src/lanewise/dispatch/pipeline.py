@@ -74,14 +74,15 @@ def final_graph(traced: CallGraph, target: Target) -> CallGraph:
     """Rewritten, and on a CPU with its Python loops rolled."""
     if traced.is_final:
         return traced
-    flow = rewrite(traced, target).flow
+    call = rewrite(traced, target)
+    flow = call.flow
     overwrites = (node.kind is NodeKind.OPERATION and node.attr.overwrites for node in flow.nodes)
     if not target.is_gpu and (len(flow.nodes) >= SHORTEST_RUN or any(overwrites)):
         from lanewise.schedule.rolling.rebuild import with_loops  # short programs never need it
 
-        flow = with_loops(flow, len(traced.arrays))
+        flow = with_loops(flow, len(call.arrays))
     check_size(flow)
-    return traced._replace(flow=flow, is_final=True)
+    return call._replace(flow=flow, is_final=True)
 
 
 def _logged(call: Callable[..., Any], program: Program) -> Callable[..., Any]:

@@ -44,16 +44,16 @@ class Jump:
 
 
 class Advance(NamedTuple):
-    """Sets the address of `moved` to that of `origin`, plus `stride` times the int64 `index`."""
+    """Sets the address of `moved` to that of `origin`, plus `stride` times the int64 `factor`."""
 
     moved: View
     origin: View
-    index: View
+    factor: View
     stride: int
 
 
 @dataclass(frozen=True, eq=False)
-class Round(Jump):
+class RoundJump(Jump):
     """Starts the first or the next round of a counted loop: sets `counter` and the addresses that
     move, and goes on at `to`. After the last round it does nothing."""
 
@@ -70,7 +70,7 @@ class Round(Jump):
 
 def moving_buffers(steps: Iterable[object]) -> dict[Moving, int]:
     """The index of each among a call's buffers. They lie before the others, so it is negative."""
-    views = [each.moved for step in steps if type(step) is Round for each in step.advances]
+    views = [each.moved for step in steps if type(step) is RoundJump for each in step.advances]
     buffers = dict.fromkeys([view.buffer for view in views if type(view.buffer) is Moving])
     return {buffer: -number for number, buffer in enumerate(buffers, 1)}
 

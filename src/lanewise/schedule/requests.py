@@ -19,7 +19,7 @@ from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Problem, Settings
 from lanewise.runtime.memory.views import Argument, Array, Stored, Temporary, View, aligned_empty
 from lanewise.runtime.native.executable import run_steps
-from lanewise.runtime.steps import Jump, Round
+from lanewise.runtime.steps import Jump, RoundJump
 from lanewise.schedule.planning import compile_stages, plan
 from lanewise.schedule.rounds import advances
 from lanewise.schedule.stages import Request, steps_of
@@ -77,8 +77,8 @@ class Requests:
         start = self.jump() + 1
         yield
         moves = advances(self.items[start:], self._counters)
-        self.items[start - 1] = Round(start, None, counter, count, True, moves)
-        self.items.append(Round(start, None, counter, count, False, moves))
+        self.items[start - 1] = RoundJump(start, None, counter, count, True, moves)
+        self.items.append(RoundJump(start, None, counter, count, False, moves))
         self._counters.pop()
 
     def fold(

@@ -94,5 +94,5 @@ def within(view: View, region: Sequence[Span]) -> View:
 
 def is_box(region: Sequence[Span]) -> bool:
     """Whether it has no gaps and stays in place, so that a few slices cover all around it."""
-    is_fixed = not any(type(at) is PerRound or type(n) is Extent for at, n, _ in region)
+    is_fixed = {PerRound, Extent}.isdisjoint([type(n) for span in region for n in span])
     return is_fixed and all(positions.step == 1 for positions in region)

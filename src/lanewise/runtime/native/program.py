@@ -25,7 +25,7 @@ from lanewise.runtime.memory.views import Argument, Moving, Stored, Temporary, V
 from lanewise.runtime.native import records
 from lanewise.runtime.native.library import library
 from lanewise.runtime.native.workspace import Workspace, scratch_stride, step_threads
-from lanewise.runtime.steps import Jump, Round, Step, moving_buffers
+from lanewise.runtime.steps import Jump, RoundJump, Step, moving_buffers
 from lanewise.runtime.system.cpu_count import MOST_THREADS
 
 if TYPE_CHECKING:
@@ -149,14 +149,14 @@ class Tables:
 
 
 def jump_kind(jump: Jump) -> int:
-    if isinstance(jump, Round):
+    if isinstance(jump, RoundJump):
         return records.FIRST_ROUND if jump.is_first else records.NEXT_ROUND
     return records.BRANCH
 
 
 def jump_parameters(jump: Jump) -> list[Any]:
     """The views and integers that its words hold."""
-    if isinstance(jump, Round):
+    if isinstance(jump, RoundJump):
         advances = [field for advance in jump.advances for field in advance]
         return [jump.counter, jump.to, jump.count, len(jump.advances), *advances]
     return [jump.unless or FALSE, jump.to]

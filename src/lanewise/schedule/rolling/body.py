@@ -21,7 +21,7 @@ from lanewise.graph.rounds import Extent, PerRound, is_ragged
 from lanewise.graph.scalars import is_number
 from lanewise.graph.spans import Span
 from lanewise.runtime.memory.views import Shape
-from lanewise.schedule.rolling.periods import Run
+from lanewise.schedule.rolling.periods import Repetition
 from lanewise.schedule.rolling.ragged import check_lengths, is_vector_product, product_as_sum
 from lanewise.schedule.rolling.tokens import NUMBERS, POWERS, is_known_scalar
 from lanewise.schedule.strides import base_of
@@ -59,7 +59,7 @@ class State:
 class Body:
     """Its nodes refer directly to those outside it that are the same in each round."""
 
-    def __init__(self, outer: Surroundings, run: Run) -> None:
+    def __init__(self, outer: Surroundings, run: Repetition) -> None:
         self._outer, self.run = outer, run
         self.nodes: list[Node] = []
         self.states: list[State] = []
@@ -196,7 +196,7 @@ class Body:
         if any(map(is_ragged, shapes := [shape, *[node.shape for node in inputs]])):
             self._pinned([size for each in shapes for size in each])
             if type(attr) is Matmul and is_vector_product(attr, inputs):
-                return product_as_sum(attr, *inputs, self.add)
+                return product_as_sum(attr, inputs[0], inputs[1], self.add)
             if not check_lengths(kind, attr, inputs, shape):
                 raise IrregularError
         return self.add(kind, inputs, shape, dtype, attr)

@@ -14,7 +14,7 @@ from lanewise.graph.records import Update
 from lanewise.graph.rounds import PerRound, is_ragged
 from lanewise.schedule.regions import MOST_TERMS
 from lanewise.schedule.rolling.body import FEW_STATEMENTS, Body, IrregularError, Surroundings
-from lanewise.schedule.rolling.periods import Run, long_runs
+from lanewise.schedule.rolling.periods import Repetition, long_runs
 from lanewise.schedule.strides import MOVES, base_of
 
 _LONGEST_LAG = 8  # rounds, after which a value is still read
@@ -25,7 +25,10 @@ _FAILED_WORK = 8  # times the statements, after which nothing more is tried
 
 
 def choose_bodies(
-    outer: Surroundings, exact_runs: Sequence[Run], exact: Sequence[int], loose: Sequence[int]
+    outer: Surroundings,
+    exact_runs: Sequence[Repetition],
+    exact: Sequence[int],
+    loose: Sequence[int],
 ) -> list[Body]:
     """In order. The longest runs are tried first, so an outer loop is found before those in it."""
     runs = set(exact_runs)
@@ -52,16 +55,19 @@ def choose_bodies(
     return sorted(bodies, key=lambda body: body.run.start)
 
 
-def _free_parts(run: Run, is_free: np.ndarray[tuple[int], np.dtype[np.bool_]]) -> list[Run]:
+def _free_parts(
+    run: Repetition, is_free: np.ndarray[tuple[int], np.dtype[np.bool_]]
+) -> list[Repetition]:
     if not is_free[run.start : run.stop].any():
         return []
     edges = np.flatnonzero(np.diff(is_free[run.start : run.stop], prepend=False, append=False))
     return [
-        Run(start, stop, run.period) for start, stop in (edges + run.start).reshape(-1, 2).tolist()
+        Repetition(start, stop, run.period)
+        for start, stop in (edges + run.start).reshape(-1, 2).tolist()
     ]
 
 
-def _body_of(outer: Surroundings, run: Run) -> Body | None:
+def _body_of(outer: Surroundings, run: Repetition) -> Body | None:
     """None if the run is better left as it is."""
     run = _aligned(outer, run)
     is_fused = _is_one_expression(outer, run)
@@ -77,14 +83,14 @@ def _body_of(outer: Surroundings, run: Run) -> Body | None:
         count = (run.stop - start) // period
         try:
             if count >= 2:
-                body = Body(outer, Run(start, start + count * period, period))
+                body = Body(outer, Repetition(start, start + count * period, period))
                 return body if _is_worthwhile(body) else None
         except IrregularError:
             continue
     raise IrregularError
 
 
-def _earlier_reads(outer: Surroundings, run: Run) -> Iterator[tuple[int, int, Node]]:
+def _earlier_reads(outer: Surroundings, run: Repetition) -> Iterator[tuple[int, int, Node]]:
     """In the last round, the reads that the round before does alike: the reader's index, that of
     the statement that it reads, and the operand."""
     statements, index = outer.statements, outer.index
@@ -97,7 +103,7 @@ def _earlier_reads(outer: Surroundings, run: Run) -> Iterator[tuple[int, int, No
                 yield at, source, operand
 
 
-def _aligned(outer: Surroundings, run: Run) -> Run:
+def _aligned(outer: Surroundings, run: Repetition) -> Repetition:
     """Whole rounds, which begin where the least is carried over, and else end as the run does."""
     period, reach = run.period, dict[int, int]()
     first = run.stop - period
@@ -112,10 +118,10 @@ def _aligned(outer: Surroundings, run: Run) -> Run:
         changes[slot + 1 + distance % period] -= weight
     carried = np.cumsum(changes)[:-1].reshape(2, period).sum(0)
     stop = run.stop - int(np.argmin(np.roll(carried[::-1], 1)))
-    return Run(stop - (stop - run.start) // period * period, stop, period)
+    return Repetition(stop - (stop - run.start) // period * period, stop, period)
 
 
-def _rounds_together(outer: Surroundings, run: Run) -> int:
+def _rounds_together(outer: Surroundings, run: Repetition) -> int:
     """So many that values pass only to the next body, and each array stays where it is."""
     first, lag, cycle = run.stop - run.period, 1, 1
     for at, source, operand in _earlier_reads(outer, run):
@@ -126,7 +132,7 @@ def _rounds_together(outer: Surroundings, run: Run) -> int:
     return -(-lag // cycle) * cycle
 
 
-def _is_one_expression(outer: Surroundings, run: Run) -> bool:
+def _is_one_expression(outer: Surroundings, run: Repetition) -> bool:
     """Whether its rounds, as they are, would fuse."""
     last = outer.statements[run.stop - run.period : run.stop]
     if any(node.kind is not NodeKind.ELEMENTWISE for node in last):
@@ -140,7 +146,7 @@ def _is_one_expression(outer: Surroundings, run: Run) -> bool:
     return all(_size(a) == _size(b) for a, b in zip(before, last, strict=True))
 
 
-def _wants_two_buffers(outer: Surroundings, run: Run) -> bool:
+def _wants_two_buffers(outer: Surroundings, run: Repetition) -> bool:
     """Whether a round makes a large array anew. Two rounds can then take turns with its memory."""
     first = run.stop - run.period
     sizes = [_size(outer.statements[s]) for _, s, _ in _earlier_reads(outer, run) if s < first]

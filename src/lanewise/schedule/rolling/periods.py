@@ -14,7 +14,7 @@ FEWEST_ROUNDS = 3
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Run(NamedTuple):
+class Repetition(NamedTuple):
     start: int
     stop: int
     period: int
@@ -38,12 +38,12 @@ def window_hashes(tokens: Sequence[int]) -> Iterator[tuple[int, Array]]:
         width *= 2
 
 
-def long_runs(tokens: Sequence[int]) -> list[Run]:
+def long_runs(tokens: Sequence[int]) -> list[Repetition]:
     """Each as long as it can be, and with its shortest period.
 
     In a run, a window at least as wide as the period recurs next after just one period.
     """
-    runs, bits = [], np.uint64(len(tokens).bit_length())
+    runs, bits = list[Repetition](), np.uint64(len(tokens).bit_length())
     for width, hashes in window_hashes(tokens):
         if width // 2 * FEWEST_ROUNDS >= len(tokens):
             break
@@ -60,5 +60,5 @@ def long_runs(tokens: Sequence[int]) -> list[Run]:
         starts, periods = edges[:-1], distances[edges[:-1]]
         stops = edges[1:] - 1 + width + periods
         kept = (periods > 0) & (stops - starts >= np.maximum(FEWEST_ROUNDS * periods, SHORTEST_RUN))
-        runs += map(Run, starts[kept].tolist(), stops[kept].tolist(), periods[kept].tolist())
+        runs += map(Repetition, starts[kept].tolist(), stops[kept].tolist(), periods[kept].tolist())
     return runs

@@ -30,7 +30,7 @@ def with_loops(flow: Dataflow, first_float: int, depth: int = 0) -> Dataflow:
     if not root.loops and not any(isinstance(node.attr, Control) for node in root.statements):
         return flow
     root.find_needed(flow.results)
-    graph, recorder = Graph(), _Recorder(tree)
+    graph, recorder = Graph(), _LoopRecorder(tree)
     recorder.graphs[root] = graph
     parameters = list(map(recorder.value, flow.parameters))
     recorder.record(root)
@@ -38,7 +38,7 @@ def with_loops(flow: Dataflow, first_float: int, depth: int = 0) -> Dataflow:
     return Dataflow(graph.nodes, parameters, results, graph.checks)
 
 
-class _Recorder:
+class _LoopRecorder:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self.graphs: dict[Level, Graph] = {}
