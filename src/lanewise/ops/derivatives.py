@@ -11,7 +11,7 @@ from lanewise.ops.expressions import literal_value
 from lanewise.ops.rules import Rule, derivatives
 from lanewise.ops.tensor import Tensor, elementwise
 
-_LN2 = math.log(2)
+_LN2, _ERF_SLOPE = math.log(2), 2 / math.sqrt(math.pi)
 
 
 def _share(g: Any, loses: Any, ties: Any) -> Any:
@@ -78,6 +78,9 @@ _ONE_OPERAND: dict[str, Rule] = {
     "arcsinh": lambda g, y, x: g / np.hypot(x, 1),
     "arccosh": lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
     "arctanh": lambda g, y, x: g / ((1 - x) * (1 + x)),
+    "erfc": lambda g, y, x: g * (-_ERF_SLOPE * np.exp(-x * x)),
+    "erfcx": lambda g, y, x: g * (2 * x * y - _ERF_SLOPE),
+    "ndtr": lambda g, y, x: g * (np.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))),
 }
 
 _COPIES = {"positive", "conjugate", "astype", "promote", "saturating_cast"}

@@ -1,4 +1,4 @@
-"""The table of NumPy's functions that work on traced values. Each family enters its own."""
+"""Enters and calls NumPy's functions that work on traced values. Each family enters its own."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from lanewise.graph.numbers import TracedComplex
 from lanewise.graph.snapshots import Snapshot
 from lanewise.ops.calls import store
 from lanewise.ops.likeness import inheriting
+from lanewise.ops.numpy_table import FUNCTIONS as _functions
 from lanewise.ops.operands import TensorBase
 from lanewise.runtime.system.locks import compile_lock
 
@@ -33,7 +34,6 @@ _FRESH = frozenset(
     "where clip copy astype empty_like zeros_like ones_like full_like concatenate stack take "  # noqa: SIM905
     "sum mean min max prod var std any all cumsum cumprod dot outer".split()
 )
-_functions: dict[str, Callable[..., Any]] = {}
 
 
 def numpy_name(*names: str) -> Callable[[Traceable], Traceable]:

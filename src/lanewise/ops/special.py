@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 
 from lanewise.ops.numpy_names import numpy_names
-from lanewise.ops.rules import derivatives
 from lanewise.ops.tensor import elementwise
 
 _erfcx, _ndtr = partial(elementwise, "erfcx"), partial(elementwise, "ndtr")
-_ROOT_OF_HALF, _ERF_SLOPE = math.sqrt(0.5), 2 / math.sqrt(math.pi)
 
 
 def _log_ndtr(x: Any) -> Any:
-    tail = np.log(0.5 * _erfcx(np.abs(x) * _ROOT_OF_HALF)) - 0.5 * x * x
+    tail = np.log(0.5 * _erfcx(np.abs(x) * math.sqrt(0.5))) - 0.5 * x * x
     return np.where(x < 0, tail, np.log1p(-_ndtr(-x)))
 
 
@@ -66,10 +64,4 @@ numpy_names(
             "exprel": _exprel,
         }.items()
     }
-)
-
-derivatives(
-    erfc=lambda g, y, x: g * (-_ERF_SLOPE * np.exp(-x * x)),
-    erfcx=lambda g, y, x: g * (2 * x * y - _ERF_SLOPE),
-    ndtr=lambda g, y, x: g * (_ERF_SLOPE * _ROOT_OF_HALF / 2 * np.exp(-0.5 * x * x)),
 )

@@ -14,6 +14,7 @@ from lanewise.runtime.memory.views import Shape, View, axis_order
 from lanewise.schedule.leaves import argument_views, leaf_views
 from lanewise.schedule.regions import MOST_TERMS, Region, find_regions, rearranged_for_reduction
 from lanewise.schedule.strides import MOVES, IndexMap, Move, base_of, inverse, moved, spread, viewed
+from lanewise.schedule.superseded import Deadlines
 
 _MOST_OPERANDS = 16  # each takes a register for its address
 
@@ -40,7 +41,8 @@ class Group:
         self.reads: set[Node] = set()  # the nodes whose memory it reads
         self.needs: dict[Group, None] = {}
         self.ancestors = 0  # the bits of all groups that must run before it
-        self.has_dependents = False
+        self.dependents: list[Group] = []
+        self.deadline = math.inf  # nothing that comes after this position may delay it
         self.terms = 0
         self.operands: set[Node] = set()
 
@@ -51,7 +53,8 @@ class Fusion:
     def __init__(self, flow: Dataflow, leaves: dict[Node, View]) -> None:
         """`leaves` has the memory of the nodes that need no computing."""
         self.flow, self.leaves, nodes, results = flow, leaves, flow.nodes, flow.results
-        self.regions = find_regions(nodes, results)
+        self._deadlines = Deadlines(nodes)
+        self.regions = find_regions(nodes, results, self._deadlines)
         self.groups: list[Group] = []
         self.group_of: dict[Node, Group] = {}
         self.default_view = dict(leaves)
@@ -117,7 +120,7 @@ class Fusion:
         else:
             order = node.attr.axis_order(self.default_view[inputs[0]]) if inputs else None
         group = self._new_group(node, order)
-        self._read(group, inputs)
+        self._read(group, inputs, node)
         self._add_value(group, node, ())
         self.results_of[node] = {} if node.dtype is SEVERAL else {0: node}
 
@@ -143,8 +146,8 @@ class Fusion:
         outside = [leaf for leaf in region.leaves if leaf not in links]
         group.parts.append(Part(region, index_map, links))
         group.terms += len(region.terms)
+        self._read(group, outside, node)
         group.operands.update(outside)
-        self._read(group, outside)
         self._add_value(group, node, index_map)
         if group.root is None and not index_map:
             self._map_reading.update({n: group for n in outside if n.shape == node.shape})
@@ -181,6 +184,8 @@ class Fusion:
         """The leaves that the group computes, or None if the region cannot join it."""
         if not group.is_fusible or group.is_constant != node.is_constant:
             return None
+        if node.position > group.deadline:
+            return None
         loaded = [leaf for leaf in region.leaves if self.group_of.get(leaf) is not group]
         is_full = len(group.operands.union(loaded)) > _MOST_OPERANDS
         if group.terms + len(region.terms) > MOST_TERMS or (is_full and group.parts):
@@ -209,19 +214,22 @@ class Fusion:
         view = moved(View.temporary(group.shape, node.dtype, group.order), index_map)
         self.default_view[node] = view or View.temporary(node.shape, node.dtype)
 
-    def _read(self, group: Group, nodes: Sequence[Node]) -> None:
+    def _read(self, group: Group, nodes: Sequence[Node], reader: Node) -> None:
         before = group.ancestors
+        group.deadline = min(group.deadline, self._deadlines.of_reading(nodes, reader))
         for base in map(base_of, nodes):
             group.reads.add(base)
             producer = self.group_of.get(base)
             if producer is not None:
                 self.stored.add(base)
-                group.needs[producer], producer.has_dependents = None, True
+                group.needs[producer] = None
+                producer.dependents.append(group)
                 group.ancestors |= producer.ancestors | producer.bit
-        if group.has_dependents and group.ancestors != before:
-            for other in self.groups:
-                if other.ancestors & group.bit:
-                    other.ancestors |= group.ancestors
+        pending = group.dependents.copy() if group.ancestors != before else []
+        for other in pending:
+            if (ancestors := other.ancestors | group.ancestors) != other.ancestors:
+                other.ancestors = ancestors
+                pending += other.dependents
 
     def _order_like(self, nodes: Sequence[Node], shape: Shape) -> Sequence[int] | None:
         """The axis order of the largest of these."""
