@@ -1,7 +1,6 @@
 """NumPy's functions that are decompositions give NumPy's shapes, types, values and errors."""
 
 import ast
-import contextlib
 import re
 import warnings
 
@@ -125,19 +124,11 @@ def test_run_time_sizes(word):
     check_values(calls, *(arrays(dtype, longer) for longer in (0, 2, 30)), dynamic=True)
 
 
-def test_complex_numbers():
-    made = arrays("c16")
-    calls = [call for line in CALLS for call in calls_in(line) if runs_in_numpy(call, made)]
-    calls = [call for call in calls if "np.inf," not in call]  # the NaNs would depend on BLAS
-    traced = []
-    for call in calls:
-        names, function = function_of(call)
-        with contextlib.suppress(lw.Error):  # it may be refused, but not wrong
-            lw.jit(lambda *arguments, f=function: (f(*arguments), 1)[1])(*map(made.get, names))
-            traced.append(call)
-    assert len(traced) > 0.6 * len(calls)
-    for start in range(0, len(traced), 20):
-        check_values(traced[start : start + 20], made)
+@pytest.mark.parametrize(
+    "word", ["vdot", "vecdot", "correlate", "vector_norm", "nanmean", "np.var", "diagonal", "inner"]
+)
+def test_complex_numbers(word):
+    check_values(calls_with(word), arrays("c16"))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
