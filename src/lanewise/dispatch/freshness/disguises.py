@@ -49,6 +49,15 @@ class CallOnly:
         _inspected(self)
 
 
+class Recorded:
+    """The base of the stand-ins that record what is read of them."""
+
+    __slots__ = ()
+
+    def real_type(self) -> Any:
+        raise NotImplementedError
+
+
 @lru_cache(maxsize=1024)
 def _mirror(kind: type) -> type:
     """It has just the special methods of `kind`, since Python looks those up on the type."""
@@ -84,7 +93,7 @@ def real_type(*arguments: Any, **keywords: Any) -> Any:
         return int
     if issubclass(kind, CallOnly):
         _inspected(arguments[0])
-    return kind
+    return kind.real_type(arguments[0]) if issubclass(kind, Recorded) else kind
 
 
 def _asks_original(value: Any, name: str) -> bool:
@@ -123,6 +132,8 @@ def real_getattr(value: Any, name: str, /, *default: Any) -> Any:
     kind = type(value)
     if issubclass(kind, CallOnly):
         _inspected(value)
+    if name == "__class__" and issubclass(kind, Recorded):
+        return real_type(value)
     if kind is Tensor and name == "base" and value.same_as is not None:
         value = value.same_as
     if _asks_original(value, name):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -10,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import Error
+from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.freshness import pytree
 from lanewise.dispatch.freshness.pytree import MISSING, PytreeNode, Unpredictable
 from lanewise.dispatch.freshness.reads import Uses
 from lanewise.dispatch.freshness.trust import PLAIN_TYPES, is_immutable, is_plain_tuple, is_trusted
+from lanewise.graph.nodes import Graph
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.constant import Constant
 from lanewise.ops.public import OPERATION_CODE
@@ -28,12 +32,21 @@ VALUE = 2  # type, value
 CONSTANT = 3  # key
 NODE = 4  # the PytreeNode; the tokens of its parts follow
 OPAQUE = 5  # passed on as it is, in a call that is traced each time
-AGAIN = 6  # the position of the token of this very function
+AGAIN = 6  # the position of the token of this very function or object
 
 Token = tuple[Any, ...]
 
 _MOST_TOKENS = 20_000
 _MOST_DEPTH = 60
+
+
+class Tracing(NamedTuple):
+    """What recording stand-ins need of the trace that makes them."""
+
+    graph: Graph
+    has_sizes: bool  # whether the arrays have run-time sizes
+    rebuilt: dict[int, Any]  # what the function gets, by the position of the token
+    added: Callable[[str, Sequence[Any]], Any]  # the same for a value added since, with its floats
 
 
 class FlatArguments:
@@ -54,6 +67,8 @@ class FlatArguments:
         "tokens",
         "values",
     )
+
+    records = False  # whether lists, dicts and objects get stand-ins: see the package `recording`
 
     def __init__(self, follows: bool = True) -> None:
         """If it `follows` functions, their globals and closures are flattened too."""
@@ -95,6 +110,16 @@ class FlatArguments:
             if position not in again and (self.tests_identity or is_function):
                 groups.setdefault(self.tokens[position], []).append(position)
         return [group for group in groups.values() if len(group) > 1]
+
+    def again(self) -> FlatArguments:
+        """An empty one that flattens in the same way."""
+        return FlatArguments(self.follows)
+
+    def finish(self) -> None:
+        """Raises `Unpredictable` if the values cannot be checked, taken together."""
+
+    def recording(self, tracing: Tracing) -> AbstractContextManager[Any]:
+        return nullcontext()
 
     def _replaced(self) -> list[int]:
         """The positions of the objects in whose place a trace sees another one."""
@@ -145,6 +170,10 @@ class FlatArguments:
         self.tokens.append((VALUE, type(value), value))
         self.values.append(value)
 
+    def _add_again(self, value: Any, first: int) -> None:
+        self.tokens.append((AGAIN, first))
+        self.values.append(value)
+
     def _add_opaque(self, value: Any, reason: str) -> None:
         if self.follows:
             raise Unpredictable(reason)
@@ -183,8 +212,7 @@ class FlatArguments:
         elif id(value) in self._functions and self.follows:
             if any(each is value for each in path):
                 raise Unpredictable(f"{value.__name__} calls itself")
-            self.tokens.append((AGAIN, self._functions[id(value)]))
-            self.values.append(value)
+            self._add_again(value, self._functions[id(value)])
         elif value.__dict__ and node.has_state(value):
             self._add_opaque(value, f"the function {name} has attributes, which may change")
         else:
@@ -249,8 +277,12 @@ def _node_of(value: Any, uses: Uses, *, is_passed: bool, follows: bool) -> Pytre
     if kind is partial or kind is slice:
         return pytree.PARTIAL_NODE if kind is partial else pytree.SLICE_NODE
     is_tuple = isinstance(value, tuple) and is_plain_tuple(kind, allows_code=not follows)
-    if is_tuple or (kind is list and is_passed):
-        return pytree.sequence_node(kind, len(value))
-    if kind is dict and is_passed and all(type(key) is str for key in value):
-        return pytree.dict_node(tuple(value))
-    return None
+    if not is_tuple and not (is_passed and is_copied(value)):
+        return None
+    return pytree.dict_node(tuple(value)) if kind is dict else pytree.sequence_node(kind, len(value))
+
+
+def is_copied(argument: Any) -> bool:
+    """Whether it is a list or dict of which the function gets a copy."""
+    kind = type(argument)
+    return kind is list or (kind is dict and all(type(key) is str for key in argument))

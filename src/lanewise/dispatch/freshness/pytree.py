@@ -16,12 +16,13 @@ from typing import Any
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.freshness.disguises import plain_type
-from lanewise.dispatch.freshness.reads import Reads, Uses, own_code, reads_of
+from lanewise.dispatch.freshness.reads import Reads, Uses, line_that_names, own_code, reads_of
 from lanewise.dispatch.freshness.trust import IMPURE_BUILTINS, IMPURE_IN_NUMPY, is_trusted_name
 
 MISSING = object()  # a name that is not bound
 _MOST_NODES = 1024
 _BEHIND_FUNCTIONS = frozenset({"__wrapped__", "__globals__", "__closure__"})  # unchecked state
+_IMPURE_BY_NAME = IMPURE_BUILTINS - {"super"}  # which is refused as a value, or gets a stand-in
 
 
 class Unpredictable(Exception):
@@ -41,6 +42,7 @@ class PytreeNode(ABC):
     objection = ""  # why a trace of it cannot be kept
     is_disguised = False  # whether its rebuilt copy can be called, but is unlike it in other ways
     has_identity = True  # whether the function can see which object it is
+    is_recorded = False  # whether it has a stand-in from the package `recording`
 
     @abstractmethod
     def parts(self, value: Any) -> Sequence[Any]: ...
@@ -70,7 +72,7 @@ class DictNode(PytreeNode):
 
     def __init__(self, keys: tuple[str, ...]) -> None:
         self.keys = keys
-        self.slots = [Slot(f"{{v}}[{_escaped(k)}]", f"{{name}}[{_escaped(k)}]") for k in keys]
+        self.slots = [Slot(f"{{v}}[{escaped(k)}]", f"{{name}}[{escaped(k)}]") for k in keys]
 
     def parts(self, value: Any) -> Sequence[Any]:
         return list(value.values())
@@ -255,15 +257,18 @@ def _objection(reads: Reads, code: CodeType) -> str:
     objections += [f"imports {name}" for name in reads.imports if not is_trusted_name(name)]
     objections += ["imports builtins"] * ("builtins" in reads.imports)
     objections += [f"uses .{name}" for name in code.co_names if name in _BEHIND_FUNCTIONS]
-    objections += [f"uses {name}" for name in reads.globals if name in IMPURE_BUILTINS]
+    objections += [f"uses {name}" for name in reads.globals if name in _IMPURE_BY_NAME]
     # NumPy itself may be in a variable, as in `xp.random`.
     objections += [f"uses .{name}" for name in reads.local_attributes if name in IMPURE_IN_NUMPY]
     if "getattr" in reads.globals:
         objections += [f"may use .{name}" for name in code.co_consts if name in IMPURE_IN_NUMPY]
-    return objections[0] if objections else ""
+    if not objections:
+        return ""
+    name = objections[0].rpartition(" ")[2].rpartition(".")[2]
+    return objections[0] + line_that_names(code, name)
 
 
-def _escaped(key: str) -> str:
+def escaped(key: str) -> str:
     return repr(key).replace("{", "{{").replace("}", "}}")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import linecache
 from functools import lru_cache
 from types import CodeType
 from typing import TypeAlias
@@ -111,3 +112,16 @@ def _uses(paths: set[_Path]) -> Uses:
         return None
     names = sorted({path[0] for path in paths})
     return tuple((name, _uses({p[1:] for p in paths if p[0] == name})) for name in names)
+
+
+def line_that_names(code: CodeType, name: str) -> str:
+    """The first that uses this variable or attribute, as `users_line` gives it. Or nothing."""
+    for instruction in dis.get_instructions(code):
+        line = instruction.positions and instruction.positions.lineno
+        if type(instruction.argval) is CodeType:
+            if found := line_that_names(instruction.argval, name):
+                return found
+        elif line and type(instruction.argval) is str and instruction.argval == name:
+            source = linecache.getline(code.co_filename, line).strip()
+            return f"\n  at {code.co_filename}:{line}" + (f": {source}" if source else "")
+    return ""

@@ -32,6 +32,7 @@ _IMPURE = {
     "builtins": IMPURE_BUILTINS,
     "lanewise": frozenset({"stats", "onnx"}),
 }
+IMPURE_IN_MODULES = _IMPURE["numpy"] | _IMPURE["lanewise"]
 _DISPATCHER = type(np.sum)
 # Methods that make or name a value, and give a trace nothing to compute with.
 _HARMLESS_METHODS = frozenset({"__new__", "__init__", "__repr__", "__str__", "__annotate_func__"})

@@ -42,9 +42,11 @@ def _node(kind: Any, *fields: Any) -> PytreeNode:
 
 
 class RecordingArguments(FlatArguments):
+    records = True
+
     def __init__(self, learnt: Learnt) -> None:
         super().__init__()
-        self.captures = self.records = True
+        self.captures = True
         self.learnt = learnt
         self.has_learnt = False  # whether its trace has read more, and must be made again
         self.notes: dict[int, str] = {}  # by position: see `Reader`

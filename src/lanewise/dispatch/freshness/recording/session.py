@@ -7,8 +7,8 @@ from typing import Any, NoReturn, Self
 
 from lanewise.dispatch.freshness.disguises import call_only
 from lanewise.dispatch.freshness.flattening import NODE, Tracing
-from lanewise.dispatch.freshness.lines import line_that_names
 from lanewise.dispatch.freshness.pytree import FunctionNode, Unpredictable
+from lanewise.dispatch.freshness.reads import line_that_names
 from lanewise.dispatch.freshness.recording.stand_ins import ListReader, Reader
 from lanewise.graph.nodes import refusal, users_line
 
