@@ -78,6 +78,11 @@ class GpuCompiled(Compiled):
     def __init__(
         self, trace: Trace, options: Options, outs: Sequence[Any] | None, residence: Residence
     ) -> None:
+        for position in trace.graph.written:
+            raise UnsupportedError(
+                f"the function writes to {trace.written.names[position]}, which a GPU call cannot "
+                "do; expected it to return the new value, which out= can store"
+            )
         self.residence = residence
         self._unaligned: GpuCompiled | None = None
         options = options._replace(target=_target_for(options, residence.device).name)
@@ -108,8 +113,8 @@ class GpuCompiled(Compiled):
     def allocated(self, inputs: Sequence[Any]) -> list[Any]:
         return _allocated(self.main.program.outputs, inputs)
 
-    def nested(self, results: Sequence[Any], first: Any = None) -> Any:
-        if type(results[0]) is DeviceArray:
+    def nested(self, results: Sequence[Any], first: Any = None, given: Sequence[Any] = ()) -> Any:
+        if results and type(results[0]) is DeviceArray:
             return super().nested([result.value for result in results])
         return super().nested(results, first)
 
