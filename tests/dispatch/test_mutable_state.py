@@ -464,7 +464,9 @@ def test_match_statements():
         return 0
 
     for index in range(3):
-        np.testing.assert_array_equal(lw.jit(lambda x, i: x * gain(held[i]))(X, index), X * (index + 2))
+        np.testing.assert_array_equal(
+            lw.jit(lambda x, i: x * gain(held[i]))(X, index), X * (index + 2)
+        )
 
 
 def test_state_that_keeps_changing_is_not_planned_for_each_value():

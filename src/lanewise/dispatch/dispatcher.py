@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
-from lanewise.base.errors import UnsupportedError
+from lanewise.base.counters import counters
+from lanewise.base.errors import Error, UnsupportedError
 from lanewise.dispatch import cache
 from lanewise.dispatch.borrowing import check_unmoved
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
@@ -18,6 +19,7 @@ from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import Unpredictable, tests_identity
 from lanewise.dispatch.guards import MOST_TOKENS, NOTHING, GuardedCall, GuardTable, guard_for, never
 from lanewise.dispatch.outputs import take_outs
+from lanewise.dispatch.retracing import History
 from lanewise.dispatch.tracing import TracedCall, trace
 from lanewise.dispatch.varying import (
     Repeats,
@@ -42,6 +44,8 @@ if TYPE_CHECKING:
     from lanewise.dispatch.primitive import Primitive
 
 _USES_BEFORE_GUARD = 2  # generating one costs as much as some tens of look-ups
+_NEEDS_CONTENTS = "it computes with a captured array while it is traced"
+_FLOATS_RAISE = "arithmetic on its floats raises an error"
 
 
 def _residence(call: Call, arrays: list[Any]) -> Any:
@@ -75,6 +79,7 @@ class Dispatcher:
 
     __slots__ = (
         "_guards",
+        "_history",
         "_joins_aliases",
         "_lifetime",
         "_repeats",
@@ -91,7 +96,7 @@ class Dispatcher:
         self._lifetime = Lifetime() if is_trusted else None
         self.recent: GuardedCall = never
         self._guards, self._sized_guards = GuardTable(), GuardTable()
-        self._varying = varying
+        self._varying, self._history = varying, History()
         self._joins_aliases = False  # whether an array that is met twice has one stand-in
         self._repeats = Repeats() if is_trusted and varying is None else None
 
@@ -118,6 +123,10 @@ class Dispatcher:
             (compiled, flat, _, _, retrace), results = self._run(call, may_bind)
         except OverlapError as overlap:
             return self._in_python(call, given, str(overlap), "pass a copy() of one of them")
+        for effect in compiled.effects:
+            effect(flat.numbers)
+        if retrace and self._lifetime is None:
+            self._history.note_retraced(function, retrace, is_new_graph=not compiled.uses)
         compiled.uses += 1
         if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(flat.tokens) < MOST_TOKENS:
             attempt = guard_for(compiled, flat, call, keywords, out)
@@ -164,6 +173,9 @@ class Dispatcher:
         except OverlapError:
             self._joins_aliases = True
             resolved = self._resolve(call, prepares=True)
+        if resolved.flat.passes_objects:  # a Primitive compares its arguments without recording
+            with suppress(Error):
+                resolved = self._retraced(call, "")
         resolved.compiled.written.check_writable(resolved.inputs)
         flat, detour = resolved.flat, None
         may_ask = flat.tests_identity if flat.follows else tests_identity(function)
@@ -188,7 +200,7 @@ class Dispatcher:
         kwargs = dict(zip(call.kwargs, values[count:], strict=True))
         call = Call(call.function, tuple(values[:count]), kwargs, None, call.options)
         with suppress(Unpredictable):
-            now = self._flattened(call, follows=was.follows)
+            now = self._flattened(call, was.again())
             now.asked = was.asked
             if now.aliases() == aliases:
                 return None
@@ -209,7 +221,7 @@ class Dispatcher:
     def sized_call(self, function: Any, args: tuple[Any, ...]) -> SizedCall | None:
         """For planning ahead. None if only a plan for its very sizes serves the call."""
         call, _ = self._call_of(function, args, {}, None)
-        return self._sized_call(call, self._flattened(call, follows=True))
+        return self._sized_call(call, self._flattened(call, FlatArguments()))
 
     def planned(self, function: Any, args: tuple[Any, ...]) -> CacheEntry:
         """Plans and compiles for the call's very sizes, and runs nothing."""
@@ -218,33 +230,50 @@ class Dispatcher:
     def _resolve(self, call: Call, *, may_bind: bool = False, prepares: bool = False) -> Resolved:
         """If it `may_bind`, the answer may have run-time sizes, and so decline to run.
         If it `prepares`, the answer has its trace and its stages."""
+        failures: list[Callable[[], None]] = []  # cached only if the function itself has none
+        kept = partial(self._kept, call, may_bind, prepares, failures)
+        found = kept(FlatArguments())
+        if isinstance(found, str) and not found.startswith((_NEEDS_CONTENTS, _FLOATS_RAISE)):
+            found = self._history.recorded(call.function, found, kept, insists=prepares)
+        if isinstance(found, str):
+            found = self._retraced(call, found)
+        for keep in failures:
+            keep()
+        return found
+
+    def _kept(
+        self, call: Call, may_bind: bool, prepares: bool, failures: list[Any], flat: FlatArguments
+    ) -> Resolved | str:
+        """The entry for the call as `flat` flattens it, or why no trace of it can be kept."""
         try:
-            flat = self._flattened(call, follows=True)
+            self._flattened(call, flat)
         except Unpredictable as reason:
-            retrace = str(reason)
-        else:
-            where = _residence(call, flat.arrays)
-            key = self._key(call, flat, (where, _outs_key(call.outs)), flat.tokens)
-            entry = _found(key, flat, prepares)
-            if entry is None:
-                with compile_lock:  # whoever held it may have compiled this very call
-                    entry = _found(key, flat, prepares)
-                    sized = self._sized_call(call, flat) if may_bind and where is None else None
-                    if entry is None and sized is not None:
-                        entry = sized.ready()
-                    entry = entry or self._compile(call, flat, key, prepares)
-                    if sized is not None and isinstance(entry, Compiled | Lean):
-                        sized.note_plain_success()
-            if isinstance(entry, CacheEntry):
-                try:
-                    inputs = flat.arrays + entry.numbers(flat.numbers)
-                except ArithmeticError:  # the function must meet it, since it may catch it
-                    return self._retraced(call, "arithmetic on its floats raises an error")
-                return Resolved(entry, flat, inputs, None)
-            resolved = self._retraced(call, entry.retrace)
-            cache.keep(key, entry, self._lifetimes(flat.lifetimes))
-            return resolved
-        return self._retraced(call, retrace)
+            return str(reason)
+        where, traces = _residence(call, flat.arrays), counters.traced
+        key = self._key(call, flat, (where, _outs_key(call.outs)), flat.tokens)
+        entry = _found(key, flat, prepares)
+        if entry is None:
+            with compile_lock:  # whoever held it may have compiled this very call
+                entry = _found(key, flat, prepares)
+                sized = self._sized_call(call, flat) if may_bind and where is None else None
+                if entry is None and sized is not None:
+                    entry = sized.ready()
+                entry = entry or self._compile(call, flat, key, prepares)
+                if sized is not None and isinstance(entry, Compiled | Lean):
+                    sized.note_plain_success()
+                if not isinstance(entry, CacheEntry) and not flat.has_learnt:
+                    lifetimes = self._lifetimes(flat.lifetimes)
+                    failures.append(partial(cache.keep, key, entry, lifetimes))
+        if not isinstance(entry, CacheEntry):
+            return entry.retrace
+        try:
+            found = Resolved(entry, flat, flat.arrays + entry.numbers(flat.numbers), None)
+        except ArithmeticError:  # the function must meet it, since it may catch it
+            return _FLOATS_RAISE
+        if self._lifetime is None and not prepares and counters.traced != traces:
+            names = [*self._names(call), "the function"]
+            self._history.note_traced(call.function, found, names, self._varying is not None)
+        return found
 
     def _key(self, call: Call, flat: FlatArguments, kind: Hashable, tokens: list[Any]) -> Hashable:
         serial = self._lifetime and self._lifetime.serial
@@ -263,9 +292,6 @@ class Dispatcher:
     def _compile(
         self, call: Call, flat: FlatArguments, key: Hashable, prepares: bool
     ) -> CacheEntry | cache.PartialKey:
-        needs_contents = cache.PartialKey(
-            retrace="it computes with a captured array while it is traced"
-        )
         try:
             traced = self._trace(call, flat)
         except Unpredictable as reason:
@@ -275,10 +301,11 @@ class Dispatcher:
             if flat.captures and not isinstance(
                 error, UnsupportedError | MemoryError | OverlapError
             ):
-                return needs_contents
+                _, at, line = str(error).rpartition("\n  at ")
+                return cache.PartialKey(retrace=_NEEDS_CONTENTS + (at and at + line))
             raise
         if traced.refusals and flat.captures:
-            return needs_contents
+            return cache.PartialKey(retrace=_NEEDS_CONTENTS)
         compiled, lifetimes = _compiled(traced, call), flat.lifetimes
         if traced.trace.fixed:
             known = cache.find(key)
@@ -290,12 +317,13 @@ class Dispatcher:
             key = (key, compiled.exact_values)
         is_lean = not prepares and call.outs is None and type(compiled) is Compiled
         entry = Lean(compiled) if is_lean and not traced.trace.graph.written else compiled
+        entry.effects = traced.effects
         cache.keep(key, entry, self._lifetimes(lifetimes))
         return entry
 
     def _retraced(self, call: Call, reason: str) -> Resolved:
         """For a function whose state cannot be checked: traces it anew, and looks the graph up."""
-        flat = self._flattened(call, follows=False)
+        flat = self._flattened(call, FlatArguments(follows=False))
         with compile_lock:
             traced = self._trace(call, flat)
             outs = _outs_key(call.outs)
@@ -320,13 +348,13 @@ class Dispatcher:
     def _names(self, call: Call) -> list[str]:
         return [*positional_names(len(call.args), self.parameters.positional), *call.kwargs]
 
-    def _flattened(self, call: Call, *, follows: bool) -> FlatArguments:
-        flat = FlatArguments(follows)
+    def _flattened(self, call: Call, flat: FlatArguments) -> FlatArguments:
         for value, name in zip((*call.args, *call.kwargs.values()), self._names(call), strict=True):
             flat.add(value, name)
-        flat.passed = len(flat.arrays)
+        flat.end_arguments()
         if self._lifetime is None:
             flat.add(call.function, "the function")
+        flat.finish()
         if self._joins_aliases:
             flat.tests_identity |= len(set(map(id, flat.originals()))) < len(flat.arrays)
         return flat

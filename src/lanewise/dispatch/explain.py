@@ -48,7 +48,7 @@ def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) ->
     if trace.graph.flow.parameters:
         lines.append(f"run-time floats: {len(trace.graph.flow.parameters)}")
     if retrace:
-        lines.append(f"traced again on each call, because {retrace}")
+        lines.append(f"traced again on each call, because {retrace.splitlines()[0]}")
     elif trace.fixed:
         count = _counted(len(trace.fixed), "float")
         lines.append(f"the trace needs the value of {count}; another value is traced anew")

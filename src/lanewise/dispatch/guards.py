@@ -80,6 +80,10 @@ class Guard:
         if outs and not written:
             overlapping = f"overlapping([{', '.join(inputs)}], [{', '.join(outs)}])"
             running.append(f"if result is None: result = {overlapping}")
+        if compiled.effects:
+            numbers = ", ".join(name for name, _ in self._numbers)
+            running.append("if result is None or result is NotImplemented: return None")
+            running += [f"{self._named(effect)}([{numbers}])" for effect in compiled.effects]
         originals = flat.originals() if written else []
         foreign = [self._originals[i] for i in written if type(originals[i]) is not np.ndarray]
         running += self._returning(compiled.tree, flat.first, out, foreign)
@@ -146,9 +150,10 @@ class Guard:
             kind, value = self._named(token[1]), self._named(token[2])
             self._require(f"{v} is {value} or (type({v}) is {kind} and {v} == {value})")
         else:
-            self._require(token[1].condition.format(v=v, node=self._named(token[1])))
+            node = self._named(token[1])
+            self._require(token[1].condition.format(v=v, node=node))
             for slot in token[1].slots:
-                self._check(slot.source.format(v=v))
+                self._check(slot.source.format(v=v, node=node))
 
     def _check_identities(self, flat: FlatArguments) -> None:
         for position, first in flat.aliases():

@@ -15,6 +15,7 @@ from lanewise.dispatch.calls import Resolved
 from lanewise.dispatch.compiled import Compiled, Lean
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments, Token
+from lanewise.dispatch.writes import OverlapError
 
 _MOST_VALUES = 16  # that one argument or captured value has had in traces, without a warning
 _MOST_MISSES = 20  # calls in a row that recording did not serve from the cache
@@ -91,6 +92,8 @@ class History:
             flat = RecordingArguments(_definition(function).learnt)
             try:
                 found = kept(flat)
+            except OverlapError:
+                raise
             except Error:  # the trace without stand-ins may do, or else raises it again
                 found = reason
                 break

@@ -16,7 +16,7 @@ from lanewise.base.sizes import fields_hidden
 from lanewise.dispatch.borrowing import read_contents, settle
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.disguises import call_only, plain_type
-from lanewise.dispatch.freshness.flattening import FlatArguments
+from lanewise.dispatch.freshness.flattening import FlatArguments, Tracing
 from lanewise.dispatch.freshness.integers import numbers_vary, passed_ints
 from lanewise.dispatch.freshness.pytree import Unpredictable
 from lanewise.dispatch.freshness.sized_builtins import taking_sizes
@@ -72,6 +72,7 @@ class TracedCall(NamedTuple):
     refusals: int  # how many calls could not be traced, although the function went on
     tables: list[HostTable]
     floats: int  # how many the call reaches
+    effects: Sequence[Any]  # see `CacheEntry`
 
 
 def trace(
@@ -97,8 +98,8 @@ def trace(
         state.passed_ints, state.numbers_vary = passed_ints(flat), numbers_vary(flat)
         state.tests_identity = flat.tests_identity
     try:
-        with graph:
-            stand_ins = _StandIns(flat, arrays, state, is_operation)
+        stand_ins = _StandIns(flat, arrays, graph, is_operation)
+        with graph, stand_ins.session or nullcontext():
             values = [stand_ins.next(name) for name in names]
             with (
                 nullcontext() if flat.follows else stand_ins.seen_through(flat),
@@ -126,6 +127,7 @@ def trace(
             state.refusals,
             state.tables,
             len(flat.numbers),
+            stand_ins.session.effects if stand_ins.session else (),
         )
     finally:
         graph.clear()
@@ -151,7 +153,7 @@ def _finished(
 
 class _StandIns:
     def __init__(
-        self, flat: FlatArguments, arrays: Sequence[Any], state: TraceState, is_operation: bool
+        self, flat: FlatArguments, arrays: Sequence[Any], graph: Graph, is_operation: bool
     ) -> None:
         self._aliases, self._is_operation = dict(flat.aliases()), is_operation
         self._values, self._allows_writes = flat.values, not is_operation
@@ -160,14 +162,19 @@ class _StandIns:
         self._arrays: Iterator[Any] = iter(arrays)
         self._has_sizes = arrays is not flat.arrays
         self._numbers = iter(
-            [TracedFloat(state, position) for position in range(len(flat.numbers))]
+            [TracedFloat(graph.state, position) for position in range(len(flat.numbers))]
         )
         self._rebuilt: dict[int, Any] = {}
+        self.session = flat.session(Tracing(graph, self._has_sizes, self._rebuilt, self._added))
 
     def next(self, name: str) -> Any:
         position, (token, value) = next(self._entries)
-        made = self._rebuilt[position] = self._made(token, value, name)
+        made = self._rebuilt[position] = self._made(position, token, value, name)
         return self._rebuilt[self._aliases[position]] if position in self._aliases else made
+
+    def _added(self, name: str, numbers: list[TracedFloat]) -> Any:
+        self._numbers = iter(numbers)
+        return self.next(name)
 
     def may_write(self) -> bool:
         """Whether the function wrote to an argument, or has a loop or a branch that might have."""
@@ -189,7 +196,7 @@ class _StandIns:
                 originals[id(made)] = Original(position, flat.values[position])
         return seeing_through(originals, roots, flat.asked)
 
-    def _made(self, token: flattening.Token, value: Any, name: str) -> Any:
+    def _made(self, position: int, token: flattening.Token, value: Any, name: str) -> Any:
         if token[0] == flattening.ARRAY:
             return self._array(value, name)
         if token[0] == flattening.CONSTANT:
@@ -200,7 +207,11 @@ class _StandIns:
             labels = [slot.label.replace("{name}", name) for slot in token[1].slots]
             was_operation = self._is_operation
             self._is_operation &= not token[1].captures  # as what a `post` function reaches
-            rebuilt = token[1].rebuild(value, list(map(self.next, labels)))
+            parts = map(self.next, labels)
+            if self.session:
+                rebuilt = self.session.rebuilt(position, name, parts)
+            else:
+                rebuilt = token[1].rebuild(value, list(parts))
             self._is_operation = was_operation
             return call_only(value, rebuilt, name) if token[1].is_disguised else rebuilt
         if token[0] == flattening.AGAIN:

@@ -235,6 +235,7 @@ class SizedCall:
         outs = None if self.call.outs is None else layouts[len(self.flat.arrays) :]
         made = SizedCompiled(traced, self.call.options, symbols, outs)
         made.exact_values = cache.exact_values(self.flat.numbers, traced.trace.fixed)
+        made.effects = traced.effects
         self.variation.note_pins(symbols)
         cache.keep(key, made, self.lifetimes)
         return made

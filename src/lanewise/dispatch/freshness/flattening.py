@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -46,7 +45,7 @@ class Tracing(NamedTuple):
     graph: Graph
     has_sizes: bool  # whether the arrays have run-time sizes
     rebuilt: dict[int, Any]  # what the function gets, by the position of the token
-    added: Callable[[str, Sequence[Any]], Any]  # the same for a value added since, with its floats
+    added: Callable[[str, list[Any]], Any]  # the same for a value added since, with its floats
 
 
 class FlatArguments:
@@ -68,7 +67,9 @@ class FlatArguments:
         "values",
     )
 
-    records = False  # whether lists, dicts and objects get stand-ins: see the package `recording`
+    # These two are for the package `recording`.
+    has_learnt = False  # whether its trace has read more, and so must be made again
+    passes_objects = False  # whether an argument has a recording stand-in
 
     def __init__(self, follows: bool = True) -> None:
         """If it `follows` functions, their globals and closures are flattened too."""
@@ -120,11 +121,14 @@ class FlatArguments:
         """An empty one that flattens in the same way."""
         return FlatArguments(self.follows)
 
+    def end_arguments(self) -> None:
+        self.passed = len(self.arrays)
+
     def finish(self) -> None:
         """Raises `Unpredictable` if the values cannot be checked, taken together."""
 
-    def recording(self, tracing: Tracing) -> AbstractContextManager[Any]:
-        return nullcontext()
+    def session(self, tracing: Tracing) -> Any:
+        """What makes the recording stand-ins for a trace, if it has any."""
 
     def _replaced(self) -> list[int]:
         """The positions of the objects in whose place a trace sees another one."""
@@ -284,7 +288,9 @@ def _node_of(value: Any, uses: Uses, *, is_passed: bool, follows: bool) -> Pytre
     is_tuple = isinstance(value, tuple) and is_plain_tuple(kind, allows_code=not follows)
     if not is_tuple and not (is_passed and is_copied(value)):
         return None
-    return pytree.dict_node(tuple(value)) if kind is dict else pytree.sequence_node(kind, len(value))
+    return (
+        pytree.dict_node(tuple(value)) if kind is dict else pytree.sequence_node(kind, len(value))
+    )
 
 
 def is_copied(argument: Any) -> bool:

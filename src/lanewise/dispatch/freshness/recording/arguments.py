@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from contextlib import AbstractContextManager
 from functools import lru_cache
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -42,13 +41,10 @@ def _node(kind: Any, *fields: Any) -> PytreeNode:
 
 
 class RecordingArguments(FlatArguments):
-    records = True
-
     def __init__(self, learnt: Learnt) -> None:
         super().__init__()
         self.captures = True
         self.learnt = learnt
-        self.has_learnt = False  # whether its trace has read more, and must be made again
         self.notes: dict[int, str] = {}  # by position: see `Reader`
         self.cycles: set[int] = set()  # the positions of the functions that lead to themselves
         self._met: dict[int, int] = {}  # the positions of those that get a stand-in, by id
@@ -65,8 +61,12 @@ class RecordingArguments(FlatArguments):
         keys[dicts.ALL_KEYS if is_many else key] = None
         self.has_learnt = True
 
-    def recording(self, tracing: Tracing) -> AbstractContextManager[Any]:
+    def session(self, tracing: Tracing) -> Session:
         return Session(self, tracing)
+
+    def end_arguments(self) -> None:
+        super().end_arguments()
+        self.passes_objects = bool(self._met)
 
     def finish(self) -> None:
         """Refuses a call in which a function could tell a stand-in from the object."""
@@ -76,7 +76,8 @@ class RecordingArguments(FlatArguments):
             if token[0] != AGAIN and not (token[0] == NODE and token[1].is_recorded)
         ]
         if self.tests_identity and (
-            self.cycles or any(id(each) in self._met or id(type(each)) in self._met for each in plain)
+            self.cycles
+            or any(id(each) in self._met or id(type(each)) in self._met for each in plain)
         ):
             raise Unpredictable("it uses `is` on functions, classes or lists that it reaches twice")
         # NumPy may be kept in an attribute, as in `self.xp.random`, and is then trusted as a whole.
@@ -122,7 +123,9 @@ class RecordingArguments(FlatArguments):
             self._add_parts(objects.DECORATORS[kind], value, name, path)
         elif logs.is_logger(value):
             site = f"log {getattr(value, 'name', None) or value.__name__}"
-            self._add_recorded(_node(logs.LogNode, value, self._keys(site)), value, name, site, path)
+            self._add_recorded(
+                _node(logs.LogNode, value, self._keys(site)), value, name, site, path
+            )
         elif issubclass(kind, type) and not is_trusted(value, uses):
             self._add_class(value, name, uses, path)
         elif _is_plain_instance(value):
@@ -132,7 +135,9 @@ class RecordingArguments(FlatArguments):
             node = _node(objects.InstanceNode, kind, (objects.CLASS, *keys), slots)
             self._add_recorded(node, value, name, site, path)
         else:
-            self._has_bare_library |= kind is ModuleType and uses is None and is_trusted(value, None)
+            self._has_bare_library |= (
+                kind is ModuleType and uses is None and is_trusted(value, None)
+            )
             super()._add_other(value, name, uses, path)
 
     def _add_class(self, value: type, name: str, uses: Uses, path: tuple[Any, ...]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NoReturn, Self
 
 from lanewise.dispatch.freshness.disguises import call_only
@@ -11,6 +11,7 @@ from lanewise.dispatch.freshness.pytree import FunctionNode, Unpredictable
 from lanewise.dispatch.freshness.reads import line_that_names
 from lanewise.dispatch.freshness.recording.stand_ins import ListReader, Reader
 from lanewise.graph.nodes import refusal, users_line
+from lanewise.graph.numbers import TracedFloat
 
 
 class Session:
@@ -36,18 +37,18 @@ class Session:
         self._tracing.rebuilt.clear()
         del self._flat, self._tracing
 
-    def rebuilt(self, position: int, name: str, parts: Any) -> Any:
-        """What the function gets for a node. `parts()` gives what it gets for the node's parts."""
+    def rebuilt(self, position: int, name: str, parts: Iterator[Any]) -> Any:
+        """What the function gets for a node. The `parts` are made as they are taken."""
         node, value = self._flat.tokens[position][1], self._flat.values[position]
         made = self._tracing.rebuilt
         if position in self._flat.cycles:
             made[position] = call_only(value, lambda *a, **k: made[position](*a, **k), name)
         if not node.is_recorded:
-            return node.rebuild(value, parts())
+            return node.rebuild(value, list(parts))
         reader = node.reader(self, node, value, name, self._flat.notes[position])
         self._readers.append(reader)
         stand_in = made[position] = reader.stand_in()
-        node.rebuild(stand_in, parts())
+        node.rebuild(stand_in, list(parts))
         if type(reader) is ListReader:
             reader.remember()
             self._lists.append(reader)
@@ -66,7 +67,9 @@ class Session:
             flat.add(node.part(reader.value, key), name, None, (reader.value,))
         except Unpredictable:
             self.object_to("")
-        return self._tracing.added(name, flat.numbers[known:])
+        with self._tracing.graph:  # and not a loop's
+            floats = [TracedFloat.added(self._state, each) for each in flat.numbers[known:]]
+            return self._tracing.added(name, floats)
 
     def object_to(self, reason: str) -> NoReturn:
         has_line = "\n" in reason
