@@ -1,5 +1,7 @@
 """A subclass of `np.ndarray` is traced as a plain array only where it acts as one."""
 
+import collections
+
 import numpy as np
 import pytest
 
@@ -63,7 +65,7 @@ def test_a_subclass_that_only_delegates_is_compiled(kind, dynamic, tmp_path):
     if issubclass(kind, np.memmap):
         X.tofile(tmp_path / "x")
         value = kind(tmp_path / "x", X.dtype, "r", shape=X.shape)
-    held = [value]
+    held = collections.deque([value])  # so that the function is traced on each call
     for function in program, lambda a, i: a * value, lambda a, i: a - held[0]:
         result = lw.jit(function, dynamic=dynamic)(value, i)
         np.testing.assert_allclose(result, np.asarray(function(value, i)), rtol=1e-6)

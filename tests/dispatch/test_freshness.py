@@ -9,7 +9,7 @@ import sys
 import tracemalloc
 import types
 import weakref
-from collections import namedtuple
+from collections import deque, namedtuple
 from typing import NamedTuple
 
 import numpy as np
@@ -159,6 +159,11 @@ def by_dict():
     return lambda x: x * state["alpha"], lambda value: state.update(alpha=value)
 
 
+def by_deque():
+    state = deque([1.0])
+    return lambda x: x * state[-1], state.append
+
+
 def by_object_that_escapes():
     layer = Layer()
     return lambda x: Layer.apply(layer, x), lambda value: setattr(layer, "alpha", value)
@@ -208,11 +213,11 @@ CHECKED = [
     by_global, by_helper, by_closure, by_default, by_keyword_default, by_module_attribute,
     by_method, by_callable_object, by_partial, by_nested_jit, by_named_tuple, by_array_contents,
     by_rebound_array, by_rebound_constant, by_float_arithmetic, by_named_tuple_that_is_called,
-    by_plain_enum_and_named_tuple,
+    by_plain_enum_and_named_tuple, by_dict, by_object_that_escapes, by_recursion,
 ]  # fmt: skip
 RETRACING = [
-    by_dict, by_object_that_escapes, by_concrete_array, by_caught_refusal, by_function_attribute,
-    by_recursion, by_import, by_method_of_an_enum,
+    by_deque, by_concrete_array, by_caught_refusal, by_function_attribute, by_import,
+    by_method_of_an_enum,
 ]  # fmt: skip
 
 
@@ -361,9 +366,9 @@ def test_a_primitive_keeps_the_floats_and_arrays_that_it_was_prepared_with():
 def test_the_caches_keep_neither_arrays_nor_constants_alive(retraced):
     def use():
         x, captured = np.ones((2, 8), np.float32), np.ones(8, np.float32)
-        weights, state = lw.constant(np.ones((8, 8), np.float32)), {"k": 1}
+        weights, state = lw.constant(np.ones((8, 8), np.float32)), deque([1])
         function = (
-            (lambda x: (x @ weights)[::-1] + captured * state["k"])
+            (lambda x: (x @ weights)[::-1] + captured * state[0])
             if retraced
             else (lambda x: (x @ weights)[::-1] + captured)
         )
@@ -416,13 +421,13 @@ def test_a_named_tuple_with_a_private_method_is_still_an_argument():
 
 
 def test_captured_windows_are_watched_without_being_spelled_out():
-    signal, settings = np.arange(200_000, dtype=np.float32), {"change": 0}
+    signal, settings = np.arange(200_000, dtype=np.float32), deque([0])
     frames = np.lib.stride_tricks.sliding_window_view(signal, 512)
 
     @lw.jit
     def pick(indices):
         picked = lw.take(frames, indices)
-        signal[-1] += settings["change"]
+        signal[-1] += settings[0]
         return picked
 
     indices = np.array([1, 5])
@@ -432,6 +437,6 @@ def test_captured_windows_are_watched_without_being_spelled_out():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10 * signal.nbytes
-    settings["change"] = 1
+    settings[0] = 1
     with pytest.raises(lw.TraceError):
         pick(indices)

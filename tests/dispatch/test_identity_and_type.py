@@ -20,7 +20,12 @@ pytestmark = pytest.mark.core
 
 W = np.arange(6, dtype=np.float32).reshape(2, 3)
 OTHER = W + 1
-STATE = {"w": W, "pair": [W, OTHER], "alpha": 2.7, "constant": lw.constant(W)}
+STATE = types.MappingProxyType(  # which cannot be checked, unlike a dict
+    {"w": W, "pair": [W, OTHER], "alpha": 2.7, "constant": lw.constant(W)}
+)
+EACH_WAY = pytest.mark.parametrize(
+    "settings", [(1,), [1], collections.deque([1])], ids=["kept", "recorded", "traced each time"]
+)
 
 
 def agree(function, *calls):
@@ -101,7 +106,7 @@ def test_containers_and_constants_that_are_passed_and_captured():
     agree(function, (W, STATE["pair"], STATE["constant"]), (W, [OTHER, W], lw.constant(W)))
 
 
-@pytest.mark.parametrize("settings", [(1,), [1]], ids=["kept", "traced each time"])
+@EACH_WAY
 def test_type_is_still_a_class(settings):
     def function(x, kind):
         def annotated(kind: type[int]):
@@ -117,7 +122,7 @@ def test_type_is_still_a_class(settings):
     np.testing.assert_array_equal(lw.jit(function)(W, int), W + 5)
 
 
-@pytest.mark.parametrize("settings", [(1,), [1]], ids=["kept", "traced each time"])
+@EACH_WAY
 def test_stand_ins_have_the_attributes_of_what_they_stand_for(settings):
     names = "__array__", "__len__", "__dlpack__", "value", "node", "strides", "shape", "state"
 
@@ -135,13 +140,13 @@ def test_stand_ins_have_the_attributes_of_what_they_stand_for(settings):
 
 
 def test_a_jit_function_inside():
-    inner = [lw.jit(lambda x: x + (x is W))]
+    inner = collections.deque([lw.jit(lambda x: x + (x is W))])
     np.testing.assert_array_equal(lw.jit(lambda x: inner[0](x))(W), W + 1)
 
 
 @pytest.mark.parametrize("prepared", [W, W.copy()], ids=["captured", "another"])
 def test_a_prepared_call_with_another_array(prepared):
-    layers = [Layer()]
+    layers = collections.deque([Layer()])
 
     def function(x):
         return x + layers[0](x, 1)
@@ -215,7 +220,7 @@ def test_edited_code_keeps_its_jumps_handlers_and_lines(function):
     assert described(longer) == described(code)
 
 
-@pytest.mark.parametrize("settings", [(1,), [1]], ids=["kept", "traced each time"])
+@EACH_WAY
 def test_base_and_conj_answer_as_in_plain_python(settings):
     def bases(x):
         made = x, x + 1, np.exp(x), x.T.copy(), x.sum(), x.sum(0), x @ x.T, x.conj()

@@ -1,6 +1,7 @@
 """A function gives under `jit` what it gives in plain Python, or else raises our error."""
 
 import builtins
+import collections
 import functools
 import numbers
 import operator
@@ -14,6 +15,9 @@ import lanewise as lw
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 RETRACED = "traced again on each call"
+EACH_WAY = pytest.mark.parametrize(
+    "settings", [(1,), [1], collections.deque([1])], ids=["kept", "recorded", "traced each time"]
+)
 
 
 def agree(function, *calls):
@@ -127,11 +131,11 @@ def test_ordinary_use_of_layers_keeps_the_trace(function):
 
 
 def test_the_reason_for_tracing_again_names_the_object():
-    explained = lw.jit(lambda x, layer: x + hasattr(layer, "bias")).prepare(X, LAST).explain()
+    explained = lw.jit(lambda x, layer: x + hasattr(layer, "bias")).explain(X, LAST.forward)
     assert "it does more with layer than call it" in explained
 
 
-@pytest.mark.parametrize("settings", [(1,), [1]], ids=["kept", "traced each time"])
+@EACH_WAY
 def test_arguments_that_are_one_object(settings):
     def function(q, k):
         return (q + k if q is k else q - 2 * k) * settings[0]
@@ -159,7 +163,7 @@ def test_tied_weights():
     agree(lambda x: x + (x is X), (X + 1,), (X,))
 
 
-@pytest.mark.parametrize("settings", [(1,), [1]], ids=["kept", "traced each time"])
+@EACH_WAY
 def test_exact_types(settings):
     def function(x, alpha):
         answers = [type(alpha) is float, type(alpha * 2) is np.float32, type(x) is np.ndarray]
@@ -174,7 +178,7 @@ def is_float(value):
 
 
 def test_the_exact_type_of_a_float_in_a_helper_of_a_function_that_is_traced_each_time():
-    settings = [1]
+    settings = collections.deque([1])
     agree(lambda x, alpha: x * alpha + is_float(alpha) * settings[0], (X, 2.5), (X, 2))
 
 
@@ -360,7 +364,7 @@ def test_a_subclass_has_its_own_attributes_and_methods():
 
 @pytest.mark.parametrize("kind", [Checked, Tropical])
 def test_operations_take_the_data_of_such_arrays(kind):
-    value, held = X.view(kind), [X.view(kind)]
+    value, held = X.view(kind), collections.deque([X.view(kind)])
     for compute in (
         lambda a: lw.matmul(a, value.T),
         lambda a: lw.matmul(a.reshape(-1, a.shape[-1]), b=held[0].T),

@@ -412,6 +412,48 @@ def test_a_function_that_changes_its_state_does_so_once_on_each_call(mutate):
         assert ours.state() == plain.state()
 
 
+def test_an_attribute_that_is_set_on_a_function_is_set_on_each_call():
+    helpers = [lambda x: x + 1]
+
+    def function(x):
+        helpers[0].was_used = True
+        return helpers[0](x)
+
+    compiled = lw.jit(function)
+    for _ in range(4):
+        compiled(X)
+        del helpers[0].was_used
+
+
+@pytest.mark.parametrize("passed", [False, True])
+def test_a_step_of_gradient_descent_in_place(passed):
+    def made():
+        Scale, _, Sequential = classes()
+        model = Sequential(Scale(W.copy()), Scale(W + 1))
+        model.params = {"w": W + 2, 1: model.layers[0].w}  # tied
+        model.listed = [W + 3, W + 4]
+        return model
+
+    def step(x, rate, model):
+        for layer in model.layers:
+            layer.w -= rate * layer(x).sum(0)
+        for key in model.params:
+            model.params[key] -= rate * x[1]
+        for p, g in zip(model.listed, x, strict=True):
+            p -= rate * g
+        model.listed[0] *= 2
+        return model(x) + model.params["w"] + sum(model.listed)
+
+    ours, plain = made(), made()
+    compiled = lw.jit(step if passed else lambda x, rate: step(x, rate, ours))
+    for call, rate in enumerate([0.5, 0.25, 0.125, 0.25]):
+        traces = counters.traced
+        result = compiled(X, rate, *[ours] * passed)
+        np.testing.assert_allclose(result, step(X, rate, plain), rtol=1e-6)
+        np.testing.assert_allclose(ours.params[1], plain.layers[0].w, rtol=1e-6)
+        assert call == 0 or counters.traced == traces
+
+
 def test_a_list_that_is_put_back_as_it_was_is_one_list_to_all_who_reach_it():
     first, second = [1], [1]
 

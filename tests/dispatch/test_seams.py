@@ -1,6 +1,8 @@
 """Where the parts of the interface meet: kinds of operands, ways to trace, and errors."""
 
+import collections
 import copy
+import types
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ BYTES = np.arange(6, dtype=np.int8).reshape(3, 2)
 
 
 def traced_each_call(function):
-    holder = [function]
+    holder = collections.deque([function])
     return lw.jit(lambda *args: holder[0](*args))
 
 
@@ -92,7 +94,7 @@ def test_any_change_of_a_large_array_after_its_use_is_refused(layout):
             CHANGES[change](state["gain"])
         return y
 
-    state, two = {"gain": gain}, np.float32([2])
+    state, two = types.MappingProxyType({"gain": gain}), np.float32([2])
     for change in CHANGES:
         assert_array_equal(function(two, ()), 2 * gain)
         with pytest.raises(lw.TraceError, match=rf"changed a plain array of shape \({len(gain)},"):

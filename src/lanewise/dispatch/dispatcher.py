@@ -19,7 +19,6 @@ from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import Unpredictable, tests_identity
 from lanewise.dispatch.guards import MOST_TOKENS, NOTHING, GuardedCall, GuardTable, guard_for, never
 from lanewise.dispatch.outputs import take_outs
-from lanewise.dispatch.retracing import History
 from lanewise.dispatch.tracing import TracedCall, trace
 from lanewise.dispatch.varying import (
     Repeats,
@@ -42,6 +41,7 @@ from lanewise.targets.options import current_options, options
 
 if TYPE_CHECKING:
     from lanewise.dispatch.primitive import Primitive
+    from lanewise.dispatch.retracing import History
 
 _USES_BEFORE_GUARD = 2  # generating one costs as much as some tens of look-ups
 _NEEDS_CONTENTS = "it computes with a captured array while it is traced"
@@ -79,6 +79,7 @@ class Dispatcher:
 
     __slots__ = (
         "_guards",
+        "_has_traced",
         "_history",
         "_joins_aliases",
         "_lifetime",
@@ -96,7 +97,8 @@ class Dispatcher:
         self._lifetime = Lifetime() if is_trusted else None
         self.recent: GuardedCall = never
         self._guards, self._sized_guards = GuardTable(), GuardTable()
-        self._varying, self._history = varying, History()
+        self._varying, self._has_traced = varying, False
+        self._history: History | None = None
         self._joins_aliases = False  # whether an array that is met twice has one stand-in
         self._repeats = Repeats() if is_trusted and varying is None else None
 
@@ -126,7 +128,7 @@ class Dispatcher:
         for effect in compiled.effects:
             effect(flat.numbers)
         if retrace and self._lifetime is None:
-            self._history.note_retraced(function, retrace, is_new_graph=not compiled.uses)
+            self._past().note_retraced(function, retrace, is_new_graph=not compiled.uses)
         compiled.uses += 1
         if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(flat.tokens) < MOST_TOKENS:
             attempt = guard_for(compiled, flat, call, keywords, out)
@@ -234,7 +236,7 @@ class Dispatcher:
         kept = partial(self._kept, call, may_bind, prepares, failures)
         found = kept(FlatArguments())
         if isinstance(found, str) and not found.startswith((_NEEDS_CONTENTS, _FLOATS_RAISE)):
-            found = self._history.recorded(call.function, found, kept, insists=prepares)
+            found = self._past().recorded(call.function, found, kept, insists=prepares)
         if isinstance(found, str):
             found = self._retraced(call, found)
         for keep in failures:
@@ -271,9 +273,19 @@ class Dispatcher:
         except ArithmeticError:  # the function must meet it, since it may catch it
             return _FLOATS_RAISE
         if self._lifetime is None and not prepares and counters.traced != traces:
-            names = [*self._names(call), "the function"]
-            self._history.note_traced(call.function, found, names, self._varying is not None)
+            if self._has_traced or self._history:
+                names = [*self._names(call), "the function"]
+                self._past().note_traced(call.function, found, names, self._varying is not None)
+            self._has_traced = True
         return found
+
+    def _past(self) -> History:
+        if self._history is None:
+            with compile_lock:  # a fork in the middle of an import would hang the child
+                from lanewise.dispatch.retracing import History
+
+            self._history = History()
+        return self._history
 
     def _key(self, call: Call, flat: FlatArguments, kind: Hashable, tokens: list[Any]) -> Hashable:
         serial = self._lifetime and self._lifetime.serial

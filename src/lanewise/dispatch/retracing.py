@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,14 @@ from lanewise.dispatch.calls import Resolved
 from lanewise.dispatch.compiled import Compiled, Lean
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments, Token
+from lanewise.dispatch.warnings import definition_of, warn_once
 from lanewise.dispatch.writes import OverlapError
+from lanewise.runtime.system.locks import compile_lock
 
-_MOST_VALUES = 16  # that one argument or captured value has had in traces, without a warning
+_MOST_VALUES = 15  # that one argument or captured value has in traces after the first
 _MOST_MISSES = 20  # calls in a row that recording did not serve from the cache
-_RETRY_EVERY = 16  # calls after those
+_FAILURE = 8  # the misses that one counts for if its trace cannot be kept
+_LONGEST_WAIT = 256  # calls, until recording is tried again
 _MOST_ROUNDS = 32  # of traces that read more
 _KEEPS_CHANGING = "what it reads keeps changing"
 
@@ -51,8 +55,6 @@ _definitions: dict[int, _Definition] = {}
 
 
 def _definition(function: Any) -> _Definition:
-    from lanewise.dispatch.warnings import definition_of
-
     code = definition_of(function)
     if id(code) not in _definitions:
         weakref.finalize(code, _definitions.pop, id(code), None).atexit = False
@@ -64,8 +66,8 @@ class History:
 
     def __init__(self) -> None:
         self._values: dict[tuple[int, _Cause], set[Any]] = {}  # by the position of the token
-        # By why plain flattening fails: how often recording has missed in a row, and why it failed.
-        self._misses: dict[str, tuple[int, str]] = {}
+        # By why plain flattening fails: recording's misses, the calls to wait, and its own reason.
+        self._misses: dict[str, tuple[int, int, str]] = {}
         self._was_retraced = self._has_warned = False
 
     def recorded(
@@ -80,35 +82,25 @@ class History:
 
         Where they keep missing the cache, to trace again is faster, so they are seldom tried.
         """
-        from lanewise.dispatch.freshness.recording.arguments import RecordingArguments
-
-        misses, why = self._misses.get(reason, (0, reason))
-        if misses >= _MOST_MISSES and misses % _RETRY_EVERY and not insists:
-            self._misses[reason] = misses + 1, why
+        misses, wait, why = self._misses.get(reason, (0, 0, reason))
+        if wait and not insists:
+            self._misses[reason] = misses, wait - 1, why
             return why
         traces = counters.traced
-        found: Resolved | str = reason
-        for _ in range(_MOST_ROUNDS):
-            flat = RecordingArguments(_definition(function).learnt)
-            try:
-                found = kept(flat)
-            except OverlapError:
-                raise
-            except Error:  # the trace without stand-ins may do, or else raises it again
-                found = reason
-                break
-            if not flat.has_learnt:
-                break
-        if isinstance(found, str) or counters.traced != traces:
-            why = found if isinstance(found, str) else _KEEPS_CHANGING
-            self._misses[reason] = misses + 1, why
+        found = _with_recording(function, kept)
+        if isinstance(found, str):
+            misses, why = misses + _FAILURE, found
+        elif counters.traced != traces:
+            misses, why = misses + (1 if misses < _MOST_MISSES else _FAILURE), _KEEPS_CHANGING
         else:
             self._misses.pop(reason, None)
+            return found
+        if not insists:
+            wait = 0 if misses < _MOST_MISSES else min(misses, _LONGEST_WAIT)
+            self._misses[reason] = misses, wait, why
         return found
 
     def note_retraced(self, function: Any, reason: str, *, is_new_graph: bool) -> None:
-        from lanewise.dispatch.warnings import warn_once
-
         definition, self._was_retraced = _definition(function), True
         cause, newline, line = reason.partition("\n")
         if definition.last_reason == reason and reason != _KEEPS_CHANGING:
@@ -133,12 +125,35 @@ class History:
                 seen -= {each for each in seen if each[1]() is not None}  # as a network's are
             seen.add(value)
             if len(seen) == _MOST_VALUES:
-                from lanewise.dispatch.warnings import warn_once
-
                 self._has_warned = True
                 what = cause.what.format(list(_labels(found.flat.tokens, names))[position])
                 warn_once(function, f"is traced and compiled for each new {what}", cause.cure)
                 return
+
+
+@cache
+def _recording_arguments() -> Callable[..., FlatArguments]:
+    with compile_lock:  # a fork in the middle of an import would hang the child
+        from lanewise.dispatch.freshness.recording.arguments import RecordingArguments
+
+    return RecordingArguments
+
+
+def _with_recording(
+    function: Any, kept: Callable[[FlatArguments], Resolved | str]
+) -> Resolved | str:
+    found: Resolved | str = ""
+    for _ in range(_MOST_ROUNDS):
+        flat = _recording_arguments()(_definition(function).learnt)
+        try:
+            found = kept(flat)
+        except OverlapError:
+            raise
+        except Error as error:  # the trace without stand-ins may do, or else raises it again
+            return f"its state cannot be compiled: {error}"
+        if not flat.has_learnt:
+            break
+    return found
 
 
 def _compiled_in(found: Resolved, dynamic: bool) -> Iterator[tuple[int, _Cause, Hashable]]:

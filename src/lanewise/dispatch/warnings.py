@@ -35,8 +35,10 @@ def warn_once(function: Any, cause: str, cure: str, line: str = "") -> None:
 
 def definition_of(function: Any) -> CodeType | type:
     """What a callable shares with those that are made anew for each call, as lambdas are."""
-    while isinstance(function, partial | MethodType):
-        function = function.func if isinstance(function, partial) else function.__func__
+    if isinstance(function, partial | MethodType):
+        return definition_of(function.func if isinstance(function, partial) else function.__func__)
+    if "function" in getattr(type(function), "traced_parts", ()):  # a jit function, or a gradient
+        return definition_of(function.function)
     if type(function) is FunctionType:
         return own_code(function.__code__)
     return type(function)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -34,10 +34,7 @@ _MOST_KEYS = 64  # that are looked up one by one
 _MOST_SITES = 4096
 
 
-@lru_cache(maxsize=2048)
-def _node(kind: Any, *fields: Any) -> PytreeNode:
-    node: PytreeNode = kind(*fields)
-    return node
+_node: Callable[..., PytreeNode] = lru_cache(maxsize=2048)(lambda kind, *fields: kind(*fields))
 
 
 class RecordingArguments(FlatArguments):
@@ -90,7 +87,7 @@ class RecordingArguments(FlatArguments):
         groups: dict[type, list[int]] = {}
         again = dict(self.aliases())
         for position, (token, value) in enumerate(zip(self.tokens, self.values, strict=True)):
-            if token[0] != NODE or position in again or "{v} is " in token[1].condition:
+            if token[0] != NODE or position in again or getattr(token[1], "is_unique", False):
                 continue
             is_read = token[1].is_recorded and type(token[1]) is not UnreadableNode
             may_ask = self.tests_identity and (token[1].is_recorded or type(value) in (list, dict))
@@ -117,8 +114,8 @@ class RecordingArguments(FlatArguments):
         elif kind is list or kind in dicts.KINDS:
             self._add_container(value, name, path)
         elif value is super or value is print:
-            node = objects.SUPER_NODE if value is super else logs.PRINT_NODE
-            self._add_recorded(node, value, name, "", path)
+            builtin = objects.SUPER_NODE if value is super else logs.PRINT_NODE
+            self._add_recorded(builtin, value, name, "", path)
         elif kind in objects.DECORATORS and not uses:
             self._add_parts(objects.DECORATORS[kind], value, name, path)
         elif logs.is_logger(value):

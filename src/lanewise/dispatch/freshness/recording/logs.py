@@ -93,7 +93,7 @@ class _LogReader(_Writer):
             if kwargs or not all(type(each) is str for each in args):
                 self.refuse("these arguments")
             return self.read((method, *args))
-        level, *args = (_LEVELS[method], *args) if method in _LEVELS else args
+        level, *written = (_LEVELS[method], *args) if method in _LEVELS else args
         is_enabled = self.read((method, level)) if type(level) is int else None
         if is_enabled is None:
             self.refuse(method)
@@ -102,7 +102,7 @@ class _LogReader(_Writer):
         if is_enabled:
             if kwargs:
                 self.recording.object_to(f"it logs with {', '.join(kwargs)}=")
-            message, *rest = map(self._kept, args)
+            message, *rest = map(self._kept, written)
             logger = sys.modules["logging"].root if self.kind is FunctionType else self.value
             self.recording.effects.append(_Record(logger, level, message, tuple(rest), _caller()))
         return None
@@ -118,7 +118,7 @@ def _caller() -> tuple[str, int, str]:
 class LogNode(RecordedNode):
     """Its parts say whether a method writes at a level. None: it is not the library's own."""
 
-    reader = _LogReader
+    reader, is_unique = _LogReader, True
 
     def __init__(self, logger: Any, keys: tuple[Any, ...]) -> None:
         super().__init__(logger, keys)

@@ -129,7 +129,7 @@ def _by_identity(value: Any, name: str, other: Any = None) -> Any:
 
 
 class ClassNode(RecordedNode):
-    reader = ClassReader
+    reader, is_unique = ClassReader, True
 
     def __init__(self, kind: type, keys: tuple[Any, ...], mro: Any, names: Any) -> None:
         """`kind` is the class itself. While `mro` and `names` hold, each member has one owner."""
@@ -273,7 +273,9 @@ class DecoratorNode(PytreeNode):
         return [getattr(value, name) for name in self.names]
 
     def rebuild(self, value: Any, parts: list[Any]) -> Any:
-        return self.kind(*parts, None, "") if self.kind is property else self.kind(*parts)
+        return (
+            property(parts[0], parts[1], None, "") if self.kind is property else self.kind(*parts)
+        )
 
 
 DECORATORS = {kind: DecoratorNode(kind) for kind in (property, staticmethod, classmethod)}
@@ -317,6 +319,8 @@ _NO_INIT = vars(object)["__init__"]
 
 class BuiltinNode(RecordedNode):
     """A function that a trace has its own version of."""
+
+    is_unique = True
 
     def __init__(self, function: Any, reader: type[Reader]) -> None:
         super().__init__(function)

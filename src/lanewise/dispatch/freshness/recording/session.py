@@ -20,6 +20,7 @@ class Session:
         self._flat, self._tracing, self._state = flat, tracing, tracing.graph.state
         self._readers: list[Reader] = []
         self._lists: list[ListReader] = []
+        self._functions: list[tuple[Any, int, str]] = []  # each with its number of attributes
         self.effects: list[Any] = []
         self.floats = len(flat.numbers)
 
@@ -27,11 +28,14 @@ class Session:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        changed = [reader.name for reader in self._lists if reader.is_changed()]
+        changed += [name for copy, count, name in self._functions if len(vars(copy)) != count]
+        if changed and not self._state.objection:
+            self._state.objection = f"it changes {changed[0]}{self._line_of(changed[0])}"
+        self._functions.clear()  # stand-ins form cycles, which would keep the arrays alive
         for reader in self._lists:
-            if reader.is_changed() and not self._state.objection:
-                self._state.objection = f"it changes {reader.name}{self._line_of(reader.name)}"
             reader.copy.clear()
-        for each in self._readers:  # stand-ins form cycles, which would keep the arrays alive
+        for each in self._readers:
             each.parts.clear()
             each.value = None
         self._tracing.rebuilt.clear()
@@ -44,7 +48,10 @@ class Session:
         if position in self._flat.cycles:
             made[position] = call_only(value, lambda *a, **k: made[position](*a, **k), name)
         if not node.is_recorded:
-            return node.rebuild(value, list(parts))
+            copy = node.rebuild(value, list(parts))
+            if type(node) is FunctionNode:
+                self._functions.append((copy, len(vars(copy)), name))
+            return copy
         reader = node.reader(self, node, value, name, self._flat.notes[position])
         self._readers.append(reader)
         stand_in = made[position] = reader.stand_in()

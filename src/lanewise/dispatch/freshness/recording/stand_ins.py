@@ -19,7 +19,10 @@ _NOT_MIRRORED = frozenset(
     "__class__ __class_getitem__ __del__ __delattr__ __getattr__ __getattribute__ __init__ "  # noqa: SIM905
     "__init_subclass__ __new__ __set_name__ __setattr__ __subclasshook__".split()
 )
-_MATCHES = {1 << 5: Sequence, 1 << 6: Mapping}  # the flags of a class that `match` looks at
+_MATCHES: dict[int, Any] = {
+    1 << 5: Sequence,
+    1 << 6: Mapping,
+}  # the flags of a class that `match` looks at
 
 
 class Recording(Protocol):
@@ -40,6 +43,7 @@ class RecordedNode(PytreeNode):
 
     captures = is_recorded = True
     has_identity = False
+    is_unique = False  # whether its condition holds for one object alone
     reader: type[Reader]
 
     def __init__(self, kind: type, keys: tuple[Any, ...] = ()) -> None:
@@ -78,7 +82,7 @@ class Reader:
         self.parts: dict[Any, Any] = {}
 
     def stand_in(self) -> Any:
-        made = object.__new__(_mirror(self.kind.__name__, *_behaviour(self.kind)))
+        made: Any = object.__new__(_mirror(self.kind.__name__, *_behaviour(self.kind)))
         object.__setattr__(made, "_lanewise_reader", self)
         return made
 
@@ -175,7 +179,7 @@ def _mirror(name: str, special: Iterable[str], flags: int) -> type:
     methods = {each: _forwarder(each) for each in special}
     mirror = type(name, (StandIn,), {"__slots__": (), **methods})
     if flags:
-        _MATCHES[flags].register(mirror)  # type: ignore[attr-defined]
+        _MATCHES[flags].register(mirror)
     return mirror
 
 
