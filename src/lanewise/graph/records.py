@@ -60,6 +60,10 @@ class Reduce(Fusible):
     axes: tuple[int, ...]  # ascending, and not negative
     pre: Formula
 
+    @property
+    def is_linear(self) -> bool:
+        return self.kind == "sum" and not self.pre.terms
+
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         view = first_input.broadcast_to(self.full_shape)
         if len(self.shape) < view.ndim:
@@ -149,6 +153,7 @@ class Take(Fusible):
     """Its inputs are x, of type `dtype`, and integer indices."""
 
     name: ClassVar[str] = "take"
+    is_linear: ClassVar[bool] = True
 
     axis: int
 
@@ -159,6 +164,7 @@ class Gather(Fusible):
     to `shape`."""
 
     name: ClassVar[str] = "gather"
+    is_linear: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
@@ -171,11 +177,24 @@ class Scan(Operation):
     axis: int
     keeps_last: bool = False  # whether the result is the last element of each line alone
 
+    @property
+    def is_linear(self) -> bool:
+        return self.function == "add"
+
     def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
         if not self.keeps_last:
             return inputs
         shape, dtype = inputs[0]
         return [ArrayType((*shape[: self.axis], 1, *shape[self.axis + 1 :]), dtype)]
+
+
+class ComplexProduct(Scan):
+    """A scan that multiplies. Its inputs, and its results, are the real and imaginary parts."""
+
+    name: ClassVar[str] = "complex_product"
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return [*Scan.result_types(self, inputs[0])] * 2
 
 
 @dataclass(frozen=True)
@@ -196,6 +215,7 @@ class UpdateSlice(Update):
     """`x[region] = values`, which have the region's shape. It needs no kernel but a copy."""
 
     name: ClassVar[str] = "update_slice"
+    is_linear: ClassVar[bool] = True
 
     region: tuple[Span, ...]  # the positions along each axis; none is empty
 
@@ -215,6 +235,11 @@ class Scatter(Update):
     axes: tuple[int, ...]
     places: tuple[int | None, ...]  # for each of x's axes, the values' axis that runs along it
     combine: Formula | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        functions = {term.function for term in self.combine.terms} if self.combine else set()
+        return functions <= {"promote", "astype", "add", "subtract"}
 
 
 @dataclass(frozen=True)

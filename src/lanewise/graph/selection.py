@@ -17,6 +17,7 @@ class Compact(Operation):
     far as they fit, and any further rows are unspecified. Without x, their positions do."""
 
     name: ClassVar[str] = "compact"
+    is_linear: ClassVar[bool] = True
 
     rows: int
 
@@ -31,3 +32,4 @@ class Expand(Update):
     by the leading rows of the values. A planner gets the last two: its output holds x."""
 
     name: ClassVar[str] = "expand"
+    is_linear: ClassVar[bool] = True

@@ -75,6 +75,8 @@ def scattered(
     """As `Scatter` describes, with `indices` by their axis. A `function` is the name of a ufunc."""
     if 0 in values.shape:
         return x
+    if "c" in (x.dtype.kind, values.dtype.kind):
+        values = convert(values, x.dtype, "astype")
     combine = _combining(function, x.dtype, values.dtype) if function else None
     update = Scatter(tuple(region or map(whole, x.shape)), tuple(indices), tuple(places), combine)
     return apply(update, Tensor(x), Tensor(values), *indices.values()).node
