@@ -133,9 +133,8 @@ def through_a_loop(x):
 
 
 @pytest.mark.parametrize("function", [through_a_helper, through_a_loop])
-def test_a_change_in_place_that_another_name_would_miss_is_refused(function):
-    with pytest.raises(lw.TraceError, match=r"(?s)another name.*total \+= x"):
-        lw.jit(function)(X)
+def test_another_name_sees_a_change_in_place(function):
+    assert_array_equal(lw.jit(function)(X), function(X))
 
 
 def test_a_plain_array_with_one_name_accumulates():

@@ -216,10 +216,7 @@ def branches(x):
         (lambda x: np.linalg.inv(x), r"np\.linalg\.inv cannot"),
         (lambda x: np.divide.accumulate(x), r"np\.divide\.accumulate cannot"),
         (lambda x: x.tobytes(), "'tobytes' cannot"),
-        (lambda x: np.where(x > 0), r"np\.where cannot"),
-        (lambda x: x[x > 0], "mask"),
         (lambda x: math.exp(x[0, 0, 0]), "`math`"),
-        (lambda x: np.asarray(x), r"np\.asarray"),
         (lambda x: max(x, 0), r"np\.maximum"),
     ],
 )

@@ -387,10 +387,13 @@ def is_plain(value: object) -> bool:
     return replaced_sizes(value, lambda size: None) is value
 
 
-def replaced_sizes(value: Any, change: Callable[[Size], Any]) -> Any:
-    """`value` itself if it holds no Size. A dataclass that `is_opaque` is not looked into."""
+def replaced_sizes(value: Any, change: Callable[[Any], Any], wanted: type = Size) -> Any:
+    """`value` itself if it holds no Size. A dataclass that `is_opaque` is not looked into.
+
+    `wanted` is the type that stands for sizes in it.
+    """
     kind = type(value)
-    if kind is Size:
+    if kind is wanted:
         return change(value)
     if issubclass(kind, tuple | list):
         parts = value
@@ -398,7 +401,9 @@ def replaced_sizes(value: Any, change: Callable[[Size], Any]) -> Any:
         parts = [getattr(value, name) for name in kind.__match_args__]
     else:
         return value
-    changed = [each if type(each) in _LEAVES else replaced_sizes(each, change) for each in parts]
+    changed = [
+        each if type(each) in _LEAVES else replaced_sizes(each, change, wanted) for each in parts
+    ]
     if all(map(operator.is_, changed, parts)):
         return value
     return kind(changed) if kind is tuple or kind is list else kind(*changed)

@@ -32,6 +32,13 @@ class PartialKey:
         self.last_used = 0
 
 
+class Branching(PartialKey):
+    """An entry whose calls find the rest of their key by running: see `pieces`."""
+
+    def followed(self, flat: Any, options: Any) -> CacheEntry | None:
+        raise NotImplementedError
+
+
 _entries: dict[Hashable, CacheEntry | PartialKey] = {}
 _clock = itertools.count(1)
 

@@ -47,6 +47,7 @@ class CacheEntry:
     """Compiled code, as the cache and the guards see it. It keeps no array alive."""
 
     call: Callable[..., Any]  # as an Executable's
+    is_piecewise = False  # whether it is the end of one call, which ran in pieces
     effects: Sequence[Callable[[Sequence[Any]], None]] = ()  # log calls, given the call's floats
 
     def __init__(

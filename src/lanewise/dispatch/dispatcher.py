@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from numpy import ndarray
 from lanewise.base.counters import counters
 from lanewise.base.errors import Error, UnsupportedError
 from lanewise.dispatch import cache
+from lanewise.dispatch.attempts import Attempts, final
 from lanewise.dispatch.borrowing import check_unmoved
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
 from lanewise.dispatch.compiled import CacheEntry, Compiled, Lean
@@ -19,7 +20,7 @@ from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import Unpredictable, tests_identity
 from lanewise.dispatch.guards import MOST_TOKENS, NOTHING, GuardedCall, GuardTable, guard_for, never
 from lanewise.dispatch.outputs import take_outs
-from lanewise.dispatch.tracing import TracedCall, trace
+from lanewise.dispatch.tracing import NEEDS_VALUES, Means, TracedCall, trace
 from lanewise.dispatch.varying import (
     Repeats,
     SizedCall,
@@ -28,7 +29,7 @@ from lanewise.dispatch.varying import (
     sizeless_tokens,
     variation_under,
 )
-from lanewise.dispatch.writes import OverlapError
+from lanewise.dispatch.writes import OverlapError, ReadOnlyError
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.calls import Parameters, called, given_outs, inlined
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 _USES_BEFORE_GUARD = 2  # generating one costs as much as some tens of look-ups
 _NEEDS_CONTENTS = "it computes with a captured array while it is traced"
 _FLOATS_RAISE = "arithmetic on its floats raises an error"
+_BEYOND_RECORDING = _NEEDS_CONTENTS, _FLOATS_RAISE, NEEDS_VALUES
 
 
 def _residence(call: Call, arrays: list[Any]) -> Any:
@@ -78,6 +80,7 @@ class Dispatcher:
     """
 
     __slots__ = (
+        "_attempts",
         "_guards",
         "_has_traced",
         "_history",
@@ -91,9 +94,14 @@ class Dispatcher:
     )
 
     def __init__(
-        self, parameters: Parameters, *, is_trusted: bool, varying: Varying | None = None
+        self,
+        parameters: Parameters,
+        *,
+        is_trusted: bool,
+        varying: Varying | None = None,
+        falls_back: bool = False,
     ) -> None:
-        self.parameters = parameters
+        self.parameters, self._attempts = parameters, Attempts(falls_back=falls_back)
         self._lifetime = Lifetime() if is_trusted else None
         self.recent: GuardedCall = never
         self._guards, self._sized_guards = GuardTable(), GuardTable()
@@ -121,14 +129,29 @@ class Dispatcher:
                 return None if result is NOTHING else result
         keywords, out = tuple(kwargs), kwargs.pop("out", None)
         call, given = self._call_of(function, args, kwargs, out)
+        attempts = self._attempts
+        if attempts.in_python and (reason := attempts.in_python.get(_rough_key(args))):
+            return self._in_python(call, given, reason)
         try:
             (compiled, flat, _, _, retrace), results = self._run(call, may_bind)
-        except OverlapError as overlap:
-            return self._in_python(call, given, str(overlap), "pass a copy() of one of them")
+        except Exception as error:
+            if not attempts.leads_to_python(error):
+                raise
+            reason, is_lasting = str(error), not isinstance(error, OverlapError | IndexError)
+        else:
+            reason = None
+        if reason is not None:
+            result = self._in_python(call, given, reason)
+            if is_lasting:
+                attempts.keep_in_python(_rough_key(args), reason)
+            return result
         for effect in compiled.effects:
             effect(flat.numbers)
         if retrace and self._lifetime is None:
             self._past().note_retraced(function, retrace, is_new_graph=not compiled.uses)
+        if compiled.is_piecewise:
+            self._note_pieces(function, args, compiled, retrace)
+            return _returned(compiled, flat, results, given)
         compiled.uses += 1
         if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(flat.tokens) < MOST_TOKENS:
             attempt = guard_for(compiled, flat, call, keywords, out)
@@ -143,24 +166,27 @@ class Dispatcher:
     def _run(self, call: Call, may_bind: bool) -> tuple[Resolved, list[Any]]:
         try:
             resolved = self._resolve(call, may_bind=may_bind)
-            if (results := resolved.compiled.run(resolved.inputs, call.outs)) is None:
-                resolved = self._resolve(call)
-                results = resolved.compiled.run(resolved.inputs, call.outs)
-        except OverlapError:
-            if self._joins_aliases:
+            if (results := _results(resolved, call)) is None:
+                results = _results(resolved := self._resolve(call), call)
+        except OverlapError as error:
+            if self._joins_aliases or not self._attempts.leads_to_python(error):
                 raise
             self._joins_aliases = True
             return self._run(call, may_bind)
         assert results is not None
         return resolved, results
 
-    def _in_python(self, call: Call, given: list[Any] | None, cause: str, cure: str) -> Any:
+    def _in_python(self, call: Call, given: list[Any] | None, reason: str) -> Any:
         with compile_lock:  # a fork in the middle of an import would hang the child
             from lanewise.dispatch.in_python import run_in_python
-            from lanewise.dispatch.warnings import warn_once
 
-        warn_once(call.function, f"runs as plain Python, because {cause}", cure)
-        return run_in_python(call, given)
+        return run_in_python(call, given, reason)
+
+    def _note_pieces(self, function: Any, args: Any, ending: Any, retrace: str) -> None:
+        if retrace and ending.is_light and self._attempts.falls_back:
+            reason = "it would be traced again on each call, which takes longer than NumPy does"
+            self._attempts.keep_in_python(_rough_key(args), reason)
+        ending.warn(function)
 
     def prepare(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Primitive:
         with compile_lock:  # a fork in the middle of an import would hang the child
@@ -170,11 +196,14 @@ class Dispatcher:
             raise refusal("prepare cannot be traced; call the operation itself")
         call, given = self._call_of(function, args, kwargs, kwargs.pop("out", None))
         try:
-            resolved = self._resolve(call, prepares=True)
-            resolved.compiled.written.check_apart(resolved.inputs)
-        except OverlapError:
-            self._joins_aliases = True
-            resolved = self._resolve(call, prepares=True)
+            resolved = self._prepared(call)
+        except Exception as error:
+            if not self._attempts.falls_back or not self._attempts.leads_to_python(error):
+                raise
+            return self._piecewise(call, given, None, f"it runs as plain Python, because {error}")
+        if resolved.compiled.is_piecewise:
+            note = resolved.retrace and f"traced again on each call, because {resolved.retrace}"
+            return self._piecewise(call, given, resolved.compiled, note)
         if resolved.flat.passes_objects:  # a Primitive compares its arguments without recording
             with suppress(Error):
                 resolved = self._retraced(call, "")
@@ -185,6 +214,22 @@ class Dispatcher:
         if aliases or (may_ask and flat.lookalikes()):
             detour = partial(self._with_other_aliases, call, flat, aliases)
         return Primitive(call, resolved, self.parameters.positional, given, detour)
+
+    def _prepared(self, call: Call) -> Resolved:
+        try:
+            resolved = self._resolve(call, prepares=True)
+            resolved.compiled.written.check_apart(resolved.inputs)
+        except OverlapError:
+            self._joins_aliases = True
+            resolved = self._resolve(call, prepares=True)
+            resolved.compiled.written.check_apart(resolved.inputs)
+        return resolved
+
+    def _piecewise(self, call: Call, given: Any, ending: Any, note: str) -> Primitive:
+        with compile_lock:  # a fork in the middle of an import would hang the child
+            from lanewise.dispatch.pieces.prepared import PiecewisePrimitive
+
+        return PiecewisePrimitive(self.call, call, self.parameters.positional, given, ending, note)
 
     def _served_sized(self, attempt: GuardedCall) -> None:
         """An operation must go on seeing its calls, to notice a shape that repeats."""
@@ -235,7 +280,7 @@ class Dispatcher:
         failures: list[Callable[[], None]] = []  # cached only if the function itself has none
         kept = partial(self._kept, call, may_bind, prepares, failures)
         found = kept(FlatArguments())
-        if isinstance(found, str) and not found.startswith((_NEEDS_CONTENTS, _FLOATS_RAISE)):
+        if isinstance(found, str) and not found.startswith(_BEYOND_RECORDING):
             found = self._past().recorded(call.function, found, kept, insists=prepares)
         if isinstance(found, str):
             found = self._retraced(call, found)
@@ -254,14 +299,17 @@ class Dispatcher:
         where, traces = _residence(call, flat.arrays), counters.traced
         key = self._key(call, flat, (where, _outs_key(call.outs)), flat.tokens)
         entry = _found(key, flat, prepares)
+        if isinstance(entry, cache.Branching):
+            entry = entry.followed(flat, call.options)
         if entry is None:
             with compile_lock:  # whoever held it may have compiled this very call
                 entry = _found(key, flat, prepares)
+                entry = None if isinstance(entry, cache.Branching) else entry
                 sized = self._sized_call(call, flat) if may_bind and where is None else None
                 if entry is None and sized is not None:
                     entry = sized.ready()
                 entry = entry or self._compile(call, flat, key, prepares)
-                if sized is not None and isinstance(entry, Compiled | Lean):
+                if sized is not None and isinstance(entry, CacheEntry):
                     sized.note_plain_success()
                 if not isinstance(entry, CacheEntry) and not flat.has_learnt:
                     lifetimes = self._lifetimes(flat.lifetimes)
@@ -288,7 +336,9 @@ class Dispatcher:
         return self._history
 
     def _key(self, call: Call, flat: FlatArguments, kind: Hashable, tokens: list[Any]) -> Hashable:
-        serial = self._lifetime and self._lifetime.serial
+        serial = (
+            self._lifetime.serial if self._lifetime else "falls back" * self._attempts.falls_back
+        )
         return serial, call.options, kind, len(call.args), *call.kwargs, *tokens, *flat.aliases()
 
     def _sized_call(self, call: Call, flat: FlatArguments) -> SizedCall | None:
@@ -310,23 +360,27 @@ class Dispatcher:
             return cache.PartialKey(retrace=str(reason))
         except Exception as error:
             # If the stand-ins are not to blame, the trace without them raises this again.
-            if flat.captures and not isinstance(
-                error, UnsupportedError | MemoryError | OverlapError
-            ):
+            is_beyond = isinstance(
+                error, UnsupportedError | MemoryError | OverlapError | ReadOnlyError
+            )
+            if flat.captures and not is_beyond and not self._attempts.falls_back:
                 _, at, line = str(error).rpartition("\n  at ")
                 return cache.PartialKey(retrace=_NEEDS_CONTENTS + (at and at + line))
             raise
         if traced.refusals and flat.captures:
             return cache.PartialKey(retrace=_NEEDS_CONTENTS)
-        compiled, lifetimes = _compiled(traced, call), flat.lifetimes
-        if traced.trace.fixed:
-            known = cache.find(key)
+        compiled, lifetimes = traced.ending or _compiled(traced, call), flat.lifetimes
+        known = cache.find(key)
+        if traced.trace.fixed or (traced.ending and getattr(known, "fixed", ())):
             fixed = {*traced.trace.fixed, *(known.fixed if type(known) is cache.PartialKey else ())}
             cache.keep(
                 key, cache.PartialKey(fixed=tuple(sorted(fixed))), self._lifetimes(lifetimes)
             )
             compiled.exact_values = cache.exact_values(flat.numbers, sorted(fixed))
             key = (key, compiled.exact_values)
+        if traced.ending:
+            traced.ending.keep(key, lifetimes)
+            return compiled
         is_lean = not prepares and call.outs is None and type(compiled) is Compiled
         entry = Lean(compiled) if is_lean and not traced.trace.graph.written else compiled
         entry.effects = traced.effects
@@ -336,8 +390,11 @@ class Dispatcher:
     def _retraced(self, call: Call, reason: str) -> Resolved:
         """For a function whose state cannot be checked: traces it anew, and looks the graph up."""
         flat = self._flattened(call, FlatArguments(follows=False))
-        with compile_lock:
-            traced = self._trace(call, flat)
+        rewinding = nullcontext(bool) if self._lifetime else self._attempts.rewinding(flat)
+        with compile_lock, rewinding as rewind:
+            traced = self._trace(call, flat, rewind=rewind)
+            if traced.ending:
+                return Resolved(traced.ending, flat, flat.arrays, traced.trace, reason)
             outs = _outs_key(call.outs)
             key = (
                 call.options,
@@ -372,7 +429,11 @@ class Dispatcher:
         return flat
 
     def _trace(
-        self, call: Call, flat: FlatArguments, layouts: list[Layout] | None = None
+        self,
+        call: Call,
+        flat: FlatArguments,
+        layouts: list[Layout] | None = None,
+        rewind: Callable[[], bool] = lambda: True,
     ) -> TracedCall:
         """`layouts` stand for the arrays and then the outs, if their sizes are run-time values."""
 
@@ -388,11 +449,43 @@ class Dispatcher:
         arrays, outs = flat.arrays, call.outs
         if layouts is not None:
             arrays, outs = layouts[: len(arrays)], outs and layouts[len(arrays) :]
-        traced = trace(flat, arrays, names, run, outs, is_operation=self._lifetime is not None)
+        if self._lifetime is None:
+            may_cut = layouts is None and _residence(call, flat.arrays) is None
+            cutter = partial(_new_cutter, call.options) if may_cut else None
+
+            def attempt(promoted: Any) -> TracedCall:
+                means = Means(promoted, self._attempts.falls_back, cutter)
+                return trace(flat, arrays, names, run, outs, means)
+
+            traced = self._attempts.traced(flat.follows, attempt, rewind)
+        else:
+            traced = trace(flat, arrays, names, run, outs, None)
         check_unmoved([*flat.arrays, *(call.outs or ())])
         if layouts is None and traced.trace.graph.written:
             traced.trace.written.check_apart(traced.arrays)
         return traced
+
+
+def _new_cutter(*arguments: Any) -> Any:
+    from lanewise.dispatch.pieces.cutter import Cutter  # few functions need it
+
+    return Cutter(*arguments)
+
+
+def _results(resolved: Resolved, call: Call) -> list[Any] | None:
+    try:
+        return resolved.compiled.run(resolved.inputs, call.outs)
+    except OverlapError:
+        raise
+    except Exception as error:
+        final(error)  # it may have written to arguments
+        raise
+
+
+def _rough_key(args: tuple[Any, ...]) -> Hashable:
+    """For calls that run as plain Python, which is right for any call."""
+    arrays = [(each.shape, each.dtype) for each in args if type(each) is ndarray]
+    return *arrays, *[each for each in args if type(each) in (int, bool, str)]
 
 
 def _returned(

@@ -8,12 +8,13 @@ import numpy as np
 
 from lanewise.dispatch.calls import Call
 from lanewise.dispatch.outputs import check_outs
+from lanewise.dispatch.warnings import warn_once
 from lanewise.ops.pytrees import flatten
 from lanewise.runtime.memory.arrays import as_ndarray, is_array, result_converter
 from lanewise.runtime.memory.tensors import is_tensor, mark_written
 
 
-def run_in_python(call: Call, given: list[Any] | None) -> Any:
+def run_in_python(call: Call, given: list[Any] | None, reason: str) -> Any:
     """`given` are the arrays of `out=`, as the caller passed them."""
     arguments = call.args, call.kwargs
     tree, leaves = flatten(arguments)
@@ -26,6 +27,10 @@ def run_in_python(call: Call, given: list[Any] | None) -> Any:
     finally:
         changed = [key for key, array in tensors.items() if array.tobytes() != before[key]]
         mark_written([each for each in leaves if id(each) in changed])
+    cause, newline, line = reason.partition("\n")
+    cause, _, cure = cause.partition("; ")
+    cure = cure or "that is right, but no faster than NumPy"
+    warn_once(call.function, f"runs as plain Python, because {cause}", cure, newline + line)
     first = next(filter(is_array, leaves), None)
     tree, results = flatten(returned)
     if not all(

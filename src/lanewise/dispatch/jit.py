@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
-from lanewise.base.errors import DTypeError, UnsupportedError
+from lanewise.base.errors import DTypeError
 from lanewise.dispatch.dispatcher import Dispatcher
 from lanewise.dispatch.guards import NOTHING
 from lanewise.dispatch.varying import EVERY_ARGUMENT
@@ -27,20 +27,22 @@ class Jit:
     # Serves the copies that stand in for a Jit inside a trace.
     _dispatcher = Dispatcher(Parameters(), is_trusted=False)
 
-    dynamic = False
+    dynamic = fallback = False
 
     def __init__(
         self,
         function: Callable[..., Any],
         dispatcher: Dispatcher | None = None,
         dynamic: bool = False,
+        fallback: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function, self.dynamic = function, dynamic
+        self.function, self.dynamic, self.fallback = function, dynamic, fallback
         self._dispatcher = dispatcher or Dispatcher(
             Parameters(_parameters_of(function)),
             is_trusted=False,
             varying=EVERY_ARGUMENT if dynamic else None,
+            falls_back=fallback,
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -63,11 +65,12 @@ class Jit:
             return self
         method = MethodType(self.function, instance)
         if "_bound_dispatcher" not in vars(self):
-            self._bound_dispatcher = Jit(method, dynamic=self.dynamic)._dispatcher
-        return Jit(method, self._bound_dispatcher, self.dynamic)
+            self._bound_dispatcher = Jit(method, None, self.dynamic, self.fallback)._dispatcher
+        return Jit(method, self._bound_dispatcher, self.dynamic, self.fallback)
 
     def __repr__(self) -> str:
-        return f"jit({self.function!r}{', dynamic=True' * self.dynamic})"
+        flags = ", dynamic=True" * self.dynamic + ", fallback=True" * self.fallback
+        return f"jit({self.function!r}{flags})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only the function travels, and the receiver compiles it for its own machine."""
@@ -76,8 +79,8 @@ class Jit:
             # Pickle looks a function up by its name, which as a decorator we have taken.
             if "_twin" not in vars(self):
                 self._twin = _renamed(function, f"{function.__qualname__}._twin")
-            return _unpickled, (self._twin, self.dynamic)
-        return Jit, (function, None, self.dynamic)
+            return _unpickled, (self._twin, self.dynamic, self.fallback)
+        return Jit, (function, None, self.dynamic, self.fallback)
 
     def __getattr__(self, name: str) -> Any:
         if name == "_twin":  # a process that has not pickled this is unpickling it
@@ -97,26 +100,30 @@ def jit(
 def jit(function: Any = _DECORATOR, *, dynamic: bool = False, fallback: bool = False) -> Any:
     """Traces `function`, fuses what it does, and runs that as one native call.
 
-    It may use operators, this library's operations, NumPy's ufuncs, `np.where`, `np.clip`,
-    reductions, `astype`, reshapes, transposes, slices and joins. Arrays and floats, whether passed
-    or captured, are run-time arguments. Ints, bools, strings, None and tuples of them are compiled
-    in. The compiled function takes `out=`, a tuple where `function` returns one.
+    It may use operators, this library's operations and most of NumPy, and may write to its
+    arguments and to the arrays that it makes. Arrays and floats, whether passed or captured, are
+    run-time arguments. Ints, bools, strings, None and tuples of them are compiled in. The compiled
+    function takes `out=`, a tuple where `function` returns one.
 
     If `dynamic`, the sizes of the arguments are run-time values, so new ones need no new trace.
+    With `fallback`, what cannot be traced runs in NumPy between compiled pieces.
     """
-    if type(dynamic) is not bool:
-        raise DTypeError(f"dynamic is {dynamic!r}; expected True or False")
-    if fallback:
-        raise UnsupportedError("fallback is True, which is not built yet; expected False")
+    for name, flag in ("dynamic", dynamic), ("fallback", fallback):
+        if type(flag) is not bool:
+            raise DTypeError(f"{name} is {flag!r}; expected True or False")
     if function is _DECORATOR:
-        return functools.partial(jit, dynamic=dynamic)
+        return functools.partial(jit, dynamic=dynamic, fallback=fallback)
     if not callable(function):
         raise DTypeError(
             f"function is of type {type(function).__name__}; expected something callable"
         )
     if isinstance(function, Jit):
-        return Jit(function.function, dynamic=True) if dynamic > function.dynamic else function
-    return Jit(function, dynamic=dynamic)
+        if dynamic <= function.dynamic and fallback <= function.fallback:
+            return function
+        return Jit(
+            function.function, None, dynamic or function.dynamic, fallback or function.fallback
+        )
+    return Jit(function, None, dynamic, fallback)
 
 
 def _parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
@@ -147,10 +154,10 @@ def _renamed(function: FunctionType, qualified_name: str) -> FunctionType:
     return twin
 
 
-def _unpickled(function: FunctionType, dynamic: bool = False) -> Jit:
+def _unpickled(function: FunctionType, dynamic: bool = False, fallback: bool = False) -> Jit:
     """The decorated function itself if it came by name, and a new one if it came by value."""
     home = _renamed(function, function.__qualname__.removesuffix("._twin"))
     found = _found_by_name(home)
     if isinstance(found, Jit) and function in (found.function, found._twin):
         return found
-    return Jit(home, dynamic=dynamic)
+    return Jit(home, None, dynamic, fallback)

@@ -12,6 +12,7 @@ from lanewise.base.algebra import Algebra
 from lanewise.base.conditions import Point
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import is_size, plain, present, replaced_sizes
+from lanewise.dispatch import cache
 from lanewise.dispatch.compiled import CacheEntry, settings_of
 from lanewise.dispatch.pipeline import lowered_call
 from lanewise.dispatch.symbols import Symbols
@@ -33,6 +34,7 @@ from lanewise.schedule.families import Share, families_of, shared_memory
 from lanewise.targets.options import Options
 
 _RECENT_TABLES, _RECENT_PROGRAMS = 16, 64
+_MOST_PLANS_PER_FAMILY = 512  # in the mean; the binder searches them in turn
 _BYTES_PER_STAGE, _BYTES_PER_SIZE = 1500, 600  # of Python's objects, roughly
 
 
@@ -109,6 +111,15 @@ class SizedCompiled(CacheEntry):
 
     def symbols_of(self, arrays: Sequence[Any]) -> list[int]:
         return _symbols(self.sources, arrays)
+
+    def complete(self, arrays: Sequence[Any]) -> bool:
+        """Whether it holds for these arrays. It then has their plans. Needs the compile lock."""
+        symbols = self.symbols_of(arrays)
+        accepted, missing = self.survey(np.array([symbols]))
+        if accepted[0] and missing:
+            self.add(self.planned(missing, symbols))
+            cache.grew(self, is_too_large=self.plans_per_family > _MOST_PLANS_PER_FAMILY)
+        return bool(accepted[0])
 
     def survey(self, rows: Array, draft: Directory | None = None) -> tuple[Array, list[int]]:
         """As SizedExecutable's, and a row is accepted only if the tables have their shapes."""

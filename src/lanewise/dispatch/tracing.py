@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -23,8 +24,8 @@ from lanewise.dispatch.freshness.sized_builtins import taking_sizes
 from lanewise.dispatch.outputs import check_outs, flatten_results
 from lanewise.dispatch.writes import Writable, Written, in_byte_order
 from lanewise.graph.dataflow import CallGraph, Dataflow, live_nodes
-from lanewise.graph.nodes import Graph, HostTable, Node, NodeKind, TraceState
-from lanewise.graph.numbers import traced_number
+from lanewise.graph.nodes import Graph, HostTable, Node, NodeKind, Restart, TraceState
+from lanewise.graph.numbers import TracedFloat, traced_number
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.likeness import has_c_order, has_no_gaps, library_of
 from lanewise.ops.operands import array_node
@@ -34,6 +35,8 @@ from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.tensors import is_tensor
 from lanewise.targets.options import current_options
+
+NEEDS_VALUES = "Python needs the contents of its arrays"
 
 
 class NumberProgram(NamedTuple):
@@ -73,6 +76,15 @@ class TracedCall(NamedTuple):
     tables: list[HostTable]
     floats: int  # how many the call reaches
     effects: Sequence[Any]  # see `CacheEntry`
+    ending: Any = None  # if it was cut into pieces; the trace's graph is then empty
+
+
+class Means(NamedTuple):
+    """What a jit function's trace may resort to."""
+
+    promoted: set[Any] | None  # None, unless its code is intercepted
+    falls_back: bool
+    cutter: Callable[..., Any] | None  # makes its Cutter, if it may be cut into pieces
 
 
 def trace(
@@ -81,15 +93,16 @@ def trace(
     names: Sequence[str],
     run: Callable[[list[Any]], Any],
     outs: Sequence[Any] | None,
-    *,
-    is_operation: bool,
+    means: Means | None,
 ) -> TracedCall:
     """Calls `run` with the unflattened arguments, in which arrays and floats are traced values.
 
-    `arrays` are those of `flat`, or layouts with run-time sizes that stand for them.
+    `arrays` are those of `flat`, or layouts with run-time sizes that stand for them. An
+    operation has no `means`.
 
     Raises `Unpredictable` if the function needs an object itself, and not its stand-in.
     """
+    is_operation, cutters = means is None, list[Any]()
     state = TraceState(None if flat.follows else read_contents)
     graph, state.check_growth = Graph(state), _check_growth
     counters.traced += 1
@@ -99,7 +112,11 @@ def trace(
         state.tests_identity = flat.tests_identity
     try:
         stand_ins = _StandIns(flat, arrays, graph, is_operation)
-        with graph, stand_ins.session or nullcontext():
+        if means is not None and means.cutter is not None:
+            given = stand_ins.writable, len(flat.arrays), len(flat.numbers)
+            state.evaluator = partial(_cutter, cutters, means.cutter, graph, *given)
+            state.falls_back = means.falls_back
+        with graph, stand_ins.session or nullcontext(), _intercepting(state, means):
             values = [stand_ins.next(name) for name in names]
             with (
                 nullcontext() if flat.follows else stand_ins.seen_through(flat),
@@ -108,12 +125,16 @@ def trace(
                 returned = run(values)
             changed = [each for each in stand_ins.writable if each.is_changed()]
             # As in NumPy, to return an array that was written to is to return that very array.
-            given = {} if outs else {id(each.tensor): each.position for each in changed}
-            tree, results = flatten_results(returned, given)
-            if not results and (is_operation or not stand_ins.may_write()):
+            same = {} if outs else {id(each.tensor): each.position for each in changed}
+            tree, results = flatten_results(returned, same)
+            if not (results or state.falls_back) and (is_operation or not stand_ins.may_write()):
                 raise TraceError(
                     f"the function returned {returned!r}; expected an array, or a tuple of them"
                 )
+            effects, ending = stand_ins.session.effects if stand_ins.session else (), None
+            if cutters and cutters[0].path:
+                ending = cutters[0].ending(tree, results, effects)
+                results, changed, outs, graph.checks, state.arrays = [], [], None, [], []
             settle(state)
             if outs is not None:
                 check_outs(outs, results)
@@ -127,12 +148,33 @@ def trace(
             state.refusals,
             state.tables,
             len(flat.numbers),
-            stand_ins.session.effects if stand_ins.session else (),
+            effects,
+            ending,
         )
+    except Exception as error:
+        if means is not None and means.promoted is None and (state.refusals or state.unchanged):
+            raise Restart from error
+        raise
     finally:
+        for cutter in cutters:
+            cutter.close()
         graph.clear()
         if state.objection:  # whatever the function made of the error
             raise Unpredictable(state.objection)
+
+
+def _cutter(made: list[Any], make: Callable[..., Any], *arguments: Any) -> Any:
+    if not made:
+        made.append(make(*arguments))
+    return made[0]
+
+
+def _intercepting(state: TraceState, means: Means | None) -> AbstractContextManager[None]:
+    if means is None or means.promoted is None:
+        return nullcontext()
+    from lanewise.dispatch.freshness.interception import intercepting  # few functions need it
+
+    return intercepting(state, means.promoted)
 
 
 def _check_growth(graph: Graph) -> None:

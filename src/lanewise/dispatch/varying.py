@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
 from lanewise.base import verbose
 from lanewise.base.errors import TraceError
 from lanewise.base.frozen import NamedTuple, dataclass
@@ -32,7 +30,6 @@ Tracer: TypeAlias = Callable[[list[Layout]], TracedCall]  # from the arrays' and
 
 _MOST_TRACES = 16  # for one form of the arguments
 _MOST_FAILURES = 3
-_MOST_PLANS_PER_FAMILY = 512  # in the mean; the binder searches them in turn
 _serials = itertools.count()
 
 
@@ -200,10 +197,10 @@ class SizedCall:
         """A trace that holds for the call, with plans for its sizes. Where there is none, a trace
         with plain sizes gives the result, or the error in the user's own terms."""
         try:
-            found = next(filter(self._completed, self.traces()), None)
+            found = next((each for each in self.traces() if each.complete(self.arrays)), None)
             if found is not None or (found := self.traced()) is None:
                 return found
-            if self._completed(found):
+            if found.complete(self.arrays):
                 return found
             cache.grew(found, is_too_large=True)  # the sizes overflow the binder's words
             return None
@@ -239,14 +236,6 @@ class SizedCall:
         self.variation.note_pins(symbols)
         cache.keep(key, made, self.lifetimes)
         return made
-
-    def _completed(self, compiled: SizedCompiled) -> bool:
-        symbols = compiled.symbols_of(self.arrays)
-        accepted, missing = compiled.survey(np.array([symbols]))
-        if accepted[0] and missing:
-            compiled.add(compiled.planned(missing, symbols))
-            cache.grew(compiled, is_too_large=compiled.plans_per_family > _MOST_PLANS_PER_FAMILY)
-        return bool(accepted[0])
 
 
 class Repeats:

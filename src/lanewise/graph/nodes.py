@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import linecache
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from enum import Enum
 from operator import attrgetter
@@ -95,6 +96,10 @@ class HostTable(NamedTuple):
         return np.ascontiguousarray(self.make(*arguments))
 
 
+class Restart(BaseException):
+    """Ends a trace that must start again. The function cannot catch it as an error."""
+
+
 class TraceState:
     """What one trace learns about its call, apart from nodes. Its sub-graphs share this."""
 
@@ -125,10 +130,19 @@ class TraceState:
         self.tests_identity = False  # whether the function may ask if two values are one object
         self.has_subclasses = False  # whether it has met an array of a subclass of NumPy's
         self.refusals = 0  # how many calls could not be traced, even if the error was caught
+        self.tensors: dict[int, Any] = {}  # weak references to the traced values, by their id
+        self.lent: list[tuple[Any, Any]] = []  # see `Tensor.lent`
+        self.has_selections = False  # see ops/masks.py
+        self.evaluator: Callable[[], Any] | None = None  # see ops/values.py
+        self.falls_back = False
+        self.made_arrays: Any = None  # see dispatch/freshness/interception.py
+        self.has_promoted = False
         self.objection = ""  # why the function must be traced again, on the objects themselves
         self.check_growth: Callable[[Graph], None] | None = None  # may refuse a long graph early
 
     def clear(self) -> None:
+        self.evaluator = self.made_arrays = None
+        self.tensors.clear()
         self.contents.clear()
         self.unchanged.clear()
         self.computed_numbers.clear()
@@ -192,6 +206,15 @@ class Graph:
 
 _active: ContextVar[Graph | None] = ContextVar("lanewise_graph", default=None)
 active_graph: Callable[[], Graph | None] = _active.get
+
+
+@contextmanager
+def outside_trace() -> Iterator[None]:
+    token = _active.set(None)
+    try:
+        yield
+    finally:
+        _active.reset(token)
 
 
 def current_graph() -> Graph:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from lanewise.base.errors import ArgumentError, DTypeError
 from lanewise.base.frozen import NamedTuple
 from lanewise.graph.dtypes import checked_dtype
-from lanewise.graph.nodes import refusal
+from lanewise.graph.nodes import current_graph, refusal
 from lanewise.ops.operands import TensorBase
 
 
@@ -69,12 +71,23 @@ def store(result: Any, out: Any, title: str) -> Any:
     """Does what `out=` asks for inside a trace."""
     if out is None:
         return result
-    if not isinstance(out, TensorBase):
+    if isinstance(out, TensorBase):
+        return out.receive(result)
+    plain_written(out, title)
+    np.copyto(out, np.asarray(result), casting="same_kind")
+    return out
+
+
+def plain_written(array: Any, title: str) -> None:
+    """For a write of traced values. It returns only if Python may read them, and do that itself."""
+    state = current_graph().state
+    if state.made_arrays is not None and type(array) is np.ndarray:
+        state.made_arrays.written(array)
+    if not state.falls_back:
         raise refusal(
-            f"{title} with a plain array as out cannot be traced; "
-            "return the value, and pass out= to the jit function"
+            f"{title} cannot be traced if it writes to a plain array that the function has not "
+            "made itself; pass that as an argument"
         )
-    return out.receive(result)
 
 
 def given_outs(out: Any) -> list[Any]:

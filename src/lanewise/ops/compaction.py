@@ -17,7 +17,7 @@ from lanewise.ops.tensor import Tensor
 def compacted(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """An array of x's shape that starts with the rows that the vector `mask` selects, and their
     count. Its other rows are unspecified."""
-    return selected_rows(x, mask, len(x)), selected_count(mask)
+    return selected_rows(x, mask, x.shape[0]), selected_count(mask)
 
 
 def selected_count(mask: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ def expanded(x: Tensor, mask: Tensor, values: Tensor) -> Tensor:
     """x, with the rows that the vector `mask` selects replaced by the leading rows of `values`.
     The call fails if those are too few."""
     _check_length(x, mask)
-    rows: Any = np.broadcast_to(values.astype(x.dtype), (len(values), *x.shape[1:]))
+    rows: Any = np.broadcast_to(values.astype(x.dtype), (values.shape[0], *x.shape[1:]))
     return apply(Expand(), x, rows, mask.astype(BOOL))
 
 

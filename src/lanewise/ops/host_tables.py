@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from lanewise.base.sizes import is_plain, present, replaced_sizes
+from lanewise.base.sizes import is_plain, plain, present, replaced_sizes
 from lanewise.graph.nodes import HostTable, current_graph
 from lanewise.ops.operands import array_node
 from lanewise.ops.tensor import Tensor
@@ -22,8 +22,8 @@ def host_table(make: Callable[..., Array], *arguments: Any, length: int) -> Any:
     If they hold run-time sizes it is a Tensor, and Python makes it for each call's sizes. The trace
     then holds wherever the other axes keep their lengths.
     """
-    if is_plain(arguments):
-        return make(*arguments)
+    if is_plain(arguments) or current_graph().state.evaluator is not None:  # pieces take no tables
+        return make(*plain(arguments))
     table = HostTable(lru_cache(_RECENT)(make), arguments)
     example = table.array(replaced_sizes(arguments, present))
     shape = (*example.shape[:-1], length)

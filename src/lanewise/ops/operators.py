@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
 
 from lanewise.graph.nodes import Node, refusal
 from lanewise.ops.expressions import Operand, apply_function
 from lanewise.ops.likeness import check_matrix_product, check_matrix_rank, inheriting
 from lanewise.ops.numpy_names import numpy_function, numpy_results
 from lanewise.ops.operands import TensorBase, listed, to_operand
+from lanewise.ops.pytrees import holds
 from lanewise.ops.strict_powers import numpy_power
+from lanewise.ops.values import evaluator_for, node_of
 
 
 def numpy_operand(value: Any, function: str) -> Operand:
     """NumPy's own calls take lists of numbers too."""
     if type(value) in (list, tuple):
-        value = listed(value, f"an operand of {function}")
+        is_traced = any(holds(value, kind) for kind in Operators.__subclasses__())
+        name = f"an operand of {function}"
+        value = numpy_function("array")(value) if is_traced else listed(value, name)
     return to_operand(value, f"an operand of {function}")
 
 
 def _operated(self: Any, function: str, *values: Any) -> Any:
+    if self.graph.state.has_selections:
+        lazy = numpy_function("mask.elementwise")(partial(_operated, self, function), values)
+        if lazy is not None:
+            return lazy
     if function in ("multiply", "power"):
         check_matrix_product(function, values)
     operands = [numpy_operand(value, function) for value in values]
@@ -49,6 +61,8 @@ def _reflected(function: str) -> Callable[[Any, Any], Any]:
 
 def _in_place(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
+        if self.selection and numpy_function("mask.in_place")(self, compute, other) is self:
+            return self
         result = compute(self, other)
         # A rank-0 array that cannot take the result is rebound, as a scalar always is.
         is_rebound = self.is_scalar or not (self.ndim or self.can_receive(result))
@@ -57,9 +71,39 @@ def _in_place(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return method
 
 
-def _needs_value(what: str, advice: str) -> Callable[..., NoReturn]:
-    def method(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
-        raise refusal(f"{what} needs the contents of a traced value, which has none yet; {advice}")
+def _needs_value(convert: Callable[..., Any], what: str, advice: str) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        evaluator = evaluator_for([self])
+        if evaluator is None:
+            raise refusal(
+                f"{what} needs the contents of a traced value, which has none yet; {advice}"
+            )
+        if convert in (bool, int, operator.index):  # which have few values
+            return evaluator.decision(node_of(self), convert)
+        array = evaluator.contents(node_of(self))
+        if convert is _as_array:
+            return self.lent(_as_array(array, *args, **kwargs))
+        return convert(array[()] if self.is_surely_scalar else array, *args, **kwargs)
+
+    return method
+
+
+def _as_array(value: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+    array = np.array(value, dtype)
+    array.flags.writeable = bool(copy) or array.dtype != value.dtype  # or else it stands for a view
+    return array
+
+
+def _as_text(convert: Callable[..., str]) -> Callable[..., str]:
+    def method(self: Any, *spec: str) -> str:
+        evaluator = evaluator_for([self])
+        if evaluator is None and any(spec):
+            raise refusal("formatting needs the contents of a traced value, which has none yet")
+        return (
+            repr(self)
+            if evaluator is None
+            else convert(evaluator.contents(node_of(self))[()], *spec)
+        )
 
     return method
 
@@ -111,15 +155,22 @@ class Operators(TensorBase):
     __hash__ = object.__hash__
 
     __bool__ = _needs_value(
+        bool,
         "a Python `if`, `while`, `and`, `or`, `not`, `min` or `max`",
         "use np.where, np.minimum, np.maximum, & or |",
     )
-    __float__ = _needs_value("float() or a function of `math`", "use NumPy's function instead")
-    __complex__ = _needs_value("complex() or a function of `cmath`", "write x + 1j * y instead")
-    __int__ = _needs_value("int()", "use astype instead")
-    __index__ = _needs_value("a size or an index", "pass it as a Python int")
-    __round__ = _needs_value("round()", "use np.round instead")
+    __float__ = _needs_value(
+        float, "float() or a function of `math`", "use NumPy's function instead"
+    )
+    __complex__ = _needs_value(
+        complex, "complex() or a function of `cmath`", "write x + 1j * y instead"
+    )
+    __int__ = _needs_value(int, "int()", "use astype instead")
+    __index__ = _needs_value(operator.index, "a size or an index", "pass it as a Python int")
+    __round__ = _needs_value(round, "round()", "use np.round instead")
+    __str__, __format__ = _as_text(str), _as_text(format)
     __array__ = _needs_value(
-        "np.asarray, np.array, or indexing or assigning to a plain array,",
-        "use the value as it is, or np.stack or lw.take",
+        _as_array,
+        "a library's np.asarray or np.array, or a plain array that is indexed or assigned to,",
+        "use NumPy's functions on the value itself",
     )

@@ -58,3 +58,14 @@ def _visited(value: Any, leaves: list[Any], given: Mapping[int, int]) -> TreeDef
         return TreeDef(type(value), (), tuple([_visited(each, leaves, given) for each in value]))
     leaves.append(value)
     return TreeDef()
+
+
+def holds(value: Any, kind: type) -> bool:
+    """Whether one of its leaves, or a bound of a slice, has exactly that type."""
+    if type(value) is slice:
+        value = value.start, value.stop, value.step
+    if type(value) is dict:
+        value = tuple(value.values())
+    if type(value) is not tuple and type(value) is not list:
+        return type(value) is kind
+    return any(holds(each, kind) for each in value)

@@ -23,6 +23,7 @@ from lanewise.ops.likeness import check_inherited, check_matrix_rank, inheriting
 from lanewise.ops.numpy_names import call_function, numpy_function
 from lanewise.ops.operands import to_operand
 from lanewise.ops.operators import Operators, numpy_operand
+from lanewise.ops.values import REFUSALS, evaluator_for, in_numpy
 from lanewise.runtime.memory.views import Shape
 
 _Derive = Callable[[Node], Node]  # a view from its base
@@ -36,6 +37,8 @@ _NUMPY_METHODS = frozenset(
 _NUMPY_METHODS |= {"argsort", "argpartition", "searchsorted"}
 # Methods that differ from the function. Each is entered under a name like "ndarray.sort".
 _OWN_METHODS = frozenset({"sort", "partition", "compress", "nonzero"})
+# Attributes that describe where an array lies, which its contents do not tell.
+_OF_MEMORY = frozenset({"base", "ctypes", "data", "flags", "flat", "resize", "setflags", "strides"})
 _IN_DOUBT = (
     "an array cannot be traced after a change in place of a reshape of it, or the reverse, if "
     "NumPy's reshape may be a view or a copy; use copy()"
@@ -60,6 +63,7 @@ class Tensor(Operators):
         "is_surely_scalar",
         "original",
         "same_as",
+        "selection",
         "type_is_stated",
     )
 
@@ -76,6 +80,8 @@ class Tensor(Operators):
         self.library = ""
         self.original: Any = None  # NumPy's array that it stands for
         self.same_as: Tensor | None = None  # what NumPy would have returned in place of this copy
+        self.selection: Any = None  # if so, it has no node yet: see ops/masks.py
+        self.graph.state.tensors[id(self)] = ref(self)
 
     @classmethod
     def wrap(cls, node: Node) -> Self:
@@ -109,7 +115,7 @@ class Tensor(Operators):
 
     @property
     def dtype(self) -> DType:
-        return self.node.dtype
+        return (self.selection.whole if self.selection else self).node.dtype
 
     @property
     def ndim(self) -> int:
@@ -182,6 +188,8 @@ class Tensor(Operators):
         copy: bool = True,
     ) -> Tensor:
         """The planner lays out memory, so `order` only decides whether reshapes are views."""
+        if self.selection and copy and casting == "unsafe":
+            return numpy_function("mask.elementwise")(lambda x: x.astype(dtype), [self])  # type: ignore[no-any-return]
         if casting != "unsafe":
             np.empty(0, self.dtype).astype(dtype, casting=casting)  # type: ignore[call-overload]
         node = convert(self._own_node(), checked_dtype(dtype, "dtype"), "astype")
@@ -312,6 +320,10 @@ class Tensor(Operators):
     def __getitem__(self, key: Any) -> Tensor:
         check_inherited(self, "__getitem__", (key,), {})
         parts = key if isinstance(key, tuple) else (key,)
+        if parts and _is_mask(parts[0]):
+            selected: Tensor | None = numpy_function("mask.__getitem__")(self, key)
+            if selected is not None:
+                return selected
         result = self._indexed(key, any(each is ... for each in parts))
         # An array as an index gives a copy, even if it has no axes.
         is_copy = any(issubclass(type(each), np.ndarray) and not each.ndim for each in parts)
@@ -333,6 +345,9 @@ class Tensor(Operators):
         return view if shape or has_ellipsis else inheriting(Tensor.wrap(view.node), [self])
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        is_masked = _is_mask(key[0] if isinstance(key, tuple) and key else key)
+        if is_masked and numpy_function("mask.__setitem__")(self, key, value):
+            return
         new = convert(typed(numpy_operand(value, "="), self.dtype), self.dtype, "astype")
         if any(map(is_array_index, key if isinstance(key, tuple) else (key,))):
             self._assign(numpy_function("ndarray.__setitem__")(self._own_node(), key, new))
@@ -341,6 +356,9 @@ class Tensor(Operators):
         self._assign(replaced(self._own_node(), spans, assignable(new, shape)))
 
     def __getattr__(self, name: str) -> Any:
+        if name == "node" and self.selection:
+            self.node, self.selection = self.selection.compacted(), None
+            return self.node
         if name == "node":  # it has been assigned to through another name
             if self._origin is None or self._origin[2] is _perhaps:
                 raise refusal(_IN_DOUBT)
@@ -355,6 +373,12 @@ class Tensor(Operators):
             return partial(self._call_method, name)
         if name.startswith("_"):
             raise AttributeError(name)
+        evaluator = evaluator_for([self]) if hasattr(np.ndarray, name) else None
+        if evaluator is not None and name not in _OF_MEMORY:
+            if callable(getattr(np.ndarray, name)):
+                method = partial(_call_on_contents, name)
+                return lambda *args, **kwargs: evaluator.call(method, name, (self, *args), kwargs)
+            return evaluator.call(getattr, name, (self, name), {})
         raise refusal(f"the array attribute {name!r} cannot be traced", UntraceableAttributeError)
 
     def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -365,12 +389,27 @@ class Tensor(Operators):
         return check_matrix_rank(method(self, *args, **kwargs))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return check_matrix_rank(numpy_function("ufunc")(ufunc, method, inputs, kwargs))
+        if self.graph.state.has_selections and method == "__call__" and not kwargs:
+            lazy = None if ufunc.signature else numpy_function("mask.elementwise")(ufunc, inputs)
+            if lazy is not None:
+                return lazy
+        try:
+            return check_matrix_rank(numpy_function("ufunc")(ufunc, method, inputs, dict(kwargs)))
+        except REFUSALS as error:
+            function = ufunc if method == "__call__" else getattr(ufunc, method)
+            return in_numpy(error, function, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function.__name__ in _NUMPY_METHODS:  # NumPy's function calls the method
             check_inherited(self, function.__name__, args[1:], _without_array(kwargs))
-        return check_matrix_rank(call_function(function, args, kwargs))
+        if self.graph.state.has_selections:
+            lazy = numpy_function("mask.function")(function, args, kwargs)
+            if lazy is not None:
+                return lazy
+        try:
+            return check_matrix_rank(call_function(function, args, kwargs))
+        except REFUSALS as error:
+            return in_numpy(error, function, args, kwargs)
 
     def viewed(
         self, derive: _Derive, write: _Write | None = None, *, keeps_scalar: bool = False
@@ -430,8 +469,23 @@ class Tensor(Operators):
                 "a loop's body or a branch cannot change an array from outside in place; "
                 "pass it as part of the state or as an operand, and return it"
             )
+        lent = self.graph.state.lent
+        if lent and any(owner() is root and copy() is not None for owner, copy in lent):
+            raise refusal(
+                "a change in place cannot be traced while a library has a view of the array"
+            )
         root.node, root.is_assigned = node, True
         _forget_views(root)
+
+    def lent(self, copy: Any) -> Any:
+        """Notes a copy of its contents that other code takes for this very array."""
+        root = self
+        while root._origin is not None:
+            root = root._origin[0]
+        if not copy.flags.writeable:
+            lent = self.graph.state.lent
+            lent[:] = [*[each for each in lent if each[1]() is not None], (ref(root), ref(copy))]
+        return copy
 
     def _detach(self) -> None:
         """Makes a copy of what may be a view. Its base may then have changed, and is unusable."""
@@ -454,6 +508,14 @@ class Tensor(Operators):
                 "a traced value was used in a call, loop or branch other than the one that made it"
             )
         return graph.own(self.node)
+
+
+def _call_on_contents(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(array, name)(*args, **kwargs)
+
+
+def _is_mask(entry: object) -> bool:
+    return type(entry) is Tensor and entry.dtype.kind == "b"
 
 
 def is_array_index(entry: object) -> bool:

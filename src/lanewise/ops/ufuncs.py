@@ -172,7 +172,13 @@ def _is_augmented_local(out: object, caller: FrameType) -> bool:
 
     Python binds the name to what we return, so the array need not change.
     """
-    if type(out) is not np.ndarray or out.base is not None or current_graph().state.is_repeated:
+    state = current_graph().state
+    if (
+        type(out) is not np.ndarray
+        or out.base is not None
+        or state.is_repeated
+        or state.made_arrays
+    ):
         return False
     return caller.f_code.co_code[caller.f_lasti] == dis.opmap["BINARY_OP"]
 

@@ -85,6 +85,8 @@ class Fusion:
                 self.default_view[node] = View.temporary(node.shape, node.dtype)
             elif node in self.regions:
                 self._add_region(node)
+        for group in self.groups:  # with `needs` they form cycles, which would keep constants alive
+            group.dependents.clear()
 
     def inputs_of(self, root: Node) -> Sequence[Node]:
         """What an operation reads. For a reduction, the largest leaf of its expression is first."""

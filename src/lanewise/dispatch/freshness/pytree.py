@@ -18,6 +18,7 @@ from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.freshness.disguises import plain_type
 from lanewise.dispatch.freshness.reads import Reads, Uses, line_that_names, own_code, reads_of
 from lanewise.dispatch.freshness.trust import IMPURE_BUILTINS, IMPURE_IN_NUMPY, is_trusted_name
+from lanewise.graph.nodes import active_graph
 
 MISSING = object()  # a name that is not bound
 _MOST_NODES = 1024
@@ -187,7 +188,8 @@ class FunctionNode(PytreeNode):
         count = len(self.names)
         changed = _bound(self.names, parts[:count])
         namespace, code = value.__globals__, self.code
-        if any(
+        graph = active_graph()
+        if (graph and graph.state.made_arrays) or any(
             part is plain_type or part is hasattr or part is getattr for part in changed.values()
         ):
             from lanewise.dispatch.freshness.questions import asking_code  # few functions need it

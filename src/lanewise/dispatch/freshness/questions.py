@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -37,6 +37,10 @@ class Original(NamedTuple):
 
 # The arguments by the ids of their stand-ins, and the positions of those whose identity mattered.
 _trace: ContextVar[tuple[Mapping[int, Original], set[int]]] = ContextVar("lanewise_stand_ins")
+# A further edit of the code that runs in this trace: see `interception`.
+editor: ContextVar[Callable[[CodeType], CodeType] | None] = ContextVar(
+    "lanewise_editor", default=None
+)
 
 
 def _itself(value: Any) -> Any:
@@ -115,7 +119,12 @@ def seeing_through(
 
 def asking_code(code: CodeType, function: FunctionType) -> CodeType:
     """The copy of `code` that asks us, if it runs with the globals of `function`."""
-    return _copy_of(id(code), code, _asking_globals(code, function))
+    copy, edit = _copy_of(id(code), code, _asking_globals(code, function)), editor.get()
+    return copy if edit is None or _is_ours(function) else edit(copy)
+
+
+def _is_ours(function: FunctionType) -> bool:
+    return str(function.__globals__.get("__name__")).startswith("lanewise.")
 
 
 def _asking_globals(code: CodeType, function: FunctionType) -> frozenset[tuple[str, int]]:

@@ -23,7 +23,7 @@ def reached_functions(roots: Iterable[Any]) -> list[FunctionType]:
     pending = list(roots)
     seen = set(map(id, pending))
     for value in islice(pending, _MOST_OBJECTS):  # which grows, so the nearest come first
-        if type(value) is FunctionType and not _is_library(value.__globals__.get("__name__")):
+        if type(value) is FunctionType and not is_library(value.__globals__.get("__name__")):
             functions.append(value)
         for part in filter(gc.is_tracked, _parts(value)):  # the others hold no function
             if id(part) not in seen:
@@ -42,12 +42,12 @@ def _parts(value: Any) -> Iterable[Any]:
             return [*islice(items, _ENDS), *islice(reversed(items), _ENDS)]
         return list(items)
     if issubclass(kind, type):
-        if _is_library(vars(value).get("__module__", "builtins")):
+        if is_library(vars(value).get("__module__", "builtins")):
             return ()
         return [*vars(value).values(), *value.__bases__, kind]
     if issubclass(kind, ModuleType):
         names = vars(value)
-        return () if _is_library(names.get("__name__")) else filter(callable, [*names.values()])
+        return () if is_library(names.get("__name__")) else filter(callable, [*names.values()])
     package = str(kind.__module__).partition(".")[0]
     if package == "lanewise":
         return [getattr(value, name) for name in getattr(kind, "traced_parts", ())]
@@ -56,7 +56,7 @@ def _parts(value: Any) -> Iterable[Any]:
 
 def _parts_of_function(function: FunctionType) -> Iterator[Any]:
     yield from function.__closure__ or ()
-    if _is_library(function.__globals__.get("__name__")):
+    if is_library(function.__globals__.get("__name__")):
         return
     yield from (function.__defaults__, function.__kwdefaults__, function.__dict__)
     names = names_in(function.__code__)
@@ -66,7 +66,7 @@ def _parts_of_function(function: FunctionType) -> Iterator[Any]:
     for value in found:
         if type(value) is not ModuleType:
             yield value
-        elif id(value) not in modules and not _is_library(vars(value).get("__name__")):
+        elif id(value) not in modules and not is_library(vars(value).get("__name__")):
             modules.add(id(value))
             found += map(vars(value).get, names)
 
@@ -78,5 +78,5 @@ def names_in(code: CodeType) -> frozenset[str]:
     return frozenset(code.co_names).union(*inner)
 
 
-def _is_library(module: object) -> bool:
+def is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES

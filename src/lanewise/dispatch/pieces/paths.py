@@ -1,0 +1,131 @@
+"""The ways that a function's calls have gone from cut to cut, as a tree that later calls follow."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from lanewise.dispatch import cache
+from lanewise.dispatch.compiled import CacheEntry
+from lanewise.dispatch.freshness.flattening import FlatArguments
+from lanewise.dispatch.outputs import check_outs
+from lanewise.dispatch.pieces.steps import Cut, End, Values
+from lanewise.dispatch.tracing import NEEDS_VALUES, NumberProgram
+from lanewise.dispatch.warnings import warn_once
+from lanewise.graph.snapshots import Lifetime
+from lanewise.targets.options import Options
+
+_BYTES_PER_STEP, _MOST_BYTES = 1000, 32 << 20
+_FREE_MISSES = 12  # after these, calls must mostly find their way
+_MOST_ALTERNATIVES = 32
+
+Path = list[tuple[Cut, Hashable]]  # each step with its outcome
+
+
+class _Branch:
+    __slots__ = ("following", "step")
+
+    def __init__(self, step: Cut) -> None:
+        self.step = step
+        self.following: dict[Hashable, list[_Branch]] = {}  # which differ in their assumptions
+
+
+class Ending(CacheEntry):
+    """What is left of one call: the last piece, which alone writes to the arguments."""
+
+    is_piecewise = True
+
+    def __init__(self, steps: Sequence[Cut], values: Values, options: Options) -> None:
+        end = steps[-1].action
+        assert type(end) is End
+        super().__init__(end.tree, NumberProgram([], [], []), options, steps[-1].written)
+        self.steps, self.values, self._end = steps, values, end
+        self.effects, self.uses = end.effects, 1
+        self.causes: dict[str, str] = {}  # of falling back, with the user's lines
+        self.path: Path = []  # these three are known if the call was traced
+        self.escape = ""  # why later calls cannot follow the path
+        self.is_light = False  # whether NumPy would take less time than the trace did
+
+    def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
+        if (launch := self.steps[-1].launch) is not None:
+            launch.run(self.values)
+        results = [self.values.arrays[at] for at in self._end.results]
+        if outs is not None:
+            check_outs(outs, results)
+            for out, result in zip(outs, results, strict=True):
+                out[...] = result
+        return results
+
+    def keep(self, key: Hashable, lifetimes: Iterable[Lifetime]) -> None:
+        """Adds the path of a call that was traced. The caller holds the compile lock."""
+        found = cache.find(key)
+        paths = found if type(found) is Paths else Paths()
+        if self.escape or paths.is_futile:
+            reason = self.escape or "they keep leading it other ways"
+            cache.keep(key, cache.PartialKey(retrace=f"{NEEDS_VALUES}: {reason}"), lifetimes)
+        else:
+            paths.add(self.path, self.values.symbols)
+            cache.keep(key, paths, lifetimes)
+
+    def warn(self, function: Any) -> None:
+        for cause, line in self.causes.items():
+            cure = "that is right, but ends a compiled piece, so keep it out of inner loops"
+            warn_once(function, f"falls back to NumPy for {cause}", cure, line)
+
+
+class Paths(cache.Branching):
+    def __init__(self) -> None:
+        super().__init__()
+        self._first: list[_Branch] = []
+        self._hits = self._misses = 0
+
+    def followed(self, flat: FlatArguments, options: Options) -> Ending | None:
+        """Runs all but the last piece. Gives None if the call goes a new way."""
+        values, branches = Values(list(flat.arrays), list(flat.numbers), []), self._first
+        steps = []
+        try:
+            while (branch := _fitting(branches, values.symbols)) is not None:
+                steps.append(step := branch.step)
+                step.prepare(values)
+                if step.written.writes.written:
+                    step.check(values)
+                if isinstance(step.action, End):
+                    self._hits += 1
+                    return Ending(steps, values, options)
+                if step.launch is not None:
+                    step.launch.run(values)
+                branches = branch.following.get(step.action.outcome(values), [])
+        except Exception:
+            pass  # the function must meet the error, since it may catch it
+        return None
+
+    @property
+    def is_futile(self) -> bool:
+        return self._misses > _FREE_MISSES + self._hits or self.nbytes > _MOST_BYTES
+
+    def add(self, path: Path, symbols: Sequence[int]) -> None:
+        self._misses += 1
+        branches = self._first
+        for step, outcome in path:
+            branch = _fitting(branches, symbols)
+            if branch is None or not _is_same(branch.step, step):
+                branch = _Branch(step)
+                branches[:] = [branch, *branches[: _MOST_ALTERNATIVES - 1]]
+                self.nbytes += _BYTES_PER_STEP
+            branches = branch.following.setdefault(outcome, [])
+
+
+def _fitting(branches: Sequence[_Branch], symbols: Sequence[int]) -> _Branch | None:
+    for branch in branches:
+        if all(each.holds(symbols) for each in branch.step.assumptions):
+            return branch
+    return None
+
+
+def _is_same(old: Cut, new: Cut) -> bool:
+    """The function has done the same, but Python may have freed its values at other times."""
+    if old.launch is None or new.launch is None:
+        is_alike = old.launch is new.launch
+    else:
+        is_alike = old.launch[1:] == new.launch[1:] and old.launch[0].graph == new.launch[0].graph
+    return is_alike and old.assumptions == new.assumptions and len(old.numbers) == len(new.numbers)

@@ -1,0 +1,84 @@
+"""The Primitive of a call that is not one native call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lanewise.base.errors import ArgumentError, UnsupportedError
+from lanewise.dispatch.calls import Call, positional_names
+from lanewise.dispatch.compiled import Compiled
+from lanewise.dispatch.explain import explain
+from lanewise.dispatch.pieces.paths import Ending
+from lanewise.dispatch.pieces.steps import Launch
+from lanewise.dispatch.primitive import Primitive, StageProfile
+from lanewise.schedule.stages import heaviest
+from lanewise.targets.options import options
+
+
+class PiecewisePrimitive(Primitive):
+    """It makes the call anew each time, since sizes and decisions may differ from run to run."""
+
+    def __init__(
+        self,
+        dispatch: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any],
+        call: Call,
+        parameters: Sequence[str],
+        given: list[Any] | None,
+        ending: Ending | None,
+        note: str,
+    ) -> None:
+        """Without an `ending`, it runs as plain Python."""
+        self._dispatch, self._prepared, self._parameters = dispatch, call, parameters
+        self._note, self._steps = note, ending.steps if ending else ()
+        self._symbols = ending.values.symbols if ending else []
+        out = tuple(given) if given and len(given) > 1 else given and given[0]
+        self.run = lambda: self(out=out)
+
+    def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        call = self._prepared
+        names = [*positional_names(len(call.args), self._parameters), *call.kwargs]
+        values = dict(zip(names, (*call.args, *call.kwargs.values()), strict=True))
+        for name, value in self._named(args, kwargs):
+            if name not in values:
+                raise ArgumentError(f"{name} is given; expected only what prepare was given")
+            values[name] = value
+        named = {name: values.pop(name) for name in call.kwargs} | {"out": out}
+        with options(**call.options._asdict()):
+            return self._dispatch(call.function, tuple(values.values()), named)
+
+    @property
+    def impl(self) -> str:
+        stage = heaviest([stage for each in self._pieces() for stage in each.main.program.stages])
+        return "none:python" if stage is None else stage.choice.impl
+
+    def explain(self) -> str:
+        launches = sum(step.launch is not None for step in self._steps)
+        lines = [f"{launches} native calls, with Python between them"] * bool(self._steps)
+        counts = Counter((step.launch and step.launch.piece, step.title) for step in self._steps)
+        for step in self._steps:
+            count = counts.pop((step.launch and step.launch.piece, step.title), 0)
+            if count:
+                lines.append(f"for {step.title}" + f", {count} times" * (count > 1) + ":")
+            if count and step.launch:
+                compiled = self._compiled_for(step.launch)
+                text = explain(compiled.main, compiled.settings, compiled.trace, "")
+                lines += [f"   {line}" for line in text.splitlines()]
+        return "\n".join(lines + [self._note] * bool(self._note))
+
+    def profile(self, repeats: int = 5) -> list[StageProfile]:
+        raise UnsupportedError(
+            "profile is for one native call, and this function needs Python between its kernels"
+        )
+
+    def _kernels(self) -> list[Any]:
+        stages = [stage for each in self._pieces() for stage in each.main.program.stages]
+        return list(dict.fromkeys(kernel for stage in stages for kernel in stage.kernels))
+
+    def _pieces(self) -> list[Compiled]:
+        launches = {step.launch.piece: step.launch for step in self._steps if step.launch}
+        return list(map(self._compiled_for, launches.values()))
+
+    def _compiled_for(self, launch: Launch) -> Compiled:
+        return launch.piece.compiled([self._symbols[at] for at in launch.symbols])

@@ -1,0 +1,156 @@
+"""What happens at one cut of a trace, as data that a later call can repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.frozen import NamedTuple
+from lanewise.dispatch.pieces.expressions import Expression, value_at
+from lanewise.dispatch.pieces.piece import Piece
+from lanewise.dispatch.symbols import LEAST_SIZE
+from lanewise.dispatch.writes import Written
+from lanewise.ops.pytrees import TreeDef, flatten
+
+SYMBOL = "a symbol"  # the outcome of a count that is a run-time size
+
+
+class Values(NamedTuple):
+    """Those of one call. Each list starts with what the call reaches, and the steps add to it."""
+
+    arrays: list[Any]  # None where one is no longer needed
+    numbers: list[Any]
+    symbols: list[int]
+
+
+class Assumption(NamedTuple):
+    """As a `Condition`."""
+
+    size: Expression
+    low: float
+    high: float
+    excluded: frozenset[int]
+
+    def holds(self, symbols: Sequence[int]) -> bool:
+        value = self.size.at(symbols)
+        return bool(self.low <= value <= self.high and value not in self.excluded)
+
+
+class Launch(NamedTuple):
+    """A piece, and the positions among the Values of what it takes and of what is then dropped."""
+
+    piece: Piece
+    inputs: Sequence[int]
+    floats: Sequence[int]
+    symbols: Sequence[int]
+    dropped: Sequence[int]
+
+    def run(self, values: Values) -> None:
+        arrays, numbers, symbols = values
+        arrays += self.piece.run(
+            [arrays[at] for at in self.inputs],
+            [float(numbers[at]) for at in self.floats],
+            [symbols[at] for at in self.symbols],
+        )
+        for at in self.dropped:
+            arrays[at] = None
+
+
+class Decision(NamedTuple):
+    position: int
+    convert: Callable[[Any], Any]
+
+    def outcome(self, values: Values) -> Hashable:
+        return self.convert(values.arrays[self.position])  # type: ignore[no-any-return]
+
+
+class Count(NamedTuple):
+    position: int
+
+    def outcome(self, values: Values) -> Hashable:
+        count = int(values.arrays[self.position])
+        if count < LEAST_SIZE:
+            return count
+        values.symbols.append(count)
+        return SYMBOL
+
+
+class TracedArgument(NamedTuple):
+    """The place of a traced value among the arguments of a NumPyCall."""
+
+    position: int
+    is_scalar: bool
+
+
+class Made(NamedTuple):
+    """An array that a NumPyCall gave."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    is_scalar: bool
+    viewed: int | None  # the leaf of the arguments whose memory NumPy's result shared
+
+
+class NumPyCall(NamedTuple):
+    function: Any
+    tree: TreeDef
+    leaves: Sequence[Any]
+    writes: bool  # if so, it gets copies, which follow its results
+
+    def outcome(self, values: Values) -> Hashable:
+        """How the results are nested, and for each leaf a `Made`, or a tuple of itself."""
+        passed = {
+            i: self._passed(values.arrays[leaf.position], leaf.is_scalar)
+            for i, leaf in enumerate(self.leaves)
+            if type(leaf) is TracedArgument
+        }
+        args, kwargs = self.tree.unflatten(passed.get(*each) for each in enumerate(self.leaves))
+        tree, results = flatten(self.function(*args, **kwargs))
+        described = [_kept(each, passed, values.arrays) for each in results]
+        described += [_kept(each, {}, values.arrays) for each in passed.values() if self.writes]
+        return tree, tuple(described)
+
+    def _passed(self, array: Any, is_scalar: bool) -> Any:
+        passed = array.copy("K") if self.writes else array.view()
+        passed.flags.writeable = self.writes
+        return passed[()] if is_scalar else passed
+
+
+def _kept(result: Any, passed: dict[int, Any], arrays: list[Any]) -> Any:
+    is_scalar = isinstance(result, np.generic)
+    if not (is_scalar or type(result) is np.ndarray) or result.dtype.kind not in "biufc":
+        return (result,)
+    viewed = next((i for i, each in passed.items() if np.may_share_memory(result, each)), None)
+    array = np.array(result, result.dtype.newbyteorder("="), copy=None if viewed is None else True)
+    arrays.append(array)
+    return Made(array.shape, array.strides, array.dtype, is_scalar, viewed)
+
+
+class End(NamedTuple):
+    tree: TreeDef
+    results: Sequence[int]
+    effects: Sequence[Any]  # see `CacheEntry`
+
+
+class Cut(NamedTuple):
+    assumptions: Sequence[Assumption]  # about sizes, made since the step before
+    numbers: Sequence[tuple[Any, tuple[int, ...] | None]]  # a value, or a function and its operands
+    written: Written  # so far; the last piece alone stores into the arguments
+    launch: Launch | None
+    action: Decision | Count | NumPyCall | End
+    title: str  # for `explain`
+
+    def prepare(self, values: Values) -> None:
+        numbers = values.numbers
+        for value, operands in self.numbers:
+            if operands is None:
+                numbers.append(value_at(value, values.symbols))
+            else:
+                numbers.append(value(*[numbers[at] for at in operands]))
+
+    def check(self, values: Values) -> None:
+        self.written.check_writable(values.arrays)
+        self.written.check_apart(values.arrays)
