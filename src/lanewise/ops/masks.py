@@ -14,6 +14,7 @@ import numpy as np
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.graph.dtypes import BOOL, FLOAT64, computed_in, is_float
+from lanewise.graph.known import known_array
 from lanewise.graph.nodes import Node, current_graph
 from lanewise.ops.compaction import expanded, selected_count, selected_rows
 from lanewise.ops.expressions import apply_function, convert, typed
@@ -62,7 +63,9 @@ def _masked_view(x: Tensor, key: Any) -> tuple[Tensor, Tensor] | None:
     """For a key that is a traced mask and then integers and slices: what those leave of `x`, and
     the mask."""
     mask, *rest = key if type(key) is tuple and key else (key,)
-    if type(mask) is not Tensor or mask.dtype != BOOL or not mask.ndim or mask.is_constant:
+    if type(mask) is not Tensor or mask.dtype != BOOL or not mask.ndim:
+        return None
+    if known_array(mask.node) is not None:  # it gives plain indices
         return None
     is_basic = all(type(each) in (int, slice) or each is ... for each in rest)
     if not is_basic or mask.shape != x.shape[: mask.ndim]:

@@ -61,6 +61,7 @@ from lanewise.targets.options import Options
 MOST_STEPS = 20_000
 _FREE_STEPS = 64  # after these, a piece must be worth its call
 _LEAST_WORK = 20_000  # elements, in the mean
+_MOST_FIXED = 256
 _RECENT_SIZES, _COUNT_DEPTH = 8, 3
 _PLAIN = (type(None), bool, int, str)
 _IMMUTABLE = (*_PLAIN, float, complex, type, slice, range, type(...), np.generic, np.dtype)
@@ -81,6 +82,7 @@ class Cutter:
         self._seen = given  # how many arrays `_held` knows of
         self._read: set[int] = set()  # the given arrays that the steps have read
         self._checks = 0  # how many of the graph's have run
+        self._fixed = 0  # how many constants Python has asked for
         self._writes = Writes()
         self._sizes: dict[Node, int] = {}
         self._algebra = Algebra(is_public=True)
@@ -116,7 +118,7 @@ class Cutter:
 
     def contents(self, node: Node) -> Array:
         if self._is_fixed(node):
-            excerpt = Excerpt([node], (), {}, ())
+            excerpt, self._fixed = Excerpt([node], (), {}, ()), self._fixed + 1
             with outside_trace():
                 (array,) = self._piece(excerpt).run([], [], [])
         else:
@@ -132,6 +134,7 @@ class Cutter:
         nodes = [node_of(each) for each in traced.values()]
         if all(map(self._is_fixed, nodes)):
             arrays = {i: self.contents(each.node) for i, each in traced.items()}
+            arrays |= {i: arrays[i][()] for i, each in traced.items() if each.is_surely_scalar}
             args, kwargs = tree.unflatten(arrays.get(*each) for each in enumerate(leaves))
             return function(*args, **kwargs)
         self.causes.setdefault(title, users_line())
@@ -191,7 +194,8 @@ class Cutter:
         self._algebra.on_floats = None
 
     def _is_fixed(self, node: Node) -> bool:
-        return node.is_constant and not self._algebra.symbols
+        """Each such value is computed from the start, so only the first few are."""
+        return node.is_constant and not self._algebra.symbols and self._fixed < _MOST_FIXED
 
     def _escaped(self, reason: str) -> None:
         self.escape = self.escape or reason
