@@ -62,7 +62,7 @@ def _result_type(*values: Any) -> Any:
     return common_type(
         *(
             type_of(numpy_operand(value, "result_type"))
-            if isinstance(value, int | float) or any(value is v for v in typed_values)
+            if isinstance(value, int | float | complex) or any(value is v for v in typed_values)
             else checked_dtype(value, "dtype")
             for value in values
         )
