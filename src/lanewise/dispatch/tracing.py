@@ -172,7 +172,7 @@ class _StandIns:
         made = self._rebuilt[position] = self._made(position, token, value, name)
         return self._rebuilt[self._aliases[position]] if position in self._aliases else made
 
-    def _added(self, name: str, numbers: list[TracedFloat]) -> Any:
+    def _added(self, name: str, numbers: list[Any]) -> Any:
         self._numbers = iter(numbers)
         return self.next(name)
 
