@@ -184,6 +184,13 @@ def _is_plain_array(value: object) -> bool:
     return issubclass(type(value), np.ndarray)  # a traced one passes isinstance
 
 
+def _identity(number: Any) -> object:
+    """Equal only for numbers that are the same in every call, to the sign of a zero."""
+    if type(number) in TRACED_NUMBERS:
+        return number.position
+    return (id(number),) if is_size(number) else (type(number), repr(number))
+
+
 def computed_number(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     graph = active_graph()
     state = None if graph is None else graph.state
@@ -202,8 +209,11 @@ def computed_number(function: Callable[..., Any], operands: Sequence[Any]) -> An
     )
     if state is None or not recordable or not isinstance(value, kinds):
         return function(*map(concrete, operands))
+    key = function, *map(_identity, operands)
+    if key in state.computed_numbers:  # as in each round of a loop
+        return state.computed_numbers[key]
     numbers = [n if type(n) in TRACED_NUMBERS else TracedFloat.added(state, n) for n in operands]
-    result = TracedFloat.added(state, value)
+    result = state.computed_numbers[key] = TracedFloat.added(state, value)
     state.number_steps[result.position] = (function, tuple(n.position for n in numbers))
     if all(n.is_of_sizes for n in operands if type(n) in TRACED_NUMBERS):
         state.size_numbers.add(result.position)

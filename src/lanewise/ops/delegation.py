@@ -21,22 +21,13 @@ from numpy.lib.stride_tricks import as_strided
 from lanewise.base.sizes import plain
 from lanewise.graph.nodes import users_line
 from lanewise.graph.numbers import concrete
+from lanewise.ops.numpy_table import all_names
 
 _Call = Callable[..., Any]
 _MOST_RECORDS = 1000
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
 _DECISIONS = {"bool": True, "float": 1.0, "int": 1, "index": 1, "hash": 1}
 _DECISIONS |= dict.fromkeys(("lt", "le", "gt", "ge", "eq", "ne"), True)
-# All of NumPy's that can be traced and have a defined result.
-FUNCTIONS = (
-    "all amax amin any argmax argmin around array_split astype atleast_1d "  # noqa: SIM905
-    "atleast_2d broadcast_arrays broadcast_to clip concatenate copy count_nonzero cumprod "
-    "cumsum diff dot einsum expand_dims flip fliplr flipud full_like hstack isclose isneginf "
-    "isposinf linalg.norm matrix_transpose max mean min moveaxis nan_to_num ndim ones_like "
-    "outer pad prod ravel repeat reshape result_type roll round select shape size split squeeze "
-    "stack std sum swapaxes take tensordot tile transpose tril triu unstack var vstack where "
-    "zeros_like".split()
-)
 _SIGNATURES: tuple[_Call, ...] = (
     lambda f, x: f(x),
     lambda f, x: f(x, 1),
@@ -193,10 +184,11 @@ def _arithmetic(two: Any, has_own_functions: bool) -> Iterator[tuple[_Call, int]
     yield from ((partial(_in_place, getattr(operator, f"__i{name}__")), 2) for name in _BINARY)
     yield from ((function, 1) for function in (operator.neg, operator.abs, operator.invert))
     if has_own_functions:
-        for name in FUNCTIONS:
-            with suppress(AttributeError):  # it is newer than this NumPy
+        for name in all_names():
+            with suppress(AttributeError):  # it is newer than this NumPy, or not a function's
                 function = operator.attrgetter(name)(np)
-                yield from ((partial(signature, function), 1) for signature in _SIGNATURES)
+                if type(function) is type(np.sum) and name != "empty_like":  # which is undefined
+                    yield from ((partial(signature, function), 1) for signature in _SIGNATURES)
 
 
 def _in_place(function: _Call, left: Any, right: Any) -> Any:

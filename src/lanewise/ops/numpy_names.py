@@ -1,9 +1,10 @@
-"""The table of NumPy's functions that work on traced values. Each family enters its own."""
+"""Enters and calls NumPy's functions that work on traced values. Each family enters its own."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from lanewise.graph.numbers import TracedComplex
 from lanewise.graph.snapshots import Snapshot
 from lanewise.ops.calls import store
 from lanewise.ops.likeness import inheriting
+from lanewise.ops.numpy_table import FUNCTIONS as _functions
 from lanewise.ops.operands import TensorBase
 from lanewise.runtime.system.locks import compile_lock
 
@@ -23,7 +25,7 @@ _MOST_USED = "ops.ufuncs", "ops.reduce", "ops.numpy_elementwise", "ops.shapes", 
 # Functions that give an array even if it has no axes. The others then give a scalar.
 _NEVER_SCALAR = frozenset(
     "where select copy empty_like zeros_like ones_like full_like broadcast_to broadcast_arrays "  # noqa: SIM905
-    "tensordot tile roll pad".split()
+    "tensordot tile roll pad block resize cov cross".split()
 )
 _AS_THEIR_METHODS = frozenset({"reshape", "transpose", "squeeze", "moveaxis", "astype"})
 _IN_C_ORDER = frozenset({"dot", "tensordot", "outer", "take", "repeat"})
@@ -32,7 +34,6 @@ _FRESH = frozenset(
     "where clip copy astype empty_like zeros_like ones_like full_like concatenate stack take "  # noqa: SIM905
     "sum mean min max prod var std any all cumsum cumprod dot outer".split()
 )
-_functions: dict[str, Callable[..., Any]] = {}
 
 
 def numpy_name(*names: str) -> Callable[[Traceable], Traceable]:
@@ -73,7 +74,18 @@ def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     traced = find_numpy_function(title.removeprefix("np."))
     if traced is None:
         raise refusal(f"{title} cannot be traced")
-    return call_traced(traced, title, args, kwargs)
+    names = _names_from_out(function) if len(args) > 1 else {}
+    if len(args) > (first := min(names, default=len(args))):
+        kwargs = {**{names[i]: args[i] for i in range(first, len(args))}, **kwargs}
+    return call_traced(traced, title, args[:first], kwargs)
+
+
+@cache
+def _names_from_out(function: Any) -> dict[int, str]:
+    """By position, `out` and the parameters behind it. Ours take those only as keywords."""
+    code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    return dict(list(enumerate(names))[names.index("out") :]) if "out" in names else {}
 
 
 def numpy_results(name: str, results: Any, arguments: Sequence[Any]) -> Any:

@@ -12,6 +12,7 @@ from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.nodes import DType, Node, NodeKind
 from lanewise.graph.snapshots import snapshot
 from lanewise.runtime.memory.views import Argument, Ramp, SizeWords, Stored, View
+from lanewise.runtime.native.records import WORD
 
 _iota_tables: WeakValueDictionary[tuple[int, DType], Stored] = WeakValueDictionary()
 
@@ -36,6 +37,12 @@ def leaf_views(flow: Dataflow, given: dict[Node, View]) -> dict[Node, View]:
             views[node] = node.attr
         elif node.kind is NodeKind.LITERAL:
             views[node] = _literal_view(node.attr, node.dtype)
+        elif node.kind is NodeKind.LITERALS:
+            views[node] = node.attr.table(node.dtype)
+        elif node.kind is NodeKind.NUMBERS:
+            first = int(node.attr.values.min())
+            view = View(Argument(first), -first * WORD, (), (), node.dtype)
+            views[node] = node.attr.shift(view, WORD)
         elif node.kind is NodeKind.SIZE:
             views[node] = View(SizeWords([node.attr]), 0, (), (), node.dtype)
         elif node.kind is NodeKind.IOTA:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from lanewise.schedule.strides import (
     base_of,
     inverse,
     is_box,
+    is_same_memory,
     moved,
     within,
 )
@@ -52,15 +53,23 @@ def complex_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> La
 
 
 def places_for(
-    fusion: Fusion, wanted: Iterable[tuple[Node, View]], reuse: Reuse
+    fusion: Fusion, outputs: Sequence[View], shared: Mapping[int, Node], reuse: Reuse
 ) -> dict[Node, View]:
-    """The memory in which results, joins, updates and reshapes want to find their inputs."""
+    """The memory in which results, joins, updates and reshapes want to find their inputs.
+
+    `shared` has, by an output's position, the leaf that lies in the same memory.
+    """
     places: dict[Node, View] = {}
+    holders: dict[Node, int | None] = {}  # the shared output in which a place lies
     changing = set(reuse.overwritten)  # the values whose memory is written to again later
 
-    def offer(node: Node, view: View | None) -> None:
-        if view is not None and not node.is_constant:
-            places.setdefault(node, view)
+    def offer(node: Node, view: View | None, holder: int | None = None) -> None:
+        if view is None or node.is_constant or node in places:
+            return
+        if holder is None or reuse.may_replace(
+            shared[holder], node, is_aligned=is_same_memory(view, outputs[holder])
+        ):
+            places[node], holders[node] = view, holder
 
     def embed(part: Node, whole: Node, view: View) -> None:
         """A change in place of either must not reach the other while that is still needed."""
@@ -68,12 +77,12 @@ def places_for(
             whole in changing and reuse.outlives(part, whole)
         ):
             return
-        offer(part, view)
+        offer(part, view, holders.get(whole))
         if whole in changing:
             changing.add(base_of(part))
 
-    for result, destination in wanted:
-        offer(result, destination)
+    for i in sorted(range(len(outputs)), key=shared.__contains__):
+        offer(fusion.flow.results[i], outputs[i], i if i in shared else None)
     default = fusion.default_view
     for node in reversed(fusion.flow.nodes):
         if node.is_constant or 0 in node.shape:
@@ -84,7 +93,7 @@ def places_for(
                 embed(part, node, whole.sliced(node.attr, start, part.shape[node.attr]))
                 start += part.shape[node.attr]
         elif node in reuse.taken_over:
-            offer(reuse.taken_over[node], places.get(node))
+            offer(reuse.taken_over[node], places.get(node), holders.get(node))
         elif isinstance(node.attr, UpdateSlice) and is_box(node.attr.region):
             embed(
                 node.inputs[1],
@@ -95,5 +104,6 @@ def places_for(
             if default[node].buffer is not default[node.inputs[0]].buffer:  # it would take a copy
                 offer(node, default[node])
             if node in places:
-                offer(node.inputs[0], moved(places[node], inverse((Move.of(node),))))
+                back = moved(places[node], inverse((Move.of(node),)))
+                offer(node.inputs[0], back, holders[node])
     return places
