@@ -28,7 +28,7 @@ def traces_of(function, inputs, **options):
     """Checks each call, and gives how often it was traced."""
     fast, counts = lw.jit(function, **options), []
     for x in inputs:
-        ours, theirs, before = x.copy(), x.copy(), counters.traced
+        ours, theirs, before = x.copy("K"), x.copy("K"), counters.traced
         got = fast(ours)
         counts.append(counters.traced - before)
         assert_same(got, function(theirs))
@@ -295,3 +295,11 @@ def test_memory_does_not_grow_with_the_steps():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 10 * x.nbytes
+
+
+@pytest.mark.parametrize("function", [selected, spread, twice, converges, branches])
+def test_new_lengths_beside_new_counts(function):
+    inputs = [draw(seed % 3, (6, 30 + seed)).T for seed in range(40)]
+    inputs += [np.ascontiguousarray(each) for each in inputs]
+    counts = traces_of(function, inputs, dynamic=True, fallback=True)
+    assert sum(counts[20:40]) + sum(counts[60:]) <= 6

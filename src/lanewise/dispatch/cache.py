@@ -35,7 +35,9 @@ class PartialKey:
 class Branching(PartialKey):
     """An entry whose calls find the rest of their key by running: see `pieces`."""
 
-    def followed(self, flat: Any, options: Any) -> CacheEntry | None:
+    sources: Sequence[Any] = ()  # of the symbols for the arguments' sizes
+
+    def followed(self, flat: Any, options: Any, symbols: Sequence[int] = ()) -> CacheEntry | None:
         raise NotImplementedError
 
 
@@ -61,6 +63,19 @@ def find_for(key: Hashable, numbers: Sequence[Any]) -> CacheEntry | PartialKey |
     if type(entry) is PartialKey and entry.fixed:
         return find((key, exact_values(numbers, entry.fixed)))
     return entry
+
+
+def completed_key(
+    key: Hashable, numbers: Sequence[Any], fixed: Sequence[int], lifetimes: Iterable[Lifetime]
+) -> tuple[Hashable, tuple[Any, ...]]:
+    """The key under which `find_for` finds a trace that needs these floats, and their values."""
+    known = find(key)
+    positions = sorted({*fixed, *(known.fixed if type(known) is PartialKey else ())})
+    if not positions:
+        return key, ()
+    keep(key, PartialKey(fixed=tuple(positions)), lifetimes)
+    values = exact_values(numbers, positions)
+    return (key, values), values
 
 
 def keep(key: Hashable, entry: CacheEntry | PartialKey, lifetimes: Iterable[Lifetime]) -> None:

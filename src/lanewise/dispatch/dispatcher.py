@@ -30,7 +30,7 @@ from lanewise.dispatch.varying import (
     variation_under,
 )
 from lanewise.dispatch.writes import OverlapError, ReadOnlyError
-from lanewise.graph.nodes import active_graph, refusal
+from lanewise.graph.nodes import Restart, active_graph, refusal
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.calls import Parameters, called, given_outs, inlined
 from lanewise.ops.constant import Constant
@@ -301,11 +301,15 @@ class Dispatcher:
         entry = _found(key, flat, prepares)
         if isinstance(entry, cache.Branching):
             entry = entry.followed(flat, call.options)
+        sized = None
+        if entry is None and may_bind and where is None:
+            with compile_lock:
+                sized = self._sized_call(call, flat)
+            entry = None if sized is None or self._lifetime else sized.followed()
         if entry is None:
             with compile_lock:  # whoever held it may have compiled this very call
                 entry = _found(key, flat, prepares)
                 entry = None if isinstance(entry, cache.Branching) else entry
-                sized = self._sized_call(call, flat) if may_bind and where is None else None
                 if entry is None and sized is not None:
                     entry = sized.ready()
                 entry = entry or self._compile(call, flat, key, prepares)
@@ -348,7 +352,7 @@ class Dispatcher:
         key = self._key(call, flat, ("sizes", outs), sizeless_tokens(flat))
         lifetimes = self._lifetimes(flat.lifetimes)
         variation = variation_under(key, [*flat.arrays, *(call.outs or ())], lifetimes)
-        tracer = partial(self._trace, call, flat)
+        tracer = partial(self._trace, call, flat, rewind=_with_new_symbols)
         return variation.call(call, flat, self._varying, tracer, lifetimes)
 
     def _compile(
@@ -370,14 +374,9 @@ class Dispatcher:
         if traced.refusals and flat.captures:
             return cache.PartialKey(retrace=_NEEDS_CONTENTS)
         compiled, lifetimes = traced.ending or _compiled(traced, call), flat.lifetimes
-        known = cache.find(key)
-        if traced.trace.fixed or (traced.ending and getattr(known, "fixed", ())):
-            fixed = {*traced.trace.fixed, *(known.fixed if type(known) is cache.PartialKey else ())}
-            cache.keep(
-                key, cache.PartialKey(fixed=tuple(sorted(fixed))), self._lifetimes(lifetimes)
-            )
-            compiled.exact_values = cache.exact_values(flat.numbers, sorted(fixed))
-            key = (key, compiled.exact_values)
+        key, compiled.exact_values = cache.completed_key(
+            key, flat.numbers, traced.trace.fixed, self._lifetimes(lifetimes)
+        )
         if traced.ending:
             traced.ending.keep(key, lifetimes)
             return compiled
@@ -450,8 +449,8 @@ class Dispatcher:
         if layouts is not None:
             arrays, outs = layouts[: len(arrays)], outs and layouts[len(arrays) :]
         if self._lifetime is None:
-            may_cut = layouts is None and _residence(call, flat.arrays) is None
-            cutter = partial(_new_cutter, call.options) if may_cut else None
+            may_cut = _residence(call, flat.arrays) is None
+            cutter = partial(_new_cutter, call.options, flat.arrays, layouts) if may_cut else None
 
             def attempt(promoted: Any) -> TracedCall:
                 means = Means(promoted, self._attempts.falls_back, cutter)
@@ -464,6 +463,11 @@ class Dispatcher:
         if layouts is None and traced.trace.graph.written:
             traced.trace.written.check_apart(traced.arrays)
         return traced
+
+
+def _with_new_symbols() -> bool:
+    """The attempt before may have pinned some, or added its own."""
+    raise Restart
 
 
 def _new_cutter(*arguments: Any) -> Any:

@@ -110,7 +110,7 @@ class SizedCompiled(CacheEntry):
         return list(result) if type(result) is tuple else [result]
 
     def symbols_of(self, arrays: Sequence[Any]) -> list[int]:
-        return _symbols(self.sources, arrays)
+        return symbols_of(self.sources, arrays)
 
     def complete(self, arrays: Sequence[Any]) -> bool:
         """Whether it holds for these arrays. It then has their plans. Needs the compile lock."""
@@ -190,7 +190,7 @@ def _behind(sources: Sequence[Source], arrays: int, others: int) -> list[Source]
     return [s._replace(argument=s.argument + others * (s.argument >= arrays)) for s in sources]
 
 
-def _symbols(sources: Sequence[Source], arrays: Sequence[Any]) -> list[int]:
+def symbols_of(sources: Sequence[Source], arrays: Sequence[Any]) -> list[int]:
     return [
         (arrays[at].strides if is_stride else arrays[at].shape)[axis] // unit
         for at, axis, is_stride, unit in sources
@@ -218,7 +218,7 @@ def _with_numbers(
 ) -> Any:
     """Replaces the call's floats with those that kernels take."""
     try:
-        numbers = program_at(tuple(_symbols(sources, arguments)))(arguments[floats])
+        numbers = program_at(tuple(symbols_of(sources, arguments)))(arguments[floats])
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, Warning):
         return NotImplemented  # the function must meet the error, since it may catch it
     return call(*arguments[: floats.start], *numbers, *arguments[floats.stop :])
@@ -233,7 +233,7 @@ def _with_tables(
 ) -> Any:
     """The tables follow the `count` arrays."""
     try:
-        tables = tables_at(tuple(_symbols(sources, arguments)))
+        tables = tables_at(tuple(symbols_of(sources, arguments)))
     except (ArithmeticError, AttributeError, LookupError, ValueError):
         return NotImplemented  # these are no sizes that the trace holds for
     return call(*arguments[:count], *tables, *arguments[count:])

@@ -113,7 +113,7 @@ def trace(
     try:
         stand_ins = _StandIns(flat, arrays, graph, is_operation)
         if means is not None and means.cutter is not None:
-            given = stand_ins.writable, len(flat.arrays), len(flat.numbers)
+            given = stand_ins.writable, len(flat.numbers)
             state.evaluator = partial(_cutter, cutters, means.cutter, graph, *given)
             state.falls_back = means.falls_back
         with graph, stand_ins.session or nullcontext(), _intercepting(state, means):

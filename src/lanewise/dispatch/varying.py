@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lanewise.base import verbose
@@ -12,10 +13,11 @@ from lanewise.base.errors import TraceError
 from lanewise.base.frozen import NamedTuple, dataclass
 from lanewise.dispatch import cache
 from lanewise.dispatch.calls import Call
-from lanewise.dispatch.compiled import settings_of
+from lanewise.dispatch.compiled import CacheEntry, settings_of
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.tracing import TracedCall
+from lanewise.graph.nodes import Restart
 from lanewise.graph.numbers import computed_number
 from lanewise.graph.snapshots import Lifetime
 from lanewise.runtime.memory.layouts import Layout
@@ -193,12 +195,21 @@ class SizedCall:
             == cache.exact_values(self.flat.numbers, [at for at, _ in each.exact_values])
         ]
 
-    def ready(self) -> SizedCompiled | None:
+    def followed(self) -> CacheEntry | cache.PartialKey | None:
+        """For a function that runs in pieces. This alone needs no lock."""
+        found = cache.find_for((self.keys[0], "pieces"), self.flat.numbers)
+        if not isinstance(found, cache.Branching):
+            return found
+        from lanewise.dispatch.sized import symbols_of
+
+        return found.followed(self.flat, self.call.options, symbols_of(found.sources, self.arrays))
+
+    def ready(self) -> CacheEntry | None:
         """A trace that holds for the call, with plans for its sizes. Where there is none, a trace
         with plain sizes gives the result, or the error in the user's own terms."""
         try:
             found = next((each for each in self.traces() if each.complete(self.arrays)), None)
-            if found is not None or (found := self.traced()) is None:
+            if found is not None or (found := self.traced()) is None or found.is_piecewise:
                 return found
             if found.complete(self.arrays):
                 return found
@@ -220,15 +231,23 @@ class SizedCall:
         key = next((key for key in self.keys if cache.find(key) is None), None)
         if key is None:
             return None
-        symbols = self.symbols = Symbols(is_public=self.is_public)
-        layouts = list(map(symbols.layout, itertools.count(), self.arrays, self.names))
-        symbols.algebra.on_floats = computed_number if self.is_public else None
-        try:
-            traced = self.tracer(layouts)
-        finally:
-            symbols.algebra.on_floats = None
+        traced = None
+        while traced is None:
+            symbols = self.symbols = Symbols(is_public=self.is_public)
+            layouts = list(map(symbols.layout, itertools.count(), self.arrays, self.names))
+            symbols.algebra.on_floats = computed_number if self.is_public else None
+            try:
+                with suppress(Restart):
+                    traced = self.tracer(layouts)
+            finally:
+                symbols.algebra.on_floats = None
         if traced.refusals:
             raise TraceError("the function caught an error of the trace")
+        if traced.ending:
+            numbers, fixed = self.flat.numbers, traced.trace.fixed
+            whole, _ = cache.completed_key((self.keys[0], "pieces"), numbers, fixed, self.lifetimes)
+            traced.ending.keep(whole, self.lifetimes, symbols.sources)
+            return traced.ending  # type: ignore[no-any-return]
         outs = None if self.call.outs is None else layouts[len(self.flat.arrays) :]
         made = SizedCompiled(traced, self.call.options, symbols, outs)
         made.exact_values = cache.exact_values(self.flat.numbers, traced.trace.fixed)

@@ -134,7 +134,7 @@ class TraceState:
         self.lent: list[tuple[Any, Any]] = []  # see `Tensor.lent`
         self.has_selections = False  # see ops/masks.py
         self.evaluator: Callable[[], Any] | None = None  # see ops/values.py
-        self.falls_back = False
+        self.falls_back = self.is_cut = False
         self.made_arrays: Any = None  # see dispatch/freshness/interception.py
         self.has_promoted = False
         self.objection = ""  # why the function must be traced again, on the objects themselves

@@ -22,7 +22,7 @@ def host_table(make: Callable[..., Array], *arguments: Any, length: int) -> Any:
     If they hold run-time sizes it is a Tensor, and Python makes it for each call's sizes. The trace
     then holds wherever the other axes keep their lengths.
     """
-    if is_plain(arguments) or current_graph().state.evaluator is not None:  # pieces take no tables
+    if is_plain(arguments) or current_graph().state.is_cut:  # pieces take no tables
         return make(*plain(arguments))
     table = HostTable(lru_cache(_RECENT)(make), arguments)
     example = table.array(replaced_sizes(arguments, present))

@@ -16,7 +16,7 @@ import numpy as np
 
 from lanewise.base.algebra import Algebra
 from lanewise.base.errors import UnsupportedError
-from lanewise.base.sizes import present
+from lanewise.base.sizes import Size, present
 from lanewise.dispatch.borrowing import settle
 from lanewise.dispatch.pieces.expressions import expression_of, value_at
 from lanewise.dispatch.pieces.paths import Ending, Path
@@ -54,7 +54,7 @@ from lanewise.ops.likeness import has_c_order, has_no_gaps
 from lanewise.ops.pytrees import TreeDef, flatten
 from lanewise.ops.tensor import Tensor
 from lanewise.ops.values import node_of
-from lanewise.runtime.memory.layouts import Writes
+from lanewise.runtime.memory.layouts import Layout, Writes
 from lanewise.runtime.memory.views import Array
 from lanewise.targets.options import Options
 
@@ -71,12 +71,24 @@ class Cutter:
     """The `Evaluator` of one trace."""
 
     def __init__(
-        self, options: Options, graph: Graph, writable: Sequence[Writable], given: int, floats: int
+        self,
+        options: Options,
+        arrays: Sequence[Any],
+        layouts: Sequence[Layout] | None,
+        graph: Graph,
+        writable: Sequence[Writable],
+        floats: int,
     ) -> None:
-        """The call reaches so many `given` arrays and `floats`."""
+        """The call reaches the `arrays`, and so many `floats`. The trace has `layouts` in their
+        place if their sizes are run-time values."""
         self._graph, self._state, self._options = graph, graph.state, options
-        self._writable, self._given, self._floats = writable, given, floats
-        self._values = Values(graph.state.arrays, graph.state.numbers, [])
+        self._arrays, self._given = arrays, (given := len(arrays))
+        self._writable, self._floats = writable, floats
+        sizes = [n for each in layouts or () for n in each.shape if type(n) is Size]
+        self._algebra = sizes[0].algebra if sizes else Algebra(is_public=True)
+        self._algebra.on_floats = computed_number
+        symbols = list(self._algebra.point.values)
+        self._values = Values(graph.state.arrays, graph.state.numbers, symbols)
         self._known: dict[Node, int] = {}  # the positions of their arrays
         self._held: set[int] = set()  # the positions of the arrays that are not dropped yet
         self._seen = given  # how many arrays `_held` knows of
@@ -85,8 +97,6 @@ class Cutter:
         self._fixed = 0  # how many constants Python has asked for
         self._writes = Writes()
         self._sizes: dict[Node, int] = {}
-        self._algebra = Algebra(is_public=True)
-        self._algebra.on_floats = computed_number
         self.path: Path = []
         self.work = self.operations = 0
         self.escape = ""  # why later calls cannot follow the path
@@ -195,7 +205,9 @@ class Cutter:
 
     def _is_fixed(self, node: Node) -> bool:
         """Each such value is computed from the start, so only the first few are."""
-        return node.is_constant and not self._algebra.symbols and self._fixed < _MOST_FIXED
+        if not node.is_constant or self._fixed >= _MOST_FIXED:
+            return False
+        return not (self._algebra.symbols and Excerpt([node], (), {}, ()).symbols)
 
     def _escaped(self, reason: str) -> None:
         self.escape = self.escape or reason
@@ -250,7 +262,12 @@ class Cutter:
         self, needed: Sequence[Node], action: Callable[[Sequence[int]], Any], title: str
     ) -> Hashable:
         self._check_worth()
-        self._state.check_growth = None  # the limit on operations holds for each piece
+        if not self._state.is_cut:
+            if self._state.tables:
+                raise refusal("a table for run-time sizes cannot be traced in a piece")
+            self._values.arrays[: len(self._arrays)] = self._arrays
+            self._state.is_cut = True
+            self._state.check_growth = None  # the limit on operations holds for each piece
         launch, first = None, len(self._values.arrays)
         wanted = [node for node in needed if self._position(node) is None]
         if wanted or self._checks < len(self._graph.checks):

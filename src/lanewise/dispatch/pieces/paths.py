@@ -56,7 +56,9 @@ class Ending(CacheEntry):
                 out[...] = result
         return results
 
-    def keep(self, key: Hashable, lifetimes: Iterable[Lifetime]) -> None:
+    def keep(
+        self, key: Hashable, lifetimes: Iterable[Lifetime], sources: Sequence[Any] = ()
+    ) -> None:
         """Adds the path of a call that was traced. The caller holds the compile lock."""
         found = cache.find(key)
         paths = found if type(found) is Paths else Paths()
@@ -64,6 +66,7 @@ class Ending(CacheEntry):
             reason = self.escape or "they keep leading it other ways"
             cache.keep(key, cache.PartialKey(retrace=f"{NEEDS_VALUES}: {reason}"), lifetimes)
         else:
+            paths.sources = sources
             paths.add(self.path, self.values.symbols)
             cache.keep(key, paths, lifetimes)
 
@@ -79,9 +82,11 @@ class Paths(cache.Branching):
         self._first: list[_Branch] = []
         self._hits = self._misses = 0
 
-    def followed(self, flat: FlatArguments, options: Options) -> Ending | None:
+    def followed(
+        self, flat: FlatArguments, options: Options, symbols: Sequence[int] = ()
+    ) -> Ending | None:
         """Runs all but the last piece. Gives None if the call goes a new way."""
-        values, branches = Values(list(flat.arrays), list(flat.numbers), []), self._first
+        values, branches = Values(list(flat.arrays), list(flat.numbers), list(symbols)), self._first
         steps = []
         try:
             while (branch := _fitting(branches, values.symbols)) is not None:

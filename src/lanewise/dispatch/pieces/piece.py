@@ -64,6 +64,8 @@ class Excerpt:
                 parameters.append(new[node])
             else:
                 new[node] = _changed(node, new, self._expression, Size)
+        for position, result in zip(written[::-1], results[::-1], strict=False):
+            shapes[position] = new[result].shape
         self.inputs = list(inputs)
         self.has_all_inputs = all(arrays[position] is not None for position in inputs)
         layouts = [_layout(arrays[at], shapes.get(at)) for at in inputs if arrays[at] is not None]
@@ -134,8 +136,16 @@ class Piece(cache.PartialKey):
         return found if type(found) is Piece else Piece(graph, options, lifetimes)
 
     def run(self, arrays: list[Any], floats: list[float], symbols: list[int]) -> list[Any]:
+        given = arrays[: len(self.graph.written)]
         for i in self._reordered:
             arrays[i] = np.ascontiguousarray(arrays[i])
+        results = self._results(arrays, floats, symbols)
+        for array, copy in zip(given, arrays, strict=False):
+            if copy is not array:
+                array[...] = copy
+        return results
+
+    def _results(self, arrays: list[Any], floats: list[float], symbols: list[int]) -> list[Any]:
         if symbols and can_bind(self._options):
             # The binder reads symbols from shapes, so each comes as an array without memory.
             carriers = [np.ndarray((n,), bool, b"\0", 0, (0,)) for n in symbols]
