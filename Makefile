@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-gpu lint prove wheel tools arm-tools x86-tools gpu-tools
+.PHONY: run test test-gpu test-windows lint prove wheel
+.PHONY: tools arm-tools x86-tools gpu-tools windows-tools
 
 run: $(VENV)/.installed
 	$(BIN)/lanewise demo
@@ -14,6 +15,11 @@ test: $(VENV)/.installed-test
 test-gpu: $(VENV)/.installed-test
 	$(BIN)/pytest -q tests/gpu
 	$(BIN)/python benchmarks/gpu.py
+
+# Under Wine: the core tests, the runtime's tests, the command's tests of ONNX models, and the demo.
+test-windows: $(VENV)/.installed-test windows-tools
+	LANEWISE_REQUIRE_TOOLS=1 $(BIN)/pytest -q -n auto --maxschedchunk 1 \
+		tests/emulated/test_windows_python.py
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check
@@ -29,7 +35,7 @@ wheel: $(VENV)/.installed
 	$(BIN)/pip wheel -q --no-deps -w dist .
 
 # What the tests of other machines need. Without it they are skipped, with the reason.
-tools: arm-tools x86-tools gpu-tools
+tools: arm-tools x86-tools gpu-tools windows-tools
 
 arm-tools: $(VENV)/.installed
 	scripts/install_arm_tools.sh $(BIN)/python
@@ -40,13 +46,16 @@ x86-tools:
 gpu-tools:
 	scripts/install_gpu_tools.sh
 
+windows-tools: $(VENV)/.installed
+	scripts/install_windows_tools.sh $(BIN)/python
+
 $(VENV)/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
 	touch $@
 
 $(VENV)/.installed-test: $(VENV)/.installed
-	$(BIN)/pip install -q -e ".[test,lint,prove,onnx,opencl,cuda]"
+	$(BIN)/pip install -q -e ".[dev]"
 	touch $@
 
 $(VENV)/.installed-prove: $(VENV)/.installed

@@ -13,9 +13,11 @@ fi
 [ -e "$root/.complete" ] && exit 0
 
 rm -rf "$root"
-# The version that Debian has too, so that this machine can write the bytecode.
+# Later versions ask WMI for the platform, which crashes Wine 8.
 micromamba create -y -q -p "$root/python" --platform win-64 --override-channels -c conda-forge \
     python=3.11 >/dev/null
-"$python" -m pip install -q --no-compile --target "$root/python/Lib/site-packages" \
-    --python-version 3.11 --only-binary=:all: --platform win_amd64 \
+"$python" -m pip install -q --no-compile --no-warn-conflicts --only-binary=:all: \
+    --target "$root/python/Lib/site-packages" --python-version 3.11 --platform win_amd64 \
     "llvmlite>=0.50,<0.51" numpy ml_dtypes pytest pytest-timeout colorama mpmath onnx
+scripts/wine_python.sh -c 'import numpy'  # the first run makes Wine's drive C:
+touch "$root/.complete"

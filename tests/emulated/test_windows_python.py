@@ -26,20 +26,18 @@ def windows_python(*arguments):
     if not (PROJECT / ".tools/windows/.complete").exists() or not Path("/usr/lib/wine").exists():
         missing("Wine with a Python for Windows")
     environment = {k: v for k, v in os.environ.items() if not re.match("LANEWISE|PYTEST", k)}
-    # Files, since Wine's own processes would keep a pipe open.
-    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryDirectory() as cache:
         done = subprocess.run(
             [PROJECT / "scripts/wine_python.sh", *arguments],
             cwd=PROJECT,
             env=environment | {"LANEWISE_CACHE_DIR": f"Z:{cache}", "OPENBLAS_NUM_THREADS": "1"},
             stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
+            stdout=subprocess.PIPE,
+            text=True,
+            errors="replace",
         )
-        output.seek(0)
-        printed = output.read().decode(errors="replace")
-    assert done.returncode == 0, printed[-8000:]
-    return printed
+    assert done.returncode == 0, done.stdout[-8000:]
+    return done.stdout
 
 
 def passed(*arguments):
