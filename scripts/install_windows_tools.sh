@@ -18,6 +18,6 @@ micromamba create -y -q -p "$root/python" --platform win-64 --override-channels 
     python=3.11 >/dev/null
 "$python" -m pip install -q --no-compile --no-warn-conflicts --only-binary=:all: \
     --target "$root/python/Lib/site-packages" --python-version 3.11 --platform win_amd64 \
-    "llvmlite>=0.50,<0.51" numpy ml_dtypes pytest pytest-timeout colorama mpmath onnx
+    "llvmlite>=0.50,<0.51" numpy ml_dtypes pytest pytest-timeout colorama mpmath onnx onnxruntime
 scripts/wine_python.sh -c 'import numpy'  # the first run makes Wine's drive C:
 touch "$root/.complete"

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import tools
+from support.systems import WINDOWS
 
 SKIP, FAIL = pytest.skip.Exception, pytest.fail.Exception
 
@@ -15,6 +16,8 @@ SKIP, FAIL = pytest.skip.Exception, pytest.fail.Exception
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """Makes a fake program. The PATH has only the folders `first` and `second`."""
+    if WINDOWS:
+        pytest.skip("the fake programs are shell scripts")
     monkeypatch.setenv("PATH", f"{tmp_path / 'first'}{os.pathsep}{tmp_path / 'second'}")
     monkeypatch.delenv("LANEWISE_REQUIRE_TOOLS", raising=False)
 

@@ -13,6 +13,7 @@ from lanewise.runtime.cache import machine_code
 from lanewise.targets.table import target_named
 from lanewise.targets.target import host_arch
 from support.far_branch import FarBranch
+from support.systems import linux_only
 from support.tools import missing, program
 
 PROJECT = Path(__file__).resolve().parents[2]
@@ -20,7 +21,7 @@ ARM_ROOT = PROJECT / ".tools" / "arm"
 SVE = "max,pauth=off,sve-default-vector-length="
 EXTRAS = "+dotprod+i8mm+bf16"
 
-pytestmark = pytest.mark.timeout(3000)
+pytestmark = [linux_only, pytest.mark.timeout(3000)]
 
 
 def arm_python(cpu):
@@ -63,7 +64,7 @@ def test_the_core_passes(python, cpu, target):
     files = [
         str(path.relative_to(PROJECT))
         for path in sorted((PROJECT / "tests").rglob("test_*.py"))
-        if re.search(r"mark\.core\b", path.read_text())
+        if re.search(r"mark\.core\b", path.read_text(encoding="utf-8"))
     ]
     options = ["-q", "-m", "core", "-p", "pytest_timeout", "-p", "no:cacheprovider"]
     output = run(

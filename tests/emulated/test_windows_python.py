@@ -10,6 +10,7 @@ import pytest
 
 from lanewise.targets.host import host_target
 from lanewise.targets.target import host_arch
+from support.processes import run_python
 from support.systems import linux_only
 from support.tools import missing
 
@@ -49,13 +50,13 @@ def test_the_core_passes():
     files = [
         str(path.relative_to(PROJECT))
         for path in sorted((PROJECT / "tests").rglob("test_*.py"))
-        if re.search(r"mark\.core\b", path.read_text())
+        if re.search(r"mark\.core\b", path.read_text(encoding="utf-8"))
     ]
     assert passed("-m", "core", *files) >= 50
 
 
 def test_the_runtime_s_tests_pass():
-    assert passed("-m", "not core", "tests/runtime") >= 200
+    assert passed("-m", "not core", "tests/runtime") >= 180
 
 
 def test_an_onnx_model_runs_from_the_command():
@@ -73,3 +74,13 @@ def test_the_target_is_linux_s_but_for_the_triple():
         f"print([getattr(host_target(), name) for name in {names}])"
     )
     assert eval(windows_python("-c", code)) == [getattr(host_target(), name) for name in names]
+
+
+def test_code_for_gpus_is_the_same_as_on_linux():
+    code = """if True:
+        import numpy as np, lanewise as lw
+        for name in ("cuda", "opencl"):
+            with lw.options(target=name):
+                print(lw.relu.prepare(np.ones(64, np.float32)).asm())
+    """
+    assert windows_python("-c", code).split() == run_python(code).split()

@@ -12,8 +12,10 @@ import pytest
 
 import lanewise as lw
 from support import tools
+from support.systems import linux_only
 
 
+@linux_only
 def test_the_driver_is_called_as_its_interface_says(tmp_path):
     if importlib.util.find_spec("cuda") is None:
         tools.missing("cuda-bindings")

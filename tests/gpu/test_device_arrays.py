@@ -10,6 +10,7 @@ import lanewise as lw
 from lanewise.runtime.gpu import launches
 from support.arrays import random_array
 from support.gpu_checks import BF16, assert_close, f64
+from support.systems import needs_fork
 
 
 class PyOpenCl:
@@ -215,6 +216,7 @@ def test_more_than_two_to_the_32_elements(cuda):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@needs_fork
 def test_a_forked_child_gets_an_error(opencl):
     x = np.ones(4, np.float32)
     lw.relu(x)

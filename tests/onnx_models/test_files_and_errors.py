@@ -7,6 +7,7 @@ import pytest
 
 import lanewise as lw
 from support.onnx_models import assert_close, build, floats, load, reference
+from support.systems import needs_links
 
 INPUTS = {"x": floats(2, 40), "z": floats(2, 30)}
 
@@ -35,6 +36,7 @@ def test_weights_in_the_file_and_beside_it(tmp_path):
         assert_close(lw.onnx.load(path).run(INPUTS), reference(layer(), INPUTS))
 
 
+@needs_links
 def test_a_download_cache_of_links(tmp_path):
     save_with_external_data(tmp_path / "blobs")
     (tmp_path / "snapshot").mkdir()
@@ -67,6 +69,7 @@ def test_external_data_missing_or_short(tmp_path):
 
 
 @pytest.mark.parametrize("location", ["../other/weights.bin", "{other}/weights.bin", "link.bin"])
+@needs_links
 def test_external_data_outside_the_folder(tmp_path, location):
     other = save_with_external_data(tmp_path / "other").parent
     path = save_with_external_data(tmp_path / "model", location.format(other=other))
@@ -241,6 +244,7 @@ def hub_snapshot(cache, model_blobs, data_blobs, location="weights.bin"):
         ("blobs/ab", "models--a--b/blobs"),
     ],
 )
+@needs_links
 def test_links_into_two_folders_of_blobs(tmp_path, blobs):
     results = lw.onnx.load(hub_snapshot(tmp_path, *blobs)).run(INPUTS)
     assert_close(results, reference(layer(), INPUTS))
@@ -250,6 +254,7 @@ def test_links_into_two_folders_of_blobs(tmp_path, blobs):
     ("data", "location"),
     [("blobs/ab", "../../../../blobs/ab/weights.bin"), ("../private", "weights.bin")],
 )
+@needs_links
 def test_what_leaves_a_cache(tmp_path, data, location):
     with pytest.raises(lw.onnx.ModelError, match="outside the model's folder"):
         lw.onnx.load(hub_snapshot(tmp_path / "hub", "blobs/ab", data, location))

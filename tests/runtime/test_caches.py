@@ -138,6 +138,13 @@ def test_keys_tell_specs_and_targets_apart():
     assert len(keys) == len(specs) * len(targets)
 
 
+def test_equal_integer_types_have_one_key():
+    """Of C's int, long and long long, two are equal, and pickling does not keep them apart."""
+    keys = {fingerprint.key_of(np.dtype(code)) for code in "ilqILQ"}
+    assert keys == {fingerprint.key_of(np.dtype(code)) for code in ("i4", "i8", "u4", "u8")}
+    assert len(keys) == 4
+
+
 def test_a_disk_that_cannot_be_written_costs_only_speed(folder, monkeypatch):
     folder.write_text("a file where the folder should be")
     assert [run_anew(), run_anew()] == [(1, 0), (1, 0)]

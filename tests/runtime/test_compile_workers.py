@@ -1,5 +1,6 @@
 """Compiling many kernels with the help of worker processes."""
 
+import platform
 import shutil
 import subprocess
 import sys
@@ -55,6 +56,7 @@ def started(monkeypatch, specs):
             processes.append(self)
 
     library()
+    platform.uname()  # np.testing asks for it, and on Windows the first time starts a process
     monkeypatch.setenv("LANEWISE_CACHE_DIR", "off")
     monkeypatch.setattr(subprocess, "Popen", Recorded)
     monkeypatch.setattr(system, "allowed_cpus", lambda: set(range(4)))

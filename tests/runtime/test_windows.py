@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+from lanewise.cli.main import main
 from lanewise.codegen import machine
 from lanewise.ir import statements as st
 from lanewise.ir.builder import Builder
@@ -231,6 +232,15 @@ def test_a_refused_thread_is_a_warning():
             print(tally(tally_executable(100, 3), 100)[1].sum(), caught[0].message)
     """
     assert run_python(code).startswith("100 only 1 of 3 threads could be started: ")
+
+
+def test_the_command_does_not_take_the_system_s_errors_for_a_closed_pipe(monkeypatch, capsys):
+    def refuse():
+        raise ctypes.WinError(1455, "The paging file is too small")
+
+    monkeypatch.setattr(disk_cache, "clear", refuse)
+    assert main(["cache", "clear"]) == 1
+    assert "paging file" in capsys.readouterr().err
 
 
 def test_a_new_process_reads_its_affinity():

@@ -13,10 +13,12 @@ from lanewise.codegen.cpu import feature_string
 from lanewise.targets.target import Target
 
 
-def target_machine(triple: str, **settings: str | int) -> Any:
+def target_machine(triple: str, codemodel: str = "default", **settings: str | int) -> Any:
+    """With llvmlite's default code model, the triple would get "-elf" on Windows."""
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    return binding.Target.from_triple(triple).create_target_machine(opt=1, **settings)
+    target = binding.Target.from_triple(triple)
+    return target.create_target_machine(opt=1, codemodel=codemodel, **settings)
 
 
 @cache

@@ -40,7 +40,8 @@ def _main(packages: str, triple: str, method: str) -> None:
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    machine = binding.Target.from_triple(triple).create_target_machine(opt=0)
+    # With llvmlite's default code model, the triple would get "-elf" on Windows.
+    machine = binding.Target.from_triple(triple).create_target_machine(opt=0, codemodel="default")
     module = binding.parse_assembly(sys.stdin.buffer.read().decode())
     module.verify()
     module.data_layout = str(machine.target_data)

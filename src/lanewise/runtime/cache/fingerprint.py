@@ -66,7 +66,8 @@ def _describe(value: Any) -> str:
     if kind is frozenset:
         return f"{{{','.join(sorted(map(_describe, value)))}}}"
     if isinstance(value, np.dtype):
-        return f"dtype({value.str},{value.type.__name__})"
+        # One integer type may have two names, as C's int and long do on Windows.
+        return f"dtype({value.str},{'' if value.kind in 'iu' else value.type.__name__})"
     if isinstance(value, np.generic):
         return f"{_describe(value.dtype)}({value.tobytes().hex()})"
     if kind is Type:

@@ -127,10 +127,13 @@ class Windows(System):
         """Windows has no signal for them."""
 
     def is_closed_pipe(self, error: BaseException) -> bool:
-        """The C library reports a write to one as an invalid argument."""
-        is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL
-        is_of_stream = is_invalid and not getattr(error, "filename", None)
-        return is_of_stream or super().is_closed_pipe(error)
+        """The C library reports a write to one as an invalid argument.
+
+        So does Python most errors of the Windows API, but those also have a `winerror`.
+        """
+        if isinstance(error, OSError) and error.errno == errno.EINVAL:
+            return not error.filename and not error.winerror
+        return super().is_closed_pipe(error)
 
     def cache_home(self) -> str:
         base = os.environ.get("LOCALAPPDATA", "")
