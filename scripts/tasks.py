@@ -1,10 +1,11 @@
-"""`make run` and `make test` for a system without make. Both set up .venv first.
+"""`make run` and `make test` for a system without make. Both set up .venv-tasks first.
 
 python scripts/tasks.py run
 python scripts/tasks.py test [pytest's arguments]
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import sysconfig
@@ -12,9 +13,9 @@ import venv
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parents[1]
-VENV = PROJECT / ".venv"
+VENV = PROJECT / ".venv-tasks"
 PYTHON = Path(sysconfig.get_path("scripts", "venv", {"base": str(VENV)})) / "python"
-# Of each task: the Makefile's stamp, what pip installs, and the module to run.
+# Of each task: the file that marks its installation, what pip installs, and the module to run.
 TASKS = {
     "run": (".installed", ".", ["lanewise", "demo"]),
     "test": (".installed-test", ".[dev]", ["pytest", "-q", "-n", "auto", "--maxschedchunk", "1"]),
@@ -22,7 +23,9 @@ TASKS = {
 
 
 def run_module(*words: str) -> None:
-    if status := subprocess.call([PYTHON, "-m", *words], cwd=PROJECT):
+    # Not an editable install: on Windows, Python 3.11 misreads its path if that has accents.
+    environment = os.environ | {"PYTHONPATH": str(PROJECT / "src")}
+    if status := subprocess.call([PYTHON, "-m", *words], cwd=PROJECT, env=environment):
         sys.exit(status)
 
 
@@ -31,7 +34,7 @@ def install(stamp: Path, requirement: str) -> None:
         return
     if not any(PYTHON.parent.glob("pip*")):
         venv.main([str(VENV)])
-    run_module("pip", "install", "-q", "-e", requirement)
+    run_module("pip", "install", "-q", requirement)
     stamp.touch()
 
 
