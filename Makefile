@@ -25,6 +25,7 @@ lint: $(VENV)/.installed-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 src/lanewise/runtime/system/windows.py
 	$(BIN)/lint-imports
 
 # Proves the integer rules with an SMT solver: see docs/compiler.md.
