@@ -24,7 +24,7 @@ from lanewise.dispatch.outputs import check_outs, flatten_results
 from lanewise.dispatch.writes import Writable, Written, in_byte_order
 from lanewise.graph.dataflow import CallGraph, Dataflow, live_nodes
 from lanewise.graph.nodes import Graph, HostTable, Node, NodeKind, TraceState
-from lanewise.graph.numbers import TracedFloat
+from lanewise.graph.numbers import traced_number
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.likeness import has_c_order, has_no_gaps, library_of
 from lanewise.ops.operands import array_node
@@ -160,7 +160,7 @@ class _StandIns:
         self._arrays: Iterator[Any] = iter(arrays)
         self._has_sizes = arrays is not flat.arrays
         self._numbers = iter(
-            [TracedFloat(state, position) for position in range(len(flat.numbers))]
+            [traced_number(state, position) for position in range(len(flat.numbers))]
         )
         self._rebuilt: dict[int, Any] = {}
 

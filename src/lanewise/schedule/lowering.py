@@ -19,7 +19,7 @@ from lanewise.schedule.copies import add_join, add_update
 from lanewise.schedule.formulas import group_formula, reduction_formula, roundings_of
 from lanewise.schedule.fusion import Fusion, Group
 from lanewise.schedule.leaves import leaf_views
-from lanewise.schedule.placement import places_for, result_layout
+from lanewise.schedule.placement import complex_layout, places_for, result_layout
 from lanewise.schedule.requests import Requests
 from lanewise.schedule.reuse import Reuse
 from lanewise.schedule.stages import LoweredCall
@@ -42,17 +42,20 @@ def lower(
     requests, count = Requests(settings), len(call.flow.results) - len(call.written)
     results = call.flow.results[:count]
     if outs is None:
-        outs = [result_layout(result, fusion, call.arrays) for result in results]
+        outs = [
+            (complex_layout if i in call.paired else result_layout)(result, fusion, call.arrays)
+            for i, result in enumerate(results)
+        ]
     first = len(call.arrays) + len(call.flow.parameters)
     destinations = [
-        View(Argument(first + i), 0, out.shape, out.strides, result.dtype)
+        View(Argument(first + i), 0, *out.in_parts()[:2], result.dtype)
         for i, (result, out) in enumerate(zip(results, outs, strict=True))
     ]
     places = destinations
     if buffered:
         places = [View.temporary(view.shape, view.dtype) for view in destinations]
     written = [
-        View(Argument(i), 0, call.arrays[i].shape, call.arrays[i].strides, new.dtype)
+        View(Argument(i), 0, *call.arrays[i].in_parts()[:2], new.dtype)
         for i, new in zip(call.written, call.flow.results[count:], strict=True)
     ]
     old = {node.attr: node for node in fusion.leaves if node.kind is NodeKind.ARRAY}
