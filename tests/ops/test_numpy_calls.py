@@ -211,17 +211,12 @@ def branches(x):
     ("function", "cause"),
     [
         (branches, r"Python `if`(.|\n)*np\.where(.|\n)*if x\.sum\(\) > 0"),
-        (lambda x: np.sort(x), r"np\.sort cannot be traced\n.*np\.sort\(x\)"),
+        (lambda x: np.add(x, x, order="F"), r"np\.add with order= cannot"),
+        (lambda x: np.pad(x, 1, stat_length=1), r"np\.pad cannot be traced with these arguments"),
         (lambda x: np.linalg.inv(x), r"np\.linalg\.inv cannot"),
-        (lambda x: np.gcd(x, x), r"np\.gcd cannot"),
-        (lambda x: np.maximum.accumulate(x), r"np\.maximum\.accumulate cannot"),
-        (lambda x: x.argsort(), "'argsort' cannot"),
-        (lambda x: np.sum(x, where=x > 0), r"np\.sum cannot be traced with these arguments"),
-        (lambda x: np.einsum("bii->bi", x[..., :3] * 2).__iadd__(1), "in place of this view"),
-        (lambda x: np.where(x > 0), r"np\.where cannot"),
-        (lambda x: x[x > 0], "mask"),
+        (lambda x: np.divide.accumulate(x), r"np\.divide\.accumulate cannot"),
+        (lambda x: x.tobytes(), "'tobytes' cannot"),
         (lambda x: math.exp(x[0, 0, 0]), "`math`"),
-        (lambda x: np.asarray(x), r"np\.asarray"),
         (lambda x: max(x, 0), r"np\.maximum"),
     ],
 )
@@ -286,13 +281,15 @@ def test_long_chains_of_views_need_no_recursion():
     check(long, X)
 
 
-def test_too_many_operations_are_refused_before_any_compile():
+def test_too_many_operations_are_refused_before_any_compile(monkeypatch):
+    monkeypatch.setattr("lanewise.graph.nodes.MOST_TRACED", 50_000)
+
     def endless(x):
         while True:
             x = x + 1
 
     before = lw.stats().compiled
-    with pytest.raises(lw.UnsupportedError, match="more than 20,000 operations"):
+    with pytest.raises(lw.UnsupportedError, match="more than 50,000 operations"):
         lw.jit(endless)(X)
     assert lw.stats().compiled == before
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import linecache
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from enum import Enum
 from operator import attrgetter
@@ -19,7 +20,8 @@ from lanewise.graph.operation import ArrayType
 from lanewise.runtime.memory.views import Shape
 
 DType: TypeAlias = np.dtype[Any]
-MOST_NODES = 20_000
+MOST_NODES = 20_000  # that compute something, once loops are rolled
+MOST_TRACED = 1_000_000  # before that, and of any kind; each takes some 300 bytes
 # The type of an operation's node if it has several results. Only RESULT nodes read it.
 SEVERAL = np.dtype(object)
 
@@ -32,6 +34,8 @@ class NodeKind(Enum):
     CONSTANT = "constant"  # a View of Stored memory
     LITERAL = "literal"  # the bytes of a scalar
     SIZE = "size"  # the Size whose value it is, as an int64
+    LITERALS = "literals"  # a PerRound of the bytes of scalars
+    NUMBERS = "numbers"  # a PerRound of positions among the arguments of the call
     IOTA = "iota"  # nothing: it is the vector 0, 1, 2, ...
     PARAMETER = "parameter"  # its position among the parameters of a loop's body or of a branch
     ELEMENTWISE = "elementwise"  # the function's name, as in a Term
@@ -41,12 +45,15 @@ class NodeKind(Enum):
     TRANSPOSE = "transpose"  # the axes
     SLICE = "slice"  # (start, step) for each axis
     BROADCAST = "broadcast"
+    RESTRIDE = "restride"  # for each axis, the input's axes that a step along it advances
     CONCATENATE = "concatenate"  # the axis
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and nodes are hashed often
 
 
-VIEWS = frozenset({NodeKind.RESHAPE, NodeKind.TRANSPOSE, NodeKind.SLICE, NodeKind.BROADCAST})
+VIEWS = frozenset(
+    {NodeKind.RESHAPE, NodeKind.TRANSPOSE, NodeKind.SLICE, NodeKind.BROADCAST, NodeKind.RESTRIDE}
+)
 _FIXED = frozenset({NodeKind.CONSTANT, NodeKind.LITERAL, NodeKind.SIZE, NodeKind.IOTA})
 _is_constant = attrgetter("is_constant")
 
@@ -89,6 +96,10 @@ class HostTable(NamedTuple):
         return np.ascontiguousarray(self.make(*arguments))
 
 
+class Restart(BaseException):
+    """Ends a trace that must start again. The function cannot catch it as an error."""
+
+
 class TraceState:
     """What one trace learns about its call, apart from nodes. Its sub-graphs share this."""
 
@@ -106,6 +117,7 @@ class TraceState:
         ] = {}  # see `expect_release` in ops/ufuncs.py
         self.numbers: list[Any] = []  # run-time floats, and what was computed from them
         self.number_steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
+        self.computed_numbers: dict[object, Any] = {}  # by function and operands
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
         self.size_numbers: set[int] = set()  # those computed from sizes, and from no call's floats
         # For ops/varying.py: the ints that a jit function is passed, whether it can come by
@@ -118,11 +130,22 @@ class TraceState:
         self.tests_identity = False  # whether the function may ask if two values are one object
         self.has_subclasses = False  # whether it has met an array of a subclass of NumPy's
         self.refusals = 0  # how many calls could not be traced, even if the error was caught
+        self.tensors: dict[int, Any] = {}  # weak references to the traced values, by their id
+        self.lent: list[tuple[Any, Any]] = []  # see `Tensor.lent`
+        self.has_selections = False  # see ops/masks.py
+        self.evaluator: Callable[[], Any] | None = None  # see ops/values.py
+        self.falls_back = False
+        self.made_arrays: Any = None  # see dispatch/freshness/interception.py
+        self.has_promoted = False
         self.objection = ""  # why the function must be traced again, on the objects themselves
+        self.check_growth: Callable[[Graph], None] | None = None  # may refuse a long graph early
 
     def clear(self) -> None:
+        self.evaluator = self.made_arrays = None
+        self.tensors.clear()
         self.contents.clear()
         self.unchanged.clear()
+        self.computed_numbers.clear()
         self.arrays, self.lifetimes, self.names = [], set(), {}
 
 
@@ -134,6 +157,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.checks: list[Node] = []  # operations that run for the error that they may raise
         self._interned: dict[object, Node] = {}
+        self._next_check = min(2 * MOST_NODES, MOST_TRACED)
         self._tokens: list[Token[Graph | None]] = []
 
     def __enter__(self) -> Self:
@@ -162,18 +186,35 @@ class Graph:
         key = (kind, inputs, shape, dtype, attr)
         node = self._interned.get(key)
         if node is None:
-            if (position := len(self.nodes)) >= MOST_NODES:
-                raise UnsupportedError(
-                    f"the traced function has more than {MOST_NODES:,} operations, which is the "
-                    f"limit; split it into several functions, or use lw.fori_loop{users_line()}"
-                )
+            if (position := len(self.nodes)) >= self._next_check:
+                self._check_size()
             node = self._interned[key] = Node(kind, inputs, shape, dtype, attr, position)
             self.nodes.append(node)
         return node
 
+    def _check_size(self) -> None:
+        if len(self.nodes) >= MOST_TRACED:
+            raise UnsupportedError(
+                f"the trace has more than {MOST_TRACED:,} operations and views, which is the limit "
+                "with all rounds of its loops counted; use lw.fori_loop, or run fewer rounds in "
+                f"each call{users_line()}"
+            )
+        if self.state.check_growth is not None:
+            self.state.check_growth(self)
+        self._next_check = min(3 * self._next_check, MOST_TRACED)
+
 
 _active: ContextVar[Graph | None] = ContextVar("lanewise_graph", default=None)
 active_graph: Callable[[], Graph | None] = _active.get
+
+
+@contextmanager
+def outside_trace() -> Iterator[None]:
+    token = _active.set(None)
+    try:
+        yield
+    finally:
+        _active.reset(token)
 
 
 def current_graph() -> Graph:

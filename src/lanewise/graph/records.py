@@ -44,6 +44,12 @@ class Matmul(Fusible):
         return 2 * math.prod(self.shape) * self.depth
 
 
+class IntegerMatmul(Matmul):
+    """Both inputs have its `dtype`, int32 or int64, in which the sums wrap."""
+
+    name: ClassVar[str] = "integer_matmul"
+
+
 @dataclass(frozen=True)
 class Reduce(Fusible):
     """`kind` over `axes` of `pre(*inputs)`. The inputs broadcast to `full_shape`.
@@ -69,6 +75,22 @@ class Reduce(Fusible):
         if len(self.shape) < view.ndim:
             view = view.transposed([axis for axis in range(view.ndim) if axis not in self.axes])
         return memory_order(view)
+
+
+@dataclass(frozen=True)
+class Ragged(Operation):
+    """A Map or a Reduce in a rolled loop, with lengths that differ by round.
+
+    Its inputs are the operation's, and then an int64 with the present length for each extent.
+    """
+
+    name: ClassVar[str] = "ragged"
+
+    operation: Fusible
+    extents: tuple[int, ...]
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return self.operation.result_types()
 
 
 @dataclass(frozen=True)

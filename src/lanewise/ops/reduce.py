@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,14 @@ from lanewise.graph.dtypes import (
     is_inexact,
 )
 from lanewise.graph.formula import Formula
-from lanewise.graph.nodes import DType
+from lanewise.graph.nodes import DType, Node, users_line
 from lanewise.graph.records import Reduce
 from lanewise.graph.shaping import checked_axes
+from lanewise.ops.arguments import as_array, inexact, reduced_axes, reduction_mask, wrong_value
 from lanewise.ops.counts import divided_by_count
+from lanewise.ops.expressions import typed
 from lanewise.ops.numpy_names import numpy_name
+from lanewise.ops.operands import to_operand
 from lanewise.ops.public import operation
 from lanewise.ops.rules import apply, gradient
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
@@ -79,23 +83,71 @@ def _gradient(node: Reduce, g: Tensor, y: Tensor, x: Tensor) -> Any:
 
 
 @numpy_name("sum", "add.reduce")
-def _numpy_sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return sum(a, axis, keepdims, dtype=dtype)
+def _numpy_sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    total = sum(masked(a, where, 0), reduced_axes(axis, a.ndim), keepdims, dtype=dtype)
+    return total if initial is None else total + initial_value(initial, total.dtype)
 
 
 @numpy_name("mean")
-def _numpy_mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return mean(a, axis, keepdims, dtype=dtype)
+def _numpy_mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Any:
+    a = as_array(a, "mean")
+    if where is True:
+        return mean(a, axis, keepdims, dtype=dtype)
+    goal = inexact(a).dtype if dtype is None else checked_dtype(dtype, "dtype")
+    total = sum(masked(a, where, 0), axis, keepdims, dtype=computed_in(goal))
+    return (total / sum(reduction_mask(where, a), axis, keepdims)).astype(goal)
 
 
-@numpy_name("min", "amin", "minimum.reduce")
-def _numpy_min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return min(a, axis, keepdims)
+def _numpy_extreme(
+    kind: str,
+    a: Any,
+    axis: Any = None,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    a, axes = a if dtype is None else a.astype(dtype), reduced_axes(axis, a.ndim)
+    if initial is None:
+        if where is not True:
+            raise wrong_value(kind, "a value, since `where` may leave no element", initial=None)
+        return _extreme(kind, as_tensor(a, "x"), axes, keepdims)
+    start = initial_value(initial, a.dtype)
+    if a.size == 0:
+        return np.full_like(sum(a, axes, keepdims), start, a.dtype)
+    best = _extreme(kind, as_tensor(masked(a, where, start), "x"), axes, keepdims)
+    return elementwise(f"{kind}imum", start, best)
 
 
-@numpy_name("max", "amax", "maximum.reduce")
-def _numpy_max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return max(a, axis, keepdims)
+numpy_name("min", "amin", "minimum.reduce")(partial(_numpy_extreme, "min"))
+numpy_name("max", "amax", "maximum.reduce")(partial(_numpy_extreme, "max"))
+
+
+def initial_value(value: Any, dtype: DType) -> Tensor:
+    """A reduction's `initial`, which NumPy converts as it would for an assignment."""
+    operand = to_operand(value, "initial")
+    start = Tensor(operand if type(operand) is Node else typed(operand, dtype))
+    if start.ndim:
+        raise ShapeError(f"initial has the shape {start.shape}; expected a scalar{users_line()}")
+    return start.astype(dtype)
+
+
+def masked(a: Any, where: Any, neutral: Any) -> Any:
+    """`a` with the neutral value wherever a reduction's `where` is false."""
+    if where is True:
+        return a
+    return elementwise("where", reduction_mask(where, a), a, initial_value(neutral, a.dtype))
 
 
 def total_type(x: Tensor, dtype: Any) -> DType:

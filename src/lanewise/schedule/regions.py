@@ -11,6 +11,7 @@ from lanewise.graph.dtypes import is_half
 from lanewise.graph.formula import CONVERSIONS
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.schedule.strides import MOVES, IndexMap, Move, base_of
+from lanewise.schedule.superseded import Deadlines
 
 # Compile time grows faster than a kernel's length, so longer expressions take several passes.
 MOST_TERMS = 1000
@@ -33,17 +34,20 @@ def is_reduction(node: Node) -> bool:
     )
 
 
-def find_regions(nodes: Sequence[Node], results: Sequence[Node]) -> dict[Node, Region]:
+def find_regions(
+    nodes: Sequence[Node], results: Sequence[Node], deadlines: Deadlines
+) -> dict[Node, Region]:
     """The regions by their roots. Element-wise nodes that are no root are terms of one."""
     regions: dict[Node, Region] = {}
-    readers: dict[Node, list[Node]] = {}  # the roots of the regions that read a node
+    readers: dict[Node, dict[Node, None]] = {}  # the roots of the regions that read a node
     stored = set(results)
     for node in reversed(nodes):
         if 0 in node.shape:
             continue
         if node.kind is NodeKind.ELEMENTWISE:
-            homes = readers.get(node, [])
-            if node in stored or not _is_inlined(node, homes, regions):
+            homes = list(readers.get(node, ()))
+            is_late = any(home.position > deadlines.of_term(node) for home in homes)
+            if node in stored or is_late or not _is_inlined(node, homes, regions):
                 homes, regions[node] = [node], Region([], [])
             for home in homes:
                 regions[home].terms.append(node)
@@ -53,8 +57,7 @@ def find_regions(nodes: Sequence[Node], results: Sequence[Node]) -> dict[Node, R
             stored.update(node.inputs)
             continue
         for operand in node.inputs:
-            known = readers.setdefault(operand, [])
-            known += [home for home in homes if home not in known]
+            readers.setdefault(operand, {}).update(dict.fromkeys(homes))
     for root, (terms, leaves) in regions.items():
         terms.reverse()
         own = set(terms)

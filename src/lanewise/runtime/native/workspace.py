@@ -16,6 +16,7 @@ _PAGE = 4096
 # Many CPUs stall when a load and a recent store agree in their address within a page. So large
 # temporaries, whose sizes are often whole pages, are moved apart by this much.
 _STAGGER = 5 * APART
+_STRETCH = 128  # steps
 
 
 def padded(size: int) -> int:
@@ -39,17 +40,20 @@ class Workspace:
     def __init__(self, steps: Sequence[Step | Jump], used: Sequence[Iterable[int | View]]) -> None:
         """`used` holds the arguments that each step really takes."""
         self.offsets: dict[Temporary, int] = {}
-        placed: list[tuple[int, int, int, int]] = []  # start, stop, first step, last step
+        self.scratch_offset = 0
+        # For each stretch of steps, what is alive in it: start, stop, first step, last step.
+        placed: list[list[tuple[int, int, int, int]]] = [[] for _ in steps[::_STRETCH]]
         lifetimes = temporary_lifetimes(steps, used)
         for temporary in sorted(lifetimes, key=lambda temporary: -temporary.size):
             first, last = lifetimes[temporary]
             size = padded(temporary.size) + (_STAGGER if temporary.size >= _PAGE else 0)
-            taken = sorted(
-                [other[:2] for other in placed if other[2] <= last and first <= other[3]]
-            )
+            stretches = placed[first // _STRETCH : last // _STRETCH + 1]
+            near = set().union(*stretches)
+            taken = sorted([other[:2] for other in near if other[2] <= last and first <= other[3]])
             self.offsets[temporary] = start = _first_gap(taken, size)
-            placed.append((start, start + size, first, last))
-        self.scratch_offset = max((stop for _, stop, _, _ in placed), default=0)
+            for stretch in stretches:
+                stretch.append((start, start + size, first, last))
+            self.scratch_offset = max(self.scratch_offset, start + size)
         scratch = [step_threads(s) * scratch_stride(s) for s in steps if isinstance(s, Step)]
         self.size = self.scratch_offset + max(scratch, default=0)
 

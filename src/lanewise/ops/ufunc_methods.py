@@ -1,0 +1,73 @@
+"""`reduce` and `accumulate` of the ufuncs, other than sums, products and plain extremes."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise.graph.dtypes import BOOL, computed_in
+from lanewise.graph.records import Scan
+from lanewise.ops.arguments import along, as_array, reduced_axes, reduction_mask, wrong_value
+from lanewise.ops.checks import checked_axis
+from lanewise.ops.numpy_names import numpy_name
+from lanewise.ops.rules import apply
+
+# These are associative and commutative, so the elements may be combined in any order.
+_BITWISE = np.bitwise_and, np.bitwise_or, np.bitwise_xor
+_LOGICAL = np.logical_and, np.logical_or, np.logical_xor
+_EXTREMES = np.maximum, np.minimum, np.fmax, np.fmin
+_REDUCED: list[Any] = [*_BITWISE, np.logical_xor, np.hypot, np.logaddexp2, np.gcd, np.lcm]
+_ACCUMULATED: list[Any] = [*_BITWISE, *_LOGICAL, *_EXTREMES, np.hypot, np.logaddexp, np.logaddexp2]
+
+
+def _in_loop_type(ufunc: Any, a: Any, dtype: Any) -> Any:
+    a = a if dtype is None else a.astype(dtype)
+    return a.astype(ufunc(a, a).dtype)
+
+
+def _reduce(
+    ufunc: Any,
+    a: Any,
+    axis: Any,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    """Each pass combines one half of a line with the other."""
+    a, axes = _in_loop_type(ufunc, a, dtype), reduced_axes(axis, a.ndim)
+    title, length = f"{ufunc.__name__}.reduce", math.prod(a.shape[i] for i in axes)
+    if ufunc.identity is None and initial is None and (where is not True or length == 0):
+        raise wrong_value(title, "a value, since there may be no element", initial=initial)
+    neutral = np.array(1 if ufunc.identity is None else ufunc.identity).astype(a.dtype)[()]
+    x = a if where is True else np.where(reduction_mask(where, a), a, neutral)
+    kept = [size for i, size in enumerate(a.shape) if i not in axes]
+    x = x.transpose(sorted(range(a.ndim), key=lambda i: i in axes)).reshape(*kept, length)
+    x = x if length else np.full_like(x, neutral, shape=(*kept, 1))
+    while (size := int(x.shape[-1])) > 1:
+        pairs = ufunc(along(x, -1, 0, size // 2), along(x, -1, size // 2, size & -2))
+        x = np.concatenate([pairs, along(x, -1, size & -2)], -1)
+    if initial is not None:
+        x = ufunc(as_array(initial, title).astype(a.dtype), x)
+    elif length == 1 and ufunc.identity is not None:
+        x = ufunc(neutral, x)
+    shape = [1 if i in axes else size for i, size in enumerate(a.shape)] if keepdims else kept
+    return x.reshape(shape).copy()
+
+
+def _accumulate(ufunc: Any, a: Any, axis: Any, dtype: Any = None) -> Any:
+    a = _in_loop_type(ufunc, a, dtype)
+    if ufunc in _LOGICAL:
+        ufunc = _BITWISE[_LOGICAL.index(ufunc)]
+    x = a.astype("u1" if a.dtype == BOOL else computed_in(a.dtype))
+    return apply(Scan(ufunc.__name__, checked_axis(x, axis)), x).astype(a.dtype)
+
+
+for _ufunc in _REDUCED:
+    numpy_name(f"{_ufunc.__name__}.reduce")(partial(_reduce, _ufunc))
+for _ufunc in _ACCUMULATED:
+    numpy_name(f"{_ufunc.__name__}.accumulate")(partial(_accumulate, _ufunc))
