@@ -146,6 +146,7 @@ def test_a_faulty_worker_costs_only_time(fault, started, monkeypatch):
 def test_without_an_interpreter_this_process_compiles_all(name, started, monkeypatch, tmp_path):
     shutil.copy(sys.executable, tmp_path / "application")
     monkeypatch.setattr(sys, "executable", str(tmp_path / name))
+    monkeypatch.setattr(sys, "_base_executable", sys.executable)
     check_many_kernels()
     assert not started
 

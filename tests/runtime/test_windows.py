@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import venv
 from dataclasses import dataclass
 
 import numpy as np
@@ -241,6 +242,25 @@ def test_the_command_does_not_take_the_system_s_errors_for_a_closed_pipe(monkeyp
     monkeypatch.setattr(disk_cache, "clear", refuse)
     assert main(["cache", "clear"]) == 1
     assert "paging file" in capsys.readouterr().err
+
+
+def test_a_worker_in_a_venv_is_the_process_that_was_started_and_has_no_console(tmp_path):
+    """Otherwise killing it could leave something behind that keeps its pipes open."""
+    venv.create(tmp_path)
+    worker = "import ctypes, os; print(os.getpid(), ctypes.windll.kernel32.GetConsoleCP())"
+    code = f"""
+        import subprocess, sys
+        sys.path[:] = {sys.path!a}
+        from lanewise.runtime.system.current import system
+
+        options = system.passing(system.filled_pipe(b"0"))[1] | dict(stdout=subprocess.PIPE)
+        child = subprocess.Popen([sys.executable, "-c", {worker!r}], **options)
+        print(child.pid, child.communicate()[0].decode())
+    """
+    command = [tmp_path / "Scripts" / "python.exe", "-c", textwrap.dedent(code)]
+    output = subprocess.check_output(command, timeout=TIMEOUT)
+    started, running, code_page = map(int, output.split())
+    assert (running, code_page) == (started, 0)
 
 
 def test_a_new_process_reads_its_affinity():

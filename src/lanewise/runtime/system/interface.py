@@ -103,7 +103,7 @@ class System(ABC):
 
     @abstractmethod
     def passing(self, descriptor: int) -> tuple[int, dict[str, Any]]:
-        """A number for `received`, and the options of `Popen` that pass the descriptor on."""
+        """A number for `received`, and the options of `Popen` for a Python that gets it."""
 
     @abstractmethod
     def received(self, number: int) -> int:

@@ -117,8 +117,14 @@ class Windows(System):
         handle = msvcrt.get_osfhandle(descriptor)
         os.set_handle_inheritable(handle, True)
         start = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]})
-        # A program without a console would have a window opened for each child.
-        return handle, {"startupinfo": start, "creationflags": subprocess.CREATE_NO_WINDOW}
+        # The child gets no console. It would be a window, or if hidden might outlive a killed
+        # child and keep its pipes open. A venv's python.exe is a launcher, which would make one.
+        is_venv = sys.prefix != sys.base_prefix
+        return handle, {
+            "startupinfo": start,
+            "creationflags": subprocess.DETACHED_PROCESS,
+            "executable": sys._base_executable if is_venv else None,  # type: ignore[attr-defined]
+        }
 
     def received(self, number: int) -> int:
         return msvcrt.open_osfhandle(number, os.O_RDONLY)

@@ -12,7 +12,6 @@ import struct
 import sys
 
 from lanewise.runtime.system import win32
-from lanewise.runtime.system.win32 import THIS_PROCESS, THIS_THREAD
 
 assert sys.platform == "win32"
 
@@ -28,7 +27,9 @@ _RELATION_CACHE, _INSTRUCTION_CACHE = 2, 1
 
 def allowed_cpus() -> set[int]:
     own, whole = ctypes.c_uint64(), ctypes.c_uint64()
-    win32.attempt("GetProcessAffinityMask", THIS_PROCESS, ctypes.byref(own), ctypes.byref(whole))
+    win32.attempt(
+        "GetProcessAffinityMask", win32.THIS_PROCESS, ctypes.byref(own), ctypes.byref(whole)
+    )
     if own.value != whole.value:  # `start /affinity` or a job has confined it to part of a group
         return _cpus(own.value, _own_group())
     groups = range(win32.attempt("GetActiveProcessorGroupCount"))
@@ -72,7 +73,7 @@ def available_memory() -> int:
     physical, committable = struct.unpack_from("<16xQ8xQ", status)
     flags, of_process, of_job = struct.unpack("<16xI92xQQ16x", _job(_JOB_LIMITS, 144))
     counters = win32.buffer(72)
-    win32.call("K32GetProcessMemoryInfo", THIS_PROCESS, counters, len(counters))
+    win32.call("K32GetProcessMemoryInfo", win32.THIS_PROCESS, counters, len(counters))
     (committed,) = struct.unpack_from("<56xQ", counters)
     limits = {_LIMITS_PROCESS_MEMORY: of_process, _LIMITS_JOB_MEMORY: of_job}
     left = [max(limit - committed, 0) for flag, limit in limits.items() if flags & flag]
@@ -103,7 +104,7 @@ def _cpus(mask: int, group: int) -> set[int]:
 
 def _own_group() -> int:
     affinity = win32.buffer(_GROUP_AFFINITY.size)
-    win32.attempt("GetThreadGroupAffinity", THIS_THREAD, affinity)
+    win32.attempt("GetThreadGroupAffinity", win32.THIS_THREAD, affinity)
     return int(_GROUP_AFFINITY.unpack(affinity)[1])
 
 
