@@ -119,6 +119,9 @@ class RmsNorm(Normalize):
     name: ClassVar[str] = "rms_norm"
 
 
+BAD_KEY_LENGTH = "key_lengths has an entry out of range; expected from 0 to the number of keys"
+
+
 @dataclass(frozen=True)
 class Attention(Fusible):
     """Its inputs are q, k, v, a scalar scale of type `dtype`, and up to two masks.
@@ -134,6 +137,7 @@ class Attention(Fusible):
     keys: int
     causal: bool
     clears_nans: bool = False  # whether a query whose weights are NaN gives zeros
+    has_lengths: bool = False  # whether a last input, `[..., 1, 1]`, says how many keys count
 
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         return memory_order(first_input) if first_input.ndim == len(self.shape) else None

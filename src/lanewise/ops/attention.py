@@ -11,16 +11,15 @@ import numpy as np
 from lanewise.base.errors import DTypeError, ShapeError
 from lanewise.graph.dtypes import BOOL, INT64, computed_in, is_float
 from lanewise.graph.nodes import NodeKind
-from lanewise.graph.records import (
-    Attention,
-)
+from lanewise.graph.records import BAD_KEY_LENGTH, Attention
 from lanewise.graph.shaping import broadcast_shapes, iota
 from lanewise.ops import reduce
-from lanewise.ops.checks import check_broadcast, floats, scalar
+from lanewise.ops.checks import check_broadcast, floats, require, scalar
 from lanewise.ops.normalize import softmax
 from lanewise.ops.promotion import common_type
 from lanewise.ops.public import operation
 from lanewise.ops.rules import apply, decomposition
+from lanewise.ops.take import as_array
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
 
@@ -29,15 +28,26 @@ __all__ = ["attention"]
 
 @operation
 def attention(
-    q: Any, k: Any, v: Any, *, mask: Any = None, scale: Any = None, causal: bool = False
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    mask: Any = None,
+    scale: Any = None,
+    causal: bool = False,
+    key_lengths: Any = None,
 ) -> Tensor:
     """`softmax(q @ k.mT * scale + mask) @ v`, without ever holding all the scores.
 
     The shapes are `q[..., L, D]`, `k[..., S, D]` and `v[..., S, E]`, and `scale` defaults to
     `1 / sqrt(D)`. A boolean mask is true where a query may attend. With `causal`, query `i`
     attends to the keys up to `i`. A query that may attend to nothing gives zeros.
+
+    `key_lengths` are integers that broadcast to the leading axes. Only that many keys are read,
+    and with `causal` the last query lines up with the last of them.
     """
-    return attend(q, k, v, [] if mask is None else [mask], scale, causal=bool(causal))
+    masks = [] if mask is None else [mask]
+    return attend(q, k, v, masks, scale, causal=bool(causal), key_lengths=key_lengths)
 
 
 def attend(
@@ -49,6 +59,7 @@ def attend(
     *,
     causal: bool = False,
     clears_nans: bool = False,
+    key_lengths: Any = None,
 ) -> Tensor:
     """`attention`, with all that its record can say."""
     q, k, v = _matrices(q, "q"), _matrices(k, "k"), _matrices(v, "v")
@@ -73,13 +84,23 @@ def attend(
             raise DTypeError(f"mask has the element type {mask.dtype}; expected bool or a float")
         check_broadcast(mask, "mask", (*batch, queries, keys))
         inputs.append(mask)
+    if key_lengths is not None:
+        inputs.append(_lengths(key_lengths, batch))
     shape = (*batch, queries, v.shape[-1])
     grouped, repeats = shape, _repeats(k)
     if repeats > 1 and batch[-1] == k.shape[-3]:
         grouped = _in_groups(shape, repeats)
         inputs = [x.reshape(_in_groups(x.shape, repeats)) if x.ndim > 2 else x for x in inputs]
-    y = apply(Attention(grouped, dtype, depth, keys, causal, clears_nans), *inputs)
-    return y.reshape(shape).astype(result)
+    record = Attention(grouped, dtype, depth, keys, causal, clears_nans, key_lengths is not None)
+    return apply(record, *inputs).reshape(shape).astype(result)
+
+
+def _lengths(value: Any, batch: Shape) -> Tensor:
+    lengths = as_array(value, "key_lengths")
+    if lengths.dtype.kind not in "iu":
+        raise DTypeError(f"key_lengths has the element type {lengths.dtype}; expected integers")
+    check_broadcast(lengths, "key_lengths", batch)
+    return lengths.reshape((*lengths.shape, 1, 1))
 
 
 def _repeats(k: Tensor) -> int:
@@ -107,15 +128,21 @@ def _attention(node: Attention, q: Any, k: Any, v: Any, scale: Any, *masks: Any)
     """Unlike the kernel, this holds all the scores."""
     if not node.keys:
         return np.zeros_like(scale, shape=node.shape)
+    queries, keys = (Tensor(iota(size, INT64)) for size in (node.shape[-2], node.keys))
+    visible = keys <= queries[:, None] if node.causal else None
+    if node.has_lengths:
+        masks, lengths = masks[:-1], masks[-1].astype(INT64)
+        require((lengths >= 0) & (lengths <= node.keys), BAD_KEY_LENGTH)
+        k, v = (np.where(keys[:, None] < lengths, x, 0) for x in (k, v))
+        visible = keys < lengths - (queries[::-1, None] if node.causal else 0)
     scores = (q.astype(node.dtype) @ k.astype(node.dtype).mT) * scale
     for mask in masks:
         if mask.dtype == BOOL:
             scores = np.where(mask, scores, 0 if masks[1:] else -math.inf)
         else:
             scores = scores + mask.astype(node.dtype)
-    if node.causal:
-        queries, keys = (Tensor(iota(size, INT64)) for size in scores.shape[-2:])
-        scores = np.where(keys <= queries[:, None], scores, -math.inf)
+    if visible is not None:
+        scores = np.where(visible, scores, -math.inf)
     sees_nothing = reduce.max(scores, -1, True) == -math.inf
     weights = np.where(sees_nothing, 0, softmax(np.where(sees_nothing, 0, scores)))
     if node.clears_nans:

@@ -10,6 +10,7 @@ from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import estimate, least, most
 from lanewise.graph.records import Attention
 from lanewise.ir.types import stored_type
+from lanewise.kernels.attention.cached_plan import plan_cached
 from lanewise.kernels.attention.kernel import SPARE_ROWS, AttentionSpec
 from lanewise.kernels.attention.merge import VALUES, MergeSpec
 from lanewise.kernels.attention.single import KEY_BLOCK, SingleQuerySpec
@@ -29,6 +30,7 @@ _MOST_KEYS = 128  # in a block
 _MOST_QUERIES = 256  # that share one copy of a block
 _ENOUGH_QUERIES = 256  # of all heads, for any number of threads; fewer share out their keys too
 _SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for each product
+_NO_LENGTHS = Declined("it takes no key_lengths")
 
 
 def _views(problem: Problem[Attention]) -> tuple[list[View], Post]:
@@ -67,6 +69,8 @@ def _has_bool_mask(views: Sequence[View]) -> bool:
 def _plan_single(problem: Problem[Attention]) -> Plan | Declined:
     attention, element = problem.operation, stored_type(problem.operation.dtype)
     lanes, queries = problem.target.lanes(element.bits), attention.shape[-2]
+    if attention.has_lengths:
+        return _NO_LENGTHS
     if queries > max(lanes // 2 - 1, 1):
         return Declined(f"{queries} queries fill enough of a vector")
     views, post = _views(problem)
@@ -149,8 +153,10 @@ def _panel_boxes(
     return Boxes(shape, (1,) * (len(shape) - 1) + (together * width,))
 
 
-def _plan_panels(problem: Problem[Attention]) -> Plan:
+def _plan_panels(problem: Problem[Attention]) -> Plan | Declined:
     attention, target = problem.operation, problem.target
+    if attention.has_lengths:
+        return _NO_LENGTHS
     (q, k, v, *masks), post = _views(problem)
     views = [transposed(q), k, v, *map(transposed, masks)]
     element = stored_type(attention.dtype)
@@ -199,4 +205,8 @@ def _plan_panels(problem: Problem[Attention]) -> Plan:
     return Plan([step], [with_tasks(note, step)])
 
 
-IMPLEMENTATIONS = (Implementation("single", _plan_single), Implementation("brgemm", _plan_panels))
+IMPLEMENTATIONS = (
+    Implementation("cached", plan_cached),
+    Implementation("single", _plan_single),
+    Implementation("brgemm", _plan_panels),
+)
