@@ -72,3 +72,14 @@ class Search(Operation):
 
     def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
         return [ArrayType(inputs[1].shape, INT64)]
+
+
+@dataclass(frozen=True)
+class Interpolate(Operation):
+    """As `np.interp`. Its inputs are f64 vectors: two or more rising knots, the values, the heights
+    at the knots, and the results to the left and to the right of all knots."""
+
+    name: ClassVar[str] = "interpolate"
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return inputs[1:2]

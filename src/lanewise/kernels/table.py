@@ -61,6 +61,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("sort", "cpu"): Row("lanewise.kernels.sort.plan"),
     ("partition", "cpu"): Row("lanewise.kernels.sort.plan"),
     ("search", "cpu"): Row("lanewise.kernels.search.plan"),
+    ("interpolate", "cpu"): Row("lanewise.kernels.search.plan"),
     ("compact", "cpu"): Row("lanewise.kernels.compact.plan"),
     ("expand", "cpu"): Row("lanewise.kernels.compact.plan"),
 }

@@ -9,16 +9,18 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, UINT64
 from lanewise.graph.nodes import users_line
-from lanewise.graph.selection import Search
+from lanewise.graph.selection import Interpolate, Search
 from lanewise.ops.checks import require
+from lanewise.ops.control import cond
 from lanewise.ops.counts import count_operand
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.promotion import common_type
 from lanewise.ops.rules import apply
 from lanewise.ops.sorting import argsorted_lines, sortable_type, sorted_lines
-from lanewise.ops.take import as_array, take
+from lanewise.ops.take import as_array, converted, take
 
 _MOST_COMPARED = 16  # `isin` compares with so many elements directly
+_TABLE_BYTES = 2  # for each element
 
 
 def as_vector(value: Any, name: str) -> Any:
@@ -74,20 +76,15 @@ def _interp(
         xp, fp = take(xp % period, order), take(fp, order)
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    y = fp[0] if xp.size == 1 else _between(x, xp, fp)
-    y = np.where(x > xp[-1], fp[-1] if right is None else right, y)
-    return np.where(x < xp[0], fp[0] if left is None else left, y)
-
-
-def _between(x: Any, xp: Any, fp: Any) -> Any:
-    """Where the line from one end of an interval is NaN, NumPy tries the other, then a flat one."""
-    interval = searchsorted(xp[1:-1], x, "right")
-    x0, x1, y0, y1 = (take(each, interval) for each in (xp, xp[1:], fp, fp[1:]))
-    slope = (y1 - y0) / (x1 - x0)
-    y = slope * (x - x0) + y0
-    y = np.where(y == y, y, slope * (x - x1) + y1)
-    y = np.where((x == x0) | ((y != y) & (y0 == y1)), y0, y)
-    return np.where(x != x, x, np.where(x == x1, y1, y))
+    ends = np.stack(
+        [
+            fp[i] if y is None else converted(y, FLOAT64, "np.interp")
+            for i, y in ((0, left), (-1, right))
+        ]
+    )
+    if xp.size == 1:
+        return np.where(x < xp[0], ends[0], np.where(x > xp[0], ends[1], fp[0]))
+    return apply(Interpolate(), xp, x.reshape(-1), fp, ends).reshape(x.shape).copy()
 
 
 @numpy_name("isin")
@@ -105,11 +102,31 @@ def isin(
     if type(wanted.size) is int and wanted.size <= _MOST_COMPARED:
         for each in wanted:
             found = found | (x == each)
+    elif wanted.size and x.size and common_type(x.dtype, wanted.dtype).kind in "iu":
+        found = _among_integers(x, wanted)
     elif wanted.size:
-        keys: Any = x
-        if {x.dtype.kind, wanted.dtype.kind} == {"i", "u"} and UINT64 in (x.dtype, wanted.dtype):
-            # Their common type is a float, which is too coarse to find the one candidate.
-            keys = x.astype(wanted.dtype)
-        table = sorted_lines(wanted)
-        found = take(table, searchsorted(table[:-1], keys)) == x
+        found = _among_sorted(x, wanted)
     return ~found if invert else found
+
+
+def _among_sorted(x: Any, wanted: Any) -> Any:
+    keys, table = x, sorted_lines(wanted)
+    if {x.dtype.kind, wanted.dtype.kind} == {"i", "u"} and UINT64 in (x.dtype, wanted.dtype):
+        keys = x.astype(wanted.dtype)  # their common type is a float, too coarse to search in
+    return take(table, searchsorted(table[:-1], keys)) == x
+
+
+def _among_integers(x: Any, wanted: Any) -> Any:
+    """By a table of bools where the range allows one about as large as the arrays."""
+    size, low = _TABLE_BYTES * (x.size + wanted.size), wanted.min().astype(INT64)
+
+    def distance(values: Any) -> Any:
+        return (values.astype(INT64) - low).view(UINT64)
+
+    def by_table(x: Any, wanted: Any) -> Any:
+        table: Any = np.zeros_like(x, BOOL, shape=(size + 1,))
+        table[distance(wanted)] = True
+        return take(table, np.minimum(distance(x), span + 1))
+
+    span = distance(wanted.max())
+    return cond(span < count_operand(size, UINT64), by_table, _among_sorted, x, wanted)

@@ -118,7 +118,7 @@ def _holds_tensors(value: Any) -> bool:
     )
 
 
-def _whole_numbers(value: Any, name: str) -> Tensor:
+def whole_numbers(value: Any, name: str) -> Tensor:
     indices = as_array(value, name)
     if indices.dtype == BOOL or not indices.size:
         return indices.astype(INT64)
@@ -127,7 +127,7 @@ def _whole_numbers(value: Any, name: str) -> Tensor:
     return indices
 
 
-def _by_mode(indices: Any, size: int, mode: str) -> Any:
+def by_mode(indices: Any, size: int, mode: str) -> Any:
     if mode not in ("raise", "wrap", "clip"):
         raise ArgumentError(f"mode is {mode!r}; expected 'raise', 'wrap' or 'clip'{users_line()}")
     if mode == "raise" or size == 0:
@@ -142,7 +142,7 @@ def _numpy_take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") 
     if axis is None or not a.ndim:
         a, axis = a.reshape(-1), axis or 0
     size = a.shape[checked_axis(a, axis)]
-    return take(a, _by_mode(_whole_numbers(indices, "np.take"), size, mode), axis)
+    return take(a, by_mode(whole_numbers(indices, "np.take"), size, mode), axis)
 
 
 def repeated_to(values: Tensor, size: int) -> Any:
@@ -163,7 +163,7 @@ def converted(value: Any, dtype: DType, name: str) -> Tensor:
 
 @numpy_name("put")
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    indices = _by_mode(_whole_numbers(ind, "np.put").reshape(-1), a.size, mode)
+    indices = by_mode(whole_numbers(ind, "np.put").reshape(-1), a.size, mode)
     values, flat = converted(v, a.dtype, "np.put"), as_array(a, "np.put").reshape(-1)
     if values.size or not a.size:
         values = repeated_to(values, indices.size) if values.size else values
@@ -223,7 +223,7 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     if not len(choices):
         raise ArgumentError(f"choices is empty; expected at least one{users_line()}")
-    which = _by_mode(_whole_numbers(a, "np.choose"), len(choices), mode)
+    which = by_mode(whole_numbers(a, "np.choose"), len(choices), mode)
     if mode == "raise":
         is_valid = (which >= 0) & (which < len(choices))
         require(is_valid, "np.choose got an entry out of range; expected a choice's number")

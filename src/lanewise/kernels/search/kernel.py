@@ -15,7 +15,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, broadcast, const, index, to_bits
 from lanewise.ir.opcodes import Op
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
-from lanewise.ir.types import I64, Kind, Type
+from lanewise.ir.types import F64, I64, Kind, Type
 from lanewise.targets.target import Target
 
 BATCH = 256
@@ -27,6 +27,7 @@ _KEYS, _PLACES = SCRATCH, SCRATCH + BATCH * I64.bytes
 class SearchSpec:
     element: Type
     counts_equal: bool
+    interpolates: bool = False
 
     def build(self, target: Target) -> Kernel:
         b, lanes, size = Builder("search"), max(target.lanes(64), 4), self.element.bytes
@@ -45,8 +46,15 @@ class SearchSpec:
                 self._advance(b, count, lanes, half)
                 loop.next = [loop.carried[1] > half, loop.carried[1] - half]
             with b.range(count, step=lanes, never_empty=True) as i:
-                places = b.load(I64.with_lanes(lanes), _PLACES + i * 8)
-                b.store(b.pointer("places") + (first + i) * 8, places, count - i)
+                if self.interpolates:
+                    x = b.load(
+                        F64.with_lanes(lanes), b.pointer("values") + (first + i) * 8, count - i
+                    )
+                    result = _interpolated(b, x, _listed(b, i, lanes))
+                else:
+                    result = b.load(I64.with_lanes(lanes), _PLACES + i * 8)
+                b.prefetch(b.pointer("results") + (first + i + BATCH) * 8)
+                b.store(b.pointer("results") + (first + i) * 8, result, count - i)
         return b.finish()
 
     def _key(self, x: Expr) -> Expr:
@@ -70,6 +78,7 @@ class SearchSpec:
         first = broadcast(b.let(self._key(b.load(self._bits, values))), lanes)
         with b.loop(count, step=lanes, carry=[first, first], never_empty=True) as loop:
             left, (least, most) = count - loop.counter, loop.carried
+            b.prefetch(values + (loop.counter + BATCH) * size)  # the CPU does not foresee masks
             keys = self._key(b.load(vector, values + loop.counter * size, left))
             keys = b.let(ops.select(ops.ramp(vector) < ops.cast(left, self._bits), keys, first))
             b.store(_KEYS + loop.counter * size, keys)
@@ -92,10 +101,31 @@ class SearchSpec:
         size = self.element.bytes
         table = b.let(b.pointer("table") + (half - 1) * size)
         with b.range(count, step=lanes, never_empty=True) as i:
-            each = [b.load(I64, _PLACES + i * 8 + lane * 8) for lane in range(lanes)]
+            each = _listed(b, i, lanes)
             elements = ops.concat([b.load(self._bits, table + place * size) for place in each])
             keys = b.load(self._bits.with_lanes(lanes), _KEYS + i * size)
             places = b.load(I64.with_lanes(lanes), _PLACES + i * 8)
             b.store(
                 _PLACES + i * 8, ops.select(self._precedes(elements, keys), places + half, places)
             )
+
+
+def _listed(b: Builder, first: Expr, lanes: int) -> list[Expr]:
+    return [b.load(I64, _PLACES + first * 8 + lane * 8) for lane in range(lanes)]
+
+
+def _interpolated(b: Builder, x: Expr, intervals: list[Expr]) -> Expr:
+    """Where the line from one end of an interval is NaN, NumPy tries the other, then a flat one."""
+
+    def both_ends(name: str) -> list[Expr]:
+        pairs = ops.concat([b.load(F64.with_lanes(2), b.pointer(name) + i * 8) for i in intervals])
+        return [b.let(ops.lanes_of(pairs, end, len(intervals), 2)) for end in (0, 1)]
+
+    (x0, x1), (y0, y1) = both_ends("knots"), both_ends("heights")
+    slope = (y1 - y0) / (x1 - x0)
+    y = slope * (x - x0) + y0
+    y = ops.select(ops.eq(y, y), y, slope * (x - x1) + y1)
+    y = ops.select(ops.eq(x, x0) | (ops.ne(y, y) & ops.eq(y0, y1)), y0, y)
+    y = ops.select(ops.ne(x, x), x, ops.select(ops.eq(x, x1), y1, y))
+    left, right = (b.load(F64, b.pointer("ends") + offset) for offset in (0, 8))
+    return ops.select(x < x0, left, ops.select(x > x1, right, y))

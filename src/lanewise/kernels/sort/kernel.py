@@ -15,6 +15,8 @@ from lanewise.ir.types import BOOL, I64, Type
 from lanewise.kernels.sort.quicksort import SEGMENT_BYTES, Quicksort, Ranks, Segment
 from lanewise.targets.target import Target
 
+_AHEAD = 64  # elements of a run, whose keys lie anywhere
+
 
 @dataclass(frozen=True)
 class SortSpec:
@@ -60,7 +62,7 @@ class TiesSpec:
                     sorter.sort(sorter.whole(run, run, away, stop - start))
                 return [stop]
 
-            with b.loop_while([length > 1, index(0)]) as loop:
+            with b.loop_while([(length > 1) & _has_low_bits(b, keys, lanes), index(0)]) as loop:
                 at = loop.carried[1]
                 left, vector = b.let(length - 1 - at), I64.with_lanes(lanes)
                 here, after = (b.load(vector, home + at * 8 + offset, left) for offset in (0, 8))
@@ -73,6 +75,15 @@ class TiesSpec:
         return b.finish()
 
 
+def _has_low_bits(b: Builder, keys: Expr, lanes: int) -> Expr:
+    """If no key has, as with whole numbers, the first sort has seen all of each."""
+    length, mask = b.integer("length"), (index(1) << b.integer("index_bits")) - 1
+    with b.loop(length, step=lanes, carry=[const(BOOL, 1)], is_conditional=True) as loop:
+        vector = b.load(I64.with_lanes(lanes), keys + loop.counter * 8, length - loop.counter)
+        loop.next = [ops.eq(ops.mask_bits(ops.ne(vector & mask, 0)), 0)]
+    return ~loop.results[0]
+
+
 def _rekeyed_run(b: Builder, home: Expr, keys: Expr, start: Expr) -> tuple[Expr, Expr]:
     """Gives where the run ends, and whether it is in order still."""
     length, bits = b.integer("length"), b.integer("index_bits")
@@ -80,6 +91,8 @@ def _rekeyed_run(b: Builder, home: Expr, keys: Expr, start: Expr) -> tuple[Expr,
     with b.loop_while([const(BOOL, 1), start, first, index(0), const(BOOL, 1)]) as loop:
         _, at, element, before, is_sorted = loop.carried
         position = element & mask
+        ahead = b.load(I64, home + ops.minimum(at + _AHEAD, length - 1) * 8)
+        b.prefetch(keys + (ahead & mask) * 8)
         rekeyed = b.let((b.load(I64, keys + position * 8) & mask) << bits | position)
         following = b.load(I64, home + ops.minimum(at + 1, length - 1) * 8)
         b.store(home + at * 8, rekeyed)

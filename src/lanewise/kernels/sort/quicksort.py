@@ -18,6 +18,7 @@ from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import BOOL, I64, PTR, Kind, Type
 from lanewise.kernels.sort.network import sorted_lanes
+from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 SEGMENT_BYTES = 64
@@ -26,6 +27,7 @@ _MOST_DEPTH = _SAMPLED_DEPTH + 64
 _SAMPLES = 32
 _SAMPLED_VECTORS = 64  # a shorter segment's pivot comes from nine elements
 _UNROLL = 4
+_AHEAD = 2048  # bytes. The CPU does not foresee the masked accesses to short lines.
 
 
 class Segment(NamedTuple):
@@ -111,7 +113,22 @@ class Quicksort:
 
         is_short = segment.size <= self._most_registers * self._lanes
         is_done = (least > most) | ops.eq(segment.low, segment.high)
+        is_done = b.branch(
+            is_done | is_short | (segment.depth > 0),
+            lambda: [is_done],
+            lambda: [self._is_in_order(segment)],
+        )[0]
         return b.branch(is_done, unordered, lambda: b.branch(is_short, short, long))[0]
+
+    def _is_in_order(self, segment: Segment) -> Expr:
+        """For one that is longer than a vector. It mostly stops at the first."""
+        b, last = self._b, self._b.let(segment.size - 1 - self._lanes)
+        stop, goes_on = segment.size - 1, [const(BOOL, 1)]
+        with b.loop(stop, step=self._lanes, carry=goes_on, is_conditional=True) as loop:
+            here = segment.source + ops.minimum(loop.counter, last) * self._bytes
+            keys, after = (self._to_key(b.load(self._vector, here + i)) for i in (0, self._bytes))
+            loop.next = [ops.eq(ops.mask_bits(after < keys), 0)]
+        return loop.results[0]
 
     def _wanted(self, segment: Segment, ranks: Ranks | None) -> Sequence[Expr]:
         """The first and the last place in the segment that must be right."""
@@ -163,6 +180,9 @@ class Quicksort:
             full = registers // 2 if registers > 2 else 0
             counts = [None if i < full else segment.size - i * lanes for i in range(registers)]
             size, keys = ops.cast(segment.size, self._key), []
+            for offset in range(_AHEAD, _AHEAD + registers * self._vector.bytes, CACHE_LINE):
+                b.prefetch(segment.source + offset)
+                b.prefetch(segment.home + offset)
             for i, count in enumerate(counts):
                 key = self._to_key(
                     b.load(self._vector, segment.source + i * self._vector.bytes, count)

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import Kernel
 from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.map.rows import RowSchedule, RowWriter
-from lanewise.kernels.operands import Operand
-from lanewise.kernels.take.kernel import declared_indices, picked, picked_by_row
+from lanewise.kernels.operands import Cursor, Operand
+from lanewise.kernels.take.kernel import declared_indices, for_each_picked, picked_by_row
 from lanewise.targets.target import Target
 
 
@@ -35,12 +36,14 @@ class ScatterSpec:
         with walk(b, extents[:-1]) as place:
             row, varying = picked_by_row(array.at(place), indices, place)
             source = values.at(place)
-            if self.schedule is not None:
+
+            def write(element: Cursor, column: Expr) -> None:
+                given = [source.moved(-1, column).load(1), *[element.load(1) for _ in old]]
+                element.store(*apply_formula(copy.formula, given, target))
+
+            if self.schedule is None:
+                for_each_picked(row, varying, index(0), extents[-1], write, target)
+            else:
                 writer = RowWriter(b, copy.formula, self.schedule, target)
                 writer.write([source, *[row] * len(old)], [row], extents[-1])
-            else:
-                with b.range(extents[-1], never_empty=True) as i:
-                    element = picked(row.moved(-1, i), varying, i)
-                    given = [source.moved(-1, i).load(1), *[element.load(1) for _ in old]]
-                    element.store(*apply_formula(copy.formula, given, target))
         return b.finish()
