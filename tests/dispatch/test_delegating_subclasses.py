@@ -1,10 +1,11 @@
 """A subclass of `np.ndarray` is traced as a plain array only where it acts as one."""
 
+import collections
+
 import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.ops import delegation, numpy_names
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4) / 8
 
@@ -63,7 +64,7 @@ def test_a_subclass_that_only_delegates_is_compiled(kind, dynamic, tmp_path):
     if issubclass(kind, np.memmap):
         X.tofile(tmp_path / "x")
         value = kind(tmp_path / "x", X.dtype, "r", shape=X.shape)
-    held = [value]
+    held = collections.deque([value])  # so that the function is traced on each call
     for function in program, lambda a, i: a * value, lambda a, i: a - held[0]:
         result = lw.jit(function, dynamic=dynamic)(value, i)
         np.testing.assert_allclose(result, np.asarray(function(value, i)), rtol=1e-6)
@@ -114,10 +115,16 @@ class Overwriting(np.ndarray):
         return other
 
 
-def test_each_function_that_can_be_traced_is_probed():
-    numpy_names.find_numpy_function("none")  # which fills the table
-    traced = {n for n in numpy_names._functions if type(getattr(np, n, None)) is type(np.sum)}
-    assert traced - set(delegation.FUNCTIONS) == {"empty_like"}
+@pytest.mark.parametrize("odd", [np.cross, np.trace, np.convolve, np.linalg.matrix_power])
+def test_each_function_that_can_be_traced_is_probed(odd):
+    class Odd(np.ndarray):
+        def __array_function__(self, function, types, args, kwargs):
+            return (
+                7 if function is odd else super().__array_function__(function, types, args, kwargs)
+            )
+
+    with pytest.raises(lw.DTypeError, match="Odd, whose own __"):
+        lw.jit(lambda a: a + a)(X.view(Odd))
 
 
 @pytest.mark.parametrize("kind", [Saturating, Length, OddSine, OddNorm, Overwriting])

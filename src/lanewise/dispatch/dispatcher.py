@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from contextlib import suppress
+from collections.abc import Callable, Hashable
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
-from lanewise.base.errors import UnsupportedError
+from lanewise.base.counters import counters
+from lanewise.base.errors import Error, UnsupportedError
 from lanewise.dispatch import cache
+from lanewise.dispatch.attempts import Attempts, final
 from lanewise.dispatch.borrowing import check_unmoved
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order, positional_names
 from lanewise.dispatch.compiled import CacheEntry, Compiled, Lean
@@ -18,7 +20,7 @@ from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.pytree import Unpredictable, tests_identity
 from lanewise.dispatch.guards import MOST_TOKENS, NOTHING, GuardedCall, GuardTable, guard_for, never
 from lanewise.dispatch.outputs import take_outs
-from lanewise.dispatch.tracing import TracedCall, trace
+from lanewise.dispatch.tracing import NEEDS_VALUES, Means, TracedCall, trace
 from lanewise.dispatch.varying import (
     Repeats,
     SizedCall,
@@ -27,8 +29,8 @@ from lanewise.dispatch.varying import (
     sizeless_tokens,
     variation_under,
 )
-from lanewise.dispatch.writes import OverlapError
-from lanewise.graph.nodes import active_graph, refusal
+from lanewise.dispatch.writes import OverlapError, ReadOnlyError
+from lanewise.graph.nodes import Restart, active_graph, refusal
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.calls import Parameters, called, given_outs, inlined
 from lanewise.ops.constant import Constant
@@ -40,8 +42,12 @@ from lanewise.targets.options import current_options, options
 
 if TYPE_CHECKING:
     from lanewise.dispatch.primitive import Primitive
+    from lanewise.dispatch.retracing import History
 
 _USES_BEFORE_GUARD = 2  # generating one costs as much as some tens of look-ups
+_NEEDS_CONTENTS = "it computes with a captured array while it is traced"
+_FLOATS_RAISE = "arithmetic on its floats raises an error"
+_BEYOND_RECORDING = _NEEDS_CONTENTS, _FLOATS_RAISE, NEEDS_VALUES
 
 
 def _residence(call: Call, arrays: list[Any]) -> Any:
@@ -74,7 +80,10 @@ class Dispatcher:
     """
 
     __slots__ = (
+        "_attempts",
         "_guards",
+        "_has_traced",
+        "_history",
         "_joins_aliases",
         "_lifetime",
         "_repeats",
@@ -85,13 +94,19 @@ class Dispatcher:
     )
 
     def __init__(
-        self, parameters: Parameters, *, is_trusted: bool, varying: Varying | None = None
+        self,
+        parameters: Parameters,
+        *,
+        is_trusted: bool,
+        varying: Varying | None = None,
+        falls_back: bool = False,
     ) -> None:
-        self.parameters = parameters
+        self.parameters, self._attempts = parameters, Attempts(falls_back=falls_back)
         self._lifetime = Lifetime() if is_trusted else None
         self.recent: GuardedCall = never
         self._guards, self._sized_guards = GuardTable(), GuardTable()
-        self._varying = varying
+        self._varying, self._has_traced = varying, False
+        self._history: History | None = None
         self._joins_aliases = False  # whether an array that is met twice has one stand-in
         self._repeats = Repeats() if is_trusted and varying is None else None
 
@@ -114,10 +129,29 @@ class Dispatcher:
                 return None if result is NOTHING else result
         keywords, out = tuple(kwargs), kwargs.pop("out", None)
         call, given = self._call_of(function, args, kwargs, out)
+        attempts = self._attempts
+        if attempts.in_python and (reason := attempts.in_python.get(_rough_key(args))):
+            return self._in_python(call, given, reason)
         try:
             (compiled, flat, _, _, retrace), results = self._run(call, may_bind)
-        except OverlapError as overlap:
-            return self._in_python(call, given, str(overlap), "pass a copy() of one of them")
+        except Exception as error:
+            if not attempts.leads_to_python(error):
+                raise
+            reason, is_lasting = str(error), not isinstance(error, OverlapError | IndexError)
+        else:
+            reason = None
+        if reason is not None:
+            result = self._in_python(call, given, reason)
+            if is_lasting:
+                attempts.keep_in_python(_rough_key(args), reason)
+            return result
+        for effect in compiled.effects:
+            effect(flat.numbers)
+        if retrace and self._lifetime is None:
+            self._past().note_retraced(function, retrace, is_new_graph=not compiled.uses)
+        if compiled.is_piecewise:
+            self._note_pieces(function, args, compiled, retrace)
+            return _returned(compiled, flat, results, given)
         compiled.uses += 1
         if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(flat.tokens) < MOST_TOKENS:
             attempt = guard_for(compiled, flat, call, keywords, out)
@@ -132,24 +166,27 @@ class Dispatcher:
     def _run(self, call: Call, may_bind: bool) -> tuple[Resolved, list[Any]]:
         try:
             resolved = self._resolve(call, may_bind=may_bind)
-            if (results := resolved.compiled.run(resolved.inputs, call.outs)) is None:
-                resolved = self._resolve(call)
-                results = resolved.compiled.run(resolved.inputs, call.outs)
-        except OverlapError:
-            if self._joins_aliases:
+            if (results := _results(resolved, call)) is None:
+                results = _results(resolved := self._resolve(call), call)
+        except OverlapError as error:
+            if self._joins_aliases or not self._attempts.leads_to_python(error):
                 raise
             self._joins_aliases = True
             return self._run(call, may_bind)
         assert results is not None
         return resolved, results
 
-    def _in_python(self, call: Call, given: list[Any] | None, cause: str, cure: str) -> Any:
+    def _in_python(self, call: Call, given: list[Any] | None, reason: str) -> Any:
         with compile_lock:  # a fork in the middle of an import would hang the child
             from lanewise.dispatch.in_python import run_in_python
-            from lanewise.dispatch.warnings import warn_once
 
-        warn_once(call.function, f"runs as plain Python, because {cause}", cure)
-        return run_in_python(call, given)
+        return run_in_python(call, given, reason)
+
+    def _note_pieces(self, function: Any, args: Any, ending: Any, retrace: str) -> None:
+        if retrace and ending.is_light and self._attempts.falls_back:
+            reason = "it would be traced again on each call, which takes longer than NumPy does"
+            self._attempts.keep_in_python(_rough_key(args), reason)
+        ending.warn(function)
 
     def prepare(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Primitive:
         with compile_lock:  # a fork in the middle of an import would hang the child
@@ -159,11 +196,17 @@ class Dispatcher:
             raise refusal("prepare cannot be traced; call the operation itself")
         call, given = self._call_of(function, args, kwargs, kwargs.pop("out", None))
         try:
-            resolved = self._resolve(call, prepares=True)
-            resolved.compiled.written.check_apart(resolved.inputs)
-        except OverlapError:
-            self._joins_aliases = True
-            resolved = self._resolve(call, prepares=True)
+            resolved = self._prepared(call)
+        except Exception as error:
+            if not self._attempts.falls_back or not self._attempts.leads_to_python(error):
+                raise
+            return self._piecewise(call, given, None, f"it runs as plain Python, because {error}")
+        if resolved.compiled.is_piecewise:
+            note = resolved.retrace and f"traced again on each call, because {resolved.retrace}"
+            return self._piecewise(call, given, resolved.compiled, note)
+        if resolved.flat.passes_objects:  # a Primitive compares its arguments without recording
+            with suppress(Error):
+                resolved = self._retraced(call, "")
         resolved.compiled.written.check_writable(resolved.inputs)
         flat, detour = resolved.flat, None
         may_ask = flat.tests_identity if flat.follows else tests_identity(function)
@@ -171,6 +214,22 @@ class Dispatcher:
         if aliases or (may_ask and flat.lookalikes()):
             detour = partial(self._with_other_aliases, call, flat, aliases)
         return Primitive(call, resolved, self.parameters.positional, given, detour)
+
+    def _prepared(self, call: Call) -> Resolved:
+        try:
+            resolved = self._resolve(call, prepares=True)
+            resolved.compiled.written.check_apart(resolved.inputs)
+        except OverlapError:
+            self._joins_aliases = True
+            resolved = self._resolve(call, prepares=True)
+            resolved.compiled.written.check_apart(resolved.inputs)
+        return resolved
+
+    def _piecewise(self, call: Call, given: Any, ending: Any, note: str) -> Primitive:
+        with compile_lock:  # a fork in the middle of an import would hang the child
+            from lanewise.dispatch.pieces.prepared import PiecewisePrimitive
+
+        return PiecewisePrimitive(self.call, call, self.parameters.positional, given, ending, note)
 
     def _served_sized(self, attempt: GuardedCall) -> None:
         """An operation must go on seeing its calls, to notice a shape that repeats."""
@@ -188,7 +247,7 @@ class Dispatcher:
         kwargs = dict(zip(call.kwargs, values[count:], strict=True))
         call = Call(call.function, tuple(values[:count]), kwargs, None, call.options)
         with suppress(Unpredictable):
-            now = self._flattened(call, follows=was.follows)
+            now = self._flattened(call, was.again())
             now.asked = was.asked
             if now.aliases() == aliases:
                 return None
@@ -209,7 +268,7 @@ class Dispatcher:
     def sized_call(self, function: Any, args: tuple[Any, ...]) -> SizedCall | None:
         """For planning ahead. None if only a plan for its very sizes serves the call."""
         call, _ = self._call_of(function, args, {}, None)
-        return self._sized_call(call, self._flattened(call, follows=True))
+        return self._sized_call(call, self._flattened(call, FlatArguments()))
 
     def planned(self, function: Any, args: tuple[Any, ...]) -> CacheEntry:
         """Plans and compiles for the call's very sizes, and runs nothing."""
@@ -218,36 +277,72 @@ class Dispatcher:
     def _resolve(self, call: Call, *, may_bind: bool = False, prepares: bool = False) -> Resolved:
         """If it `may_bind`, the answer may have run-time sizes, and so decline to run.
         If it `prepares`, the answer has its trace and its stages."""
+        failures: list[Callable[[], None]] = []  # cached only if the function itself has none
+        kept = partial(self._kept, call, may_bind, prepares, failures)
+        found = kept(FlatArguments())
+        if isinstance(found, str) and not found.startswith(_BEYOND_RECORDING):
+            found = self._past().recorded(call.function, found, kept, insists=prepares)
+        if isinstance(found, str):
+            found = self._retraced(call, found)
+        for keep in failures:
+            keep()
+        return found
+
+    def _kept(
+        self, call: Call, may_bind: bool, prepares: bool, failures: list[Any], flat: FlatArguments
+    ) -> Resolved | str:
+        """The entry for the call as `flat` flattens it, or why no trace of it can be kept."""
         try:
-            flat = self._flattened(call, follows=True)
+            self._flattened(call, flat)
         except Unpredictable as reason:
-            retrace = str(reason)
-        else:
-            where = _residence(call, flat.arrays)
-            key = self._key(call, flat, (where, _outs_key(call.outs)), flat.tokens)
-            entry = _found(key, flat, prepares)
-            if entry is None:
-                with compile_lock:  # whoever held it may have compiled this very call
-                    entry = _found(key, flat, prepares)
-                    sized = self._sized_call(call, flat) if may_bind and where is None else None
-                    if entry is None and sized is not None:
-                        entry = sized.ready()
-                    entry = entry or self._compile(call, flat, key, prepares)
-                    if sized is not None and isinstance(entry, Compiled | Lean):
-                        sized.note_plain_success()
-            if isinstance(entry, CacheEntry):
-                try:
-                    inputs = flat.arrays + entry.numbers(flat.numbers)
-                except ArithmeticError:  # the function must meet it, since it may catch it
-                    return self._retraced(call, "arithmetic on its floats raises an error")
-                return Resolved(entry, flat, inputs, None)
-            resolved = self._retraced(call, entry.retrace)
-            cache.keep(key, entry, self._lifetimes(flat.lifetimes))
-            return resolved
-        return self._retraced(call, retrace)
+            return str(reason)
+        where, traces = _residence(call, flat.arrays), counters.traced
+        key = self._key(call, flat, (where, _outs_key(call.outs)), flat.tokens)
+        entry = _found(key, flat, prepares)
+        if isinstance(entry, cache.Branching):
+            entry = entry.followed(flat, call.options)
+        sized = None
+        if entry is None and may_bind and where is None:
+            with compile_lock:
+                sized = self._sized_call(call, flat)
+            entry = None if sized is None or self._lifetime else sized.followed()
+        if entry is None:
+            with compile_lock:  # whoever held it may have compiled this very call
+                entry = _found(key, flat, prepares)
+                entry = None if isinstance(entry, cache.Branching) else entry
+                if entry is None and sized is not None:
+                    entry = sized.ready()
+                entry = entry or self._compile(call, flat, key, prepares)
+                if sized is not None and isinstance(entry, CacheEntry):
+                    sized.note_plain_success()
+                if not isinstance(entry, CacheEntry) and not flat.has_learnt:
+                    lifetimes = self._lifetimes(flat.lifetimes)
+                    failures.append(partial(cache.keep, key, entry, lifetimes))
+        if not isinstance(entry, CacheEntry):
+            return entry.retrace
+        try:
+            found = Resolved(entry, flat, flat.arrays + entry.numbers(flat.numbers), None)
+        except ArithmeticError:  # the function must meet it, since it may catch it
+            return _FLOATS_RAISE
+        if self._lifetime is None and not prepares and counters.traced != traces:
+            if self._has_traced or self._history:
+                names = [*self._names(call), "the function"]
+                self._past().note_traced(call.function, found, names, self._varying is not None)
+            self._has_traced = True
+        return found
+
+    def _past(self) -> History:
+        if self._history is None:
+            with compile_lock:  # a fork in the middle of an import would hang the child
+                from lanewise.dispatch.retracing import History
+
+            self._history = History()
+        return self._history
 
     def _key(self, call: Call, flat: FlatArguments, kind: Hashable, tokens: list[Any]) -> Hashable:
-        serial = self._lifetime and self._lifetime.serial
+        serial = (
+            self._lifetime.serial if self._lifetime else "falls back" * self._attempts.falls_back
+        )
         return serial, call.options, kind, len(call.args), *call.kwargs, *tokens, *flat.aliases()
 
     def _sized_call(self, call: Call, flat: FlatArguments) -> SizedCall | None:
@@ -257,47 +352,48 @@ class Dispatcher:
         key = self._key(call, flat, ("sizes", outs), sizeless_tokens(flat))
         lifetimes = self._lifetimes(flat.lifetimes)
         variation = variation_under(key, [*flat.arrays, *(call.outs or ())], lifetimes)
-        tracer = partial(self._trace, call, flat)
+        tracer = partial(self._trace, call, flat, rewind=_with_new_symbols)
         return variation.call(call, flat, self._varying, tracer, lifetimes)
 
     def _compile(
         self, call: Call, flat: FlatArguments, key: Hashable, prepares: bool
     ) -> CacheEntry | cache.PartialKey:
-        needs_contents = cache.PartialKey(
-            retrace="it computes with a captured array while it is traced"
-        )
         try:
             traced = self._trace(call, flat)
         except Unpredictable as reason:
             return cache.PartialKey(retrace=str(reason))
         except Exception as error:
             # If the stand-ins are not to blame, the trace without them raises this again.
-            if flat.captures and not isinstance(
-                error, UnsupportedError | MemoryError | OverlapError
-            ):
-                return needs_contents
+            is_beyond = isinstance(
+                error, UnsupportedError | MemoryError | OverlapError | ReadOnlyError
+            )
+            if flat.captures and not is_beyond and not self._attempts.falls_back:
+                _, at, line = str(error).rpartition("\n  at ")
+                return cache.PartialKey(retrace=_NEEDS_CONTENTS + (at and at + line))
             raise
         if traced.refusals and flat.captures:
-            return needs_contents
-        compiled, lifetimes = _compiled(traced, call), flat.lifetimes
-        if traced.trace.fixed:
-            known = cache.find(key)
-            fixed = {*traced.trace.fixed, *(known.fixed if type(known) is cache.PartialKey else ())}
-            cache.keep(
-                key, cache.PartialKey(fixed=tuple(sorted(fixed))), self._lifetimes(lifetimes)
-            )
-            compiled.exact_values = cache.exact_values(flat.numbers, sorted(fixed))
-            key = (key, compiled.exact_values)
+            return cache.PartialKey(retrace=_NEEDS_CONTENTS)
+        compiled, lifetimes = traced.ending or _compiled(traced, call), flat.lifetimes
+        key, compiled.exact_values = cache.completed_key(
+            key, flat.numbers, traced.trace.fixed, self._lifetimes(lifetimes)
+        )
+        if traced.ending:
+            traced.ending.keep(key, lifetimes)
+            return compiled
         is_lean = not prepares and call.outs is None and type(compiled) is Compiled
         entry = Lean(compiled) if is_lean and not traced.trace.graph.written else compiled
+        entry.effects = traced.effects
         cache.keep(key, entry, self._lifetimes(lifetimes))
         return entry
 
     def _retraced(self, call: Call, reason: str) -> Resolved:
         """For a function whose state cannot be checked: traces it anew, and looks the graph up."""
-        flat = self._flattened(call, follows=False)
-        with compile_lock:
-            traced = self._trace(call, flat)
+        flat = self._flattened(call, FlatArguments(follows=False))
+        rewinding = nullcontext(bool) if self._lifetime else self._attempts.rewinding(flat)
+        with compile_lock, rewinding as rewind:
+            traced = self._trace(call, flat, rewind=rewind)
+            if traced.ending:
+                return Resolved(traced.ending, flat, flat.arrays, traced.trace, reason)
             outs = _outs_key(call.outs)
             key = (
                 call.options,
@@ -320,19 +416,23 @@ class Dispatcher:
     def _names(self, call: Call) -> list[str]:
         return [*positional_names(len(call.args), self.parameters.positional), *call.kwargs]
 
-    def _flattened(self, call: Call, *, follows: bool) -> FlatArguments:
-        flat = FlatArguments(follows)
+    def _flattened(self, call: Call, flat: FlatArguments) -> FlatArguments:
         for value, name in zip((*call.args, *call.kwargs.values()), self._names(call), strict=True):
             flat.add(value, name)
-        flat.passed = len(flat.arrays)
+        flat.end_arguments()
         if self._lifetime is None:
             flat.add(call.function, "the function")
+        flat.finish()
         if self._joins_aliases:
             flat.tests_identity |= len(set(map(id, flat.originals()))) < len(flat.arrays)
         return flat
 
     def _trace(
-        self, call: Call, flat: FlatArguments, layouts: list[Layout] | None = None
+        self,
+        call: Call,
+        flat: FlatArguments,
+        layouts: list[Layout] | None = None,
+        rewind: Callable[[], bool] = lambda: True,
     ) -> TracedCall:
         """`layouts` stand for the arrays and then the outs, if their sizes are run-time values."""
 
@@ -348,11 +448,48 @@ class Dispatcher:
         arrays, outs = flat.arrays, call.outs
         if layouts is not None:
             arrays, outs = layouts[: len(arrays)], outs and layouts[len(arrays) :]
-        traced = trace(flat, arrays, names, run, outs, is_operation=self._lifetime is not None)
+        if self._lifetime is None:
+            may_cut = _residence(call, flat.arrays) is None
+            cutter = partial(_new_cutter, call.options, flat.arrays, layouts) if may_cut else None
+
+            def attempt(promoted: Any) -> TracedCall:
+                means = Means(promoted, self._attempts.falls_back, cutter)
+                return trace(flat, arrays, names, run, outs, means)
+
+            traced = self._attempts.traced(flat.follows, attempt, rewind)
+        else:
+            traced = trace(flat, arrays, names, run, outs, None)
         check_unmoved([*flat.arrays, *(call.outs or ())])
         if layouts is None and traced.trace.graph.written:
             traced.trace.written.check_apart(traced.arrays)
         return traced
+
+
+def _with_new_symbols() -> bool:
+    """The attempt before may have pinned some, or added its own."""
+    raise Restart
+
+
+def _new_cutter(*arguments: Any) -> Any:
+    from lanewise.dispatch.pieces.cutter import Cutter  # few functions need it
+
+    return Cutter(*arguments)
+
+
+def _results(resolved: Resolved, call: Call) -> list[Any] | None:
+    try:
+        return resolved.compiled.run(resolved.inputs, call.outs)
+    except OverlapError:
+        raise
+    except Exception as error:
+        final(error)  # it may have written to arguments
+        raise
+
+
+def _rough_key(args: tuple[Any, ...]) -> Hashable:
+    """For calls that run as plain Python, which is right for any call."""
+    arrays = [(each.shape, each.dtype) for each in args if type(each) is ndarray]
+    return *arrays, *[each for each in args if type(each) in (int, bool, str)]
 
 
 def _returned(

@@ -12,6 +12,7 @@ from lanewise.base.algebra import Algebra
 from lanewise.base.conditions import Point
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import is_size, plain, present, replaced_sizes
+from lanewise.dispatch import cache
 from lanewise.dispatch.compiled import CacheEntry, settings_of
 from lanewise.dispatch.pipeline import lowered_call
 from lanewise.dispatch.symbols import Symbols
@@ -33,6 +34,7 @@ from lanewise.schedule.families import Share, families_of, shared_memory
 from lanewise.targets.options import Options
 
 _RECENT_TABLES, _RECENT_PROGRAMS = 16, 64
+_MOST_PLANS_PER_FAMILY = 512  # in the mean; the binder searches them in turn
 _BYTES_PER_STAGE, _BYTES_PER_SIZE = 1500, 600  # of Python's objects, roughly
 
 
@@ -108,7 +110,16 @@ class SizedCompiled(CacheEntry):
         return list(result) if type(result) is tuple else [result]
 
     def symbols_of(self, arrays: Sequence[Any]) -> list[int]:
-        return _symbols(self.sources, arrays)
+        return symbols_of(self.sources, arrays)
+
+    def complete(self, arrays: Sequence[Any]) -> bool:
+        """Whether it holds for these arrays. It then has their plans. Needs the compile lock."""
+        symbols = self.symbols_of(arrays)
+        accepted, missing = self.survey(np.array([symbols]))
+        if accepted[0] and missing:
+            self.add(self.planned(missing, symbols))
+            cache.grew(self, is_too_large=self.plans_per_family > _MOST_PLANS_PER_FAMILY)
+        return bool(accepted[0])
 
     def survey(self, rows: Array, draft: Directory | None = None) -> tuple[Array, list[int]]:
         """As SizedExecutable's, and a row is accepted only if the tables have their shapes."""
@@ -179,7 +190,7 @@ def _behind(sources: Sequence[Source], arrays: int, others: int) -> list[Source]
     return [s._replace(argument=s.argument + others * (s.argument >= arrays)) for s in sources]
 
 
-def _symbols(sources: Sequence[Source], arrays: Sequence[Any]) -> list[int]:
+def symbols_of(sources: Sequence[Source], arrays: Sequence[Any]) -> list[int]:
     return [
         (arrays[at].strides if is_stride else arrays[at].shape)[axis] // unit
         for at, axis, is_stride, unit in sources
@@ -207,7 +218,7 @@ def _with_numbers(
 ) -> Any:
     """Replaces the call's floats with those that kernels take."""
     try:
-        numbers = program_at(tuple(_symbols(sources, arguments)))(arguments[floats])
+        numbers = program_at(tuple(symbols_of(sources, arguments)))(arguments[floats])
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, Warning):
         return NotImplemented  # the function must meet the error, since it may catch it
     return call(*arguments[: floats.start], *numbers, *arguments[floats.stop :])
@@ -222,7 +233,7 @@ def _with_tables(
 ) -> Any:
     """The tables follow the `count` arrays."""
     try:
-        tables = tables_at(tuple(_symbols(sources, arguments)))
+        tables = tables_at(tuple(symbols_of(sources, arguments)))
     except (ArithmeticError, AttributeError, LookupError, ValueError):
         return NotImplemented  # these are no sizes that the trace holds for
     return call(*arguments[:count], *tables, *arguments[count:])

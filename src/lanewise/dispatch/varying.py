@@ -5,19 +5,19 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
-
-import numpy as np
 
 from lanewise.base import verbose
 from lanewise.base.errors import TraceError
 from lanewise.base.frozen import NamedTuple, dataclass
 from lanewise.dispatch import cache
 from lanewise.dispatch.calls import Call
-from lanewise.dispatch.compiled import settings_of
+from lanewise.dispatch.compiled import CacheEntry, settings_of
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.tracing import TracedCall
+from lanewise.graph.nodes import Restart
 from lanewise.graph.numbers import computed_number
 from lanewise.graph.snapshots import Lifetime
 from lanewise.runtime.memory.layouts import Layout
@@ -32,7 +32,6 @@ Tracer: TypeAlias = Callable[[list[Layout]], TracedCall]  # from the arrays' and
 
 _MOST_TRACES = 16  # for one form of the arguments
 _MOST_FAILURES = 3
-_MOST_PLANS_PER_FAMILY = 512  # in the mean; the binder searches them in turn
 _serials = itertools.count()
 
 
@@ -196,14 +195,23 @@ class SizedCall:
             == cache.exact_values(self.flat.numbers, [at for at, _ in each.exact_values])
         ]
 
-    def ready(self) -> SizedCompiled | None:
+    def followed(self) -> CacheEntry | cache.PartialKey | None:
+        """For a function that runs in pieces. This alone needs no lock."""
+        found = cache.find_for((self.keys[0], "pieces"), self.flat.numbers)
+        if not isinstance(found, cache.Branching):
+            return found
+        from lanewise.dispatch.sized import symbols_of
+
+        return found.followed(self.flat, self.call.options, symbols_of(found.sources, self.arrays))
+
+    def ready(self) -> CacheEntry | None:
         """A trace that holds for the call, with plans for its sizes. Where there is none, a trace
         with plain sizes gives the result, or the error in the user's own terms."""
         try:
-            found = next(filter(self._completed, self.traces()), None)
-            if found is not None or (found := self.traced()) is None:
+            found = next((each for each in self.traces() if each.complete(self.arrays)), None)
+            if found is not None or (found := self.traced()) is None or found.is_piecewise:
                 return found
-            if self._completed(found):
+            if found.complete(self.arrays):
                 return found
             cache.grew(found, is_too_large=True)  # the sizes overflow the binder's words
             return None
@@ -223,29 +231,30 @@ class SizedCall:
         key = next((key for key in self.keys if cache.find(key) is None), None)
         if key is None:
             return None
-        symbols = self.symbols = Symbols(is_public=self.is_public)
-        layouts = list(map(symbols.layout, itertools.count(), self.arrays, self.names))
-        symbols.algebra.on_floats = computed_number if self.is_public else None
-        try:
-            traced = self.tracer(layouts)
-        finally:
-            symbols.algebra.on_floats = None
+        traced = None
+        while traced is None:
+            symbols = self.symbols = Symbols(is_public=self.is_public)
+            layouts = list(map(symbols.layout, itertools.count(), self.arrays, self.names))
+            symbols.algebra.on_floats = computed_number if self.is_public else None
+            try:
+                with suppress(Restart):
+                    traced = self.tracer(layouts)
+            finally:
+                symbols.algebra.on_floats = None
         if traced.refusals:
             raise TraceError("the function caught an error of the trace")
+        if traced.ending:
+            numbers, fixed = self.flat.numbers, traced.trace.fixed
+            whole, _ = cache.completed_key((self.keys[0], "pieces"), numbers, fixed, self.lifetimes)
+            traced.ending.keep(whole, self.lifetimes, symbols.sources)
+            return traced.ending  # type: ignore[no-any-return]
         outs = None if self.call.outs is None else layouts[len(self.flat.arrays) :]
         made = SizedCompiled(traced, self.call.options, symbols, outs)
         made.exact_values = cache.exact_values(self.flat.numbers, traced.trace.fixed)
+        made.effects = traced.effects
         self.variation.note_pins(symbols)
         cache.keep(key, made, self.lifetimes)
         return made
-
-    def _completed(self, compiled: SizedCompiled) -> bool:
-        symbols = compiled.symbols_of(self.arrays)
-        accepted, missing = compiled.survey(np.array([symbols]))
-        if accepted[0] and missing:
-            compiled.add(compiled.planned(missing, symbols))
-            cache.grew(compiled, is_too_large=compiled.plans_per_family > _MOST_PLANS_PER_FAMILY)
-        return bool(accepted[0])
 
 
 class Repeats:

@@ -5,59 +5,57 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.base.sizes import least
 from lanewise.graph import shaping
-from lanewise.graph.dtypes import checked_dtype, is_float
+from lanewise.graph.dtypes import INT64, checked_dtype
 from lanewise.graph.nodes import refusal, users_line
 from lanewise.graph.shaping import checked_axes, integers
-from lanewise.ops.expressions import convert, typed
+from lanewise.ops.arguments import along, as_array, cast, one_axis, with_rank, wrong_value
+from lanewise.ops.expressions import convert
 from lanewise.ops.numpy_names import numpy_names
-from lanewise.ops.operators import numpy_operand
 from lanewise.ops.promotion import common_type
 from lanewise.ops.tensor import Tensor, as_tensor
 
 
 def _tensors(arrays: Any) -> list[Tensor]:
-    return [
-        each if type(each) is Tensor else Tensor(typed(numpy_operand(each, "a join"), None))
-        for each in arrays
-    ]
+    return [as_array(each, "concatenate") for each in arrays]
 
 
-def _along(a: Tensor, axis: int, part: slice) -> Tensor:
-    return a[(slice(None),) * axis + (part,)]
-
-
-def _concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Tensor:
+def _concatenate(
+    arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Tensor:
     parts = [part.reshape(-1) if axis is None else part for part in _tensors(arrays)]
-    common = common_type(*dict.fromkeys(part.dtype for part in parts))
-    goal = common if dtype is None else checked_dtype(dtype, "dtype")
-    for part in parts if dtype is not None else ():
-        if not (is_float(goal) or np.can_cast(part.dtype, goal, "same_kind")):
-            raise DTypeError(
-                f"dtype is {goal}, and an array to join is {part.dtype}; "
-                f"expected a type of the same kind{users_line()}"
-            )
+    goal = common_type(*dict.fromkeys(part.dtype for part in parts))
+    if dtype is not None or casting != "same_kind":
+        goal = goal if dtype is None else checked_dtype(dtype, "dtype")
+        parts = [cast(part, goal, casting, "concatenate") for part in parts]
     nodes = [convert(as_tensor(part, "a join").node, goal, "astype") for part in parts]
     return Tensor(shaping.concatenate(nodes, axis or 0))
 
 
-def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Tensor:
-    return _concatenate([_expand_dims(part, axis) for part in _tensors(arrays)], axis, dtype=dtype)
+def _stack(arrays: Any, axis: int = 0, **types: Any) -> Tensor:
+    return _concatenate([_expand_dims(part, axis) for part in _tensors(arrays)], axis, **types)
 
 
-def _with_rank(a: Tensor, rank: int) -> Tensor:
-    return a if a.ndim >= rank else a.reshape((1,) * (rank - a.ndim) + a.shape)
+def _hstack(tup: Any, **types: Any) -> Tensor:
+    parts = [with_rank(part, 1) for part in _tensors(tup)]
+    return _concatenate(parts, min(parts[0].ndim - 1, 1), **types)
 
 
-def _hstack(tup: Any) -> Tensor:
-    parts = [_with_rank(part, 1) for part in _tensors(tup)]
-    return _concatenate(parts, min(parts[0].ndim - 1, 1))
+def _vstack(tup: Any, **types: Any) -> Tensor:
+    return _concatenate([with_rank(part, 2) for part in _tensors(tup)], **types)
+
+
+def _at_least(rank: int, *arrays: Any) -> Any:
+    parts = [with_rank(part, min(rank, 2)) for part in _tensors(arrays)]
+    parts = [part[..., None] if part.ndim < rank else part for part in parts]
+    return parts[0] if len(parts) == 1 else tuple(parts)
 
 
 def _is_count(value: Any) -> bool:
@@ -72,7 +70,7 @@ def _array_split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[T
             raise ArgumentError(f"the sections are {cuts[0]}; expected at least 1{users_line()}")
         size, extra = divmod(ary.shape[axis], cuts[0])
         cuts = [i * size + least(i, extra) for i in range(1, cuts[0])]
-    return [_along(ary, axis, slice(*ends)) for ends in itertools.pairwise([0, *cuts, None])]
+    return [along(ary, axis, *ends) for ends in itertools.pairwise([0, *cuts, None])]
 
 
 def _split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
@@ -120,21 +118,40 @@ def _flip(m: Tensor, axis: Any = None) -> Tensor:
     return m[tuple(slice(None, None, -1 if i in flipped else 1) for i in range(m.ndim))]
 
 
-def _roll(a: Tensor, shift: Any, axis: Any = None) -> Tensor:
+def _rollaxis(a: Tensor, axis: int, start: int = 0) -> Tensor:
+    axis, place = one_axis(axis, a.ndim), start + a.ndim if start < 0 else start
+    if not 0 <= place <= a.ndim:
+        raise wrong_value("rollaxis", f"{-a.ndim} to {a.ndim}", start=start)
+    return _moveaxis(a, axis, place - (axis < place))
+
+
+def _rot90(m: Tensor, k: int = 1, axes: Any = (0, 1)) -> Tensor:
+    if len(axes) != 2:
+        raise wrong_value("rot90", "two axes", axes=axes)
+    first, second = checked_axes(axes, m.ndim, "axes")
+    flipped = _flip(m, [(), (second,), (first, second), (first,)][k % 4])
+    return _swapaxes(flipped, first, second) if k % 2 else flipped
+
+
+def _roll(a: Tensor, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return _roll(a.reshape(-1), shift, 0).reshape(a.shape)
-    for distance, along in np.broadcast(integers(shift, "shift"), integers(axis, "axis")):
-        (along,) = checked_axes(along, a.ndim)
-        cut = -int(distance) % max(a.shape[along], 1)
-        a = _concatenate(_array_split(a, [cut], along)[::-1], along)
+    if type(shift) is Tensor and not shift.ndim and np.ndim(axis) == 0:
+        size = a.shape[one_axis(axis, a.ndim)]
+        places = Tensor(shaping.iota(size, INT64))
+        return np.take(a, places - shift.astype(INT64) % size, axis)
+    for distance, each in np.broadcast(integers(shift, "shift"), integers(axis, "axis")):
+        (each,) = checked_axes(each, a.ndim)
+        cut = -int(distance) % max(a.shape[each], 1)
+        a = _concatenate(_array_split(a, [cut], each)[::-1], each)
     return a
 
 
-def _broadcast_to(array: Tensor, shape: Any) -> Tensor:
+def _broadcast_to(array: Tensor, shape: Any, subok: bool = False) -> Tensor:
     return array.viewed(lambda node: shaping.broadcast(node, integers(shape, "shape")))
 
 
-def _broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
+def _broadcast_arrays(*arrays: Any, subok: bool = False) -> tuple[Tensor, ...]:
     parts = _tensors(arrays)
     shape = shaping.broadcast_shape([part.node for part in parts], "np.broadcast_arrays")
     return tuple(_broadcast_to(part, shape) for part in parts)
@@ -150,38 +167,59 @@ def _repeated(a: Tensor, outer: Sequence[int], inner: Sequence[int]) -> Tensor:
 
 def _tile(A: Tensor, reps: Any) -> Tensor:
     counts = integers(reps, "reps")
-    a = _with_rank(A, len(counts))
+    a = with_rank(A, len(counts))
     return _repeated(a, (1,) * (a.ndim - len(counts)) + counts, [1] * a.ndim)
 
 
-def _repeat(a: Tensor, repeats: Any, axis: Any = None) -> Tensor:
-    a = a.reshape(-1) if axis is None else a
-    (along,), counts = checked_axes(axis or 0, a.ndim), integers(repeats, "repeats")
+def _repeat(a: Tensor, repeats: Any, axis: Any = None) -> Any:
+    a = a.reshape(-1) if axis is None or not a.ndim else a
+    axis, counts = one_axis(axis or 0, a.ndim), integers(repeats, "repeats")
     if len(counts) != 1:
-        raise refusal("np.repeat with a count for each element cannot be traced; use lw.take")
-    return _repeated(a, [1] * a.ndim, [counts[0] if i == along else 1 for i in range(a.ndim)])
+        return np.take(a, np.repeat(np.arange(int(a.shape[axis])), counts), axis)
+    return _repeated(a, [1] * a.ndim, [counts[0] if i == axis else 1 for i in range(a.ndim)])
 
 
-def _diff(a: Tensor, n: int = 1, axis: int = -1) -> Tensor:
-    (axis,) = checked_axes(axis, a.ndim)
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    if n < 0:
+        raise wrong_value("diff", "0 or more", n=n)
+    if n == 0:
+        return a
+    a = as_array(a, "diff")
+    axis = one_axis(axis, a.ndim)
+    if prepend is not None or append is not None:
+        edge = [1 if i == axis else size for i, size in enumerate(a.shape)]
+        parts = _tensors(part for part in (prepend, a, append) if part is not None)
+        a = _concatenate([x if x.ndim else _broadcast_to(x, edge) for x in parts], axis)
     for _ in range(n):
-        later, earlier = _along(a, axis, slice(1, None)), _along(a, axis, slice(-1))
+        later, earlier = along(a, axis, 1), along(a, axis, None, -1)
         a = later != earlier if a.dtype.kind == "b" else later - earlier
     return a
+
+
+def _reshape(a: Tensor, shape: Any, order: str = "C", *, copy: Any = None) -> Tensor:
+    if copy is False and not (a.is_dense and a.is_ordered and order == "C"):
+        raise refusal("np.reshape with copy=False cannot be traced where NumPy may need a copy")
+    result = a.reshape(shape, order=order)
+    return result.copy() if copy else result
+
+
+def _size(a: Tensor, axis: Any = None) -> int:
+    return a.size if axis is None else math.prod(a.shape[i] for i in checked_axes(axis, a.ndim))
 
 
 numpy_names(
     {
         "shape": lambda a: a.shape,
         "ndim": lambda a: a.ndim,
-        "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
-        "copy": lambda a, order="K": a.copy(order),
-        "reshape": lambda a, shape, order="C": a.reshape(shape, order=order),
+        "size": _size,
+        "copy": lambda a, order="K", subok=False: a.copy(order),
+        "reshape": _reshape,
         "ravel": lambda a, order="C": a.ravel(order),
         "transpose": lambda a, axes=None: a.transpose(axes),
         "matrix_transpose": lambda x: _swapaxes(x, -1, -2),
-        "atleast_1d": lambda a: _with_rank(a, 1),
-        "atleast_2d": lambda a: _with_rank(a, 2),
+        **{f"atleast_{rank}d": partial(_at_least, rank) for rank in (1, 2, 3)},
+        "rollaxis": _rollaxis,
+        "rot90": _rot90,
         "swapaxes": _swapaxes,
         "moveaxis": _moveaxis,
         "expand_dims": _expand_dims,
@@ -197,7 +235,7 @@ numpy_names(
         "concatenate": _concatenate,
         "stack": _stack,
         "hstack": _hstack,
-        "vstack": lambda tup: _concatenate([_with_rank(part, 2) for part in _tensors(tup)]),
+        "vstack": _vstack,
         "split": _split,
         "array_split": _array_split,
         "unstack": lambda x, *, axis=0: tuple(_moveaxis(x, axis, 0)),

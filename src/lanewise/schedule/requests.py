@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from weakref import WeakValueDictionary
@@ -10,14 +11,17 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from lanewise.base.sizes import is_plain
+from lanewise.graph.dtypes import INT64
 from lanewise.graph.operation import Operation
-from lanewise.graph.records import Map
+from lanewise.graph.records import Map, Ragged, Reduce
+from lanewise.graph.rounds import Extent
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Problem, Settings
 from lanewise.runtime.memory.views import Argument, Array, Stored, Temporary, View, aligned_empty
 from lanewise.runtime.native.executable import run_steps
-from lanewise.runtime.steps import Jump
+from lanewise.runtime.steps import Jump, RoundJump
 from lanewise.schedule.planning import compile_stages, plan
+from lanewise.schedule.rounds import advances
 from lanewise.schedule.stages import Request, steps_of
 from lanewise.schedule.strides import is_same_memory
 from lanewise.targets.host import host_target
@@ -31,10 +35,16 @@ class Requests:
         self.settings = settings
         self.items: list[Request | Jump] = []
         self.folded: list[Stored] = []
+        self._counters: list[View] = []  # of the rolled loops around what is added next
 
     def add(
         self, operation: Operation, inputs: Sequence[View], post: Post, copy_reason: str = ""
     ) -> None:
+        if self._counters and isinstance(operation, Map | Reduce):
+            shape = operation.full_shape if isinstance(operation, Reduce) else operation.shape
+            if extents := tuple({size: None for size in shape if type(size) is Extent}):
+                inputs = [*inputs, *[extent.lengths.table(INT64) for extent in extents]]
+                operation = Ragged(operation, extents)
         problem = Problem(operation, tuple(inputs), post, self.settings)
         self.items.append(Request(problem, copy_reason))
 
@@ -59,6 +69,17 @@ class Requests:
         jump = self.items[position]
         assert isinstance(jump, Jump)
         self.items[position] = replace(jump, to=len(self.items))
+
+    @contextmanager
+    def repeated(self, count: int) -> Iterator[None]:
+        """What is added meanwhile is the body of a rolled loop."""
+        self._counters.append(counter := View.temporary((), INT64))
+        start = self.jump() + 1
+        yield
+        moves = advances(self.items[start:], self._counters)
+        self.items[start - 1] = RoundJump(start, None, counter, count, True, moves)
+        self.items.append(RoundJump(start, None, counter, count, False, moves))
+        self._counters.pop()
 
     def fold(
         self,

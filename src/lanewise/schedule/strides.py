@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import surely_equal
 from lanewise.graph.nodes import VIEWS, Node, NodeKind
+from lanewise.graph.rounds import Extent, PerRound
 from lanewise.graph.spans import Span
 from lanewise.runtime.memory.views import Shape, View
 
@@ -54,10 +55,22 @@ def viewed(node: Node, source: View) -> View | None:
         return source.transposed(node.attr)
     if node.kind is NodeKind.BROADCAST:
         return source.broadcast_to(node.shape)
-    walks = list(zip(node.attr, source.strides, strict=True))
-    offset = source.offset + sum(start * stride for (start, _), stride in walks)
-    strides = tuple(step * stride for (_, step), stride in walks)
-    return View(source.buffer, offset, node.shape, strides, source.dtype)
+    if node.kind is NodeKind.RESTRIDE:
+        steps = tuple(sum(source.strides[axis] for axis in axes) for axes in node.attr)
+        return View(source.buffer, source.offset, node.shape, steps, source.dtype)
+    return _walked(source, node.attr, node.shape)
+
+
+def _walked(source: View, walks: Sequence[tuple[Any, int]], shape: Shape) -> View:
+    """With a start and a step for each axis."""
+    axes = list(zip(walks, source.strides, strict=True))
+    offset = sum([start * stride for (start, _), stride in axes if type(start) is not PerRound])
+    strides = tuple([step * stride for (_, step), stride in axes])
+    view = View(source.buffer, source.offset + offset, shape, strides, source.dtype)
+    for (start, _), stride in axes:
+        if type(start) is PerRound:
+            view = start.shift(view, stride)
+    return view
 
 
 def base_of(node: Node) -> Node:
@@ -78,11 +91,11 @@ def is_same_memory(a: View, b: View) -> bool:
 
 
 def within(view: View, region: Sequence[Span]) -> View:
-    for axis, positions in enumerate(region):
-        view = view.sliced(axis, *positions)
-    return view
+    walks = [(span.start, span.step) for span in region]
+    return _walked(view, walks, tuple([span.length for span in region]))
 
 
 def is_box(region: Sequence[Span]) -> bool:
-    """Whether it has no gaps, so that a few slices cover all that lies around it."""
-    return all(positions.step == 1 for positions in region)
+    """Whether it has no gaps and stays in place, so that a few slices cover all around it."""
+    is_fixed = {PerRound, Extent}.isdisjoint([type(n) for span in region for n in span])
+    return is_fixed and all(positions.step == 1 for positions in region)

@@ -117,8 +117,14 @@ class Windows(System):
         handle = msvcrt.get_osfhandle(descriptor)
         os.set_handle_inheritable(handle, True)
         start = subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]})
-        # A program without a console would have a window opened for each child.
-        return handle, {"startupinfo": start, "creationflags": subprocess.CREATE_NO_WINDOW}
+        # The child gets no console. It would be a window, or if hidden might outlive a killed
+        # child and keep its pipes open. A venv's python.exe is a launcher, which would make one.
+        is_venv = sys.prefix != sys.base_prefix
+        return handle, {
+            "startupinfo": start,
+            "creationflags": subprocess.DETACHED_PROCESS,
+            "executable": sys._base_executable if is_venv else None,  # type: ignore[attr-defined]
+        }
 
     def received(self, number: int) -> int:
         return msvcrt.open_osfhandle(number, os.O_RDONLY)
@@ -127,10 +133,13 @@ class Windows(System):
         """Windows has no signal for them."""
 
     def is_closed_pipe(self, error: BaseException) -> bool:
-        """The C library reports a write to one as an invalid argument."""
-        is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL
-        is_of_stream = is_invalid and not getattr(error, "filename", None)
-        return is_of_stream or super().is_closed_pipe(error)
+        """The C library reports a write to one as an invalid argument.
+
+        So does Python most errors of the Windows API, but those also have a `winerror`.
+        """
+        if isinstance(error, OSError) and error.errno == errno.EINVAL:
+            return not error.filename and not error.winerror
+        return super().is_closed_pipe(error)
 
     def cache_home(self) -> str:
         base = os.environ.get("LOCALAPPDATA", "")
