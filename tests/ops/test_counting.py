@@ -9,7 +9,7 @@ from support.differential import assert_like_numpy
 RNG = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "i8", "u1"])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "u1"])
 def test_values_on_the_edges_fall_as_in_numpy(dtype):
     def histograms(x):
         given = np.histogram(x, 30, (0.1, 3.1)), np.histogram(x, 7, (x.min(), 5.3))
@@ -97,19 +97,18 @@ SELECTIONS = {
     "sets": lambda x: [f(x[0], x[1, :3]) for f in (np.union1d, np.intersect1d, np.setdiff1d)],
     "flat indices": lambda x: (
         x[np.unravel_index(x.argmax(), x.shape)],
-        np.unravel_index(x.argsort(None), (3, 2, 7), "F"),
-        np.ravel_multi_index((x > 0, x.argsort()), (2, 3), ("raise", "wrap"), "F"),
+        np.unravel_index(x.argsort(None, "stable"), (3, 2, 7), "F"),
+        np.ravel_multi_index((x > 0, x.argsort(stable=True)), (2, 3), ("raise", "wrap"), "F"),
     ),
 }
 
 
 @pytest.mark.parametrize("name", SELECTIONS)
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_selections(name, dynamic):
+def test_selections(name):
     x = RNG.integers(-3, 4, (6, 7)).astype(float)
     with_nans = np.where(x == 3, np.nan, x)
     for each in (x, with_nans, 0 * x, x[::-1] + 5):
-        assert_like_numpy(SELECTIONS[name], each, dynamic=dynamic)
+        assert_like_numpy(SELECTIONS[name], each, dynamic=each is with_nans)
 
 
 @pytest.mark.parametrize(

@@ -15,12 +15,13 @@ from lanewise.graph.dtypes import BOOL, FLOAT64, INT32, INT64, is_float
 from lanewise.graph.nodes import refusal, users_line
 from lanewise.graph.numbers import concrete
 from lanewise.graph.spans import as_index
+from lanewise.ops.arguments import as_array
 from lanewise.ops.checks import require
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.searching import as_vector, searchsorted
-from lanewise.ops.take import as_array, scatter, scattered, take
+from lanewise.ops.take import scatter, scattered, take
 from lanewise.ops.tensor import Tensor
 from lanewise.ops.values import run_time_size
 
@@ -50,7 +51,7 @@ def tally(indices: Any, bins: int, weights: Any = None) -> Any:
 def _weights(weights: Any, like: Tensor) -> Any:
     if weights is None:
         return None
-    weights = as_array(weights, "weights")
+    weights = as_array(weights, "histogram")
     if weights.shape != like.shape:
         raise ShapeError(
             f"weights has the shape {weights.shape}; expected {like.shape}{users_line()}"
@@ -95,7 +96,7 @@ def _edges(x: Any, bins: Any, limits: Any, keeps_type: bool) -> tuple[Any, bool]
     if as_index(bins) < 1:
         raise ArgumentError(f"bins is {bins}; expected at least 1{users_line()}")
     low, high = (
-        np.where(as_array(True, "range"), *ends) for ends in (limits, limits[::-1])
+        np.where(as_array(True, "histogram"), *ends) for ends in (limits, limits[::-1])
     )  # of one type
     edges = _evenly_spaced(low, high, as_index(bins))
     if keeps_type:
@@ -154,7 +155,7 @@ def _counts(columns: Sequence[Any], edges: Sequence[tuple[Any, bool]], weights: 
 
 
 def _samples(a: Any) -> Any:
-    x = as_array(a, "a").reshape(-1)
+    x = as_array(a, "histogram").reshape(-1)
     return x.astype(np.uint8) if x.dtype == BOOL else x
 
 
@@ -167,7 +168,7 @@ def _histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any
 def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
-    x, weights = _samples(a), _weights(weights, as_array(a, "a"))
+    x, weights = _samples(a), _weights(weights, as_array(a, "histogram"))
     edges, is_even = _edges(x, bins, range, keeps_type=True)
     counts = _counts([x], [(edges, is_even)], weights)
     if weights is not None:
@@ -184,7 +185,7 @@ def _histogramdd(
         dtype = np.result_type(*[x.dtype for x in columns])
         columns = [x.astype(dtype) for x in columns]
     else:
-        table = as_array(sample, "sample")
+        table = as_array(sample, "histogramdd")
         columns = [table] if table.ndim == 1 else [as_vector(x, "a coordinate") for x in table.T]
     rank, is_listed = len(columns), type(bins) in (list, tuple) or np.ndim(bins)
     counts, limits = (

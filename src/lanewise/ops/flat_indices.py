@@ -38,7 +38,7 @@ def _direction(order: str) -> int:
 
 @numpy_name("unravel_index")
 def _unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
-    flat: Any = whole_numbers(indices, "np.unravel_index").astype(INT64)
+    flat: Any = whole_numbers(indices, "unravel_index").astype(INT64)
     sizes, step = integers(shape, "shape"), _direction(order)
     is_inside = (flat >= 0) & (flat < count_operand(math.prod(sizes), INT64))
     require(is_inside, "np.unravel_index got an index out of bounds; expected one within the size")
@@ -53,7 +53,7 @@ def _ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: 
         raise ShapeError(f"dims is {dims}; expected a size above 0 for each index{users_line()}")
     flat: Any = 0
     for given, size, how in list(zip(multi_index, sizes, modes, strict=True))[::step]:
-        index: Tensor = whole_numbers(given, "np.ravel_multi_index").astype(INT64)
+        index: Tensor = whole_numbers(given, "ravel_multi_index").astype(INT64)
         limit = count_operand(size, INT64)
         if how == "raise":
             message = "np.ravel_multi_index got an index out of bounds; expected one within dims"

@@ -12,11 +12,12 @@ from lanewise.graph.dtypes import BOOL, INT64
 from lanewise.graph.known import known_array
 from lanewise.graph.nodes import Node, refusal, users_line
 from lanewise.kernels.functions import is_function
+from lanewise.ops.arguments import as_array
 from lanewise.ops.calls import store
 from lanewise.ops.expressions import apply_function
 from lanewise.ops.likeness import inheriting
 from lanewise.ops.numpy_names import numpy_function, numpy_name
-from lanewise.ops.take import as_array, check_range, gather, index_shape, scattered, take
+from lanewise.ops.take import check_range, gather, index_shape, scattered, take
 from lanewise.ops.tensor import Tensor, as_tensor, assignable, is_array_index
 from lanewise.runtime.memory.views import Shape
 
@@ -145,7 +146,7 @@ def _entry(entry: Any) -> Any:
         return _Flag(entry)
     if type(entry) is np.ndarray and entry.dtype == BOOL:
         return entry
-    indices = as_array(entry, "indexing")
+    indices = as_array(entry, "take")
     if type(entry) in (list, tuple, range) and not indices.size:
         return indices.astype(INT64)
     if indices.dtype.kind not in "biu":
@@ -201,7 +202,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:
             f"np.{name}.at got {len(operands)} operands after the indices; "
             f"expected {ufunc.nin - 1}{users_line()}"
         )
-    x, values = as_tensor(a, "a"), as_array(operands[0] if operands else False, f"np.{name}.at")
+    x, values = as_tensor(a, "a"), as_array(operands[0] if operands else False, f"{name}.at")
     subscript = Subscript(x.shape, indices)
     spread = shaping.broadcast(values.node, subscript.shape)
     store(Tensor(subscript.write(x.node, spread, name)), a, f"np.{name}.at")
@@ -211,7 +212,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:
 def _open_mesh(*vectors: Any) -> tuple[Any, ...]:
     mesh = []
     for axis, given in enumerate(vectors):
-        vector = as_array(given, "np.ix_")
+        vector = as_array(given, "ix_")
         if vector.ndim != 1:
             raise ShapeError(f"np.ix_ got the shape {vector.shape}; expected vectors{users_line()}")
         if vector.dtype == BOOL:

@@ -10,6 +10,7 @@ from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.graph.dtypes import BOOL, INT64
 from lanewise.graph.known import known_array
 from lanewise.graph.nodes import users_line
+from lanewise.ops.arguments import as_array
 from lanewise.ops.calls import store
 from lanewise.ops.checks import checked_axis, require
 from lanewise.ops.compaction import expanded, selected_count, selected_positions, selected_rows
@@ -17,21 +18,21 @@ from lanewise.ops.creation import positions
 from lanewise.ops.flat_indices import unravelled
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.searching import as_vector, searchsorted
-from lanewise.ops.take import as_array, converted, repeated_to, take
+from lanewise.ops.take import converted, repeated_to, take
 from lanewise.ops.values import run_time_size
 
 
 @numpy_name("flatnonzero")
 def flatnonzero(a: Any) -> Any:
-    mask = as_array(a, "a").reshape(-1).astype(BOOL)
+    mask = as_array(a, "nonzero").reshape(-1).astype(BOOL)
     if (known := known_array(mask.node)) is not None:
-        return as_array(np.flatnonzero(known), "a")
+        return as_array(np.flatnonzero(known), "nonzero")
     return selected_positions(mask, run_time_size(selected_count(mask)) if mask.size else 0)
 
 
 @numpy_name("nonzero", "ndarray.nonzero")
 def _nonzero(a: Any) -> tuple[Any, ...]:
-    x = as_array(a, "a")
+    x = as_array(a, "nonzero")
     if not x.ndim:
         raise ShapeError(f"np.nonzero got the shape (); expected at least one axis{users_line()}")
     return unravelled(flatnonzero(x), x.shape)
@@ -44,7 +45,7 @@ def _argwhere(a: Any) -> Any:
 
 @numpy_name("compress")
 def _compress(condition: Any, a: Any, axis: Any = None) -> Any:
-    mask, x = as_vector(condition, "condition").astype(BOOL), as_array(a, "a")
+    mask, x = as_vector(condition, "condition").astype(BOOL), as_array(a, "nonzero")
     if axis is None:
         x, axis = x.reshape(-1), 0
     if (
@@ -64,20 +65,20 @@ def _compress_method(a: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
 
 @numpy_name("place")
 def _place(arr: Any, mask: Any, vals: Any) -> None:
-    x, chosen = as_array(arr, "arr").reshape(-1), as_array(mask, "mask").reshape(-1)
-    values = converted(vals, x.dtype, "np.place").reshape(-1)
+    x, chosen = as_array(arr, "place").reshape(-1), as_array(mask, "place").reshape(-1)
+    values = converted(vals, x.dtype, "place").reshape(-1)
     changed = expanded(x, chosen, repeated_to(values, x.size) if values.size else values)
     store(changed.reshape(arr.shape), arr, "np.place")
 
 
 @numpy_name("extract")
 def _extract(condition: Any, arr: Any) -> Any:
-    return _compress(as_array(condition, "condition").reshape(-1), arr)
+    return _compress(as_array(condition, "extract").reshape(-1), arr)
 
 
 @numpy_name("repeat by an array")
 def _repeat(a: Any, repeats: Any, axis: int) -> Any:
-    counts, length = as_array(repeats, "repeats"), a.shape[axis]
+    counts, length = as_array(repeats, "repeat"), a.shape[axis]
     if counts.dtype.kind not in "biu" and counts.size:
         raise DTypeError(f"repeats are {counts.dtype}; expected integers{users_line()}")
     if counts.ndim > 1 or counts.size not in (1, length):

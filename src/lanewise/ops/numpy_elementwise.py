@@ -103,7 +103,7 @@ def _can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
 
 numpy_names(
     {
-        "where": lambda condition, x, y: _function("where", condition, x, y),
+        "where": lambda mask, *ends: _function("where", mask, *ends) if ends else np.nonzero(mask),
         "allclose": lambda *args, **kwargs: np.all(np.isclose(*args, **kwargs)),
         "fix": lambda x: np.trunc(x),
         "common_type": lambda *arrays: np.common_type(*(np.empty(0, x.dtype) for x in arrays)),

@@ -25,7 +25,7 @@ _MOST_USED = "ops.ufuncs", "ops.reduce", "ops.numpy_elementwise", "ops.shapes", 
 # Functions that give an array even if it has no axes. The others then give a scalar.
 _NEVER_SCALAR = frozenset(
     "where select copy empty_like zeros_like ones_like full_like broadcast_to broadcast_arrays "  # noqa: SIM905
-    "tensordot tile roll pad block resize cov cross".split()
+    "tensordot tile roll pad block resize cov cross isin".split()
 )
 _AS_THEIR_METHODS = frozenset({"reshape", "transpose", "squeeze", "moveaxis", "astype"})
 _IN_C_ORDER = frozenset({"dot", "tensordot", "outer", "take", "repeat"})

@@ -15,11 +15,12 @@ from lanewise.graph.dtypes import FLOAT64, INT64, computed_in, is_bfloat, is_flo
 from lanewise.graph.known import known_array
 from lanewise.graph.nodes import refusal, users_line
 from lanewise.graph.shaping import checked_axes
+from lanewise.ops.arguments import as_array
 from lanewise.ops.checks import require
 from lanewise.ops.counts import count_operand
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.sorting import sorted_lines
-from lanewise.ops.take import as_array, take_along_axis
+from lanewise.ops.take import take_along_axis
 from lanewise.ops.tensor import Tensor, as_tensor
 
 # From a rank with a fraction to the one that a method takes instead.
@@ -34,7 +35,7 @@ _METHODS: dict[str, Callable[[Any], Any]] = {
 
 def _lines(a: Any, axis: Any, keepdims: bool) -> tuple[Any, list[int]]:
     """With the reduced axes as the last one; and the result's shape."""
-    x = as_array(a, "a")
+    x = as_array(a, "quantile")
     axes = range(x.ndim) if axis is None else checked_axes(axis, x.ndim)
     kept = [size for i, size in enumerate(x.shape) if i not in axes]
     moved = x.transpose(sorted(range(x.ndim), key=lambda i: i in axes))
@@ -93,7 +94,11 @@ def _quantile(
         raise refusal(f"np.{name} can be traced only without weights, by the methods {[*_METHODS]}")
     (lines, shape), skips_nans = _lines(a, axis, keepdims), name.startswith("nan")
     shares = _shares(q, name)
-    example = q.__class__(0) if q.__class__ in (int, float) else np.zeros(1, as_array(q, "q").dtype)
+    example = (
+        q.__class__(0)
+        if q.__class__ in (int, float)
+        else np.zeros(1, as_array(q, "quantile").dtype)
+    )
     dtype = lines.dtype
     if not is_bfloat(dtype):  # NumPy's versions differ in this
         dtype = getattr(np, name)(np.zeros(2, dtype), example, method=method).dtype
@@ -117,7 +122,7 @@ def _quantile(
 
 def _shares(q: Any, name: str) -> Any:
     """From 0 to 1, as a plain array if they are known."""
-    given, whole = as_array(q, "q"), 100 if "percentile" in name else 1
+    given, whole = as_array(q, "quantile"), 100 if "percentile" in name else 1
     if given.ndim > 2:
         raise ShapeError(f"q has the shape {given.shape}; expected at most two axes{users_line()}")
     known = known_array(given.node)

@@ -10,6 +10,7 @@ from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, UINT64
 from lanewise.graph.nodes import users_line
 from lanewise.graph.selection import Interpolate, Search
+from lanewise.ops.arguments import as_array
 from lanewise.ops.checks import require
 from lanewise.ops.control import cond
 from lanewise.ops.counts import count_operand
@@ -17,14 +18,14 @@ from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.promotion import common_type
 from lanewise.ops.rules import apply
 from lanewise.ops.sorting import argsorted_lines, sortable_type, sorted_lines
-from lanewise.ops.take import as_array, converted, take
+from lanewise.ops.take import converted, take
 
 _MOST_COMPARED = 16  # `isin` compares with so many elements directly
 _TABLE_BYTES = 2  # for each element
 
 
 def as_vector(value: Any, name: str) -> Any:
-    x = as_array(value, name)
+    x = as_array(value, "asarray")
     if x.ndim != 1:
         raise ShapeError(f"{name} has the shape {x.shape}; expected one axis{users_line()}")
     return x
@@ -34,7 +35,7 @@ def as_vector(value: Any, name: str) -> Any:
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if side not in ("left", "right"):
         raise ArgumentError(f"side is {side!r}; expected 'left' or 'right'{users_line()}")
-    table, values = as_vector(a, "a"), as_array(v, "v")
+    table, values = as_vector(a, "a"), as_array(v, "searchsorted")
     if sorter is not None:
         order = as_vector(sorter, "sorter")
         if order.shape != table.shape:
@@ -62,7 +63,8 @@ def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     x, xp, fp = (
-        a.astype(FLOAT64) for a in (as_array(x, "x"), as_vector(xp, "xp"), as_vector(fp, "fp"))
+        a.astype(FLOAT64)
+        for a in (as_array(x, "searchsorted"), as_vector(xp, "xp"), as_vector(fp, "fp"))
     )
     if xp.shape != fp.shape or not xp.size:
         raise ShapeError(
@@ -78,7 +80,7 @@ def _interp(
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
     ends = np.stack(
         [
-            fp[i] if y is None else converted(y, FLOAT64, "np.interp")
+            fp[i] if y is None else converted(y, FLOAT64, "interp")
             for i, y in ((0, left), (-1, right))
         ]
     )
@@ -96,7 +98,7 @@ def isin(
     *,
     kind: Any = None,
 ) -> Any:
-    x, wanted = as_array(element, "element"), as_array(test_elements, "test_elements").reshape(-1)
+    x, wanted = as_array(element, "isin"), as_array(test_elements, "isin").reshape(-1)
     np.isin(np.empty(0, x.dtype), np.empty(0, wanted.dtype), kind=kind)  # NumPy rejects a wrong one
     found: Any = np.zeros_like(x, BOOL)
     if type(wanted.size) is int and wanted.size <= _MOST_COMPARED:

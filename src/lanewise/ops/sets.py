@@ -9,13 +9,14 @@ import numpy as np
 
 from lanewise.graph.dtypes import BOOL, INT64
 from lanewise.graph.nodes import refusal
+from lanewise.ops.arguments import as_array
 from lanewise.ops.checks import checked_axis
 from lanewise.ops.compaction import selected_count, selected_positions, selected_rows
 from lanewise.ops.counts import count_operand
 from lanewise.ops.numpy_names import numpy_function, numpy_name
 from lanewise.ops.searching import isin
 from lanewise.ops.sorting import argsorted_lines, sorted_lines
-from lanewise.ops.take import as_array, scatter, take
+from lanewise.ops.take import scatter, take
 from lanewise.ops.values import run_time_size
 
 _MOST_COLUMNS = 32  # each takes a sort
@@ -32,7 +33,7 @@ def _unique(
     equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:
-    x: Any = as_array(ar, "ar")
+    x: Any = as_array(ar, "unique")
     is_flat = axis is None or (x.ndim == 1 and checked_axis(x, axis) == 0)
     rows = x.reshape(-1) if is_flat else np.moveaxis(x, checked_axis(x, axis), 0)
     order = None
@@ -86,16 +87,16 @@ _in_the_standards_form("unique_all", True, True, True)
 
 @numpy_name("union1d")
 def _union(ar1: Any, ar2: Any) -> Any:
-    return _unique(np.concatenate([as_array(each, "np.union1d") for each in (ar1, ar2)], None))
+    return _unique(np.concatenate([as_array(each, "union1d") for each in (ar1, ar2)], None))
 
 
 @numpy_name("intersect1d")
 def _intersection(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
-    x, other = _unique(ar1), as_array(ar2, "ar2")
+    x, other = _unique(ar1), as_array(ar2, "intersect1d")
     return np.compress(isin(x, other), x).astype(np.result_type(x.dtype, other.dtype))
 
 
 @numpy_name("setdiff1d")
 def _difference(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
-    x = as_array(ar1, "ar1").reshape(-1) if assume_unique else _unique(ar1)
+    x = as_array(ar1, "setdiff1d").reshape(-1) if assume_unique else _unique(ar1)
     return np.compress(isin(x, ar2, invert=True), x)

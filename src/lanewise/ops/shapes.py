@@ -18,7 +18,7 @@ from lanewise.graph.nodes import refusal, users_line
 from lanewise.graph.shaping import checked_axes, integers
 from lanewise.ops.arguments import along, as_array, cast, one_axis, with_rank, wrong_value
 from lanewise.ops.expressions import convert
-from lanewise.ops.numpy_names import numpy_names
+from lanewise.ops.numpy_names import numpy_function, numpy_names
 from lanewise.ops.promotion import common_type
 from lanewise.ops.tensor import Tensor, as_tensor
 
@@ -173,10 +173,11 @@ def _tile(A: Tensor, reps: Any) -> Tensor:
 
 def _repeat(a: Tensor, repeats: Any, axis: Any = None) -> Any:
     a = a.reshape(-1) if axis is None or not a.ndim else a
-    axis, counts = one_axis(axis or 0, a.ndim), integers(repeats, "repeats")
-    if len(counts) != 1:
-        return np.take(a, np.repeat(np.arange(int(a.shape[axis])), counts), axis)
-    return _repeated(a, [1] * a.ndim, [counts[0] if i == axis else 1 for i in range(a.ndim)])
+    axis = one_axis(axis or 0, a.ndim)
+    if type(repeats) is Tensor or np.ndim(repeats):
+        return numpy_function("repeat by an array")(a, repeats, axis)
+    (count,) = integers(repeats, "repeats")
+    return _repeated(a, [1] * a.ndim, [count if i == axis else 1 for i in range(a.ndim)])
 
 
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:

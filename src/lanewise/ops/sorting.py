@@ -14,13 +14,14 @@ from lanewise.graph.known import known_array
 from lanewise.graph.nodes import DType, refusal, users_line
 from lanewise.graph.selection import Partition, Sort
 from lanewise.graph.spans import as_index
+from lanewise.ops.arguments import as_array
 from lanewise.ops.checks import checked_axis, require
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.public import operation
 from lanewise.ops.rules import apply
-from lanewise.ops.take import as_array, take_along_axis
+from lanewise.ops.take import take_along_axis
 from lanewise.ops.tensor import Tensor, as_tensor
 
 __all__ = ["top_k"]
@@ -101,7 +102,7 @@ def argsorted_lines(x: Any) -> Any:
 
 
 def _along(a: Any, axis: Any, on_lines: Callable[[Tensor], Any]) -> Any:
-    x: Any = as_array(a, "a")
+    x: Any = as_array(a, "sort")
     if axis is None:
         x, axis = x.reshape(-1), 0
     axis = checked_axis(x, axis)
@@ -135,7 +136,7 @@ def argsort(
 def _lexsort(keys: Any, axis: int = -1) -> Any:
     if not len(keys):
         raise DTypeError(f"np.lexsort got no keys; expected at least one{users_line()}")
-    first, *others = columns = [as_array(key, "np.lexsort") for key in keys]
+    first, *others = columns = [as_array(key, "lexsort") for key in keys]
     if any(key.shape != first.shape for key in others):
         shapes = ", ".join(str(key.shape) for key in columns)
         raise ShapeError(f"the keys have the shapes {shapes}; expected one shape{users_line()}")
@@ -147,7 +148,7 @@ def _lexsort(keys: Any, axis: int = -1) -> Any:
 
 def _ranks(kth: Any, x: Tensor, kind: Any, order: Any) -> Any:
     np.empty(1).partition(0, kind=kind, order=order)  # NumPy rejects wrong ones
-    given, length = as_array(kth, "kth"), x.shape[-1]
+    given, length = as_array(kth, "partition"), x.shape[-1]
     if given.dtype.kind not in "iu" and given.size:
         raise DTypeError(f"kth has the element type {given.dtype}; expected integers{users_line()}")
     if given.ndim > 1:

@@ -14,6 +14,7 @@ from lanewise.graph.formula import STRICT, Formula, Term
 from lanewise.graph.nodes import DType, Node, current_graph, users_line
 from lanewise.graph.records import Gather, Scatter, Take
 from lanewise.graph.spans import Span, whole
+from lanewise.ops.arguments import as_array
 from lanewise.ops.calls import store
 from lanewise.ops.checks import checked_axis, require
 from lanewise.ops.counts import count_operand
@@ -102,22 +103,6 @@ def _combining(function: str, own: DType, given: DType) -> Formula:
     return Formula((given, own), tuple(terms), (1 + len(terms),))
 
 
-def as_array(value: Any, name: str) -> Tensor:
-    """As `np.asarray`, for lists of numbers and of traced values too."""
-    if type(value) in (list, tuple) and _holds_tensors(value):
-        stacked: Any = np.stack([as_array(each, name) for each in value])
-        return as_tensor(stacked, name)
-    if type(value) is Tensor:
-        return as_tensor(value, name)
-    return Tensor(typed(numpy_operand(list(value) if type(value) is range else value, name), None))
-
-
-def _holds_tensors(value: Any) -> bool:
-    return (
-        any(map(_holds_tensors, value)) if type(value) in (list, tuple) else type(value) is Tensor
-    )
-
-
 def whole_numbers(value: Any, name: str) -> Tensor:
     indices = as_array(value, name)
     if indices.dtype == BOOL or not indices.size:
@@ -138,11 +123,11 @@ def by_mode(indices: Any, size: int, mode: str) -> Any:
 
 @numpy_name("take")
 def _numpy_take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
-    a = as_array(a, "np.take")
+    a = as_array(a, "take")
     if axis is None or not a.ndim:
         a, axis = a.reshape(-1), axis or 0
     size = a.shape[checked_axis(a, axis)]
-    return take(a, by_mode(whole_numbers(indices, "np.take"), size, mode), axis)
+    return take(a, by_mode(whole_numbers(indices, "take"), size, mode), axis)
 
 
 def repeated_to(values: Tensor, size: int) -> Any:
@@ -155,7 +140,7 @@ def repeated_to(values: Tensor, size: int) -> Any:
 
 def converted(value: Any, dtype: DType, name: str) -> Tensor:
     """As an assignment converts it."""
-    operand = as_array(value, name).node if _holds_tensors(value) else numpy_operand(value, name)
+    operand = numpy_operand(value, f"np.{name}")
     return Tensor(
         convert(operand if type(operand) is Node else typed(operand, dtype), dtype, "astype")
     )
@@ -163,8 +148,8 @@ def converted(value: Any, dtype: DType, name: str) -> Tensor:
 
 @numpy_name("put")
 def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    indices = by_mode(whole_numbers(ind, "np.put").reshape(-1), a.size, mode)
-    values, flat = converted(v, a.dtype, "np.put"), as_array(a, "np.put").reshape(-1)
+    indices = by_mode(whole_numbers(ind, "put").reshape(-1), a.size, mode)
+    values, flat = converted(v, a.dtype, "put"), as_array(a, "put").reshape(-1)
     if values.size or not a.size:
         values = repeated_to(values, indices.size) if values.size else values
         store(scatter(flat, indices, values, 0).reshape(a.shape), a, "np.put")
@@ -172,7 +157,7 @@ def _put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 
 def _along_axis(arr: Tensor, indices: Any, axis: Any) -> tuple[Tensor, int, Shape]:
     """The indices and the axis, both checked, and the shape of what they pick."""
-    indices, axis = as_array(indices, "indices"), checked_axis(arr, axis)
+    indices, axis = as_array(indices, "take_along_axis"), checked_axis(arr, axis)
     if indices.dtype.kind not in "iu":
         raise IndexRangeError(f"indices are {indices.dtype}; expected integers{users_line()}")
     if indices.ndim != arr.ndim:
@@ -199,7 +184,7 @@ def index_shape(shapes: Sequence[Shape]) -> Shape:
 
 @numpy_name("take_along_axis")
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    arr = as_array(arr, "arr")
+    arr = as_array(arr, "take_along_axis")
     if axis is None:
         arr, axis = arr.reshape(-1), 0
     indices, axis, shape = _along_axis(arr, indices, axis)
@@ -209,11 +194,11 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
 
 @numpy_name("put_along_axis")
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
-    x = as_array(arr, "arr")
+    x = as_array(arr, "take_along_axis")
     if axis is None:
         x, axis = x.reshape(-1), 0
     indices, axis, shape = _along_axis(x, indices, axis)
-    new = assignable(converted(values, x.dtype, "np.put_along_axis").node, shape)
+    new = assignable(converted(values, x.dtype, "put_along_axis").node, shape)
     places = [None if i == axis else i for i in range(x.ndim)]
     result = Tensor(scattered(x.node, {axis: indices}, places, new))
     store(result.reshape(arr.shape), arr, "np.put_along_axis")
@@ -223,7 +208,7 @@ def _put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     if not len(choices):
         raise ArgumentError(f"choices is empty; expected at least one{users_line()}")
-    which = by_mode(whole_numbers(a, "np.choose"), len(choices), mode)
+    which = by_mode(whole_numbers(a, "choose"), len(choices), mode)
     if mode == "raise":
         is_valid = (which >= 0) & (which < len(choices))
         require(is_valid, "np.choose got an entry out of range; expected a choice's number")
@@ -232,7 +217,7 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
         for number, choice in enumerate(choices[1:-1], 1):
             result = np.where(which == number, choice, result)
         return result
-    table = as_array(choices, "np.choose")
+    table = as_array(choices, "choose")
     shape = shaping.broadcast_shapes(which.shape, table.shape[1:])
     rest = (1,) * (len(shape) + 1 - table.ndim) + table.shape[1:]
     return gather(table.reshape(len(table), *rest), [np.clip(which, 0, len(table) - 1)], shape)

@@ -33,6 +33,7 @@ AS_FOR_REALS = frozenset(
     linalg.norm linalg.vector_norm linalg.matrix_norm vdot convolve correlate polyval vander
     gradient trapezoid ediff1d linspace average allclose array_equal array_equiv sinc
     nansum nanprod nancumsum nancumprod nanmean
+    take_along_axis put_along_axis put choose compress extract place nonzero flatnonzero argwhere
     """.split()  # noqa: SIM905
 )
 
