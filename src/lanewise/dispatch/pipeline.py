@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 from lanewise.base import verbose
+from lanewise.base.collector import collector_paused
 from lanewise.base.frozen import NamedTuple
 from lanewise.graph.dataflow import CallGraph
-from lanewise.graph.nodes import NodeKind
+from lanewise.graph.nodes import MOST_NODES, NodeKind
 from lanewise.kernels.problem import Settings
 from lanewise.ops.rewriting import rewrite
 from lanewise.runtime.memory.layouts import Layout
@@ -74,6 +76,11 @@ def final_graph(traced: CallGraph, target: Target) -> CallGraph:
     """Rewritten, and on a CPU with its Python loops rolled."""
     if traced.is_final:
         return traced
+    with collector_paused() if len(traced.flow.nodes) > MOST_NODES else nullcontext():
+        return _final_graph(traced, target)
+
+
+def _final_graph(traced: CallGraph, target: Target) -> CallGraph:
     call = rewrite(traced, target)
     flow = call.flow
     overwrites = (node.kind is NodeKind.OPERATION and node.attr.overwrites for node in flow.nodes)

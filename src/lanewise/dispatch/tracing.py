@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from lanewise.base.collector import collector_paused
 from lanewise.base.counters import counters
 from lanewise.base.errors import ArgumentError, TraceError
 from lanewise.base.frozen import NamedTuple
@@ -90,7 +92,8 @@ def trace(
     Raises `Unpredictable` if the function needs an object itself, and not its stand-in.
     """
     state = TraceState(None if flat.follows else read_contents)
-    graph, state.check_growth = Graph(state), _check_growth
+    graph, pauses = Graph(state), ExitStack()
+    state.check_growth = partial(_check_growth, pauses)
     counters.traced += 1
     state.numbers += flat.numbers
     if not is_operation:
@@ -129,13 +132,15 @@ def trace(
         )
     finally:
         graph.clear()
+        pauses.close()
         if state.objection:  # whatever the function made of the error
             raise Unpredictable(state.objection)
 
 
-def _check_growth(graph: Graph) -> None:
+def _check_growth(pauses: ExitStack, graph: Graph) -> None:
     from lanewise.schedule.rolling.growth import check_growth  # few traces are that long
 
+    pauses.enter_context(collector_paused())
     check_growth(graph)
 
 

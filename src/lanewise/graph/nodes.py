@@ -70,7 +70,9 @@ class Node:
     ) -> None:
         self.kind, self.inputs, self.attr, self.position = kind, inputs, attr, position
         self.shape, self.dtype = shape, dtype
-        self.is_constant: bool = all(map(_is_constant, inputs)) if inputs else kind in _FIXED
+        self.is_constant: bool = (
+            inputs[0].is_constant and all(map(_is_constant, inputs)) if inputs else kind in _FIXED
+        )
         if self.is_constant and kind is NodeKind.OPERATION:
             self.is_constant = attr.may_fold
 
@@ -109,6 +111,7 @@ class TraceState:
         ] = {}  # see `expect_release` in ops/ufuncs.py
         self.numbers: list[Any] = []  # run-time floats, and what was computed from them
         self.number_steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
+        self.signatures: dict[object, Any] = {}  # see `apply_function` in ops/expressions.py
         self.computed_numbers: dict[object, Any] = {}  # by function and operands
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
         self.size_numbers: set[int] = set()  # those computed from sizes, and from no call's floats

@@ -97,10 +97,12 @@ def broadcast(node: Node, shape: Shape) -> Node:
 
 
 def reshape(node: Node, shape: Shape) -> Node:
+    if shape is node.shape:
+        return node
     size, full = math.prod(node.shape), shape
     if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0:
         full = tuple(size // known if n == -1 else n for n in shape)
-    if math.prod(full) != size or any(n < 0 for n in full):
+    if math.prod(full) != size or any([n < 0 for n in full]):
         raise ShapeError(
             f"shape is {shape}; expected one with the {size} elements "
             f"of an array of shape {node.shape}{users_line()}"
@@ -245,15 +247,18 @@ def replaced(base: Node, spans: Sequence[Span], part: Node) -> Node:
     part = reshape(part, shape)
     if part.kind is NodeKind.SLICE and part.inputs[0] is base and part is sliced(base, spans):
         return base  # as at the end of `a[i] += x`
-    inner = _without_unit_reshape(part)
-    if type(inner.attr) is UpdateSlice and reshape(inner.inputs[0], shape) is sliced(base, spans):
+    inner = part.inputs[0] if part.kind is NodeKind.RESHAPE else part
+    is_nested = type(inner.attr) is UpdateSlice and inner is _without_unit_reshape(part)
+    if is_nested and reshape(inner.inputs[0], shape) is sliced(base, spans):
         return replaced(base, _composed(spans, inner.attr.region, inner.shape), inner.inputs[1])
-    if any(span.step < 0 for span in spans):  # they turn around, so that equal regions are equal
+    if any([span.step < 0 for span in spans]):  # they turn around, so that equal regions are equal
         part = sliced(part, [whole(n) if step > 0 else whole(n).reversed() for _, n, step in spans])
     if shape == base.shape:
         return part
     region = [span if span.step > 0 else span.reversed() for span in spans]
-    update = UpdateSlice(tuple([s if s.length > 1 else Span(s.start, 1) for s in region]))
+    update = UpdateSlice(
+        tuple([s if s.step == 1 or s.length > 1 else Span(s.start, 1) for s in region])
+    )
     return current_graph().add(NodeKind.OPERATION, (base, part), base.shape, base.dtype, update)
 
 

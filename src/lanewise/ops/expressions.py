@@ -49,6 +49,8 @@ from lanewise.targets.options import current_options
 # Python's numbers are weak: they take the type of the arrays beside them.
 Operand: TypeAlias = Node | TracedFloat | int | float | complex
 
+_BROADCAST, _ELEMENTWISE = NodeKind.BROADCAST, NodeKind.ELEMENTWISE
+_WIDE_FLOATS, _kind_of = (FLOAT32, FLOAT64), operator.attrgetter("kind")
 _COMPARISONS = {
     "less": operator.lt,
     "less_equal": operator.le,
@@ -68,6 +70,21 @@ def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None =
     if name in CONVERSIONS:
         assert dtype is not None
         return convert(typed(operands[0], None), dtype, name)
+    graph = current_graph()
+    key = name, dtype, *[(o.dtype, o.shape) if type(o) is Node else type(o) for o in operands]
+    if (known := graph.state.signatures.get(key)) is None:
+        return _apply_new(name, operands, dtype, key)
+    common, shape, result = known
+    nodes = [o if type(o) is Node else typed(o, common) for o in operands]
+    if not all(map(operator.is_, nodes, operands)):
+        nodes = with_loaded_numbers(name, operands, nodes)
+    if _BROADCAST in map(_kind_of, nodes):
+        return _node(name, nodes, result)
+    return graph.add(_ELEMENTWISE, tuple(nodes), shape, result, name)
+
+
+def _apply_new(name: str, operands: Sequence[Operand], dtype: DType | None, key: object) -> Node:
+    """Notes, under the key, a signature that needs no conversion and no look at any value."""
     if len(operands) != function_named(name).arity:
         raise DTypeError(
             f"{name} got {len(operands)} operands; expected {function_named(name).arity}"
@@ -94,7 +111,11 @@ def apply_function(name: str, operands: Sequence[Operand], dtype: DType | None =
         typed(operand, FLOAT32 if type(operand) is not Node and is_half(t) and not rounds else t)
         for operand, t in zip(operands, types, strict=True)
     ]
-    return _node(name, with_loaded_numbers(name, operands, nodes), result)
+    node, common = _node(name, with_loaded_numbers(name, operands, nodes), result), types[0]
+    kinds = [o.dtype == common if type(o) is Node else common in _WIDE_FLOATS for o in operands]
+    if name != "power" and not is_half(common) and set(types) == {common} and all(kinds):
+        current_graph().state.signatures[key] = common, node.shape, result
+    return node
 
 
 def _with_plain_sizes(operand: Operand) -> Operand:

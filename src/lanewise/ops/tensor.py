@@ -18,6 +18,7 @@ from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat
 from lanewise.graph.nodes import DType, Node, NodeKind, current_graph, is_ours, refusal, users_line
 from lanewise.graph.shaping import replaced
 from lanewise.graph.spans import Span
+from lanewise.graph.subscripts import Subscript
 from lanewise.ops.expressions import apply_function, convert, typed
 from lanewise.ops.likeness import check_inherited, check_matrix_rank, inheriting, warn_of_pytorch
 from lanewise.ops.numpy_names import call_function, numpy_function
@@ -289,7 +290,17 @@ class Tensor(Operators):
         view.is_ordered &= moved == sorted(moved)
         return view
 
+    def _subscripted(self, subscript: Subscript) -> Tensor:
+        if not subscript.shape:
+            return Tensor.wrap(subscript.read(self._own_node()))
+        view = self.viewed(subscript.read, subscript.write)
+        view.is_dense = self.is_dense and self.is_ordered and subscript.is_one_run(self.shape)
+        return view
+
     def __getitem__(self, key: Any) -> Tensor:
+        is_plain = type(key) is not Tensor and not (self.library or self.graph.state.has_subclasses)
+        if is_plain and (subscript := Subscript.of(key, self.node.shape)):
+            return self._subscripted(subscript)
         check_inherited(self, "__getitem__", (key,), {})
         parts = key if isinstance(key, tuple) else (key,)
         result = self._indexed(key, any(each is ... for each in parts))
@@ -314,6 +325,9 @@ class Tensor(Operators):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         new = convert(typed(numpy_operand(value, "="), self.dtype), self.dtype, "astype")
+        if subscript := Subscript.of(key, self.node.shape):
+            self._assign(subscript.write(self._own_node(), assignable(new, subscript.shape)))
+            return
         if any(map(is_array_index, key if isinstance(key, tuple) else (key,))):
             self._assign(numpy_function("ndarray.__setitem__")(self._own_node(), key, new))
             return
@@ -377,6 +391,8 @@ class Tensor(Operators):
         return self.is_writable and result.shape == self.shape and self._takes_kind_of(result)
 
     def _takes_kind_of(self, result: Tensor) -> bool:
+        if result.dtype == self.dtype:
+            return True
         types = [FLOAT16 if is_bfloat(each) else each for each in (result.dtype, self.dtype)]
         return bool(np.can_cast(types[0], types[1], "same_kind"))
 

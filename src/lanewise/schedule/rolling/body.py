@@ -141,8 +141,13 @@ class Body:
         return self._like(column, [self._value(each, room - 1) for each in _inputs(column)])
 
     def _carried(self, first: Node, results: Column, slot: int) -> Node:
-        types = {(node.shape, node.dtype) for node in (first, *results)}
-        if len(types) > 1 or first.dtype is SEVERAL or not self._is_earlier(first):
+        shapes = {node.shape for node in (first, *results)}
+        if (
+            len(shapes) > 1
+            or first.dtype != results[0].dtype
+            or first.dtype is SEVERAL
+            or not self._is_earlier(first)
+        ):
             raise IrregularError
         parameter = self.add(NodeKind.PARAMETER, (), first.shape, first.dtype)
         self.states.append(State(parameter, first, slot))
@@ -180,7 +185,7 @@ class Body:
 
     def _like(self, column: Sequence[Node], operands: Iterable[Node]) -> Node:
         """A node that does to these operands what the column's nodes do to theirs."""
-        kind, dtype = _only([(node.kind, node.dtype) for node in column])
+        kind, dtype = _only([n.kind for n in column]), _only([n.dtype for n in column])
         shape, inputs = self._shape([node.shape for node in column]), list(operands)
         attrs = [node.attr for node in column]
         if kind is NodeKind.SLICE:
@@ -221,7 +226,7 @@ class Body:
         return self.integer(starts), _only(steps)
 
     def _shape(self, shapes: Sequence[Shape]) -> Shape:
-        if len(set(shapes)) == 1:
+        if len(set(shapes)) == 1 and 0 not in shapes[0]:
             return shapes[0]
         _only(list(map(len, shapes)))
         if any(0 in shape for shape in shapes):
@@ -232,8 +237,8 @@ class Body:
 
 
 def _inputs(column: Column) -> list[Column]:
-    _only([(node.kind, len(node.inputs), 0 in node.shape) for node in column])
-    return list(zip(*[node.inputs for node in column], strict=True))
+    count = _only([len(node.inputs) for node in column])
+    return [tuple([node.inputs[i] for node in column]) for i in range(count)]
 
 
 def _only(values: Sequence[Any]) -> Any:
