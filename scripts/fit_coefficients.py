@@ -98,6 +98,16 @@ def scaled_erfc_weight(t: mpf) -> mpf:
     return max(4 * a * mp.exp(-a * a), 1e-4)
 
 
+def erfcx_times_divisor(t: mpf) -> mpf:
+    a = 4 * (1 + t) / (1 - t)
+    return mp.erfc(a) * mp.exp(a * a) * (a + 4)
+
+
+def stirling_series(z: mpf) -> mpf:
+    x = 1 / mp.sqrt(z)
+    return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+
 def by_power(pieces: list[tuple[float, ...]]) -> tuple[tuple[float, ...], ...]:
     return tuple(zip(*pieces, strict=True))
 
@@ -181,6 +191,22 @@ FITS: dict[str, tuple[str, Callable[[], Any]]] = {
     "ERFC_SCALED": (
         "In f64, erfc(a) = exp(-a**2) p((a - 1) / (a + 3)), for 1 <= a <= 28",
         partial(double, scaled_erfc, scaled_erfc_weight, 0, 27 / 31, 15),
+    ),
+    "ERFCX": (
+        "erfc(a) = exp(-a**2) p((a - 4) / (a + 4)) / (a + 4), for a >= 0",
+        partial(both, erfcx_times_divisor, lambda t: 1 / erfcx_times_divisor(t), -1, 1, (11, 23)),
+    ),
+    "LOG_GAMMA": (
+        "log(gamma(2 + z)) = z p(z), for |z| <= 1/2",
+        partial(both, lambda z: mp.loggamma(2 + z) / z, lambda z: 3, -0.5, 0.5, (8, 18)),
+    ),
+    "STIRLING": (
+        "log(gamma(x)) = (x - 1/2) log(x) - x + log(2 pi) / 2 + p(1 / x**2) / x, for x >= 7.5",
+        partial(both, stirling_series, lambda z: mp.sqrt(z) / 7, 0, 1 / 7.5**2, (1, 5)),
+    ),
+    "SIN_PI": (
+        "sin(pi x) / pi = x + x**3 p(x**2), for |x| <= 1/2",
+        partial(odd, lambda x: mp.sinpi(x) / mp.pi, 0.5, (3, 7)),
     ),
     "GELU_EXPONENT": ("In f32, erfc(a / sqrt(2)) = 2**(a p(a)), for a >= 0", gelu_exponent),
     "GELU_LIMIT": ("There a p(a) is -126", gelu_limit),

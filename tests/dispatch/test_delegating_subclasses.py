@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.ops import delegation, numpy_names
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4) / 8
 
@@ -114,10 +113,16 @@ class Overwriting(np.ndarray):
         return other
 
 
-def test_each_function_that_can_be_traced_is_probed():
-    numpy_names.find_numpy_function("none")  # which fills the table
-    traced = {n for n in numpy_names._functions if type(getattr(np, n, None)) is type(np.sum)}
-    assert traced - set(delegation.FUNCTIONS) == {"empty_like"}
+@pytest.mark.parametrize("odd", [np.cross, np.trace, np.convolve, np.linalg.matrix_power])
+def test_each_function_that_can_be_traced_is_probed(odd):
+    class Odd(np.ndarray):
+        def __array_function__(self, function, types, args, kwargs):
+            return (
+                7 if function is odd else super().__array_function__(function, types, args, kwargs)
+            )
+
+    with pytest.raises(lw.DTypeError, match="Odd, whose own __"):
+        lw.jit(lambda a: a + a)(X.view(Odd))
 
 
 @pytest.mark.parametrize("kind", [Saturating, Length, OddSine, OddNorm, Overwriting])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.graph.dtypes import checked_dtype, is_float
+from lanewise.ops.arguments import as_array
 from lanewise.ops.expressions import apply_function, clipped, type_of
 from lanewise.ops.numpy_names import numpy_name, numpy_names
 from lanewise.ops.operators import numpy_operand
@@ -69,16 +70,45 @@ def _result_type(*values: Any) -> Any:
 
 
 @numpy_name("isclose")
-def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = (x if isinstance(x, int | float) else as_array(x, "isclose") for x in (a, b))
     a, b = (x if is_float(_result_type(x)) else x * 1.0 for x in (a, b))
-    return (np.abs(a - b) <= atol + rtol * np.abs(b)) & np.isfinite(b) | (a == b)
+    close = (np.abs(a - b) <= atol + rtol * np.abs(b)) & np.isfinite(b) | (a == b)
+    return close | np.isnan(a) & np.isnan(b) if equal_nan else close
+
+
+@numpy_name("array_equal")
+def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = as_array(a1, "array_equal"), as_array(a2, "array_equal")
+    return a.shape == b.shape and np.all((a == b) | (a != a) & (b != b) if equal_nan else a == b)
+
+
+@numpy_name("array_equiv")
+def _array_equiv(a1: Any, a2: Any) -> Any:
+    a, b = as_array(a1, "array_equiv"), as_array(a2, "array_equiv")
+    pairs = zip(a.shape[::-1], b.shape[::-1], strict=False)
+    return all(m == n or 1 in (m, n) for m, n in pairs) and np.all(a == b)
+
+
+@numpy_name("sinc")
+def _sinc(x: Any) -> Any:
+    angle = math.pi * x
+    return np.where(angle == 0, 1, np.sin(angle) / angle)
+
+
+@numpy_name("can_cast")
+def _can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
+    return np.can_cast(from_.dtype, to, casting)
 
 
 numpy_names(
     {
         "where": lambda condition, x, y: _function("where", condition, x, y),
+        "allclose": lambda *args, **kwargs: np.all(np.isclose(*args, **kwargs)),
+        "fix": lambda x: np.trunc(x),
+        "common_type": lambda *arrays: np.common_type(*(np.empty(0, x.dtype) for x in arrays)),
         "isposinf": lambda x: x == math.inf,
         "isneginf": lambda x: x == -math.inf,
-        "astype": lambda x, dtype, *, copy=True: x.astype(dtype, copy=copy),
+        "astype": lambda x, dtype, *, copy=True, device=None: x.astype(dtype, copy=copy),
     }
 )

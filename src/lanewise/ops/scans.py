@@ -9,10 +9,10 @@ import numpy as np
 
 from lanewise.graph.dtypes import BOOL, INT64, computed_in
 from lanewise.graph.records import Scan
-from lanewise.graph.shaping import checked_axes
+from lanewise.ops.arguments import reduced_axes, wrong_shape
 from lanewise.ops.checks import checked_axis
 from lanewise.ops.numpy_names import numpy_name
-from lanewise.ops.reduce import total_type
+from lanewise.ops.reduce import initial_value, masked, total_type
 from lanewise.ops.rules import apply, decomposition
 from lanewise.ops.tensor import Tensor, elementwise
 
@@ -41,12 +41,36 @@ def _by_doubling(scan: Scan, x: Any) -> Any:
     return np.split(x, [-1], scan.axis)[1] if scan.keeps_last else x
 
 
+def _cumulative(
+    function: str, x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+) -> Any:
+    if axis is None and x.ndim > 1:
+        raise wrong_shape("cumulative_sum or np.cumulative_prod", "a vector, or an axis", x=x)
+    y: Any = _scan(function, False, x, axis, dtype)
+    widths = [(int(i == checked_axis(y, axis or 0)), 0) for i in range(y.ndim)]
+    return np.pad(y, widths, constant_values=int(function != "add")) if include_initial else y
+
+
+numpy_name("cumulative_sum")(partial(_cumulative, "add"))
+numpy_name("cumulative_prod")(partial(_cumulative, "multiply"))
+
+
 @numpy_name("prod", "multiply.reduce")
-def _prod(a: Tensor, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    axes = range(a.ndim) if axis is None else checked_axes(axis, a.ndim)
+def _prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    a, axes = masked(a, where, 1), reduced_axes(axis, a.ndim)
     kept = [size for i, size in enumerate(a.shape) if i not in axes]
     shape = [1 if i in axes else size for i, size in enumerate(a.shape)] if keepdims else kept
     if a.size == 0:
-        return np.ones_like(a, total_type(a, dtype), shape=shape)
-    lines = a.transpose(sorted(range(a.ndim), key=lambda i: i in axes)).reshape(*kept, -1)
-    return _scan("multiply", True, lines, -1, dtype).reshape(shape).copy()
+        product: Any = np.ones_like(a, total_type(a, dtype), shape=shape)
+    else:
+        lines = a.transpose(sorted(range(a.ndim), key=lambda i: i in axes)).reshape(*kept, -1)
+        product = _scan("multiply", True, lines, -1, dtype).reshape(shape).copy()
+    return product if initial is None else product * initial_value(initial, product.dtype)

@@ -32,7 +32,7 @@ _Write = Callable[[Node, Node], Node]  # the base, once the view has got a new v
 # Methods of NumPy's arrays that do what the function of the same name does.
 _NUMPY_METHODS = frozenset(
     "sum mean min max argmin argmax any all var std round dot squeeze swapaxes "  # noqa: SIM905
-    "take put choose repeat cumsum cumprod prod".split()
+    "take put choose repeat cumsum cumprod prod trace diagonal".split()
 )
 _NUMPY_METHODS |= {"argsort", "argpartition", "searchsorted"}
 # Methods that differ from the function. Each is entered under a name like "ndarray.sort".
@@ -145,8 +145,23 @@ class Tensor(Operators):
     def device(self) -> str:
         return "cpu"  # as for each of NumPy's arrays
 
+    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
+        np.empty(0).to_device(device, stream=stream)  # type: ignore[arg-type]  # NumPy rejects others
+        return self
+
+    @property
+    def flat(self) -> Any:
+        return numpy_function("ndarray.flat")(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        self.flat[:] = values
+
+    def fill(self, value: Any) -> None:
+        numpy_function("ndarray.fill")(self, value)
+
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return np
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
         return f"<traced {self.dtype} array of shape {self.shape}>"
@@ -255,15 +270,20 @@ class Tensor(Operators):
 
     def ravel(self, order: str = "C") -> Tensor:
         """Unlike a reshape, NumPy's copies even a vector if that has gaps."""
+        if order in ("F", "f"):
+            return check_matrix_rank(self.T.ravel())
         flat = self.reshape(-1, order=order)
         if not self.is_dense and flat.is_writable and self.size > 1:
             flat = self.viewed(lambda node: shaping.reshape(node, (-1,)), _perhaps)
         return check_matrix_rank(flat)
 
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
-        if order != "C":
-            raise refusal(f"reshape with order={order!r} cannot be traced; expected 'C'")
         sizes = shaping.integers(shape[0] if len(shape) == 1 else shape, "shape")
+        if order in ("F", "f"):
+            return check_matrix_rank(self.T.reshape(sizes[::-1]).T)
+        is_plain = self.ndim < 2 or (self.is_ordered and self.is_dense)
+        if order not in ("C", "c", None) and not (order in ("A", "K") and is_plain):
+            raise refusal(f"this reshape with order={order!r} cannot be traced; expected C or F")
         # Of a transposed or sliced array, NumPy's reshape may give a view or a copy.
         view = self.viewed(lambda node: shaping.reshape(node, sizes), _unreshape, keeps_scalar=True)
         view.is_dense = self.is_dense

@@ -5,16 +5,16 @@ from __future__ import annotations
 import dis
 import sys
 import weakref
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import DTypeError
-from lanewise.graph.dtypes import FLOAT16, FLOAT32, checked_dtype, is_bfloat, is_half
+from lanewise.graph.dtypes import FLOAT16, checked_dtype, is_bfloat, is_float
 from lanewise.graph.nodes import Node, current_graph, refusal, users_line
 from lanewise.kernels.functions import is_function
+from lanewise.ops.arguments import as_array, cast
 from lanewise.ops.calls import store
 from lanewise.ops.expressions import apply_function, convert, type_of, typed
 from lanewise.ops.likeness import inheriting
@@ -30,29 +30,11 @@ from lanewise.ops.strict_powers import numpy_power
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Array
 
-_SCIPY_NAMES = {"erf": "erf", "expit": "sigmoid"}
-
-
-def _modf(x: Any) -> tuple[Any, Any]:
-    x = np.copysign(x, x)  # in the float type that NumPy would pick
-    if is_half(x.dtype):  # as it would be stored, which is what `trunc` sees
-        x = x.astype(FLOAT32).astype(x.dtype)
-    whole = np.trunc(x)
-    return np.copysign(np.where(np.isinf(x), 0, x - whole), x), whole
-
-
-def _vecdot(a: Any, b: Any) -> Any:
-    """Unlike NumPy's, it broadcasts the summed axis too, which programs may rely on."""
-    products = np.multiply(np.conjugate(a) if np.iscomplexobj(a) else a, b)
-    return np.sum(products, axis=-1, dtype=products.dtype)
-
-
-_COMPOSED: dict[str, Callable[..., Any]] = {
-    "matmul": lambda a, b: numpy_function("matmul")(a, b),
-    "divmod": lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)),
-    "modf": _modf,
-    "vecdot": _vecdot,
-}
+# These are no element-wise functions of the kernels, and have entries among NumPy's names.
+COMPOSED = frozenset(
+    "matmul vecdot matvec vecmat divmod modf frexp spacing gcd lcm".split()  # noqa: SIM905
+)
+_KEEPING_HALVES = {"erf": "erf", "expit": "sigmoid"}  # SciPy's, which would widen 16-bit floats
 
 
 @numpy_name("ufunc")
@@ -64,19 +46,21 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
     outs = kwargs.pop("out", ())
     if method == "at":
         return numpy_function("ufunc.at")(ufunc, *inputs)
-    if method == "outer" and not kwargs:
-        left, right = (as_tensor(each, f"an operand of {title}") for each in inputs)
-        result = ufunc(left.reshape(left.shape + (1,) * right.ndim), right)
+    if method == "outer":
+        left, right = (as_array(each, name) for each in inputs)
+        result = ufunc(left.reshape(left.shape + (1,) * right.ndim), right, **kwargs)
     elif method != "__call__":
         along_axis = find_numpy_function(f"{name}.{method}") if is_numpys else None
         if along_axis is None:
             raise refusal(f"{title}.{method} cannot be traced")
         array = as_tensor(inputs[0], "array")
         result = call_traced(along_axis, f"{title}.{method}", [array], {"axis": 0, **kwargs})
-    elif is_numpys and name in _COMPOSED and not kwargs:
-        result = numpy_results(name, _COMPOSED[name](*inputs), inputs)
+    elif is_numpys and name in COMPOSED:
+        result = numpy_results(name, _composed(name, inputs, kwargs), inputs)
+    elif not is_numpys and not _keeps_halves(ufunc, inputs):
+        result = inheriting(_special(ufunc, inputs, kwargs), inputs, is_elementwise=True)
     else:
-        function = name if is_numpys else _SCIPY_NAMES.get(name, "")
+        function = name if is_numpys else _KEEPING_HALVES[name]
         if not is_function(function):
             raise refusal(f"{title} cannot be traced")
         if kwargs.get("dtype") is not None or "casting" in kwargs:
@@ -92,6 +76,45 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
     results = result if isinstance(result, tuple) else (result,)
     stored = tuple(store(each, out, title) for each, out in zip(results, outs, strict=True))
     return stored if isinstance(result, tuple) else stored[0]
+
+
+def _composed(name: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    dtype, casting = kwargs.pop("dtype", None), kwargs.pop("casting", "same_kind")
+    if kwargs and not (name == "vecdot" and kwargs.keys() <= {"axis", "keepdims"}):
+        raise refusal(f"np.{name} with {', '.join(kwargs)}= cannot be traced")
+    if dtype is None:
+        return numpy_function(name)(*inputs, **kwargs)
+    converted = [cast(as_array(each, name), dtype, casting, name) for each in inputs]
+    result = numpy_function(name)(*converted, **kwargs)
+    return result.astype(dtype) if name == "matmul" else result
+
+
+def _is_scipys(ufunc: np.ufunc) -> bool:
+    return getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+
+
+def _keeps_halves(ufunc: np.ufunc, inputs: Any) -> bool:
+    is_listed = ufunc.__name__ in _KEEPING_HALVES and _is_scipys(ufunc)
+    return is_listed and is_float(as_array(inputs[0], ufunc.__name__).dtype)
+
+
+def _special(ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any]) -> Tensor:
+    """A ufunc that is not NumPy's. SciPy's own loops decide the types."""
+    title = f"scipy.special.{ufunc.__name__}" if _is_scipys(ufunc) else ufunc.__name__
+    function = find_numpy_function(title) if _is_scipys(ufunc) else None
+    if function is None:
+        raise refusal(f"{title} cannot be traced")
+    if kwargs:
+        raise refusal(f"{title} with {', '.join(kwargs)}= cannot be traced")
+    operands = [numpy_operand(value, title) for value in inputs]
+    kinds = [type_of(each) for each in operands]
+    known = [np.dtype(k) if k is bool else k for k in kinds]
+    known = [FLOAT16 if isinstance(k, np.dtype) and is_bfloat(k) else k for k in known]
+    dtype = ufunc.resolve_dtypes((*known, *[None] * ufunc.nout))[-1]
+    if dtype.kind != "f":
+        raise refusal(f"{title} cannot be traced for {dtype}")
+    arrays = [Tensor(typed(each, dtype)) for each in operands]
+    return Tensor.wrap(function(*arrays).node)
 
 
 def _check_casts(
