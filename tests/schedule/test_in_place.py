@@ -124,3 +124,49 @@ def test_a_loop_assigns_through_a_reshape_or_a_transpose_in_place(view):
     view(expected)[:7] = 1
     np.testing.assert_array_equal(lw.jit(fill)(table), expected)
     assert traffic(fill, table) < 2.1 * table.nbytes
+
+
+def through_views(a):
+    a[3][2:][::-1].T[1] = a[0, 2:, 0]
+
+
+def through_a_reshape(a):
+    a[1:].reshape(-1)[77] += 5
+
+
+def at_indices_of_a_view(a):
+    a[1:][np.array([0, 7]), 3, 2] = a[0, 0, :2]
+
+
+def swapped(a):
+    a[1, 1], a[2, 2] = a[2, 2].copy(), a[1, 1].copy()
+
+
+def read_before_and_used_after(a):
+    twice = a[0, 0] * 2
+    a[0, 0] = 1
+    a[1, 1] += twice
+
+
+@pytest.mark.parametrize(
+    "assign",
+    [through_views, through_a_reshape, at_indices_of_a_view, swapped, read_before_and_used_after],
+)
+def test_an_assignment_costs_what_it_writes(assign):
+    ours = np.arange(40.0**3).reshape(40, 40, 40)
+    assign(theirs := ours.copy())
+    lw.jit(assign)(ours)
+    np.testing.assert_array_equal(ours, theirs)
+    assert traffic(assign, ours) < ours.nbytes / 100
+
+
+def test_most_of_an_argument_is_changed_in_one_pass():
+    def relax(a, b):
+        b[1:-1] = a[2:] + a[:-2]
+        a[1:-1] += b[2:]
+
+    a, b = np.arange(2000.0).reshape(2, -1)
+    relax(*(expected := np.array([a, b])))
+    lw.jit(relax)(a, b)
+    np.testing.assert_array_equal([a, b], expected)
+    assert len(lw.jit(relax).prepare(a, b).profile(1)) == 2

@@ -274,3 +274,30 @@ def test_a_loop_that_does_not_roll_is_refused_early():
     with pytest.raises(lw.UnsupportedError, match="more than 20,000 operations"):
         lw.jit(erratic)(np.ones(3))
     assert len(rounds) <= 2 * nodes.MOST_NODES
+
+
+def test_products_cancel_across_rounds_as_they_do_unrolled():
+    def residuals(a):
+        y = np.zeros_like(a)
+        square = a[0] * a[0]
+        for i in range(1, len(a)):
+            y[i] = square - a[i] * a[i]
+            square = a[i] * a[i]
+        return y
+
+    a = np.tile([0.1, 0.3, 0.7], (100, 1))
+    assert "a loop of" in check(residuals, a, most_stages=12)
+    assert not lw.jit(residuals)(a).any()
+
+
+def test_threads_share_a_triangular_loop(monkeypatch):
+    def eliminate(a):
+        for k in range(len(a) - 1):
+            a[k + 1 :, k] /= a[k, k]
+            a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+            a[k, k + 1 :] = a[k + 1 :, k] @ a[k + 1 :, k + 1 :] + a[k + 1 :, : k + 1].sum(1)
+
+    monkeypatch.setattr("lanewise.kernels.partition.WORK_PER_THREAD", 10)
+    with lw.options(threads=3):
+        plan = check(eliminate, RNG.random((150, 150)) + 150 * np.eye(150), most_stages=40)
+    assert "loops of up to" in plan and "on 3 threads" in plan

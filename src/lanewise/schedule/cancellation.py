@@ -8,8 +8,10 @@ other product may be computed by another kernel.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
-from lanewise.graph.control import Control
+from lanewise.graph.control import Control, Repeat
 from lanewise.graph.dtypes import is_float
 from lanewise.graph.known import known_number
 from lanewise.graph.nodes import SEVERAL, VIEWS, Node, NodeKind
@@ -26,21 +28,27 @@ _JOINS = (NodeKind.CONCATENATE, NodeKind.RESULT)
 
 
 def cancelling_sums(nodes: Sequence[Node]) -> set[Node]:
-    """The sums that hold products of both signs, and their partial sums."""
-    found = _products_in(nodes)[1]
+    """The sums that hold products of both signs, and their partial sums. Also those in rolled
+    loops, which round as they would if unrolled."""
+    found = _products_in(nodes, {}, set())[1]
+    return _with_partial_sums(nodes, found)
+
+
+def _with_partial_sums(nodes: Sequence[Node], found: set[Node]) -> set[Node]:
     for node in reversed(nodes):
         if node in found:
             found.update(n for n in node.inputs if _function_of(n) in (*_SUMS, "negative"))
-    return {node for node in found if node.attr in _SUMS}
+    return {node for node in found if node.kind is NodeKind.ELEMENTWISE and node.attr in _SUMS}
 
 
-def _products_in(nodes: Sequence[Node]) -> tuple[dict[Node, int], set[Node]]:
-    """The signs of the products in each value, and the sums in which both meet."""
-    signs: dict[Node, int] = {}
-    negated: set[Node] = set()
+def _products_in(
+    nodes: Sequence[Node], signs: dict[Node, int], negated: set[Node]
+) -> tuple[dict[Node, int], set[Node]]:
+    """The signs of the products in each value, and the sums in which both meet. It adds to the
+    `signs` and the `negated` ones of the parameters."""
     found: set[Node] = set()
     for node in nodes:
-        if not is_float(node.dtype) and node.dtype != SEVERAL:
+        if node in signs or (not is_float(node.dtype) and node.dtype != SEVERAL):
             continue
         function = _function_of(node)
         if _is_negated(node, function, negated):
@@ -50,8 +58,26 @@ def _products_in(nodes: Sequence[Node]) -> tuple[dict[Node, int], set[Node]]:
             held[1] = _OPPOSITE[held[1]]
         if function in _SUMS and held[0] & _OPPOSITE[held[1]]:
             found.add(node)
-        signs[node] = _signs(node, function, held, negated)
+        if type(node.attr) is Repeat:
+            signs[node] = _through_rounds(node, held, negated, found)
+        else:
+            signs[node] = _signs(node, function, held, negated)
     return signs, found
+
+
+def _through_rounds(loop: Node, held: list[int], negated: set[Node], found: set[Node]) -> int:
+    """The signs in any of its results. Each state also has those of later rounds."""
+    (block,) = loop.attr.blocks
+    count = len(block.results)
+    pairs = list(zip(block.parameters, loop.inputs, strict=True))[count:]
+    while True:
+        given = dict(zip(block.parameters, held, strict=True))
+        signs, sums = _products_in(block.nodes, given, {p for p, n in pairs if n in negated})
+        states = [each | signs.get(new, 0) for each, new in zip(held, block.results, strict=False)]
+        if states == held[:count]:
+            found |= _with_partial_sums(block.nodes, sums)
+            return reduce(or_, states, 0)
+        held[:count] = states
 
 
 def _function_of(node: Node) -> str:
@@ -65,6 +91,8 @@ def _function_of(node: Node) -> str:
 
 def _is_negated(node: Node, function: str, negated: set[Node]) -> bool:
     """Whether an odd number of minus signs is written among the value's factors."""
+    if node.kind is NodeKind.LITERALS:
+        return bool((node.attr.values.view(node.dtype) < 0).any())
     if is_number(node):
         return (known_number(node) or 0) < 0
     if function in ("negative", "multiply", "divide", *_COPIES):
@@ -85,7 +113,7 @@ def _signs(node: Node, function: str, held: Sequence[int], negated: set[Node]) -
     result = 0
     if isinstance(node.attr, Control):
         for block in node.attr.blocks:
-            inner = _products_in(block.nodes)[0]
+            inner = _products_in(block.nodes, {}, set())[0]
             held = [*held, *(inner.get(each, 0) for each in block.results)]
     joins = node.kind in _JOINS or isinstance(node.attr, Update | Control)
     if joins or function in (*_SUMS, *_COPIES, *_CHOICES):

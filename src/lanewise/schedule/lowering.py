@@ -123,7 +123,8 @@ class _Lowering:
     ) -> None:
         """`shared` has, by an output's position, the leaf that lies in the same memory."""
         self._fusion, self._requests, self._views = fusion, requests, dict(fusion.leaves)
-        self._roundings = roundings_of(fusion.flow.nodes, requests.settings.strict_floats)
+        requests.roundings |= roundings_of(fusion.flow.nodes, requests.settings.strict_floats)
+        self._roundings = requests.roundings
         groups = list(fusion.schedule())
         self._reuse = Reuse(fusion, groups, set(shared.values()))
         self._places = places_for(fusion, outputs, shared, self._reuse)

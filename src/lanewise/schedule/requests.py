@@ -12,6 +12,7 @@ import numpy as np
 
 from lanewise.base.sizes import is_plain
 from lanewise.graph.dtypes import INT64
+from lanewise.graph.nodes import Node
 from lanewise.graph.operation import Operation
 from lanewise.graph.records import Map, Ragged, Reduce
 from lanewise.graph.rounds import Extent
@@ -35,6 +36,7 @@ class Requests:
         self.settings = settings
         self.items: list[Request | Jump] = []
         self.folded: list[Stored] = []
+        self.roundings: dict[Node, str] = {}  # a graph also decides those of its rolled loops
         self._counters: list[View] = []  # of the rolled loops around what is added next
 
     def add(

@@ -44,7 +44,11 @@ class Reuse:
         self.taken_over: dict[Node, Node] = {}  # by a result, the input whose memory it takes
         self.overwritten: set[Node] = set()  # the values that those inputs are or rearrange
         self.assigned: dict[Node, Node] = {}  # by a value, the update into which it is computed
-        for root in [group.root for group in groups if group.root and not group.is_constant]:
+        self._writing_back: set[Node] = set()
+        self._roots: dict[float, Node] = {
+            time: g.root for g, time in self._time.items() if g.root and not g.is_constant
+        }
+        for root in self._roots.values():
             if root.kind is NodeKind.OPERATION and root.attr.overwrites:
                 self._decide(root)
         self._heirs = {base_of(old): new for new, old in self.taken_over.items()}
@@ -94,12 +98,13 @@ class Reuse:
 
     def _is_free(self, node: Node, root: Node) -> bool:
         base = _unmoved(node)
-        is_own = base in self._owned or (base in self._fusion.group_of and not base.is_constant)
-        if not is_own or self.outlives(base, root):
+        if base.kind is NodeKind.SLICE:
+            return isinstance(root.attr, Update) and self._is_written_back(base, root)
+        if not self._is_own(base) or self.outlives(base, root):
             return False
         if not isinstance(root.attr, Update):
             return [base_of(each) for each in root.inputs].count(base) == 1
-        if not isinstance(root.attr, UpdateSlice):
+        if not isinstance(root.attr, UpdateSlice) or root in self._writing_back:
             return True
         value = _unmoved(root.inputs[1])
         if self._goes_into_place(value, root):
@@ -109,6 +114,23 @@ class Reuse:
         could_be_placed = value in self._fusion.group_of and not value.is_constant
         is_most = is_box(root.attr.region) and 2 * math.prod(value.shape) > math.prod(node.shape)
         return not (is_most and (could_be_placed or base_of(value) is base))
+
+    def _is_own(self, base: Node) -> bool:
+        return base in self._owned or (base in self._fusion.group_of and not base.is_constant)
+
+    def _is_written_back(self, part: Node, inner: Node) -> bool:
+        """Whether the updated part only goes back to where it was, as in `a[k].ravel()[i] = x`."""
+        base, time, reads = _unmoved(part.inputs[0]), self._time_of(inner), self._reads.get(inner)
+        if not self._is_own(base) or not reads or reads != self._reads[base][-1:]:
+            return False
+        outer = self._roots.get(reads[0])
+        if outer is None or type(outer.attr) is not UpdateSlice or self._reads[base][-2] != time:
+            return False
+        walks = tuple([(span.start, span.step) for span in outer.attr.region])
+        is_same = outer.inputs[0] is part.inputs[0] and outer.inputs[1].shape == part.shape
+        if is_same and walks == part.attr and _unmoved(outer.inputs[1]) is inner:
+            self._writing_back.add(outer)
+        return outer in self._writing_back
 
     def _goes_into_place(self, value: Node, update: Node) -> bool:
         """Whether the group that computes it may write it straight into the updated array."""

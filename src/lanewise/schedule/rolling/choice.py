@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lanewise.base.sizes import present
-from lanewise.graph.nodes import SEVERAL, Node, NodeKind
+from lanewise.graph.nodes import SEVERAL, VIEWS, Node, NodeKind
 from lanewise.graph.records import Update
-from lanewise.graph.rounds import PerRound, is_ragged
+from lanewise.graph.rounds import PerRound
 from lanewise.schedule.regions import MOST_TERMS
 from lanewise.schedule.rolling.body import FEW_STATEMENTS, Body, IrregularError, Surroundings
 from lanewise.schedule.rolling.periods import Repetition, long_runs
@@ -20,7 +20,7 @@ from lanewise.schedule.strides import MOVES, base_of
 _LONGEST_LAG = 8  # rounds, after which a value is still read
 _FUSED_TERMS = 64  # of a body that is one pass over memory
 _LARGE_STATE = 256  # elements, from which on copying it costs more than a step does
-_MOST_RAGGED_ELEMENTS = 1 << 15  # more are worth threads, which only fixed lengths get
+_MOST_FOLDED = 1 << 24  # elements, in all values of a run that is computed once, from constants
 _FAILED_WORK = 8  # times the statements, after which nothing more is tried
 
 
@@ -72,6 +72,10 @@ def _body_of(outer: Surroundings, run: Repetition) -> Body | None:
     run = _aligned(outer, run)
     is_fused = _is_one_expression(outer, run)
     if is_fused and run.stop - run.start <= MOST_TERMS:
+        return None
+    statements = outer.statements[run.start : run.stop]
+    is_folded = len(statements) <= FEW_STATEMENTS and all(n.is_constant for n in statements)
+    if is_folded and sum(map(_size, statements)) <= _MOST_FOLDED:
         return None
     together = _rounds_together(outer, run)
     if is_fused:
@@ -163,7 +167,8 @@ def _is_worthwhile(body: Body) -> bool:
         packs = node.kind is NodeKind.OPERATION and node.attr.packs_constants
         if packs and any(_moves_in_a_constant(each, body.stacks) for each in node.inputs[1:]):
             return False
-        if is_ragged(node.shape) and _size(node) > _MOST_RAGGED_ELEMENTS:
+        is_folded = node.is_constant and node.inputs and node.kind not in VIEWS
+        if is_folded and _size(node) >= _LARGE_STATE:
             return False
     return True
 
