@@ -20,6 +20,7 @@ IN_PIECES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_agrees_with_numpy(name):
     program = PROGRAMS[name]

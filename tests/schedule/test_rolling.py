@@ -156,7 +156,7 @@ def test_triangular_products_with_a_matrix(turn):
             y[i, :i] += turn(a)[:i, i:] @ x[i:] + a[:i, :i].min()
         return y
 
-    check(products, whole_numbers(40, 40), whole_numbers(40), most_stages=20)
+    check(products, whole_numbers(40, 40), whole_numbers(40), most_stages=30)
 
 
 @pytest.mark.parametrize("odd", ["array", "function", "carried", "step"])

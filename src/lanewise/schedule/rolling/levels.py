@@ -116,12 +116,18 @@ class Level:
 
     def _marks(self, results: Sequence[Node]) -> dict[int, int]:
         """Rounds differ by what becomes of their values: a few snapshots make a loop of loops."""
-        joins = [n for n in self.statements if n.kind is NodeKind.CONCATENATE]
-        kept = [part for join in joins if len(join.inputs) > _FEW for part in join.inputs]
-        marks = dict.fromkeys(map(base_of, kept), 1) | dict.fromkeys(self.checks, 2)
-        if len(results) > _FEW and self is self.tree.root:  # each is stored where it belongs
-            marks |= {base_of(node): mark for mark, node in enumerate(results, 3)}
-        return {self.index[node]: mark for node, mark in marks.items() if node in self.index}
+        marks, index, end = Counter[int](), self.index, len(self.statements)
+        for at, join in enumerate(self.statements):
+            for part in join.inputs if join.kind is NodeKind.CONCATENATE else ():
+                source = index.get(base_of(part), at)
+                if source < at and (len(join.inputs) > _FEW or at - source > SHORTEST_RUN):
+                    marks[source] += 1
+        marks.update({index[node]: 1 << 10 for node in self.checks if node in index})
+        for number, result in enumerate(results if self is self.tree.root else (), 1):
+            source = index.get(base_of(result), end)
+            if source < end and (len(results) > _FEW or end - source > SHORTEST_RUN):
+                marks[source] = number << 11  # each is stored where it belongs
+        return marks
 
 
 class RolledLoop:
