@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from lanewise.base.collector import collector_paused
 from lanewise.base.counters import counters
 from lanewise.base.errors import ArgumentError, TraceError
 from lanewise.base.frozen import NamedTuple
@@ -104,7 +105,8 @@ def trace(
     """
     is_operation, cutters = means is None, list[Any]()
     state = TraceState(None if flat.follows else read_contents)
-    graph, state.check_growth = Graph(state), _check_growth
+    graph, pauses = Graph(state), ExitStack()
+    state.check_growth = partial(_check_growth, pauses)
     counters.traced += 1
     state.numbers += flat.numbers
     if not is_operation:
@@ -159,6 +161,7 @@ def trace(
         for cutter in cutters:
             cutter.close()
         graph.clear()
+        pauses.close()
         if state.objection:  # whatever the function made of the error
             raise Unpredictable(state.objection)
 
@@ -177,9 +180,10 @@ def _intercepting(state: TraceState, means: Means | None) -> AbstractContextMana
     return intercepting(state, means.promoted)
 
 
-def _check_growth(graph: Graph) -> None:
+def _check_growth(pauses: ExitStack, graph: Graph) -> None:
     from lanewise.schedule.rolling.growth import check_growth  # few traces are that long
 
+    pauses.enter_context(collector_paused())
     check_growth(graph)
 
 
