@@ -22,7 +22,7 @@ from lanewise.ops.tensor import Tensor, as_tensor, assignable, is_array_index
 from lanewise.runtime.memory.views import Shape
 
 
-class Subscript:
+class ArraySubscript:
     """A key, taken apart for an array of some shape.
 
     Its integers and slices cut a region out of the array. The index arrays broadcast together, and
@@ -168,7 +168,7 @@ def _nonzero(mask: Any) -> Any:
 @numpy_name("ndarray.__getitem__")
 def _gathered(x: Tensor, key: Any) -> Tensor:
     """NumPy gives a view for integers, and a copy for an array, even one of rank 0."""
-    subscript = Subscript(x.shape, key)
+    subscript = ArraySubscript(x.shape, key)
     indices = subscript.indices.values()
     if x.is_writable and not subscript.picked_shape and all(i.is_surely_scalar for i in indices):
         view = x.viewed(subscript.read, subscript.write)
@@ -189,7 +189,7 @@ def _with_assignment(whole: Node, key: Any, new: Node) -> Node:
     mask = None if isinstance(key, tuple) else _entry(key)
     if _is_mask(mask) and mask.shape == whole.shape and not new.shape:  # type: ignore[union-attr]
         return apply_function("where", [as_tensor(mask, "a mask").node, new, whole])
-    return Subscript(whole.shape, key).write(whole, new)
+    return ArraySubscript(whole.shape, key).write(whole, new)
 
 
 @numpy_name("ufunc.at")
@@ -203,7 +203,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:
             f"expected {ufunc.nin - 1}{users_line()}"
         )
     x, values = as_tensor(a, "a"), as_array(operands[0] if operands else False, f"{name}.at")
-    subscript = Subscript(x.shape, indices)
+    subscript = ArraySubscript(x.shape, indices)
     spread = shaping.broadcast(values.node, subscript.shape)
     store(Tensor(subscript.write(x.node, spread, name)), a, f"np.{name}.at")
 

@@ -36,7 +36,7 @@ def _unique(
     x: Any = as_array(ar, "unique")
     is_flat = axis is None or (x.ndim == 1 and checked_axis(x, axis) == 0)
     rows = x.reshape(-1) if is_flat else np.moveaxis(x, checked_axis(x, axis), 0)
-    order = None
+    order: Any = None
     if not is_flat:
         order = _order_of_rows(rows)
     elif return_index or return_inverse:
@@ -45,7 +45,7 @@ def _unique(
     differs = np.any(rows[1:] != rows[:-1], tuple(range(1, rows.ndim)))
     if equal_nan and is_flat:
         differs = differs & (rows[:-1] == rows[:-1])
-    is_first = np.concatenate([np.ones_like(rows, BOOL, shape=(min(len(rows), 1),)), differs])
+    is_first: Any = np.concatenate([np.ones_like(rows, BOOL, shape=(min(len(rows), 1),)), differs])
     count = run_time_size(selected_count(is_first)) if len(rows) else 0
 
     values: Any = selected_rows(rows, is_first, count)
@@ -53,7 +53,8 @@ def _unique(
     if return_index:
         results.append(selected_rows(order, is_first, count))
     if return_inverse:
-        inverse = scatter(np.zeros_like(order), order, np.cumsum(is_first) - 1, 0)
+        zeros: Any = np.zeros_like(order)
+        inverse = scatter(zeros, order, np.cumsum(is_first) - 1, 0)
         results.append(inverse.reshape(x.shape).copy() if is_flat else inverse)
     if return_counts:
         end = count_operand(len(rows), INT64).reshape(1)

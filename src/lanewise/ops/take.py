@@ -104,7 +104,7 @@ def _combining(function: str, own: DType, given: DType) -> Formula:
 
 
 def whole_numbers(value: Any, name: str) -> Tensor:
-    indices = as_array(value, name)
+    indices: Tensor = as_array(value, name)
     if indices.dtype == BOOL or not indices.size:
         return indices.astype(INT64)
     if indices.dtype.kind not in "iu":

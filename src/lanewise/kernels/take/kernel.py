@@ -121,8 +121,8 @@ def for_each_picked(
                 with b.range(lanes) as lane:
                     picked(row, indices, i + lane)  # which names the culprit
                 b.add(Fail("an index changed while it was read; expected nothing to write to it"))
-            for lane in range(lanes):
-                visit(row.moved(-1, i).shifted(b.load(I64, listed + lane * 8)), i + lane)
+            for n in range(lanes):
+                visit(row.moved(-1, i).shifted(b.load(I64, listed + n * 8)), i + n)
     with b.range(count, start=whole) as i:
         visit(picked(row.moved(-1, i), indices, i), i)
 
