@@ -3,10 +3,14 @@
 
 from __future__ import annotations
 
+import collections
+import logging
 import statistics
 import time
 import timeit
+import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +31,9 @@ def call_overheads() -> None:
     plain = lw.matmul.prepare(a, w)
     fused = lw.matmul.prepare(a, constant, bias=bias, post=lambda z: z * alpha)
     checked = lw.jit(lambda x: (x @ constant + bias) * alpha)
-    retraced = lw.jit(lambda x: (x @ constant + bias) * state["alpha"])
+    recorded = lw.jit(lambda x: (x @ constant + bias) * state["alpha"])
+    unchecked = collections.deque([0.3])
+    retraced = lw.jit(lambda x: (x @ constant + bias) * unchecked[0])
     rows: dict[str, tuple[Callable[[], object], Any, int]] = {
         "lw.matmul(a, w)": (lambda: lw.matmul(a, w), plain, 1),
         "lw.matmul(a, w, out=out)": (lambda: lw.matmul(a, w, out=out), plain, 1),
@@ -39,12 +45,44 @@ def call_overheads() -> None:
             1,
         ),
         "jit, with captured values": (lambda: checked(a), fused, 1),
+        "jit, with a captured dict": (lambda: recorded(a), fused, 1),
         "jit, traced on each call": (lambda: retraced(a), fused, 1),
     }
     print(f"{'32 x 32 x 32':32} {'us':>8} {'beyond run()':>14}")
     for name, (call, primitive, count) in rows.items():
         total = microseconds(call, 50 if "traced" in name else 1000) / count
         print(f"{name:32} {total:8.2f} {total - microseconds(primitive.run):14.2f}")
+
+
+class Dense:
+    def __init__(self) -> None:
+        self.w, self.b = np.ones((16, 16), np.float32), np.ones(16, np.float32)
+
+    def __call__(self, x: Any) -> Any:
+        return np.maximum(x @ self.w + self.b, 0)
+
+    forward = __call__
+
+
+class Derived(Dense):
+    def forward(self, x: Any) -> Any:
+        return super().forward(x)
+
+
+def models_of_layers() -> None:
+    x, log = np.ones((4, 16), np.float32), logging.getLogger("benchmark")
+    a_tuple, a_list = (Dense(), Dense(), Dense()), [Dense(), Dense(), Dense()]
+    derived = [Derived(), Derived(), Derived()]
+    models: dict[str, Callable[[Any], Any]] = {
+        "a tuple": lambda x: a_tuple[2](a_tuple[1](a_tuple[0](x))),
+        "a list": lambda x: a_list[2](a_list[1](a_list[0](x))),
+        "super().forward": lambda x: derived[2].forward(derived[1].forward(derived[0].forward(x))),
+        "a disabled log.debug": lambda x: log.debug("called") or a_list[2](a_list[1](a_list[0](x))),
+    }
+    print(f"{'three layers of 16 x 16':32} {'us':>8} {'NumPy':>14}")
+    for name, model in models.items():
+        ours, theirs = (microseconds(partial(each, x)) for each in (lw.jit(model), model))
+        print(f"{name:32} {ours:8.2f} {theirs:14.2f}")
 
 
 def new_sequence_lengths(layers: int = 6, width: int = 384, heads: int = 12) -> None:
@@ -77,5 +115,7 @@ def new_sequence_lengths(layers: int = 6, width: int = 384, heads: int = 12) -> 
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", lw.PerformanceWarning)
     call_overheads()
+    models_of_layers()
     new_sequence_lengths()

@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -301,6 +302,20 @@ def test_objects_that_the_function_makes():
         return model(x)
 
     follows(function, [setting(Scale, "offset", 5)])
+
+
+def test_a_context_manager_and_a_changed_copy_of_a_dataclass():
+    config = dataclasses.make_dataclass("Config", ["gain", "w"])(2.0, W)
+
+    @contextlib.contextmanager
+    def doubled():
+        yield dataclasses.replace(config, gain=2 * config.gain)
+
+    def function(x):
+        with doubled() as changed:
+            return x * changed.gain + changed.w
+
+    follows(function, [setting(config, "gain", 3.0), setting(config, "w", W + 1)])
 
 
 def test_a_jit_method_of_a_layer_in_a_list():

@@ -216,6 +216,12 @@ class NewInstanceReader(InstanceReader):
     def read(self, key: Hashable) -> Any:
         return self.parts.get(key, MISSING)
 
+    def delete(self, name: str) -> None:
+        is_custom = owner_of(self.kind, Member("__delattr__")) != len(self.kind.__mro__) - 1
+        if is_custom or name not in self.parts or _overrides_instance(self.member(name)):
+            self.refuse(name)
+        del self.parts[name]
+
     def _store(self, name: str, value: Any) -> None:
         if not self._is_slot(name) and not self._has("__dict__"):
             self.refuse(name)

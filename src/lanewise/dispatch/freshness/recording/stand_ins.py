@@ -100,6 +100,9 @@ class Reader:
     def set(self, stand_in: Any, name: str, value: Any) -> None:
         self.recording.object_to(f"it changes {self.name}.{name}")
 
+    def delete(self, name: str) -> None:
+        self.recording.object_to(f"it deletes {self.name}.{name}")
+
     def special(self, stand_in: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         self.refuse(name)
 
@@ -131,8 +134,7 @@ class StandIn(Recorded):
         reader_of(self).set(self, name, value)
 
     def __delattr__(self, name: str) -> None:
-        reader = reader_of(self)
-        reader.recording.object_to(f"it deletes {reader.name}.{name}")
+        reader_of(self).delete(name)
 
     def real_type(self) -> Any:
         return reader_of(self).real_type()
