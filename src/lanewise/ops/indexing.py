@@ -12,16 +12,17 @@ from lanewise.graph.dtypes import BOOL, INT64
 from lanewise.graph.known import known_array
 from lanewise.graph.nodes import Node, refusal, users_line
 from lanewise.kernels.functions import is_function
+from lanewise.ops.arguments import as_array
 from lanewise.ops.calls import store
 from lanewise.ops.expressions import apply_function
 from lanewise.ops.likeness import inheriting
 from lanewise.ops.numpy_names import numpy_function, numpy_name
-from lanewise.ops.take import as_array, check_range, gather, index_shape, scattered, take
+from lanewise.ops.take import check_range, gather, index_shape, scattered, take
 from lanewise.ops.tensor import Tensor, as_tensor, assignable, is_array_index
 from lanewise.runtime.memory.views import Shape
 
 
-class Subscript:
+class ArraySubscript:
     """A key, taken apart for an array of some shape.
 
     Its integers and slices cut a region out of the array. The index arrays broadcast together, and
@@ -145,7 +146,7 @@ def _entry(entry: Any) -> Any:
         return _Flag(entry)
     if type(entry) is np.ndarray and entry.dtype == BOOL:
         return entry
-    indices = as_array(entry, "indexing")
+    indices = as_array(entry, "take")
     if type(entry) in (list, tuple, range) and not indices.size:
         return indices.astype(INT64)
     if indices.dtype.kind not in "biu":
@@ -167,7 +168,7 @@ def _nonzero(mask: Any) -> Any:
 @numpy_name("ndarray.__getitem__")
 def _gathered(x: Tensor, key: Any) -> Tensor:
     """NumPy gives a view for integers, and a copy for an array, even one of rank 0."""
-    subscript = Subscript(x.shape, key)
+    subscript = ArraySubscript(x.shape, key)
     indices = subscript.indices.values()
     if x.is_writable and not subscript.picked_shape and all(i.is_surely_scalar for i in indices):
         view = x.viewed(subscript.read, subscript.write)
@@ -188,7 +189,7 @@ def _with_assignment(whole: Node, key: Any, new: Node) -> Node:
     mask = None if isinstance(key, tuple) else _entry(key)
     if _is_mask(mask) and mask.shape == whole.shape and not new.shape:  # type: ignore[union-attr]
         return apply_function("where", [as_tensor(mask, "a mask").node, new, whole])
-    return Subscript(whole.shape, key).write(whole, new)
+    return ArraySubscript(whole.shape, key).write(whole, new)
 
 
 @numpy_name("ufunc.at")
@@ -201,8 +202,8 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:
             f"np.{name}.at got {len(operands)} operands after the indices; "
             f"expected {ufunc.nin - 1}{users_line()}"
         )
-    x, values = as_tensor(a, "a"), as_array(operands[0] if operands else False, f"np.{name}.at")
-    subscript = Subscript(x.shape, indices)
+    x, values = as_tensor(a, "a"), as_array(operands[0] if operands else False, f"{name}.at")
+    subscript = ArraySubscript(x.shape, indices)
     spread = shaping.broadcast(values.node, subscript.shape)
     store(Tensor(subscript.write(x.node, spread, name)), a, f"np.{name}.at")
 
@@ -211,7 +212,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> None:
 def _open_mesh(*vectors: Any) -> tuple[Any, ...]:
     mesh = []
     for axis, given in enumerate(vectors):
-        vector = as_array(given, "np.ix_")
+        vector = as_array(given, "ix_")
         if vector.ndim != 1:
             raise ShapeError(f"np.ix_ got the shape {vector.shape}; expected vectors{users_line()}")
         if vector.dtype == BOOL:

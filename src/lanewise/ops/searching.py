@@ -9,20 +9,23 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, UINT64
 from lanewise.graph.nodes import users_line
-from lanewise.graph.selection import Search
+from lanewise.graph.selection import Interpolate, Search
+from lanewise.ops.arguments import as_array
 from lanewise.ops.checks import require
+from lanewise.ops.control import cond
 from lanewise.ops.counts import count_operand
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.promotion import common_type
 from lanewise.ops.rules import apply
 from lanewise.ops.sorting import argsorted_lines, sortable_type, sorted_lines
-from lanewise.ops.take import as_array, take
+from lanewise.ops.take import converted, take
 
 _MOST_COMPARED = 16  # `isin` compares with so many elements directly
+_TABLE_BYTES = 2  # for each element
 
 
 def as_vector(value: Any, name: str) -> Any:
-    x = as_array(value, name)
+    x = as_array(value, "asarray")
     if x.ndim != 1:
         raise ShapeError(f"{name} has the shape {x.shape}; expected one axis{users_line()}")
     return x
@@ -32,7 +35,7 @@ def as_vector(value: Any, name: str) -> Any:
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if side not in ("left", "right"):
         raise ArgumentError(f"side is {side!r}; expected 'left' or 'right'{users_line()}")
-    table, values = as_vector(a, "a"), as_array(v, "v")
+    table, values = as_vector(a, "a"), as_array(v, "searchsorted")
     if sorter is not None:
         order = as_vector(sorter, "sorter")
         if order.shape != table.shape:
@@ -60,7 +63,8 @@ def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     x, xp, fp = (
-        a.astype(FLOAT64) for a in (as_array(x, "x"), as_vector(xp, "xp"), as_vector(fp, "fp"))
+        a.astype(FLOAT64)
+        for a in (as_array(x, "searchsorted"), as_vector(xp, "xp"), as_vector(fp, "fp"))
     )
     if xp.shape != fp.shape or not xp.size:
         raise ShapeError(
@@ -74,20 +78,15 @@ def _interp(
         xp, fp = take(xp % period, order), take(fp, order)
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    y = fp[0] if xp.size == 1 else _between(x, xp, fp)
-    y = np.where(x > xp[-1], fp[-1] if right is None else right, y)
-    return np.where(x < xp[0], fp[0] if left is None else left, y)
-
-
-def _between(x: Any, xp: Any, fp: Any) -> Any:
-    """Where the line from one end of an interval is NaN, NumPy tries the other, then a flat one."""
-    interval = searchsorted(xp[1:-1], x, "right")
-    x0, x1, y0, y1 = (take(each, interval) for each in (xp, xp[1:], fp, fp[1:]))
-    slope = (y1 - y0) / (x1 - x0)
-    y = slope * (x - x0) + y0
-    y = np.where(y == y, y, slope * (x - x1) + y1)
-    y = np.where((x == x0) | ((y != y) & (y0 == y1)), y0, y)
-    return np.where(x != x, x, np.where(x == x1, y1, y))
+    ends = np.stack(
+        [
+            fp[i] if y is None else converted(y, FLOAT64, "interp")
+            for i, y in ((0, left), (-1, right))
+        ]
+    )
+    if xp.size == 1:
+        return np.where(x < xp[0], ends[0], np.where(x > xp[0], ends[1], fp[0]))
+    return apply(Interpolate(), xp, x.reshape(-1), fp, ends).reshape(x.shape).copy()
 
 
 @numpy_name("isin")
@@ -99,17 +98,37 @@ def isin(
     *,
     kind: Any = None,
 ) -> Any:
-    x, wanted = as_array(element, "element"), as_array(test_elements, "test_elements").reshape(-1)
+    x, wanted = as_array(element, "isin"), as_array(test_elements, "isin").reshape(-1)
     np.isin(np.empty(0, x.dtype), np.empty(0, wanted.dtype), kind=kind)  # NumPy rejects a wrong one
     found: Any = np.zeros_like(x, BOOL)
     if type(wanted.size) is int and wanted.size <= _MOST_COMPARED:
         for each in wanted:
             found = found | (x == each)
+    elif wanted.size and x.size and common_type(x.dtype, wanted.dtype).kind in "iu":
+        found = _among_integers(x, wanted)
     elif wanted.size:
-        keys: Any = x
-        if {x.dtype.kind, wanted.dtype.kind} == {"i", "u"} and UINT64 in (x.dtype, wanted.dtype):
-            # Their common type is a float, which is too coarse to find the one candidate.
-            keys = x.astype(wanted.dtype)
-        table = sorted_lines(wanted)
-        found = take(table, searchsorted(table[:-1], keys)) == x
+        found = _among_sorted(x, wanted)
     return ~found if invert else found
+
+
+def _among_sorted(x: Any, wanted: Any) -> Any:
+    keys, table = x, sorted_lines(wanted)
+    if {x.dtype.kind, wanted.dtype.kind} == {"i", "u"} and UINT64 in (x.dtype, wanted.dtype):
+        keys = x.astype(wanted.dtype)  # their common type is a float, too coarse to search in
+    return take(table, searchsorted(table[:-1], keys)) == x
+
+
+def _among_integers(x: Any, wanted: Any) -> Any:
+    """By a table of bools where the range allows one about as large as the arrays."""
+    size, low = _TABLE_BYTES * (x.size + wanted.size), wanted.min().astype(INT64)
+
+    def distance(values: Any) -> Any:
+        return (values.astype(INT64) - low).view(UINT64)
+
+    def by_table(x: Any, wanted: Any) -> Any:
+        table: Any = np.zeros_like(x, BOOL, shape=(size + 1,))
+        table[distance(wanted)] = True
+        return take(table, np.minimum(distance(x), span + 1))
+
+    span = distance(wanted.max())
+    return cond(span < count_operand(size, UINT64), by_table, _among_sorted, x, wanted)
