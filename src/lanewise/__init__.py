@@ -45,13 +45,13 @@ _HOMES = (
 
 
 def __dir__() -> list[str]:
-    return [*_load("__all__"), "__version__", "onnx"]
+    return [*_load("__all__"), "__version__", "llm", "onnx"]
 
 
 def _load(name: str) -> Any:
     with _compile_lock:  # a fork in the middle of an import would hang the child
-        if name == "onnx":
-            return import_module("lanewise.onnx")
+        if name in ("llm", "onnx"):
+            return import_module(f"lanewise.{name}")
         if name == "__all__":
             modules = _discovery.modules(_HOMES, ["ops"])
             return sorted({each for module in modules for each in getattr(module, "__all__", ())})

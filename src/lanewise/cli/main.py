@@ -26,6 +26,7 @@ COMMANDS = {
     "info": "show the CPU, targets, threads, cache and GPUs that Lanewise finds",
     "bench": "check and time problems written in benchdnn's syntax",
     "run": "run an ONNX model",
+    "generate": "answer a prompt with a language model, or chat",
     "cache": "inspect or clear the kernel cache on disk",
 }
 
@@ -79,7 +80,9 @@ def _run(name: str | None = None, *words: str) -> int:
     module = importlib.import_module(f"lanewise.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"lanewise {name}", description=COMMANDS[name])
     module.add_command(parser)
-    return int(module.run_command(parser.parse_args(words)))
+    # Otherwise an optional positional argument cannot follow an option.
+    parse = parser.parse_intermixed_args if name == "generate" else parser.parse_args
+    return int(module.run_command(parse(words)))
 
 
 def _overview() -> argparse.ArgumentParser:

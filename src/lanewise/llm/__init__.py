@@ -1,0 +1,7 @@
+"""Language models, written as ordinary `jit` code. `network.py` is the part to copy."""
+
+from lanewise.llm.errors import ContextFullError, ModelError
+from lanewise.llm.loading import load
+from lanewise.llm.model import Model, Reply, Session
+
+__all__ = ["ContextFullError", "Model", "ModelError", "Reply", "Session", "load"]

@@ -1,0 +1,194 @@
+"""A model, the sessions that share it, and their replies."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import lanewise as lw
+from lanewise.llm.errors import ContextFullError
+from lanewise.llm.network import Network, forward
+from lanewise.llm.sampling import sampler, whole_number
+from lanewise.llm.text import Text
+
+Messages = Sequence[Mapping[str, Any]]
+_TOKENS_AT_ONCE = 256  # of a prompt, which bounds the temporaries
+
+
+class Model:
+    """What `load` returns. Any number of threads may use it at once."""
+
+    def __init__(
+        self,
+        network: Network,
+        read_text: Callable[[], Text],
+        context: int,
+        cache_dtype: np.dtype[Any],
+        options: Mapping[str, Any],
+    ) -> None:
+        self.context: int = context
+        self.vocabulary: int = network.embedding.shape[0]
+        self._network, self._read_text = network, read_text
+        self._cache_dtype, self._options = cache_dtype, options
+        self._decode = lw.jit(partial(forward, network))
+        self._prefill = lw.jit(partial(forward, network), dynamic=True)
+
+    @cached_property
+    def _text(self) -> Text:
+        return self._read_text()
+
+    @property
+    def tokenizer(self) -> Any:
+        """A `tokenizers.Tokenizer`, which is read when it is first needed."""
+        return self._text.tokenizer
+
+    @property
+    def has_template(self) -> bool:
+        return self._text.template is not None
+
+    def session(self) -> Session:
+        return Session(self)
+
+    def generate(self, prompt: str, **sampling: Any) -> Reply:
+        """The text that follows `prompt`. The keywords are those of `Reply`."""
+        return self.session().generate(prompt, **sampling)
+
+    def chat(self, messages: Messages, **sampling: Any) -> Reply:
+        """The answer to messages, each a dict with a `role` and a `content`."""
+        return self.session().chat(messages, **sampling)
+
+
+class Session:
+    """One sequence's cache, for one thread at a time. An error leaves its tokens as they were."""
+
+    def __init__(self, model: Model) -> None:
+        net, self.model = model._network, model
+        shape = len(net.layers), 2 * net.kv_heads, model.context, 2 * len(net.frequencies)
+        self._cache = _aligned_empty(shape, model._cache_dtype)
+        self._positions = np.arange(model.context)
+        self._tokens: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def reset(self) -> None:
+        self._tokens.clear()
+
+    def feed(self, tokens: Sequence[int] | NDArray[Any]) -> NDArray[np.float32]:
+        """Appends tokens, and gives the logits after the last one."""
+        model, start = self.model, len(self._tokens)
+        checked = self._checked(tokens, start)
+        ids, positions = np.array(checked, np.int64), self._positions[start : start + len(checked)]
+        with lw.options(**model._options):
+            for first in range(0, len(ids), _TOKENS_AT_ONCE):
+                part = slice(first, first + _TOKENS_AT_ONCE)
+                run = model._decode if first == len(ids) - 1 else model._prefill
+                logits: NDArray[np.float32] = run(ids[part], positions[part], self._cache)
+        self._tokens += checked
+        return logits
+
+    def generate(self, prompt: str, **sampling: Any) -> Reply:
+        """As the model's. What the prompt's start has in common with the session is not fed again."""
+        return Reply(self, self.model._text.encode(prompt), **sampling)
+
+    def chat(self, messages: Messages, **sampling: Any) -> Reply:
+        """As the model's. The earlier turns of a conversation are not fed again."""
+        return Reply(self, self.model._text.conversation(messages), **sampling)
+
+    def _checked(self, tokens: Any, start: int) -> list[int]:
+        ids = np.asarray(tokens)
+        if ids.ndim != 1 or not ids.size:
+            raise lw.ShapeError(f"the tokens have the shape {ids.shape}; expected one or more")
+        checked: list[int] = ids.tolist()
+        if ids.dtype.kind not in "iu" and not all(type(token) is int for token in checked):
+            raise lw.DTypeError(f"the tokens have the element type {ids.dtype}; expected integers")
+        for token in (min(checked), max(checked)):
+            if not 0 <= token < self.model.vocabulary:
+                raise lw.IndexRangeError(
+                    f"the token {token} is out of range; expected 0 to {self.model.vocabulary - 1}"
+                )
+        if start + len(checked) > self.model.context:
+            raise ContextFullError(
+                f"the context of {self.model.context} tokens is full: it has {start}, and got "
+                f"{len(checked)} more; start anew, or load the model with a larger context"
+            )
+        return checked
+
+    def _rewind(self, prompt: list[int]) -> list[int]:
+        """Keeps the start that it shares with `prompt`, and gives the rest: one token or more."""
+        most = min(len(self), len(prompt) - 1)
+        kept = next((i for i in range(most) if self._tokens[i] != prompt[i]), most)
+        del self._tokens[kept:]
+        return prompt[kept:]
+
+
+class Reply(Iterator[str]):
+    """An iterator over pieces of text, which computes each when it is asked for.
+
+    `tokens` are those generated so far. The first call of a process also traces and plans, so the
+    speeds are those of a steady state only after it.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        prompt: list[int],
+        *,
+        max_tokens: int = 256,
+        temperature: float = 0,
+        top_k: int | None = None,
+        top_p: float = 1,
+        seed: int | None = None,
+    ) -> None:
+        self.tokens: list[int] = []
+        self.prompt_tokens = len(session._checked(prompt, 0))
+        self._seconds: list[float] = []
+        count, sample = whole_number(max_tokens, "max_tokens", 0), sampler(temperature, top_k, top_p, seed)
+        tokens = _generated(session, prompt, count, sample, self.tokens, self._seconds)
+        self._pieces = session.model._text.stream(prompt, tokens)
+
+    def __next__(self) -> str:
+        return next(self._pieces)
+
+    @property
+    def prompt_seconds(self) -> float:
+        """The time until the first token."""
+        return sum(self._seconds[:1])
+
+    @property
+    def tokens_per_second(self) -> float:
+        """From the third token on, since the second may include planning."""
+        times = self._seconds[2:] or self._seconds[-1:]
+        return len(times) / sum(times) if times else 0.0
+
+
+def _generated(
+    session: Session,
+    prompt: list[int],
+    count: int,
+    sample: Callable[[NDArray[np.float32]], int],
+    tokens: list[int],
+    seconds: list[float],
+) -> Iterator[int]:
+    """It holds no reference to its reply, so a cache is freed as soon as that is dropped."""
+    fed = session._rewind(prompt)
+    for _ in range(count):
+        start = time.perf_counter()
+        fed = [sample(session.feed(fed))]
+        seconds.append(time.perf_counter() - start)
+        if fed[0] in session.model._text.stops:
+            return
+        tokens += fed
+        yield fed[0]
+
+
+def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """So that no vector of a key straddles two cache lines."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
