@@ -58,6 +58,9 @@ TABLE: dict[tuple[str, str], Row] = {
     ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
     ("complex_product", "cpu"): Row("lanewise.kernels.scan.complex_product"),
     ("scatter", "cpu"): Row("lanewise.kernels.take.scatter_plan"),
+    ("sort", "cpu"): Row("lanewise.kernels.sort.plan"),
+    ("partition", "cpu"): Row("lanewise.kernels.sort.plan"),
+    ("search", "cpu"): Row("lanewise.kernels.search.plan"),
     ("compact", "cpu"): Row("lanewise.kernels.compact.plan"),
     ("expand", "cpu"): Row("lanewise.kernels.compact.plan"),
 }
