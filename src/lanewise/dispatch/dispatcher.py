@@ -33,12 +33,14 @@ from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.calls import Parameters, called, given_outs, inlined
 from lanewise.ops.constant import Constant
 from lanewise.ops.quantized import Quantized
+from lanewise.ops.sealed import has_labels
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.tensors import mark_written
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.options import current_options, options
 
 if TYPE_CHECKING:
+    from lanewise.dispatch.labelled import LabelledCalls
     from lanewise.dispatch.primitive import Primitive
 
 _USES_BEFORE_GUARD = 2  # generating one costs as much as some tens of look-ups
@@ -76,6 +78,7 @@ class Dispatcher:
     __slots__ = (
         "_guards",
         "_joins_aliases",
+        "_labelled",
         "_lifetime",
         "_repeats",
         "_sized_guards",
@@ -93,6 +96,7 @@ class Dispatcher:
         self._guards, self._sized_guards = GuardTable(), GuardTable()
         self._varying = varying
         self._joins_aliases = False  # whether an array that is met twice has one stand-in
+        self._labelled: LabelledCalls | None = None
         self._repeats = Repeats() if is_trusted and varying is None else None
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -112,6 +116,8 @@ class Dispatcher:
             if result is not None and result is not NotImplemented:
                 self._served_sized(attempt)
                 return None if result is NOTHING else result
+        if has_labels(args) or (kwargs and has_labels(v for k, v in kwargs.items() if k != "out")):
+            return self._with_labels(function, args, kwargs)
         keywords, out = tuple(kwargs), kwargs.pop("out", None)
         call, given = self._call_of(function, args, kwargs, out)
         try:
@@ -128,6 +134,17 @@ class Dispatcher:
                 self._sized_guards.put(constants, attempt)
                 self._served_sized(attempt)
         return _returned(compiled, flat, results, given)
+
+    def _with_labels(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._labelled is None:
+            with compile_lock:  # a fork in the middle of an import would hang the child
+                from lanewise.dispatch.labelled import LabelledCalls
+
+            inner = (
+                self if self._lifetime is None else Dispatcher(self.parameters, is_trusted=False)
+            )
+            self._labelled = LabelledCalls(inner.call, is_operation=inner is not self)
+        return self._labelled.call(function, args, kwargs)
 
     def _run(self, call: Call, may_bind: bool) -> tuple[Resolved, list[Any]]:
         try:

@@ -7,20 +7,24 @@ never reach the cache's key: a label program checks them first, and labels the r
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
 from lanewise.base.errors import DTypeError
+from lanewise.dispatch.calls import Call
+from lanewise.dispatch.in_python import run_in_python
+from lanewise.dispatch.outputs import take_outs
 from lanewise.dispatch.warnings import warn_once
-from lanewise.graph.nodes import users_line
-from lanewise.ops.calls import called
+from lanewise.ops.calls import called, given_outs
 from lanewise.ops.labels.base import LabelledArray
 from lanewise.ops.labels.program import Abandoned, Label, LabelProgram, LabelRun, untraceable
 from lanewise.ops.pytrees import flatten
 from lanewise.ops.sealed import labelled_library
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.system.locks import compile_lock
+from lanewise.targets.options import current_options
 
 _MOST_PROGRAMS = 16
 _MOST_TRACES = 64  # of one program, each of which may add to its conditions
@@ -44,10 +48,10 @@ class Labelling:
     """Calls a function on stand-ins. Its result is a dict of one entry, from the way to label the
     arrays to those arrays, since the cache keeps the keys of a result."""
 
-    traced_parts = ("function", "serial")
+    traced_parts = ("function", "serial", "is_operation")
 
-    def __init__(self, function: Any, serial: int) -> None:
-        self.function, self.serial = function, serial
+    def __init__(self, function: Any, serial: int, is_operation: bool) -> None:
+        self.function, self.serial, self.is_operation = function, serial, is_operation
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         run, made = _running.get(), {}
@@ -63,7 +67,11 @@ class Labelling:
             return made[value.number] if type(value) is Stripped else value
 
         try:
-            tree, leaves = flatten(called(self.function, *_mapped((args, kwargs), stand_in)))
+            args, kwargs = _mapped((args, kwargs), stand_in)
+            if self.is_operation:
+                tree, leaves = flatten(made[0]._operated(self.function, args, kwargs))
+            else:
+                tree, leaves = flatten(called(self.function, args, kwargs))
             results = list(map(_result, leaves))
         except Exception as error:
             error.__dict__["is_of_stand_ins"] = True
@@ -79,45 +87,53 @@ class Labelling:
 class LabelledCalls:
     """The label programs of one function, and the calls for which it cannot be traced."""
 
-    def __init__(self) -> None:
+    def __init__(self, dispatch: Dispatch, *, is_operation: bool) -> None:
+        self._dispatch, self._is_operation = dispatch, is_operation
         self._programs: list[LabelProgram] = []
         self._untraceable: dict[Hashable, Abandoned] = {}
 
-    def call(
-        self, dispatch: Dispatch, in_python: Dispatch | None, function: Any, args: Any, kwargs: Any
-    ) -> Any:
-        """An operation has no way `in_python`."""
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         objects, structure, stripped = _stripped((args, kwargs))
-        key = structure, tuple([tuple([x is None for x in each.values]) for _, each in objects])
+        key = (
+            structure,
+            *[tuple([getattr(x, "dtype", None) for x in each.values]) for _, each in objects],
+            *[each for each in (*args, *kwargs.values()) if type(each) in (bool, str)],
+        )
         failure = self._untraceable.get(key)
         if failure is None:
-            outcome = self._traced(dispatch, function, [x for x, _ in objects], structure, stripped)
-            if type(outcome) is not Abandoned:
-                return outcome
-            failure = outcome
+            failure = self._traced(function, [x for x, _ in objects], structure, stripped)
+            if type(failure) is not Abandoned:
+                return failure
         if isinstance(failure.reason, Exception):
             raise failure.reason
-        if in_python is None:
-            raise DTypeError(f"{failure.reason}; {_CURE}{users_line()}")
         if all(library == "PIL" for library, _ in structure):
-            result = _with_pixels(dispatch, in_python, function, (args, kwargs), stripped)
-        else:
-            result = in_python(function, args, kwargs), True
-        self._untraceable[key] = failure  # only now, since the error may be the function's own
-        if result[1]:
-            warn_once(function, f"runs as plain Python, because {failure.reason}", _CURE, failure.line)
-        return result[0]
+            # A function may also take an image for an array, as in `image * 2`.
+            pixels = _mapped(stripped, lambda x: x.values[0] if type(x) is Stripped else x)
+            with suppress(TypeError, AttributeError, ValueError):
+                result = self._dispatch(function, pixels[0], dict(pixels[1]))
+                self._remember(key, failure)
+                return result
+        if self._is_operation:
+            raise failure.error or DTypeError(f"{failure.reason}; {_CURE}{failure.line}")
+        result = _in_python(function, args, kwargs)
+        self._remember(key, failure)  # only now, since the error may be the function's own
+        warn_once(function, f"runs as plain Python, because {failure.reason}", _CURE, failure.line)
+        return result
 
-    def _traced(
-        self, dispatch: Dispatch, function: Any, objects: list[Any], structure: Any, stripped: Any
-    ) -> Any:
+    def _remember(self, key: Hashable, failure: Abandoned) -> None:
+        if len(self._untraceable) >= _MOST_TRACES:
+            self._untraceable.clear()
+        self._untraceable[key] = Abandoned(failure.reason, failure.line)
+
+    def _traced(self, function: Any, objects: list[Any], structure: Any, stripped: Any) -> Any:
         """The result, or why there is none."""
         run, checked = self._run_for(structure, objects)
+        labelling = Labelling(function, run.program.serial, self._is_operation)
         program, (args, kwargs) = run.program, stripped
         feeds = {_FEEDS: tuple(map(run.value, program.feeds))} if program.feeds else {}
         token = _running.set(run)
         try:
-            returned = dispatch(Labelling(function, program.serial), args, kwargs | feeds)
+            returned = self._dispatch(labelling, args, kwargs | feeds)
         except Abandoned as abandoned:
             if abandoned.reason:
                 return Abandoned(abandoned.reason, abandoned.line)
@@ -126,14 +142,14 @@ class LabelledCalls:
             if not getattr(error, "is_of_stand_ins", False):
                 raise
             cause, at, line = str(error).partition("\n  at ")
-            return Abandoned(f"its trace met an error ({cause})", at + line)
+            return Abandoned(f"its trace met an error ({cause})", at + line, error)
         finally:
             _running.reset(token)
         if program not in self._programs:
             self._programs = [program, *self._programs[: _MOST_PROGRAMS - 1]]
         # Another thread may have added a trace that holds for fewer labels.
         if returned is None or not run.meets(list(program.conditions.items())[checked:]):
-            return self._traced(dispatch, function, objects, structure, stripped)
+            return self._traced(function, objects, structure, stripped)
         (((tree, recipe), arrays),) = returned.items()
         if kwargs.get("out") is not None:
             return kwargs["out"]
@@ -150,15 +166,12 @@ class LabelledCalls:
         return LabelRun(LabelProgram(structure, len(objects)), objects), 0
 
 
-def _with_pixels(
-    dispatch: Dispatch, in_python: Dispatch, function: Any, given: Any, stripped: Any
-) -> tuple[Any, bool]:
-    """A function may also take an image for an array. This tells whether Python had to run it."""
-    args, kwargs = _mapped(stripped, lambda x: x.values[0] if type(x) is Stripped else x)
-    try:
-        return dispatch(function, args, dict(kwargs)), False
-    except (TypeError, AttributeError, ValueError):
-        return in_python(function, *given), True
+def _in_python(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    out = kwargs.get("out")
+    given = None if out is None else given_outs(out)
+    others = {name: each for name, each in kwargs.items() if name != "out"}
+    call = Call(function, args, others, given and take_outs(given), current_options())
+    return run_in_python(call, given)
 
 
 def _module_for(library: str) -> Any:

@@ -35,6 +35,8 @@ def warn_once(function: Any, cause: str, cure: str, line: str = "") -> None:
 
 def definition_of(function: Any) -> CodeType | type:
     """What a callable shares with those that are made anew for each call, as lambdas are."""
+    if "function" in getattr(type(function), "traced_parts", ()):  # one of our wrappers
+        function = function.function
     while isinstance(function, partial | MethodType):
         function = function.func if isinstance(function, partial) else function.__func__
     if type(function) is FunctionType:

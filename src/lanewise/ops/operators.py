@@ -10,6 +10,7 @@ from lanewise.ops.expressions import Operand, apply_function
 from lanewise.ops.likeness import check_matrix_product, check_matrix_rank, inheriting
 from lanewise.ops.numpy_names import numpy_function, numpy_results
 from lanewise.ops.operands import TensorBase, listed, to_operand
+from lanewise.ops.sealed import Labelled
 from lanewise.ops.strict_powers import numpy_power
 
 
@@ -21,6 +22,8 @@ def numpy_operand(value: Any, function: str) -> Operand:
 
 
 def _operated(self: Any, function: str, *values: Any) -> Any:
+    if issubclass(type(values[-1]), Labelled):
+        return NotImplemented
     if function in ("multiply", "power"):
         check_matrix_product(function, values)
     operands = [numpy_operand(value, function) for value in values]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from lanewise.graph.nodes import active_graph
 from lanewise.ops.calls import Parameters, inlined
 from lanewise.ops.likeness import inheriting
-from lanewise.ops.sealed import unsealed
+from lanewise.ops.sealed import first_labelled, unsealed
 from lanewise.runtime.system.locks import compile_lock
 
 if TYPE_CHECKING:
@@ -61,6 +61,8 @@ def operation(function: Callable[..., Any]) -> Compilable:
             if result is not None and result is not NotImplemented:
                 return result
         if active_graph() is not None:
+            if (labelled := first_labelled([*args, *kwargs.values()])) is not None:
+                return labelled._operated(call, args, kwargs)
             is_new = kwargs.get("out") is None
             args, kwargs = unsealed((args, kwargs))
             result = inlined(function, parameters, args, kwargs)

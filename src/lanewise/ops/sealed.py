@@ -6,7 +6,8 @@ trace cannot know, so a traced function gets such an array sealed.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -24,6 +25,7 @@ _OPERATORS = [
 _PROTOCOLS = "__array_ufunc__", "__array_function__"
 _DESCRIPTIONS = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes"})
 _REARRANGEMENTS = frozenset({"reshape", "transpose", "swapaxes", "squeeze", "ravel", "copy"})
+_LABELLED = ("pandas", "Series"), ("pandas", "DataFrame"), ("xarray", "DataArray")
 
 
 @lru_cache(maxsize=256)
@@ -94,6 +96,46 @@ class Sealed:
 
 for _method in (*_OPERATORS, *_PROTOCOLS, "__array__", "__bool__", "__float__", "__pos__"):
     setattr(Sealed, _method, Sealed.refuse)
+
+
+class Labelled:
+    """The base of the stand-ins in `ops/labels`. Traced values leave operators to them."""
+
+    __slots__ = ()
+
+    def _values(self) -> Any:
+        raise NotImplementedError
+
+    def _operated(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The call of one of our operations, of which this is the first labelled argument."""
+        raise NotImplementedError
+
+
+@lru_cache(maxsize=256)
+def labelled_library(kind: type) -> str:
+    """Which of "pandas", "xarray" and "PIL" has a stand-in for this type, or ""."""
+    image = sys.modules.get("PIL.Image")
+    if image is not None and issubclass(kind, image.Image):
+        return "PIL"
+    library = str(kind.__module__).partition(".")[0]
+    return library if (library, kind.__name__) in _LABELLED else ""
+
+
+def has_labels(values: Iterable[Any]) -> bool:
+    for value in values:
+        kind = type(value)
+        if kind is np.ndarray:
+            continue
+        if kind in (tuple, list, dict):
+            if has_labels(value.values() if kind is dict else value):
+                return True
+        elif labelled_library(kind):
+            return True
+    return False
+
+
+def first_labelled(values: Iterable[Any]) -> Labelled | None:
+    return next((each for each in values if issubclass(type(each), Labelled)), None)
 
 
 def unsealed(value: Any) -> Any:

@@ -23,6 +23,7 @@ from lanewise.ops.likeness import check_inherited, check_matrix_rank, inheriting
 from lanewise.ops.numpy_names import call_function, numpy_function
 from lanewise.ops.operands import to_operand
 from lanewise.ops.operators import Operators, numpy_operand
+from lanewise.ops.sealed import Labelled, first_labelled
 from lanewise.runtime.memory.views import Shape
 
 _Derive = Callable[[Node], Node]  # a view from its base
@@ -345,9 +346,13 @@ class Tensor(Operators):
         return check_matrix_rank(method(self, *args, **kwargs))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if first_labelled(inputs) is not None:
+            return NotImplemented
         return check_matrix_rank(numpy_function("ufunc")(ufunc, method, inputs, kwargs))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(issubclass(kind, Labelled) for kind in types):
+            return NotImplemented
         if function.__name__ in _NUMPY_METHODS:  # NumPy's function calls the method
             check_inherited(self, function.__name__, args[1:], _without_array(kwargs))
         return check_matrix_rank(call_function(function, args, kwargs))

@@ -16,7 +16,7 @@ import numpy as np
 from lanewise.base.sizes import Size
 from lanewise.graph.nodes import active_graph, is_ours, refusal
 from lanewise.graph.numbers import TRACED_NUMBERS
-from lanewise.ops.sealed import Sealed
+from lanewise.ops.sealed import Labelled, Sealed
 from lanewise.ops.tensor import Tensor
 
 # Special methods that making or collecting a stand-in would call, or that it has of its own.
@@ -76,6 +76,8 @@ def real_type(*arguments: Any, **keywords: Any) -> Any:
         return kind
     if kind is Tensor:
         return arguments[0].numpy_type
+    if issubclass(kind, Labelled):
+        return arguments[0].__class__
     if kind is Sealed:
         return arguments[0].kind
     if kind in TRACED_NUMBERS:

@@ -24,6 +24,7 @@ _ON_VALUES = frozenset(
     count_nonzero zeros_like ones_like empty_like full_like copy sort meshgrid broadcast_to
     """.split()  # noqa: SIM905
 )
+_SCALARS = int, float, complex, np.number, np.bool_, np.dtype, type, str, type(None)
 _ELEMENTWISE_MODULES = "lanewise.ops.elementwise", "lanewise.ops.activations"
 
 
@@ -117,10 +118,14 @@ def unlabelled(value: Any) -> Any:
         value = np.array(value)
     if type(value) is np.ndarray:
         return as_tensor(value, "an operand")
-    if not isinstance(value, int | float | complex | np.number | np.bool_ | str | type | None):
-        if type(value) is not Tensor and not isinstance(value, np.dtype):
-            untraceable(f"an operand of type {type(value).__name__} beside labels")
+    if type(value) is not Tensor and not isinstance(value, _SCALARS):
+        untraceable(f"an operand of type {value.__class__.__name__} beside labels")
     return value
+
+
+def rank(value: Any) -> int:
+    """Unlike `np.ndim`, it does not ask for the value of a traced number."""
+    return np.ndim(value) if type(value) in (list, tuple) else getattr(value, "ndim", 0)
 
 
 def sample_of(value: Any) -> Any:
@@ -151,5 +156,6 @@ for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
     _add_method(_name, _forward, _function)
     _add_method(f"r{_name}", _reflected, _function)
     _add_method(f"i{_name}", lambda function, self, y: self._in_place(function, y), _function)
-for _name in "array bool float int complex index iter contains getitem setitem delitem copy deepcopy reduce_ex repr str format hash".split():  # noqa: E501, SIM905
+_OTHERS = "array bool float int complex index iter contains getitem setitem delitem copy deepcopy"
+for _name in f"{_OTHERS} reduce_ex repr str format hash".split():
     _add_method(_name, lambda name, self, *_: self._refuse(name), f"__{_name}__")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ops.labels.base import unlabelled, values_of
+from lanewise.ops.labels.base import rank, unlabelled, values_of
 from lanewise.ops.labels.missing import reduced
 from lanewise.ops.labels.program import Label, LabelRun, untraceable
 from lanewise.ops.labels.tables import (
@@ -22,7 +22,7 @@ from lanewise.ops.labels.tables import (
     positions,
     reduction_type,
 )
-from lanewise.ops.tensor import Tensor
+from lanewise.ops.tensor import Tensor, as_tensor
 
 _AXES = {0: 0, "index": 0, "rows": 0, 1: 1, "columns": 1}
 
@@ -96,7 +96,7 @@ class TracedSeries(Table):
         if type(value) is TracedSeries:
             check_aligned(self._run, self._index, value._index)
             return value._values()
-        if np.ndim(value := unlabelled(value)) and value.shape != self.shape:
+        if rank(value := unlabelled(value)) and value.shape != self.shape:
             self._refuse(f"an operand of shape {value.shape}")
         return value
 
@@ -211,9 +211,9 @@ class TracedFrame(Table):
         if type(value) is TracedSeries:
             check_aligned(self._run, (self._index, self._columns)[axis], value._index)
         value = unlabelled(values_of(value))
-        if np.ndim(value) == 1 and value.size == self.shape[axis]:
+        if rank(value) == 1 and value.size == self.shape[axis]:
             return value[None] if axis else value[:, None]
-        if np.ndim(value) and (value.ndim != 2 or np.broadcast_to(value, self.shape) is None):
+        if rank(value) and (value.ndim != 2 or np.broadcast_to(value, self.shape) is None):
             self._refuse(f"an operand of shape {value.shape}")
         return value
 
@@ -222,7 +222,7 @@ class TracedFrame(Table):
         if list not in map(type, operands):
             return self._like(function(*operands))
         columns = [
-            x if type(x) is list else list(np.broadcast_to(x, self.shape).T) if np.ndim(x) else None
+            x if type(x) is list else list(np.broadcast_to(x, self.shape).T) if rank(x) else None
             for x in operands
         ]
         pairs = list(zip(operands, columns, strict=True))
@@ -237,7 +237,7 @@ class TracedFrame(Table):
         return self._like(self._data)
 
     def _each(self, function: Callable[..., Any], *others: Any) -> Any:
-        if any(np.ndim(each) == 1 for each in others):
+        if any(rank(each) == 1 for each in others):
             self._refuse("this method with a vector")
         return self._combined(function, [self, *others])
 
@@ -267,20 +267,24 @@ class TracedFrame(Table):
     def _product(self, left: Any, right: Any) -> Any:
         kept = [left._index] if type(left) is TracedFrame else []
         kept += [right._columns] if type(right) is TracedFrame else []
-        if isinstance(left, pd.Series | pd.DataFrame) and isinstance(right, pd.Series | pd.DataFrame):
+        if isinstance(left, pd.Series | pd.DataFrame) and isinstance(
+            right, pd.Series | pd.DataFrame
+        ):
             inner = left._columns if type(left) is TracedFrame else left._index
             check_aligned(self._run, inner, right._index)
         elif left is not self:
             self._refuse("a product with an array on the left")
         result: Any = np.dot(*values_of([left, right]))
         if result.ndim == 1:
-            return TracedSeries(self._run, result, kept[0], None)
+            return TracedSeries(self._run, result, kept[0], None if left is self else left._name)
         columns = kept[1] if len(kept) > 1 else self._run.step(pd.RangeIndex, result.shape[1])
         return TracedFrame(self._run, result, kept[0], columns)
 
     def _at(self, key: Any, by_label: bool) -> Any:
         run, (rows, columns) = self._run, key if type(key) is tuple else (key, slice(None))
-        if by_label and any(run.ask(getattr, x, "nlevels") > 1 for x in (self._index, self._columns)):
+        if by_label and any(
+            run.ask(getattr, x, "nlevels") > 1 for x in (self._index, self._columns)
+        ):
             self._refuse("loc with a MultiIndex")
         if by_label and rows != slice(None):
             rows = positions(run, self._index, rows)
@@ -325,7 +329,7 @@ class TracedFrame(Table):
             check_aligned(run, self._index, value._index)
             column = value._data
         else:
-            column = np.broadcast_to(Tensor.copy(as_tensor(unlabelled(value), key)), self.shape[:1])
+            column = np.broadcast_to(as_tensor(unlabelled(value), key).copy(), self.shape[:1])
         if key in self:
             data[positions(run, self._columns, key)] = column
         else:
@@ -347,10 +351,24 @@ def _slices_rows(table: Table, key: slice) -> bool:
     return is_position(key)
 
 
-_FLEXIBLE = {name: name for name in "add sub mul truediv floordiv mod pow lt le gt ge eq ne".split()}  # noqa: SIM905
-for _method, _name in (_FLEXIBLE | {"div": "truediv", "divide": "truediv", "multiply": "mul", "subtract": "sub"}).items():
+_SYNONYMS = {"div": "truediv", "divide": "truediv", "multiply": "mul", "subtract": "sub"}
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "pow",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "eq",
+    "ne",
+    *_SYNONYMS,
+]:
+    _function = getattr(operator, _SYNONYMS.get(_name, _name))
     for _kind in (TracedSeries, TracedFrame):
-        setattr(_kind, _method, partialmethod(_kind._flexible, getattr(operator, _name)))
+        setattr(_kind, _name, partialmethod(_kind._flexible, _function))
 
 
 # The steps of label programs, and what makes the results.
@@ -365,7 +383,9 @@ def _has_floats(index: Any) -> bool:
 
 
 def _common_name(first: Any, second: Any) -> Any:
-    return (pd.Series(name=first, dtype=float) + pd.Series(name=second, dtype=float)).name if type(first) is not str or type(second) is not str else first if first == second else None
+    if type(first) in (str, type(None)) and type(second) in (str, type(None)):
+        return first if first == second else None
+    return (pd.Series(name=first, dtype=float) + pd.Series(name=second, dtype=float)).name
 
 
 def _appended(columns: Any, key: str) -> Any:

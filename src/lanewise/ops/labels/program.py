@@ -24,8 +24,8 @@ class Abandoned(BaseException):
     Its `reason` is an error for the caller, or what only the objects themselves can do.
     """
 
-    def __init__(self, reason: Exception | str, line: str = "") -> None:
-        self.reason, self.line = reason, line
+    def __init__(self, reason: Exception | str, line: str = "", error: Any = None) -> None:
+        self.reason, self.line, self.error = reason, line, error
 
 
 def untraceable(what: str) -> NoReturn:
@@ -122,8 +122,8 @@ def _copy(index: Any) -> Any:
 
 
 def _are_same(value: Any, answer: Any) -> bool:
-    if type(value) is not type(answer):
-        return False
+    if value is answer or type(value) is not type(answer):
+        return value is answer
     return bool(value.identical(answer) if hasattr(value, "identical") else value == answer)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ops.labels.base import LabelledArray, sample_of, unlabelled
+from lanewise.ops.labels.base import LabelledArray, rank, sample_of, unlabelled
 from lanewise.ops.labels.missing import REDUCTIONS, accumulated, is_missing, shifted
 from lanewise.ops.labels.program import Label, LabelRun, misaligned, untraceable
 from lanewise.ops.tensor import Tensor, as_tensor
@@ -24,6 +24,10 @@ _LOGIC = operator.and_, operator.or_, operator.xor, np.bitwise_and, np.bitwise_o
 
 def has_numbers(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.char in "?bhilqBHILQfdFD" and dtype.isnative
+
+
+def _is_before_3() -> bool:
+    return int(pd.__version__.partition(".")[0]) < 3
 
 
 def check_aligned(run: LabelRun, first: Label, second: Label) -> None:
@@ -50,11 +54,11 @@ def computed(function: Callable[..., Any], operands: Sequence[Any]) -> Tensor:
     if function in _LOGIC and "b" in kinds and len(kinds) > 1:
         untraceable("a logical operator between bools and numbers")
     with np.errstate(all="ignore"):
-        dtype = function(*[pd.Series(x.ravel()) if np.ndim(x) else x for x in samples]).dtype
-    is_boolean_minus = function in (operator.neg, np.negative) and dtype == bool
+        dtype = function(*[pd.Series(x.ravel()) if rank(x) else x for x in samples]).dtype
+    is_boolean_minus = function in (operator.neg, np.negative) and dtype.kind == "b"
     result = ~operands[0] if is_boolean_minus else function(*operands)
     if result.dtype != dtype and dtype.kind == "f":  # for pandas, NumPy's scalars are weak too
-        result = function(*[x if np.ndim(x) else as_tensor(x, "x").astype(dtype) for x in operands])
+        result = function(*[x if rank(x) else as_tensor(x, "x").astype(dtype) for x in operands])
     if result.dtype != dtype:
         untraceable(f"an operation for which pandas gives {dtype}, and NumPy {result.dtype},")
     return as_tensor(result, "the result")
@@ -76,7 +80,9 @@ def _located(index: Any, key: Any) -> Any:
 
 def is_position(key: Any) -> bool:
     parts = (key.start, key.stop, key.step) if type(key) is slice else (key,)
-    return all(x is None or (isinstance(x, int | np.integer) and type(x) is not Tensor) for x in parts)
+    return all(
+        x is None or (isinstance(x, int | np.integer) and type(x) is not Tensor) for x in parts
+    )
 
 
 def _filled(x: Any, is_kept: Any, other: Any) -> Any:
@@ -93,7 +99,7 @@ def _filled(x: Any, is_kept: Any, other: Any) -> Any:
 def _clipped(x: Any, lower: Any, upper: Any) -> Any:
     """pandas ignores a bound that is NaN, and puts two numbers in order."""
     if lower is not None and upper is not None:
-        if type(lower) is Tensor and lower.ndim or type(upper) is Tensor and upper.ndim:
+        if (type(lower) is Tensor and lower.ndim) or (type(upper) is Tensor and upper.ndim):
             untraceable("clip between arrays")
         if type(lower) in (int, float) and type(upper) in (int, float):
             lower, upper = (upper, lower) if lower > upper else (lower, upper)
@@ -133,7 +139,7 @@ class Table(LabelledArray):
         raise NotImplementedError
 
     def _in_place(self, function: Callable[..., Any], other: Any) -> Any:
-        if not self._is_own:
+        if not self._is_own or _is_before_3():  # where views see such a change
             self._refuse("a change in place")
         self._become(self._map(function, [self, other]))
         return self
@@ -175,7 +181,7 @@ class Table(LabelledArray):
     isnull, notnull = isna, notna
 
     def fillna(self, value: Any) -> Any:
-        if np.ndim(value := unlabelled(value)):
+        if rank(value := unlabelled(value)):
             self._refuse("fillna with an array")
         return self._each(lambda x: _filled(x, ~np.isnan(x), value) if x.dtype.kind in "fc" else x)
 
@@ -207,7 +213,7 @@ class Table(LabelledArray):
         return self._each(difference)
 
     def pct_change(self, periods: int = 1) -> Any:
-        if int(pd.__version__.partition(".")[0]) < 3:  # which first fills the gaps
+        if _is_before_3():  # which first fills the gaps
             self._refuse("pct_change")
         return self / self.shift(periods) - 1
 

@@ -15,14 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ops.labels.base import LabelledArray, sample_of, unlabelled
+from lanewise.ops.labels.base import LabelledArray, rank, sample_of, unlabelled
 from lanewise.ops.labels.missing import REDUCTIONS, accumulated, is_missing, reduced, shifted
 from lanewise.ops.labels.program import Label, LabelRun, misaligned, untraceable
 from lanewise.ops.tensor import Tensor, as_tensor
 
 xr: Any = sys.modules.get("xarray")
-
-_IN_PLACE = {getattr(operator, f"__{name}__"): getattr(operator, f"__i{name}__") for name in "add sub mul truediv floordiv mod pow and or xor".split()}  # noqa: SIM905
 
 
 def split(value: Any) -> tuple[Hashable, tuple[Any, ...]]:
@@ -76,7 +74,9 @@ class TracedDataArray(LabelledArray):
     def _along(self, dims: Sequence[Any]) -> Any:
         """The values, with an axis for each of these dimensions."""
         order = [self._dims.index(dim) for dim in dims if dim in self._dims]
-        return self._data.transpose(order)[(*[slice(None) if d in self._dims else None for d in dims], ...)]
+        return self._data.transpose(order)[
+            (*[slice(None) if d in self._dims else None for d in dims], ...)
+        ]
 
     def _map(self, function: Any, operands: Sequence[Any], real: Any = None) -> Any:
         """`real` is what is called for real DataArrays, if that is not `function`."""
@@ -107,14 +107,15 @@ class TracedDataArray(LabelledArray):
             if not self._run.ask(_adds_nothing, self._shell, merged):
                 self._refuse("a change in place that adds coordinates")
             other = other._along(self._dims)
-        _IN_PLACE[function](self._data, unlabelled(other))
+        getattr(operator, f"i{function.__name__.rstrip('_')}")(self._data, unlabelled(other))
         return self
 
     def _method(self, name: str, function: Callable[..., Any], *others: Any) -> Any:
         return self._map(function, [self, *others], lambda x, *y: getattr(x, name)(*y))
 
-    def where(self, cond: Any, other: Any = np.nan) -> Any:
-        return self._method("where", lambda x, test, y: np.where(test, x, y), cond, other)
+    def where(self, cond: Any, other: Any = ...) -> Any:
+        others = [] if other is ... else [other]
+        return self._method("where", lambda x, test, y=np.nan: np.where(test, x, y), cond, *others)
 
     def fillna(self, value: Any) -> Any:
         return self._method("fillna", lambda x, y: np.where(is_missing(x), y, x), value)
@@ -165,9 +166,13 @@ class TracedDataArray(LabelledArray):
         key = [places.get(dim, slice(None)) for dim in self._dims]
         return self._viewed(self._data[(*key, ...)], shell)
 
-    def sel(self, indexers: Any = None, method: Any = None, drop: bool = False, **named: Any) -> Any:
+    def sel(
+        self, indexers: Any = None, method: Any = None, drop: bool = False, **named: Any
+    ) -> Any:
         labels = {**(indexers or {}), **named}.items()
-        places = {dim: self._run.ask(_located, self._shell, dim, key, method) for dim, key in labels}
+        places = {
+            dim: self._run.ask(_located, self._shell, dim, key, method) for dim, key in labels
+        }
         return self.isel(places, drop)
 
     def __getitem__(self, key: Any) -> Any:
@@ -201,7 +206,10 @@ class TracedDataArray(LabelledArray):
     def diff(self, dim: Any, n: int = 1) -> Any:
         if n < 1:
             self._refuse("a diff of order 0")
-        later, values = self.isel({dim: slice(n, None)}), np.diff(self._data, n, self._dims.index(dim))
+        later, values = (
+            self.isel({dim: slice(n, None)}),
+            np.diff(self._data, n, self._dims.index(dim)),
+        )
         return later._map(lambda _: values, [later], lambda x: x.expand_dims(_=2).diff("_"))
 
     def _accumulate(self, name: str, dim: Any) -> Any:
@@ -244,7 +252,9 @@ def _behaviour(function: Callable[..., Any], operands: Sequence[Any]) -> tuple[A
     samples = [
         xr.DataArray(np.ones(1, x.dtype), name=f"name{i}", attrs={"shared": i, "kept": True})
         if type(x) is TracedDataArray
-        else np.reshape(sample_of(x), -1) if np.ndim(x) else sample_of(x)
+        else np.reshape(sample_of(x), -1)
+        if rank(x)
+        else sample_of(x)
         for i, x in enumerate(operands)
     ]
     with np.errstate(all="ignore"):
