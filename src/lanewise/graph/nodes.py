@@ -19,7 +19,8 @@ from lanewise.graph.operation import ArrayType
 from lanewise.runtime.memory.views import Shape
 
 DType: TypeAlias = np.dtype[Any]
-MOST_NODES = 20_000
+MOST_NODES = 20_000  # that compute something, once loops are rolled
+MOST_TRACED = 1_000_000  # before that, and of any kind; each takes some 300 bytes
 # The type of an operation's node if it has several results. Only RESULT nodes read it.
 SEVERAL = np.dtype(object)
 
@@ -32,6 +33,8 @@ class NodeKind(Enum):
     CONSTANT = "constant"  # a View of Stored memory
     LITERAL = "literal"  # the bytes of a scalar
     SIZE = "size"  # the Size whose value it is, as an int64
+    LITERALS = "literals"  # a PerRound of the bytes of scalars
+    NUMBERS = "numbers"  # a PerRound of positions among the arguments of the call
     IOTA = "iota"  # nothing: it is the vector 0, 1, 2, ...
     PARAMETER = "parameter"  # its position among the parameters of a loop's body or of a branch
     ELEMENTWISE = "elementwise"  # the function's name, as in a Term
@@ -106,6 +109,7 @@ class TraceState:
         ] = {}  # see `expect_release` in ops/ufuncs.py
         self.numbers: list[Any] = []  # run-time floats, and what was computed from them
         self.number_steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
+        self.computed_numbers: dict[object, Any] = {}  # by function and operands
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
         self.size_numbers: set[int] = set()  # those computed from sizes, and from no call's floats
         # For ops/varying.py: the ints that a jit function is passed, whether it can come by
@@ -119,10 +123,12 @@ class TraceState:
         self.has_subclasses = False  # whether it has met an array of a subclass of NumPy's
         self.refusals = 0  # how many calls could not be traced, even if the error was caught
         self.objection = ""  # why the function must be traced again, on the objects themselves
+        self.check_growth: Callable[[Graph], None] | None = None  # may refuse a long graph early
 
     def clear(self) -> None:
         self.contents.clear()
         self.unchanged.clear()
+        self.computed_numbers.clear()
         self.arrays, self.lifetimes, self.names = [], set(), {}
 
 
@@ -134,6 +140,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.checks: list[Node] = []  # operations that run for the error that they may raise
         self._interned: dict[object, Node] = {}
+        self._next_check = min(2 * MOST_NODES, MOST_TRACED)
         self._tokens: list[Token[Graph | None]] = []
 
     def __enter__(self) -> Self:
@@ -162,14 +169,22 @@ class Graph:
         key = (kind, inputs, shape, dtype, attr)
         node = self._interned.get(key)
         if node is None:
-            if (position := len(self.nodes)) >= MOST_NODES:
-                raise UnsupportedError(
-                    f"the traced function has more than {MOST_NODES:,} operations, which is the "
-                    f"limit; split it into several functions, or use lw.fori_loop{users_line()}"
-                )
+            if (position := len(self.nodes)) >= self._next_check:
+                self._check_size()
             node = self._interned[key] = Node(kind, inputs, shape, dtype, attr, position)
             self.nodes.append(node)
         return node
+
+    def _check_size(self) -> None:
+        if len(self.nodes) >= MOST_TRACED:
+            raise UnsupportedError(
+                f"the trace has more than {MOST_TRACED:,} operations and views, which is the limit "
+                "with all rounds of its loops counted; use lw.fori_loop, or run fewer rounds in "
+                f"each call{users_line()}"
+            )
+        if self.state.check_growth is not None:
+            self.state.check_growth(self)
+        self._next_check = min(3 * self._next_check, MOST_TRACED)
 
 
 _active: ContextVar[Graph | None] = ContextVar("lanewise_graph", default=None)

@@ -72,6 +72,22 @@ class Reduce(Fusible):
 
 
 @dataclass(frozen=True)
+class Ragged(Operation):
+    """A Map or a Reduce in a rolled loop, with lengths that differ by round.
+
+    Its inputs are the operation's, and then an int64 with the present length for each extent.
+    """
+
+    name: ClassVar[str] = "ragged"
+
+    operation: Fusible
+    extents: tuple[int, ...]
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return self.operation.result_types()
+
+
+@dataclass(frozen=True)
 class Normalize(Fusible):
     """Its inputs are x and, for the norms, a scalar epsilon of type `dtype`."""
 
