@@ -91,26 +91,36 @@ def check(source, make, traces=True, **options):
 PANDAS = """
 s * 2 + t, -s, abs(t), k / s, s ** k, x - s, s - x, s > t, (s > 3) & (t < 5), ~(s > 3), -(n > 3)
 n // 2, n % 3, n / n, n + n, n & 3, s // t, t * np.float64(2), t - s.mean(), s * s, s * 1j
-np.exp(s), np.maximum(s, t), np.add(x, s), np.hypot(s, x * 2), special.erf(t), np.log(df), np.sqrt(mixed)
+np.exp(s), np.maximum(s, t), np.add(x, s)
+np.hypot(s, x * 2), special.erf(t), np.log(df), np.sqrt(mixed)
 s.sum(), s.mean(), s.std(), s.var(ddof=0), t.min(), t.max(), s.prod(), s.count(), t.mean(), t.std()
 n.sum(), n.mean(), n.std(), (n > 3).sum(), (n > 3).mean(), (s > 3).any(), s.sum(skipna=False)
-np.sum(s), np.mean(s), np.std(s), np.max(df), np.mean(df), np.sum(df, 0), np.cumsum(s), np.round(s, 1)
+np.sum(s), np.mean(s), np.std(s), np.max(df)
+np.mean(df), np.sum(df, 0), np.cumsum(s), np.round(s, 1)
 (s * np.nan).sum(), (s * np.nan).mean(), (s * np.nan).min(), s[:1].std(), s[:2].var()
 df.sum(), df.mean(axis=1), df.std(), df.max(axis="columns"), df.count(), (df > 3).all()
 mixed.sum(), mixed.mean(axis=1), mixed.min(), mixed.std(), mixed.count(axis=1)
 (df - df.mean()) / df.std(), df.sub(s, axis=0), df.div(df.sum(axis=1), axis="index"), df * x[:3]
-mixed * 2, mixed - mixed.mean(), mixed.mul(t, axis=0), mixed > 3, mixed + mixed.values, df.mean() - df
-df["a"] * df.b, df[["b", "a"]], df.loc[:, "a":"b"], mixed.c + 1, people.a * people.b, df.T, df.a + df.a
-df.iloc[1], df.iloc[1:, 0], df.iloc[2, 1], df[1:3], mixed.iloc[::2, 1:], people.head(2), mixed.iloc[0]
+mixed * 2, mixed - mixed.mean(), mixed.mul(t, axis=0)
+mixed > 3, mixed + mixed.values, df.mean() - df
+df["a"] * df.b, df[["b", "a"]], df.loc[:, "a":"b"]
+mixed.c + 1, people.a * people.b, df.T, df.a + df.a
+df.iloc[1], df.iloc[1:, 0], df.iloc[2, 1]
+df[1:3], mixed.iloc[::2, 1:], people.head(2), mixed.iloc[0]
 s[0], s.iloc[0], s[1:], s.iloc[::-1], s.loc[0], s.tail(2), df.loc[0], df.loc[0, "b"], s.loc[0:]
-s.values[1:] - s.values[:-1], s.to_numpy().mean(), df.values.sum(0), mixed.to_numpy("f4"), x * s.size
+s.values[1:] - s.values[:-1], s.to_numpy().mean()
+df.values.sum(0), mixed.to_numpy("f4"), x * s.size
 s.shift(), n.shift(-2), df.shift(9), s.diff(), n.diff(), mixed.diff(2), s.pct_change(), df.cumsum()
-s.fillna(0), t.fillna(1), s.fillna(s.mean()), s.isna(), mixed.notna(), s.where(s > 3), n.mask(n > 3, 0)
-s.clip(2, 5), s.clip(5, k), n.clip(upper=4), df.clip(lower=k), np.clip(s, 2, 5), df.where(df > 3, -df)
+s.fillna(0), t.fillna(1), s.fillna(s.mean())
+s.isna(), mixed.notna(), s.where(s > 3), n.mask(n > 3, 0)
+s.clip(2, 5), s.clip(5, k), n.clip(upper=4)
+df.clip(lower=k), np.clip(s, 2, 5), df.where(df > 3, -df)
 s.astype("f4"), n.astype(float), mixed.round(1), s.rename("z"), s.copy(), s.pipe(np.sin), s.abs()
 people.assign(d=people.a * 2, e=lambda p: p.d + 1, a=1), df.assign(z=x), people.copy()
-df @ x[:3], df @ df.mean().rename("m"), df.T @ df, s @ t, df.dot(np.ones((3, 2))), np.dot(df, x[:3]), s @ df
-np.where(s > 3, s, t), np.where(x > 3, s, 0), np.stack([s, t]), np.diff(s), np.zeros_like(df), np.sort(s)
+df @ x[:3], df @ df.mean().rename("m"), df.T @ df
+s @ t, df.dot(np.ones((3, 2))), np.dot(df, x[:3]), s @ df
+np.where(s > 3, s, t), np.where(x > 3, s, 0), np.stack([s, t])
+np.diff(s), np.zeros_like(df), np.sort(s)
 np.roll(s, 1), np.outer(s, t), np.isclose(s, t), np.concatenate([x, s]), np.tile(n, 2), np.median(n)
 lw.relu(s - 3), lw.maximum(s, t), lw.softmax(df), lw.matmul(df, x[:3]), lw.gelu(mixed), lw.sum(s)
 x * len(df) * df.shape[1] * ("a" in df) * isinstance(s, pd.Series) * (type(df) is pd.DataFrame)
@@ -120,14 +130,20 @@ u + v, v - u, u * w, w * k, k - u, -u, abs(v), u > v, u * x, x * u, w // 2, v * 
 np.exp(u), np.maximum(u, v), np.add(x, u), special.erf(v), (u > 3) & (v < 5), ~(u > 3), u * 1j
 u.sum(), u.mean("x"), v.std("y"), u.var(["x", "y"], ddof=1), w.max("time"), w.mean("x"), u.min("y")
 u.count("x"), u.prod("y"), (u > 3).any("x"), u.sum("x", skipna=False), np.mean(u), np.sum(u, axis=0)
-u - u.mean("y"), (v - v.mean()) / v.std(), u.mean("x", keep_attrs=False) * w.sum("time"), v * u.max()
+u - u.mean("y"), (v - v.mean()) / v.std()
+u.mean("x", keep_attrs=False) * w.sum("time"), v * u.max()
 u[0], u[1:, ::-1], u[..., 1], u.isel(x=1), u.isel(y=slice(1), x=0, drop=True), u[1] - u[0] + u[1]
-u.sel(y=10), u.sel(y=slice(5, 20)), u.sel(y=12, method="nearest"), u.T, w.transpose("x", ...), u[0, 0]
-u.values + v.values, u.data.mean(), x * u.sizes["x"], u.copy(data=v.values), u.rename("p"), u.rename(x="q")
-u.where(v > 3), w.where(w > 3), u.where(u > 3, v), u.fillna(0), u.fillna(v), u.clip(2, 5), u.isnull()
-u.round(1), w.astype("f4"), u.shift(x=1), w.shift(time=-1), u.diff("x"), w.diff("time", 2), u.cumsum("y")
+u.sel(y=10), u.sel(y=slice(5, 20)), u.sel(y=12, method="nearest")
+u.T, w.transpose("x", ...), u[0, 0]
+u.values + v.values, u.data.mean(), x * u.sizes["x"]
+u.copy(data=v.values), u.rename("p"), u.rename(x="q")
+u.where(v > 3), w.where(w > 3), u.where(u > 3, v)
+u.fillna(0), u.fillna(v), u.clip(2, 5), u.isnull()
+u.round(1), w.astype("f4"), u.shift(x=1)
+w.shift(time=-1), u.diff("x"), w.diff("time", 2), u.cumsum("y")
 u * np.cos(np.deg2rad(u.y)), u["x"] * 2, u[:, 1:].z + 0, w.x * w
-np.where(u > 3, u, v), np.stack([u, v]), np.zeros_like(u), lw.relu(u - 3), lw.maximum(u, v), lw.softmax(u)
+np.where(u > 3, u, v), np.stack([u, v]), np.zeros_like(u)
+lw.relu(u - 3), lw.maximum(u, v), lw.softmax(u)
 """
 
 
@@ -351,3 +367,10 @@ def test_plain_arrays_import_none_of_this():
     """
     unwanted = "pandas", "xarray", "PIL", "lanewise.ops.labels.", "lanewise.dispatch.labelled"
     assert [name for name in run_python(code).split() if name.startswith(unwanted)] == []
+
+
+def test_a_column_that_is_passed_on_is_the_results_own():
+    people = tables(0)["people"]
+    result = lw.jit(lambda df: df.assign(d=df.a * 2))(people)
+    result.iloc[0] = [-1, -1, -1, "other", -1]
+    assert_same(people, tables(0)["people"])

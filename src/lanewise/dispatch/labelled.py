@@ -186,7 +186,8 @@ def _stripped(arguments: Any) -> tuple[list[tuple[Any, Stripped]], tuple[Any, ..
     structure = []
 
     def strip(value: Any) -> Any:
-        library = labelled_library(type(value))
+        kind: type = type(value)
+        library = labelled_library(kind)
         if library and id(value) not in objects:
             known, arrays = _module_for(library).split(value)
             objects[id(value)] = value, Stripped(len(objects), arrays)

@@ -123,7 +123,7 @@ def labelled_library(kind: type) -> str:
 
 def has_labels(values: Iterable[Any]) -> bool:
     for value in values:
-        kind = type(value)
+        kind: type = type(value)
         if kind is np.ndarray:
             continue
         if kind in (tuple, list, dict):

@@ -51,6 +51,9 @@ def stand_in(run: LabelRun, source: Label, is_plain: Any, arrays: Sequence[Any])
         columns = [run.step(_column, source, i) if x is None else x for i, x in enumerate(arrays)]
         is_block = len(arrays) == 1 and getattr(arrays[0], "ndim", 1) == 2
         data = arrays[0] if is_block else columns
+        for i, column in enumerate(() if is_block else columns):
+            if type(column) is Tensor:
+                run.sources[column.node] = run.step(_column, source, i)
         made = TracedFrame(run, data, index, run.step(getattr, source, "columns"))
     made._is_own = False
     return made
@@ -71,7 +74,7 @@ class TracedSeries(Table):
         self._run, self._data, self._index, self._name = run, data, index, name
         self._is_own = True
 
-    __class__ = property(lambda self: pd.Series)  # type: ignore[assignment]
+    __class__ = property(lambda self: pd.Series)
     dtype = property(lambda self: self._values().dtype)
     name = property(lambda self: self._run.ask(_same, self._name))
 
@@ -152,14 +155,14 @@ class TracedFrame(Table):
         self._run, self._data, self._index, self._columns = run, data, index, columns
         self._is_own = True
 
-    __class__ = property(lambda self: pd.DataFrame)  # type: ignore[assignment]
+    __class__ = property(lambda self: pd.DataFrame)
     columns = property(lambda self: self._run.lend(self._columns))
     T = property(lambda self: TracedFrame(self._run, self._values().T, self._columns, self._index))
     ndim = property(lambda self: 2)
     size = property(lambda self: self.shape[0] * self.shape[1])
 
     @property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+    def shape(self) -> tuple[int, ...]:
         if type(self._data) is Tensor:
             return self._data.shape
         sizes = [each.size for each in self._data if type(each) is Tensor]
@@ -169,7 +172,7 @@ class TracedFrame(Table):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.columns)
+        return iter(list(self.columns))
 
     def __contains__(self, key: Any) -> bool:
         return bool(self._run.ask(operator.contains, self._columns, key))
@@ -198,8 +201,11 @@ class TracedFrame(Table):
     def _result(self) -> Any:
         if type(self._data) is Tensor:
             return _frame, (self._index, self._columns), [self._data]
-        others = [each if type(each) is Label else None for each in self._data]
-        arrays = [each for each in self._data if type(each) is Tensor]
+        # pandas shares the columns that have not changed, until either owner writes to one.
+        others = [x if type(x) is Label else self._run.sources.get(x.node) for x in self._data]
+        arrays = [x for x, other in zip(self._data, others, strict=True) if other is None]
+        if not arrays:  # a call computes something
+            arrays = [as_tensor(False, "nothing")]
         return _frame_of_columns, (self._index, self._columns, *others), arrays
 
     def _operand(self, value: Any, axis: int) -> Any:
@@ -410,7 +416,7 @@ def _frame(arrays: Sequence[Any], index: Any, columns: Any) -> Any:
 
 def _frame_of_columns(arrays: Sequence[Any], index: Any, columns: Any, *others: Any) -> Any:
     numbers = iter(arrays)
-    data = [next(numbers) if each is None else each.copy().set_axis(index) for each in others]
+    data = [next(numbers) if each is None else each.set_axis(index) for each in others]
     frame = pd.DataFrame(dict(enumerate(data)), index.view(), copy=False)
     frame.columns = columns.view()
     return frame

@@ -26,7 +26,7 @@ class TracedImage(LabelledArray):
     def __init__(self, run: LabelRun, source: Label, pixels: Tensor) -> None:
         self._run, self._source, self._pixels = run, source, pixels
 
-    __class__ = property(lambda self: self._run.ask(type, self._source))  # type: ignore[assignment]
+    __class__ = property(lambda self: self._run.ask(type, self._source))
     mode = property(lambda self: self._run.ask(getattr, self._source, "mode"))
     width = property(lambda self: self._pixels.shape[1])
     height = property(lambda self: self._pixels.shape[0])

@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.base.errors import ShapeError
 from lanewise.base.frozen import dataclass
-from lanewise.graph.nodes import users_line
+from lanewise.graph.nodes import Node, users_line
 from lanewise.graph.numbers import concrete
 from lanewise.ops.tensor import Tensor, as_tensor
 
@@ -62,6 +62,7 @@ class LabelRun:
         self.program, self.arguments = program, arguments
         self.fed: Sequence[Any] = ()  # the traced values of the feeds
         self.lent: list[tuple[Any, Any]] = []  # copies of labels that the function has got
+        self.sources: dict[Node, Label] = {}  # of the values that are columns of an argument
         self._values = dict(enumerate(arguments))
 
     def value(self, label: Any) -> Any:

@@ -80,9 +80,7 @@ def _located(index: Any, key: Any) -> Any:
 
 def is_position(key: Any) -> bool:
     parts = (key.start, key.stop, key.step) if type(key) is slice else (key,)
-    return all(
-        x is None or (isinstance(x, int | np.integer) and type(x) is not Tensor) for x in parts
-    )
+    return all(x is None or isinstance(x, int | np.integer) for x in parts)
 
 
 def _filled(x: Any, is_kept: Any, other: Any) -> Any:

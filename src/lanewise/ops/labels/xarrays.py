@@ -45,7 +45,7 @@ class TracedDataArray(LabelledArray):
         self._run, self._data, self._shell, self._dims = run, data, shell, dims
         self._is_computed = is_computed  # xarray then forgets how the values were stored
 
-    __class__ = property(lambda self: xr.DataArray)  # type: ignore[assignment]
+    __class__ = property(lambda self: xr.DataArray)
     dims = property(lambda self: self._dims)
     dtype = property(lambda self: self._data.dtype)
     sizes = property(lambda self: dict(zip(self._dims, self._data.shape, strict=True)))
