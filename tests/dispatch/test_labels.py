@@ -122,6 +122,7 @@ s @ t, df.dot(np.ones((3, 2))), np.dot(df, x[:3]), s @ df
 np.where(s > 3, s, t), np.where(x > 3, s, 0), np.stack([s, t])
 np.diff(s), np.zeros_like(df), np.sort(s)
 np.roll(s, 1), np.outer(s, t), np.isclose(s, t), np.concatenate([x, s]), np.tile(n, 2), np.median(n)
+np.asarray(s) * 2, np.array(mixed, 'f4'), np.array([s, t]), s.values[s.values > 3], s.median()
 lw.relu(s - 3), lw.maximum(s, t), lw.softmax(df), lw.matmul(df, x[:3]), lw.gelu(mixed), lw.sum(s)
 x * len(df) * df.shape[1] * ("a" in df) * isinstance(s, pd.Series) * (type(df) is pd.DataFrame)
 """
@@ -155,6 +156,18 @@ def test_pandas(source):
 @pytest.mark.parametrize("source", XARRAY.strip().splitlines(), ids=lambda s: s[:30])
 def test_xarray(source):
     check(source, cubes)
+
+
+def test_with_fallback_numpy_runs_on_the_values():
+    def function(df, u):
+        scale = np.linalg.inv(df.fillna(1).values[:3]).sum()
+        return df * scale if u.values[0, 0] > 0 else -df
+
+    compiled = lw.jit(function, fallback=True)
+    for seed in range(3):
+        with warnings.catch_warnings(action="ignore", category=lw.PerformanceWarning):
+            got = compiled(tables(seed)["df"], cubes(seed)["u"])
+        assert_same(got, function(tables(seed)["df"], cubes(seed)["u"]))
 
 
 def test_sizes_may_vary():
@@ -333,6 +346,7 @@ def picture(seed=0):
     "function",
     [
         lambda image: np.mean(image, axis=2) / np.prod(image.size),
+        lambda image: np.asarray(image)[::-1] @ np.array([0.3, 0.6, 0.1]),
         lambda image: np.sqrt(image) * image.width * (image.mode == "RGB"),
         lambda image: lw.relu(image) * (not isinstance(image, np.ndarray)),
     ],

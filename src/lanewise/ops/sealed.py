@@ -134,6 +134,15 @@ def has_labels(values: Iterable[Any]) -> bool:
     return False
 
 
+def values_of(value: Any) -> Any:
+    """With the traced values in place of each stand-in."""
+    if type(value) in (tuple, list):
+        return type(value)(map(values_of, value))
+    if type(value) is dict:
+        return {key: values_of(each) for key, each in value.items()}
+    return value._values() if issubclass(type(value), Labelled) else value
+
+
 def first_labelled(values: Iterable[Any]) -> Labelled | None:
     return next((each for each in values if issubclass(type(each), Labelled)), None)
 

@@ -11,23 +11,39 @@ import numpy as np
 from lanewise.base.errors import DTypeError
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import FLOAT64, INT32, INT64, checked_dtype, computed_in, is_float
-from lanewise.graph.nodes import refusal, users_line
+from lanewise.graph.nodes import users_line
 from lanewise.ops import reduce
+from lanewise.ops.arguments import as_array, reduction_mask, wrong_value
 from lanewise.ops.counts import count_operand, divided_by_count
 from lanewise.ops.numpy_names import numpy_name, numpy_names
 from lanewise.ops.tensor import Tensor, elementwise
 
 
-@numpy_name("all", "logical_and.reduce")
-def _all(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any:
-    truth = a.astype(bool)
-    return reduce.min(truth, axis, keepdims) if a.size else reduce.sum(truth, axis, keepdims) == 0
+def _truth(
+    is_all: bool,
+    a: Any,
+    axis: Any = None,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    if dtype is not None and checked_dtype(dtype, "dtype").kind != "b":
+        raise DTypeError(f"dtype is {dtype!r} in a logical reduction; expected bool{users_line()}")
+    truth = reduce.masked(as_array(a, "all").astype(bool), where, is_all)
+    if initial is None and not truth.size:
+        initial = is_all
+    return (np.min if is_all else np.max)(truth, axis, keepdims=keepdims, initial=initial)
 
 
-@numpy_name("any", "logical_or.reduce")
-def _any(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any:
-    truth = a.astype(bool)
-    return reduce.max(truth, axis, keepdims) if a.size else reduce.sum(truth, axis, keepdims) != 0
+numpy_name("all", "logical_and.reduce")(partial(_truth, True))
+numpy_name("any", "logical_or.reduce")(partial(_truth, False))
+
+
+@numpy_name("ptp")
+def _peak_to_peak(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
 @numpy_name("count_nonzero")
@@ -37,6 +53,7 @@ def _count_nonzero(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> An
 
 def _position(extreme: Any, a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The first position of the extreme, or of a NaN."""
+    axis = None if not a.ndim and axis in (0, -1) else axis
     flat = a.reshape(-1) if axis is None else a
     (along,) = shaping.checked_axes(0 if axis is None else axis, flat.ndim)
     best, size = extreme(flat, along, True), flat.shape[along]
@@ -51,37 +68,46 @@ def _position(extreme: Any, a: Tensor, axis: Any = None, *, keepdims: bool = Fal
 numpy_names({"argmin": partial(_position, reduce.min), "argmax": partial(_position, reduce.max)})
 
 
-@numpy_name("var")
-def _var(
-    a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+def variance(
+    a: Any,
+    axis: Any,
+    dtype: Any,
+    needs_freedom: bool,
+    /,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
 ) -> Any:
+    """With `needs_freedom`, it is NaN and never infinite where `ddof` leaves no element."""
+    if correction is not None and ddof != 0:
+        raise wrong_value("var", "only one of them", ddof=ddof, correction=correction)
+    a, ddof = as_array(a, "var"), ddof if correction is None else correction
     goal = checked_dtype(dtype or (a.dtype if is_float(a.dtype) else FLOAT64), "dtype")
     x = a.astype(computed_in(goal)) if is_float(goal) else a
     whole = None if is_float(goal) else goal  # NumPy then truncates the mean and each square
-    squares = np.square(x - np.mean(x, axis, whole, keepdims=True))
-    total: Any = np.sum(squares, axis, whole, keepdims=keepdims)
-    count = x.size // max(total.size, 1)
-    return elementwise("promote", divided_by_count(total, max(count - ddof, 0)), dtype=goal)
+    centre = np.mean(x, axis, whole, keepdims=True, where=where) if mean is None else mean
+    total: Any = np.sum(np.square(x - centre), axis, whole, keepdims=keepdims, where=where)
+    if where is True:
+        quotient: Any = divided_by_count(total, max(x.size // max(total.size, 1) - ddof, 0))
+    else:
+        freedom = np.sum(reduction_mask(where, a), axis, keepdims=keepdims) - ddof
+        quotient = total / np.where(freedom > 0, freedom, math.nan if needs_freedom else 0)
+    return elementwise("promote", quotient, dtype=goal)
+
+
+@numpy_name("var")
+def _var(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    return variance(a, axis, dtype, False, **options)
 
 
 @numpy_name("std")
-def _std(
-    a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
-) -> Any:
-    variance = _var(a, axis, dtype, ddof=ddof, keepdims=keepdims)
-    if is_float(variance.dtype):
-        return np.sqrt(variance)
-    if variance.ndim:
-        raise DTypeError(f"np.std got the dtype {variance.dtype}; expected floats{users_line()}")
-    return np.sqrt(variance).astype(variance.dtype)
-
-
-@numpy_name("linalg.norm")
-def _norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    is_vector = x.ndim == 1 if axis is None else len(shaping.integers(axis, "axis")) == 1
-    x = x if is_float(x.dtype) else x.astype(FLOAT64)
-    if ord is None or ord == (2 if is_vector else "fro"):
-        return np.sqrt(np.sum(np.square(x), axis, keepdims=keepdims))
-    if is_vector and ord in (1, math.inf):
-        return (np.sum if ord == 1 else np.max)(np.abs(x), axis, keepdims=keepdims)
-    raise refusal(f"np.linalg.norm with ord={ord!r} cannot be traced")
+def _std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    squared = variance(a, axis, dtype, False, **options)
+    if is_float(squared.dtype):
+        return np.sqrt(squared)
+    if squared.ndim:
+        raise DTypeError(f"np.std got the dtype {squared.dtype}; expected floats{users_line()}")
+    return np.sqrt(squared).astype(squared.dtype)

@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.base.sizes import present
 from lanewise.graph.numbers import TRACED_NUMBERS
 from lanewise.ops.labels.program import LabelRun, untraceable
-from lanewise.ops.sealed import Labelled
+from lanewise.ops.sealed import Labelled, values_of
 from lanewise.ops.tensor import Tensor, as_tensor
 
 # NumPy's functions that take the values of such objects, by position, and give plain arrays.
@@ -101,15 +101,6 @@ class LabelledArray(Labelled):
     shape = property(lambda self: self._values().shape)
     ndim = property(lambda self: self._values().ndim)
     size = property(lambda self: self._values().size)
-
-
-def values_of(value: Any) -> Any:
-    """With the traced values in place of each stand-in."""
-    if type(value) in (tuple, list):
-        return type(value)(map(values_of, value))
-    if type(value) is dict:
-        return {key: values_of(each) for key, each in value.items()}
-    return value._values() if issubclass(type(value), Labelled) else value
 
 
 def unlabelled(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ops.labels.base import rank, unlabelled, values_of
+from lanewise.ops.labels.base import rank, unlabelled
 from lanewise.ops.labels.missing import reduced
 from lanewise.ops.labels.program import Label, LabelRun, untraceable
 from lanewise.ops.labels.tables import (
@@ -22,6 +22,7 @@ from lanewise.ops.labels.tables import (
     positions,
     reduction_type,
 )
+from lanewise.ops.sealed import values_of
 from lanewise.ops.tensor import Tensor, as_tensor
 
 _AXES = {0: 0, "index": 0, "rows": 0, 1: 1, "columns": 1}

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.ops.labels.base import LabelledArray, values_of
+from lanewise.ops.labels.base import LabelledArray
 from lanewise.ops.labels.program import Label, LabelRun
+from lanewise.ops.sealed import values_of
 from lanewise.ops.tensor import Tensor
 
 
