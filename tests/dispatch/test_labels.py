@@ -170,6 +170,24 @@ def test_with_fallback_numpy_runs_on_the_values():
         assert_same(got, function(tables(seed)["df"], cubes(seed)["u"]))
 
 
+def test_a_function_that_runs_again_changes_its_state_once():
+    calls, rng = [], np.random.default_rng(0)
+
+    def function(s):
+        calls.append(rng.random())
+        return s.rolling(2).sum() * calls[-1]
+
+    with pytest.warns(lw.PerformanceWarning):
+        lw.jit(function)(tables(0)["s"])
+    assert calls == [np.random.default_rng(0).random()]
+
+
+def test_explain():
+    s = tables(0)["s"]
+    assert "exp" in lw.jit(lambda s: np.exp(s) * s).explain(s)
+    assert "'rolling' of a Series" in lw.jit(lambda s: s.rolling(2).sum()).explain(s)
+
+
 def test_sizes_may_vary():
     function = lw.jit(lambda df, u: ((df - df.mean())[1:], u - u.mean("x")), dynamic=True)
     for rows in (5, 7, 9, 11):

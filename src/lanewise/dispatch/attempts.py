@@ -61,7 +61,7 @@ class Attempts:
             self._writes |= bool(traced.trace.graph.written or traced.ending)
             return traced
 
-    def leads_to_python(self, error: Exception) -> bool:
+    def leads_to_python(self, error: BaseException) -> bool:
         if hasattr(error, "is_final") or isinstance(error, ReadOnlyError | MemoryError | Warning):
             return False
         return self.falls_back or isinstance(error, OverlapError)
@@ -87,13 +87,19 @@ class Attempts:
 
         try:
             yield rewind
-        except Exception as error:
-            self._checked.clear()
-            if self.leads_to_python(error) and not rewind():
+        except BaseException as error:
+            is_error = isinstance(error, Exception)
+            if is_error:
+                self._checked.clear()
+            # See labelled.py for the first.
+            runs_again = hasattr(error, "runs_again") or (is_error and self.leads_to_python(error))
+            if runs_again and not rewind():
                 final(error)
             raise
 
     def _needs_checkpoint(self, flat: FlatArguments) -> bool:
+        if hasattr(type(flat.values[-1]), "runs_again"):
+            return True
         if self.falls_back or (self._writes and any(meeting_pairs(flat.arrays))):
             return True
         if len(self._checked) >= _MOST_CHECKPOINTS or tuple(flat.tokens) in self._checked:
@@ -102,7 +108,7 @@ class Attempts:
         return True
 
 
-def final(error: Exception) -> Exception:
+def final(error: BaseException) -> BaseException:
     """Marks an error after which the function must not run again."""
     error.is_final = True  # type: ignore[attr-defined]
     return error

@@ -132,7 +132,7 @@ class Dispatcher:
                 self._served_sized(attempt)
                 return None if result is NOTHING else result
         if has_labels(args) or (kwargs and has_labels(v for k, v in kwargs.items() if k != "out")):
-            return self._with_labels(function, args, kwargs)
+            return self._with_labels().call(function, args, kwargs)
         keywords, out = tuple(kwargs), kwargs.pop("out", None)
         call, given = self._call_of(function, args, kwargs, out)
         attempts = self._attempts
@@ -169,7 +169,12 @@ class Dispatcher:
                 self._served_sized(attempt)
         return _returned(compiled, flat, results, given)
 
-    def _with_labels(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def explain(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        if self._lifetime is None and has_labels([*args, *kwargs.values()]):
+            return self._with_labels().explain(self.explain, function, args, kwargs)
+        return self.prepare(function, args, kwargs).explain()
+
+    def _with_labels(self) -> LabelledCalls:
         if self._labelled is None:
             with compile_lock:  # a fork in the middle of an import would hang the child
                 from lanewise.dispatch.labelled import LabelledCalls
@@ -178,7 +183,7 @@ class Dispatcher:
                 self if self._lifetime is None else Dispatcher(self.parameters, is_trusted=False)
             )
             self._labelled = LabelledCalls(inner.call, is_operation=inner is not self)
-        return self._labelled.call(function, args, kwargs)
+        return self._labelled
 
     def _run(self, call: Call, may_bind: bool) -> tuple[Resolved, list[Any]]:
         try:

@@ -58,7 +58,7 @@ class Jit:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """How this call is compiled. Nothing is written."""
-        return self.prepare(*args, **kwargs).explain()
+        return self._dispatcher.explain(self.function, args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Jit:
         if instance is None:

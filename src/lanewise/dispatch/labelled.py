@@ -12,11 +12,11 @@ from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
-from lanewise.base.errors import DTypeError
+from lanewise.base.errors import DTypeError, TraceError
 from lanewise.dispatch.calls import Call
 from lanewise.dispatch.in_python import run_in_python
 from lanewise.dispatch.outputs import take_outs
-from lanewise.dispatch.warnings import warn_once
+from lanewise.graph.nodes import active_graph
 from lanewise.ops.calls import called, given_outs
 from lanewise.ops.labels.base import LabelledArray
 from lanewise.ops.labels.program import Abandoned, Label, LabelProgram, LabelRun, untraceable
@@ -30,6 +30,10 @@ _MOST_PROGRAMS = 16
 _MOST_TRACES = 64  # of one program, each of which may add to its conditions
 _FEEDS = "lanewise_feeds"
 _CURE = "pass the values, as np.asarray gives them, or do that outside the function"
+_IRREVERSIBLE = (
+    "the function must run again, for pandas or xarray, and what it has done to its state so far "
+    "cannot be undone; read iterators and files, and change large arrays, outside it"
+)
 
 _running: ContextVar[LabelRun] = ContextVar("lanewise_labels")
 Dispatch = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
@@ -49,12 +53,16 @@ class Labelling:
     arrays to those arrays, since the cache keeps the keys of a result."""
 
     traced_parts = ("function", "serial", "is_operation")
+    runs_again = True
 
     def __init__(self, function: Any, serial: int, is_operation: bool) -> None:
         self.function, self.serial, self.is_operation = function, serial, is_operation
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        run, made = _running.get(), {}
+        run, graph, made = _running.get(), active_graph(), {}
+        if graph is None:  # the dispatcher has given up on tracing
+            raise Abandoned("its arguments overlap, or it falls back too often")
+        graph.state.has_labels = True
         run.program.traces += 1
         run.fed, run.lent = kwargs.pop(_FEEDS, ()), []
 
@@ -74,7 +82,7 @@ class Labelling:
                 tree, leaves = flatten(called(self.function, args, kwargs))
             results = list(map(_result, leaves))
         except Exception as error:
-            error.__dict__["is_of_stand_ins"] = True
+            error.__dict__["runs_again"] = True
             raise
         if not all(copy.identical(original) for copy, original in run.lent):
             untraceable("a change to an index")
@@ -101,7 +109,7 @@ class LabelledCalls:
         )
         failure = self._untraceable.get(key)
         if failure is None:
-            failure = self._traced(function, [x for x, _ in objects], structure, stripped)
+            failure = self._traced(self._dispatch, function, objects, structure, stripped)
             if type(failure) is not Abandoned:
                 return failure
         if isinstance(failure.reason, Exception):
@@ -115,33 +123,44 @@ class LabelledCalls:
                 return result
         if self._is_operation:
             raise failure.error or DTypeError(f"{failure.reason}; {_CURE}{failure.line}")
-        result = _in_python(function, args, kwargs)
+        result = _in_python(function, args, kwargs, f"{failure.reason}; {_CURE}{failure.line}")
         self._remember(key, failure)  # only now, since the error may be the function's own
-        warn_once(function, f"runs as plain Python, because {failure.reason}", _CURE, failure.line)
         return result
+
+    def explain(self, explained: Dispatch, function: Any, args: Any, kwargs: Any) -> str:
+        objects, structure, stripped = _stripped((args, kwargs))
+        text = self._traced(explained, function, objects, structure, stripped)
+        if type(text) is Abandoned and isinstance(text.reason, Exception):
+            raise text.reason
+        return text if type(text) is str else f"plain Python, because {text.reason}{text.line}"
 
     def _remember(self, key: Hashable, failure: Abandoned) -> None:
         if len(self._untraceable) >= _MOST_TRACES:
             self._untraceable.clear()
         self._untraceable[key] = Abandoned(failure.reason, failure.line)
 
-    def _traced(self, function: Any, objects: list[Any], structure: Any, stripped: Any) -> Any:
+    def _traced(
+        self, dispatch: Dispatch, function: Any, objects: list[Any], structure: Any, stripped: Any
+    ) -> Any:
         """The result, or why there is none."""
-        run, checked = self._run_for(structure, objects)
+        run, checked = self._run_for(structure, [each for each, _ in objects])
         labelling = Labelling(function, run.program.serial, self._is_operation)
         program, (args, kwargs) = run.program, stripped
         feeds = {_FEEDS: tuple(map(run.value, program.feeds))} if program.feeds else {}
         token = _running.set(run)
         try:
-            returned = self._dispatch(labelling, args, kwargs | feeds)
+            returned = dispatch(labelling, args, kwargs | feeds)
         except Abandoned as abandoned:
+            if hasattr(abandoned, "is_final") and type(abandoned.reason) is str:
+                raise TraceError(_IRREVERSIBLE + abandoned.line) from None
             if abandoned.reason:
                 return Abandoned(abandoned.reason, abandoned.line)
             returned = None
         except Exception as error:
-            if not getattr(error, "is_of_stand_ins", False):
+            if hasattr(error, "is_final") or not hasattr(error, "runs_again"):
                 raise
             cause, at, line = str(error).partition("\n  at ")
+            cause = cause.removeprefix("without lw.jit(fallback=True), ").partition("; ")[0]
             return Abandoned(f"its trace met an error ({cause})", at + line, error)
         finally:
             _running.reset(token)
@@ -149,7 +168,9 @@ class LabelledCalls:
             self._programs = [program, *self._programs[: _MOST_PROGRAMS - 1]]
         # Another thread may have added a trace that holds for fewer labels.
         if returned is None or not run.meets(list(program.conditions.items())[checked:]):
-            return self._traced(function, objects, structure, stripped)
+            return self._traced(dispatch, function, objects, structure, stripped)
+        if type(returned) is str:  # an explanation
+            return returned
         (((tree, recipe), arrays),) = returned.items()
         if kwargs.get("out") is not None:
             return kwargs["out"]
@@ -166,12 +187,12 @@ class LabelledCalls:
         return LabelRun(LabelProgram(structure, len(objects)), objects), 0
 
 
-def _in_python(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _in_python(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
     out = kwargs.get("out")
     given = None if out is None else given_outs(out)
     others = {name: each for name, each in kwargs.items() if name != "out"}
     call = Call(function, args, others, given and take_outs(given), current_options())
-    return run_in_python(call, given)
+    return run_in_python(call, given, reason)
 
 
 def _module_for(library: str) -> Any:

@@ -128,6 +128,7 @@ class TraceState:
         self.lifetimes: set[Any] = set()  # of the constants that it met
         self.names: dict[Node, str] = {}  # of arguments, for error messages
         self.tests_identity = False  # whether the function may ask if two values are one object
+        self.has_labels = False  # whether it has stand-ins from ops/labels
         self.has_subclasses = False  # whether it has met an array of a subclass of NumPy's
         self.refusals = 0  # how many calls could not be traced, even if the error was caught
         self.tensors: dict[int, Any] = {}  # weak references to the traced values, by their id

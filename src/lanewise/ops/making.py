@@ -16,7 +16,7 @@ from lanewise.base.errors import ShapeError
 from lanewise.base.sizes import is_size
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import FLOAT64, checked_dtype
-from lanewise.graph.nodes import refusal, users_line
+from lanewise.graph.nodes import current_graph, refusal, users_line
 from lanewise.graph.numbers import TRACED_NUMBERS
 from lanewise.ops.calls import called
 from lanewise.ops.creation import positions
@@ -25,7 +25,7 @@ from lanewise.ops.likeness import has_c_order, has_no_gaps
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.operators import numpy_operand
 from lanewise.ops.pytrees import holds
-from lanewise.ops.sealed import Labelled, values_of
+from lanewise.ops.sealed import values_of
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Array
 
@@ -139,7 +139,7 @@ def _arange(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _where_traced(ours: Callable[..., Any], original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if holds(args, Labelled):
+    if current_graph().state.has_labels:
         args = values_of(args)
     if not holds([args, kwargs], Tensor):
         return original(*args, **kwargs)

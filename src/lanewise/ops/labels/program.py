@@ -24,6 +24,8 @@ class Abandoned(BaseException):
     Its `reason` is an error for the caller, or what only the objects themselves can do.
     """
 
+    runs_again = True  # so that what the function has done to its state is undone
+
     def __init__(self, reason: Exception | str, line: str = "", error: Any = None) -> None:
         self.reason, self.line, self.error = reason, line, error
 
