@@ -1,5 +1,6 @@
 """Compiling many kernels with the help of worker processes."""
 
+import platform
 import shutil
 import subprocess
 import sys
@@ -55,6 +56,7 @@ def started(monkeypatch, specs):
             processes.append(self)
 
     library()
+    platform.uname()  # np.testing asks for it, and on Windows the first time starts a process
     monkeypatch.setenv("LANEWISE_CACHE_DIR", "off")
     monkeypatch.setattr(subprocess, "Popen", Recorded)
     monkeypatch.setattr(system, "allowed_cpus", lambda: set(range(4)))
@@ -144,6 +146,7 @@ def test_a_faulty_worker_costs_only_time(fault, started, monkeypatch):
 def test_without_an_interpreter_this_process_compiles_all(name, started, monkeypatch, tmp_path):
     shutil.copy(sys.executable, tmp_path / "application")
     monkeypatch.setattr(sys, "executable", str(tmp_path / name))
+    monkeypatch.setattr(sys, "_base_executable", sys.executable)
     check_many_kernels()
     assert not started
 

@@ -113,7 +113,7 @@ def trace(
     try:
         stand_ins = _StandIns(flat, arrays, graph, is_operation)
         if means is not None and means.cutter is not None:
-            given = stand_ins.writable, len(flat.arrays), len(flat.numbers)
+            given = stand_ins.writable, len(flat.numbers)
             state.evaluator = partial(_cutter, cutters, means.cutter, graph, *given)
             state.falls_back = means.falls_back
         with graph, stand_ins.session or nullcontext(), _intercepting(state, means):
@@ -220,7 +220,7 @@ class _StandIns:
         made = self._rebuilt[position] = self._made(position, token, value, name)
         return self._rebuilt[self._aliases[position]] if position in self._aliases else made
 
-    def _added(self, name: str, numbers: list[TracedFloat]) -> Any:
+    def _added(self, name: str, numbers: list[Any]) -> Any:
         self._numbers = iter(numbers)
         return self.next(name)
 
