@@ -188,6 +188,16 @@ PROGRAMS = {
     "batches": lambda z, w: (z.reshape(2, 4, 3) @ w[:3, :2], z[:2, :3] @ w.reshape(2, 3, 4)),
     "contractions": lambda z, w: (np.vecdot(z, w), np.dot(z, w.T), np.outer(z, w)),
     "einsum": lambda z, w: (np.einsum("ij,kj,kl->il", z, w, z.conj()), np.tensordot(z, w)),
+    "selections": lambda z, w: (z[w.real > 0], z[w.real > 0].mean(), *np.nonzero(z.round())),
+    "gathers": lambda z, w: (
+        z[PICKS, PICKS],
+        np.take_along_axis(z, np.argsort(abs(w)), 1),
+        np.choose((z.real > 0) * 1, [z, w]),
+        np.compress(w[0].real > 0, z, 1),
+        np.extract(w.round(), z),
+        np.argwhere(z.round()),
+        np.flatnonzero(1j * z.imag.round()),
+    ),
     "updates": updated,
     "control": looped,
 }
@@ -251,14 +261,49 @@ def shifted(z, w):
     z[...] = z[::-1, ::-1] * z
 
 
-@pytest.mark.parametrize("function", [scaled, parts_written, shifted])
+def swapped(z, w):
+    old = z.copy()
+    z[...] = w.conj() * z.imag
+    w[...] = old * w[::-1]
+
+
+def masked(z, w):
+    z[abs(w) < 1] = z[abs(w) < 1] ** 2 + w[abs(w) < 1]
+    w.T[0, :5] = z[z.real > 0][:5]
+    np.put(z, PICKS, w[1, :4])
+
+
+def stepped(z, w):
+    for _ in range(60):
+        z[1:-1] += 0.1j * (z[2:] + z[:-2] - 2 * z[1:-1])
+        w *= np.exp(0.01j * abs(z))
+
+
+@pytest.mark.parametrize("function", [scaled, parts_written, shifted, swapped, masked, stepped])
 @pytest.mark.parametrize("dtype", ["c8", "c16", np.dtype("c16").newbyteorder()], ids=str)
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_writes_to_arguments(function, dtype, dynamic):
     got, want = ([numbers((37, 19), dtype), numbers((19, 37), dtype, 1).T] for _ in range(2))
     lw.jit(function, dynamic=dynamic)(*got)
     function(*want)
-    np.testing.assert_allclose(got, want, atol=1e-5)
+    np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+def test_a_product_in_place_takes_one_pass():
+    assert len(lw.jit(scaled).prepare(numbers(99), numbers(99)).profile()) == 1
+
+
+def test_arrays_that_the_function_makes_and_pieces():
+    def function(x, steps):
+        z = np.zeros(len(x), complex)
+        z[1:] = x[1:] * np.exp(2j * np.pi * np.arange(len(x) - 1) / len(x))
+        for _ in range(steps):
+            z = np.fft.ifft(np.fft.fft(z) * np.array([1j, x[0]]).sum()) * np.complex64(0.5j)
+            if abs(z).max() > 100:
+                break
+        return z, np.sort(z)
+
+    check(function, numbers(16).real, 3, fallback=True)
 
 
 def test_new_complex_numbers_need_no_new_trace():

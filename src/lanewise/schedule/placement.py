@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from lanewise.base.sizes import surely_equal
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import UpdateSlice
 from lanewise.runtime.memory.layouts import Layout
@@ -52,6 +53,16 @@ def complex_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> La
     return Layout(shape, dense_strides(shape, dtype.itemsize, order), dtype)
 
 
+def _is_column(view: View, array: View) -> bool:
+    """Whether it is `array[..., i]`, where the last axis is as short as that of complex parts."""
+    if not array.ndim or not surely_equal(array.shape[-1:], (2,)):
+        return False
+    columns = [array.sliced(array.ndim - 1, i, 1) for i in (0, 1)]
+    return any(
+        is_same_memory(view.with_axis(view.ndim), x) or is_same_memory(view, x) for x in columns
+    )
+
+
 def places_for(
     fusion: Fusion, outputs: Sequence[View], shared: Mapping[int, Node], reuse: Reuse
 ) -> dict[Node, View]:
@@ -66,8 +77,12 @@ def places_for(
     def offer(node: Node, view: View | None, holder: int | None = None) -> None:
         if view is None or node.is_constant or node in places:
             return
-        if holder is None or reuse.may_replace(
-            shared[holder], node, is_aligned=is_same_memory(view, outputs[holder])
+        if (
+            holder is None
+            or reuse.may_replace(
+                shared[holder], node, is_aligned=is_same_memory(view, outputs[holder])
+            )
+            or (_is_column(view, outputs[holder]) and reuse.reads_by_columns(shared[holder], node))
         ):
             places[node], holders[node] = view, holder
 

@@ -71,6 +71,21 @@ class Reuse:
         is_plain = group.shape == old.shape and not any(part.index_map for part in group.parts)
         return is_plain and all(leaf is old or base_of(leaf) is not old for leaf in leaves)
 
+    def reads_by_columns(self, old: Node, new: Node) -> bool:
+        """Whether the last reader of the leaf `old` is the map that computes `new`, and reads only
+        some `old[..., i]`. It may then write such a column, since it loads before it stores."""
+        group = self._fusion.group_of.get(base_of(new))
+        if group is None or group.root is not None or self._last_heirs[old][0] is not old:
+            return False
+        is_last = self._reads.get(old, [-1])[-1] == self._time[group]
+        if not is_last or group.shape != old.shape[:-1] or any(p.index_map for p in group.parts):
+            return False
+        leaves = [leaf for part in group.parts for leaf in part.region.leaves]
+        is_plain = new.kind not in VIEWS or (
+            new.kind is NodeKind.RESHAPE and new.inputs[0].kind not in VIEWS
+        )
+        return is_plain and all(_is_column_of(x, old) for x in leaves if base_of(x) is old)
+
     def _time_of(self, node: Node) -> int:
         group = self._fusion.group_of.get(node)
         return -1 if group is None else self._time[group]
@@ -134,6 +149,14 @@ class Reuse:
                     if group.root or not (read and place and is_same_memory(read, place)):
                         return False
         return True
+
+
+def _is_column_of(node: Node, array: Node) -> bool:
+    if node.kind is not NodeKind.RESHAPE or node.shape != array.shape[:-1]:
+        return False
+    (cut,) = node.inputs
+    is_cut = cut.kind is NodeKind.SLICE and cut.inputs[0] is array and cut.shape[:-1] == node.shape
+    return is_cut and all(walk == (0, 1) for walk in cut.attr[:-1])
 
 
 def place_of_value(update: Node, array: View) -> View | None:

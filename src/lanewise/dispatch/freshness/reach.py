@@ -11,7 +11,9 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 # Their code must see traced values as they are, or never gets one.
-_LIBRARIES = frozenset({*sys.stdlib_module_names, "lanewise", "numpy", "scipy", "torch"})
+_LIBRARIES = frozenset(
+    {*sys.stdlib_module_names, "lanewise", "numpy", "scipy", "torch", "pandas", "xarray", "PIL"}
+)
 # The search runs on each call, so it must not grow with a program's data or logs.
 _MOST_OBJECTS = 5000
 _LONGEST_SEARCHED, _ENDS = 1000, 16

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.sizes import present
+from lanewise.graph.nodes import Restart, current_graph
 from lanewise.graph.numbers import TRACED_NUMBERS
 from lanewise.ops.labels.program import LabelRun, untraceable
 from lanewise.ops.sealed import Labelled, values_of
@@ -83,6 +84,11 @@ class LabelledArray(Labelled):
         # NumPy's own code then calls the method of that name, as it does for the real object.
         return function.__wrapped__(*args, **kwargs)
 
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        if current_graph().state.made_arrays is None:
+            raise Restart  # only in intercepted code does `np.asarray` reach us
+        return self._refuse("this conversion to an array")
+
     def _product(self, left: Any, right: Any) -> Any:
         return self._refuse("a matrix product")
 
@@ -147,6 +153,6 @@ for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
     _add_method(_name, _forward, _function)
     _add_method(f"r{_name}", _reflected, _function)
     _add_method(f"i{_name}", lambda function, self, y: self._in_place(function, y), _function)
-_OTHERS = "array bool float int complex index iter contains getitem setitem delitem copy deepcopy"
+_OTHERS = "bool float int complex index iter contains getitem setitem delitem copy deepcopy"
 for _name in f"{_OTHERS} reduce_ex repr str format hash".split():
     _add_method(_name, lambda name, self, *_: self._refuse(name), f"__{_name}__")
