@@ -124,7 +124,7 @@ np.diff(s), np.zeros_like(df), np.sort(s)
 np.roll(s, 1), np.outer(s, t), np.isclose(s, t), np.concatenate([x, s]), np.tile(n, 2), np.median(n)
 np.asarray(s) * 2, np.array(mixed, 'f4'), np.array([s, t]), s.values[s.values > 3], s.median()
 lw.relu(s - 3), lw.maximum(s, t), lw.softmax(df), lw.matmul(df, x[:3]), lw.gelu(mixed), lw.sum(s)
-x * len(df) * df.shape[1] * ("a" in df) * isinstance(s, pd.Series) * (type(df) is not np.ndarray)
+x * len(df) * df.shape[1] * ("a" in df) * isinstance(s, pd.Series) * (type(df) is pd.DataFrame)
 """
 XARRAY = """
 u + v, v - u, u * w, w * k, k - u, -u, abs(v), u > v, u * x, x * u, w // 2, v * np.float64(2), u * u
@@ -210,7 +210,7 @@ t.fillna(0.1)
 people.name.str.len() * 2
 s.add(t, fill_value=0)
 x * hasattr(s, "rolling") * (not hasattr(s, "nothing"))
-x * (type(df) is pd.DataFrame)
+x * (type(df) is pd.DataFrame) * (id(x) > 0)
 x * (1 if s.max() > 3 else 2)
 """
 

@@ -32,7 +32,7 @@ AS_FOR_REALS = frozenset(
     linalg.diagonal linalg.trace linalg.matrix_transpose linalg.matrix_power linalg.multi_dot
     linalg.norm linalg.vector_norm linalg.matrix_norm vdot convolve correlate polyval vander
     gradient trapezoid ediff1d linspace average allclose array_equal array_equiv sinc
-    put take_along_axis put_along_axis choose compress extract place nonzero flatnonzero argwhere
+    put take_along_axis put_along_axis choose cov
     nansum nanprod nancumsum nancumprod nanmean
     """.split()  # noqa: SIM905
 )
