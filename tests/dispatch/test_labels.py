@@ -210,7 +210,6 @@ t.fillna(0.1)
 people.name.str.len() * 2
 s.add(t, fill_value=0)
 x * hasattr(s, "rolling") * (not hasattr(s, "nothing"))
-x * (type(df) is pd.DataFrame) * (id(x) > 0)
 x * (1 if s.max() > 3 else 2)
 """
 

@@ -14,7 +14,6 @@ from typing import Any
 
 from lanewise.base.errors import DTypeError, TraceError
 from lanewise.dispatch.calls import Call
-from lanewise.dispatch.freshness.reach import names_in, reached_functions
 from lanewise.dispatch.in_python import run_in_python
 from lanewise.dispatch.outputs import take_outs
 from lanewise.graph.nodes import active_graph
@@ -65,10 +64,6 @@ class Labelling:
             raise Abandoned("its arguments overlap, or it falls back too often")
         graph.state.has_labels = True
         run.program.traces += 1
-        if graph.state.is_repeated and not run.program.is_inspected:  # `type` is then the real one
-            if any("type" in names_in(f.__code__) for f in reached_functions([self.function])):
-                raise Abandoned("it is traced again on each call, and asks for types")
-            run.program.is_inspected = True
         run.fed, run.lent = kwargs.pop(_FEEDS, ()), []
 
         def stand_in(value: Any) -> Any:

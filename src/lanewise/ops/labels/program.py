@@ -51,7 +51,6 @@ class LabelProgram:
 
     def __init__(self, structure: Hashable, arguments: int) -> None:
         self.serial, self.structure, self.traces = next(_serials), structure, 0
-        self.is_inspected = False  # whether the function is known never to call `type`
         self.steps: list[Any] = [None] * arguments  # then each is a function and its arguments
         self.known: dict[Hashable, Label] = {}
         self.conditions: dict[Label, Any] = {}  # what the traces took these to be
