@@ -124,7 +124,7 @@ np.diff(s), np.zeros_like(df), np.sort(s)
 np.roll(s, 1), np.outer(s, t), np.isclose(s, t), np.concatenate([x, s]), np.tile(n, 2), np.median(n)
 np.asarray(s) * 2, np.array(mixed, 'f4'), np.array([s, t]), s.values[s.values > 3], s.median()
 lw.relu(s - 3), lw.maximum(s, t), lw.softmax(df), lw.matmul(df, x[:3]), lw.gelu(mixed), lw.sum(s)
-x * len(df) * df.shape[1] * ("a" in df) * isinstance(s, pd.Series) * (type(df) is pd.DataFrame)
+x * len(df) * df.shape[1] * ("a" in df) * isinstance(s, pd.Series)
 """
 XARRAY = """
 u + v, v - u, u * w, w * k, k - u, -u, abs(v), u > v, u * x, x * u, w // 2, v * np.float64(2), u * u
@@ -180,6 +180,11 @@ def test_a_function_that_runs_again_changes_its_state_once():
     with pytest.warns(lw.PerformanceWarning):
         lw.jit(function)(tables(0)["s"])
     assert calls == [np.random.default_rng(0).random()]
+
+
+def test_type_gives_the_class_itself():
+    with warnings.catch_warnings(action="ignore", category=lw.PerformanceWarning):
+        check("x * (type(df) is pd.DataFrame)", tables, traces=False)
 
 
 def test_explain():

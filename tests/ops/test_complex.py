@@ -10,6 +10,7 @@ import pytest
 import lanewise as lw
 from lanewise.base.counters import counters
 from lanewise.graph.complex import FUNCTIONS
+from lanewise.kernels.table import TABLE as TABLE_OF_KERNELS
 from support.processes import run_python
 
 TYPES = [np.complex64, np.complex128]
@@ -114,6 +115,11 @@ def test_whole_powers_are_exact_and_products_go_in_order():
         np.testing.assert_array_equal(lw.jit(function)(z), function(z))
     check(lambda z: (z**-1, z**-3, z**0.5, z**2.5, z**1j, 2**z, z**100), z[1:])
     check(lambda z: (z.prod(), z.cumprod()), np.array([1e-200, 1e200j, 1e200, 1e-200j] * 2))
+
+
+def test_running_products_for_a_device_without_their_kernel(monkeypatch):
+    monkeypatch.delitem(TABLE_OF_KERNELS, ("complex_product", "cpu"))
+    check(lambda z: (z.cumprod(0), z.prod(1)), numbers((5, 7)))
 
 
 OTHERS = [2, 1.5, 1j, True, np.complex64(2j), np.complex128(1 + 2j), np.float64(3), np.int8(2)]

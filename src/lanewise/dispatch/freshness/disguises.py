@@ -85,10 +85,11 @@ def real_type(*arguments: Any, **keywords: Any) -> Any:
         return kind
     if kind is Tensor:
         return arguments[0].numpy_type
-    if issubclass(kind, Labelled):
+    if kind is Sealed or issubclass(kind, Labelled):
+        graph = active_graph()
+        if graph is not None and not graph.state.is_repeated:  # its class may have a stand-in
+            graph.state.objection = "it asks for the type of an array of another library"
         return arguments[0].__class__
-    if kind is Sealed:
-        return arguments[0].kind
     if kind in TRACED_NUMBERS:
         return type(arguments[0].value)
     if kind is Size:
