@@ -34,6 +34,7 @@ AS_FOR_REALS = frozenset(
     gradient trapezoid ediff1d linspace average allclose array_equal array_equiv sinc
     put take_along_axis put_along_axis choose cov
     nansum nanprod nancumsum nancumprod nanmean
+    take_along_axis put_along_axis put choose compress extract place nonzero flatnonzero argwhere
     """.split()  # noqa: SIM905
 )
 
