@@ -16,7 +16,7 @@ import numpy as np
 from lanewise.base.sizes import Size
 from lanewise.graph.nodes import active_graph, is_ours, refusal
 from lanewise.graph.numbers import TRACED_NUMBERS
-from lanewise.ops.sealed import Sealed
+from lanewise.ops.sealed import Labelled, Sealed
 from lanewise.ops.tensor import Tensor
 
 # Special methods that making or collecting a stand-in would call, or that it has of its own.
@@ -85,8 +85,11 @@ def real_type(*arguments: Any, **keywords: Any) -> Any:
         return kind
     if kind is Tensor:
         return arguments[0].numpy_type
-    if kind is Sealed:
-        return arguments[0].kind
+    if kind is Sealed or issubclass(kind, Labelled):
+        graph = active_graph()
+        if graph is not None and not graph.state.is_repeated:  # its class may have a stand-in
+            graph.state.objection = "it asks for the type of an array of another library"
+        return arguments[0].__class__
     if kind in TRACED_NUMBERS:
         return type(arguments[0].value)
     if kind is Size:
