@@ -35,8 +35,8 @@ class Model:
         self.vocabulary: int = network.embedding.shape[0]
         self._network, self._read_text = network, read_text
         self._cache_dtype, self._options = cache_dtype, options
-        self._decode = lw.jit(partial(forward, network))
-        self._prefill = lw.jit(partial(forward, network), dynamic=True)
+        self._step = lw.jit(partial(forward, network))
+        self._steps = lw.jit(partial(forward, network), dynamic=True)
 
     @cached_property
     def _text(self) -> Text:
@@ -72,6 +72,7 @@ class Session:
         self._cache = _aligned_empty(shape, model._cache_dtype)
         self._positions = np.arange(model.context)
         self._tokens: list[int] = []
+        self._decode: Callable[..., Any] | None = None
 
     def __len__(self) -> int:
         return len(self._tokens)
@@ -81,16 +82,23 @@ class Session:
 
     def feed(self, tokens: Sequence[int] | NDArray[Any]) -> NDArray[np.float32]:
         """Appends tokens, and gives the logits after the last one."""
-        model, start = self.model, len(self._tokens)
+        start = len(self._tokens)
         checked = self._checked(tokens, start)
         ids, positions = np.array(checked, np.int64), self._positions[start : start + len(checked)]
-        with lw.options(**model._options):
-            for first in range(0, len(ids), _TOKENS_AT_ONCE):
-                part = slice(first, first + _TOKENS_AT_ONCE)
-                run = model._decode if first == len(ids) - 1 else model._prefill
-                logits: NDArray[np.float32] = run(ids[part], positions[part], self._cache)
+        for first in range(0, len(ids), _TOKENS_AT_ONCE):
+            part = slice(first, first + _TOKENS_AT_ONCE)
+            logits: NDArray[np.float32] = self._run(ids[part], positions[part], self._cache)
         self._tokens += checked
         return logits
+
+    def _run(self, ids: NDArray[np.int64], *others: Any) -> Any:
+        if len(ids) > 1:
+            with lw.options(**self.model._options):
+                return self.model._steps(ids, *others)
+        if self._decode is None:  # a prepared call does not check each weight's identity
+            with lw.options(**self.model._options):
+                self._decode = self.model._step.prepare(ids, *others)
+        return self._decode(ids, *others)
 
     def generate(self, prompt: str, **sampling: Any) -> Reply:
         """As the model's. What the prompt's start has in common with the session is not fed again."""

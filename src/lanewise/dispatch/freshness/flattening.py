@@ -279,7 +279,7 @@ def _method_node(function: FunctionType, kind: type) -> PytreeNode:
 def _node_of(value: Any, uses: Uses, *, is_passed: bool, follows: bool) -> PytreeNode | None:
     """Lists and dicts count only where they are passed: a function may change those it reaches."""
     kind = type(value)
-    if kind.__module__.startswith("lanewise."):
+    if kind.__module__.startswith("lanewise.") and not kind.__module__.startswith("lanewise.llm."):
         return pytree.record_node(kind) if hasattr(kind, "traced_parts") else None
     if kind is MethodType and type(value.__func__) is FunctionType and not uses:
         return _method_node(value.__func__, kind)

@@ -30,7 +30,7 @@ IMPURE_BUILTINS = frozenset(
 _IMPURE = {
     "numpy": IMPURE_IN_NUMPY | {"save", "testing", "DataSource"},
     "builtins": IMPURE_BUILTINS,
-    "lanewise": frozenset({"stats", "onnx"}),
+    "lanewise": frozenset({"stats", "onnx", "llm"}),
 }
 IMPURE_IN_MODULES = _IMPURE["numpy"] | _IMPURE["lanewise"]
 _DISPATCHER = type(np.sum)

@@ -3,6 +3,7 @@
 from lanewise.onnx.operators import (  # noqa: F401
     attention,
     convolution,
+    decoders,
     elementwise,
     indexing,
     linear,
