@@ -229,3 +229,28 @@ def test_autograd_learns_of_a_write():
         with pytest.raises(RuntimeError, match="inplace"):
             loss.backward()
     assert x.tolist() == [81] * 4
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_changes_to_lists_and_dicts_that_are_passed(dynamic):
+    def step(parameters, layers, x, rate):
+        for name in ("w", "b"):
+            parameters[name] = parameters[name] - rate * x
+        parameters["note"] = "trained"
+        layers.reverse()
+        layers[0][0] = layers[0][0] + 1
+        return x.sum()
+
+    def state():
+        return {"w": numbers(3), "b": numbers(3), "kept": numbers(2)}, [
+            [numbers(2)],
+            [numbers(2) * 5],
+        ]
+
+    fast, ours, theirs = lw.jit(step, dynamic=dynamic), state(), state()
+    kept, inner = ours[0]["kept"], ours[1][0]
+    for call in range(5):
+        assert fast(*ours, numbers(3), 0.5 * call) == step(*theirs, numbers(3), 0.5 * call)
+        np.testing.assert_equal(ours, theirs)
+    assert ours[0]["kept"] is kept
+    assert ours[1][1] is inner

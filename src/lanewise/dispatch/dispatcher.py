@@ -150,7 +150,7 @@ class Dispatcher:
         if retrace and self._lifetime is None:
             self._past().note_retraced(function, retrace, is_new_graph=not compiled.uses)
         if compiled.is_piecewise:
-            self._note_pieces(function, args, compiled, retrace)
+            self._end_pieces(function, args, compiled, flat, retrace)
             return _returned(compiled, flat, results, given)
         compiled.uses += 1
         if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(flat.tokens) < MOST_TOKENS:
@@ -182,7 +182,10 @@ class Dispatcher:
 
         return run_in_python(call, given, reason)
 
-    def _note_pieces(self, function: Any, args: Any, ending: Any, retrace: str) -> None:
+    def _end_pieces(
+        self, function: Any, args: Any, ending: Any, flat: FlatArguments, retrace: str
+    ) -> None:
+        ending.refill(flat)
         if retrace and ending.is_light and self._attempts.falls_back:
             reason = "it would be traced again on each call, which takes longer than NumPy does"
             self._attempts.keep_in_python(_rough_key(args), reason)

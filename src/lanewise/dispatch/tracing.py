@@ -16,6 +16,7 @@ from lanewise.base.errors import ArgumentError, TraceError
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import fields_hidden
 from lanewise.dispatch.borrowing import read_contents, settle
+from lanewise.dispatch.containers import ContainerCopy, Refill
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.disguises import call_only, plain_type
 from lanewise.dispatch.freshness.flattening import FlatArguments, Tracing
@@ -129,13 +130,15 @@ def trace(
             # As in NumPy, to return an array that was written to is to return that very array.
             same = {} if outs else {id(each.tensor): each.position for each in changed}
             tree, results = flatten_results(returned, same)
-            if not (results or state.falls_back) and (is_operation or not stand_ins.may_write()):
+            refills = stand_ins.refills(results) if state.evaluator else []
+            may_be_empty = refills or state.falls_back
+            if not (results or may_be_empty) and (is_operation or not stand_ins.may_write()):
                 raise TraceError(
                     f"the function returned {returned!r}; expected an array, or a tuple of them"
                 )
             effects, ending = stand_ins.session.effects if stand_ins.session else (), None
-            if cutters and cutters[0].path:
-                ending = cutters[0].ending(tree, results, effects)
+            if state.evaluator and (refills or state.is_cut):
+                ending = state.evaluator().ending(tree, results, effects, refills)
                 results, changed, outs, graph.checks, state.arrays = [], [], None, [], []
             settle(state)
             if outs is not None:
@@ -210,6 +213,7 @@ class _StandIns:
         self._aliases, self._is_operation = dict(flat.aliases()), is_operation
         self._values, self._allows_writes = flat.values, not is_operation
         self.writable: list[Writable] = []
+        self._copies: list[ContainerCopy] = []
         self._entries = enumerate(zip(flat.tokens, flat.values, strict=True))
         self._arrays: Iterator[Any] = iter(arrays)
         self._has_sizes = arrays is not flat.arrays
@@ -227,6 +231,11 @@ class _StandIns:
     def _added(self, name: str, numbers: list[Any]) -> Any:
         self._numbers = iter(numbers)
         return self.next(name)
+
+    def refills(self, results: list[Node]) -> list[Refill]:
+        changed = [each for each in self._copies if each.is_changed()]
+        positions = {id(made): at for at, made in self._rebuilt.items()} if changed else {}
+        return [each.refill(positions, results) for each in changed]
 
     def may_write(self) -> bool:
         """Whether the function wrote to an argument, or has a loop or a branch that might have."""
@@ -265,6 +274,8 @@ class _StandIns:
             else:
                 rebuilt = token[1].rebuild(value, list(parts))
             self._is_operation = was_operation
+            if type(rebuilt) in (list, dict) and not token[1].is_recorded:
+                self._copies.append(ContainerCopy.of(position, rebuilt))
             return call_only(value, rebuilt, name) if token[1].is_disguised else rebuilt
         if token[0] == flattening.AGAIN:
             return self._rebuilt[token[1]]

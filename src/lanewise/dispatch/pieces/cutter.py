@@ -18,6 +18,7 @@ from lanewise.base.algebra import Algebra
 from lanewise.base.errors import UnsupportedError
 from lanewise.base.sizes import Size, present
 from lanewise.dispatch.borrowing import settle
+from lanewise.dispatch.containers import Refill, is_repeatable
 from lanewise.dispatch.pieces.expressions import expression_of, value_at
 from lanewise.dispatch.pieces.paths import Ending, Path
 from lanewise.dispatch.pieces.piece import Excerpt, Piece
@@ -173,8 +174,17 @@ class Cutter:
             outcome = self._step(nodes, lambda at: action(at, writes=True), title)
         return self._results(outcome, traced, title)
 
-    def ending(self, tree: TreeDef, results: Sequence[Node], effects: Sequence[Any]) -> Ending:
-        """`results` are the function's own."""
+    def ending(
+        self,
+        tree: TreeDef,
+        results: Sequence[Node],
+        effects: Sequence[Any],
+        refills: Sequence[Refill],
+    ) -> Ending:
+        """`results` are the function's own, and then those of the `refills`."""
+        self._begin()
+        if not all(map(is_repeatable, refills)):
+            self.escape = "it puts objects into a list or dict"
         changed = [each for each in self._writable if each.is_changed()]
         places: list[int | None] = []
         for node in results:  # a piece's array is handed on as it is, but only once
@@ -183,7 +193,7 @@ class Cutter:
             places.append(at if is_ours and at not in places else None)
         wanted = [node for node, at in zip(results, places, strict=True) if at is None]
         new = iter(range(len(self._values.arrays), len(self._values.arrays) + len(wanted)))
-        end = End(tree, [next(new) if at is None else at for at in places], effects)
+        end = End(tree, [next(new) if at is None else at for at in places], effects, refills)
         wanted += [each.new_value() for each in changed]
         launch = self._launch(wanted, [], [each.position for each in changed])
         self._writes = Writes()
@@ -262,12 +272,7 @@ class Cutter:
         self, needed: Sequence[Node], action: Callable[[Sequence[int]], Any], title: str
     ) -> Hashable:
         self._check_worth()
-        if not self._state.is_cut:
-            if self._state.tables:
-                raise refusal("a table for run-time sizes cannot be traced in a piece")
-            self._values.arrays[: len(self._arrays)] = self._arrays
-            self._state.is_cut = True
-            self._state.check_growth = None  # the limit on operations holds for each piece
+        self._begin()
         launch, first = None, len(self._values.arrays)
         wanted = [node for node in needed if self._position(node) is None]
         if wanted or self._checks < len(self._graph.checks):
@@ -298,6 +303,14 @@ class Cutter:
             outcome: Hashable = step.action.outcome(self._values)  # type: ignore[union-attr]
         self.escape, self.path[-1] = escape, (step, outcome)
         return outcome
+
+    def _begin(self) -> None:
+        if not self._state.is_cut:
+            if self._state.tables:
+                raise refusal("a table for run-time sizes cannot be traced in a piece")
+            self._values.arrays[: len(self._arrays)] = self._arrays
+            self._state.is_cut = True
+            self._state.check_growth = None  # the limit on operations holds for each piece
 
     def _check_worth(self) -> None:
         if current_graph() is not self._graph:

@@ -13,6 +13,7 @@ from lanewise.dispatch.pieces.steps import Cut, End, Values
 from lanewise.dispatch.tracing import NEEDS_VALUES, NumberProgram
 from lanewise.dispatch.warnings import warn_once
 from lanewise.graph.snapshots import Lifetime
+from lanewise.runtime.memory.arrays import result_converter
 from lanewise.targets.options import Options
 
 _BYTES_PER_STEP, _MOST_BYTES = 1000, 32 << 20
@@ -40,6 +41,7 @@ class Ending(CacheEntry):
         assert type(end) is End
         super().__init__(end.tree, NumberProgram([], [], []), options, steps[-1].written)
         self.steps, self.values, self._end = steps, values, end
+        self._stored: list[Any] = []
         self.effects, self.uses = end.effects, 1
         self.causes: dict[str, str] = {}  # of falling back, with the user's lines
         self.path: Path = []  # these three are known if the call was traced
@@ -50,6 +52,8 @@ class Ending(CacheEntry):
         if (launch := self.steps[-1].launch) is not None:
             launch.run(self.values)
         results = [self.values.arrays[at] for at in self._end.results]
+        count = len(results) - sum(not x for each in self._end.refills for x in each.leaves)
+        results, self._stored = results[:count], results[count:]
         if outs is not None:
             check_outs(outs, results)
             for out, result in zip(outs, results, strict=True):
@@ -69,6 +73,13 @@ class Ending(CacheEntry):
             paths.sources = sources
             paths.add(self.path, self.values.symbols)
             cache.keep(key, paths, lifetimes)
+
+    def refill(self, flat: FlatArguments) -> None:
+        """After `run`: makes the function's changes to the lists and dicts that were passed."""
+        convert = result_converter(flat.first) if self._stored and flat.first is not None else None
+        stored = iter(self._stored) if convert is None else map(convert, self._stored)
+        for each in self._end.refills:
+            each.apply(flat.values, stored)
 
     def warn(self, function: Any) -> None:
         for cause, line in self.causes.items():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.dispatch.containers import Refill
 from lanewise.dispatch.pieces.expressions import Expression, value_at
 from lanewise.dispatch.pieces.piece import Piece
 from lanewise.dispatch.symbols import LEAST_SIZE
@@ -133,6 +134,7 @@ class End(NamedTuple):
     tree: TreeDef
     results: Sequence[int]
     effects: Sequence[Any]  # see `CacheEntry`
+    refills: Sequence[Refill]
 
 
 class Cut(NamedTuple):

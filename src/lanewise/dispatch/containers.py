@@ -1,0 +1,68 @@
+"""Lists and dicts that are passed to a jit function, and that it changes.
+
+The trace works on copies. What it leaves in one becomes further results, which each call then puts
+into the caller's own.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.frozen import NamedTuple
+from lanewise.dispatch.freshness.trust import PLAIN_TYPES
+from lanewise.graph.nodes import Node
+from lanewise.graph.numbers import concrete
+from lanewise.ops.pytrees import TreeDef, flatten
+from lanewise.ops.tensor import as_tensor
+
+
+class Refill(NamedTuple):
+    """The new contents of the flattened argument at `position`."""
+
+    position: int
+    tree: TreeDef
+    leaves: Sequence[tuple[Any, ...]]  # a value in a tuple, or an empty one for the next result
+
+    def apply(self, values: Sequence[Any], results: Iterator[Any]) -> None:
+        new = self.tree.unflatten((x[0] if x else next(results) for x in self.leaves), values)
+        container = values[self.position]
+        container.clear()
+        (container.update if type(container) is dict else container.extend)(new)
+
+
+class ContainerCopy(NamedTuple):
+    position: int
+    copy: Any
+    first: Sequence[Any]
+
+    @staticmethod
+    def of(position: int, copy: Any) -> ContainerCopy:
+        return ContainerCopy(position, copy, _items(copy))
+
+    def is_changed(self) -> bool:
+        now = _items(self.copy)
+        return len(now) != len(self.first) or not all(map(operator.is_, now, self.first))
+
+    def refill(self, stand_ins: Mapping[int, int], results: list[Node]) -> Refill:
+        """`stand_ins` has their positions by their ids. It adds to the `results`."""
+        tree, leaves = flatten(self.copy.copy(), stand_ins)
+        kept: list[tuple[Any, ...]] = []
+        for leaf in map(concrete, leaves):
+            if isinstance(leaf, np.ndarray):
+                results.append(as_tensor(leaf, "an item").node)
+            kept.append(() if isinstance(leaf, np.ndarray) else (leaf,))
+        return Refill(self.position, tree, kept)
+
+
+def is_repeatable(refill: Refill) -> bool:
+    """An object that the trace has made must not be shared between calls."""
+    values = [leaf[0] for leaf in refill.leaves if leaf]
+    return all(type(x) in PLAIN_TYPES or isinstance(x, float | np.generic) for x in values)
+
+
+def _items(container: Any) -> list[Any]:
+    return [*container, *container.values()] if type(container) is dict else list(container)
