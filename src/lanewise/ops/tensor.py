@@ -24,6 +24,7 @@ from lanewise.ops.likeness import check_inherited, check_matrix_rank, inheriting
 from lanewise.ops.numpy_names import call_function, numpy_function
 from lanewise.ops.operands import to_operand
 from lanewise.ops.operators import Operators, numpy_operand
+from lanewise.ops.sealed import Labelled, first_labelled
 from lanewise.ops.values import REFUSALS, evaluator_for, in_numpy
 from lanewise.runtime.memory.views import Shape
 
@@ -403,6 +404,8 @@ class Tensor(Operators):
         return check_matrix_rank(method(self, *args, **kwargs))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if first_labelled(inputs) is not None:
+            return NotImplemented
         if self.graph.state.has_selections and method == "__call__" and not kwargs:
             lazy = None if ufunc.signature else numpy_function("mask.elementwise")(ufunc, inputs)
             if lazy is not None:
@@ -414,6 +417,8 @@ class Tensor(Operators):
             return in_numpy(error, function, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(issubclass(kind, Labelled) for kind in types):
+            return NotImplemented
         if function.__name__ in _NUMPY_METHODS:  # NumPy's function calls the method
             check_inherited(self, function.__name__, args[1:], _without_array(kwargs))
         if self.graph.state.has_selections:
