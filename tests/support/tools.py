@@ -10,14 +10,14 @@ import pytest
 from support import programs
 
 
-def _give_up(reason):
+def give_up(reason):
     if os.environ.get("LANEWISE_REQUIRE_TOOLS") == "1":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
 
 
 def missing(what):
-    _give_up(f"{what} is not installed: run `make tools`")
+    give_up(f"{what} is not installed: run `make tools`")
 
 
 def program(name, folders=(), variables=None):
@@ -25,4 +25,4 @@ def program(name, folders=(), variables=None):
         return programs.find(name, folders, variables)
     except programs.MissingProgram as error:
         reason = str(error)
-    _give_up(reason)
+    give_up(reason)

@@ -51,6 +51,10 @@ class OutOfMemoryError(Error, MemoryError):
     """An allocation failed."""
 
 
+class ModelError(Error, ValueError):
+    """A model's files are damaged, break the rules of their format, or lack what is asked for."""
+
+
 def kernel_error(message: str) -> Error:
     """The error for a kernel's failure, which is about an index unless its message says so."""
     cause = message.removeprefix("ValueError: ")

@@ -42,7 +42,7 @@ class _Conversation:
     """Without a template, each prompt is a text of its own."""
 
     def __init__(
-        self, model: llm.Model, system: str | None, is_raw: bool, sampling: dict[str, Any]
+        self, model: llm.LanguageModel, system: str | None, is_raw: bool, sampling: dict[str, Any]
     ) -> None:
         self._session, self._sampling = model.session(), sampling
         self._is_raw = is_raw or not model.has_template

@@ -2,6 +2,6 @@
 
 from lanewise.llm.errors import ContextFullError, ModelError
 from lanewise.llm.loading import load
-from lanewise.llm.model import Model, Reply, Session
+from lanewise.llm.model import LanguageModel, Reply, ModelSession
 
-__all__ = ["ContextFullError", "Model", "ModelError", "Reply", "Session", "load"]
+__all__ = ["ContextFullError", "LanguageModel", "ModelError", "Reply", "ModelSession", "load"]

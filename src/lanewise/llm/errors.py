@@ -1,4 +1,4 @@
-"""The errors that only language models raise."""
+"""The errors of language models."""
 
 from __future__ import annotations
 
@@ -6,10 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import lanewise as lw
-
-
-class ModelError(lw.Error, ValueError):
-    """A model's file is damaged, or lacks what is asked of it."""
+from lanewise.base.errors import ModelError as ModelError
 
 
 class ContextFullError(lw.Error, ValueError):

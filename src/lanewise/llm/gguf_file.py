@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lanewise as lw
-from lanewise.llm.checkpoint import FLOATS, Config, Stored, check_architecture
+from lanewise.llm.files import FLOATS, Config, RawTensor, check_architecture
 from lanewise.llm.errors import ModelError, reading
 from lanewise.llm.gguf_blocks import ENCODINGS
 from lanewise.llm.text import Text
@@ -130,7 +130,7 @@ class GgufFile:
             },
         )
 
-    def read(self, name: str) -> Stored:
+    def read(self, name: str) -> RawTensor:
         kind, offset, size = self._places[name]
         rows: NDArray[Any] = np.fromfile(self._path, np.uint8, size, offset=offset)
         rows = rows.view(_FLOATS.get(kind, np.uint8)).reshape(*self.shapes[name][:-1], -1)
@@ -138,7 +138,7 @@ class GgufFile:
             # These files pair neighbouring features for the rotation.
             pairs = rows.reshape(-1, self.config.depth // 2, 2, *rows.shape[1:])
             rows = pairs.swapaxes(1, 2).reshape(rows.shape)
-        return Stored(FLOATS if kind in _FLOATS else kind, rows)
+        return RawTensor(FLOATS if kind in _FLOATS else kind, rows)
 
     def text(self) -> Text:
         from lanewise.llm.gguf_text import text_of

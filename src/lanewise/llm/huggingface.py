@@ -11,7 +11,7 @@ import ml_dtypes  # noqa: F401  safetensors finds bfloat16 by its name
 from safetensors import safe_open
 
 import lanewise as lw
-from lanewise.llm.checkpoint import FLOATS, Config, Stored, check_architecture
+from lanewise.llm.files import FLOATS, Config, RawTensor, check_architecture
 from lanewise.llm.errors import ModelError, reading
 from lanewise.llm.text import Text
 
@@ -65,10 +65,10 @@ class Folder:
                 name = f"{f'blk.{match[1]}.' if match[1] else ''}{_NAMES[match[2]]}.{match[3]}"
                 self.shapes[name], self._places[name] = tuple(tensor.get_shape()), (path, key)
 
-    def read(self, name: str) -> Stored:
+    def read(self, name: str) -> RawTensor:
         path, key = self._places[name]
         with reading(path), safe_open(path, "numpy", backend="pread") as file:
-            return Stored(FLOATS, file.get_tensor(key))
+            return RawTensor(FLOATS, file.get_tensor(key))
 
     def text(self) -> Text:
         from tokenizers import Tokenizer

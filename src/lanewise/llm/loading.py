@@ -16,10 +16,10 @@ import numpy as np
 import lanewise as lw
 from lanewise.base.progress import ProgressBar
 from lanewise.llm import gguf_blocks
-from lanewise.llm.checkpoint import FLOATS, Checkpoint, Stored, rotation
+from lanewise.llm.files import FLOATS, ModelFiles, RawTensor, rotation
 from lanewise.llm.errors import ModelError, reading
-from lanewise.llm.model import Model
-from lanewise.llm.network import Layer, Linear, Network
+from lanewise.llm.model import LanguageModel
+from lanewise.llm.network import DecoderLayer, Linear, Transformer
 from lanewise.llm.sampling import whole_number
 
 _DEFAULT_CONTEXT = 4096
@@ -34,7 +34,7 @@ def load(
     context: int | None = None,
     cache_dtype: Any = np.float16,
     **options: Any,
-) -> Model:
+) -> LanguageModel:
     """A GGUF file, a Hugging Face folder, or `owner/name` or `owner/name/file.gguf` on the hub.
 
     `bits`, 4 or 8, quantises float weights. `context` is the most tokens of a session. The options
@@ -47,18 +47,18 @@ def load(
     if np.dtype(cache_dtype).name not in ("float16", "bfloat16", "float32"):
         raise lw.DTypeError(f"cache_dtype is {cache_dtype}; expected float16, bfloat16 or float32")
     with lw.options(**options), reading(os.fspath(source)):
-        checkpoint = _open(_located(source))
-        weights = _Weights(checkpoint, bits)
+        files = _open(_located(source))
+        weights = _Weights(files, bits)
         network = weights.network()
     if weights.is_quantized:
         options = {"precision": "low"} | options
-    context = context or min(checkpoint.config.context, _DEFAULT_CONTEXT)
+    context = context or min(files.config.context, _DEFAULT_CONTEXT)
 
     def read_text() -> Any:
         with reading(os.fspath(source)):
-            return checkpoint.text()
+            return files.text()
 
-    return Model(network, read_text, context, np.dtype(cache_dtype), options)
+    return LanguageModel(network, read_text, context, np.dtype(cache_dtype), options)
 
 
 def _located(source: str | os.PathLike[str]) -> Path:
@@ -83,7 +83,7 @@ def _located(source: str | os.PathLike[str]) -> Path:
         raise OSError(f"{source} is no file here, and the hub did not give it: {error}") from error
 
 
-def _open(path: Path) -> Checkpoint:
+def _open(path: Path) -> ModelFiles:
     if path.is_dir():
         from lanewise.llm.huggingface import Folder
 
@@ -96,12 +96,12 @@ def _open(path: Path) -> Checkpoint:
 class _Weights:
     """Reads one tensor at a time, the largest first, so that little is held beside the result."""
 
-    def __init__(self, checkpoint: Checkpoint, bits: int | None) -> None:
-        self._checkpoint, self._bits, self._shapes = checkpoint, bits, checkpoint.shapes
+    def __init__(self, files: ModelFiles, bits: int | None) -> None:
+        self._files, self._bits, self._shapes = files, bits, files.shapes
         self.is_quantized = False
 
-    def network(self) -> Network:
-        c = self._checkpoint.config
+    def network(self) -> Transformer:
+        c = self._files.config
         frequencies, gain = rotation(c)
         if "rope_freqs.weight" in self._shapes:
             frequencies = frequencies / self._vector("rope_freqs.weight", c.depth // 2)
@@ -123,7 +123,7 @@ class _Weights:
         finally:
             if bar:
                 bar.hide()
-        return Network(
+        return Transformer(
             embedding=embedding.weights[0],
             layers=tuple(layers),
             norm=lw.constant(self._vector("output_norm.weight", c.width)),
@@ -135,8 +135,8 @@ class _Weights:
             rotation_gain=lw.constant(np.array(gain, np.float32)),
         )
 
-    def _layer(self, prefix: str) -> Layer:
-        c, qk_norm = self._checkpoint.config, None
+    def _layer(self, prefix: str) -> DecoderLayer:
+        c, qk_norm = self._files.config, None
         if f"{prefix}attn_q_norm.weight" in self._shapes:
             norms = [self._vector(f"{prefix}attn_{each}_norm.weight", c.depth) for each in "qk"]
             qk_norm = lw.constant(np.repeat(norms, [c.heads, c.kv_heads], 0))
@@ -145,7 +145,7 @@ class _Weights:
         def linear(names: str, outputs: list[int], inputs: int) -> Linear:
             return self._linear([prefix + n for n in names.split()], outputs, inputs, self._bits)
 
-        return Layer(
+        return DecoderLayer(
             attention_norm=lw.constant(self._vector(f"{prefix}attn_norm.weight", c.width)),
             qkv=linear("attn_q attn_k attn_v", [queries, keys, keys], c.width),
             qk_norm=qk_norm,
@@ -187,7 +187,7 @@ class _Weights:
             raise lw.UnsupportedError(f"{name} has the tensor type {encoding}; expected floats")
         return values.astype(np.float32)
 
-    def _read(self, name: str, *shape: int) -> Stored:
+    def _read(self, name: str, *shape: int) -> RawTensor:
         if self._shapes[name] != shape:
             raise ModelError(f"{name} has the shape {self._shapes[name]}; expected {shape}")
-        return self._checkpoint.read(name)
+        return self._files.read(name)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import lanewise as lw
 from lanewise.llm.errors import ContextFullError
-from lanewise.llm.network import Network, forward
+from lanewise.llm.network import Transformer, forward
 from lanewise.llm.sampling import sampler, whole_number
 from lanewise.llm.text import Text
 
@@ -20,12 +20,12 @@ Messages = Sequence[Mapping[str, Any]]
 _TOKENS_AT_ONCE = 256  # of a prompt, which bounds the temporaries
 
 
-class Model:
+class LanguageModel:
     """What `load` returns. Any number of threads may use it at once."""
 
     def __init__(
         self,
-        network: Network,
+        network: Transformer,
         read_text: Callable[[], Text],
         context: int,
         cache_dtype: np.dtype[Any],
@@ -51,8 +51,8 @@ class Model:
     def has_template(self) -> bool:
         return self._text.template is not None
 
-    def session(self) -> Session:
-        return Session(self)
+    def session(self) -> ModelSession:
+        return ModelSession(self)
 
     def generate(self, prompt: str, **sampling: Any) -> Reply:
         """The text that follows `prompt`. The keywords are those of `Reply`."""
@@ -63,10 +63,10 @@ class Model:
         return self.session().chat(messages, **sampling)
 
 
-class Session:
+class ModelSession:
     """One sequence's cache, for one thread at a time. An error leaves its tokens as they were."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: LanguageModel) -> None:
         net, self.model = model._network, model
         shape = len(net.layers), 2 * net.kv_heads, model.context, 2 * len(net.frequencies)
         self._cache = _aligned_empty(shape, model._cache_dtype)
@@ -144,7 +144,7 @@ class Reply(Iterator[str]):
 
     def __init__(
         self,
-        session: Session,
+        session: ModelSession,
         prompt: list[int],
         *,
         max_tokens: int = 256,
@@ -176,7 +176,7 @@ class Reply(Iterator[str]):
 
 
 def _generated(
-    session: Session,
+    session: ModelSession,
     prompt: list[int],
     count: int,
     sample: Callable[[NDArray[np.float32]], int],

@@ -16,7 +16,7 @@ class Linear(NamedTuple):
     bias: Any = None
 
 
-class Layer(NamedTuple):
+class DecoderLayer(NamedTuple):
     attention_norm: Any
     qkv: Linear
     qk_norm: Any  # a row for each head of q and then of k, or None
@@ -26,9 +26,9 @@ class Layer(NamedTuple):
     down: Linear
 
 
-class Network(NamedTuple):
+class Transformer(NamedTuple):
     embedding: Any
-    layers: tuple[Layer, ...]
+    layers: tuple[DecoderLayer, ...]
     norm: Any
     head: Linear
     heads: int
@@ -38,7 +38,7 @@ class Network(NamedTuple):
     rotation_gain: Any
 
 
-def forward(net: Network, tokens: Any, positions: Any, cache: Any) -> Any:
+def forward(net: Transformer, tokens: Any, positions: Any, cache: Any) -> Any:
     """The logits after the last token. `cache` is `[layers, 2 * kv_heads, context, depth]`."""
     x = lw.take(net.embedding, tokens).astype(np.float32)
     angles = positions.astype(np.float32)[:, None, None, None] * net.frequencies

@@ -8,14 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.base.errors import Error
+from lanewise.base.errors import ModelError as ModelError
 from lanewise.runtime.memory.views import Array
 
 OLDEST_OPSET, NEWEST_OPSET = 11, 29
-
-
-class ModelError(Error, ValueError):
-    """A model's file, or its external data, is damaged or breaks the rules of ONNX."""
 
 
 class Port(NamedTuple):

@@ -37,20 +37,20 @@ class Config:
             raise ModelError(f"the model's sizes do not fit together: {self}")
 
 
-class Stored(NamedTuple):
+class RawTensor(NamedTuple):
     """A tensor with a row for each output: floats, or the bytes of GGUF's blocks."""
 
     encoding: str
     rows: NDArray[Any]
 
 
-class Checkpoint(Protocol):
+class ModelFiles(Protocol):
     """Tensors go by GGUF's names. Rotation pairs the two halves of a head."""
 
     config: Config
     shapes: dict[str, tuple[int, ...]]
 
-    def read(self, name: str) -> Stored: ...
+    def read(self, name: str) -> RawTensor: ...
 
     def text(self) -> Text: ...
 
