@@ -166,6 +166,11 @@ def looped(z, w):
     return *lw.fori_loop(0, 3, body, (a, b)), branch(z[0, 0] != 0), branch(z[0, 0] == 0)
 
 
+def placed(z, w):
+    np.place(z, w.real > 0, w[0])
+    return z
+
+
 TABLE = numbers((4, 6), seed=3)
 PICKS = np.array([3, 0, -1, 0])
 PROGRAMS = {
@@ -199,6 +204,14 @@ PROGRAMS = {
         z[PICKS, PICKS],
         np.take_along_axis(z, np.argsort(abs(w)), 1),
         np.choose((z.real > 0) * 1, [z, w]),
+    ),
+    "not zero": lambda z, w: (
+        np.compress(w[0].real > 0, z, 1),
+        np.extract(w.round(), z),
+        np.argwhere(z.round()),
+        np.flatnonzero(1j * z.imag.round()),
+        *np.where(1j * z.imag.round()),
+        placed(z.copy(), w),
     ),
     "updates": updated,
     "control": looped,

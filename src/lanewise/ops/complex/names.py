@@ -14,6 +14,7 @@ import numpy as np
 from lanewise.graph.complex import from_parts, reals_only
 from lanewise.graph.dtypes import checked_dtype, part_type
 from lanewise.ops.numpy_names import numpy_function, numpy_name
+from lanewise.ops.take import as_array
 from lanewise.ops.tensor import Tensor
 
 AS_FOR_REALS = frozenset(
@@ -30,9 +31,10 @@ AS_FOR_REALS = frozenset(
     atleast_3d copyto putmask apply_along_axis can_cast common_type cumulative_sum cumulative_prod
     inner kron cross linalg.cross linalg.outer linalg.matmul linalg.vecdot linalg.tensordot
     linalg.diagonal linalg.trace linalg.matrix_transpose linalg.matrix_power linalg.multi_dot
-    linalg.norm linalg.vector_norm linalg.matrix_norm vdot convolve correlate polyval vander
+    linalg.norm linalg.vector_norm linalg.matrix_norm convolve correlate polyval vander
     gradient trapezoid ediff1d linspace average allclose array_equal array_equiv sinc
     put take_along_axis put_along_axis choose cov
+    compress extract place nonzero flatnonzero argwhere
     nansum nanprod nancumsum nancumprod nanmean
     take_along_axis put_along_axis put choose compress extract place nonzero flatnonzero argwhere
     """.split()  # noqa: SIM905
@@ -71,6 +73,16 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close
 
 
+def _vdot(a: Any, b: Any) -> Any:
+    """As two sums, since a matrix product would need a conjugated copy."""
+    a, b = (as_array(each, "np.vdot").reshape(-1) for each in (a, b))
+    if a.size != b.size:
+        return numpy_function("vdot")(a, b)  # for its error
+    a, b = (each.astype(np.result_type(a, b)) for each in (a, b))
+    real, imag = a.real * b.real + a.imag * b.imag, a.real * b.imag - a.imag * b.real
+    return _joined(np.sum(real), np.sum(imag))
+
+
 OWN: dict[str, Callable[..., Any]] = {
     "round": _by_parts("round"),
     "around": _by_parts("round"),
@@ -78,6 +90,7 @@ OWN: dict[str, Callable[..., Any]] = {
     "var": _var,
     "std": lambda *args, **kwargs: np.sqrt(_var(*args, **kwargs)),
     "isclose": _isclose,
+    "vdot": _vdot,
 }
 
 

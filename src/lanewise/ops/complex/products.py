@@ -13,7 +13,7 @@ from lanewise.graph.records import ComplexProduct, Matmul, Scan
 from lanewise.ops.complex.arithmetic import multiply
 from lanewise.ops.complex.pairs import Pair, unbroadcast
 from lanewise.ops.rules import apply, decomposition, result_nodes
-from lanewise.ops.tensor import Tensor
+from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
 
 
@@ -25,6 +25,10 @@ def matrix_product(product: Matmul, a: Pair, b: Pair) -> Pair:
         return a.mapped(lambda part: _product(batch, Tensor(part), b.tensors[0]).node)
     if _is_real(a):
         packed = _product(batch, a.tensors[0], _merged(Tensor(b.packed), -2))
+    elif rows == columns == 1:  # a tile of 2 x 2 would leave the vectors almost empty
+        terms = multiply(a.tensors, (b.tensors[0].mT, b.tensors[1].mT))
+        sums = [np.broadcast_to(x.sum(-1, keepdims=True), product.shape) for x in terms]
+        return Pair(*[as_tensor(each, "a sum").node for each in sums])
     elif rows > columns:
         c, d = b.tensors
         turned = Pair((-d).node, c.node)
@@ -32,9 +36,9 @@ def matrix_product(product: Matmul, a: Pair, b: Pair) -> Pair:
         packed = _product(batch, _merged(Tensor(a.packed), -2), _merged(right, -3))
     else:
         left = _merged(np.swapaxes(Tensor(a.packed), -1, -2), -3)
-        sums = _product(batch, left, _merged(Tensor(b.packed), -2))
-        sums = sums.reshape(*batch, rows, 2, columns, 2)
-        (ac, ad), (bc, bd) = ([sums[..., i, :, j] for j in (0, 1)] for i in (0, 1))
+        both = _product(batch, left, _merged(Tensor(b.packed), -2))
+        both = both.reshape(*batch, rows, 2, columns, 2)
+        (ac, ad), (bc, bd) = ([both[..., i, :, j] for j in (0, 1)] for i in (0, 1))
         return Pair((ac - bd).node, (ad + bc).node)
     return Pair(shaping.reshape(packed.node, (*product.shape, 2)))
 
