@@ -13,8 +13,8 @@ import numpy as np
 
 from lanewise.graph.complex import from_parts, reals_only
 from lanewise.graph.dtypes import checked_dtype, part_type
+from lanewise.ops.arguments import as_array
 from lanewise.ops.numpy_names import numpy_function, numpy_name
-from lanewise.ops.take import as_array
 from lanewise.ops.tensor import Tensor
 
 AS_FOR_REALS = frozenset(
