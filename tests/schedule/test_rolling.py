@@ -301,3 +301,16 @@ def test_threads_share_a_triangular_loop(monkeypatch):
     with lw.options(threads=3):
         plan = check(eliminate, RNG.random((150, 150)) + 150 * np.eye(150), most_stages=40)
     assert "loops of up to" in plan and "on 3 threads" in plan
+
+
+def test_what_an_inner_loop_collects_outlasts_the_outer_rounds():
+    def table(a):
+        rows = []
+        for i in range(12):
+            a[i] = a[::-1].sum(0) - a[i]
+            for j in range(60):
+                a[0, j] = a[1, j] - a[i, j - 1]
+                rows.append(a[:3, j] * 2)
+        return np.stack(rows) + 1
+
+    assert check(table, whole_numbers(12, 60), most_stages=30).count("a loop of") >= 2

@@ -79,7 +79,8 @@ class Writer:
         if kind < 10:
             place = self.place(shape)
             place += "[...]" * (place in MATRICES)
-            return f"{place} {self.pick(['=', '=', '+=', '-='])} {self.value(shape)}"
+            # Without the copy, NumPy's own result may depend on the order in which it assigns.
+            return f"{place} {self.pick(['=', '=', '+=', '-='])} {self.value(shape)}.copy()"
         if kind < 12:
             return f"{self.pick(SCALARS)} = {self.pick(SCALARS)} + {self.value(())}"
         if kind == 12:
@@ -95,7 +96,7 @@ class Writer:
             return f"{self.place(('9',))} += rows[{self.pick([-1, -2, 0, f'{i} % len(rows)'])}]"
         if kind == 16:
             first, second = self.place(("9",)), self.place(("9",))
-            return f"old = {first}.copy(); {first} = {second}; {second} = old"
+            return f"old = {first}.copy(); {first} = {second}.copy(); {second} = old"
         if kind == 17:
             return f"{self.place(('3',))} = {self.pick(VECTORS)}[{self.place(('3',))} % {SIZE}]"
         test = self.pick([f"{i} == 11", f"{i} % 2", f"{i} % 5 == 0", f"{i} > 13"])

@@ -197,6 +197,8 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
 
 def _dot(a: Any, b: Any) -> Any:
     a, b = as_array(a, "dot"), as_array(b, "dot")
+    if a.ndim == 1 and a.shape == b.shape:  # the same product, traced in half the time
+        return numpy_product(a.reshape(1, a.size), b.reshape(b.size, 1)).reshape(())
     return _tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else a * b
 
 

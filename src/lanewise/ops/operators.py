@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from lanewise.graph.nodes import Node, refusal
+from lanewise.graph.nodes import Node, active_graph, refusal
 from lanewise.ops.expressions import Operand, apply_function
 from lanewise.ops.likeness import check_matrix_product, check_matrix_rank, inheriting
 from lanewise.ops.numpy_names import numpy_function, numpy_results
@@ -33,6 +33,8 @@ def _operated(self: Any, function: str, *values: Any) -> Any:
         lazy = numpy_function("mask.elementwise")(partial(_operated, self, function), values)
         if lazy is not None:
             return lazy
+    if function != "power" and (plain := _plain_operands(self, values)):
+        return self.wrap(apply_function(function, plain))
     if function in ("multiply", "power"):
         check_matrix_product(function, values)
     operands = [numpy_operand(value, function) for value in values]
@@ -41,6 +43,20 @@ def _operated(self: Any, function: str, *values: Any) -> Any:
     else:
         node = apply_function(function, operands)
     return inheriting(self.wrap(node), values, is_elementwise=True)
+
+
+def _plain_operands(self: Any, values: Sequence[Any]) -> list[Operand]:
+    """The operands, if the result inherits nothing from them, as mostly in a long loop."""
+    operands, graph = [], active_graph()
+    for each in values:
+        kind = type(each)
+        if kind is float or kind is int:
+            operands.append(each)
+        elif kind is type(self) and each.graph is graph and each.is_ordered and not each.library:
+            operands.append(each.node)
+        else:
+            return []
+    return operands
 
 
 def _multiplied(left: Any, right: Any) -> Any:

@@ -61,10 +61,11 @@ class RoundJump(Jump):
     count: int = 0
     is_first: bool = False
     advances: Sequence[Advance] = ()
+    state: Sequence[View] = ()  # lives through all rounds, even if nothing writes it before them
 
     @property
     def arguments(self) -> Mapping[str, View]:
-        views = [self.counter, *[view for each in self.advances for view in each[:3]]]
+        views = [self.counter, *self.state, *[view for each in self.advances for view in each[:3]]]
         return {f"view{i}": view for i, view in enumerate(views) if view is not None}
 
 

@@ -81,7 +81,7 @@ def _add_control(
     if isinstance(control, Repeat):
         for first, state in zip(inputs[: control.carried], outputs, strict=False):
             requests.copy(first, state, "a loop's first state")
-        with requests.repeated(control.count):
+        with requests.repeated(control.count, outputs):
             _add_block(requests, control.blocks[0], outputs + inputs[len(outputs) :], outputs)
     elif isinstance(control, Loop):
         for first, state in zip(inputs, outputs, strict=False):

@@ -73,13 +73,13 @@ class Requests:
         self.items[position] = replace(jump, to=len(self.items))
 
     @contextmanager
-    def repeated(self, count: int) -> Iterator[None]:
+    def repeated(self, count: int, state: Sequence[View]) -> Iterator[None]:
         """What is added meanwhile is the body of a rolled loop."""
         self._counters.append(counter := View.temporary((), INT64))
         start = self.jump() + 1
         yield
         moves = advances(self.items[start:], self._counters)
-        self.items[start - 1] = RoundJump(start, None, counter, count, True, moves)
+        self.items[start - 1] = RoundJump(start, None, counter, count, True, moves, state)
         self.items.append(RoundJump(start, None, counter, count, False, moves))
         self._counters.pop()
 
