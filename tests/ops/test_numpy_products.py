@@ -64,6 +64,24 @@ def test_each_target(target):
         assert_like_numpy(lambda a, b: (a @ b, a.astype("i4") @ b.astype("i4"), a @ a[0]), a, b)
 
 
+@pytest.mark.parametrize("types", ["u1,f8", "f4,f4", "u1,i8", "?,i2", "f2,f2"])
+def test_many_short_rows(types):
+    left, right = types.split(",")
+    a, b = operand(left, (3, 400, 12)), operand(right, (12, 4), 1)
+
+    def function(a, b):
+        return a[..., :3] @ b[:3, :3], a[..., :5] @ b[:5, 0], a @ b[:, 1]
+
+    assert_like_numpy(function, a, b)
+    assert not any("matmul" in row.title for row in lw.jit(function).prepare(a, b).profile())
+
+
+def test_the_bits_of_a_short_row_do_not_depend_on_the_batch():
+    a, weights = np.random.default_rng(0).standard_normal((2, 2000, 4))
+    for b in lw.constant(weights[:4, :3]), lw.constant(weights[0]):
+        np.testing.assert_array_equal((a @ b)[:100], a[:100] @ b)
+
+
 def test_run_time_sizes():
     f = lw.jit(lambda a, b: (a @ b, a.astype(float) @ b[:, 0]), dynamic=True)
     for rows, depth in (5, 3), (9, 3), (9, 40), (10, 41):

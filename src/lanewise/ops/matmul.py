@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.base.errors import ShapeError
 from lanewise.base.frozen import dataclass
 from lanewise.graph import shaping
-from lanewise.graph.dtypes import BOOL, INT32, INT64, is_float, is_inexact
+from lanewise.graph.dtypes import BOOL, INT32, INT64, is_inexact
 from lanewise.graph.nodes import DType, active_graph
 from lanewise.graph.records import IntegerMatmul, Matmul
 from lanewise.ops.arguments import as_array
@@ -29,12 +29,11 @@ from lanewise.ops.promotion import common_type
 from lanewise.ops.public import operation
 from lanewise.ops.quantized import Quantized
 from lanewise.ops.rules import apply, decomposition, gradient
+from lanewise.ops.short_products import short_product
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Shape
 
 __all__ = ["matmul"]
-
-_MOST_WRITTEN_OUT = 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,8 @@ class _MatrixProduct(Contraction):
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         if (dtype := accumulator_dtype(a, b)).kind == "c":
             a, b = a.astype(dtype), b.astype(dtype)
+        if (product := short_product(a, b, dtype)) is not None:
+            return product  # type: ignore[no-any-return]
         batch = _batch(a.shape, b.shape)
         shape = (*batch, a.shape[-2], b.shape[-1])
         inputs = (Tensor(shaping.broadcast(x.node, batch + x.shape[-2:])) for x in (a, b))
@@ -57,17 +58,6 @@ class _MatrixProduct(Contraction):
 
     def terms(self) -> Tensor:
         return as_tensor(np.array(self.depth).astype(np.int32), "the depth")
-
-
-class _MatrixByVector(_MatrixProduct):
-    def multiply(self, a: Tensor, b: Tensor) -> Tensor:
-        """A short sum, as over a pixel's channels, is written out: a tile would use one lane."""
-        dtype = accumulator_dtype(a, b)
-        if not is_float(dtype) or self.depth > _MOST_WRITTEN_OUT or not self.depth:
-            return super().multiply(a, b)
-        factors = ((a[..., k : k + 1], b[k]) for k in range(self.depth))
-        terms = [x.astype(dtype) * weight.astype(dtype) for x, weight in factors]
-        return sum(terms[1:], terms[0])  # type: ignore[no-any-return]
 
 
 def _batch(a: Shape, b: Shape) -> Shape:
@@ -103,17 +93,14 @@ def _for_tiles(x: Tensor, dtype: DType) -> Tensor:
     return x if is_inexact(x.dtype) or x.itemsize == 1 else x.astype(dtype)
 
 
-def _raw_product(a: Tensor, b: Tensor, multiply: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """`multiply`, which takes matrices, with the ranks of `np.matmul`."""
-    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
-    product = multiply(a if rows else a[None], b if columns else b[:, None])
-    return product.reshape(product.shape[:-2] + rows + columns)
-
-
-def _wrapping_product(a: Tensor, b: Tensor) -> Tensor:
+def _wrapping_product(a: Tensor, b: Tensor, dtype: DType) -> Any:
+    """Of matrices. The low bits of a sum of products depend neither on others nor on signs."""
+    if (product := short_product(a, b, dtype)) is not None:
+        return product
     batch = _batch(a.shape, b.shape)
+    a, b = (x.view(dtype) if x.itemsize == dtype.itemsize else x.astype(dtype) for x in (a, b))
     inputs = (Tensor(shaping.broadcast(x.node, batch + x.shape[-2:])) for x in (a, b))
-    return apply(IntegerMatmul((*batch, a.shape[-2], b.shape[-1]), a.dtype, a.shape[-1]), *inputs)
+    return apply(IntegerMatmul((*batch, a.shape[-2], b.shape[-1]), dtype, a.shape[-1]), *inputs)
 
 
 @decomposition(IntegerMatmul)
@@ -129,14 +116,10 @@ def numpy_product(a: Tensor, b: Tensor) -> Any:
         return matmul(_for_tiles(a, dtype), _for_tiles(b, dtype))
     if a.itemsize == b.itemsize == 1 and (dtype != BOOL or a.shape[-1] < 1 << 32):
         return matmul(_for_tiles(a, dtype), _for_tiles(b, dtype)).astype(dtype)
-    # The low bits of a sum of products depend neither on the higher ones nor on signs.
     summed = INT64 if dtype.itemsize == 8 or dtype == BOOL else INT32
-    a, b = (_as_integers(x, summed) for x in (a, b))
-    return _raw_product(a, b, _wrapping_product).astype(dtype)
-
-
-def _as_integers(x: Tensor, dtype: DType) -> Tensor:
-    return x.view(dtype) if x.itemsize == dtype.itemsize else x.astype(dtype)
+    rows, columns = a.shape[-2:-1], b.shape[1:][-1:]
+    product = _wrapping_product(a if rows else a[None], b if columns else b[:, None], summed)
+    return product.reshape(product.shape[:-2] + rows + columns).astype(dtype)
 
 
 def _needs_numpys_types(a: Any, b: Any) -> bool:
@@ -178,12 +161,11 @@ def matmul(
     left, right = Factor.of(a, "a"), Factor.of(b, "b")
     _check_shapes(left, right)
     rows, columns = left.shape[-2:-1], right.shape[1:][-1:]
-    contraction = _MatrixProduct if columns or not rows else _MatrixByVector
     if not rows:
         left = left.mapped(lambda vector: vector.reshape(1, vector.size))
     if not columns:
         right = right.mapped(lambda vector: vector.reshape(vector.size, 1))
-    product = dequantized_product(contraction(left.shape[-1]), left, right)
+    product = dequantized_product(_MatrixProduct(left.shape[-1]), left, right)
     if not rows or not columns:
         product = product.reshape(product.shape[:-2] + rows + columns)
     natural = natural_dtype(left, right)
