@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from collections.abc import Iterable
-from operator import attrgetter
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -29,25 +29,31 @@ FAMILIES = {
     "Making arrays": "making creation grids",
     "Shapes and views": "shapes diagonals",
     "Joining and padding": "joins padding",
-    "Indexing and assigning": "take indexing masks compaction assignments",
+    "Indexing and assigning": "take indexing masks compaction nonzero flat_indices assignments",
     "Element-wise": "numpy_elementwise complex_parts bit_packing",
     "Reductions and scans": "reduce statistics scans",
     "Passing over NaNs": "nans",
-    "Statistics": "covariance quantiles counting histograms",
-    "Sorting and searching": "sorting searching unique",
+    "Statistics": "covariance quantiles counting",
+    "Sorting and searching": "sorting searching sets",
     "Products and norms": "matmul einsum linear_algebra",
     "Samples and polynomials": "calculus",
 }
 INTRODUCTION = """\
 # NumPy's functions under `jit`
 
-`python scripts/numpy_functions.py` writes this page. A function that is listed may still refuse an argument, with a
-`TraceError` that names it. On arrays that do not depend on a traced one, any function runs in NumPy as usual.
+`python scripts/numpy_functions.py` writes this page. A function that is listed may still refuse an
+argument, with a `TraceError` that names it. On arrays that do not depend on a traced one, any
+function runs in NumPy as usual.
 """
 
 
 def is_ufunc(name: str) -> bool:
     return type(getattr(np, name, None)) is np.ufunc
+
+
+def numpys(name: str) -> object:
+    """None for an entry that only the tracer itself uses."""
+    return reduce(lambda owner, part: getattr(owner, part, None), name.split("."), np)
 
 
 def family_of(name: str) -> str:
@@ -83,9 +89,8 @@ def traced_rows() -> dict[str, set[str]]:
             rows["`scipy.special`"].add(last)
         elif is_ufunc(owner):
             rows[f"`{last}` of ufuncs"].add(owner)
-        elif name not in COMPOSED and hasattr(np, name.partition(".")[0]):
-            if name.partition(".")[0] not in ("ndarray", "ufunc"):
-                rows[family_of(name)].add(name)
+        elif name not in COMPOSED and type(numpys(name)) is type(np.sum):
+            rows[family_of(name)].add(name)
     rows["Methods and attributes"] = attributes()[0]
     return rows
 
@@ -94,7 +99,7 @@ def missing_rows() -> dict[str, set[str]]:
     """Those that take arrays through NumPy's protocols."""
     rows = {}
     for prefix in "", "linalg.", "fft.":
-        module = attrgetter(prefix[:-1])(np) if prefix else np
+        module = getattr(np, prefix[:-1]) if prefix else np
         names = {f.__name__ for f in vars(module).values() if type(f) is type(np.sum)}
         rows[f"`np.{prefix[:-1]}`" if prefix else "Functions"] = {
             name for name in names & set(module.__all__) if prefix + name not in FUNCTIONS

@@ -1,4 +1,5 @@
 """Each function of the array API standard, edition 2024.12, through `__array_namespace__`."""
+# ruff: noqa: E501
 
 import numpy as np
 import pytest

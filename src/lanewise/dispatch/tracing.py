@@ -25,7 +25,7 @@ from lanewise.dispatch.outputs import check_outs, flatten_results
 from lanewise.dispatch.writes import Writable, Written, in_byte_order
 from lanewise.graph.dataflow import CallGraph, Dataflow, live_nodes
 from lanewise.graph.nodes import Graph, HostTable, Node, NodeKind, Restart, TraceState
-from lanewise.graph.numbers import TracedFloat, traced_number
+from lanewise.graph.numbers import traced_number
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.likeness import has_c_order, has_no_gaps, library_of
 from lanewise.ops.operands import array_node

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import DTypeError
+from lanewise.base.sizes import most
 from lanewise.graph.dtypes import FLOAT64
-from lanewise.graph.nodes import users_line
+from lanewise.graph.nodes import refusal, users_line
 from lanewise.graph.shaping import checked_axes
 from lanewise.ops.arguments import (
     along,
@@ -21,6 +23,7 @@ from lanewise.ops.arguments import (
     wrong_shape,
     wrong_value,
 )
+from lanewise.ops.creation import positions
 from lanewise.ops.diagonals import sliding_windows
 from lanewise.ops.matmul import numpy_product
 from lanewise.ops.numpy_names import numpy_name
@@ -131,6 +134,28 @@ def _polyval(p: Any, x: Any) -> Any:
     for term in terms:
         y = y * x + term
     return y
+
+
+@numpy_name("polyder")
+def _polyder(p: Any, m: int = 1) -> Any:
+    if m < 0:
+        raise wrong_value("polyder", "0 or more", m=m)
+    for _ in range(m):
+        p = p[:-1] * (positions(len(p[:-1]))[::-1] + 1)
+    return p
+
+
+def _by_power(combine: Any, a1: Any, a2: Any) -> Any:
+    """Two polynomials, whose constant terms come last."""
+    if np.poly1d in (type(a1), type(a2)):
+        raise refusal("a sum of a traced array and an np.poly1d cannot be traced")
+    terms = [np.atleast_1d(as_array(x, "polyadd")) for x in (a1, a2)]
+    length = most(*(x.shape[0] for x in terms))
+    return combine(*(np.pad(x, (length - x.shape[0], 0)) for x in terms))
+
+
+numpy_name("polyadd")(partial(_by_power, np.add))
+numpy_name("polysub")(partial(_by_power, np.subtract))
 
 
 @numpy_name("vander")

@@ -13,7 +13,7 @@ from lanewise.graph.dtypes import INT32, INT64, checked_dtype
 from lanewise.graph.nodes import DType, Node
 from lanewise.ops.counts import count_operand
 from lanewise.ops.expressions import convert, typed
-from lanewise.ops.numpy_names import numpy_name, numpy_names
+from lanewise.ops.numpy_names import numpy_names
 from lanewise.ops.operators import numpy_operand
 from lanewise.ops.tensor import Tensor, elementwise
 
@@ -23,7 +23,6 @@ def positions(size: int, dtype: DType = INT64) -> Tensor:
     return Tensor(shaping.iota(size, dtype))
 
 
-@numpy_name("full_like")
 def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Tensor:
     goal = checked_dtype(a.dtype if dtype is None else dtype, "dtype")
     fill = numpy_operand(fill_value, "full_like")
@@ -34,14 +33,29 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None)
     return filled
 
 
-@numpy_name("zeros_like", "empty_like")
-def _zeros_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
-    return _full_like(a, 0, dtype, shape=shape)
+def _like(
+    a: Tensor,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Tensor:
+    np.empty(0, device=device)  # NumPy rejects any but the CPU
+    filled = _full_like(a, fill_value, dtype, shape=shape)
+    return filled if order == "K" else filled.copy(order)
 
 
-@numpy_name("ones_like")
-def _ones_like(a: Tensor, dtype: Any = None, *, shape: Any = None) -> Tensor:
-    return _full_like(a, 1, dtype, shape=shape)
+numpy_names(
+    {
+        "full_like": _like,
+        "empty_like": lambda prototype, *args, **kwargs: _like(prototype, 0, *args, **kwargs),
+        "zeros_like": lambda a, *args, **kwargs: _like(a, 0, *args, **kwargs),
+        "ones_like": lambda a, *args, **kwargs: _like(a, 1, *args, **kwargs),
+    }
+)
 
 
 def _triangle(m: Any, k: Any = 0, *, is_lower: bool) -> Tensor:

@@ -140,6 +140,7 @@ def _arange(original: Any, *args: Any, **kwargs: Any) -> Any:
 def _where_traced(ours: Callable[..., Any], original: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not holds([args, kwargs], Tensor):
         return original(*args, **kwargs)
+    np.empty(0, device=kwargs.pop("device", None))  # NumPy rejects any but the CPU
     return called(ours, args, kwargs, f"np.{original.__name__}")
 
 
@@ -147,6 +148,7 @@ _ON_TRACED: dict[Any, Callable[..., Any]] = {
     np.array: _array,
     np.asarray: _asarray,
     np.asanyarray: _asarray,
+    np.from_dlpack: _asarray,
     np.ascontiguousarray: partial(_contiguous, "C"),
     np.asfortranarray: partial(_contiguous, "F"),
     np.full: full,

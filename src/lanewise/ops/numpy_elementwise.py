@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from lanewise.graph.dtypes import checked_dtype, is_float
-from lanewise.ops.arguments import as_array
+from lanewise.ops.arguments import as_array, wrong_value
 from lanewise.ops.expressions import apply_function, clipped, type_of
 from lanewise.ops.numpy_names import numpy_name, numpy_names
 from lanewise.ops.operators import numpy_operand
@@ -54,6 +55,22 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = _function("where", condition, choice, default)
     return default
+
+
+@numpy_name("piecewise")
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
+    x = as_array(x, "piecewise")
+    conditions = as_array(condlist, "piecewise").astype(bool)
+    is_one = conditions.ndim == 0 or (conditions.ndim == 1 and x.ndim > 0)
+    masks = [conditions] if is_one else list(conditions)
+    if len(funclist) == len(masks) + 1:
+        masks.append(~reduce(np.logical_or, masks))
+    if len(funclist) != len(masks):
+        raise wrong_value("piecewise", f"{len(masks)} entries or one more", funclist=funclist)
+    y = np.zeros_like(np.atleast_1d(x))
+    for mask, piece in zip(map(np.atleast_1d, masks), funclist, strict=True):
+        y[mask] = piece(np.atleast_1d(x)[mask], *args, **kwargs) if callable(piece) else piece
+    return y if x.ndim else y[0]
 
 
 @numpy_name("result_type")

@@ -85,6 +85,7 @@ def _names_from_out(function: Any) -> dict[int, str]:
     """By position, `out` and the parameters behind it. Ours take those only as keywords."""
     code = getattr(getattr(function, "__wrapped__", function), "__code__", None)
     names = code.co_varnames[: code.co_argcount] if code else ()
+    names = names or (("a", "b", "out") if function in (np.dot, np.concatenate) else ())
     return dict(list(enumerate(names))[names.index("out") :]) if "out" in names else {}
 
 

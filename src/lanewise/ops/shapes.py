@@ -17,10 +17,12 @@ from lanewise.graph.dtypes import INT64, checked_dtype
 from lanewise.graph.nodes import refusal, users_line
 from lanewise.graph.shaping import checked_axes, integers
 from lanewise.ops.arguments import along, as_array, cast, one_axis, with_rank, wrong_value
+from lanewise.ops.checks import require
 from lanewise.ops.expressions import convert
 from lanewise.ops.numpy_names import numpy_names
 from lanewise.ops.promotion import common_type
 from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.ops.values import run_time_size
 
 
 def _tensors(arrays: Any) -> list[Tensor]:
@@ -147,6 +149,12 @@ def _roll(a: Tensor, shift: Any, axis: Any = None) -> Any:
     return a
 
 
+def _centred(sign: int, x: Tensor, axes: Any = None) -> Any:
+    """Moves the frequency 0 to the middle, or back."""
+    axes = range(x.ndim) if axes is None else [one_axis(i, x.ndim) for i in integers(axes, "axes")]
+    return _roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes).copy()
+
+
 def _broadcast_to(array: Tensor, shape: Any, subok: bool = False) -> Tensor:
     return array.viewed(lambda node: shaping.broadcast(node, integers(shape, "shape")))
 
@@ -171,9 +179,19 @@ def _tile(A: Tensor, reps: Any) -> Tensor:
     return _repeated(a, (1,) * (a.ndim - len(counts)) + counts, [1] * a.ndim)
 
 
+def _repeated_positions(repeats: Any, size: int) -> Any:
+    counts: Any = np.broadcast_to(cast(repeats, INT64, "safe", "repeat"), (size,))
+    require(counts >= 0, "a count of np.repeat is negative")
+    total = run_time_size(np.maximum(counts, 0).sum())
+    return np.searchsorted(counts.cumsum(), Tensor(shaping.iota(total, INT64)), "right")
+
+
 def _repeat(a: Tensor, repeats: Any, axis: Any = None) -> Any:
     a = a.reshape(-1) if axis is None or not a.ndim else a
-    axis, counts = one_axis(axis or 0, a.ndim), integers(repeats, "repeats")
+    axis = one_axis(axis or 0, a.ndim)
+    if type(repeats) is Tensor:
+        return np.take(a, _repeated_positions(repeats, a.shape[axis]), axis)
+    counts = integers(repeats, "repeats")
     if len(counts) != 1:
         return np.take(a, np.repeat(np.arange(int(a.shape[axis])), counts), axis)
     return _repeated(a, [1] * a.ndim, [counts[0] if i == axis else 1 for i in range(a.ndim)])
@@ -228,6 +246,8 @@ numpy_names(
         "fliplr": lambda m: _flip(m, 1),
         "flipud": lambda m: _flip(m, 0),
         "roll": _roll,
+        "fft.fftshift": partial(_centred, 1),
+        "fft.ifftshift": partial(_centred, -1),
         "broadcast_to": _broadcast_to,
         "broadcast_arrays": _broadcast_arrays,
         "tile": _tile,

@@ -32,7 +32,7 @@ AS_FOR_REALS = frozenset(
     linalg.diagonal linalg.trace linalg.matrix_transpose linalg.matrix_power linalg.multi_dot
     linalg.norm linalg.vector_norm linalg.matrix_norm vdot convolve correlate polyval vander
     gradient trapezoid ediff1d linspace average allclose array_equal array_equiv sinc
-    nansum nanprod nancumsum nancumprod nanmean
+    nansum nanprod nancumsum nancumprod nanmean fft.fftshift fft.ifftshift polyder polyadd polysub
     """.split()  # noqa: SIM905
 )
 
