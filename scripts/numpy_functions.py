@@ -17,6 +17,7 @@ import numpy as np
 from lanewise.kernels.functions import is_function
 from lanewise.ops.making import FILLERS, STAND_INS
 from lanewise.ops.numpy_table import FUNCTIONS, all_names
+from lanewise.ops.substitutes import OF_SCIPY
 from lanewise.ops.tensor import _NUMPY_METHODS, Tensor
 from lanewise.ops.ufuncs import COMPOSED
 
@@ -82,6 +83,7 @@ def attributes() -> tuple[set[str], set[str]]:
 def traced_rows() -> dict[str, set[str]]:
     rows: dict[str, set[str]] = defaultdict(set, {title: set() for title in FAMILIES})
     rows["Making arrays"] = made()
+    rows["Joining and padding"] = {"c_", "r_"}
     rows["Ufuncs"] = set(filter(is_function, ufuncs())) | COMPOSED
     for name in all_names():
         owner, _, last = name.rpartition(".")
@@ -91,6 +93,7 @@ def traced_rows() -> dict[str, set[str]]:
             rows[f"`{last}` of ufuncs"].add(owner)
         elif name not in COMPOSED and type(numpys(name)) is type(np.sum):
             rows[family_of(name)].add(name)
+    rows["`scipy.special`"].update(OF_SCIPY)
     rows["Methods and attributes"] = attributes()[0]
     return rows
 

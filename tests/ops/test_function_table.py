@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from support.processes import run_python
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/numpy_functions.py"))
 PAGE = SCRIPT["PAGE"].read_text(encoding="utf-8")
@@ -26,3 +27,19 @@ def test_what_it_lists_as_missing_is_refused():
     for name in names:
         with pytest.raises(lw.TraceError, match=f"np.linalg.{name} cannot"):
             lw.jit(lambda x, name=name: getattr(np.linalg, name)(x))(np.eye(2))
+
+
+def test_no_name_is_entered_twice():
+    """Or else the order of imports would decide which function serves."""
+    code = """
+        from lanewise.ops import numpy_table
+
+        class Strict(dict):
+            def update(self, entries):
+                print(*self.keys() & entries.keys())
+                super().update(entries)
+
+        numpy_table.FUNCTIONS = Strict()
+        print(len(numpy_table.all_names()) > 200)
+    """
+    assert run_python(code).split() == ["True"]

@@ -69,6 +69,7 @@ np.bitwise_and.reduce(x, 1), np.bitwise_or.reduce(x, None), np.bitwise_xor.reduc
 np.logical_xor.reduce(x, 1), np.logical_or.accumulate(x, 2), np.logical_and.accumulate(v), np.logical_xor.accumulate(v)
 np.hypot.reduce(x, 1), np.hypot.reduce(x[:1]), np.logaddexp2.reduce(w, initial=1), np.logaddexp.accumulate(v)
 np.maximum.accumulate(n, 2), np.minimum.accumulate(v), np.fmax.accumulate(n, 1), np.maximum.accumulate(e)
+np.add.reduceat(v, [1, 4, 10]), np.add.reduceat(x, np.arange(0, 4, 2), 2)
 np.gcd.reduce(6 * w), np.lcm.reduce(w + 5), np.bitwise_or.accumulate(v)
 """.strip().splitlines()
 

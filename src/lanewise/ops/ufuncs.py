@@ -53,8 +53,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]
         along_axis = find_numpy_function(f"{name}.{method}") if is_numpys else None
         if along_axis is None:
             raise refusal(f"{title}.{method} cannot be traced")
-        array = as_tensor(inputs[0], "array")
-        result = call_traced(along_axis, f"{title}.{method}", [array], {"axis": 0, **kwargs})
+        given = [as_array(inputs[0], name), *inputs[1:]]
+        result = call_traced(along_axis, f"{title}.{method}", given, {"axis": 0, **kwargs})
     elif is_numpys and name in COMPOSED:
         result = numpy_results(name, _composed(name, inputs, kwargs), inputs)
     elif not is_numpys and not _keeps_halves(ufunc, inputs):
