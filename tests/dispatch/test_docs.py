@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import lanewise as lw
+from lanewise.ops.numpy_names import numpy_function
+from lanewise.ops.numpy_table import FUNCTIONS
 
 ROOT = Path(__file__).parents[2]
 _BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -22,6 +24,7 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(FUNCTIONS, "ptp", numpy_function("ptp"))  # an example replaces it
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "example"}
     for block in _BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors name the page's line
