@@ -63,3 +63,13 @@ def test_scans(gpu):
     x = np.arange(1, 22, dtype=np.int32).reshape(3, 7)
     scans = lambda x: (x.cumsum(1, x.dtype), x.cumprod(0, x.dtype))  # noqa: E731
     np.testing.assert_array_equal(lw.jit(scans)(x), scans(x))
+
+
+def test_products_of_wide_integers_and_views_with_their_own_strides(gpu):
+    def function(a):
+        windows = np.lib.stride_tricks.sliding_window_view(a[0], 3)
+        return a @ a.T, a.astype(np.int64) @ a[0], np.diag(a, 1) + windows.sum(1)[:5]
+
+    a = (X[0] * 1e8).astype(np.int32)
+    for found, expected in zip(lw.jit(function)(a), function(a), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)

@@ -15,6 +15,7 @@ from lanewise.ops.likeness import check_matrix_product, check_matrix_rank, inher
 from lanewise.ops.numpy_names import numpy_function, numpy_results
 from lanewise.ops.operands import TensorBase, listed, to_operand
 from lanewise.ops.pytrees import holds
+from lanewise.ops.sealed import Labelled
 from lanewise.ops.strict_powers import numpy_power
 from lanewise.ops.values import evaluator_for, node_of
 
@@ -29,6 +30,8 @@ def numpy_operand(value: Any, function: str) -> Operand:
 
 
 def _operated(self: Any, function: str, *values: Any) -> Any:
+    if issubclass(type(values[-1]), Labelled):
+        return NotImplemented
     if self.graph.state.has_selections:
         lazy = numpy_function("mask.elementwise")(partial(_operated, self, function), values)
         if lazy is not None:
@@ -91,6 +94,8 @@ def _needs_value(convert: Callable[..., Any], what: str, advice: str) -> Callabl
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         evaluator = evaluator_for([self])
         if evaluator is None:
+            if convert is _as_array and (made := self.graph.state.made_arrays):
+                made.contents_were_asked_for()
             raise refusal(
                 f"{what} needs the contents of a traced value, which has none yet; {advice}"
             )

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import Any
 from weakref import ref
 
@@ -27,11 +27,13 @@ from lanewise.graph.nodes import Restart, active_graph, refusal, users_line
 from lanewise.ops.calls import plain_written
 from lanewise.ops.making import FILLERS, STAND_INS, traced_copy
 from lanewise.ops.pytrees import holds
+from lanewise.ops.substitutes import AxisJoiner, substitute_for
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Array
 
 _READERS = frozenset({"dot", "take", "clip", "searchsorted", "repeat", "compress", "choose"})
 _WRITERS = frozenset({"fill", "put"})
+_OF_UFUNCS = frozenset({"reduce", "accumulate", "reduceat", "outer", "at"})
 _SUBSCRIPT = 26  # as the argument of BINARY_OP, from Python 3.14
 _CALL_PREFIXES = ("KW_NAMES", "PRECALL")
 _MAKERS = ("BINARY_OP", "BINARY_SUBSCR", "BINARY_SLICE", "UNARY_NEGATIVE", "UNARY_INVERT")
@@ -43,6 +45,7 @@ class _Made:
     def __init__(self, promoted: set[Any]) -> None:
         self.promoted = promoted
         self._places: dict[int, tuple[ref[Array], Any]] = {}  # by the id of the memory's owner
+        self.substitutable: Any = None  # the place of the latest call that has a substitute
         self._replaced: list[tuple[ref[Array], str]] = []
 
     def note(self, array: Array, place: Any) -> Any:
@@ -71,6 +74,11 @@ class _Made:
             self.promoted.add(place)
             raise Restart
 
+    def contents_were_asked_for(self) -> None:
+        if self.substitutable is not None and self.substitutable not in self.promoted:
+            self.promoted.add(self.substitutable)
+            raise Restart
+
     def _place_of(self, owner: Array) -> Any:
         known, place = self._places.get(id(owner), (None, None))
         return place if known is not None and known() is owner else None
@@ -96,6 +104,10 @@ class _Hook:
             return callee
         if id(callee) in FILLERS and self.place in made.promoted:
             return partial(_filled, FILLERS[id(callee)], callee)
+        if (substitute := substitute_for(callee)) is not None:
+            made.substitutable = self.place, "callee"
+            if made.substitutable in made.promoted:
+                return substitute
         return STAND_INS.get(id(callee)) or (taking_sizes(callee) if callable(callee) else callee)
 
     def __sub__(self, result: Any) -> Any:
@@ -110,6 +122,10 @@ class _Hook:
         return result
 
     def __mul__(self, indexed: Any) -> Any:
+        if type(indexed) is np.ufunc:  # with bound methods, which the hook for callees then sees
+            return SimpleNamespace(**{name: getattr(indexed, name) for name in _OF_UFUNCS})
+        if (indexed is np.r_ or indexed is np.c_) and _made():
+            return AxisJoiner(indexed)
         return _PlainArray(indexed) if type(indexed) is np.ndarray and _made() else indexed
 
 
@@ -247,7 +263,7 @@ def _depth_of_indexed(instruction: PyInstruction, code: CodeType) -> int:
         name == "LOAD_ATTR" and sys.version_info >= (3, 12) and argument & 1
     ):
         attribute = code.co_names[argument if name == "LOAD_METHOD" else argument >> 1]
-        return int(attribute in _READERS or attribute in _WRITERS)
+        return int(attribute in _READERS | _WRITERS | _OF_UFUNCS)
     if name == "BINARY_OP":
         return 2 if argument == _SUBSCRIPT else 0
     return {"BINARY_SUBSCR": 2, "STORE_SUBSCR": 2, "STORE_SLICE": 3}.get(name, 0)
