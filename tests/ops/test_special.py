@@ -138,12 +138,24 @@ def test_gradients(name):
     np.testing.assert_allclose(lw.vjp(function)(x, np.ones(9)), expected, 1e-7)
 
 
-@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp", "j0", "gamma"])
-def test_the_rest_is_right_or_refused(name):
-    function, x = getattr(special, name), np.linspace(1, 5, 12).reshape(3, 4)
-    try:
-        found = lw.jit(lambda x: function(x))(x)
-    except lw.TraceError as error:
-        assert "traced" in str(error)
-    else:
-        np.testing.assert_allclose(found, function(x), 1e-14)
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+def test_the_normalisations(name):
+    function = getattr(special, name)
+
+    def spellings(x):
+        return function(x, axis=1), function(x[0]), function(x[:2].astype("f4"), (0, 1))
+
+    x = np.array([[1, 5, 5], [0, -80, -90], [-np.inf, 2, 800], [np.inf, 1, 2], [np.nan, 1, 2]])
+    x = np.vstack([x, np.full(3, -np.inf)])
+    with np.errstate(all="ignore"):
+        for found, expected in zip(lw.jit(spellings)(x), spellings(x), strict=True):
+            np.testing.assert_allclose(
+                found, expected, 4 * np.finfo(found.dtype).eps, 1e-44, strict=True
+            )
+
+
+def test_the_rest_is_refused():
+    with pytest.raises(lw.TraceError, match=r"scipy\.special\.j0 cannot"):
+        lw.jit(lambda x: special.j0(x))(np.ones(2))
+    with pytest.raises(lw.TraceError, match="b or return_sign"):
+        lw.jit(lambda x: special.logsumexp(x, b=2))(np.ones(2))

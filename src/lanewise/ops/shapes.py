@@ -147,6 +147,12 @@ def _roll(a: Tensor, shift: Any, axis: Any = None) -> Any:
     return a
 
 
+def _centred(sign: int, x: Tensor, axes: Any = None) -> Any:
+    """Moves the frequency 0 to the middle, or back."""
+    axes = range(x.ndim) if axes is None else [one_axis(i, x.ndim) for i in integers(axes, "axes")]
+    return _roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes).copy()
+
+
 def _broadcast_to(array: Tensor, shape: Any, subok: bool = False) -> Tensor:
     return array.viewed(lambda node: shaping.broadcast(node, integers(shape, "shape")))
 
@@ -229,6 +235,8 @@ numpy_names(
         "fliplr": lambda m: _flip(m, 1),
         "flipud": lambda m: _flip(m, 0),
         "roll": _roll,
+        "fft.fftshift": partial(_centred, 1),
+        "fft.ifftshift": partial(_centred, -1),
         "broadcast_to": _broadcast_to,
         "broadcast_arrays": _broadcast_arrays,
         "tile": _tile,

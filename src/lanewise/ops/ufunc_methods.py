@@ -9,11 +9,16 @@ from typing import Any
 import numpy as np
 
 from lanewise.graph.dtypes import BOOL, computed_in
+from lanewise.graph.nodes import refusal
 from lanewise.graph.records import Scan
+from lanewise.graph.shaping import integers
 from lanewise.ops.arguments import along, as_array, reduced_axes, reduction_mask, wrong_value
 from lanewise.ops.checks import checked_axis
 from lanewise.ops.numpy_names import numpy_name
+from lanewise.ops.reduce import total_type
 from lanewise.ops.rules import apply
+from lanewise.ops.take import scatter
+from lanewise.ops.tensor import Tensor
 
 # These are associative and commutative, so the elements may be combined in any order.
 _BITWISE = np.bitwise_and, np.bitwise_or, np.bitwise_xor
@@ -65,6 +70,20 @@ def _accumulate(ufunc: Any, a: Any, axis: Any, dtype: Any = None) -> Any:
         ufunc = _BITWISE[_LOGICAL.index(ufunc)]
     x = a.astype("u1" if a.dtype == BOOL else computed_in(a.dtype))
     return apply(Scan(ufunc.__name__, checked_axis(x, axis)), x).astype(a.dtype)
+
+
+@numpy_name("add.reduceat")
+def _sums_between(a: Any, indices: Any, axis: Any, dtype: Any = None) -> Any:
+    """For positions that are known, and that rise."""
+    axis, goal = checked_axis(a, axis), total_type(a, dtype)
+    starts = np.array(() if type(indices) is Tensor else integers(indices, "indices"), int)
+    lengths = np.diff(starts, append=int(a.shape[axis]))
+    if not len(starts) or starts[0] < 0 or (lengths <= 0).any():
+        raise refusal("np.add.reduceat can be traced only at rising indices that are not traced")
+    x = along(a, axis, int(starts[0])).astype(goal).astype(computed_in(goal))
+    totals: Any = np.zeros_like(x, shape=(*x.shape[:axis], len(starts), *x.shape[axis + 1 :]))
+    groups = as_array(np.repeat(np.arange(len(starts)), lengths), "add.reduceat")
+    return scatter(totals, groups, x, axis, "add").astype(goal)
 
 
 for _ufunc in _REDUCED:

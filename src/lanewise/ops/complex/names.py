@@ -37,6 +37,7 @@ AS_FOR_REALS = frozenset(
     compress extract place nonzero flatnonzero argwhere
     nansum nanprod nancumsum nancumprod nanmean
     take_along_axis put_along_axis put choose compress extract place nonzero flatnonzero argwhere
+    fft.fftshift fft.ifftshift polyder polyadd polysub
     """.split()  # noqa: SIM905
 )
 
