@@ -76,7 +76,7 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 def _vdot(a: Any, b: Any) -> Any:
     """As two sums, since a matrix product would need a conjugated copy."""
-    a, b = (as_array(each, "np.vdot").reshape(-1) for each in (a, b))
+    a, b = (as_array(each, "vdot").reshape(-1) for each in (a, b))
     if a.size != b.size:
         return numpy_function("vdot")(a, b)  # for its error
     a, b = (each.astype(np.result_type(a, b)) for each in (a, b))
