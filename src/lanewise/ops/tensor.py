@@ -386,7 +386,7 @@ class Tensor(Operators):
             return self.node
         if name in _NUMPY_METHODS or (name in _OWN_METHODS and self.library != "torch"):
             return partial(self._call_method, name)
-        if name.startswith("_"):
+        if name.startswith("_") and (name != "__dlpack__" or is_ours(sys._getframe(1))):
             raise AttributeError(name)
         evaluator = evaluator_for([self]) if hasattr(np.ndarray, name) else None
         if evaluator is not None and name not in _OF_MEMORY:
