@@ -37,7 +37,7 @@ def transformers():
 def their_logits(transformers, folder, tokens):
     import torch
 
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, use_kernels=False)
     with torch.no_grad():
         return model, model(torch.tensor([tokens])).logits[0].numpy()
 

@@ -162,7 +162,7 @@ def test_what_a_file_lacks_is_named(tmp_path):
     path = tmp_path / "m.gguf"
     with pytest.raises(lw.UnsupportedError, match="the architecture 'mamba'"):
         lw.llm.load(write_gguf(path, settings | {"model_type": "mamba"}, tensors))
-    with pytest.raises(lw.llm.ModelError, match=r"lacks the entry 'blk\.2\.attn_norm"):
+    with pytest.raises(lw.llm.ModelError, match=r"lacks the tensor blk\.2\.attn_norm"):
         lw.llm.load(write_gguf(path, settings | {"num_hidden_layers": 3}, tensors))
     with pytest.raises(lw.llm.ModelError, match=r"ffn_gate\.weight has the shape \(96, 64\)"):
         lw.llm.load(write_gguf(path, settings | {"intermediate_size": 32}, tensors))

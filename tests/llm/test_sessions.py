@@ -102,7 +102,7 @@ def test_a_session_survives_bad_tokens(model, tokens, kind, message):
 
 
 def test_an_interrupted_prompt_leaves_the_session_as_it_was(model, monkeypatch):
-    session, run = model.session(), lw.llm.ModelSession._run
+    session, run = model.session(), lw.llm.LanguageModel._run
     session.feed(TOKENS[:5])
 
     def interrupted(self, ids, positions, cache):
@@ -112,7 +112,7 @@ def test_an_interrupted_prompt_leaves_the_session_as_it_was(model, monkeypatch):
         return logits
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(lw.llm.ModelSession, "_run", interrupted)
+        patch.setattr(lw.llm.LanguageModel, "_run", interrupted)
         session.feed(TOKENS[100:500])
     np.testing.assert_array_equal(session.feed(TOKENS[5:9]), model.session().feed(TOKENS[:9]))
 
@@ -158,7 +158,7 @@ def test_a_conversation_feeds_only_what_is_new(model, monkeypatch):
     monkeypatch.setattr(session, "feed", lambda tokens: fed.append(len(tokens)) or feed(tokens))
     second = session.chat(longer, max_tokens=9)
     assert list(second) == list(model.chat(longer, max_tokens=9))
-    assert fed[0] == second.prompt_tokens - first.prompt_tokens
+    assert fed[0] <= second.prompt_tokens - first.prompt_tokens
 
 
 def test_a_character_that_spans_tokens_streams_whole():

@@ -92,6 +92,7 @@ class GgufFile:
             raise lw.UnsupportedError(f"{path} is one of several parts; expected a whole model")
         self.config = self._config()
         self.shapes = {each.name: tuple(each.shape.tolist()[::-1]) for each in reader.tensors}
+        self.weight_bytes = sum(each.n_bytes for each in reader.tensors)
         self._places = {
             each.name: (each.tensor_type.name, each.data_offset, each.n_bytes)
             for each in reader.tensors

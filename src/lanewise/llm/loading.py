@@ -46,10 +46,12 @@ def load(
         context = whole_number(context, "context", 1)
     if np.dtype(cache_dtype).name not in ("float16", "bfloat16", "float32"):
         raise lw.DTypeError(f"cache_dtype is {cache_dtype}; expected float16, bfloat16 or float32")
-    with lw.options(**options), reading(os.fspath(source)):
-        files = _open(_located(source))
+    with lw.options(**options):
+        with reading(os.fspath(source)):
+            files = _open(_located(source))
+            frequencies, gain = rotation(files.config)
         weights = _Weights(files, bits)
-        network = weights.network()
+        network = weights.network(frequencies, gain)
     if weights.is_quantized:
         options = {"precision": "low"} | options
     context = context or min(files.config.context, _DEFAULT_CONTEXT)
@@ -100,12 +102,11 @@ class _Weights:
         self._files, self._bits, self._shapes = files, bits, files.shapes
         self.is_quantized = False
 
-    def network(self) -> Transformer:
+    def network(self, frequencies: Any, gain: float) -> Transformer:
         c = self._files.config
-        frequencies, gain = rotation(c)
         if "rope_freqs.weight" in self._shapes:
             frequencies = frequencies / self._vector("rope_freqs.weight", c.depth // 2)
-        vocabulary = self._shapes["token_embd.weight"][0]
+        vocabulary = self._shape("token_embd.weight")[0]
         bar = ProgressBar(c.layers, sys.stderr, "loading") if sys.stderr and sys.stderr.isatty() else None
         try:
             if bar:
@@ -187,7 +188,12 @@ class _Weights:
             raise lw.UnsupportedError(f"{name} has the tensor type {encoding}; expected floats")
         return values.astype(np.float32)
 
+    def _shape(self, name: str) -> tuple[int, ...]:
+        if not self._shapes.get(name):
+            raise ModelError(f"the model lacks the tensor {name}")
+        return self._shapes[name]
+
     def _read(self, name: str, *shape: int) -> RawTensor:
-        if self._shapes[name] != shape:
+        if self._shape(name) != shape:
             raise ModelError(f"{name} has the shape {self._shapes[name]}; expected {shape}")
         return self._files.read(name)

@@ -15,6 +15,8 @@ from lanewise.llm.errors import ContextFullError
 from lanewise.llm.network import Transformer, forward
 from lanewise.llm.sampling import sampler, whole_number
 from lanewise.llm.text import Text
+from lanewise.runtime.memory.views import aligned_empty
+from lanewise.targets.options import current_scope
 
 Messages = Sequence[Mapping[str, Any]]
 _TOKENS_AT_ONCE = 256  # of a prompt, which bounds the temporaries
@@ -37,6 +39,7 @@ class LanguageModel:
         self._cache_dtype, self._options = cache_dtype, options
         self._step = lw.jit(partial(forward, network))
         self._steps = lw.jit(partial(forward, network), dynamic=True)
+        self._prepared: dict[object, Callable[..., Any]] = {}  # by the options in force
 
     @cached_property
     def _text(self) -> Text:
@@ -62,17 +65,32 @@ class LanguageModel:
         """The answer to messages, each a dict with a `role` and a `content`."""
         return self.session().chat(messages, **sampling)
 
+    def _new_cache(self) -> NDArray[Any]:
+        """It starts on a cache line, so that no vector of a key straddles two."""
+        net = self._network
+        shape = len(net.layers), 2 * net.kv_heads, self.context, 2 * len(net.frequencies)
+        return aligned_empty(shape, self._cache_dtype)
+
+    def _run(self, ids: NDArray[np.int64], positions: NDArray[np.int64], cache: Any) -> Any:
+        if len(ids) > 1:
+            with lw.options(**self._options):
+                return self._steps(ids, positions, cache)
+        # Unlike the jit function, a prepared call does not check each weight's identity.
+        key = current_scope().options
+        if key not in self._prepared:
+            with lw.options(**self._options):
+                untouched = self._new_cache()  # so that no session's cache is kept alive
+                self._prepared[key] = self._step.prepare(ids, positions, untouched)
+        return self._prepared[key](ids, positions, cache)
+
 
 class ModelSession:
     """One sequence's cache, for one thread at a time. An error leaves its tokens as they were."""
 
     def __init__(self, model: LanguageModel) -> None:
-        net, self.model = model._network, model
-        shape = len(net.layers), 2 * net.kv_heads, model.context, 2 * len(net.frequencies)
-        self._cache = _aligned_empty(shape, model._cache_dtype)
+        self.model, self._cache = model, model._new_cache()
         self._positions = np.arange(model.context)
         self._tokens: list[int] = []
-        self._decode: Callable[..., Any] | None = None
 
     def __len__(self) -> int:
         return len(self._tokens)
@@ -87,18 +105,9 @@ class ModelSession:
         ids, positions = np.array(checked, np.int64), self._positions[start : start + len(checked)]
         for first in range(0, len(ids), _TOKENS_AT_ONCE):
             part = slice(first, first + _TOKENS_AT_ONCE)
-            logits: NDArray[np.float32] = self._run(ids[part], positions[part], self._cache)
+            logits: NDArray[np.float32] = self.model._run(ids[part], positions[part], self._cache)
         self._tokens += checked
         return logits
-
-    def _run(self, ids: NDArray[np.int64], *others: Any) -> Any:
-        if len(ids) > 1:
-            with lw.options(**self.model._options):
-                return self.model._steps(ids, *others)
-        if self._decode is None:  # a prepared call does not check each weight's identity
-            with lw.options(**self.model._options):
-                self._decode = self.model._step.prepare(ids, *others)
-        return self._decode(ids, *others)
 
     def generate(self, prompt: str, **sampling: Any) -> Reply:
         """As the model's. What the prompt's start has in common with the session is not fed again."""
@@ -193,10 +202,3 @@ def _generated(
             return
         tokens += fed
         yield fed[0]
-
-
-def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """So that no vector of a key straddles two cache lines."""
-    size = int(np.prod(shape)) * dtype.itemsize
-    memory = np.empty(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
