@@ -86,6 +86,7 @@ SELECTIONS = {
         np.repeat(x, (x[0] > 0) * 3, 1),
         x[0].repeat((x[0] > 1).sum()),
         np.repeat(x[:2], [2, 0], 0),
+        np.repeat(np.arange(7), x[0] > 0),
     ),
     "unique": lambda x: (
         np.unique(x),

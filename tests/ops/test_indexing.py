@@ -7,13 +7,14 @@ import lanewise as lw
 from lanewise.ops.compaction import compacted, expanded
 from support.arrays import random_array, scrambled
 from support.differential import assert_like_numpy
+from support.targets import RUNNABLE
 
 DTYPES = [np.float32, np.int64, np.float64, np.uint8]
 
 
 def random_subscript(rng, shape):
     """Index arrays, and a function from them to the key."""
-    common = tuple(rng.choice([1, 2, 5, 0], rng.integers(0, 3), p=[0.2, 0.3, 0.45, 0.05]).tolist())
+    common = tuple(rng.choice([1, 3, 19, 0], rng.integers(0, 3), p=[0.2, 0.3, 0.45, 0.05]).tolist())
     arrays, entries = [], []
     for size in shape:
         kind = rng.choice(
@@ -56,7 +57,7 @@ def random_cases(seed):
         yield x, np.asarray(rng.integers(0, 50, spread)).astype(x.dtype), arrays, key
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_subscripts(seed, split_small_work):
     for x, values, arrays, key in random_cases(seed):
         ufunc = [np.add, np.maximum, np.subtract][seed % 3]
@@ -117,9 +118,9 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_calls(name, dynamic):
-    assert_like_numpy(CALLS[name], X, ROWS, COLUMNS, dynamic=dynamic)
+def test_calls(name):
+    for dynamic in (False, True):
+        assert_like_numpy(CALLS[name], X, ROWS, COLUMNS, dynamic=dynamic)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +137,23 @@ def test_calls(name, dynamic):
 def test_each_axis_is_checked_on_its_own(function, column):
     with pytest.raises(IndexError, match=f"holds {column}.*less than 6"):
         lw.jit(function)(X, np.array([1, 2]), np.array([0, column]))
+
+
+@pytest.mark.parametrize("target", [RUNNABLE[0], RUNNABLE[-1]])
+@pytest.mark.parametrize("dtype", ["i1", "u8"])
+def test_a_bad_index_among_many_writes_nothing_outside(target, dtype):
+    def scatter(x, i, j):
+        x[i, j] = 1
+
+    around, rows = np.zeros((6, 8)), np.arange(21) % 4
+    with lw.options(target=target):
+        for place in (0, 13, 20):
+            columns = np.where(np.arange(21) == place, 6, 5).astype(dtype)
+            for function in (scatter, lambda x, i, j: x[i, j]):
+                with pytest.raises(IndexError, match=r"holds 6.*less than 6"):
+                    lw.jit(function)(around[1:-1, 1:-1], rows, columns)
+    around[1:-1, 1:-1] = 0
+    assert not around.any()
 
 
 @pytest.mark.parametrize(

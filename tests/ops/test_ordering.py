@@ -33,6 +33,7 @@ CALLS = {
     ],
     "lexsort": lambda x: (np.lexsort(x[0].round()), np.lexsort((x[0], x[1] > 0), 0)),
     "median": lambda x: (np.median(x), np.median(x, 1), np.median(x, (0, 2), keepdims=True)),
+    "lists": lambda x: (np.median([x[0], x[1], x[3]], 0), np.sort([x[1, 1, 1], x[2, 2, 2], 0])),
     "nanmedian": lambda x: (np.nanmedian(x), np.nanmedian(x, -1), np.nanmedian(x[:0], 0)),
     "quantile": lambda x: (np.quantile(x, 0.3), np.quantile(x, [[0, 1], [0.5, 0.9]], 2)),
     "percentile": lambda x: (np.percentile(x, 95, 0), np.percentile(x, (25, 75), keepdims=True)),

@@ -143,6 +143,12 @@ def _where_traced(ours: Callable[..., Any], original: Any, /, *args: Any, **kwar
     return called(ours, args, kwargs, f"np.{original.__name__}")
 
 
+def _on_array(function: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
+    """For a function that NumPy hands over only if `a` itself is traced."""
+    return function(a if type(a) is Tensor else _asarray(a), *args, **kwargs)
+
+
+_ON_ARRAYS = np.repeat, np.sort, np.argsort, np.median, np.nanmedian, np.percentile, np.quantile
 _ON_TRACED: dict[Any, Callable[..., Any]] = {
     np.array: _array,
     np.asarray: _asarray,
@@ -150,6 +156,7 @@ _ON_TRACED: dict[Any, Callable[..., Any]] = {
     np.ascontiguousarray: partial(_contiguous, "C"),
     np.asfortranarray: partial(_contiguous, "F"),
     np.full: full,
+    **{function: partial(_on_array, function) for function in _ON_ARRAYS},
     **{np.dtype(c).type: partial(_scalar, np.dtype(c).type) for c in "?bhilqBHILQefdFD"},
 }
 # By the id of NumPy's function: what serves in its place.
