@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from lanewise.ir.expr import Expr, Value, binary, broadcast, compare, const, to_bits, unify
+from lanewise.ir.expr import Expr, Value, binary, broadcast, compare, to_bits, unify
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import I64, PTR, Kind, Type
 
@@ -109,8 +109,6 @@ def compress(x: Expr, mask: Expr) -> Expr:
 
 def mask_bits(mask: Expr) -> Expr:
     """An i64 whose bit `i` is lane `i`. The lanes are a power of two, and at most 32."""
-    if mask.type.lanes < 8:
-        mask = concat([mask, *[const(mask.type, 0)] * (8 // mask.type.lanes - 1)])
     return cast(bitcast(mask, Type(Kind.UINT, mask.type.lanes)), I64)
 
 

@@ -15,6 +15,7 @@ from lanewise.ir.types import BOOL, I64, Type
 from lanewise.kernels.sort.quicksort import SEGMENT_BYTES, Quicksort, Ranks, Segment
 from lanewise.targets.target import Target
 
+_MOST_REGISTERS = 16  # of a network. It beats a smaller one even where it spills.
 _AHEAD = 64  # elements of a run, whose keys lie anywhere
 
 
@@ -27,7 +28,7 @@ class SortSpec:
 
     def build(self, target: Target) -> Kernel:
         b = Builder("sort")
-        sorter = Quicksort(b, self.element, target.registers // 2, target)
+        sorter = Quicksort(b, self.element, _MOST_REGISTERS, target)
         level, splits = b.integer("level"), ops.ne(b.integer("splits"), 0)
         with _task_items(b) as item:
             line = b.let(item >> level)
