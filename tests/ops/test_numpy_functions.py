@@ -185,6 +185,20 @@ def test_what_numpy_refuses_is_refused(call, error, cause):
     assert isinstance(caught.value, lw.Error)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "np.sum([w, w], axis=0), np.maximum.reduce([w, -w]), np.sqrt((s * s, 4))",
+        "np.linalg.norm([s, s + 1]), np.dot(np.ones(2), [s, 1]), np.concatenate([w, [s]])",
+        "np.r_[0, v.astype('f4'), 2.5], np.r_[1:3, w, [s]], np.c_[t, np.ones(7)], np.c_[w, w]",
+        "np.from_dlpack(w)",
+    ],
+)
+def test_calls_of_which_numpy_tells_nobody(call):
+    names, function = function_of(call)
+    assert_like_numpy(function, *map(arrays("f8").get, names), rtol=1e-15)
+
+
 def test_weights_that_sum_to_zero_are_refused():
     with pytest.raises(lw.ArgumentError, match="sum to zero"):
         lw.jit(lambda w: np.average(w, weights=w))(np.array([1.0, -1]))

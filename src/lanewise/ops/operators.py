@@ -78,6 +78,8 @@ def _needs_value(convert: Callable[..., Any], what: str, advice: str) -> Callabl
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         evaluator = evaluator_for([self])
         if evaluator is None:
+            if convert is _as_array and (made := self.graph.state.made_arrays):
+                made.contents_were_asked_for()
             raise refusal(
                 f"{what} needs the contents of a traced value, which has none yet; {advice}"
             )
