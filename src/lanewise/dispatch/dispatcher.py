@@ -35,6 +35,7 @@ from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.calls import Parameters, called, given_outs, inlined
 from lanewise.ops.constant import Constant
 from lanewise.ops.quantized import Quantized
+from lanewise.ops.quantized_operands import PackedWeights
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.tensors import mark_written
 from lanewise.runtime.system.locks import compile_lock
@@ -252,7 +253,8 @@ class Dispatcher:
             if now.aliases() == aliases:
                 return None
         call = call._replace(outs=given and take_outs(given))
-        with options(strict_floats=call.options.strict_floats):  # which a trace reads
+        # A trace reads these two.
+        with options(strict_floats=call.options.strict_floats, precision=call.options.precision):
             compiled, flat, inputs, *_ = self._resolve(call)
         results = compiled.run(inputs, call.outs)
         assert results is not None
@@ -515,6 +517,8 @@ def _hint(args: tuple[Any, ...]) -> tuple[Any, ...]:
         kind = type(value)
         if kind is Quantized:
             value, kind = value.values, type(value.values)
+        elif kind is PackedWeights:
+            value, kind = value.panels, Constant
         if kind is Constant:
             hint += value.key
         elif kind is ndarray or isinstance(getattr(value, "shape", None), tuple):

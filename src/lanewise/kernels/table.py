@@ -42,6 +42,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),
     ("matmul", "gpu"): Row(_GPU, "MATMUL"),
     ("integer_matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),
+    ("block_matmul", "cpu"): Row("lanewise.kernels.matmul.blocks_plan"),
     ("conv", "cpu"): Row("lanewise.kernels.conv.forward"),
     ("conv", "gpu"): Row(_GPU, "CONV"),
     ("conv_backward_data", "cpu"): Row("lanewise.kernels.conv.backward.data_plan"),

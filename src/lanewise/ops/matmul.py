@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.base.errors import ShapeError
 from lanewise.base.frozen import dataclass
 from lanewise.graph import shaping
-from lanewise.graph.dtypes import BOOL, INT32, INT64, is_float, is_inexact
+from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, is_float, is_inexact
 from lanewise.graph.nodes import DType, active_graph
 from lanewise.graph.records import IntegerMatmul, Matmul
 from lanewise.ops.arguments import as_array
@@ -27,10 +27,11 @@ from lanewise.ops.products import (
 )
 from lanewise.ops.promotion import common_type
 from lanewise.ops.public import operation
-from lanewise.ops.quantized import Quantized
+from lanewise.ops.quantized_operands import PackedWeights, QuantizedOperand
 from lanewise.ops.rules import apply, decomposition, gradient
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Shape
+from lanewise.targets.options import current_options
 
 __all__ = ["matmul"]
 
@@ -140,9 +141,24 @@ def _as_integers(x: Tensor, dtype: DType) -> Tensor:
 
 
 def _needs_numpys_types(a: Any, b: Any) -> bool:
-    if isinstance(a, Quantized) or isinstance(b, Quantized):
+    if isinstance(a, QuantizedOperand) or isinstance(b, QuantizedOperand):
         return False
     return not (is_multiplied_as_is(a) and is_multiplied_as_is(b))
+
+
+def _packed_product(a: Any, b: Any) -> Tensor | None:
+    """`a @ b` by the kernel for packed weights, if that takes it."""
+    if type(a) is PackedWeights and type(b) is Tensor and b.ndim:
+        product = _packed_product(b.mT if b.ndim > 1 else b, a.T)
+        return product if product is None or b.ndim == 1 else product.mT
+    if type(b) is not PackedWeights or b.layout.is_transposed or a.shape[-1:] != b.shape[:1]:
+        return None
+    from lanewise.ops.block_products import dequantized, packed_product  # few programs need it
+
+    a = dequantized(a) if isinstance(a, QuantizedOperand) else Factor.of(a, "a").values
+    if a.dtype == FLOAT64 or a.dtype.kind == "c":
+        return None
+    return packed_product(a, b, rounds_left=current_options().precision == "low")
 
 
 @numpy_name("matmul")
@@ -171,7 +187,10 @@ def matmul(
     exactly in int32. `dtype` or `out` sets the result's type. Wider integers and bool have
     NumPy's result types, and take no `bias` or `post`.
     """
-    a, b = (x if isinstance(x, Quantized) else as_tensor(x, n) for x, n in ((a, "a"), (b, "b")))
+    a = a if isinstance(a, QuantizedOperand) else as_tensor(a, "a")
+    b = b if isinstance(b, QuantizedOperand) else as_tensor(b, "b")
+    if (product := _packed_product(a, b)) is not None:
+        return finished(product, FLOAT32, bias=bias, post=post, post_args=post_args, dtype=dtype)
     if bias is None and post is None and _needs_numpys_types(a, b):
         product = numpy_product(a, b)
         return finished(product, product.dtype, post_args=post_args, dtype=dtype)

@@ -21,6 +21,7 @@ from lanewise.ops.calls import called
 from lanewise.ops.narrowing import without_implied_f64
 from lanewise.ops.promotion import common_type
 from lanewise.ops.quantized import Quantized
+from lanewise.ops.quantized_operands import BlockQuantized, PackedWeights
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Shape
 
@@ -42,6 +43,10 @@ class Factor:
 
     @staticmethod
     def of(operand: Any, name: str) -> Factor:
+        if isinstance(operand, BlockQuantized | PackedWeights):
+            from lanewise.ops.block_products import dequantized  # few programs need it
+
+            return Factor(name, dequantized(operand))
         if not isinstance(operand, Quantized):
             values = as_tensor(operand, name)
             if not is_multiplied_as_is(values):

@@ -1,48 +1,37 @@
-"""8-bit operands that stand for floats."""
+"""Makes operands of integer codes that stand for floats."""
 
 from __future__ import annotations
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import DTypeError, ShapeError
+from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.base.integers import ceil_div
+from lanewise.graph.blocks import BITS
 from lanewise.graph.dtypes import check_zero_point, checked_dtype, is_float
-from lanewise.graph.nodes import DType
+from lanewise.graph.nodes import DType, refusal
 from lanewise.graph.shaping import broadcasts_to
-from lanewise.ops.constant import Constant, is_product, product_of
-from lanewise.ops.numpy_names import numpy_function
+from lanewise.ops.constant import Constant
 from lanewise.ops.operands import listed
+from lanewise.ops.quantized_operands import BlockQuantized, QuantizedOperand, transposed_part
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.arrays import as_ndarray
 from lanewise.runtime.memory.loans import loan_of
-from lanewise.runtime.memory.tensors import is_tensor
 from lanewise.runtime.memory.views import Shape
 
-__all__ = ["quantized"]
+__all__ = ["quantize_weights", "quantized"]
 
 
-class Quantized:
-    """What `lanewise.quantized` returns. It refers to its arrays, and does not copy them."""
+class Quantized(QuantizedOperand):
+    """Bytes without blocks. It refers to its arrays, and does not copy them."""
 
     __slots__ = ("scale", "values", "zero_point")
     traced_parts = ("values", "scale", "zero_point")
 
     def __init__(self, values: Any, scale: Any, zero_point: Any) -> None:
         self.values, self.scale, self.zero_point = values, scale, zero_point
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(self.values.shape)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def dtype(self) -> DType:
-        """Of the values."""
-        return checked_dtype(self.values.dtype, "values")
 
     @property
     def is_symmetric(self) -> bool:
@@ -52,21 +41,7 @@ class Quantized:
     @property
     def T(self) -> Quantized:
         parts = self.values, self.scale, self.zero_point
-        return Quantized(*(_transposed(part, self.ndim) for part in parts))
-
-    def __matmul__(self, other: Any) -> Any:
-        return numpy_function("matmul")(self, other)
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return numpy_function("matmul")(other, self)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if is_product(ufunc, method, kwargs):
-            return product_of(inputs, kwargs)
-        raise DTypeError(
-            f"np.{ufunc.__name__} got a quantized operand; expected an array, "
-            "since only matmul and conv take one"
-        )
+        return Quantized(*(transposed_part(part, self.ndim) for part in parts))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return quantized, (self.values, self.scale, self.zero_point)
@@ -74,18 +49,6 @@ class Quantized:
     def __repr__(self) -> str:
         zero_point = "0" if self.is_symmetric else "..."
         return f"quantized(shape={self.shape}, dtype={self.dtype}, zero_point={zero_point})"
-
-
-def _transposed(part: Any, rank: int) -> Any:
-    missing = rank - len(getattr(part, "shape", ()))
-    if missing == rank:
-        return part
-    if isinstance(part, Constant):
-        view = part.view.broadcast_to((1,) * missing + part.shape)
-        return Constant(view, part.lifetime).T
-    if is_tensor(part):  # its own `T` is deprecated beyond two axes
-        return part[(None,) * missing].permute(*range(rank)[::-1])
-    return part[(None,) * missing].T
 
 
 def _part(value: Any, name: str) -> Any:
@@ -126,22 +89,107 @@ def _checked_zero_point(zero_point: Any, dtype: DType) -> Any:
     return part
 
 
-def quantized(values: Any, scale: Any, zero_point: Any = 0) -> Quantized:
-    """An operand of `matmul` or `conv` that stands for `(values - zero_point) * scale`.
+def _float_part(value: Any, name: str, rank: int) -> Any:
+    if isinstance(value, QuantizedOperand):
+        if value.ndim != rank:
+            raise ShapeError(f"{name} is quantized, of shape {value.shape}; expected {rank} axes")
+        if isinstance(value, Quantized):
+            return BlockQuantized(value.values, value.scale, value.zero_point, None, 1, -1)
+        return value
+    part = _part(float(value) if isinstance(value, int) else value, name)
+    if not isinstance(part, float) and not is_float(checked_dtype(part.dtype, name)):
+        raise DTypeError(f"{name} is {part.dtype}; expected a float or an array of them")
+    return part
 
-    `values` is int8 or uint8, and may be a `constant`. `scale` and `zero_point` broadcast against
-    it, and must not vary along an axis that the operation sums over.
+
+def _check_blocks(block: Any, bits: Any) -> None:
+    for name, number in (("block", block), ("bits", bits)):
+        if isinstance(number, bool) or not isinstance(number, Integral):
+            raise DTypeError(f"{name} is {number!r}; expected an integer")
+    if block < 1:
+        raise ArgumentError(f"block is {block}; expected at least 1")
+    if bits not in BITS:
+        raise ArgumentError(f"bits is {bits}; expected one of {', '.join(map(str, BITS))}")
+
+
+def _blocked_axis(shape: Shape, block: int, parts: dict[str, Any]) -> int | None:
+    """The summed axis of a right operand if the parts fit that, or else of its transpose."""
+    shapes = [tuple(getattr(part, "shape", ())) for part in parts.values()]
+    for axis in (-2, -1)[-len(shape) :] if shape else ():
+        if all(broadcasts_to(each, _in_blocks(shape, block, axis)) for each in shapes):
+            return axis
+    return None
+
+
+def _in_blocks(shape: Shape, block: int, axis: int) -> Shape:
+    sizes = list(shape)
+    sizes[axis] = ceil_div(sizes[axis], block)
+    return tuple(sizes)
+
+
+def quantized(
+    values: Any,
+    scale: Any,
+    zero_point: Any = 0,
+    *,
+    block: int | None = None,
+    bits: int = 8,
+    offset: Any = None,
+) -> Any:
+    """An operand of `matmul`, `conv` or `take` for `(values - zero_point) * scale + offset`.
+
+    `values` is int8 or uint8, fits in `bits` (4, 5, 6 or 8), and may be a `constant`. The other
+    parts broadcast against it, and must not vary along an axis that the operation sums over. With
+    `block`, they do have an entry for each so many values along the summed axis of a right operand
+    or of its transpose, and `scale` and `offset` may be quantized in turn. A constant matrix is
+    then packed at once, with a copy of those parts, and kept only in so many bits.
     """
+    _check_blocks(1 if block is None else block, bits)
     stored = values if isinstance(values, Constant | Tensor) else as_ndarray(values, "values")
     if stored.dtype.kind not in "iu" or stored.dtype.itemsize != 1:
         raise DTypeError(f"values is {stored.dtype}; expected int8 or uint8")
-    scale = _part(float(scale) if isinstance(scale, int) else scale, "scale")
-    if not isinstance(scale, float) and not is_float(checked_dtype(scale.dtype, "scale")):
-        raise DTypeError(f"scale is {scale.dtype}; expected a float or an array of them")
-    zero_point = _checked_zero_point(zero_point, stored.dtype)
-    _check_shape(scale, "scale", stored.shape)
-    _check_shape(zero_point, "zero_point", stored.shape)
+    shape = stored.shape
+    parts = {
+        "scale": _float_part(scale, "scale", len(shape)),
+        "zero_point": _checked_zero_point(zero_point, stored.dtype),
+        "offset": None if offset is None else _float_part(offset, "offset", len(shape)),
+    }
     # A PyTorch tensor stays one, since the result is of the first array's kind.
-    return Quantized(
-        values if hasattr(values, "dtype") else stored, *map(_kept, (scale, zero_point))
-    )
+    values = values if hasattr(values, "dtype") else stored
+    scale, zero_point, offset = map(_kept, parts.values())
+    if block is None:
+        for name, part in parts.items():
+            _check_shape(part, name, shape)
+        is_narrow = bits < 8 and isinstance(values, Constant) and len(shape) == 2
+        if not is_narrow and offset is None and not isinstance(scale, QuantizedOperand):
+            return Quantized(values, scale, zero_point)
+        block = max((1, *shape))
+        if _blocked_axis(shape, block, parts) is None:
+            return BlockQuantized(values, scale, zero_point, offset, 1, -1)
+    axis = _blocked_axis(shape, int(block), parts)
+    if axis is None:
+        given = (f"{n} has shape {p.shape}" for n, p in parts.items() if getattr(p, "shape", ()))
+        expected = _in_blocks(shape, block, -min(len(shape), 2)) if shape else "an axis to cut"
+        raise ShapeError(
+            f"{', '.join([f'values has shape {shape}', *given])}; expected {expected} "
+            f"for blocks of {block}"
+        )
+    from lanewise.ops.block_weights import pack  # few programs need it
+
+    return pack(BlockQuantized(values, scale, zero_point, offset, int(block), axis), int(bits))
+
+
+def quantize_weights(w: Any, *, bits: int = 4, block: int = 32) -> Any:
+    """Float weights `w[K, N]` as a constant `quantized` operand, with a scale for each `block`
+    neighbours along K. Each weight gets the nearest code."""
+    from lanewise.ops.block_weights import pack, rounded
+
+    _check_blocks(block, bits)
+    if isinstance(w, Tensor):
+        raise refusal("lw.quantize_weights cannot be traced; call it outside the function")
+    weights = w.view.array() if isinstance(w, Constant) else as_ndarray(w, "w")
+    if not is_float(checked_dtype(weights.dtype, "w")):
+        raise DTypeError(f"w is {weights.dtype}; expected a float type")
+    if weights.ndim != 2:
+        raise ShapeError(f"w has shape {weights.shape}; expected a matrix")
+    return pack(rounded(weights.T, int(bits), int(block)), int(bits)).T

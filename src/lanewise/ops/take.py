@@ -24,6 +24,7 @@ from lanewise.ops.operands import listed
 from lanewise.ops.operators import numpy_operand
 from lanewise.ops.promotion import resolve_types
 from lanewise.ops.public import operation
+from lanewise.ops.quantized_operands import QuantizedOperand
 from lanewise.ops.rules import apply
 from lanewise.ops.tensor import Tensor, as_tensor, assignable, elementwise
 from lanewise.runtime.memory.views import Shape
@@ -36,7 +37,10 @@ def take(x: Any, indices: Any, axis: int | None = 0) -> Tensor:
     """The entries of `x` at `indices` along `axis`. Negative indices count from the end."""
     if isinstance(indices, list | tuple | range):
         indices = listed(indices, "indices")
-    x, indices = as_tensor(x, "x"), as_tensor(indices, "indices")
+    indices = as_tensor(indices, "indices")
+    if isinstance(x, QuantizedOperand):
+        return _take_quantized(x, indices, axis)
+    x = as_tensor(x, "x")
     if axis is None:
         x, axis = x.reshape(-1), 0
     axis = checked_axis(x, axis)
@@ -48,6 +52,16 @@ def take(x: Any, indices: Any, axis: int | None = 0) -> Tensor:
     if 0 in shape:
         check_range(indices, x.shape[axis])
     return apply(Take(shape, x.dtype, axis), x, indices)
+
+
+def _take_quantized(x: Any, indices: Any, axis: int | None) -> Any:
+    from lanewise.ops.block_products import dequantized, taken  # few programs need it
+
+    if axis is None or indices.dtype.kind not in "iu" or 0 in (*x.shape, *indices.shape):
+        return take(dequantized(x), indices, axis)
+    axis = checked_axis(x, axis)
+    check_range(indices, x.shape[axis])
+    return taken(x, indices, axis)
 
 
 def check_range(indices: Tensor, size: int) -> None:

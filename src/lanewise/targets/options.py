@@ -18,6 +18,7 @@ from lanewise.targets.table import target_named
 __all__ = ["configure", "options"]
 
 _HOST = "host"  # as a target, all that this CPU has
+_PRECISIONS = ("highest", "high", "medium", "low")
 
 
 class Options(NamedTuple):
@@ -29,6 +30,7 @@ class Options(NamedTuple):
     impl: tuple[str, ...] = ()  # if given, an implementation's name must contain one of these
     skip_impl: tuple[str, ...] = ()
     strict_floats: bool = False
+    precision: str = "highest"
 
 
 class Scope:
@@ -50,7 +52,19 @@ def _default_target() -> str | None:
     return None if name in ("", _HOST) else name
 
 
-_process = Scope(_interned(Options(default_threads(), _default_target())))
+def _precision(value: Any, name: str) -> str:
+    if not isinstance(value, str) or value not in _PRECISIONS:
+        error = ArgumentError if isinstance(value, str) else DTypeError
+        raise error(f"{name} is {value!r}; expected one of {', '.join(map(repr, _PRECISIONS))}")
+    return value
+
+
+def _defaults() -> Options:
+    precision = _precision(os.environ.get("LANEWISE_PRECISION") or "highest", "LANEWISE_PRECISION")
+    return Options(default_threads(), _default_target(), precision=precision)
+
+
+_process = Scope(_interned(_defaults()))
 _scope = ContextVar("lanewise_options", default=_process)
 current_scope: Callable[[], Scope] = _scope.get
 
@@ -68,6 +82,7 @@ def options(
     impl: str | Sequence[str] | None = None,
     skip_impl: str | Sequence[str] | None = None,
     strict_floats: bool | None = None,
+    precision: str | None = None,
 ) -> Iterator[Options]:
     """Changes settings for this thread or asyncio task, inside a `with` block.
 
@@ -75,10 +90,18 @@ def options(
     `flush_denormals` treats denormal floats as zero. `impl` and `skip_impl` keep or pass over the
     implementations whose names contain these strings. `strict_floats` rounds each element-wise
     operation to its own type, as NumPy does, and keeps `algorithm="auto"` from taking Winograd.
-    What is left out stays as it is.
+    `precision` is "highest", "high", "medium" or "low", and permits products to round their float
+    activations; "low" makes them 8 bits beside block-quantised weights. What is left out stays as it is.
     """
     changed = _changed(
-        current_options(), threads, target, flush_denormals, impl, skip_impl, strict_floats
+        current_options(),
+        threads,
+        target,
+        flush_denormals,
+        impl,
+        skip_impl,
+        strict_floats,
+        precision,
     )
     token = _scope.set(Scope(changed))
     try:
@@ -95,15 +118,30 @@ def configure(
     impl: str | Sequence[str] | None = None,
     skip_impl: str | Sequence[str] | None = None,
     strict_floats: bool | None = None,
+    precision: str | None = None,
 ) -> None:
     """Changes the defaults of the whole process, which hold outside `options` blocks."""
     _process.options = _changed(
-        _process.options, threads, target, flush_denormals, impl, skip_impl, strict_floats
+        _process.options,
+        threads,
+        target,
+        flush_denormals,
+        impl,
+        skip_impl,
+        strict_floats,
+        precision,
     )
 
 
 def _changed(
-    old: Options, threads: Any, target: Any, flush: Any, impl: Any, skip_impl: Any, strict: Any
+    old: Options,
+    threads: Any,
+    target: Any,
+    flush: Any,
+    impl: Any,
+    skip_impl: Any,
+    strict: Any,
+    precision: Any,
 ) -> Options:
     new = Options(
         old.threads if threads is None else _thread_count(threads),
@@ -112,6 +150,7 @@ def _changed(
         old.impl if impl is None else _names(impl, "impl"),
         old.skip_impl if skip_impl is None else _names(skip_impl, "skip_impl"),
         old.strict_floats if strict is None else _flag(strict, "strict_floats"),
+        old.precision if precision is None else _precision(precision, "precision"),
     )
     return _interned(new)
 

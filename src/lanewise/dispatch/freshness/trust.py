@@ -10,6 +10,7 @@ from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, Modul
 import numpy as np
 
 from lanewise.dispatch.freshness.reads import Uses
+from lanewise.graph.blocks import PackedLayout
 
 PLAIN_TYPES = frozenset(
     {int, bool, str, type(None), type(Ellipsis), type(NotImplemented), range, complex}
@@ -88,7 +89,7 @@ def is_immutable(value: object) -> bool:
         return _is_data(value._value_) and not _has_own_code(kind, library="enum")
     if isinstance(value, frozenset):
         return all(type(each) in PLAIN_TYPES for each in value)
-    return kind.__module__ == "torch" and kind.__name__ == "dtype"
+    return kind is PackedLayout or (kind.__module__ == "torch" and kind.__name__ == "dtype")
 
 
 def _is_data(value: object) -> bool:

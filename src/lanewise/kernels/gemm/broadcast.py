@@ -18,7 +18,7 @@ class Operands(NamedTuple):
     """Where one group lies."""
 
     lefts: Sequence[Expr]  # for each row a pointer, or the group itself
-    rights: Sequence[Expr]  # for each vector a pointer
+    rights: Sequence[Expr]  # for each vector a pointer, or its decoded weights
     last_count: Expr | None  # of the lanes that may be read of the last vector
 
 
@@ -118,6 +118,12 @@ class BroadcastGemm(Gemm):
             rest.next = self._add_group(b, rest.carried, operands(rest.counter))
         return sums.holding(rest.results)
 
+    def add_group(
+        self, b: Builder, sums: Accumulator, rows: Sequence[Expr], weights: Sequence[Expr]
+    ) -> Accumulator:
+        """Adds the products of one group, for a caller that has decoded its weights."""
+        return sums.holding(self._add_group(b, sums.state, Operands(rows, weights, None)))
+
     @property
     def _measuring_rows(self) -> int:
         return int(self.flips_left and not self.caller_compensates)
@@ -147,7 +153,9 @@ class BroadcastGemm(Gemm):
             places.sort(key=lambda place: place[1])
         totals = list(sums)
         for row, vector in places:
-            if vector not in loaded_right:
+            if not rights[vector].type.is_pointer:
+                loaded_right[vector] = rights[vector]
+            elif vector not in loaded_right:
                 count = last_count if vector == width - 1 else None
                 loaded_right[vector] = self.load_weights(b, rights[vector], lanes, count)
             if row not in loaded_left:

@@ -51,7 +51,10 @@ class RowPairs(BroadcastGemm):
         is_upper = ops.ne(ops.ramp(U32.with_lanes(self.lanes)) & 2, 0)
         for vector, right in enumerate(group.rights):
             halves = [
-                self.load_weights(b, right + at, half_lanes) for at in (0, self.vector_bytes // 2)
+                self.load_weights(b, right + half * self.vector_bytes // 2, half_lanes)
+                if right.type.is_pointer
+                else ops.lanes_of(right, half * half_lanes, half_lanes)
+                for half in (0, 1)
             ]
             for row, pair in zip(range(0, len(lefts), 2), pairs, strict=True):
                 place = row * width + vector
