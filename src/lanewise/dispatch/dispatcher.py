@@ -36,12 +36,14 @@ from lanewise.ops.calls import Parameters, called, given_outs, inlined
 from lanewise.ops.constant import Constant
 from lanewise.ops.quantized import Quantized
 from lanewise.ops.quantized_operands import PackedWeights
+from lanewise.ops.sealed import has_labels
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.tensors import mark_written
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.options import current_options, options
 
 if TYPE_CHECKING:
+    from lanewise.dispatch.labelled import LabelledCalls
     from lanewise.dispatch.primitive import Primitive
     from lanewise.dispatch.retracing import History
 
@@ -86,6 +88,7 @@ class Dispatcher:
         "_has_traced",
         "_history",
         "_joins_aliases",
+        "_labelled",
         "_lifetime",
         "_repeats",
         "_sized_guards",
@@ -109,6 +112,7 @@ class Dispatcher:
         self._varying, self._has_traced = varying, False
         self._history: History | None = None
         self._joins_aliases = False  # whether an array that is met twice has one stand-in
+        self._labelled: LabelledCalls | None = None
         self._repeats = Repeats() if is_trusted and varying is None else None
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -128,6 +132,8 @@ class Dispatcher:
             if result is not None and result is not NotImplemented:
                 self._served_sized(attempt)
                 return None if result is NOTHING else result
+        if has_labels(args) or (kwargs and has_labels(v for k, v in kwargs.items() if k != "out")):
+            return self._with_labels().call(function, args, kwargs)
         keywords, out = tuple(kwargs), kwargs.pop("out", None)
         call, given = self._call_of(function, args, kwargs, out)
         attempts = self._attempts
@@ -151,7 +157,7 @@ class Dispatcher:
         if retrace and self._lifetime is None:
             self._past().note_retraced(function, retrace, is_new_graph=not compiled.uses)
         if compiled.is_piecewise:
-            self._note_pieces(function, args, compiled, retrace)
+            self._end_pieces(function, args, compiled, flat, retrace)
             return _returned(compiled, flat, results, given)
         compiled.uses += 1
         if compiled.uses >= _USES_BEFORE_GUARD and not retrace and len(flat.tokens) < MOST_TOKENS:
@@ -163,6 +169,22 @@ class Dispatcher:
                 self._sized_guards.put(constants, attempt)
                 self._served_sized(attempt)
         return _returned(compiled, flat, results, given)
+
+    def explain(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        if self._lifetime is None and has_labels([*args, *kwargs.values()]):
+            return self._with_labels().explain(self.explain, function, args, kwargs)
+        return self.prepare(function, args, kwargs).explain()
+
+    def _with_labels(self) -> LabelledCalls:
+        if self._labelled is None:
+            with compile_lock:  # a fork in the middle of an import would hang the child
+                from lanewise.dispatch.labelled import LabelledCalls
+
+            inner = (
+                self if self._lifetime is None else Dispatcher(self.parameters, is_trusted=False)
+            )
+            self._labelled = LabelledCalls(inner.call, is_operation=inner is not self)
+        return self._labelled
 
     def _run(self, call: Call, may_bind: bool) -> tuple[Resolved, list[Any]]:
         try:
@@ -183,7 +205,10 @@ class Dispatcher:
 
         return run_in_python(call, given, reason)
 
-    def _note_pieces(self, function: Any, args: Any, ending: Any, retrace: str) -> None:
+    def _end_pieces(
+        self, function: Any, args: Any, ending: Any, flat: FlatArguments, retrace: str
+    ) -> None:
+        ending.refill(flat)
         if retrace and ending.is_light and self._attempts.falls_back:
             reason = "it would be traced again on each call, which takes longer than NumPy does"
             self._attempts.keep_in_python(_rough_key(args), reason)

@@ -27,7 +27,7 @@ BITS = (4, 5, 6, 8)
 class BlockField(NamedTuple):
     start: int  # in a record
     dtype: np.dtype[np.generic]
-    count: int  # for each column
+    length: int  # for each column
 
     @property
     def row_bytes(self) -> int:
@@ -35,7 +35,7 @@ class BlockField(NamedTuple):
 
     @property
     def stop(self) -> int:
-        return self.start + self.count * self.row_bytes
+        return self.start + self.length * self.row_bytes
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class PackedLayout:
 
 @dataclass(frozen=True)
 class BlockMatmul(Fusible):
-    """Floats `a[rows, depth]` times weights, which are the bytes `[panel, record, byte]`, in f32."""
+    """Floats `a[rows, depth]` times weights, the bytes `[panel, record, byte]`, in f32."""
 
     name: ClassVar[str] = "block_matmul"
 

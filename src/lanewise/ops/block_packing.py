@@ -23,9 +23,9 @@ def packed(format: BlockFormat, codes: Array, fields: Mapping[str, Array]) -> Ar
     panels, records = ceil_div(columns, PANEL), ceil_div(depth, format.span)
     out = aligned_empty((panels, records, format.record_bytes), np.dtype(np.uint8))
     for name, field in format.fields.items():
-        numbers = _padded(fields[name].astype(field.dtype, copy=False), records * field.count)
+        numbers = _padded(fields[name].astype(field.dtype, copy=False), records * field.length)
         place = out[..., field.start : field.stop].view(field.dtype)
-        by_record = numbers.reshape(panels, PANEL, records, field.count).transpose(0, 2, 3, 1)
+        by_record = numbers.reshape(panels, PANEL, records, field.length).transpose(0, 2, 3, 1)
         place.reshape(by_record.shape)[...] = by_record
     lines = out[..., format.codes_start :].view("<u4")
     lines = lines.reshape(panels, records, format.span // CHUNK, format.bits, PANEL)

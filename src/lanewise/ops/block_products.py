@@ -39,7 +39,7 @@ def packed_product(a: Tensor, w: PackedWeights, rounds_left: bool) -> Tensor:
     layout, rows = w.layout, math.prod(a.shape[:-1])
     product = BlockMatmul((rows, layout.columns), FLOAT32, layout.depth, layout.format, rounds_left)
     result = apply(product, a.reshape(rows, layout.depth), _traced(w.panels))
-    return result.reshape(*a.shape[:-1], layout.columns)  # type: ignore[no-any-return]
+    return result.reshape(*a.shape[:-1], layout.columns)
 
 
 @decomposition(BlockMatmul)

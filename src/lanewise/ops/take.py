@@ -39,7 +39,7 @@ def take(x: Any, indices: Any, axis: int | None = 0) -> Tensor:
         indices = listed(indices, "indices")
     indices = as_tensor(indices, "indices")
     if isinstance(x, QuantizedOperand):
-        return _take_quantized(x, indices, axis)
+        return as_tensor(_take_quantized(x, indices, axis), "x")
     x = as_tensor(x, "x")
     if axis is None:
         x, axis = x.reshape(-1), 0

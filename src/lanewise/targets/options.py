@@ -91,7 +91,8 @@ def options(
     implementations whose names contain these strings. `strict_floats` rounds each element-wise
     operation to its own type, as NumPy does, and keeps `algorithm="auto"` from taking Winograd.
     `precision` is "highest", "high", "medium" or "low", and permits products to round their float
-    activations; "low" makes them 8 bits beside block-quantised weights. What is left out stays as it is.
+    activations; "low" makes them 8 bits beside block-quantised weights.
+    What is left out stays as it is.
     """
     changed = _changed(
         current_options(),

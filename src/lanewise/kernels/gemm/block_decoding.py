@@ -64,7 +64,7 @@ class ChunkReader:
 
     def _field(self, name: str, part: int) -> Expr:
         field, at = self.format.fields[name], self.panel + self.place.record
-        if field.count > 1 and self.place.block is not None:
+        if field.length > 1 and self.place.block is not None:
             at += self.place.block * field.row_bytes
         at += field.start + part * field.row_bytes + self.column * field.dtype.itemsize
         numbers = self.b.load(stored_type(field.dtype).with_lanes(self.lanes), at)

@@ -109,8 +109,8 @@ class BlockGemm:
         vectors = [(p, column) for p in range(self.panels) for column in range(0, PANEL, lanes)]
         totals = [[total_at(r, p) + F32.bytes * c for p, c in vectors] for r in range(self.rows)]
         for row in totals:
-            for place in row:
-                b.store(place, const(F32.with_lanes(lanes), 0))
+            for at in row:
+                b.store(at, const(F32.with_lanes(lanes), 0))
         mean_bytes = format.record_bytes * CHUNK // format.span
         with b.range(chunks, never_empty=True) as chunk:
             place = ChunkPlace(b, format, chunk)
