@@ -35,6 +35,7 @@ AS_FOR_REALS = frozenset(
     put take_along_axis put_along_axis choose cov
     nansum nanprod nancumsum nancumprod nanmean
     take_along_axis put_along_axis put choose compress extract place nonzero flatnonzero argwhere
+    fft.fftshift fft.ifftshift polyder polyadd polysub
     """.split()  # noqa: SIM905
 )
 
