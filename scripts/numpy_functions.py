@@ -66,6 +66,7 @@ def family_of(name: str) -> str:
 def made() -> set[str]:
     ids = STAND_INS.keys() | FILLERS.keys()
     names = {name for name, value in vars(np).items() if id(value) in ids}
+    names = {name for name in names if type(getattr(np, name)) is not type(np.sum)}
     return {name for name in names if name == "ndarray" or not inspect.isclass(getattr(np, name))}
 
 

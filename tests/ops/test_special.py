@@ -154,6 +154,13 @@ def test_the_normalisations(name):
             )
 
 
+@pytest.mark.filterwarnings("error::lanewise.PerformanceWarning")
+def test_softmax_is_traced_once():
+    f = lw.jit(lambda x: special.softmax(x) * special.logsumexp(x))
+    for _ in range(30):
+        np.testing.assert_allclose(f(np.zeros(2)), np.log(2) / 2)
+
+
 def test_the_rest_is_refused():
     with pytest.raises(lw.TraceError, match=r"scipy\.special\.j0 cannot"):
         lw.jit(lambda x: special.j0(x))(np.ones(2))

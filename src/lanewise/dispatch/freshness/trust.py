@@ -42,6 +42,8 @@ _HARMLESS_METHODS = frozenset({"__new__", "__init__", "__repr__", "__str__", "__
 @lru_cache(maxsize=1024)
 def is_trusted_name(dotted: str) -> bool:
     package, *rest = dotted.split(".")
+    if rest[:2] == ["special", "_logsumexp"]:  # which ops/substitutes.py stands in for
+        return package == "scipy"
     return package in _PACKAGES and _IMPURE.get(package, frozenset()).isdisjoint(rest)
 
 
