@@ -20,7 +20,7 @@ def test_blocks_nest_and_end_even_on_an_error():
     with pytest.raises(KeyError), options(threads=np.int64(5), target="generic"):
         with options(flush_denormals=True, impl="brgemm", target="host"):
             assert current_options() == (5, None, True, ("brgemm",), (), False, "highest")
-        assert current_options() == (5, "generic", False, (), (), False)
+        assert current_options() == (5, "generic", False, (), (), False, "highest")
         raise KeyError
     assert current_options() is outer
 
