@@ -18,7 +18,7 @@ from lanewise.kernels.functions import is_function
 from lanewise.ops.making import FILLERS, STAND_INS
 from lanewise.ops.numpy_table import FUNCTIONS, all_names
 from lanewise.ops.substitutes import OF_SCIPY
-from lanewise.ops.tensor import _NUMPY_METHODS, Tensor
+from lanewise.ops.tensor import _NUMPY_METHODS, _OWN_METHODS, Tensor
 from lanewise.ops.ufuncs import COMPOSED
 
 PAGE = Path(__file__).parent.parent / "docs/numpy-functions.md"
@@ -66,6 +66,7 @@ def family_of(name: str) -> str:
 def made() -> set[str]:
     ids = STAND_INS.keys() | FILLERS.keys()
     names = {name for name, value in vars(np).items() if id(value) in ids}
+    names = {name for name in names if type(getattr(np, name)) is not type(np.sum)}
     return {name for name in names if name == "ndarray" or not inspect.isclass(getattr(np, name))}
 
 
@@ -76,7 +77,7 @@ def ufuncs() -> set[str]:
 def attributes() -> tuple[set[str], set[str]]:
     """Those of arrays that can be traced, and the rest."""
     public = {name for name in dir(np.ndarray) if name[0] != "_"}
-    traced = public & {*dir(Tensor), *_NUMPY_METHODS}
+    traced = public & {*dir(Tensor), *_NUMPY_METHODS, *_OWN_METHODS}
     return traced, public - traced
 
 

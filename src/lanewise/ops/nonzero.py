@@ -14,11 +14,10 @@ from lanewise.ops.arguments import as_array
 from lanewise.ops.calls import store
 from lanewise.ops.checks import checked_axis, require
 from lanewise.ops.compaction import expanded, selected_count, selected_positions, selected_rows
-from lanewise.ops.creation import positions
 from lanewise.ops.flat_indices import unravelled
 from lanewise.ops.numpy_names import numpy_name
-from lanewise.ops.searching import as_vector, searchsorted
-from lanewise.ops.take import converted, repeated_to, take
+from lanewise.ops.searching import as_vector
+from lanewise.ops.take import converted, repeated_to, scatter, take
 from lanewise.ops.values import run_time_size
 
 
@@ -91,6 +90,9 @@ def _repeat(a: Any, repeats: Any, axis: int) -> Any:
             raise ArgumentError(message + users_line())
         return take(a, np.repeat(np.arange(length), known.astype(INT64)), axis)
     require(counts >= 0, message)
-    ends = np.cumsum(np.broadcast_to(np.maximum(counts.astype(INT64), 0), (length,)))
+    ends: Any = np.cumsum(np.broadcast_to(np.maximum(counts.astype(INT64), 0), (length,)))
     total = run_time_size(ends[-1]) if length else 0
-    return take(a, searchsorted(ends, positions(total), "right"), axis)
+    # An element's source is the number of runs that have ended by then.
+    none: Any = np.zeros_like(ends, shape=(total + 1,))
+    ones: Any = np.ones_like(ends)
+    return take(a, np.cumsum(scatter(none, ends, ones, 0, "add")[:-1]), axis)
