@@ -14,6 +14,7 @@ from lanewise.onnx.file import tensors
 from lanewise.onnx.file.downloads import HEAD_BYTES, failed_download
 from lanewise.onnx.file.inlining import flatten
 from lanewise.onnx.file.ordering import in_order, names_read
+from lanewise.onnx.file.tensors import NIBBLE_TYPES
 from lanewise.onnx.file.wire import Buffer, Message, damaged
 from lanewise.onnx.structure import (
     NEWEST_OPSET,
@@ -27,6 +28,7 @@ from lanewise.onnx.structure import (
 from lanewise.runtime.memory.views import Array
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
+_BLOCK_GATHER = "com.microsoft.GatherBlockQuantized"
 _DEEPEST_GRAPH = 32
 
 
@@ -119,7 +121,9 @@ class _ModelReader:
         # A Constant node replaces one of its name, as in ONNX Runtime.
         read = {*outputs, *(name for node in nodes for name in names_read(node))}
         read -= {name for node in nodes if node.operator == "Constant" for name in node.outputs}
-        constants = {name: self._tensor(each) for name, each in dense.items() if name in read}
+        constants = self._codes(dense, nodes, read - outputs.keys())
+        read -= constants.keys()
+        constants |= {name: self._tensor(each) for name, each in dense.items() if name in read}
         constants |= {name: self._sparse(each) for name, each in sparse.items() if name in read}
         stored = dense.keys() | sparse.keys()
         given = [each for each in graph.messages(_GraphField.INPUTS) if each.text(1) not in stored]
@@ -180,6 +184,21 @@ class _ModelReader:
             return np.empty(0)  # the model is refused once all that it lacks is known
         self._data_files |= tensors.data_files(tensor)
         return tensors.read_tensor(tensor, self._path)
+
+    def _codes(
+        self, dense: dict[str, Message], nodes: list[OnnxNode], read: set[str]
+    ) -> dict[str, Array]:
+        """The 4-bit constants that are only ever dequantised, as bytes."""
+        names = {
+            n for n in read & dense.keys() if dense[n].integer(tensors.DATA_TYPE) in NIBBLE_TYPES
+        }
+        for node in nodes if names else ():
+            if node.operator not in ("DequantizeLinear", _BLOCK_GATHER):
+                names.difference_update(names_read(node))
+            elif node.operator == _BLOCK_GATHER and node.input(0) in names:
+                node.attributes["unpacked"] = True
+        self._data_files |= tensors.data_files(*[dense[name] for name in names])
+        return {name: tensors.read_nibbles(dense[name], self._path) for name in sorted(names)}
 
     def _sparse(self, tensor: Message) -> Array:
         if self._lacks(tensor.message(tensors.SPARSE_VALUES).integer(tensors.DATA_TYPE)):

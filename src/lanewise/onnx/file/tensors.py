@@ -23,12 +23,27 @@ _TYPED_FIELDS = {"float32": _FLOATS, "float64": _DOUBLES, "int64": _INT64S}
 _TYPED_FIELDS |= {"uint32": _UINT64S, "uint64": _UINT64S}
 SPARSE_VALUES, _SPARSE_INDICES, _SPARSE_DIMS = 1, 2, 3
 _MOST_AXES = 32
+NIBBLE_TYPES = {21: np.uint8, 22: np.int8}
 
 
 def read_tensor(tensor: Message, model_path: Path | None) -> Array:
     shape, dtype = tuple(tensor.integers(_DIMS)), dtype_of(tensor.integer(DATA_TYPE))
+    _check_shape(tensor.text(NAME), shape)
+    return _read(tensor, shape, dtype, model_path)
+
+
+def read_nibbles(tensor: Message, model_path: Path | None) -> Array:
+    """A tensor of 4-bit integers, as bytes."""
+    shape, dtype = tuple(tensor.integers(_DIMS)), NIBBLE_TYPES[tensor.integer(DATA_TYPE)]
+    _check_shape(tensor.text(NAME), shape)
+    size = math.prod(shape)
+    pairs = _read(tensor, ((size + 1) // 2,), np.dtype(np.uint8), model_path)
+    high_halves = np.stack([pairs << 4, pairs], -1).view(dtype)
+    return (high_halves >> 4).reshape(-1)[:size].reshape(shape)
+
+
+def _read(tensor: Message, shape: Shape, dtype: DType, model_path: Path | None) -> Array:
     name = tensor.text(NAME)
-    _check_shape(name, shape)
     if tensor.integer(_LOCATION) == 1:
         entries = {entry.text(1): entry.text(2) for entry in tensor.messages(_EXTERNAL_DATA)}
         return _read_external(name, shape, dtype, entries, model_path)

@@ -2,6 +2,7 @@
 
 from lanewise.onnx.operators import (  # noqa: F401
     attention,
+    block_weights,
     convolution,
     elementwise,
     indexing,

@@ -7,6 +7,7 @@ of shapes, and would have to keep its original weights for that, beside the edit
 from __future__ import annotations
 
 from lanewise.onnx.rewrites.batch_norm import fold_batch_norms
+from lanewise.onnx.rewrites.block_weights import keep_blocks, pack_blocks
 from lanewise.onnx.rewrites.early_patterns import apply_patterns
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.rewrites.folding import fold_constants
@@ -17,10 +18,11 @@ from lanewise.onnx.structure import OnnxGraph
 
 def simplify(graph: OnnxGraph) -> None:
     editor = Editor(graph)
-    use_integer_products(editor)  # before folding turns the weights into floats
-    editor.commit()
+    for rewrite in (use_integer_products, keep_blocks):  # before folding makes floats of weights
+        rewrite(editor)
+        editor.commit()
     fold_constants(graph)
     editor = Editor(graph)
-    for rewrite in (fold_batch_norms, apply_patterns, merge_projections):
+    for rewrite in (fold_batch_norms, apply_patterns, merge_projections, pack_blocks):
         rewrite(editor)
         editor.commit()

@@ -10,7 +10,7 @@ from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.structure import OnnxNode
 
 # These read a slice of the merged result in place. Anything else would lose its fusion.
-_IN_PLACE_READERS = ("Reshape", "Shape", "Attention")
+_IN_PLACE_READERS = ("Reshape", "Shape", "Attention", "com.microsoft.GroupQueryAttention")
 
 
 def merge_projections(editor: Editor) -> None:
@@ -23,6 +23,10 @@ def merge_projections(editor: Editor) -> None:
     for products in groups.values():
         if len(products) > 1:
             _Merger(editor, products).merge()
+
+
+def is_read_in_place(editor: Editor, names: list[str]) -> bool:
+    return all(node.operator in _IN_PLACE_READERS for n in names for node in editor.readers(n))
 
 
 class _Merger:
@@ -46,11 +50,7 @@ class _Merger:
         while (step := self._next(ends, result)) is not None:
             ends, result = step
         names = [node.outputs[0] for node in ends]
-        if any(
-            node.operator not in _IN_PLACE_READERS
-            for name in names
-            for node in editor.readers(name)
-        ):
+        if not is_read_in_place(editor, names):
             return
         editor.graph.constants[weights] = np.concatenate(self._weights, 1)
         split = OnnxNode("Split", [result], names, {"axis": -1, "split": tuple(self._widths)})
