@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from lanewise.ops.pool import *  # noqa: F403
     from lanewise.ops.quantized import *  # noqa: F403
     from lanewise.ops.reduce import *  # noqa: F403
+    from lanewise.ops.resize import *  # noqa: F403
     from lanewise.ops.sorting import *  # noqa: F403
     from lanewise.ops.take import *  # noqa: F403
     from lanewise.targets.options import *  # noqa: F403

@@ -190,6 +190,23 @@ class Gather(Fusible):
 
 
 @dataclass(frozen=True)
+class Resample(Fusible):
+    """Folds `weights[k] * take_along_axis(x, positions[k], axis)` over the taps `k`, in order.
+
+    Its inputs are x, int32 positions and weights of type `dtype`, which is f32 or f64. They
+    broadcast to `shape`, apart from the taps and x's `axis`. A position outside x is skipped.
+    """
+
+    name: ClassVar[str] = "resample"
+
+    axis: int
+    fold: str = "sum"  # or max
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        return memory_order(first_input)
+
+
+@dataclass(frozen=True)
 class Scan(Operation):
     """Element `i` along `axis` combines the elements up to `i`: integers, f32 or f64."""
 

@@ -8,8 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from lanewise.base.errors import ShapeError
 from lanewise.base.frozen import dataclass
 from lanewise.graph.dtypes import computed_in
+from lanewise.graph.geometry import is_channels_first, whole_number
 from lanewise.graph.operation import ArrayType, Operation
 from lanewise.graph.records import (
     LayerNorm,
@@ -27,7 +29,7 @@ from lanewise.ops.public import operation
 from lanewise.ops.rules import apply, decomposition, gradient
 from lanewise.ops.tensor import Tensor, elementwise
 
-__all__ = ["layer_norm", "log_softmax", "rms_norm", "softmax"]
+__all__ = ["group_norm", "layer_norm", "log_softmax", "rms_norm", "softmax"]
 
 
 @operation
@@ -113,6 +115,46 @@ def _instance_norm(norm: InstanceNorm, x: Tensor) -> Any:
     axes = tuple(range(2, x.ndim))
     centred = x - reduce.mean(x, axes, True)
     return centred * (1 / np.sqrt(reduce.mean(centred * centred, axes, True) + norm.epsilon))
+
+
+@operation
+def group_norm(
+    x: Any,
+    groups: int,
+    scale: Any = None,
+    shift: Any = None,
+    eps: float = 1e-5,
+    *,
+    layout: str = "channels_last",
+) -> Tensor:
+    """A layer norm over all pixels of each group of neighbouring channels. `scale` and `shift`
+    have a value for each channel."""
+    x, channels_first = floats(x, "x"), is_channels_first(layout)
+    groups, dtype = whole_number(groups, "groups", 1), computed_in(x.dtype)
+    if x.ndim < 2 or x.shape[1 if channels_first else -1] % groups:
+        raise ShapeError(
+            f"x has the shape {x.shape}; expected a batch, and channels in {groups} equal groups"
+        )
+    planes: Any = (x if channels_first else np.moveaxis(x, -1, 1)).astype(dtype)
+    batch, channels, *image = planes.shape
+    pixels, per_channel = tuple(range(2, x.ndim)), (channels,) + (1,) * len(image)
+
+    def group_mean(values: Any) -> Any:
+        """By way of each channel's mean, which is fast whether channels come first or last."""
+        means = reduce.mean(values, pixels).reshape(batch, groups, channels // groups)
+        spread = np.broadcast_to(reduce.mean(means, 2, True), means.shape)
+        return spread.reshape(batch, *per_channel)
+
+    def vector(value: Any, name: str) -> Any:
+        operand = Tensor(typed(to_operand(value, name), dtype))
+        check_broadcast(operand, name, (channels,))
+        return np.broadcast_to(operand.astype(dtype), (channels,)).reshape(per_channel)
+
+    centred = planes - group_mean(planes)
+    factor = 1 / np.sqrt(group_mean(centred * centred) + scalar(eps, "eps", dtype))
+    y = centred * (factor if scale is None else factor * vector(scale, "scale"))
+    y = (y if shift is None else y + vector(shift, "shift")).astype(x.dtype)
+    return y if channels_first else np.moveaxis(y, 1, -1)  # type: ignore[no-any-return]
 
 
 def over_axes(function: Callable[[Any], Any], x: Any, axes: Sequence[int]) -> Any:

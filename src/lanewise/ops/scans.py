@@ -32,7 +32,7 @@ numpy_name("cumprod", "multiply.accumulate")(partial(_scan, "multiply", False))
 
 
 @decomposition(Scan)
-def _by_doubling(scan: Scan, x: Any) -> Any:
+def by_doubling(scan: Scan, x: Any) -> Any:
     """Each pass doubles the stretch that a result covers. Its gradient is right at zeros too."""
     for power in range((x.shape[scan.axis] - 1).bit_length()):
         first, later = np.split(x, [1 << power], scan.axis)

@@ -6,13 +6,20 @@ from lanewise.onnx.operators import (  # noqa: F401
     elementwise,
     indexing,
     linear,
+    linear_attention,
+    losses,
+    ngrams,
     normalization,
+    packing,
+    patches,
     pooling,
     quantization,
     reductions,
     resize,
+    sampling,
     scatters,
     shapes,
+    signals,
 )
 from lanewise.onnx.operators.table import OPERATORS, Operator
 

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from lanewise.base.errors import ShapeError
+from lanewise.base.sizes import bucket, least, most
 from lanewise.graph.dtypes import FLOAT32, is_float, is_half
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, narrowed, number_for, widened
+from lanewise.ops.creation import positions
+from lanewise.ops.determinant import determinant
 from lanewise.ops.einsum import einsum
 from lanewise.ops.matmul import matmul
+from lanewise.ops.take import scatter, take, take_along_axis
 from lanewise.ops.tensor import Tensor
 
 
@@ -57,3 +62,38 @@ def _has_steps(equation: str, count: int) -> bool:
     alone = set(left) ^ set(right)
     kept = set(goal) if arrow else {c for c in alone if c == "." or sources.count(c) == 1}
     return count > 2 or (count == 2 and not alone <= kept)
+
+
+@operator("Det")
+def det(x: Value, /) -> Value:
+    return determinant(widened(x)).astype(x.dtype)
+
+
+@operator("GroupedMatMul")
+def grouped_matmul(
+    x: Value, weights: Value, group_indices: Value, bias: Value = None, /, *, transB: int = 0
+) -> Value:
+    """Each group's rows are brought together in blocks of one height, which are a batch."""
+    if (x.ndim, weights.ndim, group_indices.ndim) != (2, 3, 2) or len(group_indices) != len(x):
+        raise ShapeError("expected [M, K], a stack of matrices, and [M, S] indices")
+    matrices = weights.swapaxes(1, 2) if transB else weights
+    (groups, _, width), count = matrices.shape, group_indices.size
+    if count == 0:
+        return np.zeros_like(x, shape=(*group_indices.shape, width))
+    chosen = take(positions(groups), group_indices.reshape(count))
+    height = bucket(most(count // groups, 1))
+    blocks = least(count // height + groups, count)
+    so_far = np.cumsum(chosen[:, None] == positions(groups), 0)
+    own_blocks = (so_far[-1] + (height - 1)) // height
+    ends = np.cumsum(own_blocks)
+    slots = take(ends - own_blocks, chosen) * height
+    slots = slots + take_along_axis(so_far, chosen[:, None], 1)[:, 0] - 1
+    tokens = np.broadcast_to(positions(len(x))[:, None], group_indices.shape).reshape(count)
+    sources = scatter(np.zeros_like(slots, shape=(blocks * height,)), slots, tokens, 0)
+    owners = np.sum(positions(blocks)[:, None] >= ends[:-1], 1)
+    picked = take(weights, owners)
+    rows = widened(take(x, sources.reshape(blocks, height)))
+    products = rows @ widened(picked.swapaxes(1, 2) if transB else picked)
+    y = take(products.reshape(blocks * height, width), slots)
+    y = y if bias is None else y + take(bias, chosen)
+    return y.astype(x.dtype).reshape(*group_indices.shape, width)

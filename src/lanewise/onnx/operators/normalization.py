@@ -13,7 +13,7 @@ from lanewise.graph.dtypes import FLOAT64, computed_in
 from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, axis_of, on_axis, one_of, widened
+from lanewise.onnx.values import Value, axes_of, axis_of, on_axis, one_of, widened
 from lanewise.ops import normalize
 from lanewise.ops.creation import positions
 from lanewise.ops.rules import apply
@@ -126,11 +126,20 @@ def group_norm(
 ) -> Value:
     if x.ndim < 2 or num_groups < 1 or x.shape[1] % num_groups:
         raise ShapeError(f"X has the shape {x.shape}; expected channels in {num_groups} groups")
-    groups = x.reshape((x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
-    y = apply(normalize.InstanceNorm(epsilon), groups.astype(statistics_type(x, stash_type)))
+    wide = x.astype(statistics_type(x, stash_type))
     # Opset 18 has a value for each group, and later ones a value for each channel.
-    scale, shift = (v.reshape((num_groups, -1) + (1,) * (x.ndim - 2)) for v in (scale, shift))
-    return (y * scale + shift).astype(x.dtype).reshape(x.shape)
+    grouped = (num_groups, x.shape[1] // num_groups)
+    vectors = [np.broadcast_to(v.reshape(num_groups, -1), grouped).ravel() for v in (scale, shift)]
+    y = normalize.group_norm(wide, num_groups, *vectors, epsilon, layout="channels_first")
+    return y.astype(x.dtype)
+
+
+@operator("MeanVarianceNormalization")
+def standardize(x: Value, /, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+    chosen = axes_of(axes, x.ndim) or tuple(range(x.ndim))
+    centred = widened(x) - np.mean(widened(x), chosen, keepdims=True)
+    deviation = np.sqrt(np.mean(centred * centred, chosen, keepdims=True))
+    return (centred / (deviation + epsilon)).astype(x.dtype)
 
 
 @operator("LpNormalization")

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.geometry import window_axes
-from lanewise.onnx.operators.convolution import margins, spans_of
+from lanewise.base.errors import ShapeError
+from lanewise.base.sizes import most
+from lanewise.graph.geometry import whole_number, window_axes
+from lanewise.onnx.operators.convolution import margins, per_axis, spans_of
 from lanewise.onnx.operators.indexing import gather_elements
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, traced
+from lanewise.onnx.values import Value, integers, traced, widened
 from lanewise.ops import pool
-from lanewise.ops.take import take
+from lanewise.ops.take import scatter, take
 
 
 def _geometry(
@@ -89,6 +91,63 @@ def average_pool(
     geometry = _geometry(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
     counts = bool(count_include_pad)
     return pool.avg_pool(x, kernel_shape, layout="channels_first", count_padding=counts, **geometry)
+
+
+@operator("LpPool", since=2)
+def lp_pool(
+    x: Value,
+    /,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Any = None,
+    p: int = 2,
+    pads: Any = None,
+    strides: Any = None,
+) -> Value:
+    geometry = _geometry(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    # What `ceil_mode` lets overhang becomes padding, so that each mean has the same divisor.
+    geometry["padding"] = [
+        (a.before, most(a.after, (a.outputs - 1) * a.stride + a.span - a.size - a.before))
+        for a in window_axes(x.shape[2:], kernel_shape, **geometry)
+    ]
+    means = pool.avg_pool(_powers(x, p), kernel_shape, layout="channels_first", **geometry)
+    return ((means * math.prod(kernel_shape)) ** (1 / p)).astype(x.dtype)
+
+
+@operator("GlobalLpPool", since=2)
+def global_lp_pool(x: Value, /, *, p: int = 2) -> Value:
+    sums = np.sum(_powers(x, p), tuple(range(2, x.ndim)), keepdims=True)
+    return (sums ** (1 / p)).astype(x.dtype)
+
+
+def _powers(x: Value, p: int) -> Value:
+    return np.abs(widened(x)) ** whole_number(p, "p", 1)
+
+
+@operator("MaxUnpool", sized="output_shape")
+def max_unpool(
+    x: Value,
+    indices: Value,
+    output_shape: Any = None,
+    /,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Any = None,
+    strides: Any = None,
+) -> Value:
+    if indices.shape != x.shape:
+        raise ShapeError(f"I has the shape {indices.shape}; expected that of X")
+    padding = margins(x, kernel_shape, strides, pads, "NOTSET")
+    steps = per_axis(strides, 1, len(kernel_shape), "strides")
+    axes = zip(x.shape[2:], steps, kernel_shape, padding, strict=True)
+    shape = [*x.shape[:2], *((n - 1) * step + taps - sum(pad) for n, step, taps, pad in axes)]
+    shape = shape if output_shape is None else integers(output_shape)
+    if len(shape) != x.ndim or any(size < 0 for size in shape):
+        raise ShapeError(f"the output has the shape {shape}; expected {x.ndim} sizes")
+    zeros = np.zeros_like(x, shape=(math.prod(shape),))
+    return scatter(zeros, indices.reshape(-1), x.reshape(-1), 0).reshape(shape)
 
 
 @operator("GlobalAveragePool")

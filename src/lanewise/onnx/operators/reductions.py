@@ -10,9 +10,11 @@ import numpy as np
 
 from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, is_float
 from lanewise.graph.nodes import DType
+from lanewise.graph.records import Scan
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, along, axes_of, axis_of, cast_to, filled, widened
 from lanewise.ops.counts import divided_by_count
+from lanewise.ops.scans import by_doubling
 from lanewise.ops.tensor import Tensor
 
 Axes = tuple[int, ...]
@@ -126,10 +128,23 @@ operator("ArgMin", folds=True)(_position(np.argmin))
 
 @operator("CumSum", known="axis", folds=True)
 def running_sum(x: Value, axis: Any, /, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    axis = axis_of(axis, x.ndim)
+    return _running(np.add, x, axis_of(axis, x.ndim), exclusive, reverse)
+
+
+@operator("CumProd", known="axis", folds=True)
+def running_product(x: Value, axis: Any, /, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    return _running(np.multiply, x, axis_of(axis, x.ndim), exclusive, reverse)
+
+
+@operator("LogCumSumExp")
+def running_log_sum(x: Value, /, *, axis: int = 0) -> Value:
+    return by_doubling(Scan("logaddexp", axis_of(axis, x.ndim)), widened(x)).astype(x.dtype)
+
+
+def _running(ufunc: Any, x: Value, axis: int, exclusive: int, reverse: int) -> Value:
     terms = widened(np.flip(x, axis) if reverse else x)
     if exclusive:
         widths = [(int(i == axis), 0) for i in range(x.ndim)]
-        terms = along(np.pad(terms, widths), axis, slice(-1))
-    sums = np.cumsum(terms, axis, terms.dtype)
+        terms = along(np.pad(terms, widths, constant_values=ufunc.identity), axis, slice(-1))
+    sums = ufunc.accumulate(terms, axis, terms.dtype)
     return (np.flip(sums, axis) if reverse else sums).astype(x.dtype)

@@ -1,0 +1,1 @@
+"""Weighted sums of elements at listed positions: resizing, and sampling between pixels."""

@@ -1,0 +1,215 @@
+"""Resizing, one axis after another. Which pixels each output reads, and with what weights, depends
+only on shapes, and so is worked out by NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.base.frozen import dataclass
+from lanewise.base.sizes import surely_equal
+from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, is_float
+from lanewise.graph.geometry import is_channels_first, per_axis
+from lanewise.graph.nodes import DType
+from lanewise.ops.constant import constant
+from lanewise.ops.host_tables import host_table
+from lanewise.ops.public import operation
+from lanewise.ops.sampling import resample
+from lanewise.ops.take import take
+from lanewise.ops.tensor import Tensor, as_tensor, elementwise
+from lanewise.runtime.memory.views import Array
+
+__all__ = ["resize"]
+
+LONGEST_AXIS = 1 << 26  # since its tables are made first
+ROUNDINGS: dict[str, Any] = {
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+@dataclass(frozen=True)
+class ResizedAxis:
+    size: int
+    outputs: int
+    stated_scale: float | None = None
+    region: tuple[float, ...] = (0, 1)  # its start and its end
+
+    @property
+    def scale(self) -> float:
+        if self.stated_scale is None:
+            return self.outputs / self.size if self.size else 1.0
+        return self.stated_scale
+
+    @property
+    def shrinks(self) -> bool:
+        return self.outputs < self.size if self.stated_scale is None else self.stated_scale < 1
+
+    def sources(self, mode: str) -> Array:
+        """Where each output lies among the input's pixels."""
+        at, last = np.arange(self.outputs), self.size - 1
+        centres = (at + 0.5) / self.scale - 0.5
+        match mode:
+            case "half_pixel":
+                return centres
+            case "half_pixel_symmetric":
+                return centres + (self.size - self.outputs / self.scale) / 2
+            case "pytorch_half_pixel":
+                return centres if self.outputs > 1 else np.zeros(self.outputs)
+            case "tf_half_pixel_for_nn":
+                return centres + 0.5
+            case "asymmetric":
+                return at / self.scale
+            case "align_corners":
+                return at * last / max(self.outputs - 1, 1)
+            case "tf_crop_and_resize":
+                start, end = self.region
+                if self.outputs == 1:
+                    return np.full(1, (start + end) * last / 2)
+                return start * last + at * (end - start) * last / (self.outputs - 1)
+        raise ArgumentError(f"coordinate_transformation_mode is {mode!r}; expected one of ONNX's")
+
+
+def _snapped(sources: Array, scale: float) -> Array:
+    """Rounds to a multiple of 0.5 what misses it only as the scale is f32: 1 / float32(1 / 3)."""
+    is_rounded_f32 = float(np.float32(scale)) == scale and scale * 1024 % 1 != 0
+    halves = np.round(2 * sources) / 2
+    slack = (abs(sources) + 1) * (2.0**-24 if is_rounded_f32 else 2.0**-50)
+    return np.where(abs(sources - halves) <= slack, halves, sources)
+
+
+def _nearest(axis: ResizedAxis, mode: str, rounding: str) -> Array:
+    if rounding == "by_direction":  # before ONNX's opset 11
+        rounding = "ceil" if axis.shrinks else "floor"
+    at: Array = ROUNDINGS[rounding](_snapped(axis.sources(mode), axis.scale))
+    return at.astype(np.int64).clip(0, axis.size - 1)
+
+
+def _tap_positions(*arguments: Any) -> Array:
+    return _taps(*arguments)[0].astype(INT32)
+
+
+def _tap_weights(dtype: DType, *arguments: Any) -> Array:
+    return _taps(*arguments)[1].astype(dtype)
+
+
+def _taps(
+    axis: ResizedAxis, mode: str, cubic: float | None, antialias: int, exclude_outside: int
+) -> tuple[Array, Array]:
+    """Positions and weights, `[tap, output]`. `cubic` is that filter's coefficient. An axis that
+    stays as it is has no taps."""
+    sources = axis.sources(mode)
+    if np.array_equal(sources, np.arange(axis.size)):
+        return np.empty((0, axis.outputs), np.int64), np.empty((0, axis.outputs))
+    squeeze = min(axis.scale, 1.0) if antialias else 1.0
+    reach = math.ceil((1 if cubic is None else 2) / squeeze)
+    positions = np.floor(sources).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
+    gap = np.abs(positions - sources) * squeeze
+    if cubic is None:
+        weights = np.maximum(1 - gap, 0)
+    else:
+        near = ((cubic + 2) * gap - (cubic + 3)) * gap * gap + 1
+        weights = np.where(gap <= 1, near, cubic * (gap - 1) * (gap - 2) ** 2 * (gap < 2))
+    if exclude_outside:
+        weights = weights * ((positions >= 0) & (positions < axis.size))
+    total = weights.sum(0)
+    used = weights.any(1)
+    return positions[used].clip(0, axis.size - 1), weights[used] / np.where(total, total, 1)
+
+
+def _table(make: Any, *arguments: Any, axis: ResizedAxis) -> Tensor:
+    if axis.outputs > LONGEST_AXIS or axis.size > LONGEST_AXIS:
+        raise ShapeError(
+            f"{axis.size} pixels are to become {axis.outputs}; expected at most {LONGEST_AXIS:,}"
+        )
+    table = host_table(make, *arguments, length=axis.outputs)
+    return table if type(table) is Tensor else as_tensor(constant(table), "a table")
+
+
+def nearest_pixels(
+    x: Tensor, axes: Mapping[int, ResizedAxis], coordinates: str, rounding: str
+) -> Tensor:
+    for index, axis in _cheapest_first(axes):
+        if not _is_kept(axis, coordinates):
+            x = take(x, _table(_nearest, axis, coordinates, rounding, axis=axis), index)
+    return x
+
+
+def _is_kept(axis: ResizedAxis, coordinates: str) -> bool:
+    """Whether each pixel is its own nearest. A wrong "no" only costs a pass."""
+    if not surely_equal([axis.size], [axis.outputs]) or axis.stated_scale not in (None, 1):
+        return False
+    return coordinates != "tf_crop_and_resize" and ResizedAxis(1, 1).sources(coordinates)[0] == 0
+
+
+def filtered_pixels(
+    x: Tensor,
+    axes: Mapping[int, ResizedAxis],
+    coordinates: str,
+    cubic: float | None,
+    antialias: bool,
+    exclude_outside: bool,
+) -> Tensor:
+    """In f32 or f64, unless no axis changes. `cubic` is that filter's coefficient."""
+    real = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    for index, axis in _cheapest_first(axes):
+        filtering = axis, coordinates, cubic, antialias, exclude_outside
+        table = partial(_table, axis=axis)
+        taps = table(_tap_positions, *filtering), table(_tap_weights, real, *filtering)
+        if len(taps[0]):
+            shape = [len(taps[0]), *(axis.outputs if i == index else 1 for i in range(x.ndim))]
+            x = resample(x, taps[0].reshape(shape), taps[1].reshape(shape), index)
+    return x
+
+
+def _cheapest_first(axes: Mapping[int, ResizedAxis]) -> list[tuple[int, ResizedAxis]]:
+    """Outer axes move whole rows, which is fast, so they get the passes over the larger images."""
+    return sorted(axes.items(), key=lambda it: it[0] - 100 if it[1].shrinks else -it[0])
+
+
+def in_type_of(y: Tensor, x: Tensor) -> Tensor:
+    is_rounded = is_float(y.dtype) and not is_float(x.dtype)
+    return elementwise("saturating_cast", y, dtype=x.dtype) if is_rounded else y.astype(x.dtype)
+
+
+@operation
+def resize(
+    x: Any,
+    size: Any,
+    *,
+    mode: str = "linear",
+    antialias: bool = False,
+    layout: str = "channels_last",
+) -> Tensor:
+    """A batch of 1-D to 3-D images at another `size`, with half-pixel centres.
+
+    `mode` is "nearest", "linear" or "cubic". With `antialias`, the filter widens as the image
+    shrinks. Integers are rounded to the nearest, and saturate.
+    """
+    x, first = as_tensor(x, "x"), 2 if is_channels_first(layout) else 1
+    if mode not in ("nearest", "linear", "cubic"):
+        raise ArgumentError(f"mode is {mode!r}; expected 'nearest', 'linear' or 'cubic'")
+    if not 3 <= x.ndim <= 5 or 0 in x.shape[first : first + x.ndim - 2]:
+        raise ShapeError(
+            f"x has the shape {x.shape}; expected a batch, channels and 1 to 3 spatial axes "
+            "with pixels"
+        )
+    sizes = enumerate(per_axis(size, "size", x.ndim - 2), first)
+    axes = {index: ResizedAxis(x.shape[index], outputs) for index, outputs in sizes}
+    if mode == "nearest":
+        if antialias:
+            raise ArgumentError("antialias is true; expected the mode 'linear' or 'cubic' with it")
+        return nearest_pixels(x, axes, "half_pixel", "round_prefer_ceil")
+    if x.dtype == BOOL or x.dtype.kind == "c":
+        raise DTypeError(f"x has the element type {x.dtype}; expected floats or integers")
+    # PyTorch's two coefficients; with antialiasing it follows Pillow.
+    cubic = None if mode == "linear" else -0.5 if antialias else -0.75
+    y = filtered_pixels(x, axes, "half_pixel", cubic, bool(antialias), bool(antialias))
+    return in_type_of(y, x)

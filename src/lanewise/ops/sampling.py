@@ -1,0 +1,68 @@
+"""Reading an image between its pixels. A tap is a position in the flattened image, with a weight."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lanewise.base.errors import ShapeError
+from lanewise.graph.dtypes import INT32
+from lanewise.graph.records import Resample
+from lanewise.graph.shaping import broadcast_shapes
+from lanewise.ops.counts import count_operand
+from lanewise.ops.creation import positions
+from lanewise.ops.rules import apply
+from lanewise.ops.tensor import Tensor
+
+Taps: TypeAlias = tuple[Any, Any]  # positions and weights, whose first axis counts the taps
+
+MOST_PIXELS = (1 << 31) - 1
+
+
+def resample(x: Tensor, places: Any, weights: Any, axis: int, fold: str = "sum") -> Tensor:
+    """As `Resample` describes."""
+    if x.shape[axis] > MOST_PIXELS:
+        raise ShapeError(f"an image has {x.shape[axis]} pixels; expected at most {MOST_PIXELS:,}")
+    tables = broadcast_shapes(places.shape, weights.shape)
+    shape = broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), tables[1:])
+    spread = [np.broadcast_to(t, (tables[0], *t.shape[1:])) for t in (places, weights)]
+    return apply(Resample(shape, weights.dtype, axis, fold), x, *spread)
+
+
+def leading(count: int, like: Any) -> Any:
+    """0, 1, 2, ... along a new first axis, in the type of `like`."""
+    return positions(count, INT32).astype(like.dtype).reshape((count,) + (1,) * like.ndim)
+
+
+def linear_taps(at: Any) -> Taps:
+    """Along one axis. The positions are still floats, and may lie outside the image."""
+    below, tap = np.floor(at), leading(2, at)
+    return below + tap, np.where(tap == 0, 1 - (at - below), at - below)
+
+
+def cubic_taps(at: Any, coefficient: float = -0.75) -> Taps:
+    below, tap = np.floor(at), leading(4, at) - 1
+    gap = np.abs(at - below - tap)
+    near = ((coefficient + 2) * gap - (coefficient + 3)) * gap * gap + 1
+    return below + tap, np.where(gap <= 1, near, coefficient * (gap - 1) * (gap - 2) * (gap - 2))
+
+
+def joined(axes: Sequence[Taps], image: Sequence[int]) -> Taps:
+    """Each combination of the axes' taps. One outside the image, or at NaN, has the position -1."""
+    flat: Any = None
+    for (at, weight), size in zip(axes, image, strict=True):
+        is_inside = (at >= 0) & (at < count_operand(size, at.dtype))
+        own = np.where(is_inside, at, -1).astype(INT32)
+        if flat is None:
+            flat, weights = own, weight
+            continue
+        both = flat[:, None] * count_operand(size, INT32) + own
+        flat = _merged(np.where((flat[:, None] | own) < 0, -1, both))
+        weights = _merged(weights[:, None] * weight)
+    return flat, weights
+
+
+def _merged(pairs: Any) -> Any:
+    return pairs.reshape(pairs.shape[0] * pairs.shape[1], *pairs.shape[2:])
