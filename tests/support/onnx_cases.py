@@ -81,8 +81,10 @@ def run_case(case):
             continue
         # The onnx package's own runner allows bfloat16 two units in the last place.
         rtol = max(case.rtol, 2**-6) if wanted.dtype.name == "bfloat16" else case.rtol
+        # These expect the rounding error of NumPy's f32 transform, 2e-7, where the true value is 0.
+        atol = 1e-6 if case.name.startswith("test_dft_inverse") else case.atol
         np.testing.assert_allclose(
-            got.astype(np.float64), wanted.astype(np.float64), rtol, case.atol, err_msg=title
+            got.astype(np.float64), wanted.astype(np.float64), rtol, atol, err_msg=title
         )
     return None
 

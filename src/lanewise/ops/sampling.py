@@ -1,4 +1,4 @@
-"""Reading an image between its pixels. A tap is a position in the flattened image, with a weight."""
+"""Reading an image between its pixels. A tap is a position in the flat image, and a weight."""
 
 from __future__ import annotations
 

@@ -13,6 +13,7 @@ from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import I64, U64, Type
 from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
+from lanewise.kernels.gemm import widen
 from lanewise.kernels.map.rows import RowSchedule, RowWriter
 from lanewise.kernels.operands import Access, Cursor, Operand
 from lanewise.kernels.reduce.folds import Fold
@@ -66,7 +67,7 @@ class _Writer:
                 weight = weights.shifted(tap * b.integer("weights_tap")).load(1)
                 weight = b.let(broadcast(weight, type.lanes))
                 values = read(b.let(at * b.integer("axis_stride")))
-                pairs = zip([ops.cast(value, self.type) for value in values], totals, strict=True)
+                pairs = zip([widen(value, self.type) for value in values], totals, strict=True)
                 if self.spec.fold == "sum":
                     return [ops.muladd(value, weight, total) for value, total in pairs]
                 return [fold.combine(total, value * weight) for value, total in pairs]

@@ -75,4 +75,8 @@ def count_ngrams(
     y = counts.reshape(len(tokens), width + 1)[:, :width].reshape(*x.shape[:-1], width)
     if one_of(mode, "mode", "TF", "IDF", "TFIDF") == "IDF":
         y = np.minimum(y, 1)
-    return y * traced(np.array(weights, FLOAT32)) if weights and mode != "TF" else y
+    if not weights or mode == "TF":
+        return y
+    by_column = np.ones(width, FLOAT32)
+    by_column[list(ngram_indexes)] = weights
+    return y * traced(by_column)

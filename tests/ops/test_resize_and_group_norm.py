@@ -1,0 +1,113 @@
+"""`resize` and `group_norm` beside PyTorch."""
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+
+
+def image(*shape, dtype="f4"):
+    return np.random.default_rng(shape).uniform(0, 255, shape).astype(dtype)
+
+
+def resized(x, size, mode, antialias=False):
+    """Of a channels-first image, in f64."""
+    linear = ["linear", "bilinear", "trilinear"][x.ndim - 3]
+    name = {"nearest": "nearest-exact", "linear": linear, "cubic": "bicubic"}[mode]
+    return F.interpolate(
+        torch.from_numpy(x.astype("f8")), size, mode=name, antialias=antialias
+    ).numpy()
+
+
+def channels_last(x):
+    return np.ascontiguousarray(np.moveaxis(x, 1, -1))
+
+
+@pytest.mark.parametrize(
+    ("mode", "antialias"),
+    [("nearest", False), ("linear", False), ("linear", True), ("cubic", False), ("cubic", True)],
+)
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [((2, 3, 53, 301), (11, 17)), ((1, 21, 5, 9), (13, 270)), ((1, 1, 1, 40), (3, 7))],
+)
+def test_resize_in_both_layouts(mode, antialias, shape, size):
+    x = image(*shape)
+    expected, options = resized(x, size, mode, antialias), {"mode": mode, "antialias": antialias}
+    first = lw.resize(x, size, layout="channels_first", **options)
+    np.testing.assert_allclose(first, expected, atol=2e-4)
+    np.testing.assert_array_equal(
+        lw.resize(channels_last(x), size, **options), channels_last(first)
+    )
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("u1", 0.501), ("f2", 0.13), ("f8", 1e-11)])
+def test_resize_keeps_the_type_and_saturates(dtype, error):
+    x = image(1, 3, 20, 30, dtype=dtype)
+    y, expected = lw.resize(channels_last(x), 45, mode="cubic"), resized(x, (45, 45), "cubic")
+    assert y.dtype == dtype
+    assert expected.max() > 256
+    expected = expected.clip(0, 255) if dtype == "u1" else expected
+    np.testing.assert_allclose(y, channels_last(expected), atol=error, rtol=0)
+
+
+@pytest.mark.parametrize(("shape", "size"), [((2, 3, 17), (40,)), ((1, 2, 4, 5, 6), (7, 5, 3))])
+def test_resize_of_one_and_three_axes_with_odd_strides(shape, size):
+    x = image(*shape[:-1], 2 * shape[-1])[::-1, ..., ::-2]
+    y = lw.resize(x, size, layout="channels_first")
+    np.testing.assert_allclose(y, resized(x, size, "linear"), atol=1e-4)
+
+
+def test_resize_fuses_and_takes_run_time_sizes():
+    def prepared(x):
+        return lw.resize(x, (8, 8), antialias=True, layout="channels_first") / 255 - 0.5
+
+    steps = lw.jit(prepared).prepare(image(1, 3, 30, 40)).profile(1)
+    assert [step.title.split()[0] for step in steps] == ["resample", "resample"]
+    dynamic = lw.jit(prepared, dynamic=True)
+    for shape in [(1, 3, 30, 40), (2, 3, 31, 37), (2, 3, 5, 8)]:
+        x = image(*shape)
+        np.testing.assert_allclose(dynamic(x), resized(x, 8, "linear", True) / 255 - 0.5, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(2, 12, 5, 7), (3, 12), (1, 12, 33)])
+@pytest.mark.parametrize("groups", [1, 4, 12])
+def test_group_norm(shape, groups):
+    x, scale, shift = image(*shape) + 1000, image(12) / 100, image(12)[::-1] / 50
+    wide = [torch.from_numpy(each.astype("f8")) for each in (x, scale, shift)]
+    expected = torch.group_norm(wide[0], groups, *wide[1:], 1e-3).numpy()
+    first = lw.group_norm(x, groups, scale, shift, 1e-3, layout="channels_first")
+    np.testing.assert_allclose(first, expected, atol=1e-4)
+    last = lw.group_norm(channels_last(x), groups, scale, shift, 1e-3)
+    np.testing.assert_allclose(last, channels_last(expected), atol=1e-4)
+
+
+def test_group_norm_has_a_gradient():
+    x, g = image(2, 6, 9), image(2, 9, 6).swapaxes(1, 2)
+    theirs = torch.from_numpy(x).requires_grad_()
+    F.group_norm(theirs, 3).backward(torch.from_numpy(g))
+    ours = lw.vjp(lambda x: lw.group_norm(x, 3, layout="channels_first"))(x, g)
+    np.testing.assert_allclose(ours, theirs.grad.numpy(), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: lw.resize(x, 0), "size"),
+        (lambda x: lw.resize(x, (2, 3, 4)), "size"),
+        (lambda x: lw.resize(x, 1 << 30), "at most"),
+        (lambda x: lw.resize(x[0, 0], 2), "spatial axes"),
+        (lambda x: lw.resize(x, 2, mode="area"), "mode"),
+        (lambda x: lw.resize(x, 2, mode="nearest", antialias=True), "antialias"),
+        (lambda x: lw.resize(x > 0, 2), "bool"),
+        (lambda x: lw.group_norm(x, 4), "4 equal groups"),
+        (lambda x: lw.group_norm(x, 3, x[0, 0, 0, :3]), "scale"),
+        (lambda x: lw.group_norm(x.astype(int), 3), "float"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises(lw.Error, match=message):
+        call(image(1, 4, 4, 6))
