@@ -144,6 +144,6 @@ class _Writer:
                     )
                     for n, total in enumerate(totals):
                         b.store(SCRATCH + (n * STRIP + i) * size, total)
-                with b.range(height, never_empty=True) as n:
-                    here = self.epilogue.at([*place, top + n, first])
-                    self._finish(here, b.let(SCRATCH + n * STRIP * size), count)
+                with b.range(height, never_empty=True) as row:
+                    here = self.epilogue.at([*place, top + row, first])
+                    self._finish(here, b.let(SCRATCH + row * STRIP * size), count)

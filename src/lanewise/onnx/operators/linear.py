@@ -88,8 +88,9 @@ def grouped_matmul(
     ends = np.cumsum(own_blocks)
     slots = take(ends - own_blocks, chosen) * height
     slots = slots + take_along_axis(so_far, chosen[:, None], 1)[:, 0] - 1
-    tokens = np.broadcast_to(positions(len(x))[:, None], group_indices.shape).reshape(count)
-    sources = scatter(np.zeros_like(slots, shape=(blocks * height,)), slots, tokens, 0)
+    tokens: Value = np.broadcast_to(positions(len(x))[:, None], group_indices.shape).reshape(count)
+    unused: Value = np.zeros_like(slots, shape=(blocks * height,))
+    sources = scatter(unused, slots, tokens, 0)
     owners = np.sum(positions(blocks)[:, None] >= ends[:-1], 1)
     picked = take(weights, owners)
     rows = widened(take(x, sources.reshape(blocks, height)))

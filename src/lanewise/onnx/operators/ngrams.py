@@ -71,7 +71,8 @@ def count_ngrams(
             if (length - 1) * gap >= tokens.shape[1]:
                 break
             found = rows + _columns(tokens, grams, columns, gap, width)
-            counts = scatter(counts, found, np.ones_like(found, FLOAT32), 0, "add")
+            ones: Value = np.ones_like(found, FLOAT32)
+            counts = scatter(counts, found, ones, 0, "add")
     y = counts.reshape(len(tokens), width + 1)[:, :width].reshape(*x.shape[:-1], width)
     if one_of(mode, "mode", "TF", "IDF", "TFIDF") == "IDF":
         y = np.minimum(y, 1)

@@ -146,7 +146,7 @@ def max_unpool(
     shape = shape if output_shape is None else integers(output_shape)
     if len(shape) != x.ndim or any(size < 0 for size in shape):
         raise ShapeError(f"the output has the shape {shape}; expected {x.ndim} sizes")
-    zeros = np.zeros_like(x, shape=(math.prod(shape),))
+    zeros: Value = np.zeros_like(x, shape=(math.prod(shape),))
     return scatter(zeros, indices.reshape(-1), x.reshape(-1), 0).reshape(shape)
 
 

@@ -82,7 +82,7 @@ def grid_sample(
     places, weights = joined(axes, image)
     planes = x.reshape(*x.shape[:2], math.prod(image))
     if mode == "nearest" and x.dtype.kind in "iub":  # which must not pass through floats
-        y = np.take_along_axis(planes, np.maximum(places[0], 0), 2)
+        y: Value = np.take_along_axis(planes, np.maximum(places[0], 0), 2)
         y = np.where(places[0] < 0, np.zeros_like(y), y)
     else:
         y = resample(planes, places, weights, 2)
@@ -134,8 +134,8 @@ def _over_regions(
         places, weights = joined(axes, image)
         places = np.where((sample < total) & (places >= 0), places + origin, -1)
         shape = (len(places) * count, *places.shape[2:])
-        tables = (np.broadcast_to(t, places.shape).reshape(shape) for t in (places, weights))
-        return resample(planes, *tables, 3, fold)
+        weights = np.broadcast_to(weights, places.shape)
+        return resample(planes, places.reshape(shape), weights.reshape(shape), 3, fold)
 
     if 0 < fixed <= _SAMPLES_AT_ONCE:
         return folded(0, fixed)

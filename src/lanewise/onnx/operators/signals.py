@@ -140,7 +140,8 @@ def mel_weights(
     edges = np.array([lowest.item(), highest.item()], float)
     if not 0 <= edges[0] <= edges[1] or (length + 1) * edges[1] // rate > bins:
         raise ArgumentError(f"the edges are {edges} Hz; expected a range in 0 to {rate / 2}")
-    hertz = 700 * np.expm1(np.linspace(*np.log1p(edges / 700), count + 2, endpoint=False))
+    low, high = np.log1p(edges / 700)
+    hertz = 700 * np.expm1(np.linspace(low, high, count + 2, endpoint=False))
     hertz[0] = edges[0]
     corners, at = ((length + 1) * hertz // rate).astype(INT32), np.arange(bins)[:, None]
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
