@@ -1,5 +1,6 @@
 """Arrays that a jit function makes itself, and NumPy's conversions, against plain NumPy."""
 
+import contextlib
 import functools
 import random
 import warnings
@@ -149,6 +150,33 @@ def extremes(x, at):
     return max(x[0, 0], x[1, 1], 0.0), min(abs(each) for each in x[0]), max(x, key=len), min(at)
 
 
+class Scaler:
+    def __init__(self):
+        self.gain = 2
+
+    def scaled(self, x):
+        return np.asarray(x) * self.gain
+
+
+class Doubler(Scaler):
+    def scaled(self, x, *, shift=0):
+        return super().scaled(x) + shift
+
+
+def every_kind_of_call(x, at):
+    y, options = np.zeros(*[(5, 4)], **{"dtype": float}), {"shift": 1}
+    with np.errstate(all="ignore"), contextlib.suppress(KeyError):
+        y[1:3] = Doubler().scaled(x[:2], **options)
+        y[0] = {}["missing"]
+    try:
+        y[4] += [np.float64(value) for value in x[0]][::-1]
+    finally:
+        match at.shape:
+            case (n,):
+                y[3, :n] = -np.ones(n)[1:].sum() * sum(v for v in x[1])
+    return y
+
+
 def _zeros(n):
     return np.zeros(n)
 
@@ -160,10 +188,12 @@ def one_maker_for_tables_too(x, at):
     return out * (np.linalg.det(np.eye(3) + table) if table[1] > 1 else 0) + len(table.tolist())
 
 
+@pytest.mark.core  # each Python has bytecode of its own
 @pytest.mark.parametrize(
     "function",
     [
         *(uninitialised, aliased_sum, through_out, in_containers, in_a_helper, plain_tables),
+        every_kind_of_call,
         *(one_hot, by_mask, conversions, a_copy_is_no_alias, extremes, one_maker_for_tables_too),
     ],
 )
@@ -218,6 +248,7 @@ class Sampler:
 
 
 @pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
+@pytest.mark.core
 def test_side_effects_happen_once():
     outcomes = []
     for wrap in (lambda f: f, lw.jit):

@@ -115,6 +115,10 @@ class Tensor(Operators):
     def shape(self) -> Shape:
         return self.node.shape
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise refusal("an assignment to an array's shape cannot be traced; use reshape")
+
     @property
     def dtype(self) -> DType:
         return (self.selection.whole if self.selection else self).node.dtype
