@@ -16,7 +16,7 @@ import numpy as np
 
 from lanewise.base.algebra import Algebra
 from lanewise.base.errors import UnsupportedError
-from lanewise.base.sizes import Size, present
+from lanewise.base.sizes import is_size, present
 from lanewise.dispatch.borrowing import settle
 from lanewise.dispatch.containers import Refill, is_repeatable
 from lanewise.dispatch.pieces.expressions import expression_of, value_at
@@ -85,7 +85,7 @@ class Cutter:
         self._graph, self._state, self._options = graph, graph.state, options
         self._arrays, self._given = arrays, (given := len(arrays))
         self._writable, self._floats = writable, floats
-        sizes = [n for each in layouts or () for n in each.shape if type(n) is Size]
+        sizes: list[Any] = [n for each in layouts or () for n in each.shape if is_size(n)]
         self._algebra = sizes[0].algebra if sizes else Algebra(is_public=True)
         self._algebra.on_floats = computed_number
         symbols = list(self._algebra.point.values)

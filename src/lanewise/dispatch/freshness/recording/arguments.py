@@ -42,7 +42,7 @@ class RecordingArguments(FlatArguments):
         super().__init__()
         self.captures = True
         self.learnt = learnt
-        self.notes: dict[int, str] = {}  # by position: see `Reader`
+        self.notes: dict[int, str] = {}  # by position: see `StateReader`
         self.cycles: set[int] = set()  # the positions of the functions that lead to themselves
         self._met: dict[int, int] = {}  # the positions of those that get a stand-in, by id
         self._has_bare_library = False
@@ -151,14 +151,14 @@ class RecordingArguments(FlatArguments):
         kind, site = type(value), f"dict {name}"
         keys = () if kind is list else self._keys(site)
         if kind is not list and dicts.ALL_KEYS not in keys:
-            self._add_recorded(_node(dicts.DictNode, kind, keys), value, name, site, path)
+            self._add_recorded(_node(dicts.RecordedDictNode, kind, keys), value, name, site, path)
         elif _is_too_long(value):
             self._add_opaque(value, f"it reads {name}, which is too long to check on each call")
         elif kind is list:
             self._add_recorded(_node(ListNode, list, len(value)), value, name, "", path)
         else:
             keys = (dicts.ALL_KEYS, *filter(dicts.is_plain_key, value))
-            self._add_recorded(_node(dicts.DictNode, kind, keys), value, name, site, path)
+            self._add_recorded(_node(dicts.RecordedDictNode, kind, keys), value, name, site, path)
 
     def _add_recorded(
         self, node: PytreeNode, value: Any, name: str, note: str, path: tuple[Any, ...]

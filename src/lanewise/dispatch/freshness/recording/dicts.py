@@ -81,7 +81,7 @@ class DictReader(PartlyReadable):
         return OrderedDict(entries) if self.kind is OrderedDict else entries
 
 
-class DictNode(RecordedNode):
+class RecordedDictNode(RecordedNode):
     reader = DictReader
 
     def part(self, value: Any, key: Any) -> Any:

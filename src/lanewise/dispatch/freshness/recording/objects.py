@@ -13,8 +13,8 @@ from lanewise.dispatch.freshness.disguises import CallOnly
 from lanewise.dispatch.freshness.pytree import MISSING, PytreeNode, Slot, escaped
 from lanewise.dispatch.freshness.recording.stand_ins import (
     PartlyReadable,
-    Reader,
     RecordedNode,
+    StateReader,
     reader_of,
 )
 
@@ -328,7 +328,7 @@ class BuiltinNode(RecordedNode):
 
     is_unique = True
 
-    def __init__(self, function: Any, reader: type[Reader]) -> None:
+    def __init__(self, function: Any, reader: type[StateReader]) -> None:
         super().__init__(function)
         self.reader, self.condition = reader, "{v} is {node}.kind"
 

@@ -9,7 +9,7 @@ from lanewise.dispatch.freshness.disguises import call_only
 from lanewise.dispatch.freshness.flattening import NODE, Tracing
 from lanewise.dispatch.freshness.pytree import FunctionNode, Unpredictable
 from lanewise.dispatch.freshness.reads import line_that_names
-from lanewise.dispatch.freshness.recording.stand_ins import ListReader, Reader
+from lanewise.dispatch.freshness.recording.stand_ins import ListReader, StateReader
 from lanewise.graph.nodes import refusal, users_line
 from lanewise.graph.numbers import TracedFloat
 
@@ -18,7 +18,7 @@ class Session:
     def __init__(self, flat: Any, tracing: Tracing) -> None:
         """`flat` is the RecordingArguments."""
         self._flat, self._tracing, self._state = flat, tracing, tracing.graph.state
-        self._readers: list[Reader] = []
+        self._readers: list[StateReader] = []
         self._lists: list[ListReader] = []
         self._functions: list[tuple[Any, int, str]] = []  # each with its number of attributes
         self.effects: list[Any] = []
@@ -61,7 +61,7 @@ class Session:
             self._lists.append(reader)
         return stand_in
 
-    def learn(self, reader: Reader, key: Hashable) -> Any:
+    def learn(self, reader: StateReader, key: Hashable) -> Any:
         """The trace goes on, only to find all that it reads at once."""
         flat, node = self._flat, reader.node
         flat.learn(reader.note, key)

@@ -31,7 +31,7 @@ class Recording(Protocol):
     effects: list[Any]  # what each call does again, given its floats
     floats: int  # how many the call has
 
-    def learn(self, reader: Reader, key: Hashable) -> Any:
+    def learn(self, reader: StateReader, key: Hashable) -> Any:
         """A stand-in for a part that is not flattened. The trace will be made again."""
 
     def object_to(self, reason: str) -> NoReturn:
@@ -44,7 +44,7 @@ class RecordedNode(PytreeNode):
     captures = is_recorded = True
     has_identity = False
     is_unique = False  # whether its condition holds for one object alone
-    reader: type[Reader]
+    reader: type[StateReader]
 
     def __init__(self, kind: type, keys: tuple[Any, ...] = ()) -> None:
         self.kind, self.keys = kind, keys
@@ -69,7 +69,7 @@ class RecordedNode(PytreeNode):
         return value
 
 
-class Reader:
+class StateReader:
     """Answers for a stand-in. This one refuses all but `is`, `isinstance` and `callable`."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Reader:
         self.refuse("type")
 
 
-class PartlyReadable(Reader):
+class PartlyReadable(StateReader):
     def refuse(self, use: str) -> NoReturn:
         self.recording.object_to(f"it uses {use} of {self.name}, which cannot be checked")
 
@@ -118,7 +118,7 @@ class PartlyReadable(Reader):
 class UnreadableNode(RecordedNode):
     """A value whose state cannot be checked. A trace that does not use it holds all the same."""
 
-    reader = Reader
+    reader = StateReader
 
 
 class StandIn(Recorded):
@@ -146,7 +146,7 @@ def reader_of(value: Any) -> Any:
     return object.__getattribute__(value, "_lanewise_reader") if is_stand_in else None
 
 
-def _names_the_class(caller: FrameType, reader: Reader) -> bool:
+def _names_the_class(caller: FrameType, reader: StateReader) -> bool:
     """`isinstance` asks for `__class__` too, and needs the class itself, which is in the key."""
     code = caller.f_code
     if is_ours(caller):
@@ -185,7 +185,7 @@ def _mirror(name: str, special: Iterable[str], flags: int) -> type:
     return mirror
 
 
-class ListReader(Reader):
+class ListReader(StateReader):
     """The stand-in is a real list, as functions in C expect. It is compared after the trace."""
 
     def stand_in(self) -> Any:
