@@ -19,7 +19,7 @@ import lanewise as lw
 from lanewise.onnx.operators import OPERATORS
 from support.onnx_models import reference, with_open_sizes
 
-LISTED = sorted(OPERATORS)
+LISTED = sorted(name for name in OPERATORS if "." not in name)  # of the default domain
 _TYPES_LEFT_OUT = re.compile(r"the element type \w+|values that are sequences")
 # This one counts what hangs over the padding. ONNX Runtime and PyTorch, which exported models
 # follow, do not, and neither do we.
