@@ -95,7 +95,7 @@ case("Cast<to = 10>(x)")
 case("BitCast<to = 6>(x)")
 
 # Reductions, scans and norms.
-for name in "Sum Mean Min Max L1 L2 SumSquare LogSum LogSumExp Prod".split():
+for name in ["Sum", "Mean", "Min", "Max", "L1", "L2", "SumSquare", "LogSum", "LogSumExp", "Prod"]:
     case(f"Reduce{name}(unit, last)")
     case(f"Reduce{name}(unit, middle)", "middle axis")
 for name in ("ArgMin", "ArgMax"):

@@ -3,8 +3,8 @@
 python benchmarks/onnx_operators.py [--prepare] [--profile] [PATTERN]
 
 PATTERN is a regular expression for the start of the cases' names, such as `[A-C]` or `Resize`. Each
-row has the least of five medians, in turns, of a whole call on all cores. The exit status is 1 if an
-operator has no case, gives another result, or takes over twice ONNX Runtime's time.
+row has the least of three medians, in turns, of a whole call on all cores. The exit status is 1 if
+an operator has no case, gives another result, or takes over twice ONNX Runtime's time.
 """
 
 import argparse
@@ -17,10 +17,10 @@ import time
 import numpy as np
 import onnx
 import onnxruntime
-from onnx_operator_cases import ARRAYS, CASES
 
 import lanewise as lw
 from lanewise.onnx.operators import OPERATORS
+from onnx_operator_cases import ARRAYS, CASES
 
 LIMIT, TURNS, TURN_SECONDS = 2.0, 5, 0.008
 OPSETS = range(onnx.defs.onnx_opset_version(), 16, -1)

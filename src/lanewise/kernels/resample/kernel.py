@@ -36,7 +36,7 @@ class ResampleSpec:
     schedule: RowSchedule
 
     def build(self, target: Target) -> Kernel:
-        writer = _Writer(self, target)
+        writer = _ResampleWriter(self, target)
         if self.lanes:
             writer.by_rows()
         else:
@@ -44,7 +44,7 @@ class ResampleSpec:
         return writer.b.finish()
 
 
-class _Writer:
+class _ResampleWriter:
     def __init__(self, spec: ResampleSpec, target: Target) -> None:
         self.spec, self.b, self.type = spec, Builder("resample"), spec.weights.type
         starts, self.extents = task_box(self.b, spec.rank)
