@@ -9,6 +9,7 @@ from lanewise.onnx.operators import (  # noqa: F401
     normalization,
     pooling,
     quantization,
+    recurrent,
     reductions,
     resize,
     scatters,
