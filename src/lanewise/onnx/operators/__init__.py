@@ -14,6 +14,7 @@ from lanewise.onnx.operators import (  # noqa: F401
     patches,
     pooling,
     quantization,
+    recurrent,
     reductions,
     resize,
     sampling,
