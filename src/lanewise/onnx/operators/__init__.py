@@ -15,6 +15,7 @@ from lanewise.onnx.operators import (  # noqa: F401
     patches,
     pooling,
     quantization,
+    recurrent,
     reductions,
     resize,
     sampling,
