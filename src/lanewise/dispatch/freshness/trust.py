@@ -10,6 +10,7 @@ from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, Modul
 import numpy as np
 
 from lanewise.dispatch.freshness.reads import Uses
+from lanewise.graph.blocks import PackedLayout
 
 PLAIN_TYPES = frozenset(
     {int, bool, str, type(None), type(Ellipsis), type(NotImplemented), range, complex}
@@ -41,6 +42,8 @@ _HARMLESS_METHODS = frozenset({"__new__", "__init__", "__repr__", "__str__", "__
 @lru_cache(maxsize=1024)
 def is_trusted_name(dotted: str) -> bool:
     package, *rest = dotted.split(".")
+    if rest[:2] == ["special", "_logsumexp"]:  # which ops/substitutes.py stands in for
+        return package == "scipy"
     return package in _PACKAGES and _IMPURE.get(package, frozenset()).isdisjoint(rest)
 
 
@@ -88,7 +91,7 @@ def is_immutable(value: object) -> bool:
         return _is_data(value._value_) and not _has_own_code(kind, library="enum")
     if isinstance(value, frozenset):
         return all(type(each) in PLAIN_TYPES for each in value)
-    return kind.__module__ == "torch" and kind.__name__ == "dtype"
+    return kind is PackedLayout or (kind.__module__ == "torch" and kind.__name__ == "dtype")
 
 
 def _is_data(value: object) -> bool:
