@@ -1,11 +1,13 @@
 """The perplexity of each form of a model, on one text. Lower is better.
 
-    python perplexity.py 135M-F16 135M-Q4_0 HuggingFaceTB/SmolLM2-135M-Instruct:4 [--engine llama.cpp]
+    python perplexity.py 135M-F16 135M-Q4_0 HuggingFaceTB/SmolLM2-135M-Instruct:4
+    python perplexity.py 135M-Q4_0 --engine llama.cpp
 
 A name is one of gguf_files.py, or a model of Hugging Face with its `bits` after a colon.
 """
 
 import argparse
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +25,7 @@ def perplexity(name, engine, **options):
     model = lw.llm.load(source, bits=int(bits) if bits else None, context=COUNT, **options)
     feed = model.session().feed if engine == "lanewise" else engine_for(engine, source, COUNT)[1]
     tokens, losses = model.tokenizer.encode(TEXT.read_text("utf-8")).ids[:COUNT], []
-    for token, following in zip(tokens, tokens[1:], strict=False):
+    for token, following in pairwise(tokens):
         logits = feed([token]).astype(np.float64)
         losses.append(np.log(np.exp(logits - logits[following]).sum()))
     return np.exp(np.mean(losses)), len(tokens)

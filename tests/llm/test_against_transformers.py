@@ -22,7 +22,9 @@ MODELS = {
         rope_scaling={"type": "linear", "factor": 2.0},
     ),
     "qwen2": dict(model_type="qwen2", rope_scaling={"type": "yarn", "factor": 8.0} | TRAINED),
-    "qwen3": dict(model_type="qwen3", head_dim=32, num_key_value_heads=1, tie_word_embeddings=False),
+    "qwen3": dict(
+        model_type="qwen3", head_dim=32, num_key_value_heads=1, tie_word_embeddings=False
+    ),
 }
 
 
@@ -37,7 +39,9 @@ def transformers():
 def their_logits(transformers, folder, tokens):
     import torch
 
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, use_kernels=False)
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, use_kernels=False
+    )
     with torch.no_grad():
         return model, model(torch.tensor([tokens])).logits[0].numpy()
 

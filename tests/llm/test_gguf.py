@@ -49,7 +49,13 @@ def test_each_type_decodes_as_in_the_gguf_package(kind):
 
 def test_a_file_of_mixed_types_is_its_decoded_weights(tmp_path):
     settings, tensors = random_model(hidden_size=256, intermediate_size=256, head_dim=64)
-    kinds = {"embed": "Q6_K", "q_proj": "Q4_K", "k_proj": "Q4_K", "v_proj": "Q6_K", "o_proj": "Q5_0"}
+    kinds = {
+        "embed": "Q6_K",
+        "q_proj": "Q4_K",
+        "k_proj": "Q4_K",
+        "v_proj": "Q6_K",
+        "o_proj": "Q5_0",
+    }
     rng, blocks = np.random.default_rng(0), {}
     for name, tensor in tensors.items():
         if tensor.ndim == 2:

@@ -2,6 +2,6 @@
 
 from lanewise.llm.errors import ContextFullError, ModelError
 from lanewise.llm.loading import load
-from lanewise.llm.model import LanguageModel, Reply, ModelSession
+from lanewise.llm.model import LanguageModel, ModelSession, Reply
 
-__all__ = ["ContextFullError", "LanguageModel", "ModelError", "Reply", "ModelSession", "load"]
+__all__ = ["ContextFullError", "LanguageModel", "ModelError", "ModelSession", "Reply", "load"]

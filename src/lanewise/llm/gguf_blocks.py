@@ -48,7 +48,9 @@ def operand(encoding: str, rows: Bytes) -> Any:
         return lw.quantized(codes, scale, block=32, bits=bits, offset=least)
     scales, leasts = _six_bit_steps(blocks["steps"])
     offset = lw.quantized(leasts, -least, block=8)
-    return lw.quantized(codes, lw.quantized(scales, scale, block=8), block=32, bits=bits, offset=offset)
+    return lw.quantized(
+        codes, lw.quantized(scales, scale, block=8), block=32, bits=bits, offset=offset
+    )
 
 
 def _bytes(field: NDArray[Any]) -> Bytes:

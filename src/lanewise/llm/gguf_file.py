@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lanewise as lw
-from lanewise.llm.files import FLOATS, Config, RawTensor, check_architecture
 from lanewise.llm.errors import ModelError, reading
+from lanewise.llm.files import FLOATS, Config, RawTensor, check_architecture
 from lanewise.llm.gguf_blocks import ENCODINGS
 from lanewise.llm.text import Text
 
@@ -70,7 +71,7 @@ def _contents(field: gguf.ReaderField) -> Any:
         return items.tolist()
     data = items.tobytes()
     ends = _string_ends(data, int(count))
-    return [data[a + 8 : b].decode(errors="replace") for a, b in zip(ends, ends[1:], strict=False)]
+    return [data[a + 8 : b].decode(errors="replace") for a, b in pairwise(ends)]
 
 
 class GgufFile:

@@ -58,7 +58,9 @@ def text_of(get: Callable[..., Any]) -> Text:
         )
     ids = {name: setting(f"{name}_token_id") for name in ("bos", "eos", "eot", "eom")}
     if setting("add_bos_token", starts) and ids["bos"] is not None:
-        tokenizer.post_processor = TemplateProcessing("bos $A", special_tokens=[("bos", ids["bos"])])
+        tokenizer.post_processor = TemplateProcessing(
+            "bos $A", special_tokens=[("bos", ids["bos"])]
+        )
     stops = {ids["eos"], ids["eot"], ids["eom"], *map(vocabulary.get, _ENDS)} - {None}
     names = {f"{name}_token": tokens[number] for name, number in ids.items() if number is not None}
     return Text(tokenizer, get("tokenizer.chat_template"), names, frozenset(stops))

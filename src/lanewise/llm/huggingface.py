@@ -11,8 +11,8 @@ import ml_dtypes  # noqa: F401  safetensors finds bfloat16 by its name
 from safetensors import safe_open
 
 import lanewise as lw
-from lanewise.llm.files import FLOATS, Config, RawTensor, check_architecture
 from lanewise.llm.errors import ModelError, reading
+from lanewise.llm.files import FLOATS, Config, RawTensor, check_architecture
 from lanewise.llm.text import Text
 
 _NAMES = {

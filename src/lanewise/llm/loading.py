@@ -16,8 +16,8 @@ import numpy as np
 import lanewise as lw
 from lanewise.base.progress import ProgressBar
 from lanewise.llm import gguf_blocks
-from lanewise.llm.files import FLOATS, ModelFiles, RawTensor, rotation
 from lanewise.llm.errors import ModelError, reading
+from lanewise.llm.files import FLOATS, ModelFiles, RawTensor, rotation
 from lanewise.llm.model import LanguageModel
 from lanewise.llm.network import DecoderLayer, Linear, Transformer
 from lanewise.llm.sampling import whole_number
@@ -107,7 +107,11 @@ class _Weights:
         if "rope_freqs.weight" in self._shapes:
             frequencies = frequencies / self._vector("rope_freqs.weight", c.depth // 2)
         vocabulary = self._shape("token_embd.weight")[0]
-        bar = ProgressBar(c.layers, sys.stderr, "loading") if sys.stderr and sys.stderr.isatty() else None
+        bar = (
+            ProgressBar(c.layers, sys.stderr, "loading")
+            if sys.stderr and sys.stderr.isatty()
+            else None
+        )
         try:
             if bar:
                 bar.show(0)
@@ -165,7 +169,9 @@ class _Weights:
         weights = []
         for (encoding, _), group in groupby(stored, lambda each: (each.encoding, each.rows.dtype)):
             parts = [each.rows for each in group]
-            weights.append(self._matrix(encoding, np.concatenate(parts) if parts[1:] else parts[0], bits))
+            weights.append(
+                self._matrix(encoding, np.concatenate(parts) if parts[1:] else parts[0], bits)
+            )
         if not any(f"{name}.bias" in self._shapes for name in names):
             return Linear(tuple(weights))
         biases = [
@@ -178,7 +184,7 @@ class _Weights:
         if encoding == FLOATS and bits is None:
             return lw.constant(rows)
         self.is_quantized = True
-        if encoding == FLOATS:
+        if encoding == FLOATS and bits:
             return lw.quantize_weights(rows.T, bits=bits).T
         return gguf_blocks.operand(encoding, rows)
 

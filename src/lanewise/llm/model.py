@@ -110,7 +110,7 @@ class ModelSession:
         return logits
 
     def generate(self, prompt: str, **sampling: Any) -> Reply:
-        """As the model's. What the prompt's start has in common with the session is not fed again."""
+        """As the model's. A start that the session already holds is not fed again."""
         return Reply(self, self.model._text.encode(prompt), **sampling)
 
     def chat(self, messages: Messages, **sampling: Any) -> Reply:
@@ -165,7 +165,10 @@ class Reply(Iterator[str]):
         self.tokens: list[int] = []
         self.prompt_tokens = len(session._checked(prompt, 0))
         self._seconds: list[float] = []
-        count, sample = whole_number(max_tokens, "max_tokens", 0), sampler(temperature, top_k, top_p, seed)
+        count, sample = (
+            whole_number(max_tokens, "max_tokens", 0),
+            sampler(temperature, top_k, top_p, seed),
+        )
         tokens = _generated(session, prompt, count, sample, self.tokens, self._seconds)
         self._pieces = session.model._text.stream(prompt, tokens)
 

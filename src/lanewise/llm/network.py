@@ -48,11 +48,11 @@ def forward(net: Transformer, tokens: Any, positions: Any, cache: Any) -> Any:
 
     for i, layer in enumerate(net.layers):
         qkv = linear(lw.rms_norm(x, layer.attention_norm, net.eps), layer.qkv)
-        qkv = qkv.reshape(len(x), net.heads + 2 * net.kv_heads, depth)
+        qkv = qkv.reshape(x.shape[0], net.heads + 2 * net.kv_heads, depth)
         qk, v = qkv[:, : -net.kv_heads], qkv[:, -net.kv_heads :]
         if layer.qk_norm is not None:
             qk = lw.rms_norm(qk, layer.qk_norm, net.eps)
-        halves = qk.reshape(len(x), net.heads + net.kv_heads, 2, depth // 2)
+        halves = qk.reshape(x.shape[0], net.heads + net.kv_heads, 2, depth // 2)
         qk = (halves * cos + halves[:, :, ::-1] * sin).reshape(qk.shape)
         q, k = qk[:, : net.heads], qk[:, net.heads :]
         cache[i, : net.kv_heads, positions] = k
@@ -60,10 +60,10 @@ def forward(net: Transformer, tokens: Any, positions: Any, cache: Any) -> Any:
         if i == len(net.layers) - 1:  # nothing reads the other tokens' results
             x, q = x[-1:], q[-1:]
 
-        q = q.reshape(len(x), net.kv_heads, -1, depth).transpose(1, 2, 0, 3)
+        q = q.reshape(x.shape[0], net.kv_heads, -1, depth).transpose(1, 2, 0, 3)
         keys, values = cache[i, : net.kv_heads, None], cache[i, net.kv_heads :, None]
         mixed = lw.attention(q, keys, values, causal=True, key_lengths=length)
-        x = x + linear(mixed.transpose(2, 0, 1, 3).reshape(len(x), -1), layer.output)
+        x = x + linear(mixed.transpose(2, 0, 1, 3).reshape(x.shape[0], -1), layer.output)
 
         gate, up = np.split(linear(lw.rms_norm(x, layer.mlp_norm, net.eps), layer.gate_up), 2, 1)
         x = x + linear(lw.silu(gate) * up, layer.down)

@@ -14,12 +14,13 @@ from lanewise.graph.nodes import NodeKind
 from lanewise.graph.records import BAD_KEY_LENGTH, Attention
 from lanewise.graph.shaping import broadcast_shapes, iota
 from lanewise.ops import reduce
+from lanewise.ops.expressions import typed
+from lanewise.ops.operators import numpy_operand
 from lanewise.ops.checks import check_broadcast, floats, require, scalar
 from lanewise.ops.normalize import softmax
 from lanewise.ops.promotion import common_type
 from lanewise.ops.public import operation
 from lanewise.ops.rules import apply, decomposition
-from lanewise.ops.take import as_array
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
 
@@ -96,7 +97,7 @@ def attend(
 
 
 def _lengths(value: Any, batch: Shape) -> Tensor:
-    lengths = as_array(value, "key_lengths")
+    lengths = Tensor(typed(numpy_operand(value, "key_lengths"), None))
     if lengths.dtype.kind not in "iu":
         raise DTypeError(f"key_lengths has the element type {lengths.dtype}; expected integers")
     check_broadcast(lengths, "key_lengths", batch)

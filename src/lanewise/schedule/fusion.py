@@ -133,7 +133,7 @@ class Fusion:
             group,
             (),
         )
-        order = self._order_like([n for n in root.inputs if n.shape == node.shape], node.shape)
+        order = self._order_like([n for n in root.inputs if _is_like(n, node)], node.shape)
         self.default_view[node] = View.temporary(node.shape, node.dtype, order)
 
     def _add_region(self, node: Node) -> None:
@@ -152,7 +152,7 @@ class Fusion:
         group.operands.update(outside)
         self._add_value(group, node, index_map)
         if group.root is None and not index_map:
-            self._map_reading.update({n: group for n in outside if n.shape == node.shape})
+            self._map_reading.update({n: group for n in outside if _is_like(n, node)})
 
     def _hosts(self, node: Node, region: Region) -> list[tuple[Group, IndexMap]]:
         """The groups that a region may join: that of a value which it alternates with in memory,
@@ -162,10 +162,10 @@ class Fusion:
         hosts = [(self.group_of[value], index_map) for value, index_map in producers]
         hosts.sort(key=lambda host: -host[0].bit)
         for other in self._neighbours.get(node, ()):
-            if (group := self.group_of.get(other)) and not group.root and other.shape == node.shape:
+            if (group := self.group_of.get(other)) and not group.root and _is_like(other, node):
                 hosts.insert(0, (group, group.index_maps[other]))
         siblings = [self._map_reading.get(leaf) for leaf in region.leaves]
-        return hosts + [(g, ()) for g in siblings if g is not None and g.shape == node.shape]
+        return hosts + [(g, ()) for g in siblings if g is not None and _is_like(g, node)]
 
     def _source(self, leaf: Node, shape: Shape) -> tuple[Node, IndexMap] | None:
         """The computed value that `leaf` rearranges, and the index map to a reader's shape."""
@@ -247,6 +247,11 @@ class Fusion:
 
 def fuse(call: CallGraph) -> Fusion:
     return Fusion(call.flow, leaf_views(call.flow, argument_views(call)))
+
+
+def _is_like(other: Node | Group, node: Node) -> bool:
+    """`==` would tie a run-time size to another's value, even where later axes differ."""
+    return surely_equal(other.shape, node.shape)
 
 
 def _interleaved(nodes: Sequence[Node]) -> dict[Node, list[Node]]:

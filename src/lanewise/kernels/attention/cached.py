@@ -4,7 +4,7 @@ Each piece of `PIECE` keys gives a partial result by itself, and these are joine
 is summed feature by feature, and a result key by key. So a query's bits do not depend on the
 queries beside it, on the cache's capacity, or on which thread took which piece.
 
-A *row* is one query of one head. The heads that share their keys lie side by side in a tile of rows.
+A *row* is one query of one head. Heads that share their keys lie side by side in a tile of rows.
 """
 
 from __future__ import annotations

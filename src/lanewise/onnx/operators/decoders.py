@@ -129,7 +129,9 @@ def group_query_attention(
         keys = past_key.shape[2]
 
     # A first prompt may be padded at its end, and is then longer than its length says.
-    lengths = np.maximum(last_positions.reshape(-1, 1).astype(INT64) + 1, count_operand(count, INT64))
+    lengths = np.maximum(
+        last_positions.reshape(-1, 1).astype(INT64) + 1, count_operand(count, INT64)
+    )
     require(last_positions >= 0, "seqlens_k has a negative entry; expected each length less 1")
     starts = lengths - count_operand(count, INT64)
     places = starts + positions(count)
@@ -152,7 +154,9 @@ def group_query_attention(
         y = in_stages(operands, scale, softcap, computed_in(q.dtype))[0]
     else:
         lengths = lengths[:, :, None]
-        y = attention(*operands[:3], mask=operands[3], scale=scale, causal=True, key_lengths=lengths)
+        y = attention(
+            *operands[:3], mask=operands[3], scale=scale, causal=True, key_lengths=lengths
+        )
     return heads_joined(y.reshape(*q.shape[:3], v.shape[3])).astype(query.dtype), k, v
 
 
