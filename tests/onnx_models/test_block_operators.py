@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import lanewise as lw
+from lanewise.runtime.memory import slabs
 from support.onnx_models import assert_close, build, checked_steps, floats, kinds, load, reference
 
 rng = np.random.default_rng(0)
@@ -137,7 +138,8 @@ def test_gather_block_quantized(dtype, shape, gather_axis, quantize_axis, has_ze
     assert outside[1].any() and not outside[::2].any()
 
 
-def test_a_head_that_is_tied_to_the_embedding_is_stored_once():
+def test_a_head_that_is_tied_to_the_embedding_is_stored_once(monkeypatch):
+    monkeypatch.setattr(slabs, "SHARED_SIZES", ())  # tracemalloc would count a whole slab
     constants = weights(256, 4096)
     constants["s"] = constants["s"].reshape(4096, 8)
     body = f"""d = Reshape(b, shape) e = com.microsoft.GatherBlockQuantized<block_size=32>(d, i, s)

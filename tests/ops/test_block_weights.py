@@ -9,6 +9,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.base.counters import counters
+from lanewise.runtime.memory import slabs
 from support.block_weights import FORMATS, random_weights
 from support.processes import run_python
 
@@ -90,7 +91,8 @@ def test_the_gradient_of_the_activations():
 
 
 @pytest.mark.parametrize("name, bits", [("q4_0", 4.5), ("q4_k", 4.625), ("q6_k", 6.5625)])
-def test_only_the_packed_form_is_kept(name, bits):
+def test_only_the_packed_form_is_kept(name, bits, monkeypatch):
+    monkeypatch.setattr(slabs, "SHARED_SIZES", ())  # tracemalloc would count a whole slab
     random_weights(rng, name, 32, 16)
     tracemalloc.start()
     operand = random_weights(rng, name, 1024, 512).operand
@@ -98,6 +100,20 @@ def test_only_the_packed_form_is_kept(name, bits):
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert operand.nbytes == 1024 * 512 * bits / 8 and kept < 1.1 * operand.nbytes
+
+
+def test_weights_in_one_slab_do_not_overlap_and_free_it_in_the_end():
+    gc.collect()
+    tracemalloc.start()
+    arrays = [slabs.bytes_for_weights(size) for size in [70_001, 8_000_003] * 5]
+    for number, array in enumerate(arrays):
+        array[[0, -1]] = number
+    assert [array[[0, -1]].tolist() for array in arrays] == [[n, n] for n in range(10)]
+    assert not any(array.ctypes.data % 64 for array in arrays)
+    del arrays, array
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 70_000
 
 
 def test_four_bits_without_blocks_are_packed_too():

@@ -10,9 +10,10 @@ import numpy as np
 from lanewise.base.errors import ArgumentError
 from lanewise.base.integers import ceil_div
 from lanewise.graph.blocks import CHUNK, GROUP, LINE, PANEL, BlockFormat
-from lanewise.runtime.memory.views import Array, aligned_empty
+from lanewise.runtime.memory.slabs import bytes_for_weights
+from lanewise.runtime.memory.views import Array
 
-_SLAB_BYTES = 1 << 18  # of codes that are packed at a time, so that they stay in cache
+_BATCH_BYTES = 1 << 18  # of codes that are packed at a time, so that they stay in cache
 _EACH_BYTE = 0x0101_0101_0101_0101
 
 
@@ -21,7 +22,7 @@ def packed(format: BlockFormat, codes: Array, fields: Mapping[str, Array]) -> Ar
     half of their range."""
     columns, depth = codes.shape
     panels, records = ceil_div(columns, PANEL), ceil_div(depth, format.span)
-    out = aligned_empty((panels, records, format.record_bytes), np.dtype(np.uint8))
+    out = bytes_for_weights(panels * records * format.record_bytes).reshape(panels, records, -1)
     for name, field in format.fields.items():
         numbers = _padded(fields[name].astype(field.dtype, copy=False), records * field.length)
         place = out[..., field.start : field.stop].view(field.dtype)
@@ -29,10 +30,10 @@ def packed(format: BlockFormat, codes: Array, fields: Mapping[str, Array]) -> Ar
         place.reshape(by_record.shape)[...] = by_record
     lines = out[..., format.codes_start :].view("<u4")
     lines = lines.reshape(panels, records, format.span // CHUNK, format.bits, PANEL)
-    step = max(1, _SLAB_BYTES // (PANEL * depth))
+    step = max(1, _BATCH_BYTES // (PANEL * depth))
     for first in range(0, panels, step):
-        slab = _unsigned(codes[first * PANEL : (first + step) * PANEL], format.bits)
-        _pack_codes(format.bits, _padded(slab, records * format.span), lines[first : first + step])
+        batch = _unsigned(codes[first * PANEL : (first + step) * PANEL], format.bits)
+        _pack_codes(format.bits, _padded(batch, records * format.span), lines[first : first + step])
     return out
 
 

@@ -22,7 +22,7 @@ from lanewise.targets.target import Target
 
 MOST_STAGED_COLUMNS = 256  # of a task with several rows
 STAGING_ROW = MOST_STAGED_COLUMNS * F32.bytes + CACHE_LINE
-_AHEAD = 768
+_AHEAD = 4096  # in each stream: a core has to keep several KB on their way to fill the bus
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,10 @@ class BlockProduct:
 
         if self.packs:
             slots = b.let(SCRATCH + size("staging_bytes"))
+            tiles = b.let(quotient(panels + (gemm.panels - 1), gemm.panels))
+            with b.range(_AHEAD, step=CACHE_LINE) as offset:  # while the row is packed
+                for stream in range(gemm.panels):
+                    b.prefetch(weights + tiles * stream * size("panel_bytes") + offset)
             self.packs.write(b, index(0), slots)
             self._multiply(b, slots, weights, panels)
             finish(index(0), SCRATCH)

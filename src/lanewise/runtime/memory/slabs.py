@@ -1,0 +1,46 @@
+"""Memory on huge pages for weights, which are streamed up to a fifth faster from those.
+
+NumPy asks for huge pages only for large arrays, so smaller ones share a slab. That is freed with
+the last of them, and what nothing has written to takes no memory.
+"""
+
+from __future__ import annotations
+
+import weakref
+
+import numpy as np
+
+from lanewise.base.integers import round_up
+from lanewise.runtime.memory.views import CACHE_LINE, Array, aligned_empty
+from lanewise.runtime.system.locks import compile_lock
+
+_HUGE_PAGE, _SLAB_BYTES = 1 << 21, 1 << 25
+SHARED_SIZES = range(1 << 16, _SLAB_BYTES // 4)
+_BYTE = np.dtype(np.uint8)
+
+
+class _Slabs:
+    def __init__(self) -> None:
+        self._latest: weakref.ref[Array] | None = None
+        self._position = 0
+
+    def take(self, size: int) -> Array:
+        slab = None if self._latest is None else self._latest()
+        if slab is None or self._position + size > slab.size:
+            slab = aligned_empty((_SLAB_BYTES,), _BYTE).base
+            assert isinstance(slab, np.ndarray)
+            self._latest, self._position = weakref.ref(slab), -slab.ctypes.data % _HUGE_PAGE
+        start = self._position
+        self._position += round_up(size, CACHE_LINE)
+        return slab[start : start + size]
+
+
+_slabs = _Slabs()
+
+
+def bytes_for_weights(size: int) -> Array:
+    """They start on a cache line."""
+    if size not in SHARED_SIZES:
+        return aligned_empty((size,), _BYTE)
+    with compile_lock:
+        return _slabs.take(size)
