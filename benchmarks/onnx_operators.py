@@ -3,7 +3,7 @@
 python benchmarks/onnx_operators.py [--prepare] [--profile] [PATTERN]
 
 PATTERN is a regular expression for the start of the cases' names, such as `[A-C]` or `Resize`. Each
-row has the least of three medians, in turns, of a whole call on all cores. The exit status is 1 if
+row has the least of three medians of a whole call on all cores. The exit status is 1 if
 an operator has no case, gives another result, or takes over twice ONNX Runtime's time.
 """
 
@@ -22,7 +22,8 @@ import lanewise as lw
 from lanewise.onnx.operators import OPERATORS
 from onnx_operator_cases import ARRAYS, CASES
 
-LIMIT, TURNS, TURN_SECONDS = 2.0, 5, 0.008
+LIMIT, TURNS, TURN_SECONDS = 2.0, 3, 0.008
+REST_SECONDS = 0.06  # for ONNX Runtime's idle threads to stop spinning
 OPSETS = range(onnx.defs.onnx_opset_version(), 16, -1)
 
 
@@ -54,8 +55,6 @@ def session_of(model):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = len(os.sched_getaffinity(0))
-    # Its workers spin within a call, and leave the cores to the other contender after it.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     return onnxruntime.InferenceSession(model, options)
 
 
@@ -84,8 +83,6 @@ def agree(ours, theirs, operator):
 
 
 def turn(run):
-    time.sleep(0.003)
-    run()
     samples, end = [], time.perf_counter() + TURN_SECONDS
     while not samples or time.perf_counter() < end:
         start = time.perf_counter()
@@ -105,11 +102,14 @@ def measured(title, options):
             return "the results differ"
     if options.prepare:
         return None
-    ours, *theirs = np.min([[turn(run) for run in runs] for _ in range(TURNS)], 0) * 1e6
+    time.sleep(REST_SECONDS)
+    ours, *theirs = (1e6 * min(turn(run) for _ in range(TURNS)) for run in runs)
     peer = f"{theirs[0]:10.1f} us {ours / theirs[0]:6.2f}" if theirs else "   lacks it"
     print(f"{title:40}{ours:10.1f} us{peer}", flush=True)
-    for row in model.prepare(inputs).profile() if options.profile else ():
-        print("   ", row)
+    if options.profile:
+        time.sleep(REST_SECONDS)
+        for step in model.prepare(inputs).profile(5):
+            print(f"{step.seconds * 1e6:50.1f} us  {step.title}")
     return f"{ours / theirs[0]:.1f} times as slow" if theirs and ours > LIMIT * theirs[0] else None
 
 

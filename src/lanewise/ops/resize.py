@@ -17,9 +17,10 @@ from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, is_float
 from lanewise.graph.geometry import is_channels_first, per_axis
 from lanewise.graph.nodes import DType
 from lanewise.ops.constant import constant
+from lanewise.ops.counts import count_operand
 from lanewise.ops.host_tables import host_table
 from lanewise.ops.public import operation
-from lanewise.ops.sampling import resample
+from lanewise.ops.sampling import MOST_PIXELS, resample
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Array
@@ -89,7 +90,7 @@ def _nearest(axis: ResizedAxis, mode: str, rounding: str) -> Array:
     if rounding == "by_direction":  # before ONNX's opset 11
         rounding = "ceil" if axis.shrinks else "floor"
     at: Array = ROUNDINGS[rounding](_snapped(axis.sources(mode), axis.scale))
-    return at.astype(np.int64).clip(0, axis.size - 1)
+    return at.clip(0, axis.size - 1).astype(INT32)
 
 
 def _tap_positions(*arguments: Any) -> Array:
@@ -136,10 +137,46 @@ def _table(make: Any, *arguments: Any, axis: ResizedAxis) -> Tensor:
 def nearest_pixels(
     x: Tensor, axes: Mapping[int, ResizedAxis], coordinates: str, rounding: str
 ) -> Tensor:
-    for index, axis in _cheapest_first(axes):
-        if not _is_kept(axis, coordinates):
-            x = take(x, _table(_nearest, axis, coordinates, rounding, axis=axis), index)
+    changed = {index: axis for index, axis in axes.items() if not _is_kept(axis, coordinates)}
+    places = {
+        index: _table(_nearest, axis, coordinates, rounding, axis=axis)
+        for index, axis in _cheapest_first(changed)
+    }
+    # Neighbouring axes that shrink are one pass, which reads only the pixels that stay.
+    first = next((i for i in changed if all(_shrinks(changed.get(n)) for n in (i, i + 1))), None)
+    if first is not None and x.shape[first] * x.shape[first + 1] <= MOST_PIXELS:
+        before, (height, width), after = (
+            x.shape[:first],
+            x.shape[first : first + 2],
+            x.shape[first + 2 :],
+        )
+        flat = places.pop(first)[:, None] * count_operand(width, INT32) + places.pop(first + 1)
+        x = _picked(x.reshape(*before, height * width, *after), flat.reshape(flat.size), first)
+        x = x.reshape(*before, *flat.shape, *after)
+    for index, table in places.items():
+        x = _picked(x, table, index)
     return x
+
+
+def _shrinks(axis: ResizedAxis | None) -> bool:
+    return axis is not None and axis.shrinks
+
+
+def _picked(x: Tensor, places: Tensor, index: int) -> Tensor:
+    """Unlike a gather, resampling keeps the order of axes. The greatest of one tap is that tap."""
+    if not is_float(x.dtype) and (x.dtype.kind not in "iu" or x.dtype.itemsize > 2):
+        return take(x, places, index)  # type: ignore[no-any-return]
+    one = np.ones_like(x, _real_type(x), shape=(1,) * (x.ndim + 1))
+    return resample(x, _along(places[None], index, x), one, index, "max").astype(x.dtype)
+
+
+def _real_type(x: Tensor) -> DType:
+    return FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+
+
+def _along(table: Tensor, index: int, x: Tensor) -> Tensor:
+    """`[tap, output]`, shaped to broadcast along this axis of `x`."""
+    return table.reshape(len(table), *(table.shape[1] if i == index else 1 for i in range(x.ndim)))
 
 
 def _is_kept(axis: ResizedAxis, coordinates: str) -> bool:
@@ -158,14 +195,13 @@ def filtered_pixels(
     exclude_outside: bool,
 ) -> Tensor:
     """In f32 or f64, unless no axis changes. `cubic` is that filter's coefficient."""
-    real = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    real = _real_type(x)
     for index, axis in _cheapest_first(axes):
         filtering = axis, coordinates, cubic, antialias, exclude_outside
         table = partial(_table, axis=axis)
         taps = table(_tap_positions, *filtering), table(_tap_weights, real, *filtering)
         if len(taps[0]):
-            shape = [len(taps[0]), *(axis.outputs if i == index else 1 for i in range(x.ndim))]
-            x = resample(x, taps[0].reshape(shape), taps[1].reshape(shape), index)
+            x = resample(x, _along(taps[0], index, x), _along(taps[1], index, x), index)
     return x
 
 

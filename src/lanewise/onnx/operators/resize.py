@@ -92,7 +92,7 @@ def resize(
         raise ShapeError(f"X has the shape {x.shape}; expected pixels to resize")
     by_index, coordinates = dict(zip(chosen, planned, strict=True)), coordinate_transformation_mode
     if mode == "nearest":
-        y: Value = _nearest(x, by_index, coordinates, nearest_mode)
+        y: Value = nearest_pixels(x, by_index, coordinates, nearest_mode)
     else:
         cubic = cubic_coeff_a if mode == "cubic" else None
         y = filtered_pixels(x, by_index, coordinates, cubic, bool(antialias), bool(exclude_outside))
@@ -106,18 +106,10 @@ def resize(
     return in_type_of(y, x)
 
 
-def _nearest(x: Value, axes: dict[int, ResizedAxis], coordinates: str, rounding: str) -> Value:
-    """Gathers give C order, so an image is resized with its channels last."""
-    order = [0, *range(2, x.ndim), 1] if x.ndim > 3 else list(range(x.ndim))
-    moved = {order.index(index): axis for index, axis in axes.items()}
-    y = nearest_pixels(x.transpose(order), moved, coordinates, rounding)
-    return y.transpose([order.index(i) for i in range(x.ndim)])
-
-
 @operator("Upsample", known="scales", since=7)
 def upsample(x: Value, /, scales: Any, *, mode: str = "nearest") -> Value:
     given = None if scales is None else np.asarray(scales, FLOAT32)
     axes = dict(enumerate(_planned_axes(list(x.shape), None, given, None, "stretch")))
     if one_of(mode, "mode", "nearest", "linear", "bilinear") != "nearest":
         return in_type_of(filtered_pixels(x, axes, "asymmetric", None, False, False), x)
-    return _nearest(x, axes, "asymmetric", "by_direction")
+    return nearest_pixels(x, axes, "asymmetric", "by_direction")

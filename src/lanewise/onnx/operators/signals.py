@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from lanewise.base.errors import ArgumentError, ShapeError
-from lanewise.graph.dtypes import INT32, INT64
+from lanewise.graph.dtypes import INT32
 from lanewise.graph.geometry import whole_number
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, along, axis_of, widened
 from lanewise.ops.counts import count_operand
-from lanewise.ops.creation import positions
 from lanewise.ops.fourier import LONGEST_TRANSFORM, checked_length, real_inverse, transform
-from lanewise.ops.take import take
 from lanewise.runtime.memory.views import Array
 
 
@@ -80,8 +79,7 @@ def stft(
             f"a frame has {length} samples; expected a batch of signals with at least as many, "
             "and a window with just as many"
         )
-    starts = positions((x.shape[1] - length) // step + 1) * count_operand(step, INT64)
-    frames = take(widened(x), starts[:, None] + positions(length), 1)
+    frames = widened(sliding_window_view(x, length, 1)[:, ::step].swapaxes(2, 3))
     frames = frames if window is None else frames * widened(window)[:, None]
     return transform(frames, length // 2 + 1 if onesided else length).astype(signal.dtype)
 
