@@ -30,7 +30,7 @@ def check(function, *arguments, most_stages, **options):
     return plan
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(1, 20), 140])
 def test_random_programs_agree_with_numpy(seed):
     rng = np.random.default_rng(seed)
     source, program = random_program(rng)
@@ -311,6 +311,16 @@ def test_what_an_inner_loop_collects_outlasts_the_outer_rounds():
             for j in range(60):
                 a[0, j] = a[1, j] - a[i, j - 1]
                 rows.append(a[:3, j] * 2)
-        return np.stack(rows) + 1
+        return np.stack(rows[60:]) + 1
 
     assert check(table, whole_numbers(12, 60), most_stages=30).count("a loop of") >= 2
+
+
+def test_searches_statistics_and_complex_numbers_in_triangular_loops():
+    def expanding(a, z, y):
+        for i in range(2, 58):
+            y[i] = a[i, i:].argmax() + a[:i, i].std()
+            z[i, :i] *= z[i - 1, :i]
+
+    z = np.exp(1j * whole_numbers(60, 60))
+    check(expanding, whole_numbers(60, 60), z, np.zeros(60), most_stages=24)

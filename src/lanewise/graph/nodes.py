@@ -21,7 +21,7 @@ from lanewise.runtime.memory.views import Shape
 
 DType: TypeAlias = np.dtype[Any]
 MOST_NODES = 20_000  # that compute something, once loops are rolled
-MOST_TRACED = 1_000_000  # before that, and of any kind; each takes some 300 bytes
+MOST_TRACED = 1_000_000  # before that, and of any kind; each takes some 350 bytes
 # The type of an operation's node if it has several results. Only RESULT nodes read it.
 SEVERAL = np.dtype(object)
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cached_property, lru_cache
 from typing import Any
 
 from lanewise.base.sizes import has_sizes
 from lanewise.graph import shaping
 from lanewise.graph.nodes import VIEWS, Node, NodeKind, current_graph
+from lanewise.graph.records import UpdateSlice
 from lanewise.graph.spans import Span
 from lanewise.runtime.memory.views import Shape
 
@@ -16,8 +18,6 @@ _SLICE, _RESHAPE = NodeKind.SLICE, NodeKind.RESHAPE
 
 class Subscript:
     """It picks some, but not all, of an array's elements."""
-
-    __slots__ = ("lengths", "shape", "walks")
 
     def __init__(self, walks: tuple[tuple[int, int], ...], lengths: Shape, shape: Shape) -> None:
         """`walks` and `lengths` are as for a SLICE. `shape` lacks the axes that an int picks."""
@@ -46,9 +46,9 @@ class Subscript:
         kept = (*lengths, *rest)
         if 0 in kept or kept == sizes:
             return None
-        return Subscript((*walks, *[(0, 1)] * len(rest)), kept, (*shape, *rest))
+        return _subscript((*walks, *[(0, 1)] * len(rest)), kept, (*shape, *rest))
 
-    @property
+    @cached_property
     def spans(self) -> list[Span]:
         return [Span(at, n, step) for (at, step), n in zip(self.walks, self.lengths, strict=True)]
 
@@ -62,7 +62,17 @@ class Subscript:
         return graph.add(_RESHAPE, (part,), self.shape, array.dtype)
 
     def write(self, array: Node, new: Node) -> Node:
-        return shaping.replaced(array, self.spans, new)
+        if new.kind is not NodeKind.ELEMENTWISE or self._update is None:
+            return shaping.replaced(array, self.spans, new)
+        inputs = array, shaping.reshape(new, self.lengths)
+        return current_graph().add(
+            NodeKind.OPERATION, inputs, array.shape, array.dtype, self._update
+        )
+
+    @cached_property
+    def _update(self) -> UpdateSlice | None:
+        is_forward = all(span.step > 0 for span in self.spans)
+        return UpdateSlice(tuple(self.spans)) if is_forward else None
 
     def is_one_run(self, sizes: Shape) -> bool:
         """Whether it picks elements of a C-contiguous array that follow one another in memory."""
@@ -71,6 +81,10 @@ class Subscript:
                 is_full = self.lengths[axis + 1 :] == sizes[axis + 1 :]
                 return is_full and all([step == 1 for _, step in self.walks])
         return True
+
+
+# The rounds of a loop then share their nodes' tuples, which are most of a long trace's memory.
+_subscript = lru_cache(maxsize=1 << 12)(Subscript)
 
 
 def _is_plain(part: slice) -> bool:

@@ -134,6 +134,10 @@ class Body:
         slot = self._outer.index.get(last, -1) - (self.run.stop - 2 * self.run.period)
         if 0 <= slot < self.run.period and column[1:] == self._column(slot)[:-1]:
             return self._carried(first, self._column(slot), slot)
+        if all(node.kind is NodeKind.IOTA for node in column):
+            dtype, shape = _only([n.dtype for n in column]), self._shape([n.shape for n in column])
+            longest = self.add(NodeKind.IOTA, (), (int(shape[0]),), dtype)
+            return self.add(NodeKind.SLICE, [longest], shape, dtype, ((0, 1),))
         if not last.inputs:
             return self._numbers(column)
         if not room or (last.kind not in VIEWS and last.kind is not NodeKind.ELEMENTWISE):

@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.base.sizes import present
 from lanewise.graph.nodes import SEVERAL, VIEWS, Node, NodeKind
 from lanewise.graph.records import Update
-from lanewise.graph.rounds import PerRound
+from lanewise.graph.rounds import PerRound, is_ragged
 from lanewise.schedule.regions import MOST_TERMS
 from lanewise.schedule.rolling.body import FEW_STATEMENTS, Body, IrregularError, Surroundings
 from lanewise.schedule.rolling.periods import Repetition, long_runs
@@ -168,7 +168,7 @@ def _is_worthwhile(body: Body) -> bool:
         if packs and any(_moves_in_a_constant(each, body.stacks) for each in node.inputs[1:]):
             return False
         is_folded = node.is_constant and node.inputs and node.kind not in VIEWS
-        if is_folded and _size(node) >= _LARGE_STATE:
+        if is_folded and _size(node) >= _LARGE_STATE and not is_ragged(node.shape):
             return False
     return True
 

@@ -24,5 +24,7 @@ def _windows(nodes: Sequence[Node]) -> tuple[int, int]:
     """How many are distinct, and how many there are."""
     spelling = Spelling()
     tokens = spelling.loosened(spelling.read(nodes)[1])
-    hashes = next((each.tolist() for n, each in window_hashes(tokens) if n == _WIDTH), [])
+    hashes: list[int] = next(
+        (each.tolist() for n, each in window_hashes(tokens) if n == _WIDTH), []
+    )
     return len(set(hashes)), len(hashes)

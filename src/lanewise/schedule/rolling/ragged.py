@@ -9,6 +9,7 @@ from lanewise.graph.dtypes import FLOAT32, FLOAT64
 from lanewise.graph.formula import Formula
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import Matmul, Reduce, UpdateSlice
+from lanewise.graph.rounds import is_ragged
 from lanewise.runtime.memory.views import Shape
 
 
@@ -20,6 +21,8 @@ def check_lengths(kind: NodeKind, attr: Any, inputs: Sequence[Node], shape: Shap
     """
     if kind is NodeKind.RESHAPE:
         return [n for n in shape if n != 1] == [n for n in inputs[0].shape if n != 1]
+    if kind is NodeKind.CONCATENATE:
+        return not is_ragged([node.shape[attr] for node in inputs])
     if type(attr) is Reduce:
         shape = attr.full_shape
     elif kind not in (NodeKind.ELEMENTWISE, NodeKind.BROADCAST):

@@ -55,7 +55,7 @@ class Spelling:
             elif attr in POWERS:
                 attr = attr, *[each for each in node.inputs if is_number(each)]
             elif kind is NodeKind.CONCATENATE:
-                attr = kind, attr, shape
+                attr = kind, attr, shape[attr]
             token = number(attr, shape, node.dtype, inputs)
             if not shape and kind is ELEMENTWISE and self._is_incidental(node):
                 operands[node] = token
@@ -90,6 +90,8 @@ class Spelling:
             return "value"
         if is_known_scalar(node):
             return "literal"
+        if node.kind is NodeKind.IOTA:
+            return "iota"
         return "number" if node.kind in NUMBERS else node
 
     def _is_incidental(self, node: Node) -> bool:
