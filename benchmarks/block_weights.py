@@ -67,7 +67,9 @@ def measure(kind, model, row_counts):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("kinds", nargs="+", choices=["q4_0", "q5_0", "q8_0", "q4_k", "q5_k", "q6_k"])
+    parser.add_argument(
+        "kinds", nargs="+", choices=["q4_0", "q5_0", "q8_0", "q4_k", "q5_k", "q6_k"]
+    )
     parser.add_argument("--model", default="135M", choices=MODELS)
     parser.add_argument("--rows", type=int, nargs="+", default=[1, 128])
     parser.add_argument("--precision", default="low")

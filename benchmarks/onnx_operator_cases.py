@@ -254,6 +254,12 @@ case(
     words=whole(1000, 64, 512),
 )
 
+# Recurrent layers.
+for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
+    layer = {"w": weights(1, gates * 256, 128), "r": weights(1, gates * 256, 256)}
+    case(f"{name}<hidden_size = 256>(a, w, r)", a=normal(200, 1, 128), **layer)
+    case(f"{name}<hidden_size = 256>(a, w, r)", "batch", a=normal(50, 32, 128), **layer)
+
 # Control.
 case(
     "If<then_branch = a () => (float[] p) { p = Relu(x) }, "

@@ -19,6 +19,7 @@ import onnx
 import onnxruntime
 
 import lanewise as lw
+import onnx_contrib_cases  # noqa: F401
 from lanewise.onnx.operators import OPERATORS
 from onnx_operator_cases import ARRAYS, CASES
 
@@ -105,11 +106,11 @@ def measured(title, options):
     time.sleep(REST_SECONDS)
     ours, *theirs = (1e6 * min(turn(run) for _ in range(TURNS)) for run in runs)
     peer = f"{theirs[0]:10.1f} us {ours / theirs[0]:6.2f}" if theirs else "   lacks it"
-    print(f"{title:40}{ours:10.1f} us{peer}", flush=True)
+    print(f"{title:48}{ours:10.1f} us{peer}", flush=True)
     if options.profile:
         time.sleep(REST_SECONDS)
         for step in model.prepare(inputs).profile(5):
-            print(f"{step.seconds * 1e6:50.1f} us  {step.title}")
+            print(f"{step.seconds * 1e6:58.1f} us  {step.title}")
     return f"{ours / theirs[0]:.1f} times as slow" if theirs and ours > LIMIT * theirs[0] else None
 
 
@@ -121,7 +122,7 @@ def main():
     options = parser.parse_args()
     covered = {operator for operator, *_ in CASES.values()}
     faults = {operator: "it has no case" for operator in sorted(set(OPERATORS) - covered)}
-    print(f"{'':40}{'Lanewise':>13}{'ONNX Runtime':>13}{'ratio':>7}")
+    print(f"{'':48}{'Lanewise':>13}{'ONNX Runtime':>13}{'ratio':>7}")
     for title in sorted(filter(re.compile(options.pattern).match, CASES)):
         try:
             faults[title] = measured(title, options)

@@ -48,6 +48,12 @@ def test_affine_grid_into_grid_sample_in_three_dimensions():
     check(body, {"x": floats(2, 3, 4, 5, 6), "theta": floats(2, 3, 4) / 2}, 20)
 
 
+def test_affine_grid_puts_a_lone_row_in_the_middle():
+    expected = np.float32([[[[-1, 0], [0, 0], [1, 0]]]])
+    theta = np.eye(2, 3, dtype="f")[None]
+    check("y = AffineGrid<align_corners = 1>(x, s)", {"x": theta}, 20, expected, s=[1, 1, 1, 3])
+
+
 def regions(count):
     rng = np.random.default_rng(count)
     corners = rng.uniform(-8, 40, (count, 2))
@@ -60,6 +66,13 @@ def test_roi_align(mode, ratio, opset):
     sizes = "output_height = 3, output_width = 2, spatial_scale = 0.5"
     body = f'y = RoiAlign<mode = "{mode}", sampling_ratio = {ratio}, {sizes}>(x, rois, at)'
     check(body, {"x": floats(2, 9, 20, 23), "rois": regions(7), "at": np.arange(7) % 2}, opset)
+
+
+def test_roi_align_behind_a_convolution_with_boxes_inside_out():
+    body = "c = Conv(x, w) y = RoiAlign<output_height = 2, output_width = 3>(c, rois, at)"
+    rois = np.vstack([regions(4), regions(4)[:, ::-1], regions(4)[:, [0, 3, 2, 1]]])
+    inputs = {"x": floats(2, 3, 30, 30), "rois": rois, "at": np.arange(12) % 2}
+    check(body, inputs, 16, w=floats(20, 3, 3, 3))
 
 
 def test_roi_align_with_no_regions_or_bad_ones():
@@ -85,10 +98,10 @@ def test_deform_conv_with_groups_and_a_mask():
     check(body, inputs, w=floats(4, 6, 3, 2), b=floats(4))
 
 
-@pytest.mark.parametrize(("dilations", "blocks"), [([1, 1], 20), ([2, 2], 9)])
+@pytest.mark.parametrize(("dilations", "blocks"), [([1, 1], 20), ([2, 2], 12)])
 def test_col2im(dilations, blocks):
     geometry = f"strides = [2, 3], pads = [1, 0, 1, 2], dilations = {dilations}"
-    x = floats(2, 36, blocks if dilations == [1, 1] else 12)
+    x = floats(2, 36, blocks)
     check(f"y = Col2Im<{geometry}>(x, image, block)", {"x": x}, image=[10, 11], block=[3, 4])
 
 
@@ -137,7 +150,7 @@ def test_dft_of_any_length(length):
     check("y = DFT<onesided = 1, inverse = 1>(x, n)", {"x": x}, 20, signal, 2e-6, n=length)
 
 
-def test_a_mel_spectrogram_serves_other_lengths_without_a_new_plan():
+def test_a_mel_spectrogram_of_any_length():
     body = """w = HannWindow(n) z = STFT(x, step, w) power = ReduceSumSquare<keepdims = 0>(z, last)
         mel = MelWeightMatrix(bands, n, rate, low, high) y = MatMul(power, mel)"""
     constants = {"n": 400, "step": 160, "last": [-1], "bands": 40, "rate": 16000}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from support.targets import RUNNABLE
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -59,6 +60,22 @@ def test_resize_of_one_and_three_axes_with_odd_strides(shape, size):
     x = image(*shape[:-1], 2 * shape[-1])[::-1, ..., ::-2]
     y = lw.resize(x, size, layout="channels_first")
     np.testing.assert_allclose(y, resized(x, size, "linear"), atol=1e-4)
+
+
+@pytest.mark.parametrize("target", RUNNABLE)
+def test_resize_on_each_target(target):
+    x = image(2, 5, 31, 270, dtype="f2")
+    with lw.options(target=target):
+        y = lw.resize(x, (9, 300), mode="cubic", antialias=True, layout="channels_first")
+    np.testing.assert_allclose(y, resized(x, (9, 300), "cubic", True), atol=0.13)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u2", "i8", "?"])
+def test_the_nearest_pixels_are_copied_exactly(dtype):
+    special = [-0.0, np.nan, np.inf, -np.inf] if dtype[0] == "f" else [0, -1, 2**62 + 1, 127]
+    x = np.resize(np.array(special).astype(dtype), (1, 3, 9, 1))
+    assert lw.resize(x, (6, 18), mode="nearest").tobytes() == x.repeat(2, 1).repeat(2, 2).tobytes()
+    assert lw.resize(x, (1, 3), mode="nearest").tobytes() == x[:, 1:2, 1::3].tobytes()
 
 
 def test_resize_fuses_and_takes_run_time_sizes():

@@ -100,7 +100,7 @@ def affine_grid(theta: Value, size: Any, /, *, align_corners: int = 0) -> Value:
     planes = matrix[:, rank]
     for i, count in enumerate(image):
         at, n = _counting(count, matrix.dtype), count_operand(count, matrix.dtype)
-        at = 2 * at / np.maximum(n - 1, 1) - 1 if align_corners else (2 * at + 1) / n - 1
+        at = (2 * at + 1 - n) / np.maximum(n - 1, 1) if align_corners else (2 * at + 1) / n - 1
         planes = planes + matrix[:, rank - 1 - i] * on_axis(at, i, rank)
     return np.stack([plane.astype(theta.dtype) for plane in planes], -1)
 
