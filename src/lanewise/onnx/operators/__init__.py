@@ -2,6 +2,9 @@
 
 from lanewise.onnx.operators import (  # noqa: F401
     attention,
+    contrib_attention,
+    contrib_fused,
+    contrib_quantized,
     convolution,
     elementwise,
     indexing,

@@ -128,7 +128,7 @@ def integer_matmul(a: Value, b: Value, a_zero: Value = None, b_zero: Value = Non
     return y
 
 
-def _requantized(sums: Value, factor: Value, zero_point: Value) -> Tensor:
+def requantized(sums: Value, factor: Value, zero_point: Value) -> Tensor:
     steps = np.rint(sums.astype(FLOAT32) * factor) + zero_point.astype(FLOAT32)
     return elementwise("saturating_cast", steps, dtype=zero_point.dtype)
 
@@ -146,7 +146,7 @@ def quantized_matmul(
     /,
 ) -> Tensor:
     factor = _per_row(a_scale).astype(FLOAT32) * b_scale / _per_row(y_scale)
-    return _requantized(integer_matmul(a, b, a_zero, b_zero), factor, _per_row(y_zero))
+    return requantized(integer_matmul(a, b, a_zero, b_zero), factor, _per_row(y_zero))
 
 
 def _factor(name: str, values: Tensor, zero_point: Value) -> Factor:
@@ -197,4 +197,4 @@ def quantized_conv(
     image, weights = _factor("x", x, x_zero), _factor("w", w, w_zero)
     sums = convolved(image, weights, auto_pad, dilations, group, pads, strides)
     factor = on_axis(x_scale * w_scale / y_scale, 1, x.ndim)
-    return _requantized(with_bias(sums, bias), factor, y_zero)
+    return requantized(with_bias(sums, bias), factor, y_zero)

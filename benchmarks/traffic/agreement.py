@@ -1,0 +1,79 @@
+"""Whether the models of models.py give ONNX Runtime's results, in each of their forms.
+
+    python agreement.py NAME...    these
+    python agreement.py            every base name, exporter and derived form; it takes hours
+
+A row has our error, and ONNX Runtime's own between its optimisations on and off. Each is the worst
+output's root mean square difference over its root mean square. Ours is to the nearer of the two.
+"""
+
+import sys
+import warnings
+
+import models
+import numpy as np
+import onnxruntime
+
+import lanewise as lw
+
+# Its two runs may share each kernel and so each rounding, as no other program does. An error
+# passes below a few times theirs, or below what the rounding of the form's own type explains.
+FACTOR = 3
+FLOORS = {"fp16": 5e-3}
+FLOOR = 2e-5
+
+
+def all_names():
+    bases = [*models.PUBLISHED, *models.EXPORTED, *[f"{name}.dynamo" for name in models.EXPORTED]]
+    return bases + [f"{base}.{form}" for base in bases for form in models.DERIVED]
+
+
+def theirs(path, feeds, level):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level, options.log_severity_level = level, 4
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options).run(None, feeds)
+
+
+def error(results, expected):
+    worst = 0.0
+    for got, want in zip(results, expected, strict=True):
+        if (got.shape, got.dtype) != (want.shape, want.dtype):
+            return np.inf
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        if not np.array_equal(np.isfinite(got), np.isfinite(want)):
+            return np.inf
+        got, want = got[np.isfinite(want)], want[np.isfinite(want)]
+        worst = max(worst, np.linalg.norm(got - want) / (np.linalg.norm(want) or 1))
+    return worst
+
+
+def brief(exception):
+    return " ".join(str(exception).split())[:300] or type(exception).__name__
+
+
+def verdict(name):
+    levels = onnxruntime.GraphOptimizationLevel
+    try:
+        path, feeds = models.make(name)
+        plain = theirs(path, feeds, levels.ORT_DISABLE_ALL)
+        optimised = theirs(path, feeds, levels.ORT_ENABLE_ALL)
+    except Exception as exception:
+        return f"skipped  it cannot be made, or ONNX Runtime does not run it: {brief(exception)}"
+    try:
+        results = list(lw.onnx.load(path, threads=1).run(feeds).values())
+    except lw.Error as exception:
+        return f"FAILS    {brief(exception)}"
+    ours, own = min(error(results, plain), error(results, optimised)), error(optimised, plain)
+    agrees = ours <= max(FACTOR * own, FLOORS.get(name.rpartition(".")[2], FLOOR)) and ours < np.inf
+    return f"{'agrees' if agrees else 'DIFFERS':9}{ours:.1e}, and its own {own:.1e}"
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    has_failed = False
+    for name in sys.argv[1:] or all_names():
+        row = verdict(name)
+        has_failed |= row[0].isupper()
+        print(f"{name:32}{row}", flush=True)
+    sys.exit(has_failed)
