@@ -54,7 +54,14 @@ class OutOfMemoryError(Error, MemoryError):
 def kernel_error(message: str) -> Error:
     """The error for a kernel's failure, which is about an index unless its message says so."""
     cause = message.removeprefix("ValueError: ")
-    return IndexRangeError(message) if cause == message else ArgumentError(cause)
+    error = IndexRangeError(message) if cause == message else ArgumentError(cause)
+    vars(error)["_is_from_kernel"] = True
+    return error
+
+
+def is_from_kernel(error: Exception) -> bool:
+    """Whether the values in an array caused it, and not a shape or a type."""
+    return hasattr(error, "_is_from_kernel")
 
 
 class FallbackWarning(RuntimeWarning):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import Error, IndexRangeError, OutOfMemoryError, ShapeError
+from lanewise.base.errors import Error, IndexRangeError, OutOfMemoryError, ShapeError, UnsupportedError
 from lanewise.graph.dtypes import is_float
 from lanewise.onnx.operators import OPERATORS, Operator
 from lanewise.onnx.size_arrays import MOVING, SizeArray, calculated, moved, pinned
@@ -34,15 +34,20 @@ _EXACT = frozenset(
 class BoundNode:
     """A node together with its operator's function and the keywords for it."""
 
-    __slots__ = ("_keywords", "_operator", "_sized", "known", "node", "shape_only")
+    __slots__ = ("_keywords", "_operator", "_opset", "_sized", "known", "node", "shape_only")
 
     def __init__(self, node: OnnxNode, opset: int) -> None:
-        self.node = node
+        self.node, self._opset = node, opset
+        if node.function is None and node.operator not in OPERATORS:  # in a pickle
+            raise UnsupportedError(f"{node.title} needs `lanewise.onnx.operator` to add it first")
         self._operator = Operator(node.function) if node.function else OPERATORS[node.operator]
         self._keywords = self._operator.keywords(node, node.opset or opset)
         self.known = self._operator.positions(self._operator.known)
         self._sized = self._operator.positions(self._operator.sized)
         self.shape_only = self._operator.positions(self._operator.shape_only)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundNode, (self.node, self._opset)
 
     def trace(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """Records the node, or computes it with NumPy if all inputs are arrays, as shapes are."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -31,6 +32,16 @@ class Network:
             self._constants[name] = array if stays else as_constant(array)
         # The inputs whose values, and not only their shapes, a plan depends on.
         self.planning_inputs = tuple(name for name in graph.inputs if name in self._at_plan_time)
+
+    @property
+    def nodes(self) -> list[BoundNode]:
+        return self._nodes
+
+    def first(self, count: int) -> Network:
+        """With only that many of its nodes."""
+        part = copy.copy(self)
+        part._nodes = self._nodes[:count]
+        return part
 
     def trace(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> dict[str, Tensor]:
         values, unrounded = {**self._constants, **inputs}, UnroundedValues()

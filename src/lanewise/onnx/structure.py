@@ -30,6 +30,18 @@ class Port(NamedTuple):
         return f"{'?' if self.dtype is None else self.dtype}[{listed}]"
 
 
+class ModelMetadata(NamedTuple):
+    """What a model says about itself, under ONNX Runtime's names."""
+
+    custom_metadata_map: dict[str, str]
+    description: str = ""
+    domain: str = ""
+    graph_description: str = ""
+    graph_name: str = ""
+    producer_name: str = ""
+    version: int = 0
+
+
 @dataclass(eq=False, slots=True)
 class OnnxNode:
     """An empty name among the inputs or outputs is an optional one that is left out."""
@@ -66,6 +78,7 @@ class OnnxGraph:
     opset: int = 0
     lacking: set[str] = field(default_factory=set)  # what the file holds and we cannot run
     data_files: set[str] = field(default_factory=set)  # relative to the model's folder
+    metadata: ModelMetadata = field(default_factory=lambda: ModelMetadata({}))
 
 
 class Function(NamedTuple):

@@ -14,11 +14,14 @@ from lanewise.onnx.file import tensors
 from lanewise.onnx.file.downloads import HEAD_BYTES, failed_download
 from lanewise.onnx.file.inlining import flatten
 from lanewise.onnx.file.ordering import in_order, names_read
+from lanewise.onnx.file.tensors import NIBBLE_TYPES
 from lanewise.onnx.file.wire import Buffer, Message, damaged
+from lanewise.onnx.operators.table import CUSTOM_NAMES, DEFAULT_DOMAINS, qualified
 from lanewise.onnx.structure import (
     NEWEST_OPSET,
     Function,
     ModelError,
+    ModelMetadata,
     OnnxGraph,
     OnnxNode,
     Port,
@@ -26,15 +29,17 @@ from lanewise.onnx.structure import (
 )
 from lanewise.runtime.memory.views import Array
 
-_DEFAULT_DOMAINS = ("", "ai.onnx")
+_BLOCK_GATHER = "com.microsoft.GatherBlockQuantized"
 _DEEPEST_GRAPH = 32
 
 
 class _ModelField:
+    PRODUCER, DOMAIN, VERSION, DESCRIPTION, METADATA = 2, 4, 5, 6, 14
     GRAPH, OPSETS, FUNCTIONS = 7, 8, 25
 
 
 class _GraphField:
+    NAME, DESCRIPTION = 2, 10
     NODES, INITIALIZERS, INPUTS, OUTPUTS, SPARSE_INITIALIZERS = 1, 5, 11, 12, 15
 
 
@@ -66,7 +71,8 @@ def read_model(source: Path | bytes) -> OnnxGraph:
 
 
 def _qualified(domain: str, name: str, overload: str) -> str:
-    name = name if domain in _DEFAULT_DOMAINS else f"{domain}.{name}"
+    name = qualified(domain, name)
+    name = CUSTOM_NAMES.get(name, name)
     return f"{name}:{overload}" if overload else name
 
 
@@ -77,8 +83,24 @@ def _function_name(function: Message) -> str:
 
 def _default_opset(imports: list[Message]) -> int:
     """0 if only other domains are imported."""
-    versions = [entry.integer(2) for entry in imports if entry.text(1) in _DEFAULT_DOMAINS]
+    versions = [entry.integer(2) for entry in imports if entry.text(1) in DEFAULT_DOMAINS]
     return versions[-1] if versions else 0
+
+
+def _metadata(model: Message) -> ModelMetadata:
+    def text(message: Message, field: int) -> str:  # a stray byte in a remark must not stop a model
+        return bytes(message.contents(field)).decode(errors="replace")
+
+    field, graph = _ModelField, model.message(_ModelField.GRAPH)
+    return ModelMetadata(
+        {text(entry, 1): text(entry, 2) for entry in model.messages(field.METADATA)},
+        description=text(model, field.DESCRIPTION),
+        domain=text(model, field.DOMAIN),
+        graph_description=text(graph, _GraphField.DESCRIPTION),
+        graph_name=text(graph, _GraphField.NAME),
+        producer_name=text(model, field.PRODUCER),
+        version=model.integer(field.VERSION),
+    )
 
 
 class _ModelReader:
@@ -97,6 +119,7 @@ class _ModelReader:
             raise damaged("it names no opset")
         graph = self._graph(model.message(_ModelField.GRAPH))
         graph.opset = _default_opset(model.messages(_ModelField.OPSETS))
+        graph.metadata = _metadata(model)
         graph.lacking, graph.data_files = self._lacking, self._data_files
         functions = model.messages(_ModelField.FUNCTIONS)
         flatten(graph, {_function_name(f): cache(partial(self._function, f)) for f in functions})
@@ -119,7 +142,9 @@ class _ModelReader:
         # A Constant node replaces one of its name, as in ONNX Runtime.
         read = {*outputs, *(name for node in nodes for name in names_read(node))}
         read -= {name for node in nodes if node.operator == "Constant" for name in node.outputs}
-        constants = {name: self._tensor(each) for name, each in dense.items() if name in read}
+        constants = self._codes(dense, nodes, read - outputs.keys())
+        read -= constants.keys()
+        constants |= {name: self._tensor(each) for name, each in dense.items() if name in read}
         constants |= {name: self._sparse(each) for name, each in sparse.items() if name in read}
         stored = dense.keys() | sparse.keys()
         given = [each for each in graph.messages(_GraphField.INPUTS) if each.text(1) not in stored]
@@ -180,6 +205,21 @@ class _ModelReader:
             return np.empty(0)  # the model is refused once all that it lacks is known
         self._data_files |= tensors.data_files(tensor)
         return tensors.read_tensor(tensor, self._path)
+
+    def _codes(
+        self, dense: dict[str, Message], nodes: list[OnnxNode], read: set[str]
+    ) -> dict[str, Array]:
+        """The 4-bit constants that are only ever dequantised, as bytes."""
+        names = {
+            n for n in read & dense.keys() if dense[n].integer(tensors.DATA_TYPE) in NIBBLE_TYPES
+        }
+        for node in nodes if names else ():
+            if node.operator not in ("DequantizeLinear", _BLOCK_GATHER):
+                names.difference_update(names_read(node))
+            elif node.operator == _BLOCK_GATHER and node.input(0) in names:
+                node.attributes["unpacked"] = True
+        self._data_files |= tensors.data_files(*[dense[name] for name in names])
+        return {name: tensors.read_nibbles(dense[name], self._path) for name in sorted(names)}
 
     def _sparse(self, tensor: Message) -> Array:
         if self._lacks(tensor.message(tensors.SPARSE_VALUES).integer(tensors.DATA_TYPE)):

@@ -1,0 +1,39 @@
+"""Operators that the user adds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from lanewise.base.errors import DTypeError
+from lanewise.onnx.operators.table import CUSTOM_NAMES, OPERATORS, Function, Operator, qualified
+from lanewise.onnx.values import traced
+
+
+def operator(name: str, domain: str = "") -> Callable[[Function], Function]:
+    """Adds an operator, or replaces one, for the models that are loaded afterwards.
+
+    The function is traced as under `jit`. It gets the node's inputs in order, with None for those
+    left out, and its attributes by name. It returns an array, or a tuple for several outputs.
+    """
+    if not isinstance(name, str) or not isinstance(domain, str):
+        raise DTypeError('the name or the domain is no string; expected @operator("Name", "domain")')
+
+    def enter(function: Function) -> Function:
+        if not callable(function):
+            raise DTypeError(f"the operator {name} is {function!r}; expected a function")
+
+        @functools.wraps(function)
+        def outputs(*inputs: Any, **attributes: Any) -> tuple[Any, ...]:
+            returned = function(*inputs, **attributes)
+            if returned is None:
+                raise DTypeError("its function returned None; expected an array for each output")
+            results = returned if isinstance(returned, tuple | list) else [returned]
+            return tuple([x if x is None else traced(x) for x in results])
+
+        key = f"custom.{qualified(domain, name)}"
+        OPERATORS[key], CUSTOM_NAMES[qualified(domain, name)] = Operator(outputs), key
+        return function
+
+    return enter
