@@ -10,11 +10,11 @@ output's root mean square difference over its root mean square. Ours is to the n
 import sys
 import warnings
 
-import models
 import numpy as np
 import onnxruntime
 
 import lanewise as lw
+import models
 
 # Its two runs may share each kernel and so each rounding, as no other program does. An error
 # passes below a few times theirs, or below what the rounding of the form's own type explains.

@@ -142,7 +142,7 @@ def test_malformed_graphs(body, message):
         (INPUTS | {"x": floats(2, 41)}, lw.ShapeError, r"'x'.*\(2, 41\).*float32\[n, 40\]"),
         (INPUTS | {"x": floats(40)}, lw.ShapeError, r"'x' has the shape \(40,\)"),
         (INPUTS | {"z": floats(3, 30)}, lw.ShapeError, "'z'.*expected n to be 2, as it is in 'x'"),
-        (INPUTS | {"x": np.ones((2, 40))}, lw.DTypeError, "'x'.*float64; expected float32"),
+        (INPUTS | {"x": np.ones((2, 40), "u1")}, lw.DTypeError, "'x'.*uint8; expected float32"),
         (INPUTS | {"x": "text"}, lw.DTypeError, "'x'"),
         ([INPUTS["x"]], lw.DTypeError, "expected a dict"),
     ],

@@ -1,6 +1,6 @@
 """ONNX models, each compiled into one native call."""
 
-import lanewise
+from lanewise import __version__ as __version__
 from lanewise.onnx.bindings import IOBinding, OrtValue
 from lanewise.onnx.custom import operator
 from lanewise.onnx.model import Model, load
@@ -37,9 +37,3 @@ __all__ = [
     "operator",
     "set_default_logger_severity",
 ]
-
-
-def __getattr__(name: str) -> str:
-    if name == "__version__":  # which scripts for ONNX Runtime print
-        return str(lanewise.__version__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

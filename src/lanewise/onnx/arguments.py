@@ -112,7 +112,9 @@ def run_into(out: Any, names: Sequence[str], run: Callable[..., dict[str, Any]])
         message = str(error)
         if not message.startswith("out"):
             raise
-        named = re.sub(r"^out |\bout\[(\d+)\] ?", lambda m: f"out[{given[int(m[1] or 0)]!r}] ", message)
+        named = re.sub(
+            r"^out |\bout\[(\d+)\] ?", lambda m: f"out[{given[int(m[1] or 0)]!r}] ", message
+        )
         raise type(error)(named.replace(" ;", ";")) from None
     for place, array in zip(places, arrays, strict=True):
         np.copyto(place, array)

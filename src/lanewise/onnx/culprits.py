@@ -11,7 +11,9 @@ from lanewise.base.errors import Error, is_from_kernel
 from lanewise.onnx.network import Network
 
 # Nodes that check values: those with indices or lengths, with graphs, and of other domains.
-_MAY_FAIL = re.compile(r"Gather|Scatter|Loss|Rotary|Roi|Unpool|Sequence|LSTM|GRU|RNN|If|Loop|Scan|\.")
+_MAY_FAIL = re.compile(
+    r"Gather|Scatter|Loss|Rotary|Roi|Unpool|Sequence|LSTM|GRU|RNN|If|Loop|Scan|\."
+)
 _MOST_NAMED = 3
 
 

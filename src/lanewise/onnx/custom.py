@@ -18,7 +18,9 @@ def operator(name: str, domain: str = "") -> Callable[[Function], Function]:
     left out, and its attributes by name. It returns an array, or a tuple for several outputs.
     """
     if not isinstance(name, str) or not isinstance(domain, str):
-        raise DTypeError('the name or the domain is no string; expected @operator("Name", "domain")')
+        raise DTypeError(
+            'the name or the domain is no string; expected @operator("Name", "domain")'
+        )
 
     def enter(function: Function) -> Function:
         if not callable(function):

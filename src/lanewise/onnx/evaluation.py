@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import Error, IndexRangeError, OutOfMemoryError, ShapeError, UnsupportedError
+from lanewise.base.errors import (
+    Error,
+    IndexRangeError,
+    OutOfMemoryError,
+    ShapeError,
+    UnsupportedError,
+)
 from lanewise.graph.dtypes import is_float
 from lanewise.onnx.operators import OPERATORS, Operator
 from lanewise.onnx.size_arrays import MOVING, SizeArray, calculated, moved, pinned

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, DTypeError, IndexRangeError, ShapeError, UnsupportedError, is_from_kernel
+from lanewise.base.errors import (
+    ArgumentError,
+    DTypeError,
+    IndexRangeError,
+    ShapeError,
+    UnsupportedError,
+    is_from_kernel,
+)
 from lanewise.dispatch.dispatcher import Dispatcher
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.symbols import Names

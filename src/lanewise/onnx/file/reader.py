@@ -89,7 +89,7 @@ def _default_opset(imports: list[Message]) -> int:
 
 def _metadata(model: Message) -> ModelMetadata:
     def text(message: Message, field: int) -> str:  # a stray byte in a remark must not stop a model
-        return bytes(message.contents(field)).decode(errors="replace")
+        return message.contents(field).decode(errors="replace")
 
     field, graph = _ModelField, model.message(_ModelField.GRAPH)
     return ModelMetadata(

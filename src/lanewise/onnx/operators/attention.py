@@ -20,7 +20,7 @@ from lanewise.ops.normalize import softmax
 from lanewise.ops.take import take
 
 
-def _by_head(x: Value, heads: int, name: str) -> Value:
+def by_head(x: Value, heads: int, name: str) -> Value:
     """As `[batch, head, position, feature]`, from that or from `[batch, position, feature]`."""
     if x.ndim == 4:
         return x
@@ -32,18 +32,18 @@ def _by_head(x: Value, heads: int, name: str) -> Value:
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).transpose(0, 2, 1, 3)
 
 
-def _heads_joined(x: Value) -> Value:
+def heads_joined(x: Value) -> Value:
     batch, heads, length, features = x.shape
     return x.transpose(0, 2, 1, 3).reshape(batch, length, heads * features)
 
 
-def _grouped(x: Value, groups: int) -> Value:
+def grouped(x: Value, groups: int) -> Value:
     """The heads that share their keys get an axis of their own."""
     batch, heads, rows, columns = (1, 1, 1, 1, *x.shape)[-4:]
     return x.reshape(batch, min(groups, heads), max(heads // groups, 1), rows, columns)
 
 
-def _restricted(mask: Value, allowed: Value) -> Value:
+def restricted(mask: Value, allowed: Value) -> Value:
     if mask is None:
         return allowed
     return mask & allowed if mask.dtype == BOOL else np.where(allowed, mask, -math.inf)
@@ -81,8 +81,8 @@ def attention(
     opset: int,
     outputs: list[str],
 ) -> tuple[Value, ...]:
-    q = _by_head(query, q_num_heads, "Q")
-    k, v = _by_head(key, kv_num_heads, "K"), _by_head(value, kv_num_heads, "V")
+    q = by_head(query, q_num_heads, "Q")
+    k, v = by_head(key, kv_num_heads, "K"), by_head(value, kv_num_heads, "V")
     offset: Value = 0  # the position of the first query among the keys
     if past_key is not None:
         offset = past_key.shape[2]
@@ -94,30 +94,30 @@ def attention(
     mask = None if mask is None else _padded_mask(mask, keys, q.dtype, opset)
     if lengths is not None:
         offset = lengths.reshape(-1, 1, 1, 1) - queries
-        mask = _restricted(mask, positions(keys) < lengths.reshape(-1, 1, 1, 1))
+        mask = restricted(mask, positions(keys) < lengths.reshape(-1, 1, 1, 1))
     real = statistics_type(q, softmax_precision)
     is_plain = not softcap and not any(outputs[3:]) and real == computed_in(q.dtype)
     skips_keys = is_plain and bool(is_causal) and past_key is None and lengths is None
     ahead = 0 if is_causal and not skips_keys else right_window_size
     if ahead >= 0:
-        mask = _restricted(mask, positions(keys) <= positions(queries)[:, None] + offset + ahead)
+        mask = restricted(mask, positions(keys) <= positions(queries)[:, None] + offset + ahead)
     if left_window_size >= 0:
         earliest = positions(queries)[:, None] + offset - left_window_size
-        mask = _restricted(mask, positions(keys) >= earliest)
+        mask = restricted(mask, positions(keys) >= earliest)
 
-    operands = [x if x is None else _grouped(x, groups) for x in (q, k, v, mask)]
+    operands = [x if x is None else grouped(x, groups) for x in (q, k, v, mask)]
     scale = max(depth, 1) ** -0.5 if scale is None else scale
     if is_plain:
         y = attend(*operands[:3], mask=operands[3], scale=scale, causal=skips_keys)
         extra = []
     else:
-        y, stages = _in_stages(operands, scale, softcap, real)
+        y, stages = in_stages(operands, scale, softcap, real)
         extra = [stages[qk_matmul_output_mode].reshape(batch, heads, queries, keys).astype(q.dtype)]
     y = y.reshape(batch, heads, queries, v.shape[3]).astype(q.dtype)
-    return (_heads_joined(y) if query.ndim == 3 else y, k, v, *extra)
+    return (heads_joined(y) if query.ndim == 3 else y, k, v, *extra)
 
 
-def _in_stages(
+def in_stages(
     operands: list[Value], scale: float, softcap: float, real: DType
 ) -> tuple[Value, list[Value]]:
     """The result, and the scores as they are after each stage."""
@@ -145,7 +145,7 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Value:
-    heads = _by_head(x, num_heads, "X")
+    heads = by_head(x, num_heads, "X")
     size = rotary_embedding_dim or heads.shape[3]
     if position_ids is not None:
         cosines, sines = take(cosines, position_ids), take(sines, position_ids)
@@ -158,4 +158,4 @@ def rotary_embedding(
     if interleaved:
         parts = [np.stack(parts, -1).reshape(*heads.shape[:3], size)]
     y = np.concatenate([*parts, heads[..., size:]], -1)
-    return _heads_joined(y) if x.ndim == 3 else y
+    return heads_joined(y) if x.ndim == 3 else y

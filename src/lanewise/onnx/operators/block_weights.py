@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -94,11 +95,12 @@ def matrix(codes: Value, scales: Value, zero_points: Value, block: int) -> Any:
 
 
 def product_with(weights: Any, accuracy_level: int) -> Callable[..., Value]:
-    def product(a: Value, bias: Value = None, /) -> Value:
-        with options(precision="low") if accuracy_level == _INT8_ACCURACY else nullcontext():
-            return narrowed(matmul(a, weights, bias=bias, dtype=FLOAT32), a.dtype)
+    return partial(_product, weights, accuracy_level)  # unlike a closure, it can be pickled
 
-    return product
+
+def _product(weights: Any, accuracy_level: int, a: Value, bias: Value = None, /) -> Value:
+    with options(precision="low") if accuracy_level == _INT8_ACCURACY else nullcontext():
+        return narrowed(matmul(a, weights, bias=bias, dtype=FLOAT32), a.dtype)
 
 
 @operator(MATMUL)
@@ -154,19 +156,28 @@ def gather_from(weights: Any, dtype: Any, attributes: dict[str, Any]) -> Callabl
     axis = axis_of(attributes.get("gather_axis", 0), rank)
     blocked = axis_of(attributes.get("quantize_axis", 1), rank)
     order = [{blocked: rank - 1, rank - 1: blocked}.get(each, each) for each in range(rank)]
+    return partial(_gather, weights, dtype, attributes, axis, order)
 
-    def gather(indices: Value, /) -> Value:
-        flat, size = indices.reshape(-1).astype(INT64), weights.shape[order[axis]]
-        is_inside = (flat >= -size) & (flat < size)
-        if attributes.get("checks_indices"):
-            entries = take(weights, flat, order[axis]).transpose(order)
-        else:
-            entries = take(weights, np.where(is_inside, flat, 0), order[axis]).transpose(order)
-            entries = np.where(is_inside.reshape(-1, *[1] * (rank - 1 - axis)), entries, 0)
-        shape = (*entries.shape[:axis], *indices.shape, *entries.shape[axis + 1 :])
-        return narrowed(entries, dtype).reshape(shape)
 
-    return gather
+def _gather(
+    weights: Any,
+    dtype: Any,
+    attributes: dict[str, Any],
+    axis: int,
+    order: list[int],
+    indices: Value,
+    /,
+) -> Value:
+    rank = weights.ndim
+    flat, size = indices.reshape(-1).astype(INT64), weights.shape[order[axis]]
+    is_inside = (flat >= -size) & (flat < size)
+    if attributes.get("checks_indices"):
+        entries = take(weights, flat, order[axis]).transpose(order)
+    else:
+        entries = take(weights, np.where(is_inside, flat, 0), order[axis]).transpose(order)
+        entries = np.where(is_inside.reshape(-1, *[1] * (rank - 1 - axis)), entries, 0)
+    shape = (*entries.shape[:axis], *indices.shape, *entries.shape[axis + 1 :])
+    return narrowed(entries, dtype).reshape(shape)
 
 
 @operator(GATHER)

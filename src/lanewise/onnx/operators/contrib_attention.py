@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ShapeError, UnsupportedError
 from lanewise.graph.dtypes import computed_in
-from lanewise.onnx.operators.attention import by_head, heads_joined
+from lanewise.onnx.operators.attention import by_head, heads_joined, restricted
 from lanewise.onnx.operators.contrib_fused import plus
 from lanewise.onnx.operators.contrib_quantized import integer_matmul_to_float
 from lanewise.onnx.operators.linear import product
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value
-from lanewise.ops.attention import attend
+from lanewise.ops.attention import attention
 from lanewise.ops.creation import positions
 from lanewise.ops.matmul import matmul
 
@@ -40,12 +39,11 @@ def _visible(mask: Value, batch: int, queries: int, keys: int) -> Value:
     )
 
 
-def _masks(q: Value, k: Value, mask: Value, bias: Value, filter_value: float) -> list[Value]:
-    """Padding lowers a score by a finite number, so a query with only padding attends to it."""
+def _offsets(q: Value, k: Value, mask: Value, bias: Value, filter_value: float) -> Value:
+    """What is added to the scores, or None. It is finite: with only padding, that is attended."""
     visible = None if mask is None else _visible(mask, q.shape[0], q.shape[2], k.shape[2])
     real = computed_in(q.dtype).type
-    padding = None if visible is None else np.where(visible, real(0), real(filter_value))
-    return [each for each in (bias, padding) if each is not None]
+    return bias if visible is None else plus(np.where(visible, real(0), real(filter_value)), bias)
 
 
 def _is_earlier(queries: int, keys: int, past: int) -> Value:
@@ -53,13 +51,12 @@ def _is_earlier(queries: int, keys: int, past: int) -> Value:
 
 
 def _attended(
-    q: Value, k: Value, v: Value, masks: list[Value], scale: float, causal: int, past: int | None
+    q: Value, k: Value, v: Value, offsets: Value, scale: float, causal: int, past: int | None
 ) -> Value:
     """`past` keys come before the first query's own."""
     if causal and past is not None:
-        earlier = _is_earlier(q.shape[2], k.shape[2], past)
-        masks = [*masks[:-1], np.where(earlier, masks[-1], -math.inf) if masks else earlier]
-    y = attend(q, k, v, masks, scale or None, causal=bool(causal) and past is None)
+        offsets = restricted(offsets, _is_earlier(q.shape[2], k.shape[2], past))
+    y = attention(q, k, v, mask=offsets, scale=scale or None, causal=bool(causal) and past is None)
     return heads_joined(y.astype(q.dtype))
 
 
@@ -88,8 +85,8 @@ def _self_attention(
     q, k, v = (by_head(part, heads, "a projection") for part in parts)
     if past is not None:
         k, v = np.concatenate([past[0], k], 2), np.concatenate([past[1], v], 2)
-    masks = _masks(q, k, mask, bias, filter_value)
-    y = _attended(q, k, v, masks, scale, causal, None if past is None else past.shape[3])
+    offsets = _offsets(q, k, mask, bias, filter_value)
+    y = _attended(q, k, v, offsets, scale, causal, None if past is None else past.shape[3])
     return y, np.stack([k, v]) if wants_present else None
 
 
@@ -192,12 +189,12 @@ def multi_head_attention(
     past = None if past_key is None else past_key.shape[2]
     if past is not None:
         k, v = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
-    masks = _masks(q, k, mask, attention_bias, mask_filter_value)
-    y = _attended(q, k, v, masks, scale, unidirectional, past)
+    offsets = _offsets(q, k, mask, attention_bias, mask_filter_value)
+    y = _attended(q, k, v, offsets, scale, unidirectional, past)
     if not any(outputs[3:]):
         return y, k, v
     real = computed_in(q.dtype)
-    scores = plus(matmul(q, k.mT, dtype=real) * (scale or q.shape[3] ** -0.5), *masks)
+    scores = plus(matmul(q, k.mT, dtype=real) * (scale or q.shape[3] ** -0.5), offsets)
     if unidirectional:
         scores = np.where(_is_earlier(*scores.shape[2:], past or 0), scores, np.finfo(real).min)
     return y, k, v, scores.astype(q.dtype)

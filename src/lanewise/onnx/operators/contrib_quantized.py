@@ -6,6 +6,7 @@ Scales are combined in ONNX Runtime's order, since a last bit can move a result 
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from lanewise.onnx.operators.quantization import (
     quantized_conv,
     requantized,
 )
+from lanewise.onnx.operators.recurrent import Layer, lstm_cells, summed_biases
 from lanewise.onnx.operators.table import OPERATORS, operator
 from lanewise.onnx.values import Value, traced
 from lanewise.ops.counts import count_operand
@@ -78,6 +80,49 @@ def dynamically_quantized_matmul(
 ) -> Value:
     steps, scale, zero_point = quantize_dynamically(a)
     return integer_matmul_to_float(steps, b, traced(scale), b_scale, zero_point, b_zero, bias)
+
+
+@operator("com.microsoft.DynamicQuantizeLSTM")
+def dynamically_quantized_lstm(
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value = None,
+    sequence_lens: Value = None,
+    initial_h: Value = None,
+    initial_c: Value = None,
+    p: Value = None,
+    w_scale: Value = None,
+    w_zero: Value = None,
+    r_scale: Value = None,
+    r_zero: Value = None,
+    /,
+    *,
+    activation_alpha: Any = (),
+    activation_beta: Any = (),
+    activations: Any = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    input_forget: int = 0,
+) -> tuple[Value, ...]:
+    """Its weights are LSTM's, transposed. The input has one scale, and each state its own."""
+    layer = Layer(activation_alpha, activation_beta, activations, clip, direction)
+    hidden, count = hidden_size or r.shape[1], layer.directions
+    if (w.shape, r.shape) != ((count, x.shape[2], 4 * hidden), (count, hidden, 4 * hidden)):
+        raise ShapeError(f"W and R do not fit {count} directions and a hidden size of {hidden}")
+
+    def times(weights: Value, scale: Value, zero_point: Value, i: int, a: Value) -> Value:
+        return dynamically_quantized_matmul(a, weights[i], scale[i], zero_point[i])
+
+    bias = summed_biases(b)
+    parts = [
+        plus(times(w, w_scale, w_zero, i, x), b if b is None else bias[i]) for i in range(count)
+    ]
+    products = [partial(times, r, r_scale, r_zero, i) for i in range(count)]
+    cells = lstm_cells(layer, products, p, hidden, input_forget)
+    initial = [initial_h, initial_c]
+    return tuple(layer.run(cells, np.concatenate(parts, 2), sequence_lens, initial, hidden))
 
 
 @operator("com.microsoft.QGemm")
