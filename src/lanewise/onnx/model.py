@@ -29,7 +29,7 @@ from lanewise.onnx.file.sources import path_or_contents
 from lanewise.onnx.network import Network
 from lanewise.onnx.planning_inputs import as_key, from_key
 from lanewise.onnx.rewrites import simplify
-from lanewise.onnx.structure import ModelError, OnnxGraph, Port
+from lanewise.onnx.structure import ModelError, ModelMetadata, OnnxGraph, Port
 from lanewise.onnx.validation import validate
 from lanewise.ops.calls import Parameters
 from lanewise.runtime.memory.views import Array
@@ -84,7 +84,8 @@ class Model:
         return self._network, *ports, self.about, self.data_files, self._options
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._network, inputs, outputs, self.about, self.data_files, self._options = state
+        self._network, inputs, outputs, about, self.data_files, self._options = state
+        self.about: ModelMetadata = about
         self.inputs: Mapping[str, Port] = MappingProxyType(inputs)
         self.outputs: Mapping[str, Port] = MappingProxyType(outputs)
         self.metadata: Mapping[str, str] = dict(self.about.custom_metadata_map)
