@@ -16,10 +16,12 @@ from lanewise.onnx.file.inlining import flatten
 from lanewise.onnx.file.ordering import in_order, names_read
 from lanewise.onnx.file.tensors import NIBBLE_TYPES
 from lanewise.onnx.file.wire import Buffer, Message, damaged
+from lanewise.onnx.operators.table import CUSTOM_NAMES, DEFAULT_DOMAINS, qualified
 from lanewise.onnx.structure import (
     NEWEST_OPSET,
     Function,
     ModelError,
+    ModelMetadata,
     OnnxGraph,
     OnnxNode,
     Port,
@@ -27,16 +29,17 @@ from lanewise.onnx.structure import (
 )
 from lanewise.runtime.memory.views import Array
 
-_DEFAULT_DOMAINS = ("", "ai.onnx")
 _BLOCK_GATHER = "com.microsoft.GatherBlockQuantized"
 _DEEPEST_GRAPH = 32
 
 
 class _ModelField:
+    PRODUCER, DOMAIN, VERSION, DESCRIPTION, METADATA = 2, 4, 5, 6, 14
     GRAPH, OPSETS, FUNCTIONS = 7, 8, 25
 
 
 class _GraphField:
+    NAME, DESCRIPTION = 2, 10
     NODES, INITIALIZERS, INPUTS, OUTPUTS, SPARSE_INITIALIZERS = 1, 5, 11, 12, 15
 
 
@@ -68,7 +71,8 @@ def read_model(source: Path | bytes) -> OnnxGraph:
 
 
 def _qualified(domain: str, name: str, overload: str) -> str:
-    name = name if domain in _DEFAULT_DOMAINS else f"{domain}.{name}"
+    name = qualified(domain, name)
+    name = CUSTOM_NAMES.get(name, name)
     return f"{name}:{overload}" if overload else name
 
 
@@ -79,8 +83,24 @@ def _function_name(function: Message) -> str:
 
 def _default_opset(imports: list[Message]) -> int:
     """0 if only other domains are imported."""
-    versions = [entry.integer(2) for entry in imports if entry.text(1) in _DEFAULT_DOMAINS]
+    versions = [entry.integer(2) for entry in imports if entry.text(1) in DEFAULT_DOMAINS]
     return versions[-1] if versions else 0
+
+
+def _metadata(model: Message) -> ModelMetadata:
+    def text(message: Message, field: int) -> str:  # a stray byte in a remark must not stop a model
+        return message.contents(field).decode(errors="replace")
+
+    field, graph = _ModelField, model.message(_ModelField.GRAPH)
+    return ModelMetadata(
+        {text(entry, 1): text(entry, 2) for entry in model.messages(field.METADATA)},
+        description=text(model, field.DESCRIPTION),
+        domain=text(model, field.DOMAIN),
+        graph_description=text(graph, _GraphField.DESCRIPTION),
+        graph_name=text(graph, _GraphField.NAME),
+        producer_name=text(model, field.PRODUCER),
+        version=model.integer(field.VERSION),
+    )
 
 
 class _ModelReader:
@@ -99,6 +119,7 @@ class _ModelReader:
             raise damaged("it names no opset")
         graph = self._graph(model.message(_ModelField.GRAPH))
         graph.opset = _default_opset(model.messages(_ModelField.OPSETS))
+        graph.metadata = _metadata(model)
         graph.lacking, graph.data_files = self._lacking, self._data_files
         functions = model.messages(_ModelField.FUNCTIONS)
         flatten(graph, {_function_name(f): cache(partial(self._function, f)) for f in functions})

@@ -7,6 +7,7 @@ matching a transformer's norms and activations in each trace takes half again as
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -79,18 +80,25 @@ class _Spelling:
 
     def unless_strict(self, replacement: Callable[..., Value]) -> Callable[..., Value]:
         # It must not keep the editor, and so the weights, alive.
-        names, nodes, constants = self._inputs, self._nodes, self._constants
         opset = self._editor.graph.opset
+        return _Replaced(self._inputs, self._nodes, self._constants, opset, replacement)
 
-        def function(*inputs: Value) -> Value:
-            if not current_options().strict_floats:
-                return replacement(*inputs)
-            values = constants | dict(zip(names, inputs, strict=True))
-            for name, node in nodes.items():
-                (values[name],) = BoundNode(node, opset).trace([values[x] for x in node.inputs])
-            return values[name]
 
-        return function
+@dataclass(frozen=True)
+class _Replaced:
+    names: list[str]
+    nodes: dict[str, OnnxNode]
+    constants: dict[str, Value]
+    opset: int
+    replacement: Callable[..., Value]
+
+    def __call__(self, *inputs: Value) -> Value:
+        if not current_options().strict_floats:
+            return self.replacement(*inputs)
+        values = self.constants | dict(zip(self.names, inputs, strict=True))
+        for name, node in self.nodes.items():
+            (values[name],) = BoundNode(node, self.opset).trace([values[x] for x in node.inputs])
+        return values[name]
 
 
 def _is_row_mean(editor: Editor, mean: OnnxNode) -> bool:
