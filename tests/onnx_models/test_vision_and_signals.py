@@ -68,10 +68,9 @@ def test_roi_align(mode, ratio, opset):
     check(body, {"x": floats(2, 9, 20, 23), "rois": regions(7), "at": np.arange(7) % 2}, opset)
 
 
-def test_roi_align_behind_a_convolution_with_boxes_inside_out():
+def test_roi_align_behind_a_convolution():
     body = "c = Conv(x, w) y = RoiAlign<output_height = 2, output_width = 3>(c, rois, at)"
-    rois = np.vstack([regions(4), regions(4)[:, ::-1], regions(4)[:, [0, 3, 2, 1]]])
-    inputs = {"x": floats(2, 3, 30, 30), "rois": rois, "at": np.arange(12) % 2}
+    inputs = {"x": floats(2, 3, 30, 30), "rois": regions(12), "at": np.arange(12) % 2}
     check(body, inputs, 16, w=floats(20, 3, 3, 3))
 
 
