@@ -2,7 +2,8 @@
 
 An operator is a function whose parameters are the node's inputs, in order, and its attributes, by
 name. Where an attribute became an input in a later opset, one parameter serves for both. The
-keywords `opset` and `outputs` receive the model's opset and the names of the node's outputs.
+keywords `opset` and `outputs`, unless they have defaults, receive the model's opset and the names
+of the node's outputs.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from lanewise.base.frozen import dataclass
 from lanewise.onnx.structure import ModelError, OnnxNode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+DEFAULT_DOMAINS = ("", "ai.onnx")
 _CONTEXT = ("opset", "outputs")
 
 
@@ -37,17 +39,24 @@ class Operator:
         return [p.name for p in self._parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
     @cached_property
-    def attributes(self) -> frozenset[str]:
+    def _context(self) -> list[str]:
+        return [p.name for p in self._parameters if p.name in _CONTEXT and p.default is p.empty]
+
+    @cached_property
+    def _attributes(self) -> frozenset[str]:
         named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-        return frozenset(p.name for p in self._parameters if p.kind in named) - set(_CONTEXT)
+        return frozenset(p.name for p in self._parameters if p.kind in named) - set(self._context)
+
+    def takes(self, attribute: str) -> bool:
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in self._parameters[-1:])
+        return takes_any or attribute in self._attributes
 
     def positions(self, names: Sequence[str]) -> frozenset[int]:
         return frozenset(map(self._inputs.index, names))
 
     def keywords(self, node: OnnxNode, opset: int) -> dict[str, Any]:
         context = {"opset": opset, "outputs": node.outputs}
-        wanted = {p.name: context[p.name] for p in self._parameters if p.name in context}
-        return node.attributes | wanted
+        return node.attributes | {name: context[name] for name in self._context}
 
     def check_arguments(self, node: OnnxNode) -> None:
         is_variadic = any(p.kind is p.VAR_POSITIONAL for p in self._parameters)
@@ -58,13 +67,20 @@ class Operator:
         given = {name for name, value in zip(self._inputs, node.inputs, strict=False) if value}
         given.update(node.attributes, _CONTEXT)
         for p in self._parameters:
-            if p.default is p.empty and p.kind is not p.VAR_POSITIONAL and p.name not in given:
+            is_required = p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            if is_required and p.name not in given:
                 raise ModelError(f"{node.title} lacks its input or attribute {p.name!r}")
         if not node.outputs:
             raise ModelError(f"{node.title} has no output")
 
 
 OPERATORS: dict[str, Operator] = {}
+# The user's own go by other names, so that no rewrite takes one for the operator that it replaces.
+CUSTOM_NAMES: dict[str, str] = {}
+
+
+def qualified(domain: str, name: str) -> str:
+    return name if domain in DEFAULT_DOMAINS else f"{domain}.{name}"
 
 
 def operator(
