@@ -29,6 +29,7 @@ contrib("SkipLayerNormalization(x, x2, gain, gain)")
 contrib("SkipSimplifiedLayerNormalization(x, x2, gain)")
 contrib(
     'EmbedLayerNormalization(words, "", table, places, "", gain, gain)',
+    outputs="y, lengths",
     table=weights(8000, 768),
     places=weights(512, 768),
 )

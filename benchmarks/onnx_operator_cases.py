@@ -174,6 +174,11 @@ case(
     "antialiased, 1080p",
     s=[1, 3, 224, 224],
 )
+case(
+    'Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">'
+    '(image, "", doubled)',
+    "as PyTorch exports it",
+)
 case("Upsample(image, doubled)", opset=9)
 for name in ("DepthToSpace", "SpaceToDepth"):
     case(f"{name}<blocksize = 2>(image)")
@@ -234,7 +239,7 @@ case("ScatterElements<axis = -1>(x, at, u)", at=whole(768, 8, 128, 1), u=normal(
 case('ScatterElements<axis = -1, reduction = "add">(x, at, x2)', "add", at=whole(768, *TOKENS))
 case("ScatterND(x, at, u)", at=lambda rng: np.argwhere(np.eye(8, 128)), u=normal(8, 768))
 case(
-    'ScatterND<reduction = "max">(a, at, u)',
+    'ScatterND<reduction = "add">(a, at, u)',
     "8,000 rows into one",
     a=normal(100, 128),
     at=whole(1, 8000, 1),

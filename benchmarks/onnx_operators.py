@@ -52,24 +52,24 @@ def model_of(node, opset, inputs, constants):
     return model.SerializeToString()
 
 
-def session_of(model):
+def session_of(model, threads):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    options.intra_op_num_threads = threads
     return onnxruntime.InferenceSession(model, options)
 
 
 def contenders(node, opset, given):
-    """The inputs, our model, and ONNX Runtime's; None if it has the operator in no opset."""
+    """The inputs, the model, and a session on one thread; None if no opset gives one."""
     inputs, constants = operands(node, given)
     for version in [opset] if opset else OPSETS:
         model = model_of(node, version, inputs, constants)
         try:
-            session = session_of(model)
+            session = session_of(model, 1)
         except Exception:  # its errors have no common class
             continue
-        return inputs, lw.onnx.load(model), session
-    return inputs, lw.onnx.load(model_of(node, opset or OPSETS[0], inputs, constants)), None
+        return inputs, model, session
+    return inputs, model_of(node, opset or OPSETS[0], inputs, constants), None
 
 
 def agree(ours, theirs, operator):
@@ -95,12 +95,15 @@ def turn(run):
 def measured(title, options):
     """Prints a row, and returns what is wrong with it, or None."""
     operator, *case = CASES[title]
-    inputs, model, session = contenders(*case)
+    inputs, file, session = contenders(*case)
+    model = lw.onnx.load(file)
     results, runs = model.run(inputs).values(), [lambda: model.run(inputs)]
     if session is not None:
-        runs.append(lambda: session.run(None, inputs))
-        if not all(agree(*pair, operator) for pair in zip(results, runs[1](), strict=True)):
+        expected = session.run(None, inputs)  # on several threads, its ScatterND loses updates
+        if not all(agree(*pair, operator) for pair in zip(results, expected, strict=True)):
             return "the results differ"
+        session = session_of(file, len(os.sched_getaffinity(0)))
+        runs.append(lambda: session.run(None, inputs))
     if options.prepare:
         return None
     time.sleep(REST_SECONDS)

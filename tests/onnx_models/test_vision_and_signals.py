@@ -195,12 +195,13 @@ def test_reverse_sequence():
         check(body, {"x": x, "n": np.array([6, 0, 3])}, 22, x)
 
 
-@pytest.mark.parametrize("mode", ["TF", "IDF", "TFIDF"])
-def test_ngrams_with_skips(mode):
-    pool = "pool_int64s = [1, 2, 0, 1, 2, 2, 1, 0, 2], ngram_counts = [0, 2, 6]"
+@pytest.mark.parametrize(("mode", "spacing"), [("TF", 1), ("IDF", 3), ("TFIDF", -(2**40))])
+def test_ngrams_with_skips(mode, spacing):
+    tokens = [spacing * token for token in (1, 2, 0, 1, 2, 2, 1, 0, 2)]
+    pool = f"pool_int64s = {tokens}, ngram_counts = [0, 2, 6]"
     columns = "ngram_indexes = [4, 3, 2, 1, 0], weights = [0.5, 1.0, 2.0, 3.0, 4.0]"
     lengths = "min_gram_length = 1, max_gram_length = 3, max_skip_count = 2"
-    x = np.random.default_rng(0).integers(0, 4, (3, 30))
+    x = np.random.default_rng(0).integers(-1, 4, (3, 30)) * spacing
     check(f'y = TfIdfVectorizer<mode = "{mode}", {pool}, {columns}, {lengths}>(x)', {"x": x})
 
 

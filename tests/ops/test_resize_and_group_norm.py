@@ -78,6 +78,19 @@ def test_the_nearest_pixels_are_copied_exactly(dtype):
     assert lw.resize(x, (1, 3), mode="nearest").tobytes() == x[:, 1:2, 1::3].tobytes()
 
 
+@pytest.mark.parametrize("size", [(10, 74), (5, 111), (15, 148), (7, 185)])
+def test_whole_factors_with_work_fused_behind(size):
+    def shifted(x, addend):
+        return lw.resize(x, size, mode="nearest", layout="channels_first") + addend
+
+    x = image(2, 3, 5, 37)
+    for function in (lw.jit(shifted), lw.jit(shifted, dynamic=True)):
+        for addend in (image(3, 1, 1), image(*size)):
+            for given in (x, np.moveaxis(channels_last(x), -1, 1)):
+                expected = resized(x, size, "nearest").astype("f") + addend
+                np.testing.assert_array_equal(function(given, addend), expected)
+
+
 def test_resize_fuses_and_takes_run_time_sizes():
     def prepared(x):
         return lw.resize(x, (8, 8), antialias=True, layout="channels_first") / 255 - 0.5

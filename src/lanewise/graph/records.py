@@ -207,6 +207,18 @@ class Resample(Fusible):
 
 
 @dataclass(frozen=True)
+class Enlarge(Fusible):
+    """Repeats each element of x, along each axis as often as `factors` says."""
+
+    name: ClassVar[str] = "enlarge"
+
+    factors: tuple[int, ...]
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        return memory_order(first_input)
+
+
+@dataclass(frozen=True)
 class Scan(Operation):
     """Element `i` along `axis` combines the elements up to `i`: integers, f32 or f64."""
 

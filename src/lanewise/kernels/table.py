@@ -56,6 +56,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("avg_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
     ("take", "cpu"): Row("lanewise.kernels.take.plan"),
     ("gather", "cpu"): Row("lanewise.kernels.take.plan"),
+    ("enlarge", "cpu"): Row("lanewise.kernels.resample.enlarge_plan"),
     ("resample", "cpu"): Row("lanewise.kernels.resample.plan"),
     ("require", "cpu"): Row("lanewise.kernels.require.plan"),
     ("ragged", "cpu"): Row("lanewise.kernels.ragged.plan"),

@@ -12,14 +12,16 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.base.frozen import dataclass
-from lanewise.base.sizes import surely_equal
+from lanewise.base.sizes import present, surely_equal
 from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, is_float
 from lanewise.graph.geometry import is_channels_first, per_axis
 from lanewise.graph.nodes import DType
+from lanewise.graph.records import Enlarge
 from lanewise.ops.constant import constant
 from lanewise.ops.counts import count_operand
 from lanewise.ops.host_tables import host_table
 from lanewise.ops.public import operation
+from lanewise.ops.rules import apply, decomposition
 from lanewise.ops.sampling import MOST_PIXELS, resample
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
@@ -28,6 +30,7 @@ from lanewise.runtime.memory.views import Array
 __all__ = ["resize"]
 
 LONGEST_AXIS = 1 << 26  # since its tables are made first
+_MOST_REPEATS = 64
 ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -137,7 +140,8 @@ def _table(make: Any, *arguments: Any, axis: ResizedAxis) -> Tensor:
 def nearest_pixels(
     x: Tensor, axes: Mapping[int, ResizedAxis], coordinates: str, rounding: str
 ) -> Tensor:
-    changed = {index: axis for index, axis in axes.items() if not _is_kept(axis, coordinates)}
+    repeats = {index: _repeats(axis, coordinates, rounding) for index, axis in axes.items()}
+    changed = {index: axis for index, axis in axes.items() if not repeats[index]}
     places = {
         index: _table(_nearest, axis, coordinates, rounding, axis=axis)
         for index, axis in _cheapest_first(changed)
@@ -155,6 +159,15 @@ def nearest_pixels(
         x = x.reshape(*before, *flat.shape, *after)
     for index, table in places.items():
         x = _picked(x, table, index)
+    factors = tuple(repeats.get(index) or 1 for index in range(x.ndim))
+    shape = tuple(size * factor for size, factor in zip(x.shape, factors, strict=True))
+    return apply(Enlarge(shape, x.dtype, factors), x) if max(factors, default=1) > 1 else x
+
+
+@decomposition(Enlarge)
+def _enlarge(enlarge: Enlarge, x: Any) -> Any:
+    for axis, factor in enumerate(enlarge.factors):
+        x = np.repeat(x, factor, axis)
     return x
 
 
@@ -179,11 +192,18 @@ def _along(table: Tensor, index: int, x: Tensor) -> Tensor:
     return table.reshape(len(table), *(table.shape[1] if i == index else 1 for i in range(x.ndim)))
 
 
-def _is_kept(axis: ResizedAxis, coordinates: str) -> bool:
-    """Whether each pixel is its own nearest. A wrong "no" only costs a pass."""
-    if not surely_equal([axis.size], [axis.outputs]) or axis.stated_scale not in (None, 1):
-        return False
-    return coordinates != "tf_crop_and_resize" and ResizedAxis(1, 1).sources(coordinates)[0] == 0
+def _repeats(axis: ResizedAxis, coordinates: str, rounding: str) -> int:
+    """How often each pixel is repeated, if that is all that happens to the axis, or else 0.
+    A wrong 0 only costs time."""
+    factor = present(axis.outputs) // max(present(axis.size), 1)
+    if not 1 <= factor <= _MOST_REPEATS or axis.stated_scale not in (None, factor):
+        return 0
+    if coordinates == "tf_crop_and_resize" or (coordinates == "align_corners" and factor > 1):
+        return 0
+    # The other transformations treat all pixels alike, so a few show what they do.
+    sample = _nearest(ResizedAxis(3, 3 * factor), coordinates, rounding)
+    is_repetition = np.array_equal(sample, np.arange(3).repeat(factor))
+    return factor if is_repetition and surely_equal([axis.outputs], [axis.size * factor]) else 0
 
 
 def filtered_pixels(
@@ -239,11 +259,13 @@ def resize(
         )
     sizes = enumerate(per_axis(size, "size", x.ndim - 2), first)
     axes = {index: ResizedAxis(x.shape[index], outputs) for index, outputs in sizes}
+    if x.dtype.kind == "c":
+        raise DTypeError(f"x has the element type {x.dtype}; expected real numbers")
     if mode == "nearest":
         if antialias:
             raise ArgumentError("antialias is true; expected the mode 'linear' or 'cubic' with it")
         return nearest_pixels(x, axes, "half_pixel", "round_prefer_ceil")
-    if x.dtype == BOOL or x.dtype.kind == "c":
+    if x.dtype == BOOL:
         raise DTypeError(f"x has the element type {x.dtype}; expected floats or integers")
     # PyTorch's two coefficients; with antialiasing it follows Pillow.
     cubic = None if mode == "linear" else -0.5 if antialias else -0.75

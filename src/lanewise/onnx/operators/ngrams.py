@@ -17,14 +17,25 @@ from lanewise.ops.creation import positions
 from lanewise.ops.take import scatter, take
 from lanewise.runtime.memory.views import Array
 
+_LONGEST_TABLE = 1 << 20
+
 
 def _ranks(values: Value, known: Array) -> tuple[Value, Array, int]:
     """The ranks of `values`, and of `known`, among the distinct known ones; and their count, which
     is also the rank of all others."""
     distinct, own = np.unique(known, return_inverse=True)
+    own, low, high = own.reshape(known.shape), int(distinct[0]) - 1, int(distinct[-1]) + 1
+    if low >= -1 and high < _LONGEST_TABLE:  # a look-up is faster than a search
+        table = np.full(high - low + 1, len(distinct), np.int32)
+        table[distinct - low] = np.arange(len(distinct))
+        return (
+            take(traced(table), np.clip(values, low, high) - low).astype(INT64),
+            own,
+            len(distinct),
+        )
     at = np.minimum(np.searchsorted(traced(distinct), values), len(distinct) - 1)
     ranks = np.where(take(traced(distinct), at) == values, at, len(distinct))
-    return ranks, own.reshape(known.shape), len(distinct)
+    return ranks, own, len(distinct)
 
 
 def _columns(tokens: Value, grams: Array, columns: Array, gap: int, spare: int) -> Value:
