@@ -3,7 +3,7 @@
     python benchmarks/numpy_programs/run.py [NAME ...] [--explain]
 
 A program that does not trace runs with `fallback=True`. A time is the least of repeated calls, each
-on new copies of the arguments. For the first call's time to include compiling, set
+on the arguments' first values. For the first call's time to include compiling, set
 LANEWISE_CACHE_DIR to an empty folder.
 """
 
@@ -20,10 +20,12 @@ import lanewise as lw
 def best_seconds(function, arguments, budget=0.25):
     time.sleep(0.12)  # lets the other library's threads stop spinning
     times, end = [], time.perf_counter() + budget
+    originals = [(a, a.copy()) for a in arguments if isinstance(a, np.ndarray)]
     while len(times) < 3 or time.perf_counter() < end:
-        fresh = [a.copy() if isinstance(a, np.ndarray) else a for a in arguments]
+        for array, original in originals:
+            array[...] = original
         start = time.perf_counter()
-        function(*fresh)
+        function(*arguments)
         times.append(time.perf_counter() - start)
     return min(times)
 
