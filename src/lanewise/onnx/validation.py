@@ -7,6 +7,7 @@ from collections import Counter
 from lanewise.base.errors import UnsupportedError
 from lanewise.onnx.element_types import lacking_type
 from lanewise.onnx.operators import OPERATORS
+from lanewise.onnx.operators.table import CUSTOM_NAMES
 from lanewise.onnx.structure import NEWEST_OPSET, OLDEST_OPSET, ModelError, OnnxGraph, OnnxNode
 
 _TYPE_ATTRIBUTES = ("to", "output_dtype", "dtype")
@@ -41,7 +42,8 @@ def _refuse_what_we_lack(graph: OnnxGraph) -> None:
     if newest > NEWEST_OPSET:
         lacking.append(f"opset {newest} (expected {OLDEST_OPSET} to {NEWEST_OPSET})")
     if lacking:
-        raise UnsupportedError(f"the model needs what Lanewise lacks: {'; '.join(lacking)}")
+        advice = ". `lanewise.onnx.operator` adds or replaces an operator" * bool(counts)
+        raise UnsupportedError(f"the model needs what Lanewise lacks: {'; '.join(lacking)}{advice}")
 
 
 def _lacking(node: OnnxNode, opset: int) -> list[str]:
@@ -50,7 +52,10 @@ def _lacking(node: OnnxNode, opset: int) -> list[str]:
         return [node.operator]
     if opset < operator.since:
         return [f"{node.operator} of opset {opset}, before {operator.since}"]
-    unknown = [key for key in node.attributes if key not in operator.attributes]
-    codes = [node.attributes.get(key) for key in _TYPE_ATTRIBUTES]
+    if node.operator in CUSTOM_NAMES.values():  # whose attributes may mean anything
+        codes = []
+    else:
+        codes = [node.attributes.get(key) for key in _TYPE_ATTRIBUTES]
+    unknown = [key for key in node.attributes if not operator.takes(key)]
     types = [lacking_type(code) for code in codes if isinstance(code, int) and code]
     return [f"{node.operator} with the attribute {key}" for key in unknown] + [*filter(None, types)]
