@@ -1,5 +1,6 @@
 """Sizes that depend on data, and `fallback`, against plain NumPy."""
 
+import math
 import pickle
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -234,6 +235,121 @@ def test_floats_stay_run_time_values():
         before = counters.traced
         assert_same(fast(x, a), fast.function(x, a))
         assert call < 2 or counters.traced == before
+
+
+def normalizes(x):
+    norm = math.sqrt((x * x).sum())
+    return x.astype(np.float32) / max(norm, 15.5), norm * math.exp(-abs(x[0, 0].item()))
+
+
+def settles(x):
+    y, error = np.abs(x) + 1, math.inf
+    while error > 1e-3 and not math.isnan(error):
+        y, old = np.sqrt(y), y
+        error = float(np.abs(y - old).max())
+    return y, error
+
+
+def counts_by_floats(x):
+    rows, is_high = math.ceil(abs(float(x[0, 0]))), (x.mean() > 0).item()
+    return x[: rows + int(float(x[1, 1]) ** 2) + x[:2, 0].argmax().item()] * is_high
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("function", [normalizes, settles, counts_by_floats])
+def test_floats_from_arrays_are_run_time_values(function, dynamic):
+    inputs = [draw(seed % 6) * (1 + seed * 1e-9) for seed in range(12)]
+    fast = lw.jit(function, fallback=True, dynamic=dynamic)
+    assert not any(traces_of(function, inputs, fallback=True, dynamic=dynamic)[6:])
+    assert "each call" not in fast.explain(inputs[0])
+
+
+def formats_a_float(x):
+    return x * len(f"{float(x[0, 0]) * 2:g}") * round(float(x[0, 1]) + 1, 1)
+
+
+def makes_a_table(x):
+    return np.array([float(x[0, 0]), math.cos(x[0, 1])])[:, None] * x[:2]
+
+
+def leaves_the_domain(x):
+    try:
+        return x * math.log(x[0, 0]) / float(x[0, 1] > 0)
+    except (ValueError, ZeroDivisionError):
+        return x
+
+
+def becomes_complex(x):
+    return x * float(x[0, 0]) ** 0.5
+
+
+def compares_in_a_loop(x):
+    first = float(x[0, 0])
+    return lw.fori_loop(0, 2, lambda i, y: y + 1 if first > 0 else y * first, x)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "function",
+    [formats_a_float, makes_a_table, leaves_the_domain, becomes_complex, compares_in_a_loop],
+)
+def test_floats_from_arrays_are_never_stale(function):
+    traces_of(function, map(draw, range(8)), fallback=True)
+
+
+def test_an_index_error_reaches_the_function():
+    def pick(x):
+        try:
+            return x[x[:, 0].astype(int)]
+        except IndexError:
+            return x
+
+    traces_of(pick, [draw(0), draw(1), draw(2), draw(3) * 100, draw(4)], fallback=True)
+
+
+def test_floating_point_errors_reach_the_function():
+    def logarithm(x):
+        try:
+            with np.errstate(invalid="raise"):
+                return np.log(x)
+        except FloatingPointError:
+            return x
+
+    traces_of(logarithm, [np.abs(draw(0)), draw(1)], fallback=True)
+
+
+def by_differences(function, x):
+    steps = np.eye(x.size).reshape(-1, *x.shape) * 1e-6
+    return np.reshape([function(x + h) - function(x - h) for h in steps], x.shape) / 2e-6
+
+
+def highest_positive(x):
+    y = np.tanh(x * 2) ** 2
+    return y[x > 0].max() + (y * x).sum()
+
+
+def weighs_by_counts(x):
+    y = np.exp(x) * x
+    kept = y[x > -0.5] * 2
+    return kept[1:].var() + np.sin(y).sum() / len(kept[kept < 1]) + kept[0]
+
+
+@pytest.mark.parametrize("function", [highest_positive, weighs_by_counts])
+def test_gradients_pass_through_pieces(function):
+    gradient = lw.vjp(function)
+    for x in (draw(seed, 12) for seed in range(4)):
+        np.testing.assert_allclose(gradient(x, 1.0), by_differences(function, x), atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [float, lambda s: s.tolist(), lambda s: np.fft.fft(s[None]).real])
+def test_gradients_are_not_lost_in_python(scale):
+    def function(x):
+        y = np.exp(x)
+        return (y * scale(y.sum())).sum() if y[0] > 0 else x.sum()
+
+    x = draw(0, 4)
+    with pytest.raises(lw.TraceError):
+        lw.jit(lambda x: lw.vjp(function)(x, 1.0), fallback=True)(x)
 
 
 def test_writes_wait_for_the_checks():

@@ -74,13 +74,13 @@ class Attempts:
     @contextmanager
     def rewinding(self, flat: FlatArguments) -> Iterator[Callable[[], bool]]:
         """For traces on the real state. Gives what undoes one, and tells whether it could."""
-        checkpoint = None
+        checkpoint, pairs = None, zip(flat.tokens, flat.values, strict=True)
+        roots = [value for token, value in pairs if token[0] == flattening.OPAQUE]
         if self._needs_checkpoint(flat):
             from lanewise.dispatch.freshness.rewinding import Checkpoint  # few functions need it
 
-            pairs = zip(flat.tokens, flat.values, strict=True)
             with suppress(Exception):  # from an object that does not let itself be looked at
-                checkpoint = Checkpoint(v for token, v in pairs if token[0] == flattening.OPAQUE)
+                checkpoint = Checkpoint(roots)
 
         def rewind() -> bool:
             return checkpoint is not None and checkpoint.restore()
@@ -95,6 +95,11 @@ class Attempts:
             runs_again = hasattr(error, "runs_again") or (is_error and self.leads_to_python(error))
             if runs_again and not rewind():
                 final(error)
+            elif not runs_again and checkpoint is not None:
+                from lanewise.dispatch.freshness.stored import holds_traced
+
+                if holds_traced(roots):  # which have taken the places of the program's arrays
+                    rewind()
             raise
 
     def _needs_checkpoint(self, flat: FlatArguments) -> bool:

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.trust import PLAIN_TYPES
+from lanewise.dispatch.writes import OverlapError
 from lanewise.graph.nodes import Node
 from lanewise.graph.numbers import concrete
 from lanewise.ops.pytrees import TreeDef, flatten
@@ -26,6 +28,13 @@ class Refill(NamedTuple):
     position: int
     tree: TreeDef
     leaves: Sequence[tuple[Any, ...]]  # a value in a tuple, or an empty one for the next result
+
+    def check_alone(self, flat: FlatArguments) -> None:
+        """Each place at which a call has the container gets a copy, unless they are joined."""
+        container, joined = flat.values[self.position], dict(flat.aliases())
+        if sum(x is container and at not in joined for at, x in enumerate(flat.values)) > 1:
+            kind = type(container).__name__
+            raise OverlapError(f"the function changes a {kind} that it has under two names")
 
     def apply(self, values: Sequence[Any], results: Iterator[Any]) -> None:
         new = self.tree.unflatten((x[0] if x else next(results) for x in self.leaves), values)

@@ -451,7 +451,8 @@ class Dispatcher:
             flat.add(call.function, "the function")
         flat.finish()
         if self._joins_aliases:
-            flat.tests_identity |= len(set(map(id, flat.originals()))) < len(flat.arrays)
+            mutable = flat.originals() + [x for x in flat.values if type(x) in (list, dict)]
+            flat.tests_identity |= len(set(map(id, mutable))) < len(mutable)
         return flat
 
     def _trace(
@@ -504,12 +505,18 @@ def _new_cutter(*arguments: Any) -> Any:
 
 
 def _results(resolved: Resolved, call: Call) -> list[Any] | None:
+    compiled: Any = resolved.compiled
+    if compiled.is_piecewise:
+        compiled.check_containers(resolved.flat)
     try:
-        return resolved.compiled.run(resolved.inputs, call.outs)
+        return compiled.run(resolved.inputs, call.outs)  # type: ignore[no-any-return]
     except OverlapError:
         raise
     except Exception as error:
-        final(error)  # it may have written to arguments
+        # The function may catch an IndexError, but must not run again once it has changed things.
+        has_changed = resolved.retrace or call.outs or compiled.written.writes.written
+        if has_changed or not isinstance(error, IndexError):
+            final(error)
         raise
 
 

@@ -78,6 +78,8 @@ class Guard:
         outs = self._outs(out) if "out" in keywords else []
         running = [f"result = call({', '.join(inputs + outs)})"]
         written = compiled.written.writes.written
+        if not outs and not written:  # under `fallback`, the function gets to catch it
+            running = [f"try: {running[0]}", "except IndexError: return None"]
         if outs and not written:
             overlapping = f"overlapping([{', '.join(inputs)}], [{', '.join(outs)}])"
             running.append(f"if result is None: result = {overlapping}")

@@ -16,7 +16,7 @@ from lanewise.base.errors import ArgumentError, TraceError
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import fields_hidden
 from lanewise.dispatch.borrowing import read_contents, settle
-from lanewise.dispatch.containers import ContainerCopy, Refill
+from lanewise.dispatch.containers import ContainerCopy, Refill, is_repeatable
 from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.disguises import call_only, plain_type
 from lanewise.dispatch.freshness.flattening import FlatArguments, Tracing
@@ -34,6 +34,7 @@ from lanewise.ops.operands import array_node
 from lanewise.ops.pytrees import TreeDef
 from lanewise.ops.sealed import Sealed, has_own_arithmetic
 from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.runtime.memory.arrays import result_converter
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.tensors import is_tensor
 from lanewise.targets.options import current_options
@@ -131,10 +132,16 @@ def trace(
             same = {} if outs else {id(each.tensor): each.position for each in changed}
             tree, results = flatten_results(returned, same)
             refills = stand_ins.refills(results) if state.evaluator else []
-            may_be_empty = refills or state.falls_back
+            shown = returned if not results else None
+            del returned, values  # what still refers to a traced value is then the program's state
+            if not (flat.follows or is_operation):
+                stand_ins.replace_stored(graph, flat, refills, results)
+            elif not all(map(is_repeatable, refills)):
+                state.objection = state.objection or "it puts objects into a list or dict"
+            may_be_empty = refills or state.falls_back or state.is_cut
             if not (results or may_be_empty) and (is_operation or not stand_ins.may_write()):
                 raise TraceError(
-                    f"the function returned {returned!r}; expected an array, or a tuple of them"
+                    f"the function returned {shown!r}; expected an array, or a tuple of them"
                 )
             effects, ending = stand_ins.session.effects if stand_ins.session else (), None
             if state.evaluator and (refills or state.is_cut):
@@ -257,6 +264,18 @@ class _StandIns:
                 originals[id(made)] = Original(position, flat.values[position])
         return seeing_through(originals, roots, flat.asked)
 
+    def replace_stored(
+        self, graph: Graph, flat: FlatArguments, refills: list[Refill], results: list[Node]
+    ) -> None:
+        from lanewise.dispatch.freshness.stored import replace_stored  # few need it
+
+        pairs = [(made, flat.values[position]) for position, made in self._rebuilt.items()]
+        roots = [made for made, value in pairs if made is value]
+        roots += [leaf[0] for refill in refills for leaf in refill.leaves if leaf]
+        originals = {id(made): value for made, value in pairs if made is not value}
+        convert = None if flat.first is None else result_converter(flat.first)
+        replace_stored(graph, roots, originals, results, convert)
+
     def _made(self, position: int, token: flattening.Token, value: Any, name: str) -> Any:
         if token[0] == flattening.ARRAY:
             return self._array(value, name)
@@ -294,7 +313,7 @@ class _StandIns:
         if tensor.is_writable:
             tensor.is_dense = has_no_gaps(array)
             position = len(tensor.graph.state.arrays) - 1
-            self.writable.append(Writable(position, tensor, tensor.node, array))
+            self.writable.append(Writable(position, tensor, array))
         if has_own_arithmetic(original):
             return Sealed(tensor, type(original), name)
         tensor.library = library_of(original)

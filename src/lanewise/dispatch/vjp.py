@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.base.errors import DTypeError, ShapeError
 from lanewise.dispatch.jit import Jit
 from lanewise.graph.dtypes import FLOAT64, is_float
-from lanewise.graph.nodes import Node
+from lanewise.graph.nodes import Node, current_graph
 from lanewise.graph.shaping import broadcasts_to
 from lanewise.ops.autodiff import gradient_from_output, gradients, summed_to, variable, widened
 from lanewise.ops.expressions import typed
@@ -49,7 +49,14 @@ class _Gradient:
         if len(arguments) < 2 or (self.use_output and len(arguments) > 2):
             expected = "y and dy" if self.use_output else "the function's inputs, and then dy"
             raise DTypeError(f"a vjp got {len(arguments)} arguments; expected {expected}")
-        *inputs, dy = arguments
+        state = current_graph().state
+        outer, state.differentiates = state.differentiates, True
+        try:
+            return self._gradients(arguments[:-1], arguments[-1], parameters)
+        finally:
+            state.differentiates = outer
+
+    def _gradients(self, inputs: Sequence[Any], dy: Any, parameters: dict[str, Any]) -> Any:
         variables = _variables(inputs)
         stand_ins = [
             Tensor(variables[i], read_only=True) if i in variables else value

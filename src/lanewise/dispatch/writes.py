@@ -58,13 +58,11 @@ class Writable(NamedTuple):
 
     position: int
     tensor: Tensor
-    first: Node
     layout: Any
 
     def is_changed(self) -> bool:
-        return (
-            self.tensor.is_assigned and self.tensor.node is not self.first and self.tensor.size > 0
-        )
+        """Even if it has its first value again: an array that overlaps it saw the others."""
+        return self.tensor.is_assigned and self.tensor.size > 0
 
     def new_value(self) -> Node:
         return in_byte_order(self.tensor.node, self.layout)

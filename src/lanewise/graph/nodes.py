@@ -123,6 +123,7 @@ class TraceState:
         self.computed_numbers: dict[object, Any] = {}  # by function and operands
         self.fixed_numbers: set[int] = set()  # those whose value the trace depends on
         self.size_numbers: set[int] = set()  # those computed from sizes, and from no call's floats
+        self.data_numbers: set[int] = set()  # those read from arrays, or computed from such
         # For ops/varying.py: the ints that a jit function is passed, whether it can come by
         # numbers that differ from call to call, and those that kernels load so far.
         self.passed_ints: frozenset[object] | None = None
@@ -139,6 +140,7 @@ class TraceState:
         self.has_selections = False  # see ops/masks.py
         self.evaluator: Callable[[], Any] | None = None  # see ops/values.py
         self.falls_back = self.is_cut = False
+        self.differentiates = False  # whether a gradient will follow the nodes that come now
         self.made_arrays: Any = None  # see dispatch/freshness/interception.py
         self.has_promoted = False
         self.objection = ""  # why the function must be traced again, on the objects themselves

@@ -28,8 +28,10 @@ def _arithmetic(
 
 def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: TracedFloat, other: Any) -> Any:
-        if _is_scalar(other) or _is_plain_array(other):
-            return function(self.fixed(), concrete(other))
+        if _is_scalar(other):
+            return decided(function, (self, other))
+        if _is_plain_array(other):
+            return function(self.fixed(), other)
         return NotImplemented
 
     return method
@@ -37,6 +39,10 @@ def _comparison(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _on_value(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *others: function(self.fixed(), *map(concrete, others))
+
+
+def _decision(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self: decided(function, (self,))
 
 
 class TracedFloat:
@@ -71,6 +77,11 @@ class TracedFloat:
     def is_of_sizes(self) -> bool:
         """Whether a trace with plain sizes would have a plain float in its place."""
         return self.position in self.state.size_numbers
+
+    @property
+    def is_of_data(self) -> bool:
+        """Whether it comes from an array's contents, as by `float(x)` under `fallback`."""
+        return self.position in self.state.data_numbers
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -126,8 +137,8 @@ class TracedFloat:
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
-    __float__, __int__, __bool__ = _on_value(float), _on_value(int), _on_value(bool)
-    __floor__, __ceil__ = _on_value(math.floor), _on_value(math.ceil)
+    __float__, __int__, __bool__ = _on_value(float), _decision(int), _decision(bool)
+    __floor__, __ceil__ = _decision(math.floor), _decision(math.ceil)
     __trunc__, __round__ = _on_value(math.trunc), _on_value(round)
     __divmod__, __rdivmod__ = _on_value(divmod), _on_value(lambda a, b: divmod(b, a))
     __hash__ = _on_value(hash)
@@ -208,7 +219,8 @@ def computed_number(function: Callable[..., Any], operands: Sequence[Any]) -> An
         (float, np.floating, complex, np.complexfloating) if is_complex else (float, np.floating)
     )
     if state is None or not recordable or not isinstance(value, kinds):
-        return function(*map(concrete, operands))
+        is_truth = isinstance(value, bool | np.bool_)
+        return decided(function, operands) if is_truth else function(*map(concrete, operands))
     key = function, *map(_identity, operands)
     if key in state.computed_numbers:  # as in each round of a loop
         return state.computed_numbers[key]
@@ -217,4 +229,18 @@ def computed_number(function: Callable[..., Any], operands: Sequence[Any]) -> An
     state.number_steps[result.position] = (function, tuple(n.position for n in numbers))
     if all(n.is_of_sizes for n in operands if type(n) in TRACED_NUMBERS):
         state.size_numbers.add(result.position)
+    if any(n.is_of_data for n in numbers):
+        state.data_numbers.add(result.position)
     return result
+
+
+def decided(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """A truth or an integer from numbers. If one is of data, later calls work it out anew."""
+    graph, traced = active_graph(), [n for n in operands if type(n) in TRACED_NUMBERS]
+    if graph is None or not any(n.is_of_data for n in traced):
+        return function(*map(concrete, operands))
+    state = graph.state
+    if state.evaluator is None or any(n.state is not state for n in traced):
+        return function(*map(concrete, operands))
+    numbers = [n if type(n) in TRACED_NUMBERS else TracedFloat.added(state, n) for n in operands]
+    return state.evaluator().comparison(function, numbers)

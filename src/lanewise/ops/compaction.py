@@ -10,7 +10,7 @@ from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import BOOL
 from lanewise.graph.nodes import users_line
 from lanewise.graph.selection import Compact, Expand
-from lanewise.ops.rules import apply
+from lanewise.ops.rules import apply, gradient
 from lanewise.ops.tensor import Tensor
 
 
@@ -42,6 +42,12 @@ def expanded(x: Tensor, mask: Tensor, values: Tensor) -> Tensor:
     _check_length(x, mask)
     rows: Any = np.broadcast_to(values.astype(x.dtype), (values.shape[0], *x.shape[1:]))
     return apply(Expand(), x, rows, mask.astype(BOOL))
+
+
+@gradient(Compact)
+def _compact_gradient(compact: Compact, g: Tensor, y: Tensor, mask: Tensor, x: Tensor) -> Any:
+    zeros: Any = np.zeros_like(x)
+    return None, expanded(zeros, mask, g) if g.size else zeros
 
 
 def _check_length(x: Tensor, mask: Tensor) -> None:

@@ -112,6 +112,14 @@ class Tensor(Operators):
         return self._origin is not None
 
     @property
+    def root(self) -> Tensor:
+        """The owner of the memory that it would share in NumPy."""
+        root = self
+        while root._origin is not None:
+            root = root._origin[0]
+        return root
+
+    @property
     def shape(self) -> Shape:
         return self.node.shape
 
@@ -392,6 +400,8 @@ class Tensor(Operators):
             return partial(self._call_method, name)
         if name.startswith("_") and (name != "__dlpack__" or is_ours(sys._getframe(1))):
             raise AttributeError(name)
+        if name == "item" and self.graph.state.falls_back:
+            return partial(numpy_function("ndarray.item"), self)
         evaluator = evaluator_for([self]) if hasattr(np.ndarray, name) else None
         if evaluator is not None and name not in _OF_MEMORY:
             if callable(getattr(np.ndarray, name)):
@@ -504,11 +514,8 @@ class Tensor(Operators):
 
     def lent(self, copy: Any) -> Any:
         """Notes a copy of its contents that other code takes for this very array."""
-        root = self
-        while root._origin is not None:
-            root = root._origin[0]
         if not copy.flags.writeable:
-            lent = self.graph.state.lent
+            lent, root = self.graph.state.lent, self.root
             lent[:] = [*[each for each in lent if each[1]() is not None], (ref(root), ref(copy))]
         return copy
 
@@ -518,8 +525,7 @@ class Tensor(Operators):
         node, base = self.node, self._origin[0]
         base._views[:] = [view for view in base._views if view() is not self]
         self._origin = None
-        while base._origin is not None:
-            base = base._origin[0]
+        base = base.root
         _forget_views(base)
         base.node, base.is_assigned = node, True  # so that there is something to delete
         del base.node

@@ -22,10 +22,11 @@ import numpy as np
 from lanewise.dispatch.freshness.bytecode import PyInstruction, edited, instructions_of
 from lanewise.dispatch.freshness.questions import editor
 from lanewise.dispatch.freshness.reads import CodeCopy, own_code
-from lanewise.dispatch.freshness.sized_builtins import taking_sizes
+from lanewise.dispatch.freshness.sized_builtins import original_of, taking_sizes
 from lanewise.graph.nodes import Restart, active_graph, refusal, users_line
 from lanewise.ops.calls import plain_written
 from lanewise.ops.making import FILLERS, STAND_INS, traced_copy
+from lanewise.ops.python_numbers import reader_for
 from lanewise.ops.pytrees import holds
 from lanewise.ops.substitutes import AxisJoiner, substitute_for
 from lanewise.ops.tensor import Tensor, as_tensor
@@ -42,8 +43,8 @@ _MAKERS = ("BINARY_OP", "BINARY_SUBSCR", "BINARY_SLICE", "UNARY_NEGATIVE", "UNAR
 class _Made:
     """The plain arrays that one trace has made."""
 
-    def __init__(self, promoted: set[Any]) -> None:
-        self.promoted = promoted
+    def __init__(self, promoted: set[Any], falls_back: bool) -> None:
+        self.promoted, self.falls_back = promoted, falls_back
         self._places: dict[int, tuple[ref[Array], Any]] = {}  # by the id of the memory's owner
         self.substitutable: Any = None  # the place of the latest call that has a substitute
         self._replaced: list[tuple[ref[Array], str]] = []
@@ -108,7 +109,11 @@ class _Hook:
             made.substitutable = self.place, "callee"
             if made.substitutable in made.promoted:
                 return substitute
-        return STAND_INS.get(id(callee)) or (taking_sizes(callee) if callable(callee) else callee)
+        if made.falls_back and (callee is np.errstate or callee is np.seterr):
+            return partial(_unless_raising, callee)
+        ours = STAND_INS.get(id(callee)) or (taking_sizes(callee) if callable(callee) else callee)
+        reader = reader_for(original_of(callee), ours) if made.falls_back else None
+        return ours if reader is None else reader
 
     def __sub__(self, result: Any) -> Any:
         kind = type(result)
@@ -145,6 +150,12 @@ def _filled(filler: Callable[..., Any], original: Any, /, *args: Any, **kwargs: 
         "fill_value",
     }
     return (filler if is_usual else original)(*args, **kwargs)
+
+
+def _unless_raising(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if "raise" in (*args, *kwargs.values()):
+        raise refusal(f"np.{function.__name__} with 'raise' cannot be traced, as kernels never do")
+    return function(*args, **kwargs)
 
 
 class _PlainArray:
@@ -186,7 +197,7 @@ def _call_method(array: Array, name: str, /, *args: Any, **kwargs: Any) -> Any:
 @contextmanager
 def intercepting(state: Any, promoted: set[Any]) -> Iterator[None]:
     """`promoted` are the places that earlier traces have found. It adds to them."""
-    made = state.made_arrays = _Made(promoted)
+    made = state.made_arrays = _Made(promoted, state.falls_back)
     state.has_promoted = bool(promoted)
     token = editor.set(_hooked)
     try:

@@ -1,10 +1,10 @@
-"""Finds the program's own functions that some objects lead to, without running any of its code."""
+"""Finds the functions and other objects that some lead to, without running the program's code."""
 
 from __future__ import annotations
 
 import gc
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import lru_cache
 from itertools import islice
 from types import CodeType, FunctionType, ModuleType
@@ -15,32 +15,44 @@ _LIBRARIES = frozenset(
     {*sys.stdlib_module_names, "lanewise", "numpy", "scipy", "torch", "pandas", "xarray", "PIL"}
 )
 # The search runs on each call, so it must not grow with a program's data or logs.
-_MOST_OBJECTS = 5000
+_MOST_OBJECTS, _MOST_IF_THOROUGH = 5000, 200_000
 _LONGEST_SEARCHED, _ENDS = 1000, 16
 
 
 def reached_functions(roots: Iterable[Any]) -> list[FunctionType]:
-    """Through containers, attributes, classes, closures, and the globals that code names."""
-    functions: list[FunctionType] = []
+    return [
+        value
+        for value in islice(reached(roots), _MOST_OBJECTS)
+        if type(value) is FunctionType and not is_library(value.__globals__.get("__name__"))
+    ]
+
+
+def reached(
+    roots: Iterable[Any], *, avoided: Container[int] = (), is_thorough: bool = False
+) -> list[Any]:
+    """Through containers, attributes, classes, closures, and the globals that code names.
+
+    It does not look into the objects whose ids are `avoided`.
+    """
     pending = list(roots)
     seen = set(map(id, pending))
-    for value in islice(pending, _MOST_OBJECTS):  # which grows, so the nearest come first
-        if type(value) is FunctionType and not is_library(value.__globals__.get("__name__")):
-            functions.append(value)
-        for part in filter(gc.is_tracked, _parts(value)):  # the others hold no function
+    # The list grows, so the nearest come first.
+    for value in islice(pending, _MOST_IF_THOROUGH if is_thorough else _MOST_OBJECTS):
+        parts = () if id(value) in avoided else _parts(value, is_thorough)
+        for part in filter(gc.is_tracked, parts):  # the others hold no function or traced value
             if id(part) not in seen:
                 seen.add(id(part))
                 pending.append(part)
-    return functions
+    return pending
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def _parts(value: Any, is_thorough: bool) -> Iterable[Any]:
     kind = type(value)
     if kind is FunctionType:
         return _parts_of_function(value)
     if kind is list or kind is tuple or kind is dict:
         items = value.values() if kind is dict else value
-        if len(items) > _LONGEST_SEARCHED:
+        if len(items) > _LONGEST_SEARCHED and not is_thorough:
             return [*islice(items, _ENDS), *islice(reversed(items), _ENDS)]
         return list(items)
     if issubclass(kind, type):

@@ -37,6 +37,11 @@ _MATH = ModuleType("math")
 vars(_MATH).update(vars(math) | _RECORDED)
 _STAND_INS = {id(len): _len, id(math): _MATH}
 _STAND_INS |= {id(getattr(math, name)): stand_in for name, stand_in in _RECORDED.items()}
+_ORIGINALS = {id(stand_in): getattr(math, name) for name, stand_in in _RECORDED.items()}
+
+
+def original_of(value: Any) -> Any:
+    return _ORIGINALS.get(id(value), value)
 
 
 def taking_sizes(value: Any) -> Any:

@@ -18,13 +18,14 @@ from lanewise.base.algebra import Algebra
 from lanewise.base.errors import UnsupportedError
 from lanewise.base.sizes import is_size, present
 from lanewise.dispatch.borrowing import settle
-from lanewise.dispatch.containers import Refill, is_repeatable
+from lanewise.dispatch.containers import Refill
 from lanewise.dispatch.pieces.expressions import expression_of, value_at
 from lanewise.dispatch.pieces.paths import Ending, Path
 from lanewise.dispatch.pieces.piece import Excerpt, Piece
 from lanewise.dispatch.pieces.steps import (
     SYMBOL,
     Assumption,
+    Comparison,
     Count,
     Cut,
     Decision,
@@ -32,11 +33,13 @@ from lanewise.dispatch.pieces.steps import (
     Launch,
     Made,
     NumPyCall,
+    Reading,
     TracedArgument,
     Values,
 )
 from lanewise.dispatch.symbols import LEAST_SIZE
 from lanewise.dispatch.writes import Writable, Written
+from lanewise.graph.dtypes import is_inexact
 from lanewise.graph.nodes import (
     VIEWS,
     Graph,
@@ -48,7 +51,7 @@ from lanewise.graph.nodes import (
     refusal,
     users_line,
 )
-from lanewise.graph.numbers import computed_number, concrete
+from lanewise.graph.numbers import TracedFloat, computed_number, concrete
 from lanewise.graph.records import Update
 from lanewise.ops.calls import plain_written
 from lanewise.ops.likeness import has_c_order, has_no_gaps
@@ -127,17 +130,42 @@ class Cutter:
         self.causes.setdefault("a decision of Python's on an array's contents", users_line())
         return self._step([node], lambda at: Decision(at[0], convert), "a decision")
 
+    def number(self, node: Node) -> Any:
+        """The one element, as a float that later calls read anew."""
+        if self._state.is_repeated or self._is_fixed(node):
+            return float(self.contents(node).item())
+        self._check_gradient([node], "float()")
+        self.causes.setdefault("a value that Python reads", users_line())
+        self._step([node], lambda at: Reading(at[0]), "a float")
+        self._state.data_numbers.add(position := self._floats)
+        self._floats += 1
+        return TracedFloat(self._state, position)
+
+    def comparison(self, function: Callable[..., Any], numbers: Sequence[TracedFloat]) -> Any:
+        if current_graph() is not self._graph:
+            return function(*concrete(list(numbers)))
+        positions = [each.position for each in numbers]
+        return self._step([], lambda _: Comparison(function, positions), "a decision")
+
     def contents(self, node: Node) -> Array:
         if self._is_fixed(node):
             excerpt, self._fixed = Excerpt([node], (), {}, ()), self._fixed + 1
             with outside_trace():
                 (array,) = self._piece(excerpt).run([], [], [])
         else:
+            self._check_gradient([node], "a value that Python reads")
             self._escaped("a value that Python reads")
             self._step([node], lambda at: Decision(at[0], _nothing), "a value")
             array = self._values.arrays[self._position(node)].view()
         array.flags.writeable = False  # a change would not reach the traced value
         return array  # type: ignore[no-any-return]
+
+    def copies(self, tensors: Sequence[Tensor], results: Sequence[Node]) -> list[Array]:
+        """For the program to keep. The function has returned the `results`."""
+        nodes = list(map(node_of, tensors))
+        needed = [*nodes, *results]
+        self._step(needed, lambda at: Decision(at[0], _nothing), "the values that it stores")
+        return [self._values.arrays[self._position(node)].copy("K") for node in nodes]
 
     def call(self, function: Any, title: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         tree, leaves = flatten((tuple(args), kwargs))
@@ -148,6 +176,7 @@ class Cutter:
             arrays |= {i: arrays[i][()] for i, each in traced.items() if each.is_surely_scalar}
             args, kwargs = tree.unflatten(arrays.get(*each) for each in enumerate(leaves))
             return function(*args, **kwargs)
+        self._check_gradient(nodes, title)
         self.causes.setdefault(title, users_line())
         others = {i: self._plain(each) for i, each in enumerate(leaves) if i not in traced}
 
@@ -183,8 +212,8 @@ class Cutter:
     ) -> Ending:
         """`results` are the function's own, and then those of the `refills`."""
         self._begin()
-        if not all(map(is_repeatable, refills)):
-            self.escape = "it puts objects into a list or dict"
+        if not self._state.data_numbers.isdisjoint(self._state.fixed_numbers):
+            self.escape = self.escape or "a value that Python reads"
         changed = [each for each in self._writable if each.is_changed()]
         places: list[int | None] = []
         for node in results:  # a piece's array is handed on as it is, but only once
@@ -218,6 +247,10 @@ class Cutter:
         if not node.is_constant or self._fixed >= _MOST_FIXED:
             return False
         return not (self._algebra.symbols and Excerpt([node], (), {}, ()).symbols)
+
+    def _check_gradient(self, nodes: Sequence[Node], title: str) -> None:
+        if self._state.differentiates and any(is_inexact(node.dtype) for node in nodes):
+            raise refusal(f"{title} cannot be traced under vjp, since it would lose the gradient")
 
     def _escaped(self, reason: str) -> None:
         self.escape = self.escape or reason
@@ -343,6 +376,8 @@ class Cutter:
 
     def _renewed(self, node: Node, depth: int) -> Node:
         """The same value, from the pieces' arrays. It looks through views, and `depth` others."""
+        if self._state.differentiates:  # the gradient needs to know how it came about
+            return node
         if node in self._known:
             return self._graph.add(NodeKind.ARRAY, (), node.shape, node.dtype, self._known[node])
         return self._on_renewed_inputs(node, depth)
@@ -373,7 +408,8 @@ class Cutter:
         self.work += sum(_work(node, [self.symbols[n] for n in excerpt.symbols]) for node in nodes)
         self._held.update(range(self._seen, len(arrays)))
         self._seen = len(arrays)
-        dropped = self._held.difference(map(self._position, kept)) if kept else set()
+        may_drop = kept and not state.differentiates
+        dropped = self._held.difference(map(self._position, kept)) if may_drop else set()
         self._held -= dropped
         self._known = {node: at for node, at in self._known.items() if at not in dropped}
         for at in dropped:

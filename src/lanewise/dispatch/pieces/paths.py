@@ -74,6 +74,10 @@ class Ending(CacheEntry):
             paths.add(self.path, self.values.symbols)
             cache.keep(key, paths, lifetimes)
 
+    def check_containers(self, flat: FlatArguments) -> None:
+        for each in self._end.refills:
+            each.check_alone(flat)
+
     def refill(self, flat: FlatArguments) -> None:
         """After `run`: makes the function's changes to the lists and dicts that were passed."""
         convert = result_converter(flat.first) if self._stored and flat.first is not None else None

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.base.sizes import present
 from lanewise.dispatch.containers import Refill
 from lanewise.dispatch.pieces.expressions import Expression, value_at
 from lanewise.dispatch.pieces.piece import Piece
@@ -65,6 +66,27 @@ class Decision(NamedTuple):
 
     def outcome(self, values: Values) -> Hashable:
         return self.convert(values.arrays[self.position])  # type: ignore[no-any-return]
+
+
+class Reading(NamedTuple):
+    """Makes a run-time float of an array's one element."""
+
+    position: int
+
+    def outcome(self, values: Values) -> Hashable:
+        values.numbers.append(float(values.arrays[self.position].item()))
+        return None
+
+
+class Comparison(NamedTuple):
+    """A decision on run-time floats."""
+
+    function: Callable[..., Any]
+    positions: Sequence[int]
+
+    def outcome(self, values: Values) -> Hashable:
+        numbers = [present(values.numbers[at]) for at in self.positions]
+        return self.function(*numbers)  # type: ignore[no-any-return]
 
 
 class Count(NamedTuple):
@@ -142,7 +164,7 @@ class Cut(NamedTuple):
     numbers: Sequence[tuple[Any, tuple[int, ...] | None]]  # a value, or a function and its operands
     written: Written  # so far; the last piece alone stores into the arguments
     launch: Launch | None
-    action: Decision | Count | NumPyCall | End
+    action: Decision | Reading | Comparison | Count | NumPyCall | End
     title: str  # for `explain`
 
     def prepare(self, values: Values) -> None:
@@ -152,6 +174,9 @@ class Cut(NamedTuple):
                 numbers.append(value_at(value, values.symbols))
             else:
                 numbers.append(value(*[numbers[at] for at in operands]))
+
+        for at in self.launch.floats if self.launch else ():
+            float(numbers[at])  # a power may have become complex, which only a new trace can take
 
     def check(self, values: Values) -> None:
         self.written.check_writable(values.arrays)
