@@ -3,6 +3,9 @@
 from lanewise.onnx.operators import (  # noqa: F401
     attention,
     block_weights,
+    contrib_attention,
+    contrib_fused,
+    contrib_quantized,
     convolution,
     elementwise,
     indexing,
