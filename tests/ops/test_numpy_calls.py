@@ -254,8 +254,12 @@ def test_mistakes_raise_our_errors(function, error, cause):
 
 
 def test_a_traced_value_that_escapes_is_refused():
-    kept = []
-    lw.jit(lambda x: kept.append(x) or x)(X)
+    def fails(x):
+        raise KeyError(x)
+
+    with pytest.raises(KeyError) as caught:
+        lw.jit(fails)(X)
+    kept = caught.value.args
     with pytest.raises(lw.TraceError, match="after the function"):
         kept[0] + 1
     with pytest.raises(lw.TraceError, match="another call"):

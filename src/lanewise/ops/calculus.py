@@ -162,24 +162,27 @@ numpy_name("polysub")(partial(_by_power, np.subtract))
 def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     if x.ndim != 1:
         raise wrong_shape("vander", "a vector", x=x)
-    x, count = x.astype(common_type(x.dtype, np.dtype(int)))[:, None], len(x) if N is None else N
+    x, count = (
+        x.astype(common_type(x.dtype, np.dtype(int)))[:, None],
+        x.shape[0] if N is None else N,
+    )
     if count < 0:
         raise wrong_value("vander", "0 or more", N=N)
-    factors = np.concatenate([np.ones_like(x), np.broadcast_to(x, (len(x), count))], 1)
+    factors = np.concatenate([np.ones_like(x), np.broadcast_to(x, (x.shape[0], count))], 1)
     return factors[:, :count].cumprod(1)[:, :: 1 if increasing else -1].copy()
 
 
 def _overhanging(end: Any, taps: Any, widths: tuple[int, int]) -> Any:
     """The sums for which the taps reach past an end. Zeros there would make NaNs of infinities."""
     padded, present = (np.pad(x, widths) for x in (end, np.ones_like(end, bool)))
-    products = sliding_windows(padded, len(taps)) * taps
+    products = sliding_windows(padded, taps.size) * taps
     nothing = np.zeros((), taps.dtype)[()]
-    return np.where(sliding_windows(present, len(taps)), products, nothing).sum(-1, taps.dtype)
+    return np.where(sliding_windows(present, taps.size), products, nothing).sum(-1, taps.dtype)
 
 
 def _correlated(a: Any, taps: Any, mode: str) -> Any:
     """`a` is at least as long as `taps`."""
-    width = len(taps)
+    width = taps.size
     before = {"valid": 0, "same": width // 2, "full": width - 1}[mode]
     after = width - 1 - before if mode == "same" else before
     windows = sliding_windows(a, width)
@@ -190,7 +193,7 @@ def _correlated(a: Any, taps: Any, mode: str) -> Any:
     if before:
         parts.insert(0, _overhanging(a[: width - 1], taps, (before, 0)))
     if after:
-        parts.append(_overhanging(a[len(a) - width + 1 :], taps, (0, after)))
+        parts.append(_overhanging(a[a.size - width + 1 :], taps, (0, after)))
     return np.concatenate(parts)
 
 
@@ -208,11 +211,11 @@ def _signals(function: str, a: Any, v: Any, mode: Any) -> list[Any]:
 @numpy_name("convolve")
 def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     a, v = _signals("convolve", a, v, mode)
-    return _correlated(v, a[::-1], mode) if len(v) > len(a) else _correlated(a, v[::-1], mode)
+    return _correlated(v, a[::-1], mode) if v.size > a.size else _correlated(a, v[::-1], mode)
 
 
 @numpy_name("correlate")
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = _signals("correlate", a, v, mode)
     v = np.conjugate(v) if v.dtype.kind == "c" else v
-    return _correlated(v, a, mode)[::-1].copy() if len(v) > len(a) else _correlated(a, v, mode)
+    return _correlated(v, a, mode)[::-1].copy() if v.size > a.size else _correlated(a, v, mode)

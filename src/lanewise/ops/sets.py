@@ -45,8 +45,9 @@ def _unique(
     differs = np.any(rows[1:] != rows[:-1], tuple(range(1, rows.ndim)))
     if equal_nan and is_flat:
         differs = differs & (rows[:-1] == rows[:-1])
-    is_first: Any = np.concatenate([np.ones_like(rows, BOOL, shape=(min(len(rows), 1),)), differs])
-    count = run_time_size(selected_count(is_first)) if len(rows) else 0
+    length = rows.shape[0]
+    is_first: Any = np.concatenate([np.ones_like(rows, BOOL, shape=(min(length, 1),)), differs])
+    count = run_time_size(selected_count(is_first)) if length else 0
 
     values: Any = selected_rows(rows, is_first, count)
     results = [values if is_flat else np.moveaxis(values, 0, axis)]
@@ -57,7 +58,7 @@ def _unique(
         inverse = scatter(zeros, order, np.cumsum(is_first) - 1, 0)
         results.append(inverse.reshape(x.shape).copy() if is_flat else inverse)
     if return_counts:
-        end = count_operand(len(rows), INT64).reshape(1)
+        end = count_operand(length, INT64).reshape(1)
         results.append(np.diff(np.concatenate([selected_positions(is_first, count), end])))
     return tuple(results) if len(results) > 1 else results[0]
 
@@ -69,7 +70,7 @@ def _order_of_rows(rows: Any) -> Any:
             f"np.unique of slices with {columns} elements cannot be traced; "
             f"expected 1 to {_MOST_COLUMNS}"
         )
-    return numpy_function("lexsort")(rows.reshape(len(rows), columns).T[::-1])
+    return numpy_function("lexsort")(rows.reshape(rows.shape[0], columns).T[::-1])
 
 
 def _in_the_standards_form(name: str, *wanted: bool) -> None:

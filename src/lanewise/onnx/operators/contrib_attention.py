@@ -196,5 +196,7 @@ def multi_head_attention(
     real = computed_in(q.dtype)
     scores = plus(matmul(q, k.mT, dtype=real) * (scale or q.shape[3] ** -0.5), offsets)
     if unidirectional:
-        scores = np.where(_is_earlier(q.shape[2], k.shape[2], past or 0), scores, np.finfo(real).min)
+        scores = np.where(
+            _is_earlier(q.shape[2], k.shape[2], past or 0), scores, np.finfo(real).min
+        )
     return y, k, v, scores.astype(q.dtype)
