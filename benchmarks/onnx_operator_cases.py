@@ -174,6 +174,11 @@ case(
     "antialiased, 1080p",
     s=[1, 3, 224, 224],
 )
+case(
+    'Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">'
+    '(image, "", doubled)',
+    "as PyTorch exports it",
+)
 case("Upsample(image, doubled)", opset=9)
 for name in ("DepthToSpace", "SpaceToDepth"):
     case(f"{name}<blocksize = 2>(image)")
@@ -234,7 +239,7 @@ case("ScatterElements<axis = -1>(x, at, u)", at=whole(768, 8, 128, 1), u=normal(
 case('ScatterElements<axis = -1, reduction = "add">(x, at, x2)', "add", at=whole(768, *TOKENS))
 case("ScatterND(x, at, u)", at=lambda rng: np.argwhere(np.eye(8, 128)), u=normal(8, 768))
 case(
-    'ScatterND<reduction = "max">(a, at, u)',
+    'ScatterND<reduction = "add">(a, at, u)',
     "8,000 rows into one",
     a=normal(100, 128),
     at=whole(1, 8000, 1),
@@ -253,6 +258,12 @@ case(
     'max_skip_count = 0, mode = "TF">(words)',
     words=whole(1000, 64, 512),
 )
+
+# Recurrent layers.
+for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
+    layer = {"w": weights(1, gates * 256, 128), "r": weights(1, gates * 256, 256)}
+    case(f"{name}<hidden_size = 256>(a, w, r)", a=normal(200, 1, 128), **layer)
+    case(f"{name}<hidden_size = 256>(a, w, r)", "batch", a=normal(50, 32, 128), **layer)
 
 # Control.
 case(

@@ -2,84 +2,158 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from lanewise.base.errors import (
+    ArgumentError,
+    DTypeError,
+    IndexRangeError,
+    ShapeError,
+    UnsupportedError,
+    is_from_kernel,
+)
 from lanewise.dispatch.dispatcher import Dispatcher
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.symbols import Names
 from lanewise.dispatch.varying import Varying
 from lanewise.graph.nodes import active_graph, current_graph
+from lanewise.onnx.arguments import checked, converted, run_into
+from lanewise.onnx.culprits import culprit
 from lanewise.onnx.file.reader import read_model
+from lanewise.onnx.file.sources import path_or_contents
 from lanewise.onnx.network import Network
 from lanewise.onnx.planning_inputs import as_key, from_key
 from lanewise.onnx.rewrites import simplify
-from lanewise.onnx.structure import ModelError, OnnxGraph, Port
+from lanewise.onnx.structure import ModelError, ModelMetadata, OnnxGraph, Port
 from lanewise.onnx.validation import validate
 from lanewise.ops.calls import Parameters
-from lanewise.runtime.memory.arrays import as_ndarray
 from lanewise.runtime.memory.views import Array
+from lanewise.targets.options import Options
+from lanewise.targets.options import options as using
 
 if TYPE_CHECKING:
     from lanewise.dispatch.primitive import Primitive
 
 
-def load(path: str | os.PathLike[str] | bytes) -> Model:
-    """Reads a model from its file, or from that file's contents.
+Source: TypeAlias = Any  # a path, bytes, a ModelProto or an open file
 
-    A model that needs operators or types which Lanewise lacks is refused with all of them listed.
+
+def load(source: Source = None, *, path: Source = None, **options: Any) -> Model:
+    """Reads a model from a path, from bytes, from a ModelProto or from an open file.
+
+    The options are those of `lanewise.options`, and hold for each run of this model. A model that
+    needs operators or types which Lanewise lacks is refused with all of them listed.
+    `path` is another name for `source`.
     """
-    if not isinstance(path, str | os.PathLike | bytes):
-        raise DTypeError(f"path is of type {type(path).__name__}; expected a path or bytes")
-    source = path if isinstance(path, bytes) else Path(path)
-    try:
-        graph = read_model(source)
-        validate(graph)
-        simplify(graph)
-    except (ModelError, UnsupportedError) as error:
-        if isinstance(source, bytes):
-            raise
-        raise type(error)(f"{source}: {error}") from None
-    return Model(graph)
+    if unknown := sorted(options.keys() - set(Options._fields)):
+        raise ArgumentError(f"{unknown[0]} is no option; expected one of {list(Options._fields)}")
+    with using(**options):
+        contents = path_or_contents(path if source is None else source)
+        try:
+            graph = read_model(contents)
+            validate(graph)
+            simplify(graph)
+        except (ModelError, UnsupportedError) as error:
+            if isinstance(contents, bytes):
+                raise
+            raise type(error)(f"{contents}: {error}") from None
+    return Model(graph, options)
 
 
 class Model:
     """The sizes that it leaves open are run-time values. Threads may share it.
 
     `inputs` and `outputs` map names to the types and shapes that the model declares.
+    `metadata` maps the keys that its author added to their strings.
     `data_files` names the files of its external data, relative to its folder.
     """
 
-    def __init__(self, graph: OnnxGraph) -> None:
-        self.inputs: Mapping[str, Port] = MappingProxyType(graph.inputs)
-        self.outputs: Mapping[str, Port] = MappingProxyType(graph.outputs)
-        self.data_files = tuple(sorted(graph.data_files))
-        network = Network(graph)
-        self._planning_inputs = network.planning_inputs
-        self._function, self._all_outputs = _as_function(network), tuple(graph.outputs)
-        ports = [port for name, port in graph.inputs.items() if name not in self._planning_inputs]
-        varying = Varying(partial(_axis_names, ports), is_public=False)
-        self._dispatcher = Dispatcher(Parameters(), is_trusted=True, varying=varying)
+    def __init__(self, graph: OnnxGraph, options: Mapping[str, Any] | None = None) -> None:
+        files = tuple(sorted(graph.data_files))
+        parts = graph.inputs, graph.outputs, graph.metadata, files, dict(options or {})
+        self.__setstate__((Network(graph), *parts))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """It holds the weights, and no plan."""
+        ports = dict(self.inputs), dict(self.outputs)
+        return self._network, *ports, self.about, self.data_files, self._options
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._network, inputs, outputs, about, self.data_files, self._options = state
+        self.about: ModelMetadata = about
+        self.inputs: Mapping[str, Port] = MappingProxyType(inputs)
+        self.outputs: Mapping[str, Port] = MappingProxyType(outputs)
+        self.metadata: Mapping[str, str] = dict(self.about.custom_metadata_map)
+        self._planning_inputs = self._network.planning_inputs
+        self._function, self._all_outputs = _as_function(self._network), tuple(outputs)
+        self._dispatcher = self._new_dispatcher()
+        self._probes: dict[int, tuple[Dispatcher, Callable[..., Any]]] = {}
+
+    def __copy__(self) -> Model:
+        copied = object.__new__(type(self))
+        copied.__dict__.update(self.__dict__, metadata=dict(self.metadata))
+        return copied
+
+    def __deepcopy__(self, memo: Any) -> Model:
+        """Nothing changes the weights or the plans, so a copy shares them."""
+        return self.__copy__()
 
     def run(
-        self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Sequence[str] | None = None,
+        *,
+        out: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
-        """The outputs by name: all of them, or only those that `outputs` lists."""
+        """The outputs by name: all of them, or only those that `outputs` lists.
+
+        `out` has arrays, for some or all of them, that receive the results.
+        """
+        if self._options:
+            with using(**self._options):
+                return self._run(inputs, outputs, out)
+        return self._run(inputs, outputs, out)
+
+    def _run(self, inputs: Any, outputs: Any, out: Any) -> dict[str, Any]:
         # A guard and the native entry check all that matters, so the usual call needs no more.
-        if outputs is None and type(inputs) is dict and inputs.keys() == self.inputs.keys():
-            given = {name: inputs[name] for name in self.inputs}
-            arguments = given, self._all_outputs, (), (), True
-            result = self._dispatcher.recent(self._function, arguments, {})
-            if result is not None and result is not NotImplemented:
-                return result  # type: ignore[no-any-return]
-        return self._invoke(self._dispatcher.call, inputs, outputs)  # type: ignore[no-any-return]
+        is_usual = outputs is None and out is None and type(inputs) is dict
+        try:
+            if is_usual and inputs.keys() == self.inputs.keys():
+                given = {name: inputs[name] for name in self.inputs}
+                arguments = given, self._all_outputs, (), (), True
+                result = self._dispatcher.recent(self._function, arguments, {})
+                if result is not None and result is not NotImplemented:
+                    return result  # type: ignore[no-any-return]
+            inputs = self._converted(inputs)
+            call = partial(self._invoke, self._dispatcher.call, inputs, outputs)
+            return call() if out is None else run_into(out, self._checked_outputs(outputs), call)
+        except (IndexRangeError, ArgumentError) as error:
+            if not is_from_kernel(error):
+                raise
+            arguments = self._arguments(self._converted(inputs), None)
+            place = culprit(self._network, self.inputs, partial(self._probe, arguments))
+            raise type(error)(f"{place}{error}") from None
+
+    def _probe(self, arguments: tuple[Any, ...], count: int, outputs: tuple[str, ...]) -> None:
+        """Runs only the first nodes."""
+        if count not in self._probes:
+            self._probes[count] = self._new_dispatcher(), _as_function(self._network.first(count))
+        dispatcher, function = self._probes[count]
+        dispatcher.call(function, (arguments[0], outputs, *arguments[2:]), {})
+
+    def _new_dispatcher(self) -> Dispatcher:
+        ports = [port for name, port in self.inputs.items() if name not in self._planning_inputs]
+        varying = Varying(partial(_axis_names, ports), is_public=False)
+        return Dispatcher(Parameters(), is_trusted=True, varying=varying)
+
+    def _converted(self, inputs: Any) -> dict[str, Any]:
+        self._check_names(inputs)
+        return {name: converted(name, inputs[name], port) for name, port in self.inputs.items()}
 
     def warm_up(self, /, **sizes: int | tuple[int, int] | str) -> None:
         """Plans and compiles for named sizes, so that no later request within them does.
@@ -95,22 +169,24 @@ class Model:
                 "expected only on the inputs' sizes, to warm up. Run it on examples instead"
             )
         arguments = partial(self._arguments, outputs=None)
-        warm_up(self._dispatcher, self._function, arguments, self.inputs, sizes)
+        with using(**self._options):
+            warm_up(self._dispatcher, self._function, arguments, self.inputs, sizes)
 
     def prepare(self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None) -> Primitive:
         """Plans and compiles this call. The result has `run`, `explain` and `profile`."""
-        return self._invoke(self._dispatcher.prepare, inputs, outputs)  # type: ignore[no-any-return]
+        with using(**self._options):
+            return self._invoke(self._dispatcher.prepare, inputs, outputs)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
         return f"<ONNX model from {_listed(self.inputs)} to {_listed(self.outputs)}>"
 
-    def _invoke(self, call: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
+    def _invoke(self, call: Callable[..., Any], inputs: Any, outputs: Any, **out: Any) -> Any:
         arguments = self._arguments(inputs, outputs)
         try:
-            return call(self._function, arguments, {})
+            return call(self._function, arguments, out)
         except ShapeError as error:
             conflict = self._conflict(self._arrays(inputs))
-            if conflict is None:
+            if conflict is None or str(error).startswith("out"):
                 raise
             raise ShapeError(conflict) from error
 
@@ -125,7 +201,7 @@ class Model:
         return given, self._checked_outputs(outputs), keys, tuple(carriers), active_graph() is None
 
     def _arrays(self, inputs: Any) -> dict[str, Array]:
-        return {name: _checked(name, inputs[name], port) for name, port in self.inputs.items()}
+        return {name: checked(name, inputs[name], port) for name, port in self.inputs.items()}
 
     def _check_names(self, inputs: Any) -> None:
         if not isinstance(inputs, Mapping):
@@ -197,16 +273,3 @@ def _axis_names(ports: Sequence[Port], flat: FlatArguments) -> list[Names]:
 
 def _listed(ports: Mapping[str, Port]) -> str:
     return ", ".join(f"{name}: {port}" for name, port in ports.items()) or "nothing"
-
-
-def _checked(name: str, value: Any, port: Port) -> Array:
-    subject = f"the input {name!r}"
-    array = np.asarray(value) if isinstance(value, int | float) else as_ndarray(value, subject)
-    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-    if port.dtype is not None and dtype != port.dtype:
-        raise DTypeError(f"{subject} has the element type {dtype}; expected {port.dtype}")
-    if port.shape is not None:
-        sizes = zip(array.shape, port.shape, strict=False)
-        if array.ndim != len(port.shape) or any(type(b) is int and a != b for a, b in sizes):
-            raise ShapeError(f"{subject} has the shape {array.shape}; expected {port}")
-    return array
