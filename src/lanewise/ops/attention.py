@@ -14,10 +14,10 @@ from lanewise.graph.nodes import NodeKind
 from lanewise.graph.records import BAD_KEY_LENGTH, Attention
 from lanewise.graph.shaping import broadcast_shapes, iota
 from lanewise.ops import reduce
-from lanewise.ops.expressions import typed
-from lanewise.ops.operators import numpy_operand
 from lanewise.ops.checks import check_broadcast, floats, require, scalar
+from lanewise.ops.expressions import typed
 from lanewise.ops.normalize import softmax
+from lanewise.ops.operators import numpy_operand
 from lanewise.ops.promotion import common_type
 from lanewise.ops.public import operation
 from lanewise.ops.rules import apply, decomposition
