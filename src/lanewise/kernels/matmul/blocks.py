@@ -22,7 +22,7 @@ from lanewise.targets.target import Target
 
 MOST_STAGED_COLUMNS = 256  # of a task with several rows
 STAGING_ROW = MOST_STAGED_COLUMNS * F32.bytes + CACHE_LINE
-_AHEAD = 4096  # in each stream: a core has to keep several KB on their way to fill the bus
+_AHEAD = 8192  # in all streams together: a core has to ask for this much to get its full bandwidth
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class BlockProduct:
         if self.packs:
             slots = b.let(SCRATCH + size("staging_bytes"))
             tiles = b.let(quotient(panels + (gemm.panels - 1), gemm.panels))
-            with b.range(_AHEAD, step=CACHE_LINE) as offset:  # while the row is packed
+            with b.range(_AHEAD // gemm.panels, step=CACHE_LINE) as offset:  # as the row is packed
                 for stream in range(gemm.panels):
                     b.prefetch(weights + tiles * stream * size("panel_bytes") + offset)
             self.packs.write(b, index(0), slots)
@@ -114,7 +114,7 @@ class BlockProduct:
                 slots,
                 [b.let(weights + panel * b.integer("panel_bytes")) for panel in clamped],
                 b.integer("chunks"),
-                _AHEAD,
+                _AHEAD // gemm.panels,
             )
 
 
