@@ -24,7 +24,7 @@ def keep_blocks(editor: Editor) -> None:
         name, given = node.inputs[node.operator != "Gather"], node.attributes
         is_transposed = bool(given.get("transB"))
         transpose = editor.producer(name, "Transpose")
-        if transpose and tuple(transpose.attributes.get("perm", (1, 0))) == (1, 0):
+        if transpose and transpose.attributes.get("perm", (1, 0)) == (1, 0):
             name, is_transposed = transpose.inputs[0], not is_transposed
         source = editor.producer(name, "DequantizeLinear")
         if source is None or not _is_blocked_matrix(editor, source):
