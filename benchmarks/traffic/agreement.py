@@ -5,19 +5,21 @@
 
 A row has our error, and ONNX Runtime's own between its optimisations on and off. Each is the worst
 output's root mean square difference over its root mean square. Ours is to the nearer of the two.
+Where both run the same kernels its own is 0, though quantisation makes whole steps of last bits.
+A model is then "close" if its error is like that which the last bit of each weight makes there.
 """
 
 import sys
 import warnings
 
 import numpy as np
+import onnx
 import onnxruntime
 
 import lanewise as lw
 import models
 
-# Its two runs may share each kernel and so each rounding, as no other program does. An error
-# passes below a few times theirs, or below what the rounding of the form's own type explains.
+# An error passes below a few times theirs, or below what the rounding of its floats explains.
 FACTOR = 3
 FLOORS = {"fp16": 5e-3}
 FLOOR = 2e-5
@@ -33,6 +35,19 @@ def theirs(path, feeds, level):
     options.graph_optimization_level, options.log_severity_level = level, 4
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(path, options).run(None, feeds)
+
+
+def nudged(path):
+    """The model with each f32 weight moved by one unit in the last place, up or down."""
+    model, rng = onnx.load(path), np.random.default_rng(0)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            array = onnx.numpy_helper.to_array(tensor)
+            is_exact = array == np.rint(array)  # such as an exponent, or the scales of a Resize
+            moved = np.nextafter(array, array * rng.choice(np.float32([0, 2]), array.shape))
+            kept = np.where(is_exact, array, moved)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(kept, tensor.name))
+    return model.SerializeToString()
 
 
 def error(results, expected):
@@ -65,8 +80,12 @@ def verdict(name):
     except lw.Error as exception:
         return f"FAILS    {brief(exception)}"
     ours, own = min(error(results, plain), error(results, optimised)), error(optimised, plain)
-    agrees = ours <= max(FACTOR * own, FLOORS.get(name.rpartition(".")[2], FLOOR)) and ours < np.inf
-    return f"{'agrees' if agrees else 'DIFFERS':9}{ours:.1e}, and its own {own:.1e}"
+    figures = f"{ours:.1e}, and its own {own:.1e}"
+    if ours < np.inf and ours <= max(FACTOR * own, FLOORS.get(name.rpartition(".")[2], FLOOR)):
+        return f"agrees   {figures}"
+    noise = error(theirs(nudged(path), feeds, levels.ORT_DISABLE_ALL), plain)
+    word = "close" if ours <= FACTOR * noise < np.inf else "DIFFERS"
+    return f"{word:9}{figures}; from last bits {noise:.1e}"
 
 
 if __name__ == "__main__":

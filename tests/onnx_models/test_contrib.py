@@ -6,6 +6,7 @@ import pytest
 from onnx import helper
 
 import lanewise as lw
+from lanewise.targets.host import host_target
 from support.onnx_models import assert_close, floats, reference
 
 f32, u8, i8, i32 = np.float32, np.uint8, np.int8, np.int32
@@ -141,6 +142,7 @@ def masks(queries, keys):
         "none": None,
         "ends": Fed(i32([keys, 2])),
         "ends and starts": Fed(i32([keys, 4, 0, 1])),
+        "ends and offsets": Fed(i32([keys, 3, 0, queries, 2 * queries, 0, keys, 2 * keys])),
         "keys": Fed(flags[:, 0]),
         "all": Fed(flags),
     }
@@ -195,6 +197,20 @@ def test_multi_head_attention_with_a_past(new, past, causal):
     inputs = *given, floats(48), masks(new, new + past)["keys"], None, *caches
     outputs = "y", "keys", "values"
     check("MultiHeadAttention", *inputs, outputs=outputs, num_heads=2, unidirectional=causal)
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+def test_the_last_causal_query_sees_all_keys(queries):
+    inputs = fed(2, queries, 16), fed(2, 7, 16), fed(2, 7, 16, seed=1)
+    check("MultiHeadAttention", *inputs, num_heads=2, unidirectional=1)
+
+
+@pytest.mark.parametrize(("new", "beams"), [(3, None), (1, Fed(codes(u8, 1, 2, 9) % i32(2)))])
+def test_multi_head_attention_with_a_buffer_for_the_past(new, beams):
+    given = [fed(2, new, 16, seed=i) for i in range(3)]
+    caches = fed(2, 2, 9, 8), fed(2, 2, 9, 8, seed=1), Fed(i32([4])), beams
+    inputs = *given, None, None, None, *caches
+    check("MultiHeadAttention", *inputs, outputs=("y", "k", "v"), num_heads=2, unidirectional=1)
 
 
 def test_multi_head_attention_gives_its_scores():
@@ -252,6 +268,15 @@ def test_element_wise_operators_on_integers(dtype):
     check("DequantizeLinear", x, abs(floats(30)), codes(dtype, 30), axis=1)
 
 
+@pytest.mark.skipif(not host_target().name.startswith("avx"), reason="it rounds so with AVX2")
+def test_sums_of_all_bytes_round_as_in_onnx_runtime():
+    """A single step that differs grows to per cents of a network's result."""
+    rng, (a, b) = np.random.default_rng(0), map(Fed, np.indices((256, 256), u8))
+    for _ in range(30):
+        scales, zeros = f32(rng.uniform(0.02, 0.06, 3)), u8(rng.integers(100, 150, 3))
+        check("QLinearAdd", a, scales[0], zeros[0], b, scales[1], zeros[1], scales[2], zeros[2])
+
+
 @pytest.mark.parametrize(("opset", "steps"), [(11, 256), (13, 254.7)])
 def test_quantized_softmax(opset, steps):
     inputs = Fed(codes(u8, 3, 4, 5)), f32(0.03), u8(9), f32(1 / steps), u8(0)
@@ -264,6 +289,8 @@ def test_quantized_images(channels_last):
     inputs, layout = (x, f32(0.0371), u8(30), f32(0.0313), u8(11)), {"channels_last": channels_last}
     check("QLinearGlobalAveragePool", *inputs, **layout)
     check("QLinearAveragePool", *inputs, kernel_shape=[3, 2], pads=[1, 0, 1, 1], **layout)
+    overhanging = {"strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1}
+    check("QLinearAveragePool", *inputs, kernel_shape=[3, 2], **overhanging, **layout)
     weights = codes(i8, 4, 6, 3, 3), f32(0.001), i8(0)
     check("QLinearConv", *inputs[:3], *weights, *inputs[3:], i32([1, -9, 500, 0]), **layout)
 

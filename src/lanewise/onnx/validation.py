@@ -43,6 +43,11 @@ def _refuse_what_we_lack(graph: OnnxGraph) -> None:
         lacking.append(f"opset {newest} (expected {OLDEST_OPSET} to {NEWEST_OPSET})")
     if lacking:
         advice = ". `lanewise.onnx.operator` adds or replaces an operator" * bool(counts)
+        if any(what.startswith("com.microsoft.nchwc.") for what in counts):
+            advice += (
+                ". ONNX Runtime has laid this file out for one kind of CPU, and does not say which; "
+                "expected it saved with ORT_ENABLE_EXTENDED"
+            )
         raise UnsupportedError(f"the model needs what Lanewise lacks: {'; '.join(lacking)}{advice}")
 
 

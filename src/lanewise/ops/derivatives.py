@@ -93,6 +93,7 @@ _RULES: dict[str, tuple[Rule | None, ...]] = {
     "add": (_unchanged, _unchanged),
     "subtract": (_unchanged, lambda g, y, a, b: -g),
     "multiply": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    "multiply_add": (lambda g, y, a, b, c: g * b, lambda g, y, a, b, c: g * a, _unchanged),
     "divide": (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y),
     "floor_divide": (None, None),
     "remainder": (_unchanged, lambda g, y, a, b: -g * (a // b)),

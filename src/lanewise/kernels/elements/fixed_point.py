@@ -30,6 +30,12 @@ def rounding_average(a: Expr, b: Expr, target: Target) -> Expr:
     return binary(Op.ROUNDING_AVERAGE, a, b)
 
 
+@function(cost=1, typing=Typing.FLOAT)
+def multiply_add(a: Expr, b: Expr, c: Expr, target: Target) -> Expr:
+    """Fused where the target can, even before a rounding to integers, where `a * b + c` is not."""
+    return ops.muladd(a, b, c)
+
+
 @function(cost=10, typing=Typing.OWN)
 def quantize(x: Expr, scale: Expr, zero_point: Expr, target: Target) -> Expr:
     """The float that `evaluate` then rounds and saturates to the term's type."""

@@ -13,7 +13,7 @@ from lanewise.onnx.operators.contrib_fused import plus
 from lanewise.onnx.operators.contrib_quantized import integer_matmul_to_float
 from lanewise.onnx.operators.linear import product
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value
+from lanewise.onnx.values import Value, integers
 from lanewise.ops.attention import attention
 from lanewise.ops.creation import positions
 from lanewise.ops.matmul import matmul
@@ -23,6 +23,8 @@ _FILTER = -10000.0
 
 def _visible(mask: Value, batch: int, queries: int, keys: int) -> Value:
     """As `[batch, head, query, key]`, from ends, from ends and then starts, or from flags."""
+    if mask.shape == (3 * batch + 2,):  # the lengths, and then offsets that only GPUs use
+        mask = mask[:batch]
     if mask.ndim == 1 and mask.shape[0] in (batch, 2 * batch):
         bounds = mask.reshape(-1, 1, 1, 1)
         visible = positions(keys) < bounds[:batch]
@@ -47,16 +49,19 @@ def _offsets(q: Value, k: Value, mask: Value, bias: Value, filter_value: float) 
 
 
 def _is_earlier(queries: int, keys: int, past: int) -> Value:
-    return positions(keys) <= positions(past + queries)[past:, None]
+    """The last query sees all keys, however many they are."""
+    rows = positions(queries)[:, None]
+    return (positions(keys) <= rows + past) | (rows == queries - 1)
 
 
 def _attended(
-    q: Value, k: Value, v: Value, offsets: Value, scale: float, causal: int, past: int | None
+    q: Value, k: Value, v: Value, offsets: Value, scale: float, causal: int, past: int
 ) -> Value:
     """`past` keys come before the first query's own."""
-    if causal and past is not None:
+    skips_keys = bool(causal) and q.shape[2] == k.shape[2]
+    if causal and not skips_keys:
         offsets = restricted(offsets, _is_earlier(q.shape[2], k.shape[2], past))
-    y = attention(q, k, v, mask=offsets, scale=scale or None, causal=bool(causal) and past is None)
+    y = attention(q, k, v, mask=offsets, scale=scale or None, causal=skips_keys)
     return heads_joined(y.astype(q.dtype))
 
 
@@ -86,7 +91,7 @@ def _self_attention(
     if past is not None:
         k, v = np.concatenate([past[0], k], 2), np.concatenate([past[1], v], 2)
     offsets = _offsets(q, k, mask, bias, filter_value)
-    y = _attended(q, k, v, offsets, scale, causal, None if past is None else past.shape[3])
+    y = _attended(q, k, v, offsets, scale, causal, 0 if past is None else past.shape[3])
     return y, np.stack([k, v]) if wants_present else None
 
 
@@ -161,7 +166,25 @@ def _heads_of(query: Value, key: Value, value: Value, bias: Value, heads: int) -
     return [by_head(x, heads, name) for x, name in zip(given, ("Q", "K", "V"), strict=True)]
 
 
-@operator("com.microsoft.MultiHeadAttention")
+def _from_buffer(buffer: Value, new: Value, past: int, beams: Value) -> tuple[Value, Value]:
+    """The first `past` rows and the new ones; and the buffer with those written after them.
+
+    `beams[batch, beam, position]` says in which beam's buffer each earlier row lies. As in ONNX
+    Runtime, that holds only for a step of one token.
+    """
+    end = past + new.shape[2]
+    if past < 0 or end > buffer.shape[2]:
+        raise ShapeError(f"past_sequence_length is {past}; expected room in {buffer.shape[2]} rows")
+    earlier = buffer[:, :, :past]
+    present = np.concatenate([earlier, new, buffer[:, :, end:]], 2)
+    if beams is not None and beams.shape[1] > 1 and new.shape[2] == 1:
+        sources = beams[..., :past] + positions(beams.shape[0])[:, None, None] * beams.shape[1]
+        rows = sources.reshape(buffer.shape[0], 1, past, 1)
+        earlier = np.take_along_axis(earlier, rows, 0)
+    return np.concatenate([earlier, new], 2), present
+
+
+@operator("com.microsoft.MultiHeadAttention", sized="past_sequence_length")
 def multi_head_attention(
     query: Value,
     key: Value = None,
@@ -181,20 +204,22 @@ def multi_head_attention(
     unidirectional: int = 0,
     outputs: list[str],
 ) -> tuple[Value, ...]:
-    _refuse(
-        past_sequence_length=past_sequence_length is not None,
-        cache_indirection=cache_indirection is not None,
-    )
     q, k, v = _heads_of(query, key, value, bias, num_heads)
-    past = None if past_key is None else past_key.shape[2]
-    if past is not None:
-        k, v = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
+    past, keys, values = 0, k, v
+    if past_key is not None and past_sequence_length is not None:
+        (past,) = integers(past_sequence_length)
+        k, keys = _from_buffer(past_key, k, past, cache_indirection)
+        v, values = _from_buffer(past_value, v, past, cache_indirection)
+    elif past_key is not None:
+        past = past_key.shape[2]
+        keys = k = np.concatenate([past_key, k], 2)
+        values = v = np.concatenate([past_value, v], 2)
     offsets = _offsets(q, k, mask, attention_bias, mask_filter_value)
     y = _attended(q, k, v, offsets, scale, unidirectional, past)
     if not any(outputs[3:]):
-        return y, k, v
+        return y, keys, values
     real = computed_in(q.dtype)
     scores = plus(matmul(q, k.mT, dtype=real) * (scale or q.shape[3] ** -0.5), offsets)
     if unidirectional:
-        scores = np.where(_is_earlier(q.shape[2], k.shape[2], past or 0), scores, np.finfo(real).min)
-    return y, k, v, scores.astype(q.dtype)
+        scores = np.where(_is_earlier(q.shape[2], k.shape[2], past), scores, np.finfo(real).min)
+    return y, keys, values, scores.astype(q.dtype)

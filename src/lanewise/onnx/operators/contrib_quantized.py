@@ -13,7 +13,9 @@ import numpy as np
 
 from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import FLOAT32, INT32
+from lanewise.graph.geometry import window_axes
 from lanewise.onnx.operators.contrib_fused import embedded, mask_lengths, plus
+from lanewise.onnx.operators.convolution import margins
 from lanewise.onnx.operators.elementwise import leaky_relu
 from lanewise.onnx.operators.pooling import average_pool, max_pool
 from lanewise.onnx.operators.quantization import (
@@ -162,8 +164,9 @@ def quantized_add(
     /,
 ) -> Value:
     a_ratio, b_ratio = _number(a_scale) / _number(y_scale), _number(b_scale) / _number(y_scale)
-    offset = _number(y_zero) - (a_ratio * _number(a_zero) + b_ratio * _number(b_zero))
-    y = a.astype(FLOAT32) * a_ratio + (b.astype(FLOAT32) * b_ratio + offset)
+    fused = partial(elementwise, "multiply_add")
+    offset = _number(y_zero) - fused(a_ratio, _number(a_zero), b_ratio * _number(b_zero))
+    y = fused(a.astype(FLOAT32), a_ratio, fused(b.astype(FLOAT32), b_ratio, offset))
     return elementwise("saturating_cast", y, dtype=a.dtype)
 
 
@@ -271,6 +274,14 @@ def quantized_global_average_pool(
     return _channels_back(requantized(sums, factor, y_zero.reshape(())), channels_last)
 
 
+def _with_overhang(x: Value, kernel: Any, pads: Any, strides: Any) -> list[int]:
+    """Unlike in AveragePool, what `ceil_mode` lets hang over the padding counts as padding."""
+    padding = margins(x, kernel, strides, pads, "NOTSET")
+    axes = window_axes(x.shape[2:], kernel, strides or 1, padding, 1, ceil_mode=True)
+    reached = [(a.outputs - 1) * a.stride + a.kernel - a.before - a.size for a in axes]
+    return [a.before for a in axes] + [max(end, 0) for end in reached]
+
+
 @operator("com.microsoft.QLinearAveragePool")
 def quantized_average_pool(
     x: Value,
@@ -288,8 +299,11 @@ def quantized_average_pool(
     pads: Any = None,
     strides: Any = None,
 ) -> Value:
+    real = _real(_channels_first(x, channels_last), x_scale, x_zero)
+    if ceil_mode and count_include_pad and auto_pad == "NOTSET":
+        pads, ceil_mode = _with_overhang(real, kernel_shape, pads, strides), 0
     y = average_pool(
-        _real(_channels_first(x, channels_last), x_scale, x_zero),
+        real,
         kernel_shape=kernel_shape,
         auto_pad=auto_pad,
         ceil_mode=ceil_mode,
