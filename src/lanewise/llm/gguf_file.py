@@ -81,7 +81,7 @@ class GgufFile:
         self._path = path
         with path.open("rb") as file:
             if (start := file.read(4)) != b"GGUF":
-                raise ModelError(f"{path} starts with {start!r}; expected a GGUF file")
+                raise ModelError(f"{path} starts with {start!r}; expected a GGUF file or a folder")
         reader = _Reader(path)
         self._fields = {
             name: field._replace(parts=[part.copy() for part in field.parts])

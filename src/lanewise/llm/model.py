@@ -162,6 +162,8 @@ class Reply(Iterator[str]):
         top_p: float = 1,
         seed: int | None = None,
     ) -> None:
+        if not prompt:
+            raise lw.ArgumentError("the prompt is empty; expected some text to go on from")
         self.tokens: list[int] = []
         self.prompt_tokens = len(session._checked(prompt, 0))
         self._seconds: list[float] = []
