@@ -40,7 +40,7 @@ from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 PIECE = 128
-_KEYS_AHEAD = 32  # of the prefetches
+_KEYS_AHEAD = 32  # of the prefetches while transposing
 _HIGHEST, _SUM = Fold("max", keeps_nan=False), Fold("sum")
 
 # The bytes of a row's partial result: its highest score, the sum of its weights, and the weighted
@@ -152,6 +152,27 @@ class _Box:
 
 
 @dataclass(frozen=True)
+class _Stream:
+    """The keys or the values from a piece on, and the bytes up to the last one of this task."""
+
+    b: Builder
+    rows: Matrix
+    size: Expr
+
+    @staticmethod
+    def of(b: Builder, matrix: Matrix, first: Expr, stop: Expr) -> _Stream:
+        size = b.let((stop - 1 - first) * matrix.row_stride)
+        return _Stream(b, matrix.starting_at(b, first, 0), size)
+
+    def prefetch(self, first: Expr, count: int) -> None:
+        """These elements, if the rows lie end to end."""
+        each = self.rows.layout.type.bytes
+        start = self.b.let(self.rows.pointer + ops.minimum(first * each, self.size))
+        for offset in range(0, count * each, CACHE_LINE):
+            self.b.prefetch(start + offset)
+
+
+@dataclass(frozen=True)
 class _Partial:
     b: Builder
     spec: CachedSpec
@@ -234,11 +255,12 @@ class _Task:
         with b.when(first < stop):
             self._start_rows()
             partials = _partials(b, self.box.place)
+            end = b.let(ops.minimum(stop * PIECE, self.length))
             with b.range(stop, start=first, never_empty=True) as piece:
                 start = b.let(partials + piece * b.integer("piece_stride"))
                 self._attend_piece(
                     b.let(piece * PIECE),
-                    self.length,
+                    end,
                     lambda row: b.let(start + row * self.spec.partial_bytes),
                 )
 
@@ -305,39 +327,40 @@ class _Task:
         results_of: Callable[[Expr], Expr],
         then: Callable[[Expr], None] | None = None,
     ) -> None:
-        """Writes each tile's partial results where `results_of` its first row says."""
+        """Writes each tile's partial results where `results_of` its first row says.
+
+        Memory stays busy throughout: half of the values are prefetched while the keys are
+        transposed, half while they are scored, and the next keys while the values are added.
+        """
         b, spec = self.b, self.spec
         count = b.let(ops.minimum(stop - key, PIECE))
-        values = self.v.starting_at(b, key, 0)
-        self._transpose_keys(self.k.starting_at(b, key, 0), values, count)
-        if spec.copies_values:
-            values = self._copied(values, count)
+        keys, coming = (_Stream.of(b, matrix, key, stop) for matrix in (self.k, self.v))
+        self._transpose_keys(keys, coming, count)
+        values = self._copied(coming.rows, count) if spec.copies_values else coming.rows
         with b.range(self.rows, step=spec.tile_rows, never_empty=True) as row:
             visible = b.let(ops.minimum(self._limit(row + (spec.tile_rows - 1)) - key, count))
             with b.when(visible > 0 if then else count > 0):
                 results = results_of(row)
-                self._write_scores(row, visible)
+                self._write_scores(row, visible, coming)
                 self._weigh_scores(row, key, visible, results)
-                self._add_values(values, visible, results)
+                self._add_values(values, visible, results, keys)
                 if then:
                     then(row)
 
-    def _transpose_keys(self, keys: Matrix, values: Matrix, count: Expr) -> None:
+    def _transpose_keys(self, keys: _Stream, values: _Stream, count: Expr) -> None:
         """Into panels, which have a key in each lane. The last key fills its vector."""
         b, spec, lanes = self.b, self.spec, self.type.lanes
         width = spec.tile_vectors * lanes
         with b.range(count, step=lanes, never_empty=True) as first:
-            rows = [keys.starting_at(b, ops.minimum(first + i, count - 1), 0) for i in range(lanes)]
+            last = count - 1
+            rows = [keys.rows.starting_at(b, ops.minimum(first + i, last), 0) for i in range(lanes)]
             panel = (first & -width) * spec.row_bytes(spec.depth)
             place = b.let(self.keys + panel + (first & width - 1) * self.size)
 
             def square(column: Expr, left: int | None) -> None:
-                # A square's worth of both arrays, if their rows lie end to end.
-                for matrix, ahead in ((keys, _KEYS_AHEAD), (values, 0)):
-                    size = matrix.layout.type.bytes
-                    start = b.let(matrix.address(first + ahead, 0) + column * (lanes * size))
-                    for offset in range(0, lanes * lanes * size, CACHE_LINE):
-                        b.prefetch(start + offset)
+                done = first * spec.depth + column * lanes
+                keys.prefetch(done + _KEYS_AHEAD * spec.depth, lanes * lanes)
+                values.prefetch(done >> 1, lanes * lanes // 2)
                 loaded = [self._load(row, 0, column, left) for row in rows]
                 for i, vector in enumerate(transpose(loaded)):
                     b.store(place + column * (width * self.size) + i * width * self.size, vector)
@@ -374,19 +397,21 @@ class _Task:
     def _score_rows(self) -> list[Expr]:
         return [self.scores + i * PIECE * self.size for i in range(self.spec.tile_rows)]
 
-    def _write_scores(self, row: Expr, visible: Expr) -> None:
+    def _write_scores(self, row: Expr, visible: Expr, values: _Stream) -> None:
         b, spec, type = self.b, self.spec, self.type
         first = b.let(self._state(row) + spec.partial_bytes)
         queries = [first + i * spec.state_bytes for i in range(spec.tile_rows)]
         offsets = range(0, spec.tile_vectors * type.bytes, type.bytes)
         with b.range(visible, step=spec.tile_vectors * type.lanes) as key:
             panel = b.let(self.keys + key * spec.row_bytes(spec.depth))
-            tile = self._product(
-                spec.depth,
-                queries,
-                spec.tile_vectors,
-                lambda i: [b.load(type, panel + i * offsets.stop + each) for each in offsets],
-            )
+
+            def features(i: Expr) -> list[Expr]:
+                if not spec.copies_values:
+                    half = len(offsets) * type.lanes // 2
+                    values.prefetch((PIECE // 2 + (key >> 1)) * spec.depth + i * half, half)
+                return [b.load(type, panel + i * offsets.stop + each) for each in offsets]
+
+            tile = self._product(spec.depth, queries, spec.tile_vectors, features)
             for scores, sums in zip(self._score_rows(), tile, strict=True):
                 for offset, vector in zip(offsets, sums, strict=True):
                     b.store(scores + key * self.size + offset, vector)
@@ -422,17 +447,18 @@ class _Task:
             b.store(results + i * spec.partial_bytes + _HIGHEST_AT, top)
             b.store(results + i * spec.partial_bytes + _TOTAL_AT, _SUM.across_lanes(total))
 
-    def _add_values(self, values: Matrix, visible: Expr, results: Expr) -> None:
+    def _add_values(self, values: Matrix, visible: Expr, results: Expr, keys: _Stream) -> None:
         b, spec, lanes = self.b, self.spec, self.type.lanes
 
         def add(first: Expr, columns: int) -> None:
             starts, part = range(0, columns, lanes), values.starting_at(b, 0, first)
-            tile = self._product(
-                visible,
-                self._score_rows(),
-                len(starts),
-                lambda key: [self._load(part, key, each, columns - each) for each in starts],
-            )
+
+            def features(key: Expr) -> list[Expr]:
+                if not spec.copies_values:
+                    keys.prefetch(PIECE * spec.depth + first * PIECE + key * columns, columns)
+                return [self._load(part, key, each, columns - each) for each in starts]
+
+            tile = self._product(visible, self._score_rows(), len(starts), features)
             for i, sums in enumerate(tile):
                 place = results + i * spec.partial_bytes + _VALUES_AT + first * self.size
                 for start, vector in zip(starts, sums, strict=True):
