@@ -228,6 +228,11 @@ def test_fallback_takes_what_jit_cannot():
         lw.jit(lambda x: x + x[1:], fallback=True)(np.ones(3))
 
 
+def test_a_refusal_that_numpy_wraps_names_its_cure():
+    with pytest.raises(lw.TraceError, match=r"(?s)fallback=True.*np\.fromiter"):
+        lw.jit(lambda x: np.fromiter((v * 2 for v in x), float))(np.ones(3))
+
+
 def test_floats_stay_run_time_values():
     fast = lw.jit(lambda x, a: x * (a + 1) if (x * a).sum() > 0 else x / a, fallback=True)
     x = np.ones(3)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.base.counters import counters
 
 pytestmark = pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
 Pair = namedtuple("Pair", "first second")
@@ -93,6 +94,22 @@ def test_globals_closures_and_arguments():
         note(x)
     assert latest is x
     assert_same(total, 3 * x)
+
+
+def test_numbers_in_a_passed_dict_need_no_new_trace():
+    def step(state, dt):
+        state["u"] = state["u"] * dt
+        state["t"] += dt
+        state["top"] = state["u"].max()
+
+    fast, ours = lw.jit(step), {"u": np.ones(3, "f"), "t": 0.0, "top": np.float32(0)}
+    theirs = ours.copy()
+    for call in range(4):
+        before = counters.traced
+        fast(ours, 0.5 + call)
+        step(theirs, 0.5 + call)
+        assert_same(ours, theirs)
+        assert call == 0 or counters.traced == before
 
 
 def test_new_objects_in_a_passed_list():

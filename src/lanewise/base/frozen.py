@@ -10,10 +10,11 @@ from __future__ import annotations
 import dataclasses
 from collections import namedtuple
 from collections.abc import Callable
+from functools import cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["NamedTuple", "dataclass"]
+__all__ = ["NamedTuple", "dataclass", "field_names"]
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -45,7 +46,7 @@ def _freeze(cls: Any, options: dict[str, bool]) -> Any:
         return dataclasses.dataclass(cls, **options)
     makers: dict[str, Callable[[Any], object]] = {
         "__dataclass_fields__": _declared_fields,
-        "__match_args__": _field_names,
+        "__match_args__": field_names,
         "__init__": _make_init,
     }
     if options.get("eq", True):
@@ -74,15 +75,32 @@ def _declared_fields(cls: Any) -> dict[str, Any]:
     return fields
 
 
-def _field_names(cls: Any) -> tuple[str, ...]:
-    return tuple([field.name for field in dataclasses.fields(cls)])
+def _defaults(cls: Any) -> dict[str, Any]:
+    """By each field's name. It does without the standard decorator, which is slow."""
+    found: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        if vars(base).get("__setattr__") is _refuse_change:
+            for name, annotation in base.__annotations__.items():
+                if not str(annotation).removeprefix("typing.").startswith("ClassVar"):
+                    found[name] = getattr(base, name, dataclasses.MISSING)
+                else:
+                    found.pop(name, None)
+        elif "__dataclass_fields__" in vars(base):
+            found |= {field.name: field.default for field in dataclasses.fields(base)}
+    return found
+
+
+@cache
+def field_names(cls: Any) -> tuple[str, ...]:
+    """Of any dataclass."""
+    return tuple(_defaults(cls))
 
 
 def _make_init(cls: Any) -> object:
-    fields = dataclasses.fields(cls)
-    defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
-    parameters = [f"{f.name}={f.name}" if f.name in defaults else f.name for f in fields]
-    stores = [f"_values[{field.name!r}] = {field.name}" for field in fields]
+    fields = _defaults(cls)
+    defaults = {name: value for name, value in fields.items() if value is not dataclasses.MISSING}
+    parameters = [f"{name}={name}" if name in defaults else name for name in fields]
+    stores = [f"_values[{name!r}] = {name}" for name in fields]
     body = "; ".join(["_values = self.__dict__", *stores])
     exec(f"def __init__({', '.join(['self', *parameters])}): {body}", defaults)
     init = defaults["__init__"]
@@ -91,12 +109,12 @@ def _make_init(cls: Any) -> object:
 
 
 def _make_eq(cls: Any) -> object:
-    values = attrgetter("__class__", *_field_names(cls))
+    values = attrgetter("__class__", *field_names(cls))
     return lambda a, b: values(a) == values(b) if type(a) is type(b) else NotImplemented
 
 
 def _make_hash(cls: Any) -> object:
-    values = attrgetter("__class__", *_field_names(cls))
+    values = attrgetter("__class__", *field_names(cls))
     return lambda self: hash(values(self))
 
 

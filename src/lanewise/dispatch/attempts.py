@@ -52,14 +52,22 @@ class Attempts:
                     raise final(TraceError(reason + _IRREVERSIBLE)) from restart.__cause__
                 continue
             except TraceError as error:
-                is_refusal = "be traced" in str(error) or "needs the contents" in str(error)
-                if is_refusal and not self.falls_back:
-                    error.args = (_HINT + str(error),)
+                self._add_hint(error)
                 raise
+            except ValueError as error:  # NumPy's, when it cannot make an element of a value
+                if not isinstance(cause := error.__cause__, TraceError):
+                    raise
+                self._add_hint(cause)
+                raise cause from None
             if self.falls_back and traced.refusals:
                 raise TraceError("it catches an error that NumPy would not have raised")
             self._writes |= bool(traced.trace.graph.written or traced.ending)
             return traced
+
+    def _add_hint(self, error: TraceError) -> None:
+        is_refusal = "be traced" in str(error) or "needs the contents" in str(error)
+        if is_refusal and not self.falls_back:
+            error.args = (_HINT + str(error),)
 
     def leads_to_python(self, error: BaseException) -> bool:
         if hasattr(error, "is_final") or isinstance(error, ReadOnlyError | MemoryError | Warning):

@@ -17,9 +17,9 @@ from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.freshness.trust import PLAIN_TYPES
 from lanewise.dispatch.writes import OverlapError
 from lanewise.graph.nodes import Node
-from lanewise.graph.numbers import concrete
+from lanewise.graph.numbers import TracedFloat, concrete
 from lanewise.ops.pytrees import TreeDef, flatten
-from lanewise.ops.tensor import as_tensor
+from lanewise.ops.tensor import Tensor, as_tensor
 
 
 class Refill(NamedTuple):
@@ -28,6 +28,7 @@ class Refill(NamedTuple):
     position: int
     tree: TreeDef
     leaves: Sequence[tuple[Any, ...]]  # a value in a tuple, or an empty one for the next result
+    scalars: Sequence[type | None]  # for each of those results, its type unless it is an array
 
     def check_alone(self, flat: FlatArguments) -> None:
         """Each place at which a call has the container gets a copy, unless they are joined."""
@@ -36,8 +37,11 @@ class Refill(NamedTuple):
             kind = type(container).__name__
             raise OverlapError(f"the function changes a {kind} that it has under two names")
 
-    def apply(self, values: Sequence[Any], results: Iterator[Any]) -> None:
-        new = self.tree.unflatten((x[0] if x else next(results) for x in self.leaves), values)
+    def apply(self, values: Sequence[Any], results: Iterator[Any], convert: Any) -> None:
+        """`convert` gives an array in the call's library."""
+        pairs = zip(self.scalars, results, strict=False)
+        items = iter([kind(x) if kind else convert(x) if convert else x for kind, x in pairs])
+        new = self.tree.unflatten((x[0] if x else next(items) for x in self.leaves), values)
         container = values[self.position]
         container.clear()
         (container.update if type(container) is dict else container.extend)(new)
@@ -60,11 +64,22 @@ class ContainerCopy(NamedTuple):
         """`stand_ins` has their positions by their ids. It adds to the `results`."""
         tree, leaves = flatten(self.copy.copy(), stand_ins)
         kept: list[tuple[Any, ...]] = []
-        for leaf in map(concrete, leaves):
-            if isinstance(leaf, np.ndarray):
-                results.append(as_tensor(leaf, "an item").node)
-            kept.append(() if isinstance(leaf, np.ndarray) else (leaf,))
-        return Refill(self.position, tree, kept)
+        scalars: list[type | None] = []
+        for leaf in leaves:
+            if type(leaf) is not TracedFloat and not isinstance(leaf, np.ndarray):
+                kept.append((concrete(leaf),))
+                continue
+            results.append(as_tensor(leaf, "an item").node)
+            kept.append(())
+            scalars.append(_scalar_type(leaf))
+        return Refill(self.position, tree, kept, scalars)
+
+
+def _scalar_type(value: Any) -> type | None:
+    if type(value) is TracedFloat:
+        return type(value.value)
+    is_scalar = type(value) is Tensor and value.is_surely_scalar and not value.library
+    return value.dtype.type if is_scalar else None
 
 
 def is_repeatable(refill: Refill) -> bool:

@@ -81,9 +81,9 @@ class Ending(CacheEntry):
     def refill(self, flat: FlatArguments) -> None:
         """After `run`: makes the function's changes to the lists and dicts that were passed."""
         convert = result_converter(flat.first) if self._stored and flat.first is not None else None
-        stored = iter(self._stored) if convert is None else map(convert, self._stored)
+        stored = iter(self._stored)
         for each in self._end.refills:
-            each.apply(flat.values, stored)
+            each.apply(flat.values, stored, convert)
 
     def warn(self, function: Any) -> None:
         for cause, line in self.causes.items():

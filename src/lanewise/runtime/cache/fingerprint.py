@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import struct
 import sys
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lanewise.base.frozen import field_names
 from lanewise.base.version import VERSION
 from lanewise.ir.types import Type
 from lanewise.runtime.system.current import system
@@ -78,8 +78,9 @@ def _describe(value: Any) -> str:
             return f"{name}.{value.name}"
         if isinstance(value, tuple):
             return name + _describe(tuple(value))
-        if dataclasses.is_dataclass(value):
-            return name + _describe([getattr(value, f.name) for f in dataclasses.fields(value)])
+        if hasattr(kind, "__dataclass_params__"):
+            names = field_names(value.__class__)
+            return name + _describe([getattr(value, field) for field in names])
     raise _IndescribableError
 
 
