@@ -122,6 +122,32 @@ def test_running_products_for_a_device_without_their_kernel(monkeypatch):
     check(lambda z: (z.cumprod(0), z.prod(1)), numbers((5, 7)))
 
 
+def long_dots(z, w):
+    return z @ w, np.vdot(z, w), np.dot(z, w.conj()), np.vdot(z, z), np.dot(z[::-2], w[::2])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dtype", TYPES)
+def test_long_dot_products(dtype, dynamic):
+    fast = lw.jit(long_dots, dynamic=dynamic)
+    for length in (4096, 8192 + 37, 70_001):
+        # Whole numbers, so that each order of the sums is exact.
+        z, w = (numbers(length, dtype, seed).round() for seed in (0, 1))
+        assert np.array_equal(fast(z, w), long_dots(z, w))
+    assert "part_products" in fast.explain(z, w)
+
+
+def test_long_dot_products_for_a_device_without_their_kernel(monkeypatch):
+    monkeypatch.delitem(TABLE_OF_KERNELS, ("part_products", "cpu"))
+    check(lambda z, w: long_dots(z, w), numbers(5001), numbers(5001, seed=1))
+
+
+def test_an_infinite_tap_gives_what_the_terms_add_up_to():
+    z, taps = numbers(6), np.array([1, np.inf, 2j])
+    want = [sum(map(np.multiply, z[i : i + 3], taps[::-1])) for i in range(4)]
+    assert np.array_equal(lw.jit(lambda z, taps: np.convolve(z, taps, "valid"))(z, taps), want)
+
+
 OTHERS = [2, 1.5, 1j, True, np.complex64(2j), np.complex128(1 + 2j), np.float64(3), np.int8(2)]
 
 

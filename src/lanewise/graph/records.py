@@ -237,6 +237,19 @@ class ComplexProduct(Scan):
 
 
 @dataclass(frozen=True)
+class PartProducts(Operation):
+    """Its inputs are the vectors a0, b0, a1, b1, ... and c0, d0, c1, d1, ... The result has a row
+    for each piece of them, with the sums of ac, bd, ad and bc."""
+
+    name: ClassVar[str] = "part_products"
+    piece: ClassVar[int] = 4096
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        (length,), dtype = inputs[0]
+        return [ArrayType((-(-length // self.piece), 4), dtype)]
+
+
+@dataclass(frozen=True)
 class Update(Operation):
     """Its first input with some elements replaced by those of the second, which has the same type.
 

@@ -61,6 +61,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("ragged", "cpu"): Row("lanewise.kernels.ragged.plan"),
     ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
     ("complex_product", "cpu"): Row("lanewise.kernels.scan.complex_product"),
+    ("part_products", "cpu"): Row("lanewise.kernels.matmul.complex_dots"),
     ("scatter", "cpu"): Row("lanewise.kernels.take.scatter_plan"),
     ("sort", "cpu"): Row("lanewise.kernels.sort.plan"),
     ("partition", "cpu"): Row("lanewise.kernels.sort.plan"),

@@ -75,10 +75,10 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 
 def _vdot(a: Any, b: Any) -> Any:
-    """As two sums, since a matrix product would need a conjugated copy."""
+    """Beside reals as two sums, since a matrix product would need a conjugated copy."""
     a, b = (as_array(each, "vdot").reshape(-1) for each in (a, b))
-    if a.size != b.size:
-        return numpy_function("vdot")(a, b)  # for its error
+    if a.size != b.size or a.dtype == b.dtype:  # it has the error for the first
+        return numpy_function("vdot")(a, b)
     a, b = (each.astype(np.result_type(a, b)) for each in (a, b))
     real, imag = a.real * b.real + a.imag * b.imag, a.real * b.imag - a.imag * b.real
     return _joined(np.sum(real), np.sum(imag))

@@ -20,6 +20,7 @@ class Pair:
     def __init__(self, *nodes: Node) -> None:
         """From the packed array, or from both parts, which have one shape."""
         self.nodes, self.is_packed = nodes, len(nodes) == 1
+        self.conjugate_of: Node | None = None  # a packed array, of any shape
         self.shape = nodes[0].shape[:-1] if self.is_packed else nodes[0].shape
 
     @property

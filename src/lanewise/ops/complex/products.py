@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,22 @@ import numpy as np
 from lanewise.graph import shaping
 from lanewise.graph.known import known_number
 from lanewise.graph.nodes import VIEWS, Node
-from lanewise.graph.records import ComplexProduct, Matmul, Scan
+from lanewise.graph.records import ComplexProduct, Matmul, PartProducts, Scan
 from lanewise.ops.complex.arithmetic import multiply
 from lanewise.ops.complex.pairs import Pair, unbroadcast
 from lanewise.ops.rules import apply, decomposition, result_nodes
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
 
+_LEAST_FOR_ONE_PASS = 4096
+
 
 def matrix_product(product: Matmul, a: Pair, b: Pair) -> Pair:
     """One real product, which reads the larger operand as it lies packed."""
     *batch, rows, columns = product.shape
+    is_stored = all(z.is_packed or z.conjugate_of for z in (a, b))
+    if is_stored and math.prod(product.shape) == 1 and a.shape[-1] >= _LEAST_FOR_ONE_PASS:
+        return _long_dot(a, b).mapped(lambda part: shaping.reshape(part, product.shape))
     a, b = _without_repeats(a), _without_repeats(b)
     if _is_real(b):
         return a.mapped(lambda part: _product(batch, Tensor(part), b.tensors[0]).node)
@@ -41,6 +47,21 @@ def matrix_product(product: Matmul, a: Pair, b: Pair) -> Pair:
         (ac, ad), (bc, bd) = ([both[..., i, :, j] for j in (0, 1)] for i in (0, 1))
         return Pair((ac - bd).node, (ad + bc).node)
     return Pair(shaping.reshape(packed.node, (*product.shape, 2)))
+
+
+def _long_dot(z: Pair, w: Pair) -> Pair:
+    flat = (Tensor(each.conjugate_of or each.packed).reshape(-1) for each in (z, w))
+    ac, bd, ad, bc = apply(PartProducts(), *flat).sum(0)
+    bd, bc = (-bd, -bc) if z.conjugate_of else (bd, bc)
+    bd, ad = (-bd, -ad) if w.conjugate_of else (bd, ad)
+    return Pair((ac - bd).node, (ad + bc).node)
+
+
+@decomposition(PartProducts)
+def _by_parts(products: PartProducts, *vectors: Any) -> Any:
+    padded = (np.pad(x, (0, -x.size % products.piece)) for x in vectors)
+    (a, b), (c, d) = (np.moveaxis(x.reshape(-1, products.piece // 2, 2), -1, 0) for x in padded)
+    return np.stack([terms.sum(-1) for terms in (a * c, b * d, a * d, b * c)], -1)
 
 
 def running_product(scan: Scan, z: Pair) -> Pair:

@@ -117,7 +117,9 @@ def _viewed(node: Node, z: Pair) -> Pair:
         z = Pair(*z.parts)
     shape: Shape = (*node.shape, 2) if z.is_packed else node.shape
     if node.kind is NodeKind.RESHAPE:
-        return Pair(*[shaping.reshape(each, shape) for each in z.nodes])
+        reshaped = Pair(*[shaping.reshape(each, shape) for each in z.nodes])
+        reshaped.conjugate_of = z.conjugate_of
+        return reshaped
     last = len(node.shape) if node.kind is NodeKind.TRANSPOSE else (0, 1)
     attr = (*node.attr, last) if z.is_packed else node.attr
     return Pair(*[current_graph().add(node.kind, (x,), shape, x.dtype, attr) for x in z.nodes])
@@ -131,7 +133,10 @@ def _computed(node: Node, inputs: Sequence[Value]) -> Value:
     )
     if node.dtype.kind != "c":
         return shaping.broadcast(result.node, node.shape)
-    return Pair(*[shaping.broadcast(part.node, node.shape) for part in result])
+    pair, first = Pair(*[shaping.broadcast(part.node, node.shape) for part in result]), inputs[0]
+    if node.attr == "conjugate" and isinstance(first, Pair) and first.is_packed:
+        pair.conjugate_of = first.packed
+    return pair
 
 
 def _operated(node: Node, inputs: list[Any]) -> Sequence[Value]:
