@@ -59,10 +59,12 @@ ARRAYS = {
 CASES = {}
 
 
-def case(node, variant="", opset=None, outputs="y", **arrays):
-    """Without an `opset`, it is the newest one in which ONNX Runtime has the operator."""
+def case(node, variant="", opset=None, outputs="y", around="{}", **arrays):
+    """Without an `opset`, it is the newest one in which ONNX Runtime has the operator. `around`
+    has the other nodes, for an operator that takes or gives something other than tensors."""
     operator = node.partition("(")[0].partition("<")[0]
-    CASES[f"{operator} {variant}".strip()] = (operator, f"{outputs} = {node}", opset, arrays)
+    text = around.format(f"{outputs} = {node}")
+    CASES[f"{operator} {variant}".strip()] = (operator, text, opset, arrays)
 
 
 def each(operators, operands):
@@ -265,7 +267,70 @@ for name, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4)):
     case(f"{name}<hidden_size = 256>(a, w, r)", a=normal(200, 1, 128), **layer)
     case(f"{name}<hidden_size = 256>(a, w, r)", "batch", a=normal(50, 32, 128), **layer)
 
+# Sorting, and sizes that depend on data.
+case("TopK(logits, k)", outputs="y, at", k=[50])
+case("TopK(scores, k)", "one row", outputs="y, at", scores=normal(1, 200000), k=[1000])
+case("TopK(scores, k)", "short rows", outputs="y, at", scores=normal(4096, 64), k=[2])
+each("NonZero", "mask")
+case("Compress(x, flat)", flat=whole(2, 8 * 128 * 768, dtype="?"))
+case("Compress<axis = 1>(x, rows)", "rows", rows=whole(2, 128, dtype="?"))
+case("Unique(words)", outputs="y, first, at, counts", words=whole(8000, 100000))
+case("Scatter<axis = 2>(x, at, u)", opset=10, at=whole(768, 8, 128, 1), u=normal(8, 128, 1))
+for variant, classes, threshold in (("", 1, 0.25), ("80 classes", 80, 0.99)):
+    case(
+        "NonMaxSuppression(found, scores, most, overlap, least)",
+        variant,
+        found=lambda rng: boxes(rng, 8400)[None],
+        scores=uniform(0, 1, 1, classes, 8400),
+        most=[300],
+        overlap=np.float32([0.45]),
+        least=np.float32([threshold]),
+    )
+
+# Random numbers.
+each("RandomNormalLike RandomUniformLike Bernoulli", "unit")
+for name in ("RandomNormal", "RandomUniform"):
+    case(f"{name}<shape = {[*TOKENS]}>()")
+case("Multinomial(logits)")
+
+# Sequences and optional values.
+PAIR, JOINED = "s = SequenceConstruct(x, x2) ", " y = ConcatFromSequence<axis = 0>(t)"
+case("SequenceConstruct(x, x2)", outputs="t", around="{}" + JOINED)
+case("SplitToSequence<axis = 1>(x)", outputs="t", around="{}" + JOINED)
+case("SequenceEmpty()", outputs="s", around="{} t = SequenceInsert(s, x)" + JOINED)
+for node in ("SequenceInsert(s, x3)", "SequenceErase(s)"):
+    case(node, outputs="t", around=PAIR + "{}" + JOINED)
+case(
+    "SequenceMap<body = b (float[] p) => (float[] q) { q = Relu(p) }>(s)",
+    outputs="t",
+    around=PAIR + "{}" + JOINED,
+)
+for node in ("ConcatFromSequence<axis = 1>(s)", "SequenceAt(s, one)", "SequenceLength(s)"):
+    case(node, around=PAIR + "{}", one=1)
+case("Optional(x)", outputs="o", around="{} y = OptionalGetElement(o)")
+for name in ("OptionalGetElement", "OptionalHasElement"):
+    case(f"{name}(o)", around="o = Optional(x) {}")
+
 # Control.
+CELL = "m = MatMul(h, w) a = Add(m, row) next = Tanh(a) out = Identity(next)"
+case(
+    "Loop<body = b (int64 i, bool go, float[] h) => (bool on, float[] next, float[] out) "
+    f"{{ on = Identity(go) row = Gather(rows, i) {CELL} }}>(count, yes, start)",
+    outputs="y, history",
+    count=lambda rng: np.array(200),
+    yes=True,
+    start=normal(1, 256),
+    rows=normal(200, 1, 256),
+    w=weights(256, 256),
+)
+case(
+    "Scan<num_scan_inputs = 1, body = b (float[] h, float[] row) => (float[] next, float[] out) "
+    f"{{ {CELL} }}>(start, rows)",
+    outputs="y, history",
+    start=normal(1, 256),
+    rows=normal(200, 1, 256),
+    w=weights(256, 256),
+)
 case(
     "If<then_branch = a () => (float[] p) { p = Relu(x) }, "
     "else_branch = b () => (float[] q) { q = Neg(x) }>(flag)",
