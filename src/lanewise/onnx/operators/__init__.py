@@ -7,6 +7,7 @@ from lanewise.onnx.operators import (  # noqa: F401
     contrib_fused,
     contrib_quantized,
     convolution,
+    decoders,
     elementwise,
     indexing,
     linear,
