@@ -123,7 +123,7 @@ class Model:
         # A guard and the native entry check all that matters, so the usual call needs no more.
         is_usual = outputs is None and out is None and type(inputs) is dict
         try:
-            if is_usual and inputs.keys() == self.inputs.keys():
+            if is_usual and not self._planning_inputs and inputs.keys() == self.inputs.keys():
                 given = {name: inputs[name] for name in self.inputs}
                 arguments = given, self._all_outputs, (), (), True
                 result = self._dispatcher.recent(self._function, arguments, {})

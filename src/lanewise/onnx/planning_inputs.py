@@ -34,7 +34,7 @@ def as_key(name: str, array: Array, carriers: list[Array]) -> tuple[Any, ...]:
     values = native.reshape(-1).tolist()
     carriers += [np.empty((0, n), bool) for n in values if 0 <= n <= _LARGEST_CARRIED]
     rest = tuple([None if 0 <= n <= _LARGEST_CARRIED else n for n in values])
-    return name, native.dtype.name, array.shape, rest
+    return name, native.dtype.char, array.shape, rest  # `dtype.name` takes microseconds
 
 
 def from_key(key: tuple[Any, ...], carriers: Iterator[Value]) -> Value:

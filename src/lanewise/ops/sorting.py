@@ -26,6 +26,8 @@ from lanewise.ops.tensor import Tensor, as_tensor
 
 __all__ = ["top_k"]
 
+_CHUNK = 32  # values of a long line that `top_k` rules out together
+
 _INDEX_BITS = 16, 24, 31  # few choices, so that sizes share kernels and traces
 _MOST_RANKS = 64  # for more, it is quicker to sort
 _MOST_THRESHOLDS = 4
@@ -211,12 +213,29 @@ def top_k(x: Any, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Tens
     if not 0 <= k <= x.shape[axis]:
         raise ArgumentError(f"k is {k}; expected 0 to {x.shape[axis]}, the size of the axis")
 
-    def leading(lines: Tensor) -> Any:
-        keys = ~_keys(lines) if largest else _keys(lines)
-        if k == 0 or 2 * k >= lines.shape[-1]:
-            return _order(keys)[..., :k]
-        best = sorted_lines(_order(keys, count_operand(k - 1, INT64).reshape(1))[..., :k])
-        return take_along_axis(best, _order(take_along_axis(keys, best)))
-
-    indices = _along(x, axis, leading)
+    indices = _along(x, axis, lambda lines: _leading(lines, k, largest))
     return take_along_axis(x, indices, axis), indices
+
+
+def _leading(lines: Any, k: int, largest: bool) -> Any:
+    """The positions of each line's `k` most extreme values."""
+    if k and lines.shape[-1] >= 4 * k * _CHUNK:
+        places = _candidates(lines, k, largest)
+        return take_along_axis(places, _leading(take_along_axis(lines, places), k, largest))
+    keys = ~_keys(lines) if largest else _keys(lines)
+    if k == 0 or 2 * k >= lines.shape[-1]:
+        return _order(keys)[..., :k]
+    best = sorted_lines(_order(keys, count_operand(k - 1, INT64).reshape(1))[..., :k])
+    return take_along_axis(best, _order(take_along_axis(keys, best)))
+
+
+def _candidates(lines: Any, k: int, largest: bool) -> Any:
+    """The `k` most extreme values lie in the `k` chunks with the most extreme ones, or behind the
+    last whole chunk. These are their positions, ascending."""
+    batch, (chunks, left) = lines.shape[:-1], divmod(lines.shape[-1], _CHUNK)
+    whole = lines[..., : chunks * _CHUNK].reshape(*batch, chunks, _CHUNK)
+    extremes = np.max(whole, -1) if largest else np.min(_keys(whole), -1)  # NaN is the largest
+    starts = sorted_lines(_leading(extremes, k, largest)) * _CHUNK
+    inside = (starts[..., None] + positions(_CHUNK)).reshape(*batch, k * _CHUNK)
+    behind = positions(left) + count_operand(chunks * _CHUNK, INT64)
+    return np.concatenate([inside, np.broadcast_to(behind, (*batch, left))], -1)
