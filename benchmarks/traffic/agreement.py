@@ -19,9 +19,8 @@ import onnxruntime
 import lanewise as lw
 import models
 
-# An error passes below a few times theirs, or below what the rounding of its floats explains.
+# An error passes below a few times theirs, or below what the rounding of f32 explains.
 FACTOR = 3
-FLOORS = {"fp16": 5e-3}
 FLOOR = 2e-5
 
 
@@ -81,7 +80,7 @@ def verdict(name):
         return f"FAILS    {brief(exception)}"
     ours, own = min(error(results, plain), error(results, optimised)), error(optimised, plain)
     figures = f"{ours:.1e}, and its own {own:.1e}"
-    if ours < np.inf and ours <= max(FACTOR * own, FLOORS.get(name.rpartition(".")[2], FLOOR)):
+    if ours < np.inf and ours <= max(FACTOR * own, FLOOR):
         return f"agrees   {figures}"
     noise = error(theirs(nudged(path), feeds, levels.ORT_DISABLE_ALL), plain)
     word = "close" if ours <= FACTOR * noise < np.inf else "DIFFERS"

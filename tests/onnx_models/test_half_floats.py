@@ -99,3 +99,22 @@ def test_strict_floats_round_each_node():
     with lw.options(strict_floats=True):
         assert_gives("s = ReduceSum(a)  y = Add(s, c)", np.float16([0]), **arrays)
         assert_gives("s = MatMul(a, b)  y = Add(s, c)", np.float16([0]), b=ones, **arrays)
+
+
+def test_a_network_converted_to_f16_inside_is_not_rounded_between_layers():
+    text = """g (float[1, 4, 3, n] x, int64[n] ids) => (float[1, 5, 3, 6] y) {
+        h = Cast<to = 10>(x)  c = Conv(h, w, b)  r = Relu(c)
+        rows = Gather(table, ids)  e = Add(rows, rows)  p = MatMul(r, e)  q = MatMul(p, v)
+        y = Cast<to = 1>(q) }"""
+    shapes = {"w": (5, 4, 1, 1), "b": (5,), "table": (9, 7), "v": (7, 6)}
+    halves = {name: np.float16(floats(*shape)) for name, shape in shapes.items()}
+    w, b, table, v = map(np.float64, halves.values())
+    x, ids = floats(1, 4, 3, 8), np.arange(8)[::-1]
+    image = np.einsum("oc,nchw->nohw", w[..., 0, 0], x) + b[:, None, None]
+    exact = np.maximum(image, 0) @ (2 * table[ids]) @ v
+
+    def error(**options):
+        y = lw.onnx.load(build(text, **halves), **options).run({"x": x, "ids": ids})["y"]
+        return abs(y - exact).max() / abs(exact).max()
+
+    assert error() < 1e-6 < 1e-4 < error(strict_floats=True)

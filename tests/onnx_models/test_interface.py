@@ -158,6 +158,13 @@ def test_custom_operators(operators):
         pickle.loads(pickled)
 
 
+def test_a_custom_operator_reads_constant_integers(operators):
+    operators("Roll", "local")(lambda x, shift, axes: np.roll(x, int(shift), axes.tolist()))
+    text = "g (float[n, 40] x) => (float[n, 40] y) { y = local.Roll(x, shift, axes) }"
+    model = lw.onnx.load(build(text, shift=7, axes=[1]))
+    assert_close(model.run({"x": X}), {"y": np.roll(X, 7, 1)}, 0)
+
+
 def test_a_replaced_operator_is_not_rewritten(operators):
     operators("Sigmoid")(lambda x: x * 0 + 2)
     assert_close(lw.onnx.load(MODEL).run(FEED, ["y"]), {"y": X @ floats(40, 30) * 2})

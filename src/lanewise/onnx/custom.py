@@ -7,8 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from lanewise.base.errors import DTypeError
+from lanewise.graph.known import known_array
 from lanewise.onnx.operators.table import CUSTOM_NAMES, OPERATORS, Function, Operator, qualified
-from lanewise.onnx.values import traced
+from lanewise.onnx.values import Value, traced
+
+_MOST_SETTINGS = 64
 
 
 def operator(name: str, domain: str = "") -> Callable[[Function], Function]:
@@ -16,6 +19,7 @@ def operator(name: str, domain: str = "") -> Callable[[Function], Function]:
 
     The function is traced as under `jit`. It gets the node's inputs in order, with None for those
     left out, and its attributes by name. It returns an array, or a tuple for several outputs.
+    A constant of a few integers, such as axes or a shape, arrives as a NumPy array.
     """
     if not isinstance(name, str) or not isinstance(domain, str):
         raise DTypeError(
@@ -28,7 +32,7 @@ def operator(name: str, domain: str = "") -> Callable[[Function], Function]:
 
         @functools.wraps(function)
         def outputs(*inputs: Any, **attributes: Any) -> tuple[Any, ...]:
-            returned = function(*inputs, **attributes)
+            returned = function(*map(_as_given, inputs), **attributes)
             if returned is None:
                 raise DTypeError("its function returned None; expected an array for each output")
             results = returned if isinstance(returned, tuple | list) else [returned]
@@ -39,3 +43,10 @@ def operator(name: str, domain: str = "") -> Callable[[Function], Function]:
         return function
 
     return enter
+
+
+def _as_given(x: Value) -> Value:
+    if x is None or x.dtype.kind not in "iu" or not x.node.is_constant or x.size > _MOST_SETTINGS:
+        return x
+    array = known_array(x.node)
+    return x if array is None else array.copy()

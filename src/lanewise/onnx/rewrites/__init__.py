@@ -13,6 +13,7 @@ from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.rewrites.folding import fold_constants
 from lanewise.onnx.rewrites.integer_products import use_integer_products
 from lanewise.onnx.rewrites.projections import merge_projections
+from lanewise.onnx.rewrites.wide_activations import widen_activations
 from lanewise.onnx.structure import OnnxGraph
 
 
@@ -23,6 +24,12 @@ def simplify(graph: OnnxGraph) -> None:
         editor.commit()
     fold_constants(graph)
     editor = Editor(graph)
-    for rewrite in (fold_batch_norms, apply_patterns, merge_projections, pack_blocks):
+    for rewrite in (
+        widen_activations,
+        fold_batch_norms,
+        apply_patterns,
+        merge_projections,
+        pack_blocks,
+    ):
         rewrite(editor)
         editor.commit()
