@@ -17,7 +17,8 @@ from lanewise.targets.options import current_options
 _LEAST_ROWS = 1024
 _LARGEST_SIDE = 4  # of a matrix; kernels interleave at most so many results
 _LONGEST_WRITTEN_OUT = 8
-_LONGEST_REDUCED = 40  # from here on the dot products of matmul are as fast
+# Past these, the dot products of matmul are as fast.
+_LONGEST_REDUCED, _LONGEST_REDUCED_FLOATS = 40, {"float32": 31, "float64": _LONGEST_WRITTEN_OUT}
 
 
 def short_product(a: Any, b: Any, dtype: DType) -> Any:
@@ -26,7 +27,8 @@ def short_product(a: Any, b: Any, dtype: DType) -> Any:
         return None
     depth, columns = b.shape
     if columns == 1:  # a reduction's order depends on the rows, which constant weights forbid
-        longest = _LONGEST_WRITTEN_OUT if b.is_constant else _LONGEST_REDUCED
+        reduced = _LONGEST_REDUCED_FLOATS.get(a.dtype.name, _LONGEST_REDUCED)
+        longest = _LONGEST_WRITTEN_OUT if b.is_constant else reduced
     else:
         longest = _LARGEST_SIDE if columns <= _LARGEST_SIDE else 0
     if depth > longest or current_options().strict_floats or math.prod(a.shape[:-1]) < _LEAST_ROWS:
