@@ -59,7 +59,9 @@ class BlockGemm:
         all blocks share; and the activations' total, for offsets and other zero points."""
         format, parts = self.format, range(self._parts)
         words = [("scale", 0)] * self.rounds_left
-        if self.rounds_left and format.zero_point not in (None, self._lowered):
+        # A matrix unit is selected only for products that are added to something.
+        has_term = format.zero_point not in (None, self._lowered) or self.inner.ROWS_AT_ONCE == 2
+        if self.rounds_left and has_term:
             words += [("term", part) for part in parts]
         if format.offset or (self.rounds_left and format.zero_point is None):
             words += [("total", part) for part in parts]
@@ -87,7 +89,8 @@ class BlockGemm:
         for name, part in self.words:
             total = ops.reduce(Op.REDUCE_ADD, ops.lanes_of(x, part * steps, steps))
             if name == "term":
-                word = total * (self._lowered - (self.format.zero_point or 0))
+                zero_point = self.format.zero_point
+                word = total * (0 if zero_point is None else self._lowered - zero_point)
             else:
                 word = scale if name == "scale" else ops.cast(total, F32) * scale
             b.store(slot + self._word_offset(name, part), word)
