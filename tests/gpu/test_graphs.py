@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from support.block_weights import random_weights
 from support.stateful_programs import PythonControl, random_inputs, random_program
 
 X = np.random.default_rng(0).standard_normal((2, 5, 8), np.float32)
@@ -41,6 +42,11 @@ def test_attention_with_a_query_that_sees_nothing(gpu):
     weights = np.exp(X @ X.mT / np.sqrt(8)) * (mask & np.tri(5, dtype=bool))
     expected = weights / np.maximum(weights.sum(-1, keepdims=True), 1e-30) @ X
     np.testing.assert_allclose(lw.attention(X, X, X, mask=mask, causal=True), expected, atol=1e-5)
+
+
+def test_block_quantised_weights(gpu):
+    w, x = random_weights(np.random.default_rng(0), "q6_k", 80, 20), X.reshape(1, 80)
+    np.testing.assert_allclose(x @ w.operand, x @ w.floats, atol=1e-3)
 
 
 def test_random_programs_with_loops_and_branches(gpu):

@@ -84,6 +84,40 @@ def test_other_operands_beside_packed_weights():
         np.ones(41, np.float32) @ w.operand
 
 
+def test_parameters_that_broadcast_are_packed_for_each_column():
+    codes, first = rng.integers(0, 16, (20, 128), np.uint8), rng.integers(1, 9, (1, 4), np.uint8)
+    second, x = rng.random((20, 2), np.float32), rng.standard_normal(128, np.float32)
+    for factors in (second[:1], second[:1, :1]):
+        scale = lw.quantized(first, factors, block=2)
+        w = lw.quantized(lw.constant(codes), scale, block=32, bits=4, offset=-1.5)
+        scales = first * np.broadcast_to(factors, (1, 2)).repeat(2, 1)
+        close(x @ w.T, x @ (codes * np.float64(scales.repeat(32, 1)) - 1.5).T)
+
+
+def test_in_loops():
+    w = random_weights(rng, "q8_0", 64, 64)
+    operand, x = w.operand, rng.standard_normal((3, 64), np.float32)
+
+    def unrolled(x):
+        for _ in range(100):
+            x = np.tanh(x @ operand / 300) + 1
+        return x
+
+    expected = np.float64(x)
+    for _ in range(100):
+        expected = np.tanh(expected @ w.floats / 300) + 1
+    close(lw.jit(unrolled)(x), expected)
+    close(lw.fori_loop(0, 100, lambda _, x: np.tanh(x @ operand / 300) + 1, x), expected)
+
+
+def test_arrays_with_run_time_sizes():
+    product = lw.jit(lambda x, w: x @ w, dynamic=True)
+    for depth in (70, 96, 130):
+        w = random_weights(rng, "q4_1", depth, 5, np.asarray)
+        x = rng.standard_normal((3, depth), np.float32)
+        close(product(x, w.operand), x @ w.floats)
+
+
 def test_the_gradient_of_the_activations():
     w = random_weights(rng, "q6_k", 300, 21)
     operand, dy = w.operand, rng.standard_normal((3, 21), np.float32)

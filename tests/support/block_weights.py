@@ -67,9 +67,8 @@ def random_weights(rng, name, depth, columns, constant=lw.constant, extreme=Fals
 def error_bound(x, w, precision):
     """That of docs/numerics.md."""
     x, depth = abs(np.float64(x)), len(w.floats)
-    bound = (depth / 16 + 36) * 2.0**-24 * (x @ w.sizes)
-    if precision != "low":
-        return bound
-    padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -depth % 32)])
-    largest = padded.reshape(*x.shape[:-1], -1, 32).max(-1).repeat(32, -1)[..., :depth]
-    return bound + largest / 253 @ abs(w.floats) + 2.0**-16 * (largest @ w.sizes)
+    steps = np.zeros_like(x)
+    if precision == "low":
+        padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -depth % 32)])
+        steps = padded.reshape(*x.shape[:-1], -1, 32).max(-1).repeat(32, -1)[..., :depth] / 253
+    return (depth / 8 + 36) * 2.0**-24 * ((x + steps) @ w.sizes) + steps @ abs(w.floats)

@@ -47,7 +47,7 @@ def pack(w: BlockQuantized, bits: int) -> BlockQuantized | PackedWeights:
     fields = {}
     for name, part in given.items():
         if _is_two_level(part, blocks) and block * part.block == span:
-            fields[name] = _array(part.values)
+            fields[name] = np.broadcast_to(_array(part.values), (columns, blocks))
             factors = _floats(part.scale)
             fields[f"{name}_factor"] = np.broadcast_to(factors, (columns, ceil_div(depth, span)))
         else:
@@ -91,7 +91,6 @@ def _floats(part: Any) -> Array:
 
 def floats_of(w: BlockQuantized, take: Callable[[Any], Any]) -> Any:
     """What it stands for, in f32. `take` makes an array, or a Tensor, of a part."""
-    size = w.shape[w.axis]
 
     def parameter(part: Any) -> Any:
         if type(part) is PackedWeights:
@@ -101,7 +100,7 @@ def floats_of(w: BlockQuantized, take: Callable[[Any], Any]) -> Any:
         if numbers.ndim < -w.axis or numbers.shape[w.axis] == 1:
             return numbers
         whole = np.repeat(numbers, w.block, w.axis)
-        return whole[(..., slice(size)) + (slice(None),) * (-1 - w.axis)]
+        return whole[(..., slice(w.shape[w.axis])) + (slice(None),) * (-1 - w.axis)]
 
     steps = take(w.values).astype(FLOAT32)
     if type(w.zero_point) is not int or w.zero_point:

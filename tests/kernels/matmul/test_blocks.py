@@ -67,6 +67,23 @@ def test_activations_that_are_bytes_already_lose_nothing(name):
         assert_within_bound(x @ w.operand, x, w, "highest")
 
 
+@pytest.mark.core
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_codes_at_their_zero_points_give_exactly_zero(precision):
+    rng = np.random.default_rng(6)
+    zero_points, scales = rng.integers(0, 256, (3, 20), np.uint8), rng.random((3, 20), np.float32)
+    codes = zero_points.repeat(32, 0)
+    codes[40, 7] ^= 1
+    w, x = lw.quantized(lw.constant(codes), scales, zero_points, block=32), 1 + rng.random((9, 96))
+    with lw.options(precision=precision):
+        assert np.argwhere(np.float32(x) @ w).tolist() == [[row, 7] for row in range(9)]
+
+
+@pytest.mark.core
+def test_the_usual_format_on_any_cpu():
+    check_product(np.random.default_rng(7), "q4_k", "low")
+
+
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_a_ragged_last_block(precision):
     codes = np.broadcast_to(np.uint8([9, 10]), (40, 2))
@@ -132,9 +149,12 @@ def test_run_time_rows_share_kernels_and_bits(precision):
         ("avx512_vnni", "vpdpbusd"),
         ("neon+dotprod", "sdot"),
         ("neon+i8mm", "smmla"),
+        ("sve_256", "sdot"),
+        ("sve_512+i8mm", "smmla"),
     ],
 )
 def test_the_targets_dot_instruction_is_used(target, instruction):
-    operand = random_weights(np.random.default_rng(5), "q4_0", 64, 64).operand
+    operand = random_weights(np.random.default_rng(5), "q4_1", 64, 64).operand
     with lw.options(target=target, precision="low"):
-        assert instruction in lw.matmul.prepare(np.ones((8, 64), np.float32), operand).asm()
+        text = lw.matmul.prepare(np.ones((8, 64), np.float32), operand).asm()
+    assert instruction in text and "smull" not in text

@@ -17,7 +17,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, broadcast, const
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import F32, I8, I16, I32, U8, U32
-from lanewise.kernels.gemm import Tile
+from lanewise.kernels.gemm import Gemm, Tile
 from lanewise.kernels.gemm.block_decoding import EACH_BYTE, ChunkPlace, ChunkReader
 from lanewise.kernels.gemm.broadcast import BroadcastGemm
 from lanewise.kernels.gemm.choice import gemm_for
@@ -56,14 +56,17 @@ class BlockGemm:
     @property
     def words(self) -> list[tuple[str, int]]:
         """By name and part: the activations' scale; the compensation term for a zero point that
-        all blocks share; and the activations' total, for offsets and other zero points."""
+        all blocks share; the sum of the bytes, for other zero points; and the activations' total,
+        for offsets."""
         format, parts = self.format, range(self._parts)
         words = [("scale", 0)] * self.rounds_left
         # A matrix unit is selected only for products that are added to something.
         has_term = format.zero_point not in (None, self._lowered) or self.inner.ROWS_AT_ONCE == 2
         if self.rounds_left and has_term:
             words += [("term", part) for part in parts]
-        if format.offset or (self.rounds_left and format.zero_point is None):
+        if self.rounds_left and format.zero_point is None:
+            words += [("sum", part) for part in parts]
+        if format.offset:
             words += [("total", part) for part in parts]
         return words
 
@@ -91,6 +94,8 @@ class BlockGemm:
             if name == "term":
                 zero_point = self.format.zero_point
                 word = total * (0 if zero_point is None else self._lowered - zero_point)
+            elif name == "sum":
+                word = ops.cast(total, F32)
             else:
                 word = scale if name == "scale" else ops.cast(total, F32) * scale
             b.store(slot + self._word_offset(name, part), word)
@@ -196,28 +201,24 @@ class BlockGemm:
         part: int,
         places: Sequence[Sequence[Expr]],
     ) -> None:
+        names = {name for name, _ in self.words}
+        names -= set() if isinstance(self.inner, ShortSums) else {"term"}
         scales = [reader.parameter("scale", part) for reader in readers]
-        offsets = [self._offset(b, *each, part) for each in zip(readers, scales, strict=True)]
-        adds_terms = ("term", part) in self.words and isinstance(self.inner, ShortSums)
+        offsets = [reader.parameter("offset", part) for reader in readers if "total" in names]
+        zero_points = [reader.parameter("zero_point", part) for reader in readers if "sum" in names]
         for row, row_sums, row_places in zip(rows, sums, places, strict=True):
-            names = {name for name, _ in self.words if name != "term" or adds_terms}
             words = {n: self._word(b, row, n, 0 if n == "scale" else part) for n in sorted(names)}
-            for x, scale, offset, at in zip(row_sums, scales, offsets, row_places, strict=True):
-                total = b.load(scale.type, at)
+            for vector, (x, at) in enumerate(zip(row_sums, row_places, strict=True)):
+                x = ops.cast(x + words["term"] if "term" in names else x, F32)
+                if zero_points:  # exact, as all these integers are below 2**24
+                    x = ops.muladd(self._lowered - zero_points[vector], words["sum"], x)
                 if self.rounds_left:
-                    x = ops.cast(x + words["term"] if adds_terms else x, F32)
-                    total = ops.muladd(x * scale, words["scale"], total)
+                    total = ops.muladd(x * scales[vector], words["scale"], b.load(x.type, at))
                 else:
-                    total = ops.muladd(x, scale, total)
-                b.store(at, total if offset is None else ops.muladd(offset, words["total"], total))
-
-    def _offset(self, b: Builder, reader: ChunkReader, scale: Expr, part: int) -> Expr | None:
-        """What the activations' total is multiplied by."""
-        offset = reader.parameter("offset", part) if self.format.offset else None
-        if not self.rounds_left or self.format.zero_point is not None:
-            return offset
-        steps = self._lowered - reader.parameter("zero_point", part)
-        return b.let(steps * scale if offset is None else ops.muladd(steps, scale, offset))
+                    total = ops.muladd(x, scales[vector], b.load(x.type, at))
+                if offsets:
+                    total = ops.muladd(offsets[vector], words["total"], total)
+                b.store(at, total)
 
 
 @cache
@@ -236,7 +237,7 @@ def block_gemm_for(
     return BlockGemm(format, inner, min(8, max(2, rows // 2 * 2)), panels)
 
 
-def _byte_gemm(format: BlockFormat, target: Target, is_one_row: bool) -> object:
+def _byte_gemm(format: BlockFormat, target: Target, is_one_row: bool) -> Gemm:
     """All give the same sums."""
     for codes in (I8, U8):
         gemm = gemm_for(I8, codes, target, pairs_rows=not is_one_row)
