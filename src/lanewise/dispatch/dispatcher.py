@@ -90,6 +90,7 @@ class Dispatcher:
         "_joins_aliases",
         "_labelled",
         "_lifetime",
+        "_may_cut",
         "_repeats",
         "_sized_guards",
         "_varying",
@@ -114,6 +115,7 @@ class Dispatcher:
         self._joins_aliases = False  # whether an array that is met twice has one stand-in
         self._labelled: LabelledCalls | None = None
         self._repeats = Repeats() if is_trusted and varying is None else None
+        self._may_cut = self._repeats is None  # jit functions and models may run in pieces
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The slow path: finds or compiles a plan for a call that the latest guard rejected."""
@@ -332,7 +334,7 @@ class Dispatcher:
         if entry is None and may_bind and where is None:
             with compile_lock:
                 sized = self._sized_call(call, flat)
-            entry = None if sized is None or self._lifetime else sized.followed()
+            entry = sized.followed() if sized is not None and self._may_cut else None
         if entry is None:
             with compile_lock:  # whoever held it may have compiled this very call
                 entry = _found(key, flat, prepares)
@@ -405,7 +407,7 @@ class Dispatcher:
             key, flat.numbers, traced.trace.fixed, self._lifetimes(lifetimes)
         )
         if traced.ending:
-            traced.ending.keep(key, lifetimes)
+            traced.ending.keep(key, self._lifetimes(lifetimes))
             return compiled
         is_lean = not prepares and call.outs is None and type(compiled) is Compiled
         entry = Lean(compiled) if is_lean and not traced.trace.graph.written else compiled
@@ -475,17 +477,19 @@ class Dispatcher:
         arrays, outs = flat.arrays, call.outs
         if layouts is not None:
             arrays, outs = layouts[: len(arrays)], outs and layouts[len(arrays) :]
+        cutter = None
+        if self._may_cut and _residence(call, flat.arrays) is None:
+            is_trusted = self._lifetime is not None
+            cutter = partial(_new_cutter, call.options, flat.arrays, layouts, is_trusted=is_trusted)
         if self._lifetime is None:
-            may_cut = _residence(call, flat.arrays) is None
-            cutter = partial(_new_cutter, call.options, flat.arrays, layouts) if may_cut else None
 
             def attempt(promoted: Any) -> TracedCall:
-                means = Means(promoted, self._attempts.falls_back, cutter)
-                return trace(flat, arrays, names, run, outs, means)
+                means = Means(promoted, self._attempts.falls_back)
+                return trace(flat, arrays, names, run, outs, means, cutter)
 
             traced = self._attempts.traced(flat.follows, attempt, rewind)
         else:
-            traced = trace(flat, arrays, names, run, outs, None)
+            traced = trace(flat, arrays, names, run, outs, None, cutter)
         check_unmoved([*flat.arrays, *(call.outs or ())])
         if layouts is None and traced.trace.graph.written:
             traced.trace.written.check_apart(traced.arrays)
@@ -497,10 +501,10 @@ def _with_new_symbols() -> bool:
     raise Restart
 
 
-def _new_cutter(*arguments: Any) -> Any:
+def _new_cutter(*arguments: Any, is_trusted: bool) -> Any:
     from lanewise.dispatch.pieces.cutter import Cutter  # few functions need it
 
-    return Cutter(*arguments)
+    return Cutter(*arguments, is_trusted=is_trusted)
 
 
 def _results(resolved: Resolved, call: Call) -> list[Any] | None:

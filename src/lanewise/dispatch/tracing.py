@@ -86,7 +86,6 @@ class Means(NamedTuple):
 
     promoted: set[Any] | None  # None, unless its code is intercepted
     falls_back: bool
-    cutter: Callable[..., Any] | None  # makes its Cutter, if it may be cut into pieces
 
 
 def trace(
@@ -96,11 +95,12 @@ def trace(
     run: Callable[[list[Any]], Any],
     outs: Sequence[Any] | None,
     means: Means | None,
+    make_cutter: Callable[..., Any] | None = None,
 ) -> TracedCall:
     """Calls `run` with the unflattened arguments, in which arrays and floats are traced values.
 
     `arrays` are those of `flat`, or layouts with run-time sizes that stand for them. An
-    operation has no `means`.
+    operation has no `means`. With `make_cutter`, the trace may be cut into pieces.
 
     Raises `Unpredictable` if the function needs an object itself, and not its stand-in.
     """
@@ -115,10 +115,10 @@ def trace(
         state.tests_identity = flat.tests_identity
     try:
         stand_ins = _StandIns(flat, arrays, graph, is_operation)
-        if means is not None and means.cutter is not None:
+        if make_cutter is not None:
             given = stand_ins.writable, len(flat.numbers)
-            state.evaluator = partial(_cutter, cutters, means.cutter, graph, *given)
-            state.falls_back = means.falls_back
+            state.evaluator = partial(_cutter, cutters, make_cutter, graph, *given)
+            state.falls_back = means is not None and means.falls_back
         with graph, stand_ins.session or nullcontext(), _intercepting(state, means):
             values = [stand_ins.next(name) for name in names]
             with (

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from lanewise.base.sizes import is_plain, plain, present, replaced_sizes
+from lanewise.base.sizes import is_plain, present, replaced_sizes
 from lanewise.graph.nodes import HostTable, current_graph
 from lanewise.ops.operands import array_node
 from lanewise.ops.tensor import Tensor
+from lanewise.ops.values import current_evaluator
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import Array, dense_strides
 
@@ -22,9 +23,11 @@ def host_table(make: Callable[..., Array], *arguments: Any, length: int) -> Any:
     If they hold run-time sizes it is a Tensor, and Python makes it for each call's sizes. The trace
     then holds wherever the other axes keep their lengths.
     """
-    if is_plain(arguments) or current_graph().state.is_cut:  # pieces take no tables
-        return make(*plain(arguments))
+    if is_plain(arguments):
+        return make(*arguments)
     table = HostTable(lru_cache(_RECENT)(make), arguments)
+    if current_graph().state.is_cut:
+        return current_evaluator().table(table, length)
     example = table.array(replaced_sizes(arguments, present))
     shape = (*example.shape[:-1], length)
     current_graph().state.tables.append(table)

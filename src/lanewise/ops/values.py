@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from lanewise.base.errors import DTypeError, TraceError, UnsupportedError
-from lanewise.graph.nodes import Node, active_graph, current_graph, refusal
+from lanewise.graph.nodes import HostTable, Node, active_graph, current_graph, refusal
 from lanewise.ops.operands import TensorBase, to_operand
 from lanewise.runtime.memory.views import Array
 
@@ -21,6 +21,17 @@ class Evaluator(Protocol):
     """Runs the pieces of one trace: see `dispatch/pieces`."""
 
     def size(self, count: Node) -> int: ...
+
+    def sizes(self, counts: Node) -> list[int]:
+        """Each integer, as a run-time size if it can be one."""
+
+    def value(self, node: Node) -> Array:
+        """The trace then holds only for this very value."""
+
+    def host_call(self, function: Any, nodes: Sequence[Node], title: str) -> list[Any]:
+        """The arrays that one of our functions gives for these, with run-time sizes."""
+
+    def table(self, table: HostTable, length: int) -> Any: ...
 
     def decision(self, node: Node, convert: Callable[[Any], Any]) -> Any: ...
 
@@ -33,14 +44,17 @@ class Evaluator(Protocol):
 
 def run_time_size(count: TensorBase) -> int:
     """The value of an integer that is not negative, as an int or a run-time `Size`."""
+    return current_evaluator().size(node_of(count))
+
+
+def current_evaluator() -> Evaluator:
     make = current_graph().state.evaluator
     if make is None:
         raise refusal(
             "a result whose size depends on the contents of an array cannot be traced for an "
             "operation or a GPU; use np.where"
         )
-    evaluator: Evaluator = make()
-    return evaluator.size(node_of(count))
+    return make()  # type: ignore[no-any-return]
 
 
 def evaluator_for(values: Sequence[Any]) -> Evaluator | None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from lanewise.base.algebra import Algebra
 from lanewise.base.errors import UnsupportedError
-from lanewise.base.sizes import is_size, present
+from lanewise.base.sizes import is_size, present, replaced_sizes
 from lanewise.dispatch.borrowing import settle
 from lanewise.dispatch.containers import Refill, is_repeatable
 from lanewise.dispatch.pieces.expressions import expression_of, value_at
@@ -25,13 +25,15 @@ from lanewise.dispatch.pieces.piece import Excerpt, Piece
 from lanewise.dispatch.pieces.steps import (
     SYMBOL,
     Assumption,
-    Count,
+    Counts,
     Cut,
     Decision,
     End,
+    HostCall,
     Launch,
     Made,
     NumPyCall,
+    Table,
     TracedArgument,
     Values,
 )
@@ -40,6 +42,7 @@ from lanewise.dispatch.writes import Writable, Written
 from lanewise.graph.nodes import (
     VIEWS,
     Graph,
+    HostTable,
     Node,
     NodeKind,
     Restart,
@@ -79,14 +82,17 @@ class Cutter:
         graph: Graph,
         writable: Sequence[Writable],
         floats: int,
+        *,
+        is_trusted: bool = False,
     ) -> None:
         """The call reaches the `arrays`, and so many `floats`. The trace has `layouts` in their
-        place if their sizes are run-time values."""
+        place if their sizes are run-time values. If it `is_trusted`, all its code is ours."""
+        self._is_trusted = is_trusted
         self._graph, self._state, self._options = graph, graph.state, options
         self._arrays, self._given = arrays, (given := len(arrays))
         self._writable, self._floats = writable, floats
         sizes: list[Any] = [n for each in layouts or () for n in each.shape if is_size(n)]
-        self._algebra = sizes[0].algebra if sizes else Algebra(is_public=True)
+        self._algebra = sizes[0].algebra if sizes else Algebra(is_public=not is_trusted)
         self._algebra.on_floats = computed_number
         symbols = list(self._algebra.point.values)
         self._values = Values(graph.state.arrays, graph.state.numbers, symbols)
@@ -113,13 +119,35 @@ class Cutter:
             return self._sizes[count]
         if self._is_fixed(count):
             return int(self.contents(count))
-        if self._state.made_arrays is None and not self._state.is_repeated:
-            raise Restart  # only in intercepted code does `len` give a run-time size
-        size: Any = self._step([count], lambda at: Count(*at), "a size")
-        if size == SYMBOL:
-            size = self._algebra.symbol(self.symbols[-1], LEAST_SIZE)
+        (size,) = self.sizes(count)
         self._sizes[self._on_renewed_inputs(count, _COUNT_DEPTH)] = size
-        return size  # type: ignore[no-any-return]
+        return size
+
+    def sizes(self, counts: Node) -> list[int]:
+        if self._is_fixed(counts):
+            return self.contents(counts).ravel().tolist()
+        self._check_sizes_pass()
+        return self._with_symbols(self._step([counts], lambda at: Counts(*at), "a size"))
+
+    def value(self, node: Node) -> Array:
+        if self._is_fixed(node):
+            return self.contents(node)
+        data: Any = self._step([node], lambda at: Decision(at[0], np.ndarray.tobytes), "a value")
+        return np.frombuffer(data, node.dtype).reshape(node.shape)
+
+    def host_call(self, function: Any, nodes: Sequence[Node], title: str) -> list[Tensor]:
+        self._check_sizes_pass()
+        outcome: Any = self._step(nodes, lambda at: HostCall(function, at), title)
+        return [
+            Tensor(self._graph.add(NodeKind.ARRAY, (), tuple(self._with_symbols(shape)), dtype, at))
+            for at, (dtype, shape) in enumerate(outcome, len(self._values.arrays) - len(outcome))
+        ]
+
+    def table(self, table: HostTable, length: int) -> Tensor:
+        self._add_table(table)
+        at, array = len(self._values.arrays) - 1, self._values.arrays[-1]
+        shape = (*array.shape[:-1], length)
+        return Tensor(current_graph().add(NodeKind.ARRAY, (), shape, array.dtype, at))
 
     def decision(self, node: Node, convert: Callable[[Any], Any]) -> Any:
         if self._is_fixed(node):
@@ -206,12 +234,26 @@ class Cutter:
                 launch.piece.compiled([])
         self._state.contents.clear()
         ending = Ending([step for step, _ in self.path], values, self._options)
+        ending.is_trusted = self._is_trusted
         ending.causes, ending.path, ending.escape = self.causes, self.path, self.escape
         ending.is_light = self.work < self.operations * _LEAST_WORK
         return ending
 
     def close(self) -> None:
         self._algebra.on_floats = None
+
+    def _check_sizes_pass(self) -> None:
+        if not (self._is_trusted or self._state.is_repeated) and self._state.made_arrays is None:
+            raise Restart  # only in intercepted code does `len` give a run-time size
+
+    def _with_symbols(self, outcome: Any) -> list[int]:
+        """The step has added the new symbols' values."""
+        values = iter(self.symbols[len(self._algebra.symbols) :])
+        return [self._algebra.symbol(next(values), LEAST_SIZE) if n is SYMBOL else n for n in outcome]
+
+    def _add_table(self, table: HostTable) -> None:
+        action = Table(table._replace(arguments=replaced_sizes(table.arguments, expression_of)))
+        self.path.append((self._recorded(None, action, "a table"), action.outcome(self._values)))
 
     def _is_fixed(self, node: Node) -> bool:
         """Each such value is computed from the start, so only the first few are."""
@@ -306,9 +348,12 @@ class Cutter:
 
     def _begin(self) -> None:
         if not self._state.is_cut:
-            if self._state.tables:
+            arrays, tables = self._values.arrays, self._state.tables
+            if tables and len(arrays) != self._given + len(tables):
                 raise refusal("a table for run-time sizes cannot be traced in a piece")
-            self._values.arrays[: len(self._arrays)] = self._arrays
+            arrays[: self._given + len(tables)] = self._arrays
+            while tables:
+                self._add_table(tables.pop(0))
             self._state.is_cut = True
             self._state.check_growth = None  # the limit on operations holds for each piece
 
@@ -382,7 +427,9 @@ class Cutter:
         return Launch(self._piece(excerpt), inputs, floats, symbols, sorted(dropped))
 
     def _piece(self, excerpt: Excerpt) -> Piece:
-        return Piece.of(excerpt.graph, self._options, self._state.lifetimes)
+        allows_inexact = self._state.allows_inexact and not self._options.strict_floats
+        graph = excerpt.graph._replace(allows_inexact=allows_inexact)
+        return Piece.of(graph, self._options, self._state.lifetimes)
 
     def _recorded(self, launch: Launch | None, action: Any, title: str) -> Cut:
         state, point = self._state, self._algebra.point

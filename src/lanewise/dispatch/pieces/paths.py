@@ -46,6 +46,7 @@ class Ending(CacheEntry):
         self.causes: dict[str, str] = {}  # of falling back, with the user's lines
         self.path: Path = []  # these three are known if the call was traced
         self.escape = ""  # why later calls cannot follow the path
+        self.is_trusted = False  # whether the function is ours
         self.is_light = False  # whether NumPy would take less time than the trace did
 
     def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
@@ -65,7 +66,9 @@ class Ending(CacheEntry):
     ) -> None:
         """Adds the path of a call that was traced. The caller holds the compile lock."""
         found = cache.find(key)
-        paths = found if type(found) is Paths else Paths()
+        paths = found if type(found) is Paths else Paths(self.is_trusted)
+        if self.is_trusted and paths.is_futile:  # there is no better way to run it
+            paths = Paths(self.is_trusted)
         if self.escape or paths.is_futile:
             reason = self.escape or "they keep leading it other ways"
             cache.keep(key, cache.PartialKey(retrace=f"{NEEDS_VALUES}: {reason}"), lifetimes)
@@ -88,8 +91,9 @@ class Ending(CacheEntry):
 
 
 class Paths(cache.Branching):
-    def __init__(self) -> None:
+    def __init__(self, is_trusted: bool) -> None:
         super().__init__()
+        self._is_trusted = is_trusted
         self._first: list[_Branch] = []
         self._hits = self._misses = 0
 
@@ -112,12 +116,14 @@ class Paths(cache.Branching):
                     step.launch.run(values)
                 branches = branch.following.get(step.action.outcome(values), [])
         except Exception:
-            pass  # the function must meet the error, since it may catch it
+            if self._is_trusted:  # any other function must meet the error, since it may catch it
+                raise
         return None
 
     @property
     def is_futile(self) -> bool:
-        return self._misses > _FREE_MISSES + self._hits or self.nbytes > _MOST_BYTES
+        mostly_misses = self._misses > _FREE_MISSES + self._hits and not self._is_trusted
+        return mostly_misses or self.nbytes > _MOST_BYTES
 
     def add(self, path: Path, symbols: Sequence[int]) -> None:
         self._misses += 1

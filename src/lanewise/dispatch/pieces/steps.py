@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.base.sizes import replaced_sizes
 from lanewise.dispatch.containers import Refill
 from lanewise.dispatch.pieces.expressions import Expression, value_at
 from lanewise.dispatch.pieces.piece import Piece
 from lanewise.dispatch.symbols import LEAST_SIZE
 from lanewise.dispatch.writes import Written
+from lanewise.graph.nodes import HostTable
 from lanewise.ops.pytrees import TreeDef, flatten
 
 SYMBOL = "a symbol"  # the outcome of a count that is a run-time size
+_BEYOND_SIZES = 1 << 48  # larger integers stand for "to the end" or "without limit"
 
 
 class Values(NamedTuple):
@@ -67,15 +71,41 @@ class Decision(NamedTuple):
         return self.convert(values.arrays[self.position])  # type: ignore[no-any-return]
 
 
-class Count(NamedTuple):
+class Counts(NamedTuple):
     position: int
 
     def outcome(self, values: Values) -> Hashable:
-        count = int(values.arrays[self.position])
-        if count < LEAST_SIZE:
-            return count
-        values.symbols.append(count)
-        return SYMBOL
+        return _counted(values.arrays[self.position].ravel().tolist(), values)
+
+
+class Table(NamedTuple):
+    """Adds a `HostTable`, whose arguments hold Expressions."""
+
+    table: HostTable
+
+    def outcome(self, values: Values) -> Hashable:
+        at = partial(value_at, symbols=values.symbols)
+        values.arrays.append(self.table.array(replaced_sizes(self.table.arguments, at, Expression)))
+        return values.arrays[-1].shape[:-1]  # type: ignore[no-any-return]
+
+
+class HostCall(NamedTuple):
+    """Calls a function of ours on arrays. All sizes of those that it gives are run-time values."""
+
+    function: Callable[..., Sequence[Any]]
+    positions: Sequence[int]
+
+    def outcome(self, values: Values) -> Hashable:
+        given = self.function(*[values.arrays[at] for at in self.positions])
+        values.arrays.extend([np.array(each, order="C") for each in given])
+        return tuple([(each.dtype, _counted(each.shape, values)) for each in given])
+
+
+def _counted(counts: Sequence[int], values: Values) -> tuple[Any, ...]:
+    """Each count, or SYMBOL if it is added to the symbols."""
+    outcome = tuple([SYMBOL if LEAST_SIZE <= n < _BEYOND_SIZES else int(n) for n in counts])
+    values.symbols.extend([n for n, each in zip(counts, outcome, strict=True) if each is SYMBOL])
+    return outcome
 
 
 class TracedArgument(NamedTuple):
@@ -142,7 +172,7 @@ class Cut(NamedTuple):
     numbers: Sequence[tuple[Any, tuple[int, ...] | None]]  # a value, or a function and its operands
     written: Written  # so far; the last piece alone stores into the arguments
     launch: Launch | None
-    action: Decision | Count | NumPyCall | End
+    action: Decision | Counts | Table | HostCall | NumPyCall | End
     title: str  # for `explain`
 
     def prepare(self, values: Values) -> None:
