@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from lanewise.base.frozen import dataclass
-from lanewise.graph.dtypes import INT64
+from lanewise.graph.dtypes import BOOL, INT64
 from lanewise.graph.operation import ArrayType, Operation
 from lanewise.graph.records import Update
 
@@ -83,3 +83,15 @@ class Interpolate(Operation):
 
     def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
         return inputs[1:2]
+
+
+@dataclass(frozen=True)
+class Suppress(Operation):
+    """Whether each box is kept. Its inputs are f32 boxes [n, 4], as their lower and upper corners;
+    the int64 start of each group of them, and then n; how many a group keeps at most; and the
+    intersection over union with an earlier box of its group that is kept, above which a box goes."""
+
+    name: ClassVar[str] = "suppress"
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return [ArrayType(inputs[0].shape[:1], BOOL)]

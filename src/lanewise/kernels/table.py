@@ -66,6 +66,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("partition", "cpu"): Row("lanewise.kernels.sort.plan"),
     ("search", "cpu"): Row("lanewise.kernels.search.plan"),
     ("interpolate", "cpu"): Row("lanewise.kernels.search.plan"),
+    ("suppress", "cpu"): Row("lanewise.kernels.suppress.plan"),
     ("compact", "cpu"): Row("lanewise.kernels.compact.plan"),
     ("expand", "cpu"): Row("lanewise.kernels.compact.plan"),
 }

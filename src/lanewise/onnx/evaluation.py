@@ -27,21 +27,22 @@ _TRANSLATED: dict[type[Exception], type[Error]] = {
 }
 _CAUGHT: tuple[type[Exception], ...] = (Error, *_TRANSLATED)
 _EXACT = frozenset(
-    {*MOVING, "If", "Cast", "CastLike", "Where", "Trilu", "Pad", "Equal", "Constant"}
+    {*MOVING, "Cast", "CastLike", "Where", "Trilu", "Pad", "Equal", "Constant"}
 )
 
 
 class BoundNode:
     """A node together with its operator's function and the keywords for it."""
 
-    __slots__ = ("_keywords", "_operator", "_sized", "known", "node", "shape_only")
+    __slots__ = ("_keywords", "_operator", "known", "node", "shape_only", "sized", "takes_any")
 
     def __init__(self, node: OnnxNode, opset: int) -> None:
         self.node = node
         self._operator = Operator(node.function) if node.function else OPERATORS[node.operator]
         self._keywords = self._operator.keywords(node, node.opset or opset)
         self.known = self._operator.positions(self._operator.known)
-        self._sized = self._operator.positions(self._operator.sized)
+        self.takes_any = self._operator.takes_any
+        self.sized = self._operator.positions(self._operator.sized)
         self.shape_only = self._operator.positions(self._operator.shape_only)
 
     def trace(self, inputs: Sequence[Value]) -> Sequence[Value]:
@@ -55,15 +56,15 @@ class BoundNode:
             if not is_pending and all(
                 x.size == 1 and is_float(x.dtype) for x in inputs if x is not None
             ):
-                return self._apply(list(map(pinned, inputs)))
+                return self.apply(list(map(pinned, inputs)))
             inputs = [
-                pinned(x) if i in self.known - self._sized else x for i, x in enumerate(inputs)
+                pinned(x) if i in self.known - self.sized else x for i, x in enumerate(inputs)
             ]
             is_pending = True
         if is_pending or self._rounds(inputs):
             as_given = self.known | self.shape_only
             inputs = [x if x is None or i in as_given else traced(x) for i, x in enumerate(inputs)]
-        return self._apply(inputs)
+        return self.apply(inputs)
 
     def compute(self, inputs: Sequence[Value]) -> Sequence[Value]:
         """The results as arrays, for inputs that are all arrays. It may compile a kernel."""
@@ -72,20 +73,18 @@ class BoundNode:
                 return results
             inputs = list(map(pinned, inputs))
         if self._operator.folds:
-            return self._apply(inputs)
+            return self.apply(inputs)
         return computed(lambda: tuple(map(traced, self.trace(inputs))))  # type: ignore[no-any-return]
 
     def _on_sizes(self, inputs: Sequence[Value]) -> Sequence[Value] | None:
         """The results as arrays that still hold the run-time sizes, where that can be done."""
         name = self.node.operator
-        if name == "If":
-            return self._apply(inputs)
         if name not in MOVING:
             result = calculated(name, inputs, self._keywords)
             return None if result is None else [result]
         if any(type(x) is SizeArray for x in inputs[MOVING[name] or len(inputs) :]):
             return None
-        return moved(self._apply, inputs, MOVING[name])
+        return moved(self.apply, inputs, MOVING[name])
 
     def _rounds(self, inputs: Sequence[Value]) -> bool:
         """Whether it computes with an array of floats, which at this stage comes from a shape.
@@ -95,9 +94,9 @@ class BoundNode:
             is_float(x.dtype) and x.size > 1 for x in read
         )
 
-    def _apply(self, inputs: Sequence[Value]) -> list[Value]:
+    def apply(self, inputs: Sequence[Value], **graphs: Any) -> list[Value]:
         try:
-            returned = self._operator.function(*inputs, **self._keywords)
+            returned = self._operator.function(*inputs, **self._keywords | graphs)
         except _CAUGHT as error:
             raise self._with_node_named(error, inputs) from error
         results = returned if type(returned) is tuple else (returned,)
@@ -111,5 +110,5 @@ class BoundNode:
     def _with_node_named(self, error: Exception, inputs: Sequence[Any]) -> Error:
         kinds = [ours for theirs, ours in _TRANSLATED.items() if isinstance(error, theirs)]
         kind = type(error) if isinstance(error, Error) else kinds[0]
-        given = ", ".join(f"{x.dtype}{list(x.shape)}" for x in inputs if x is not None)
+        given = ", ".join(f"{x.dtype}{list(x.shape)}" for x in inputs if hasattr(x, "shape"))
         return kind(f"in {self.node.title}, whose inputs are {given or 'none'}: {error}")

@@ -36,6 +36,9 @@ class UnroundedValues:
         self._values: dict[str, Tensor] = {}
         self._is_strict = current_options().strict_floats
 
+    def forget(self, name: str) -> None:
+        self._values.pop(name, None)
+
     def trace(self, bound: BoundNode, inputs: Sequence[Value]) -> Sequence[Value]:
         """Like `bound.trace`. Results that are no floats come from the inputs as stored."""
         node, stored = bound.node, bound.trace(inputs)

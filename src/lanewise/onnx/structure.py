@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.base.errors import Error
 from lanewise.runtime.memory.views import Array
 
-OLDEST_OPSET, NEWEST_OPSET = 11, 29
+OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
 
 class ModelError(Error, ValueError):
@@ -39,8 +39,7 @@ class OnnxNode:
     outputs: list[str]
     attributes: dict[str, Any] = field(default_factory=dict)
     name: str = ""
-    # For a node from the branch of an If: the values that these conditions must have.
-    guards: tuple[tuple[str, bool], ...] = ()
+    guards: tuple[int, ...] = ()  # the numbers of the branches and bodies that it lies in
     function: Callable[..., Any] | None = None  # a pattern's replacement, in place of an operator
     opset: int = 0  # for a node from a function, if the model imports none
 
@@ -52,7 +51,7 @@ class OnnxNode:
         return self.inputs[position] if position < len(self.inputs) else ""
 
     def reads(self) -> list[str]:
-        return [name for name in self.inputs if name] + [name for name, _ in self.guards]
+        return [name for name in self.inputs if name]
 
 
 @dataclass(eq=False)
@@ -64,8 +63,18 @@ class OnnxGraph:
     inputs: dict[str, Port]
     outputs: dict[str, Port]
     opset: int = 0
+    results: list[str] = field(default_factory=list)  # the outputs, of which one may come twice
+    parameters: set[str] = field(default_factory=set)  # of the bodies that were inlined
     lacking: set[str] = field(default_factory=set)  # what the file holds and we cannot run
     data_files: set[str] = field(default_factory=set)  # relative to the model's folder
+
+
+class Inlined(NamedTuple):
+    """What is left of a graph in an attribute. Its results follow the inputs of its node."""
+
+    parameters: Sequence[str]
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
 
 
 class Function(NamedTuple):

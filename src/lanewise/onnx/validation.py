@@ -14,7 +14,7 @@ _TYPE_ATTRIBUTES = ("to", "output_dtype", "dtype")
 
 def validate(graph: OnnxGraph) -> None:
     _refuse_what_we_lack(graph)
-    defined = {*graph.inputs, *graph.constants}
+    defined = {*graph.inputs, *graph.constants, *graph.parameters}
     for node in graph.nodes:
         OPERATORS[node.operator].check_arguments(node)
         for name in node.reads():

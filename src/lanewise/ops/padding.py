@@ -16,6 +16,8 @@ from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.operators import numpy_operand
 from lanewise.ops.tensor import Tensor, as_tensor
 
+_FEW_PERIODS = 4  # are joined one by one
+
 
 @numpy_name("pad")
 def _pad(
@@ -77,6 +79,14 @@ def _continued(node: Node, axis: int, mode: str, before: int, after: int) -> Nod
     pieces = [node, sliced_along(node, axis, way_back[mode])]
     size = node.shape[axis]
     period, parts, position = size + pieces[1].shape[axis], [], -before
+    if before + after > _FEW_PERIODS * period:
+        start, whole = position % period, shaping.concatenate(pieces, axis)
+        count = (start + before + size + after) // period + 1
+        front, back = node.shape[:axis], node.shape[axis + 1 :]
+        once = shaping.reshape(whole, (*front, 1, period, *back))
+        repeated = shaping.broadcast(once, (*front, count, period, *back))
+        line = shaping.reshape(repeated, (*front, count * period, *back))
+        return sliced_along(line, axis, slice(start, start + before + size + after))
     while position < size + after:
         phase = position % period
         piece, start = (pieces[0], phase) if phase < size else (pieces[1], phase - size)

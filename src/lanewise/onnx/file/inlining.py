@@ -1,4 +1,4 @@
-"""Functions and the branches of If become ordinary nodes of the main graph."""
+"""Functions, branches and the bodies of loops become ordinary nodes of the main graph."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ from dataclasses import field, replace
 from typing import Any
 
 from lanewise.base.frozen import dataclass
-from lanewise.onnx.structure import Function, ModelError, OnnxGraph, OnnxNode, Reference
+from lanewise.onnx.limits import DEEPEST_GRAPH
+from lanewise.onnx.structure import Function, Inlined, ModelError, OnnxGraph, OnnxNode, Reference
 
 _DEEPEST_CALL = 64
 _MOST_NODES = 1_000_000
+_GRAPHS: dict[str, tuple[str, ...]] = {"If": ("then_branch", "else_branch")}
+_GRAPHS |= dict.fromkeys(("Loop", "Scan", "SequenceMap"), ("body",))
 # Each is read when it is called, since one that is not may hold what we lack.
 _Functions = Mapping[str, Callable[[], Function]]
 
@@ -20,7 +23,7 @@ _Functions = Mapping[str, Callable[[], Function]]
 class _Scope:
     names: dict[str, str] = field(default_factory=dict)  # what local names are called outside
     attributes: dict[str, Any] = field(default_factory=dict)  # of the call that is being inlined
-    guards: tuple[tuple[str, bool], ...] = ()
+    guards: tuple[int, ...] = ()
     prefix: str = ""
     depth: int = 0
     opset: int = 0
@@ -35,9 +38,9 @@ class _Scope:
 
 
 def flatten(graph: OnnxGraph, functions: _Functions) -> None:
-    """The nodes of an If's branches get guards, which say when they run. The If itself stays, with
-    the inputs: its condition, the outputs of the first branch, and those of the second."""
-    if functions or any(node.operator == "If" for node in graph.nodes):
+    """The nodes of a graph in an attribute get guards, which say where they belong. The node that
+    held it stays, and that graph's results follow its own inputs."""
+    if functions or any(node.operator in _GRAPHS for node in graph.nodes):
         nodes, graph.nodes = graph.nodes, []
         _Inliner(graph, functions).add(nodes, _Scope())
 
@@ -57,8 +60,11 @@ class _Inliner:
                     if output:
                         self._append(OnnxNode("Identity", [result], [output], opset=1), scope)
                 continue
-            if node.operator == "If":
-                inputs, attributes = self._branches(node, inputs, scope), {}
+            if node.operator in _GRAPHS:
+                _check_graphs(node, attributes)
+                for key in _GRAPHS[node.operator]:  # each goes last, as its results do
+                    attributes[key], results = self._inlined(attributes.pop(key), scope)
+                    inputs += results
             outputs = scope.define(node.outputs)
             self._append(OnnxNode(node.operator, inputs, outputs, attributes, node.name), scope)
 
@@ -84,20 +90,28 @@ class _Inliner:
         self.add(function.nodes, inner)
         return inner.outer(function.outputs)
 
-    def _branches(self, node: OnnxNode, inputs: list[str], scope: _Scope) -> list[str]:
-        results = []
-        for key, wanted in (("then_branch", True), ("else_branch", False)):
-            branch = node.attributes.get(key)
-            fits = isinstance(branch, OnnxGraph) and len(branch.outputs) == len(node.outputs)
-            if branch is None or not fits or len(inputs) != 1:
-                raise ModelError(f"{node.title} lacks its condition, or a {key} with its outputs")
-            guards = (*scope.guards, (inputs[0], wanted))
-            inner = self._inner(scope, names=dict(scope.names), guards=guards)
-            constants = zip(inner.define(branch.constants), branch.constants.values(), strict=True)
-            self._graph.constants.update(constants)
-            self.add(branch.nodes, inner)
-            results += inner.outer(branch.outputs)
-        return inputs + results
+    def _inlined(self, graph: OnnxGraph, scope: _Scope) -> tuple[Inlined, list[str]]:
+        """Also what its results are called."""
+        guards = (*scope.guards, next(self._serials))
+        if len(guards) > DEEPEST_GRAPH:
+            raise ModelError(f"the model's graphs are nested more than {DEEPEST_GRAPH} deep")
+        inner = self._inner(scope, names=dict(scope.names), guards=guards)
+        constants = zip(inner.define(graph.constants), graph.constants.values(), strict=True)
+        self._graph.constants.update(constants)
+        parameters = inner.define(graph.inputs)
+        self._graph.parameters.update(parameters)
+        self.add(graph.nodes, inner)
+        outputs = [graph.outputs[name] for name in graph.results]
+        return Inlined(parameters, [*graph.inputs.values()], outputs), inner.outer(graph.results)
+
+
+def _check_graphs(node: OnnxNode, attributes: dict[str, Any]) -> None:
+    for key in _GRAPHS[node.operator]:
+        graph = attributes.get(key)
+        if not isinstance(graph, OnnxGraph):
+            raise ModelError(f"{node.title} lacks its graph {key!r}")
+        if node.operator == "If" and (len(graph.results) != len(node.outputs) or not node.input(0)):
+            raise ModelError(f"{node.title} lacks its condition, or a {key} with its outputs")
 
 
 def _resolved(node: OnnxNode, scope: _Scope) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from lanewise.onnx.file.inlining import flatten
 from lanewise.onnx.file.ordering import in_order, names_read
 from lanewise.onnx.file.tensors import NIBBLE_TYPES
 from lanewise.onnx.file.wire import Buffer, Message, damaged
+from lanewise.onnx.limits import DEEPEST_GRAPH
 from lanewise.onnx.structure import (
     NEWEST_OPSET,
     Function,
@@ -29,7 +30,6 @@ from lanewise.runtime.memory.views import Array
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _BLOCK_GATHER = "com.microsoft.GatherBlockQuantized"
-_DEEPEST_GRAPH = 32
 
 
 class _ModelField:
@@ -55,7 +55,7 @@ class _FunctionField:
 
 
 def read_model(source: Path | bytes) -> OnnxGraph:
-    """The main graph, with functions and branches inlined."""
+    """The main graph, with functions, branches and bodies inlined."""
     if isinstance(source, bytes):
         return _ModelReader(None).model(source, None)
     with source.open("rb", buffering=0) as file:
@@ -85,7 +85,7 @@ def _default_opset(imports: list[Message]) -> int:
 
 class _ModelReader:
     def __init__(self, path: Path | None) -> None:
-        self._path, self._depth = path, 0
+        self._path, self._depth, self._has_main = path, 0, False
         self._lacking: set[str] = set()
         self._data_files: set[str] = set()
 
@@ -98,6 +98,7 @@ class _ModelReader:
         if not model.has(_ModelField.OPSETS):
             raise damaged("it names no opset")
         graph = self._graph(model.message(_ModelField.GRAPH))
+        self._has_main = True  # the functions' graphs are read later
         graph.opset = _default_opset(model.messages(_ModelField.OPSETS))
         graph.lacking, graph.data_files = self._lacking, self._data_files
         functions = model.messages(_ModelField.FUNCTIONS)
@@ -107,9 +108,11 @@ class _ModelReader:
 
     def _graph(self, graph: Message) -> OnnxGraph:
         self._depth += 1
-        if self._depth > _DEEPEST_GRAPH:
-            raise damaged(f"its graphs are nested more than {_DEEPEST_GRAPH} deep")
-        outputs = dict(map(self._port, graph.messages(_GraphField.OUTPUTS)))
+        if self._depth > DEEPEST_GRAPH:
+            raise damaged(f"its graphs are nested more than {DEEPEST_GRAPH} deep")
+        port = partial(self._port, is_inner=self._depth > 1 or self._has_main)
+        results = list(map(port, graph.messages(_GraphField.OUTPUTS)))
+        outputs = dict(results)
         nodes = in_order(list(map(self._node, graph.messages(_GraphField.NODES))))
         self._depth -= 1
         dense = {each.text(tensors.NAME): each for each in graph.messages(_GraphField.INITIALIZERS)}
@@ -127,7 +130,8 @@ class _ModelReader:
         constants |= {name: self._sparse(each) for name, each in sparse.items() if name in read}
         stored = dense.keys() | sparse.keys()
         given = [each for each in graph.messages(_GraphField.INPUTS) if each.text(1) not in stored]
-        return OnnxGraph(nodes, constants, dict(map(self._port, given)), outputs)
+        names = [name for name, _ in results]
+        return OnnxGraph(nodes, constants, dict(map(port, given)), outputs, results=names)
 
     def _function(self, function: Message) -> Function:
         field = _FunctionField
@@ -206,10 +210,10 @@ class _ModelReader:
         self._data_files |= tensors.data_files(*tensors.sparse_parts(tensor))
         return tensors.read_sparse_tensor(tensor, self._path)
 
-    def _port(self, value: Message) -> tuple[str, Port]:
+    def _port(self, value: Message, is_inner: bool) -> tuple[str, Port]:
         name, kind = value.text(1), value.message(2)
-        if any(kind.has(field) for field in (4, 5, 8, 9)):
-            self._lacking.add("values that are sequences, maps, optional or sparse")
+        if not is_inner and any(kind.has(field) for field in (4, 5, 8, 9)):
+            self._lacking.add("inputs or outputs that are sequences, maps, optional or sparse")
         tensor = kind.message(1)
         code = tensor.integer(1)
         dtype = None if code == 0 or self._lacks(code) else dtype_of(code)

@@ -3,6 +3,7 @@
 from lanewise.onnx.operators import (  # noqa: F401
     attention,
     block_weights,
+    control,
     convolution,
     elementwise,
     indexing,
@@ -15,11 +16,14 @@ from lanewise.onnx.operators import (  # noqa: F401
     patches,
     pooling,
     quantization,
+    random,
     recurrent,
     reductions,
     resize,
     sampling,
     scatters,
+    selection,
+    sequences,
     shapes,
     signals,
 )

@@ -194,15 +194,6 @@ def bit_cast(x: Value, /, *, to: int) -> Value:
     return x.view(dtype_of(to))
 
 
-@operator("Dropout", known="ratio training_mode", folds=True, since=7)
-def dropout(
-    x: Value, /, ratio: Any = None, training_mode: Any = None, *, seed: int = 0
-) -> tuple[Value, Value]:
-    if training_mode and (ratio is None or ratio != 0):
-        raise UnsupportedError("training_mode is true; expected a model exported for inference")
-    return x, filled(True, bool, x.shape)
-
-
 @operator("Erf")
 def erf(x: Tensor, /) -> Tensor:
     return elementwise("erf", x, dtype=x.dtype)

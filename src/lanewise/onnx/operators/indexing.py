@@ -13,7 +13,9 @@ from lanewise.base.errors import ShapeError
 from lanewise.base.sizes import has_sizes, is_size
 from lanewise.graph.dtypes import INT64
 from lanewise.graph.known import known_array
+from lanewise.onnx.limits import check_size
 from lanewise.onnx.operators.table import operator
+from lanewise.onnx.size_arrays import pinned, whole_value
 from lanewise.onnx.values import (
     Value,
     along,
@@ -103,11 +105,13 @@ def gather_nd(x: Value, indices: Value, /, *, batch_dims: int = 0) -> Value:
     return _gather_flat(x, batch + [indices[..., i] for i in range(indices.shape[-1])])
 
 
-@operator("OneHot", known="depth", folds=True)
+@operator("OneHot", sized="depth", folds=True)
 def one_hot(indices: Value, depth: Array, values: Value, /, *, axis: int = -1) -> Value:
-    count, axis = int(depth.item()), axis_of(axis, indices.ndim + 1)
+    whole, axis = whole_value(depth), axis_of(axis, indices.ndim + 1)
+    count = int(pinned(depth).item()) if whole is None else whole
+    check_size([*indices.shape, count])
     index = np.expand_dims(cast_to(indices, INT64), axis)
     is_hot = np.where(index < 0, index + count, index) == on_axis(
-        np.arange(count), axis, index.ndim
+        _counting(count), axis, index.ndim
     )
     return np.where(is_hot, values[1], values[0])

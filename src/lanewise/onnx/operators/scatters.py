@@ -50,6 +50,7 @@ def scatter_nd(x: Value, indices: Value, updates: Value, /, *, reduction: str = 
     return _at(x, checked, updates, reduction)
 
 
+@operator("Scatter", folds=True, since=9)
 @operator("ScatterElements", folds=True)
 def scatter_elements(
     x: Value, indices: Value, updates: Value, /, *, axis: int = 0, reduction: str = "none"

@@ -13,6 +13,7 @@ from lanewise.base.integers import ceil_div
 from lanewise.graph.dtypes import INT64, is_float
 from lanewise.graph.shaping import broadcast_shapes
 from lanewise.onnx.element_types import dtype_of
+from lanewise.onnx.limits import check_size
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.size_arrays import SizeArray, pinned, size_array, whole_value
 from lanewise.onnx.values import Value, along, axes_of, axis_of, filled, integers, one_of
@@ -61,6 +62,7 @@ def range_(start: Value, limit: Value, delta: Value, /, *, stash_type: int = 1) 
                 start.dtype
             )
     first, end, step = (pinned(each).item() for each in (start, limit, delta))
+    check_size([max(math.ceil((end - first) / step), 0)])
     if not is_float(start.dtype):
         # NumPy would count the elements in f64.
         return np.arange(len(range(first, end, step)), dtype=start.dtype) * step + first
@@ -69,6 +71,7 @@ def range_(start: Value, limit: Value, delta: Value, /, *, stash_type: int = 1) 
 
 @operator("EyeLike", shape_only="x", folds=True)
 def eye_like(x: Value, /, *, dtype: int = 0, k: int = 0) -> Array:
+    check_size(x.shape)
     rows, columns = x.shape
     return np.eye(rows, columns, k, dtype_of(dtype) if dtype else x.dtype)
 
@@ -76,13 +79,6 @@ def eye_like(x: Value, /, *, dtype: int = 0, k: int = 0) -> Array:
 @operator("Identity", folds=True)
 def identity(x: Value, /) -> Value:
     return x
-
-
-@operator("If", known="condition", folds=True)
-def choose(condition: Array, /, *results: Value) -> tuple[Value, ...]:
-    """The branches have been inlined: these are the results of one, and then of the other."""
-    count = len(results) // 2
-    return results[:count] if condition.item() else results[count:]
 
 
 @operator("Shape", shape_only="x", folds=True)
@@ -134,6 +130,7 @@ def expand(x: Value, shape: Array, /) -> Value:
 
 @operator("Tile", sized="repeats", folds=True)
 def tile(x: Value, repeats: Array, /) -> Value:
+    check_size([*x.shape, *integers(repeats)], "the repeated input")
     return np.tile(x, integers(repeats))
 
 
@@ -172,10 +169,9 @@ def slice_(x: Value, /, starts: Any, ends: Any, axes: Any = None, steps: Any = N
     return x[(*index, ...)]
 
 
-@operator("Pad", sized="pads", known="axes", folds=True, since=11)
-def pad(
-    x: Value, pads: Array, fill: Value = None, axes: Any = None, /, *, mode: str = "constant"
-) -> Value:
+@operator("Pad", sized="pads", known="axes", folds=True, since=2)
+def pad(x: Value, /, pads: Any, value: Value = None, axes: Any = None, *, mode: str = "constant") -> Value:
+    fill = np.array(value).astype(x.dtype) if type(value) is float else value
     one_of(mode, "mode", "constant", "reflect", "edge", "wrap")
     amounts, axes = integers(pads), axes_of(range(x.ndim) if axes is None else axes, x.ndim)
     fills = (
@@ -192,6 +188,7 @@ def pad(
         before = min(max(before, 0), size)
         widths = [(0, 0)] * x.ndim
         widths[axis] = before, size - before - x.shape[axis]
+        check_size([*x.shape[:axis], size, *x.shape[axis + 1 :]])
         x = np.pad(x, widths, mode, **fills)  # type: ignore[call-overload]
     return x
 

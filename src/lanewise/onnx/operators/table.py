@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from lanewise.base.frozen import dataclass
-from lanewise.onnx.structure import ModelError, OnnxNode
+from lanewise.onnx.structure import Inlined, ModelError, OnnxNode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _CONTEXT = ("opset", "outputs")
@@ -27,6 +27,8 @@ class Operator:
     folds: bool = False  # whether the function also takes NumPy arrays, when all inputs are known
     since: int = 1  # the first opset whose meaning it has
     sized: tuple[str, ...] = ()  # those of `known` that may also arrive as a SizeArray
+    # Whether its inputs arrive as they are, sequences too, and its graphs as Subgraphs.
+    takes_any: bool = False
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -51,9 +53,11 @@ class Operator:
 
     def check_arguments(self, node: OnnxNode) -> None:
         is_variadic = any(p.kind is p.VAR_POSITIONAL for p in self._parameters)
-        if len(node.inputs) > len(self._inputs) and not is_variadic:
+        graphs = [each for each in node.attributes.values() if type(each) is Inlined]
+        count = len(node.inputs) - sum(len(each.outputs) for each in graphs)
+        if count > len(self._inputs) and not is_variadic:
             raise ModelError(
-                f"{node.title} has {len(node.inputs)} inputs; expected at most {len(self._inputs)}"
+                f"{node.title} has {count} inputs; expected at most {len(self._inputs)}"
             )
         given = {name for name, value in zip(self._inputs, node.inputs, strict=False) if value}
         given.update(node.attributes, _CONTEXT)
@@ -75,13 +79,14 @@ def operator(
     shape_only: str = "",
     folds: bool = False,
     since: int = 1,
+    takes_any: bool = False,
 ) -> Callable[[Function], Function]:
     """Adds a function to the table. `known`, `sized` and `shape_only` name inputs, separated by
     spaces."""
 
     def enter(function: Function) -> Function:
         parameters = (*known.split(), *sized.split()), tuple(shape_only.split())
-        OPERATORS[name] = Operator(function, *parameters, folds, since, tuple(sized.split()))
+        OPERATORS[name] = Operator(function, *parameters, folds, since, tuple(sized.split()), takes_any)
         return function
 
     return enter

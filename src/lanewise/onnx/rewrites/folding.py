@@ -9,6 +9,9 @@ import numpy as np
 
 from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.half_floats import reduces_halves
+from lanewise.onnx.limits import check_size
+from lanewise.onnx.operators import OPERATORS
+from lanewise.onnx.randomness import draws
 from lanewise.onnx.structure import OnnxGraph, OnnxNode
 
 _LARGEST_SHARED = 8  # equal constants of up to this many elements become one
@@ -41,7 +44,9 @@ def fold_constants(graph: OnnxGraph) -> None:
 
     def is_foldable(node: OnnxNode) -> bool:
         may_fail = bool(node.guards) and node.operator != "Constant"  # in a branch not taken
-        if may_fail or not all(name in constants for name in node.inputs if name):
+        if may_fail or OPERATORS[node.operator].takes_any:
+            return False
+        if not all(name in constants for name in node.inputs if name):
             return False
         return not reduces_halves(node, [*map(constants.get, node.inputs)])  # it would be rounded
 
@@ -49,6 +54,7 @@ def fold_constants(graph: OnnxGraph) -> None:
         results = BoundNode(node, graph.opset).compute([*map(constants.get, node.inputs)])
         for name, array in zip(node.outputs, results, strict=False):
             if name:
+                check_size(array.shape, f"the output {name!r} of {node.title}")
                 constants[name] = array
                 share(name)
         for name in node.reads():  # so that a weight and its converted copy do not pile up
@@ -61,9 +67,10 @@ def fold_constants(graph: OnnxGraph) -> None:
     kept = []
     for node in graph.nodes:
         node.inputs = [aliases.get(name, name) for name in node.inputs]
-        node.guards = tuple((aliases.get(name, name), taken) for name, taken in node.guards)
         if node.operator == "Identity" and node.outputs[0] not in graph.outputs:
             alias(node.outputs[0], node.inputs[0])
+        elif draws(node, graph):
+            kept.append(node)
         elif is_foldable(node):
             node.guards = ()
             with np.errstate(all="ignore"):

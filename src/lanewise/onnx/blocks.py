@@ -1,0 +1,150 @@
+"""A model's nodes as nested blocks, and how a block is traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lanewise.base.errors import Error
+from lanewise.graph.nodes import current_graph
+from lanewise.onnx.data_values import is_a_few_integers, known
+from lanewise.onnx.dependence import Dependence
+from lanewise.onnx.evaluation import BoundNode
+from lanewise.onnx.half_floats import UnroundedValues
+from lanewise.onnx.randomness import drawing_from, sources
+from lanewise.onnx.structure import Inlined, ModelError
+from lanewise.onnx.values import Value
+
+
+class _Step(NamedTuple):
+    bound: BoundNode
+    inputs: Sequence[str]  # without the results of its blocks
+    blocks: Mapping[str, Block]
+    dropped: list[str]  # the values that nothing after it reads
+
+
+class Block:
+    """The model itself, a loop's body or a branch: the nodes that its results need."""
+
+    def __init__(
+        self,
+        results: Sequence[str],
+        producers: Mapping[str, tuple[int, BoundNode]],
+        source: Inlined | None = None,
+        depth: int = 0,
+    ) -> None:
+        """`producers` has each value's node, with its position."""
+        self.results, self.source = results, source or Inlined((), (), ())
+        steps: dict[int, _Step] = {}
+        reads: dict[int, list[str]] = {}
+        free, pending = dict[str, None](), list(results)
+        while pending:
+            position, bound = producers.get(name := pending.pop(), (0, None))
+            if bound is None or len(bound.node.guards) < depth:
+                free[name] = None
+            elif position not in steps:
+                step = steps[position] = _step(bound, producers, depth)
+                inner = [name for block in step.blocks.values() for name in block.free]
+                reads[position] = [*step.inputs, *inner]
+                pending += reads[position]
+        self.free = [name for name in free if name and name not in self.source.parameters]
+        self.steps = [steps[position] for position in sorted(steps)]
+        # A cut stores all values that are still referred to.
+        live = {"", *results}
+        for position in sorted(steps, reverse=True):
+            names = dict.fromkeys([*steps[position].bound.node.outputs, *reads[position]])
+            steps[position].dropped.extend([name for name in names if name not in live])
+            live.update(reads[position])
+        self.compiled: Any = None  # a body by itself: see looping.py
+
+    def trace(self, values: dict[str, Value], tracing: Tracing) -> list[Value]:
+        """Takes `values` over, which has the free names and the parameters."""
+        unrounded, dependence = UnroundedValues(), tracing.dependence
+        for bound, inputs, blocks, dropped in self.steps:
+            values[""], outputs = None, bound.node.outputs
+            is_counted = not dependence.counted.isdisjoint(outputs) and not bound.takes_any
+            for i, name in enumerate(inputs):
+                is_wanted = is_counted and name in dependence.counted and i not in bound.shape_only
+                if i in bound.known or (is_wanted and is_a_few_integers(values[name])):
+                    values[name] = known(values[name], as_size=i in bound.sized)
+            given = [values[name] for name in inputs]
+            if bound.takes_any:
+                graphs = {key: Subgraph.of(each, values, tracing) for key, each in blocks.items()}
+                results = bound.apply(given, **graphs)
+                del graphs
+            elif dependence.computed.isdisjoint(outputs):
+                results = unrounded.trace(bound, given)
+            else:
+                results = bound.compute(given)
+            values.update(zip(outputs, results, strict=False))
+            del given, results
+            for name in dropped:
+                values.pop(name, None)
+                unrounded.forget(name)
+        return [values[name] for name in self.results]
+
+
+def _step(bound: BoundNode, producers: Mapping[str, Any], depth: int) -> _Step:
+    inputs, blocks = bound.node.inputs, {}
+    for key, source in reversed(bound.node.attributes.items()):
+        if type(source) is Inlined:
+            own = len(inputs) - len(source.outputs)
+            inputs, blocks[key] = inputs[:own], Block(inputs[own:], producers, source, depth + 1)
+    return _Step(bound, inputs, blocks, [])
+
+
+@dataclass
+class Tracing:
+    """What the blocks of one trace share."""
+
+    dependence: Dependence
+    constants: Mapping[str, Value]
+    unrolled: int = 0  # rounds
+    # The blocks that cannot run inside the native call, with whether that was inside another.
+    not_native: set[tuple[Block, bool]] = field(default_factory=set)
+    attempts: int = 0  # that are in progress
+
+
+class Subgraph(NamedTuple):
+    """A body or a branch, with the values that it reads from outside."""
+
+    block: Block
+    captured: Mapping[str, Value]
+    tracing: Tracing
+
+    @staticmethod
+    def of(block: Block, values: Mapping[str, Value], tracing: Tracing) -> Subgraph:
+        return Subgraph(block, {name: values[name] for name in block.free}, tracing)
+
+    @property
+    def outputs(self) -> Sequence[Any]:
+        return self.block.source.outputs
+
+    def __call__(self, *arguments: Value) -> list[Value]:
+        names = self.block.source.parameters
+        if len(arguments) != len(names):
+            raise ModelError(f"its graph has {len(names)} inputs; expected {len(arguments)}")
+        values = {**self.captured, **dict(zip(names, arguments, strict=True))}
+        return self.block.trace(values, self.tracing)
+
+    def in_round(self, number: Value, *arguments: Value) -> list[Value]:
+        with drawing_from(sources.get() and [*sources.get(), number]):
+            return self(*arguments)
+
+    def attempt(self, natively: Callable[[], Any]) -> Any:
+        """What `natively` gives, or None if the block needs values, or its shapes do not fit. If
+        the model is at fault, the other way to run the block raises the error again."""
+        tracing, state = self.tracing, current_graph().state
+        key, refusals = (self.block, tracing.attempts > 0), state.refusals
+        if key in tracing.not_native:
+            return None
+        tracing.attempts += 1
+        try:
+            return natively()
+        except Error:
+            tracing.not_native.add(key)
+            state.refusals = refusals
+            return None
+        finally:
+            tracing.attempts -= 1
