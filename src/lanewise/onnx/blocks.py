@@ -63,13 +63,13 @@ class Block:
         unrounded, dependence = UnroundedValues(), tracing.dependence
         for bound, inputs, blocks, dropped in self.steps:
             values[""], outputs = None, bound.node.outputs
-            is_counted = not dependence.counted.isdisjoint(outputs) and not bound.takes_any
+            is_counted = not dependence.counted.isdisjoint(outputs) and not bound.is_structural
             for i, name in enumerate(inputs):
                 is_wanted = is_counted and name in dependence.counted and i not in bound.shape_only
                 if i in bound.known or (is_wanted and is_a_few_integers(values[name])):
                     values[name] = known(values[name], as_size=i in bound.sized)
             given = [values[name] for name in inputs]
-            if bound.takes_any:
+            if bound.is_structural:
                 graphs = {key: Subgraph.of(each, values, tracing) for key, each in blocks.items()}
                 results = bound.apply(given, **graphs)
                 del graphs

@@ -24,7 +24,7 @@ class Dependence:
     def __init__(self, graph: OnnxGraph, nodes: Sequence[BoundNode]) -> None:
         fixed = {"", *graph.constants}  # what follows from constants and shapes alone
         for bound in nodes:
-            is_plain = not bound.takes_any or bound.node.operator == "If"
+            is_plain = not bound.is_structural or bound.node.operator == "If"
             if is_plain and not draws(bound.node, graph) and fixed.issuperset(_read(bound)):
                 fixed.update(bound.node.outputs)
         self.deciding: set[str] = set()  # a shape or a branch, or is a step on the way to those

@@ -34,14 +34,14 @@ _EXACT = frozenset(
 class BoundNode:
     """A node together with its operator's function and the keywords for it."""
 
-    __slots__ = ("_keywords", "_operator", "known", "node", "shape_only", "sized", "takes_any")
+    __slots__ = ("_keywords", "_operator", "known", "node", "shape_only", "sized", "is_structural")
 
     def __init__(self, node: OnnxNode, opset: int) -> None:
         self.node = node
         self._operator = Operator(node.function) if node.function else OPERATORS[node.operator]
         self._keywords = self._operator.keywords(node, node.opset or opset)
         self.known = self._operator.positions(self._operator.known)
-        self.takes_any = self._operator.takes_any
+        self.is_structural = self._operator.is_structural
         self.sized = self._operator.positions(self._operator.sized)
         self.shape_only = self._operator.positions(self._operator.shape_only)
 

@@ -21,7 +21,7 @@ from lanewise.ops.tensor import Tensor
 _TRUE = np.array(True)
 
 
-@operator("If", takes_any=True)
+@operator("If", is_structural=True)
 def choose(condition: Value, /, *, then_branch: Any, else_branch: Any) -> tuple[Value, ...]:
     if type(condition) is Tensor and not condition.node.is_constant:
         branches = [partial(_as_tensors, each) for each in (then_branch, else_branch)]
@@ -41,7 +41,7 @@ def _run(*arguments: Any) -> list[Value]:
     return looping.run(looping.Loop(*arguments))
 
 
-@operator("Loop", takes_any=True)
+@operator("Loop", is_structural=True)
 def loop(
     limit: Value = None, condition: Value = None, /, *state: Value, body: Any
 ) -> tuple[Value, ...]:
@@ -58,7 +58,7 @@ def _loop_step(body: Any, number: Value, state: Sequence[Value], _: Any) -> tupl
     return goes_on, results[: len(state)], results[len(state) :]
 
 
-@operator("Scan", takes_any=True, since=8)
+@operator("Scan", is_structural=True, since=8)
 def scan(
     *inputs: Value,
     body: Any,

@@ -17,17 +17,17 @@ from lanewise.onnx.values import Value, along, axis_of, integers, traced
 from lanewise.ops.tensor import Tensor
 
 
-@operator("SequenceEmpty", takes_any=True)
+@operator("SequenceEmpty", is_structural=True)
 def sequence_empty(*, dtype: int = 1) -> TensorSequence:
     return TensorSequence()
 
 
-@operator("SequenceConstruct", takes_any=True)
+@operator("SequenceConstruct", is_structural=True)
 def sequence_construct(first: Value, /, *others: Value) -> TensorSequence:
     return TensorSequence([first, *others])
 
 
-@operator("SequenceLength", takes_any=True)
+@operator("SequenceLength", is_structural=True)
 def sequence_length(sequence: TensorSequence, /) -> Value:
     return size_array([sequence.length], ())
 
@@ -39,7 +39,7 @@ def _place(position: Value, length: int, last: int) -> int:
     return at + length if at < 0 else at
 
 
-@operator("SequenceAt", takes_any=True)
+@operator("SequenceAt", is_structural=True)
 def sequence_at(sequence: TensorSequence, position: Value, /) -> Value:
     parts = sequence.parts
     is_one_stack = len(parts) == 1 and type(parts[0]) is Stack
@@ -50,7 +50,7 @@ def sequence_at(sequence: TensorSequence, position: Value, /) -> Value:
     return items[_place(position, len(items), len(items) - 1)]
 
 
-@operator("SequenceInsert", takes_any=True)
+@operator("SequenceInsert", is_structural=True)
 def sequence_insert(sequence: TensorSequence, x: Value, position: Value = None, /) -> TensorSequence:
     if position is None:
         return sequence.extended(x)
@@ -59,14 +59,14 @@ def sequence_insert(sequence: TensorSequence, x: Value, position: Value = None, 
     return TensorSequence(items)
 
 
-@operator("SequenceErase", takes_any=True)
+@operator("SequenceErase", is_structural=True)
 def sequence_erase(sequence: TensorSequence, position: Value = None, /) -> TensorSequence:
     items = sequence.items()
     del items[_place(np.array(-1) if position is None else position, len(items), len(items) - 1)]
     return TensorSequence(items)
 
 
-@operator("SplitToSequence", takes_any=True)
+@operator("SplitToSequence", is_structural=True)
 def split_to_sequence(
     x: Value, split: Value = None, /, *, axis: int = 0, keepdims: int = 1
 ) -> TensorSequence:
@@ -90,7 +90,7 @@ def split_to_sequence(
     return TensorSequence([along(x, axis, slice(*ends)) for ends in cuts])
 
 
-@operator("ConcatFromSequence", takes_any=True)
+@operator("ConcatFromSequence", is_structural=True)
 def concat_from_sequence(sequence: TensorSequence, /, *, axis: int, new_axis: int = 0) -> Value:
     if not sequence.parts:
         raise ShapeError("the sequence is empty; expected at least one tensor")
@@ -106,7 +106,7 @@ def concat_from_sequence(sequence: TensorSequence, /, *, axis: int, new_axis: in
     return np.concatenate(pieces, at)
 
 
-@operator("SequenceMap", takes_any=True)
+@operator("SequenceMap", is_structural=True)
 def sequence_map(first: TensorSequence, /, *others: Any, body: Any) -> tuple[TensorSequence, ...]:
     items = first.items()
     columns = [x.items() if type(x) is TensorSequence else [x] * len(items) for x in others]
@@ -116,17 +116,17 @@ def sequence_map(first: TensorSequence, /, *others: Any, body: Any) -> tuple[Ten
     return tuple([TensorSequence([row[i] for row in results]) for i in range(len(body.outputs))])
 
 
-@operator("Optional", takes_any=True)
+@operator("Optional", is_structural=True)
 def optional(x: Any = None, /, *, type: Any = None) -> Any:
     return NoTensor() if x is None else x
 
 
-@operator("OptionalHasElement", takes_any=True)
+@operator("OptionalHasElement", is_structural=True)
 def has_element(x: Any = None, /) -> Value:
     return np.array(x is not None and type(x) is not NoTensor)
 
 
-@operator("OptionalGetElement", takes_any=True)
+@operator("OptionalGetElement", is_structural=True)
 def get_element(x: Any, /) -> Any:
     if type(x) is NoTensor:
         raise ArgumentError("the optional value is absent; expected an element")

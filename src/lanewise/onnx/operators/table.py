@@ -28,7 +28,7 @@ class Operator:
     since: int = 1  # the first opset whose meaning it has
     sized: tuple[str, ...] = ()  # those of `known` that may also arrive as a SizeArray
     # Whether its inputs arrive as they are, sequences too, and its graphs as Subgraphs.
-    takes_any: bool = False
+    is_structural: bool = False
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -79,14 +79,14 @@ def operator(
     shape_only: str = "",
     folds: bool = False,
     since: int = 1,
-    takes_any: bool = False,
+    is_structural: bool = False,
 ) -> Callable[[Function], Function]:
     """Adds a function to the table. `known`, `sized` and `shape_only` name inputs, separated by
     spaces."""
 
     def enter(function: Function) -> Function:
         parameters = (*known.split(), *sized.split()), tuple(shape_only.split())
-        OPERATORS[name] = Operator(function, *parameters, folds, since, tuple(sized.split()), takes_any)
+        OPERATORS[name] = Operator(function, *parameters, folds, since, tuple(sized.split()), is_structural)
         return function
 
     return enter

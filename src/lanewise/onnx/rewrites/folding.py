@@ -44,7 +44,7 @@ def fold_constants(graph: OnnxGraph) -> None:
 
     def is_foldable(node: OnnxNode) -> bool:
         may_fail = bool(node.guards) and node.operator != "Constant"  # in a branch not taken
-        if may_fail or OPERATORS[node.operator].takes_any:
+        if may_fail or OPERATORS[node.operator].is_structural:
             return False
         if not all(name in constants for name in node.inputs if name):
             return False
