@@ -130,7 +130,7 @@ def trace(
             # As in NumPy, to return an array that was written to is to return that very array.
             same = {} if outs else {id(each.tensor): each.position for each in changed}
             tree, results = flatten_results(returned, same)
-            refills = stand_ins.refills(results) if state.evaluator else []
+            refills = stand_ins.refills(results) if state.evaluator and not is_operation else []
             may_be_empty = refills or state.falls_back
             if not (results or may_be_empty) and (is_operation or not stand_ins.may_write()):
                 raise TraceError(

@@ -166,7 +166,9 @@ def _from_python(loop: Loop) -> list[Value]:
     groups = [loop.state, loop.scanned, [captured[name] for name in names], sources.get()]
     ends = list(itertools.accumulate(map(len, groups), initial=0))
 
-    def one_round(number: Any, state: Any, scanned: Any, outer: Any, seeds: Any, inexact: bool) -> Any:
+    def one_round(
+        number: Any, state: Any, scanned: Any, outer: Any, seeds: Any, inexact: bool
+    ) -> Any:
         current_graph().state.allows_inexact = inexact
         values = {**constants, **dict(zip(names, outer, strict=True))}
         body = Subgraph.of(block, values, Tracing(dependence, constants))

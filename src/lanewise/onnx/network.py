@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from lanewise.graph.nodes import current_graph
 from lanewise.onnx.blocks import Block, Tracing
 from lanewise.onnx.dependence import Dependence
 from lanewise.onnx.evaluation import BoundNode
@@ -23,14 +24,14 @@ _LARGEST_TABLE = 1 << 20
 class Network:
     def __init__(self, graph: OnnxGraph) -> None:
         """Takes the graph's constants away from it, so that packing them can free them."""
-        nodes = [BoundNode(node, graph.opset) for node in graph.nodes]
+        self.nodes = nodes = [BoundNode(node, graph.opset) for node in graph.nodes]
         self._producers = {
             name: each for each in enumerate(nodes) for name in each[1].node.outputs if name
         }
         self._dependence = Dependence(graph, nodes)
         self.planning_inputs = self._dependence.planning_inputs
         self.draws = any(draws(node, graph) for node in graph.nodes)  # it then takes SEEDS too
-        self._blocks: dict[tuple[str, ...], Block] = {}
+        self.is_cut = False  # whether a trace has needed a value that depends on data
         self._constants: dict[str, Value] = {}
         while graph.constants:
             name, array = graph.constants.popitem()
@@ -39,9 +40,8 @@ class Network:
             self._constants[name] = array if stays else as_constant(array)
 
     def trace(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> dict[str, Tensor]:
-        if (wanted := tuple(outputs)) not in self._blocks:
-            self._blocks = {wanted: Block(wanted, self._producers)}
-        block, tracing = self._blocks[wanted], Tracing(self._dependence, self._constants)
+        block, tracing = Block(outputs, self._producers), Tracing(self._dependence, self._constants)
         with np.errstate(all="ignore"), drawing_from([inputs[SEEDS]] if self.draws else ()):
             results = block.trace({**self._constants, **inputs}, tracing)
+        self.is_cut |= current_graph().state.is_cut
         return dict(zip(outputs, map(traced, results), strict=True))

@@ -36,7 +36,9 @@ def _bits(key: Any, shape: Shape) -> Any:
     """The position is summed from one vector for each axis, so no table has the result's size."""
     total, stride = key, _STRIDE
     for axis in reversed(range(len(shape))):
-        along = positions(shape[axis]).astype(UINT64).reshape((-1,) + (1,) * (len(shape) - 1 - axis))
+        along = (
+            positions(shape[axis]).astype(UINT64).reshape((-1,) + (1,) * (len(shape) - 1 - axis))
+        )
         total = total + along * stride
         stride = _hashed(np.array([stride]))[0] | np.uint64(1)
     return _hashed(total)

@@ -249,7 +249,9 @@ class Cutter:
     def _with_symbols(self, outcome: Any) -> list[int]:
         """The step has added the new symbols' values."""
         values = iter(self.symbols[len(self._algebra.symbols) :])
-        return [self._algebra.symbol(next(values), LEAST_SIZE) if n is SYMBOL else n for n in outcome]
+        return [
+            self._algebra.symbol(next(values), LEAST_SIZE) if n is SYMBOL else n for n in outcome
+        ]
 
     def _add_table(self, table: HostTable) -> None:
         action = Table(table._replace(arguments=replaced_sizes(table.arguments, expression_of)))

@@ -53,7 +53,9 @@ def loop(
 
 def _loop_step(body: Any, number: Value, state: Sequence[Value], _: Any) -> tuple[Any, ...]:
     ports = body.block.source.inputs[:2]
-    first = [x.reshape((1,) * len(p.shape or ())) for x, p in zip((number, _TRUE), ports, strict=False)]
+    first = [
+        x.reshape((1,) * len(p.shape or ())) for x, p in zip((number, _TRUE), ports, strict=False)
+    ]
     goes_on, *results = body.in_round(number, *first, *state)
     return goes_on, results[: len(state)], results[len(state) :]
 

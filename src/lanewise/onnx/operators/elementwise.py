@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import UnsupportedError
 from lanewise.graph.dtypes import FLOAT32, FLOAT64, INT64, UINT64, computed_in, is_bfloat, is_float
 from lanewise.graph.known import known_array
 from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, cast_to, filled, number_for, one_of, widened
+from lanewise.onnx.values import Value, cast_to, number_for, one_of, widened
 from lanewise.ops.tensor import Tensor, elementwise
 
 _UNARY = {

@@ -51,7 +51,9 @@ def sequence_at(sequence: TensorSequence, position: Value, /) -> Value:
 
 
 @operator("SequenceInsert", is_structural=True)
-def sequence_insert(sequence: TensorSequence, x: Value, position: Value = None, /) -> TensorSequence:
+def sequence_insert(
+    sequence: TensorSequence, x: Value, position: Value = None, /
+) -> TensorSequence:
     if position is None:
         return sequence.extended(x)
     items = sequence.items()
@@ -112,7 +114,9 @@ def sequence_map(first: TensorSequence, /, *others: Any, body: Any) -> tuple[Ten
     columns = [x.items() if type(x) is TensorSequence else [x] * len(items) for x in others]
     if any(len(column) != len(items) for column in columns):
         raise ShapeError(f"the sequences' lengths differ; expected all to be {len(items)}")
-    results = [body.in_round(np.array(i), *row) for i, row in enumerate(zip(items, *columns, strict=True))]
+    results = [
+        body.in_round(np.array(i), *row) for i, row in enumerate(zip(items, *columns, strict=True))
+    ]
     return tuple([TensorSequence([row[i] for row in results]) for i in range(len(body.outputs))])
 
 

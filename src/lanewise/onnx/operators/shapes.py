@@ -170,7 +170,9 @@ def slice_(x: Value, /, starts: Any, ends: Any, axes: Any = None, steps: Any = N
 
 
 @operator("Pad", sized="pads", known="axes", folds=True, since=2)
-def pad(x: Value, /, pads: Any, value: Value = None, axes: Any = None, *, mode: str = "constant") -> Value:
+def pad(
+    x: Value, /, pads: Any, value: Value = None, axes: Any = None, *, mode: str = "constant"
+) -> Value:
     fill = np.array(value).astype(x.dtype) if type(value) is float else value
     one_of(mode, "mode", "constant", "reflect", "edge", "wrap")
     amounts, axes = integers(pads), axes_of(range(x.ndim) if axes is None else axes, x.ndim)
