@@ -89,7 +89,7 @@ class Interpolate(Operation):
 class Suppress(Operation):
     """Whether each box is kept. Its inputs are f32 boxes [n, 4], as their lower and upper corners;
     the int64 start of each group of them, and then n; how many a group keeps at most; and the
-    intersection over union with an earlier box of its group that is kept, above which a box goes."""
+    intersection over union with a kept box of its group, above which a box goes."""
 
     name: ClassVar[str] = "suppress"
 

@@ -14,6 +14,7 @@ from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.half_floats import UnroundedValues
 from lanewise.onnx.randomness import drawing_from, sources
 from lanewise.onnx.structure import Inlined, ModelError
+from lanewise.onnx.subgraphs import Subgraph, Tracing
 from lanewise.onnx.values import Value
 
 
@@ -48,7 +49,7 @@ class Block:
                 inner = [name for block in step.blocks.values() for name in block.free]
                 reads[position] = [*step.inputs, *inner]
                 pending += reads[position]
-        self.free = [name for name in free if name and name not in self.source.parameters]
+        self.free: list[str] = [name for name in free if name and name not in self.source.parameters]
         self.steps = [steps[position] for position in sorted(steps)]
         # A cut stores all values that are still referred to.
         live = {"", *results}
@@ -71,7 +72,7 @@ class Block:
             given = [values[name] for name in inputs]
             if bound.is_structural:
                 graphs = {key: Subgraph.of(each, values, tracing) for key, each in blocks.items()}
-                results = bound.apply(given, **graphs)
+                results: Sequence[Value] = bound.apply(given, **graphs)
                 del graphs
             elif dependence.computed.isdisjoint(outputs):
                 results = unrounded.trace(bound, given)
@@ -92,59 +93,3 @@ def _step(bound: BoundNode, producers: Mapping[str, Any], depth: int) -> _Step:
             own = len(inputs) - len(source.outputs)
             inputs, blocks[key] = inputs[:own], Block(inputs[own:], producers, source, depth + 1)
     return _Step(bound, inputs, blocks, [])
-
-
-@dataclass
-class Tracing:
-    """What the blocks of one trace share."""
-
-    dependence: Dependence
-    constants: Mapping[str, Value]
-    unrolled: int = 0  # rounds
-    # The blocks that cannot run inside the native call, with whether that was inside another.
-    not_native: set[tuple[Block, bool]] = field(default_factory=set)
-    attempts: int = 0  # that are in progress
-
-
-class Subgraph(NamedTuple):
-    """A body or a branch, with the values that it reads from outside."""
-
-    block: Block
-    captured: Mapping[str, Value]
-    tracing: Tracing
-
-    @staticmethod
-    def of(block: Block, values: Mapping[str, Value], tracing: Tracing) -> Subgraph:
-        return Subgraph(block, {name: values[name] for name in block.free}, tracing)
-
-    @property
-    def outputs(self) -> Sequence[Any]:
-        return self.block.source.outputs
-
-    def __call__(self, *arguments: Value) -> list[Value]:
-        names = self.block.source.parameters
-        if len(arguments) != len(names):
-            raise ModelError(f"its graph has {len(names)} inputs; expected {len(arguments)}")
-        values = {**self.captured, **dict(zip(names, arguments, strict=True))}
-        return self.block.trace(values, self.tracing)
-
-    def in_round(self, number: Value, *arguments: Value) -> list[Value]:
-        with drawing_from(sources.get() and [*sources.get(), number]):
-            return self(*arguments)
-
-    def attempt(self, natively: Callable[[], Any]) -> Any:
-        """What `natively` gives, or None if the block needs values, or its shapes do not fit. If
-        the model is at fault, the other way to run the block raises the error again."""
-        tracing, state = self.tracing, current_graph().state
-        key, refusals = (self.block, tracing.attempts > 0), state.refusals
-        if key in tracing.not_native:
-            return None
-        tracing.attempts += 1
-        try:
-            return natively()
-        except Error:
-            tracing.not_native.add(key)
-            state.refusals = refusals
-            return None
-        finally:
-            tracing.attempts -= 1

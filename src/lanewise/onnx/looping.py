@@ -16,7 +16,7 @@ from lanewise.dispatch.dispatcher import Dispatcher
 from lanewise.dispatch.varying import EVERY_ARGUMENT
 from lanewise.graph.dtypes import BOOL, FLOAT32, INT64
 from lanewise.graph.nodes import current_graph
-from lanewise.onnx.blocks import Subgraph, Tracing
+from lanewise.onnx.subgraphs import Subgraph, Tracing
 from lanewise.onnx.data_values import known, known_count
 from lanewise.onnx.limits import MOST_UNROLLED, check_size
 from lanewise.onnx.randomness import drawing_from, sources
@@ -98,7 +98,7 @@ def _natively(loop: Loop) -> list[Value]:
         size = sum(row.size * row.dtype.itemsize for row in rows)
         has_room = count is not None and (is_counted or count <= _SPARE_BYTES // most(size, 1))
         for row in rows if has_room else ():
-            check_size((count, *row.shape))
+            check_size((count or 0, *row.shape))
         return count if has_room else None
 
     found: Collected = collecting_loop(starts, state, body, room)

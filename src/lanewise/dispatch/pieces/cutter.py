@@ -246,7 +246,7 @@ class Cutter:
         if not (self._is_trusted or self._state.is_repeated) and self._state.made_arrays is None:
             raise Restart  # only in intercepted code does `len` give a run-time size
 
-    def _with_symbols(self, outcome: Any) -> list[int]:
+    def _with_symbols(self, outcome: Any) -> list[Any]:
         """The step has added the new symbols' values."""
         values = iter(self.symbols[len(self._algebra.symbols) :])
         return [

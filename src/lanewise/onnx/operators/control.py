@@ -10,6 +10,7 @@ import numpy as np
 
 from lanewise.base.errors import ShapeError
 from lanewise.onnx.data_values import known
+from lanewise.onnx.looping import Loop, run
 from lanewise.onnx.operators.indexing import gather
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.size_arrays import pinned, size_array
@@ -35,12 +36,6 @@ def _as_tensors(branch: Any) -> list[Tensor]:
     return list(map(traced, branch()))
 
 
-def _run(*arguments: Any) -> list[Value]:
-    from lanewise.onnx import looping  # which needs all operators
-
-    return looping.run(looping.Loop(*arguments))
-
-
 @operator("Loop", is_structural=True)
 def loop(
     limit: Value = None, condition: Value = None, /, *state: Value, body: Any
@@ -48,7 +43,7 @@ def loop(
     if len(body.outputs) <= len(state):
         raise ModelError(f"its body has {len(body.outputs)} outputs; expected over {len(state)}")
     starts = _TRUE if condition is None else condition
-    return tuple(_run(_loop_step, body, limit, starts, state, body.outputs[1 + len(state) :]))
+    return tuple(run(Loop(_loop_step, body, limit, starts, state, body.outputs[1 + len(state) :])))
 
 
 def _loop_step(body: Any, number: Value, state: Sequence[Value], _: Any) -> tuple[Any, ...]:
@@ -72,7 +67,7 @@ def scan(
     scan_output_directions: Any = (),
     opset: int,
 ) -> tuple[Value, ...]:
-    given = list(map(traced, inputs[opset < 9 :]))
+    given: list[Value] = list(map(traced, inputs[opset < 9 :]))
     count = len(given) - num_scan_inputs
     if not 0 <= count < len(given) or len(body.outputs) < count:
         raise ModelError(f"num_scan_inputs is {num_scan_inputs}; expected 1 to {len(given)}")
@@ -97,7 +92,7 @@ def _scan(body: Any, state: Sequence[Value], scanned: Sequence[Value]) -> list[V
     if any(length != lengths[0] for length in lengths):
         raise ShapeError(f"the scanned axes have the sizes {lengths}; expected one size")
     limit = size_array(lengths[:1], ())
-    return _run(_scan_step, body, limit, _TRUE, state, body.outputs[len(state) :], scanned)
+    return run(Loop(_scan_step, body, limit, _TRUE, state, body.outputs[len(state) :], scanned))
 
 
 def _scan_step(body: Any, number: Value, state: Any, scanned: Any) -> tuple[Any, ...]:

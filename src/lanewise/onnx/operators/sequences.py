@@ -98,7 +98,7 @@ def concat_from_sequence(sequence: TensorSequence, /, *, axis: int, new_axis: in
         raise ShapeError("the sequence is empty; expected at least one tensor")
     pieces = []
     for part in sequence.parts:
-        rows = part.rows if type(part) is Stack else traced(part)[None]
+        rows: Any = part.rows if type(part) is Stack else traced(part)[None]
         at = axis_of(axis, rows.ndim - (not new_axis))
         rows = np.moveaxis(rows, 0, at)
         if not new_axis:
