@@ -71,7 +71,7 @@ class BoundNode:
             if not is_pending and (results := self._on_sizes(inputs)) is not None:
                 return results
             # A number that stays known may be a pattern's, such as the scale of attention.
-            if not is_pending and all(
+            if not (is_pending or self.sized) and all(
                 x.size == 1 and is_float(x.dtype) for x in inputs if x is not None
             ):
                 return self.apply(list(map(pinned, inputs)))

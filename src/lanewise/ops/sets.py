@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from lanewise.graph.dtypes import BOOL, INT64
-from lanewise.graph.nodes import refusal
 from lanewise.ops.arguments import as_array
 from lanewise.ops.checks import checked_axis
 from lanewise.ops.compaction import selected_count, selected_positions, selected_rows
+from lanewise.ops.control import fori_loop
 from lanewise.ops.counts import count_operand
+from lanewise.ops.creation import positions
 from lanewise.ops.numpy_names import numpy_function, numpy_name
 from lanewise.ops.searching import isin
 from lanewise.ops.sorting import argsorted_lines, sorted_lines
 from lanewise.ops.take import scatter, take
 from lanewise.ops.values import run_time_size
 
-_MOST_COLUMNS = 32  # each takes a sort
+_FEW_COLUMNS = 8  # each takes a sort, and more are a native loop
 
 
 @numpy_name("unique")
@@ -64,12 +65,16 @@ def _unique(
 
 def _order_of_rows(rows: Any) -> Any:
     columns = math.prod(rows.shape[1:])
-    if not 0 < columns <= _MOST_COLUMNS:
-        raise refusal(
-            f"np.unique of slices with {columns} elements cannot be traced; "
-            f"expected 1 to {_MOST_COLUMNS}"
-        )
-    return numpy_function("lexsort")(rows.reshape(len(rows), columns).T[::-1])
+    keys = rows.reshape(len(rows), columns).T[::-1]
+    if 0 < columns <= _FEW_COLUMNS:
+        return numpy_function("lexsort")(keys)
+    if not keys.size:
+        return positions(len(rows))
+
+    def refined(column: Any, order: Any) -> Any:
+        return take(order, argsorted_lines(take(take(keys, column), order)))
+
+    return fori_loop(0, columns, refined, positions(len(rows)))
 
 
 def _in_the_standards_form(name: str, *wanted: bool) -> None:
