@@ -35,11 +35,14 @@ def test_masks():
     assert_close(pickle.loads(pickle.dumps(model)).run(requests[0]), model.run(requests[0]))
 
 
-def test_a_model_inside_jit_and_one_with_fixed_sizes():
+def test_a_model_with_fixed_sizes_and_its_profile():
     source = build(MASKED.replace("[n, 4]", "[20, 4]"), zero=0.0, first=0)
     model = agrees_on_one_trace(source, [{"x": floats(20, 4, seed=seed)} for seed in range(3)])
     x = floats(20, 4)
-    assert_close(lw.jit(lambda x: model.run({"x": x}))(x), reference(source, {"x": x}))
+    prepared = model.prepare({"x": x})
+    assert_close(prepared.run(), reference(source, {"x": x}))
+    titles = " ".join(row.title for row in prepared.profile(1))
+    assert "greater" in titles and "sqrt" in titles
 
 
 def test_warming_up_is_refused_with_its_cause():

@@ -104,11 +104,11 @@ def test_damaged_files_raise_only_our_errors():
 
 def test_all_that_is_lacking_is_listed():
     model = build("""g (float[n] x, string[n] s) => (float[] y) {
-        a = NonZero(x)  b = NonZero(a)  c = Det(x)  d = com.example.Magic(c)
+        a = StringSplit(x)  b = StringSplit(a)  c = StringConcat(s, s)  d = com.example.Magic(c)
         e = Relu<power = 2>(d)  y = Cast<to = 17>(e) }""")
     with pytest.raises(lw.UnsupportedError) as caught:
         load(model)
-    expected = ["NonZero (2 nodes)", "Det (1 node)", "com.example.Magic", "attribute power"]
+    expected = ["StringSplit (2 nodes)", "StringConcat (1 node)", "com.example.Magic", "attribute power"]
     for part in [*expected, "type string", "type float8e4m3fn"]:
         assert part in str(caught.value)
 

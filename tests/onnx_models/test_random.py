@@ -62,4 +62,4 @@ def test_equal_nodes_and_the_rounds_of_a_loop_draw_apart():
 def test_jit_cannot_freeze_the_numbers():
     model = load(build("g (float[n, c] x) => (float[] y) { y = RandomNormalLike(x) }"))
     with pytest.raises(lw.TraceError, match="draws random numbers"):
-        lw.jit(lambda x: model.run({"x": x}))(X)
+        lw.jit(lambda x: x + model.run({"x": np.zeros((1, 1), "f4")})["y"])(X)

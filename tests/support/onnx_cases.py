@@ -20,7 +20,7 @@ from lanewise.onnx.operators import OPERATORS
 from support.onnx_models import reference, with_open_sizes
 
 LISTED = sorted(name for name in OPERATORS if "." not in name)  # of the default domain
-_TYPES_LEFT_OUT = re.compile(r"the element type \w+|values that are sequences")
+_TYPES_LEFT_OUT = re.compile(r"the element type \w+|inputs or outputs that are sequences")
 # This one counts what hangs over the padding. ONNX Runtime and PyTorch, which exported models
 # follow, do not, and neither do we.
 _DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

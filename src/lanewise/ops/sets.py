@@ -46,8 +46,9 @@ def _unique(
     differs = np.any(rows[1:] != rows[:-1], tuple(range(1, rows.ndim)))
     if equal_nan and is_flat:
         differs = differs & (rows[:-1] == rows[:-1])
-    is_first: Any = np.concatenate([np.ones_like(rows, BOOL, shape=(min(len(rows), 1),)), differs])
-    count = run_time_size(selected_count(is_first)) if len(rows) else 0
+    length = rows.shape[0]
+    is_first: Any = np.concatenate([np.ones_like(rows, BOOL, shape=(min(length, 1),)), differs])
+    count = run_time_size(selected_count(is_first)) if length else 0
 
     values: Any = selected_rows(rows, is_first, count)
     results = [values if is_flat else np.moveaxis(values, 0, axis)]
@@ -58,23 +59,23 @@ def _unique(
         inverse = scatter(zeros, order, np.cumsum(is_first) - 1, 0)
         results.append(inverse.reshape(x.shape).copy() if is_flat else inverse)
     if return_counts:
-        end = count_operand(len(rows), INT64).reshape(1)
+        end = count_operand(length, INT64).reshape(1)
         results.append(np.diff(np.concatenate([selected_positions(is_first, count), end])))
     return tuple(results) if len(results) > 1 else results[0]
 
 
 def _order_of_rows(rows: Any) -> Any:
     columns = math.prod(rows.shape[1:])
-    keys = rows.reshape(len(rows), columns).T[::-1]
+    keys = rows.reshape(rows.shape[0], columns).T[::-1]
     if 0 < columns <= _FEW_COLUMNS:
         return numpy_function("lexsort")(keys)
     if not keys.size:
-        return positions(len(rows))
+        return positions(rows.shape[0])
 
     def refined(column: Any, order: Any) -> Any:
         return take(order, argsorted_lines(take(take(keys, column), order)))
 
-    return fori_loop(0, columns, refined, positions(len(rows)))
+    return fori_loop(0, columns, refined, positions(rows.shape[0]))
 
 
 def _in_the_standards_form(name: str, *wanted: bool) -> None:
