@@ -58,7 +58,8 @@ def loop(body, limit="m", condition="", rows=True, **constants):
     return build(
         f"""g (float[n, 3] x, int64 m) => (float[] y {", float[] all" * rows}) {{
             y {", all" * rows} = Loop({limit}, {condition or '""'}, x) <body = b
-                (int64 i, bool going, float[] old) => (bool on, float[] new {", float[] row" * rows})
+                (int64 i, bool going, float[] old)
+                => (bool on, float[] new {", float[] row" * rows})
                 {{ {body} }}> }}""",
         **constants,
     )
@@ -160,7 +161,8 @@ def test_scan_along_other_axes_and_backwards():
     source = build(
         """g (float[3] s, float[3, n] x, float[n, 3] u) => (float[] last, float[] y) {
             last, y = Scan(s, x, u) <num_scan_inputs = 2, scan_input_axes = [-1, 0],
-                scan_input_directions = [1, 0], scan_output_axes = [1], scan_output_directions = [1],
+                scan_input_directions = [1, 0], scan_output_axes = [1],
+                scan_output_directions = [1],
                 body = b (float[3] a, float[3] p, float[3] q) => (float[3] c, float[3] d) {
                     m = Mul(a, p)  c = Add(m, q)  d = Neg(c) }> }"""
     )

@@ -31,7 +31,9 @@ def test_masks():
     few = -abs(floats(5, 4))
     one = np.where(np.arange(20).reshape(5, 4) == 4, 2, few)
     requests = [{"x": floats(n, 4)} for n in (20, 31, 12)]
-    model = agrees_on_one_trace(build(MASKED, zero=0.0, first=0), requests, [{"x": few}, {"x": one}])
+    model = agrees_on_one_trace(
+        build(MASKED, zero=0.0, first=0), requests, [{"x": few}, {"x": one}]
+    )
     assert_close(pickle.loads(pickle.dumps(model)).run(requests[0]), model.run(requests[0]))
 
 

@@ -108,7 +108,12 @@ def test_all_that_is_lacking_is_listed():
         e = Relu<power = 2>(d)  y = Cast<to = 17>(e) }""")
     with pytest.raises(lw.UnsupportedError) as caught:
         load(model)
-    expected = ["StringSplit (2 nodes)", "StringConcat (1 node)", "com.example.Magic", "attribute power"]
+    expected = [
+        "StringSplit (2 nodes)",
+        "StringConcat (1 node)",
+        "com.example.Magic",
+        "attribute power",
+    ]
     for part in [*expected, "type string", "type float8e4m3fn"]:
         assert part in str(caught.value)
 

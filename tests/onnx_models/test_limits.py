@@ -62,9 +62,9 @@ def nested(depth):
     """Each function holds one If, so the file itself is shallow."""
     functions = [
         f"""<domain: "local", opset_import: ["" : 18, "local" : 1]> F{i} (c, x) => (y) {{
-            y = If(c) <then_branch = t () => (float[] r) {{ r = {f"local.F{i + 1}(c, x)" if i + 1 < depth else "Neg(x)"} }},
+            y = If(c) <then_branch = t () => (float[] r) {{ r = {inner} }},
                        else_branch = e () => (float[] r) {{ r = Abs(x) }}> }}"""
-        for i in range(depth)
+        for i, inner in enumerate([*[f"local.F{i}(c, x)" for i in range(1, depth)], "Neg(x)"])
     ]
     main = "g (float x) => (float y) { c = Less(x, one)  y = local.F0(c, x) }"
     return build("\n".join([main, *functions]), one=1.0)

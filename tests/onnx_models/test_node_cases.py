@@ -10,7 +10,7 @@ from support.onnx_cases import LISTED, cases_of, run_case
 
 PAGE = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
 # What each row of the manual's table leaves out, in its order.
-LEFT_OUT = ["float8", "int4|int2|float4", "string|sequences", "dropout", "ONNX Runtime"]
+LEFT_OUT = ["float8", "int4|int2|float4", "string|sequences", "random", "ONNX Runtime"]
 
 
 def test_all_pass_or_are_left_out_as_the_manual_counts():

@@ -40,7 +40,10 @@ CONSTANTS = dict(
 )
 def test_old_form(opset, body):
     used = {name: value for name, value in CONSTANTS.items() if f" {name}" in body}
-    source, x = build(f"g (float[2, 3, 4, 5] x) => (float[] y) {{ {body} }}", opset, **used), floats(2, 3, 4, 5)
+    source, x = (
+        build(f"g (float[2, 3, 4, 5] x) => (float[] y) {{ {body} }}", opset, **used),
+        floats(2, 3, 4, 5),
+    )
     assert_close(load(source).run({"x": x}), reference(source, {"x": x}))
 
 

@@ -11,7 +11,9 @@ X = np.zeros((200, 100), np.float32)
 
 
 def drawn(body, x=X, **constants):
-    return load(build(f"g (float[n, c] x) => (float[] y) {{ {body} }}", **constants)).run({"x": x})["y"]
+    return load(build(f"g (float[n, c] x) => (float[] y) {{ {body} }}", **constants)).run({"x": x})[
+        "y"
+    ]
 
 
 @pytest.mark.parametrize("code", [1, 11])
@@ -54,7 +56,8 @@ def test_each_run_is_fresh_and_a_seed_repeats_the_runs(seed):
 
 def test_equal_nodes_and_the_rounds_of_a_loop_draw_apart():
     body = """y = Loop(n, "") <body = b (int64 i, bool going) => (bool on, float[] row) {
-        on = Identity(going)  a = RandomNormalLike(x)  b = RandomNormalLike(x)  row = Sub(a, b) }>"""
+        on = Identity(going)
+        a = RandomNormalLike(x)  b = RandomNormalLike(x)  row = Sub(a, b) }>"""
     y = drawn(body, X[:2, :2], n=3)
     assert y.all() and len(np.unique(y)) == y.size == 12
 

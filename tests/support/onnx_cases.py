@@ -21,6 +21,7 @@ from support.onnx_models import reference, with_open_sizes
 
 LISTED = sorted(name for name in OPERATORS if "." not in name)  # of the default domain
 _TYPES_LEFT_OUT = re.compile(r"the element type \w+|inputs or outputs that are sequences")
+_RANDOM = re.compile("test_(training_dropout|bernoulli|random|multinomial)")
 # This one counts what hangs over the padding. ONNX Runtime and PyTorch, which exported models
 # follow, do not, and neither do we.
 _DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
@@ -63,9 +64,11 @@ def run_case(case):
             raise
         return found.group()
     feed = {port.name: _array(value) for port, value in zip(graph.input, inputs, strict=True)}
-    if case.name.startswith("test_training_dropout") and feed["r"] != 0:
-        return "dropout in training"  # the expected mask is that of NumPy's generator
     results = model.run(feed)
+    if _RANDOM.match(case.name) and feed.get("r") != 0:
+        kinds = [(x.dtype, x.shape) for x in map(_array, expected)]
+        assert [(x.dtype, x.shape) for x in results.values()] == kinds, case.name
+        return "random"  # the expected numbers are those of NumPy's generator
     opened = lw.onnx.load(with_open_sizes(case.model).SerializeToString())
     for name, bound in opened.run(feed).items():
         alone = results[name]

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lanewise.base.errors import Error
-from lanewise.graph.nodes import current_graph
 from lanewise.onnx.data_values import is_a_few_integers, known
-from lanewise.onnx.dependence import Dependence
 from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.half_floats import UnroundedValues
-from lanewise.onnx.randomness import drawing_from, sources
-from lanewise.onnx.structure import Inlined, ModelError
+from lanewise.onnx.structure import Inlined
 from lanewise.onnx.subgraphs import Subgraph, Tracing
 from lanewise.onnx.values import Value
 
@@ -49,7 +44,9 @@ class Block:
                 inner = [name for block in step.blocks.values() for name in block.free]
                 reads[position] = [*step.inputs, *inner]
                 pending += reads[position]
-        self.free: list[str] = [name for name in free if name and name not in self.source.parameters]
+        self.free: list[str] = [
+            name for name in free if name and name not in self.source.parameters
+        ]
         self.steps = [steps[position] for position in sorted(steps)]
         # A cut stores all values that are still referred to.
         live = {"", *results}

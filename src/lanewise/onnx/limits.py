@@ -14,9 +14,13 @@ MOST_ITEMS = 10_000  # of a sequence that is traced item by item
 MOST_UNROLLED = 10_000  # rounds of loops, in one trace
 
 
+class TooLargeError(UnsupportedError):
+    """No other way to run the node would help."""
+
+
 def check_size(shape: Sequence[int], subject: str = "the result") -> None:
     if (count := math.prod([present(size) or 1 for size in shape])) > MOST_ELEMENTS:
-        raise UnsupportedError(
+        raise TooLargeError(
             f"{subject} has the shape {tuple(shape)}, or {count:,} elements; "
             f"expected at most {MOST_ELEMENTS:,}"
         )

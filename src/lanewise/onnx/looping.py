@@ -16,12 +16,12 @@ from lanewise.dispatch.dispatcher import Dispatcher
 from lanewise.dispatch.varying import EVERY_ARGUMENT
 from lanewise.graph.dtypes import BOOL, FLOAT32, INT64
 from lanewise.graph.nodes import current_graph
-from lanewise.onnx.subgraphs import Subgraph, Tracing
 from lanewise.onnx.data_values import known, known_count
 from lanewise.onnx.limits import MOST_UNROLLED, check_size
 from lanewise.onnx.randomness import drawing_from, sources
 from lanewise.onnx.sequences import Earlier, NoTensor, Stack, TensorSequence
 from lanewise.onnx.structure import Port
+from lanewise.onnx.subgraphs import Subgraph, Tracing
 from lanewise.onnx.values import Value, traced
 from lanewise.ops.calls import Parameters
 from lanewise.ops.collecting import Collected, Round, collecting_loop

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lanewise.graph.nodes import current_graph
-from lanewise.onnx.blocks import Block, Tracing
+from lanewise.onnx.blocks import Block
 from lanewise.onnx.dependence import Dependence
 from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.randomness import SEEDS, drawing_from, draws
 from lanewise.onnx.structure import OnnxGraph
+from lanewise.onnx.subgraphs import Tracing
 from lanewise.onnx.values import Value, as_constant, traced
 from lanewise.ops.tensor import Tensor
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lanewise.base.errors import Error
 from lanewise.graph.nodes import current_graph
+from lanewise.onnx.limits import TooLargeError
 from lanewise.onnx.randomness import drawing_from, sources
 from lanewise.onnx.structure import ModelError
 from lanewise.onnx.values import Value
@@ -63,6 +64,8 @@ class Subgraph(NamedTuple):
         tracing.attempts += 1
         try:
             return natively()
+        except TooLargeError:
+            raise
         except Error:
             tracing.not_native.add(key)
             state.refusals = refusals
