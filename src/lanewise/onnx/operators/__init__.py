@@ -8,6 +8,7 @@ from lanewise.onnx.operators import (  # noqa: F401
     contrib_quantized,
     control,
     convolution,
+    decoders,
     elementwise,
     indexing,
     linear,
