@@ -118,7 +118,7 @@ def test_all_that_is_lacking_is_listed():
         assert part in str(caught.value)
 
 
-@pytest.mark.parametrize(("opset", "message"), [(9, "Pad of opset 9"), (99, "opset 99")])
+@pytest.mark.parametrize(("opset", "message"), [(1, "Pad of opset 1"), (99, "opset 99")])
 def test_opsets_out_of_range(opset, message):
     with pytest.raises(lw.UnsupportedError, match=message):
         load(build("g (float[n] x) => (float[] y) { y = Pad<pads = [1, 1]>(x) }", opset))
