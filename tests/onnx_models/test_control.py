@@ -147,10 +147,12 @@ def test_sequences_of_different_shapes_and_optional_values():
             mapped = SequenceMap(parts, x) <body = b (float[] p, float[] whole) => (float[] q) {
                 top = ReduceMax(whole)  q = Mul(p, top) }>
             y = SequenceAt(mapped, at)  fewer = SequenceErase(mapped, at)
-            n = SequenceLength(fewer)  joined = ConcatFromSequence<axis = 0>(fewer)
+            n = SequenceLength(fewer)  first = SequenceAt(fewer, zero)
+            pair = SequenceConstruct(x, first)  joined = ConcatFromSequence<axis = 0>(pair)
             maybe = Optional(joined)  has = OptionalHasElement(maybe)
             z = OptionalGetElement(maybe)  lacks = OptionalHasElement() }""",
         three=3,
+        zero=0,
     )
     traces(source, [{"x": floats(7, 3), "at": np.array(at)} for at in (2, -3)])
     with pytest.raises(lw.IndexRangeError, match="the position is 3"):

@@ -39,8 +39,10 @@ def test_all_pass_or_are_left_out_as_the_manual_counts():
 
 
 def test_each_operator_has_node_tests():
-    """test_vision_and_signals.py has the one that the onnx package lacks."""
-    assert [operator for operator in LISTED if not cases_of(operator)] == ["MaxRoiPool"]
+    """Or, where the onnx package has none, a test of ours."""
+    ours = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("test_*.py"))
+    lacking = [operator for operator in LISTED if not cases_of(operator)]
+    assert [name for name in lacking if not re.search(rf'[ "]{name}[(<"]', ours)] == []
 
 
 def test_the_manual_lists_exactly_the_operators():

@@ -129,7 +129,7 @@ class _ModelReader:
 
     def _graph(self, graph: Message) -> OnnxGraph:
         self._depth += 1
-        if self._depth > DEEPEST_GRAPH:
+        if self._depth > 1 + DEEPEST_GRAPH:
             raise damaged(f"its graphs are nested more than {DEEPEST_GRAPH} deep")
         port = partial(self._port, is_inner=self._depth > 1 or self._has_main)
         results = list(map(port, graph.messages(_GraphField.OUTPUTS)))
