@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -21,13 +21,14 @@ from lanewise.dispatch.dispatcher import Dispatcher
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.symbols import Names
 from lanewise.dispatch.varying import Varying
-from lanewise.graph.nodes import active_graph, current_graph
+from lanewise.graph.nodes import active_graph, current_graph, refusal
 from lanewise.onnx.arguments import checked, converted, run_into
 from lanewise.onnx.culprits import culprit
 from lanewise.onnx.file.reader import read_model
 from lanewise.onnx.file.sources import path_or_contents
 from lanewise.onnx.network import Network
 from lanewise.onnx.planning_inputs import as_key, from_key
+from lanewise.onnx.randomness import SEEDS, seeds_of_runs
 from lanewise.onnx.rewrites import simplify
 from lanewise.onnx.structure import ModelError, ModelMetadata, OnnxGraph, Port
 from lanewise.onnx.validation import validate
@@ -92,7 +93,7 @@ class Model:
         self._planning_inputs = self._network.planning_inputs
         self._function, self._all_outputs = _as_function(self._network), tuple(outputs)
         self._dispatcher = self._new_dispatcher()
-        self._probes: dict[int, tuple[Dispatcher, Callable[..., Any]]] = {}
+        self._seeds = seeds_of_runs()
 
     def __copy__(self) -> Model:
         copied = object.__new__(type(self))
@@ -139,15 +140,13 @@ class Model:
             place = culprit(self._network, self.inputs, partial(self._probe, arguments))
             raise type(error)(f"{place}{error}") from None
 
-    def _probe(self, arguments: tuple[Any, ...], count: int, outputs: tuple[str, ...]) -> None:
-        """Runs only the first nodes."""
-        if count not in self._probes:
-            self._probes[count] = self._new_dispatcher(), _as_function(self._network.first(count))
-        dispatcher, function = self._probes[count]
-        dispatcher.call(function, (arguments[0], outputs, *arguments[2:]), {})
+    def _probe(self, arguments: tuple[Any, ...], outputs: tuple[str, ...]) -> None:
+        """Runs only the nodes that these values need."""
+        self._dispatcher.call(self._function, (arguments[0], outputs, *arguments[2:]), {})
 
     def _new_dispatcher(self) -> Dispatcher:
         ports = [port for name, port in self.inputs.items() if name not in self._planning_inputs]
+        ports += [Port(None, (2,))] * self._network.draws
         varying = Varying(partial(_axis_names, ports), is_public=False)
         return Dispatcher(Parameters(), is_trusted=True, varying=varying)
 
@@ -168,9 +167,16 @@ class Model:
                 f"shapes inside the model depend on the values of {list(self._planning_inputs)}; "
                 "expected only on the inputs' sizes, to warm up. Run it on examples instead"
             )
+        if self._network.is_cut:
+            _needs_data()
+
+        def without_data(*arguments: Any) -> Any:
+            current_graph().state.evaluator = _needs_data
+            return self._function(*arguments)
+
         arguments = partial(self._arguments, outputs=None)
         with using(**self._options):
-            warm_up(self._dispatcher, self._function, arguments, self.inputs, sizes)
+            warm_up(self._dispatcher, without_data, arguments, self.inputs, sizes)
 
     def prepare(self, inputs: Mapping[str, Any], outputs: Sequence[str] | None = None) -> Primitive:
         """Plans and compiles this call. The result has `run`, `explain` and `profile`."""
@@ -198,6 +204,10 @@ class Model:
         # Arrays of other kinds are passed on as they came, so that the results are of that kind.
         given = {name: inputs[name] for name in arrays if name not in self._planning_inputs}
         given |= {name: arrays[name] for name in given if np.isscalar(given[name])}
+        if self._network.draws:
+            if active_graph() is not None:
+                raise refusal("a model that draws random numbers cannot be traced; call it outside")
+            given[SEEDS] = next(self._seeds)
         return given, self._checked_outputs(outputs), keys, tuple(carriers), active_graph() is None
 
     def _arrays(self, inputs: Any) -> dict[str, Array]:
@@ -240,6 +250,13 @@ class Model:
                             f"expected {label} to be {expected}, as it is in {other!r}"
                         )
         return None
+
+
+def _needs_data() -> NoReturn:
+    raise UnsupportedError(
+        "shapes inside the model depend on its data; expected only on the inputs' sizes, to warm "
+        "up. Run it on examples instead"
+    )
 
 
 def _as_function(network: Network) -> Callable[..., Any]:
