@@ -11,8 +11,9 @@ from lanewise.dispatch.calls import Call, positional_names
 from lanewise.dispatch.compiled import Compiled
 from lanewise.dispatch.explain import explain
 from lanewise.dispatch.pieces.paths import Ending
+from lanewise.dispatch.pieces.piece import watched_runs
 from lanewise.dispatch.pieces.steps import Launch
-from lanewise.dispatch.primitive import Primitive, StageProfile
+from lanewise.dispatch.primitive import Primitive, StageProfile, check_repeats, profiled
 from lanewise.schedule.stages import heaviest
 from lanewise.targets.options import options
 
@@ -68,9 +69,20 @@ class PiecewisePrimitive(Primitive):
         return "\n".join(lines + [self._note] * bool(self._note))
 
     def profile(self, repeats: int = 5) -> list[StageProfile]:
-        raise UnsupportedError(
-            "profile is for one native call, and this function needs Python between its kernels"
-        )
+        """The stages of all pieces, without the time that Python takes between them."""
+        check_repeats(repeats)
+        if not self._steps:
+            raise UnsupportedError("profile is for kernels, and this function runs as plain Python")
+        token = watched_runs.set(runs := list[Any]())
+        try:
+            self.run()
+        finally:
+            watched_runs.reset(token)
+        rows = []
+        for piece, inputs, symbols in runs:
+            compiled = piece.compiled(symbols)
+            rows += profiled(compiled.main, [*inputs, *compiled.allocated(inputs)], repeats)
+        return rows
 
     def _kernels(self) -> list[Any]:
         stages = [stage for each in self._pieces() for stage in each.main.program.stages]

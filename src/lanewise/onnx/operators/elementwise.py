@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import UnsupportedError
 from lanewise.graph.dtypes import FLOAT32, FLOAT64, INT64, UINT64, computed_in, is_bfloat, is_float
 from lanewise.graph.known import known_array
 from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, cast_to, filled, number_for, one_of, widened
+from lanewise.onnx.values import Value, cast_to, number_for, one_of, widened
 from lanewise.ops.tensor import Tensor, elementwise
 
 _UNARY = {
@@ -192,15 +191,6 @@ def cast_like(x: Value, like: Value, /, *, saturate: int = 1, round_mode: str = 
 @operator("BitCast", folds=True)
 def bit_cast(x: Value, /, *, to: int) -> Value:
     return x.view(dtype_of(to))
-
-
-@operator("Dropout", known="ratio training_mode", folds=True, since=7)
-def dropout(
-    x: Value, /, ratio: Any = None, training_mode: Any = None, *, seed: int = 0
-) -> tuple[Value, Value]:
-    if training_mode and (ratio is None or ratio != 0):
-        raise UnsupportedError("training_mode is true; expected a model exported for inference")
-    return x, filled(True, bool, x.shape)
 
 
 @operator("Erf")
