@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.base.sizes import has_sizes, is_size
+from lanewise.base.sizes import is_size
 from lanewise.graph.dtypes import INT64
 from lanewise.graph.known import known_array
 from lanewise.onnx.limits import check_size
@@ -22,13 +19,12 @@ from lanewise.onnx.values import (
     axis_of,
     cast_to,
     on_axis,
-    traced,
     unbroadcast,
 )
 from lanewise.ops.creation import positions
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor
-from lanewise.runtime.memory.views import Array, Shape
+from lanewise.runtime.memory.views import Array
 
 
 @operator("Gather", folds=True)
@@ -58,51 +54,31 @@ def _as_view(x: Tensor, indices: Array, axis: int) -> Value:
     )
 
 
-def _flat_positions(indices: Sequence[Value], shape: Shape) -> Value:
-    """Positions in the flattened array, from an index for each axis. Out of range stays so."""
-    if has_sizes(shape) or any(type(each) is Tensor for each in indices):
-        indices = list(map(traced, indices))
-    position: Any = 0
-    is_inside: Any = True
-    for given, size in zip(indices, shape, strict=True):
-        index = given.astype(INT64)
-        is_inside = is_inside & (index >= -size) & (index < size)
-        position = position * size + np.where(index < 0, index + size, index)
-    return np.where(is_inside, position, math.prod(shape))
-
-
 def _counting(size: int) -> Value:
     return positions(size) if is_size(size) else np.arange(size)
-
-
-def _gather_flat(x: Value, indices: Sequence[Value]) -> Value:
-    """`x[*indices]`."""
-    leading, rest = x.shape[: len(indices)], x.shape[len(indices) :]
-    places = _flat_positions(indices, leading)
-    rows = x.reshape((math.prod(leading), *rest))
-    return gather(rows, traced(places) if type(x) is Tensor else places)
-
-
-def _as_array(value: Value) -> Value:
-    """A constant as a NumPy array, so that arithmetic on it is done while planning."""
-    array = known_array(value.node) if type(value) is Tensor else None
-    return value if array is None else array
 
 
 @operator("GatherElements", folds=True)
 def gather_elements(x: Value, indices: Value, /, *, axis: int = 0) -> Value:
     if indices.ndim != x.ndim:
         raise ShapeError(f"indices has the shape {indices.shape}; expected {x.ndim} axes")
-    grid = [on_axis(_counting(size), i, x.ndim) for i, size in enumerate(indices.shape)]
-    grid[axis_of(axis, x.ndim)] = _as_array(indices)
-    return _gather_flat(x, grid)
+    axis = axis_of(axis, x.ndim)
+    if any(indices.shape[i] > x.shape[i] for i in range(x.ndim) if i != axis):
+        raise ShapeError(
+            f"indices has the shape {indices.shape}; expected one that lies within {x.shape} on "
+            f"all axes but {axis}"
+        )
+    part = tuple([slice(None if i == axis else size) for i, size in enumerate(indices.shape)])
+    return np.take_along_axis(x[part], indices, axis)
 
 
 @operator("GatherND", folds=True)
 def gather_nd(x: Value, indices: Value, /, *, batch_dims: int = 0) -> Value:
-    indices = _as_array(indices)
     batch = [on_axis(_counting(indices.shape[i]), i, indices.ndim - 1) for i in range(batch_dims)]
-    return _gather_flat(x, batch + [indices[..., i] for i in range(indices.shape[-1])])
+    columns = batch + [indices[..., i] for i in range(indices.shape[-1])]
+    if not columns:
+        return np.broadcast_to(x, indices.shape[:-1] + x.shape)
+    return x[(*columns, ...)]
 
 
 @operator("OneHot", sized="depth", folds=True)
