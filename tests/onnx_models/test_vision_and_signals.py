@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import lanewise as lw
+from lanewise.onnx.network import Network
 from support.onnx_models import assert_close, build, floats, load, reference, with_open_sizes
 
 
@@ -210,3 +211,24 @@ def test_grouped_matmul_with_uneven_groups():
     at = np.random.default_rng(0).choice(5, (37, 2), p=[0.7, 0, 0.1, 0.2, 0])
     expected = np.einsum("mk,mskn->msn", x, w[at])
     check("y = GroupedMatMul(x, w, at)", {"x": x, "at": at}, 29, expected, w=w)
+
+
+@pytest.mark.parametrize(
+    ("body", "shapes", "constants"),
+    [
+        ("y = GridSample(x, g)", lambda n: {"x": (n, 3, n + 1, 9), "g": (n, 4, n + 2, 2)}, {}),
+        ("y = STFT(x, s, w)", lambda n: {"x": (n, 50 * n, 1)}, {"s": 7, "w": floats(20)}),
+        ("y = RoiAlign(x, r, i)", lambda n: {"x": (2, 3, n, n + 1), "r": (1, 4)}, {"i": [1]}),
+    ],
+)
+def test_new_sizes_need_no_new_trace(body, shapes, constants, monkeypatch):
+    def inputs(n):
+        return {name: np.sort(floats(*shape)) for name, shape in shapes(n).items()}
+
+    traces, trace = [], Network.trace
+    monkeypatch.setattr(Network, "trace", lambda *given: traces.append(1) or trace(*given))
+    model = with_open_sizes(model_of(body, inputs(10), 20, **constants))
+    ours = load(model)
+    for n in (10, 13, 21):
+        assert_close(ours.run(inputs(n)), reference(model, inputs(n)), 1e-4)
+    assert len(traces) == 1

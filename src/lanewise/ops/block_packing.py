@@ -75,11 +75,12 @@ def _pack_codes(bits: int, codes: Array, lines: Array) -> None:
 
 
 def unpacked(
-    format: BlockFormat, panels: Any, pick: Callable[[Any], Any]
+    format: BlockFormat, panels: Any, pick: Callable[[Any], Any], words: Any = None
 ) -> tuple[Any, dict[str, Any]]:
     """The codes and the fields of some columns, with their padding, from an array or a Tensor.
 
-    `pick` is given `[panel, column, ...]`, and makes the first two axes one.
+    `pick` is given `[panel, column, ...]`, and makes the first two axes one. `words`, if given,
+    are the panels as uint32, in which 4-bit codes are picked and spread faster.
     """
 
     def section(start: int, stop: int, size: int) -> Any:
@@ -94,6 +95,11 @@ def unpacked(
         for byte in range(1, size):
             number = number | parts[..., byte] << 8 * byte
         fields[name] = number.view(field.dtype).reshape(number.shape[0], -1)
+    if words is not None and format.bits == 4:
+        rows = words[:, :, format.codes_start // 4 :].reshape(*words.shape[:2], -1, PANEL)
+        picked = pick(rows.transpose(0, 3, 1, 2)[..., None])
+        places = np.array([0, 8, 16, 24, 4, 12, 20, 28], np.uint32)
+        return (picked >> places & 15).astype(np.uint8).reshape(picked.shape[0], -1), fields
     lines = section(format.codes_start, format.record_bytes, LINE // PANEL)
     count = lines.shape[0]
     if format.bits == 8:

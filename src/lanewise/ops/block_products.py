@@ -10,15 +10,24 @@ import numpy as np
 
 from lanewise.graph.blocks import PANEL, BlockMatmul, PackedLayout
 from lanewise.graph.dtypes import FLOAT32, INT64
+from lanewise.graph.known import known_array
 from lanewise.graph.records import Gather, Matmul
 from lanewise.ops.block_weights import as_arrays, floats_of
+from lanewise.ops.constant import Constant
 from lanewise.ops.quantized_operands import BlockQuantized, PackedWeights
 from lanewise.ops.rules import apply, decomposition
 from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.runtime.memory.views import View
 
 
 def _traced(part: Any) -> Tensor:
     return as_tensor(part, "a part of a quantized operand")
+
+
+def _as_words(panels: Tensor) -> Tensor | None:
+    """A constant's own memory, as uint32."""
+    known = known_array(panels.node)
+    return None if known is None else _traced(Constant(View.stored(known.view("<u4"))))
 
 
 def _as_blocks(w: Any) -> BlockQuantized:
@@ -59,7 +68,8 @@ def taken(w: Any, indices: Any, axis: int) -> Any:
             return apply(rows, x, flat // PANEL, flat % PANEL)
 
         layout = replace(w.layout, is_transposed=True)
-        rows = dequantized(as_arrays(layout, _traced(w.panels), pick))
+        panels = _traced(w.panels)
+        rows = dequantized(as_arrays(layout, panels, pick, _as_words(panels)))
         return (rows.T if axis else rows).reshape(_result_shape(w, indices, axis))
     picked = _picked(_as_blocks(w), indices.reshape(-1), axis - w.ndim)
     return dequantized(picked).reshape(_result_shape(w, indices, axis))

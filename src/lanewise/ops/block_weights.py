@@ -111,7 +111,7 @@ def floats_of(w: BlockQuantized, take: Callable[[Any], Any]) -> Any:
 
 
 def as_arrays(
-    layout: PackedLayout, panels: Any, pick: Callable[[Any], Any] | None = None
+    layout: PackedLayout, panels: Any, pick: Callable[[Any], Any] | None = None, words: Any = None
 ) -> BlockQuantized:
     """Packed weights, or the columns that `pick` gives `unpacked`, as arrays or as Tensors."""
     format = layout.format
@@ -119,7 +119,7 @@ def as_arrays(
     def every_column(x: Any) -> Any:
         return x.reshape(x.shape[0] * PANEL, *x.shape[2:])[: layout.columns]
 
-    codes, fields = unpacked(format, panels, pick or every_column)
+    codes, fields = unpacked(format, panels, pick or every_column, words)
 
     def parameter(name: str) -> Any:
         numbers = fields[name][:, : ceil_div(layout.depth, format.block)]

@@ -74,7 +74,9 @@ def grouped_matmul(
     x: Value, weights: Value, group_indices: Value, bias: Value = None, /, *, transB: int = 0
 ) -> Value:
     """Each group's rows are brought together in blocks of one height, which are a batch."""
-    if (x.ndim, weights.ndim, group_indices.ndim) != (2, 3, 2) or len(group_indices) != len(x):
+    if (x.ndim, weights.ndim, group_indices.ndim) != (2, 3, 2) or group_indices.shape[0] != x.shape[
+        0
+    ]:
         raise ShapeError("expected [M, K], a stack of matrices, and [M, S] indices")
     matrices = weights.swapaxes(1, 2) if transB else weights
     (groups, _, width), count = matrices.shape, group_indices.size
@@ -88,7 +90,9 @@ def grouped_matmul(
     ends = np.cumsum(own_blocks)
     slots = take(ends - own_blocks, chosen) * height
     slots = slots + take_along_axis(so_far, chosen[:, None], 1)[:, 0] - 1
-    tokens: Value = np.broadcast_to(positions(len(x))[:, None], group_indices.shape).reshape(count)
+    tokens: Value = np.broadcast_to(positions(x.shape[0])[:, None], group_indices.shape).reshape(
+        count
+    )
     unused: Value = np.zeros_like(slots, shape=(blocks * height,))
     sources = scatter(unused, slots, tokens, 0)
     owners = np.sum(positions(blocks)[:, None] >= ends[:-1], 1)

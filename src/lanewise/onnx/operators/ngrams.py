@@ -71,8 +71,8 @@ def count_ngrams(
     if min(ngram_indexes) < 0:
         raise ArgumentError(f"ngram_indexes holds {min(ngram_indexes)}; expected columns")
     tokens, width, seen = np.atleast_2d(x).astype(INT64), max(ngram_indexes) + 1, 0
-    rows = positions(len(tokens))[:, None] * count_operand(width + 1, INT64)
-    counts: Value = np.zeros_like(x, FLOAT32, shape=(len(tokens) * (width + 1),))
+    rows = positions(tokens.shape[0])[:, None] * count_operand(width + 1, INT64)
+    counts: Value = np.zeros_like(x, FLOAT32, shape=(tokens.shape[0] * (width + 1),))
     for length, (first, end) in enumerate(pairwise([*ngram_counts, len(pool_int64s)]), 1):
         grams = np.array(pool_int64s[first:end], INT64).reshape(-1, length)
         columns, seen = np.array(ngram_indexes[seen : seen + len(grams)]), seen + len(grams)
@@ -84,7 +84,7 @@ def count_ngrams(
             found = rows + _columns(tokens, grams, columns, gap, width)
             ones: Value = np.ones_like(found, FLOAT32)
             counts = scatter(counts, found, ones, 0, "add")
-    y = counts.reshape(len(tokens), width + 1)[:, :width].reshape(*x.shape[:-1], width)
+    y = counts.reshape(tokens.shape[0], width + 1)[:, :width].reshape(*x.shape[:-1], width)
     if one_of(mode, "mode", "TF", "IDF", "TFIDF") == "IDF":
         y = np.minimum(y, 1)
     if not weights or mode == "TF":

@@ -63,7 +63,7 @@ def col2im(
         block = block * count_operand(axis.outputs, INT32) + own[1]
     sources = np.where(covers, place * count_operand(blocks, INT32) + block, -1)
     sources = sources.reshape(math.prod(sources.shape[:rank]), 1, 1, math.prod(image))
-    planes = x.reshape(len(x), x.shape[1] // taps, taps * blocks)
+    planes = x.reshape(x.shape[0], x.shape[1] // taps, taps * blocks)
     if is_float(x.dtype):
         y = resample(planes, sources, np.ones_like(x, computed_in(x.dtype), shape=(1,) * 4), 2)
     else:

@@ -74,7 +74,7 @@ def grid_sample(
     image, goal = x.shape[2:], grid.shape[1:-1]
     if not image or grid.shape != (x.shape[0], *goal, len(image)) or len(goal) != len(image):
         raise ShapeError(f"grid has the shape {grid.shape}; expected points for each image of X")
-    points = grid.astype(_real_type(x, grid)).reshape(len(x), 1, math.prod(goal), len(image))
+    points = grid.astype(_real_type(x, grid)).reshape(x.shape[0], 1, math.prod(goal), len(image))
     axes = [
         _grid_taps(points[..., -1 - i], size, mode, padding_mode, align_corners)
         for i, size in enumerate(image)
