@@ -104,16 +104,21 @@ def test_damaged_files_raise_only_our_errors():
 
 def test_all_that_is_lacking_is_listed():
     model = build("""g (float[n] x, string[n] s) => (float[] y) {
-        a = NonZero(x)  b = NonZero(a)  c = Det(x)  d = com.example.Magic(c)
+        a = StringSplit(x)  b = StringSplit(a)  c = StringConcat(s, s)  d = com.example.Magic(c)
         e = Relu<power = 2>(d)  y = Cast<to = 17>(e) }""")
     with pytest.raises(lw.UnsupportedError) as caught:
         load(model)
-    expected = ["NonZero (2 nodes)", "Det (1 node)", "com.example.Magic", "attribute power"]
+    expected = [
+        "StringSplit (2 nodes)",
+        "StringConcat (1 node)",
+        "com.example.Magic",
+        "attribute power",
+    ]
     for part in [*expected, "type string", "type float8e4m3fn"]:
         assert part in str(caught.value)
 
 
-@pytest.mark.parametrize(("opset", "message"), [(9, "Pad of opset 9"), (99, "opset 99")])
+@pytest.mark.parametrize(("opset", "message"), [(1, "Pad of opset 1"), (99, "opset 99")])
 def test_opsets_out_of_range(opset, message):
     with pytest.raises(lw.UnsupportedError, match=message):
         load(build("g (float[n] x) => (float[] y) { y = Pad<pads = [1, 1]>(x) }", opset))

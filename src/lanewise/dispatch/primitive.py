@@ -50,6 +50,24 @@ class StageProfile(NamedTuple):
     dtype: np.dtype[Any]  # of its first input
 
 
+def check_repeats(repeats: Any) -> None:
+    if not isinstance(repeats, int | np.integer) or repeats < 1:
+        raise ArgumentError(f"repeats is {repeats!r}; expected an integer of at least 1")
+
+
+def profiled(variant: Any, arguments: Sequence[Any], repeats: int) -> list[StageProfile]:
+    program, executable = variant[:2]
+    runs = [iter(executable.profile(*arguments)) for _ in range(repeats)]
+    rows = []
+    for stage in program.stages:
+        seconds = min(sum(next(run) for _ in stage.choice.plan.steps) for run in runs)
+        problem = stage.problem
+        dtype = (problem.inputs + problem.post.views)[0].dtype
+        cost = problem.operation.flops, stage_traffic(stage)
+        rows.append(StageProfile(stage_title(stage), stage.choice.impl, seconds, *cost, dtype))
+    return rows
+
+
 class Primitive:
     """What `prepare` returns. Its options and functions are those that were in force then.
 
@@ -180,20 +198,10 @@ class Primitive:
 
     def profile(self, repeats: int = 5) -> list[StageProfile]:
         """Runs like `run`, `repeats` times, and gives each fused operation's shortest time."""
-        if not isinstance(repeats, int | np.integer) or repeats < 1:
-            raise ArgumentError(f"repeats is {repeats!r}; expected an integer of at least 1")
+        check_repeats(repeats)
         binding = self._binding
         binding.before_run()
-        program, executable = binding.variant[:2]
-        runs = [iter(executable.profile(*binding.inputs, *binding.outs)) for _ in range(repeats)]
-        rows = []
-        for stage in program.stages:
-            seconds = min(sum(next(run) for _ in stage.choice.plan.steps) for run in runs)
-            problem = stage.problem
-            dtype = (problem.inputs + problem.post.views)[0].dtype
-            cost = problem.operation.flops, stage_traffic(stage)
-            rows.append(StageProfile(stage_title(stage), stage.choice.impl, seconds, *cost, dtype))
-        return rows
+        return profiled(binding.variant, [*binding.inputs, *binding.outs], repeats)
 
     def __repr__(self) -> str:
         return f"<Primitive {self.impl}>"

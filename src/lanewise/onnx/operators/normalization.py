@@ -83,7 +83,7 @@ def _per_channel(vector: Value, x: Value) -> Value:
     return on_axis(widened(vector), 1, x.ndim) if x.ndim > 1 else vector
 
 
-@operator("BatchNormalization", since=9)
+@operator("BatchNormalization", since=7)
 def batch_norm(
     x: Value,
     scale: Value,
@@ -95,7 +95,12 @@ def batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
+    spatial: int = 1,
 ) -> tuple[Value, ...]:
+    if not spatial:  # before opset 9, each element of an item could have statistics of its own
+        vectors = [each.reshape(-1) for each in (scale, shift, mean, variance)]
+        (y,) = batch_norm(x.reshape(x.shape[0], scale.size), *vectors, epsilon=epsilon)
+        return (y.reshape(x.shape),)
     statistics, running = [widened(mean), widened(variance)], []
     if training_mode:
         axes = (0, *range(2, x.ndim))
