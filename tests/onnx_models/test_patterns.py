@@ -337,3 +337,19 @@ def test_strict_floats_keep_gelu_and_attention_spelled_out():
         with lw.options(strict_floats=is_strict):
             steps = " ".join(checked_steps(model, x=x))
         assert ("gelu" in steps, "attention" in steps) == (not is_strict,) * 2
+
+
+def test_the_phase_of_a_real_bin_is_pytorchs():
+    model = build(
+        """g (float[1, 16, 1] x) => (float[] y) {
+            s = STFT(x, eight, "", eight)
+            re = Gather<axis = 3>(s, first)  im = Gather<axis = 3>(s, second)
+            q = Div(im, re)  a = Atan(q)  is_up = Greater(im, zero)  is_left = Less(re, zero)
+            up = Add(a, pi)  down = Sub(a, pi)  turned = Where(is_up, up, down)
+            y = Where(is_left, turned, a) }""",
+        **dict(eight=8, first=0, second=1, zero=0.0, pi=np.pi),
+    )
+    x = floats(1, 16, 1) - 2
+    expected = np.angle(np.fft.rfft(x.reshape(1, 2, 8)))
+    assert (expected[..., 0] > 3).all()
+    np.testing.assert_allclose(lw.onnx.load(model).run({"x": x})["y"], expected, atol=1e-5)

@@ -12,6 +12,7 @@ from lanewise.onnx.rewrites.early_patterns import apply_patterns
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.rewrites.folding import fold_constants
 from lanewise.onnx.rewrites.integer_products import use_integer_products
+from lanewise.onnx.rewrites.phases import keep_phases
 from lanewise.onnx.rewrites.projections import merge_projections
 from lanewise.onnx.rewrites.wide_activations import widen_activations
 from lanewise.onnx.structure import OnnxGraph
@@ -27,6 +28,7 @@ def simplify(graph: OnnxGraph) -> None:
     for rewrite in (
         widen_activations,
         fold_batch_norms,
+        keep_phases,
         apply_patterns,
         merge_projections,
         pack_blocks,
