@@ -424,3 +424,19 @@ def test_new_lengths_beside_new_counts(function):
     inputs += [np.ascontiguousarray(each) for each in inputs]
     counts = traces_of(function, inputs, dynamic=True, fallback=True)
     assert sum(counts[20:40]) + sum(counts[60:]) <= 6
+
+
+def test_a_guard_notices_all_that_may_change():
+    def function(x, other, scale):
+        chosen = x[x > 0]
+        return chosen * scale + len(other) if len(chosen) > 2 else (chosen, x)
+
+    fast, x = lw.jit(function), np.arange(-2.0, 6)
+    calls = [(x, x, 2.0)] * 4 + [
+        (x, x[1:], 2.0),
+        (x - 4, x, 2.0),
+        (x + 1, x, 3.0),
+        (x[::-1], x, 2.0),
+    ]
+    for arguments in calls * 3:
+        assert_same(fast(*arguments), function(*arguments))

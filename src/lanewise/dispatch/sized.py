@@ -16,7 +16,7 @@ from lanewise.dispatch import cache
 from lanewise.dispatch.compiled import CacheEntry, settings_of
 from lanewise.dispatch.pipeline import lowered_call
 from lanewise.dispatch.symbols import Symbols
-from lanewise.dispatch.tracing import NumberProgram, TracedCall
+from lanewise.dispatch.tracing import NumberProgram, TracedCall, UnchangedNumbers
 from lanewise.graph.nodes import HostTable
 from lanewise.runtime.cache.batch import compile_all
 from lanewise.runtime.memory.layouts import Expected, FloatArgument, Layout
@@ -86,7 +86,7 @@ class SizedCompiled(CacheEntry):
             places = _behind(sources, self._arrays, len(graph.flow.parameters))
             self.call = partial(_with_tables, self.call, places, self._arrays, recent)
         if any(is_size(n) and not n.is_pinned for n in trace.numbers.tail):
-            self.numbers = _Unchanged([], [], list(range(traced.floats)))
+            self.numbers = UnchangedNumbers([], [], list(range(traced.floats)))
             programs = lru_cache(_RECENT_PROGRAMS)(partial(_at, algebra, value=trace.numbers))
             floats = slice(self._arrays, self._arrays + traced.floats)
             places = _behind(sources, self._arrays, traced.floats)
@@ -176,13 +176,6 @@ class SizedCompiled(CacheEntry):
                 verdicts.append(made.shape == _at(self._algebra, row, shape))
             fits &= np.array(verdicts, bool)[kinds.reshape(-1)]
         return fits
-
-
-class _Unchanged(NumberProgram):
-    """Hands a call's floats on, to a program that needs its sizes too."""
-
-    def __call__(self, numbers: Sequence[Any]) -> list[float]:
-        return list(numbers)
 
 
 def _behind(sources: Sequence[Source], arrays: int, others: int) -> list[Source]:

@@ -61,6 +61,13 @@ class NumberProgram(NamedTuple):
             ) from None
 
 
+class UnchangedNumbers(NumberProgram):
+    """Hands a call's floats on, to a program that needs more than those."""
+
+    def __call__(self, numbers: Sequence[Any]) -> list[float]:
+        return list(numbers)
+
+
 class Trace(NamedTuple):
     graph: CallGraph
     tree: TreeDef  # how the results are nested

@@ -245,7 +245,9 @@ class SizedCall:
             raise TraceError("the function caught an error of the trace")
         if traced.ending:
             numbers, fixed = self.flat.numbers, traced.trace.fixed
-            whole, _ = cache.completed_key((self.keys[0], "pieces"), numbers, fixed, self.lifetimes)
+            whole, traced.ending.exact_values = cache.completed_key(
+                (self.keys[0], "pieces"), numbers, fixed, self.lifetimes
+            )
             traced.ending.keep(whole, self.lifetimes, symbols.sources)
             return traced.ending  # type: ignore[no-any-return]
         outs = None if self.call.outs is None else layouts[len(self.flat.arrays) :]

@@ -47,6 +47,7 @@ class Ending(CacheEntry):
         self.path: Path = []  # these three are known if the call was traced
         self.escape = ""  # why later calls cannot follow the path
         self.is_trusted = False  # whether the function is ours
+        self.paths: Paths | None = None  # if the call has followed them
         self.is_light = False  # whether NumPy would take less time than the trace did
 
     def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
@@ -73,9 +74,14 @@ class Ending(CacheEntry):
             reason = self.escape or "they keep leading it other ways"
             cache.keep(key, cache.PartialKey(retrace=f"{NEEDS_VALUES}: {reason}"), lifetimes)
         else:
-            paths.sources = sources
+            paths.sources, paths.exact_values = sources, self.exact_values
             paths.add(self.path, self.values.symbols)
             cache.keep(key, paths, lifetimes)
+
+    @property
+    def only_returns(self) -> bool:
+        """Whether the call changes nothing, so that one that fails may be made again."""
+        return not (self._end.refills or self.effects or self.written.writes.written)
 
     def check_containers(self, flat: FlatArguments) -> None:
         for each in self._end.refills:
@@ -100,13 +106,17 @@ class Paths(cache.Branching):
         self._is_trusted = is_trusted
         self._first: list[_Branch] = []
         self._hits = self._misses = 0
+        self.exact_values: tuple[Any, ...] = ()
+        self.latest: Any = None  # see `shortcut`
 
     def followed(
         self, flat: FlatArguments, options: Options, symbols: Sequence[int] = ()
     ) -> Ending | None:
         """Runs all but the last piece. Gives None if the call goes a new way."""
-        values, branches = Values(list(flat.arrays), list(flat.numbers), list(symbols)), self._first
-        steps = []
+        return self.ending(Values(list(flat.arrays), list(flat.numbers), list(symbols)), options)
+
+    def ending(self, values: Values, options: Options) -> Ending | None:
+        branches, steps = self._first, []
         try:
             while (branch := _fitting(branches, values.symbols)) is not None:
                 steps.append(step := branch.step)
@@ -115,7 +125,9 @@ class Paths(cache.Branching):
                     step.check(values)
                 if isinstance(step.action, End):
                     self._hits += 1
-                    return Ending(steps, values, options)
+                    ending = Ending(steps, values, options)
+                    ending.paths = self
+                    return ending
                 if step.launch is not None:
                     step.launch.run(values)
                 branches = branch.following.get(step.action.outcome(values), [])
