@@ -17,6 +17,7 @@ from support.language_models import (
     write_folder,
     write_gguf,
 )
+from support.processes import run_python
 
 TOKENS = list(range(5, 200, 5))
 TYPES = gguf.GGMLQuantizationType
@@ -176,3 +177,9 @@ def test_what_a_file_lacks_is_named(tmp_path):
         lw.llm.load(write_gguf(path, settings, tensors)).generate("Hello")
     with pytest.raises(lw.UnsupportedError, match="cuts words as 'tekken'"):
         tokenizer_of(tmp_path, lambda writer: add_tokenizer(writer, None, "tekken"))
+
+
+def test_a_quantised_file_imports_nothing_slow(tmp_path):
+    path = write_gguf(tmp_path / "m.gguf", *random_model(), lambda _: "Q8_0")
+    code = f"import sys, lanewise as lw; lw.llm.load({str(path)!r}); print(*sys.modules)"
+    assert not {"ml_dtypes", "huggingface_hub", "tokenizers"} & {*run_python(code).split()}

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +17,7 @@ from lanewise.llm.files import FLOATS, Config, RawTensor, check_architecture
 from lanewise.llm.gguf_blocks import ENCODINGS
 from lanewise.llm.text import Text
 
-_FLOATS = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
+_FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _EXPECTED = f"expected one of {', '.join([*_FLOATS, *ENCODINGS])}"
 _ARRAY, _STRING = gguf.GGUFValueType.ARRAY, gguf.GGUFValueType.STRING
 
@@ -134,6 +133,8 @@ class GgufFile:
 
     def read(self, name: str) -> RawTensor:
         kind, offset, size = self._places[name]
+        if kind == "BF16":
+            import ml_dtypes  # noqa: F401  it names the type, and takes half a second
         rows: NDArray[Any] = np.fromfile(self._path, np.uint8, size, offset=offset)
         rows = rows.view(_FLOATS.get(kind, np.uint8)).reshape(*self.shapes[name][:-1], -1)
         if self._architecture == "llama" and name.split(".")[-2] in ("attn_q", "attn_k"):
