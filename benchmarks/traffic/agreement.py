@@ -37,13 +37,13 @@ def theirs(path, feeds, level):
 
 
 def nudged(path):
-    """The model with each f32 weight moved by one unit in the last place, up or down."""
+    """The model with each float weight moved by one unit in the last place, up or down."""
     model, rng = onnx.load(path), np.random.default_rng(0)
     for tensor in model.graph.initializer:
-        if tensor.data_type == onnx.TensorProto.FLOAT:
+        if tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):
             array = onnx.numpy_helper.to_array(tensor)
             is_exact = array == np.rint(array)  # such as an exponent, or the scales of a Resize
-            moved = np.nextafter(array, array * rng.choice(np.float32([0, 2]), array.shape))
+            moved = np.nextafter(array, array * rng.choice([0, 2], array.shape).astype(array.dtype))
             kept = np.where(is_exact, array, moved)
             tensor.CopyFrom(onnx.numpy_helper.from_array(kept, tensor.name))
     return model.SerializeToString()
