@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +30,8 @@ from lanewise.targets.options import Options
 
 _MOST_VARIANTS = 8
 _BYTES_PER_NODE = 3000
+# For a profile: each piece that runs, with its inputs and its symbols.
+watched_runs: ContextVar[list[Any] | None] = ContextVar("lanewise_pieces", default=None)
 
 
 class Excerpt:
@@ -139,6 +142,8 @@ class Piece(cache.PartialKey):
         given = arrays[: len(self.graph.written)]
         for i in self._reordered:
             arrays[i] = np.ascontiguousarray(arrays[i])
+        if (runs := watched_runs.get()) is not None:
+            runs.append((self, [*arrays, *floats], symbols))
         results = self._results(arrays, floats, symbols)
         for array, copy in zip(given, arrays, strict=False):
             if copy is not array:

@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from lanewise.base.frozen import dataclass
-from lanewise.onnx.structure import ModelError, OnnxNode
+from lanewise.onnx.structure import Inlined, ModelError, OnnxNode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -29,6 +29,8 @@ class Operator:
     folds: bool = False  # whether the function also takes NumPy arrays, when all inputs are known
     since: int = 1  # the first opset whose meaning it has
     sized: tuple[str, ...] = ()  # those of `known` that may also arrive as a SizeArray
+    # Whether its inputs arrive as they are, sequences too, and its graphs as Subgraphs.
+    is_structural: bool = False
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -60,9 +62,11 @@ class Operator:
 
     def check_arguments(self, node: OnnxNode) -> None:
         is_variadic = any(p.kind is p.VAR_POSITIONAL for p in self._parameters)
-        if len(node.inputs) > len(self._inputs) and not is_variadic:
+        graphs = [each for each in node.attributes.values() if type(each) is Inlined]
+        count = len(node.inputs) - sum(len(each.outputs) for each in graphs)
+        if count > len(self._inputs) and not is_variadic:
             raise ModelError(
-                f"{node.title} has {len(node.inputs)} inputs; expected at most {len(self._inputs)}"
+                f"{node.title} has {count} inputs; expected at most {len(self._inputs)}"
             )
         given = {name for name, value in zip(self._inputs, node.inputs, strict=False) if value}
         given.update(node.attributes, _CONTEXT)
@@ -91,13 +95,16 @@ def operator(
     shape_only: str = "",
     folds: bool = False,
     since: int = 1,
+    is_structural: bool = False,
 ) -> Callable[[Function], Function]:
     """Adds a function to the table. `known`, `sized` and `shape_only` name inputs, separated by
     spaces."""
 
     def enter(function: Function) -> Function:
         parameters = (*known.split(), *sized.split()), tuple(shape_only.split())
-        OPERATORS[name] = Operator(function, *parameters, folds, since, tuple(sized.split()))
+        OPERATORS[name] = Operator(
+            function, *parameters, folds, since, tuple(sized.split()), is_structural
+        )
         return function
 
     return enter
