@@ -9,18 +9,18 @@ from lanewise.onnx.data_values import is_a_few_integers, known
 from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.half_floats import UnroundedValues
 from lanewise.onnx.structure import Inlined
-from lanewise.onnx.subgraphs import Subgraph, Tracing
+from lanewise.onnx.subgraphs import ModelTrace, Subgraph
 from lanewise.onnx.values import Value
 
 
 class _Step(NamedTuple):
     bound: BoundNode
     inputs: Sequence[str]  # without the results of its blocks
-    blocks: Mapping[str, Block]
+    blocks: Mapping[str, NodeBlock]
     dropped: list[str]  # the values that nothing after it reads
 
 
-class Block:
+class NodeBlock:
     """The model itself, a loop's body or a branch: the nodes that its results need."""
 
     def __init__(
@@ -56,7 +56,7 @@ class Block:
             live.update(reads[position])
         self.compiled: Any = None  # a body by itself: see looping.py
 
-    def trace(self, values: dict[str, Value], tracing: Tracing) -> list[Value]:
+    def trace(self, values: dict[str, Value], tracing: ModelTrace) -> list[Value]:
         """Takes `values` over, which has the free names and the parameters."""
         unrounded, dependence = UnroundedValues(), tracing.dependence
         for bound, inputs, blocks, dropped in self.steps:
@@ -88,5 +88,8 @@ def _step(bound: BoundNode, producers: Mapping[str, Any], depth: int) -> _Step:
     for key, source in reversed(bound.node.attributes.items()):
         if type(source) is Inlined:
             own = len(inputs) - len(source.outputs)
-            inputs, blocks[key] = inputs[:own], Block(inputs[own:], producers, source, depth + 1)
+            inputs, blocks[key] = (
+                inputs[:own],
+                NodeBlock(inputs[own:], producers, source, depth + 1),
+            )
     return _Step(bound, inputs, blocks, [])

@@ -21,10 +21,10 @@ from lanewise.onnx.limits import MOST_UNROLLED, check_size
 from lanewise.onnx.randomness import drawing_from, sources
 from lanewise.onnx.sequences import Earlier, NoTensor, Stack, TensorSequence
 from lanewise.onnx.structure import Port
-from lanewise.onnx.subgraphs import Subgraph, Tracing
+from lanewise.onnx.subgraphs import ModelTrace, Subgraph
 from lanewise.onnx.values import Value, traced
 from lanewise.ops.calls import Parameters
-from lanewise.ops.collecting import Collected, Round, collecting_loop
+from lanewise.ops.collecting import Collected, RoundResults, collecting_loop
 from lanewise.ops.counts import count_operand
 from lanewise.ops.tensor import Tensor
 from lanewise.ops.values import current_evaluator, run_time_size
@@ -34,7 +34,7 @@ _FEW_ROUNDS = 32  # are unrolled, so that they stay one native call
 _SPARE_BYTES = 16 << 20
 
 
-class Loop(NamedTuple):
+class ModelLoop(NamedTuple):
     # From the body, a round's number, the state and the `scanned` values: whether the loop goes on,
     # the new state, and a row for each stack. It refers to no traced value by itself.
     step: Callable[..., tuple[Value, Sequence[Value], Sequence[Value]]]
@@ -46,7 +46,7 @@ class Loop(NamedTuple):
     scanned: Sequence[Value] = ()
 
 
-def run(loop: Loop) -> list[Value]:
+def run(loop: ModelLoop) -> list[Value]:
     """The last state, and then the stacks."""
     if (results := loop.body.attempt(partial(_natively, loop))) is not None:
         return results  # type: ignore[no-any-return]
@@ -66,7 +66,7 @@ def _truth(value: Value) -> Any:
     return traced(value).astype(BOOL).reshape(())
 
 
-def _natively(loop: Loop) -> list[Value]:
+def _natively(loop: ModelLoop) -> list[Value]:
     """A sequence in the state may only grow, and what each round adds to it is a row too."""
     lists = [i for i, each in enumerate(loop.state) if type(each) is TensorSequence]
     state = [traced(each) for i, each in enumerate(loop.state) if i not in lists]
@@ -79,7 +79,7 @@ def _natively(loop: Loop) -> list[Value]:
     added: list[int] = []  # for each sequence, the items of a round
     is_counted = has_room = False
 
-    def body(number: Tensor, tensors: list[Tensor]) -> Round:
+    def body(number: Tensor, tensors: list[Tensor]) -> RoundResults:
         nonlocal is_counted
         old: list[Any] = list(tensors)
         for i in lists:
@@ -91,7 +91,7 @@ def _natively(loop: Loop) -> list[Value]:
         rows = [*map(traced, rows), *[np.stack(each) for each in items if each]]
         goes_on = _truth(goes_on) if limit is None else _truth(goes_on) & (number + 1 < limit)
         kept = [traced(each) for i, each in enumerate(new) if i not in lists]
-        return Round(goes_on, kept, [(number, row) for row in rows])
+        return RoundResults(goes_on, kept, [(number, row) for row in rows])
 
     def room(rows: list[Tensor]) -> int | None:
         nonlocal has_room
@@ -126,7 +126,7 @@ def _added(new: Any, old: TensorSequence) -> list[Tensor]:
     return list(map(traced, new.added_to(old)))
 
 
-def _unrolled(loop: Loop) -> list[Value]:
+def _unrolled(loop: ModelLoop) -> list[Value]:
     limit = math.inf if loop.limit is None else known_count(loop.limit)
     goes_on, state, rounds, tracing = loop.starts, loop.state, list[Any](), loop.body.tracing
     while len(rounds) < limit and known(goes_on).item():
@@ -152,7 +152,7 @@ def _stacks(rounds: Sequence[Sequence[Value]], ports: Sequence[Port]) -> list[Va
     return list(map(np.stack, columns))
 
 
-def _from_python(loop: Loop) -> list[Value]:
+def _from_python(loop: ModelLoop) -> list[Value]:
     """The body is compiled by itself, with run-time sizes, so its shapes may change."""
     block, captured, tracing = loop.body
     names = [name for name in captured if name not in tracing.constants]
@@ -171,7 +171,7 @@ def _from_python(loop: Loop) -> list[Value]:
     ) -> Any:
         current_graph().state.allows_inexact = inexact
         values = {**constants, **dict(zip(names, outer, strict=True))}
-        body = Subgraph.of(block, values, Tracing(dependence, constants))
+        body = Subgraph.of(block, values, ModelTrace(dependence, constants))
         with np.errstate(all="ignore"), drawing_from(seeds):
             goes_on, new, rows = step(body, number, state, scanned)
         return _truth(goes_on), tuple(map(traced, new)), tuple(map(traced, rows))

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lanewise.graph.nodes import current_graph
-from lanewise.onnx.blocks import Block
+from lanewise.onnx.blocks import NodeBlock
 from lanewise.onnx.dependence import Dependence
 from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.randomness import SEEDS, drawing_from, draws
 from lanewise.onnx.structure import OnnxGraph
-from lanewise.onnx.subgraphs import Tracing
+from lanewise.onnx.subgraphs import ModelTrace
 from lanewise.onnx.values import Value, as_constant, traced
 from lanewise.ops.tensor import Tensor
 
@@ -41,7 +41,10 @@ class Network:
             self._constants[name] = array if stays else as_constant(array)
 
     def trace(self, inputs: Mapping[str, Value], outputs: Sequence[str]) -> dict[str, Tensor]:
-        block, tracing = Block(outputs, self._producers), Tracing(self._dependence, self._constants)
+        block, tracing = (
+            NodeBlock(outputs, self._producers),
+            ModelTrace(self._dependence, self._constants),
+        )
         with np.errstate(all="ignore"), drawing_from([inputs[SEEDS]] if self.draws else ()):
             results = block.trace({**self._constants, **inputs}, tracing)
         self.is_cut |= current_graph().state.is_cut

@@ -13,30 +13,30 @@ from lanewise.onnx.randomness import drawing_from, sources
 from lanewise.onnx.structure import ModelError
 from lanewise.onnx.values import Value
 
-Block: TypeAlias = Any  # of blocks.py, which imports the operators
+NodeBlock: TypeAlias = Any  # of blocks.py, which imports the operators
 
 
 @dataclass
-class Tracing:
+class ModelTrace:
     """What the blocks of one trace share."""
 
     dependence: Any
     constants: Mapping[str, Value]
     unrolled: int = 0  # rounds
     # The blocks that cannot run inside the native call, with whether that was inside another.
-    not_native: set[tuple[Block, bool]] = field(default_factory=set)
+    not_native: set[tuple[NodeBlock, bool]] = field(default_factory=set)
     attempts: int = 0  # that are in progress
 
 
 class Subgraph(NamedTuple):
     """A body or a branch, with the values that it reads from outside."""
 
-    block: Block
+    block: NodeBlock
     captured: Mapping[str, Value]
-    tracing: Tracing
+    tracing: ModelTrace
 
     @staticmethod
-    def of(block: Block, values: Mapping[str, Value], tracing: Tracing) -> Subgraph:
+    def of(block: NodeBlock, values: Mapping[str, Value], tracing: ModelTrace) -> Subgraph:
         return Subgraph(block, {name: values[name] for name in block.free}, tracing)
 
     @property

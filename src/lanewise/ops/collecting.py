@@ -19,7 +19,7 @@ from lanewise.ops.take import scatter
 from lanewise.ops.tensor import Tensor
 
 
-class Round(NamedTuple):
+class RoundResults(NamedTuple):
     """What one round gives."""
 
     goes_on: Any  # a scalar bool
@@ -36,7 +36,7 @@ class Collected(NamedTuple):
 def collecting_loop(
     starts: Any,
     state: Sequence[Tensor],
-    body: Callable[[Tensor, list[Tensor]], Round],
+    body: Callable[[Tensor, list[Tensor]], RoundResults],
     room: Callable[[list[Tensor]], int | None],
 ) -> Collected:
     """Runs `body(number, state)`, which is traced once, if `starts` and then while it goes on.

@@ -13,7 +13,7 @@ import numpy as np
 
 from lanewise.graph.dtypes import INT64
 from lanewise.ops.checks import require
-from lanewise.ops.collecting import Round, collecting_loop
+from lanewise.ops.collecting import RoundResults, collecting_loop
 from lanewise.ops.counts import count_operand
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor
@@ -101,14 +101,14 @@ def recur(
         message = "a sequence's length is out of range; expected 0 to the number of steps"
         require((lengths >= 0) & (lengths <= count), message)
 
-    def step(number: Any, old: list[Tensor]) -> Round:
+    def step(number: Any, old: list[Tensor]) -> RoundResults:
         at = count - 1 - number if backwards else number
         new = cell(take(projected, at), *old)
         output = new[0]
         if lengths is not None:
             output = np.where(at < lengths, output, 0)
             new = [np.where(at < lengths, a, b) for a, b in zip(new, old, strict=True)]
-        return Round(number + 1 < count, new, [(at, output)])
+        return RoundResults(number + 1 < count, new, [(at, output)])
 
     _, last, (outputs,) = collecting_loop(count > 0, states, step, lambda _: steps)
     return outputs, last if lengths is None else [np.where(lengths > 0, x, 0) for x in last]

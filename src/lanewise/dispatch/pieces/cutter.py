@@ -35,7 +35,7 @@ from lanewise.dispatch.pieces.steps import (
     Made,
     NumPyCall,
     Reading,
-    Table,
+    TableMaking,
     TracedArgument,
     Values,
 )
@@ -283,7 +283,9 @@ class Cutter:
         ]
 
     def _add_table(self, table: HostTable) -> None:
-        action = Table(table._replace(arguments=replaced_sizes(table.arguments, expression_of)))
+        action = TableMaking(
+            table._replace(arguments=replaced_sizes(table.arguments, expression_of))
+        )
         self.path.append((self._recorded(None, action, "a table"), action.outcome(self._values)))
 
     def _is_fixed(self, node: Node) -> bool:

@@ -99,7 +99,7 @@ class Counts(NamedTuple):
         return _counted(values.arrays[self.position].ravel().tolist(), values)
 
 
-class Table(NamedTuple):
+class TableMaking(NamedTuple):
     """Adds a `HostTable`, whose arguments hold Expressions."""
 
     table: HostTable
@@ -193,7 +193,7 @@ class Cut(NamedTuple):
     numbers: Sequence[tuple[Any, tuple[int, ...] | None]]  # a value, or a function and its operands
     written: Written  # so far; the last piece alone stores into the arguments
     launch: Launch | None
-    action: Decision | Reading | Comparison | Counts | Table | HostCall | NumPyCall | End
+    action: Decision | Reading | Comparison | Counts | TableMaking | HostCall | NumPyCall | End
     title: str  # for `explain`
 
     def prepare(self, values: Values) -> None:

@@ -24,7 +24,7 @@ from lanewise.onnx.operators.quantization import (
     quantized_conv,
     requantized,
 )
-from lanewise.onnx.operators.recurrent import Layer, lstm_cells, summed_biases
+from lanewise.onnx.operators.recurrent import RecurrentLayer, lstm_cells, summed_biases
 from lanewise.onnx.operators.table import OPERATORS, operator
 from lanewise.onnx.values import Value, traced
 from lanewise.ops.counts import count_operand
@@ -109,7 +109,7 @@ def dynamically_quantized_lstm(
     input_forget: int = 0,
 ) -> tuple[Value, ...]:
     """Its weights are LSTM's, transposed. The input has one scale, and each state its own."""
-    layer = Layer(activation_alpha, activation_beta, activations, clip, direction)
+    layer = RecurrentLayer(activation_alpha, activation_beta, activations, clip, direction)
     hidden, count = hidden_size or r.shape[1], layer.directions
     if (w.shape, r.shape) != ((count, x.shape[2], 4 * hidden), (count, hidden, 4 * hidden)):
         raise ShapeError(f"W and R do not fit {count} directions and a hidden size of {hidden}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.base.errors import ShapeError
 from lanewise.onnx.data_values import known
-from lanewise.onnx.looping import Loop, run
+from lanewise.onnx.looping import ModelLoop, run
 from lanewise.onnx.operators.indexing import gather
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.size_arrays import pinned, size_array
@@ -43,7 +43,9 @@ def loop(
     if len(body.outputs) <= len(state):
         raise ModelError(f"its body has {len(body.outputs)} outputs; expected over {len(state)}")
     starts = _TRUE if condition is None else condition
-    return tuple(run(Loop(_loop_step, body, limit, starts, state, body.outputs[1 + len(state) :])))
+    return tuple(
+        run(ModelLoop(_loop_step, body, limit, starts, state, body.outputs[1 + len(state) :]))
+    )
 
 
 def _loop_step(body: Any, number: Value, state: Sequence[Value], _: Any) -> tuple[Any, ...]:
@@ -92,7 +94,9 @@ def _scan(body: Any, state: Sequence[Value], scanned: Sequence[Value]) -> list[V
     if any(length != lengths[0] for length in lengths):
         raise ShapeError(f"the scanned axes have the sizes {lengths}; expected one size")
     limit = size_array(lengths[:1], ())
-    return run(Loop(_scan_step, body, limit, _TRUE, state, body.outputs[len(state) :], scanned))
+    return run(
+        ModelLoop(_scan_step, body, limit, _TRUE, state, body.outputs[len(state) :], scanned)
+    )
 
 
 def _scan_step(body: Any, number: Value, state: Any, scanned: Any) -> tuple[Any, ...]:

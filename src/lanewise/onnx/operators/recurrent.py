@@ -29,7 +29,7 @@ _WITHOUT_OPERATOR: dict[str, Callable[..., Any]] = {
 }
 
 
-class Layer(NamedTuple):
+class RecurrentLayer(NamedTuple):
     """The attributes that all recurrent operators have."""
 
     activation_alpha: Sequence[float] = ()
@@ -102,7 +102,7 @@ def _check_shapes(**inputs: tuple[Value, tuple[int, ...]]) -> None:
 
 
 def _hidden_size(
-    layer: Layer, gates: int, x: Value, w: Value, r: Value, b: Value, said: int
+    layer: RecurrentLayer, gates: int, x: Value, w: Value, r: Value, b: Value, said: int
 ) -> int:
     if x.ndim != 3 or r.ndim != 3:
         raise ShapeError(f"X and R have the shapes {x.shape} and {r.shape}; expected three axes")
@@ -148,7 +148,7 @@ def rnn(
     hidden_size: int = 0,
     layout: int = 0,
 ) -> tuple[Value, ...]:
-    layer = Layer(activation_alpha, activation_beta, activations, clip, direction, layout)
+    layer = RecurrentLayer(activation_alpha, activation_beta, activations, clip, direction, layout)
     hidden = _hidden_size(layer, 1, x, w, r, b, hidden_size)
     cells = [
         rnn_cell(partial(_times, weights=r[i]), function)
@@ -180,7 +180,7 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> tuple[Value, ...]:
-    layer = Layer(activation_alpha, activation_beta, activations, clip, direction, layout)
+    layer = RecurrentLayer(activation_alpha, activation_beta, activations, clip, direction, layout)
     hidden = _hidden_size(layer, 4, x, w, r, b, hidden_size)
     products = [partial(_times, weights=r[i]) for i in range(layer.directions)]
     cells = lstm_cells(layer, products, p, hidden, input_forget)
@@ -190,7 +190,7 @@ def lstm(
 
 
 def lstm_cells(
-    layer: Layer, products: Sequence[Function], p: Value, hidden: int, input_forget: int
+    layer: RecurrentLayer, products: Sequence[Function], p: Value, hidden: int, input_forget: int
 ) -> list[Cell]:
     """From each direction's product with its state."""
     _check_shapes(P=(p, (layer.directions, 3 * hidden)))
@@ -224,7 +224,7 @@ def gru(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> tuple[Value, ...]:
-    layer = Layer(activation_alpha, activation_beta, activations, clip, direction, layout)
+    layer = RecurrentLayer(activation_alpha, activation_beta, activations, clip, direction, layout)
     hidden = _hidden_size(layer, 3, x, w, r, b, hidden_size)
     bias = None
     if b is not None:
