@@ -25,11 +25,11 @@ from lanewise.dispatch.pieces.piece import Excerpt, Piece
 from lanewise.dispatch.pieces.steps import (
     SYMBOL,
     Assumption,
-    Comparison,
     Counts,
     Cut,
     Decision,
     End,
+    FloatDecision,
     HostCall,
     Launch,
     Made,
@@ -173,7 +173,7 @@ class Cutter:
         if current_graph() is not self._graph:
             return function(*concrete(list(numbers)))
         positions = [each.position for each in numbers]
-        return self._step([], lambda _: Comparison(function, positions), "a decision")
+        return self._step([], lambda _: FloatDecision(function, positions), "a decision")
 
     def contents(self, node: Node) -> Array:
         if self._is_fixed(node):

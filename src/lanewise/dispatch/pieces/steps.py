@@ -81,7 +81,7 @@ class Reading(NamedTuple):
         return None
 
 
-class Comparison(NamedTuple):
+class FloatDecision(NamedTuple):
     """A decision on run-time floats."""
 
     function: Callable[..., Any]
@@ -193,7 +193,7 @@ class Cut(NamedTuple):
     numbers: Sequence[tuple[Any, tuple[int, ...] | None]]  # a value, or a function and its operands
     written: Written  # so far; the last piece alone stores into the arguments
     launch: Launch | None
-    action: Decision | Reading | Comparison | Counts | TableMaking | HostCall | NumPyCall | End
+    action: Decision | Reading | FloatDecision | Counts | TableMaking | HostCall | NumPyCall | End
     title: str  # for `explain`
 
     def prepare(self, values: Values) -> None:
