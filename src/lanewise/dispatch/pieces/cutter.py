@@ -25,17 +25,17 @@ from lanewise.dispatch.pieces.piece import Excerpt, Piece
 from lanewise.dispatch.pieces.steps import (
     SYMBOL,
     Assumption,
-    Comparison,
     Counts,
     Cut,
     Decision,
     End,
+    FloatDecision,
     HostCall,
     Launch,
     Made,
     NumPyCall,
     Reading,
-    Table,
+    TableMaking,
     TracedArgument,
     Values,
 )
@@ -173,7 +173,7 @@ class Cutter:
         if current_graph() is not self._graph:
             return function(*concrete(list(numbers)))
         positions = [each.position for each in numbers]
-        return self._step([], lambda _: Comparison(function, positions), "a decision")
+        return self._step([], lambda _: FloatDecision(function, positions), "a decision")
 
     def contents(self, node: Node) -> Array:
         if self._is_fixed(node):
@@ -283,7 +283,9 @@ class Cutter:
         ]
 
     def _add_table(self, table: HostTable) -> None:
-        action = Table(table._replace(arguments=replaced_sizes(table.arguments, expression_of)))
+        action = TableMaking(
+            table._replace(arguments=replaced_sizes(table.arguments, expression_of))
+        )
         self.path.append((self._recorded(None, action, "a table"), action.outcome(self._values)))
 
     def _is_fixed(self, node: Node) -> bool:
