@@ -85,6 +85,7 @@ def attend(
             raise DTypeError(f"mask has the element type {mask.dtype}; expected bool or a float")
         check_broadcast(mask, "mask", (*batch, queries, keys))
         inputs.append(mask)
+    assert len(masks) < 2 or inputs[4].dtype == BOOL, "of two masks, the first is boolean"
     if key_lengths is not None:
         inputs.append(_lengths(key_lengths, batch))
     shape = (*batch, queries, v.shape[-1])
