@@ -61,11 +61,13 @@ def test_a_new_size_in_a_known_bucket_is_only_bound():
     f = lw.jit(lambda x: np.tanh(x @ w).mean(0) * len(x), dynamic=True)
     for rows in (300, 301):
         f(floats(rows, 48))
-    before = work()
+    traced, busy = counters.traced, 0
     for rows in range(302, 340):
-        x = floats(rows, 48)
+        x, before = floats(rows, 48), work()
         np.testing.assert_allclose(f(x), np.tanh(x @ w).sum(0), atol=1e-3)
-    assert work() == before
+        busy += work() != before
+    assert counters.traced == traced
+    assert busy <= 2  # on some targets, the size at which a second thread pays lies in this range
 
 
 def test_a_convolution_of_bytes_plans_for_many_images_at_once():

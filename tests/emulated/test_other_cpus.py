@@ -90,7 +90,7 @@ import lanewise as lw
 from lanewise.codegen import machine
 
 texts, compile = [], machine.object_code
-machine.object_code = lambda *args: texts.append(machine.assembly(*args)) or compile(*args)
+machine.object_code = lambda *a, **k: texts.append(machine.assembly(*a)) or compile(*a, **k)
 x = np.arange(-500_000, 500_000, dtype=np.float32)
 with lw.options(threads=2):
     assert np.array_equal(lw.relu(x), np.maximum(x, 0))

@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.dispatch import cache, compiled
+from lanewise.dispatch import cache, compiled, resolver
 from lanewise.runtime.cache import kernel_cache
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import Argument, Temporary
@@ -152,6 +152,7 @@ def running_in_bochs():
         patch.setattr(program.Tables, "_step", pack_emulated_step)
         patch.setattr(program.NativeProgram, "fail", raise_guest_error)
         patch.setattr(host, "emulates_all", True)
+        patch.setattr(resolver, "can_bind", lambda options: False)  # the binder writes other tables
         _forget_plans_and_kernels()
         try:
             yield ran
