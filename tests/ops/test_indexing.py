@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.ops.compaction import compacted, expanded
+from lanewise.ops.compaction import expanded, selected_count, selected_rows
 from support.arrays import random_array, scrambled
 from support.differential import assert_like_numpy
 from support.targets import RUNNABLE
@@ -181,7 +181,9 @@ def test_mistakes(function, error, cause):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_compacted_and_expanded(shape, dynamic, split_small_work):
     rng = np.random.default_rng(shape[0])
-    pack = lw.jit(lambda x, mask: compacted(x, mask), dynamic=dynamic)
+    pack = lw.jit(
+        lambda x, mask: (selected_rows(x, mask, x.shape[0]), selected_count(mask)), dynamic=dynamic
+    )
     unpack = lw.jit(lambda x, mask, values: expanded(x, mask, values), dynamic=dynamic)
     x = scrambled(random_array(rng, shape, np.int16 if dynamic else np.float64), rng)
     masks = [scrambled(rng.random(len(x)) < share, rng) for share in (0, 0.5, 0.95)]

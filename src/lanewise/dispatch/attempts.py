@@ -28,7 +28,7 @@ _IRREVERSIBLE = (
 
 
 class Attempts:
-    """Those of one dispatcher."""
+    """What a jit function's failed traces have shown, so that later ones start from there."""
 
     def __init__(self, *, falls_back: bool) -> None:
         self.falls_back = falls_back

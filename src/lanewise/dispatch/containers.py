@@ -6,7 +6,6 @@ into the caller's own.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from lanewise.dispatch.freshness.trust import PLAIN_TYPES
 from lanewise.dispatch.writes import OverlapError
 from lanewise.graph.nodes import Node
 from lanewise.graph.numbers import TracedFloat, concrete
-from lanewise.ops.pytrees import TreeDef, flatten
+from lanewise.ops.pytrees import TreeDef, flatten, items_of, still_has
 from lanewise.ops.tensor import Tensor, as_tensor
 
 
@@ -54,11 +53,10 @@ class ContainerCopy(NamedTuple):
 
     @staticmethod
     def of(position: int, copy: Any) -> ContainerCopy:
-        return ContainerCopy(position, copy, _items(copy))
+        return ContainerCopy(position, copy, items_of(copy))
 
     def is_changed(self) -> bool:
-        now = _items(self.copy)
-        return len(now) != len(self.first) or not all(map(operator.is_, now, self.first))
+        return not still_has(self.copy, self.first)
 
     def refill(self, stand_ins: Mapping[int, int], results: list[Node]) -> Refill:
         """`stand_ins` has their positions by their ids. It adds to the `results`."""
@@ -86,7 +84,3 @@ def is_repeatable(refill: Refill) -> bool:
     """An object that the trace has made must not be shared between calls."""
     values = [leaf[0] for leaf in refill.leaves if leaf]
     return all(type(x) in PLAIN_TYPES or isinstance(x, float | np.generic) for x in values)
-
-
-def _items(container: Any) -> list[Any]:
-    return [*container, *container.values()] if type(container) is dict else list(container)

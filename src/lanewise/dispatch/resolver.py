@@ -62,7 +62,7 @@ def _compiled(traced: TracedCall, call: Call) -> Compiled:
 
 
 class Resolver:
-    """That of one operation or jit function.
+    """Finds or builds the compiled code for the calls of one operation or jit function.
 
     An operation `is_trusted` to depend on its arguments alone. For a jit function, the globals and
     closure variables that it reads are part of each call's key too.

@@ -62,7 +62,7 @@ def _definition(function: Any) -> _Definition:
 
 
 class History:
-    """That of one dispatcher."""
+    """How often one jit function has been traced and why, for warnings and for recording."""
 
     def __init__(self) -> None:
         self._values: dict[tuple[int, _Cause], set[Any]] = {}  # by the position of the token

@@ -14,12 +14,6 @@ from lanewise.ops.rules import apply, gradient
 from lanewise.ops.tensor import Tensor
 
 
-def compacted(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """An array of x's shape that starts with the rows that the vector `mask` selects, and their
-    count. Its other rows are unspecified."""
-    return selected_rows(x, mask, x.shape[0]), selected_count(mask)
-
-
 def selected_count(mask: Tensor) -> Tensor:
     count: Any = np.sum(mask.astype(BOOL))
     return count  # type: ignore[no-any-return]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -69,3 +70,14 @@ def holds(value: Any, kind: type) -> bool:
     if type(value) is not tuple and type(value) is not list:
         return type(value) is kind
     return any(holds(each, kind) for each in value)
+
+
+def items_of(container: Any) -> list[Any]:
+    """What a container holds now. Of a dict: its keys, and then its values."""
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def still_has(container: Any, items: Sequence[Any]) -> bool:
+    """Whether it holds the very objects that `items_of` gave, in that order."""
+    now = items_of(container)
+    return len(now) == len(items) and all(map(operator.is_, now, items))

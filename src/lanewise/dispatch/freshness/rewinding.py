@@ -7,7 +7,6 @@ names, so that it does not undo what other threads do beside it.
 from __future__ import annotations
 
 import io
-import operator
 import random
 import sys
 from collections import deque
@@ -21,6 +20,7 @@ import numpy as np
 from lanewise.dispatch.borrowing import is_large, read_contents
 from lanewise.dispatch.freshness.reach import is_library, names_in, reached_functions
 from lanewise.dispatch.freshness.trust import PLAIN_TYPES
+from lanewise.ops.pytrees import items_of, still_has
 
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 10_000  # of a container that is copied; of a longer one, the length is compared
@@ -64,7 +64,7 @@ class Checkpoint:
             if len(value) > _MOST_ITEMS:
                 note(partial(lambda length: len(value) == length, len(value)))
                 return ()
-            note(partial(_refill, value, items := _items(value)))
+            note(partial(_refill, value, items := items_of(value)))
             return items
         elif kind is FunctionType:
             return self._noted_function(value)
@@ -155,13 +155,8 @@ def _is_of_random(function: FunctionType) -> bool:
     return any(type(each) is ModuleType and each.__name__.endswith("random") for each in named)
 
 
-def _items(container: Any) -> list[Any]:
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
-
-
 def _refill(container: Any, items: list[Any]) -> None:
-    now = _items(container)
-    if len(now) == len(items) and all(map(operator.is_, now, items)):
+    if still_has(container, items):
         return
     container.clear()
     if isinstance(container, dict):
