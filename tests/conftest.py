@@ -31,7 +31,7 @@ def split_small_work(monkeypatch):
     from lanewise.dispatch import cache
     from lanewise.kernels import partition
 
-    monkeypatch.setattr(partition, "WORK_PER_THREAD", 0)
+    monkeypatch.setattr(partition, "work_per_thread", lambda settings: 0)
     cache.clear()
     yield
     cache.clear()

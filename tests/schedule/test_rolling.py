@@ -297,7 +297,7 @@ def test_threads_share_a_triangular_loop(monkeypatch):
             a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
             a[k, k + 1 :] = a[k + 1 :, k] @ a[k + 1 :, k + 1 :] + a[k + 1 :, : k + 1].sum(1)
 
-    monkeypatch.setattr("lanewise.kernels.partition.WORK_PER_THREAD", 10)
+    monkeypatch.setattr("lanewise.kernels.partition.work_per_thread", lambda settings: 10)
     with lw.options(threads=3):
         plan = check(eliminate, RNG.random((150, 150)) + 150 * np.eye(150), most_stages=40)
     assert "loops of up to" in plan and "on 3 threads" in plan

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import estimate, most
+from lanewise.kernels.problem import Settings
 
-# In vector instructions. Below this a thread costs more to call than it saves.
-WORK_PER_THREAD = 6_000
 # A task of this size takes about 20 ms, which keeps Ctrl-C prompt.
 MOST_WORK_PER_TASK = 40_000_000
 _COST_STEPS = 1024
@@ -23,8 +22,14 @@ def times(count: int, cost: float) -> int:
     return count * round(cost * _COST_STEPS) // _COST_STEPS
 
 
-def useful_threads(work: float, available: int) -> int:
-    """How many threads pay for `work` vector instructions. Tests lower WORK_PER_THREAD."""
-    if available == 1 or work >= available * WORK_PER_THREAD:
+def work_per_thread(settings: Settings) -> int:
+    """Tests replace this, so that small problems use all threads."""
+    return settings.target.costs.thread
+
+
+def useful_threads(work: float, settings: Settings) -> int:
+    """How many threads pay for `work` vector instructions."""
+    available, each = settings.threads, work_per_thread(settings)
+    if available == 1 or work >= available * each:
         return available
-    return int(estimate(most(1, work // WORK_PER_THREAD), 4))  # type: ignore[arg-type]
+    return int(estimate(most(1, work // each), 4))  # type: ignore[arg-type]

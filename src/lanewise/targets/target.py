@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lanewise.base.frozen import NamedTuple, dataclass
 from lanewise.runtime.system.current import system
+from lanewise.targets.costs import DEFAULT_COSTS, Costs
 
 
 def host_arch() -> str:
@@ -49,6 +50,7 @@ class Target:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     l3_bytes: int = 8 << 20
+    costs: Costs = DEFAULT_COSTS
 
     @property
     def vector_bytes(self) -> int:

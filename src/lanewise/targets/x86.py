@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from lanewise.targets.costs import DEFAULT_COSTS, FAMILIES, Costs
 from lanewise.targets.cpuid import cpuid, saved_state
 from lanewise.targets.target import DotUnit, Target, triple_for
 
@@ -65,7 +66,13 @@ def make_target(name: str, features: frozenset[str]) -> Target:
         dot_units=tuple(units),
         sums_byte_pairs=True,
         l2_bytes=(1024 if wide else 512) << 10,
+        costs=costs_of("generic", features),
     )
+
+
+def costs_of(family: str, features: frozenset[str]) -> Costs:
+    costs = FAMILIES.get(family, DEFAULT_COSTS)
+    return costs.with_integer_dots() if features & {"avxvnni", "avx512vnni"} else costs
 
 
 def function_attributes(target: Target) -> str:
@@ -99,6 +106,7 @@ def tuned_for_host(target: Target, features: frozenset[str]) -> Target:
     return replace(
         target,
         tune=tune,
+        costs=costs_of(tune, target.features),
         masks_slowly=tune in ("znver1", "znver2", "znver3"),
         multiplies_slowly=tune in ("znver1", "znver2"),
     )

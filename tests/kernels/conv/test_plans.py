@@ -255,7 +255,8 @@ def test_one_image_divides_evenly(sizes, target, threads):
     mean = math.prod(totals) / step.tasks
     largest = math.prod(-(-total // count) for total, count in zip(totals, blocks, strict=True))
     slowest = (-(-step.tasks // step.threads) - 1) * mean + largest
-    useful = useful_threads(layer.flops / 2 / target_named(target).lanes(32), threads)
+    settings = Settings(target_named(target), threads)
+    useful = useful_threads(layer.flops / 2 / settings.target.lanes(32), settings)
     assert math.prod(totals) / useful >= 0.75 * slowest
 
 

@@ -174,7 +174,7 @@ def _divide(conv: Forward, count: int, bands: int, most_bands: int) -> _Division
     items = all_rows * ceil_div(columns, count)
     cost = conv.taps * conv.group_inputs + formula_cost(conv.post.formula) + 4
     work = times(conv.post.outputs[0].size, cost / count)
-    threads = int(least(items, useful_threads(work, conv.settings.threads)))
+    threads = int(least(items, useful_threads(work, conv.settings)))
     tasks = simple_blocks("row", items, threads, work).count
     widest = max(conv.group_outputs, count)
     widths = (width for width in range(widest, 0, -count) if widest % width == 0)

@@ -173,7 +173,7 @@ def _plan_part(spec: DepthwiseSpec, weights: View, conv: Forward, x: View) -> Pl
     cost = conv.taps * conv.group_inputs + formula_cost(conv.post.formula) + 4
     registers = ceil_div(spec.lanes.type.bytes, conv.settings.target.vector_bytes)
     work = times(strips * vectors * registers * spec.pixels, cost)
-    threads = least(strips * vectors, useful_threads(work, conv.settings.threads))
+    threads = least(strips * vectors, useful_threads(work, conv.settings))
     rows = simple_blocks("row", strips, threads, work)
     # Channels are divided only where there are too few strips for an even division.
     column_blocks = estimate(least(vectors, ceil_div(8 * threads, strips))) if threads > 1 else 1

@@ -19,11 +19,10 @@ from lanewise.kernels.conv.tiles import Matrices, tile_time, with_best_width
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
-from lanewise.kernels.matmul.blocking import Costs, choose_grid
+from lanewise.kernels.matmul.blocking import TileCosts, choose_grid
 from lanewise.kernels.partition import times, useful_threads
 from lanewise.runtime.memory.views import View, collapse
 
-_BYTES_PER_INSTRUCTION = 16  # that arrive from beyond the core's own caches, mostly hidden
 _PIXEL_COST = 20  # of recording it
 
 
@@ -84,7 +83,7 @@ class PixelGemm:
     def matrices(conv: Forward) -> Matrices:
         pixels = conv.batch * conv.image_outputs
         work = pixels * conv.w.size // conv.settings.target.lanes(32)
-        threads = useful_threads(work, conv.settings.threads)
+        threads = useful_threads(work, conv.settings)
         return Matrices(conv.groups, pixels, conv.group_outputs, threads)
 
     def grid(self, rows: int, most_tiles: int, by_pixels: bool = False) -> TaskGrid:
@@ -94,12 +93,14 @@ class PixelGemm:
         fresh_pixels = math.prod(min(axis.stride, axis.kernel) for axis in conv.axes)
         fresh_bytes = fresh_pixels * conv.groups * x.shape[-1] * x.dtype.itemsize
         finish = gemm.vectors * formula_cost(self.post.formula)
-        costs = Costs(
+        rates = conv.settings.target.costs
+        costs = TileCosts(
             tile=rows * (pixel_time(conv, gemm) / self._panels.shape[1] + finish),
-            row_tile=rows * (_PIXEL_COST + fresh_bytes / _BYTES_PER_INSTRUCTION),
-            column_tile=self.steps * gemm.panel_step / _BYTES_PER_INSTRUCTION,
+            row_tile=rows * (_PIXEL_COST + fresh_bytes / rates.cache_bytes),
+            column_tile=self.steps * gemm.panel_step / rates.cache_bytes,
+            task=rates.task,
         )
-        threads = useful_threads(times(math.prod(tiles), costs.tile), conv.settings.threads)
+        threads = useful_threads(times(math.prod(tiles), costs.tile), conv.settings)
         grid = choose_grid(1, tiles, (most_tiles, tiles[1]), costs, threads)
         blocks = [Blocks("row", self.count if by_pixels else tiles[0], grid.row_blocks)]
         # Threads start on neighbouring tasks, so each reads only its part of the larger operand.

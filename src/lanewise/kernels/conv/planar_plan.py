@@ -74,7 +74,7 @@ def plan_planar(conv: Forward) -> Plan | Declined:
 
     terms, stacks = conv.taps * conv.group_inputs, conv.batch * conv.groups * depth.outputs * across
     work = times(post.outputs[0].size, (1.5 * terms + formula_cost(post.formula) + 8) / lanes)
-    threads = useful_threads(work, conv.settings.threads)
+    threads = useful_threads(work, conv.settings)
     rows = most(target.l1_bytes // 2 // rows_bytes - extra_rows, max(4 * extra_rows, 1))
     down = most(ceil_div(height.outputs, rows), ceil_div(4 * threads, stacks) if threads > 1 else 1)
     down = least(down, height.outputs)

@@ -84,7 +84,7 @@ def simple_step(
     scratch_bytes: int = 0,
 ) -> Step:
     """For a kernel whose tasks are the `simple_blocks` of one dimension."""
-    threads = least(total, useful_threads(work, settings.threads))
+    threads = least(total, useful_threads(work, settings))
     grid = [simple_blocks(name, total, threads, work)]
     return grid_step(spec, arguments, grid, threads, scratch_bytes)
 

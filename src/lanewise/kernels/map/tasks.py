@@ -20,7 +20,7 @@ _EVEN_ENOUGH = 1.1  # the busiest thread's work, over an even share
 
 def split_work(work: int, traffic: int, settings: Settings) -> tuple[int, int]:
     """The threads, and the number of tasks, for `work` instructions on `traffic` bytes."""
-    threads = useful_threads(work, settings.threads)
+    threads = useful_threads(work, settings)
     prompt = most(most(work // MOST_WORK_PER_TASK, traffic // _MOST_BYTES_PER_TASK), 1)
     together = threads * _TASKS_PER_THREAD if threads > 1 else 1
     return threads, estimate(ceil_div(prompt, together)) * together

@@ -9,17 +9,19 @@ from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import estimate, has_sizes, least
 from lanewise.kernels.partition import MOST_WORK_PER_TASK
 
-_TASK_OVERHEAD = 150  # in vector instructions, as are all costs here
 _STRAGGLER = 0.15  # of a task: what a thread that is delayed or slower costs the others
 _MANY_TASKS = 4  # for each thread; with more rows than that, the choice no longer changes
 _MOST_ITEM_WORK = 20_000  # smaller batch items are grouped into one task
 
 
 @dataclass(frozen=True)
-class Costs:
+class TileCosts:
+    """In vector instructions."""
+
     tile: float  # all the arithmetic of one tile
     row_tile: float  # fetching or packing its rows, once for each task
     column_tile: float
+    task: float  # starting one
     missing: float = 0  # the part of a whole tile's width that the last one lacks
 
 
@@ -31,7 +33,7 @@ class Grid:
 
 
 def choose_grid(
-    items: int, tiles: tuple[int, int], most_tiles: tuple[int, int], costs: Costs, threads: int
+    items: int, tiles: tuple[int, int], most_tiles: tuple[int, int], costs: TileCosts, threads: int
 ) -> Grid:
     """`tiles` counts an item's row and column tiles, and `most_tiles` bounds a task's.
 
@@ -54,12 +56,12 @@ def _best_grid(
     items: int,
     tiles: tuple[int, int],
     most_tiles: tuple[int, int],
-    costs: Costs,
+    costs: TileCosts,
     threads: int,
 ) -> Grid:
     row_tiles, column_tiles = tiles
     fewest_rows, fewest_columns = map(ceil_div, tiles, most_tiles)
-    item_work = row_tiles * column_tiles * costs.tile + _TASK_OVERHEAD
+    item_work = row_tiles * column_tiles * costs.tile + costs.task
     if items >= 4 * threads and item_work < _MOST_ITEM_WORK and fewest_rows * fewest_columns == 1:
         return Grid(1, 1, max(1, min(int(_MOST_ITEM_WORK / item_work), items // (4 * threads))))
 
@@ -67,7 +69,7 @@ def _best_grid(
         across = column_tiles - costs.missing
         height, width = row_tiles / grid.row_blocks, across / grid.column_blocks
         tallest, widest = map(ceil_div, tiles, (grid.row_blocks, grid.column_blocks))
-        traffic = height * costs.row_tile + width * costs.column_tile + _TASK_OVERHEAD
+        traffic = height * costs.row_tile + width * costs.column_tile + costs.task
         mean, longest = height * width * costs.tile, tallest * min(widest, across) * costs.tile
         rounds = ceil_div(items * grid.row_blocks * grid.column_blocks, threads)
         delay = _STRAGGLER * (threads > 1)

@@ -12,7 +12,7 @@ from lanewise.kernels.gemm.blocks import BlockGemm, block_gemm_for
 from lanewise.kernels.matmul.blocks import MOST_STAGED_COLUMNS, STAGING_ROW, BlockProduct, PackSlots
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, useful_threads
-from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
+from lanewise.kernels.problem import Implementation, Plan, Problem, Settings, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step
 
@@ -53,7 +53,7 @@ def _plan(problem: Problem[BlockMatmul]) -> Plan:
     }
     packer, down = _packer(gemm, left), ceil_div(rows, gemm.rows)
     panel_work = chunks * (gemm.rows + 2) * PANEL // gemm.lanes * (CHUNK // gemm.inner.factor + 3)
-    threads = useful_threads(down * panels * panel_work, problem.settings.threads)
+    threads = useful_threads(down * panels * panel_work, problem.settings)
     if gemm.rows == 1:
         tasks = min(panels, threads * ceil_div(panels * panel_bytes, threads * _STREAMED_BYTES))
         staging = round_up(ceil_div(panels, tasks), gemm.panels) * PANEL * F32.bytes
@@ -74,7 +74,7 @@ def _plan(problem: Problem[BlockMatmul]) -> Plan:
         grid |= _shares("units", across, column_blocks) | _shares("row_tiles", down, row_blocks)
         spec, tasks = BlockProduct(gemm, None, epilogue, lanes), column_blocks * row_blocks
         steps = [
-            _packing_step(packer, arguments, down, chunks, problem.settings.threads),
+            _packing_step(packer, arguments, down, chunks, problem.settings),
             Step(spec, arguments | grid, tasks, least(threads, tasks), gemm.rows * STAGING_ROW),
         ]
     format = operation.format
@@ -93,10 +93,10 @@ def _panels(weights: View) -> tuple[int, int]:
 
 
 def _packing_step(
-    packer: PackSlots, arguments: dict[str, int | View], down: int, chunks: int, available: int
+    packer: PackSlots, arguments: dict[str, int | View], down: int, chunks: int, settings: Settings
 ) -> Step:
     tile_work = packer.gemm.rows * chunks * _SLOT_WORK
-    threads = useful_threads(down * tile_work, available)
+    threads = useful_threads(down * tile_work, settings)
     tasks = ceil_div(down, max(1, MOST_WORK_PER_TASK // estimate(tile_work)))
     tasks = least(most(tasks, 2 * threads), down)
     return Step(packer, arguments | _shares("row_tiles", down, tasks), tasks, least(threads, tasks))

@@ -79,7 +79,7 @@ def _plan(product: Product, many: View, few: View, settings: Settings) -> Plan:
     fitting = (gemm.registers - few_tile) // few_tile
     many_tile = min(8 if fitting >= 8 else min(fitting, 4), bucket(least(product.columns, 8)))
     row_work = (ceil_div(product.depth, vector) + 8) * (product.rows + 1)
-    threads = useful_threads(product.items * product.columns * row_work, settings.threads)
+    threads = useful_threads(product.items * product.columns * row_work, settings)
     wanted = ceil_div(product.columns, ceil_div(4 * threads, product.items) if threads > 1 else 1)
     most = least(least(wanted, _MOST_BLOCK_ROWS), MOST_WORK_PER_TASK // row_work)
     block_rows = even_block(product.columns, most, many_tile)

@@ -13,7 +13,7 @@ from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.formats import WeightFormat
 from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major, left_row_bytes, odd_lines
 from lanewise.kernels.gemm.weights import packed_weights
-from lanewise.kernels.matmul.blocking import Costs, Grid, choose_grid
+from lanewise.kernels.matmul.blocking import Grid, TileCosts, choose_grid
 from lanewise.kernels.matmul.micro_kernel import choose_gemm
 from lanewise.kernels.matmul.product import Product
 from lanewise.kernels.matmul.right_operand import Right, choose_right
@@ -116,26 +116,28 @@ def _blocking(product: Product, target: Target) -> _Blocking:
     )
 
 
-def _costs(product: Product, blocking: _Blocking) -> Costs:
+def _costs(product: Product, blocking: _Blocking, target: Target) -> TileCosts:
     gemm, tile = blocking.gemm, blocking.tile
     groups = estimate(ceil_div(product.depth, gemm.factor))
     vectors = tile.vectors if tile.has_whole else tile.tail_vectors
     per_sum = groups + 2 + formula_cost(product.post.formula)
     left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * blocking.right.is_copied
     left += 2.5 * gemm.interleaves_rows  # a store for each group
-    return Costs(
+    return TileCosts(
         tile.rows * vectors * per_sum,
         groups * (tile.rows * left + _STREAM_START * blocking.right.is_streamed),
         vectors * gemm.lanes * groups * right,
+        target.costs.task,
         -tile.tail_vectors % vectors / vectors,
     )
 
 
-def _grid(product: Product, blocking: _Blocking, available: int) -> tuple[Grid, int]:
-    gemm, (down, across), costs = blocking.gemm, blocking.tiles, _costs(product, blocking)
+def _grid(product: Product, blocking: _Blocking, settings: Settings) -> tuple[Grid, int]:
+    gemm, (down, across) = blocking.gemm, blocking.tiles
+    costs = _costs(product, blocking, settings.target)
     row_ends = product.rows * _ROW_END * (blocking.packs_left + blocking.tile.ragged)
     per_column = times(down, costs.tile) + round(costs.column_tile)
-    threads = useful_threads(product.items * (across * per_column + row_ends), available)
+    threads = useful_threads(product.items * (across * per_column + row_ends), settings)
     rows = _MOST_TASK_ROWS
     if blocking.packs_left:
         rows = min(rows, _MOST_SCRATCH_PART // left_row_bytes(gemm, estimate(blocking.chunk)))
@@ -209,7 +211,7 @@ def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[s
 def plan_tiled(product: Product, settings: Settings) -> Plan:
     blocking = _blocking(product, settings.target)
     gemm, tile, (down, _) = blocking.gemm, blocking.tile, blocking.tiles
-    grid, threads = _grid(product, blocking, settings.threads)
+    grid, threads = _grid(product, blocking, settings)
     task_tiles = most(1, down // grid.row_blocks)
     spec = TiledMatmul(
         gemm,

@@ -22,7 +22,7 @@ def _plan(problem: Problem[Suppress]) -> Plan:
     arguments: dict[str, int | View] = {"boxes": boxes, "starts": starts, "result": result}
     arguments |= {"most": problem.inputs[2], "overlap": problem.inputs[3], "plane": y.size}
     arguments["kept"] = View.temporary((PLANES, y.size), boxes.dtype)
-    groups, threads = starts.size - 1, useful_threads(_WORK_PER_BOX * y.size, settings.threads)
+    groups, threads = starts.size - 1, useful_threads(_WORK_PER_BOX * y.size, settings)
     step = Step(SuppressSpec(), arguments, groups, least(threads, groups))
     steps += [step, *plan_copy(result, y, settings).steps]
     return Plan(steps, [with_tasks(f"{y.size} boxes", step)])

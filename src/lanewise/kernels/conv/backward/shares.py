@@ -53,7 +53,7 @@ class Gradient:
         return self.dy.size // self.dy.shape[-1]
 
     def threads(self, lanes: int) -> int:
-        return useful_threads(self._layer.flops // (2 * lanes), self._problem.settings.threads)
+        return useful_threads(self._layer.flops // (2 * lanes), self._problem.settings)
 
     def shares(self, blocks: int) -> int:
         return most(1, least(ceil_div(_ENOUGH_TASKS, blocks), self.pixels // _LEAST_SHARE))

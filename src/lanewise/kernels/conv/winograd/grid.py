@@ -11,14 +11,13 @@ from lanewise.base.sizes import estimate, is_size
 from lanewise.kernels.conv.tasks import Blocks
 from lanewise.kernels.conv.tiles import FEW_THREADS, tile_time
 from lanewise.kernels.conv.winograd.tiling import (
-    BYTES_PER_INSTRUCTION,
     TILE_COST,
     TRANSFORM_COST,
     Tiling,
     strip_rows,
 )
 from lanewise.kernels.formulas import formula_cost
-from lanewise.kernels.matmul.blocking import Costs, choose_grid
+from lanewise.kernels.matmul.blocking import TileCosts, choose_grid
 from lanewise.kernels.partition import times, useful_threads
 
 _REPEAT_COST = 16  # for each vector of each point, where another task transforms it again
@@ -74,9 +73,7 @@ def narrowed(tiling: Tiling) -> Tiling:
 def divide(tiling: Tiling) -> Division:
     conv, rows = tiling.conv, strip_rows(tiling.gemm, tiling.tiles)
     counts, costs = (ceil_div(tiling.tiles, rows), tiling.panels), _costs(tiling, rows)
-    threads = useful_threads(
-        times(conv.groups * math.prod(counts), costs.tile), conv.settings.threads
-    )
+    threads = useful_threads(times(conv.groups * math.prod(counts), costs.tile), conv.settings)
     most_strips = counts[0] if tiling.tasks_transform else _most_strips(tiling, rows)
     grid = choose_grid(conv.groups, counts, (most_strips, counts[1]), costs, threads)
     options = [Division(tiling, rows, grid.row_blocks, grid.column_blocks, threads)]
@@ -106,14 +103,16 @@ def _has_large_weights(tiling: Tiling) -> bool:
     return tiling.panels * _panel_bytes(tiling) > room
 
 
-def _costs(tiling: Tiling, rows: int) -> Costs:
+def _costs(tiling: Tiling, rows: int) -> TileCosts:
     gemm, points = tiling.gemm, rows * tiling.points
     per_sum = tiling.length + TRANSFORM_COST + formula_cost(tiling.conv.post.formula) / 2
     hidden = 1 if tiling.tasks_transform else 4
-    return Costs(
+    rates = tiling.conv.settings.target.costs
+    return TileCosts(
         tile=points * gemm.vectors * per_sum,
         row_tile=points * (_REPEAT_COST * tiling.length / gemm.lanes + TILE_COST),
-        column_tile=_panel_bytes(tiling) / BYTES_PER_INSTRUCTION / hidden,
+        column_tile=_panel_bytes(tiling) / rates.memory_bytes / hidden,
+        task=rates.task,
     )
 
 

@@ -23,7 +23,6 @@ TRANSFORM_COST = 7  # for each vector of each point's products
 _PIXEL_TRANSFORM_COST = 11  # and of its pixels
 TILE_COST = 14  # of the addressing, for each point
 WEIGHT_TRANSFORM_COST = 6
-BYTES_PER_INSTRUCTION = 3.2  # at which weights arrive from memory
 FEW_TILES = 36  # for which a task transforms the weights that it uses
 _DIRECT_PIXEL_COST, _DIRECT_VECTOR_COST = 12, 4  # apart from the products
 _MULTIPLY_COST = 1.15  # with its share of the loads, as `direct_time` counts it
@@ -93,10 +92,10 @@ class Tiling:
         weights, uses = self.matrices * self.length * vectors, tiles * self.points / self.matrices
         transforms = _PIXEL_TRANSFORM_COST * ceil_div(self.length, gemm.lanes)
         transforms += TRANSFORM_COST * vectors + TILE_COST
-        time = self.image_tiles * self.points * transforms / _step_time(gemm)
+        time = self.image_tiles * self.points * transforms / _step_time(gemm, conv)
         if conv.w.is_constant:
             return time + _overlapped(uses, weights, gemm, conv)
-        time += weights * WEIGHT_TRANSFORM_COST / _step_time(gemm) + _reading_time(conv, gemm)
+        time += weights * WEIGHT_TRANSFORM_COST / _step_time(gemm, conv) + _reading_time(conv, gemm)
         return time + (
             weights * uses if tiles <= FEW_TILES else _overlapped(uses, weights, gemm, conv)
         )
@@ -121,9 +120,8 @@ def untransformed_time(conv: Forward) -> float:
     return _overlapped(time / weights, weights, gemm, conv) + packing
 
 
-def _step_time(gemm: Gemm) -> float:
-    """Pairs of 16-bit integers are multiplied by one instruction, and added by another."""
-    return 1.7 if gemm.left is I16 else 1
+def _step_time(gemm: Gemm, conv: Forward) -> float:
+    return conv.settings.target.costs.int16_step if gemm.left is I16 else 1
 
 
 def _weight_vectors(conv: Forward, gemm: Gemm) -> int:
@@ -136,6 +134,7 @@ def _reading_time(conv: Forward, gemm: Gemm) -> float:
 
 def _overlapped(uses: float, weights: int, gemm: Gemm, conv: Forward) -> float:
     """The time for `uses` multiply-adds with each of `weights` vectors, while they arrive."""
-    cached = weights * gemm.vector_bytes <= conv.settings.target.l2_bytes
-    fetch = 0 if cached else gemm.vector_bytes / BYTES_PER_INSTRUCTION / _step_time(gemm)
+    target = conv.settings.target
+    cached = weights * gemm.vector_bytes <= target.l2_bytes
+    fetch = 0 if cached else gemm.vector_bytes / target.costs.memory_bytes / _step_time(gemm, conv)
     return weights * (max(uses, fetch) + min(uses, fetch) / 4)
