@@ -14,6 +14,7 @@ from lanewise.codegen.pipeline import lower
 from lanewise.ir.types import F32
 from lanewise.runtime.system.linux import Linux
 from lanewise.targets import x86
+from lanewise.targets.costs import DEFAULT_COSTS, FAMILIES
 from lanewise.targets.host import best_name, host_features, host_target, runs_here
 from lanewise.targets.table import host_arch, target_named
 from support.kernels import vector_kernel
@@ -134,3 +135,12 @@ def test_an_emulated_cpu_is_detected(cpu, name):
     script = "from lanewise.targets.host import host_target; print(host_target().name)"
     command = ["qemu-x86_64", "-cpu", cpu, sys.executable, "-c", script]
     assert subprocess.run(command, capture_output=True, text=True).stdout.strip() == name
+
+
+def test_rates_follow_the_family_and_the_targets_own_instructions(monkeypatch):
+    monkeypatch.setattr(x86, "host_tuning", lambda features: "znver5")
+    plain, dots = (x86.make_target(name, x86.NAMES[name]) for name in ("avx2", "avx2_vnni"))
+    assert plain.costs == DEFAULT_COSTS and dots.costs.int16_step == 1 < plain.costs.int16_step
+    plain, dots = (x86.tuned_for_host(each, x86.NAMES["avx2_vnni"]) for each in (plain, dots))
+    assert plain.costs == FAMILIES["znver5"] != DEFAULT_COSTS
+    assert (dots.costs.thread, dots.costs.byte_step) == (plain.costs.thread, 1)
