@@ -51,7 +51,13 @@ def attention(
     return attend(q, k, v, masks, scale, causal=bool(causal), key_lengths=key_lengths)
 
 
-def attend(
+def attend(q: Any, k: Any, v: Any, masks: Sequence[Any], scale: Any, **options: Any) -> Tensor:
+    """`attention`, with all that its record can say."""
+    record, inputs, shape = attention_record(q, k, v, masks, scale, **options)
+    return apply(record, *inputs).reshape(shape).astype(common_type(*[x.dtype for x in inputs[:3]]))
+
+
+def attention_record(
     q: Any,
     k: Any,
     v: Any,
@@ -61,8 +67,8 @@ def attend(
     causal: bool = False,
     clears_nans: bool = False,
     key_lengths: Any = None,
-) -> Tensor:
-    """`attention`, with all that its record can say."""
+) -> tuple[Attention, list[Tensor], Shape]:
+    """The operation, its inputs, and the shape that the caller expects of its result."""
     q, k, v = _matrices(q, "q"), _matrices(k, "k"), _matrices(v, "v")
     (queries, depth), keys = q.shape[-2:], k.shape[-2]
     if k.shape[-1] != depth:
@@ -76,8 +82,7 @@ def attend(
             f"q, k and v have the shapes {q.shape}, {k.shape} and {v.shape}; "
             "expected leading axes that broadcast together"
         ) from None
-    result = common_type(q.dtype, k.dtype, v.dtype)
-    dtype = computed_in(result)
+    dtype = computed_in(common_type(q.dtype, k.dtype, v.dtype))
     inputs = [q, k, v, scalar(max(depth, 1) ** -0.5 if scale is None else scale, "scale", dtype)]
     for given in masks:
         mask = as_tensor(given, "mask")
@@ -94,7 +99,7 @@ def attend(
         grouped = _in_groups(shape, repeats)
         inputs = [x.reshape(_in_groups(x.shape, repeats)) if x.ndim > 2 else x for x in inputs]
     record = Attention(grouped, dtype, depth, keys, causal, clears_nans, key_lengths is not None)
-    return apply(record, *inputs).reshape(shape).astype(result)
+    return record, inputs, shape
 
 
 def _lengths(value: Any, batch: Shape) -> Tensor:
@@ -130,12 +135,26 @@ def _attention(node: Attention, q: Any, k: Any, v: Any, scale: Any, *masks: Any)
     """Unlike the kernel, this holds all the scores."""
     if not node.keys:
         return np.zeros_like(scale, shape=node.shape)
+    k, v = counted_keys(node, k, v, masks)
+    return weights_of(node, scores_of(node, q, k, scale, *masks)) @ v.astype(node.dtype)
+
+
+def counted_keys(node: Attention, k: Any, v: Any, masks: Sequence[Any]) -> tuple[Any, Any]:
+    """k and v, with zeros past the key lengths."""
+    if not node.has_lengths:
+        return k, v
+    lengths = masks[-1].astype(INT64)
+    require((lengths >= 0) & (lengths <= node.keys), BAD_KEY_LENGTH)
+    is_counted = Tensor(iota(node.keys, INT64))[:, None] < lengths
+    return np.where(is_counted, k, 0), np.where(is_counted, v, 0)
+
+
+def scores_of(node: Attention, q: Any, k: Any, scale: Any, *masks: Any) -> Any:
+    """Minus infinity where a query may not attend."""
     queries, keys = (Tensor(iota(size, INT64)) for size in (node.shape[-2], node.keys))
     visible = keys <= queries[:, None] if node.causal else None
     if node.has_lengths:
         masks, lengths = masks[:-1], masks[-1].astype(INT64)
-        require((lengths >= 0) & (lengths <= node.keys), BAD_KEY_LENGTH)
-        k, v = (np.where(keys[:, None] < lengths, x, 0) for x in (k, v))
         visible = keys < lengths - (queries[::-1, None] if node.causal else 0)
     scores = (q.astype(node.dtype) @ k.astype(node.dtype).mT) * scale
     for mask in masks:
@@ -143,13 +162,13 @@ def _attention(node: Attention, q: Any, k: Any, v: Any, scale: Any, *masks: Any)
             scores = np.where(mask, scores, 0 if masks[1:] else -math.inf)
         else:
             scores = scores + mask.astype(node.dtype)
-    if visible is not None:
-        scores = np.where(visible, scores, -math.inf)
+    return scores if visible is None else np.where(visible, scores, -math.inf)
+
+
+def weights_of(node: Attention, scores: Any) -> Any:
     sees_nothing = reduce.max(scores, -1, True) == -math.inf
     weights = np.where(sees_nothing, 0, softmax(np.where(sees_nothing, 0, scores)))
-    if node.clears_nans:
-        weights = np.where(np.isnan(weights), 0, weights)
-    return weights @ v.astype(node.dtype)
+    return np.where(np.isnan(weights), 0, weights) if node.clears_nans else weights
 
 
 def _matrices(value: Any, name: str) -> Tensor:

@@ -34,9 +34,11 @@ def max_pool(
 ) -> Tensor:
     """The greatest element of each window of a 1-D to 3-D image. Padding never wins."""
     x, channels_first = as_tensor(x, "x"), is_channels_first(layout)
-    shape, axes = _windows(x, window, stride, padding, dilation, ceil_mode, channels_first)
+    shape, axes = pool_windows(
+        x.shape, window, stride, padding, dilation, ceil_mode, channels_first
+    )
     if _is_whole_image(axes):
-        return as_tensor(reduce.max(x, _spatial_axes(x, channels_first), True), "x")
+        return as_tensor(reduce.max(x, _spatial_axes(x.ndim, channels_first), True), "x")
     return apply(MaxPool(shape, x.dtype, axes, channels_first), x)
 
 
@@ -56,29 +58,31 @@ def avg_pool(
     x, channels_first = as_tensor(x, "x"), is_channels_first(layout)
     if x.dtype == BOOL:
         raise DTypeError("x has the element type bool; expected floats or integers")
-    shape, axes = _windows(x, window, stride, padding, dilation, ceil_mode, channels_first)
+    shape, axes = pool_windows(
+        x.shape, window, stride, padding, dilation, ceil_mode, channels_first
+    )
     dtype = computed_in(x.dtype)
     if not is_float(dtype):
         # Where sums stay well within 24 bits, even the quotient's ties come out right in f32.
         is_small = math.prod(axis.kernel for axis in axes) << 8 * dtype.itemsize < 1 << 22
         dtype = FLOAT32 if is_small else FLOAT64
     if _is_whole_image(axes):
-        mean = reduce.mean(x, _spatial_axes(x, channels_first), True, dtype=dtype)
+        mean = reduce.mean(x, _spatial_axes(x.ndim, channels_first), True, dtype=dtype)
     else:
         mean = apply(AveragePool(shape, dtype, axes, channels_first, bool(count_padding)), x)
     return elementwise("astype" if is_float(x.dtype) else "saturating_cast", mean, dtype=x.dtype)
 
 
-def _spatial_axes(x: Tensor, channels_first: bool) -> tuple[int, ...]:
-    return tuple(range(2, x.ndim) if channels_first else range(1, x.ndim - 1))
+def _spatial_axes(rank: int, channels_first: bool) -> tuple[int, ...]:
+    return tuple(range(2, rank) if channels_first else range(1, rank - 1))
 
 
 def _is_whole_image(axes: tuple[Axis, ...]) -> bool:
     return all(a.kernel == a.span == a.size and a.outputs == 1 and not a.before for a in axes)
 
 
-def _windows(
-    x: Tensor,
+def pool_windows(
+    shape: Shape,
     window: Any,
     stride: Any,
     padding: Any,
@@ -87,15 +91,15 @@ def _windows(
     channels_first: bool,
 ) -> tuple[Shape, tuple[Axis, ...]]:
     """The shape of a pool's result, and its geometry."""
-    if not 3 <= x.ndim <= 5:
+    if not 3 <= len(shape) <= 5:
         raise ShapeError(
-            f"x has the shape {x.shape}; expected a batch, channels and 1 to 3 spatial axes"
+            f"x has the shape {shape}; expected a batch, channels and 1 to 3 spatial axes"
         )
-    image = [x.shape[axis] for axis in _spatial_axes(x, channels_first)]
+    image = [shape[axis] for axis in _spatial_axes(len(shape), channels_first)]
     kernel = per_axis(window, "window", len(image))
     stride = kernel if stride is None else stride
     axes = window_axes(
         image, kernel, stride, padding, dilation, ceil_mode=bool(ceil_mode), kernel_name="window"
     )
     outputs = tuple(axis.outputs for axis in axes)
-    return (*x.shape[:2], *outputs) if channels_first else (x.shape[0], *outputs, x.shape[-1]), axes
+    return (*shape[:2], *outputs) if channels_first else (shape[0], *outputs, shape[-1]), axes

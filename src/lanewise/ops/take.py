@@ -107,6 +107,13 @@ def scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, function: str
     return Tensor(scattered(x.node, {axis: aligned}, places, values.node, function))
 
 
+def take_backward(dy: Tensor, indices: Tensor, x_shape: Shape, axis: int = 0) -> Tensor:
+    """The gradient of x from that of `take(x, indices, axis)`. Entries that were taken several
+    times add theirs in the order of the indices."""
+    zeros = as_tensor(np.zeros_like(dy, shape=x_shape), "x")
+    return scatter(zeros, indices, dy, axis, "add") if dy.size else zeros
+
+
 def _combining(function: str, own: DType, given: DType) -> Formula:
     """From a value and an element to the new element, as `ufunc.at` computes it."""
     operands = [own, given][: getattr(getattr(np, function, None), "nin", 2)]

@@ -1,0 +1,104 @@
+"""The gradients of softmax and of the norms that work along one axis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.graph.backward import (
+    LayerNormBackward,
+    LogSoftmaxBackward,
+    RmsNormBackward,
+    SoftmaxBackward,
+)
+from lanewise.graph.dtypes import computed_in
+from lanewise.graph.records import Normalize
+from lanewise.ops import reduce
+from lanewise.ops.checks import check_broadcast, checked_axis, floats, scalar
+from lanewise.ops.rules import apply, decomposition
+from lanewise.ops.tensor import Tensor
+
+
+def softmax_backward(dy: Any, y: Any, axis: int = -1) -> Tensor:
+    """The gradient of x from that of `y = softmax(x, axis)`, in f32 or f64."""
+    return _along(SoftmaxBackward, dy, floats(y, "y"), axis)
+
+
+@decomposition(SoftmaxBackward)
+def _softmax(node: Normalize, dy: Any, y: Any) -> Any:
+    dy, y = dy.astype(node.dtype), y.astype(node.dtype)
+    return y * (dy - reduce.sum(dy * y, node.axis, True))
+
+
+def log_softmax_backward(dy: Any, y: Any, axis: int = -1) -> Tensor:
+    """The gradient of x from that of `y = log_softmax(x, axis)`, in f32 or f64."""
+    return _along(LogSoftmaxBackward, dy, floats(y, "y"), axis)
+
+
+@decomposition(LogSoftmaxBackward)
+def _log_softmax(node: Normalize, dy: Any, y: Any) -> Any:
+    dy, y = dy.astype(node.dtype), y.astype(node.dtype)
+    return dy - np.exp(y) * reduce.sum(dy, node.axis, True)
+
+
+def layer_norm_backward(
+    dy: Any, x: Any, scale: Any = None, eps: Any = 1e-5, *, statistics: Any = None, axis: int = -1
+) -> Tensor:
+    """The gradient of x from that of `layer_norm(x, scale, shift, eps)`, in f32 or f64.
+
+    `statistics`, each line's mean and reciprocal standard deviation with the axis kept, take the
+    place of `eps`.
+    """
+    x = floats(x, "x")
+    dtype = computed_in(x.dtype)
+    if statistics is None:
+        last = [scalar(eps, "eps", dtype)]
+    else:
+        last = [floats(each, "a statistic").astype(dtype) for each in statistics]
+    return _along(LayerNormBackward, dy, x, axis, _scale(scale, x), *last)
+
+
+@decomposition(LayerNormBackward)
+def _layer_norm(node: Normalize, dy: Any, x: Any, scale: Any, *last: Any) -> Any:
+    x, g = x.astype(node.dtype), dy.astype(node.dtype) * scale.astype(node.dtype)
+    if len(last) == 2:
+        centred, factor = x - last[0], last[1]
+    else:
+        rough = x - reduce.mean(x, node.axis, True)
+        centred = rough - reduce.mean(rough, node.axis, True)
+        factor = 1 / np.sqrt(reduce.mean(centred * centred, node.axis, True) + last[0])
+    return _across(g - reduce.mean(g, node.axis, True), g, centred * factor, node.axis) * factor
+
+
+def rms_norm_backward(
+    dy: Any, x: Any, scale: Any = None, eps: Any = 1e-5, *, axis: int = -1
+) -> Tensor:
+    """The gradient of x from that of `rms_norm(x, scale, eps)`, in f32 or f64."""
+    x = floats(x, "x")
+    epsilon = scalar(eps, "eps", computed_in(x.dtype))
+    return _along(RmsNormBackward, dy, x, axis, _scale(scale, x), epsilon)
+
+
+@decomposition(RmsNormBackward)
+def _rms_norm(node: Normalize, dy: Any, x: Any, scale: Any, epsilon: Any) -> Any:
+    x, g = x.astype(node.dtype), dy.astype(node.dtype) * scale.astype(node.dtype)
+    factor = 1 / np.sqrt(reduce.mean(x * x, node.axis, True) + epsilon)
+    return _across(g, g, x * factor, node.axis) * factor
+
+
+def _across(start: Any, g: Any, normalized: Any, axis: int) -> Any:
+    """`start` without the part of `g` that points along the normalised line."""
+    return start - normalized * reduce.mean(g * normalized, axis, True)
+
+
+def _scale(scale: Any, x: Tensor) -> Tensor:
+    return scalar(1, "scale", computed_in(x.dtype)) if scale is None else floats(scale, "scale")
+
+
+def _along(kind: type[Normalize], dy: Any, x: Tensor, axis: int, *others: Tensor) -> Tensor:
+    dy = floats(dy, "dy")
+    for each in (dy, *others):
+        check_broadcast(each, "dy" if each is dy else "a parameter", x.shape)
+    record = kind(x.shape, computed_in(x.dtype), checked_axis(x, axis))
+    return apply(record, np.broadcast_to(dy, x.shape), x, *others)
