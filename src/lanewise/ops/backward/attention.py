@@ -25,7 +25,7 @@ def attention_backward(
     """The gradients of q, k and v from that of `attention`'s result, in f32 or f64."""
     dy, given = floats(dy, "dy"), [floats(q, "q"), floats(k, "k"), floats(v, "v")]
     masks = [] if mask is None else [mask]
-    record, inputs, shape = attention_record(*given, masks, scale, causal=bool(causal))
+    record, inputs, shape = attention_record(q, k, v, masks, scale, causal=bool(causal))
     if dy.shape != shape:
         raise ShapeError(f"dy has the shape {dy.shape}; expected the result's, {shape}")
     found = apply_all(AttentionBackward(record), *inputs, dy.reshape(record.shape))

@@ -66,7 +66,7 @@ def _max_pool(node: Pool, dy: Any, x: Any) -> Any:
 @decomposition(AveragePoolBackward)
 def _avg_pool(node: Pool, dy: Any) -> Any:
     """One axis at a time, as a window's mean is a mean of means."""
-    dx = dy.astype(node.dtype)
+    dx: Any = dy.astype(node.dtype)
     for position, axis in enumerate(node.axes, 2 if node.channels_first else 1):
         pixels, is_inside = _taps([axis])
         counted = (
@@ -74,9 +74,10 @@ def _avg_pool(node: Pool, dy: Any) -> Any:
         )
         count = reduce.sum(counted, -1, True, dtype=node.dtype)
         lines = np.moveaxis(dx, position, -1)
-        shares = np.where(is_inside, lines[..., None] / count, 0)
-        zeros = np.zeros_like(lines, shape=(*lines.shape[:-1], axis.size))
-        dx = np.moveaxis(scatter(zeros, pixels, shares, lines.ndim - 1, "add"), -1, position)
+        shares: Any = np.where(is_inside, lines[..., None] / count, 0)
+        zeros: Any = np.zeros_like(lines, shape=(*lines.shape[:-1], axis.size))
+        dx = scatter(zeros, pixels, shares, lines.ndim - 1, "add")
+        dx = np.moveaxis(dx, -1, position)
     return dx
 
 
