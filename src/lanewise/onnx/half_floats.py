@@ -13,7 +13,9 @@ from lanewise.graph.dtypes import FLOAT32, is_float, is_half
 from lanewise.graph.nodes import DType, NodeKind
 from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.structure import OnnxNode
-from lanewise.onnx.values import Value, narrowed, traced, widened
+from lanewise.onnx.values import Value, traced
+from lanewise.ops.widening import narrowed
+from lanewise.ops.widening import widened
 from lanewise.ops.tensor import Tensor
 from lanewise.targets.options import current_options
 

@@ -67,18 +67,6 @@ def _traced_item(item: Any, dtype: DType) -> Tensor:
     return number if item.denominator == 1 else number / count_operand(item.denominator, dtype)
 
 
-def widened(x: Value) -> Value:
-    """A 16-bit float as f32, and anything else as it is."""
-    if not is_half(x.dtype):
-        return x
-    return elementwise("promote", x, dtype=FLOAT32) if type(x) is Tensor else x.astype(FLOAT32)
-
-
-def narrowed(x: Tensor, dtype: DType) -> Tensor:
-    """An f32 as a 16-bit float that is rounded only when stored, so not for what fuses with it."""
-    return elementwise("promote", x, dtype=dtype) if is_half(dtype) else x.astype(dtype)
-
-
 def computed(trace: Callable[[], Any]) -> Any:
     """Runs a call of its own, outside any trace in progress and with the default options."""
     return contextvars.Context().run(operation(trace))
@@ -117,15 +105,6 @@ def axis_of(axis: Any, rank: int) -> int:
 
 def axes_of(axes: Any, rank: int) -> tuple[int, ...]:
     return tuple([axis_of(axis, rank) for axis in integers(axes)])
-
-
-def along(x: Value, axis: int, index: slice | int) -> Value:
-    return x[(slice(None),) * axis + (index, ...)]
-
-
-def on_axis(vector: Value, axis: int, rank: int) -> Value:
-    """Shaped to broadcast along this axis."""
-    return vector.reshape((-1,) + (1,) * (rank - 1 - axis))
 
 
 def filled(number: Any, dtype: Any, shape: Shape) -> Value:

@@ -61,3 +61,8 @@ def normal(key: Any, shape: Shape, dtype: DType) -> Any:
     radius = np.sqrt(-2 * np.log(1 - _fraction(bits, dtype)))
     angle = _fraction(_hashed(bits) if dtype == FLOAT64 else bits << 24, dtype)
     return radius * np.cos(2 * math.pi * angle)
+
+
+def integers(key: Any, shape: Shape, low: int, high: int) -> Any:
+    """Of int64, from `low` to below `high`."""
+    return (_bits(key, shape) % (high - low)).view(INT64) + low

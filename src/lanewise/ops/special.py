@@ -45,10 +45,7 @@ def _exprel(x: Any) -> Any:
     return np.where(x == 0, 1, np.where(x == math.inf, x, np.expm1(x) / x))
 
 
-numpy_names(
-    {
-        f"scipy.special.{name}": function
-        for name, function in {
+SPECIAL: dict[str, Any] = {
             **{name: partial(elementwise, name) for name in ("erf", "erfc", "gammaln")},
             **{name: getattr(np, name) for name in ("cbrt", "exp2", "expm1", "log1p")},
             "erfcx": _erfcx,
@@ -62,6 +59,5 @@ numpy_names(
             "entr": _entr,
             "rel_entr": _rel_entr,
             "exprel": _exprel,
-        }.items()
-    }
-)
+}
+numpy_names({f"scipy.special.{name}": function for name, function in SPECIAL.items()})

@@ -13,7 +13,8 @@ from lanewise.graph.known import known_array
 from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, cast_to, number_for, one_of, widened
+from lanewise.onnx.values import Value, cast_to, number_for, one_of
+from lanewise.ops.widening import widened
 from lanewise.ops.tensor import Tensor, elementwise
 
 _UNARY = {

@@ -8,7 +8,9 @@ from lanewise.base.errors import ShapeError
 from lanewise.base.sizes import bucket, least, most
 from lanewise.graph.dtypes import FLOAT32, is_float, is_half
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, narrowed, number_for, widened
+from lanewise.onnx.values import Value, number_for
+from lanewise.ops.widening import narrowed
+from lanewise.ops.widening import widened
 from lanewise.ops.creation import positions
 from lanewise.ops.determinant import determinant
 from lanewise.ops.einsum import einsum

@@ -12,7 +12,8 @@ from lanewise.graph.dtypes import FLOAT32
 from lanewise.graph.geometry import whole_number
 from lanewise.onnx.operators.convolution import with_bias
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, one_of, widened
+from lanewise.onnx.values import Value, one_of
+from lanewise.ops.widening import widened
 from lanewise.ops.activations import silu
 from lanewise.ops.control import fori_loop
 from lanewise.ops.take import scatter, take

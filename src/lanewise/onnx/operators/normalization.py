@@ -13,7 +13,9 @@ from lanewise.graph.dtypes import FLOAT64, computed_in
 from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, axes_of, axis_of, on_axis, one_of, widened
+from lanewise.onnx.values import Value, axes_of, axis_of, one_of
+from lanewise.ops.axes import on_axis
+from lanewise.ops.widening import widened
 from lanewise.ops import normalize
 from lanewise.ops.creation import positions
 from lanewise.ops.rules import apply

@@ -13,7 +13,9 @@ from lanewise.graph.dtypes import INT32, INT64, computed_in, is_float
 from lanewise.graph.geometry import Axis, window_axes
 from lanewise.onnx.operators.convolution import per_axis
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axes_of, integers, on_axis
+from lanewise.onnx.values import Value, axes_of, integers
+from lanewise.ops.axes import along
+from lanewise.ops.axes import on_axis
 from lanewise.ops.checks import require
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions

@@ -12,7 +12,8 @@ from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.limits import check_size
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.randomness import key_for
-from lanewise.onnx.values import Value, filled, traced, widened
+from lanewise.onnx.values import Value, filled, traced
+from lanewise.ops.widening import widened
 from lanewise.ops.random import normal, uniform
 
 Seed = float | None

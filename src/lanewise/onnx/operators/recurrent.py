@@ -11,7 +11,8 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.base.frozen import NamedTuple
 from lanewise.onnx.operators.table import OPERATORS, operator
-from lanewise.onnx.values import Value, one_of, widened
+from lanewise.onnx.values import Value, one_of
+from lanewise.ops.widening import widened
 from lanewise.ops.matmul import matmul
 from lanewise.ops.recurrent import Cell, Function, gru_cell, lstm_cell, recur, rnn_cell
 

@@ -12,7 +12,9 @@ from lanewise.graph.dtypes import BOOL, FLOAT64, INT64, is_float
 from lanewise.graph.nodes import DType
 from lanewise.graph.records import Scan
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axes_of, axis_of, cast_to, filled, widened
+from lanewise.onnx.values import Value, axes_of, axis_of, cast_to, filled
+from lanewise.ops.axes import along
+from lanewise.ops.widening import widened
 from lanewise.ops.counts import divided_by_count
 from lanewise.ops.scans import by_doubling
 from lanewise.ops.tensor import Tensor

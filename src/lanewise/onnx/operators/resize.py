@@ -12,7 +12,8 @@ from lanewise.base.sizes import is_size, plain
 from lanewise.graph.dtypes import FLOAT32, FLOAT64
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.size_arrays import pinned
-from lanewise.onnx.values import Value, axes_of, on_axis, one_of, traced
+from lanewise.onnx.values import Value, axes_of, one_of, traced
+from lanewise.ops.axes import on_axis
 from lanewise.ops.resize import ROUNDINGS, ResizedAxis, filtered_pixels, in_type_of, nearest_pixels
 from lanewise.runtime.memory.views import Array
 

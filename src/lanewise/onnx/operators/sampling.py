@@ -14,7 +14,9 @@ from lanewise.graph.geometry import whole_number, window_axes
 from lanewise.graph.nodes import DType
 from lanewise.onnx.operators.convolution import margins, spans_of, with_bias
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, integers, on_axis, one_of, widened
+from lanewise.onnx.values import Value, integers, one_of
+from lanewise.ops.axes import on_axis
+from lanewise.ops.widening import widened
 from lanewise.ops.checks import require
 from lanewise.ops.control import fori_loop
 from lanewise.ops.counts import count_operand

@@ -15,7 +15,9 @@ from lanewise.graph.known import known_array
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.onnx.operators.indexing import gather
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, axis_of, on_axis, one_of, traced, widened
+from lanewise.onnx.values import Value, axis_of, one_of, traced
+from lanewise.ops.axes import on_axis
+from lanewise.ops.widening import widened
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
 from lanewise.ops.take import scatter, take

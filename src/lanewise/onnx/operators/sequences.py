@@ -13,7 +13,8 @@ from lanewise.onnx.operators.indexing import gather
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.sequences import NoTensor, Stack, TensorSequence, check_length
 from lanewise.onnx.size_arrays import size_array
-from lanewise.onnx.values import Value, along, axis_of, integers, traced
+from lanewise.onnx.values import Value, axis_of, integers, traced
+from lanewise.ops.axes import along
 from lanewise.ops.tensor import Tensor
 
 

@@ -16,7 +16,8 @@ from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.limits import check_size
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.size_arrays import SizeArray, pinned, size_array, whole_value
-from lanewise.onnx.values import Value, along, axes_of, axis_of, filled, integers, one_of
+from lanewise.onnx.values import Value, axes_of, axis_of, filled, integers, one_of
+from lanewise.ops.axes import along
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
 from lanewise.runtime.memory.views import Array

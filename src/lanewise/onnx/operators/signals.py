@@ -13,7 +13,9 @@ from lanewise.graph.dtypes import INT32
 from lanewise.graph.geometry import whole_number
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axis_of, widened
+from lanewise.onnx.values import Value, axis_of
+from lanewise.ops.axes import along
+from lanewise.ops.widening import widened
 from lanewise.ops.counts import count_operand
 from lanewise.ops.fourier import LONGEST_TRANSFORM, checked_length, real_inverse, transform
 from lanewise.runtime.memory.views import Array

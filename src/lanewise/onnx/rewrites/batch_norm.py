@@ -6,7 +6,7 @@ import numpy as np
 
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.structure import OnnxNode
-from lanewise.onnx.values import on_axis
+from lanewise.ops.axes import on_axis
 
 
 def fold_batch_norms(editor: Editor) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.structure import OnnxNode
-from lanewise.onnx.values import on_axis
+from lanewise.ops.axes import on_axis
 from lanewise.runtime.memory.views import Array
 
 _BYTES = np.dtype(np.int8), np.dtype(np.uint8)

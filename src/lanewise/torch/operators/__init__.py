@@ -1,0 +1,24 @@
+"""ATen's operators, as spellings of our operations."""
+
+from lanewise.torch.operators import (  # noqa: F401  # each enters its operators
+    activations,
+    attention,
+    convolution,
+    creation,
+    elementwise,
+    foreach,
+    indexing,
+    losses,
+    normalization,
+    pooling,
+    products,
+    random,
+    reductions,
+    resize,
+    shapes,
+)
+from lanewise.torch.operators.calls import accepts, apply, draws, new_seed
+from lanewise.torch.operators.decomposed import decompositions
+from lanewise.torch.operators.values import DTYPES
+
+__all__ = ["DTYPES", "accepts", "apply", "decompositions", "draws", "new_seed"]
