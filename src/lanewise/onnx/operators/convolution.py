@@ -16,6 +16,7 @@ from lanewise.ops.axes import on_axis
 from lanewise.ops.conv import Convolution, conv_backward_data
 from lanewise.ops.conv_checks import checked_layer
 from lanewise.ops.products import Factor, dequantized_product
+from lanewise.ops.transposed_conv import transposed_conv
 from lanewise.ops.tensor import Tensor
 
 Margins = list[tuple[int, int]]
@@ -124,20 +125,6 @@ def conv_transpose(
         totals = [full + extra - n for full, extra, n in zip(reached, extras, sizes, strict=True)]
         halves = _split_in_two(totals, auto_pad == "SAME_UPPER")
         crops = [(0, n) if n < 0 else pair for n, pair in zip(totals, halves, strict=True)]
-    ends = [after - extra for (_, after), extra in zip(crops, extras, strict=True)]
-    # The gradient's own geometry can leave fewer than `stride` pixels unreached at an end.
-    inner = [max(end, 1 - stride) for end, stride in zip(ends, strides, strict=True)]
-    shape = [full - crop[0] - end for full, crop, end in zip(reached, crops, inner, strict=True)]
-    y = conv_backward_data(
-        x,
-        w,
-        (x.shape[0], w.shape[1] * group, *shape),
-        stride=tuple(strides),
-        padding=[(crop[0], max(end, 0)) for crop, end in zip(crops, inner, strict=True)],
-        dilation=dilations or 1,
-        groups=group,
-        layout="channels_first",
-        dtype=computed_in(x.dtype),
-    )
-    beyond = [(0, kept - end) for kept, end in zip(inner, ends, strict=True)]
-    return narrowed(with_bias(np.pad(y, [(0, 0), (0, 0), *beyond]), bias), x.dtype)
+    crops = [(before, after - extra) for (before, after), extra in zip(crops, extras, strict=True)]
+    y = transposed_conv(x, w, strides, crops, per_axis(dilations, 1, rank, "dilations"), group)
+    return narrowed(with_bias(y, bias), x.dtype)

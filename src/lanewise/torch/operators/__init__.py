@@ -19,6 +19,7 @@ from lanewise.torch.operators import (  # noqa: F401  # each enters its operator
 )
 from lanewise.torch.operators.calls import accepts, apply, draws, new_seed
 from lanewise.torch.operators.decomposed import decompositions
+from lanewise.torch.operators.recomputed import recompute_saved
 from lanewise.torch.operators.values import DTYPES
 
-__all__ = ["DTYPES", "accepts", "apply", "decompositions", "draws", "new_seed"]
+__all__ = ["DTYPES", "accepts", "apply", "decompositions", "draws", "new_seed", "recompute_saved"]

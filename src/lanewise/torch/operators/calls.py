@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -60,9 +61,11 @@ def _context(name: str, node: Any, seed: Any) -> Any:
     if name == "dtype":
         return DTYPES[next(_leaves(node.meta["val"])).dtype]
     if name == "used":
-        readers = [user for user in node.users if user.users or user.op == "output"]
-        picked = {user.args[1] if user.name.startswith("getitem") else None for user in readers}
+        readers = [user for user in node.users if user.users or user.target is not getitem]
+        picked = {user.args[1] if user.target is getitem else None for user in readers}
         return [i in picked or None in picked for i in range(len(node.meta["val"]))]
+    if name == "results":
+        return node.meta["val"]
     if name == "key":
         return combined(seed.reshape(1), count_operand(zlib.crc32(node.name.encode()), INT64))[0]
     return _examples(node)
@@ -113,3 +116,8 @@ def _is_supported(value: Any) -> bool:
 
 def _is_static(example: Any) -> bool:
     return all(type(size) is int for size in example.shape)
+
+
+def arguments(node: Any) -> list[Any]:
+    """As a spelling gets them, but with nodes."""
+    return _by_position(node.target, node.args, node.kwargs)

@@ -13,7 +13,7 @@ from lanewise.graph.dtypes import BOOL, INT64, is_float
 from lanewise.ops.axes import on_axis
 from lanewise.ops.checks import require
 from lanewise.ops.indexing import ArraySubscript
-from lanewise.ops.take import scatter, scattered, take, take_along_axis
+from lanewise.ops.take import scatter, scattered, take, take_along_axis, take_backward
 from lanewise.ops.tensor import Tensor, assignable
 from lanewise.ops.widening import widened
 from lanewise.torch.operators.table import operator
@@ -50,11 +50,11 @@ def _embedding_backward(
     rows, places = widened(g).reshape(index.size, g.shape[-1]), from_start(index)
     if by_frequency:
         ones = filled(1, rows.dtype, index.shape)
-        counts = scatter(filled(0, rows.dtype, [count]), places, ones, 0, "add")
+        counts = take_backward(ones, places, (count,))
         rows = rows / take(counts, places)[:, None]
     if padding >= 0:
         rows = np.where(index[:, None] == padding, 0, rows)
-    return scatter(filled(0, rows.dtype, (count, g.shape[-1])), places, rows, 0, "add")
+    return take_backward(rows, places, (count, g.shape[-1]))
 
 
 @operator("index_select")
@@ -117,7 +117,7 @@ def _index_put(x: Value, indices: Sequence[Value], values: Value, accumulates: b
     return Tensor(subscript.write(widened(x).node, widened(values).node, "add"))
 
 
-def _scattered(x: Value, axis: int, index: Value, values: Value, function: str = "") -> Value:
+def scattered_along(x: Value, axis: int, index: Value, values: Value, function: str = "") -> Value:
     """`index` broadcasts to `values`, which may be smaller than `x` along any axis."""
     if function in ("add", "multiply"):
         x = widened(x)
@@ -132,12 +132,12 @@ def _key_of_corner(shape: Sequence[int], axis: int) -> tuple[slice, ...]:
 
 
 def _reduced(x: Value, axis: int, index: Value, values: Value, how: str, with_own: bool) -> Value:
-    start = x if with_own else _scattered(x, axis, index, filled(*_neutral(how, x), values.shape))
-    total = _scattered(start, axis, index, values, _FUNCTIONS[how])
+    start = x if with_own else scattered_along(x, axis, index, filled(*_neutral(how, x), values.shape))
+    total = scattered_along(start, axis, index, values, _FUNCTIONS[how])
     if how != "mean":
         return total
     counts = filled(int(with_own), INT64, x.shape)
-    counts = _scattered(counts, axis, index, filled(1, INT64, values.shape), "add")
+    counts = scattered_along(counts, axis, index, filled(1, INT64, values.shape), "add")
     counts = np.maximum(counts, 1).astype(total.dtype)
     return total / counts if is_float(x.dtype) else total // counts
 
@@ -167,7 +167,7 @@ def _by_slices(x: Value, dim: int, index: Value, source: Value) -> tuple[Value, 
 
 @operator("scatter.src|value|reduce|value_reduce", unless=has_empty)
 def _scatter(x: Value, dim: int, index: Value, source: Value, function: str = "") -> Value:
-    return _scattered(*_by_elements(x, dim, index, source), function)  # type: ignore[call-arg]
+    return scattered_along(*_by_elements(x, dim, index, source), function)  # type: ignore[call-arg]
 
 
 operator("scatter_add", unless=has_empty)(lambda *given: _scatter(*given, "add"))
@@ -180,7 +180,7 @@ def _scatter_reduce(x: Value, dim: int, index: Value, source: Value, *how: Any) 
 
 @operator("index_copy", unless=has_empty)
 def _index_copy(x: Value, dim: int, index: Value, source: Value) -> Value:
-    return _scattered(*_by_slices(x, dim, index, source))
+    return scattered_along(*_by_slices(x, dim, index, source))
 
 
 @operator("index_fill.int_Scalar|int_Tensor", unless=has_empty)
@@ -192,7 +192,7 @@ def _index_fill(x: Value, dim: int, index: Value, value: Value) -> Value:
 @operator("index_add", unless=has_empty)
 def _index_add(x: Value, dim: int, index: Value, source: Value, alpha: Value) -> Value:
     lines, axis, index, values = _by_slices(x, dim, index, source)
-    return _scattered(lines, axis, index, scaled(values, number_as(alpha, x.dtype)), "add")
+    return scattered_along(lines, axis, index, scaled(values, number_as(alpha, x.dtype)), "add")
 
 
 @operator("index_reduce", unless=has_empty)

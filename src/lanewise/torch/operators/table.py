@@ -6,7 +6,7 @@ except for those in `PLACEMENT`. Its keyword-only parameters ask for more:
 - `dtype`: the type of the first result, which PyTorch has already worked out;
 - `used`: for each result, whether anything reads it. One that is not read may be None;
 - `key`: the key of its random numbers;
-- `examples`: its arguments as PyTorch traced them, with fake tensors.
+- `examples`: its arguments as PyTorch traced them, with fake tensors, and `results` likewise.
 
 Its results are converted to the types that PyTorch expects.
 """

@@ -97,3 +97,7 @@ def has_empty(*examples: Any) -> bool:
 def lacks_floats(x: Any, *others: Any) -> bool:
     """Whether the first example has no floats, or any is empty."""
     return not x.is_floating_point() or has_empty(x, *others)
+
+
+def only_wanted(gradients: Sequence[Value], mask: Sequence[bool]) -> list[Value]:
+    return [each if wanted else None for each, wanted in zip(gradients, mask, strict=True)]
