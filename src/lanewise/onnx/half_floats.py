@@ -14,9 +14,8 @@ from lanewise.graph.nodes import DType, NodeKind
 from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.structure import OnnxNode
 from lanewise.onnx.values import Value, traced
-from lanewise.ops.widening import narrowed
-from lanewise.ops.widening import widened
 from lanewise.ops.tensor import Tensor
+from lanewise.ops.widening import narrowed, widened
 from lanewise.targets.options import current_options
 
 _SUMS = ("Sum", "Mean", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")

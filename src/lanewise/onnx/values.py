@@ -11,14 +11,14 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.base.sizes import has_sizes
-from lanewise.graph.dtypes import FLOAT32, FLOAT64, is_float, is_half
+from lanewise.graph.dtypes import FLOAT64, is_float
 from lanewise.graph.nodes import DType
 from lanewise.onnx.size_arrays import Ratio, SizeArray
 from lanewise.ops.constant import Constant
 from lanewise.ops.counts import count_operand
 from lanewise.ops.expressions import literal
 from lanewise.ops.public import operation
-from lanewise.ops.tensor import Tensor, as_tensor, elementwise
+from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Array, Shape, View
 
 Value: TypeAlias = Any  # an array or a Tensor, which NumPy's functions treat alike

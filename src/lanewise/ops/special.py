@@ -46,18 +46,18 @@ def _exprel(x: Any) -> Any:
 
 
 SPECIAL: dict[str, Any] = {
-            **{name: partial(elementwise, name) for name in ("erf", "erfc", "gammaln")},
-            **{name: getattr(np, name) for name in ("cbrt", "exp2", "expm1", "log1p")},
-            "erfcx": _erfcx,
-            "ndtr": _ndtr,
-            "log_ndtr": _log_ndtr,
-            "expit": partial(elementwise, "sigmoid"),
-            "log_expit": lambda x: -elementwise("softplus", -x, 1),
-            "logit": _logit,
-            "xlogy": partial(_times, np.log),
-            "xlog1py": partial(_times, np.log1p),
-            "entr": _entr,
-            "rel_entr": _rel_entr,
-            "exprel": _exprel,
+    **{name: partial(elementwise, name) for name in ("erf", "erfc", "gammaln")},
+    **{name: getattr(np, name) for name in ("cbrt", "exp2", "expm1", "log1p")},
+    "erfcx": _erfcx,
+    "ndtr": _ndtr,
+    "log_ndtr": _log_ndtr,
+    "expit": partial(elementwise, "sigmoid"),
+    "log_expit": lambda x: -elementwise("softplus", -x, 1),
+    "logit": _logit,
+    "xlogy": partial(_times, np.log),
+    "xlog1py": partial(_times, np.log1p),
+    "entr": _entr,
+    "rel_entr": _rel_entr,
+    "exprel": _exprel,
 }
 numpy_names({f"scipy.special.{name}": function for name, function in SPECIAL.items()})

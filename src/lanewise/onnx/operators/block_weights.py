@@ -18,11 +18,11 @@ from lanewise.base.integers import ceil_div
 from lanewise.graph.dtypes import FLOAT32, INT64, is_float
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, as_constant, axis_of, filled, one_of
-from lanewise.ops.widening import narrowed
 from lanewise.ops.matmul import matmul
 from lanewise.ops.quantized import quantized
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor
+from lanewise.ops.widening import narrowed
 from lanewise.runtime.memory.views import Shape
 from lanewise.targets.options import options
 

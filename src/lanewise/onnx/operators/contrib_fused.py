@@ -13,12 +13,11 @@ from lanewise.onnx.operators.elementwise import gelu, swish
 from lanewise.onnx.operators.linear import gemm
 from lanewise.onnx.operators.table import OPERATORS, operator
 from lanewise.onnx.values import Value, one_of
-from lanewise.ops.widening import narrowed
-from lanewise.ops.widening import widened
 from lanewise.ops.creation import positions
 from lanewise.ops.matmul import matmul
 from lanewise.ops.normalize import layer_norm
 from lanewise.ops.take import take
+from lanewise.ops.widening import narrowed, widened
 
 # Each with the attributes that its numbers stand for.
 _ACTIVATIONS = {

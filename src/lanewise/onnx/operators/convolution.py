@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from lanewise.base.errors import ShapeError
-from lanewise.graph.dtypes import computed_in
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, one_of
-from lanewise.ops.widening import narrowed
 from lanewise.ops.axes import on_axis
-from lanewise.ops.conv import Convolution, conv_backward_data
+from lanewise.ops.conv import Convolution
 from lanewise.ops.conv_checks import checked_layer
 from lanewise.ops.products import Factor, dequantized_product
-from lanewise.ops.transposed_conv import transposed_conv
 from lanewise.ops.tensor import Tensor
+from lanewise.ops.transposed_conv import transposed_conv
+from lanewise.ops.widening import narrowed
 
 Margins = list[tuple[int, int]]
 

@@ -19,11 +19,11 @@ from lanewise.onnx.operators.attention import (
 from lanewise.onnx.operators.normalization import rms_norm, statistics_type
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, axis_of, integers, traced
-from lanewise.ops.widening import widened
 from lanewise.ops.attention import attention
 from lanewise.ops.checks import require
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
+from lanewise.ops.widening import widened
 
 
 def _inverse_rms(x: Value, axis: int, epsilon: float) -> Value:

@@ -14,8 +14,8 @@ from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, cast_to, number_for, one_of
-from lanewise.ops.widening import widened
 from lanewise.ops.tensor import Tensor, elementwise
+from lanewise.ops.widening import widened
 
 _UNARY = {
     "Abs": "absolute",

@@ -14,8 +14,7 @@ from lanewise.onnx.limits import check_size
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.size_arrays import pinned, whole_value
 from lanewise.onnx.values import Value, axis_of, cast_to, unbroadcast
-from lanewise.ops.axes import along
-from lanewise.ops.axes import on_axis
+from lanewise.ops.axes import along, on_axis
 from lanewise.ops.creation import positions
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor

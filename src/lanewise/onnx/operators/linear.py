@@ -9,14 +9,13 @@ from lanewise.base.sizes import bucket, least, most
 from lanewise.graph.dtypes import FLOAT32, is_float, is_half
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, number_for
-from lanewise.ops.widening import narrowed
-from lanewise.ops.widening import widened
 from lanewise.ops.creation import positions
 from lanewise.ops.determinant import determinant
 from lanewise.ops.einsum import einsum
 from lanewise.ops.matmul import matmul
 from lanewise.ops.take import scatter, take, take_along_axis
 from lanewise.ops.tensor import Tensor
+from lanewise.ops.widening import narrowed, widened
 
 
 @operator("MatMul")

@@ -13,10 +13,10 @@ from lanewise.graph.geometry import whole_number
 from lanewise.onnx.operators.convolution import with_bias
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, one_of
-from lanewise.ops.widening import widened
 from lanewise.ops.activations import silu
 from lanewise.ops.control import fori_loop
 from lanewise.ops.take import scatter, take
+from lanewise.ops.widening import widened
 
 _MOST_TAPS = 1024
 

@@ -10,9 +10,9 @@ from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import INT64
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, one_of
-from lanewise.ops.widening import widened
 from lanewise.ops.normalize import log_softmax
 from lanewise.ops.take import take, take_along_axis
+from lanewise.ops.widening import widened
 
 
 @operator("NegativeLogLikelihoodLoss")

@@ -14,11 +14,11 @@ from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, axes_of, axis_of, one_of
-from lanewise.ops.axes import on_axis
-from lanewise.ops.widening import widened
 from lanewise.ops import normalize
+from lanewise.ops.axes import on_axis
 from lanewise.ops.creation import positions
 from lanewise.ops.rules import apply
+from lanewise.ops.widening import widened
 
 
 def _from_axis(axis: int, x: Value) -> tuple[int, ...]:

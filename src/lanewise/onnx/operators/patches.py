@@ -14,8 +14,7 @@ from lanewise.graph.geometry import Axis, window_axes
 from lanewise.onnx.operators.convolution import per_axis
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, axes_of, integers
-from lanewise.ops.axes import along
-from lanewise.ops.axes import on_axis
+from lanewise.ops.axes import along, on_axis
 from lanewise.ops.checks import require
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions

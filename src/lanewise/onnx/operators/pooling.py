@@ -16,9 +16,9 @@ from lanewise.onnx.operators.convolution import margins, per_axis, spans_of
 from lanewise.onnx.operators.indexing import gather_elements
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, integers, traced
-from lanewise.ops.widening import widened
 from lanewise.ops import pool
 from lanewise.ops.take import scatter, take
+from lanewise.ops.widening import widened
 
 
 def _geometry(

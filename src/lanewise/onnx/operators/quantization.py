@@ -13,8 +13,7 @@ from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.convolution import convolved, with_bias
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, axis_of, traced
-from lanewise.ops.axes import along
-from lanewise.ops.axes import on_axis
+from lanewise.ops.axes import along, on_axis
 from lanewise.ops.matmul import matmul
 from lanewise.ops.products import Factor
 from lanewise.ops.tensor import Tensor, elementwise

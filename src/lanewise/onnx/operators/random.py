@@ -13,8 +13,8 @@ from lanewise.onnx.limits import check_size
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.randomness import key_for
 from lanewise.onnx.values import Value, filled, traced
-from lanewise.ops.widening import widened
 from lanewise.ops.random import normal, uniform
+from lanewise.ops.widening import widened
 
 Seed = float | None
 

@@ -12,9 +12,9 @@ from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.base.frozen import NamedTuple
 from lanewise.onnx.operators.table import OPERATORS, operator
 from lanewise.onnx.values import Value, one_of
-from lanewise.ops.widening import widened
 from lanewise.ops.matmul import matmul
 from lanewise.ops.recurrent import Cell, Function, gru_cell, lstm_cell, recur, rnn_cell
+from lanewise.ops.widening import widened
 
 # By their names in lower case: the operator, and how many of alpha and beta it takes.
 _ACTIVATIONS = {

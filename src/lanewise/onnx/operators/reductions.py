@@ -14,10 +14,10 @@ from lanewise.graph.records import Scan
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, axes_of, axis_of, cast_to, filled
 from lanewise.ops.axes import along
-from lanewise.ops.widening import widened
 from lanewise.ops.counts import divided_by_count
 from lanewise.ops.scans import by_doubling
 from lanewise.ops.tensor import Tensor
+from lanewise.ops.widening import widened
 
 Axes = tuple[int, ...]
 _Reduction = Callable[[Value, Axes], Value]  # keeps the axes, and may return a wider type

@@ -16,12 +16,12 @@ from lanewise.onnx.operators.convolution import margins, spans_of, with_bias
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, integers, one_of
 from lanewise.ops.axes import on_axis
-from lanewise.ops.widening import widened
 from lanewise.ops.checks import require
 from lanewise.ops.control import fori_loop
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
 from lanewise.ops.sampling import Taps, cubic_taps, joined, leading, linear_taps, resample
+from lanewise.ops.widening import widened
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # their names before opset 20
 _MOST_SAMPLES = 1 << 24  # in one bin of a region

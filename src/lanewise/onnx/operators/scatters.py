@@ -17,11 +17,11 @@ from lanewise.onnx.operators.indexing import gather
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, axis_of, one_of, traced
 from lanewise.ops.axes import on_axis
-from lanewise.ops.widening import widened
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
 from lanewise.ops.take import scatter, take
 from lanewise.ops.tensor import Tensor
+from lanewise.ops.widening import widened
 from lanewise.runtime.memory.views import Array, Shape
 
 _FUNCTIONS = {

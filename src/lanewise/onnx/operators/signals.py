@@ -15,9 +15,9 @@ from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, axis_of
 from lanewise.ops.axes import along
-from lanewise.ops.widening import widened
 from lanewise.ops.counts import count_operand
 from lanewise.ops.fourier import LONGEST_TRANSFORM, checked_length, real_inverse, transform
+from lanewise.ops.widening import widened
 from lanewise.runtime.memory.views import Array
 
 

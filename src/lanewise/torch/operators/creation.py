@@ -74,7 +74,7 @@ def _steps(count: int, start: Value, step: Value, *_: Any) -> Value:
 def _counts_by_floats(*bounds: Any) -> bool:
     """The length would be a run-time size that is rounded from floats."""
     kinds = set(map(type, bounds))
-    return torch.SymFloat in kinds or {torch.SymInt, float} <= kinds and not _is_whole(bounds)
+    return torch.SymFloat in kinds or ({torch.SymInt, float} <= kinds and not _is_whole(bounds))
 
 
 def _is_whole(bounds: Sequence[Any]) -> bool:

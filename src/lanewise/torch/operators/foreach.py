@@ -32,7 +32,9 @@ def _entry(argument: Any, position: int) -> Any:
     return argument.reshape(()) if type(argument) is Tensor else argument
 
 
-_UNARY = "abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2"
+_UNARY = (
+    "abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2"
+)
 _UNARY += " neg reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc"
 for _name in _UNARY.split():
     _for_each(f"_foreach_{_name}", _name)
@@ -48,4 +50,6 @@ _for_each("_foreach_lerp.Scalar|List|ScalarList", "lerp.Tensor")
 _for_each("_foreach_copy", "copy")
 _for_each("_foreach_zero", "zero")
 _for_each("_foreach_max", "max")
-_for_each("_foreach_norm.Scalar", "linalg_vector_norm", None, False, unless=lambda xs, _: has_empty(*xs))
+_for_each(
+    "_foreach_norm.Scalar", "linalg_vector_norm", None, False, unless=lambda xs, _: has_empty(*xs)
+)

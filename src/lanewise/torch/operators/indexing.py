@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -132,7 +133,9 @@ def _key_of_corner(shape: Sequence[int], axis: int) -> tuple[slice, ...]:
 
 
 def _reduced(x: Value, axis: int, index: Value, values: Value, how: str, with_own: bool) -> Value:
-    start = x if with_own else scattered_along(x, axis, index, filled(*_neutral(how, x), values.shape))
+    start = (
+        x if with_own else scattered_along(x, axis, index, filled(*_neutral(how, x), values.shape))
+    )
     total = scattered_along(start, axis, index, values, _FUNCTIONS[how])
     if how != "mean":
         return total
@@ -167,10 +170,10 @@ def _by_slices(x: Value, dim: int, index: Value, source: Value) -> tuple[Value, 
 
 @operator("scatter.src|value|reduce|value_reduce", unless=has_empty)
 def _scatter(x: Value, dim: int, index: Value, source: Value, function: str = "") -> Value:
-    return scattered_along(*_by_elements(x, dim, index, source), function)  # type: ignore[call-arg]
+    return scattered_along(*_by_elements(x, dim, index, source), function=function)
 
 
-operator("scatter_add", unless=has_empty)(lambda *given: _scatter(*given, "add"))
+operator("scatter_add", unless=has_empty)(partial(_scatter, function="add"))
 
 
 @operator("scatter_reduce.two", unless=has_empty)

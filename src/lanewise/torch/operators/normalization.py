@@ -127,7 +127,9 @@ def _batch_norm_inference(
     return _affine(x - mean, _reciprocal_root(variance, eps), scale, shift), nothing, nothing
 
 
-@operator("_native_batch_norm_legit.no_stats", unless=lambda *given: not given[3] or has_empty(*given))
+@operator(
+    "_native_batch_norm_legit.no_stats", unless=lambda *given: not given[3] or has_empty(*given)
+)
 def _batch_norm_alone(
     x: Value, scale: Value, shift: Value, is_training: bool, momentum: Any, eps: Value
 ) -> Value:
@@ -139,7 +141,7 @@ def _batch_norm_alone(
 def _batch_norm(x: Value, scale: Value, shift: Value, *others: Any) -> Value:
     *running, is_training, momentum, eps = others
     if not is_training:
-        return *_batch_norm_inference(x, scale, shift, *running, momentum, eps), *running
+        return *_batch_norm_inference(x, scale, shift, *others[:2], *others[3:]), *running
     y, mean, variance = channels.batch_norm_training(x, scale, shift, eps)
     count = count_operand(x.shape[0] * math.prod(x.shape[2:]), variance.dtype)
     pairs = zip(running, (mean, variance * (count / (count - 1))), strict=True)

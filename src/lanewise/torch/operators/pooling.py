@@ -10,13 +10,10 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.sizes import surely_equal
-from lanewise.graph.dtypes import INT32, computed_in
+from lanewise.graph.dtypes import computed_in
 from lanewise.ops import pool, reduce
-from lanewise.ops.axes import on_axis
 from lanewise.ops.backward.pools import avg_pool_backward, max_pool_backward, max_pool_indices
-from lanewise.ops.counts import count_operand, divided_by_count
 from lanewise.ops.creation import positions
-from lanewise.ops.matmul import matmul
 from lanewise.ops.widening import widened
 from lanewise.torch.operators.indexing import scattered_along
 from lanewise.torch.operators.table import operator
@@ -26,7 +23,6 @@ from lanewise.torch.operators.values import (
     for_each_axis,
     has_empty,
     lacks_floats,
-    spread,
 )
 
 
@@ -58,8 +54,8 @@ def _placed(values: Value, indices: Value, image: Sequence[int], function: str =
     """Images of zeros, but for the values at these positions in each of them."""
     planes = values.shape[: -len(image)]
     zeros = filled(0, values.dtype, (*planes, math.prod(image)))
-    flat = [each.reshape(*planes, -1) for each in (indices, values)]
-    return scattered_along(zeros, len(planes), *flat, function).reshape(*planes, *image)
+    indices, values = (each.reshape(*planes, -1) for each in (indices, values))
+    return scattered_along(zeros, len(planes), indices, values, function).reshape(*planes, *image)
 
 
 @operator("lanewise::max_pool_backward")
@@ -148,9 +144,9 @@ def _adaptive_max_pool(rank: int, x: Value, outputs: Any, *, used: list[bool]) -
 for _rank in (2, 3):
     _floats = {"unless": lacks_floats}
     operator(f"max_pool{_rank}d_with_indices", unless=has_empty)(partial(_max_pool, _rank))
-    operator(f"max_pool{_rank}d_with_indices_backward adaptive_max_pool{_rank}d_backward", **_floats)(
-        partial(_max_pool_backward, _rank)
-    )
+    operator(
+        f"max_pool{_rank}d_with_indices_backward adaptive_max_pool{_rank}d_backward", **_floats
+    )(partial(_max_pool_backward, _rank))
     operator(f"max_unpool{_rank}d", unless=has_empty)(
         lambda x, indices, image, *_: _placed(x, indices, image)
     )

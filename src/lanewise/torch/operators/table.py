@@ -34,7 +34,9 @@ class AtenSpelling:
     @cached_property
     def context(self) -> tuple[str, ...]:
         parameters = inspect.signature(self.function).parameters.values()
-        return tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        return tuple(
+            p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty
+        )
 
 
 SPELLINGS: dict[str, AtenSpelling] = {}  # by names such as "aten::add.Tensor" and "aten::relu"

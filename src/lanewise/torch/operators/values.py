@@ -81,8 +81,8 @@ def reduced_axes(x: Value, dims: Any) -> Shape:
 
 def for_each_axis(values: Any, rank: int) -> tuple[Any, ...]:
     """In a list of sizes, strides or the like, a single entry holds for all axes."""
-    values = tuple(values) if isinstance(values, tuple | list) else (values,)
-    return values * rank if len(values) == 1 else values
+    given = tuple(values) if isinstance(values, tuple | list) else (values,)
+    return given * rank if len(given) == 1 else given
 
 
 def is_empty(example: Any) -> bool:
