@@ -188,3 +188,8 @@ def test_ctrl_c_stops_a_loop_that_never_ends(new):
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
     assert_close(model.run(inputs), expected)
+
+
+def test_explain_names_the_nodes():
+    text = load(branch("Relu(x)", "Mul(x, top)")).prepare({"x": floats(1, 3, 8, 8)}).explain()
+    assert "at the ReduceMax node" in text and "at the Relu node" in text

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import accumulate
 
+from lanewise.dispatch.accounts import place_lines, places, repeats, stored_lines
 from lanewise.dispatch.borrowing import is_large
 from lanewise.dispatch.log.describe_tensors import stored_shape
 from lanewise.dispatch.pipeline import Variant
@@ -16,7 +17,7 @@ from lanewise.graph.operation import Fusible
 from lanewise.graph.records import Gather, Ragged, Scatter, Take
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import Array, View
-from lanewise.runtime.steps import RoundJump
+from lanewise.runtime.steps import Jump, RoundJump
 from lanewise.schedule.stages import Stage, is_map
 
 _UNSPOKEN = ("literal", "promote")
@@ -32,10 +33,17 @@ def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) ->
     if not program.stages:
         lines.append("the result is empty, so nothing runs")
     numbers = [*accumulate((isinstance(item, Stage) for item in program.items), initial=1)]
-    for number, item in zip(numbers, program.items, strict=False):
-        if isinstance(item, Stage):
+    repeated, shown = repeats([*map(_likeness, program.items)]), 0
+    for at, (number, item) in enumerate(zip(numbers, program.items, strict=False)):
+        if at < shown:
+            continue
+        if at in repeated:
+            earlier, length = repeated[at]
+            lines.append(_repetition(numbers[earlier], number, length))
+            shown = at + length
+        elif isinstance(item, Stage):
             lines.append(f"{number}. {stage_title(item)}")
-            lines += [f"   {line}" for line in _details(item)]
+            lines += [f"   {line}" for line in place_lines(item.provenance) + _details(item)]
         elif isinstance(item, RoundJump) and item.is_first:
             lines.append(f"a loop of {item.count:,} rounds begins")
         elif isinstance(item, RoundJump):
@@ -58,6 +66,21 @@ def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) ->
         count = _counted(len(trace.fixed), "float")
         lines.append(f"the trace needs the value of {count}; another value is traced anew")
     return "\n".join(lines)
+
+
+def _likeness(item: Stage | Jump) -> Hashable:
+    """Equal for stages that read the same, but for the names of a model's nodes."""
+    if not isinstance(item, Stage):
+        return object()
+    lines = [place for place in places(item.provenance) if place.line]
+    return stage_title(item), *lines, *_details(item)
+
+
+def _repetition(earlier: int, first: int, length: int) -> str:
+    period = min(first - earlier, length)
+    like = f"step {earlier}" if period == 1 else f"steps {earlier} to {earlier + period - 1}"
+    times = f", {length // period:,} times" if length % period == 0 else ", over and over"
+    return f"{first} to {first + length - 1}. like {like}" + times * (length > period)
 
 
 def checksum_note(borrowed: Iterable[Array]) -> list[str]:
@@ -105,6 +128,7 @@ def _details(stage: Stage) -> list[str]:
     kernels = list(dict.fromkeys(stage.kernels))
     threads = max((step.threads for step in choice.plan.steps), default=1)
     lines = [
+        *([] if stage.copy_reason else stored_lines(stage.provenance)),
         f"{choice.impl}: {_counted(len(kernels), 'kernel')}, "
         f"{sum(kernel.code_size for kernel in kernels):,} bytes of code"
         + ("" if stage.problem.target.is_gpu else f", {_counted(threads, 'thread')}")

@@ -28,6 +28,7 @@ from lanewise.dispatch.writes import Writable, Written, in_byte_order
 from lanewise.graph.dataflow import CallGraph, Dataflow, live_nodes
 from lanewise.graph.nodes import Graph, HostTable, Node, NodeKind, Restart, TraceState
 from lanewise.graph.numbers import traced_number
+from lanewise.graph.origins import RUNNING_LINE
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.likeness import has_c_order, has_no_gaps, library_of
 from lanewise.ops.operands import array_node
@@ -116,6 +117,7 @@ def trace(
     state = TraceState(None if flat.follows else read_contents)
     graph, pauses = Graph(state), ExitStack()
     state.check_growth = partial(_check_growth, pauses)
+    graph.origin = None if is_operation else RUNNING_LINE
     counters.traced += 1
     state.numbers += flat.numbers
     if not is_operation:

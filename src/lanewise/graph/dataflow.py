@@ -80,7 +80,7 @@ class NestedGraph(Graph):
 
     def __init__(self, outer: Graph) -> None:
         super().__init__(outer.state)
-        self._outer = outer
+        self._outer, self.origin = outer, outer.origin
         self._parameters: list[Node] = []
         self._stand_ins: dict[Node, Node] = {}  # by the outer node
         self._captured: dict[Node, Node] = {}  # the outer nodes, by their parameter

@@ -17,6 +17,7 @@ import numpy as np
 from lanewise.base.errors import TraceError, UnsupportedError
 from lanewise.base.frozen import NamedTuple
 from lanewise.graph.operation import ArrayType
+from lanewise.graph.origins import RUNNING_LINE, Origin, running_line
 from lanewise.runtime.memory.views import Shape
 
 DType: TypeAlias = np.dtype[Any]
@@ -61,7 +62,7 @@ _is_constant = attrgetter("is_constant")
 class Node:
     """An immutable value. Equal nodes of a graph are one object, and inputs precede their users."""
 
-    __slots__ = ("attr", "dtype", "inputs", "is_constant", "kind", "position", "shape")
+    __slots__ = ("attr", "dtype", "inputs", "is_constant", "kind", "origin", "position", "shape")
 
     def __init__(
         self,
@@ -71,9 +72,10 @@ class Node:
         dtype: DType,
         attr: Any,
         position: int,
+        origin: Origin = None,
     ) -> None:
         self.kind, self.inputs, self.attr, self.position = kind, inputs, attr, position
-        self.shape, self.dtype = shape, dtype
+        self.shape, self.dtype, self.origin = shape, dtype, origin
         self.is_constant: bool = (
             inputs[0].is_constant and all(map(_is_constant, inputs)) if inputs else kind in _FIXED
         )
@@ -162,6 +164,7 @@ class Graph:
         self.state = state or TraceState()
         self.nodes: list[Node] = []
         self.checks: list[Node] = []  # operations that run for the error that they may raise
+        self.origin: Origin = None  # of the nodes that are added next
         self._interned: dict[object, Node] = {}
         self._next_check = min(2 * MOST_NODES, MOST_TRACED)
         self._tokens: list[Token[Graph | None]] = []
@@ -194,7 +197,9 @@ class Graph:
         if node is None:
             if (position := len(self.nodes)) >= self._next_check:
                 self._check_size()
-            node = self._interned[key] = Node(kind, inputs, shape, dtype, attr, position)
+            if (origin := self.origin) is RUNNING_LINE:
+                origin = running_line() if inputs and kind not in VIEWS else None
+            node = self._interned[key] = Node(kind, inputs, shape, dtype, attr, position, origin)
             self.nodes.append(node)
         return node
 

@@ -31,6 +31,7 @@ class Operation(ABC):
     # Whether result `i` may take the memory of input `i`, if nothing reads that input afterwards.
     overwrites: ClassVar[bool] = False
     packs_constants: ClassVar[bool] = False  # whether its planners derive data from constant inputs
+    why_stored: ClassVar[str] = "reads its operands from memory"  # for `explain`, after its name
 
     @abstractmethod
     def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:

@@ -15,6 +15,7 @@ from lanewise.base.errors import (
     UnsupportedError,
 )
 from lanewise.graph.dtypes import is_float
+from lanewise.graph.nodes import active_graph
 from lanewise.onnx.operators import OPERATORS, Operator
 from lanewise.onnx.size_arrays import MOVING, SizeArray, calculated, moved, pinned
 from lanewise.onnx.structure import ModelError, OnnxNode
@@ -113,6 +114,8 @@ class BoundNode:
         )
 
     def apply(self, inputs: Sequence[Value], **graphs: Any) -> list[Value]:
+        if (graph := active_graph()) is not None:
+            graph.origin = self.node.title
         try:
             returned = self._operator.function(*inputs, **self._keywords | graphs)
         except _CAUGHT as error:

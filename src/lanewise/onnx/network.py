@@ -45,7 +45,9 @@ class Network:
             NodeBlock(outputs, self._producers),
             ModelTrace(self._dependence, self._constants),
         )
+        origin = current_graph().origin  # each node sets its own
         with np.errstate(all="ignore"), drawing_from([inputs[SEEDS]] if self.draws else ()):
             results = block.trace({**self._constants, **inputs}, tracing)
+        current_graph().origin = origin
         self.is_cut |= current_graph().state.is_cut
         return dict(zip(outputs, map(traced, results), strict=True))

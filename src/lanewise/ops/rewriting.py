@@ -48,7 +48,7 @@ def replayed(flow: Dataflow, rule: Rewrite) -> Dataflow:
             if node.kind is NodeKind.RESULT and node.inputs[0] in several:
                 new[node] = several[node.inputs[0]][node.attr]
                 continue
-            attr = node.attr
+            attr, graph.origin = node.attr, node.origin
             if node.kind is NodeKind.OPERATION and isinstance(attr, Control):
                 attr = replace(attr, blocks=tuple([replayed(each, rule) for each in attr.blocks]))
             # Only an empty node has inputs that are not in the graph, and nothing looks at those.

@@ -59,6 +59,8 @@ class Fusion:
         self.group_of: dict[Node, Group] = {}
         self.default_view = dict(leaves)
         self.stored = {base_of(result) for result in results}
+        # Of a stored value, for each group that reads it: the view, and the node that takes it.
+        self.readings: dict[Node, dict[Group, tuple[Node, Node]]] = {}
         self.input_index_maps: dict[
             Node, IndexMap
         ] = {}  # of reductions that rearrange their expression
@@ -219,11 +221,12 @@ class Fusion:
     def _read(self, group: Group, nodes: Sequence[Node], reader: Node) -> None:
         before = group.ancestors
         group.deadline = min(group.deadline, self._deadlines.of_reading(nodes, reader))
-        for base in map(base_of, nodes):
-            group.reads.add(base)
+        for node in nodes:
+            group.reads.add(base := base_of(node))
             producer = self.group_of.get(base)
             if producer is not None:
                 self.stored.add(base)
+                self.readings.setdefault(base, {}).setdefault(group, (node, reader))
                 group.needs[producer] = None
                 producer.dependents.append(group)
                 group.ancestors |= producer.ancestors | producer.bit

@@ -23,7 +23,7 @@ from lanewise.schedule.leaves import leaf_views
 from lanewise.schedule.placement import complex_layout, places_for, result_layout
 from lanewise.schedule.requests import Requests
 from lanewise.schedule.reuse import Reuse, place_of_value
-from lanewise.schedule.stages import LoweredCall
+from lanewise.schedule.stages import LoweredCall, Provenance
 from lanewise.schedule.strides import IndexMap, inverse, is_same_memory, moved, spread, viewed
 
 _REARRANGED = "a reshape that strides cannot express"
@@ -73,6 +73,19 @@ def lower(
         requests.items, [*call.arrays, *[None] * len(call.flow.parameters), *outs]
     )
     return LoweredCall(requests.items, list(outs), in_place, requests.folded)
+
+
+def _provenance(group: Group, fusion: Fusion) -> Provenance:
+    nodes = [term for part in group.parts for term in part.region.terms]
+    if group.root is not None:
+        region = fusion.regions.get(group.root)
+        nodes += [group.root, *(region.terms if region else ())]
+    stored = [
+        (node, *next(iter(readings.values())), len(readings))
+        for node in group.index_maps
+        if (readings := fusion.readings.get(node))
+    ]
+    return Provenance(nodes, stored)
 
 
 def _add_control(
@@ -129,10 +142,12 @@ class _Lowering:
         self._reuse = Reuse(fusion, groups, set(shared.values()))
         self._places = places_for(fusion, outputs, shared, self._reuse)
         for group in groups:
+            requests.provenance = _provenance(group, fusion)
             if group.root is None or group.is_fusible:
                 self._add_fused(group)
             else:
                 self._add_unfused(group.root)
+        requests.provenance = Provenance()
 
     def view(self, node: Node) -> View:
         """The memory of a value whose group has been added, or of a view of one."""

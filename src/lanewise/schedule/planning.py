@@ -66,9 +66,7 @@ class _StageCompiler:
             except Exception as error:
                 choice = choose_again(problem, choice, error)
         seconds = stage.seconds + time.perf_counter() - started
-        return Stage(
-            problem, stage.copy_reason, choice, seconds, kernels, counters.compiled - before
-        )
+        return Stage(*stage[:3], choice, seconds, kernels, counters.compiled - before)
 
     def _kernel(self, step: Step, target: Target) -> CompiledKernel:
         if id(step.spec) not in self._kernels:

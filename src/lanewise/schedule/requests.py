@@ -23,7 +23,7 @@ from lanewise.runtime.native.executable import run_steps
 from lanewise.runtime.steps import Jump, RoundJump
 from lanewise.schedule.planning import compile_stages, plan
 from lanewise.schedule.rounds import advances
-from lanewise.schedule.stages import Request, steps_of
+from lanewise.schedule.stages import Provenance, Request, steps_of
 from lanewise.schedule.strides import is_same_memory
 from lanewise.targets.host import host_target
 
@@ -37,6 +37,7 @@ class Requests:
         self.items: list[Request | Jump] = []
         self.folded: list[Stored] = []
         self.roundings: dict[Node, str] = {}  # a graph also decides those of its rolled loops
+        self.provenance = Provenance()  # of what is added next
         self._counters: list[View] = []  # of the rolled loops around what is added next
 
     def add(
@@ -48,7 +49,7 @@ class Requests:
                 inputs = [*inputs, *[extent.lengths.table(INT64) for extent in extents]]
                 operation = Ragged(operation, extents)
         problem = Problem(operation, tuple(inputs), post, self.settings)
-        self.items.append(Request(problem, copy_reason))
+        self.items.append(Request(problem, copy_reason, self.provenance))
 
     def copy(self, source: View, destination: View, reason: str) -> None:
         if destination.size and not is_same_memory(source, destination):

@@ -8,6 +8,7 @@ from itertools import accumulate
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import present
+from lanewise.graph.nodes import Node
 from lanewise.graph.operation import Operation
 from lanewise.kernels.problem import Problem
 from lanewise.runtime.cache.kernel_cache import CompiledKernel
@@ -17,16 +18,27 @@ from lanewise.runtime.steps import Jump, Step
 from lanewise.schedule.choose import Choice
 
 
+class Provenance(NamedTuple):
+    """For `explain`: the part of the graph that a stage computes."""
+
+    nodes: Sequence[Node] = ()
+    # For each value that it leaves to later stages: that value, the view of it that the first of
+    # those takes, the node that reads it there, and the number of those stages.
+    stored: Sequence[tuple[Node, Node, Node, int]] = ()
+
+
 class Request(NamedTuple):
     """A stage that has its memory, and no plan yet."""
 
     problem: Problem[Operation]
     copy_reason: str  # if it only moves data
+    provenance: Provenance
 
 
 class Stage(NamedTuple):
     problem: Problem[Operation]
     copy_reason: str
+    provenance: Provenance
     choice: Choice
     seconds: float  # that planning and compiling took
     kernels: tuple[CompiledKernel, ...] = ()  # once it is compiled, one for each step of its plan

@@ -100,6 +100,7 @@ def _copying(flow: Dataflow, copied: dict[Node, list[Node]]) -> Dataflow:
     for node in flow.nodes:
         if node.kind in VIEWS and 0 not in node.shape:
             continue
+        graph.origin = node.origin
         inputs = node.inputs if 0 in node.shape else tuple(map(value, node.inputs))
         for piece in copied.get(node, ()):
             new[piece] = graph.add(NodeKind.ELEMENTWISE, (value(piece),), *piece.type, "astype")

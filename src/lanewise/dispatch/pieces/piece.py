@@ -108,7 +108,7 @@ def _changed(
     if node.kind is NodeKind.SIZE and type(attr) is int:
         return Node(NodeKind.LITERAL, (), (), node.dtype, np.int64(attr).tobytes(), len(new))
     shape = replaced_sizes(node.shape, change, kind)
-    return Node(node.kind, inputs, shape, node.dtype, attr, len(new))
+    return Node(node.kind, inputs, shape, node.dtype, attr, len(new), node.origin)
 
 
 def _changed_flow(flow: Dataflow, change: Callable[[Any], Any], kind: type) -> Dataflow:

@@ -44,6 +44,7 @@ def _rewritten(flow: Dataflow, takes: Sequence[bool] | None, gives: Sequence[boo
             new[node] = _declared(node, is_packed, parameters)
         for node in flow.nodes:
             if node not in new:
+                graph.origin = node.origin
                 new[node] = _translated(node, [new.get(each) for each in node.inputs])
         results = _flattened([new[node] for node in flow.results], gives)
     checks = [root for node in flow.checks for root in _roots(new[node])]

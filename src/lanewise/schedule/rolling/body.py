@@ -70,6 +70,7 @@ class Body:
         for slot in range(run.period):
             column = self._column(slot)
             self._known[column] = node = self._like(column, map(self._operand, _inputs(column)))
+            node.origin = column[0].origin
             self.slots.append(node)
 
     def add(

@@ -82,12 +82,12 @@ class _LoopRecorder:
             return _zeros(graph, node.shape, node.dtype)
         if node.kind is NodeKind.CONCATENATE:
             with graph:
-                return shaping.concatenate(self._parts(node), attr)
+                parts, graph.origin = self._parts(node), node.origin
+                return shaping.concatenate(parts, attr)
         if node.kind is NodeKind.OPERATION and isinstance(attr, Control):
             attr = replace(attr, blocks=tuple([with_loops(b, 0, level.depth) for b in attr.blocks]))
-        new = graph.add(
-            node.kind, tuple(map(self.value, node.inputs)), node.shape, node.dtype, attr
-        )
+        inputs, graph.origin = tuple(map(self.value, node.inputs)), node.origin
+        new = graph.add(node.kind, inputs, node.shape, node.dtype, attr)
         if new.is_constant and (is_ragged(node.shape) or PerRound in map(type, _starts(node))):
             new.is_constant = False
         return new
