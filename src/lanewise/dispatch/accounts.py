@@ -28,8 +28,8 @@ def place_lines(provenance: Provenance) -> list[str]:
 
 def stored_lines(provenance: Provenance) -> list[str]:
     return [
-        f"stores {value.dtype}{list(value.shape)}, since {_why(value, *reading)}"
-        for value, *reading in provenance.stored
+        f"stores {value.dtype}{list(value.shape)}, since {_why(value, read, reader, readers)}"
+        for value, read, reader, readers in provenance.stored
     ]
 
 
