@@ -153,14 +153,16 @@ def _neutral(how: str, x: Value) -> tuple[Any, Any]:
     return how == "amin" if x.dtype == BOOL else -math.inf if how == "amax" else math.inf, x.dtype
 
 
-def _by_elements(x: Value, dim: int, index: Value, source: Value) -> tuple[Value, ...]:
+def _by_elements(
+    x: Value, dim: int, index: Value, source: Value
+) -> tuple[Value, int, Value, Value]:
     (lines, axis), (index, _) = with_axis(x, dim), with_axis(index, dim)
     if type(source) is not Tensor:
         return lines, axis, index, filled(source, x.dtype, index.shape)
     return lines, axis, index, _corner(with_axis(source, dim)[0], index.shape)
 
 
-def _by_slices(x: Value, dim: int, index: Value, source: Value) -> tuple[Value, ...]:
+def _by_slices(x: Value, dim: int, index: Value, source: Value) -> tuple[Value, int, Value, Value]:
     lines, axis = with_axis(x, dim)
     shape = (*lines.shape[:axis], index.size, *lines.shape[axis + 1 :])
     source = tensor_as(source, x.dtype)
@@ -170,7 +172,7 @@ def _by_slices(x: Value, dim: int, index: Value, source: Value) -> tuple[Value, 
 
 @operator("scatter.src|value|reduce|value_reduce", unless=has_empty)
 def _scatter(x: Value, dim: int, index: Value, source: Value, function: str = "") -> Value:
-    return scattered_along(*_by_elements(x, dim, index, source), function=function)
+    return scattered_along(*_by_elements(x, dim, index, source), function)
 
 
 operator("scatter_add", unless=has_empty)(partial(_scatter, function="add"))
