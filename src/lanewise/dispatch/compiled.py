@@ -31,7 +31,8 @@ _BYTES_PER_STAGE, _BYTES_PER_LEAN_STAGE, _BYTES_PER_NODE = 8000, 1000, 300
 
 def settings_of(options: Options) -> Settings:
     target = host_target() if options.target is None else target_named(options.target)
-    return Settings(target, options.threads, options.impl, options.skip_impl, options.strict_floats)
+    filters = options.impl, options.skip_impl
+    return Settings(target, options.threads, *filters, options.strict_floats, options.precision)
 
 
 def allocated(layout: Layout) -> Array:

@@ -24,6 +24,7 @@ class Settings:
     impl: tuple[str, ...] = ()  # if given, an implementation's name must contain one of these
     skip_impl: tuple[str, ...] = ()
     strict_floats: bool = False
+    precision: str = "highest"
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,9 @@ def chosen(monkeypatch):
     """The micro-kernels of this test's plans. Appending True first makes multiplies slow."""
     found = []
 
-    def choose(product, target):
-        slow = found[:1] == [True]
-        found.append(micro_kernel.choose_gemm(product, replace(target, multiplies_slowly=slow)))
+    def choose(product, settings):
+        target = replace(settings.target, multiplies_slowly=found[:1] == [True])
+        found.append(micro_kernel.choose_gemm(product, replace(settings, target=target)))
         return found[-1]
 
     monkeypatch.setattr(tiled_plan, "choose_gemm", choose)

@@ -13,6 +13,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -25,6 +26,7 @@ __all__ = ["SIGN_BIT", "Accumulator", "Gemm", "Lookahead", "Tile", "widen"]
 
 SIGN_BIT = 0x80
 Tile = list[list[Expr]]  # vectors of sums, by row and then from left to right
+Count = TypeVar("Count", int, Expr)
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Gemm(ABC):
     """
 
     ROWS_AT_ONCE = 1  # in one instruction
+    SCALE_BLOCK = 0  # elements of the summed axis that share a scale, if packing rounds them
 
     weights: WeightFormat
     sum_type: Type
@@ -103,6 +106,14 @@ class Gemm(ABC):
     def most_unroll(self) -> int:
         """The most groups that a round of `accumulate` should take: 1, 2 or 4."""
         return 4
+
+    def panel_bytes(self, groups: Count) -> Count:
+        """What so many groups take of a panel."""
+        return groups * self.panel_step
+
+    def row_bytes(self, groups: Count) -> Count:
+        """What so many groups take of a packed row."""
+        return groups * self.left_step
 
     @abstractmethod
     def most_rows(self, vectors: int) -> int:

@@ -104,7 +104,7 @@ class Matrix:
 
 def left_row_bytes(gemm: Gemm, depth: int) -> int:
     """The stride of rows for `pack_left`: whole vectors, in an odd number of cache lines."""
-    return odd_lines(ceil_div(depth, gemm.lanes * gemm.factor) * gemm.lanes * gemm.left_step)
+    return odd_lines(gemm.row_bytes(ceil_div(depth, gemm.lanes * gemm.factor) * gemm.lanes))
 
 
 def pack_left(

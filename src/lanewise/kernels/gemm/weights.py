@@ -44,7 +44,7 @@ def pack_panels(weights: Array, gemm: Gemm) -> Array:
     return gemm.weights.codec.encode(panels)
 
 
-def _without_broadcasts(weights: View) -> View:
+def without_broadcasts(weights: View) -> View:
     """The same view whatever the batch that the weights are broadcast to."""
     for axis, stride in enumerate(weights.strides[:-2]):
         if stride == 0:
@@ -56,7 +56,7 @@ def fits(weights: View, format: WeightFormat) -> bool:
     """Whether these are constant weights of the format's type, and within its `largest`."""
     if not weights.is_constant or weights.dtype != format.element.dtype or weights.size == 0:
         return False
-    distinct, bound = _without_broadcasts(weights), format.largest
+    distinct, bound = without_broadcasts(weights), format.largest
 
     def measure() -> View:
         values = distinct.array()
@@ -71,11 +71,11 @@ def packed_weights(weights: View, gemm: Gemm) -> View:
     Where they hold all of the constant, its plain form is dropped until someone needs it again.
     """
     batch, format = weights.shape[:-2], gemm.weights
-    distinct = _without_broadcasts(weights)
+    distinct = without_broadcasts(weights)
 
     def make() -> View:
         panels = pack_panels(distinct.array(), gemm)
-        if format.codec == Elements(format.element):
+        if format.codec == Elements(format.element) and panels.dtype == weights.dtype:
             _release_plain(distinct, panels)
         return View.stored(panels)
 

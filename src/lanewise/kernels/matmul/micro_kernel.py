@@ -1,4 +1,4 @@
-"""Refines the choice of a micro-kernel by a product's sizes and weights. All give the same bits."""
+"""Chooses a product's micro-kernel. Unless `precision` permits others, all give the same bits."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from lanewise.kernels.gemm.formats import SMALL_INT8
 from lanewise.kernels.gemm.pack import MatrixLayout, Order
 from lanewise.kernels.gemm.weights import fits
 from lanewise.kernels.matmul.product import Product
-from lanewise.targets.target import Target
+from lanewise.kernels.problem import Settings
 
 ROWS_TO_WIDEN = 48  # with fewer, widening in registers for each tile costs less than a copy
 # With less than these, computing compensation terms apart from the tiles costs more than it saves.
@@ -23,9 +23,14 @@ _SIDE_TO_CROSS = 32
 _COLUMNS_TO_INTERLEAVE = 192
 
 
-def choose_gemm(product: Product, target: Target) -> Gemm:
-    left = stored_type(product.left.dtype)
+def choose_gemm(product: Product, settings: Settings) -> Gemm:
+    left, target = stored_type(product.left.dtype), settings.target
     gemm = gemm_for(left, stored_type(product.right.dtype), target)
+    if settings.precision != "highest":
+        from lanewise.kernels.matmul.rounding import rounding_gemm  # few programs need it
+
+        if rounding := rounding_gemm(product, gemm, settings):
+            return rounding
     if gemm.flips_left and product.rows >= _ROWS_TO_MEASURE:
         return replace(gemm, caller_compensates=True)
     if gemm.ROWS_AT_ONCE == 2:

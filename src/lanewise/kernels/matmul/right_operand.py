@@ -38,6 +38,8 @@ def choose_right(product: Product, gemm: Gemm, target: Target) -> Right:
     if right.is_constant:
         is_encoded = gemm.weights != gemm.weights.decoded
         return Right.WIDENED if is_encoded and product.rows >= ROWS_TO_WIDEN else Right.CONSTANT
+    if gemm.SCALE_BLOCK:
+        return Right.PACKED
     layout, is_ragged = MatrixLayout.stepped(right), product.columns % gemm.lanes > 0
     span = product.depth * abs(right.strides[-2])
     few_tiles = 2 if span <= target.l2_bytes else 4  # packing from further away costs more

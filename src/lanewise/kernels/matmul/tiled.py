@@ -7,6 +7,8 @@ or one fewer, which covers any height without a slow remainder.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
@@ -35,6 +37,12 @@ class _TiledWriter:
         self.spec, self.gemm, self.b = spec, spec.gemm, Builder("matmul")
         self.out = spec.epilogue.declare(self.b, spec.batch_rank + 2, target)
         self.strips = StripWriter(self.b, spec)
+        self.pack_left: Callable[..., None] = pack_left
+        self.pack_right: Callable[..., None] = pack_right
+        if self.gemm.SCALE_BLOCK:
+            from lanewise.kernels.gemm.scaled_pack import round_left, round_right
+
+            self.pack_left, self.pack_right = round_left, round_right
         self.tile_columns, self.sums = self.strips.tile_columns, self.strips.sums
 
     def write(self) -> Kernel:
@@ -149,7 +157,7 @@ class _TiledWriter:
         packed, stride = b.let(SCRATCH + size("packed_left")), size("packed_row")
 
         def pack(first: Expr, stop: Expr, into: Expr) -> None:
-            pack_left(
+            self.pack_left(
                 b, self.gemm, source.starting_at(b, first, k), stop - first, depth, into, stride
             )
 
@@ -174,11 +182,13 @@ class _TiledWriter:
             return packed
         if self.spec.packs_right is None:
             offset = quotient(column, gemm.panel_columns) * self.strips.panel_stride()
-            return b.let(right + offset + k // gemm.factor * self.strips.right_step())
+            if self.spec.right_in_place:
+                return b.let(right + offset + k // gemm.factor * self.strips.right_step())
+            return b.let(right + offset + gemm.panel_bytes(k // gemm.factor))
         strides = size(f"right_stride{rank}"), size(f"right_stride{rank + 1}")
         block = self.spec.packs_right.at(right, *strides).starting_at(b, k, column)
         packed = b.let(SCRATCH + size("packed_right"))
-        pack_right(b, gemm, block, depth, width, packed, self.strips.panel_stride())
+        self.pack_right(b, gemm, block, depth, width, packed, self.strips.panel_stride())
         return packed
 
     def _next_block(self, k: Expr, is_last: Expr, column: Expr, columns: tuple[Expr, Expr]) -> Expr:

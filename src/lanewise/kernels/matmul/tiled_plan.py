@@ -80,8 +80,8 @@ def _tiles(product: Product, gemm: Gemm) -> tuple[TileShape, tuple[int, int]]:
     return shape, (down, whole + (rest > 0))
 
 
-def _blocking(product: Product, target: Target) -> _Blocking:
-    left, gemm = MatrixLayout.of(product.left), choose_gemm(product, target)
+def _blocking(product: Product, gemm: Gemm, target: Target) -> _Blocking:
+    left = MatrixLayout.of(product.left)
     right, stored = choose_right(product, gemm, target), gemm.weights
     if right.is_copied:
         gemm = gemm.with_decoded_panels()
@@ -97,6 +97,8 @@ def _blocking(product: Product, target: Target) -> _Blocking:
         groups, block_columns = _STREAMED_CHUNK, round_up(width, tile_columns)
     else:
         groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
+        if gemm.SCALE_BLOCK and product.depth > groups * gemm.factor:
+            groups = round_up(groups, gemm.SCALE_BLOCK // gemm.factor)
         fitting = target.l2_bytes // 2 // (groups * tile.vectors * gemm.vector_bytes)
         is_wide = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
         is_wide |= right.is_packed and is_row_major(product.right)  # so that it reads long runs
@@ -122,6 +124,8 @@ def _costs(product: Product, blocking: _Blocking, target: Target) -> TileCosts:
     vectors = tile.vectors if tile.has_whole else tile.tail_vectors
     per_sum = groups + 2 + formula_cost(product.post.formula)
     left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * blocking.right.is_copied
+    if gemm.SCALE_BLOCK:  # rounding
+        left, right = left + 0.3 * gemm.factor, right + 0.5 * gemm.factor * blocking.right.is_copied
     left += 2.5 * gemm.interleaves_rows  # a store for each group
     return TileCosts(
         tile.rows * vectors * per_sum,
@@ -191,7 +195,7 @@ def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[s
     rows, columns = (task_rows, task_columns) if spec.chunked else (spec.tile.rows, block_columns)
     staging_row = odd_lines(round_up(columns, blocking.epilogue_lanes) * gemm.sum_type.bytes)
     packed_row = left_row_bytes(gemm, blocking.chunk)
-    panel_stride = odd_lines(blocking.groups * gemm.panel_step)
+    panel_stride = odd_lines(gemm.panel_bytes(blocking.groups))
     packed_left = 0 if spec.finishes_in_registers else rows * staging_row
     packed_right = packed_left + (task_rows * packed_row if spec.packs_left else 0)
     panels = block_columns // gemm.panel_columns if blocking.right.is_copied else 0
@@ -208,8 +212,16 @@ def _scratch(spec: TiledMatmul, blocking: _Blocking, grid: Grid) -> tuple[dict[s
     }, row_terms + task_rows * gemm.sum_type.bytes * gemm.has_row_compensation
 
 
+def _packed_weights(weights: View, gemm: Gemm) -> View:
+    if not gemm.SCALE_BLOCK:
+        return packed_weights(weights, gemm)
+    from lanewise.kernels.gemm.scaled_weights import rounded_weights  # few programs need it
+
+    return rounded_weights(weights, gemm)  # type: ignore[arg-type]
+
+
 def plan_tiled(product: Product, settings: Settings) -> Plan:
-    blocking = _blocking(product, settings.target)
+    blocking = _blocking(product, choose_gemm(product, settings), settings.target)
     gemm, tile, (down, _) = blocking.gemm, blocking.tile, blocking.tiles
     grid, threads = _grid(product, blocking, settings)
     task_tiles = most(1, down // grid.row_blocks)
@@ -231,7 +243,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     right = product.right
     if right.is_constant:
         as_stored = replace(gemm, weights=blocking.stored) if spec.decodes_right else gemm
-        right = packed_weights(right, as_stored)
+        right = _packed_weights(right, as_stored)
         name = "stored_stride" if spec.decodes_right else "panel_stride"
         layout[name] = math.prod(right.shape[-3:]) * right.dtype.itemsize
     arguments: dict[str, int | View] = {
@@ -258,4 +270,8 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
         f"right operand: {blocking.right.value}; "
         f"left operand: {'packed block by block' if blocking.packs_left else 'read in place'}",
     ]
+    if settings.precision != "highest":
+        from lanewise.kernels.matmul.rounding import precision_notes
+
+        notes += precision_notes(product, gemm)
     return Plan([step], notes)
