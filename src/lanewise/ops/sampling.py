@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.graph.dtypes import INT32
+from lanewise.graph.dtypes import FLOAT32, FLOAT64, INT32
 from lanewise.graph.records import Resample
 from lanewise.graph.shaping import broadcast_shapes
 from lanewise.ops.counts import count_operand
@@ -66,3 +67,48 @@ def joined(axes: Sequence[Taps], image: Sequence[int]) -> Taps:
 
 def _merged(pairs: Any) -> Any:
     return pairs.reshape(pairs.shape[0] * pairs.shape[1], *pairs.shape[2:])
+
+
+def sampled_at_grid(x: Any, grid: Any, mode: str, padding: str, align_corners: bool) -> Any:
+    """`x[N, C, *image]` at the points `grid[N, *goal, rank]`, whose coordinates run from -1 to 1,
+    the last axis first. `mode` is nearest, linear or cubic; `padding` zeros, border or reflection."""
+    image, goal = x.shape[2:], grid.shape[1:-1]
+    real = FLOAT64 if FLOAT64 in (x.dtype, grid.dtype) else FLOAT32
+    points = grid.astype(real).reshape(x.shape[0], 1, math.prod(goal), len(image))
+    axes = [
+        _grid_taps(points[..., -1 - i], size, mode, padding, align_corners)
+        for i, size in enumerate(image)
+    ]
+    places, weights = joined(axes, image)
+    planes = x.reshape(*x.shape[:2], math.prod(image))
+    if mode == "nearest" and x.dtype.kind in "iub":  # which must not pass through floats
+        y: Any = np.take_along_axis(planes, np.maximum(places[0], 0), 2)
+        y = np.where(places[0] < 0, np.zeros_like(y), y)
+    else:
+        y = resample(planes, places, weights, 2)
+    return y.astype(x.dtype).reshape(*x.shape[:2], *goal)
+
+
+def _reflected(at: Any, size: int, align_corners: bool) -> Any:
+    """Mirrored at the outer pixels' centres, or else at their edges, until it is inside."""
+    edge = 0 if align_corners else 0.5
+    span = count_operand(size - 1 if align_corners else size, at.dtype)
+    distance = np.abs(at + edge)
+    folded = distance - 2 * span * np.floor(distance / (2 * span))
+    return np.where(span == 0, 0, np.minimum(folded, 2 * span - folded) - edge)
+
+
+def _grid_taps(grid: Any, size: int, mode: str, padding: str, align_corners: bool) -> Taps:
+    last = count_operand(size - 1, grid.dtype)
+    at = (grid + 1) / 2 * last if align_corners else ((grid + 1) * (last + 1) - 1) / 2
+
+    def inside(place: Any) -> Any:
+        place = _reflected(place, size, align_corners) if padding == "reflection" else place
+        return place if padding == "zeros" else np.clip(place, 0, last)
+
+    if mode == "cubic":
+        places, weights = cubic_taps(at)
+        return inside(places), weights
+    if mode == "linear":
+        return linear_taps(inside(at))
+    return np.rint(inside(at))[None], np.ones_like(at)[None]

@@ -20,7 +20,14 @@ from lanewise.ops.checks import require
 from lanewise.ops.control import fori_loop
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
-from lanewise.ops.sampling import Taps, cubic_taps, joined, leading, linear_taps, resample
+from lanewise.ops.sampling import (
+    Taps,
+    joined,
+    leading,
+    linear_taps,
+    resample,
+    sampled_at_grid,
+)
 from lanewise.ops.widening import widened
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # their names before opset 20
@@ -34,31 +41,6 @@ def _real_type(*values: Value) -> DType:
 
 def _counting(size: int, dtype: DType) -> Value:
     return positions(size, INT32).astype(dtype)
-
-
-def _reflected(at: Value, size: int, align_corners: int) -> Value:
-    """Mirrored at the outer pixels' centres, or else at their edges, until it is inside."""
-    edge = 0 if align_corners else 0.5
-    span = count_operand(size - 1 if align_corners else size, at.dtype)
-    distance = np.abs(at + edge)
-    folded = distance - 2 * span * np.floor(distance / (2 * span))
-    return np.where(span == 0, 0, np.minimum(folded, 2 * span - folded) - edge)
-
-
-def _grid_taps(grid: Value, size: int, mode: str, padding: str, align_corners: int) -> Taps:
-    last = count_operand(size - 1, grid.dtype)
-    at = (grid + 1) / 2 * last if align_corners else ((grid + 1) * (last + 1) - 1) / 2
-
-    def inside(place: Value) -> Value:
-        place = _reflected(place, size, align_corners) if padding == "reflection" else place
-        return place if padding == "zeros" else np.clip(place, 0, last)
-
-    if mode == "cubic":
-        places, weights = cubic_taps(at)
-        return inside(places), weights
-    if mode == "linear":
-        return linear_taps(inside(at))
-    return np.rint(inside(at))[None], np.ones_like(at)[None]
 
 
 @operator("GridSample")
@@ -76,19 +58,7 @@ def grid_sample(
     image, goal = x.shape[2:], grid.shape[1:-1]
     if not image or grid.shape != (x.shape[0], *goal, len(image)) or len(goal) != len(image):
         raise ShapeError(f"grid has the shape {grid.shape}; expected points for each image of X")
-    points = grid.astype(_real_type(x, grid)).reshape(x.shape[0], 1, math.prod(goal), len(image))
-    axes = [
-        _grid_taps(points[..., -1 - i], size, mode, padding_mode, align_corners)
-        for i, size in enumerate(image)
-    ]
-    places, weights = joined(axes, image)
-    planes = x.reshape(*x.shape[:2], math.prod(image))
-    if mode == "nearest" and x.dtype.kind in "iub":  # which must not pass through floats
-        y: Value = np.take_along_axis(planes, np.maximum(places[0], 0), 2)
-        y = np.where(places[0] < 0, np.zeros_like(y), y)
-    else:
-        y = resample(planes, places, weights, 2)
-    return y.astype(x.dtype).reshape(*x.shape[:2], *goal)
+    return sampled_at_grid(x, grid, mode, padding_mode, bool(align_corners))
 
 
 @operator("AffineGrid", sized="size")

@@ -18,7 +18,6 @@ _NAMES = """
     logit_backward logspace mse_loss mse_loss_backward mvlgamma nansum norm pixel_shuffle
     pixel_unshuffle renorm rot90 smooth_l1_loss smooth_l1_loss_backward soft_margin_loss
     soft_margin_loss_backward trace unfold_backward im2col col2im
-    reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
 """
 
 

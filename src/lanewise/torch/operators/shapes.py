@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from lanewise.base.sizes import least, most
+from lanewise.dispatch.vjp import vjp
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import INT64
 from lanewise.graph.nodes import DType
@@ -215,12 +217,14 @@ def _constant_pad(x: Value, amounts: Sequence[int], value: Value) -> Value:
     return _padded(x, amounts, "constant", constant_values=number_as(value, x.dtype))
 
 
-operator("reflection_pad1d reflection_pad2d reflection_pad3d")(
-    lambda x, amounts: _padded(x, amounts, "reflect")
-)
-operator("replication_pad1d replication_pad2d replication_pad3d")(
-    lambda x, amounts: _padded(x, amounts, "edge")
-)
+def _padded_back(g: Value, x: Value, amounts: Sequence[int], mode: str = "") -> Value:
+    return vjp(lambda x: _padded(x, amounts, mode))(x, g)
+
+
+for _kind, _mode in {"reflection": "reflect", "replication": "edge"}.items():
+    for _name in (f"{_kind}_pad{rank}d" for rank in (1, 2, 3)):
+        operator(_name)(partial(_padded, mode=_mode))
+        operator(f"{_name}_backward")(partial(_padded_back, mode=_mode))
 
 
 def _dense_order(shape: Sequence[Any], strides: Sequence[Any], equal: Any) -> list[int] | None:
