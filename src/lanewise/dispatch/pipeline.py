@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Protocol
 
@@ -13,9 +13,8 @@ from lanewise.graph.dataflow import CallGraph
 from lanewise.graph.nodes import MOST_NODES, NodeKind
 from lanewise.kernels.problem import Settings
 from lanewise.ops.rewriting import rewrite
-from lanewise.runtime.memory.layouts import Layout
 from lanewise.schedule.fusion import fuse
-from lanewise.schedule.lowering import lower
+from lanewise.schedule.lowering import Outs, lower
 from lanewise.schedule.planning import compile_stages, plan
 from lanewise.schedule.requests import fold_constants
 from lanewise.schedule.rolling.limits import SHORTEST_RUN, check_size
@@ -47,7 +46,7 @@ class Variant(NamedTuple):
 def build(
     traced: CallGraph,
     settings: Settings,
-    outs: Sequence[Layout] | None,
+    outs: Outs,
     link: Callable[[Program], Runnable],
     *,
     buffered: bool = False,
@@ -62,7 +61,7 @@ def build(
 
 
 def lowered_call(
-    traced: CallGraph, settings: Settings, outs: Sequence[Layout] | None, *, buffered: bool = False
+    traced: CallGraph, settings: Settings, outs: Outs, *, buffered: bool = False
 ) -> LoweredCall:
     """The stages before planning. With run-time sizes, they run once for all sizes."""
     graph = final_graph(traced, settings.target)

@@ -19,7 +19,7 @@ from lanewise.dispatch.symbols import Symbols
 from lanewise.dispatch.tracing import NumberProgram, TracedCall, UnchangedNumbers
 from lanewise.graph.nodes import HostTable
 from lanewise.runtime.cache.batch import compile_all
-from lanewise.runtime.memory.layouts import Expected, FloatArgument, Layout
+from lanewise.runtime.memory.layouts import Expected, FloatArgument
 from lanewise.runtime.memory.views import Array
 from lanewise.runtime.native.directory import Directory
 from lanewise.runtime.native.sized_executable import (
@@ -31,6 +31,7 @@ from lanewise.runtime.native.sized_executable import (
 from lanewise.runtime.steps import KernelSpec, Step
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.schedule.families import Share, families_of, shared_memory
+from lanewise.schedule.lowering import Outs
 from lanewise.targets.options import Options
 
 _RECENT_TABLES, _RECENT_PROGRAMS = 16, 64
@@ -53,9 +54,7 @@ class SizedCompiled(CacheEntry):
     """It is traced, fused and placed once. A family of stages is planned when a call's sizes meet
     the conditions of none of its plans, and for all else the native binder does what is needed."""
 
-    def __init__(
-        self, traced: TracedCall, options: Options, symbols: Symbols, outs: Sequence[Layout] | None
-    ) -> None:
+    def __init__(self, traced: TracedCall, options: Options, symbols: Symbols, outs: Outs) -> None:
         trace, tables = traced.trace, traced.tables
         algebra, sources = symbols.algebra, symbols.sources
         super().__init__(trace.tree, trace.numbers, options, trace.written)
@@ -79,7 +78,7 @@ class SizedCompiled(CacheEntry):
             graph.writes,
         )
         memory = shared_memory(lowered.requests)
-        self._executable = SizedExecutable(algebra, signature, memory, stages)
+        self._executable = SizedExecutable(algebra, self._as_called(signature), memory, stages)
         self.call = self._executable.call
         if tables:
             recent = lru_cache(_RECENT_TABLES)(partial(_table_arrays, algebra, tables))
@@ -93,6 +92,10 @@ class SizedCompiled(CacheEntry):
             self.call = partial(_with_numbers, self.call, places, floats, programs)
         else:
             self.numbers = plain(trace.numbers)
+
+    def _as_called(self, signature: Signature) -> Signature:
+        """For a subclass that passes its arguments in another way."""
+        return signature
 
     @property
     def nbytes(self) -> int:

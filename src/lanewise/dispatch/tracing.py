@@ -161,7 +161,7 @@ def trace(
             results += [each.new_value() for each in changed]
         written = tuple([each.position for each in changed])
         return TracedCall(
-            _finished(graph, results, tree, len(flat.numbers), written),
+            finished(graph, results, tree, len(flat.numbers), written),
             state.arrays,
             state.lifetimes,
             state.refusals,
@@ -204,7 +204,7 @@ def _check_growth(pauses: ExitStack, graph: Graph) -> None:
     check_growth(graph)
 
 
-def _finished(
+def finished(
     graph: Graph, results: list[Node], tree: TreeDef, reached: int, written: tuple[int, ...]
 ) -> Trace:
     """`reached` counts the floats that the call itself reaches. The trace computed the others."""

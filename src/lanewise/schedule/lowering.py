@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from lanewise.graph.control import Control, Loop, Repeat
 from lanewise.graph.dataflow import CallGraph, Dataflow
@@ -20,11 +21,14 @@ from lanewise.schedule.copies import add_join, add_update
 from lanewise.schedule.formulas import group_formula, reduction_formula, roundings_of
 from lanewise.schedule.fusion import Fusion, Group
 from lanewise.schedule.leaves import leaf_views
-from lanewise.schedule.placement import complex_layout, places_for, result_layout
+from lanewise.schedule.placement import complex_layout, own_layout, places_for, result_layout
 from lanewise.schedule.requests import Requests
 from lanewise.schedule.reuse import Reuse, place_of_value
 from lanewise.schedule.stages import LoweredCall
 from lanewise.schedule.strides import IndexMap, inverse, is_same_memory, moved, spread, viewed
+
+# The results' layouts. Where an entry is None, any will do for whoever reads that result.
+Outs: TypeAlias = Sequence[Layout | None] | None
 
 _REARRANGED = "a reshape that strides cannot express"
 
@@ -33,20 +37,22 @@ def lower(
     call: CallGraph,
     fusion: Fusion,
     settings: Settings,
-    outs: Sequence[Layout] | None,
+    given: Outs,
     buffered: bool,
 ) -> LoweredCall:
-    """Chooses the results' layouts unless `outs` gives them.
+    """Chooses the results' layouts unless they are `given`.
 
     If `buffered`, no result is written before every argument has been read.
     """
     requests, count = Requests(settings), len(call.flow.results) - len(call.written)
     results = call.flow.results[:count]
-    if outs is None:
+    if given is None:
         outs = [
             (complex_layout if i in call.paired else result_layout)(result, fusion, call.arrays)
             for i, result in enumerate(results)
         ]
+    else:
+        outs = [out or own_layout(node, fusion) for out, node in zip(given, results, strict=True)]
     first = len(call.arrays) + len(call.flow.parameters)
     destinations = [
         View(Argument(first + i), 0, *out.in_parts()[:2], result.dtype)

@@ -43,6 +43,13 @@ def result_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> Lay
     )
 
 
+def own_layout(result: Node, fusion: Fusion) -> Layout:
+    """Dense, with the axis order that the value would have as a temporary."""
+    view = fusion.default_view[result]
+    order = axis_order(view.shape, view.strides)
+    return Layout(view.shape, dense_strides(view.shape, view.dtype.itemsize, order), result.dtype)
+
+
 def complex_layout(result: Node, fusion: Fusion, arrays: Sequence[Layout]) -> Layout:
     """The same for a result whose last axis holds the parts of complex numbers."""
     shape, dtype = result.shape[:-1], np.dtype(f"c{2 * result.dtype.itemsize}")

@@ -44,7 +44,11 @@ class FloatArgument(NamedTuple):
     dtype: np.dtype[Any]
 
 
-Expected: TypeAlias = Layout | FloatArgument
+class Address:
+    """A Python int, at which an array begins. The caller vouches for its layout."""
+
+
+Expected: TypeAlias = Layout | FloatArgument | Address
 
 
 class Writes(NamedTuple):

@@ -9,6 +9,7 @@ declare ptr @PyTuple_New(i64)
 declare i32 @PyTuple_SetItem(ptr, i64, ptr)
 declare ptr @PyObject_CallMethod(ptr, ptr, ptr, ...)
 declare void @PyErr_Clear()
+declare ptr @PyLong_AsVoidPtr(ptr)
 
 @make_ready = private constant [11 x i8] c"make_ready\00"
 @fail = private constant [5 x i8] c"fail\00"
@@ -75,8 +76,12 @@ define internal i1 @accept(ptr %argument, ptr %object, ptr %buffer, ptr %number)
 entry:
   %type = load ptr, ptr %object->type
   %kind = load i64, ptr %argument->kind
-  %wants_array = icmp eq i64 %kind, $IS_ARRAY
-  br i1 %wants_array, label %expect_array, label %expect_float
+  switch i64 %kind, label %expect_float [i64 $IS_ARRAY, label %expect_array
+                                         i64 $IS_ADDRESS, label %take_address]
+take_address:
+  %address = call ptr @PyLong_AsVoidPtr(ptr %object)
+  store ptr %address, ptr %buffer
+  ret i1 true
 expect_array:
   %is_array = icmp eq ptr %type, @ndarray_type
   br i1 %is_array, label %check_array, label %no
@@ -370,7 +375,7 @@ change_fp:
   call void @set_fp_state(i64 %fp)
   br label %run
 run:
-  %outcome = call {i64, ptr} @run_steps(ptr %program, ptr %call)
+  %outcome = call {i64, ptr} @run_on_team(ptr %program, ptr %call)
   br i1 %changes_fp, label %restore_fp, label %ran
 restore_fp:
   call void @set_fp_state(i64 %caller_fp)

@@ -30,6 +30,7 @@ class Executable:
     or there are too many arguments to compare in pairs.
     `in_place` lists the pairs (output, input), by Argument index, that may start at one address.
     The inputs that it `writes` to are checked as outputs are.
+    `team` is the address of a BorrowedTeam, on which `call` runs.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class Executable:
         writes: Writes = NO_WRITES,
         check_overlap: bool = True,
         flush_denormals: bool = False,
+        team: int = 0,
     ) -> None:
         # The layers of a model share spec objects, whose hashes are slow to compute.
         working = {i: step for i, step in enumerate(steps) if isinstance(step, Step)}
@@ -54,7 +56,7 @@ class Executable:
         self._tables = Tables(steps, kernels, tuple(inputs), tuple(outputs), pairs, writes)
         self._flush_denormals = flush_denormals
         self.workspace_bytes = self._tables.workspace.size  # temporaries and scratch
-        self.call = library().entry_for(NativeProgram.of(self._tables, flush_denormals))
+        self.call = library().entry_for(NativeProgram.of(self._tables, flush_denormals, team=team))
 
     @cached_property
     def call_apart(self) -> Callable[..., Any]:

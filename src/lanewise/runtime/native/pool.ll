@@ -210,7 +210,7 @@ done:
   ret i64 0
 }
 
-; A worker thread's whole life.
+; A worker thread's whole life, or the stay of one of OpenMP's.
 define ptr @lanewise_worker(ptr %seat) nounwind {
 entry:
   %pool = load ptr, ptr %seat->pool
@@ -228,7 +228,12 @@ look:
   %is_new = icmp ne i64 %signal, %seen
   %is_wanted = icmp ult i64 %index, %invited_threads
   %is_invited = and i1 %is_new, %is_wanted
-  br i1 %is_invited, label %join, label %wait
+  br i1 %is_invited, label %join, label %idle
+idle:
+  %is_dismissed = icmp eq i64 %invited_threads, $DISMISSED
+  br i1 %is_dismissed, label %done, label %wait
+done:
+  ret ptr null
 wait:
   call void @await_change(ptr %seat, ptr %pool->signal, i64 %signal, i64 %deadline, i1 true)
   br label %look

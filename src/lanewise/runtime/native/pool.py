@@ -62,6 +62,7 @@ class ThreadPool:
 
     def _reset(self, main_thread: int) -> None:
         self["signal"], self["joined"], self["owned"] = 0, records.CLOSED, 0
+        self["hosting"] = 0
         self["threads_asked"] = self["threads_started"] = 1
         self["main_thread"] = main_thread
         self._prepare_seat(0)

@@ -20,7 +20,7 @@ from lanewise.base.errors import (
     kernel_error,
 )
 from lanewise.base.sizes import least
-from lanewise.runtime.memory.layouts import Expected, Layout, Writes
+from lanewise.runtime.memory.layouts import Address, Expected, Layout, Writes
 from lanewise.runtime.memory.views import Argument, Moving, Stored, Temporary, View
 from lanewise.runtime.native import records
 from lanewise.runtime.native.library import library
@@ -167,7 +167,9 @@ def argument_record(
 ) -> Sequence[Any]:
     """`shape` and `strides` are the addresses of an array's."""
     if not isinstance(expected, Layout):
-        kind = {4: records.IS_F32, 8: records.IS_F64}[expected.dtype.itemsize]
+        kind = records.IS_ADDRESS
+        if not isinstance(expected, Address):
+            kind = {4: records.IS_F32, 8: records.IS_F64}[expected.dtype.itemsize]
         return records.ARGUMENT.pack(**dict.fromkeys(records.ARGUMENT.offsets, 0) | {"kind": kind})
     return records.ARGUMENT.pack(
         kind=records.IS_ARRAY,
@@ -253,6 +255,7 @@ class NativeProgram(np.ndarray[Any, Any]):
         result: Sequence[object] = (),
         timings: int = 0,
         is_apart: bool = False,
+        team: int = 0,
     ) -> NativeProgram:
         """`result` may hold an object to return in place of the outputs, which must be given.
         If `is_apart`, the caller has checked for overlap."""
@@ -262,6 +265,7 @@ class NativeProgram(np.ndarray[Any, Any]):
             flush_bits=native.flush_bits if flush_denormals else 0,
             result=id(result[0]) if result else 0,
             timings=timings,
+            team=team,
             **tables.fields | ({"pairs_end": tables.fields["pairs"]} if is_apart else {}),
         )
         program = np.array(words, np.uint64).view(NativeProgram)

@@ -33,7 +33,7 @@ class Record:
 # One Executable. Each table has a pointer to its first record and one past its last.
 PROGRAM = Record(
     "pool inputs outputs arguments pairs pairs_end steps steps_end threads workspace_bytes "
-    "scratch_offset keeps_gil flush_bits result timings moving"
+    "scratch_offset keeps_gil flush_bits result timings moving team"
 )
 # `object` is an array's dtype.
 ARGUMENT = Record("kind object ndim shape strides bytes required_flags")
@@ -63,13 +63,17 @@ ZERO, HERE, FIRST_SYMBOL = range(3)  # registers; the second holds the address o
 
 # One running call, on its caller's stack.
 CALL = Record("pool buffers scratch caller_fp fp thread_state ticks next_poll")
-# One for the process. The first group is the job, which only its owner writes.
+# A call that runs on an OpenMP team, and how it ended.
+VISIT = Record("program call status step")
+# One for the process, and one for OpenMP's threads, which alone uses the last group. The first group
+# is the job, which only its owner writes.
 POOL = Record(
     "signal kernel words buffers scratch scratch_stride fp status",
     "joined",
     "owned",
     "threads_asked threads_started main_thread forks",
     "kept_bytes",
+    "hosting run_team team_number",
 )
 # One for each thread of a job. Seat 0 is the caller's.
 SEAT = Record("claimed count start stolen", "sleeping index pool", "mutex", "condition")
@@ -87,13 +91,14 @@ WRITEABLE = 0x400
 
 # A kernel's pointer parameter is an index into the call's buffers, and an offset.
 ABSOLUTE_BUFFER, WORKSPACE_BUFFER, FIRST_ARGUMENT_BUFFER = range(3)
-IS_ARRAY, IS_F32, IS_F64 = range(3)
+IS_ARRAY, IS_F32, IS_F64, IS_ADDRESS = range(4)
 # Why a call ended early. A kernel's own failures are above 0.
 INTERRUPTED, FORKED, MISMATCH, NO_MEMORY = range(-1, -5, -1)
 # `signal` and `joined` both hold the job's number in their high bits. In its low bits, `signal` has
 # the threads that are invited, and `joined` the workers that are present, and whether it is closed.
 LOW_BITS = 0xFFFF
 CLOSED = 0x8000
+DISMISSED = 1  # in the low bits of `signal`, where a job has at least 2
 
 RECORDS = {
     "program": PROGRAM,
@@ -110,6 +115,7 @@ RECORDS = {
     "member": MEMBER,
     "instruction": INSTRUCTION,
     "call": CALL,
+    "visit": VISIT,
     "pool": POOL,
     "seat": SEAT,
     "object": OBJECT,

@@ -66,6 +66,7 @@ class Signature(NamedTuple):
     in_place: Container[tuple[int, int]] | None  # None if outputs are never given
     flush_denormals: bool
     writes: Writes = NO_WRITES
+    team: int = 0
 
 
 class SharedBuffers(NamedTuple):
@@ -194,7 +195,7 @@ class SizedExecutable:
         return self._places[buffer]
 
     def _add_first_and_last(self, signature: Signature, memory: SharedBuffers) -> None:
-        _, inputs, outputs, in_place, flushes, writes = signature
+        _, inputs, outputs, in_place, flushes, writes, team = signature
         pairs = pair_records(inputs, outputs, in_place, writes)
         first = self._first = BinderBlock(self._algebra)
         start = first.emit(OFFSET, HERE)
@@ -225,6 +226,7 @@ class SizedExecutable:
         native = library()
         fields: dict[str, Any] = dict.fromkeys(records.PROGRAM.offsets, 0) | {
             "pool": native.pool.address,
+            "team": team,
             "inputs": len(inputs),
             "outputs": len(outputs),
             "moving": len(memory.moving),

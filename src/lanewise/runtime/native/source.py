@@ -19,7 +19,8 @@ _FIELD = re.compile(r"(%(?:\w+_)?([a-z]+))->(\w+)")
 
 
 def module_text(arch: str, triple: str) -> str:
-    names = ("pool", "memory", "entry", "binder", f"fp_{arch if arch in _RELAX else 'other'}")
+    names = ["pool", "team", "memory", "entry", "binder"]
+    names.append(f"fp_{arch if arch in _RELAX else 'other'}")
     texts = [_read("system", system.threads_file), *(_read("native", name) for name in names)]
     lines = [line.partition(";")[0] for text in texts for line in text.splitlines()]
     text = Template("\n".join(_with_field_addresses(lines))).substitute(

@@ -1,4 +1,4 @@
-"""The CPUs over which an OpenMP library on Linux spreads its threads."""
+"""Another library's OpenMP: the CPUs over which it spreads its threads, and how to borrow them."""
 
 from __future__ import annotations
 
@@ -21,3 +21,13 @@ def places_of(path: str) -> list[set[int]]:
             openmp.omp_get_place_proc_ids(place, cpus)
             places.append(set(cpus))
     return places
+
+
+def team_functions(path: str) -> tuple[int, int] | None:
+    """The addresses of `GOMP_parallel` and `omp_get_thread_num`, if the loaded library at `path`
+    is linked to an OpenMP that has them."""
+    library = ctypes.CDLL(path)
+    with suppress(AttributeError):
+        run, number = library.GOMP_parallel, library.omp_get_thread_num
+        return ctypes.c_size_t.from_buffer(run).value, ctypes.c_size_t.from_buffer(number).value
+    return None
