@@ -24,7 +24,7 @@ from lanewise.schedule.leaves import leaf_views
 from lanewise.schedule.placement import complex_layout, own_layout, places_for, result_layout
 from lanewise.schedule.requests import Requests
 from lanewise.schedule.reuse import Reuse, place_of_value
-from lanewise.schedule.stages import LoweredCall
+from lanewise.schedule.stages import LoweredCall, Provenance
 from lanewise.schedule.strides import IndexMap, inverse, is_same_memory, moved, spread, viewed
 
 # The results' layouts. Where an entry is None, any will do for whoever reads that result.
@@ -81,6 +81,19 @@ def lower(
     return LoweredCall(requests.items, list(outs), in_place, requests.folded)
 
 
+def _provenance(group: Group, fusion: Fusion) -> Provenance:
+    nodes = [term for part in group.parts for term in part.region.terms]
+    if group.root is not None:
+        region = fusion.regions.get(group.root)
+        nodes += [group.root, *(region.terms if region else ())]
+    stored = [
+        (node, *next(iter(readings.values())), len(readings))
+        for node in group.index_maps
+        if (readings := fusion.readings.get(node))
+    ]
+    return Provenance(nodes, stored)
+
+
 def _add_control(
     requests: Requests, control: Control, inputs: list[View], outputs: list[View]
 ) -> None:
@@ -135,10 +148,12 @@ class _Lowering:
         self._reuse = Reuse(fusion, groups, set(shared.values()))
         self._places = places_for(fusion, outputs, shared, self._reuse)
         for group in groups:
+            requests.provenance = _provenance(group, fusion)
             if group.root is None or group.is_fusible:
                 self._add_fused(group)
             else:
                 self._add_unfused(group.root)
+        requests.provenance = Provenance()
 
     def view(self, node: Node) -> View:
         """The memory of a value whose group has been added, or of a view of one."""
