@@ -28,7 +28,7 @@ from lanewise.ops.constant import Constant
 from lanewise.ops.quantized import Quantized
 from lanewise.ops.quantized_operands import PackedWeights
 from lanewise.ops.sealed import has_labels
-from lanewise.runtime.memory.tensors import mark_written
+from lanewise.runtime.memory.tensors import check_no_module, mark_written
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.options import current_options, options
 
@@ -78,6 +78,7 @@ class Dispatcher(Resolver):
             (compiled, flat, _, _, retrace), results = self._run(call, may_bind)
         except Exception as error:
             if not attempts.leads_to_python(error):
+                check_no_module(function, error)
                 raise
             reason, is_lasting = str(error), not isinstance(error, OverlapError | IndexError)
         else:
@@ -172,6 +173,7 @@ class Dispatcher(Resolver):
             resolved = self._prepared(call)
         except Exception as error:
             if not self._attempts.falls_back or not self._attempts.leads_to_python(error):
+                check_no_module(function, error)
                 raise
             return self._piecewise(call, given, None, f"it runs as plain Python, because {error}")
         if resolved.compiled.is_piecewise:

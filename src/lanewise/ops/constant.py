@@ -13,6 +13,7 @@ from lanewise.graph.snapshots import Lifetime, Snapshot, snapshot
 from lanewise.ops.numpy_names import numpy_function
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.intake import take_array
+from lanewise.runtime.memory.tensors import is_tensor
 from lanewise.runtime.memory.views import Array, Shape, View
 
 __all__ = ["constant"]
@@ -29,7 +30,8 @@ def constant(array: Any) -> Constant:
         raise refusal(
             "lw.constant of a traced value cannot be traced; make it outside the function"
         )
-    taken = take_array(array, "array")
+    is_parameter = is_tensor(array) and array.requires_grad
+    taken = take_array(array.detach() if is_parameter else array, "array")
     return Constant(snapshot(taken if type(taken) is np.ndarray else taken.to_host(), "array"))
 
 

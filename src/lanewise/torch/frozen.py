@@ -40,6 +40,6 @@ def is_marked_static(tensor: Any) -> bool:
 def constant_of(tensor: Any) -> Constant:
     address, found = _constants.get(tensor, (None, None))
     if address != tensor.data_ptr():
-        found = constant(tensor.detach())
+        found = constant(tensor)
         _constants[tensor] = tensor.data_ptr(), found
     return found  # type: ignore[no-any-return]

@@ -32,8 +32,8 @@ def _team() -> BorrowedTeam | None:
         return BorrowedTeam(*functions)
     if not any(map(os.environ.get, _CURES)):
         warnings.warn(
-            "Lanewise cannot borrow the threads of this PyTorch, which spin after its operators and "
-            "slow down compiled ones; set OMP_WAIT_POLICY=PASSIVE before Python starts",
+            "Lanewise cannot borrow the threads of this PyTorch, which spin after its operators "
+            "and slow down compiled ones; set OMP_WAIT_POLICY=PASSIVE before Python starts",
             PerformanceWarning,
             stacklevel=2,
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, DTypeError
+from lanewise.base.errors import ArgumentError, DTypeError, TraceError
 from lanewise.runtime.memory.dlpack import bfloat16
 from lanewise.runtime.memory.loans import Loan
 from lanewise.runtime.memory.views import Array, Shape
@@ -21,16 +21,31 @@ def is_tensor(value: object) -> bool:
 
 
 def check_no_derivative(tensor: Any, name: str) -> None:
-    if tensor.requires_grad:
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise ArgumentError(
             f"{name} is a tensor that requires a gradient, which Lanewise would not record; "
-            f"expected one that does not, such as {name}.detach()"
+            f"expected one that does not, such as {name}.detach(), or a call under torch.no_grad()"
         )
     if _has_tangent(tensor):
         raise ArgumentError(
             f"{name} is a dual tensor, whose tangent Lanewise would not carry forward; "
             f"expected one without a tangent, such as {name}.detach()"
         )
+
+
+def check_no_module(function: Any, error: Exception) -> None:
+    """Says what to do instead, if the trace of `function` failed inside one of PyTorch's modules."""
+    if "torch" not in sys.modules or not isinstance(error, TypeError | AttributeError | ArgumentError):
+        return
+    from traceback import walk_tb
+
+    owners = [frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__)]
+    for owner in function, *owners:
+        if isinstance(owner, sys.modules["torch"].nn.Module):
+            raise TraceError(
+                f"{type(owner).__name__} is a torch.nn.Module, which lw.jit cannot trace; "
+                'use torch.compile(module, backend="lanewise")'
+            ) from error
 
 
 def placement(tensor: Any) -> tuple[Any, ...]:

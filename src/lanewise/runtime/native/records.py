@@ -65,8 +65,8 @@ ZERO, HERE, FIRST_SYMBOL = range(3)  # registers; the second holds the address o
 CALL = Record("pool buffers scratch caller_fp fp thread_state ticks next_poll")
 # A call that runs on an OpenMP team, and how it ended.
 VISIT = Record("program call status step")
-# One for the process, and one for OpenMP's threads, which alone uses the last group. The first group
-# is the job, which only its owner writes.
+# One for the process, and one for OpenMP's threads, which alone uses the last group. The first
+# group is the job, which only its owner writes.
 POOL = Record(
     "signal kernel words buffers scratch scratch_stride fp status",
     "joined",
