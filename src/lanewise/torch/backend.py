@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from torch import fx
@@ -14,7 +14,7 @@ from torch._guards import TracingContext
 
 from lanewise.base.errors import ArgumentError, PerformanceWarning
 from lanewise.torch.frozen import frozen_inputs
-from lanewise.torch.operators import decompositions
+from lanewise.torch.operators import decompositions, recompute_saved
 from lanewise.torch.settings import BackendSettings
 from lanewise.torch.splitting import Boundary, Splitter
 
@@ -37,16 +37,14 @@ def backend(
         fw_compiler=partial(_forward, settings),
         bw_compiler=partial(_backward, settings),
         partition_fn=_partition,
-        decompositions=_decompositions(),
+        decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
     return compiler(module, example_inputs)  # type: ignore[no-any-return]
 
 
-_decompositions = cache(decompositions)
-
-
 def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
+    recompute_saved(joint)
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     forward.graph.output_node().meta["lanewise_visible"] = options["num_fwd_outputs"]
     return forward, backward

@@ -77,7 +77,7 @@ class NativePiece:
         self._graph, self._options, self._replacement = graph, settings.options, replacement
         self._replaced: Callable[..., Any] | None = None
         self._count, self._guarded, self._frozen = len(graph.inputs), graph.guarded, graph.frozen
-        self._draws = any(map(draws, graph.nodes))
+        self._draws = any(draws(n) for n in graph.nodes if n.target not in (operator.getitem, _COPY))
         self._floats = [i for i, atom in enumerate(graph.atoms) if not atom.is_integer]
         self._integers = [i for i, atom in enumerate(graph.atoms) if atom.is_integer]
         self._bindings: dict[Any, _Binding] = {}
