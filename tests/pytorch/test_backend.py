@@ -95,6 +95,7 @@ def test_writes_reach_the_arguments(made):
     assert results[1] is ours[3] and ours[0]._version > 0 and len(made) == 1
 
 
+@pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
 def test_arguments_may_overlap():
     def function(a, b):
         a.add_(1)
