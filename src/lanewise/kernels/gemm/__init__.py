@@ -47,6 +47,11 @@ class Lookahead:
     pointer: Expr
     step: Value
     lines: int = 1
+    advance: Value | None = None  # from one round's first line to the next's, if that is no step
+
+    @property
+    def per_round(self) -> Expr:
+        return index(self.step) * self.lines if self.advance is None else index(self.advance)
 
 
 @dataclass(frozen=True)

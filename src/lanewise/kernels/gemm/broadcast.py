@@ -110,6 +110,8 @@ class BroadcastGemm(Gemm):
                         held = [b.load(self._word.with_lanes(self.lanes), at) for at in group.lefts]
                     group = group._replace(lefts=[ops.lanes_of(x, lane) for x in held])
                 totals = self._add_at_once(b, totals, group)
+            if lookahead and lookahead.advance is not None:
+                ahead = [loop.carried[-1] + lookahead.advance]
             loop.next = [*totals, *ahead]
         totals = loop.results[: len(state)]
         if exact:

@@ -127,8 +127,12 @@ def pack_left(
     first_row = index(0)
     if source.layout.order is Order.COLUMNS:
         side = gemm.lanes
-        first_row = b.let(rows & -side)
-        with b.range(whole, step=side) as k, b.range(first_row, step=side) as row:
+        first_row = b.let(ops.select(rows < side, 0, rows))
+        with b.range(whole, step=side) as k, b.range(first_row, step=side) as start:
+            row = b.let(ops.minimum(start, rows - side))  # the last square moves back
+            ahead = b.let(source.address(row, ops.minimum(k + side, whole - side)))
+            for i in range(side):
+                b.prefetch(ahead + source.column_stride * i, level=2)
             square = [source.load_column(b, row, k + i, side) for i in range(side)]
             for i, value in enumerate(transpose(square)):
                 put(row + i, k, value)
@@ -174,8 +178,10 @@ def pack_right(
         done_columns = panels * gemm.panel_columns
         with b.range(done_groups) as group, b.range(panels) as panel:
             first = panel * gemm.panel_columns
+            ahead = ops.minimum(group * factor + _ROWS_AHEAD, depth - factor)
             for i in range(factor):
-                b.prefetch(source.address(group * factor + (i + _ROWS_AHEAD), first))
+                for column in range(0, gemm.panel_columns, CACHE_LINE // source.layout.type.bytes):
+                    b.prefetch(source.address(ahead + i, first + column))
             for vector in range(gemm.vectors):
                 put(panel, vector, group, gather(group, first + vector * lanes, ragged=False))
     elif source.layout.order is Order.COLUMNS:

@@ -8,9 +8,9 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, broadcast, index
 from lanewise.ir.statements import SCRATCH
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.kernels.gemm import Accumulator, Gemm, Lookahead, Tile
+from lanewise.kernels.gemm import Accumulator, Gemm, Tile
+from lanewise.kernels.matmul.prefetch import NextBlock
 from lanewise.kernels.operands import quotient
-from lanewise.runtime.memory.views import CACHE_LINE
 
 UNROLL = 4  # a multiple of every tile's unrolling
 
@@ -34,7 +34,6 @@ class StripSpec:
     right_in_place: bool  # the right operand is plain rows, not panels
     chunked: bool  # there are several chunks, whose sums meet in scratch
     whole_rounds: bool  # every chunk is a positive multiple of UNROLL groups
-    prefetches: bool  # the next block of the right operand
     batch_rank: int
     epilogue: Epilogue
     epilogue_lanes: int
@@ -54,7 +53,7 @@ class Strip:
     staging: Expr
     out: EpilogueCursor
     row_terms: Expr  # where its rows' compensation terms are
-    ahead: Expr  # from a tile's panel to the memory that it prefetches
+    ahead: NextBlock | None  # of the right operand, which it helps to prefetch
 
 
 class StripWriter:
@@ -127,10 +126,7 @@ class StripWriter:
         is_main = vectors == spec.tile.vectors and last_count is None
         is_minor = rows < spec.tile.rows or (spec.tile.has_whole and not is_main)
         unroll = gemm.most_unroll if not is_minor else 2 if spec.whole_rounds else 1
-        lookahead = None
-        if spec.prefetches and is_main:
-            lines = -(-unroll * gemm.panel_step // CACHE_LINE)
-            lookahead = Lookahead(panel + strip.ahead, b.integer("ahead_step"), lines)
+        lookahead = strip.ahead.lookahead(column, unroll) if strip.ahead and is_main else None
         sums = gemm.accumulate(
             b,
             self._first_sums(strip, column, rows, vectors),

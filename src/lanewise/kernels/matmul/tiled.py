@@ -14,7 +14,8 @@ from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.kernels.epilogue import EpilogueCursor
 from lanewise.kernels.gemm.formats import WeightFormat
-from lanewise.kernels.gemm.pack import MatrixLayout, decode_panels, pack_left, pack_right
+from lanewise.kernels.gemm.pack import Matrix, MatrixLayout, decode_panels, pack_left, pack_right
+from lanewise.kernels.matmul.prefetch import NextBlock
 from lanewise.kernels.matmul.strip import Strip, StripSpec, StripWriter
 from lanewise.kernels.operands import quotient, unravel
 from lanewise.targets.target import Target
@@ -25,6 +26,7 @@ class TiledMatmul(StripSpec):
     packs_left: MatrixLayout | None
     packs_right: MatrixLayout | None
     decodes_right: WeightFormat | None  # of constant panels, which are decoded block by block
+    prefetchers: int  # if not 0, the fewest strips that prefetch the next block between them
 
     def build(self, target: Target) -> Kernel:
         return _TiledWriter(self, target).write()
@@ -114,7 +116,7 @@ class _TiledWriter:
             panels = self._right_block(right, k, depth, column, width)
             if gemm.caller_compensates:
                 self.strips.compensate_columns(panels, groups, width)
-            next_block = self._next_block(k, is_last, column, columns)
+            following = self._following(k, is_last, column, columns)
             with b.range(tiles[1], start=tiles[0], never_empty=True) as tile:
                 row = self._first_row(tile)
                 staging = SCRATCH
@@ -130,7 +132,7 @@ class _TiledWriter:
                     b.let(staging),
                     out.moved(-2, row).moved(-1, column).at([]),
                     self.strips.compensation("row", row - rows[0]),
-                    b.let(next_block + (tile - tiles[0]) * size("ahead_per_tile")),
+                    self._next_block(right, following, tile - tiles[0]),
                 )
                 self.strips.multiply(strip, tile)
                 if not spec.finishes_in_registers:
@@ -162,7 +164,7 @@ class _TiledWriter:
         return packed, stride
 
     def _right_block(self, right: Expr, k: Expr, depth: Expr, column: Expr, width: Expr) -> Expr:
-        b, size, gemm, rank = self.b, self.b.integer, self.gemm, self.spec.batch_rank
+        b, size, gemm = self.b, self.b.integer, self.gemm
         if stored := self.spec.decodes_right:
             packed = b.let(SCRATCH + size("packed_right"))
             step, stride = stored.bytes_of(gemm.panel_columns * gemm.factor), size("stored_stride")
@@ -175,23 +177,34 @@ class _TiledWriter:
         if self.spec.packs_right is None:
             offset = quotient(column, gemm.panel_columns) * self.strips.panel_stride()
             return b.let(right + offset + k // gemm.factor * self.strips.right_step())
-        strides = size(f"right_stride{rank}"), size(f"right_stride{rank + 1}")
-        block = self.spec.packs_right.at(right, *strides).starting_at(b, k, column)
+        block = self._source(right, self.spec.packs_right).starting_at(b, k, column)
         packed = b.let(SCRATCH + size("packed_right"))
         pack_right(b, gemm, block, depth, width, packed, self.strips.panel_stride())
         return packed
 
-    def _next_block(self, k: Expr, is_last: Expr, column: Expr, columns: tuple[Expr, Expr]) -> Expr:
-        """The distance to the block that comes next, in this task or the following one."""
-        if not self.spec.prefetches:
-            return index(0)
-        size, gemm = self.b.integer, self.gemm
+    def _source(self, right: Expr, layout: MatrixLayout) -> Matrix:
+        size, rank = self.b.integer, self.spec.batch_rank
+        return layout.at(right, size(f"right_stride{rank}"), size(f"right_stride{rank + 1}"))
+
+    def _following(
+        self, k: Expr, is_last: Expr, column: Expr, columns: tuple[Expr, Expr]
+    ) -> tuple[Expr, Expr]:
+        """The corner of the block that comes next, in this task or the following one."""
+        if not self.spec.prefetchers:
+            return k, column
+        size = self.b.integer
         at_the_edge = column + size("block_columns") >= columns[1]
-        next_column = ops.select(is_last, columns[1], columns[0])
+        # Unless its rows are major, the following task has the same columns.
+        moves_on = is_last & (ops.ne(size("rows_are_major"), 0) | ops.eq(size("minor_blocks"), 1))
+        next_column = ops.select(moves_on, columns[1], columns[0])
         next_column = ops.select(at_the_edge, next_column, column + size("block_columns"))
-        # Not past the weights' end: a prefetch from an unmapped page walks the page tables.
-        next_column = ops.select(next_column < size("columns"), next_column, column)
+        next_column = ops.select(next_column < size("columns"), next_column, 0)
         next_k = ops.select(at_the_edge, ops.select(is_last, 0, k + size("chunk")), k)
-        panels = (next_column - column) // gemm.panel_columns
-        groups = (next_k - k) // gemm.factor
-        return self.b.let(panels * self.strips.panel_stride() + groups * gemm.panel_step)
+        return self.b.let(next_k), self.b.let(next_column)
+
+    def _next_block(self, right: Expr, corner: tuple[Expr, Expr], strip: Expr) -> NextBlock | None:
+        spec = self.spec
+        if not spec.prefetchers:
+            return None
+        operand = self._source(right, spec.packs_right) if spec.packs_right else right
+        return NextBlock(self.b, self.gemm, operand, *corner, self.b.let(strip), spec.prefetchers)

@@ -33,6 +33,9 @@ _STREAMED_PACKED_COLUMNS = 512
 _STREAM_START = 100  # what it costs to begin reading a row from memory, in vector instructions
 _ROW_END = 6  # what a partial load or store costs
 _FEW_ROW_TILES = 3
+_MANY_ROW_TILES = 16  # which hide the fetching of a block, even from memory
+_BLOCK_SHARE = 8  # a block takes one part in this many of L2, beside the next one and the rows
+OLD=0
 _MOST_TASK_ROWS = 1024
 _MOST_SCRATCH_PART = 1 << 20
 
@@ -97,7 +100,7 @@ def _blocking(product: Product, target: Target) -> _Blocking:
         groups, block_columns = _STREAMED_CHUNK, round_up(width, tile_columns)
     else:
         groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
-        fitting = target.l2_bytes // 2 // (groups * tile.vectors * gemm.vector_bytes)
+        fitting = target.l2_bytes // (2 if OLD else _BLOCK_SHARE) // (groups * tile.vectors * gemm.vector_bytes)
         is_wide = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
         is_wide |= right.is_packed and is_row_major(product.right)  # so that it reads long runs
         finished_together = registers // math.gcd(registers, tile.vectors)
@@ -141,6 +144,9 @@ def _grid(product: Product, blocking: _Blocking, settings: Settings) -> tuple[Gr
     rows = _MOST_TASK_ROWS
     if blocking.packs_left:
         rows = min(rows, _MOST_SCRATCH_PART // left_row_bytes(gemm, estimate(blocking.chunk)))
+    if blocking.right is Right.CONSTANT and not OLD:  # the rows stay in L2, and the weights pass by
+        fitting = settings.target.l2_bytes // 2 // left_row_bytes(gemm, estimate(blocking.chunk))
+        rows = min(rows, max(fitting, _MANY_ROW_TILES * blocking.tile.rows))
     most_down, most_across = max(1, rows // blocking.tile.rows), across
     if product.depth > blocking.chunk:
         tile_bytes = blocking.tile.rows * blocking.tile_columns * gemm.sum_type.bytes
@@ -150,16 +156,24 @@ def _grid(product: Product, blocking: _Blocking, settings: Settings) -> tuple[Gr
     ), threads
 
 
-def _prefetches(product: Product, blocking: _Blocking, target: Target) -> bool:
-    """Whether the row tiles share the fetching of the next block while they work on this one.
+def _prefetchers(product: Product, blocking: _Blocking, target: Target) -> int:
+    """The fewest strips that share the fetching of the next block, or 0 if that does not pay.
 
-    With more rows, waiting for the weights is too small a part of the time for that to pay, and
-    several panels at once are streams that the hardware follows by itself.
+    Several panels at once are streams that the hardware follows by itself.
     """
-    weight_bytes = blocking.stored.bytes_of(product.depth * product.columns)
-    is_cold = blocking.right is Right.CONSTANT and weight_bytes > target.l2_bytes
-    is_one_stream = blocking.tile.vectors == blocking.gemm.vectors
-    return is_cold and is_one_stream and blocking.tiles[0] <= _FEW_ROW_TILES
+    gemm, down = blocking.gemm, blocking.tiles[0]
+    if blocking.tile.vectors != gemm.vectors or not blocking.tile.has_whole:
+        return 0
+    size = blocking.stored.bytes_of(product.depth * product.columns)
+    if blocking.right is Right.CONSTANT and down <= _FEW_ROW_TILES:
+        return int(size > target.l2_bytes)
+    if size <= target.l2_bytes // _BLOCK_SHARE or OLD:
+        return 0
+    if blocking.right is Right.CONSTANT:
+        return _FEW_ROW_TILES + 1
+    if blocking.right is not Right.PACKED or MatrixLayout.of(product.right).order is Order.ANY:
+        return 0
+    return _MANY_ROW_TILES if down >= _MANY_ROW_TILES else _MANY_ROW_TILES // 2
 
 
 def _task_arguments(product: Product, blocking: _Blocking, grid: Grid) -> dict[str, int]:
@@ -222,7 +236,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
         right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
         chunked=product.depth > blocking.chunk,
         whole_rounds=product.depth > 0 and ceil_div(product.depth, gemm.factor) % UNROLL == 0,
-        prefetches=_prefetches(product, blocking, settings.target),
+        prefetchers=_prefetchers(product, blocking, settings.target),
         batch_rank=len(product.batch),
         epilogue=product.post.epilogue(),
         epilogue_lanes=blocking.epilogue_lanes,
