@@ -13,8 +13,9 @@ from lanewise.graph.dtypes import FLOAT32, is_float, is_half
 from lanewise.graph.nodes import DType, NodeKind
 from lanewise.onnx.evaluation import BoundNode
 from lanewise.onnx.structure import OnnxNode
-from lanewise.onnx.values import Value, narrowed, traced, widened
+from lanewise.onnx.values import Value, traced
 from lanewise.ops.tensor import Tensor
+from lanewise.ops.widening import narrowed, widened
 from lanewise.targets.options import current_options
 
 _SUMS = ("Sum", "Mean", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")

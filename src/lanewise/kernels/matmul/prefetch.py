@@ -46,7 +46,8 @@ class NextBlock:
         """All strips take part, each with one stretch of the panel."""
         gemm, size = self.gemm, self.b.integer
         start = panels + quotient(column, gemm.panel_columns) * size("panel_stride")
-        start += gemm.panel_step * quotient(self.k, gemm.factor) + self.strip * size("ahead_per_tile")
+        start += gemm.panel_bytes(quotient(self.k, gemm.factor))
+        start += self.strip * size("ahead_per_tile")
         every = ceil_div(unroll * gemm.panel_step, CACHE_LINE)
         lines = ceil_div(every, self.sharers)
         return Lookahead(self.b.let(start), size("ahead_step") * ceil_div(every, lines), lines)
