@@ -78,6 +78,7 @@ def _best_grid(
     fewest_tasks = int(item_work / MOST_WORK_PER_TASK) + 1
     task_counts = {max(fewest_tasks, ceil_div(threads * n, items)) for n in (1, 2, 4, 8)}
     row_counts = {fewest_rows * n for n in (1, 2, 3, 4, 6, 8, 16, 32)} | task_counts
+    row_counts.add(round_up(fewest_rows, threads))
     grids = [
         Grid(rows, min(column_tiles, max(fewest_columns, ceil_div(tasks, rows))))
         for rows in sorted({min(row_tiles, max(count, fewest_rows)) for count in row_counts})

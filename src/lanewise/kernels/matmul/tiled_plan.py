@@ -31,11 +31,14 @@ _STREAMED_CHUNK = 16  # rows of a large operand that are read in place side by s
 _STREAMED_COLUMNS = 2048
 _STREAMED_PACKED_COLUMNS = 512
 _STREAM_START = 100  # what it costs to begin reading a row from memory, in vector instructions
+_READ_COST = 0.2  # of an operand's element, from beyond the core's own caches
 _ROW_END = 6  # what a partial load or store costs
+# What it costs to cut a row of the result, as a depth of the left operand that costs as much to
+# read. Each core prefetches past the cut, and so takes away lines that the other one is writing.
+_ROW_EDGE = 128
 _FEW_ROW_TILES = 3
 _MANY_ROW_TILES = 16  # which hide the fetching of a block, even from memory
 _BLOCK_SHARE = 8  # a block takes one part in this many of L2, beside the next one and the rows
-OLD=0
 _MOST_TASK_ROWS = 1024
 _MOST_SCRATCH_PART = 1 << 20
 
@@ -102,7 +105,7 @@ def _blocking(product: Product, gemm: Gemm, target: Target) -> _Blocking:
         groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
         if gemm.SCALE_BLOCK and product.depth > groups * gemm.factor:
             groups = round_up(groups, gemm.SCALE_BLOCK // gemm.factor)
-        fitting = target.l2_bytes // (2 if OLD else _BLOCK_SHARE) // (groups * tile.vectors * gemm.vector_bytes)
+        fitting = target.l2_bytes // _BLOCK_SHARE // (groups * tile.vectors * gemm.vector_bytes)
         is_wide = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
         is_wide |= right.is_packed and is_row_major(product.right)  # so that it reads long runs
         finished_together = registers // math.gcd(registers, tile.vectors)
@@ -126,13 +129,18 @@ def _costs(product: Product, blocking: _Blocking, target: Target) -> TileCosts:
     groups = estimate(ceil_div(product.depth, gemm.factor))
     vectors = tile.vectors if tile.has_whole else tile.tail_vectors
     per_sum = groups + 2 + formula_cost(product.post.formula)
-    left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * blocking.right.is_copied
+    left, right = (
+        _READ_COST + 0.3 * blocking.packs_left,
+        _READ_COST + 0.6 * blocking.right.is_copied,
+    )
     if gemm.SCALE_BLOCK:  # rounding
         left, right = left + 0.3 * gemm.factor, right + 0.5 * gemm.factor * blocking.right.is_copied
+    left += MatrixLayout.of(product.left).order is not Order.ROWS  # transposing or gathering
     left += 2.5 * gemm.interleaves_rows  # a store for each group
     return TileCosts(
         tile.rows * vectors * per_sum,
-        groups * (tile.rows * left + _STREAM_START * blocking.right.is_streamed),
+        groups * (tile.rows * left + _STREAM_START * blocking.right.is_streamed)
+        + tile.rows * _ROW_EDGE * _READ_COST,
         vectors * gemm.lanes * groups * right,
         target.costs.task,
         -tile.tail_vectors % vectors / vectors,
@@ -148,7 +156,7 @@ def _grid(product: Product, blocking: _Blocking, settings: Settings) -> tuple[Gr
     rows = _MOST_TASK_ROWS
     if blocking.packs_left:
         rows = min(rows, _MOST_SCRATCH_PART // left_row_bytes(gemm, estimate(blocking.chunk)))
-    if blocking.right is Right.CONSTANT and not OLD:  # the rows stay in L2, and the weights pass by
+    if blocking.right is Right.CONSTANT:  # the rows stay in L2, and the weights pass by
         fitting = settings.target.l2_bytes // 2 // left_row_bytes(gemm, estimate(blocking.chunk))
         rows = min(rows, max(fitting, _MANY_ROW_TILES * blocking.tile.rows))
     most_down, most_across = max(1, rows // blocking.tile.rows), across
@@ -170,8 +178,8 @@ def _prefetchers(product: Product, blocking: _Blocking, target: Target) -> int:
         return 0
     size = blocking.stored.bytes_of(product.depth * product.columns)
     if blocking.right is Right.CONSTANT and down <= _FEW_ROW_TILES:
-        return int(size > target.l2_bytes)
-    if size <= target.l2_bytes // _BLOCK_SHARE or OLD:
+        return 1 if size > target.l2_bytes else 0
+    if size <= target.l2_bytes // _BLOCK_SHARE:
         return 0
     if blocking.right is Right.CONSTANT:
         return _FEW_ROW_TILES + 1
@@ -182,7 +190,7 @@ def _prefetchers(product: Product, blocking: _Blocking, target: Target) -> int:
 
 def _task_arguments(product: Product, blocking: _Blocking, grid: Grid) -> dict[str, int]:
     # Neighbouring tasks, which run on one thread, should share the larger operand's block.
-    rows_are_major = product.rows > product.columns
+    rows_are_major = product.rows * (product.depth + _ROW_EDGE) > product.columns * product.depth
     major, minor = (grid.row_blocks, grid.column_blocks)[:: 1 if rows_are_major else -1]
     arguments = {
         "rows_are_major": int(rows_are_major),
