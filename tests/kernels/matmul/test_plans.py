@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import lanewise as lw
 from lanewise.kernels.matmul.plan import plan_matmul
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Settings
@@ -36,3 +37,22 @@ def test_the_work_divides_evenly(shape, target, threads):
 @pytest.mark.parametrize("shape", [(40_000,) * 3, (1, 40_000, 400_000), (10**7, 2000, 64)])
 def test_scratch_is_a_few_megabytes(shape, target, order):
     assert max(step.scratch_bytes for step in steps_for(*shape, target, 2, order)) <= 4 << 20
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_threads_share_no_row_of_a_thin_product(target):
+    (step,) = steps_for(512, 13, 512, target, 2, constant=True)
+    assert step.threads == 2 and step.arguments["rows_are_major"]
+    assert step.arguments["major_blocks"] % 2 == 0
+
+
+@pytest.mark.parametrize("form", ["constant", "plain", "transposed"])
+def test_products_that_prefetch_are_right_at_any_height(form):
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-4, 5, shape).astype(F32) for shape in [(1100, 210), (1100, 150)])
+    right = {"constant": lw.constant(w), "plain": w, "transposed": np.asfortranarray(w)}[form]
+    (step,) = lw.matmul.prepare(x.T, right)._variant.program.stages[0].choice.plan.steps
+    assert step.spec.prefetchers
+    product = lw.jit(lambda x, w: x @ w, dynamic=True)
+    for rows in (210, 77, 41):
+        np.testing.assert_array_equal(product(x.T[:rows], right), x.T[:rows] @ w)

@@ -180,8 +180,8 @@ def pack_right(
             first = panel * gemm.panel_columns
             ahead = ops.minimum(group * factor + _ROWS_AHEAD, depth - factor)
             for i in range(factor):
-                for column in range(0, gemm.panel_columns, CACHE_LINE // source.layout.type.bytes):
-                    b.prefetch(source.address(ahead + i, first + column))
+                for line in range(0, gemm.panel_columns, CACHE_LINE // source.layout.type.bytes):
+                    b.prefetch(source.address(ahead + i, first + line))
             for vector in range(gemm.vectors):
                 put(panel, vector, group, gather(group, first + vector * lanes, ragged=False))
     elif source.layout.order is Order.COLUMNS:

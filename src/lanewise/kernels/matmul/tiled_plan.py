@@ -105,7 +105,8 @@ def _blocking(product: Product, gemm: Gemm, target: Target) -> _Blocking:
         groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
         if gemm.SCALE_BLOCK and product.depth > groups * gemm.factor:
             groups = round_up(groups, gemm.SCALE_BLOCK // gemm.factor)
-        fitting = target.l2_bytes // _BLOCK_SHARE // (groups * tile.vectors * gemm.vector_bytes)
+        room = target.l2_bytes // (2 if right is Right.WIDENED else _BLOCK_SHARE)
+        fitting = room // (groups * tile.vectors * gemm.vector_bytes)
         is_wide = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
         is_wide |= right.is_packed and is_row_major(product.right)  # so that it reads long runs
         finished_together = registers // math.gcd(registers, tile.vectors)
