@@ -211,3 +211,15 @@ def test_a_terminal_gets_a_progress_bar_that_leaves_no_trace(monkeypatch, capsys
     *_, bar, _, blank, after = drawn.split("\r")
     assert "] 1/2" in drawn and blank == " " * len(bar) and not after
     assert drawn.replace("\r", "").isprintable() and drawn.isascii()  # for any console
+
+
+@pytest.mark.parametrize(("mode", "runs"), [("tf32", "high"), ("bf16", "medium"), ("strict", None)])
+def test_fpmath_permits_a_precision(mode, runs):
+    for problem in ("--matmul 64x256:256x256", "--conv mb1ic256oc256ih8kh1"):
+        driver, sizes = problem.split()
+        line = f"{driver} --attr-fpmath={mode} {sizes}"
+        assert bench(line).statuses == ["PASSED"]
+        plan = bench(f"--mode=I -v6 --target=neon+bf16 {line}").out
+        assert ('precision "medium"' in plan) == (runs == "medium")
+        plan = bench(f"--mode=I -v6 --target=avx512_vnni {line}").out
+        assert ('precision "high"' in plan) == bool(runs)

@@ -9,6 +9,8 @@ import onnx
 import pytest
 
 from lanewise.cli import array_files
+from lanewise.kernels.gemm.precision import rounding_gemms
+from lanewise.targets.host import host_target
 from support.command import command
 from support.onnx_models import assert_close, build, floats, reference
 from support.systems import WINDOWS, needs_links, posix_only
@@ -182,3 +184,20 @@ def test_files_may_be_pipes_and_devices(folder):
     run = command("run", str(folder / "model.onnx"), f"/dev/fd/{reading}", "-o", os.devnull)
     os.close(reading)
     assert (run.code, run.out) == (0, "input x: float32[5, 64]\noutput file: float32[5, 32]\n")
+
+
+def test_compare_shows_each_precisions_speed_and_error(tmp_path):
+    weights, x = floats(256, 256), floats(8, 256, seed=1)
+    model = build("g (float[n, 256] x) => (float[n, 256] y) { y = MatMul(x, w) }", w=weights)
+    files = [str(tmp_path / name) for name in ("model.onnx", "in.npz", "out.npz")]
+    onnx.save(model, files[0])
+    np.savez(files[1], x=x)
+    run = command("run", *files[:2], "-o", files[2], "--precision", "low", "--compare")
+    ((precision, shown),) = re.findall(r"^(\w+) +[\d.]+ +[\d.]+x  y: (.*)$", run.out, re.M)
+    with np.load(files[2]) as outputs:
+        exact = x.astype(np.float64) @ weights
+        error = np.abs(outputs["y"] - exact).max() / np.abs(exact).max()
+    assert precision == "low" and (error > 1e-5) == bool(rounding_gemms("low", host_target()))
+    assert float(shown.split()[2] if shown != "none" else 0) == pytest.approx(error, 0.06, 1e-5)
+    every = command("run", *files[:2], "--compare").out
+    assert re.findall(r"^(\w+) +[\d.]+ +[\d.]+x", every, re.M) == ["high", "medium", "low"]

@@ -13,11 +13,13 @@ import numpy as np
 import lanewise as lw
 from lanewise.base.errors import ArgumentError, OutOfMemoryError
 from lanewise.cli.array_files import check_output, read_arrays, write_arrays
+from lanewise.cli.compare import comparison_table
 from lanewise.cli.memory import show_bytes
 from lanewise.cli.profile import profile_table
 from lanewise.onnx import Model, Port, load
 from lanewise.runtime.memory.views import Array
 from lanewise.runtime.system.current import system
+from lanewise.targets.options import PRECISIONS
 
 
 def add_command(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +43,16 @@ def add_command(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--threads", type=int, metavar="N", help="the number of threads")
     parser.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        help="how exactly floats are multiplied",
+    )
+    parser.add_argument(
+        "--compare",
+        action="store_true",
+        help="show the speed that --precision gains, and its error; without it, of each precision",
+    )
+    parser.add_argument(
         "--profile", action="store_true", help="show each fused step's time and share of the peak"
     )
     parser.add_argument("--explain", action="store_true", help="show how the model was planned")
@@ -56,8 +68,7 @@ def run_command(arguments: argparse.Namespace) -> int:
         inputs = read_arrays(arguments.inputs)
     else:
         inputs = _made_up_inputs(model, dict(arguments.size))
-    settings = {} if arguments.threads is None else {"threads": arguments.threads}
-    with lw.options(**settings):
+    with lw.options(threads=arguments.threads, precision=arguments.precision):
         primitive = model.prepare(inputs)
         outputs = primitive.run()
         if arguments.output:  # before any printing, which ends the run if its reader has gone
@@ -68,6 +79,9 @@ def run_command(arguments: argparse.Namespace) -> int:
             print(f"\n{primitive.explain()}")
         if arguments.profile:
             print(f"\n{profile_table(primitive)}")
+        if arguments.compare:
+            chosen = [each for each in PRECISIONS[1:] if each == arguments.precision]
+            print(f"\n{comparison_table(model, inputs, chosen or PRECISIONS[1:])}")
     return 0
 
 

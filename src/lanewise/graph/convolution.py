@@ -95,6 +95,7 @@ class Conv(_ToImage):
     packs_constants: ClassVar[bool] = True
 
     stores_channels_last: bool = False  # whatever the order of a channels-first input in memory
+    precision: str | None = None  # as a matmul's
 
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         if self.stores_channels_last:

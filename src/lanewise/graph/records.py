@@ -38,6 +38,7 @@ class Matmul(Fusible):
     packs_constants: ClassVar[bool] = True
 
     depth: int
+    precision: str | None = None  # the option where it was traced; by default the call's
 
     @property
     def flops(self) -> int:
@@ -138,6 +139,7 @@ class Attention(Fusible):
     causal: bool
     clears_nans: bool = False  # whether a query whose weights are NaN gives zeros
     has_lengths: bool = False  # whether a last input, `[..., 1, 1]`, says how many keys count
+    precision: str | None = None  # as a matmul's
 
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         return memory_order(first_input) if first_input.ndim == len(self.shape) else None

@@ -23,6 +23,7 @@ from lanewise.ops.public import operation
 from lanewise.ops.rules import apply, decomposition
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
+from lanewise.targets.options import current_options
 
 __all__ = ["attention"]
 
@@ -98,7 +99,8 @@ def attention_record(
     if repeats > 1 and batch[-1] == k.shape[-3]:
         grouped = _in_groups(shape, repeats)
         inputs = [x.reshape(_in_groups(x.shape, repeats)) if x.ndim > 2 else x for x in inputs]
-    record = Attention(grouped, dtype, depth, keys, causal, clears_nans, key_lengths is not None)
+    flags = causal, clears_nans, key_lengths is not None
+    record = Attention(grouped, dtype, depth, keys, *flags, current_options().precision)
     return record, inputs, shape
 
 

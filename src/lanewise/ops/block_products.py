@@ -54,7 +54,7 @@ def packed_product(a: Tensor, w: PackedWeights, rounds_left: bool) -> Tensor:
 @decomposition(BlockMatmul)
 def _by_floats(node: BlockMatmul, a: Tensor, panels: Tensor) -> Tensor:
     weights = as_arrays(PackedLayout(node.format, node.depth, node.shape[1]), panels)
-    return apply(Matmul(node.shape, node.dtype, node.depth), a, dequantized(weights))
+    return apply(Matmul(node.shape, node.dtype, node.depth, "highest"), a, dequantized(weights))
 
 
 def taken(w: Any, indices: Any, axis: int) -> Any:

@@ -34,6 +34,7 @@ from lanewise.ops.public import operation
 from lanewise.ops.rules import apply
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
+from lanewise.targets.options import current_options
 
 __all__ = ["conv", "conv_backward_data", "conv_backward_weights"]
 
@@ -47,7 +48,7 @@ class Convolution(Contraction):
     stores_channels_last: bool = False
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
-        options = self.layer, self.algorithm, self.stores_channels_last
+        options = self.layer, self.algorithm, self.stores_channels_last, current_options().precision
         return apply(Conv(self.layer.y_shape, accumulator_dtype(a, b), *options), a, b)
 
     def left_totals(self, a: Tensor) -> Tensor:

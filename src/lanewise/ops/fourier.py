@@ -17,6 +17,7 @@ from lanewise.graph.nodes import DType
 from lanewise.ops.constant import constant
 from lanewise.ops.tensor import as_tensor
 from lanewise.runtime.memory.views import Array
+from lanewise.targets.options import options
 
 LONGEST_TRANSFORM = 1 << 26
 _MOST_ENTRIES = 1 << 18  # of the matrix of a whole transform
@@ -36,7 +37,7 @@ def transform(x: Any, bins: int, *, inverse: bool = False) -> Any:
     rows, sign = math.prod(batch), 1 if inverse else -1
     if length * parts * bins * 2 <= _MOST_ENTRIES:
         matrix = _matrix(length, bins, sign)[:, :, :parts].transpose(3, 2, 1, 0)
-        y = x.reshape(rows, length * parts) @ _table(matrix.reshape(-1, 2 * bins), x.dtype)
+        y = _product(x.reshape(rows, length * parts), _table(matrix.reshape(-1, 2 * bins), x.dtype))
     else:
         y = _columns(x.reshape(rows, length, parts).T, sign)[:, :bins].T
     return y.reshape(*batch, bins, 2)
@@ -49,6 +50,12 @@ def real_inverse(x: Any, length: int) -> Any:
     factors = np.where(is_own_mirror[:, None], [1, 0], 2) / length
     widths = [(0, 0)] * (x.ndim - 2) + [(0, length - len(bins)), (0, 0)]
     return transform(np.pad(x * _table(factors, x.dtype), widths), length, inverse=True)[..., 0]
+
+
+def _product(a: Any, b: Any) -> Any:
+    """A transform is no product of the user's, so `precision` does not apply to it."""
+    with options(precision="highest"):
+        return a @ b
 
 
 def _table(array: Array, dtype: DType) -> Any:
@@ -87,7 +94,7 @@ def _columns(z: Any, sign: int) -> Any:
     radix = min(divisors, key=lambda n: abs(math.log(n) - math.log(length) / levels))
     rest = length // radix
     matrix = _matrix(radix, radix, sign)[:, :, :parts].reshape(2 * radix, -1)
-    y = _table(matrix, z.dtype) @ z.reshape(parts * radix, rest * columns)
+    y = _product(_table(matrix, z.dtype), z.reshape(parts * radix, rest * columns))
     if rest > 1:
         twiddles = _roots(np.outer(np.arange(rest), np.arange(radix)), length, sign)
         y = _times(y.reshape(2, radix, rest, columns).transpose(0, 2, 1, 3), twiddles)

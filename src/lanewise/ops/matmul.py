@@ -49,7 +49,7 @@ class _MatrixProduct(Contraction):
         batch = _batch(a.shape, b.shape)
         shape = (*batch, a.shape[-2], b.shape[-1])
         inputs = (Tensor(shaping.broadcast(x.node, batch + x.shape[-2:])) for x in (a, b))
-        return apply(Matmul(shape, dtype, self.depth), *inputs)
+        return apply(Matmul(shape, dtype, self.depth, current_options().precision), *inputs)
 
     def left_totals(self, a: Tensor) -> Tensor:
         return self.multiply(a, ones((self.depth, 1), beside=a))

@@ -6,6 +6,7 @@ A family's file enters the rules of its operations, so they are here before any 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias, TypeVar
 
 from lanewise.graph.complex import reals_only
@@ -16,6 +17,7 @@ from lanewise.graph.records import Matmul, Scan
 from lanewise.ops.expressions import typed
 from lanewise.ops.operands import to_operand
 from lanewise.ops.tensor import Tensor
+from lanewise.targets.options import options
 
 Rule: TypeAlias = Callable[..., Any]
 AnyRule = TypeVar("AnyRule", bound=Rule)
@@ -75,9 +77,16 @@ def derivatives(**rules: Rule | Sequence[Rule | None]) -> None:
         DERIVATIVES[name] = (rule,) if callable(rule) else tuple(rule)
 
 
+def with_precision_of(operation: Operation) -> AbstractContextManager[Any]:
+    """The products that stand for an operation, or for its gradient, keep its `precision`."""
+    precision = getattr(operation, "precision", None)
+    return nullcontext() if precision is None else options(precision=precision)
+
+
 def decomposed(node: Node, inputs: Sequence[Node]) -> list[Node]:
     """The results of an operation's node on these inputs, by its decomposition."""
-    given = DECOMPOSITIONS[type(node.attr)](node.attr, *map(Tensor, inputs))
+    with with_precision_of(node.attr):
+        given = DECOMPOSITIONS[type(node.attr)](node.attr, *map(Tensor, inputs))
     several = given if node.dtype is SEVERAL else [given]
     results = [typed(to_operand(each, "a result"), None) for each in several]
     expected = node.attr.result_types(*[each.type for each in inputs])

@@ -32,8 +32,9 @@ _folded: WeakValueDictionary[Hashable, Stored] = WeakValueDictionary()
 
 
 class Requests:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, is_done_once: bool = False) -> None:
         self.settings = settings
+        self._is_done_once = is_done_once  # a lower precision then gains nothing
         self.items: list[Request | Jump] = []
         self.folded: list[Stored] = []
         self.roundings: dict[Node, str] = {}  # a graph also decides those of its rolled loops
@@ -48,7 +49,10 @@ class Requests:
             if extents := tuple({size: None for size in shape if type(size) is Extent}):
                 inputs = [*inputs, *[extent.lengths.table(INT64) for extent in extents]]
                 operation = Ragged(operation, extents)
-        problem = Problem(operation, tuple(inputs), post, self.settings)
+        settings, precision = self.settings, getattr(operation, "precision", None)
+        if precision not in (None, settings.precision) and not self._is_done_once:
+            settings = replace(settings, precision=precision)
+        problem = Problem(operation, tuple(inputs), post, settings)
         self.items.append(Request(problem, copy_reason, self.provenance))
 
     def copy(self, source: View, destination: View, reason: str) -> None:
@@ -104,7 +108,7 @@ class Requests:
         keys = [(key, is_strict, i, view.strides, view.dtype) for i, view in enumerate(layouts)]
         buffers = [found for each in keys if (found := _folded.get(each)) is not None]
         if len(buffers) < len(keys):
-            host = Requests(Settings(host_target(), threads, strict_floats=is_strict))
+            host = Requests(Settings(host_target(), threads, strict_floats=is_strict), True)
             add(host, [replace(view, buffer=Argument(i)) for i, view in enumerate(layouts)])
             sizes = [view.buffer.size for view in layouts if isinstance(view.buffer, Temporary)]
             run = cache(partial(_run, host.items, sizes))

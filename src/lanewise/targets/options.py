@@ -18,7 +18,7 @@ from lanewise.targets.table import target_named
 __all__ = ["configure", "options"]
 
 _HOST = "host"  # as a target, all that this CPU has
-_PRECISIONS = ("highest", "high", "medium", "low")
+PRECISIONS = ("highest", "high", "medium", "low")
 
 
 class Options(NamedTuple):
@@ -53,9 +53,9 @@ def _default_target() -> str | None:
 
 
 def _precision(value: Any, name: str) -> str:
-    if not isinstance(value, str) or value not in _PRECISIONS:
+    if not isinstance(value, str) or value not in PRECISIONS:
         error = ArgumentError if isinstance(value, str) else DTypeError
-        raise error(f"{name} is {value!r}; expected one of {', '.join(map(repr, _PRECISIONS))}")
+        raise error(f"{name} is {value!r}; expected one of {', '.join(map(repr, PRECISIONS))}")
     return value
 
 
@@ -90,8 +90,8 @@ def options(
     `flush_denormals` treats denormal floats as zero. `impl` and `skip_impl` keep or pass over the
     implementations whose names contain these strings. `strict_floats` rounds each element-wise
     operation to its own type, as NumPy does, and keeps `algorithm="auto"` from taking Winograd.
-    `precision` is "highest", "high", "medium" or "low", and permits products to round their float
-    activations; "low" makes them 8 bits beside block-quantised weights.
+    `precision` is "highest", "high", "medium" or "low", and permits matmul, convolution and
+    attention to round float operands about as TF32, bf16 or 8 bits would, where that is faster.
     What is left out stays as it is.
     """
     changed = _changed(

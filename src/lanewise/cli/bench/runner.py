@@ -26,6 +26,7 @@ from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.settings import BenchSettings
 from lanewise.cli.bench.tensors import Tensors
 from lanewise.cli.bench.workloads.epilogue import refuse_missing_attributes
+from lanewise.cli.bench.workloads.fpmath import precision_of
 from lanewise.cli.bench.workloads.workload import Prepared, Workload
 from lanewise.cli.gpus import gpu_target
 from lanewise.cli.peak import copy_bandwidth, peak_flops
@@ -40,7 +41,7 @@ Options = dict[str, Any]
 
 def run_case(case: Case) -> Outcome:
     """Whatever goes wrong with the case is in the outcome. Bad global options raise."""
-    options = _global_options(case.settings)
+    options = _global_options(case.settings) | {"precision": precision_of(case)}
     outcome = Outcome()
     start = time.perf_counter()
     with lw.options(**options), np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major, transposed
 from lanewise.kernels.matmul.dots import Dots
+from lanewise.kernels.matmul.micro_kernel import precision_notes
 from lanewise.kernels.matmul.product import Product
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, even_block, useful_threads
@@ -108,4 +109,4 @@ def _plan(product: Product, many: View, few: View, settings: Settings) -> Plan:
     note = f"{many_tile}x{few_tile} dot products at a time"
     scratch_bytes = round_up(product.rows, few_tile) * staging_row
     step = Step(spec, arguments, tasks, threads, scratch_bytes)
-    return Plan([step], [with_tasks(note, step)])
+    return Plan([step], [with_tasks(note, step), *precision_notes(product, settings)])

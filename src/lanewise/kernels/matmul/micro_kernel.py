@@ -48,3 +48,12 @@ def choose_gemm(product: Product, settings: Settings) -> Gemm:
         product.rows >= ROWS_TO_WIDEN and min(product.columns, product.depth) >= _SIDE_TO_CROSS
     )
     return CrossedPairs.instead_of(gemm) if target.multiplies_slowly and is_large else gemm
+
+
+def precision_notes(product: Product, settings: Settings, gemm: Gemm | None = None) -> list[str]:
+    """For `explain`: which precision runs, where a lower one is permitted."""
+    if settings.precision == "highest":
+        return []
+    from lanewise.kernels.matmul.rounding import notes_on
+
+    return notes_on(product, gemm)

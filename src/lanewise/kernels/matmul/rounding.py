@@ -26,8 +26,7 @@ def rounding_gemm(product: Product, exact: Gemm, settings: Settings) -> Gemm | N
     return None
 
 
-def precision_notes(product: Product, gemm: Gemm | None = None) -> list[str]:
-    """For `explain`: which precision runs, where a lower one is permitted."""
+def notes_on(product: Product, gemm: Gemm | None) -> list[str]:
     if not _is_roundable(product):
         return []
     if gemm and (gemm.SCALE_BLOCK or (gemm.left is BF16 and _types(product) != [BF16, BF16])):

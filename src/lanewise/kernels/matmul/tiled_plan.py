@@ -14,7 +14,7 @@ from lanewise.kernels.gemm.formats import WeightFormat
 from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major, left_row_bytes, odd_lines
 from lanewise.kernels.gemm.weights import packed_weights
 from lanewise.kernels.matmul.blocking import Grid, TileCosts, choose_grid
-from lanewise.kernels.matmul.micro_kernel import choose_gemm
+from lanewise.kernels.matmul.micro_kernel import choose_gemm, precision_notes
 from lanewise.kernels.matmul.product import Product
 from lanewise.kernels.matmul.right_operand import Right, choose_right
 from lanewise.kernels.matmul.strip import UNROLL, TileShape
@@ -270,8 +270,4 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
         f"right operand: {blocking.right.value}; "
         f"left operand: {'packed block by block' if blocking.packs_left else 'read in place'}",
     ]
-    if settings.precision != "highest":
-        from lanewise.kernels.matmul.rounding import precision_notes
-
-        notes += precision_notes(product, gemm)
-    return Plan([step], notes)
+    return Plan([step], notes + precision_notes(product, settings, gemm))

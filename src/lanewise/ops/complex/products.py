@@ -85,7 +85,7 @@ def _by_doubling(scan: ComplexProduct, *parts: Any) -> Any:
 def _product(batch: list[int], a: Any, b: Any) -> Any:
     shape: Shape = (*batch, a.shape[-2], b.shape[-1])
     inputs = (Tensor(shaping.broadcast(x.node, (*batch, *x.shape[-2:]))) for x in (a, b))
-    return apply(Matmul(shape, a.dtype, a.shape[-1]), *inputs)
+    return apply(Matmul(shape, a.dtype, a.shape[-1], "highest"), *inputs)
 
 
 def _merged(x: Any, axis: int) -> Any:

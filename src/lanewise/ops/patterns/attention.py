@@ -15,6 +15,7 @@ from lanewise.graph.records import Matmul, Softmax
 from lanewise.ops.attention import attend
 from lanewise.ops.patterns.matching import operation_pattern
 from lanewise.ops.patterns.terms import function_of
+from lanewise.ops.rules import with_precision_of
 from lanewise.ops.tensor import Tensor
 from lanewise.runtime.memory.views import Shape
 
@@ -69,9 +70,10 @@ def _attention(product: Matmul, weights: Node, values: Node) -> Tensor | None:
         scores = scores.rebatched(node.shape, weights.shape)
     scale = np.array(scores.scale, node.dtype)
     masks = [mask for mask in (scores.kept, scores.bias) if mask is not None]
-    y = attend(
-        scores.queries, scores.keys.mT, Tensor(values), masks, scale, clears_nans=clears_nans
-    )
+    with with_precision_of(product):
+        y = attend(
+            scores.queries, scores.keys.mT, Tensor(values), masks, scale, clears_nans=clears_nans
+        )
     # Like the product's result, ours must not be rounded to a 16-bit float yet.
     return Tensor(y.node.inputs[0] if _converts_floats(y.node) else y.node)
 

@@ -112,5 +112,5 @@ def _operation(node: Node) -> Hashable:
     if type(operation) is Reduce:
         return operation.kind, operation.axes, operation.pre
     if type(operation) is Matmul:
-        return operation.name
+        return operation.name, operation.precision
     return operation, node.shape, *[each.shape for each in node.inputs]

@@ -17,6 +17,7 @@ from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.tensors import Tensors, integers
 from lanewise.cli.bench.workloads import conv_gradients, epilogue, products
 from lanewise.cli.bench.workloads.conv_tensors import ConvTensors, allowing_for
+from lanewise.cli.bench.workloads.fpmath import allowing_rounding
 from lanewise.cli.bench.workloads.functions import fuse, operands_of
 from lanewise.cli.bench.workloads.quantization import Quantizer
 from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared, Workload
@@ -98,7 +99,7 @@ def _forward(case: Case, tensors: Tensors, conv: ConvTensors, bias_type: str) ->
     def expect(picks: Picks, impl: str) -> list[Expected]:
         sums = conv_forward(problem, source, weights, picks)
         expected = allowing_for(impl, products.expected_sums(sums, source, weights))
-        return [apply_stages(expected, stages, picks, compute)]
+        return [apply_stages(allowing_rounding(case, expected), stages, picks, compute)]
 
     def cost(counts: Sequence[int]) -> float:
         pixels = math.prod(counts) // problem.out_channels

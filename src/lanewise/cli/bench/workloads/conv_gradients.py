@@ -13,6 +13,7 @@ from lanewise.cli.bench.reference.windows import conv_data_gradient, conv_weight
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.tensors import Tensors
 from lanewise.cli.bench.workloads.conv_tensors import ConvTensors, allowing_for
+from lanewise.cli.bench.workloads.fpmath import allowing_rounding
 from lanewise.cli.bench.workloads.products import product_values
 from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared
 
@@ -39,7 +40,8 @@ def data_step(case: Case, tensors: Tensors, conv: ConvTensors) -> CheckedCall:
         return prepared
 
     def expect(picks: Picks, impl: str) -> list[Expected]:
-        return [allowing_for(impl, Expected(conv_data_gradient(problem, gradient, weights, picks)))]
+        sums = Expected(conv_data_gradient(problem, gradient, weights, picks))
+        return [allowing_rounding(case, allowing_for(impl, sums))]
 
     def cost(counts: Sequence[int]) -> float:
         pixels = math.prod(counts) // problem.in_channels
@@ -71,7 +73,8 @@ def weights_steps(
         return prepared
 
     def expect(picks: Picks, impl: str) -> list[Expected]:
-        return [Expected(conv_weights_gradient(problem, source, gradient, picks))]
+        sums = Expected(conv_weights_gradient(problem, source, gradient, picks))
+        return [allowing_rounding(case, sums)]
 
     def cost(counts: Sequence[int]) -> float:
         gathered = terms * (counts[0] + problem.groups * counts[1])

@@ -27,7 +27,7 @@ _OPERAND_VALUES: dict[str, Values] = {
 
 
 def refuse_missing_attributes(case: Case) -> None:
-    """`--attr-fpmath` and the like permit less precision and demand nothing, so they pass."""
+    """Those that permit less precision and demand nothing pass."""
     if case.option("attr-dropout"):
         raise not_supported("dropout")
     if case.option("attr-precomputed-reductions"):

@@ -16,6 +16,7 @@ from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import Dimensions, Shape, show_shape
 from lanewise.cli.bench.tensors import Tensors, integers
 from lanewise.cli.bench.workloads import epilogue, products
+from lanewise.cli.bench.workloads.fpmath import allowing_rounding
 from lanewise.cli.bench.workloads.functions import fuse, operands_of
 from lanewise.cli.bench.workloads.quantization import Quantizer
 from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared, Workload
@@ -78,7 +79,8 @@ def build(case: Case, tensors: Tensors) -> Workload:
         *batch, rows, columns = picks
         summed = np.arange(depth)
         sums = left.at([*batch, rows, summed]) @ right.at([*batch, summed, columns])
-        return [apply_stages(products.expected_sums(sums, left, right), stages, picks, compute)]
+        expected = allowing_rounding(case, products.expected_sums(sums, left, right))
+        return [apply_stages(expected, stages, picks, compute)]
 
     def cost(counts: Sequence[int]) -> float:
         gathered = math.prod(counts[:-2]) * (counts[-2] + counts[-1]) * depth
