@@ -215,7 +215,6 @@ def test_use_output_with_a_negative_slope():
         (lambda: lw.vjp(lw.exp)(np.arange(200), DY), TypeError, "int64; expected floats"),
         (lambda: lw.vjp(lambda v: v > 0)(X, DY), TypeError, "f returned bool"),
         (lambda: lw.vjp(lambda v: (v, v))(X, DY), TypeError, "one array"),
-        (lambda: lw.vjp(lambda v: lw.take(v, [0]))(X, 1.0), TypeError, "take .* no gradient"),
         (lambda: lw.vjp(lw.gelu, use_output=True)(X, DY), ValueError, "ends in gelu"),
         (lambda: lw.vjp(lambda v: np.exp(2 * v), use_output=True)(X, DY), ValueError, "one call"),
         (lambda: lw.vjp(lambda v: v, use_output=True)(X, DY), ValueError, "one call"),

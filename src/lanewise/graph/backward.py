@@ -1,14 +1,11 @@
-"""The operations that only gradients use. Those of convolution are in convolution.py."""
+"""The operations that only gradients use. Those of convolution are in convolution.py,
+and that of attention is beside its forward one."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from typing import ClassVar
 
-from lanewise.base.frozen import dataclass
-from lanewise.graph.operation import ArrayType, Operation
-from lanewise.graph.records import Attention, Normalize, Pool
+from lanewise.graph.records import Normalize, Pool
 
 
 class SoftmaxBackward(Normalize):
@@ -47,27 +44,3 @@ class AveragePoolBackward(Pool):
     """Its input is dy. `shape` is the image's."""
 
     name: ClassVar[str] = "avg_pool_backward"
-
-
-@dataclass(frozen=True)
-class AttentionBackward(Operation):
-    """Its inputs are those of `forward`, and then dy. Its results are the gradients of q, k and v,
-    each with all of the batch axes."""
-
-    name: ClassVar[str] = "attention_backward"
-
-    forward: Attention
-
-    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
-        batch, dtype = self.forward.shape[:-2], self.forward.dtype
-        return [ArrayType((*batch, *each.shape[-2:]), dtype) for each in inputs[:3]]
-
-    @property
-    def flops(self) -> int:
-        forward = self.forward
-        widths = forward.depth + forward.shape[-1]
-        return (
-            forward.flops * (2 * widths + forward.depth) // widths
-            if math.prod(forward.shape)
-            else 0
-        )

@@ -23,6 +23,7 @@ class Control(Operation):
         return [node.type for node in self.blocks[0].results]
 
 
+@dataclass(frozen=True)
 class Loop(Control):
     """`while state[0]: state = blocks[0](*state, *invariants)`, and its results are the last state.
 
@@ -30,6 +31,8 @@ class Loop(Control):
     """
 
     name: ClassVar[str] = "loop"
+
+    rounds: int | None = None  # if a gradient may need them, and they are known before it runs
 
 
 @dataclass(frozen=True)

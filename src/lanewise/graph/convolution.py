@@ -64,6 +64,7 @@ class _Direction(Fusible):
     """Inputs, result and fused operands are all in the layer's layout."""
 
     layer: Layer
+    algorithm: str = "auto"
 
     @property
     def flops(self) -> int:
@@ -72,8 +73,6 @@ class _Direction(Fusible):
 
 @dataclass(frozen=True)
 class _ToImage(_Direction):
-    algorithm: str = "auto"
-
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         """That of the input. Axes that say nothing about order keep their usual place."""
         shape, strides = first_input.shape, first_input.strides

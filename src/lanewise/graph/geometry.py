@@ -126,6 +126,34 @@ def window_axes(
     return tuple(axes)
 
 
+def spatial_axes(rank: int, channels_first: bool) -> tuple[int, ...]:
+    return tuple(range(2, rank) if channels_first else range(1, rank - 1))
+
+
+def pool_windows(
+    shape: tuple[int, ...],
+    window: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    ceil_mode: bool,
+    channels_first: bool,
+) -> tuple[tuple[int, ...], tuple[Axis, ...]]:
+    """The shape of a pool's result, and its geometry."""
+    if not 3 <= len(shape) <= 5:
+        raise ShapeError(
+            f"x has the shape {shape}; expected a batch, channels and 1 to 3 spatial axes"
+        )
+    image = [shape[axis] for axis in spatial_axes(len(shape), channels_first)]
+    kernel = per_axis(window, "window", len(image))
+    stride = kernel if stride is None else stride
+    axes = window_axes(
+        image, kernel, stride, padding, dilation, ceil_mode=bool(ceil_mode), kernel_name="window"
+    )
+    outputs = tuple(axis.outputs for axis in axes)
+    return (*shape[:2], *outputs) if channels_first else (shape[0], *outputs, shape[-1]), axes
+
+
 def _is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 

@@ -55,6 +55,8 @@ VIEWS = frozenset(
     {NodeKind.RESHAPE, NodeKind.TRANSPOSE, NodeKind.SLICE, NodeKind.BROADCAST, NodeKind.RESTRIDE}
 )
 _FIXED = frozenset({NodeKind.CONSTANT, NodeKind.LITERAL, NodeKind.SIZE, NodeKind.IOTA})
+# Element-wise nodes that only tell gradients where to end. The rewrite stage removes them.
+VARIABLE, DETACHED = MARKS = "variable", "stop_gradient"
 _is_constant = attrgetter("is_constant")
 
 

@@ -153,6 +153,24 @@ class Attention(Fusible):
 
 
 @dataclass(frozen=True)
+class AttentionBackward(Operation):
+    """Its inputs are those of `forward`, and then dy. Its results are the gradients of q, k and v,
+    each with all of the batch axes."""
+
+    name: ClassVar[str] = "attention_backward"
+
+    forward: Attention
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        batch, dtype = self.forward.shape[:-2], self.forward.dtype
+        return [ArrayType((*batch, *each.shape[-2:]), dtype) for each in inputs[:3]]
+
+    @property
+    def flops(self) -> int:
+        return self.forward.flops * 5 // 2
+
+
+@dataclass(frozen=True)
 class Pool(Fusible):
     axes: tuple[Axis, ...]
     channels_first: bool

@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.base.errors import DTypeError, ShapeError
 from lanewise.graph.dtypes import BOOL, INT64, computed_in, is_float
 from lanewise.graph.nodes import NodeKind
-from lanewise.graph.records import BAD_KEY_LENGTH, Attention
+from lanewise.graph.records import BAD_KEY_LENGTH, Attention, AttentionBackward
 from lanewise.graph.shaping import broadcast_shapes, iota
 from lanewise.ops import reduce
 from lanewise.ops.checks import check_broadcast, floats, require, scalar
@@ -20,7 +20,7 @@ from lanewise.ops.normalize import softmax
 from lanewise.ops.operators import numpy_operand
 from lanewise.ops.promotion import common_type
 from lanewise.ops.public import operation
-from lanewise.ops.rules import apply, decomposition
+from lanewise.ops.rules import BY_DECOMPOSITION, apply, apply_all, decomposition, gradient
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
 
@@ -135,11 +135,33 @@ def _attention(node: Attention, q: Any, k: Any, v: Any, scale: Any, *masks: Any)
     """Unlike the kernel, this holds all the scores."""
     if not node.keys:
         return np.zeros_like(scale, shape=node.shape)
-    k, v = counted_keys(node, k, v, masks)
-    return weights_of(node, scores_of(node, q, k, scale, *masks)) @ v.astype(node.dtype)
+    k, v = _counted_keys(node, k, v, masks)
+    return _weights(node, scores_of(node, q, k, scale, *masks)) @ v.astype(node.dtype)
 
 
-def counted_keys(node: Attention, k: Any, v: Any, masks: Sequence[Any]) -> tuple[Any, Any]:
+@gradient(Attention)
+def _gradient(node: Attention, g: Tensor, y: Tensor, *inputs: Tensor) -> Any:
+    """A float mask's gradient is as large as all the scores, so no kernel gives it."""
+    return *apply_all(AttentionBackward(node), *inputs, g), *[BY_DECOMPOSITION] * len(inputs[3:])
+
+
+@decomposition(AttentionBackward)
+def _backward(backward: AttentionBackward, *inputs: Any) -> Any:
+    """Unlike the kernel, this holds all the scores."""
+    node, (q, k, v, scale, *masks, dy) = backward.forward, inputs
+    if not node.keys or 0 in node.shape:
+        types = backward.result_types(*[each.node.type for each in inputs])
+        return [np.zeros_like(scale, shape=each.shape) for each in types]
+    q, k, v, dy = (x.astype(node.dtype) for x in (q, *_counted_keys(node, k, v, masks), dy))
+    weights = _weights(node, scores_of(node, q, k, scale, *masks))
+    by_weights = dy @ v.mT
+    by_scores = weights * (by_weights - reduce.sum(weights * by_weights, -1, True))
+    if len(masks) - node.has_lengths == 2:
+        by_scores = np.where(masks[0], by_scores, 0)
+    return (by_scores @ k) * scale, (by_scores.mT @ q) * scale, weights.mT @ dy
+
+
+def _counted_keys(node: Attention, k: Any, v: Any, masks: Sequence[Any]) -> tuple[Any, Any]:
     """k and v, with zeros past the key lengths."""
     if not node.has_lengths:
         return k, v
@@ -165,7 +187,7 @@ def scores_of(node: Attention, q: Any, k: Any, scale: Any, *masks: Any) -> Any:
     return scores if visible is None else np.where(visible, scores, -math.inf)
 
 
-def weights_of(node: Attention, scores: Any) -> Any:
+def _weights(node: Attention, scores: Any) -> Any:
     sees_nothing = reduce.max(scores, -1, True) == -math.inf
     weights = np.where(sees_nothing, 0, softmax(np.where(sees_nothing, 0, scores)))
     return np.where(np.isnan(weights), 0, weights) if node.clears_nans else weights

@@ -7,17 +7,18 @@ summed over the axes that were broadcast only where it must have its own node's 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Sequence
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, UnsupportedError
+from lanewise.base.sizes import present, surely_equal
 from lanewise.graph import shaping
 from lanewise.graph.complex import reals_only
 from lanewise.graph.dtypes import computed_in, is_inexact
-from lanewise.graph.nodes import SEVERAL, Node, NodeKind, current_graph, refusal
+from lanewise.graph.nodes import DETACHED, SEVERAL, VARIABLE, Node, NodeKind, current_graph, refusal
 from lanewise.graph.records import UpdateSlice
 from lanewise.graph.spans import Span
 from lanewise.ops import reduce
@@ -26,22 +27,28 @@ from lanewise.ops.derivatives import CHOOSERS
 from lanewise.ops.diagonals import restrided_back
 from lanewise.ops.expressions import convert, literal, literal_value
 from lanewise.ops.rules import (
+    BY_DECOMPOSITION,
     DECOMPOSITIONS,
     DERIVATIVES,
     GRADIENTS,
+    Addition,
     decomposed,
     gradient,
     result_nodes,
 )
-from lanewise.ops.tensor import Tensor, elementwise
+from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Shape
+
+CURE = "put lw.stop_gradient around its operands to take it for a constant"
+# For loops and branches: from the node, its results' gradients and which inputs want one.
+BLOCK_GRADIENTS: dict[type, Callable[[Node, dict[int, Tensor], Sequence[bool]], Sequence[Any]]] = {}
 
 
 def variable(node: Node) -> Node:
     """The same value as a node of its own, so that its other uses are not differentiated."""
     graph = current_graph()
     inputs, nodes = (graph.own(node),), graph.nodes
-    nodes.append(Node(NodeKind.ELEMENTWISE, inputs, node.shape, node.dtype, "positive", len(nodes)))
+    nodes.append(Node(NodeKind.ELEMENTWISE, inputs, node.shape, node.dtype, VARIABLE, len(nodes)))
     nodes[-1].is_constant = False  # or a loop would take a copy, and not seem to depend on it
     return nodes[-1]
 
@@ -63,83 +70,142 @@ def gradients(
     seeds: Sequence[tuple[Node, Tensor]], variables: Sequence[Node]
 ) -> list[Tensor | None]:
     """From the gradients of some results, that of each variable, not yet `summed_to` its shape."""
-    path = _dependents(variables, max((node for node, _ in seeds), key=lambda n: n.position))
-    if any(node.dtype.kind == "c" for node in path):
-        raise reals_only("a gradient")
-    pending: dict[Node, Tensor] = {}
+    end = max((node.position for node, _ in seeds), default=0)
+    first = min((node.position for node in variables), default=end)
+    path = dependents(variables, current_graph().nodes[first : end + 1])
+    totals, active = Totals(), {*path, *variables}
     for node, seed in seeds:
-        _accumulate(pending, node, seed)
+        totals.add(node, seed)
     # Behind a choice a gradient of 0 stays 0, also where the branch not taken is NaN or infinite.
     chosen: set[Node] = set()
     for node in reversed(path):
-        if node.kind is NodeKind.RESULT or (node not in pending and node.dtype is not SEVERAL):
+        if node.kind is NodeKind.RESULT or (node not in totals and node.dtype is not SEVERAL):
             continue
-        wanted = [operand in path or operand in variables for operand in node.inputs]
+        if any(each.dtype.kind == "c" for each in (node, *node.inputs)):
+            raise reals_only("a gradient")
+        wanted = [operand in active for operand in node.inputs]
         is_elementwise = node.kind is NodeKind.ELEMENTWISE
-        for operand, part in zip(node.inputs, _parts(node, pending, wanted), strict=True):
-            if part is None:
+        parts = zip(node.inputs, _parts(node, totals, wanted), wanted, strict=True)
+        for operand, part, is_wanted in parts:
+            if part is None or not is_wanted:
                 continue
-            if is_elementwise and node in chosen and part is not pending[node]:
-                part = elementwise("where", pending[node] == 0, 0, part)
+            if is_elementwise and node in chosen and part is not (g := totals.of(node)):
+                part = elementwise("where", (g == 0) & (part != part), 0, part)
+            if operand.kind is NodeKind.BROADCAST and type(part) is not Addition:
+                operand = operand.inputs[0]  # so a rule may give its part already summed
             if node in chosen or (is_elementwise and node.attr in CHOOSERS):
                 chosen.add(operand)
-            _accumulate(pending, operand, part)
-    return [pending.get(node) for node in variables]
+            totals.add(operand, part)
+    return [totals.of(node) if node in totals else None for node in variables]
 
 
-def _accumulate(pending: dict[Node, Tensor], node: Node, part: Tensor) -> None:
-    if node not in pending:
-        pending[node] = part
-    elif pending[node].shape == part.shape:
-        pending[node] = pending[node] + part
-    else:
-        pending[node] = summed_to(pending[node], node.shape) + summed_to(part, node.shape)
+class Totals:
+    """The parts of each node's gradient so far."""
+
+    def __init__(self) -> None:
+        self._dense: dict[Node, Tensor] = {}
+        self._additions: dict[Node, list[Addition]] = {}
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self._dense or node in self._additions
+
+    def add(self, node: Node, part: Tensor | Addition) -> None:
+        dense = self._dense
+        if isinstance(part, Addition):
+            self._additions.setdefault(node, []).append(part)
+        elif node not in dense:
+            dense[node] = part
+        elif surely_equal(dense[node].shape, part.shape):
+            dense[node] = dense[node] + part
+        else:
+            dense[node] = summed_to(dense[node], node.shape) + summed_to(part, node.shape)
+
+    def of(self, node: Node) -> Tensor:
+        additions = self._additions.pop(node, [])
+        if (joined := _joined(additions, node.shape)) is not None:
+            self.add(node, joined)
+        elif additions:
+            zeros = Tensor(shaping.broadcast(literal(0, computed_in(node.dtype)), node.shape))
+            total = summed_to(self._dense.get(node, zeros), node.shape)
+            for addition in additions:
+                total = addition.onto(total)
+            self._dense[node] = total
+        return self._dense[node]
 
 
-def _dependents(variables: Sequence[Node], result: Node) -> dict[Node, None]:
-    """In order, the float nodes that are computed from the variables."""
+def _joined(additions: Sequence[Addition], shape: Shape) -> Tensor | None:
+    """The sum of slices that lie one after the other, as those of `np.split` do."""
+    pieces = [addition.piece for addition in additions if addition.piece]
+    if len(pieces) < max(len(additions), 2):
+        return None
+    cut = {i for _, g in pieces for i, n in enumerate(shape) if present(g.shape[i]) != present(n)}
+    if len(cut) != 1 or any(span.step != 1 for spans, _ in pieces for span in spans):
+        return None
+    (axis,) = cut
+    pieces.sort(key=lambda piece: present(piece[0][axis].start))
+    ends = [0, *accumulate(g.shape[axis] for _, g in pieces)]
+    found = [n for spans, g in pieces for n in (spans[axis].start, *_without(g.shape, axis))]
+    expected = [n for start in ends[:-1] for n in (start, *_without(shape, axis))]
+    if not surely_equal([*found, ends[-1]], [*expected, shape[axis]]):
+        return None
+    return as_tensor(np.concatenate([g for _, g in pieces], axis), "a gradient")
+
+
+def _without(shape: Shape, axis: int) -> Shape:
+    return shape[:axis] + shape[axis + 1 :]
+
+
+def dependents(variables: Sequence[Node], nodes: Sequence[Node]) -> dict[Node, None]:
+    """In order, those of the nodes that hold floats and are computed from the variables."""
     found = dict.fromkeys(variables)
-    first = min(node.position for node in variables)
-    for node in current_graph().nodes[first : result.position + 1]:
+    for node in nodes:
         holds_floats = is_inexact(node.dtype) or node.dtype is SEVERAL
-        if holds_floats and any(operand in found for operand in node.inputs):
+        if holds_floats and node.attr is not DETACHED and any(x in found for x in node.inputs):
             found.setdefault(node)
     for node in variables:
         del found[node]
     return found
 
 
-def _parts(node: Node, pending: Mapping[Node, Tensor], wanted: Sequence[bool]) -> Sequence[Any]:
-    """What a node adds to the gradient of each of its inputs. None if it is 0 or not wanted."""
-    if node.kind is NodeKind.BROADCAST:
-        return [pending[node]]
-    if node.kind is NodeKind.ELEMENTWISE:
-        if node.attr not in DERIVATIVES:
-            raise UnsupportedError(f"vjp has no derivative for {node.attr}")
-        values = [widened(each) for each in (node, *node.inputs)]
-        rules = zip(DERIVATIVES[node.attr], wanted, strict=True)
-        return [rule(pending[node], *values) if rule and is_on else None for rule, is_on in rules]
+def _parts(node: Node, totals: Totals, wanted: Sequence[bool]) -> Sequence[Any]:
+    """What a node adds to the gradient of each of its inputs. None if it is 0."""
     if node.kind is NodeKind.OPERATION:
-        parts = _operation_parts(node, pending, wanted)
-    else:
-        parts = _rearranged_back(node, summed_to(pending[node], node.shape))
-    return [part if is_wanted else None for part, is_wanted in zip(parts, wanted, strict=True)]
+        return _operation_parts(node, totals, wanted)
+    g = totals.of(node)
+    if 0 in node.shape:
+        return [None] * len(wanted)
+    if node.kind is NodeKind.BROADCAST:
+        return [g]
+    if node.kind is not NodeKind.ELEMENTWISE:
+        return _rearranged_back(node, summed_to(g, node.shape))
+    if node.attr not in DERIVATIVES:
+        raise UnsupportedError(f"{node.attr} has no derivative; {CURE}")
+    values = [widened(each) for each in (node, *node.inputs)]
+    rules = zip(DERIVATIVES[node.attr], wanted, strict=True)
+    return [rule(g, *values) if rule and is_wanted else None for rule, is_wanted in rules]
 
 
-def _operation_parts(node: Node, pending: Mapping[Node, Tensor], wanted: Sequence[bool]) -> Any:
-    results = result_nodes(node.attr, node.inputs)
-    seeds = {i: summed_to(pending[r], r.shape) for i, r in enumerate(results) if r in pending}
+def _operation_parts(node: Node, totals: Totals, wanted: Sequence[bool]) -> Sequence[Any]:
+    kind, results = type(node.attr), result_nodes(node.attr, node.inputs)
+    seeds = {
+        i: summed_to(totals.of(result), result.shape)
+        for i, result in enumerate(results)
+        if result in totals and 0 not in result.shape
+    }
     if not seeds:
         return [None] * len(wanted)
-    if type(node.attr) in GRADIENTS:
+    if kind in BLOCK_GRADIENTS:
+        return BLOCK_GRADIENTS[kind](node, seeds, wanted)
+    if kind in GRADIENTS:
         ys = tuple(map(widened, results))
         gs: Any = tuple(seeds[i] if i in seeds else np.zeros_like(y) for i, y in enumerate(ys))
         given = (gs, ys) if node.dtype is SEVERAL else (gs[0], ys[0])
-        return GRADIENTS[type(node.attr)](node.attr, *given, *map(widened, node.inputs))
-    if type(node.attr) not in DECOMPOSITIONS:
+        parts = list(GRADIENTS[kind](node.attr, *given, *map(widened, node.inputs)))
+        if not any(part is BY_DECOMPOSITION for part in compress(parts, wanted)):
+            return parts
+    if kind not in DECOMPOSITIONS:
         raise refusal(
-            f"the function given to vjp applies {node.attr.name} to its input, "
-            "which has no gradient; expected other operations"
+            f"the function applies {node.attr.name} to its input, which has no gradient; {CURE}"
         )
     variables = {i: variable(each) for i, each in enumerate(node.inputs) if wanted[i]}
     again = decomposed(node, [variables.get(i, each) for i, each in enumerate(node.inputs)])
@@ -160,7 +226,15 @@ def _rearranged_back(node: Node, g: Tensor) -> Sequence[Any]:
         return [restrided_back(node, g)]
     walks = zip(node.attr, node.shape, strict=True)
     spans = [Span(start, size, step) for (start, step), size in walks]
-    return [Tensor(shaping.replaced(_zeros(shape, g), spans, g.node))]
+    if surely_equal(node.shape, shape):  # some axes are reversed
+        return [Tensor(shaping.sliced(g.node, spans))]
+
+    def onto(total: Tensor) -> Tensor:
+        is_zero = total.node.kind is NodeKind.BROADCAST and literal_value(total.node.inputs[0]) == 0
+        part = g if is_zero else Tensor(shaping.sliced(total.node, spans)) + g
+        return Tensor(shaping.replaced(total.astype(part.dtype).node, spans, part.node))
+
+    return [Addition(onto, (spans, g))]
 
 
 @gradient(UpdateSlice)
@@ -175,7 +249,7 @@ def _zeros(shape: Shape, like: Tensor) -> Node:
 
 def gradient_from_output(result: Node, seed: Tensor, output: Node) -> Tensor:
     """`result` is the function traced on `output` in place of its input, to learn what it is."""
-    path = _dependents([output], result)
+    path = dependents([output], current_graph().nodes[output.position :])
     operands = list(result.inputs)
     if result.attr in ("maximum", "minimum") and operands[1] is output:
         operands.reverse()

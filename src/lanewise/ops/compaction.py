@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.graph.dtypes import BOOL
+from lanewise.graph.dtypes import BOOL, INT64
 from lanewise.graph.nodes import users_line
 from lanewise.graph.selection import Compact, Expand
+from lanewise.graph.shaping import iota
 from lanewise.ops.rules import apply, gradient
 from lanewise.ops.tensor import Tensor
 
@@ -42,6 +43,16 @@ def expanded(x: Tensor, mask: Tensor, values: Tensor) -> Tensor:
 def _compact_gradient(compact: Compact, g: Tensor, y: Tensor, mask: Tensor, x: Tensor) -> Any:
     zeros: Any = np.zeros_like(x)
     return None, expanded(zeros, mask, g) if g.size else zeros
+
+
+@gradient(Expand)
+def _expand_gradient(expand: Expand, g: Any, y: Any, x: Any, values: Any, mask: Any) -> Any:
+    rows = values.shape[0]
+    picked = selected_rows(g, mask, rows)
+    is_used = Tensor(iota(rows, INT64)) < selected_count(mask)
+    ones = (1,) * (g.ndim - 1)
+    by_values = np.where(is_used.reshape(rows, *ones), picked, 0)
+    return np.where(mask.reshape(mask.shape + ones), 0, g), by_values, None
 
 
 def _check_length(x: Tensor, mask: Tensor) -> None:

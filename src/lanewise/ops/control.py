@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from lanewise.base.errors import DTypeError, ShapeError
+from lanewise.base.sizes import most
 from lanewise.graph import shaping
 from lanewise.graph.control import Cond, Loop
 from lanewise.graph.dataflow import NestedGraph
 from lanewise.graph.dtypes import BOOL, INT64
 from lanewise.graph.nodes import Node, current_graph, users_line
 from lanewise.graph.scalars import loaded
+from lanewise.graph.spans import as_index
 from lanewise.ops.calls import called
 from lanewise.ops.expressions import Operand, convert, type_of, typed
 from lanewise.ops.operands import to_operand
@@ -32,6 +36,10 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
     shapes and types, and may change its state in place; the arrays that were passed in stay as
     they are.
     """
+    return _loop(condition, body, state, None)
+
+
+def _loop(condition: Any, body: Any, state: Any, rounds: int | None) -> Any:
     tree, given = _flattened(state, "the state")
 
     def step(operands: Sequence[Operand]) -> list[Operand]:
@@ -53,7 +61,8 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
             for result, like in zip(step(old), first, strict=True)
         ]
         block, captured = inner.finish([holds(new), *new])
-    return _rebuilt(tree, result_nodes(Loop((block,)), (holds(first), *first, *captured))[1:])
+    results = result_nodes(Loop((block,), rounds), (holds(first), *first, *captured))
+    return _rebuilt(tree, results[1:])
 
 
 @operation
@@ -63,10 +72,14 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], state: Any
     `i` is a traced int64, and the bounds may be traced too. `state` is as for `while_loop`.
     """
     first, end = _bound(start, "start"), _bound(stop, "stop")
-    return while_loop(
+    is_counted = current_graph().state.differentiates and all(
+        isinstance(bound, int | np.integer) for bound in (start, stop)
+    )
+    return _loop(
         lambda both: both[0] < end,
         lambda both: (both[0] + 1, _call(body, "body", Tensor.wrap(both[0].node), both[1])),
         (first, state),
+        most(as_index(stop) - as_index(start), 0) if is_counted else None,
     )[1]
 
 

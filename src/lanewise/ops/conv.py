@@ -155,9 +155,37 @@ def conv(
 
 @rules.gradient(Conv)
 def _gradient(node: Conv, g: Tensor, y: Tensor, x: Tensor, w: Tensor) -> Any:
-    by_image = ConvBackwardData(x.shape, accumulator_dtype(g, w), node.layer)
-    by_weights = ConvBackwardWeights(w.shape, accumulator_dtype(x, g), node.layer)
-    return apply(by_image, g, w), apply(by_weights, x, g)
+    return _to_image(node, g, w), _to_weights(node, x, g)
+
+
+@rules.gradient(ConvBackwardData)
+def _transposed_gradient(node: ConvBackwardData, g: Tensor, y: Any, dy: Tensor, w: Tensor) -> Any:
+    return _to_result(node, g, w), _to_weights(node, g, dy)
+
+
+@rules.gradient(ConvBackwardWeights)
+def _weights_gradient(node: ConvBackwardWeights, g: Tensor, y: Any, x: Tensor, dy: Tensor) -> Any:
+    return _to_image(node, dy, g), _to_result(node, x, g)
+
+
+def _to_result(node: Any, x: Tensor, w: Tensor) -> Tensor:
+    layer = node.layer
+    return apply(Conv(layer.y_shape, accumulator_dtype(x, w), layer, _algorithm(node)), x, w)
+
+
+def _to_image(node: Any, dy: Tensor, w: Tensor) -> Tensor:
+    layer, dtype = node.layer, accumulator_dtype(dy, w)
+    return apply(ConvBackwardData(layer.x_shape, dtype, layer, _algorithm(node)), dy, w)
+
+
+def _to_weights(node: Any, x: Tensor, dy: Tensor) -> Tensor:
+    layer, dtype = node.layer, accumulator_dtype(x, dy)
+    return apply(ConvBackwardWeights(layer.w_shape, dtype, layer, _algorithm(node)), x, dy)
+
+
+def _algorithm(node: Any) -> str:
+    """Whoever asked for direct sums gets them in the gradients too."""
+    return "direct" if node.algorithm == "direct" else "auto"
 
 
 @operation

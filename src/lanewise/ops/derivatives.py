@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.graph.nodes import VARIABLE
 from lanewise.ops.expressions import literal_value
 from lanewise.ops.rules import Rule, derivatives
 from lanewise.ops.tensor import Tensor, elementwise
@@ -83,7 +84,7 @@ _ONE_OPERAND: dict[str, Rule] = {
     "ndtr": lambda g, y, x: g * (np.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))),
 }
 
-_COPIES = {"positive", "conjugate", "astype", "promote", "saturating_cast"}
+_COPIES = {VARIABLE, "positive", "conjugate", "astype", "promote", "saturating_cast"}
 _STEPS = {"sign", "floor", "ceil", "trunc", "rint", "round"}
 
 _RULES: dict[str, tuple[Rule | None, ...]] = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from lanewise.base.errors import ShapeError
 from lanewise.base.frozen import dataclass
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, is_inexact
-from lanewise.graph.nodes import DType, active_graph
+from lanewise.graph.nodes import DType, Node, NodeKind, active_graph
 from lanewise.graph.records import IntegerMatmul, Matmul
 from lanewise.ops.arguments import as_array
 from lanewise.ops.numpy_names import numpy_name
@@ -193,4 +194,19 @@ def matmul(
 
 @gradient(Matmul)
 def _gradient(node: Matmul, g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
-    return g @ b.mT, a.mT @ g
+    return _summed_product(g.mT, b.mT, a.node), _summed_product(a, g, b.node)
+
+
+def _summed_product(left: Any, right: Any, operand: Node) -> Any:
+    """`left.mT @ right` as the gradient of `operand`, laid out as that is. Batch axes along which
+    it is broadcast join the sum, so that no matrix is stored for each of their entries."""
+    source = operand.inputs[0] if operand.kind is NodeKind.BROADCAST else operand
+    batch = operand.shape[:-2]
+    own = ((1,) * len(operand.shape) + source.shape)[-len(operand.shape) : -2]
+    shared = [axis for axis, size in enumerate(batch) if own[axis] != size]
+    if shared:
+        order = sorted(range(left.ndim), key=lambda axis: axis in shared or axis >= len(batch))
+        depth = math.prod(batch[axis] for axis in shared) * left.shape[-2]
+        left, right = (x.transpose(order).reshape(*own, depth, x.shape[-1]) for x in (left, right))
+    is_transposed = source.kind is NodeKind.TRANSPOSE and source.attr[-1] < source.attr[-2]
+    return (right.mT @ left).mT if is_transposed else left.mT @ right

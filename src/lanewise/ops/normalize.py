@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -26,7 +27,7 @@ from lanewise.ops.checks import check_broadcast, checked_axis, floats, scalar
 from lanewise.ops.expressions import typed
 from lanewise.ops.operands import to_operand
 from lanewise.ops.public import operation
-from lanewise.ops.rules import apply, decomposition, gradient
+from lanewise.ops.rules import BY_DECOMPOSITION, apply, decomposition, gradient
 from lanewise.ops.tensor import Tensor, elementwise
 
 __all__ = ["group_norm", "layer_norm", "log_softmax", "rms_norm", "softmax"]
@@ -47,7 +48,7 @@ def _softmax(softmax: Softmax, x: Tensor) -> Any:
 
 @gradient(Softmax)
 def _softmax_gradient(softmax: Softmax, g: Tensor, y: Tensor, x: Tensor) -> Any:
-    return [y * (g - reduce.sum(g * y, softmax.axis, True))]
+    return [_backward().softmax_backward(g, y, softmax.axis)]
 
 
 @operation
@@ -69,7 +70,7 @@ def _log_softmax(softmax: LogSoftmax, x: Tensor) -> Any:
 
 @gradient(LogSoftmax)
 def _log_softmax_gradient(softmax: LogSoftmax, g: Tensor, y: Tensor, x: Tensor) -> Any:
-    return [g - np.exp(y) * reduce.sum(g, softmax.axis, True)]
+    return [_backward().log_softmax_backward(g, y, softmax.axis)]
 
 
 @operation
@@ -85,6 +86,11 @@ def _layer_norm(norm: LayerNorm, x: Tensor, epsilon: Tensor) -> Any:
     return _rms_norm(norm, rough - reduce.mean(rough, norm.axis, True), epsilon)
 
 
+@gradient(LayerNorm)
+def _layer_norm_gradient(norm: LayerNorm, g: Tensor, y: Tensor, x: Tensor, epsilon: Tensor) -> Any:
+    return _backward().layer_norm_backward(g, x, None, epsilon, axis=norm.axis), BY_DECOMPOSITION
+
+
 @operation
 def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5) -> Tensor:
     """`x / sqrt(mean(x**2) + eps) * scale`, over the last axis."""
@@ -95,6 +101,17 @@ def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5) -> Tensor:
 def _rms_norm(norm: Normalize, x: Tensor, epsilon: Tensor) -> Any:
     x = x.astype(norm.dtype)
     return x / np.sqrt(reduce.mean(x * x, norm.axis, True) + epsilon)
+
+
+@gradient(RmsNorm)
+def _rms_norm_gradient(norm: RmsNorm, g: Tensor, y: Tensor, x: Tensor, epsilon: Tensor) -> Any:
+    return _backward().rms_norm_backward(g, x, None, epsilon, axis=norm.axis), BY_DECOMPOSITION
+
+
+def _backward() -> Any:
+    from lanewise.ops.backward import lines  # which only gradients need
+
+    return lines
 
 
 @dataclass(frozen=True)
@@ -136,25 +153,68 @@ def group_norm(
             f"x has the shape {x.shape}; expected a batch, and channels in {groups} equal groups"
         )
     planes: Any = (x if channels_first else np.moveaxis(x, -1, 1)).astype(dtype)
-    batch, channels, *image = planes.shape
-    pixels, per_channel = tuple(range(2, x.ndim)), (channels,) + (1,) * len(image)
-
-    def group_mean(values: Any) -> Any:
-        """By way of each channel's mean, which is fast whether channels come first or last."""
-        means = reduce.mean(values, pixels).reshape(batch, groups, channels // groups)
-        spread = np.broadcast_to(reduce.mean(means, 2, True), means.shape)
-        return spread.reshape(batch, *per_channel)
+    channels = planes.shape[1]
 
     def vector(value: Any, name: str) -> Any:
         operand = Tensor(typed(to_operand(value, name), dtype))
         check_broadcast(operand, name, (channels,))
-        return np.broadcast_to(operand.astype(dtype), (channels,)).reshape(per_channel)
+        return np.broadcast_to(operand.astype(dtype), (channels,))
 
-    centred = planes - group_mean(planes)
-    factor = 1 / np.sqrt(group_mean(centred * centred) + scalar(eps, "eps", dtype))
-    y = centred * (factor if scale is None else factor * vector(scale, "scale"))
-    y = (y if shift is None else y + vector(shift, "shift")).astype(x.dtype)
+    given = [vector(v, name) for v, name in ((scale, "scale"), (shift, "shift")) if v is not None]
+    norm = GroupNorm(groups, scale is not None, shift is not None)
+    y: Any = apply(norm, planes, scalar(eps, "eps", dtype).astype(dtype), *given).astype(x.dtype)
     return y if channels_first else np.moveaxis(y, 1, -1)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class GroupNorm(Operation):
+    """Its inputs are `x[N, C, ...]`, a scalar epsilon, and the vectors that it has. All are f32,
+    or all f64."""
+
+    name: ClassVar[str] = "group_norm"
+
+    groups: int
+    has_scale: bool
+    has_shift: bool
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return inputs[:1]
+
+    def spread(self, statistic: Any, x: Tensor) -> Any:
+        """From `[N, groups, 1]` to a value for each channel, which broadcasts to x."""
+        each = np.broadcast_to(statistic, (x.shape[0], self.groups, x.shape[1] // self.groups))
+        return each.reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+
+    def statistics(self, x: Any, epsilon: Tensor) -> tuple[Any, Any]:
+        """Each group's mean and variance plus epsilon, by way of each channel's, which is fast
+        whether channels come first or last."""
+
+        def group_mean(values: Any) -> Any:
+            means = reduce.mean(values, tuple(range(2, x.ndim)))
+            grouped = means.reshape(x.shape[0], self.groups, x.shape[1] // self.groups)
+            return reduce.mean(grouped, 2, True)
+
+        mean = group_mean(x)
+        centred = x - self.spread(mean, x)
+        return mean, group_mean(centred * centred) + epsilon
+
+
+@decomposition(GroupNorm)
+def _group_norm(norm: GroupNorm, x: Any, epsilon: Tensor, *vectors: Any) -> Any:
+    mean, variance = (norm.spread(each, x) for each in norm.statistics(x, epsilon))
+    given = [each.reshape(mean.shape[1:]) for each in vectors]
+    factor = 1 / np.sqrt(variance)
+    y = (x - mean) * (factor * given[0] if norm.has_scale else factor)
+    return y + given[-1] if norm.has_shift else y
+
+
+@gradient(GroupNorm)
+def _group_norm_gradient(norm: GroupNorm, g: Any, y: Any, x: Any, epsilon: Any, *given: Any) -> Any:
+    from lanewise.ops.backward.channels import group_norm_backward  # which only gradients need
+
+    (mean, variance), scale = norm.statistics(x, epsilon), given[0] if norm.has_scale else None
+    dx, *others = group_norm_backward(g, x, scale, mean[..., 0], 1 / np.sqrt(variance[..., 0]))
+    return dx, BY_DECOMPOSITION, *compress(others, (norm.has_scale, norm.has_shift))
 
 
 def over_axes(function: Callable[[Any], Any], x: Any, axes: Sequence[int]) -> Any:

@@ -5,18 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lanewise.base.errors import DTypeError, ShapeError
+from lanewise.base.errors import DTypeError
 from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, computed_in, is_float
-from lanewise.graph.geometry import Axis, is_channels_first, per_axis, window_axes
-from lanewise.graph.records import (
-    AveragePool,
-    MaxPool,
-)
+from lanewise.graph.geometry import Axis, is_channels_first, pool_windows, spatial_axes
+from lanewise.graph.records import AveragePool, MaxPool, Pool
 from lanewise.ops import reduce
 from lanewise.ops.public import operation
-from lanewise.ops.rules import apply
+from lanewise.ops.rules import apply, gradient
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
-from lanewise.runtime.memory.views import Shape
 
 __all__ = ["avg_pool", "max_pool"]
 
@@ -38,7 +34,7 @@ def max_pool(
         x.shape, window, stride, padding, dilation, ceil_mode, channels_first
     )
     if _is_whole_image(axes):
-        return as_tensor(reduce.max(x, _spatial_axes(x.ndim, channels_first), True), "x")
+        return as_tensor(reduce.max(x, spatial_axes(x.ndim, channels_first), True), "x")
     return apply(MaxPool(shape, x.dtype, axes, channels_first), x)
 
 
@@ -67,39 +63,19 @@ def avg_pool(
         is_small = math.prod(axis.kernel for axis in axes) << 8 * dtype.itemsize < 1 << 22
         dtype = FLOAT32 if is_small else FLOAT64
     if _is_whole_image(axes):
-        mean = reduce.mean(x, _spatial_axes(x.ndim, channels_first), True, dtype=dtype)
+        mean = reduce.mean(x, spatial_axes(x.ndim, channels_first), True, dtype=dtype)
     else:
         mean = apply(AveragePool(shape, dtype, axes, channels_first, bool(count_padding)), x)
     return elementwise("astype" if is_float(x.dtype) else "saturating_cast", mean, dtype=x.dtype)
 
 
-def _spatial_axes(rank: int, channels_first: bool) -> tuple[int, ...]:
-    return tuple(range(2, rank) if channels_first else range(1, rank - 1))
+@gradient(MaxPool)
+@gradient(AveragePool)
+def _gradient(pool: Pool, g: Tensor, y: Tensor, x: Tensor) -> Any:
+    from lanewise.ops.backward.pools import pool_gradient  # which only gradients need
+
+    return [pool_gradient(pool, g, x)]
 
 
 def _is_whole_image(axes: tuple[Axis, ...]) -> bool:
     return all(a.kernel == a.span == a.size and a.outputs == 1 and not a.before for a in axes)
-
-
-def pool_windows(
-    shape: Shape,
-    window: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    ceil_mode: bool,
-    channels_first: bool,
-) -> tuple[Shape, tuple[Axis, ...]]:
-    """The shape of a pool's result, and its geometry."""
-    if not 3 <= len(shape) <= 5:
-        raise ShapeError(
-            f"x has the shape {shape}; expected a batch, channels and 1 to 3 spatial axes"
-        )
-    image = [shape[axis] for axis in _spatial_axes(len(shape), channels_first)]
-    kernel = per_axis(window, "window", len(image))
-    stride = kernel if stride is None else stride
-    axes = window_axes(
-        image, kernel, stride, padding, dilation, ceil_mode=bool(ceil_mode), kernel_name="window"
-    )
-    outputs = tuple(axis.outputs for axis in axes)
-    return (*shape[:2], *outputs) if channels_first else (shape[0], *outputs, shape[-1]), axes

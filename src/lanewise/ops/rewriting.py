@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from lanewise.graph.control import Control
 from lanewise.graph.dataflow import CallGraph, Dataflow
-from lanewise.graph.nodes import SEVERAL, Graph, Node, NodeKind
+from lanewise.graph.nodes import MARKS, SEVERAL, Graph, Node, NodeKind
 from lanewise.kernels.table import row_of
 from lanewise.ops.rules import DECOMPOSITIONS, decomposed
 from lanewise.targets.target import Target
@@ -22,6 +22,8 @@ Rewrite: TypeAlias = Callable[[Node], "Sequence[Node] | None"]
 def rewrite(call: CallGraph, target: Target) -> CallGraph:
     """Makes complex numbers pairs of reals, applies the patterns if the trace allows that, and then
     decomposes each operation for which the target has no kernel."""
+    if _has_marks(call.flow):
+        call = call._replace(flow=replayed(call.flow, _unmarked))
     if _has_complex(call.flow):
         from lanewise.ops.complex.rewrite import with_reals  # few programs need it
 
@@ -63,6 +65,19 @@ def replayed(flow: Dataflow, rule: Rewrite) -> Dataflow:
         [new[node] for node in nodes] for nodes in (flow.parameters, flow.results, flow.checks)
     )
     return Dataflow(graph.nodes, parameters, outputs, checks + graph.checks)
+
+
+def _has_marks(flow: Dataflow) -> bool:
+    return any(
+        node.attr in MARKS
+        if type(node.attr) is str
+        else isinstance(node.attr, Control) and any(map(_has_marks, node.attr.blocks))
+        for node in flow.nodes
+    )
+
+
+def _unmarked(node: Node) -> Sequence[Node] | None:
+    return node.inputs if type(node.attr) is str and node.attr in MARKS else None
 
 
 def _has_complex(flow: Dataflow) -> bool:

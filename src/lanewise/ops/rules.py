@@ -8,11 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.graph.complex import reals_only
 from lanewise.graph.control import Control
 from lanewise.graph.nodes import SEVERAL, Node, NodeKind, current_graph
 from lanewise.graph.operation import Operation
 from lanewise.graph.records import Matmul, Scan
+from lanewise.graph.spans import Span
 from lanewise.ops.expressions import typed
 from lanewise.ops.operands import to_operand
 from lanewise.ops.tensor import Tensor
@@ -24,6 +26,16 @@ DECOMPOSITIONS: dict[type[Operation], Rule] = {}
 GRADIENTS: dict[type[Operation], Rule] = {}
 # By the name of an element-wise function, a rule for each operand. None stands for a gradient of 0.
 DERIVATIVES: dict[str, tuple[Rule | None, ...]] = {}
+# In place of an input's gradient, from a rule that leaves that input to the decomposition.
+BY_DECOMPOSITION: Any = object()
+
+
+class Addition(NamedTuple):
+    """A gradient that is 0 in most places. It is added to the others in place, so that a loop
+    which reads a row in each round takes no longer backwards than forwards."""
+
+    onto: Callable[[Tensor], Tensor]
+    piece: tuple[Sequence[Span], Tensor] | None = None  # its place and values, if it is a slice
 
 
 def apply(operation: Operation, *inputs: Any) -> Tensor:
@@ -57,7 +69,8 @@ def decomposition(kind: type[Operation]) -> Callable[[AnyRule], AnyRule]:
 
 
 def gradient(kind: type[Operation]) -> Callable[[AnyRule], AnyRule]:
-    """Enters `rule(operation, g, y, *inputs)`, which gives a gradient, or None, for each input.
+    """Enters `rule(operation, g, y, *inputs)`, which gives for each input a gradient, an
+    `Addition`, `BY_DECOMPOSITION` or None.
 
     `y` is the result and `g` its gradient; both are tuples if there are several results. An
     operation without such a rule is differentiated through its decomposition.

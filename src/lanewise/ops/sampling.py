@@ -13,8 +13,9 @@ from lanewise.graph.records import Resample
 from lanewise.graph.shaping import broadcast_shapes
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
-from lanewise.ops.rules import apply
-from lanewise.ops.tensor import Tensor
+from lanewise.ops.rules import Addition, apply, gradient
+from lanewise.ops.take import gather, scattered
+from lanewise.ops.tensor import Tensor, as_tensor
 
 Taps: TypeAlias = tuple[Any, Any]  # positions and weights, whose first axis counts the taps
 
@@ -28,7 +29,27 @@ def resample(x: Tensor, places: Any, weights: Any, axis: int, fold: str = "sum")
     tables = broadcast_shapes(places.shape, weights.shape)
     shape = broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), tables[1:])
     spread = [np.broadcast_to(t, (tables[0], *t.shape[1:])) for t in (places, weights)]
+    spread = [np.expand_dims(t, tuple(range(1, len(shape) + 2 - t.ndim))) for t in spread]
     return apply(Resample(shape, weights.dtype, axis, fold), x, *spread)
+
+
+@gradient(Resample)
+def _gradient(node: Resample, g: Any, y: Any, x: Any, places: Any, weights: Any) -> Any:
+    axis, shape = node.axis, (places.shape[0], *node.shape)
+    size = count_operand(x.shape[axis], INT32)
+    counts, nearest = (places >= 0) & (places < size), np.clip(places, 0, size - 1)
+    lines: Any = np.expand_dims(np.moveaxis(x, axis, 0), axis + 1)
+    pixels: Any = gather(lines, [nearest], shape)
+    if node.fold == "max" and shape[0] > 1:  # equal taps share the gradient
+        counts = counts & (pixels * weights == y)
+        g = g / np.sum(counts, 0, g.dtype)
+    shares = as_tensor(np.broadcast_to(np.where(counts, g * weights, 0), shape), "a gradient")
+    own = [None if i == axis else i + 1 for i in range(x.ndim)]
+
+    def onto(total: Tensor) -> Tensor:
+        return Tensor(scattered(total.node, {axis: nearest}, own, shares.node, "add"))
+
+    return Addition(onto), None, np.where(counts, g * pixels, 0)
 
 
 def leading(count: int, like: Any) -> Any:

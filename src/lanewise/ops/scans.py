@@ -13,7 +13,7 @@ from lanewise.ops.arguments import reduced_axes, wrong_shape
 from lanewise.ops.checks import checked_axis
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.reduce import initial_value, masked, total_type
-from lanewise.ops.rules import apply, decomposition
+from lanewise.ops.rules import BY_DECOMPOSITION, apply, decomposition, gradient
 from lanewise.ops.tensor import Tensor, elementwise
 
 
@@ -39,6 +39,15 @@ def by_doubling(scan: Scan, x: Any) -> Any:
         earlier, _ = np.split(x, [-1 << power], scan.axis)
         x = np.concatenate([first, elementwise(scan.function, later, earlier)], scan.axis)
     return np.split(x, [-1], scan.axis)[1] if scan.keeps_last else x
+
+
+@gradient(Scan)
+def _gradient(scan: Scan, g: Any, y: Tensor, x: Tensor) -> Any:
+    if scan.function != "add":
+        return [BY_DECOMPOSITION]
+    if scan.keeps_last:
+        return [np.broadcast_to(g, x.shape)]
+    return [np.flip(np.cumsum(np.flip(g, scan.axis), scan.axis), scan.axis)]
 
 
 def _cumulative(

@@ -16,9 +16,9 @@ from lanewise.ops.control import cond
 from lanewise.ops.counts import count_operand
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.promotion import common_type
-from lanewise.ops.rules import apply
+from lanewise.ops.rules import Addition, apply, gradient
 from lanewise.ops.sorting import argsorted_lines, sortable_type, sorted_lines
-from lanewise.ops.take import converted, take
+from lanewise.ops.take import converted, scatter, take
 
 _MOST_COMPARED = 16  # `isin` compares with so many elements directly
 _TABLE_BYTES = 2  # for each element
@@ -87,6 +87,25 @@ def _interp(
     if xp.size == 1:
         return np.where(x < xp[0], ends[0], np.where(x > xp[0], ends[1], fp[0]))
     return apply(Interpolate(), xp, x.reshape(-1), fp, ends).reshape(x.shape).copy()
+
+
+@gradient(Interpolate)
+def _interp_gradient(node: Any, g: Any, y: Any, xp: Any, x: Any, fp: Any, ends: Any) -> Any:
+    """At a knot the slope is that of the segment which starts there."""
+    left = np.clip(searchsorted(xp, x, "right") - 1, 0, count_operand(xp.size - 2, INT64))
+    both, outside = np.stack([left, left + 1]), np.stack([x < xp[0], x > xp[-1]])
+    knots, heights = take(xp, both), take(fp, both)
+    width = knots[1] - knots[0]
+    is_inside = ~np.any(outside, 0) & (width > 0)
+    along = np.where(width > 0, (x - knots[0]) / width, 1)
+    shares = np.where(np.any(outside, 0), 0, g * np.stack([1 - along, along]))
+    slope = np.where(is_inside, (heights[1] - heights[0]) / width, 0)
+    return (
+        Addition(lambda total: scatter(total, both, -slope * shares, 0, "add")),
+        g * slope,
+        Addition(lambda total: scatter(total, both, shares, 0, "add")),
+        np.sum(np.where(outside, g, 0), 1),
+    )
 
 
 @numpy_name("isin")

@@ -20,8 +20,8 @@ from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.public import operation
-from lanewise.ops.rules import apply
-from lanewise.ops.take import take_along_axis
+from lanewise.ops.rules import apply, gradient
+from lanewise.ops.take import scattered, take_along_axis
 from lanewise.ops.tensor import Tensor, as_tensor
 
 __all__ = ["top_k"]
@@ -47,6 +47,17 @@ def sorted_lines(x: Tensor, ranks: Any = None) -> Tensor:
         return apply(Sort(), wide).astype(x.dtype)
     ranks = np.broadcast_to(as_tensor(ranks, "ranks"), (*x.shape[:-1], ranks.shape[-1]))
     return apply(Partition(), wide, ranks).astype(x.dtype) if ranks.shape[-1] else x.copy()
+
+
+@gradient(Sort)
+@gradient(Partition)
+def _gradient(node: Sort, g: Tensor, y: Tensor, x: Tensor, *ranks: Tensor) -> Any:
+    """Equal elements are taken to keep their order."""
+    by_rank = take_along_axis(g, argsorted_lines(y)) if ranks else g
+    last, zeros = x.ndim - 1, as_tensor(np.zeros_like(g), "a gradient")
+    order = {last: argsorted_lines(x)}
+    dx = scattered(zeros.node, order, [*range(last), None], by_rank.node, "add")
+    return Tensor(dx), *[None] * len(ranks)
 
 
 def _keys(x: Any) -> Any:

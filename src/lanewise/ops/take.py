@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,21 +12,21 @@ from lanewise.base.errors import ArgumentError, DTypeError, IndexRangeError, Sha
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import BOOL, INT64
 from lanewise.graph.formula import STRICT, Formula, Term
-from lanewise.graph.nodes import DType, Node, current_graph, users_line
+from lanewise.graph.nodes import DType, Node, current_graph, refusal, users_line
 from lanewise.graph.records import Gather, Scatter, Take
 from lanewise.graph.spans import Span, whole
 from lanewise.ops.arguments import as_array
 from lanewise.ops.calls import store
 from lanewise.ops.checks import checked_axis, require
 from lanewise.ops.counts import count_operand
-from lanewise.ops.expressions import convert, typed
+from lanewise.ops.expressions import convert, literal, typed
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.operands import listed
 from lanewise.ops.operators import numpy_operand
 from lanewise.ops.promotion import resolve_types
 from lanewise.ops.public import operation
 from lanewise.ops.quantized_operands import QuantizedOperand
-from lanewise.ops.rules import apply
+from lanewise.ops.rules import Addition, apply, gradient
 from lanewise.ops.tensor import Tensor, as_tensor, assignable, elementwise
 from lanewise.runtime.memory.views import Shape
 
@@ -105,6 +106,78 @@ def scatter(x: Tensor, indices: Tensor, values: Tensor, axis: int, function: str
     places = [*range(axis), None, *range(axis + indices.ndim, values.ndim)]
     aligned = indices.reshape(indices.shape + (1,) * (x.ndim - 1 - axis))
     return Tensor(scattered(x.node, {axis: aligned}, places, values.node, function))
+
+
+@gradient(Take)
+def _take_gradient(node: Take, g: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Any:
+    return Addition(lambda total: scatter(total, indices, g, node.axis, "add")), None
+
+
+@gradient(Gather)
+def _gather_gradient(node: Gather, g: Tensor, y: Tensor, x: Tensor, *indices: Tensor) -> Any:
+    places = [None] * len(indices) + [*range(g.ndim - x.ndim + len(indices), g.ndim)]
+
+    def onto(total: Tensor) -> Tensor:
+        return Tensor(scattered(total.node, dict(enumerate(indices)), places, g.node, "add"))
+
+    return Addition(onto), *[None] * len(indices)
+
+
+@gradient(Scatter)
+def _scatter_gradient(node: Scatter, g: Any, y: Any, x: Any, values: Any, *indices: Any) -> Any:
+    function = node.combine.terms[-2].function if node.combine else ""
+    by_axis = dict(zip(node.axes, indices, strict=True))
+
+    def written(base: Any, new: Any, how: str = "") -> Any:
+        spread = shaping.broadcast(new.node, values.shape)
+        return Tensor(scattered(base.node, by_axis, node.places, spread, how, node.region))
+
+    def read(array: Any) -> Any:
+        return _read_back(node, Tensor(shaping.sliced(array.node, node.region)), values, indices)
+
+    if function in ("add", "subtract"):
+        parts = g, read(g) if function == "add" else -read(g)
+    elif function in ("maximum", "minimum", "fmax", "fmin"):  # equal extremes share the gradient
+        stays, wins = x == y, values == read(y)
+        share = g / written(stays.astype(g.dtype), wins.astype(g.dtype), "add")
+        parts = np.where(stays, share, 0), np.where(wins, read(share), 0)
+    elif not function:
+        kept = written(g, np.zeros_like(g, shape=()))
+        parts = kept, np.where(_is_last(node, x, values, indices), read(g), 0)
+    else:
+        raise refusal(
+            f"np.{function}.at has no gradient; expected add, subtract, maximum or minimum"
+        )
+    return *parts, *[None] * len(indices)
+
+
+def _read_back(node: Scatter, part: Tensor, values: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """The element of `part`, the scatter's region, that each of the values goes to."""
+    sizes = [1] * values.ndim
+    for size, place in zip(part.shape, node.places, strict=True):
+        if place is not None:
+            sizes[place] = size
+    others = [axis for axis in range(part.ndim) if axis not in node.axes]
+    moved = part.transpose([*node.axes, *sorted(others, key=lambda axis: node.places[axis] or 0)])
+    moved = moved.reshape((*moved.shape[: len(indices)], *sizes))
+    if indices:
+        return gather(moved, indices, values.shape)
+    return Tensor(shaping.broadcast(moved.node, values.shape))
+
+
+def _is_last(node: Scatter, x: Tensor, values: Tensor, indices: Sequence[Tensor]) -> Any:
+    """Whether no later value goes to the same element. Slices at one index are judged as one."""
+    varying = index_shape([(1,) * values.ndim, *[each.shape for each in indices]])
+    sizes = [
+        span.length if axis in node.axes else 1 if place is None else varying[place]
+        for axis, (span, place) in enumerate(zip(node.region, node.places, strict=True))
+    ]
+    if not any(n != 1 for axis, n in enumerate(varying) if axis not in node.places):
+        return True
+    numbers = Tensor(shaping.iota(math.prod(varying), INT64)).reshape(varying)
+    zeros = shaping.broadcast(literal(0, INT64), tuple(sizes))
+    latest = scattered(zeros, dict(zip(node.axes, indices, strict=True)), node.places, numbers.node)
+    return _read_back(node, Tensor(latest), numbers, indices) == numbers
 
 
 def take_backward(dy: Tensor, indices: Tensor, x_shape: Shape, axis: int = 0) -> Tensor:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.graph.backward import AttentionBackward
-from lanewise.graph.dtypes import BOOL
+from lanewise.graph.records import AttentionBackward
 from lanewise.ops import reduce
-from lanewise.ops.attention import attention_record, counted_keys, scores_of, weights_of
+from lanewise.ops.attention import attention_record, scores_of
 from lanewise.ops.autodiff import summed_to
-from lanewise.ops.backward.lines import softmax_backward
 from lanewise.ops.checks import floats
-from lanewise.ops.rules import apply_all, decomposition
+from lanewise.ops.rules import apply_all
 from lanewise.ops.tensor import Tensor
 
 
@@ -43,26 +40,3 @@ def attention_logsumexp(
     highest = reduce.max(scores, -1, True)
     level = np.where(np.isinf(highest), 0, highest)
     return (np.log(reduce.sum(np.exp(scores - level), -1, True)) + level).reshape(shape[:-1])
-
-
-def score_gradients(node: AttentionBackward, *inputs: Any) -> tuple[Any, Any]:
-    """All the weights, and the gradient of the masked scores."""
-    forward, (q, k, v, scale, *masks, dy) = node.forward, inputs
-    k, v = counted_keys(forward, k, v, masks)
-    weights = weights_of(forward, scores_of(forward, q, k, scale, *masks))
-    by_weights = dy.astype(forward.dtype) @ v.astype(forward.dtype).mT
-    return weights, softmax_backward(by_weights, np.broadcast_to(weights, by_weights.shape))
-
-
-@decomposition(AttentionBackward)
-def _decomposed(node: AttentionBackward, *inputs: Any) -> Any:
-    """Unlike the kernel, this holds all the scores."""
-    forward, (q, k, v, scale, *masks, dy) = node.forward, inputs
-    if not forward.keys or not math.prod(forward.shape):
-        types = node.result_types(*[each.node.type for each in inputs])
-        return [np.zeros_like(scale, shape=each.shape) for each in types]
-    weights, by_scores = score_gradients(node, *inputs)
-    if len(masks) - forward.has_lengths == 2 and masks[0].dtype == BOOL:
-        by_scores = np.where(masks[0], by_scores, 0)
-    q, k, dy = (x.astype(forward.dtype) for x in (q, counted_keys(forward, k, v, masks)[0], dy))
-    return (by_scores @ k) * scale, (by_scores.mT @ q) * scale, weights.mT @ dy

@@ -11,13 +11,12 @@ import numpy as np
 from lanewise.base.errors import ShapeError
 from lanewise.graph.backward import AveragePoolBackward, MaxPoolBackward
 from lanewise.graph.dtypes import INT64, computed_in
-from lanewise.graph.geometry import Axis, is_channels_first
-from lanewise.graph.records import Pool
+from lanewise.graph.geometry import Axis, is_channels_first, pool_windows
+from lanewise.graph.records import MaxPool, Pool
 from lanewise.graph.shaping import iota
 from lanewise.ops import reduce
 from lanewise.ops.checks import floats
 from lanewise.ops.counts import count_operand
-from lanewise.ops.pool import pool_windows
 from lanewise.ops.rules import apply, decomposition
 from lanewise.ops.take import scatter, take, take_along_axis
 from lanewise.ops.tensor import Tensor, as_tensor
@@ -48,6 +47,13 @@ def avg_pool_backward(
     axes, first = _geometry(dy, x_shape, window, **options)
     dtype = computed_in(dy.dtype)
     return apply(AveragePoolBackward(x_shape, dtype, axes, first, bool(count_padding)), dy)
+
+
+def pool_gradient(pool: Pool, dy: Tensor, x: Tensor) -> Tensor:
+    geometry = x.shape, x.dtype, pool.axes, pool.channels_first, pool.counts_padding
+    if isinstance(pool, MaxPool):
+        return apply(MaxPoolBackward(*geometry), dy, x)
+    return apply(AveragePoolBackward(*geometry), dy)
 
 
 @decomposition(MaxPoolBackward)
