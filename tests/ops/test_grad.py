@@ -1,7 +1,10 @@
 """`grad`, `value_and_grad` and `stop_gradient`: their arguments, results and errors."""
 
 import pickle
+import re
+import runpy
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -147,3 +150,8 @@ def test_errors(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call()
     assert isinstance(caught.value, lw.Error)
+
+
+def test_the_example_learns(capsys):
+    runpy.run_path(Path(__file__).parents[2] / "examples" / "training.py", run_name="__main__")
+    assert float(re.search(r"right on (.*)%", capsys.readouterr().out)[1]) > 95

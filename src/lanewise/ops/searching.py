@@ -93,12 +93,13 @@ def _interp(
 def _interp_gradient(node: Any, g: Any, y: Any, xp: Any, x: Any, fp: Any, ends: Any) -> Any:
     """At a knot the slope is that of the segment which starts there."""
     left = np.clip(searchsorted(xp, x, "right") - 1, 0, count_operand(xp.size - 2, INT64))
-    both, outside = np.stack([left, left + 1]), np.stack([x < xp[0], x > xp[-1]])
+    both: Any = np.stack([left, left + 1])
+    outside = np.stack([x < xp[0], x > xp[-1]])
     knots, heights = take(xp, both), take(fp, both)
     width = knots[1] - knots[0]
     is_inside = ~np.any(outside, 0) & (width > 0)
     along = np.where(width > 0, (x - knots[0]) / width, 1)
-    shares = np.where(np.any(outside, 0), 0, g * np.stack([1 - along, along]))
+    shares: Any = np.where(np.any(outside, 0), 0, g * np.stack([1 - along, along]))
     slope = np.where(is_inside, (heights[1] - heights[0]) / width, 0)
     return (
         Addition(lambda total: scatter(total, both, -slope * shares, 0, "add")),

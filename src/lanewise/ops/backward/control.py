@@ -134,7 +134,7 @@ def _smallest_source(node: Node) -> Node:
 
 
 def _bytes(node: Node) -> int:
-    return math.prod(map(present, node.shape)) * node.dtype.itemsize  # type: ignore[no-any-return]
+    return math.prod(map(present, node.shape)) * node.dtype.itemsize
 
 
 def _run(block: Dataflow, inputs: Sequence[Node]) -> list[Node]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.ops.attention import attention
-from lanewise.ops.backward.attention import attention_backward, attention_logsumexp
+from lanewise.ops.attention_backward import attention_backward, attention_logsumexp
 from lanewise.torch.operators.table import operator
 from lanewise.torch.operators.values import Value, has_empty, is_number
 

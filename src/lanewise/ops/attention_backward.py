@@ -1,4 +1,4 @@
-"""The gradients of attention."""
+"""Attention's gradients and log-sum-exp, for front ends that bring their own backward graph."""
 
 from __future__ import annotations
 
