@@ -35,6 +35,7 @@ from lanewise.ops.rules import (
     decomposed,
     gradient,
     result_nodes,
+    with_precision_of,
 )
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Shape
@@ -200,7 +201,8 @@ def _operation_parts(node: Node, totals: Totals, wanted: Sequence[bool]) -> Sequ
         ys = tuple(map(widened, results))
         gs: Any = tuple(seeds[i] if i in seeds else np.zeros_like(y) for i, y in enumerate(ys))
         given = (gs, ys) if node.dtype is SEVERAL else (gs[0], ys[0])
-        parts = list(GRADIENTS[kind](node.attr, *given, *map(widened, node.inputs)))
+        with with_precision_of(node.attr):
+            parts = list(GRADIENTS[kind](node.attr, *given, *map(widened, node.inputs)))
         if not any(part is BY_DECOMPOSITION for part in compress(parts, wanted)):
             return parts
     if kind not in DECOMPOSITIONS:

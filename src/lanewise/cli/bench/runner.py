@@ -41,7 +41,8 @@ Options = dict[str, Any]
 
 def run_case(case: Case) -> Outcome:
     """Whatever goes wrong with the case is in the outcome. Bad global options raise."""
-    options = _global_options(case.settings) | {"precision": precision_of(case)}
+    options = _global_options(case.settings)
+    options["precision"] = precision_of(case)
     outcome = Outcome()
     start = time.perf_counter()
     with lw.options(**options), np.errstate(all="ignore"):
