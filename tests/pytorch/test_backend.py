@@ -3,6 +3,7 @@
 import copy
 import gc
 import math
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -95,14 +96,17 @@ def test_writes_reach_the_arguments(made):
     assert results[1] is ours[3] and ours[0]._version > 0 and len(made) == 1
 
 
-@pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
 def test_arguments_may_overlap():
+    warnings.simplefilter("ignore", lw.PerformanceWarning)
+
     def function(a, b):
         a.add_(1)
         return a[:4] * b[:4]
 
     ours, theirs = torch.arange(8.0), torch.arange(8.0)
-    assert_same((compiled(function)(ours[:6], ours[2:]), ours), (function(theirs[:6], theirs[2:]), theirs))
+    assert_same(
+        (compiled(function)(ours[:6], ours[2:]), ours), (function(theirs[:6], theirs[2:]), theirs)
+    )
 
 
 def test_dynamic_shapes_are_run_time_sizes(made):
@@ -146,10 +150,12 @@ def test_pytorch_runs_what_we_lack(dynamic, made):
 
     model, x = cnn(), torch.randn(2, 3, 12, 14)
     with pytest.warns(lw.PerformanceWarning) as caught:
-        assert_same(gradients(compiled(function, dynamic=dynamic), model, x), gradients(function, model, x))
+        assert_same(
+            gradients(compiled(function, dynamic=dynamic), model, x), gradients(function, model, x)
+        )
     text = " ".join(str(each.message) for each in caught)
     assert text.count("flat_twice") == text.count("_fft_r2c") == 1 and "convolution" not in text
-    assert 4 <= len(made) <= 6
+    assert len(made) == 3 + 4
 
 
 def test_an_operator_whose_trace_fails_is_left_to_pytorch(monkeypatch):
@@ -164,8 +170,9 @@ def test_an_operator_whose_trace_fails_is_left_to_pytorch(monkeypatch):
         assert_same(gradients(compiled(model, dynamic=True), model, x), gradients(model, model, x))
 
 
-@pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
 def test_sizes_and_branches_that_depend_on_data():
+    warnings.simplefilter("ignore", lw.PerformanceWarning)
+
     def function(x):
         kept = x[x > 0].exp()
         y = x * kept.sum().item() + kept.numel()

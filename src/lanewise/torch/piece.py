@@ -15,6 +15,7 @@ from lanewise.base.errors import ArgumentError, Error, OutOfMemoryError
 from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.addressed import AddressedCall, CarriedSymbols, carrier
 from lanewise.dispatch.symbols import LEAST_SIZE
+from lanewise.dispatch.tracing import NumberProgram
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.system.locks import compile_lock
@@ -57,7 +58,7 @@ class _Binding(NamedTuple):
     """A trace, for the sizes of a call."""
 
     call: Callable[..., Any]  # with its carriers
-    numbers: Callable[[Sequence[float]], list[float]]
+    numbers: NumberProgram
     results: Sequence[tuple[Any, ...]]  # shape, strides and type
     trace: _PieceTrace
 
@@ -77,7 +78,9 @@ class NativePiece:
         self._graph, self._options, self._replacement = graph, settings.options, replacement
         self._replaced: Callable[..., Any] | None = None
         self._count, self._guarded, self._frozen = len(graph.inputs), graph.guarded, graph.frozen
-        self._draws = any(draws(n) for n in graph.nodes if n.target not in (operator.getitem, _COPY))
+        self._draws = any(
+            draws(n) for n in graph.nodes if n.target not in (operator.getitem, _COPY)
+        )
         self._floats = [i for i, atom in enumerate(graph.atoms) if not atom.is_integer]
         self._integers = [i for i, atom in enumerate(graph.atoms) if atom.is_integer]
         self._bindings: dict[Any, _Binding] = {}

@@ -10,7 +10,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import fx
@@ -30,7 +30,7 @@ from lanewise.torch.symbolic import (
 )
 
 _aten = torch.ops.aten
-_Stage = fx.Node | list[fx.Node]  # a node that PyTorch runs, or those of a piece
+_Stage: TypeAlias = fx.Node | list[fx.Node]  # a node that PyTorch runs, or those of a piece
 
 
 class Boundary(NamedTuple):
@@ -364,7 +364,6 @@ def _mutates(node: fx.Node) -> bool:
 
 def _works(node: fx.Node) -> bool:
     """Whether it is an operator that computes tensors."""
-    if not isinstance(node.target, torch._ops.OperatorBase) or getattr(node.target, "is_view", 0):
-        return False
-    value = node.meta.get("val")
-    return isinstance(value, torch.Tensor | tuple | list)
+    is_operator = isinstance(node.target, torch._ops.OperatorBase)
+    gives_tensors = isinstance(node.meta.get("val"), torch.Tensor | tuple | list)
+    return is_operator and gives_tensors and not getattr(node.target, "is_view", False)

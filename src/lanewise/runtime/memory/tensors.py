@@ -34,8 +34,10 @@ def check_no_derivative(tensor: Any, name: str) -> None:
 
 
 def check_no_module(function: Any, error: Exception) -> None:
-    """Says what to do instead, if the trace of `function` failed inside one of PyTorch's modules."""
-    if "torch" not in sys.modules or not isinstance(error, TypeError | AttributeError | ArgumentError):
+    """Says what to do instead, if the trace of `function` failed inside a torch.nn.Module."""
+    if "torch" not in sys.modules or not isinstance(
+        error, TypeError | AttributeError | ArgumentError
+    ):
         return
     from traceback import walk_tb
 
