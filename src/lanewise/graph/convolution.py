@@ -64,6 +64,7 @@ class _Direction(Fusible):
     """Inputs, result and fused operands are all in the layer's layout."""
 
     layer: Layer
+    algorithm: str = "auto"
 
     @property
     def flops(self) -> int:
@@ -72,8 +73,6 @@ class _Direction(Fusible):
 
 @dataclass(frozen=True)
 class _ToImage(_Direction):
-    algorithm: str = "auto"
-
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         """That of the input. Axes that say nothing about order keep their usual place."""
         shape, strides = first_input.shape, first_input.strides
@@ -95,6 +94,7 @@ class Conv(_ToImage):
     packs_constants: ClassVar[bool] = True
 
     stores_channels_last: bool = False  # whatever the order of a channels-first input in memory
+    precision: str | None = None  # as a matmul's
 
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         if self.stores_channels_last:

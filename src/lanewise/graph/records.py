@@ -38,6 +38,7 @@ class Matmul(Fusible):
     packs_constants: ClassVar[bool] = True
 
     depth: int
+    precision: str | None = None  # the option where it was traced; by default the call's
 
     @property
     def flops(self) -> int:
@@ -138,6 +139,7 @@ class Attention(Fusible):
     causal: bool
     clears_nans: bool = False  # whether a query whose weights are NaN gives zeros
     has_lengths: bool = False  # whether a last input, `[..., 1, 1]`, says how many keys count
+    precision: str | None = None  # as a matmul's
 
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         return memory_order(first_input) if first_input.ndim == len(self.shape) else None
@@ -150,6 +152,24 @@ class Attention(Fusible):
             diagonal = least(queries, self.keys)
             pairs = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * self.keys
         return 2 * math.prod(self.shape[:-2]) * pairs * (self.depth + self.shape[-1])
+
+
+@dataclass(frozen=True)
+class AttentionBackward(Operation):
+    """Its inputs are those of `forward`, and then dy. Its results are the gradients of q, k and v,
+    each with all of the batch axes."""
+
+    name: ClassVar[str] = "attention_backward"
+
+    forward: Attention
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        batch, dtype = self.forward.shape[:-2], self.forward.dtype
+        return [ArrayType((*batch, *each.shape[-2:]), dtype) for each in inputs[:3]]
+
+    @property
+    def flops(self) -> int:
+        return self.forward.flops * 5 // 2
 
 
 @dataclass(frozen=True)
