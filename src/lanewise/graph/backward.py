@@ -33,14 +33,20 @@ class RmsNormBackward(Normalize):
     name: ClassVar[str] = "rms_norm_backward"
 
 
+class MaxPoolWinners(Pool):
+    """For each window, the number in the flattened image of its first greatest pixel or its last
+    NaN, or -1 if it is all padding. `dtype` is int32 or int64."""
+
+    name: ClassVar[str] = "max_pool_winners"
+
+
 class MaxPoolBackward(Pool):
-    """Its inputs are dy and x. The first of a window's greatest elements, or its last NaN, takes
-    the window's gradient."""
+    """Its inputs are dy and the winners. Each pixel sums the dy of the windows that it won."""
 
     name: ClassVar[str] = "max_pool_backward"
 
 
-class AveragePoolBackward(Pool):
-    """Its input is dy. `shape` is the image's."""
+class SumPoolBackward(Pool):
+    """Its input is dy. Each pixel sums the dy of the windows that hold it."""
 
-    name: ClassVar[str] = "avg_pool_backward"
+    name: ClassVar[str] = "sum_pool_backward"

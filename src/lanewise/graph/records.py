@@ -154,8 +154,8 @@ class Attention(Fusible):
 
 @dataclass(frozen=True)
 class AttentionBackward(Operation):
-    """Its inputs are those of `forward`, and then dy. Its results are the gradients of q, k and v,
-    each with all of the batch axes."""
+    """Its inputs are those of `forward`, with one mask at most, and then dy. Its results are the
+    gradients of q, k and v, each with all of the batch axes."""
 
     name: ClassVar[str] = "attention_backward"
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.graph.operation import Operation
-from lanewise.graph.records import Normalize
+from lanewise.graph.records import AttentionBackward, Normalize
 from lanewise.kernels.problem import Implementation
 from lanewise.targets.target import Target
 
@@ -30,7 +30,19 @@ def _has_short_lines(operation: Normalize) -> bool:
     return operation.shape[operation.axis] <= LONGEST_LINE
 
 
+def _has_short_rows(operation: Normalize) -> bool:
+    return operation.axis == len(operation.shape) - 1 and _has_short_lines(operation)
+
+
+def _is_plain_attention(operation: AttentionBackward) -> bool:
+    forward = operation.forward
+    is_empty = 0 in (*forward.shape, forward.keys, forward.depth)
+    return not (is_empty or forward.has_lengths or forward.clears_nans)
+
+
 _LINES = Row("lanewise.kernels.normalize.plan", is_within_limit=_has_short_lines)
+_LINES_BACKWARD = Row("lanewise.kernels.normalize.backward_plan", is_within_limit=_has_short_rows)
+_POOL_BACKWARD = "lanewise.kernels.pool.backward_plan"
 _GPU = "lanewise.kernels.gpu.plan"
 
 # By the operation's name and the kind of device. Anything else runs by its decomposition.
@@ -52,6 +64,16 @@ TABLE: dict[tuple[str, str], Row] = {
     ("layer_norm", "cpu"): _LINES,
     ("rms_norm", "cpu"): _LINES,
     ("attention", "cpu"): Row("lanewise.kernels.attention.plan"),
+    ("softmax_backward", "cpu"): _LINES_BACKWARD,
+    ("log_softmax_backward", "cpu"): _LINES_BACKWARD,
+    ("layer_norm_backward", "cpu"): _LINES_BACKWARD,
+    ("rms_norm_backward", "cpu"): _LINES_BACKWARD,
+    ("attention_backward", "cpu"): Row(
+        "lanewise.kernels.attention.backward_plan", is_within_limit=_is_plain_attention
+    ),
+    ("max_pool_winners", "cpu"): Row(_POOL_BACKWARD, "WINNERS"),
+    ("max_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
+    ("sum_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
     ("max_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
     ("avg_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
     ("take", "cpu"): Row("lanewise.kernels.take.plan"),

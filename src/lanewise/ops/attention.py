@@ -142,6 +142,8 @@ def _attention(node: Attention, q: Any, k: Any, v: Any, scale: Any, *masks: Any)
 @gradient(Attention)
 def _gradient(node: Attention, g: Tensor, y: Tensor, *inputs: Tensor) -> Any:
     """A float mask's gradient is as large as all the scores, so no kernel gives it."""
+    if len(inputs) - node.has_lengths > 5:  # two masks
+        return [BY_DECOMPOSITION] * len(inputs)
     return *apply_all(AttentionBackward(node), *inputs, g), *[BY_DECOMPOSITION] * len(inputs[3:])
 
 
@@ -156,8 +158,6 @@ def _backward(backward: AttentionBackward, *inputs: Any) -> Any:
     weights = _weights(node, scores_of(node, q, k, scale, *masks))
     by_weights = dy @ v.mT
     by_scores = weights * (by_weights - reduce.sum(weights * by_weights, -1, True))
-    if len(masks) - node.has_lengths == 2:
-        by_scores = np.where(masks[0], by_scores, 0)
     return (by_scores @ k) * scale, (by_scores.mT @ q) * scale, weights.mT @ dy
 
 

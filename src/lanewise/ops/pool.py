@@ -70,11 +70,17 @@ def avg_pool(
 
 
 @gradient(MaxPool)
-@gradient(AveragePool)
-def _gradient(pool: Pool, g: Tensor, y: Tensor, x: Tensor) -> Any:
-    from lanewise.ops.backward.pools import pool_gradient  # which only gradients need
+def _max_pool_gradient(pool: Pool, g: Tensor, y: Tensor, x: Tensor) -> Any:
+    from lanewise.ops.backward.pools import max_pool_gradient  # which only gradients need
 
-    return [pool_gradient(pool, g, x)]
+    return [max_pool_gradient(g, x, pool.axes, pool.channels_first)]
+
+
+@gradient(AveragePool)
+def _avg_pool_gradient(pool: Pool, g: Tensor, y: Tensor, x: Tensor) -> Any:
+    from lanewise.ops.backward.pools import avg_pool_gradient  # which only gradients need
+
+    return [avg_pool_gradient(g, x.shape, pool.axes, pool.channels_first, pool.counts_padding)]
 
 
 def _is_whole_image(axes: tuple[Axis, ...]) -> bool:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.graph.backward import AveragePoolBackward, MaxPoolBackward
-from lanewise.graph.dtypes import INT64, computed_in
+from lanewise.graph.backward import MaxPoolBackward, MaxPoolWinners, SumPoolBackward
+from lanewise.graph.dtypes import INT32, INT64, computed_in
 from lanewise.graph.geometry import Axis, is_channels_first, pool_windows
-from lanewise.graph.records import MaxPool, Pool
+from lanewise.graph.records import Pool
 from lanewise.graph.shaping import iota
 from lanewise.ops import reduce
 from lanewise.ops.checks import floats
 from lanewise.ops.counts import count_operand
 from lanewise.ops.rules import apply, decomposition
-from lanewise.ops.take import scatter, take, take_along_axis
+from lanewise.ops.take import scatter
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
 
@@ -26,17 +25,13 @@ from lanewise.runtime.memory.views import Shape
 def max_pool_backward(dy: Any, x: Any, window: Any, **options: Any) -> Tensor:
     """The gradient of x from that of `max_pool(x, window, **options)`, in f32 or f64."""
     dy, x = floats(dy, "dy"), floats(x, "x")
-    axes, first = _geometry(dy, x.shape, window, **options)
-    return apply(MaxPoolBackward(x.shape, computed_in(x.dtype), axes, first), dy, x)
+    return max_pool_gradient(dy, x, *_geometry(dy, x.shape, window, **options))
 
 
-def max_pool_indices(x: Any, window: Any, **options: Any) -> Any:
+def max_pool_indices(x: Any, window: Any, **options: Any) -> Tensor:
     """For each result of `max_pool`, the int64 number of its pixel in the flattened image."""
     x = as_tensor(x, "x")
-    axes, first = _geometry(None, x.shape, window, **options)
-    planes = _planes(x, first)
-    found = _winners(planes, axes).reshape(*planes.shape[:2], *[axis.outputs for axis in axes])
-    return found if first else np.moveaxis(found, 1, -1)
+    return _winners(x, *_geometry(None, x.shape, window, **options)).astype(INT64)
 
 
 def avg_pool_backward(
@@ -45,46 +40,62 @@ def avg_pool_backward(
     """The gradient of x from that of `avg_pool(x, window, **options)`, in f32 or f64."""
     dy, x_shape = floats(dy, "dy"), tuple(x_shape)
     axes, first = _geometry(dy, x_shape, window, **options)
+    return avg_pool_gradient(dy, x_shape, axes, first, bool(count_padding))
+
+
+def max_pool_gradient(dy: Tensor, x: Tensor, axes: tuple[Axis, ...], first: bool) -> Tensor:
+    record = MaxPoolBackward(x.shape, computed_in(x.dtype), axes, first)
+    return apply(record, dy.astype(record.dtype), _winners(x, axes, first))
+
+
+def avg_pool_gradient(
+    dy: Tensor, x_shape: Shape, axes: tuple[Axis, ...], first: bool, counts_padding: bool
+) -> Tensor:
     dtype = computed_in(dy.dtype)
-    return apply(AveragePoolBackward(x_shape, dtype, axes, first, bool(count_padding)), dy)
+    counts: Any = 1
+    for position, axis in enumerate(axes):
+        pixels = _pixels(axis)
+        if counts_padding:
+            is_counted = pixels < _number(axis.size + axis.after)
+        else:
+            is_counted = (pixels >= 0) & (pixels < _number(axis.size))
+        later = (1,) * (len(axes) - position - first)
+        counts = counts * reduce.sum(is_counted, -1, dtype=dtype).reshape(axis.outputs, *later)
+    return apply(SumPoolBackward(x_shape, dtype, axes, first), dy.astype(dtype) / counts)
 
 
-def pool_gradient(pool: Pool, dy: Tensor, x: Tensor) -> Tensor:
-    geometry = x.shape, x.dtype, pool.axes, pool.channels_first, pool.counts_padding
-    if isinstance(pool, MaxPool):
-        return apply(MaxPoolBackward(*geometry), dy, x)
-    return apply(AveragePoolBackward(*geometry), dy)
+def _winners(x: Tensor, axes: tuple[Axis, ...], first: bool) -> Tensor:
+    outputs = [axis.outputs for axis in axes]
+    shape = (*x.shape[:2], *outputs) if first else (x.shape[0], *outputs, x.shape[-1])
+    dtype = INT32 if math.prod(axis.size for axis in axes) < 1 << 31 else INT64
+    x = x.astype(INT32) if x.dtype.kind in "biu" and x.itemsize < 4 else x
+    return apply(MaxPoolWinners(shape, dtype, axes, first), x)
 
 
 @decomposition(MaxPoolBackward)
-def _max_pool(node: Pool, dy: Any, x: Any) -> Any:
-    planes = _planes(x, node.channels_first)
-    winners = _winners(planes, node.axes)
-    values = _planes(dy, node.channels_first).astype(node.dtype)
-    _, is_inside = _taps(node.axes)
-    dx = np.zeros_like(planes, node.dtype)
-    batch, channels = (Tensor(iota(size, INT64)) for size in planes.shape[:2])
+def _max_pool(node: Pool, dy: Any, winners: Any) -> Any:
+    """For second derivatives."""
+    values, winners = _planes(dy, node.channels_first), _planes(winners, node.channels_first)
+    pixels = math.prod(axis.size for axis in node.axes)
+    dx = np.zeros_like(values, shape=(*values.shape[:2], pixels))
+    batch, channels = (Tensor(iota(size, INT64)) for size in values.shape[:2])
     place = batch[:, None, None], channels[:, None], winners
-    np.add.at(dx, place, np.where(np.any(is_inside, -1), values, 0))
-    return _image(dx, node)
+    np.add.at(dx, place, np.where(winners < 0, 0, values))
+    image = dx.reshape(*dx.shape[:2], *[axis.size for axis in node.axes])
+    return image if node.channels_first else np.moveaxis(image, 1, -1)
 
 
-@decomposition(AveragePoolBackward)
-def _avg_pool(node: Pool, dy: Any) -> Any:
-    """One axis at a time, as a window's mean is a mean of means."""
-    dx: Any = dy.astype(node.dtype)
+@decomposition(SumPoolBackward)
+def _sum_pool(node: Pool, dy: Any) -> Any:
+    """For second derivatives. One axis at a time, as a window's sum is a sum of sums."""
     for position, axis in enumerate(node.axes, 2 if node.channels_first else 1):
-        pixels, is_inside = _taps([axis])
-        counted = (
-            _pixels(axis) < _number(axis.size + axis.after) if node.counts_padding else is_inside
-        )
-        count = reduce.sum(counted, -1, True, dtype=node.dtype)
-        lines = np.moveaxis(dx, position, -1)
-        shares: Any = np.where(is_inside, lines[..., None] / count, 0)
+        pixels, lines = _pixels(axis), np.moveaxis(dy, position, -1)
+        nearest = np.clip(pixels, 0, _number(axis.size - 1))
+        shares: Any = np.where(nearest == pixels, lines[..., None], 0)
         zeros: Any = np.zeros_like(lines, shape=(*lines.shape[:-1], axis.size))
-        dx = scatter(zeros, pixels, shares, lines.ndim - 1, "add")
-        dx = np.moveaxis(dx, -1, position)
-    return dx
+        dy = scatter(zeros, nearest, shares, lines.ndim - 1, "add")
+        dy = np.moveaxis(dy, -1, position)
+    return dy
 
 
 def _geometry(
@@ -111,11 +122,6 @@ def _planes(x: Any, channels_first: bool) -> Any:
     return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
 
 
-def _image(planes: Any, node: Pool) -> Any:
-    image = planes.reshape(*planes.shape[:2], *[axis.size for axis in node.axes])
-    return image if node.channels_first else np.moveaxis(image, 1, -1)
-
-
 def _number(value: int) -> Any:
     return count_operand(value, INT64)
 
@@ -124,30 +130,3 @@ def _pixels(axis: Axis) -> Any:
     """For each output and tap, the pixel, which may lie outside the image."""
     outputs, taps = Tensor(iota(axis.outputs, INT64)), Tensor(iota(axis.kernel, INT64))
     return outputs[:, None] * _number(axis.stride) + (taps * axis.dilation - _number(axis.before))
-
-
-def _taps(axes: Sequence[Axis]) -> tuple[Any, Any]:
-    """For each window and tap, the nearest pixel's number, and whether the tap is no padding."""
-    numbers: Any = 0
-    is_inside: Any = True
-    for i, axis in enumerate(axes):
-        shape = [1] * (2 * len(axes))
-        shape[i], shape[len(axes) + i] = axis.outputs, axis.kernel
-        pixels = _pixels(axis).reshape(shape)
-        nearest = np.clip(pixels, 0, _number(axis.size - 1))
-        numbers = nearest + numbers * _number(axis.size) if i else nearest
-        is_inside = (nearest == pixels) & is_inside
-    windows = math.prod(axis.outputs for axis in axes)
-    return numbers.reshape(windows, -1), is_inside.reshape(windows, -1)
-
-
-def _winners(planes: Any, axes: Sequence[Axis]) -> Any:
-    numbers, is_inside = _taps(axes)
-    values = take(planes, numbers, 2)
-    lowest = -math.inf if values.dtype.kind not in "iub" else reduce.min(values, -1, True)
-    highest = reduce.max(np.where(is_inside, values, lowest), -1, True)
-    taps = Tensor(iota(numbers.shape[1], INT64))
-    first = reduce.min(np.where(is_inside & (values == highest), taps, len(taps) - 1), -1, True)
-    last_nan = reduce.max(np.where(is_inside & (values != values), taps, -1), -1, True)
-    winners = np.where(last_nan < 0, first, last_nan)
-    return take_along_axis(numbers[None, None], winners, -1)[..., 0]

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.ops.backward.pools import avg_pool_backward, max_pool_backward, max_pool_indices
+from support.arrays import random_array, scrambled
+from support.layers import FLOATS, wide
+from support.machines import some_machine
+
+pytestmark = pytest.mark.usefixtures("split_small_work")
+
+
+def by_windows(dy, x, window, stride, padding, dilation, count_padding):
+    """With channels last: the winners, and the gradients of max and average pooling."""
+    image, winners = np.array(x.shape[1:-1]), np.full(dy.shape, -1)
+    by_max, by_mean = np.zeros((2, len(x), image.prod(), x.shape[-1]))
+    flat = wide(x).reshape(by_max.shape)
+    for output in np.ndindex(dy.shape[1:-1]):
+        taps = np.array([*np.ndindex(*window)]) * dilation + np.multiply(output, stride) - padding
+        inside = np.ravel_multi_index(taps[((taps >= 0) & (taps < image)).all(1)].T, image)
+        if len(inside):
+            count = (taps < image + padding).all(1).sum() if count_padding else len(inside)
+            by_mean[:, inside] += wide(dy[:, *output])[:, None] / count
+            winners[:, *output] = best = inside[flat[:, inside].argmax(1)]
+            by_max[np.arange(len(x))[:, None], best, np.arange(x.shape[-1])] += wide(dy[:, *output])
+    return winners, by_max.reshape(x.shape), by_mean.reshape(x.shape)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_windows_and_layouts(seed):
+    rng = np.random.default_rng(seed)
+    rank, dtype, first = rng.integers(1, 4), FLOATS[rng.integers(len(FLOATS))], seed % 2
+    window, stride, dilation = rng.integers(1, [[4], [4], [2 + seed % 3]], (3, rank))
+    padding, count_padding = rng.integers(0, 3, rank), bool(rng.integers(2))
+    shape = (2, *(window - 1) * dilation + rng.integers(1, 7, rank), rng.choice([1, 3, 7, 64, 90]))
+    x = np.rint(2 * rng.standard_normal(shape)).astype(dtype)  # with many ties
+    window, options = window.tolist(), {"stride": stride, "padding": padding, "dilation": dilation}
+    options = {name: value.tolist() for name, value in options.items()}
+    options["ceil_mode"] = bool(rng.integers(2))
+    dy = random_array(rng, lw.max_pool(x, window, **options).shape, dtype)
+    options["layout"] = "channels_first" if first else "channels_last"
+
+    def function(dy, x):
+        mean = avg_pool_backward(dy, x.shape, window, count_padding=count_padding, **options)
+        highest = max_pool_backward(dy, x, window, **options)
+        return max_pool_indices(x, window, **options), highest * x, mean
+
+    with some_machine(seed):
+        given = [scrambled(np.moveaxis(a, -1, 1) if first else a, rng) for a in (dy, x)]
+        found = [np.moveaxis(a, 1, -1) if first else a for a in lw.jit(function)(*given)]
+    winners, by_max, by_mean = by_windows(dy, x, window, stride, padding, dilation, count_padding)
+    np.testing.assert_array_equal(found[0], winners)
+    np.testing.assert_allclose(found[1], by_max * wide(x), atol=1e-5)
+    np.testing.assert_allclose(found[2], by_mean, atol=1e-5)
+
+
+def test_a_window_that_overhangs():
+    found = lw.vjp(lambda x: lw.avg_pool(x, 3, stride=2, ceil_mode=True))(np.ones((1, 4, 1)), 1.0)
+    np.testing.assert_allclose(found.ravel(), [1 / 3, 1 / 3, 5 / 6, 1 / 2])
+
+
+def test_a_nan_wins_and_so_does_the_first_of_the_lowest():
+    x = np.array([1, np.nan, 5, -np.inf, -np.inf, -np.inf]).reshape(1, 6, 1)
+    assert lw.vjp(lambda x: lw.max_pool(x, 3))(x, 1.0).ravel().tolist() == [0, 1, 0, 1, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int32, np.uint64])
+def test_the_winners_of_integers(dtype):
+    x = np.array([0, 1, 1, 0, 0, 0], dtype).reshape(1, 6, 1)
+    assert lw.jit(lambda x: max_pool_indices(x, 3))(x).ravel().tolist() == [1, 3]
