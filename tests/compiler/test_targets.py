@@ -85,7 +85,7 @@ def test_suffixes_add_features():
     [
         ("avx3", "one of generic, sse41, .*opencl, cuda"),
         ("", "one of generic"),
-        ("avx512+amx", "one of vnni, bf16 after avx512"),
+        ("avx512+amx", "one of vnni, bf16, vbmi after avx512"),
         ("avx2+bf16", "no suffix after avx2"),
     ],
 )

@@ -11,7 +11,7 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, index
 from lanewise.ir.types import Kind, Type, stored_type
-from lanewise.passes.memory import small_step
+from lanewise.passes.strided_loads import small_step
 from lanewise.runtime.memory.views import View
 
 

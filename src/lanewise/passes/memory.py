@@ -7,17 +7,11 @@ from dataclasses import replace
 from lanewise.ir import ops
 from lanewise.ir import statements as st
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, const, index
-from lanewise.ir.types import U8, Type
+from lanewise.ir.expr import Expr, const, index, post_order
+from lanewise.ir.opcodes import Op
+from lanewise.ir.types import F64, I32, U8, Kind, Type
+from lanewise.passes.strided_loads import shuffles_bytes, small_step, stepped_load, widened_load
 from lanewise.targets.target import Target
-
-SMALL_STEPS = (-1, 2, 3, 4)  # known strides, in elements, that take whole loads and a shuffle
-
-
-def small_step(stride: int, element_bytes: int) -> int:
-    """`stride` bytes as one of `SMALL_STEPS`, or 0."""
-    step, remainder = divmod(stride, element_bytes)
-    return step if step in SMALL_STEPS and not remainder else 0
 
 
 def _reversed(x: Expr) -> Expr:
@@ -25,8 +19,33 @@ def _reversed(x: Expr) -> Expr:
 
 
 class _Expander:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, kernel: st.Kernel, target: Target) -> None:
         self._target, self._b = target, Builder("", prefix="memory")
+        self._casts = self._widening_casts(kernel)
+        self.replaced: dict[Expr, Expr] = {}  # those casts, by what their loads give instead
+
+    def _widening_casts(self, kernel: st.Kernel) -> dict[Expr, list[Expr]]:
+        """Of the stepped loads whose shuffles can widen their elements for free."""
+        statements = list(kernel.body.walk())
+        casts: dict[Expr, list[Expr]] = {
+            load.result: []
+            for load in statements
+            if isinstance(load, st.Load) and load.count is None
+            if load.result.type.kind is Kind.UINT and (step := self._step(load, load.result.type))
+            if shuffles_bytes(load.result.type, step, self._target)
+        }
+        is_whole_register = self._target.shuffle_bytes == self._target.vector_bytes
+        if casts:
+            roots = [root for each in statements for root in each.operands()]
+            roots += [root for each in statements for arm in each.blocks() for root in arm.yields]
+            for node in post_order(roots):
+                source = node.args[0] if node.op is Op.CAST else node
+                if node.type.element is F64 and source.op is Op.CAST and is_whole_register:
+                    if source.type.element is I32 and source.args[0] in casts:
+                        casts[source.args[0]].append(node)
+                elif source in casts and node.type.is_integer and node.type.bits > source.type.bits:
+                    casts[source].append(node)
+        return casts
 
     def block(self, block: st.Block) -> st.Block:
         def write() -> tuple[Expr, ...]:
@@ -39,6 +58,10 @@ class _Expander:
     def _statement(self, statement: st.Statement) -> None:
         b = self._b
         if isinstance(statement, st.Load) and self._lacks(statement, statement.result.type):
+            type, step = statement.result.type, self._step(statement, statement.result.type)
+            for cast in self._casts.get(statement.result, ()):
+                wide = widened_load(b, type, statement.pointer, step, cast.type, self._target)
+                self.replaced[cast] = b.let(wide)
             b.add(st.Let(statement.result, self._load(statement)))
         elif isinstance(statement, st.Store) and self._lacks(statement, statement.value.type):
             self._store(statement)
@@ -54,21 +77,10 @@ class _Expander:
         return access.stride is not None or (access.count is not None and not masked)
 
     def _step(self, access: st.Load | st.Store, type: Type) -> int:
-        """The stride in elements if it is a constant of `SMALL_STEPS`, or 0."""
+        """The stride in elements if it is a small constant, or 0."""
         if access.stride is None or access.stride.value is None or self._target.is_gpu:
             return 0
         return small_step(access.stride.value, type.element_bytes)
-
-    def _stepped_load(self, type: Type, pointer: Expr, step: int) -> Expr:
-        lanes, size = type.lanes, type.element_bytes
-        if step == -1:
-            return _reversed(self._b.load(type, pointer - (lanes - 1) * size))
-        # The last load ends at the last element wanted, beyond which the array may end.
-        last = (lanes - 1) * step + 1 - lanes
-        starts = [min(part * lanes, last) for part in range(step)]
-        parts = [self._b.load(type, pointer + start * size) for start in starts]
-        places = range(0, lanes * step, step)
-        return ops.shuffle(parts, (p + p // lanes * lanes - starts[p // lanes] for p in places))
 
     def _load(self, load: st.Load) -> Expr:
         b, type, count = self._b, load.result.type, load.count
@@ -78,7 +90,7 @@ class _Expander:
             if load.stride is None:
                 return [b.load(type, load.pointer)]
             if step := self._step(load, type):
-                return [self._stepped_load(type, load.pointer, step)]
+                return [stepped_load(b, type, load.pointer, step, self._target)]
             places = (load.pointer + stride * lane for lane in range(type.lanes))
             return [ops.concat([b.load(type.element, place) for place in places])]
 
@@ -146,7 +158,10 @@ class _Expander:
                 element = b.load(type.element, staging + lane * type.element_bytes)
                 b.store(store.pointer + lane * stride, element)
 
-        b.branch(count >= type.lanes, whole, partial)
+        if count.op is Op.MIN and (count.args[1].value or type.lanes) < type.lanes:
+            partial()
+        else:
+            b.branch(count >= type.lanes, whole, partial)
 
     def _store_by_halves(self, pointer: Expr, value: Expr, count: Expr) -> None:
         """One store for each bit of `count`, which is less than the lanes."""
@@ -166,4 +181,12 @@ class _Expander:
 
 
 def expand_memory(kernel: st.Kernel, target: Target) -> st.Kernel:
-    return replace(kernel, body=_Expander(target).block(kernel.body))
+    expander = _Expander(kernel, target)
+    kernel, new = replace(kernel, body=expander.block(kernel.body)), expander.replaced
+
+    def substituted(root: Expr) -> Expr:
+        for node in post_order([root], new):
+            new[node] = node.with_args(tuple([new[arg] for arg in node.args]))
+        return new[root]
+
+    return kernel.mapped(substituted) if new else kernel

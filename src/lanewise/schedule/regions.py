@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.base.sizes import surely_equal
 from lanewise.graph.dtypes import is_half
 from lanewise.graph.formula import CONVERSIONS
 from lanewise.graph.nodes import Node, NodeKind
@@ -101,7 +102,14 @@ def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) 
         return len(regions[home].terms) < 4 * MOST_TERMS
     shape = home.attr.full_shape if home.kind is NodeKind.OPERATION else home.shape
     is_repeated = node.shape != shape and math.prod(node.shape) < math.prod(shape)
-    return len(regions[home].terms) < MOST_TERMS and (not is_repeated or node.attr in _CHEAP)
+    is_cheap = node.attr in _CHEAP or (is_repeated and _is_for_each_pixel(node, home))
+    return len(regions[home].terms) < MOST_TERMS and (not is_repeated or is_cheap)
+
+
+def _is_for_each_pixel(node: Node, home: Node) -> bool:
+    """Whether only a few channels share it. The map kernel unrolls those, and computes it once."""
+    is_map = home.kind is NodeKind.ELEMENTWISE and surely_equal(node.shape, (*home.shape[:-1], 1))
+    return is_map and type(home.shape[-1]) is int and home.shape[-1] <= 4
 
 
 def _converts_an_argument(node: Node) -> bool:

@@ -41,6 +41,7 @@ class Target:
     has_ldexp: bool = False  # scaling by a power of two is one instruction
     masked_bits: int = 0  # the narrowest element that masked loads and stores take; 0 for none
     lookup_entries: int = 0  # the largest table of 32-bit values that is looked up in registers
+    shuffle_bytes: int = 0  # how far one shuffle of bytes reaches; 0 where there is none
     multiplies_by_lane: bool = False  # a multiply-add can spread one lane of an operand for free
     dot_units: tuple[DotUnit, ...] = ()  # the best first
     sums_byte_pairs: bool = False  # two products of u8 and i8 become a saturated 16-bit sum at once

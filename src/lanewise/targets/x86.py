@@ -23,6 +23,7 @@ NAMES = {  # from the least to the most capable
 SUFFIXES = {  # each with the features that it adds, and those that the name must have
     "vnni": (frozenset({"avx512vnni"}), _AVX512),
     "bf16": (frozenset({"avx512bf16"}), _AVX512),
+    "vbmi": (frozenset({"avx512vbmi"}), _AVX512),
 }
 
 _EAX, _EBX, _ECX, _EDX = range(4)
@@ -63,6 +64,7 @@ def make_target(name: str, features: frozenset[str]) -> Target:
         has_ldexp=wide,
         masked_bits=8 if wide else 32 if avx2 else 0,
         lookup_entries=32 if wide else 8 if avx2 else 0,
+        shuffle_bytes=64 if "avx512vbmi" in features else 16,
         dot_units=tuple(units),
         sums_byte_pairs=True,
         l2_bytes=(1024 if wide else 512) << 10,

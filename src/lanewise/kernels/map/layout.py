@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from lanewise.base.frozen import dataclass
 from lanewise.base.sizes import bucket, is_size, least, most
 from lanewise.kernels.map.kernel import Staging
+from lanewise.kernels.map.unrolling import can_unroll, unrolled
 from lanewise.kernels.operands import Access, Operand
 from lanewise.kernels.partition import even_block
 from lanewise.kernels.post import Post
+from lanewise.passes.strided_loads import small_step
 from lanewise.runtime.memory.views import CACHE_LINE, View, collapse
 from lanewise.targets.target import Target
 
@@ -46,6 +48,8 @@ def choose_layout(post: Post, lanes: int, target: Target) -> LoopNest:
     if len(shape) == 1:
         return LoopNest(post)
     rows, columns = shape[-2:]
+    if can_unroll(post) and rows >= lanes and _has_channels(post):
+        return choose_layout(unrolled(post), lanes, target)
     transposed = _transposed(post, lanes, target)
     if transposed and columns >= lanes:
         return transposed
@@ -66,6 +70,23 @@ def choose_layout(post: Post, lanes: int, target: Target) -> LoopNest:
 def _is_packed(view: View) -> bool:
     size = view.dtype.itemsize
     return view.strides[-2:] == (view.shape[-1] * size, size)
+
+
+def _has_channels(post: Post) -> bool:
+    """Whether rows cannot simply be laid end to end, and shuffles can take them apart."""
+
+    def is_plain(view: View) -> bool:
+        return _is_packed(view) or view.strides[-2] == 0
+
+    def has_small_steps(view: View) -> bool:
+        stride, size = view.strides[-2], view.dtype.itemsize
+        return stride in (0, size) or bool(small_step(stride, size))
+
+    return (
+        all(map(_is_packed, post.outputs))
+        and not all(map(is_plain, post.operands))
+        and all(map(has_small_steps, post.operands))
+    )
 
 
 def _short_rows(post: Post, target: Target) -> LoopNest:

@@ -46,10 +46,10 @@ def plan_copy(source: View, destination: View, settings: Settings) -> Plan:
 
 def plan_map(post: Post, settings: Settings) -> Plan:
     """`post.formula` takes exactly `post.operands`. The outputs are not empty."""
-    target, formula = settings.target, post.formula
-    lanes = choose_lanes(formula, target)
+    target = settings.target
+    lanes = choose_lanes(post.formula, target)
     layout = choose_layout(post, lanes, target)
-    post, first = layout.post, layout.post.outputs[0]
+    post, formula, first = layout.post, layout.post.formula, layout.post.outputs[0]
     schedule = _schedule(layout, target)
     operands, outputs = (
         tuple(map(Operand.stepped, post.operands)),

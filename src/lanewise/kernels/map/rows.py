@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import product
 
 from lanewise.base.frozen import dataclass
 from lanewise.graph.formula import Formula
@@ -89,13 +90,17 @@ class RowWriter:
         """
         b, schedule, lanes = self.b, self.schedule, self.schedule.lanes
         reader = RowReader(b, operands, lanes)
-        outputs = [outputs[bundle[0]] for bundle in schedule.bundles] or outputs
+        apart, outputs = outputs, [outputs[bundle[0]] for bundle in schedule.bundles] or outputs
         is_long, last_column = columns >= lanes, b.let(ops.maximum(columns - lanes, 0))
         last = b.branch(is_long, lambda: reader.load(last_column), lambda: reader.load(0, columns))
         head, first = index(0), last
         if schedule.aligns:
-            size = outputs[0].operand.type.bytes * len((schedule.bundles or [[0]])[0])
-            gap = -ops.cast(outputs[0].pointer, I64) & min(lanes * size, CACHE_LINE) - 1
+            width = len((schedule.bundles or [[0]])[0])
+            size = outputs[0].operand.type.bytes * (width & -width)
+            gap = -ops.cast(outputs[0].pointer, I64) * pow(
+                width // (width & -width), -1, CACHE_LINE
+            )
+            gap &= min(lanes * size, CACHE_LINE) - 1
             head = b.let(ops.select(is_long, gap >> size.bit_length() - 1, 0))
             first = b.branch(is_long, lambda: reader.load(0), lambda: last)
         tail = head
@@ -116,13 +121,18 @@ class RowWriter:
                 place = ops.select(column < tail, 0, place)
             else:
                 values = in_tail()
-            results = [b.let(result) for result in self._bundled(self._results(values))]
+            results = [b.let(result) for result in self._results(values)]
 
-            def store(count: Expr | None) -> None:
-                for output, result in zip(outputs, results, strict=True):
-                    self._store_one(output.moved(-1, place), result, count)
+            # LLVM takes a bundle of three apart lane by lane, if it is masked or leaves its block.
+            def store_whole() -> None:
+                for output, result in zip(outputs, self._bundled(results), strict=True):
+                    self._store_one(output.moved(-1, place), result)
 
-            b.branch(is_long, lambda: store(None), lambda: store(columns))
+            def store_part() -> None:
+                for output, result in zip(apart, results, strict=True):
+                    output.moved(-1, place).store(result, ops.minimum(columns, lanes - 1))
+
+            b.branch(is_long, store_whole, store_part)
 
     def _results(self, values: Sequence[Expr], parts: int = 1) -> list[Expr]:
         lanes = self.schedule.lanes * parts
@@ -136,12 +146,11 @@ class RowWriter:
         bundles = self.schedule.bundles
         return [ops.interleave([results[i] for i in bundle]) for bundle in bundles] or results
 
-    def _store_one(self, output: Cursor, vector: Expr, count: Expr | None = None) -> None:
-        width = vector.type.lanes // self.schedule.lanes
-        if width == 1:
-            output.store(vector, count)
+    def _store_one(self, output: Cursor, vector: Expr) -> None:
+        if vector.type.lanes == self.schedule.lanes:
+            output.store(vector)
         else:
-            self.b.store(output.pointer, vector, None if count is None else count * width)
+            self.b.store(output.pointer, vector)
 
     def _whole_vectors(
         self, reader: RowReader, outputs: Sequence[Cursor], start: Expr, stop: Expr
@@ -161,20 +170,23 @@ class RowWriter:
                 self._store(output.moved(-1, column), vectors)
 
     def _store(self, output: Cursor, vectors: Sequence[Expr]) -> None:
-        b, size = self.b, vectors[0].type.bytes
+        b, lanes = self.b, vectors[0].type.lanes & -vectors[0].type.lanes  # a third of 3 channels
+        size = lanes * vectors[0].type.element_bytes
 
         def cached() -> None:
             for part, vector in enumerate(vectors):
                 self._store_one(output.moved(-1, part * self.schedule.lanes), vector)
 
         def streamed() -> None:
-            for part, vector in enumerate(vectors):
-                b.store(output.pointer + part * size, vector, streaming=True)
+            starts = range(0, vectors[0].type.lanes, lanes)
+            for part, (vector, start) in enumerate(product(vectors, starts)):
+                piece = ops.lanes_of(vector, start, lanes)
+                b.store(output.pointer + part * size, piece, streaming=True)
 
         is_dense = (
             output.operand.access is Access.DENSE or vectors[0].type.lanes > self.schedule.lanes
         )
-        if self.schedule.streams and is_dense and size >= 16 and size.bit_count() == 1:
+        if self.schedule.streams and is_dense and size >= 16:
             misalignment = ops.cast(output.pointer, I64) & min(size, CACHE_LINE) - 1
             b.branch(ops.eq(misalignment, 0), streamed, cached)
         else:

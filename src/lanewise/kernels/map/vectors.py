@@ -80,7 +80,9 @@ def row_schedule(post: Post, row: int, target: Target, bundles: Bundles = ()) ->
     if any(Operand.of(view).access is Access.STRIDED for view in post.views):
         unroll = min(unroll, 1)
     first = post.outputs[0]
-    is_dense = len(bundles[0]) != 3 if bundles else Operand.of(first).access is Access.DENSE
+    is_dense = Operand.of(first).access is Access.DENSE
+    if bundles:  # LLVM interleaves three rows of bytes well only for a plain store
+        is_dense = len(bundles[0]) != 3 or first.dtype.itemsize >= 4
     aligns = bool(unroll) and is_dense and row * first.dtype.itemsize >= _LONG_ROW_BYTES
     in_place = any(view.buffer == first.buffer for view in post.operands)
     streams = aligns and not in_place and sum(map(footprint, post.views)) >= 2 * target.l3_bytes
