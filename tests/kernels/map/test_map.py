@@ -118,14 +118,18 @@ def test_transposes_go_through_tiles(dtype, split_small_work):
     ],
     ids=["per_channel", "per_pixel", "planar", "padded_pixels"],
 )
-def test_three_channels_are_walked_as_one_row(dtype, other, staging, split_small_work):
-    rng = np.random.default_rng(0)
-    a, b = (
-        guarded(random_array(rng, (37, 53, 3), dtype)),
-        other(random_array(rng, (37, 53, 3), dtype)),
-    )
+@pytest.mark.parametrize("channels", [3, 5])
+def test_a_few_channels_are_unrolled_or_walked_as_one_row(
+    dtype, other, staging, channels, split_small_work
+):
+    rng, shape = np.random.default_rng(0), (37, 53, channels)
+    a, b = guarded(random_array(rng, shape, dtype)), other(random_array(rng, shape, dtype))
     out = guarded(np.zeros_like(a))
-    assert run(binary(dtype, "subtract"), [a, b], [out], threads=2).spec.staging[1] is staging
+    spec = run(binary(dtype, "subtract"), [a, b], [out], threads=2).spec
+    if channels == 3 and staging is not Staging.PERIODIC:
+        assert spec.schedule.bundles == ((0, 1, 2),)
+    else:
+        assert spec.staging[1] is staging
     np.testing.assert_array_equal(out, a - b)
 
 
