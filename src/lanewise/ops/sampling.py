@@ -92,7 +92,8 @@ def _merged(pairs: Any) -> Any:
 
 def sampled_at_grid(x: Any, grid: Any, mode: str, padding: str, align_corners: bool) -> Any:
     """`x[N, C, *image]` at the points `grid[N, *goal, rank]`, whose coordinates run from -1 to 1,
-    the last axis first. `mode` is nearest, linear or cubic; `padding` zeros, border or reflection."""
+    the last axis first. `mode` is nearest, linear or cubic, and `padding` is zeros, border or
+    reflection."""
     image, goal = x.shape[2:], grid.shape[1:-1]
     real = FLOAT64 if FLOAT64 in (x.dtype, grid.dtype) else FLOAT32
     points = grid.astype(real).reshape(x.shape[0], 1, math.prod(goal), len(image))

@@ -14,7 +14,7 @@ from torch._guards import TracingContext
 
 from lanewise.base.errors import ArgumentError, PerformanceWarning
 from lanewise.torch.frozen import frozen_inputs
-from lanewise.torch.operators import decompositions, recompute_saved
+from lanewise.torch.operators import decompositions, keep_resizes_whole, recompute_saved
 from lanewise.torch.settings import BackendSettings
 from lanewise.torch.splitting import Boundary, Splitter
 
@@ -32,6 +32,7 @@ def backend(
     if mode is not None:
         raise ArgumentError(f"mode is {mode!r}, which only Inductor has; expected no mode")
     settings = BackendSettings(options or {})
+    keep_resizes_whole(module)
     compiler = aot_autograd(
         inference_compiler=partial(_inference, settings),
         fw_compiler=partial(_forward, settings),

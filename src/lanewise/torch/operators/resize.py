@@ -127,8 +127,9 @@ def _interpolate(
 
 def keep_resizes_whole(module: Any) -> None:
     """Changes a graph module of Dynamo's, before AOTAutograd traces it."""
-    nodes = module.graph.find_nodes(op="call_function", target=functional.interpolate)
-    for node in nodes:
-        node.target = _interpolate
-    if nodes:
-        module.recompile()
+    for part in (each for each in module.modules() if isinstance(each, torch.fx.GraphModule)):
+        nodes = part.graph.find_nodes(op="call_function", target=functional.interpolate)
+        for node in nodes:
+            node.target = _interpolate
+        if nodes:
+            part.recompile()
