@@ -8,23 +8,26 @@ import random
 import re
 import warnings
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.backends.common import aot_autograd
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 from lanewise.torch import backend, piece
 from lanewise.torch.operators.resize import _interpolate
+from lanewise.torch.operators.table import SPELLINGS
 
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 TYPES = [*FLOATS, torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool]
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-_PER_GRAPH = 12
+_PER_GRAPH, _MOST_SEARCHED = 12, 16
 
 # Nothing of these is ours, or their sizes depend on data, or they are made of what others test.
 _OTHERS = re.compile(
@@ -48,7 +51,6 @@ class Case(NamedTuple):
     function: Any
     args: tuple
     kwargs: dict
-    differentiates: bool = False
 
     def __str__(self):
         shown = tree_map_only(torch.Tensor, _described, (self.args, self.kwargs))
@@ -86,8 +88,9 @@ def samples(name, dtype):
     if function is torch.nn.functional.interpolate:
         function = _interpolate
     return [
-        Case(name, function, (each.input, *each.args), _keywords(each.kwargs), has_gradient)
+        Case(name, function, (each.input, *each.args), _keywords(each.kwargs))
         for each in op.sample_inputs("cpu", dtype, requires_grad=has_gradient, **options)
+        if not each.kwargs.get("dropout_p")
     ]
 
 
@@ -102,6 +105,29 @@ def chosen(names, dtypes, count, seed=0):
             found = samples(name, dtype)
             size = len(found) if count is None else min(count, len(found))
             yield from random.Random(f"{seed} {name} {dtype}").sample(found, size)
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.names.add(function.name())
+        return function(*args, **(kwargs or {}))
+
+
+def covering(names):
+    """Samples in f32, or else int64, in each of which eager runs an operator that no other had."""
+    seen = set()
+    for name in names:
+        for case in (samples(name, torch.float32) or samples(name, torch.int64))[:_MOST_SEARCHED]:
+            if all(x.numel() for x in _tensors((case.args, case.kwargs))):
+                with _Recorder() as recorder, suppress(RuntimeError, TypeError, ValueError):
+                    _eager(case)
+                if new := (recorder.names & SPELLINGS.keys()) - seen:
+                    seen |= new
+                    yield case
 
 
 def _copy(x):
@@ -157,6 +183,11 @@ def _eager(case, dtype=None):
     function = torch.nn.functional.interpolate if case.function is _interpolate else case.function
     results = _call(case._replace(function=function), inputs)
     return Outcome(results, inputs, _gradients(results, inputs))
+
+
+def _faked(case):
+    with FakeTensorMode() as mode, enable_python_dispatcher():
+        return Outcome(_call(case, list(map(mode.from_tensor, _inputs(case)))), [], [])
 
 
 def _compiled(cases, compiler, is_dynamic):
@@ -291,6 +322,8 @@ class Tally:
             return "as eager", None
         if type(fault) is str and self._is_as_exact(case, theirs, ours):
             return "as eager in f64", None
+        if fault is None and _has_strides(ours, _faked(case)):
+            return "with the strides that PyTorch traces", None
         try:
             (traced,) = _compiled([case], _without_us, is_dynamic)
         except Exception:

@@ -6,6 +6,7 @@ from lanewise.torch.operators import (  # noqa: F401  # each enters its operator
     convolution,
     creation,
     elementwise,
+    embeddings,
     foreach,
     indexing,
     losses,

@@ -11,6 +11,7 @@ import torch
 from lanewise.graph.dtypes import FLOAT64, INT64, is_float
 from lanewise.graph.nodes import DType
 from lanewise.ops.creation import positions
+from lanewise.torch.operators.strided import dense_order, surely_equals
 from lanewise.torch.operators.table import operator
 from lanewise.torch.operators.values import Value, filled, is_number, scaled
 
@@ -20,7 +21,12 @@ def _full(shape: Sequence[int], value: Value, *, dtype: DType) -> Value:
     return filled(value, dtype, shape)
 
 
-@operator("zeros empty.memory_format empty_strided empty_permuted")
+def _is_not_dense(shape: Sequence[Any], strides: Sequence[Any]) -> bool:
+    return dense_order(shape, strides, surely_equals) is None
+
+
+@operator("empty_strided", unless=_is_not_dense)
+@operator("zeros empty.memory_format empty_permuted")
 def _zeros(shape: Sequence[int], order: Any = None, *, dtype: DType) -> Value:
     return filled(0, dtype, shape)
 
@@ -50,7 +56,7 @@ def _new_full(x: Value, shape: Sequence[int], value: Value = 0, *, dtype: DType)
     return filled(value, dtype, shape)
 
 
-@operator("new_empty_strided")
+@operator("new_empty_strided", unless=lambda x, *layout: _is_not_dense(*layout))
 def _new_strided(x: Value, shape: Sequence[int], strides: Any, *, dtype: DType) -> Value:
     return filled(0, dtype, shape)
 

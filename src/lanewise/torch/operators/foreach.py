@@ -48,6 +48,7 @@ _for_each("_foreach_sub.Scalar|List|ScalarList", "sub.Tensor")
 _for_each("_foreach_pow.Scalar|List|ScalarList|ScalarAndTensor", "pow.Tensor_Tensor")
 _for_each("_foreach_lerp.Scalar|List|ScalarList", "lerp.Tensor")
 _for_each("_foreach_copy", "copy")
+_for_each("_foreach_clone", "clone")
 _for_each("_foreach_zero", "zero")
 _for_each("_foreach_max", "max")
 _for_each(

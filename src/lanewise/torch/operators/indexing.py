@@ -13,8 +13,10 @@ import torch
 from lanewise.graph.dtypes import BOOL, INT64, is_float
 from lanewise.ops.axes import on_axis
 from lanewise.ops.checks import require
+from lanewise.ops.creation import positions
 from lanewise.ops.indexing import ArraySubscript
-from lanewise.ops.take import scatter, scattered, take, take_along_axis, take_backward
+from lanewise.ops.searching import searchsorted
+from lanewise.ops.take import scatter, scattered, take, take_along_axis
 from lanewise.ops.tensor import Tensor, assignable
 from lanewise.ops.widening import widened
 from lanewise.torch.operators.table import operator
@@ -36,26 +38,6 @@ _FUNCTIONS = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "maximum"
 def from_start(index: Value) -> Value:
     """For an operator in which a negative index is an error: unsigned, it is out of range."""
     return index.astype(INT64).view(np.uint64)
-
-
-@operator("embedding")
-def _embedding(table: Value, index: Value, *_: Any) -> Value:
-    return take(table, from_start(index), 0)
-
-
-@operator("embedding_dense_backward")
-def _embedding_backward(
-    g: Value, index: Value, count: int, padding: int, by_frequency: bool
-) -> Value:
-    index = index.reshape(-1)
-    rows, places = widened(g).reshape(index.size, g.shape[-1]), from_start(index)
-    if by_frequency:
-        ones = filled(1, rows.dtype, index.shape)
-        counts = take_backward(ones, places, (count,))
-        rows = rows / take(counts, places)[:, None]
-    if padding >= 0:
-        rows = np.where(index[:, None] == padding, 0, rows)
-    return take_backward(rows, places, (count, g.shape[-1]))
 
 
 @operator("index_select")
@@ -212,3 +194,19 @@ def _masked_scatter(x: Value, mask: Value, source: Value) -> Value:
     require(counts[-1] <= source.size, "the source is too short; expected an element for each True")
     places = np.clip(counts - 1, 0, source.size - 1).reshape(x.shape)
     return np.where(mask, take(source.reshape(-1), places), x)
+
+
+@operator("masked_scatter_backward", unless=has_empty)
+def _masked_scatter_backward(g: Value, mask: Value, shape: Sequence[int]) -> Value:
+    """What the mask does not select goes to one more element."""
+    mask, size = spread(mask, g.shape).reshape(-1), math.prod(shape)
+    places = np.where(mask, np.cumsum(mask) - 1, size)
+    return scatter(filled(0, g.dtype, [size + 1]), places, g.reshape(-1), 0)[:size].reshape(shape)
+
+
+@operator("repeat_interleave.Tensor", unless=has_empty)
+def _repeated_positions(counts: Value, total: int) -> Value:
+    ends = np.cumsum(counts)
+    message = "the repeats do not fit; expected none below 0, and output_size as their sum"
+    require(np.all(counts >= 0) & (ends[-1] == total), message)
+    return searchsorted(ends, positions(total), "right")

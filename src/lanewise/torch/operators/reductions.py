@@ -13,7 +13,9 @@ from lanewise.base.sizes import is_size, most
 from lanewise.graph.dtypes import BOOL, computed_in, is_float
 from lanewise.graph.nodes import DType
 from lanewise.ops import reduce
+from lanewise.ops.axes import on_axis
 from lanewise.ops.counts import count_operand
+from lanewise.ops.creation import positions
 from lanewise.ops.searching import isin, searchsorted
 from lanewise.ops.sorting import argsort, top_k
 from lanewise.ops.take import take_along_axis
@@ -113,7 +115,7 @@ def _deviation_and_mean(*given: Any) -> tuple[Value, Value]:
 
 
 @operator("linalg_vector_norm", unless=has_empty)
-def vector_norm(x: Value, order: Any, dims: Any, keep: bool, *, dtype: DType) -> Value:
+def _vector_norm(x: Value, order: Any, dims: Any, keep: bool, *, dtype: DType) -> Value:
     x = x.astype(computed_in(dtype))
     if order in (math.inf, -math.inf):
         return _plain(reduce.max if order > 0 else reduce.min, abs(x), dims, keep)
@@ -130,6 +132,30 @@ def _scan(function: Callable[..., Value], x: Value, dim: int, *, dtype: DType) -
 
 operator("cumsum")(partial(_scan, np.cumsum))
 operator("cumprod")(partial(_scan, np.cumprod))
+
+
+def _running_extreme(function: Any, x: Value, dim: int) -> tuple[Value, Value]:
+    """Of equal elements the last counts."""
+    lines, axis = with_axis(x, dim)
+    best, places = function.accumulate(lines, axis), positions(lines.shape[axis])
+    found = np.where((lines == best) | (lines != lines), on_axis(places, axis, lines.ndim), 0)
+    return best, np.maximum.accumulate(found, axis)
+
+
+operator("cummax")(partial(_running_extreme, np.maximum))
+operator("cummin")(partial(_running_extreme, np.minimum))
+
+
+@operator("_cdist_forward", unless=has_empty)
+def _distances(a: Value, b: Value, order: Any, mode: Any) -> Value:
+    gaps = a[..., :, None, :] - b[..., None, :, :]
+    return _vector_norm(gaps, order, -1, False, dtype=a.dtype)
+
+
+@operator("_pdist_forward", unless=lambda x, _: has_empty(x) or type(x.shape[0]) is not int)
+def _pairwise_distances(x: Value, order: Any) -> Value:
+    first, second = np.triu_indices(x.shape[0], 1)
+    return _vector_norm(x[first] - x[second], order, -1, False, dtype=x.dtype)
 
 
 @operator("topk", unless=has_empty)

@@ -3,32 +3,26 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from lanewise.base.sizes import least, most
 from lanewise.dispatch.vjp import vjp
 from lanewise.graph import shaping
-from lanewise.graph.dtypes import INT64
 from lanewise.graph.nodes import DType
 from lanewise.graph.spans import Span, whole
-from lanewise.ops.axes import along, on_axis
-from lanewise.ops.counts import count_operand
+from lanewise.ops.axes import along
 from lanewise.ops.creation import positions
 from lanewise.ops.diagonals import sliding_windows, writable_diagonal
-from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor
 from lanewise.torch.operators.table import operator
 from lanewise.torch.operators.values import (
     Value,
     converted,
     filled,
-    is_empty,
     number_as,
     spread,
     with_axis,
@@ -112,6 +106,12 @@ def _spans(x: Value, dim: int, start: Any, end: Any, step: int) -> list[Span]:
 @operator("slice.Tensor slice_copy.Tensor")
 def _slice(x: Value, dim: int, start: Any, end: Any, step: int = 1) -> Value:
     return Tensor(shaping.sliced(x.node, _spans(x, dim, start, end, step)))
+
+
+@operator("narrow_copy")
+def _narrow(x: Value, dim: int, start: int, length: int) -> Value:
+    start = start + x.shape[dim] if start < 0 else start
+    return _slice(x, dim, start, start + length)
 
 
 @operator("slice_scatter")
@@ -225,45 +225,3 @@ for _kind, _mode in {"reflection": "reflect", "replication": "edge"}.items():
     for _name in (f"{_kind}_pad{rank}d" for rank in (1, 2, 3)):
         operator(_name)(partial(_padded, mode=_mode))
         operator(f"{_name}_backward")(partial(_padded_back, mode=_mode))
-
-
-def _dense_order(shape: Sequence[Any], strides: Sequence[Any], equal: Any) -> list[int] | None:
-    """The axes from the slowest to the fastest, if they cover a stretch of memory exactly once."""
-    order = [axis for axis, size in enumerate(shape) if equal(size, 1)]
-    step = 1
-    while len(order) < len(shape):
-        following = [i for i, each in enumerate(strides) if i not in order and equal(each, step)]
-        if not following:
-            return None
-        order.append(following[0])
-        step = step * shape[following[0]]
-    return order[::-1]
-
-
-def _example_order(x: Any) -> list[int] | None:
-    return _dense_order(x.shape, x.stride(), lambda a, b: statically_known_true(a == b))
-
-
-def _reads_beyond(x: Any, shape: Any, strides: Any, offset: Any) -> bool:
-    """Whether the view may hold elements of the storage that `x` does not."""
-    if is_empty(x) or _example_order(x) is None or type(x.storage_offset()) is not int:
-        return True
-    first = 0 if offset is None else offset - x.storage_offset()
-    last = first + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    return not (statically_known_true(first >= 0) and statically_known_true(last < x.numel()))
-
-
-@operator("as_strided as_strided_copy", unless=_reads_beyond)
-def _as_strided(
-    x: Value, shape: Sequence[int], strides: Sequence[int], offset: Any, *, examples: Any
-) -> Value:
-    flat = x.transpose(_example_order(examples[0])).reshape(-1)
-    first = 0 if offset is None else offset - examples[0].storage_offset()
-    order = _dense_order(shape, strides, lambda a, b: a == b)
-    if order is not None:
-        stretch = flat[first : first + math.prod(shape)].reshape([shape[i] for i in order])
-        return stretch.transpose([order.index(axis) for axis in range(len(shape))])
-    places: Value = count_operand(first, INT64)
-    for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
-        places = places + on_axis(positions(size), axis, len(shape)) * stride
-    return take(flat, places)
