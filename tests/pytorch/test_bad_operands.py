@@ -33,7 +33,7 @@ def test_an_index_out_of_range_raises(name):
     function, x = (FROM_START | FROM_EITHER_END)[name], torch.randn(4, 4)
     run, lowest = compiled(function), 0 if name in FROM_START else -4
     for index in (4, lowest - 1, 1 << 32):
-        with pytest.raises(IndexError, match=f" {index}\\b"):
+        with pytest.raises(IndexError, match=f" {index},|negative"):
             run(x, torch.tensor([1, index]))
     assert_same(run(x, torch.tensor([3, lowest])), function(x, torch.tensor([3, lowest])))
 

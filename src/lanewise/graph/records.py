@@ -338,3 +338,4 @@ class Require(Fusible):
     may_fold: ClassVar[bool] = False
 
     message: str
+    is_of_index: bool = False  # if so, it raises an IndexError

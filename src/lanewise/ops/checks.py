@@ -40,10 +40,12 @@ def checked_axis(x: Tensor, axis: Any) -> int:
     return checked_axes(axis, x.ndim)[0]
 
 
-def require(condition: Any, message: str) -> None:
-    """The call raises a ValueError with this message unless all of `condition` is true."""
+def require(condition: Any, message: str, *, is_of_index: bool = False) -> None:
+    """The call raises a ValueError with this message, or for an index an IndexError, unless all
+    of `condition` is true."""
     holds = as_tensor(np.all(condition), "a condition")
-    current_graph().checks.append(apply(Require((), holds.dtype, message), holds).node)
+    check = Require((), holds.dtype, message, is_of_index)
+    current_graph().checks.append(apply(check, holds).node)
 
 
 def check_broadcast(x: Tensor, name: str, shape: Shape) -> None:

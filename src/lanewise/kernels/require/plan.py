@@ -20,12 +20,13 @@ class RequireSpec:
     def build(self, target: Target) -> Kernel:
         b = Builder("require")
         with b.when(ops.eq(b.load(U8, b.pointer("condition")), 0)):
-            b.add(Fail(f"ValueError: {self.message}"))
+            b.add(Fail(self.message))
         return b.finish()
 
 
 def _plan(problem: Problem[Require]) -> Plan:
-    spec = RequireSpec(problem.operation.message)
+    check = problem.operation
+    spec = RequireSpec(check.message if check.is_of_index else f"ValueError: {check.message}")
     return Plan([Step(spec, {"condition": problem.inputs[0]}, 1)])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanewise.ops.tensor import Tensor
-from lanewise.torch.operators import elementwise, reductions  # noqa: F401  # which enter theirs
+from lanewise.torch.operators import creation, elementwise, reductions, shapes  # noqa: F401  # which enter theirs
 from lanewise.torch.operators.table import SPELLINGS, operator
 from lanewise.torch.operators.values import DTYPES, Value, has_empty
 

@@ -36,8 +36,9 @@ _FUNCTIONS = {"sum": "add", "mean": "add", "prod": "multiply", "amax": "maximum"
 
 
 def from_start(index: Value) -> Value:
-    """For an operator in which a negative index is an error: unsigned, it is out of range."""
-    return index.astype(INT64).view(np.uint64)
+    """For an operator in which a negative index is an error."""
+    require(index >= 0, "an index is negative; expected one of at least 0", is_of_index=True)
+    return index
 
 
 @operator("index_select")
