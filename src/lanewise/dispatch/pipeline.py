@@ -16,6 +16,7 @@ from lanewise.ops.rewriting import rewrite
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.schedule.fusion import fuse
 from lanewise.schedule.lowering import lower
+from lanewise.schedule.nesting.limits import may_nest
 from lanewise.schedule.planning import compile_stages, plan
 from lanewise.schedule.requests import fold_constants
 from lanewise.schedule.rolling.limits import SHORTEST_RUN, check_size
@@ -89,6 +90,10 @@ def _final_graph(traced: CallGraph, target: Target) -> CallGraph:
 
         flow = with_loops(flow, len(call.arrays))
     check_size(flow)
+    if not target.is_gpu and may_nest(flow):
+        from lanewise.schedule.nesting.rebuild import with_nests  # few programs need it
+
+        flow = with_nests(flow)
     return call._replace(flow=flow, is_final=True)
 
 

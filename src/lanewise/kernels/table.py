@@ -39,6 +39,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("map", "gpu"): Row(_GPU, "MAP"),
     ("reduce", "cpu"): Row("lanewise.kernels.reduce.plan"),
     ("reduce", "gpu"): Row(_GPU, "REDUCE"),
+    ("nest", "cpu"): Row("lanewise.kernels.nest.plan"),
     ("matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),
     ("matmul", "gpu"): Row(_GPU, "MATMUL"),
     ("integer_matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),

@@ -10,11 +10,13 @@ import numpy as np
 from lanewise.base.errors import ArgumentError
 from lanewise.base.sizes import least, most
 from lanewise.graph import shaping
-from lanewise.graph.nodes import Node, refusal, users_line
+from lanewise.graph.nodes import Node, NodeKind, refusal, users_line
+from lanewise.graph.records import Matmul, Reduce
 from lanewise.graph.shaping import checked_axes, integers
 from lanewise.graph.spans import Span, as_index, whole
 from lanewise.ops.arguments import as_array, one_axis, wrong_shape, wrong_value
 from lanewise.ops.creation import positions
+from lanewise.ops.expressions import apply_function
 from lanewise.ops.numpy_names import numpy_name, numpy_names
 from lanewise.ops.take import scatter
 from lanewise.ops.tensor import Tensor
@@ -35,7 +37,14 @@ def _diagonal_node(node: Node, offset: int, first: int, second: int) -> Node:
 
 
 def _with_diagonal(base: Node, new: Node, first: int, second: int) -> Node:
-    """`base` with `new` on its main diagonal, which is an evenly spaced slice of a flat matrix."""
+    """`base` with `new` on its main diagonal, which is an evenly spaced slice of a flat matrix.
+
+    One number on the diagonal of a computed matrix is element-wise work, which fuses."""
+    is_computed = base.kind is NodeKind.ELEMENTWISE or type(base.attr) in (Reduce, Matmul)
+    is_number = new.kind is NodeKind.BROADCAST and not new.inputs[0].shape
+    if is_computed and is_number and len(base.shape) == 2:
+        down, across = (positions(size) for size in base.shape)
+        return apply_function("where", [(down[:, None] == across).node, new.inputs[0], base])
     order = [
         *(axis for axis in range(len(base.shape)) if axis not in (first, second)),
         first,

@@ -34,6 +34,11 @@ def cancelling_sums(nodes: Sequence[Node]) -> set[Node]:
     return _with_partial_sums(nodes, found)
 
 
+def product_signs(nodes: Sequence[Node]) -> dict[Node, int]:
+    """What an operation that replaces these nodes must tell of its results, as its `signs`."""
+    return _products_in(nodes, {}, set())[0]
+
+
 def _with_partial_sums(nodes: Sequence[Node], found: set[Node]) -> set[Node]:
     for node in reversed(nodes):
         if node in found:
@@ -110,6 +115,9 @@ def _signs(node: Node, function: str, held: Sequence[int], negated: set[Node]) -
         return _OPPOSITE[held[0]]
     if function == "divide":
         return _OPPOSITE[held[0]] if node.inputs[1] in negated else held[0]
+    whole, number = (node.inputs[0], node.attr) if node.kind is NodeKind.RESULT else (node, 0)
+    if whole.kind is NodeKind.OPERATION and whole.attr.name == "nest":
+        return int(whole.attr.signs[number])
     result = 0
     if isinstance(node.attr, Control):
         for block in node.attr.blocks:

@@ -32,6 +32,10 @@ def float_power(x: Expr, y: Expr, target: Target) -> Expr:
         return ops.select(ops.eq(x, -math.inf), math.inf, abs(ops.unary(Op.SQRT, x)))
     if y.value == -0.5:
         return ops.select(ops.eq(x, -math.inf), 0, abs(1 / ops.unary(Op.SQRT, x)))
+    if y.value in (1.5, -1.5):
+        base = x if y.value > 0 else 1 / x  # in this order, only a result can overflow
+        root = abs(base * ops.unary(Op.SQRT, base))
+        return ops.select(ops.eq(x, -math.inf), math.inf if y.value > 0 else 0, root)
     return exp2(y, target) if x.value == 2 else real_power(x, y, target)
 
 

@@ -139,7 +139,7 @@ class _SweepWriter:
         sweep = self.sweep
         roots = list(dict.fromkeys([slot.value for slot in sweep.writes]))
         if sweep.reduced:
-            results = self._folded(roots, round)
+            results = self._folded(roots, sweep.reduced, round)
         else:
             self._compute(roots, round)
             results = {root: list(map(self.b.let, round.known[root])) for root in roots}
@@ -176,15 +176,16 @@ class _SweepWriter:
         kind = CompensatedTotal if number in self.spec.compensated else RunningTotal
         return kind("sum" if fold.function == "dot" else fold.function, type)
 
-    def _folded(self, folds: Sequence[int], round: _Round) -> dict[int, list[Expr]]:
+    def _folded(
+        self, folds: Sequence[int], axes: Sequence[int], round: _Round
+    ) -> dict[int, list[Expr]]:
         """Folds over the same axes, in one loop."""
-        first = self.values[folds[0]]
-        members = self._members(first.axes)
+        members = self._members(self.values[folds[0]].axes)
         totals = [(fold, m, self._total(fold)) for fold in folds for m in range(members)]
-        state = self._fold_loops(first.reduced, totals, [t.start() for *_, t in totals], round)
+        state = self._fold_loops(axes, totals, [t.start() for *_, t in totals], round)
         results: dict[int, list[Expr]] = {fold: [] for fold in folds}
         for (fold, _, total), parts in zip(totals, state, strict=True):
-            finish = total.across_lanes if self.sweep.vector_axis in first.reduced else total.result
+            finish = total.across_lanes if self.sweep.vector_axis in axes else total.result
             results[fold].append(self.b.let(finish(parts)))
         return results
 
@@ -215,7 +216,9 @@ class _SweepWriter:
             if axis == self.spec.rows and step > 1:
                 here = round.at(axis, counter, ops.maximum(self.block.repeated - counter, 0))
             else:
-                here = round.at(axis, counter) if has_tail else self._moved_back(round, axis, counter)
+                here = (
+                    round.at(axis, counter) if has_tail else self._moved_back(round, axis, counter)
+                )
             return self._absorbed(totals, inner, here, axis)
 
         def as_stretch(outer: _State, run: Callable[[_State], _State]) -> _State:
@@ -246,7 +249,9 @@ class _SweepWriter:
     def _loop(
         self, start: Expr, stop: Expr, step: int, state: _State, body: Callable[..., _State]
     ) -> _State:
-        with self.b.loop(stop, start=start, step=step, carry=_flat(state), never_empty=True) as loop:
+        with self.b.loop(
+            stop, start=start, step=step, carry=_flat(state), never_empty=True
+        ) as loop:
             loop.next = _flat(body(loop.counter, _shaped(loop.carried, state)))
         return _shaped(loop.results, state)
 
@@ -258,15 +263,12 @@ class _SweepWriter:
         axis: int,
     ) -> _State:
         self._compute([each for fold, *_ in totals for each in self.values[fold].operands], round)
-        following, steps = [], self._members([axis])
+        following, steps, is_along = [], self._members([axis]), axis == self.sweep.vector_axis
         for (fold, member, total), parts in zip(totals, state, strict=True):
             operands = [round.known[each] for each in self.values[fold].operands]
             for step in range(steps):
                 terms = [each[(member + step) % len(each)] for each in operands]
-                at = round.positions[axis] + step
-                if axis == self.sweep.vector_axis:
-                    at += ops.ramp(at.type.with_lanes(self.sweep.lanes))
-                new = total.absorbed(parts, terms, at)
+                new = total.absorbed(parts, terms, round.positions[axis] + step, is_along)
                 if total.fold.kind == "sum":
                     new = [self._unless_repeated(round, [axis], step, new[0], parts[0])]
                 parts = list(map(self.b.let, new))
@@ -312,7 +314,7 @@ class _SweepWriter:
         while folds:
             fold = self.values[folds[0]]
             alike = [each for each in folds if self.values[each].reduced == fold.reduced]
-            round.known.update(self._folded(alike, round))
+            round.known.update(self._folded(alike, fold.reduced, round))
             folds = [each for each in folds if each not in alike]
         for number in needed:
             if number in self.reads:

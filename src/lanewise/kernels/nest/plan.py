@@ -48,7 +48,9 @@ def _outer_axes(nest: Nest, inputs: Sequence[View]) -> tuple[int, tuple[int, ...
     if not shared or not loads:
         return 0, ()
     array, subscript = max(loads, key=lambda load: sum([entry >= 0 for entry in load[1]]))
-    order = sorted([0, *shared], key=lambda axis: -abs(inputs[array].strides[subscript.index(axis)]))
+    order = sorted(
+        [0, *shared], key=lambda axis: -abs(inputs[array].strides[subscript.index(axis)])
+    )
     rows = 0
     if not any(0 in value.reduced for value in nest.values):
         inner = order[order.index(0) + 1 :]
@@ -115,7 +117,10 @@ class _NestPlanner:
             if value.axes != span or value.function in FOLDS:
                 continue
             pending += [operand for operand in value.operands if operand not in pending]
-            if each in self.homes and self.memory.closest_axis(self.homes[each]) == fold.reduced[-1]:
+            if (
+                each in self.homes
+                and self.memory.closest_axis(self.homes[each]) == fold.reduced[-1]
+            ):
                 return self.sizes[fold.reduced[-1]] >= 2 * self.choice.register_lanes([each])
         return False
 
@@ -153,10 +158,10 @@ class _NestPlanner:
                 self.homes[root] = self.memory.add_scratch(root, dtype, sweep.kept, dense)
                 writes.append(self.homes[root])
         loops = {*sweep.kept, *sweep.reduced}.union(*[self.values[n].reduced for n in sweep.inner])
-        reads = [self._dense(slot, axis, loops, most_rows) for slot in reads]
+        reads = [self._dense(slot, axis, sweep.kept, loops, most_rows) for slot in reads]
         self.loops.append(self.choice.loops(sweep, axis, most_rows, reads, writes))
 
-    def _dense(self, slot: Slot, axis: int, loops: set[int], most_rows: int) -> Slot:
+    def _dense(self, slot: Slot, axis: int, kept: Sequence[int], loops: set[int], most_rows: int) -> Slot:
         """The slot, or that of a copy whose elements are neighbours along `axis`."""
         value, stride = self.values[slot.value], self.memory.fixed_stride(slot, axis)
         if stride in (0, value.dtype.itemsize):
@@ -165,7 +170,7 @@ class _NestPlanner:
         if self.rows not in axes:
             return slot._replace(array=self._whole_copy(slot.array, slot.subscript.index(axis)))
         is_read_once = loops.issubset(axes) and (stride is not None or axes == [axis])
-        if is_read_once or self._row_bytes(slot.value) > _MOST_COPIED_ROW_BYTES:
+        if is_read_once or kept == (axis,) == (*axes,) or self._row_bytes(slot.value) > _MOST_COPIED_ROW_BYTES:
             return slot
         if (slot.value, axis) not in self.packed:
             copy = self.memory.add_scratch(slot.value, value.dtype, axes, axis)
@@ -183,7 +188,9 @@ class _NestPlanner:
         return self.copies[array, dense]
 
     def _span(self, value: NestValue) -> int:
-        return self.memory.row_elements([a for a in value.axes + value.reduced if a not in self.batch])
+        return self.memory.row_elements(
+            [a for a in value.axes + value.reduced if a not in self.batch]
+        )
 
     def _row_work(self, sweeps: Sequence[Sweep]) -> int:
         work = sum(
@@ -195,11 +202,14 @@ class _NestPlanner:
 
     def _block_rows(self, grain: int) -> int:
         """As many as the first cache holds, and few enough to share them out."""
-        size, slots = self.sizes[self.rows], [s for each in self.loops for s in each.reads + each.writes]
+        size, slots = (
+            self.sizes[self.rows],
+            [s for each in self.loops for s in each.reads + each.writes],
+        )
         outside = {s.value for s in slots if not self.memory.arrays[s.array].is_scratch}
         row_bytes = self.memory.scratch_row_bytes() + sum(map(self._row_bytes, outside))
         count = least(self.target.l1_bytes // most(row_bytes, 1), size // _ENOUGH_PIECES)
-        count = most(least(count, _MOST_BLOCK_ROWS), LEAF if self.totals else 1)
+        count = most(least(count, _MOST_BLOCK_ROWS), least(LEAF, size) if self.totals else 1)
         return most(count // grain, 1) * grain
 
     def _is_long(self, number: int, sweep: SweepLoops, block_rows: int) -> bool:
@@ -217,7 +227,11 @@ class _NestPlanner:
         for position, sweep in enumerate(self.loops):
             for slot in sweep.reads:
                 is_dense = self.memory.closest_axis(slot) == sweep.vector_axis != self.rows
-                if is_dense and self.rows in slot.subscript and slot.array < len(self.problem.inputs):
+                if (
+                    is_dense
+                    and self.rows in slot.subscript
+                    and slot.array < len(self.problem.inputs)
+                ):
                     readers.setdefault(slot.value, []).append(position)
         loops = self.loops.copy()
         for value, (*earlier, last) in readers.items():
@@ -245,7 +259,11 @@ class _NestPlanner:
         after, partials = self._totals(pieces)
         arguments, scratch_bytes = self.memory.arguments(block_rows)
         arguments |= {f"size{axis}": each for axis, each in enumerate(self.sizes)} | partials
-        arguments |= {"block_rows": block_rows, "piece_rows": together * block_rows, "pieces": pieces}
+        arguments |= {
+            "block_rows": block_rows,
+            "piece_rows": together * block_rows,
+            "pieces": pieces,
+        }
         main = [each for each in self.loops if each.writes[0] not in self.packed.values()]
         compensated = [
             number
@@ -272,17 +290,24 @@ class _NestPlanner:
         strides = {}
         for result, function in self.totals.items():
             out, array = self.problem.post.outputs[result], self.results[result]
-            partials, kind = View.temporary((pieces, *out.shape), out.dtype), function.replace("dot", "sum")
+            partials, kind = (
+                View.temporary((pieces, *out.shape), out.dtype),
+                function.replace("dot", "sum"),
+            )
             self.memory.views[array] = replace(self.memory.views[array], buffer=partials.buffer)
             strides[f"array{array}_piece"] = partials.strides[0]
-            total = Reduce(out.shape, out.dtype, kind, partials.shape, (0,), Formula.identity(out.dtype))
+            total = Reduce(
+                out.shape, out.dtype, kind, partials.shape, (0,), Formula.identity(out.dtype)
+            )
             problem = Problem(total, (partials,), Post.store(out), self.problem.settings)
             steps += plan_reduce(problem).steps
         return steps, strides
 
     def _described(self, sweep: SweepLoops) -> str:
         def sizes(axes: Sequence[int]) -> str:
-            return " x ".join("rows" if axis == self.rows else f"{self.sizes[axis]}" for axis in axes)
+            return " x ".join(
+                "rows" if axis == self.rows else f"{self.sizes[axis]}" for axis in axes
+            )
 
         names = ", ".join(self.values[slot.value].function for slot in sweep.writes)
         what = "a copy" if sweep.writes[0] in self.packed.values() else names

@@ -43,7 +43,9 @@ def value_cost(values: Sequence[NestValue], number: int) -> int:
         return 1 if value.function in ("sum", "dot", "muladd") else 4
     last = values[value.operands[-1]]
     literal = [Term("literal", (), last.dtype, last.attr)] if last.function == "literal" else []
-    return formula_cost(Formula((), (*literal, Term(value.function, (len(literal) - 1,), value.dtype)), ()))
+    return formula_cost(
+        Formula((), (*literal, Term(value.function, (len(literal) - 1,), value.dtype)), ())
+    )
 
 
 def sweeps_of(

@@ -27,8 +27,11 @@ class RunningTotal:
     def opened(self, state: Sequence[Expr]) -> list[Expr]:
         return list(state)
 
-    def absorbed(self, state: Sequence[Expr], terms: Sequence[Expr], at: Expr) -> list[Expr]:
-        """`terms` are the elements at the positions `at`, or the two factors of each."""
+    def absorbed(
+        self, state: Sequence[Expr], terms: Sequence[Expr], at: Expr, is_along: bool
+    ) -> list[Expr]:
+        """`terms` are the elements, or the two factors of each. They lie at position `at` of the
+        reduced axis, and after it if the vector `is_along` that axis."""
         x = [ops.cast(ops.cast(t, F32) if t.type.is_half else t, self.type) for t in terms]
         if len(x) == 2:
             return [ops.muladd(x[0], x[1], state[0])]
@@ -70,9 +73,12 @@ class FirstExtreme(RunningTotal):
     def start(self) -> list[Expr]:
         return [self.fold.identity(self.type), const(self._counter, 0)]
 
-    def absorbed(self, state: Sequence[Expr], terms: Sequence[Expr], at: Expr) -> list[Expr]:
+    def absorbed(
+        self, state: Sequence[Expr], terms: Sequence[Expr], at: Expr, is_along: bool
+    ) -> list[Expr]:
         (best, position), x = state, terms[0]
         here = broadcast(ops.cast(at, self._counter), self._counter.lanes)
+        here += ops.ramp(self._counter) if is_along else 0
         stays = self._stays(best, x)
         return [ops.select(stays, best, x), ops.select(stays, position, here)]
 

@@ -44,12 +44,13 @@ class VectorChoice(NamedTuple):
                 return axis is not None
             if axis in sweep.kept:
                 return self.sizes[axis] >= least_kept
-            return axis == sweep.reduced[-1:][0] and self.sizes[axis] >= 2 * lanes if sweep.reduced else False
+            return axis in sweep.reduced and self.sizes[axis] >= 2 * lanes
 
         votes: Counter[int | None] = Counter()
         for slot in reads:
             if set(loops).issubset(slot.subscript):
-                votes[axis] += is_open(axis := self.memory.closest_axis(slot), 4)
+                axis = self.memory.closest_axis(slot)
+                votes[axis] += is_open(axis, 4)
         has_folds = any(self.values[n].function in FOLDS for n in sweep.roots + sweep.inner)
         for slot in writes if len(sweep.kept) > (self.rows in sweep.kept) else ():
             axis = self.memory.closest_axis(slot)
@@ -66,12 +67,16 @@ class VectorChoice(NamedTuple):
         kept = self._loop_order(sweep, axis, reads)
         inner = [number for number in sweep.inner if values[number].function in FOLDS]
         others = [each for each in kept if each != axis]
-        if inner and sweep.reduced[-1:] not in ((), (axis,), (self.rows,)):
-            others.append(sweep.reduced[-1])
+        reduced = tuple(sorted(sweep.reduced, key=lambda each: (each == axis, each != self.rows)))
+        if inner and reduced[-1:] not in ((), (axis,), (self.rows,)):
+            others.append(reduced[-1])
         group_axis = others[-1] if others and (inner or sweep.reduced) else -1
         registers, group = LARGEST_GROUP, 1
         if group_axis >= 0:
-            registers, group = self.target.registers // 8, self._fitted(LARGEST_GROUP, group_axis, most_rows)
+            registers, group = (
+                self.target.registers // 8,
+                self._fitted(LARGEST_GROUP, group_axis, most_rows),
+            )
         lanes = self.register_lanes(computed)
         # The lanes of a reduced axis are added up in the end, which a short one cannot afford.
         rounds = 4 if axis in sweep.reduced and axis != self.rows else 1
@@ -86,10 +91,12 @@ class VectorChoice(NamedTuple):
             return is_full or registers * group * cost > _LONGEST_ROUND
 
         while registers * group > 1 and is_too_large():
-            registers, group = (registers, group // 2) if group >= registers else (registers // 2, group)
+            registers, group = (
+                (registers, group // 2) if group >= registers else (registers // 2, group)
+            )
         lanes = self._fitted(registers * lanes, axis, most_rows)
         group_axis = group_axis if group > 1 else -1
-        return SweepLoops(kept, sweep.reduced, axis, lanes, group_axis, group, (*reads,), (*writes,))
+        return SweepLoops(kept, reduced, axis, lanes, group_axis, group, (*reads,), (*writes,))
 
     def copy_loops(self, source: Slot, copy: Slot, most_rows: int) -> SweepLoops:
         """For a copy into scratch, which is a transposition of squares where it can be."""

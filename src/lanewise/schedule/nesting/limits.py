@@ -1,0 +1,39 @@
+"""The sizes from which reductions are nested, and a quick test for graphs that have none."""
+
+from __future__ import annotations
+
+import math
+
+from lanewise.base.sizes import has_sizes
+from lanewise.graph.control import Control
+from lanewise.graph.dataflow import Dataflow
+from lanewise.graph.nodes import Node, NodeKind
+from lanewise.schedule.strides import base_of
+
+LEAST_ROWS = 16
+MANY_ROWS = 256  # enough to share among threads, and for a fold over the rows
+LEAST_PAIRS = 1 << 15  # elements of a space that is larger than the arrays it comes from
+LEAST_STORED = 1 << 18  # elements of an array that is read several times
+
+
+def may_seed(node: Node) -> bool:
+    """Whether it is a reduction or a product that may be large enough."""
+    if node.kind is not NodeKind.OPERATION or node.attr.name not in ("reduce", "matmul"):
+        return False
+    if any(each.is_constant for each in node.inputs):
+        return False
+    shapes = [each.shape for each in (node, *node.inputs)]
+    least = LEAST_PAIRS if node.attr.name == "reduce" else LEAST_STORED
+    return any(has_sizes(shape) or math.prod(shape) >= least for shape in shapes)
+
+
+def may_nest(flow: Dataflow) -> bool:
+    """False for most graphs that have no nest, which then import none of the rest."""
+    operations = [node for node in flow.nodes if node.kind is NodeKind.OPERATION]
+    blocks = [b for node in operations if isinstance(node.attr, Control) for b in node.attr.blocks]
+    seeds = list(filter(may_seed, operations))
+    sources = [base_of(each) for seed in seeds for each in seed.inputs]
+    is_fed = any(each.kind is NodeKind.ELEMENTWISE for each in sources)
+    has_reduction = any(node.attr.name == "reduce" for node in operations)
+    is_shared = len(set(sources)) < len(sources)
+    return is_fed or is_shared or (has_reduction and bool(seeds)) or any(map(may_nest, blocks))
