@@ -20,7 +20,12 @@ SEEDS = range(*map(int, os.environ.get("LANEWISE_TEST_SEEDS", "0 60").split()))
 
 @pytest.fixture
 def nest_anything(monkeypatch):
-    for name, value in {"LEAST_ROWS": 4, "MANY_ROWS": 4, "LEAST_PAIRS": 1, "LEAST_STORED": 1}.items():
+    for name, value in {
+        "LEAST_ROWS": 4,
+        "MANY_ROWS": 4,
+        "LEAST_PAIRS": 1,
+        "LEAST_STORED": 1,
+    }.items():
         monkeypatch.setattr(limits, name, value)
     cache.clear()
     yield
@@ -50,7 +55,12 @@ def test_random_programs(seed, nest_anything, split_small_work, monkeypatch):
     if seed % 2:  # also the clusters that would be slow
         monkeypatch.setattr(choice, "_streams_well", lambda *_: True)
         monkeypatch.setattr(choice, "_gains_alone", lambda *_: True)
-    options = {"i": [4, 5, 17, 67, 300], "j": [1, 6, 17, 40, 131], "k": [2, 7, 17, 70], "c": [2, 3, 5]}
+    options = {
+        "i": [4, 5, 17, 67, 300],
+        "j": [1, 6, 17, 40, 131],
+        "k": [2, 7, 17, 70],
+        "c": [2, 3, 5],
+    }
     sizes = {axis: int(rng.choice(each)) for axis, each in options.items()}
     program = RandomProgram(rng, sizes, rng.choice(["f8", "f8", "f4", "f4", "i8", "i4", "i2"]))
     inputs = [scrambled(array, rng) for array in program.inputs]

@@ -247,7 +247,9 @@ class RandomProgram:
             left, right = first.replace(shared[0], ""), second.replace(shared[0], "")
             return (
                 left + right,
-                lambda x, y: _laid(x, first, left + shared[0]) @ _laid(y, second, shared[0] + right) % 7,
+                lambda x, y: (
+                    _laid(x, first, left + shared[0]) @ _laid(y, second, shared[0] + right) % 7
+                ),
                 a,
                 b,
             )

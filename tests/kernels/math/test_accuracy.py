@@ -123,7 +123,7 @@ def test_powers_over_the_whole_range_of_results(dtype, variant):
     np.testing.assert_array_equal(whole, bases**exponents)
 
 
-@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 4, -1, -2, -0.5, 5, 1.5])
+@pytest.mark.parametrize("exponent", [0, 1, 2, 3, 4, -1, -2, -0.5, 5, 1.5, -1.5])
 def test_literal_exponents(exponent):
     x = sample(np.random.default_rng(9), np.float32, 3000)
     exact = np.power(np.float64(x), np.full(x.shape, exponent, float))

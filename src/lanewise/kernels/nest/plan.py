@@ -161,7 +161,9 @@ class _NestPlanner:
         reads = [self._dense(slot, axis, sweep.kept, loops, most_rows) for slot in reads]
         self.loops.append(self.choice.loops(sweep, axis, most_rows, reads, writes))
 
-    def _dense(self, slot: Slot, axis: int, kept: Sequence[int], loops: set[int], most_rows: int) -> Slot:
+    def _dense(
+        self, slot: Slot, axis: int, kept: Sequence[int], loops: set[int], most_rows: int
+    ) -> Slot:
         """The slot, or that of a copy whose elements are neighbours along `axis`."""
         value, stride = self.values[slot.value], self.memory.fixed_stride(slot, axis)
         if stride in (0, value.dtype.itemsize):
@@ -170,7 +172,11 @@ class _NestPlanner:
         if self.rows not in axes:
             return slot._replace(array=self._whole_copy(slot.array, slot.subscript.index(axis)))
         is_read_once = loops.issubset(axes) and (stride is not None or axes == [axis])
-        if is_read_once or kept == (axis,) == (*axes,) or self._row_bytes(slot.value) > _MOST_COPIED_ROW_BYTES:
+        if (
+            is_read_once
+            or kept == (axis,) == (*axes,)
+            or self._row_bytes(slot.value) > _MOST_COPIED_ROW_BYTES
+        ):
             return slot
         if (slot.value, axis) not in self.packed:
             copy = self.memory.add_scratch(slot.value, value.dtype, axes, axis)

@@ -11,7 +11,7 @@ from lanewise.base.frozen import NamedTuple
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.operation import Fusible
 from lanewise.schedule.nesting import limits
-from lanewise.schedule.nesting.clusters import Cluster, is_wide_product
+from lanewise.schedule.nesting.clusters import Cluster
 from lanewise.schedule.nesting.edges import rank_of
 from lanewise.schedule.nesting.links import LinkedGraph
 from lanewise.schedule.strides import base_of
@@ -52,7 +52,7 @@ def _candidate(graph: LinkedGraph, seed: Node, dimension: int) -> _Candidate | N
         cluster = Cluster(graph, seed, dimension, banned)
         if seed not in cluster.rows:
             return None
-        wide = [node for node in cluster.folds if is_wide_product(node, graph.readings[node])]
+        wide = [node for node in cluster.folds if limits.is_wide_product(node)]
         unfit = [node for node in wide if not _suits(graph, cluster, node)]
         if not unfit:
             break
@@ -133,7 +133,7 @@ def _is_large(graph: LinkedGraph, candidate: _Candidate) -> bool:
     has_totals = any(map(cluster.reduces_rows, cluster.folds))
     if _row_count(graph, candidate) < (limits.MANY_ROWS if has_totals else limits.LEAST_ROWS):
         return False
-    if reading.function == "dot":
+    if limits.is_wide_product(candidate.largest):
         arrays = [candidate.largest, *[edge.source for edge in reading.edges]]
         return any(math.prod(node.shape) >= limits.LEAST_STORED for node in arrays)
     least = limits.LEAST_PAIRS if cluster.expands(candidate.largest) else limits.LEAST_STORED

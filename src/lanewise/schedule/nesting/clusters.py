@@ -4,20 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from lanewise.graph.nests import FOLDS, SHORT_AXIS
+from lanewise.graph.nests import FOLDS
 from lanewise.graph.nodes import Node, NodeKind
-from lanewise.schedule.nesting.edges import Edge, Reading, rank_of
+from lanewise.schedule.nesting.edges import Edge, rank_of
+from lanewise.schedule.nesting.limits import is_wide_product
 from lanewise.schedule.nesting.links import LinkedGraph
 
 _REACH = 500  # nodes before and after the seed, which bounds the time for a long program
 _MOST_NODES = 200
 _MOST_FOLDS = 16  # each may be a loop of its own
-
-
-def is_wide_product(node: Node, reading: Reading) -> bool:
-    """Whether it is one for which matmul's tiles are made."""
-    sides = node.shape[-2:]
-    return reading.function == "dot" and not any(type(n) is int and n <= SHORT_AXIS for n in sides)
 
 
 class Cluster:
@@ -39,7 +34,9 @@ class Cluster:
             node, along = graph.order[first[0]], first[1]
             if node not in self.rows and self._admits(node, along):
                 for source, at in self._add(node, along):
-                    pending |= {(graph.places[n], e.subscript[at]) for n, e in graph.edges_from(source)}
+                    pending |= {
+                        (graph.places[n], e.subscript[at]) for n, e in graph.edges_from(source)
+                    }
         self._settle()
 
     @property
@@ -71,7 +68,7 @@ class Cluster:
         if node in self._banned or node in self._earlier:
             return False
         if dimension >= len(node.shape):  # its pieces' results are combined afterwards
-            return not reading.function.startswith("arg") and not is_wide_product(node, reading)
+            return not reading.function.startswith("arg") and not is_wide_product(node)
         return reading.function != "choose" or dimension != node.attr
 
     def _add(self, start: Node, dimension: int) -> list[tuple[Node, int]]:

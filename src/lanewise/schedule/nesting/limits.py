@@ -10,10 +10,17 @@ from lanewise.graph.dataflow import Dataflow
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.schedule.strides import base_of
 
+_NARROW = 4  # rows or columns of a product
 LEAST_ROWS = 16
 MANY_ROWS = 256  # enough to share among threads, and for a fold over the rows
 LEAST_PAIRS = 1 << 15  # elements of a space that is larger than the arrays it comes from
 LEAST_STORED = 1 << 18  # elements of an array that is read several times
+
+
+def is_wide_product(node: Node) -> bool:
+    """Whether it is a product of the kind that matmul's tiles are made for."""
+    is_narrow = any(type(size) is int and size <= _NARROW for size in node.shape[-2:])
+    return node.kind is NodeKind.OPERATION and node.attr.name == "matmul" and not is_narrow
 
 
 def may_seed(node: Node) -> bool:
@@ -23,7 +30,7 @@ def may_seed(node: Node) -> bool:
     if any(each.is_constant for each in node.inputs):
         return False
     shapes = [each.shape for each in (node, *node.inputs)]
-    least = LEAST_PAIRS if node.attr.name == "reduce" else LEAST_STORED
+    least = LEAST_STORED if is_wide_product(node) else LEAST_PAIRS
     return any(has_sizes(shape) or math.prod(shape) >= least for shape in shapes)
 
 
