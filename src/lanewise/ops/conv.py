@@ -34,6 +34,7 @@ from lanewise.ops.public import operation
 from lanewise.ops.rules import apply
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
+from lanewise.targets.options import current_options
 
 __all__ = ["conv", "conv_backward_data", "conv_backward_weights"]
 
@@ -47,7 +48,7 @@ class Convolution(Contraction):
     stores_channels_last: bool = False
 
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
-        options = self.layer, self.algorithm, self.stores_channels_last
+        options = self.layer, self.algorithm, self.stores_channels_last, current_options().precision
         return apply(Conv(self.layer.y_shape, accumulator_dtype(a, b), *options), a, b)
 
     def left_totals(self, a: Tensor) -> Tensor:
@@ -155,9 +156,37 @@ def conv(
 
 @rules.gradient(Conv)
 def _gradient(node: Conv, g: Tensor, y: Tensor, x: Tensor, w: Tensor) -> Any:
-    by_image = ConvBackwardData(x.shape, accumulator_dtype(g, w), node.layer)
-    by_weights = ConvBackwardWeights(w.shape, accumulator_dtype(x, g), node.layer)
-    return apply(by_image, g, w), apply(by_weights, x, g)
+    return _to_image(node, g, w), _to_weights(node, x, g)
+
+
+@rules.gradient(ConvBackwardData)
+def _transposed_gradient(node: ConvBackwardData, g: Tensor, y: Any, dy: Tensor, w: Tensor) -> Any:
+    return _to_result(node, g, w), _to_weights(node, g, dy)
+
+
+@rules.gradient(ConvBackwardWeights)
+def _weights_gradient(node: ConvBackwardWeights, g: Tensor, y: Any, x: Tensor, dy: Tensor) -> Any:
+    return _to_image(node, dy, g), _to_result(node, x, g)
+
+
+def _to_result(node: Any, x: Tensor, w: Tensor) -> Tensor:
+    layer = node.layer
+    return apply(Conv(layer.y_shape, accumulator_dtype(x, w), layer, _algorithm(node)), x, w)
+
+
+def _to_image(node: Any, dy: Tensor, w: Tensor) -> Tensor:
+    layer, dtype = node.layer, accumulator_dtype(dy, w)
+    return apply(ConvBackwardData(layer.x_shape, dtype, layer, _algorithm(node)), dy, w)
+
+
+def _to_weights(node: Any, x: Tensor, dy: Tensor) -> Tensor:
+    layer, dtype = node.layer, accumulator_dtype(x, dy)
+    return apply(ConvBackwardWeights(layer.w_shape, dtype, layer, _algorithm(node)), x, dy)
+
+
+def _algorithm(node: Any) -> str:
+    """Whoever asked for direct sums gets them in the gradients too."""
+    return "direct" if node.algorithm == "direct" else "auto"
 
 
 @operation
