@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.base.counters import counters
 from lanewise.dispatch import cache
 from lanewise.schedule.nesting import choice, limits
 from support.arrays import guarded, scrambled
@@ -14,7 +15,7 @@ from support.nested_programs import PROGRAMS, RandomProgram, inputs_of, squared_
 from support.targets import RUNNABLE
 
 pytestmark = pytest.mark.filterwarnings("error::lanewise.FallbackWarning")
-SEEDS = range(*map(int, os.environ.get("LANEWISE_TEST_SEEDS", "0 60").split()))
+SEEDS = [*range(*map(int, os.environ.get("LANEWISE_TEST_SEEDS", "0 60").split())), 273, 319]
 
 
 @pytest.fixture
@@ -132,7 +133,7 @@ def test_distances_in_few_dimensions_have_numpys_bits_and_ties():
     assert_same_bits(lw.jit(function)(x, y), function(x, y))
 
 
-@pytest.mark.parametrize("shape", [(20, 300_000), (1_000_000, 5)])
+@pytest.mark.parametrize("shape", [(256, 20_000), (1_000_000, 5)])
 def test_long_sums_stay_accurate(shape):
     def sums(x, y):
         return x.sum(1), x.sum(0), (x * y).sum(), x.max(1)
@@ -211,14 +212,9 @@ def test_a_result_may_overwrite_an_argument(nest_anything):
 
 
 def test_one_trace_serves_all_large_sizes():
-    traces = []
-
-    def nearest(x, y):
-        traces.append(None)
-        return squared_distances(x, y).argmin(1)
-
-    function = lw.jit(nearest, dynamic=True)
+    function = lw.jit(lambda x, y: squared_distances(x, y).argmin(1), dynamic=True)
+    before = counters.traced
     for n, m, d in [(300, 50, 3), (1001, 77, 2), (777, 20, 40), (4000, 5, 9)]:
         x, y = inputs_of(("nd", "md"), n=n, m=m, d=d)
         np.testing.assert_array_equal(function(x, y), squared_distances(x, y).argmin(1))
-    assert len(traces) == 1
+    assert counters.traced == before + 1

@@ -94,7 +94,7 @@ class NestSpec:
 
 class _RowBlock(NamedTuple):
     origin: dict[int, Expr]  # its first row, and its position along the batch axes
-    count: Expr
+    rows: Expr
     repeated: Expr  # how many of its first rows the block before it had too
     piece: Expr
     starts_piece: Expr
@@ -150,7 +150,7 @@ class _SweepWriter:
     # Loops
 
     def _size(self, axis: int) -> Expr:
-        return self.block.count if axis == self.spec.rows else self.b.integer(f"size{axis}")
+        return self.block.rows if axis == self.spec.rows else self.b.integer(f"size{axis}")
 
     def _step(self, axis: int) -> int:
         sweep = self.sweep

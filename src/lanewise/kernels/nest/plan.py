@@ -18,7 +18,7 @@ from lanewise.kernels.map.vectors import footprint
 from lanewise.kernels.nest.kernel import NestSpec, Slot, SweepLoops, stretch_of
 from lanewise.kernels.nest.memory import NestMemory
 from lanewise.kernels.nest.sweeps import Sweep, sweeps_of, value_cost
-from lanewise.kernels.nest.unrolling import contracted, unrolled
+from lanewise.kernels.nest.unrolling import contracted, unrolled, with_row_totals
 from lanewise.kernels.nest.vectors import LARGEST_GROUP, VectorChoice
 from lanewise.kernels.partition import MOST_WORK_PER_TASK
 from lanewise.kernels.post import Post
@@ -62,7 +62,8 @@ class _NestPlanner:
     def __init__(self, problem: Problem[Nest]) -> None:
         nest, self.problem, self.target = problem.operation, problem, problem.target
         self.rows, self.batch = _outer_axes(nest, problem.inputs)
-        values, self.outputs = unrolled(nest, (self.rows, *self.batch))
+        values, outputs = unrolled(nest, (self.rows, *self.batch))
+        values, self.outputs = with_row_totals(values, outputs, self.rows)
         self.values = contracted(values, self.outputs, problem.settings.strict_floats)
         self.sizes, self.memory = nest.sizes, NestMemory(nest.sizes, self.rows)
         self.choice = VectorChoice(self.values, self.sizes, self.rows, self.memory, self.target)
@@ -95,7 +96,7 @@ class _NestPlanner:
         held = sum(self._row_bytes(n) for sweep in sweeps for n in sweep.roots if n not in stored)
         widest = LARGEST_GROUP * self.choice.register_lanes([n for s in sweeps for n in s.roots])
         has_long_rows = held * widest > self.target.l2_bytes // 2
-        most_rows = self._most_rows(sweeps, widest, has_long_rows)
+        most_rows = self._most_rows(sweeps, widest, held * has_long_rows)
         for sweep in sweeps:
             self._add_sweep(sweep, most_rows, has_long_rows)
         return self._steps(sweeps)
@@ -124,7 +125,7 @@ class _NestPlanner:
                 return self.sizes[fold.reduced[-1]] >= 2 * self.choice.register_lanes([each])
         return False
 
-    def _most_rows(self, sweeps: Sequence[Sweep], count: int, has_long_rows: bool) -> int:
+    def _most_rows(self, sweeps: Sequence[Sweep], count: int, held: int) -> int:
         """How many rows a vector or a group may take. A block holds at least as many, so fewer
         keep long rows in cache from one sweep to the next."""
         passed = {
@@ -135,7 +136,7 @@ class _NestPlanner:
             and self.memory.closest_axis(self.homes.get(number, Slot(0, 0, ()))) != self.rows
             and not any(self.values[each].function in FOLDS for each in sweep.inner)
         }
-        size = sum(map(self._row_bytes, passed))
+        size = most(sum(map(self._row_bytes, passed)), held)
         while count > LARGEST_GROUP and (
             count * size > self.target.l2_bytes // 2 or 4 * count > self.sizes[self.rows]
         ):
@@ -215,7 +216,10 @@ class _NestPlanner:
         outside = {s.value for s in slots if not self.memory.arrays[s.array].is_scratch}
         row_bytes = self.memory.scratch_row_bytes() + sum(map(self._row_bytes, outside))
         count = least(self.target.l1_bytes // most(row_bytes, 1), size // _ENOUGH_PIECES)
-        count = most(least(count, _MOST_BLOCK_ROWS), least(LEAF, size) if self.totals else 1)
+        if self.totals:  # each block reads and writes the partial results
+            fitting = self.target.l2_bytes // most(self.memory.scratch_row_bytes(), 1)
+            count = most(count, least(least(LEAF, size), fitting))
+        count = least(count, _MOST_BLOCK_ROWS)
         return most(count // grain, 1) * grain
 
     def _is_long(self, number: int, sweep: SweepLoops, block_rows: int) -> bool:
@@ -323,4 +327,8 @@ class _NestPlanner:
         return f"{what}{over}{each}: {sweep.lanes} lanes along {sizes([sweep.vector_axis])}{group}"
 
 
-IMPLEMENTATIONS = (Implementation("sweeps", lambda problem: _NestPlanner(problem).plan()),)
+def _plan(problem: Problem[Nest]) -> Plan:
+    return _NestPlanner(problem).plan()
+
+
+IMPLEMENTATIONS = (Implementation("sweeps", _plan),)

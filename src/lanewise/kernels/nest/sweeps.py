@@ -76,7 +76,9 @@ def sweeps_of(
             for user in users:
                 user.reads.append(number)
         if is_root:
-            sweep = _host(sweeps, tuple(axes), value.reduced, users)
+            # Element-wise work may share a sweep with those of its users that have its loops.
+            later = [s for s, loops in places if is_fold or not loops.issubset(axes)]
+            sweep = _host(sweeps, Sweep(tuple(axes), value.reduced), users, later)
             sweep.roots.append(number)
             places = [(sweep, frozenset(axes))]
             for user in users if value.function != "load" else ():
@@ -107,16 +109,16 @@ def _expression_costs(values: Sequence[NestValue]) -> list[int]:
 
 
 def _host(
-    sweeps: list[Sweep], kept: tuple[int, ...], reduced: tuple[int, ...], users: Sequence[Sweep]
+    sweeps: list[Sweep], new: Sweep, users: Sequence[Sweep], later: Collection[Sweep]
 ) -> Sweep:
-    """A sweep with these loops that can run before the `users`, if need be a new one."""
+    """A sweep with the loops of the `new` one that none of the `users` must precede, and that
+    is none of the `later` ones. If need be, the new one."""
     for sweep in reversed(sweeps):
-        if (sweep.kept, sweep.reduced) == (kept, reduced):
-            is_too_late = bool(reduced) and sweep in users
-            if not is_too_late and not any(user.leads_to(sweep) for user in users):
-                return sweep
-    sweeps.append(Sweep(kept, reduced))
-    return sweeps[-1]
+        is_alike = (sweep.kept, sweep.reduced) == (new.kept, new.reduced)
+        if is_alike and sweep not in later and not any(user.leads_to(sweep) for user in users):
+            return sweep
+    sweeps.append(new)
+    return new
 
 
 def _in_order(sweeps: list[Sweep]) -> list[Sweep]:

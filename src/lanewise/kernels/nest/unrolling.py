@@ -157,6 +157,23 @@ def _squared(values: Sequence[NestValue], value: NestValue) -> tuple[int, ...]:
     return operands[:1] * 2 if is_square else ()
 
 
+def with_row_totals(
+    values: Sequence[NestValue], outputs: Sequence[NestOutput], rows: int
+) -> tuple[list[NestValue], list[NestOutput]]:
+    """A fold over the rows and further axes takes those first, if it can then share the loops of
+    another fold, as a total energy does with the forces."""
+    values, moved = list(values), {}
+    loops = {(value.axes, value.reduced) for value in values if value.reduced}
+    for number, fold in enumerate(values.copy()):
+        axes = tuple(sorted({*fold.axes, rows}))
+        inner = tuple([axis for axis in fold.reduced if axis != rows])
+        if rows in fold.reduced and (axes, inner) in loops:
+            values[number], moved[number] = fold._replace(attr=inner, axes=axes), len(values)
+            function = fold.function.replace("dot", "sum")
+            values.append(NestValue(function, (number,), fold.dtype, (rows,), fold.axes))
+    return values, [each._replace(value=moved.get(each.value, each.value)) for each in outputs]
+
+
 def contracted(
     values: Sequence[NestValue], outputs: Sequence[NestOutput], is_strict: bool
 ) -> list[NestValue]:

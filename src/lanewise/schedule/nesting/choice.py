@@ -66,7 +66,7 @@ def _candidate(graph: LinkedGraph, seed: Node, dimension: int) -> _Candidate | N
     if not cluster.expands(largest) and not _streams_well(graph, cluster, largest):
         return None
     inner = sum([not cluster.reduces_rows(fold) for fold in main])
-    return _Candidate((len(main), -stored, inner), cluster, largest)
+    return _Candidate((len(main), inner, -stored), cluster, largest)
 
 
 def _gains_alone(graph: LinkedGraph, cluster: Cluster, fold: Node, stored: int) -> bool:

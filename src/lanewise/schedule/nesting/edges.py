@@ -46,6 +46,7 @@ def reading_of(node: Node) -> Reading | None:
         return None
     if any(is_ragged(each.shape) or 0 in each.shape for each in (node, *node.inputs)):
         return None
+    found: Reading | None
     if node.kind is NodeKind.ELEMENTWISE:
         found = _elementwise(node)
     elif is_reduction(node):

@@ -4,6 +4,7 @@ can, and thus their loops and the values that they have in common."""
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from lanewise.graph.formula import UNFUSED
 from lanewise.graph.nests import FOLDS, Nest, NestOutput, NestValue, Subscript, ValueTable
@@ -63,7 +64,7 @@ class NestWriter:
         function, space, edges = self._graph.readings[node]
         names = self._extended(subscript, space, self._cluster.rows.get(node, -1))
         self.computed[node] = None
-        attr: object = UNFUSED if node in self._unfused else None
+        attr: Any = UNFUSED if node in self._unfused else None
         if function in FOLDS:
             attr = names[len(subscript) :]
         elif function == "choose" and (attr := names[node.attr]) < 0:
