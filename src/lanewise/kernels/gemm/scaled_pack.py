@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
@@ -18,6 +18,10 @@ from lanewise.kernels.operands import quotient
 from lanewise.kernels.transpose import transpose
 
 _CHAINS = 4  # independent maxima and sums of squares
+_RUN_COLUMNS = 1024
+_ROWS_AHEAD = 8  # of a source whose rows lie too far apart for the hardware to prefetch
+_BAND = 8  # long rows that stay in L1 between the two passes, whatever their stride
+Headers = Callable[[Value], Expr]  # where the header of a column's vector lies
 
 
 def round_left(
@@ -30,9 +34,11 @@ def round_left(
     row_bytes: Value,
 ) -> None:
     """As `pack_left`. `depth` is positive, and the source starts at a block."""
-    lanes = gemm.lanes
-    with b.range(rows, step=lanes) as row, b.range(depth, step=gemm.SCALE_BLOCK) as k:
-        count = b.let(ops.minimum(rows - row, lanes))
+    lanes, height = gemm.lanes, index(gemm.lanes)
+    if source.layout.order is not Order.COLUMNS and lanes > _BAND:
+        height = b.let(ops.select(depth > gemm.SCALE_BLOCK // 2, _BAND, height))
+    with b.range(rows, step=height) as row, b.range(depth, step=gemm.SCALE_BLOCK) as k:
+        count = b.let(ops.minimum(rows - row, height))
         length = b.let(ops.minimum(depth - k, gemm.SCALE_BLOCK))
         band = source.starting_at(b, row, k)
         if source.layout.order is Order.COLUMNS:
@@ -117,24 +123,29 @@ def round_right(
 ) -> None:
     """As `pack_right`. `depth` is positive, and the source starts at a block."""
     by_rows = source.layout.order is Order.ROWS or source.layout.is_row_major
+    write, width = (_round_across, _RUN_COLUMNS) if by_rows else (_round_along, gemm.lanes)
     with b.range(depth, step=gemm.SCALE_BLOCK) as k:
         length = b.let(ops.minimum(depth - k, gemm.SCALE_BLOCK))
         headers = b.let(into + gemm.panel_bytes(quotient(k, gemm.factor)))
-        block = source.starting_at(b, k, 0)
-        with b.range(columns, step=gemm.lanes) as column:
-            panel = quotient(column, gemm.panel_columns)
-            vector = quotient(column, gemm.lanes) - panel * gemm.vectors
-            header = b.let(headers + panel * panel_stride + vector * gemm.vector_bytes)
-            count = b.let(ops.minimum(columns - column, gemm.lanes))
-            write = _round_across if by_rows else _round_along
-            write(b, gemm, block.starting_at(b, 0, column), length, count, header)
+        with b.range(columns, step=width) as first:
+
+            def header_of(column: Value) -> Expr:
+                panel = quotient(first + column, gemm.panel_columns)
+                vector = quotient(first + column, gemm.lanes) - panel * gemm.vectors
+                return b.let(headers + panel * panel_stride + vector * gemm.vector_bytes)
+
+            count = b.let(ops.minimum(columns - first, width))
+            write(b, gemm, source.starting_at(b, k, first), length, count, header_of)
+        if gemm.integers.left.zero:
+            with b.range(quotient(columns + (gemm.panel_columns - 1), gemm.panel_columns)) as panel:
+                _compensate(b, gemm, b.let(headers + panel * panel_stride), length)
 
 
 def _round_along(
-    b: Builder, gemm: ScaledGemm, source: Matrix, length: Expr, count: Expr, header: Expr
+    b: Builder, gemm: ScaledGemm, source: Matrix, length: Expr, count: Expr, header_of: Headers
 ) -> None:
     """One vector of columns, which are rounded as rows. Transposing integers moves fewer bytes."""
-    lanes, right = gemm.lanes, gemm.integers.right
+    lanes, right, header = gemm.lanes, gemm.integers.right, header_of(0)
     order = Order.ROWS if source.layout.order is Order.COLUMNS else Order.ANY
     columns = MatrixLayout(source.layout.type, order).at(
         source.pointer, source.column_stride, source.row_stride
@@ -160,54 +171,89 @@ def _round_along(
     with b.range(groups, start=whole) as group:
         vector = b.load(word, rounded + group * word.element_bytes, stride=stride)
         b.store(values + group * gemm.panel_step, vector)
-    _compensate(b, gemm, header, groups)
 
 
 def _round_across(
-    b: Builder, gemm: ScaledGemm, source: Matrix, length: Expr, count: Expr, header: Expr
+    b: Builder, gemm: ScaledGemm, source: Matrix, length: Expr, count: Expr, header_of: Headers
 ) -> None:
-    """One vector of columns, each in its own lane."""
-    lanes, factor, right = gemm.lanes, gemm.factor, gemm.integers.right
-    size = gemm.sum_vector.bytes
-    copy = b.allocate((gemm.SCALE_BLOCK + factor) * size)
+    """Up to `_RUN_COLUMNS` columns, each in its own lane. Both passes read along the rows."""
+    lanes, right, floats = gemm.lanes, gemm.integers.right, gemm.sum_vector
+    memory = b.allocate(2 * _RUN_COLUMNS * F32.bytes)
 
-    def gather(count: Expr | None) -> None:
-        with b.range(length, never_empty=True) as k:
-            b.store(copy + k * size, widen(source.load_row(b, k, 0, lanes, count), F32))
+    def places(column: Expr) -> list[Expr]:
+        """They hold the largest magnitudes and the squares, and later the two factors."""
+        return [memory + (column + offset) * F32.bytes for offset in (0, _RUN_COLUMNS)]
 
-    b.branch(count >= lanes, lambda: gather(None), lambda: gather(count))
-    for k in range(factor - 1):
-        b.store(copy + (length + k) * size, const(gemm.sum_vector, 0))
+    def measures(column: Expr) -> list[Expr]:
+        first, second = places(column)
+        return [b.load(I32.with_lanes(lanes), first), b.load(floats, second)]
 
-    def load(k: Expr, _: Expr | None = None) -> Expr:
-        return b.load(gemm.sum_vector, copy + k * size)
+    def load(k: Expr, column: Expr, count: Expr | None) -> Expr:
+        return widen(source.load_row(b, k, column, lanes, count), F32)
 
-    largest, squares = _measure(b, right, load, length, 1, lanes, None, _CHAINS)
-    scale, *factors = _scales(
-        b,
-        right,
-        largest,
-        squares,
-        lambda: _measure(b, right, load, length, 1, lanes, boost_of(largest), 1)[1],
-    )
-    b.store(header, scale)
-    groups = b.let(quotient(length + (factor - 1), factor))
-    with b.range(groups, never_empty=True) as group:
-        vector = right.interleaved([load(group * factor + i) for i in range(factor)], *factors)
-        b.store(header + gemm.panel_header + group * gemm.panel_step, vector)
-    _compensate(b, gemm, header, groups)
+    def sweep(height: int, visit: Callable[[Expr, Expr, list[Expr]], None]) -> None:
+        rows, columns = b.let(length & -height), b.let(count & -lanes)
+        with b.range(rows, step=height) as k, b.range(columns, step=lanes) as column:
+            for i in range(height):
+                b.prefetch(source.address(ops.minimum(k + (i + _ROWS_AHEAD), length - 1), column))
+            visit(k, column, [load(k + i, column, None) for i in range(height)])
+        with (
+            b.range(count, step=lanes) as column,
+            b.range(length, start=ops.select(column < columns, rows, 0), step=height) as k,
+        ):
+            counts = (ops.select(k + i < length, count - column, 0) for i in range(height))
+            visit(k, column, [load(k + i, column, n) for i, n in enumerate(counts)])
+
+    def measure(k: Expr, column: Expr, parts: list[Expr]) -> None:
+        state = measures(column)
+        for x in parts:
+            state = _measured(right, state, x)
+        for at, vector in list(zip(places(column), state, strict=True))[: 2 if right.norm else 1]:
+            b.store(at, vector)
+
+    def write(k: Expr, column: Expr, parts: list[Expr]) -> None:
+        at = header_of(column) + gemm.panel_header + quotient(k, gemm.factor) * gemm.panel_step
+        b.store(at, right.interleaved(parts, *(b.load(floats, each) for each in places(column))))
+
+    with b.range(count, step=lanes) as column:
+        for at in places(column):
+            b.store(at, const(floats, 0))
+    sweep(_CHAINS, measure)
+    with b.range(count, step=lanes) as column:
+        largest, squares = measures(column)
+
+        def boosted() -> Expr:
+            def read(k: Expr, _: Expr | None) -> Expr:
+                return load(k, column, count - column)
+
+            return _measure(b, right, read, length, 1, lanes, boost_of(largest), 1)[1]
+
+        scale, *factors = _scales(b, right, largest, squares, boosted)
+        b.store(header_of(column), scale)
+        for at, factor in zip(places(column), factors, strict=True):
+            b.store(at, factor)
+    sweep(gemm.factor, write)
 
 
-def _compensate(b: Builder, gemm: ScaledGemm, header: Expr, groups: Expr) -> None:
-    """Writes minus what a row of raised zeros sums to."""
-    if not gemm.integers.left.zero:
-        return
-    inner = gemm.integers.gemm
+def _compensate(b: Builder, gemm: ScaledGemm, header: Expr, length: Expr) -> None:
+    """Writes minus what a row of raised zeros sums to with one block of a panel."""
+    inner, groups = gemm.integers.gemm, b.let(quotient(length + (gemm.factor - 1), gemm.factor))
     zeros = b.allocate(I32.bytes)
     b.store(zeros, const(inner.left.with_lanes(inner.factor), gemm.integers.left.zero))
-    values = [header + gemm.panel_header]
-    sums = inner.accumulate(b, inner.zeros(b, 1, 1), [zeros], values, groups, left_step=0)
-    b.store(header + gemm.panel_step, -inner.read(b, sums)[0][0])
+    vectors = gemm.panel_vectors(header + gemm.panel_header, gemm.vectors)
+    sums = inner.zeros(b, 1, gemm.vectors)
+    (terms,) = inner.read(b, inner.accumulate(b, sums, [zeros], vectors, groups, left_step=0))
+    for at, term in zip(gemm.panel_vectors(header, gemm.vectors), terms, strict=True):
+        b.store(at + gemm.panel_step, -term)
+
+
+def _measured(
+    rounding: Rounding, state: Sequence[Expr], x: Expr, boost: Expr | None = None
+) -> list[Expr]:
+    """Takes `x` into the largest magnitudes and the sums of squares."""
+    boosted = x if boost is None else x * boost
+    squares = ops.muladd(boosted, boosted, state[1]) if rounding.norm else state[1]
+    return [ops.maximum(state[0], magnitude(x)), squares]
 
 
 def _measure(
@@ -221,12 +267,7 @@ def _measure(
     chains: int,
 ) -> tuple[Expr, Expr]:
     """Lane by lane, the largest `magnitude` and the sum of the squares of `load(k, count)`."""
-
-    def add(state: Sequence[Expr], x: Expr) -> list[Expr]:
-        boosted = x if boost is None else x * boost
-        squares = ops.muladd(boosted, boosted, state[1]) if rounding.norm else state[1]
-        return [ops.maximum(state[0], magnitude(x)), squares]
-
+    add = partial(_measured, rounding, boost=boost)
     zeros = [const(I32.with_lanes(lanes), 0), const(F32.with_lanes(lanes), 0)]
     whole = b.let(length & -(chains * step))
     with b.loop(whole, step=chains * step, carry=zeros * chains) as loop:

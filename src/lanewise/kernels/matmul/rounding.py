@@ -4,24 +4,34 @@ from __future__ import annotations
 
 from lanewise.ir.types import BF16, F64, Type, stored_type
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.precision import described, rounding_gemms
+from lanewise.kernels.gemm.pack import is_row_major
+from lanewise.kernels.gemm.precision import described, product_time, rounding_gemms
 from lanewise.kernels.matmul.product import Product
 from lanewise.kernels.problem import Settings
+from lanewise.targets.target import Target
 
-LEAST = [48, 48, 48]
+# Fitted to an AMD Zen 5, with AVX-512 and with AVX2. The unit is one lane of an f32 multiply-add.
+_SCALING = 8  # a sum
+_ROUNDING = 12  # an element of the left operand
+_FINDING_SCALE = 400  # of a row
+_ROUNDING_ACROSS, _ROUNDING_ALONG = 12, 5  # a plain weight, beyond what packing it costs
+_LEAST_WEIGHTS = 8192  # with fewer, a single row waits longer for its scale than it gains
+_MARGIN = 0.97
+_STEPS = 256  # work is an integer, so that it may be a run-time size
 
 
 def rounding_gemm(product: Product, exact: Gemm, settings: Settings) -> Gemm | None:
     """The fastest micro-kernel that is permitted, if it beats the `exact` one.
 
-    With constant weights it does not depend on the rows, so that a row's bits do not.
+    With constant weights it does not depend on the rows, so that a row's bits do not. Plain
+    weights are rounded by each call, which only enough rows repay.
     """
     if not _is_roundable(product):
         return None
-    for gemm in rounding_gemms(settings.precision, settings.target):
-        if exact.left is BF16 and gemm.left.bits == 16:
-            break
-        if _pays(product, gemm):
+    target = settings.target
+    exact_time = product_time(exact, target) if exact.left is BF16 else 1
+    for gemm in rounding_gemms(settings.precision, target):
+        if _pays(product, gemm, exact_time, target):
             return gemm
     return None
 
@@ -42,7 +52,16 @@ def _is_roundable(product: Product) -> bool:
     return all(type.is_float and type is not F64 for type in _types(product))
 
 
-def _pays(product: Product, gemm: Gemm) -> bool:
-    if product.columns < LEAST[2] or product.depth < LEAST[1]:
+def _pays(product: Product, gemm: Gemm, exact_time: float, target: Target) -> bool:
+    """Times are those of f32 multiply-adds, for one row of the result."""
+    depth, columns = product.depth, product.columns
+    if depth * columns < _LEAST_WEIGHTS:
         return False
-    return product.right.is_constant or product.rows >= LEAST[0]
+    gain = _MARGIN * exact_time - product_time(gemm, target)
+    cost = _SCALING * columns + _ROUNDING * depth + _FINDING_SCALE
+    saved = depth * columns * round(gain * _STEPS) // _STEPS - cost
+    if product.right.is_constant or saved <= 0:
+        return saved > 0
+    if is_row_major(product.right):
+        return saved * product.rows > _ROUNDING_ACROSS * depth * columns
+    return saved * product.rows > (_ROUNDING_ALONG * depth + _FINDING_SCALE) * columns
