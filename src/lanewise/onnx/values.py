@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.base.sizes import has_sizes
 from lanewise.graph.dtypes import FLOAT32, FLOAT64, is_float, is_half
-from lanewise.graph.nodes import DType
+from lanewise.graph.nodes import DType, NodeKind
 from lanewise.onnx.size_arrays import Ratio, SizeArray
 from lanewise.ops.constant import Constant
 from lanewise.ops.counts import count_operand
@@ -137,3 +137,9 @@ def one_of(value: Any, name: str, *choices: Any) -> Any:
     if value not in choices:
         raise ArgumentError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
     return value
+
+
+def before_reshape(x: Value) -> Value:
+    """The array that `x` is a reshape of, or else `x`."""
+    is_reshape = type(x) is Tensor and x.node.kind is NodeKind.RESHAPE
+    return Tensor(x.node.inputs[0]) if is_reshape else x

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from lanewise.base.errors import ShapeError, UnsupportedError
 from lanewise.base.frozen import dataclass
+from lanewise.base.sizes import has_sizes
 from lanewise.graph import shaping
 from lanewise.graph.convolution import Conv, ConvBackwardData, ConvBackwardWeights, Layer
 from lanewise.graph.dtypes import INT32
@@ -36,6 +38,8 @@ from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
 
 __all__ = ["conv", "conv_backward_data", "conv_backward_weights"]
+
+_MOST_MARGIN, _LEAST_PADDED_PIXELS = 8, 2048
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,31 @@ class Convolution(Contraction):
         """On an image of ones, outputs differ only along the axes that have padding."""
         axes = (a if a.reads_padding else Axis(a.kernel, a.kernel) for a in self.layer.axes)
         return replace(self.layer, batch=1, axes=tuple(axes))
+
+
+def convolution_product(contraction: Convolution, image: Factor, weights: Factor) -> Tensor:
+    """`dequantized_product`. With a zero point and padding, each output has a correction of its
+    own, so a large image is padded with its zero point instead: its producer writes it in place."""
+    layer, zero_point = contraction.layer, image.zero_point
+    is_pixel = zero_point is not None and zero_point.dtype == image.values.dtype
+    if zero_point is None or not is_pixel or zero_point.size != 1 or not _pads_cheaply(layer):
+        return dequantized_product(contraction, image, weights)
+    widths = [(0, 0), *((axis.before, axis.after) for axis in layer.axes)]
+    widths.insert(1 if layer.channels_first else len(widths), (0, 0))
+    pad: Any = np.pad
+    padded = pad(image.values, widths, constant_values=zero_point.reshape(()))
+    axes = (replace(a, size=a.before + a.size + a.after, before=0, after=0) for a in layer.axes)
+    contraction = replace(contraction, layer=replace(layer, axes=tuple(axes)))
+    return dequantized_product(contraction, replace(image, values=padded), weights)
+
+
+def _pads_cheaply(layer: Layer) -> bool:
+    """At run-time sizes the corrections would take a second convolution on each call."""
+    margins = [margin for axis in layer.axes for margin in (axis.before, axis.after)]
+    if has_sizes(margins) or not 0 < max(margins) <= _MOST_MARGIN:
+        return False
+    sizes = [axis.outputs for axis in layer.axes]
+    return has_sizes(sizes) or math.prod(sizes) >= _LEAST_PADDED_PIXELS
 
 
 def _image_of_ones(layer: Layer, beside: Tensor) -> Tensor:
@@ -144,7 +173,7 @@ def conv(
     sums_floats = accumulator_dtype(image.values, weights.values) != INT32
     contraction = Convolution(layer, checked_algorithm(algorithm, layer, sums_floats))
     return finished(
-        dequantized_product(contraction, image, weights),
+        convolution_product(contraction, image, weights),
         natural_dtype(image, weights),
         bias=_checked_bias(bias, layer.out_channels, layer),
         post=post,

@@ -51,6 +51,15 @@ def saturate(x: Expr, dtype: np.dtype[Any]) -> Expr:
     return ops.saturating_cast(x, stored_type(dtype))
 
 
+def nearest_byte(whole: Expr, dtype: np.dtype[Any]) -> Expr:
+    """`saturate` of a whole float, as a float again, without the way through integers."""
+    byte = stored_type(dtype)
+    if byte.is_signed:  # NaN and -0.0 give 0
+        whole = ops.select(abs(whole) > 0, whole, 0)
+    above = ops.select(whole > byte.lowest, whole, byte.lowest)
+    return ops.select(above < byte.highest, above, byte.highest)
+
+
 def _folds(literal: Expr, element: Type) -> bool:
     """Whether Python's own conversion of the number rounds only once."""
     if literal.type.is_float:

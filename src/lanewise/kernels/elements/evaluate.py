@@ -12,8 +12,8 @@ from lanewise.graph.formula import DECISIONS, STRICT, Formula, Term
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, broadcast
 from lanewise.ir.opcodes import Op
-from lanewise.ir.types import U8, Kind, stored_type
-from lanewise.kernels.elements.conversions import convert, saturate, to_stored, working_type
+from lanewise.ir.types import F32, U8, Kind, stored_type
+from lanewise.kernels.elements.conversions import convert, nearest_byte, saturate, to_stored, working_type
 from lanewise.kernels.functions import function_named
 from lanewise.targets.target import Target
 
@@ -46,6 +46,7 @@ class _Evaluation:
         self._uses.update(formula.outputs)
         self._working: list[Expr] = []
         self._stored: dict[int, Expr] = {}  # where the very bits are known, NaN payloads too
+        self._steps: dict[int, Expr] = {}  # of quantised bytes: whole floats, not yet saturated
         self._products: set[int] = set()
         self._unrounded: set[int] = set()  # the 16-bit floats that may hold more than they store
         for value, dtype in zip(inputs, formula.inputs, strict=True):
@@ -93,6 +94,9 @@ class _Evaluation:
                 self._add_stored(literal, term.dtype)
             case "astype" if element.is_half:
                 self._add_stored(to_stored(operands[0], term.dtype), term.dtype)
+            case "astype" | "promote" if element is F32 and term.operands[0] in self._steps:
+                source = term.operands[0]
+                self._working.append(nearest_byte(self._steps[source], self._dtypes[source]))
             case "astype" | "promote":
                 self._working.append(convert(operands[0], working_type(term.dtype)))
             case "saturating_cast":
@@ -105,7 +109,11 @@ class _Evaluation:
                 bits_after = self._call(term, [self.stored(number) for number in term.operands])
                 self._add_stored(ops.bitcast(bits_after, element), term.dtype)
             case "quantize":
-                self._add_stored(saturate(self._call(term, operands), term.dtype), term.dtype)
+                steps = self._call(term, operands)
+                if steps.type.element is F32 and element.is_integer and element.bits == 8:
+                    is_whole = operands[2].value != 0
+                    self._steps[len(self._working)] = steps if is_whole else ops.unary(Op.ROUND, steps)
+                self._add_stored(saturate(steps, term.dtype), term.dtype)
             case "power" | "float_power" if term.attr == STRICT:
                 from lanewise.kernels.elements.powers import strict_power  # few formulas need it
 

@@ -11,9 +11,9 @@ from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import computed_in
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, narrowed, on_axis, one_of
-from lanewise.ops.conv import Convolution, conv_backward_data
+from lanewise.ops.conv import Convolution, conv_backward_data, convolution_product
 from lanewise.ops.conv_checks import checked_layer
-from lanewise.ops.products import Factor, dequantized_product
+from lanewise.ops.products import Factor
 from lanewise.ops.tensor import Tensor
 
 Margins = list[tuple[int, int]]
@@ -68,7 +68,7 @@ def convolved(
     padding = margins(image.values, spans_of(weights.shape[2:], dilations), strides, pads, auto_pad)
     geometry = strides or 1, padding, dilations or 1, group, "channels_first"
     layer = checked_layer(image.shape, weights.shape, *geometry)
-    return dequantized_product(Convolution(layer, stores_channels_last=True), image, weights)
+    return convolution_product(Convolution(layer, stores_channels_last=True), image, weights)
 
 
 def with_bias(y: Value, bias: Value) -> Value:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ShapeError
+from lanewise.base.sizes import surely_equal
 from lanewise.graph.dtypes import FLOAT64, computed_in
 from lanewise.graph.nodes import DType
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, axes_of, axis_of, on_axis, one_of, widened
+from lanewise.onnx.values import Value, axes_of, axis_of, before_reshape, on_axis, one_of, widened
 from lanewise.ops import normalize
 from lanewise.ops.creation import positions
 from lanewise.ops.rules import apply
@@ -114,6 +115,17 @@ def batch_norm(
 
 @operator("InstanceNormalization")
 def instance_norm(x: Value, scale: Value, shift: Value, /, *, epsilon: float = 1e-5) -> Value:
+    image = before_reshape(x)
+    has_groups = x.ndim == 3 and image.ndim > 3 and x.size > 0
+    if has_groups and surely_equal(image.shape[:1], x.shape[:1]) and not image.shape[1] % x.shape[1]:
+        # PyTorch writes a group norm in this way, and the reshape would copy a channels-last image.
+        groups = int(x.shape[1])
+        vectors = [
+            np.repeat(np.broadcast_to(widened(v), groups), image.shape[1] // groups)
+            for v in (scale, shift)
+        ]
+        y = normalize.group_norm(image, groups, *vectors, epsilon, layout="channels_first")
+        return y.reshape(x.shape)
     y = apply(normalize.InstanceNorm(epsilon), widened(x))
     return (y * _per_channel(scale, x) + _per_channel(shift, x)).astype(x.dtype)
 

@@ -12,7 +12,7 @@ from lanewise.graph.nodes import NodeKind
 from lanewise.onnx.element_types import dtype_of
 from lanewise.onnx.operators.convolution import convolved, with_bias
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, along, axis_of, on_axis, traced
+from lanewise.onnx.values import Value, along, axis_of, before_reshape, on_axis, traced
 from lanewise.ops.matmul import matmul
 from lanewise.ops.products import Factor
 from lanewise.ops.tensor import Tensor, elementwise
@@ -36,6 +36,11 @@ def _unless_zero(zero_point: Value) -> Value:
     return None if array is not None and not array.any() else zero_point
 
 
+def _unshaped(x: Value, *parameters: Value) -> Value:
+    """With scalar parameters, a reshape can come afterwards, where it may cancel another."""
+    return x if any(getattr(each, "ndim", 0) for each in parameters) else before_reshape(x)
+
+
 @operator("QuantizeLinear")
 def quantize(
     x: Value,
@@ -55,7 +60,9 @@ def quantize(
     real = real if is_float(real) else FLOAT64  # which holds each int32
     step = _aligned_with(scale, x, axis, block_size)
     if not is_half(real):
-        return elementwise("quantize", x.astype(real), step.astype(real), zero, dtype=dtype)
+        source = _unshaped(x, step, zero).astype(real)
+        codes: Tensor = elementwise("quantize", source, step.astype(real), zero, dtype=dtype)
+        return codes.reshape(x.shape)
     # By way of f32, so that what fusion has left unrounded is rounded too.
     x, step = (each.astype(FLOAT32).astype(real).astype(FLOAT32) for each in (x, step))
     return elementwise("quantize", (x / step).astype(real).astype(FLOAT32), 1, zero, dtype=dtype)
@@ -72,13 +79,13 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    steps = x
-    if _unless_zero(zero_point) is not None:
+    zero = 0 if _unless_zero(zero_point) is None else _aligned_with(zero_point, x, axis, block_size)
+    step = _aligned_with(scale, x, axis, block_size)
+    steps = _unshaped(x, step, zero)
+    if type(zero) is not int:
         exact = FLOAT32 if x.itemsize < 4 else INT64
-        steps = x.astype(exact) - _aligned_with(zero_point, x, axis, block_size).astype(exact)
-    y = steps.astype(FLOAT32, copy=False) * _aligned_with(scale, x, axis, block_size).astype(
-        FLOAT32
-    )
+        steps = steps.astype(exact) - zero.astype(exact)
+    y = (steps.astype(FLOAT32, copy=False) * step.astype(FLOAT32)).reshape(x.shape)
     return y.astype(dtype_of(output_dtype) if output_dtype else scale.dtype, copy=False)
 
 

@@ -14,13 +14,15 @@ from lanewise.onnx.rewrites.folding import fold_constants
 from lanewise.onnx.rewrites.integer_products import use_integer_products
 from lanewise.onnx.rewrites.phases import keep_phases
 from lanewise.onnx.rewrites.projections import merge_projections
+from lanewise.onnx.rewrites.requantization import keep_bytes, quantize_before_joins
 from lanewise.onnx.rewrites.wide_activations import widen_activations
 from lanewise.onnx.structure import OnnxGraph
 
 
 def simplify(graph: OnnxGraph) -> None:
     editor = Editor(graph)
-    for rewrite in (use_integer_products, keep_blocks):  # before folding makes floats of weights
+    # These come before folding, which makes floats of weights.
+    for rewrite in (quantize_before_joins, keep_bytes, use_integer_products, keep_blocks):
         rewrite(editor)
         editor.commit()
     fold_constants(graph)
