@@ -80,6 +80,9 @@ def _faster_rival(conv: Forward, lanes: Lanes) -> Declined | None:
     is_sliced = conv.group_inputs > lanes.group_inputs
     if is_sliced and lanes.passes < _MOST_PASSES:
         return Declined("its channels make so many slices that the copy costs too much")
+    # It loads an operand for each product, which only slow multipliers leave time for.
+    if conv.group_outputs >= 2 * lanes.type.lanes and not conv.settings.target.multiplies_slowly:
+        return Declined("it has enough outputs for tiles that share their loads")
     if conv.groups > 1 and not is_sliced:
         return None
     if conv.algorithm == "auto" and not isinstance(integer_tiling(conv), Declined):

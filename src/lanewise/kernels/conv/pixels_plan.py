@@ -9,7 +9,7 @@ import numpy as np
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import least
-from lanewise.ir.types import I16
+from lanewise.ir.types import I16, I32
 from lanewise.kernels.conv.narrow import NarrowGemm
 from lanewise.kernels.conv.pixels import Pixels
 from lanewise.kernels.conv.problem import Arguments, Forward
@@ -18,22 +18,38 @@ from lanewise.kernels.conv.tasks import Blocks, finish_lanes, grid_arguments
 from lanewise.kernels.conv.tiles import Matrices, tile_time, with_best_width
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
+from lanewise.kernels.gemm.broadcast import BroadcastGemm
 from lanewise.kernels.gemm.choice import gemm_for
+from lanewise.kernels.gemm.formats import SMALL_INT8
+from lanewise.kernels.gemm.weights import fits
 from lanewise.kernels.matmul.blocking import Costs, choose_grid
 from lanewise.kernels.partition import times, useful_threads
 from lanewise.runtime.memory.views import View, collapse
 
 _BYTES_PER_INSTRUCTION = 16  # that arrive from beyond the core's own caches, mostly hidden
 _PIXEL_COST = 20  # of recording it
+_BYTE_PAIRS_STEP = 1.5  # three instructions for four bytes, against two for two 16-bit integers
 
 
 def plain_gemm(conv: Forward) -> Gemm:
-    gemm = gemm_for(conv.x_type, conv.w_type, conv.settings.target)
-    gemm = with_best_width(gemm, conv.group_outputs, conv.settings.target)
+    target = conv.settings.target
+    gemm = gemm_for(conv.x_type, conv.w_type, target)
+    if gemm.left is I16 and _sums_byte_pairs(conv):
+        # A register holds a constant.
+        gemm = BroadcastGemm(SMALL_INT8, I32, 4, gemm.lanes, gemm.vectors, gemm.registers - 1)
+    gemm = with_best_width(gemm, conv.group_outputs, target)
     # Weights that are used often are widened once, and not each time that they are loaded.
     # Widening floats takes the multipliers' time, and widening integers hardly does.
     least_pixels = gemm.vector_bytes // 2 if gemm.sum_type.is_float else 2 * gemm.vector_bytes
     return gemm.with_decoded_panels() if conv.image_outputs > least_pixels else gemm
+
+
+def _sums_byte_pairs(conv: Forward) -> bool:
+    """Whether the weights are too small to saturate, and groups of four need little padding."""
+    if not conv.settings.target.sums_byte_pairs or conv.x_type is not SMALL_INT8.activations:
+        return False
+    run = conv.group_inputs * (conv.axes[2].kernel if conv.group_inputs < 4 else 1)
+    return ceil_div(run, 4) * _BYTE_PAIRS_STEP < ceil_div(run, 2) and fits(conv.w, SMALL_INT8)
 
 
 def pixel_time(conv: Forward, gemm: Gemm) -> float:
@@ -46,7 +62,8 @@ def pixel_time(conv: Forward, gemm: Gemm) -> float:
         by_pairs = gemm.left is I16 and gemm.factor > gemm.partial_sums
         others = (0.7 * steps + 4 * gemm.columns + 20) / (2 if by_pairs else 1)
         return panels * (steps * gemm.columns + others) + copy
-    return panels * steps * tile_time(rows, gemm.vectors) / rows
+    step = _BYTE_PAIRS_STEP if gemm.weights.largest else 1
+    return panels * steps * step * tile_time(rows, gemm.vectors) / rows
 
 
 @dataclass(frozen=True)

@@ -124,7 +124,9 @@ def _constant_panels(conv: Forward, gemm: Gemm) -> View:
         padded[..., : w.shape[4], :] = w.array()
         return View.stored(pack_panels(padded.reshape(conv.groups, -1, w.shape[5]), gemm))
 
-    key = "convolution panels", gemm.panel_columns, gemm.factor, gemm.weights.codec
+    # A plan is reused for constants from which the same was derived, so a bound is in the key.
+    format = gemm.weights
+    key = "convolution panels", gemm.panel_columns, gemm.factor, format.codec, format.largest
     return w.derived(key, make)
 
 
