@@ -10,7 +10,7 @@ from lanewise.kernels.conv.by_taps import ENTRY_BYTES, ByTapsSpec
 from lanewise.kernels.conv.pixels import RECORD_BYTES
 from lanewise.kernels.conv.pixels_plan import PixelGemm, plain_gemm
 from lanewise.kernels.conv.problem import Arguments, Forward
-from lanewise.kernels.conv.runs_plan import tap_runs
+from lanewise.kernels.conv.runs_plan import block_runs, tap_runs
 from lanewise.kernels.conv.staging import Needs, by_parts, fuses_well
 from lanewise.kernels.conv.tasks import over_budget
 from lanewise.kernels.conv.tiles import FEW_THREADS
@@ -43,9 +43,12 @@ def gain_by_taps(conv: Forward) -> float:
 def plan_by_taps(conv: Forward) -> Plan | Declined:
     if conv.is_empty_sum:
         return Declined("there is nothing to multiply")
-    gemm = plain_gemm(conv)
     if gain_by_taps(conv) <= 1:
         return Declined("too little of its windows is padding, for so few channels")
+    return plan_taps_with(conv, plain_gemm(conv))
+
+
+def plan_taps_with(conv: Forward, gemm: Gemm) -> Plan | Declined:
     tap_steps = ceil_div(conv.group_inputs, gemm.factor)
     if conv.taps * ceil_div(tap_steps, _run_steps(conv, gemm)) > _MOST_RUNS:
         return Declined("it has too many taps to list their pixels")
@@ -60,6 +63,8 @@ def plan_by_taps(conv: Forward) -> Plan | Declined:
 def _run_steps(conv: Forward, gemm: Gemm) -> int:
     """A run's weights stay in L1. The tile's width must not matter, as threads may change it."""
     target = conv.settings.target
+    if gemm.SCALE_BLOCK:
+        return gemm.SCALE_BLOCK // gemm.factor
     return target.l1_bytes // 2 // (target.registers // 8 * target.vector_bytes)
 
 
@@ -69,7 +74,10 @@ def _plan_part(gemm: Gemm, panels: View, conv: Forward, x: View) -> Plan:
     if matrices.threads > FEW_THREADS:
         rows = matrices.best_height(gemm)
     spec = ByTapsSpec(gemm, rows, product.pixels, product.finish_lanes, product.post.epilogue())
-    runs = tap_runs(x, conv.axes, gemm.factor, _run_steps(conv, gemm))
+    if gemm.SCALE_BLOCK:
+        runs = block_runs(x, conv.axes, gemm, conv.group_inputs)
+    else:
+        runs = tap_runs(x, conv.axes, gemm.factor, _run_steps(conv, gemm))
     most_pixels = min(_MOST_PIXELS, _MOST_ENTRIES // runs.shape[0])
     grid = product.grid(spec.rows, max(most_pixels // spec.rows, 4), by_pixels=True)
     task_pixels = ceil_div(product.count, grid.row_blocks)

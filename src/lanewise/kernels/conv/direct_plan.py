@@ -64,7 +64,11 @@ def plan_narrow(conv: Forward) -> Plan | Declined:
 def plan_direct(conv: Forward) -> Plan:
     if conv.is_empty_sum:
         return plan_empty_sum(conv.post, conv.settings)
-    return _plan(conv, PixelGemm.matrices(conv).narrowed(plain_gemm(conv)))
+    return plan_direct_with(conv, plain_gemm(conv))
+
+
+def plan_direct_with(conv: Forward, gemm: Gemm) -> Plan:
+    return _plan(conv, PixelGemm.matrices(conv).narrowed(gemm))
 
 
 def _needs(conv: Forward, gemm: Gemm) -> Needs:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from lanewise.graph.convolution import Conv
+from lanewise.ir.types import F32
 from lanewise.kernels.conv.banded_plan import plan_banded
 from lanewise.kernels.conv.by_taps_plan import plan_by_taps
 from lanewise.kernels.conv.depthwise_plan import plan_depthwise, plan_few_channels, plan_grouped
@@ -22,6 +23,22 @@ from lanewise.kernels.conv.winograd.choice import (
 )
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem
 
+_NOT_ROUNDED = 'precision "highest": no lower one is faster here'
+
+
+def _at_lower_precision(name: str, conv: Forward) -> Plan | Declined:
+    if not _may_round(conv):
+        return Declined("it is for floats of up to 32 bits, at a lower precision")
+    from lanewise.kernels.conv import rounded_plan  # few programs need it
+
+    return rounded_plan.PLANNERS[name](conv)
+
+
+def _may_round(conv: Forward) -> bool:
+    is_float = conv.x_type.is_float and conv.w_type.is_float and conv.raw == F32.dtype
+    return is_float and conv.settings.precision != "highest"
+
+
 PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
     "stacked": plan_stacked,
     "planar": plan_planar,
@@ -30,6 +47,8 @@ PLANNERS: dict[str, Callable[[Forward], Plan | Declined]] = {
     "grouped": plan_grouped,
     "brgemm": plan_pointwise,
     "few_channels": plan_few_channels,
+    "winograd_rounded": partial(_at_lower_precision, "winograd_rounded"),
+    "rounded": partial(_at_lower_precision, "rounded"),
     "winograd": plan_winograd,
     "polyphase": plan_polyphase,
     "winograd_int16": plan_integer_winograd,
@@ -48,7 +67,11 @@ def plan_forward(name: str, conv: Forward) -> Plan | Declined:
         conv = replace(conv, algorithm="direct")  # so that no planner leaves it to Winograd
     if name != "direct" and conv.algorithm == ("direct" if is_winograd else "winograd"):
         return Declined(f"algorithm is {conv.algorithm!r}")
-    return PLANNERS[name](conv)
+    plan = PLANNERS[name](conv)
+    if isinstance(plan, Declined) or not _may_round(conv):
+        return plan
+    is_told = any(note.startswith("precision") for note in plan.notes)
+    return plan if is_told else replace(plan, notes=[*plan.notes, _NOT_ROUNDED])
 
 
 def _plan(name: str, problem: Problem[Conv]) -> Plan | Declined:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -29,6 +29,11 @@ class PackWeightsSpec:
 
     def build(self, target: Target) -> Kernel:
         b, gemm = Builder("conv_pack_weights"), self.gemm
+        pack: Callable[..., None] = pack_right
+        if gemm.SCALE_BLOCK:
+            from lanewise.kernels.gemm.scaled_pack import round_right  # few programs need it
+
+            pack = round_right
         kernel = [axis.kernel for axis in declare_axes(b)]
         strides = [b.integer(f"w_stride{axis}") for axis in range(6)]
         panel_stride, tap_stride = b.integer("panel_stride"), b.integer("tap_stride")
@@ -46,8 +51,9 @@ class PackWeightsSpec:
             columns = b.let(ops.minimum(b.integer("columns") - column, most_columns))
             w = b.pointer("w") + (group * strides[0] + channel * strides[4] + column * strides[5])
             into = b.pointer("weights") + (
-                (group * b.integer("group_panels") + panel) * panel_stride
-                + channel // gemm.factor * gemm.panel_step
+                group * b.integer("group_stride")
+                + panel * panel_stride
+                + gemm.panel_bytes(channel // gemm.factor)
             )
             w, into = b.let(w), b.let(into)
 
@@ -55,7 +61,7 @@ class PackWeightsSpec:
                 corner = w + (tap[0] * strides[1] + tap[1] * strides[2] + tap[2] * strides[3])
                 source = self.source.at(b.let(corner), strides[4], strides[5])
                 destination = b.let(into + number * tap_stride)
-                pack_right(b, gemm, source, depth, columns, destination, panel_stride)
+                pack(b, gemm, source, depth, columns, destination, panel_stride)
 
             walk(b, index(0), kernel[0] * kernel[1] * kernel[2], kernel[1:], pack_tap)
         return b.finish()

@@ -27,7 +27,6 @@ from lanewise.kernels.partition import times, useful_threads
 from lanewise.runtime.memory.views import View, collapse
 
 _PIXEL_COST = 20  # of recording it
-_BYTE_PAIRS_STEP = 1.5  # three instructions for four bytes, against two for two 16-bit integers
 
 
 def plain_gemm(conv: Forward) -> Gemm:
@@ -48,7 +47,14 @@ def _sums_byte_pairs(conv: Forward) -> bool:
     if not conv.settings.target.sums_byte_pairs or conv.x_type is not SMALL_INT8.activations:
         return False
     run = conv.group_inputs * (conv.axes[2].kernel if conv.group_inputs < 4 else 1)
-    return ceil_div(run, 4) * _BYTE_PAIRS_STEP < ceil_div(run, 2) and fits(conv.w, SMALL_INT8)
+    is_faster = ceil_div(run, 4) * _byte_pairs_step(conv) < ceil_div(run, 2)
+    return is_faster and fits(conv.w, SMALL_INT8)
+
+
+def _byte_pairs_step(conv: Forward) -> float:
+    """In steps of 16-bit integers, in which the other ways to multiply bytes are counted."""
+    costs = conv.settings.target.costs
+    return costs.byte_step / costs.int16_step
 
 
 def pixel_time(conv: Forward, gemm: Gemm) -> float:
@@ -61,7 +67,7 @@ def pixel_time(conv: Forward, gemm: Gemm) -> float:
         by_pairs = gemm.left is I16 and gemm.factor > gemm.partial_sums
         others = (0.7 * steps + 4 * gemm.columns + 20) / (2 if by_pairs else 1)
         return panels * (steps * gemm.columns + others) + copy
-    step = _BYTE_PAIRS_STEP if gemm.weights.largest else 1
+    step = _byte_pairs_step(conv) if gemm.weights.largest else 1
     return panels * steps * step * tile_time(rows, gemm.vectors) / rows
 
 
@@ -86,7 +92,7 @@ class PixelGemm:
     def __init__(self, conv: Forward, x: View, gemm: Gemm, panels: View) -> None:
         self._conv, self._x, self._gemm, self._panels = conv, x, gemm, panels
         self.count = conv.batch * conv.image_outputs
-        self.steps = conv.taps * x.shape[-1] // gemm.factor
+        self.steps = math.prod(panels.shape[2:]) * panels.dtype.itemsize // gemm.panel_step
         self.columns = conv.groups * panels.shape[1]  # of tiles
         views = collapse(conv.post.views, 0, 4)
         is_flat = views[0].ndim <= 2

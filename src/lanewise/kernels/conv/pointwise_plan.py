@@ -20,17 +20,17 @@ def plan_pointwise(conv: Forward) -> Plan | Declined:
         return declined
     strided = any(axis.stride > 1 for axis in conv.axes[:2] if axis.outputs > 1)
     # Each row is a product of its own if the result or an operand has gaps between its rows.
-    by_rows = strided or collapse([_subsampled(conv), *conv.post.views], 2, 4)[0].ndim == 5
+    by_rows = strided or collapse([subsampled(conv), *conv.post.views], 2, 4)[0].ndim == 5
     if conv.x.shape[-1] == 1 or conv.x.strides[-1] == conv.x.dtype.itemsize:
         stay_in_cache = conv.w.size * conv.w.dtype.itemsize <= target.l2_bytes // 4
         if by_rows and not (stay_in_cache and conv.axes[2].outputs >= _LONG_ROW):
             return Declined("with these strides, the pixels are not the rows of one matrix")
     elif strided or conv.axes[2].stride > 1:
         return _plan_subsampled(conv)
-    return _plan_product(conv, _subsampled(conv))
+    return _plan_product(conv, subsampled(conv))
 
 
-def _subsampled(conv: Forward) -> View:
+def subsampled(conv: Forward) -> View:
     x = conv.x
     for position, axis in enumerate(conv.axes, 1):
         x = x.sliced(position, -axis.before, axis.outputs, axis.stride)
@@ -43,10 +43,10 @@ def _plan_subsampled(conv: Forward) -> Plan:
 
     size = conv.x.dtype.itemsize
     pieces = parts(conv, conv.image_outputs * conv.x.shape[-1] * size)
-    memory = Temporary(max(_subsampled(part).size for part in pieces) * size)
+    memory = Temporary(max(subsampled(part).size for part in pieces) * size)
     steps: list[Step] = []
     for part in pieces:
-        x = _subsampled(part)
+        x = subsampled(part)
         dense = View(memory, 0, x.shape, dense_strides(x.shape, size, (0, 4, 1, 2, 3)), x.dtype)
         product = _plan_product(part, dense)
         steps += [*plan_copy(x, dense, conv.settings).steps, *product.steps]

@@ -10,6 +10,7 @@ from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
 from lanewise.graph.geometry import Axis
 from lanewise.kernels.conv.problem import Arguments
+from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.partition import even_block
 from lanewise.kernels.tables import offset_table
 from lanewise.runtime.memory.views import Array, View
@@ -54,6 +55,19 @@ def tap_runs(x: View, axes: Sequence[Axis], factor: int, most_groups: int) -> Vi
     """The table of runs that are each one tap, or a part of one."""
     groups = x.shape[-1] // factor
     return _table(x, axes, factor, 1, min(groups, even_block(groups, most_groups, 8)))[0]
+
+
+def block_runs(x: View, axes: Sequence[Axis], gemm: Gemm, channels: int) -> View:
+    """The table of runs that are each one block of a tap, for pixels that are rounded rows."""
+    groups, length = ceil_div(channels, gemm.factor), gemm.SCALE_BLOCK // gemm.factor
+    counts = [*(axis.kernel for axis in axes), ceil_div(groups, length)]
+    *taps, block = np.indices(counts, np.int64).reshape(4, -1)
+    shifts = [tap * axis.dilation for tap, axis in zip(taps, axes, strict=True)]
+    steps = [(block, gemm.row_bytes(length)), *zip(shifts, x.strides[1:4], strict=True)]
+    tap = np.arange(len(block)) // counts[-1]
+    start = (tap * gemm.panel_bytes(groups) + block * gemm.panel_bytes(length)) // gemm.panel_step
+    lengths = np.minimum(length, groups - block * length)
+    return offset_table(steps, [*shifts, start, lengths, np.ones_like(block)])
 
 
 def _group_bytes(x: View, factor: int) -> int:

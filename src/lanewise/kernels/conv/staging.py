@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -21,6 +22,10 @@ from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Plan, Settings
 from lanewise.runtime.memory.views import Temporary, View, dense_strides
 from lanewise.runtime.steps import Step
+
+if TYPE_CHECKING:
+    from lanewise.kernels.conv.rounded_stage import RoundedCopy
+    from lanewise.kernels.gemm.scaled import ScaledGemm
 
 # Plans a part. Its image is also given as [batch, depth, height, width, groups, dense channels].
 PartPlanner = Callable[[Forward, View], Plan]
@@ -77,8 +82,12 @@ def plan_empty_sum(post: Post, settings: Settings) -> Plan:
     return plan_after(View.stored(np.zeros((), post.formula.inputs[0])), post, settings)
 
 
-def _copy(conv: Forward, needs: Needs) -> Copy:
+def _copy(conv: Forward, needs: Needs) -> Copy | RoundedCopy:
     x = split_channels(conv.x, needs.groups)
+    if needs.gemm and needs.gemm.SCALE_BLOCK:
+        from lanewise.kernels.conv.rounded_stage import RoundedCopy  # few programs need it
+
+        return RoundedCopy(x, cast("ScaledGemm", needs.gemm), conv.settings)
     channels = round_up(x.shape[-1], needs.channel_multiple)
     return Copy(x, needs.gemm, channels, conv.axes[2] if needs.padded_rows else None, conv.settings)
 

@@ -8,6 +8,7 @@ from functools import partial
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import estimate, is_size
+from lanewise.ir.types import I16
 from lanewise.kernels.gemm import Gemm
 from lanewise.targets.target import Target
 
@@ -18,6 +19,13 @@ _SUMS_IN_FLIGHT = 10  # fewer independent sums than this leave the multipliers w
 def tile_time(rows: float, vectors: int) -> float:
     """The time that a tile takes for one step along the summed axis, in multiply-adds."""
     return max(rows * vectors, _SUMS_IN_FLIGHT) + (rows + vectors) / 4
+
+
+def step_time(gemm: Gemm, target: Target) -> float:
+    """The time of one step for one vector of sums, in f32 multiply-adds."""
+    if gemm.weights.largest:
+        return target.costs.byte_step
+    return target.costs.int16_step if gemm.left is I16 else 1
 
 
 def with_best_width(gemm: Gemm, columns: int, target: Target) -> Gemm:
@@ -31,7 +39,7 @@ def with_best_width(gemm: Gemm, columns: int, target: Target) -> Gemm:
         rows = gemm.most_rows(vectors)
         return ceil_div(needed, vectors) * tile_time(rows, vectors) / rows
 
-    return replace(gemm, vectors=min(range(max(gemm.vectors, 3), 0, -1), key=time))
+    return gemm.with_vectors(min(range(max(gemm.vectors, 3), 0, -1), key=time))
 
 
 @dataclass(frozen=True)
@@ -64,5 +72,5 @@ class Matrices:
         """With narrower panels, where those of `gemm` would leave many threads without work."""
         if self.threads <= FEW_THREADS:
             return gemm
-        options = [replace(gemm, vectors=vectors) for vectors in range(gemm.vectors, 0, -1)]
+        options = [gemm.with_vectors(vectors) for vectors in range(gemm.vectors, 0, -1)]
         return min(options, key=lambda option: self.time(option, self.best_height(option)))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.integers import ceil_div
+from lanewise.graph.geometry import Axis
 from lanewise.kernels.conv.lanes import Lanes
 from lanewise.kernels.conv.narrow import NarrowGemm
 from lanewise.kernels.conv.problem import Arguments, Forward, axis_arguments
@@ -17,7 +18,7 @@ from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.pack import MatrixLayout, Order
 from lanewise.kernels.gemm.weights import pack_panels, packed_weights
 from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.kernels.problem import Plan
+from lanewise.kernels.problem import Plan, Settings
 from lanewise.runtime.memory.views import (
     Argument,
     Array,
@@ -41,59 +42,67 @@ def after(first: Plan, second: Plan) -> Plan:
 
 
 def prepared(
-    w: View, key: Hashable, shape: Shape, dtype: np.dtype[Any], fill: Callable[[View], Step]
+    w: View, key: Hashable, shape: Shape, dtype: np.dtype[Any], fill: Callable[[View], list[Step]]
 ) -> tuple[View, Plan]:
-    """An array that the step `fill(array)` makes from `w`, and what a call must run for it."""
+    """An array that the steps `fill(array)` make from `w`, and what a call must run for it."""
     if not w.is_constant:
         packed = View.temporary(shape, dtype)
-        return packed, Plan([fill(packed)], [_AT_EACH_CALL])
+        return packed, Plan(fill(packed), [_AT_EACH_CALL])
 
     layout = View(Argument(0), 0, shape, dense_strides(shape, dtype.itemsize), dtype)
 
     def run() -> Array:
         array = aligned_empty(shape, dtype)
-        run_steps([fill(layout)], host_target(), [array])
+        run_steps(fill(layout), host_target(), [array])
         return array
 
-    # The step runs when the plan is compiled, since planning compiles nothing.
+    # The steps run when the plan is compiled, since planning compiles nothing.
     return w.derived(key, lambda: replace(layout, buffer=Stored(None, run))), Plan(())
 
 
 def direct_panels(conv: Forward, gemm: Gemm) -> tuple[View, Plan]:
     """`[groups, panels, ...]`, in which each tap's channels are padded to the GEMM's factor."""
-    if conv.w.is_constant:
+    if conv.w.is_constant and not gemm.SCALE_BLOCK:
         return _constant_panels(conv, gemm), Plan(())
-    tap_groups = ceil_div(conv.group_inputs, gemm.factor)
-    panels = ceil_div(conv.group_outputs, gemm.panel_columns)
-    shape = (conv.groups, panels, conv.taps, tap_groups * gemm.panel_columns * gemm.factor)
-    packed = View.temporary(shape, gemm.weights.element.dtype)
+    element = gemm.weights.element
+    tap = gemm.panel_bytes(ceil_div(conv.group_inputs, gemm.factor)) // element.bytes
+    shape = (conv.groups, ceil_div(conv.group_outputs, gemm.panel_columns), conv.taps, tap)
     if isinstance(gemm, NarrowGemm):
+        packed = View.temporary(shape, element.dtype)
         return packed, _copy_narrow(conv, gemm, packed)
+
+    def fill(packed: View) -> list[Step]:
+        return [packing_step(conv.w, gemm, packed, conv.settings)]
+
+    return prepared(conv.w, ("rounded taps", gemm), shape, element.dtype, fill)
+
+
+def packing_step(w: View, gemm: Gemm, packed: View, settings: Settings) -> Step:
+    """From `[groups, *kernel, channels, columns]` to `[groups, panels, taps, a tap's panel]`."""
     from lanewise.kernels.conv.pack_weights import PackWeightsSpec
 
-    source = MatrixLayout.of(conv.w)
+    source, (groups, *kernel, channels, columns) = MatrixLayout.of(w), w.shape
     block_depth, block_panels = _BLOCKS[source.order]
-    column_blocks = ceil_div(panels, block_panels)
-    depth_blocks = ceil_div(conv.group_inputs, block_depth)
-    blocks, work = conv.groups * column_blocks * depth_blocks, 6 * packed.size // gemm.lanes
+    if gemm.SCALE_BLOCK:
+        block_depth, block_panels = gemm.SCALE_BLOCK, 1
+    column_blocks = ceil_div(ceil_div(columns, gemm.panel_columns), block_panels)
+    depth_blocks = ceil_div(channels, block_depth)
+    blocks, work = groups * column_blocks * depth_blocks, 6 * packed.size // gemm.lanes
     arguments: Arguments = {
-        **view_arguments("w", conv.w),
-        **axis_arguments(conv.axes),
+        **view_arguments("w", w),
+        **axis_arguments([Axis(kernel=taps) for taps in kernel]),
         "weights": packed,
+        "group_stride": packed.strides[0],
         "panel_stride": packed.strides[1],
         "tap_stride": packed.strides[2],
-        "group_panels": panels,
         "block_depth": block_depth,
         "block_panels": block_panels,
         "column_blocks": column_blocks,
         "depth_blocks": depth_blocks,
-        "channels": conv.group_inputs,
-        "columns": conv.group_outputs,
+        "channels": channels,
+        "columns": columns,
     }
-    step = simple_step(
-        PackWeightsSpec(gemm, source), arguments, "block", blocks, work, conv.settings
-    )
-    return packed, Plan([step], [_AT_EACH_CALL])
+    return simple_step(PackWeightsSpec(gemm, source), arguments, "block", blocks, work, settings)
 
 
 def _copy_narrow(conv: Forward, gemm: NarrowGemm, packed: View) -> Plan:
@@ -147,12 +156,12 @@ def lane_weights(conv: Forward, lanes: Lanes) -> tuple[View, Plan]:
     vectors = ceil_div(conv.groups * conv.group_outputs, lanes.type.lanes)
     shape = (vectors, lanes.passes, conv.taps, lanes.weights.lanes)
 
-    def fill(weights: View) -> Step:
+    def fill(weights: View) -> list[Step]:
         w = conv.w.transposed((1, 2, 3, 4, 0, 5) if conv.groups == 1 else (1, 2, 3, 4, 5, 0))
         work = weights.size // 2 if lanes.group_outputs == 1 else 8 * weights.size
         arguments = {**view_arguments("w", w), **lane_arguments(conv, weights)}
         access = Access.DENSE if Operand.of(w).access is Access.DENSE else Access.STRIDED
         spec = DepthwiseWeightsSpec(Operand(conv.w_type, access), lanes)
-        return simple_step(spec, arguments, "column", vectors, work, conv.settings)
+        return [simple_step(spec, arguments, "column", vectors, work, conv.settings)]
 
     return prepared(conv.w, ("depthwise", lanes), shape, lanes.right.dtype, fill)

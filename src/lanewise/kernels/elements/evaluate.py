@@ -13,7 +13,13 @@ from lanewise.ir import ops
 from lanewise.ir.expr import Expr, broadcast
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import F32, U8, Kind, stored_type
-from lanewise.kernels.elements.conversions import convert, nearest_byte, saturate, to_stored, working_type
+from lanewise.kernels.elements.conversions import (
+    convert,
+    nearest_byte,
+    saturate,
+    to_stored,
+    working_type,
+)
 from lanewise.kernels.functions import function_named
 from lanewise.targets.target import Target
 
@@ -112,7 +118,9 @@ class _Evaluation:
                 steps = self._call(term, operands)
                 if steps.type.element is F32 and element.is_integer and element.bits == 8:
                     is_whole = operands[2].value != 0
-                    self._steps[len(self._working)] = steps if is_whole else ops.unary(Op.ROUND, steps)
+                    self._steps[len(self._working)] = (
+                        steps if is_whole else ops.unary(Op.ROUND, steps)
+                    )
                 self._add_stored(saturate(steps, term.dtype), term.dtype)
             case "power" | "float_power" if term.attr == STRICT:
                 from lanewise.kernels.elements.powers import strict_power  # few formulas need it

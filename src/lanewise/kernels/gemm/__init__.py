@@ -127,6 +127,10 @@ class Gemm(ABC):
         """Half the cache lines that a round reads: two tiles between them prefetch as many."""
         return max(1, unroll * self.panel_step // 128)
 
+    def with_vectors(self, vectors: int) -> Gemm:
+        """With panels of another width."""
+        return replace(self, vectors=vectors)
+
     def with_decoded_panels(self) -> Gemm:
         """For weights that are used often: they are decoded once, and not at each load."""
         return replace(self, weights=self.weights.decoded)

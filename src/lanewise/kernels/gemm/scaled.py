@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -64,6 +65,10 @@ class ScaledGemm(Gemm):
 
     def row_bytes(self, groups: Count) -> Count:
         return groups * self.left_step + self._blocks(groups) * self.ROW_HEADER
+
+    def with_vectors(self, vectors: int) -> Gemm:
+        integers = replace(self.integers, gemm=self.integers.gemm.with_vectors(vectors))
+        return replace(self, vectors=vectors, integers=integers)
 
     def most_rows(self, vectors: int) -> int:
         return self.integers.gemm.most_rows(vectors)

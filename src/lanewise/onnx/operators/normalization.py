@@ -117,7 +117,11 @@ def batch_norm(
 def instance_norm(x: Value, scale: Value, shift: Value, /, *, epsilon: float = 1e-5) -> Value:
     image = before_reshape(x)
     has_groups = x.ndim == 3 and image.ndim > 3 and x.size > 0
-    if has_groups and surely_equal(image.shape[:1], x.shape[:1]) and not image.shape[1] % x.shape[1]:
+    if (
+        has_groups
+        and surely_equal(image.shape[:1], x.shape[:1])
+        and not image.shape[1] % x.shape[1]
+    ):
         # PyTorch writes a group norm in this way, and the reshape would copy a channels-last image.
         groups = int(x.shape[1])
         vectors = [

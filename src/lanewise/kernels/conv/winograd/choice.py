@@ -105,6 +105,13 @@ def _tilings(
     return [tiling for tiling in tilings if tiling.matrices <= most_matrices] or tilings[-1:]
 
 
+def float_tilings(conv: Forward, gemm: Gemm) -> list[Tiling]:
+    """Those that `winograd` or `polyphase` could run, with this micro-kernel."""
+    is_strided = max(axis.stride for axis in conv.axes[1:]) > 1
+    obstacle = _why_not_polyphase(conv) if is_strided else why_not_winograd(conv.axes, True)
+    return [] if obstacle or conv.algorithm == "direct" else _tilings(conv, gemm, filters_for)
+
+
 def _best_for_floats(conv: Forward) -> Tiling:
     summed = stored_type(conv.raw)
     tilings = _tilings(conv, gemm_for(summed, summed, conv.settings.target), filters_for)

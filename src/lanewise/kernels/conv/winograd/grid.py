@@ -66,7 +66,7 @@ def narrowed(tiling: Tiling) -> Tiling:
     if tiling.conv.settings.threads <= FEW_THREADS:
         return tiling
     widths = range(tiling.gemm.vectors, 0, -1)
-    options = (replace(tiling, gemm=replace(tiling.gemm, vectors=vectors)) for vectors in widths)
+    options = (replace(tiling, gemm=tiling.gemm.with_vectors(vectors)) for vectors in widths)
     return min(options, key=lambda option: divide(option).time())
 
 

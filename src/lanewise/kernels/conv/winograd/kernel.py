@@ -8,13 +8,14 @@ Taps along the depth axis are not transformed: they lengthen the summed axis.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, cast
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import SCRATCH, Kernel
-from lanewise.ir.types import Type
+from lanewise.ir.types import F32, Type
 from lanewise.kernels.conv.tasks import declare_block
 from lanewise.kernels.conv.window import declare_axes, for_vectors, load_field, store_fields, walk
 from lanewise.kernels.conv.winograd.integers import divided
@@ -23,7 +24,11 @@ from lanewise.kernels.conv.winograd.transforms import Filter
 from lanewise.kernels.conv.winograd.weights import WeightTransform, WinogradWeightsSpec
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.gemm import Gemm, widen
+from lanewise.kernels.gemm.pack import MatrixLayout, Order
 from lanewise.targets.target import Target
+
+if TYPE_CHECKING:
+    from lanewise.kernels.gemm.scaled import ScaledGemm
 
 RECORD_BYTES = 32  # the scratch starts with the four indices of each tile's first output
 
@@ -52,6 +57,8 @@ class _WinogradWriter:
         self.vector = spec.gemm.sum_vector
         self.size = self.vector.element_bytes
         self.pixel_vector = spec.gemm.left.with_lanes(spec.gemm.lanes * spec.gemm.factor)
+        if spec.gemm.SCALE_BLOCK:
+            self.pixel_vector = self.vector
         self.down, self.across = spec.filters
         self.tall, self.wide = self.down.points, self.across.points
         self.pixels, self.products = Buffer.declare(b, "pixels"), Buffer.declare(b, "products")
@@ -66,7 +73,11 @@ class _WinogradWriter:
         self._record_tiles(first, tiles)
         x = b.let(b.pointer("x") + group * b.integer("x_group_stride"))
         with b.range(tiles, never_empty=True) as tile:
-            self._transform_tile(x, tile)
+            rows = b.let(self.pixels.start + tile * self.pixels.tile_stride)
+            if gemm.SCALE_BLOCK:
+                self._transform_and_round(x, tile, rows)
+            else:
+                self._transform_tile(x, tile, rows, self.pixels.point_stride)
 
         columns, together = b.integer("group_columns"), b.integer("panels_together")
         transform = WeightTransform(b, self.spec.weights) if self.spec.weights else None
@@ -99,14 +110,24 @@ class _WinogradWriter:
         record = SCRATCH + tile * RECORD_BYTES
         return [load_field(self.b, record, field) for field in range(4)]
 
-    def _transform_tile(self, x: Expr, tile: Expr) -> None:
+    def _transform_and_round(self, x: Expr, tile: Expr, rows: Expr) -> None:
+        """Each point of a tile gets scales of its own, since their magnitudes differ widely."""
+        from lanewise.kernels.gemm.scaled_pack import round_left  # few programs need it
+
+        b, gemm = self.b, cast("ScaledGemm", self.gemm)
+        floats, stride = b.let(SCRATCH + b.integer("floats_at")), b.integer("floats_stride")
+        self._transform_tile(x, tile, floats, stride)
+        source = MatrixLayout(F32, Order.ROWS).at(floats, stride, F32.bytes)
+        points, depth = index(self.tall * self.wide), self.axes[0].kernel * b.integer("channels")
+        round_left(b, gemm, source, points, b.let(depth), rows, self.pixels.point_stride)
+
+    def _transform_tile(self, x: Expr, tile: Expr, buffer: Expr, point_stride: Expr) -> None:
         b, spec, vector = self.b, self.spec, self.pixel_vector
         lanes, size = vector.lanes, vector.element_bytes
         depth, height, width = self.axes
         strides = [b.integer(f"x_stride{axis}") for axis in range(4)]
-        channels, point_stride = b.integer("channels"), self.pixels.point_stride
+        channels = b.integer("channels")
         image, layer, top, left = self._first_output(tile)
-        buffer = b.let(self.pixels.start + tile * self.pixels.tile_stride)
 
         with b.range(depth.kernel, never_empty=True) as tap:
             z = b.let(depth.first_pixel(layer) + tap * depth.dilation)

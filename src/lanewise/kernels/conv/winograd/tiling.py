@@ -10,10 +10,10 @@ import math
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import least
-from lanewise.ir.types import I16
 from lanewise.kernels.conv.by_taps_plan import gain_by_taps
 from lanewise.kernels.conv.direct_plan import direct_time
 from lanewise.kernels.conv.problem import Forward
+from lanewise.kernels.conv.tiles import step_time
 from lanewise.kernels.conv.winograd.transforms import Filter
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
@@ -25,7 +25,7 @@ TILE_COST = 14  # of the addressing, for each point
 WEIGHT_TRANSFORM_COST = 6
 FEW_TILES = 36  # for which a task transforms the weights that it uses
 _DIRECT_PIXEL_COST, _DIRECT_VECTOR_COST = 12, 4  # apart from the products
-_MULTIPLY_COST = 1.15  # with its share of the loads, as `direct_time` counts it
+MULTIPLY_COST = 1.15  # with its share of the loads, as `direct_time` counts it
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,15 @@ class Tiling:
     @property
     def length(self) -> int:
         """The length of the summed axis, in steps of the GEMM."""
-        return self.conv.axes[0].kernel * ceil_div(self.conv.group_inputs, self.gemm.factor)
+        layers, channels = self.conv.axes[0].kernel, self.conv.group_inputs
+        if self.gemm.SCALE_BLOCK:  # a group may span two layers
+            return ceil_div(layers * channels, self.gemm.factor)
+        return layers * ceil_div(channels, self.gemm.factor)
+
+    @property
+    def pixel_lanes(self) -> int:
+        """The channels that are transformed at a time."""
+        return self.gemm.lanes * (1 if self.gemm.SCALE_BLOCK else self.gemm.factor)
 
     @property
     def panels(self) -> int:
@@ -83,21 +91,25 @@ class Tiling:
         gemm = self.gemm
         # The pixels' last vector may run on, and those of several layers start anywhere.
         is_ragged = self.conv.group_inputs % (gemm.lanes * gemm.factor) > 0
-        pixels = (self.length + gemm.lanes * is_ragged) * gemm.left_step
+        pixels = gemm.row_bytes(self.length + gemm.lanes * is_ragged)
         return odd_lines(pixels), odd_lines(panels * gemm.panel_columns * gemm.sum_type.bytes)
 
     def image_time(self) -> float:
+        """In steps of its own GEMM."""
         conv, gemm, vectors = self.conv, self.gemm, self.panels * self.gemm.vectors
+        target = conv.settings.target
         tiles = max(self.image_tiles, strip_rows(gemm, self.image_tiles) - 1)
         weights, uses = self.matrices * self.length * vectors, tiles * self.points / self.matrices
-        transforms = _PIXEL_TRANSFORM_COST * ceil_div(self.length, gemm.lanes)
+        transforms = _PIXEL_TRANSFORM_COST * ceil_div(self.length * gemm.factor, self.pixel_lanes)
         transforms += TRANSFORM_COST * vectors + TILE_COST
-        time = self.image_tiles * self.points * transforms / _step_time(gemm, conv)
+        time = self.image_tiles * self.points * transforms / step_time(gemm, target)
         if conv.w.is_constant:
-            return time + _overlapped(uses, weights, gemm, conv)
-        time += weights * WEIGHT_TRANSFORM_COST / _step_time(gemm, conv) + _reading_time(conv, gemm)
+            return time + overlapped(uses, weights, gemm, conv)
+        time += weights * WEIGHT_TRANSFORM_COST / step_time(gemm, target) + _reading_time(
+            conv, gemm
+        )
         return time + (
-            weights * uses if tiles <= FEW_TILES else _overlapped(uses, weights, gemm, conv)
+            weights * uses if tiles <= FEW_TILES else overlapped(uses, weights, gemm, conv)
         )
 
 
@@ -113,15 +125,11 @@ def untransformed_time(conv: Forward) -> float:
     """The time of direct convolution, with which `image_time` competes."""
     gemm = gemm_for(conv.x_type, conv.w_type, conv.settings.target)
     weights = _weight_vectors(conv, gemm)
-    time = conv.image_outputs * direct_time(conv) / max(gain_by_taps(conv), 1) / _MULTIPLY_COST
+    time = conv.image_outputs * direct_time(conv) / max(gain_by_taps(conv), 1) / MULTIPLY_COST
     finishing = _DIRECT_PIXEL_COST + _DIRECT_VECTOR_COST * ceil_div(conv.group_outputs, gemm.lanes)
     time += conv.image_outputs * finishing
     packing = 0 if conv.w.is_constant else 2 * _reading_time(conv, gemm)
-    return _overlapped(time / weights, weights, gemm, conv) + packing
-
-
-def _step_time(gemm: Gemm, conv: Forward) -> float:
-    return conv.settings.target.costs.int16_step if gemm.left is I16 else 1
+    return overlapped(time / weights, weights, gemm, conv) + packing
 
 
 def _weight_vectors(conv: Forward, gemm: Gemm) -> int:
@@ -129,12 +137,12 @@ def _weight_vectors(conv: Forward, gemm: Gemm) -> int:
 
 
 def _reading_time(conv: Forward, gemm: Gemm) -> float:
-    return _overlapped(1, _weight_vectors(conv, gemm), gemm, conv)
+    return overlapped(1, _weight_vectors(conv, gemm), gemm, conv)
 
 
-def _overlapped(uses: float, weights: int, gemm: Gemm, conv: Forward) -> float:
+def overlapped(uses: float, weights: int, gemm: Gemm, conv: Forward) -> float:
     """The time for `uses` multiply-adds with each of `weights` vectors, while they arrive."""
     target = conv.settings.target
     cached = weights * gemm.vector_bytes <= target.l2_bytes
-    fetch = 0 if cached else gemm.vector_bytes / target.costs.memory_bytes / _step_time(gemm, conv)
+    fetch = 0 if cached else gemm.vector_bytes / target.costs.memory_bytes / step_time(gemm, target)
     return weights * (max(uses, fetch) + min(uses, fetch) / 4)

@@ -57,6 +57,11 @@ class Filter:
         return self.weight_numbers[-1] + 1
 
     @property
+    def error_growth(self) -> float:
+        """On random data: the outputs' relative error over that of the points' products."""
+        return 1 if self.taps == 1 else 2.3 if self.points > 4 else 1.3
+
+    @property
     def _pairs(self) -> tuple[float, ...]:
         return (_A, _B) if self.points > 4 else (1.0,)
 
@@ -115,6 +120,10 @@ class Halves(Filter):
     def weight_numbers(self) -> list[int]:
         first, second = self._halves
         return first.weight_numbers + [first.weights + number for number in second.weight_numbers]
+
+    @property
+    def error_growth(self) -> float:
+        return max(half.error_growth for half in self._halves)
 
     @property
     def _halves(self) -> tuple[Filter, Filter]:
