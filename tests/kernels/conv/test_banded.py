@@ -66,6 +66,7 @@ def check(seed, target, groups, inputs, outputs):
 @pytest.mark.parametrize("seed", range(3))
 def test_random_geometry(seed, target, groups, inputs, outputs, monkeypatch):
     monkeypatch.setattr(banded_plan, "_LEAST_BAND", seed)
+    monkeypatch.setattr(banded_plan, "_TILE_VECTORS", 100)
     monkeypatch.setattr(banded_plan, "gain_by_taps", lambda conv: 1)
     check(seed + groups, target, groups, inputs, outputs)
 

@@ -34,6 +34,7 @@ _MOST_SUMS, _MOST_TILE_ROWS = 14, 4
 _UNROLLED_SUMS = 10  # more would spill, since LLVM regroups the additions of a longer round
 _STEP_COST, _ROUND_COST = 0.7, 0.7  # beyond their products
 _COPY_STEP_COST = 1.3  # by which a copy of the whole image slows down a small layer
+_TILE_VECTORS = 2  # of outputs, from which `direct` has full tiles
 _LEAST_BAND = 8  # times the rows that it shares with the next band
 
 
@@ -81,7 +82,8 @@ def _faster_rival(conv: Forward, lanes: Lanes) -> Declined | None:
     if is_sliced and lanes.passes < _MOST_PASSES:
         return Declined("its channels make so many slices that the copy costs too much")
     # It loads an operand for each product, which only slow multipliers leave time for.
-    if conv.group_outputs >= 2 * lanes.type.lanes and not conv.settings.target.multiplies_slowly:
+    is_wide = conv.group_outputs >= _TILE_VECTORS * lanes.type.lanes
+    if is_wide and not conv.settings.target.multiplies_slowly:
         return Declined("it has enough outputs for tiles that share their loads")
     if conv.groups > 1 and not is_sliced:
         return None

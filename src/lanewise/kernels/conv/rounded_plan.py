@@ -48,7 +48,7 @@ _NO_GAIN = Declined("it is no faster for these channels and this image size")
 
 
 @dataclass(frozen=True)
-class BlockGemm(ScaledGemm):
+class ShortBlocks(ScaledGemm):
     """With shorter blocks, whose integers keep more bits."""
 
     block: int = ScaledGemm.SCALE_BLOCK
@@ -58,9 +58,9 @@ class BlockGemm(ScaledGemm):
         return self.block
 
     @staticmethod
-    def like(gemm: ScaledGemm, block: int) -> BlockGemm:
+    def like(gemm: ScaledGemm, block: int) -> ShortBlocks:
         sizes = gemm.factor, gemm.lanes, gemm.vectors, gemm.registers
-        return BlockGemm(gemm.weights, F32, *sizes, integers=gemm.integers, block=block)
+        return ShortBlocks(gemm.weights, F32, *sizes, integers=gemm.integers, block=block)
 
 
 def _plan_winograd(conv: Forward) -> Plan | Declined:
@@ -105,7 +105,7 @@ def _permitted(conv: Forward) -> list[Gemm]:
 
 def _direct_gemm(conv: Forward) -> Gemm | None:
     gemms = (
-        BlockGemm.like(gemm, _RUN_STEPS * gemm.factor) if isinstance(gemm, ScaledGemm) else gemm
+        ShortBlocks.like(gemm, _RUN_STEPS * gemm.factor) if isinstance(gemm, ScaledGemm) else gemm
         for gemm in _permitted(conv)
     )
     fitted = (with_best_width(gemm, conv.group_outputs, conv.settings.target) for gemm in gemms)
@@ -121,7 +121,7 @@ def _tilings(conv: Forward) -> list[Tiling]:
             room = (_MOST_ERROR / growth) ** 2 if conv.settings.precision == "high" else math.inf
             assert isinstance(tiling.gemm, ScaledGemm)
             block = next(block for block in _BLOCKS if block <= room)
-            found.append(replace(tiling, gemm=BlockGemm.like(tiling.gemm, block)))
+            found.append(replace(tiling, gemm=ShortBlocks.like(tiling.gemm, block)))
     return found
 
 

@@ -83,7 +83,7 @@ def dequantize(
     zero = 0 if _unless_zero(zero_point) is None else _aligned_with(zero_point, x, axis, block_size)
     step = _aligned_with(scale, x, axis, block_size)
     steps = _unshaped(x, step, zero)
-    if type(zero) is not int:
+    if not isinstance(zero, int):
         exact = FLOAT32 if x.itemsize < 4 else INT64
         steps = steps.astype(exact) - zero.astype(exact)
     y = (steps.astype(FLOAT32, copy=False) * step.astype(FLOAT32)).reshape(x.shape)

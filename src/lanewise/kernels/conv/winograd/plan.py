@@ -128,9 +128,9 @@ def _rounding_steps(tiling: Tiling, weights: View) -> list[Step]:
         exact = View(memory, 0, shape, dense_strides(shape, F32.bytes), F32.dtype)
         steps += _transform_steps(replace(floats, conv=replace(conv, w=w)), exact)
         # Each matrix of each panel is packed as if it were a tap, of weights one panel wide.
-        shape = groups, 1, count, matrices, floats.length, width
+        as_taps = groups, 1, count, matrices, floats.length, width
         strides = exact.strides[0], 0, *exact.strides[1:3], in_f32.panel_step, F32.bytes
-        source = View(memory, 0, shape, strides, F32.dtype)
+        source = View(memory, 0, as_taps, strides, F32.dtype)
         into = weights.sliced(1, first, count)
         steps.append(packing_step(source, tiling.gemm, into, conv.settings))
     return steps
