@@ -23,6 +23,7 @@ from lanewise.ops.public import operation
 from lanewise.ops.rules import BY_DECOMPOSITION, apply, apply_all, decomposition, gradient
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Shape
+from lanewise.targets.options import current_options
 
 __all__ = ["attention"]
 
@@ -98,7 +99,8 @@ def attention_record(
     if repeats > 1 and batch[-1] == k.shape[-3]:
         grouped = _in_groups(shape, repeats)
         inputs = [x.reshape(_in_groups(x.shape, repeats)) if x.ndim > 2 else x for x in inputs]
-    record = Attention(grouped, dtype, depth, keys, causal, clears_nans, key_lengths is not None)
+    flags = causal, clears_nans, key_lengths is not None
+    record = Attention(grouped, dtype, depth, keys, *flags, current_options().precision)
     return record, inputs, shape
 
 
@@ -142,6 +144,8 @@ def _attention(node: Attention, q: Any, k: Any, v: Any, scale: Any, *masks: Any)
 @gradient(Attention)
 def _gradient(node: Attention, g: Tensor, y: Tensor, *inputs: Tensor) -> Any:
     """A float mask's gradient is as large as all the scores, so no kernel gives it."""
+    if len(inputs) - node.has_lengths > 5:  # two masks
+        return [BY_DECOMPOSITION] * len(inputs)
     return *apply_all(AttentionBackward(node), *inputs, g), *[BY_DECOMPOSITION] * len(inputs[3:])
 
 
@@ -156,8 +160,6 @@ def _backward(backward: AttentionBackward, *inputs: Any) -> Any:
     weights = _weights(node, scores_of(node, q, k, scale, *masks))
     by_weights = dy @ v.mT
     by_scores = weights * (by_weights - reduce.sum(weights * by_weights, -1, True))
-    if len(masks) - node.has_lengths == 2:
-        by_scores = np.where(masks[0], by_scores, 0)
     return (by_scores @ k) * scale, (by_scores.mT @ q) * scale, weights.mT @ dy
 
 

@@ -107,8 +107,8 @@ class ScaledGemm(Gemm):
             lefts = [row + loop.counter * self.row_bytes(self.block_groups) for row in rows]
             rights = [v + loop.counter * self.panel_bytes(self.block_groups) for v in vectors]
             if lookahead:
-                done = first // unroll * lookahead.lines * lookahead.step
-                lookahead = Lookahead(lookahead.pointer + done, lookahead.step, lookahead.lines)
+                done = first // unroll * lookahead.per_round
+                lookahead = replace(lookahead, pointer=lookahead.pointer + done)
             block = inner.accumulate(
                 b,
                 self._first_sums(b, len(rows), rights),
