@@ -31,8 +31,14 @@ _STREAMED_CHUNK = 16  # rows of a large operand that are read in place side by s
 _STREAMED_COLUMNS = 2048
 _STREAMED_PACKED_COLUMNS = 512
 _STREAM_START = 100  # what it costs to begin reading a row from memory, in vector instructions
+_READ_COST = 0.2  # of an operand's element, from beyond the core's own caches
 _ROW_END = 6  # what a partial load or store costs
+# What it costs to cut a row of the result, as a depth of the left operand that costs as much to
+# read. Each core prefetches past the cut, and so takes away lines that the other one is writing.
+_ROW_EDGE = 128
 _FEW_ROW_TILES = 3
+_MANY_ROW_TILES = 16  # which hide the fetching of a block, even from memory
+_BLOCK_SHARE = 8  # a block takes one part in this many of L2, beside the next one and the rows
 _MOST_TASK_ROWS = 1024
 _MOST_SCRATCH_PART = 1 << 20
 
@@ -99,7 +105,8 @@ def _blocking(product: Product, gemm: Gemm, target: Target) -> _Blocking:
         groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
         if gemm.SCALE_BLOCK and product.depth > groups * gemm.factor:
             groups = round_up(groups, gemm.SCALE_BLOCK // gemm.factor)
-        fitting = target.l2_bytes // 2 // (groups * tile.vectors * gemm.vector_bytes)
+        room = target.l2_bytes // (2 if right is Right.WIDENED else _BLOCK_SHARE)
+        fitting = room // (groups * tile.vectors * gemm.vector_bytes)
         is_wide = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
         is_wide |= right.is_packed and is_row_major(product.right)  # so that it reads long runs
         finished_together = registers // math.gcd(registers, tile.vectors)
@@ -123,13 +130,18 @@ def _costs(product: Product, blocking: _Blocking, target: Target) -> TileCosts:
     groups = estimate(ceil_div(product.depth, gemm.factor))
     vectors = tile.vectors if tile.has_whole else tile.tail_vectors
     per_sum = groups + 2 + formula_cost(product.post.formula)
-    left, right = 0.2 + 0.3 * blocking.packs_left, 0.2 + 0.3 * blocking.right.is_copied
+    left, right = (
+        _READ_COST + 0.3 * blocking.packs_left,
+        _READ_COST + 0.6 * blocking.right.is_copied,
+    )
     if gemm.SCALE_BLOCK:  # rounding
         left, right = left + 0.3 * gemm.factor, right + 0.5 * gemm.factor * blocking.right.is_copied
+    left += MatrixLayout.of(product.left).order is not Order.ROWS  # transposing or gathering
     left += 2.5 * gemm.interleaves_rows  # a store for each group
     return TileCosts(
         tile.rows * vectors * per_sum,
-        groups * (tile.rows * left + _STREAM_START * blocking.right.is_streamed),
+        groups * (tile.rows * left + _STREAM_START * blocking.right.is_streamed)
+        + tile.rows * _ROW_EDGE * _READ_COST,
         vectors * gemm.lanes * groups * right,
         target.costs.task,
         -tile.tail_vectors % vectors / vectors,
@@ -145,6 +157,9 @@ def _grid(product: Product, blocking: _Blocking, settings: Settings) -> tuple[Gr
     rows = _MOST_TASK_ROWS
     if blocking.packs_left:
         rows = min(rows, _MOST_SCRATCH_PART // left_row_bytes(gemm, estimate(blocking.chunk)))
+    if blocking.right is Right.CONSTANT:  # the rows stay in L2, and the weights pass by
+        fitting = settings.target.l2_bytes // 2 // left_row_bytes(gemm, estimate(blocking.chunk))
+        rows = min(rows, max(fitting, _MANY_ROW_TILES * blocking.tile.rows))
     most_down, most_across = max(1, rows // blocking.tile.rows), across
     if product.depth > blocking.chunk:
         tile_bytes = blocking.tile.rows * blocking.tile_columns * gemm.sum_type.bytes
@@ -154,21 +169,29 @@ def _grid(product: Product, blocking: _Blocking, settings: Settings) -> tuple[Gr
     ), threads
 
 
-def _prefetches(product: Product, blocking: _Blocking, target: Target) -> bool:
-    """Whether the row tiles share the fetching of the next block while they work on this one.
+def _prefetchers(product: Product, blocking: _Blocking, target: Target) -> int:
+    """The fewest strips that share the fetching of the next block, or 0 if that does not pay.
 
-    With more rows, waiting for the weights is too small a part of the time for that to pay, and
-    several panels at once are streams that the hardware follows by itself.
+    Several panels at once are streams that the hardware follows by itself.
     """
-    weight_bytes = blocking.stored.bytes_of(product.depth * product.columns)
-    is_cold = blocking.right is Right.CONSTANT and weight_bytes > target.l2_bytes
-    is_one_stream = blocking.tile.vectors == blocking.gemm.vectors
-    return is_cold and is_one_stream and blocking.tiles[0] <= _FEW_ROW_TILES
+    gemm, down = blocking.gemm, blocking.tiles[0]
+    if blocking.tile.vectors != gemm.vectors or not blocking.tile.has_whole:
+        return 0
+    size = blocking.stored.bytes_of(product.depth * product.columns)
+    if blocking.right is Right.CONSTANT and down <= _FEW_ROW_TILES:
+        return 1 if size > target.l2_bytes else 0
+    if size <= target.l2_bytes // _BLOCK_SHARE:
+        return 0
+    if blocking.right is Right.CONSTANT:
+        return _FEW_ROW_TILES + 1
+    if blocking.right is not Right.PACKED or MatrixLayout.of(product.right).order is Order.ANY:
+        return 0
+    return _MANY_ROW_TILES if down >= _MANY_ROW_TILES else _MANY_ROW_TILES // 2
 
 
 def _task_arguments(product: Product, blocking: _Blocking, grid: Grid) -> dict[str, int]:
     # Neighbouring tasks, which run on one thread, should share the larger operand's block.
-    rows_are_major = product.rows > product.columns
+    rows_are_major = product.rows * (product.depth + _ROW_EDGE) > product.columns * product.depth
     major, minor = (grid.row_blocks, grid.column_blocks)[:: 1 if rows_are_major else -1]
     arguments = {
         "rows_are_major": int(rows_are_major),
@@ -234,7 +257,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
         right_in_place=blocking.right in (Right.IN_PLACE, Right.STREAMED),
         chunked=product.depth > blocking.chunk,
         whole_rounds=product.depth > 0 and ceil_div(product.depth, gemm.factor) % UNROLL == 0,
-        prefetches=_prefetches(product, blocking, settings.target),
+        prefetchers=_prefetchers(product, blocking, settings.target),
         batch_rank=len(product.batch),
         epilogue=product.post.epilogue(),
         epilogue_lanes=blocking.epilogue_lanes,
