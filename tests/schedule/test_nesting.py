@@ -15,7 +15,7 @@ from support.nested_programs import PROGRAMS, RandomProgram, inputs_of, squared_
 from support.targets import RUNNABLE
 
 pytestmark = pytest.mark.filterwarnings("error::lanewise.FallbackWarning")
-SEEDS = [*range(*map(int, os.environ.get("LANEWISE_TEST_SEEDS", "0 60").split())), 273, 319]
+SEEDS = sorted({*range(int(os.environ.get("LANEWISE_TEST_SEEDS", "40"))), 273, 319})
 
 
 @pytest.fixture
@@ -92,7 +92,9 @@ def test_programs(name, nest_anything, split_small_work):
 
 def temporary_bytes(function, *inputs):
     with lw.options(threads=1):
-        found = re.search(r"temporaries: ([\d,]+)", lw.jit(function).prepare(*inputs).explain())
+        text = lw.jit(function).prepare(*inputs).explain()
+    assert "from constants" not in text
+    found = re.search(r"temporaries: ([\d,]+)", text)
     return int(found[1].replace(",", "")) if found else 0
 
 

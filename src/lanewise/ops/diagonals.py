@@ -10,6 +10,7 @@ import numpy as np
 from lanewise.base.errors import ArgumentError
 from lanewise.base.sizes import least, most
 from lanewise.graph import shaping
+from lanewise.graph.dtypes import INT32
 from lanewise.graph.nodes import Node, NodeKind, refusal, users_line
 from lanewise.graph.records import Matmul, Reduce
 from lanewise.graph.shaping import checked_axes, integers
@@ -43,7 +44,7 @@ def _with_diagonal(base: Node, new: Node, first: int, second: int) -> Node:
     is_computed = base.kind is NodeKind.ELEMENTWISE or type(base.attr) in (Reduce, Matmul)
     is_number = new.kind is NodeKind.BROADCAST and not new.inputs[0].shape
     if is_computed and is_number and len(base.shape) == 2:
-        down, across = (positions(size) for size in base.shape)
+        down, across = (positions(size, INT32) for size in base.shape)
         return apply_function("where", [(down[:, None] == across).node, new.inputs[0], base])
     order = [
         *(axis for axis in range(len(base.shape)) if axis not in (first, second)),

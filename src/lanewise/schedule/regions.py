@@ -88,7 +88,7 @@ def rearranged_for_reduction(
 
 
 def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) -> bool:
-    if _converts_an_argument(node):
+    if _converts_an_argument(node) or is_diagonal_mask(node):
         return True
     if node.attr == "promote" and is_half(node.dtype) and node.inputs[0].dtype.kind == "f":
         return True  # it stands for the unrounded f32
@@ -110,6 +110,12 @@ def _is_for_each_pixel(node: Node, home: Node) -> bool:
     """Whether only a few channels share it. The map kernel unrolls those, and computes it once."""
     is_map = home.kind is NodeKind.ELEMENTWISE and surely_equal(node.shape, (*home.shape[:-1], 1))
     return is_map and type(home.shape[-1]) is int and home.shape[-1] <= 4
+
+
+def is_diagonal_mask(node: Node) -> bool:
+    """Comparing positions again in each reader spares a constant of the whole matrix's size."""
+    is_test = node.kind is NodeKind.ELEMENTWISE and node.attr == "equal"
+    return is_test and all(base_of(each).kind is NodeKind.IOTA for each in node.inputs)
 
 
 def _converts_an_argument(node: Node) -> bool:

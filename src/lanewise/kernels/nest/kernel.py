@@ -38,7 +38,7 @@ class NestArray(NamedTuple):
     is_partial: bool = False  # whether each piece of the rows has one, which its blocks add to
 
 
-class Slot(NamedTuple):
+class ValueSlot(NamedTuple):
     """Where a value lies."""
 
     value: int
@@ -53,8 +53,8 @@ class SweepLoops(NamedTuple):
     lanes: int  # which may fill several registers
     group_axis: int  # along which a round takes `group` positions, which share their loads
     group: int
-    reads: tuple[Slot, ...]
-    writes: tuple[Slot, ...]
+    reads: tuple[ValueSlot, ...]
+    writes: tuple[ValueSlot, ...]
     prefetches: tuple[int, ...] = ()  # the values whose next block it asks for
 
 
@@ -341,7 +341,7 @@ class _SweepWriter:
 
     # Memory
 
-    def _stride(self, slot: Slot, axis: int) -> Expr:
+    def _stride(self, slot: ValueSlot, axis: int) -> Expr:
         if axis not in slot.subscript:
             return index(0)
         return self._stride_of(slot.array, slot.subscript.index(axis))
@@ -350,7 +350,7 @@ class _SweepWriter:
         fixed = self.spec.arrays[array].strides[dimension]
         return self.b.integer(f"array{array}_stride{dimension}") if fixed is None else index(fixed)
 
-    def _start(self, slot: Slot) -> Expr:
+    def _start(self, slot: ValueSlot) -> Expr:
         """The address of the block's first element."""
         array, name = self.spec.arrays[slot.array], f"array{slot.array}"
         if array.is_scratch:
@@ -362,7 +362,7 @@ class _SweepWriter:
             pointer += position * self._stride(slot, axis)
         return pointer
 
-    def _address(self, slot: Slot, round: _Round, member: int) -> Expr:
+    def _address(self, slot: ValueSlot, round: _Round, member: int) -> Expr:
         pointer = self.starts[_row_of(slot)]
         offset = self._stride(slot, self.sweep.group_axis) * member
         for dimension, entry in enumerate(slot.subscript):
@@ -374,7 +374,7 @@ class _SweepWriter:
             pointer += position * self._stride(slot, axis)
         return pointer + offset
 
-    def _read(self, slot: Slot, round: _Round) -> list[Expr]:
+    def _read(self, slot: ValueSlot, round: _Round) -> list[Expr]:
         b, sweep, element = self.b, self.sweep, stored_type(self.values[slot.value].dtype)
         type, stride = element.with_lanes(sweep.lanes), self._stride(slot, sweep.vector_axis)
         places = [self._address(slot, round, m) for m in range(self._members(slot.subscript))]
@@ -390,7 +390,7 @@ class _SweepWriter:
                     b.prefetch(place + ahead + line, 2)
         return [b.load(type, place, None, stride) for place in places]
 
-    def _store(self, slot: Slot, round: _Round, member: int, result: Expr) -> None:
+    def _store(self, slot: ValueSlot, round: _Round, member: int, result: Expr) -> None:
         place = self._address(slot, round, member)
         stride = self._stride(slot, self.sweep.vector_axis)
         if self.spec.arrays[slot.array].is_partial:
@@ -402,7 +402,7 @@ class _SweepWriter:
         self.b.store(place, result, None, stride)
 
 
-def _row_of(slot: Slot) -> tuple[int, Subscript]:
+def _row_of(slot: ValueSlot) -> tuple[int, Subscript]:
     """Slots that differ only in fixed positions share the register of their address."""
     return slot.array, tuple([max(entry, ~0) for entry in slot.subscript])
 

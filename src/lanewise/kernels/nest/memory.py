@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.base.integers import round_up
 from lanewise.graph.nests import SHORT_AXIS
-from lanewise.kernels.nest.kernel import NestArray, Slot
+from lanewise.kernels.nest.kernel import NestArray, ValueSlot
 from lanewise.runtime.memory.views import CACHE_LINE, Shape, View, dense_strides
 
 
@@ -36,18 +36,18 @@ class NestMemory:
 
     def add_scratch(
         self, value: int, dtype: np.dtype[Any], axes: Sequence[int], dense: int
-    ) -> Slot:
+    ) -> ValueSlot:
         order = (*[axis for axis in axes if axis != dense], dense)
         self._scratch[len(self.arrays)] = order, dtype.itemsize
         self.arrays.append(NestArray((*[None] * (len(order) - 1), dtype.itemsize), True))
-        return Slot(value, len(self.arrays) - 1, order)
+        return ValueSlot(value, len(self.arrays) - 1, order)
 
-    def fixed_stride(self, slot: Slot, axis: int) -> int | None:
+    def fixed_stride(self, slot: ValueSlot, axis: int) -> int | None:
         if axis not in slot.subscript:
             return 0
         return self.arrays[slot.array].strides[slot.subscript.index(axis)]
 
-    def closest_axis(self, slot: Slot) -> int | None:
+    def closest_axis(self, slot: ValueSlot) -> int | None:
         """The axis along which a value's elements are neighbours, or nearly so."""
         strides = [(self.fixed_stride(slot, axis), axis) for axis in slot.subscript if axis >= 0]
         return min([each for each in strides if each[0]], default=(0, None))[1]

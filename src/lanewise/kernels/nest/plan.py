@@ -15,7 +15,7 @@ from lanewise.graph.records import Reduce
 from lanewise.kernels.map.plan import plan_copy
 from lanewise.kernels.map.tasks import split_work
 from lanewise.kernels.map.vectors import footprint
-from lanewise.kernels.nest.kernel import NestSpec, Slot, SweepLoops, stretch_of
+from lanewise.kernels.nest.kernel import NestSpec, SweepLoops, ValueSlot, stretch_of
 from lanewise.kernels.nest.memory import NestMemory
 from lanewise.kernels.nest.sweeps import Sweep, sweeps_of, value_cost
 from lanewise.kernels.nest.unrolling import contracted, unrolled, with_row_totals
@@ -69,14 +69,14 @@ class _NestPlanner:
         self.choice = VectorChoice(self.values, self.sizes, self.rows, self.memory, self.target)
         self.before: list[Step] = []  # the copies of whole inputs
         self.copies: dict[tuple[int, int], int] = {}  # by input and dense dimension
-        self.packed: dict[tuple[int, int], Slot] = {}  # by value and dense axis
+        self.packed: dict[tuple[int, int], ValueSlot] = {}  # by value and dense axis
         self.loops: list[SweepLoops] = []
-        self.homes: dict[int, Slot] = {}
+        self.homes: dict[int, ValueSlot] = {}
         for view in problem.inputs:
             self.memory.add_view(view)
         for number, value in enumerate(self.values):
             if value.function == "load":
-                self.homes[number] = Slot(number, *value.attr)  # type: ignore[misc]
+                self.homes[number] = ValueSlot(number, *value.attr)  # type: ignore[misc]
         # By result, the folds over the rows. Each piece of the rows has a partial result.
         self.totals = {
             output.result: self.values[output.value].function
@@ -133,7 +133,7 @@ class _NestPlanner:
             for sweep in sweeps
             for number in sweep.reads
             if set(sweep.kept + sweep.reduced).issubset(self.values[number].axes)
-            and self.memory.closest_axis(self.homes.get(number, Slot(0, 0, ()))) != self.rows
+            and self.memory.closest_axis(self.homes.get(number, ValueSlot(0, 0, ()))) != self.rows
             and not any(self.values[each].function in FOLDS for each in sweep.inner)
         }
         size = most(sum(map(self._row_bytes, passed)), held)
@@ -146,7 +146,7 @@ class _NestPlanner:
     def _add_sweep(self, sweep: Sweep, most_rows: int, has_long_rows: bool) -> None:
         reads = [self.homes[number] for number in sweep.reads]
         writes = [
-            Slot(value, self.results[result], subscript)
+            ValueSlot(value, self.results[result], subscript)
             for value, result, subscript in self.outputs
             if value in sweep.roots
         ]
@@ -163,8 +163,8 @@ class _NestPlanner:
         self.loops.append(self.choice.loops(sweep, axis, most_rows, reads, writes))
 
     def _dense(
-        self, slot: Slot, axis: int, kept: Sequence[int], loops: set[int], most_rows: int
-    ) -> Slot:
+        self, slot: ValueSlot, axis: int, kept: Sequence[int], loops: set[int], most_rows: int
+    ) -> ValueSlot:
         """The slot, or that of a copy whose elements are neighbours along `axis`."""
         value, stride = self.values[slot.value], self.memory.fixed_stride(slot, axis)
         if stride in (0, value.dtype.itemsize):

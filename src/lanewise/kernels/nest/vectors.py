@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.graph.nests import FOLDS, NestValue
-from lanewise.kernels.nest.kernel import Slot, SweepLoops
+from lanewise.kernels.nest.kernel import SweepLoops, ValueSlot
 from lanewise.kernels.nest.memory import NestMemory
 from lanewise.kernels.nest.sweeps import Sweep, value_cost
 from lanewise.runtime.memory.views import Shape
@@ -33,7 +33,11 @@ class VectorChoice(NamedTuple):
         return self.target.vector_bytes // widest
 
     def axis(
-        self, sweep: Sweep, reads: Sequence[Slot], writes: Sequence[Slot], has_long_rows: bool
+        self,
+        sweep: Sweep,
+        reads: Sequence[ValueSlot],
+        writes: Sequence[ValueSlot],
+        has_long_rows: bool,
     ) -> int:
         """Along the memory that it passes once, and otherwise across the rows, where no lane
         needs another. Rows that scratch holds only a few of are taken one by one."""
@@ -61,7 +65,12 @@ class VectorChoice(NamedTuple):
         return next((axis for axis in ranked if axis is not None), self.rows)
 
     def loops(
-        self, sweep: Sweep, axis: int, most_rows: int, reads: Sequence[Slot], writes: Sequence[Slot]
+        self,
+        sweep: Sweep,
+        axis: int,
+        most_rows: int,
+        reads: Sequence[ValueSlot],
+        writes: Sequence[ValueSlot],
     ) -> SweepLoops:
         values, computed = self.values, sweep.roots + sweep.inner
         kept = self._loop_order(sweep, axis, reads)
@@ -98,7 +107,7 @@ class VectorChoice(NamedTuple):
         group_axis = group_axis if group > 1 else -1
         return SweepLoops(kept, reduced, axis, lanes, group_axis, group, (*reads,), (*writes,))
 
-    def copy_loops(self, source: Slot, copy: Slot, most_rows: int) -> SweepLoops:
+    def copy_loops(self, source: ValueSlot, copy: ValueSlot, most_rows: int) -> SweepLoops:
         """For a copy into scratch, which is a transposition of squares where it can be."""
         axis, across = copy.subscript[-1], self.memory.closest_axis(source)
         lanes = self._fitted(self.register_lanes([copy.value]), axis, most_rows)
@@ -122,7 +131,7 @@ class VectorChoice(NamedTuple):
             count //= 2
         return count
 
-    def _loop_order(self, sweep: Sweep, axis: int, reads: Sequence[Slot]) -> tuple[int, ...]:
+    def _loop_order(self, sweep: Sweep, axis: int, reads: Sequence[ValueSlot]) -> tuple[int, ...]:
         """The loop of the vectors is outermost if what they read is then read again from the
         first cache. Otherwise it is innermost, and memory is passed in order."""
         others = sorted(set(sweep.kept) - {axis}, key=lambda each: (each != self.rows, each))

@@ -16,7 +16,7 @@ from lanewise.graph.nodes import VIEWS, Node, NodeKind
 from lanewise.graph.records import Matmul
 from lanewise.graph.rounds import is_ragged
 from lanewise.runtime.memory.views import Shape
-from lanewise.schedule.regions import is_reduction
+from lanewise.schedule.regions import is_diagonal_mask, is_reduction
 
 
 class Edge(NamedTuple):
@@ -24,7 +24,7 @@ class Edge(NamedTuple):
     subscript: Subscript  # for each of its dimensions, one of the reader's space
 
 
-class Reading(NamedTuple):
+class NodeReading(NamedTuple):
     """A node as a value of a nest."""
 
     function: str
@@ -40,13 +40,13 @@ def rank_of(shape: Shape) -> int:
     return sum([size != 1 for size in shape])
 
 
-def reading_of(node: Node) -> Reading | None:
+def reading_of(node: Node) -> NodeReading | None:
     """None for a node that no nest can compute."""
-    if node.is_constant or not node.inputs or node.kind in VIEWS:
+    if (node.is_constant and not is_diagonal_mask(node)) or not node.inputs or node.kind in VIEWS:
         return None
     if any(is_ragged(each.shape) or 0 in each.shape for each in (node, *node.inputs)):
         return None
-    found: Reading | None
+    found: NodeReading | None
     if node.kind is NodeKind.ELEMENTWISE:
         found = _elementwise(node)
     elif is_reduction(node):
@@ -99,13 +99,13 @@ def _through(view: Node, subscript: Subscript) -> Subscript | None:
     return tuple(entries)
 
 
-def _elementwise(node: Node) -> Reading:
+def _elementwise(node: Node) -> NodeReading:
     rank = len(node.shape)
     edges = [_edge(each, range(rank - len(each.shape), rank)) for each in node.inputs]
-    return Reading(node.attr, node.shape, edges)
+    return NodeReading(node.attr, node.shape, edges)
 
 
-def _reduction(node: Node) -> Reading | None:
+def _reduction(node: Node) -> NodeReading | None:
     full, rank = node.attr.full_shape, len(node.shape)
     reduced = [axis for axis in node.attr.axes if full[axis] != 1]
     if not reduced:
@@ -115,7 +115,7 @@ def _reduction(node: Node) -> Reading | None:
     places |= {axis: at for at, axis in enumerate(reduced, rank)}
     kind, source = _searched(node) or (node.attr.kind, node.inputs[0])
     space = (*node.shape, *[full[axis] for axis in reduced])
-    return Reading(kind, space, [_edge(source, [places.get(a, ~0) for a in range(len(full))])])
+    return NodeReading(kind, space, [_edge(source, [places.get(a, ~0) for a in range(len(full))])])
 
 
 def _searched(node: Node) -> tuple[str, Node] | None:
@@ -149,7 +149,7 @@ def _is_count(node: Node, size: int) -> bool:
     return surely_equal([known], [size]) if known is not None else known_number(node) == size
 
 
-def _product(node: Node) -> Reading | None:
+def _product(node: Node) -> NodeReading | None:
     left, right = node.inputs
     # With constant weights a row's sum must not depend on its batch, which only matmul ensures.
     if left.is_constant or right.is_constant or node.attr.depth == 1:
@@ -158,12 +158,12 @@ def _product(node: Node) -> Reading | None:
         return None
     *batch, rows, columns, depth = range(len(node.shape) + 1)
     edges = [_edge(left, [*batch, rows, depth]), _edge(right, [*batch, depth, columns])]
-    return Reading("dot", (*node.shape, node.attr.depth), edges)
+    return NodeReading("dot", (*node.shape, node.attr.depth), edges)
 
 
-def _stack(node: Node) -> Reading | None:
+def _stack(node: Node) -> NodeReading | None:
     size = node.shape[node.attr]
     if type(size) is not int or size != len(node.inputs) or size > SHORT_AXIS:
         return None
     edges = [_edge(each, range(len(node.shape))) for each in node.inputs]
-    return Reading("choose", node.shape, edges)
+    return NodeReading("choose", node.shape, edges)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from lanewise.graph.dataflow import Dataflow
 from lanewise.graph.nodes import Node
-from lanewise.schedule.nesting.edges import Edge, Reading, reading_of
+from lanewise.schedule.nesting.edges import Edge, NodeReading, reading_of
 
 
 class LinkedGraph:
@@ -15,7 +15,7 @@ class LinkedGraph:
     def __init__(self, flow: Dataflow) -> None:
         self.order = list(flow.nodes)
         self.places = {node: place for place, node in enumerate(self.order)}
-        self.readings: dict[Node, Reading] = {}  # of the nodes that a nest may still take
+        self.readings: dict[Node, NodeReading] = {}  # of the nodes that a nest may still take
         # Only those that a result needs. The results count as their own readers.
         self.readers = {node: {node: None} for node in (*flow.results, *flow.checks)}
         self._replaced: dict[Node, Sequence[Node]] = {}
