@@ -63,6 +63,7 @@ def _calls():
     yield lambda x: (x + 300, x * -3, x == 256, x < -1, x.sum(), x / 2, x**2, x * 0.5), bytes_
     yield lambda x, y: (x * y.double().sum(), x.half() * y, x.bfloat16() + y.half(), x > 1), x, y
     yield lambda a, b: (a + b, a * b, a + 1, a.sum(), a.cumsum(0), a.max(), a / 2), x > 0, y > 0
+    yield aten.true_divide.Tensor, x, y
     yield lambda x, y: x**y, whole // 30, small - 2
     yield lambda x: (aten._assert_async(x[0, 0]), aten._assert_async.msg(x[0, 1], "no"), x + 1), x
     yield lambda x: (aten._assert_tensor_metadata(x, dtype=x.dtype), x + 1), x

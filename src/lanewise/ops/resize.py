@@ -73,7 +73,8 @@ class ResizedAxis:
                 return at / self.scale
             case "floor_in_f32" | "centre_in_f32":  # PyTorch's nearest pixels, with its roundings
                 places = (at + 0.5 * (mode == "centre_in_f32")).astype(FLOAT32)
-                return np.floor(places * (np.float32(self.size) / np.float32(self.outputs)))
+                scale = np.float32(self.size) / np.float32(self.outputs)
+                return np.array(np.floor(places * scale))
             case "align_corners":
                 return at * last / max(self.outputs - 1, 1)
             case "tf_crop_and_resize":

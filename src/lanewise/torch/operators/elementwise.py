@@ -69,7 +69,7 @@ _FUNCTIONS = {
     "abs": "absolute",
     "neg": "negative",
     "mul.Tensor|Scalar": "multiply",
-    "div.Tensor|Scalar": "divide",
+    "div.Tensor|Scalar true_divide.Tensor": "divide",
     "copysign.Tensor|Scalar": "copysign",
     "clamp_min.|Tensor": "maximum",
     "clamp_max.|Tensor": "minimum",

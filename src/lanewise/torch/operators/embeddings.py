@@ -15,7 +15,7 @@ from lanewise.ops.take import scatter, take, take_backward
 from lanewise.ops.widening import widened
 from lanewise.torch.operators.indexing import from_start
 from lanewise.torch.operators.table import operator
-from lanewise.torch.operators.values import Value, filled, is_empty, lacks_floats
+from lanewise.torch.operators.values import Value, filled, is_empty, lacks_floats, spread
 
 _MEAN, _MAX = 1, 2  # PyTorch's numbers for a bag's modes
 
@@ -59,7 +59,8 @@ def _embedding_bag(
         y, winners = _maxima(np.where(counts[:, None], rows, -math.inf), bags, shape)
         y, winners = (np.where(sizes[:, None] > 0, each, 0) for each in (y, take(index, winners)))
     else:
-        y, winners = take_backward(np.where(counts[:, None], rows, 0), bags, shape), sizes
+        rows = np.where(counts[:, None], rows, 0)
+        y, winners = take_backward(rows, bags, shape), sizes
         y = y / np.maximum(sizes, 1).astype(y.dtype)[:, None] if mode == _MEAN else y
     return y, bags[:0] if is_empty(results[1]) else bags, sizes, winners
 
@@ -77,5 +78,5 @@ def _maxima(rows: Value, bags: Value, shape: tuple[int, int]) -> tuple[Value, Va
     """For each bag and column, the greatest entry and the first row that has it."""
     best = scatter(filled(-math.inf, rows.dtype, shape), bags, rows, 0, "maximum")
     last = filled(rows.shape[0] - 1, INT64, ())
-    places = np.where(rows == take(best, bags), positions(rows.shape[0])[:, None], last)
-    return best, scatter(np.broadcast_to(last, shape), bags, places, 0, "minimum")
+    places: Value = np.where(rows == take(best, bags), positions(rows.shape[0])[:, None], last)
+    return best, scatter(spread(last, shape), bags, places, 0, "minimum")

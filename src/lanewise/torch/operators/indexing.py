@@ -201,7 +201,7 @@ def _masked_scatter(x: Value, mask: Value, source: Value) -> Value:
 def _masked_scatter_backward(g: Value, mask: Value, shape: Sequence[int]) -> Value:
     """What the mask does not select goes to one more element."""
     mask, size = spread(mask, g.shape).reshape(-1), math.prod(shape)
-    places = np.where(mask, np.cumsum(mask) - 1, size)
+    places: Value = np.where(mask, np.cumsum(mask) - 1, size)
     return scatter(filled(0, g.dtype, [size + 1]), places, g.reshape(-1), 0)[:size].reshape(shape)
 
 
