@@ -7,7 +7,8 @@ Both follow from the sizes alone: the result does not depend on the number of th
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -16,14 +17,20 @@ from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import least, most
 from lanewise.graph.convolution import ConvBackwardWeights
 from lanewise.graph.formula import Formula, Term
+from lanewise.graph.records import Reduce
 from lanewise.kernels.conv.problem import image_view
+from lanewise.kernels.map.plan import plan_copy, plan_map
+from lanewise.kernels.operands import Access, Operand
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, useful_threads
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Plan, Problem
+from lanewise.kernels.reduce.plan import plan_reduce
 from lanewise.runtime.memory.views import View
+from lanewise.runtime.steps import Step
 
 _ENOUGH_TASKS = 64
 _LEAST_SHARE = 512  # pixels
+_FEW_WEIGHTS = 1 << 14  # which are scattered, where more are transposed by a step of their own
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class Gradient:
     def __init__(self, problem: Problem[ConvBackwardWeights]) -> None:
         self._problem, self._layer = problem, problem.operation.layer
         self.x, self.dy = (image_view(self._layer, view) for view in problem.inputs)
+        self._copies: list[Step] = []
 
     @property
     def pixels(self) -> int:
@@ -58,6 +66,15 @@ class Gradient:
     def shares(self, blocks: int) -> int:
         return most(1, least(ceil_div(_ENOUGH_TASKS, blocks), self.pixels // _LEAST_SHARE))
 
+    def with_dense_channels(self) -> list[View]:
+        """x and dy. Planes are first copied with their channels last, which beats gathering."""
+        views = [self.x, self.dy]
+        for position, view in enumerate(views):
+            if Operand.of(view).access is not Access.DENSE:
+                views[position] = View.temporary(view.shape, view.dtype)
+                self._copies += plan_copy(view, views[position], self._problem.settings).steps
+        return views
+
     def in_shares(
         self,
         shares: int,
@@ -65,18 +82,29 @@ class Gradient:
         item_work: int,
         plan: Callable[[Round], Plan],
         fuses: bool = True,
+        *,
+        order: Sequence[int] | None = None,
     ) -> Plan:
-        """A task spends `item_work` on each pixel or row of its share."""
-        operation, post = self._problem.operation, self._problem.post
+        """A task spends `item_work` on each pixel, row or tile of its share. `order` is that of
+        the weights' axes in which the kernel writes fastest; by default, output channels last."""
+        operation, post, settings = (
+            self._problem.operation,
+            self._problem.post,
+            self._problem.settings,
+        )
+        shape, dtype = operation.shape, operation.dtype
+        if order is None:
+            order = (*range(1, len(shape)), 0) if self._layer.channels_first else range(len(shape))
+        inner = [axis for axis in order if shape[axis] != 1][-1:]
+        is_in_order = all(
+            post.outputs[0].strides[i] == post.outputs[0].dtype.itemsize for i in inner
+        )
+        is_transposed = not is_in_order and math.prod(shape) > _FEW_WEIGHTS
         rounds = int(ceil_div(items, shares * most(1, MOST_WORK_PER_TASK // item_work)))
-        if shares == rounds == 1 and fuses:
-            return plan(Round(0, items, post.mapped(lambda view: view.with_axis(0))))
-        from lanewise.graph.records import Reduce
-        from lanewise.kernels.reduce.plan import plan_reduce
-
-        rank, dtype = len(operation.shape), operation.dtype
-        order = (0, *range(3, rank + 1), 2, 1) if self._layer.channels_first else None
-        sums = View.temporary((shares, *operation.shape), dtype, order)
+        if shares == rounds == 1 and fuses and not is_transposed:
+            whole = plan(Round(0, items, post.mapped(lambda view: view.with_axis(0))))
+            return Plan([*self._copies, *whole.steps], whole.notes)
+        sums = View.temporary((shares, *shape), dtype, (0, *(axis + 1 for axis in order)))
         # In place, which is safe because these kernels finish each weight just once.
         adding = Post(
             Formula((dtype, dtype), (Term("add", (0, 1), dtype),), (2,)), (sums,), (sums,)
@@ -85,7 +113,14 @@ class Gradient:
             plan(Round(first, end - first, adding if first else Post.store(sums)))
             for first, end in pairwise(number * items // rounds for number in range(rounds + 1))
         ]
-        total = Reduce(operation.shape, dtype, "sum", sums.shape, (0,), Formula.identity(dtype))
-        plans.append(plan_reduce(Problem(total, (sums,), post, self._problem.settings)))
+        raw = sums.transposed(range(1, sums.ndim))
+        if shares > 1:
+            raw = View.temporary(shape, dtype, order)
+            total = Reduce(shape, dtype, "sum", sums.shape, (0,), Formula.identity(dtype))
+            into = Post.store(raw) if is_transposed else post
+            plans.append(plan_reduce(Problem(total, (sums,), into, settings)))
+        if shares == 1 or is_transposed:
+            plans.append(plan_map(replace(post, operands=(raw, *post.operands)), settings))
         note = f"the pixels are summed in {shares} shares" + f", {rounds} times" * (rounds > 1)
-        return Plan([step for each in plans for step in each.steps], [*plans[0].notes, note])
+        steps = [step for each in plans for step in each.steps]
+        return Plan([*self._copies, *steps], [*plans[0].notes, note])

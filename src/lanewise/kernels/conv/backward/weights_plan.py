@@ -8,11 +8,13 @@ from functools import partial
 
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import least
-from lanewise.graph.convolution import ConvBackwardWeights
+from lanewise.graph.convolution import ConvBackwardWeights, Layer
+from lanewise.graph.geometry import Axis
 from lanewise.ir.types import F32, Type, stored_type
 from lanewise.kernels.conv.backward.depthwise_weights import DepthwiseGradientSpec
 from lanewise.kernels.conv.backward.shares import Gradient, Round
 from lanewise.kernels.conv.backward.weights import PIXELS_TOGETHER, RECORD_BYTES, WeightGradientSpec
+from lanewise.kernels.conv.backward.winograd_plan import plan_winograd
 from lanewise.kernels.conv.problem import (
     Arguments,
     axis_arguments,
@@ -28,14 +30,16 @@ from lanewise.kernels.conv.tiles import with_best_width
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.formats import FORMATS
-from lanewise.kernels.gemm.pack import odd_lines
-from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.kernels.gemm.pack import odd_lines, transposed
+from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
+from lanewise.runtime.memory.views import View, memory_order
 from lanewise.targets.target import Target
 
 _BLOCK_ROWS = 192
 _BLOCK_COLUMNS = 256
 _DEPTHWISE_SUMS = 8
+_WIDE_ROW = 32  # channels
 
 
 def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
@@ -84,12 +88,32 @@ def _widened_gemm(summed: Type, target: Target) -> Gemm:
     return replace(gemm_for(real, real, target), weights=FORMATS[summed, summed], sum_type=summed)
 
 
+def _transposed_weights(layer: Layer, view: View) -> View:
+    return transposed(weights_view(layer, view))
+
+
+def _is_better_transposed(problem: Problem[ConvBackwardWeights]) -> bool:
+    """With one tap, x and dy may change places, so that vectors run along the input channels."""
+    layer = problem.operation.layer
+    if any(axis.kernel > 1 or axis.reads_padding for axis in layer.axes):
+        return False
+    out = _transposed_weights(layer, problem.post.outputs[0])
+    return out.shape[-1] >= _WIDE_ROW and Operand.of(out).access is Access.DENSE
+
+
 def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
     gradient, layer = Gradient(problem), problem.operation.layer
     if gradient.x.size == 0 or gradient.dy.size == 0:
         return plan_empty_sum(problem.post, problem.settings)
-    x, dy = (split_channels(view, layer.groups) for view in (gradient.x, gradient.dy))
-    summed, axes, columns = stored_type(problem.operation.dtype), three_axes(layer), dy.shape[-1]
+    x, dy = (split_channels(view, layer.groups) for view in gradient.with_dense_channels())
+    axes, arranged, order = three_axes(layer), partial(weights_view, layer), None
+    if _is_better_transposed(problem):
+        for position, axis in enumerate(axes, 1):
+            x = x.sliced(position, 0, axis.outputs, axis.stride)
+        x, dy, axes = dy, x, tuple(Axis(axis.outputs, outputs=axis.outputs) for axis in axes)
+        arranged = partial(_transposed_weights, layer)
+        order = memory_order(problem.post.outputs[0]) or range(len(layer.w_shape))
+    summed, columns = stored_type(problem.operation.dtype), dy.shape[-1]
     gemm = with_best_width(_widened_gemm(summed, problem.target), columns, problem.target)
     rows = gemm.most_rows(gemm.vectors)
     runs = plan_runs(x, axes, 1, _BLOCK_ROWS, multiple=gemm.lanes)
@@ -110,7 +134,7 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
     totals_at = panels_at + PIXELS_TOGETHER * task_panels * gemm.panel_step
 
     def plan(part: Round) -> Plan:
-        post = part.post_as(partial(weights_view, layer))
+        post = part.post_as(arranged)
         spec = WeightGradientSpec(gemm, rows, Operand.of(x), Operand.of(dy), post.epilogue())
         arguments: Arguments = {
             **view_arguments("x", x),
@@ -136,10 +160,11 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
 
     too_long = over_budget(20 * gemm.registers, problem.post.epilogue(), gemm.lanes)
     pixel_work = (task_rows + 8) * (task_panels * gemm.vectors + 1)
-    return gradient.in_shares(shares, gradient.pixels, pixel_work, plan, not too_long)
+    return gradient.in_shares(shares, gradient.pixels, pixel_work, plan, not too_long, order=order)
 
 
 IMPLEMENTATIONS = (
     Implementation("depthwise", _plan_depthwise),
+    Implementation("winograd", plan_winograd),
     Implementation("direct", _plan_direct),
 )

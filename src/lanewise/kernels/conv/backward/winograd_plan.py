@@ -1,0 +1,148 @@
+"""Plans the gradient of a convolution's weights by Winograd's filters, where they gain."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.sizes import least, most
+from lanewise.graph.convolution import MOST_TAPS, ConvBackwardWeights
+from lanewise.graph.geometry import Axis
+from lanewise.ir.types import stored_type
+from lanewise.kernels.conv.backward.filters import GradientFilter, gradient_filters
+from lanewise.kernels.conv.backward.shares import Gradient, Round
+from lanewise.kernels.conv.backward.winograd import TILES_TOGETHER, WinogradGradientSpec
+from lanewise.kernels.conv.problem import (
+    Arguments,
+    axis_arguments,
+    split_channels,
+    three_axes,
+    weights_view,
+)
+from lanewise.kernels.conv.tasks import Blocks, filled, grid_arguments, grid_step, over_budget
+from lanewise.kernels.conv.tiles import with_best_width
+from lanewise.kernels.gemm.choice import gemm_for
+from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.kernels.partition import even_block
+from lanewise.kernels.post import Post
+from lanewise.kernels.problem import Declined, Plan, Problem, with_tasks
+from lanewise.runtime.memory.views import View, memory_order
+
+_BLOCK_BYTES = 256  # of channels, of either operand
+_MOST_POINTS = 49  # whose totals the second cache must hold
+_LEAST_SHARE = 3 * TILES_TOGETHER
+_LEAST_GAIN = 1.15
+_LONG_AXIS = 24  # outputs, from which a last tile's waste is not counted
+# In multiply-adds of vectors, for each point: to transform a vector of a tile, and one of totals.
+_TRANSFORM_COST, _RETURN_COST = 9, 8
+
+
+def _tiles(axis: Axis, each: GradientFilter) -> int:
+    return ceil_div(axis.outputs, each.outputs)
+
+
+def _work(axes: Sequence[Axis], filters: Sequence[GradientFilter]) -> float:
+    """The products, as a share of those of a direct sum."""
+    shares = (
+        each.points / each.taps / each.outputs
+        if axis.outputs >= _LONG_AXIS
+        else each.points / each.taps * int(_tiles(axis, each)) / int(axis.outputs)
+        for axis, each in zip(axes, filters, strict=True)
+    )
+    return math.prod(shares)
+
+
+def _why_not(problem: Problem[ConvBackwardWeights]) -> str | None:
+    operation, (depth, *axes) = problem.operation, three_axes(problem.operation.layer)
+    if problem.settings.strict_floats or operation.algorithm == "direct":
+        return "direct sums are asked for"
+    if operation.dtype.kind != "f" or any(view.size == 0 for view in problem.inputs):
+        return "it needs floats to multiply"
+    if depth.kernel > 1 or depth.reads_padding or any(axis.dilation > 1 for axis in axes):
+        return "it needs one or two spatial axes with taps, and no dilation"
+    if any(axis.kernel > MOST_TAPS or axis.stride > 2 for axis in axes):
+        return f"it takes up to {MOST_TAPS} taps, and strides up to 2"
+    return None
+
+
+def plan_winograd(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
+    if reason := _why_not(problem):
+        return Declined(reason)
+    layer, target = problem.operation.layer, problem.target
+    axes, summed = three_axes(layer), stored_type(problem.operation.dtype)
+    channels, outputs = layer.in_channels // layer.groups, layer.out_channels // layer.groups
+    block = _BLOCK_BYTES // summed.bytes
+    gemm = with_best_width(gemm_for(summed, summed, target), min(outputs, block), target)
+    rows = int(even_block(channels, block, gemm.lanes))
+    columns = int(even_block(outputs, round_up(block, gemm.panel_columns), gemm.panel_columns))
+    choices = itertools.product(*(gradient_filters(a.kernel, a.stride) for a in axes[1:]))
+    fitting = [(a, b) for a, b in choices if a.points * b.points <= _MOST_POINTS]
+    if not fitting:
+        return Declined("it would have too many points")
+    filters = down, across = min(fitting, key=partial(_work, axes[1:]))
+    counts = {"tiles_down": _tiles(axes[1], down), "tiles_across": _tiles(axes[2], across)}
+    tiles = layer.batch * axes[0].outputs * math.prod(counts.values())
+    overhead = 1 + _TRANSFORM_COST * (rows + columns) / (min(rows, channels) * columns)
+    spare = 1 / (_LEAST_GAIN * _work(axes[1:], filters)) - overhead
+    if spare <= 0 or tiles < _RETURN_COST / spare:
+        return Declined("a direct sum is as fast for these channels and this image size")
+
+    gradient = Gradient(problem)
+    x, dy = (split_channels(view, layer.groups) for view in gradient.with_dense_channels())
+    row_blocks, column_blocks = ceil_div(channels, rows), ceil_div(outputs, columns)
+    blocks = [
+        Blocks("group", layer.groups, layer.groups),
+        Blocks("column", column_blocks, column_blocks),
+        Blocks("row", row_blocks, row_blocks),
+    ]
+    shares = most(1, least(gradient.shares(grid_arguments(blocks)[1]), tiles // _LEAST_SHARE))
+    operands = [Operand(stored_type(view.dtype), Access.DENSE) for view in (x, dy)]
+    ragged = channels % gemm.lanes > 0, outputs % gemm.panel_columns > 0
+
+    def plan(part: Round) -> Plan:
+        post, order = _arranged(part.post_as(partial(weights_view, layer)), rows)
+        spec = WinogradGradientSpec(
+            gemm, filters, rows, columns, *operands, ragged, "runs" in order, post.epilogue()
+        )
+        arguments: Arguments = {
+            **view_arguments("x", x),
+            **view_arguments("dy", dy),
+            **axis_arguments(axes),
+            **post.arguments(),
+            **grid_arguments([Blocks("tile", part.count, shares), *blocks])[0],
+            **counts,
+            **order,
+            "first_tile": part.first,
+            "channels": channels,
+            "group_columns": outputs,
+            "zeros": filled(max(rows, columns) * summed.bytes),
+        }
+        grid, threads = [Blocks("share", shares, shares), *blocks], gradient.threads(gemm.lanes)
+        step = grid_step(spec, arguments, grid, threads, spec.scratch["end"])
+        note = f"tiles of {down.outputs}x{across.outputs}, blocks of {rows} x {columns} channels"
+        return Plan([step], [with_tasks(note, step)])
+
+    too_long = over_budget(1500 + 20 * gemm.registers, problem.post.epilogue(), gemm.lanes)
+    tile_work = down.points * across.points * (rows + 16) * columns // gemm.lanes
+    order = memory_order(problem.post.outputs[0]) or range(len(layer.w_shape))
+    return gradient.in_shares(shares, tiles, tile_work, plan, not too_long, order=order)
+
+
+def _arranged(post: Post, rows: int) -> tuple[Post, Arguments]:
+    """The views as the kernel takes them, and the order in which it lays out a block's rows."""
+    shares, groups, _, height, width, channels, outputs = post.outputs[0].shape
+    taps, by_tap = height * width, {"row_step": 1, "tap_step": rows}
+    if Operand.of(post.outputs[0]).access is not Access.DENSE:
+        for axes, runs, steps in (
+            ((5, 2, 3, 4), 1, {"row_step": taps, "tap_step": 1}),
+            ((2, 3, 4, 5), taps, by_tap),
+        ):
+            shape = shares, groups, outputs, runs, channels * taps // runs
+            views = [view.transposed((0, 1, 6, *axes)).reshaped(shape) for view in post.views]
+            merged: list[View] = [view for view in views if view is not None]
+            if len(merged) == len(views) and Operand.of(merged[-1]).access is Access.DENSE:
+                return post.with_views(merged), {**steps, "runs": runs}
+    return post.mapped(lambda view: view.transposed((0, 1, 3, 4, 5, 6))), {**by_tap}
