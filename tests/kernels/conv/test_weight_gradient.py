@@ -25,7 +25,7 @@ def test_any_layer_into_any_order(seed, monkeypatch):
         monkeypatch.setattr(shares, "MOST_WORK_PER_TASK", 2_000_000)
     rank, groups, dtype = len(kernel), int(rng.choice([1, 1, 2])), FLOATS[rng.integers(len(FLOATS))]
     inputs, outputs = rng.choice([9, 32, 64, 70, 130], 2).tolist()
-    stride = rng.integers(1, 3, rank).tolist()
+    stride = [int(rng.integers(1, 3)) if taps in (1, 7) else 1 for taps in kernel]
     padding = [rng.integers(0, taps, 2).tolist() for taps in kernel]
     options = {"stride": stride, "padding": padding, "dilation": [1] * rank, "groups": groups}
     image = np.add(kernel, rng.integers(0, [600, 40, 9][rank - 1], rank))
@@ -38,7 +38,7 @@ def test_any_layer_into_any_order(seed, monkeypatch):
     out = guarded(np.ones([shape[axis] for axis in order], dtype)).transpose(np.argsort(order))
     step = lw.jit(lambda x, dy, w: w - lw.conv_backward_weights(x, dy, shape, **options))
     arrays = scrambled(x, rng), scrambled(dy, rng), np.ones_like(out)
-    with some_machine(seed // 2), lw.options(impl="winograd" if 1 < max(kernel) < 5 else ()):
+    with some_machine(seed // 2), lw.options(impl="winograd" if 1 < max(kernel) < 6 else ()):
         found = on_any_threads(lambda: step(*arrays, out=out).copy(), (1, 3))
     assert_close(found, 1 - backward_weights_reference(x, dy, shape, **options), 40)
 

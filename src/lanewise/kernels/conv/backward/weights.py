@@ -6,7 +6,7 @@ both operands at a time, which deals with padding, strides and element types in 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -25,13 +25,14 @@ from lanewise.kernels.conv.window import (
     walk,
 )
 from lanewise.kernels.epilogue import Epilogue
-from lanewise.kernels.gemm import Gemm, widen
+from lanewise.kernels.gemm import Gemm, Lookahead, widen
 from lanewise.kernels.operands import Cursor, Operand
+from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 PIXELS_TOGETHER = 96
 _PIXELS_AHEAD = 3  # a block takes too short a stretch of each pixel for the hardware to follow
-RECORD_BYTES = 32  # the scratch starts with each pixel's window: its address, and its corner
+RECORD_BYTES = 40  # the scratch starts with each pixel's window: its address, its corner, and dy's
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ class _WeightGradientWriter:
                 lambda number, indices: self._visit(number, indices, x, dy, columns),
             )
             self._copy_patches(chunk, count)
-            self._multiply(rows, end_panel - first_panel, count)
+            ahead = self._ahead(chunk, columns, dy, pixel + count < end_pixel)
+            self._multiply(rows, end_panel - first_panel, count, ahead)
 
         out = self.out.moved(-1, column).at([share, group])
 
@@ -103,10 +105,9 @@ class _WeightGradientWriter:
         """Record a pixel's window, and copy its row of `dy` into the panels."""
         b, gemm = self.b, self.gemm
         corner = [axis.first_pixel(i) for axis, i in zip(self.axes, indices[1:], strict=True)]
-        store_fields(
-            b, SCRATCH + number * RECORD_BYTES, [x.at([indices[0], *corner]).pointer, *corner]
-        )
         source, row = dy.at(indices), b.let(self.panels + number * gemm.panel_step)
+        fields = [x.at([indices[0], *corner]).pointer, *corner, source.pointer]
+        store_fields(b, SCRATCH + number * RECORD_BYTES, fields)
 
         def copy(column: Expr, count: Expr | None) -> None:
             panel, within = column // gemm.panel_columns, column % gemm.panel_columns
@@ -154,7 +155,36 @@ class _WeightGradientWriter:
 
         b.branch(inside, lambda: for_vectors(b, length, lanes, True, copy), clear)
 
-    def _multiply(self, rows: Expr, panels: Expr, pixels: Expr) -> None:
+    def _ahead(
+        self, chunk: Chunk, columns: Expr, dy: Cursor, has_more: Expr
+    ) -> Callable[[Expr], Lookahead]:
+        """For each tile, a cache line of each of the next pixels to prefetch, until all are. Past
+        the end of an image's row that is a guess."""
+        b, run = self.b, load_run(self.b, chunk.end_run - 1)
+        last = SCRATCH + (PIXELS_TOGETHER - 1) * RECORD_BYTES
+        window, gradient = b.load(PTR, last), b.load(PTR, last + 4 * PTR.bytes)
+        x_lines, dy_lines = (
+            b.let(ops.select(has_more, (size * type.bytes + (CACHE_LINE - 1)) // CACHE_LINE, 0))
+            for size, type in (
+                (run.piece_length * run.pieces, self.spec.x.type),
+                (columns, self.spec.dy.type),
+            )
+        )
+        x_step = b.let(self.x.strides[3] * self.axes[2].stride)
+
+        def for_tile(number: Expr) -> Lookahead:
+            is_dy, is_wanted = number < dy_lines, number < dy_lines + x_lines
+            start = ops.select(is_dy, gradient, window + (run.offset - dy_lines * CACHE_LINE))
+            step = b.let(ops.select(is_wanted, ops.select(is_dy, dy.strides[3], x_step), 0))
+            return Lookahead(
+                b.let(ops.select(is_wanted, start + number * CACHE_LINE + step, SCRATCH)), step, 2
+            )
+
+        return for_tile
+
+    def _multiply(
+        self, rows: Expr, panels: Expr, pixels: Expr, ahead: Callable[[Expr], Lookahead]
+    ) -> None:
         """Each batch of pixels is summed on its own, which keeps long sums accurate."""
         b, spec, gemm = self.b, self.spec, self.gemm
         stride = b.integer("totals_stride")
@@ -168,6 +198,7 @@ class _WeightGradientWriter:
                 pixels,
                 left_step=b.integer("patch_stride"),
                 unroll=2,
+                lookahead=ahead(b.let(row // spec.rows * panels + panel)),
             )
             into = b.let(self.totals + (row * stride + panel * gemm.panel_step))
             for totals in gemm.read(b, sums):

@@ -123,7 +123,13 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
         Blocks("row", runs.chunks, runs.chunks),
         Blocks("column", panels, ceil_div(panels, ceil_div(_BLOCK_COLUMNS, gemm.panel_columns))),
     ]
-    shares = gradient.shares(grid_arguments(blocks)[1])
+    # From the layer alone, so that the order of the sums does not follow the result's layout.
+    all_rows, all_columns = (
+        math.prod(layer.w_shape) // layer.out_channels,
+        layer.out_channels // layer.groups,
+    )
+    count = layer.groups * ceil_div(all_rows, _BLOCK_ROWS) * ceil_div(all_columns, _BLOCK_COLUMNS)
+    shares = gradient.shares(count)
     grid = [Blocks("share", shares, shares), *blocks]
 
     task_rows, task_panels = round_up(runs.longest_chunk, rows), ceil_div(panels, blocks[2].count)
@@ -159,7 +165,9 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
         return Plan([step], [with_tasks(note, step)])
 
     too_long = over_budget(20 * gemm.registers, problem.post.epilogue(), gemm.lanes)
-    pixel_work = (task_rows + 8) * (task_panels * gemm.vectors + 1)
+    pixel_work = (least(all_rows, _BLOCK_ROWS) + 8) * (
+        least(all_columns, _BLOCK_COLUMNS) // gemm.lanes + 2
+    )
     return gradient.in_shares(shares, gradient.pixels, pixel_work, plan, not too_long, order=order)
 
 

@@ -13,9 +13,9 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
 from lanewise.ir.statements import SCRATCH, Kernel
-from lanewise.kernels.conv.backward.filters import GradientFilter
 from lanewise.kernels.conv.tasks import declare_block
 from lanewise.kernels.conv.window import declare_axes, walk
+from lanewise.kernels.conv.winograd.transforms import Filter
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import Gemm, widen
 from lanewise.kernels.gemm.pack import odd_lines
@@ -26,6 +26,23 @@ from lanewise.targets.target import Target
 
 TILES_TOGETHER = 32
 _Transform = Callable[[Sequence[Expr]], list[Expr]]
+
+
+@dataclass(frozen=True)
+class GradientFilter:
+    """Along one axis. The roles change: the gradients of a tile's outputs are the filter's taps,
+    and the weights are its outputs."""
+
+    taps: int
+    outputs: int  # in a tile
+
+    @property
+    def filter(self) -> Filter:
+        return Filter(self.taps, self.outputs)
+
+    @property
+    def points(self) -> int:
+        return self.filter.points
 
 
 @dataclass(frozen=True)
@@ -72,10 +89,9 @@ class WinogradGradientSpec:
     @property
     def scratch(self) -> dict[str, int]:
         """Where each part starts, and the end. The weights later take the operands' place."""
-        (down, across), matrices = self.filters, self.matrix_bytes
-        halfway = down.pixels + down.points
+        matrices = self.matrix_bytes
         sizes = {
-            "halfway": halfway * across.points * max(self.row_bytes, self.column_bytes),
+            "halfway": self.points * max(self.row_bytes, self.column_bytes),
             "totals": self.points * matrices["totals"],
             "x": self.points * matrices["x"],
             "dy": self.points * matrices["dy"],
@@ -135,10 +151,10 @@ class _WinogradGradientWriter:
         self._transform(
             x.at([place[0], self.axes[0].first_pixel(place[1]), *corner]),
             [
-                (start, axis.size, each.pixels)
+                (start, axis.size, each.points)
                 for start, axis, each in zip(corner, axes, filters, strict=True)
             ],
-            [each.transform_pixels for each in filters],
+            [each.filter.transform_pixels for each in filters],
             (rows, b.let(rows + (self.gemm.lanes - 1) & -self.gemm.lanes), spec.ragged[0]),
             (self.at["x"] + number * spec.row_bytes, spec.matrix_bytes["x"]),
         )
@@ -149,7 +165,7 @@ class _WinogradGradientWriter:
                 (start, axis.outputs, each.outputs)
                 for start, axis, each in zip(outputs, axes, filters, strict=True)
             ],
-            [each.transform_gradients for each in filters],
+            [each.filter.transform_taps for each in filters],
             (columns, b.let((columns + (width - 1)) // width * width), spec.ragged[1]),
             (self.at["dy"] + number * spec.column_bytes, spec.matrix_bytes["dy"]),
         )
@@ -247,7 +263,7 @@ class _WinogradGradientWriter:
                     points = [
                         b.load(vector, totals + offset + j * stride) for j in range(across.points)
                     ]
-                    for j, value in enumerate(across.transform_products(points)):
+                    for j, value in enumerate(across.filter.transform_products(points)):
                         b.store(halfway + offset + j * line, value)
             with b.range(across.taps, never_empty=True) as j:
                 halfway, first = b.let(self.at["halfway"] + j * line), row * b.integer("row_step")
@@ -257,7 +273,7 @@ class _WinogradGradientWriter:
                 ]
                 with b.range(end, step=vector.bytes, never_empty=True) as offset:
                     places = [halfway + offset + i * across.taps * line for i in range(down.points)]
-                    weights = down.transform_products([b.load(vector, at) for at in places])
+                    weights = down.filter.transform_products([b.load(vector, at) for at in places])
                     for place, weight in zip(into, weights, strict=True):
                         b.store(place + offset, weight)
 

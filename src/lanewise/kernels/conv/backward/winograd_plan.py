@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Sequence
 from functools import partial
 
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import least, most
-from lanewise.graph.convolution import MOST_TAPS, ConvBackwardWeights
+from lanewise.graph.convolution import ConvBackwardWeights
 from lanewise.graph.geometry import Axis
 from lanewise.ir.types import stored_type
-from lanewise.kernels.conv.backward.filters import GradientFilter, gradient_filters
 from lanewise.kernels.conv.backward.shares import Gradient, Round
-from lanewise.kernels.conv.backward.winograd import TILES_TOGETHER, WinogradGradientSpec
+from lanewise.kernels.conv.backward.winograd import (
+    TILES_TOGETHER,
+    GradientFilter,
+    WinogradGradientSpec,
+)
 from lanewise.kernels.conv.problem import (
     Arguments,
     axis_arguments,
@@ -32,27 +33,29 @@ from lanewise.kernels.problem import Declined, Plan, Problem, with_tasks
 from lanewise.runtime.memory.views import View, memory_order
 
 _BLOCK_BYTES = 256  # of channels, of either operand
-_MOST_POINTS = 49  # whose totals the second cache must hold
+_MOST_POINTS = 6  # along an axis; more would lose accuracy
 _LEAST_SHARE = 3 * TILES_TOGETHER
 _LEAST_GAIN = 1.15
 _LONG_AXIS = 24  # outputs, from which a last tile's waste is not counted
 # In multiply-adds of vectors, for each point: to transform a vector of a tile, and one of totals.
-_TRANSFORM_COST, _RETURN_COST = 9, 8
+_TRANSFORM_COST, _RETURN_COST = 17, 10
 
 
 def _tiles(axis: Axis, each: GradientFilter) -> int:
     return ceil_div(axis.outputs, each.outputs)
 
 
-def _work(axes: Sequence[Axis], filters: Sequence[GradientFilter]) -> float:
+def _work(axis: Axis, each: GradientFilter) -> float:
     """The products, as a share of those of a direct sum."""
-    shares = (
-        each.points / each.taps / each.outputs
-        if axis.outputs >= _LONG_AXIS
-        else each.points / each.taps * int(_tiles(axis, each)) / int(axis.outputs)
-        for axis, each in zip(axes, filters, strict=True)
-    )
-    return math.prod(shares)
+    if axis.outputs >= _LONG_AXIS or each.taps == 1:
+        return each.points / each.taps / each.outputs
+    return each.points / each.taps * int(_tiles(axis, each)) / int(axis.outputs)
+
+
+def _best_filter(axis: Axis) -> GradientFilter:
+    taps = int(axis.kernel)
+    sizes = [n for n in (4, 3, 2) if taps > 1 and taps + n - 1 <= _MOST_POINTS] or [1]
+    return min([GradientFilter(taps, outputs) for outputs in sizes], key=partial(_work, axis))
 
 
 def _why_not(problem: Problem[ConvBackwardWeights]) -> str | None:
@@ -63,8 +66,8 @@ def _why_not(problem: Problem[ConvBackwardWeights]) -> str | None:
         return "it needs floats to multiply"
     if depth.kernel > 1 or depth.reads_padding or any(axis.dilation > 1 for axis in axes):
         return "it needs one or two spatial axes with taps, and no dilation"
-    if any(axis.kernel > MOST_TAPS or axis.stride > 2 for axis in axes):
-        return f"it takes up to {MOST_TAPS} taps, and strides up to 2"
+    if any(axis.kernel >= _MOST_POINTS or min(axis.kernel, axis.stride) > 1 for axis in axes):
+        return f"it needs fewer than {_MOST_POINTS} taps along an axis, and a stride of 1"
     return None
 
 
@@ -78,15 +81,11 @@ def plan_winograd(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
     gemm = with_best_width(gemm_for(summed, summed, target), min(outputs, block), target)
     rows = int(even_block(channels, block, gemm.lanes))
     columns = int(even_block(outputs, round_up(block, gemm.panel_columns), gemm.panel_columns))
-    choices = itertools.product(*(gradient_filters(a.kernel, a.stride) for a in axes[1:]))
-    fitting = [(a, b) for a, b in choices if a.points * b.points <= _MOST_POINTS]
-    if not fitting:
-        return Declined("it would have too many points")
-    filters = down, across = min(fitting, key=partial(_work, axes[1:]))
+    filters = down, across = _best_filter(axes[1]), _best_filter(axes[2])
     counts = {"tiles_down": _tiles(axes[1], down), "tiles_across": _tiles(axes[2], across)}
     tiles = layer.batch * axes[0].outputs * math.prod(counts.values())
     overhead = 1 + _TRANSFORM_COST * (rows + columns) / (min(rows, channels) * columns)
-    spare = 1 / (_LEAST_GAIN * _work(axes[1:], filters)) - overhead
+    spare = 1 / (_LEAST_GAIN * _work(axes[1], down) * _work(axes[2], across)) - overhead
     if spare <= 0 or tiles < _RETURN_COST / spare:
         return Declined("a direct sum is as fast for these channels and this image size")
 
