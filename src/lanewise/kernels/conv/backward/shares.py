@@ -8,7 +8,7 @@ Both follow from the sizes alone: the result does not depend on the number of th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -21,7 +21,7 @@ from lanewise.graph.records import Reduce
 from lanewise.kernels.conv.problem import image_view
 from lanewise.kernels.map.plan import plan_copy, plan_map
 from lanewise.kernels.operands import Access, Operand
-from lanewise.kernels.partition import MOST_WORK_PER_TASK, useful_threads
+from lanewise.kernels.partition import MOST_WORK_PER_TASK, even_block, useful_threads
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Plan, Problem
 from lanewise.kernels.reduce.plan import plan_reduce
@@ -29,12 +29,15 @@ from lanewise.runtime.memory.views import View
 from lanewise.runtime.steps import Step
 
 _ENOUGH_TASKS = 64
+_MOST_COPIED = 3 << 20  # bytes
 _LEAST_SHARE = 512  # pixels
 _FEW_WEIGHTS = 1 << 14  # which are scattered, where more are transposed by a step of their own
 
 
 @dataclass(frozen=True)
 class Round:
+    x: View
+    dy: View
     first: int  # of the pixels or rows that it sums
     count: int
     post: Post  # with views of `[shares, *the weights' shape]`
@@ -51,14 +54,24 @@ class Round:
 
 
 class Gradient:
-    def __init__(self, problem: Problem[ConvBackwardWeights]) -> None:
+    def __init__(self, problem: Problem[ConvBackwardWeights], copies_planes: bool = False) -> None:
+        """Copying a few images at a time with their channels last beats gathering from planes.
+        `x` and `dy` are what the kernel reads: the operands, or the memory for those copies."""
         self._problem, self._layer = problem, problem.operation.layer
-        self.x, self.dy = (image_view(self._layer, view) for view in problem.inputs)
-        self._copies: list[Step] = []
+        self._given = [image_view(self._layer, view) for view in problem.inputs]
+        views, batch = list(self._given), self._layer.batch
+        planar = [i for i, view in enumerate(views) if Operand.of(view).access is not Access.DENSE]
+        image_bytes = sum(math.prod(views[i].shape[1:]) * views[i].dtype.itemsize for i in planar)
+        self.images = batch  # that are summed together
+        if copies_planes and batch and 0 < image_bytes <= _MOST_COPIED:
+            self.images = even_block(batch, _MOST_COPIED // image_bytes)
+            for i in planar:
+                views[i] = View.temporary((self.images, *views[i].shape[1:]), views[i].dtype)
+        self.x, self.dy = views
 
     @property
     def pixels(self) -> int:
-        return self.dy.size // self.dy.shape[-1]
+        return self.images * math.prod(self.dy.shape[1:-1])
 
     def threads(self, lanes: int) -> int:
         return useful_threads(self._layer.flops // (2 * lanes), self._problem.settings)
@@ -66,14 +79,18 @@ class Gradient:
     def shares(self, blocks: int) -> int:
         return most(1, least(ceil_div(_ENOUGH_TASKS, blocks), self.pixels // _LEAST_SHARE))
 
-    def with_dense_channels(self) -> list[View]:
-        """x and dy. Planes are first copied with their channels last, which beats gathering."""
-        views = [self.x, self.dy]
-        for position, view in enumerate(views):
-            if Operand.of(view).access is not Access.DENSE:
-                views[position] = View.temporary(view.shape, view.dtype)
-                self._copies += plan_copy(view, views[position], self._problem.settings).steps
-        return views
+    def _parts(self) -> Iterator[tuple[list[Step], int, list[View]]]:
+        """For each run of images: the steps that copy it, its length, and its x and dy."""
+        batch, settings = self._layer.batch, self._problem.settings
+        count = int(ceil_div(batch, self.images))
+        for first, end in pairwise(number * batch // count for number in range(count + 1)):
+            steps: list[Step] = []
+            views = [view.sliced(0, first, end - first) for view in self._given]
+            for i, copy in enumerate((self.x, self.dy)):
+                if copy is not self._given[i]:
+                    source, views[i] = views[i], copy.sliced(0, 0, end - first)
+                    steps += plan_copy(source, views[i], settings).steps
+            yield steps, end - first, views
 
     def in_shares(
         self,
@@ -85,8 +102,9 @@ class Gradient:
         *,
         order: Sequence[int] | None = None,
     ) -> Plan:
-        """A task spends `item_work` on each pixel, row or tile of its share. `order` is that of
-        the weights' axes in which the kernel writes fastest; by default, output channels last."""
+        """An image has so many `items`, which are pixels, rows or tiles, and a task spends
+        `item_work` on each of its share. `order` is that of the weights' axes in which the kernel
+        writes fastest; by default, output channels last."""
         operation, post, settings = (
             self._problem.operation,
             self._problem.post,
@@ -100,19 +118,27 @@ class Gradient:
             post.outputs[0].strides[i] == post.outputs[0].dtype.itemsize for i in inner
         )
         is_transposed = not is_in_order and math.prod(shape) > _FEW_WEIGHTS
-        rounds = int(ceil_div(items, shares * most(1, MOST_WORK_PER_TASK // item_work)))
-        if shares == rounds == 1 and fuses and not is_transposed:
-            whole = plan(Round(0, items, post.mapped(lambda view: view.with_axis(0))))
-            return Plan([*self._copies, *whole.steps], whole.notes)
+        most_items = shares * most(1, MOST_WORK_PER_TASK // item_work)
+        rounds: list[tuple[list[Step], Round]] = []
+        for copies, images, (x, dy) in self._parts():
+            count = int(ceil_div(images * items, most_items))
+            for first, end in pairwise(n * images * items // count for n in range(count + 1)):
+                rounds.append((copies, Round(x, dy, first, end - first, post)))
+                copies = []
+
+        def planned(number: int, into: Post) -> Plan:
+            copies, part = rounds[number]
+            own = plan(replace(part, post=into))
+            return Plan([*copies, *own.steps], own.notes)
+
+        if shares == len(rounds) == 1 and fuses and not is_transposed:
+            return planned(0, post.mapped(lambda view: view.with_axis(0)))
         sums = View.temporary((shares, *shape), dtype, (0, *(axis + 1 for axis in order)))
         # In place, which is safe because these kernels finish each weight just once.
         adding = Post(
             Formula((dtype, dtype), (Term("add", (0, 1), dtype),), (2,)), (sums,), (sums,)
         )
-        plans = [
-            plan(Round(first, end - first, adding if first else Post.store(sums)))
-            for first, end in pairwise(number * items // rounds for number in range(rounds + 1))
-        ]
+        plans = [planned(i, adding if i else Post.store(sums)) for i in range(len(rounds))]
         raw = sums.transposed(range(1, sums.ndim))
         if shares > 1:
             raw = View.temporary(shape, dtype, order)
@@ -121,6 +147,6 @@ class Gradient:
             plans.append(plan_reduce(Problem(total, (sums,), into, settings)))
         if shares == 1 or is_transposed:
             plans.append(plan_map(replace(post, operands=(raw, *post.operands)), settings))
-        note = f"the pixels are summed in {shares} shares" + f", {rounds} times" * (rounds > 1)
-        steps = [step for each in plans for step in each.steps]
-        return Plan([*self._copies, *steps], [*plans[0].notes, note])
+        note = f"the pixels are summed in {shares} shares"
+        note += f", {len(rounds)} times" * (len(rounds) > 1)
+        return Plan([step for each in plans for step in each.steps], [*plans[0].notes, note])

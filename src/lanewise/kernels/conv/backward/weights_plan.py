@@ -55,8 +55,8 @@ def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
         return declined
     vectors = min(_DEPTHWISE_SUMS // few, 4, columns // lanes)
     blocks = ceil_div(columns, vectors * lanes)
-    rows = gradient.pixels // gradient.dy.shape[3]
-    shares = least(rows, gradient.shares(blocks))
+    rows = math.prod(gradient.dy.shape[1:3])
+    shares = least(layer.batch * rows, gradient.shares(blocks))
     vector, column_blocks = summed.with_lanes(lanes), Blocks("column", blocks, blocks)
     operands = Operand.of(gradient.x), Operand.of(gradient.dy)
     taps = math.prod(axis.kernel for axis in layer.axes)
@@ -66,8 +66,8 @@ def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
         post = part.post_as(partial(taps_view, layer))
         spec = DepthwiseGradientSpec(vector, vectors, few, many, *operands, post.epilogue())
         arguments: Arguments = {
-            **view_arguments("x", gradient.x),
-            **view_arguments("dy", gradient.dy),
+            **view_arguments("x", part.x),
+            **view_arguments("dy", part.dy),
             **axis_arguments(three_axes(layer)),
             **post.arguments(),
             **grid_arguments([Blocks("row", part.count, shares), column_blocks])[0],
@@ -102,15 +102,23 @@ def _is_better_transposed(problem: Problem[ConvBackwardWeights]) -> bool:
 
 
 def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
-    gradient, layer = Gradient(problem), problem.operation.layer
-    if gradient.x.size == 0 or gradient.dy.size == 0:
+    if any(view.size == 0 for view in problem.inputs):
         return plan_empty_sum(problem.post, problem.settings)
-    x, dy = (split_channels(view, layer.groups) for view in gradient.with_dense_channels())
-    axes, arranged, order = three_axes(layer), partial(weights_view, layer), None
-    if _is_better_transposed(problem):
-        for position, axis in enumerate(axes, 1):
+    gradient, layer = Gradient(problem, copies_planes=True), problem.operation.layer
+    is_transposed = _is_better_transposed(problem)
+
+    def operands(*views: View) -> tuple[View, View]:
+        x, dy = (split_channels(view, layer.groups) for view in views)
+        if not is_transposed:
+            return x, dy
+        for position, axis in enumerate(three_axes(layer), 1):
             x = x.sliced(position, 0, axis.outputs, axis.stride)
-        x, dy, axes = dy, x, tuple(Axis(axis.outputs, outputs=axis.outputs) for axis in axes)
+        return dy, x
+
+    x, dy = operands(gradient.x, gradient.dy)
+    axes, arranged, order = three_axes(layer), partial(weights_view, layer), None
+    if is_transposed:
+        axes = tuple(Axis(axis.outputs, outputs=axis.outputs) for axis in axes)
         arranged = partial(_transposed_weights, layer)
         order = memory_order(problem.post.outputs[0]) or range(len(layer.w_shape))
     summed, columns = stored_type(problem.operation.dtype), dy.shape[-1]
@@ -140,7 +148,7 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
     totals_at = panels_at + PIXELS_TOGETHER * task_panels * gemm.panel_step
 
     def plan(part: Round) -> Plan:
-        post = part.post_as(arranged)
+        post, (x, dy) = part.post_as(arranged), operands(part.x, part.dy)
         spec = WeightGradientSpec(gemm, rows, Operand.of(x), Operand.of(dy), post.epilogue())
         arguments: Arguments = {
             **view_arguments("x", x),
@@ -168,7 +176,9 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
     pixel_work = (least(all_rows, _BLOCK_ROWS) + 8) * (
         least(all_columns, _BLOCK_COLUMNS) // gemm.lanes + 2
     )
-    return gradient.in_shares(shares, gradient.pixels, pixel_work, plan, not too_long, order=order)
+    return gradient.in_shares(
+        shares, math.prod(dy.shape[1:4]), pixel_work, plan, not too_long, order=order
+    )
 
 
 IMPLEMENTATIONS = (

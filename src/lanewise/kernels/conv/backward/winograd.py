@@ -184,13 +184,13 @@ class _WinogradGradientWriter:
         b, vector, across = self.b, self.vector, self.spec.filters[1].points
         ((top, height, tall), (left, width, wide)), (count, filled, ragged) = window, channels
         (into, stride), line = destination, max(self.spec.row_bytes, self.spec.column_bytes)
-        with b.range(tall, never_empty=True) as i:
-            is_inside, pixels = b.let(_is_within(top + i, height)), []
+        with b.range(tall, never_empty=True) as row:
+            is_inside, pixels = b.let(_is_within(top + row, height)), []
             for j in range(wide):
-                pointer = source.moved(2, i).moved(3, j).pointer
+                pointer = source.moved(2, row).moved(3, j).pointer
                 is_real = is_inside & _is_within(left + j, width)
                 pixels.append(b.let(ops.select(is_real, pointer, b.pointer("zeros"))))
-            halfway = b.let(self.at["halfway"] + i * (across * line))
+            halfway = b.let(self.at["halfway"] + row * (across * line))
             with b.range(filled, step=vector.lanes, never_empty=True) as channel:
 
                 def load(most: Expr | None) -> list[Expr]:
@@ -207,8 +207,11 @@ class _WinogradGradientWriter:
                     transforms[1]([widen(x, vector.element) for x in loaded])
                 ):
                     b.store(halfway + channel * self.size + j * line, point)
-        with b.range(across, never_empty=True) as j:
-            halfway, first = b.let(self.at["halfway"] + j * line), b.let(into + j * stride)
+        with b.range(across, never_empty=True) as column:
+            halfway, first = (
+                b.let(self.at["halfway"] + column * line),
+                b.let(into + column * stride),
+            )
             with b.range(filled * self.size, step=vector.bytes, never_empty=True) as offset:
                 values = [b.load(vector, halfway + offset + i * across * line) for i in range(tall)]
                 for i, point in enumerate(transforms[0](values)):
@@ -265,10 +268,10 @@ class _WinogradGradientWriter:
                     ]
                     for j, value in enumerate(across.filter.transform_products(points)):
                         b.store(halfway + offset + j * line, value)
-            with b.range(across.taps, never_empty=True) as j:
-                halfway, first = b.let(self.at["halfway"] + j * line), row * b.integer("row_step")
+            with b.range(across.taps, never_empty=True) as tap:
+                halfway, first = b.let(self.at["halfway"] + tap * line), row * b.integer("row_step")
                 into = [
-                    b.let(self._finished(first + (j + i * across.taps) * tap_step))
+                    b.let(self._finished(first + (tap + i * across.taps) * tap_step))
                     for i in range(down.taps)
                 ]
                 with b.range(end, step=vector.bytes, never_empty=True) as offset:
@@ -312,9 +315,9 @@ class _WinogradGradientWriter:
                 square = [b.load(vector, corner + i * spec.column_bytes) for i in range(lanes)]
                 for i, line in enumerate(transpose(square)):
                     b.store(lines + start * self.size + i * pitch, line)
-            with b.range(ops.minimum(columns - first, lanes), never_empty=True) as i:
-                here = out.moved(2, first + i).moved(3, run)
-                self._store_row(here, b.let(lines + i * pitch), length)
+            with b.range(ops.minimum(columns - first, lanes), never_empty=True) as lane:
+                here = out.moved(2, first + lane).moved(3, run)
+                self._store_row(here, b.let(lines + lane * pitch), length)
 
 
 def _is_within(position: Expr, size: Expr) -> Expr:

@@ -35,6 +35,7 @@ from lanewise.runtime.memory.views import View, memory_order
 _BLOCK_BYTES = 256  # of channels, of either operand
 _MOST_POINTS = 6  # along an axis; more would lose accuracy
 _LEAST_SHARE = 3 * TILES_TOGETHER
+_MOST_SHARES = 32
 _LEAST_GAIN = 1.15
 _LONG_AXIS = 24  # outputs, from which a last tile's waste is not counted
 # In multiply-adds of vectors, for each point: to transform a vector of a tile, and one of totals.
@@ -83,14 +84,16 @@ def plan_winograd(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
     columns = int(even_block(outputs, round_up(block, gemm.panel_columns), gemm.panel_columns))
     filters = down, across = _best_filter(axes[1]), _best_filter(axes[2])
     counts = {"tiles_down": _tiles(axes[1], down), "tiles_across": _tiles(axes[2], across)}
-    tiles = layer.batch * axes[0].outputs * math.prod(counts.values())
+    gradient = Gradient(problem, copies_planes=True)
+    if any(Operand.of(view).access is not Access.DENSE for view in (gradient.x, gradient.dy)):
+        return Declined("the channels do not lie together, and an image is too large to copy")
+    image_tiles = axes[0].outputs * math.prod(counts.values())
+    tiles = gradient.images * image_tiles
     overhead = 1 + _TRANSFORM_COST * (rows + columns) / (min(rows, channels) * columns)
     spare = 1 / (_LEAST_GAIN * _work(axes[1], down) * _work(axes[2], across)) - overhead
     if spare <= 0 or tiles < _RETURN_COST / spare:
         return Declined("a direct sum is as fast for these channels and this image size")
 
-    gradient = Gradient(problem)
-    x, dy = (split_channels(view, layer.groups) for view in gradient.with_dense_channels())
     row_blocks, column_blocks = ceil_div(channels, rows), ceil_div(outputs, columns)
     blocks = [
         Blocks("group", layer.groups, layer.groups),
@@ -98,7 +101,8 @@ def plan_winograd(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
         Blocks("row", row_blocks, row_blocks),
     ]
     shares = most(1, least(gradient.shares(grid_arguments(blocks)[1]), tiles // _LEAST_SHARE))
-    operands = [Operand(stored_type(view.dtype), Access.DENSE) for view in (x, dy)]
+    shares = least(shares, _MOST_SHARES)
+    operands = Operand.of(gradient.x), Operand.of(gradient.dy)
     ragged = channels % gemm.lanes > 0, outputs % gemm.panel_columns > 0
 
     def plan(part: Round) -> Plan:
@@ -107,8 +111,8 @@ def plan_winograd(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
             gemm, filters, rows, columns, *operands, ragged, "runs" in order, post.epilogue()
         )
         arguments: Arguments = {
-            **view_arguments("x", x),
-            **view_arguments("dy", dy),
+            **view_arguments("x", split_channels(part.x, layer.groups)),
+            **view_arguments("dy", split_channels(part.dy, layer.groups)),
             **axis_arguments(axes),
             **post.arguments(),
             **grid_arguments([Blocks("tile", part.count, shares), *blocks])[0],
@@ -125,9 +129,9 @@ def plan_winograd(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
         return Plan([step], [with_tasks(note, step)])
 
     too_long = over_budget(1500 + 20 * gemm.registers, problem.post.epilogue(), gemm.lanes)
-    tile_work = down.points * across.points * (rows + 16) * columns // gemm.lanes
+    tile_work = math.prod(f.taps * f.outputs for f in filters) * rows * columns // gemm.lanes
     order = memory_order(problem.post.outputs[0]) or range(len(layer.w_shape))
-    return gradient.in_shares(shares, tiles, tile_work, plan, not too_long, order=order)
+    return gradient.in_shares(shares, image_tiles, tile_work, plan, not too_long, order=order)
 
 
 def _arranged(post: Post, rows: int) -> tuple[Post, Arguments]:
