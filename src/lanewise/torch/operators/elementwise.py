@@ -181,18 +181,9 @@ def _rounded_quotient(a: Value, b: Value, mode: str | None, *, dtype: DType) -> 
 
 @formula("pow.Tensor_Tensor|Tensor_Scalar|Scalar")
 def _power(base: Value, exponent: Value) -> Value:
-    dtype = (base if type(base) is Tensor else exponent).dtype
-    if is_float(dtype):
-        if is_number(exponent, 0.5) or is_number(exponent, -0.5):  # unlike pow, at -infinity
-            return np.sqrt(base) if exponent > 0 else 1 / np.sqrt(base)
-        return base * base * base if is_number(exponent, 3) else np.power(base, exponent)
-    if dtype == BOOL:
+    if (base if type(base) is Tensor else exponent).dtype == BOOL:
         return base | ~tensor_as(exponent, BOOL)
-    if type(exponent) is not Tensor or dtype.kind == "u":
-        return np.power(base, exponent)
-    # Only 1 and -1 have whole reciprocals, and other bases give 0.
-    power = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
-    return np.where((exponent < 0) & (base != 1) & (base != -1), 0, power)
+    return 1 / np.sqrt(base) if is_number(exponent, -0.5) else np.power(base, exponent)
 
 
 @operator("sign sgn")

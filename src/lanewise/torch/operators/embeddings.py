@@ -52,7 +52,7 @@ def _embedding_bag(
     require(is_valid, "offsets are out of order; expected them to rise from 0, within the input")
     found = searchsorted(offsets, positions(index.size), "right") - 1
     bags, counts = np.clip(found, 0, count - 1), (found < count) & (index != padding)
-    rows = widened(take(table, from_start(index)))
+    rows: Value = widened(take(table, from_start(index)))
     rows = rows if weights is None else rows * weights[:, None]
     sizes, shape = take_backward(counts.astype(INT64), bags, (count,)), (count, table.shape[1])
     if mode == _MAX:

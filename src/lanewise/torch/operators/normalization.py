@@ -122,9 +122,11 @@ def _group_norm_backward(
 def _batch_norm_inference(
     x: Value, scale: Value, shift: Value, mean: Value, variance: Value, momentum: Any, eps: Value
 ) -> Value:
-    mean, variance = (on_axis(widened(each), 1, x.ndim) for each in (mean, variance))
-    nothing = filled(0, x.dtype, [0])
-    return _affine(x - mean, _reciprocal_root(variance, eps), scale, shift), nothing, nothing
+    """One multiply-add for each pixel, as in PyTorch."""
+    factor, nothing = _reciprocal_root(widened(variance), eps), filled(0, x.dtype, [0])
+    factor = factor if scale is None else factor * scale
+    offset = -mean * factor if shift is None else shift - mean * factor
+    return x * on_axis(factor, 1, x.ndim) + on_axis(offset, 1, x.ndim), nothing, nothing
 
 
 @operator(

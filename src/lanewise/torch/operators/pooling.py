@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.sizes import surely_equal
-from lanewise.graph.dtypes import computed_in
-from lanewise.ops import pool, reduce
+from lanewise.dispatch.vjp import vjp
+from lanewise.graph.dtypes import INT32, computed_in
+from lanewise.ops import pool
 from lanewise.ops.backward.pools import avg_pool_backward, max_pool_backward, max_pool_indices
 from lanewise.ops.creation import positions
+from lanewise.ops.sampling import resample
 from lanewise.ops.widening import widened
 from lanewise.torch.operators.indexing import scattered_along
 from lanewise.torch.operators.table import operator
@@ -95,21 +97,15 @@ def _even_windows(image: Sequence[int], outputs: Sequence[int]) -> list[int] | N
     return windows if surely_equal(covered, tuple(image)) else None
 
 
-def _shares(size: int, outputs: int, like: Value) -> Value:
-    """The weight of each pixel in each of the adaptive windows, `[size, outputs]`."""
-    at, pixels, dtype = positions(outputs), positions(size)[:, None], computed_in(like.dtype)
-    first, end = at * size // outputs, ((at + 1) * size + (outputs - 1)) // outputs
-    return np.where((pixels >= first) & (pixels < end), 1 / (end - first).astype(dtype), 0)
-
-
-def _adaptive(x: Value, outputs: Sequence[int], image: Sequence[int], is_backward: bool) -> Value:
-    """Unlike a product with the shares, this spreads no NaN beyond its windows."""
-    x = widened(x)
-    for axis, (size, count) in enumerate(zip(image, outputs, strict=True), x.ndim - len(image)):
-        shares = _shares(size, count, x)
-        shares = shares.T if is_backward else shares
-        shares = shares.reshape(*shares.shape, *[1] * (x.ndim - 1 - axis))
-        x = reduce.sum(np.where(shares == 0, 0, np.expand_dims(x, axis + 1) * shares), axis)
+def _uneven_means(x: Value, outputs: Sequence[int]) -> Value:
+    for axis, count in enumerate(outputs, x.ndim - len(outputs)):
+        at, size = positions(count), x.shape[axis]
+        first, end = at * size // count, ((at + 1) * size + (count - 1)) // count
+        places = first + positions(size // count + 2)[:, None]
+        places, weights = np.where(places < end, places, -1), 1 / (end - first)[None]
+        after = (None,) * (x.ndim - 1 - axis)
+        taps = places.astype(INT32)[..., *after], weights.astype(computed_in(x.dtype))[..., *after]
+        x = resample(x, *taps, axis)
     return x
 
 
@@ -117,14 +113,14 @@ def _adaptive_avg_pool(rank: int, x: Value, outputs: Any) -> Value:
     image, outputs = x.shape[-rank:], for_each_axis(outputs, rank)
     if windows := _even_windows(image, outputs):
         return _avg_pool(rank, x, windows, windows, 0, False, True, None)
-    return _adaptive(x, outputs, image, False)
+    return _uneven_means(x, outputs)
 
 
 def _adaptive_avg_pool_backward(rank: int, g: Value, x: Value) -> Value:
     image, outputs = x.shape[-rank:], g.shape[-rank:]
     if windows := _even_windows(image, outputs):
         return _avg_pool_backward(rank, g, x, windows, windows, 0, False, True, None)
-    return _adaptive(g, outputs, image, True)
+    return vjp(lambda x: _uneven_means(x, outputs))(filled(0, g.dtype, x.shape), g)
 
 
 def _is_uneven(x: Any, outputs: Sequence[Any]) -> bool:
