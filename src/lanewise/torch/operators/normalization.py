@@ -122,11 +122,15 @@ def _group_norm_backward(
 def _batch_norm_inference(
     x: Value, scale: Value, shift: Value, mean: Value, variance: Value, momentum: Any, eps: Value
 ) -> Value:
-    """One multiply-add for each pixel, as in PyTorch."""
-    factor, nothing = _reciprocal_root(widened(variance), eps), filled(0, x.dtype, [0])
-    factor = factor if scale is None else factor * scale
-    offset = -mean * factor if shift is None else shift - mean * factor
-    return x * on_axis(factor, 1, x.ndim) + on_axis(offset, 1, x.ndim), nothing, nothing
+    mean, variance = (on_axis(widened(each), 1, x.ndim) for each in (mean, variance))
+    nothing, factor = filled(0, x.dtype, [0]), _reciprocal_root(variance, eps)
+    if scale is not None:
+        factor = factor * on_axis(widened(scale), 1, x.ndim)
+    # One multiply-add for each element, as in PyTorch's kernel.
+    offset = -mean * factor
+    if shift is not None:
+        offset = offset + on_axis(widened(shift), 1, x.ndim)
+    return widened(x) * factor + offset, nothing, nothing
 
 
 @operator(

@@ -13,32 +13,30 @@ from lanewise.ops.matmul import matmul, numpy_product
 from lanewise.ops.tensor import Tensor
 from lanewise.ops.widening import widened
 from lanewise.torch.operators.table import operator
-from lanewise.torch.operators.values import Value, is_number, number_as, scaled
+from lanewise.torch.operators.values import Value, has_empty, is_number, number_as, scaled
 
 
-def _unmerged(x: Value) -> Value:
-    """A stack of matrices as it was before its batch axes became one, or else as it is."""
+def _with_batch_axes(x: Value) -> Value:
+    """PyTorch merges a product's batch axes. Strides often cannot, so we take them apart again."""
     node = x.node
     if node.kind is NodeKind.TRANSPOSE and node.attr == (0, 2, 1):
-        return _unmerged(x.mT).mT
-    source = node.inputs[0] if node.kind is NodeKind.RESHAPE else node
-    is_stack = len(source.shape) > 3 and surely_equal(source.shape[-2:], node.shape[-2:])
-    return Tensor(source) if is_stack else x
+        return _with_batch_axes(Tensor(node.inputs[0])).mT
+    whole = node.inputs[0] if node.kind is NodeKind.RESHAPE else node
+    is_merged = len(whole.shape) > 3 and surely_equal(whole.shape[-2:], node.shape[-2:])
+    return Tensor(whole) if is_merged else x
 
 
-@operator("bmm")
-def _batched_product(a: Value, b: Value) -> Value:
-    """PyTorch merges the batch axes of a product, which would copy heads that are transposed."""
-    if not a.size or not b.size:
-        return _product(a, b)
-    stacks = _unmerged(a), _unmerged(b)
-    batch = max((x.shape[:-2] for x in stacks), key=len)
-    y = _product(*(x.reshape(*batch, *x.shape[-2:]) for x in stacks))
-    return y.reshape(a.shape[0], *y.shape[-2:])
-
-
-@operator("mm mv dot vdot")
+@operator("mm bmm mv dot vdot")
 def _product(a: Value, b: Value) -> Value:
+    if a.ndim == 3 and not has_empty(a, b):
+        left, right = _with_batch_axes(a), _with_batch_axes(b)
+        batch = (left if left.ndim > 3 else right).shape[:-2]
+        left, right = (x.reshape(*batch, *x.shape[-2:]) for x in (left, right))
+        return _multiplied(left, right).reshape(*a.shape[:2], b.shape[2])
+    return _multiplied(a, b)
+
+
+def _multiplied(a: Value, b: Value) -> Value:
     return matmul(a, b, dtype=computed_in(a.dtype)) if is_float(a.dtype) else numpy_product(a, b)
 
 
@@ -55,7 +53,7 @@ def _accumulated(x: Value, product: Value, beta: Any, alpha: Any) -> Value:
 
 @operator("addmm addmv baddbmm")
 def _added_product(x: Value, a: Value, b: Value, beta: Any, alpha: Any) -> Value:
-    return _accumulated(x, (_batched_product if a.ndim == 3 else _product)(a, b), beta, alpha)
+    return _accumulated(x, _product(a, b), beta, alpha)
 
 
 @operator("addbmm")
