@@ -6,14 +6,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
+from lanewise.base.sizes import most
 from lanewise.graph.dtypes import FLOAT64, INT64, is_float
 from lanewise.graph.nodes import DType
 from lanewise.ops.creation import positions
 from lanewise.torch.operators.strided import dense_order, surely_equals
 from lanewise.torch.operators.table import operator
-from lanewise.torch.operators.values import Value, filled, is_number, scaled
+from lanewise.torch.operators.values import Value, filled, is_number, operand_as, scaled, tensor_as
 
 
 @operator("full")
@@ -98,3 +100,11 @@ def _arange(*bounds: Value, dtype: DType) -> Value:
     if not is_float(dtype):
         return _steps(count, int(start), int(step))
     return positions(count).astype(FLOAT64) * step + start
+
+
+@operator("linspace")
+def _linspace(start: Value, end: Value, count: int, *, dtype: DType) -> Value:
+    """From the nearer end, so that both are exact."""
+    start, end = (tensor_as(operand_as(each, dtype), FLOAT64) for each in (start, end))
+    at, step = positions(count), (end - start) / most(count - 1, 1)
+    return np.where(at < most(count // 2, 1), start + step * at, end - step * (count - 1 - at))
