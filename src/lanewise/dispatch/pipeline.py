@@ -16,6 +16,7 @@ from lanewise.ops.rewriting import rewrite
 from lanewise.schedule.fusion import fuse
 from lanewise.schedule.lowering import Outs, lower
 from lanewise.schedule.planning import compile_stages, plan
+from lanewise.schedule.regions import may_index
 from lanewise.schedule.requests import fold_constants
 from lanewise.schedule.rolling.limits import SHORTEST_RUN, check_size
 from lanewise.schedule.stages import LoweredCall, Program
@@ -65,6 +66,10 @@ def lowered_call(
 ) -> LoweredCall:
     """The stages before planning. With run-time sizes, they run once for all sizes."""
     graph = final_graph(traced, settings.target)
+    if not settings.target.is_gpu and may_index(graph.flow.nodes):
+        from lanewise.schedule.indexing import with_indexing  # most programs never need it
+
+        graph = graph._replace(flow=with_indexing(graph.flow, settings.strict_floats))
     fusion = fuse(graph)
     lowered = lower(graph, fusion, settings, outs, buffered)
     fold_constants(lowered.folded)

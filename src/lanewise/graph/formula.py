@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,6 +42,32 @@ class Term:
 
 
 @dataclass(frozen=True)
+class Pick:
+    """An index along one axis of a table. A planner sets all but `value`."""
+
+    value: int  # the number of the input or term that is the index
+    axis: int = 0  # the number of the kernel's parameters for the axis' size and stride
+    is_checked: bool = True  # False if the index's type has no value that is out of range
+    step: int = 0  # the axis' stride in elements, if it has several and they lie close together
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Makes an input the element that indices pick from a table. A planner sets the rest."""
+
+    inputs: tuple[int, ...]  # a planner joins those that are neighbours in memory
+    picks: tuple[Pick, ...]
+    is_narrow: bool = False  # whether offsets fit 32 bits
+    is_by_rows: bool = False  # whether the lanes of a vector should share their indices
+    entries: int = 0  # if given, so many are held in registers
+    is_unread: bool = False  # an input that is there only for its strides
+
+    @property
+    def is_scattered(self) -> bool:
+        return not (self.is_by_rows or self.entries or self.is_unread)
+
+
+@dataclass(frozen=True)
 class Formula:
     """Element-wise work with any number of inputs and outputs, as a list of terms."""
 
@@ -49,6 +76,7 @@ class Formula:
     inputs: tuple[np.dtype[Any], ...]
     terms: tuple[Term, ...]
     outputs: tuple[int, ...]
+    lookups: tuple[Lookup, ...] = ()  # only the operations of graph/indexing.py have any
 
     @staticmethod
     def identity(dtype: np.dtype[Any]) -> Formula:
@@ -58,3 +86,23 @@ class Formula:
     def dtypes(self) -> tuple[np.dtype[Any], ...]:
         """Of every value, by its number."""
         return self.inputs + tuple(term.dtype for term in self.terms)
+
+    def follow_from(self, inputs: Sequence[bool]) -> list[bool]:
+        """For every value, whether it depends only on the inputs that are marked."""
+        marks = list(inputs)
+        for term in self.terms:
+            marks.append(all([marks[operand] for operand in term.operands]))
+        return marks
+
+    def with_unread_input(self, dtype: np.dtype[Any]) -> Formula:
+        """It comes first."""
+
+        def moved(numbers: Sequence[int]) -> tuple[int, ...]:
+            return tuple([number + 1 for number in numbers])
+
+        terms = tuple([replace(term, operands=moved(term.operands)) for term in self.terms])
+        lookups = [Lookup((0,), (), is_unread=True)]
+        for each in self.lookups:
+            picks = tuple([replace(pick, value=pick.value + 1) for pick in each.picks])
+            lookups.append(replace(each, inputs=moved(each.inputs), picks=picks))
+        return Formula((dtype, *self.inputs), terms, moved(self.outputs), tuple(lookups))

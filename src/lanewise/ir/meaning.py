@@ -166,6 +166,11 @@ def _compute(node: Expr, args: Sequence[Array], fused: bool) -> Any:
         case Op.LOOKUP:
             positions = args[0].astype(np.int64) % len(node.attr)
             return lanes_from_bits(type, node.attr)[positions]
+        case Op.PERMUTE:
+            table, places = args[0], (args[1] & args[0].shape[-1] - 1).astype(np.int64)
+            trials = np.broadcast_shapes(table.shape[:-1], places.shape[:-1])
+            table, places = (np.broadcast_to(x, (*trials, x.shape[-1])) for x in (table, places))
+            return np.take_along_axis(table, places, -1)
         case Op.COMPRESS:
             x, mask = np.broadcast_arrays(*args)
             order = np.argsort(~mask, axis=-1, kind="stable")

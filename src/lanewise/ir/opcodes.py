@@ -54,6 +54,7 @@ class Op(Enum):
     ROUND = auto()  # half to even
     LDEXP = auto()  # a * 2**b for a whole float b within ±252 (f64: 2044); denormals round twice
     LOOKUP = auto()  # attr: bits of 2**n entries; the index, as wide as they, is taken modulo 2**n
+    PERMUTE = auto()  # as LOOKUP, of unsigned integers; the entries are its first operand's lanes
     COMPRESS = auto()  # the lanes that a mask selects, in their order, and then zeros
     REDUCE_ADD = auto()  # each result lane sums neighbouring lanes, floats in a per-target order
     REDUCE_MIN = auto()  # a NaN among the lanes may be lost

@@ -103,6 +103,10 @@ def lookup(element: Type, entries: Sequence[int | float], position: Expr) -> Exp
     return Expr(Op.LOOKUP, element.with_lanes(position.type.lanes), (position,), bits)
 
 
+def permute(entries: Expr, position: Expr) -> Expr:
+    return Expr(Op.PERMUTE, position.type, (entries, position))
+
+
 def compress(x: Expr, mask: Expr) -> Expr:
     return Expr(Op.COMPRESS, x.type, (x, mask))
 

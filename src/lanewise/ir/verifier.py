@@ -57,6 +57,13 @@ def _lookup(node: Expr, type: Type, position: Type) -> bool:
     return position.is_integer and same_shape and size > 0 and size & size - 1 == 0
 
 
+def _permute(node: Expr, type: Type, table: Type, position: Type) -> bool:
+    is_reached = table.lanes.bit_count() == 1 and table.lanes <= 1 << type.bits
+    return (
+        type is position and type.kind is Kind.UINT and table.element is type.element and is_reached
+    )
+
+
 def _reduction(node: Expr, type: Type, source: Type) -> bool:
     return source.element is type.element and source.lanes % type.lanes == 0 and _is_number(type)
 
@@ -89,6 +96,7 @@ _CHECKS: dict[Op, Check] = {
         ((Op.SHUFFLE,), _shuffle),
         ((Op.OFFSET,), lambda _, t, base, step: t is base and t.is_pointer and step is I64),
         ((Op.LOOKUP,), _lookup),
+        ((Op.PERMUTE,), _permute),
         ((Op.COMPRESS,), lambda _, t, x, mask: x is t and mask is BOOL.with_lanes(t.lanes)),
         ((Op.REDUCE_ADD, Op.REDUCE_MIN, Op.REDUCE_MAX), _reduction),
         ((Op.ABSD,), _absd),

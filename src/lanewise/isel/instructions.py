@@ -178,3 +178,8 @@ def piece(x: Expr, start: int, count: int) -> Expr:
         return ops.lanes_of(x, start, count)
     picks = (min(lane, x.type.lanes) for lane in range(start, start + count))
     return ops.shuffle([x, const(x.type, 0)], picks)
+
+
+def tiled(x: Expr, start: int, count: int) -> Expr:
+    """`count` lanes of `x`, which is repeated without end."""
+    return ops.shuffle([x], (lane % x.type.lanes for lane in range(start, start + count)))

@@ -9,6 +9,7 @@ from lanewise.ir.expr import Expr
 from lanewise.kernels.functions import function_named
 from lanewise.targets.target import Target
 
+_SCATTERED_COST = 30
 _CHEAP_WITH_A_LITERAL = {"power": 3, "floor_divide": 6, "remainder": 8, "fmod": 8}
 
 
@@ -23,6 +24,8 @@ def formula_cost(formula: Formula) -> int:
         by_literal = last >= 0 and formula.terms[last].function == "literal"
         cost = function_named(term.function).cost
         total += _CHEAP_WITH_A_LITERAL.get(term.function, cost) if by_literal else cost
+    for lookup in formula.lookups:
+        total += _SCATTERED_COST if lookup.is_scattered else 2 * bool(lookup.entries)
     return total
 
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
-from lanewise.base.integers import round_up
 from lanewise.base.sizes import plain
 from lanewise.graph.dtypes import BOOL, FLOAT64, INT32, INT64, is_float
-from lanewise.graph.nodes import refusal, users_line
+from lanewise.graph.formula import Formula
+from lanewise.graph.indexing import Tally
+from lanewise.graph.nodes import NodeKind, refusal, users_line
 from lanewise.graph.numbers import concrete
 from lanewise.graph.spans import as_index
 from lanewise.ops.arguments import as_array
@@ -20,32 +21,34 @@ from lanewise.ops.checks import require
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
 from lanewise.ops.numpy_names import numpy_name
+from lanewise.ops.rules import apply, decomposition
 from lanewise.ops.searching import as_vector, searchsorted
-from lanewise.ops.take import scatter, scattered, take
+from lanewise.ops.take import scatter, take
 from lanewise.ops.tensor import Tensor
 from lanewise.ops.values import run_time_size
 
-_PIECES = 32, 8  # few choices, so that sizes share traces
-_SHORTEST_PIECE = 4096
-_APART = 16  # elements, so that no two pieces' bins share a cache line
+_MANY_BYTES = 4096  # from here on, bytes are counted by value, and the values then put into bins
 
 
 def tally(indices: Any, bins: int, weights: Any = None) -> Any:
-    """For each bin, how often a vector names it, or the sum of the weights there, as f64.
+    """For each bin, how often a vector names it, or the sum of the weights there, as f64."""
+    inputs = [indices] if weights is None else [indices, weights.astype(FLOAT64)]
+    dtype = INT64 if weights is None else FLOAT64
+    if not indices.size:
+        return np.zeros_like(indices, dtype, shape=(bins,))
+    node = indices.node
+    while weights is None and node.kind is NodeKind.RESHAPE:  # counts have no order
+        inputs = [Tensor(node := node.inputs[0])]
+    shape, count = node.shape, len(inputs)
+    pre = Formula(tuple([each.dtype for each in inputs]), (), tuple(range(count)))
+    return apply(Tally((bins,), dtype, shape, pre, (tuple(range(len(shape))),) * count), *inputs)
 
-    Each piece of a long vector has bins of its own, so that threads can share the work. The sizes
-    alone decide the pieces, and with them the rounding.
-    """
-    terms: Any = np.ones_like(indices, INT64) if weights is None else weights.astype(FLOAT64)
-    size, done = indices.size, 0
-    totals: Any = np.zeros_like(terms, shape=(bins,))
-    if pieces := next((n for n in _PIECES if size >= n * (_SHORTEST_PIECE + 4 * bins)), 0):
-        done = size // pieces * pieces
-        own: Any = np.zeros_like(terms, shape=(pieces, round_up(bins, _APART)))
-        places, parts = (each[:done].reshape(pieces, size // pieces) for each in (indices, terms))
-        totals = Tensor(scattered(own.node, {1: places}, [0, None], parts.node, "add"))
-        totals = totals[:, :bins].sum(0)
-    return scatter(totals, indices[done:], terms[done:], 0, "add").copy()
+
+@decomposition(Tally)
+def _by_scatter(op: Tally, indices: Any, weights: Any = None) -> Any:
+    indices = indices.reshape(-1)
+    terms: Any = np.ones_like(indices, INT64) if weights is None else weights
+    return scatter(np.zeros_like(terms, shape=op.shape), indices, terms, 0, "add")
 
 
 def _weights(weights: Any, like: Tensor) -> Any:
@@ -170,7 +173,12 @@ def _histogram(
 ) -> Any:
     x, weights = _samples(a), _weights(weights, as_array(a, "histogram"))
     edges, is_even = _edges(x, bins, range, keeps_type=True)
-    counts = _counts([x], [(edges, is_even)], weights)
+    if weights is None and x.dtype.kind in "iu" and x.itemsize == 1 and x.size >= _MANY_BYTES:
+        values = as_array(np.arange(256, dtype=np.uint8).view(x.dtype), "histogram")
+        codes = x if x.dtype.kind == "u" else x.view(np.uint8)
+        counts = _counts([values], [(edges, is_even)], tally(codes, 256)).astype(INT64)
+    else:
+        counts = _counts([x], [(edges, is_even)], weights)
     if weights is not None:
         counts = counts.astype(weights.dtype)
     return counts / np.diff(edges).astype(FLOAT64) / counts.sum() if density else counts, edges

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from lanewise.ir import ops
-from lanewise.ir.expr import Expr, const
+from lanewise.ir.expr import Expr, broadcast, const
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import F32, F64, I32, Kind
 from lanewise.passes import division, expand_floats, reductions
 from lanewise.passes.bounds import bounds
-from lanewise.rewrite.pattern import Build, Pattern, any_, integer, node, saturating_cast
+from lanewise.rewrite.pattern import Build, Pattern, any_, integer, node, saturating_cast, unsigned
 from lanewise.rewrite.rule import Rule
 from lanewise.targets.target import Target
 
@@ -67,6 +67,16 @@ def _lookup(root: Expr, target: Target, position: Expr) -> Expr:
     return ops.select(signed << (signed.type.bits - half.bit_length()) < 0, high, low)
 
 
+def _permute(root: Expr, target: Target, table: Expr, position: Expr) -> Expr:
+    """As `_lookup`."""
+    half = table.type.lanes // 2
+    if not half:
+        return broadcast(table, position.type.lanes)
+    low, high = (ops.permute(ops.lanes_of(table, start, half), position) for start in (0, half))
+    signed = ops.cast(position, position.type.with_kind(Kind.INT))
+    return ops.select(signed << (signed.type.bits - half.bit_length()) < 0, high, low)
+
+
 def _compress(root: Expr, target: Target, x: Expr, mask: Expr) -> Expr:
     """From the last lane to the first, each that is selected is pushed in at the front."""
     lanes, result = x.type.lanes, const(x.type, 0)
@@ -107,6 +117,7 @@ RULES = [
     _expansion("multiply_high", _binary(Op.MULTIPLY_HIGH), _multiply_high),
     _expansion("fraction_multiply", _binary(Op.FRACTION_MULTIPLY), _fraction_multiply),
     _expansion("lookup", node(Op.LOOKUP, any_.position), _lookup),
+    _expansion("permute", node(Op.PERMUTE, unsigned.table, unsigned.position), _permute),
     _expansion("compress", node(Op.COMPRESS, any_.x, any_.mask), _compress),
     Rule("divide_as_floats", node((Op.DIV, Op.REM), integer.a, integer.b), _divide_as_floats),
 ]

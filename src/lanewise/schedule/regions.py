@@ -16,9 +16,11 @@ from lanewise.schedule.superseded import Deadlines
 
 # Compile time grows faster than a kernel's length, so longer expressions take several passes.
 MOST_TERMS = 1000
+MOST_CHANNELS = 4  # along a last axis that kernels unroll
+_FEWEST_PIXELS = 1024
 # Cheaper to repeat for each element that they are broadcast to than to store. All that may
 # become part of an FMA is here, so the bits of a result do not depend on what is broadcast.
-_CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "square", "negative"})
+CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "square", "negative"})
 
 
 class Region(NamedTuple):
@@ -33,6 +35,36 @@ def is_reduction(node: Node) -> bool:
     return (
         node.kind is NodeKind.OPERATION and node.attr.name == "reduce" and not node.attr.pre.terms
     )
+
+
+def is_gather(node: Node) -> bool:
+    return node.kind is NodeKind.OPERATION and node.attr.name in ("take", "gather")
+
+
+def is_stack(node: Node) -> bool:
+    """Whether it joins a few channels of many pixels."""
+    if node.kind is not NodeKind.CONCATENATE or node.attr != len(node.shape) - 1:
+        return False
+    *pixels, channels = node.shape
+    return (
+        type(channels) is int
+        and 1 < channels <= MOST_CHANNELS
+        and math.prod(pixels) >= _FEWEST_PIXELS
+    )
+
+
+def may_index(nodes: Sequence[Node]) -> bool:
+    """Whether schedule/indexing.py may have work to do."""
+    for node in nodes:
+        if node.kind is NodeKind.OPERATION:
+            blocks = getattr(node.attr, "blocks", ()) if node.attr.overwrites else ()
+            if node.attr.name in ("take", "gather", "tally") or any(
+                may_index(b.nodes) for b in blocks
+            ):
+                return True
+        elif node.kind is NodeKind.CONCATENATE and is_stack(node):
+            return True
+    return False
 
 
 def find_regions(
@@ -102,14 +134,14 @@ def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) 
         return len(regions[home].terms) < 4 * MOST_TERMS
     shape = home.attr.full_shape if home.kind is NodeKind.OPERATION else home.shape
     is_repeated = node.shape != shape and math.prod(node.shape) < math.prod(shape)
-    is_cheap = node.attr in _CHEAP or (is_repeated and _is_for_each_pixel(node, home))
+    is_cheap = node.attr in CHEAP or (is_repeated and _is_for_each_pixel(node, home))
     return len(regions[home].terms) < MOST_TERMS and (not is_repeated or is_cheap)
 
 
 def _is_for_each_pixel(node: Node, home: Node) -> bool:
     """Whether only a few channels share it. The map kernel unrolls those, and computes it once."""
     is_map = home.kind is NodeKind.ELEMENTWISE and surely_equal(node.shape, (*home.shape[:-1], 1))
-    return is_map and type(home.shape[-1]) is int and home.shape[-1] <= 4
+    return is_map and type(home.shape[-1]) is int and home.shape[-1] <= MOST_CHANNELS
 
 
 def _converts_an_argument(node: Node) -> bool:

@@ -53,6 +53,7 @@ def make_target(name: str, features: frozenset[str]) -> Target:
         masked_bits=8 if "sve" in features else 0,
         lookup_entries=bits // 32 if bits > 128 else 0,
         shuffle_bytes=16,
+        permuted_entries=(64 if bits == 128 else 0, 0, 0, 0),
         dot_units=_dot_units(features),
         multiplies_by_lane=bits == 128,
         tune=_TUNING,

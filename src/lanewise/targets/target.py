@@ -42,6 +42,8 @@ class Target:
     masked_bits: int = 0  # the narrowest element that masked loads and stores take; 0 for none
     lookup_entries: int = 0  # the largest table of 32-bit values that is looked up in registers
     shuffle_bytes: int = 0  # how far one shuffle of bytes reaches; 0 where there is none
+    # For elements of 1, 2, 4 and 8 bytes, the table that one instruction looks up in registers.
+    permuted_entries: tuple[int, int, int, int] = (0, 0, 0, 0)
     multiplies_by_lane: bool = False  # a multiply-add can spread one lane of an operand for free
     dot_units: tuple[DotUnit, ...] = ()  # the best first
     sums_byte_pairs: bool = False  # two products of u8 and i8 become a saturated 16-bit sum at once

@@ -47,7 +47,7 @@ _ZEN_TUNING = {0x17: "znver2", 0x19: "znver3", 0x1A: "znver5"}  # by family
 
 
 def make_target(name: str, features: frozenset[str]) -> Target:
-    wide, avx2 = "avx512f" in features, "avx2" in features
+    wide, avx2, vbmi = (name in features for name in ("avx512f", "avx2", "avx512vbmi"))
     units = [DotUnit("int16", "int16", 2)]
     if features & {"avxvnni", "avx512vnni"}:
         units.insert(0, DotUnit("uint8", "int8", 4))
@@ -64,7 +64,8 @@ def make_target(name: str, features: frozenset[str]) -> Target:
         has_ldexp=wide,
         masked_bits=8 if wide else 32 if avx2 else 0,
         lookup_entries=32 if wide else 8 if avx2 else 0,
-        shuffle_bytes=64 if "avx512vbmi" in features else 16,
+        shuffle_bytes=64 if vbmi else 16,
+        permuted_entries=(128 if vbmi else 16, 64, 32, 16) if wide else (16, 0, 8 * avx2, 0),
         dot_units=tuple(units),
         sums_byte_pairs=True,
         l2_bytes=(1024 if wide else 512) << 10,

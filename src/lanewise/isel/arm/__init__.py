@@ -1,5 +1,5 @@
 """Rules for AArch64, the best first."""
 
-from lanewise.isel.arm import floats, integers, narrows, sums
+from lanewise.isel.arm import floats, integers, narrows, permutes, sums
 
-RULES = [*sums.RULES, *narrows.RULES, *integers.RULES, *floats.RULES]
+RULES = [*sums.RULES, *narrows.RULES, *integers.RULES, *floats.RULES, *permutes.RULES]

@@ -46,10 +46,13 @@ def plan_copy(source: View, destination: View, settings: Settings) -> Plan:
 
 def plan_map(post: Post, settings: Settings) -> Plan:
     """`post.formula` takes exactly `post.operands`. The outputs are not empty."""
-    target = settings.target
-    lanes = choose_lanes(post.formula, target)
-    layout = choose_layout(post, lanes, target)
+    lanes = choose_lanes(post.formula, settings.target)
+    return plan_nest(choose_layout(post, lanes, settings.target), settings)
+
+
+def plan_nest(layout: LoopNest, settings: Settings) -> Plan:
     post, formula, first = layout.post, layout.post.formula, layout.post.outputs[0]
+    target, lanes = settings.target, choose_lanes(formula, settings.target)
     schedule = _schedule(layout, target)
     operands, outputs = (
         tuple(map(Operand.stepped, post.operands)),

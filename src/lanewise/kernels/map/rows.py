@@ -12,6 +12,7 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, index
 from lanewise.ir.types import I64
 from lanewise.kernels.formulas import apply_formula
+from lanewise.kernels.map.gathers import Gatherer
 from lanewise.kernels.map.interleaving import Bundles
 from lanewise.kernels.operands import Access, Cursor
 from lanewise.runtime.memory.views import CACHE_LINE
@@ -31,13 +32,24 @@ class RowSchedule:
 class RowReader:
     """Loads vectors from a row of each operand. Broadcast ones are read once, when it is made."""
 
-    def __init__(self, b: Builder, operands: Sequence[Cursor], lanes: int) -> None:
+    def __init__(
+        self,
+        b: Builder,
+        operands: Sequence[Cursor],
+        lanes: int,
+        formula: Formula | None = None,
+        target: Target | None = None,
+    ) -> None:
+        """Given the formula that takes them, it looks up those operands that are tables."""
         self._b, self._operands, self._lanes = b, operands, lanes
+        self._tables = {n for each in formula.lookups for n in each.inputs} if formula else set()
         self._fixed = {
             position: b.let(cursor.load(lanes))
             for position, cursor in enumerate(operands)
-            if cursor.operand.access is Access.BROADCAST
+            if cursor.operand.access is Access.BROADCAST and position not in self._tables
         }
+        if formula and target and formula.lookups:
+            self._gatherer = Gatherer(formula, operands, self._fixed, lanes, target)
 
     def load(self, column: Value, count: Value | None = None) -> list[Expr]:
         return self._merged(self._moving(column, count))
@@ -63,11 +75,14 @@ class RowReader:
         )
 
     def _moving(self, column: Value, count: Value | None) -> list[Expr]:
-        return [
-            cursor.moved(-1, column).load(self._lanes, count)
-            for position, cursor in enumerate(self._operands)
-            if position not in self._fixed
-        ]
+        moving = [n for n in range(len(self._operands)) if n not in self._fixed]
+        values = dict(self._fixed)
+        for n in moving:
+            if n not in self._tables:
+                values[n] = self._operands[n].moved(-1, column).load(self._lanes, count)
+        if self._tables:
+            self._gatherer.complete(values, column, count)
+        return [values[n] for n in moving]
 
     def _merged(self, moving: Sequence[Expr]) -> list[Expr]:
         loaded, fixed = iter(moving), self._fixed
@@ -89,7 +104,7 @@ class RowWriter:
         Only a row that is shorter than a vector needs masks, which are slow on many CPUs.
         """
         b, schedule, lanes = self.b, self.schedule, self.schedule.lanes
-        reader = RowReader(b, operands, lanes)
+        reader = RowReader(b, operands, lanes, self.formula, self.target)
         apart, outputs = outputs, [outputs[bundle[0]] for bundle in schedule.bundles] or outputs
         is_long, last_column = columns >= lanes, b.let(ops.maximum(columns - lanes, 0))
         last = b.branch(is_long, lambda: reader.load(last_column), lambda: reader.load(0, columns))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from lanewise.base.sizes import is_size
-from lanewise.graph.formula import Formula
+from lanewise.graph.formula import Formula, Lookup, Term
 from lanewise.kernels.post import Post
 from lanewise.runtime.memory.views import View
 
@@ -26,22 +26,42 @@ def unrolled(post: Post) -> Post:
     Channels that read the same view share an input, and with it what is computed from that alone.
     """
     formula, channels = post.formula, range(post.outputs[0].shape[-1])
-    inputs: dict[View, int] = {}
-    numbers = [
-        [inputs.setdefault(_channel(view, channel), len(inputs)) for view in post.operands]
-        for channel in channels
-    ]
-    terms = []
+    tables = {lookup.inputs[0] for lookup in formula.lookups}
+    is_shared = _shared_values(post)
+    inputs: dict[tuple[View, object], int] = {}
+    numbers: list[list[int]] = [[] for _ in channels]
+    for channel, own in enumerate(numbers):
+        for n, view in enumerate(post.operands):
+            table = (n, 0 if is_shared[n] else channel) if n in tables else None
+            own.append(inputs.setdefault((channel_of(view, channel), table), len(inputs)))
+    terms: list[Term] = []
+    lookups: dict[Lookup, None] = {}
     for own in numbers:
         for term in formula.terms:
             own.append(len(inputs) + len(terms))
             terms.append(replace(term, operands=tuple([own[n] for n in term.operands])))
+        for lookup in formula.lookups:
+            picks = [
+                replace(pick, value=(numbers[0] if is_shared[pick.value] else own)[pick.value])
+                for pick in lookup.picks
+            ]
+            lookups[replace(lookup, inputs=(own[lookup.inputs[0]],), picks=tuple(picks))] = None
     results = tuple([own[output] for output in formula.outputs for own in numbers])
-    outputs = tuple([_channel(view, channel) for view in post.outputs for channel in channels])
-    types = tuple([view.dtype for view in inputs])
-    return Post(Formula(types, tuple(terms), results), tuple(inputs), outputs)
+    outputs = tuple([channel_of(view, channel) for view in post.outputs for channel in channels])
+    views = tuple([view for view, _ in inputs])
+    types = tuple([view.dtype for view in views])
+    return Post(Formula(types, tuple(terms), results, tuple(lookups)), views, outputs)
 
 
-def _channel(view: View, channel: int) -> View:
+def _shared_values(post: Post) -> list[bool]:
+    """Which values of the formula are the same for all channels."""
+    formula, inputs = post.formula, [view.strides[-1] == 0 for view in post.operands]
+    for lookup in formula.lookups:  # each comes after those that its indices need
+        marks = formula.follow_from(inputs)
+        inputs[lookup.inputs[0]] &= all(marks[pick.value] for pick in lookup.picks)
+    return formula.follow_from(inputs)
+
+
+def channel_of(view: View, channel: int) -> View:
     offset = view.offset + channel * view.strides[-1]
     return View(view.buffer, offset, view.shape[:-1], view.strides[:-1], view.dtype)

@@ -29,9 +29,15 @@ def element_bytes(formula: Formula) -> tuple[int, int]:
     return narrowest, max([narrowest, *read, *held])
 
 
+def has_scattered_reads(formula: Formula) -> bool:
+    return any([lookup.is_scattered for lookup in formula.lookups])
+
+
 def choose_lanes(formula: Formula, target: Target) -> int:
     """Enough to fill a register with the narrowest type, while the widest still fits."""
     narrowest, widest = element_bytes(formula)
+    if has_scattered_reads(formula):  # each lane takes instructions of its own
+        return target.lanes(32)
     cost = formula_cost(formula)
     registers_per_value = 4 if cost <= 24 else 2 if cost <= 100 else 1
     return min(
@@ -64,6 +70,8 @@ def choose_vectors(formula: Formula, row: int, target: Target) -> tuple[int, int
     cost = formula_cost(formula) + len(formula.inputs)
     registers = 4 if cost <= 40 else 2 if cost <= 100 else 1
     unroll = max(registers * target.vector_bytes // (lanes * widest), 1) if cost <= 200 else 0
+    if has_scattered_reads(formula):
+        unroll = 1
     while unroll * lanes > row:
         unroll //= 2
     return lanes, unroll
@@ -84,6 +92,7 @@ def row_schedule(post: Post, row: int, target: Target, bundles: Bundles = ()) ->
     if bundles:  # LLVM interleaves three rows of bytes well only for a plain store
         is_dense = len(bundles[0]) != 3 or first.dtype.itemsize >= 4
     aligns = bool(unroll) and is_dense and row * first.dtype.itemsize >= _LONG_ROW_BYTES
+    aligns &= not has_scattered_reads(post.formula)  # which would be written out once more
     in_place = any(view.buffer == first.buffer for view in post.operands)
     streams = aligns and not in_place and sum(map(footprint, post.views)) >= 2 * target.l3_bytes
     return RowSchedule(lanes, unroll, has_long_chains(post.formula), aligns, streams, bundles)

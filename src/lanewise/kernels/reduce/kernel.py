@@ -136,7 +136,7 @@ class _ReduceWriter:
         )
 
         def add_row(row: Sequence[Cursor], totals: Sequence[Expr]) -> Sequence[Expr]:
-            reader = RowReader(b, row, spec.lanes)
+            reader = RowReader(b, row, spec.lanes, spec.pre, self.target)
 
             def absorb(leaves: Sequence[Expr], column: Expr, left: Expr | None) -> list[Expr]:
                 if left is None:
@@ -199,7 +199,8 @@ class _ReduceWriter:
         start = [cursor.moved(-1, first).at(()) for cursor in block]
 
         def vectors_of(row: Expr | int) -> list[Expr]:
-            reader = RowReader(b, [cursor.moved(-2, row) for cursor in start], lanes)
+            cursors = [cursor.moved(-2, row) for cursor in start]
+            reader = RowReader(b, cursors, lanes, self.spec.pre, self.target)
             values = [self._value(reader.load(part * lanes, left)) for part in range(vectors)]
             return [ops.cast(value, type) for value in values]
 

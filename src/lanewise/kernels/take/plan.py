@@ -1,76 +1,108 @@
-"""Plans reading at arrays of indices."""
+"""Plans reading at arrays of indices, with the element-wise work or the reduction around it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
+from lanewise.graph.formula import Formula, Lookup, Pick
+from lanewise.graph.indexing import Coordinates, IndexedReduce, Indexing
 from lanewise.graph.records import Gather, Take
-from lanewise.kernels.formulas import formula_cost
-from lanewise.kernels.map.layout import in_memory_order
-from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
-from lanewise.kernels.map.vectors import footprint, row_schedule
-from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.kernels.partition import times
-from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
-from lanewise.kernels.take.kernel import GATHERED, TakeSpec
-from lanewise.runtime.memory.views import CACHE_LINE, View
+from lanewise.kernels.map.layout import LoopNest, in_memory_order
+from lanewise.kernels.map.plan import plan_map, plan_nest
+from lanewise.kernels.map.unrolling import can_unroll, channel_of, unrolled
+from lanewise.kernels.map.vectors import footprint
+from lanewise.kernels.post import Post
+from lanewise.kernels.problem import Implementation, Plan, Problem, Settings
+from lanewise.kernels.take.tables import Tables, described
+from lanewise.runtime.memory.views import Shape, dense_strides
 
-_SHORTEST_ROW = 4  # below this, elements are fetched one by one
-
-
-def index_arguments(x: View, axes: Sequence[int], indices: Sequence[View]) -> dict[str, int | View]:
-    """A kernel leaves an index that is out of range in its `culprit`, for the error's message."""
-    arguments: dict[str, int | View] = {}
-    for n, (axis, each) in enumerate(zip(axes, indices, strict=True)):
-        arguments |= {f"axis_size{n}": x.shape[axis], f"axis_stride{n}": x.strides[axis]}
-        arguments[f"culprit{n}"] = View.stored(np.zeros((), f"{each.dtype.kind}8"))
-        arguments |= view_arguments(f"indices{n}", each)
-    return arguments
+_SHORTEST_ROW = 4  # below this, vectors run across the rows
+_FEWEST_ROWS = 16
 
 
-def _in_result_shape(problem: Problem[Take | Gather]) -> tuple[Sequence[int], list[View]]:
-    """The axes that are picked from, and the inputs with stride 0 where they do not move."""
-    (x, *indices), shape = problem.inputs, problem.operation.shape
-    if isinstance(problem.operation, Gather):
-        count = len(indices)
-        rest = replace(x, shape=x.shape[count:], strides=x.strides[count:])
-        return range(count), [view.broadcast_to(shape) for view in (rest, *indices)]
-    axis, (only,) = problem.operation.axis, indices
-    before, after = x.strides[:axis], x.strides[axis + 1 :]
-    return [axis], [
-        replace(x, shape=shape, strides=before + (0,) * only.ndim + after),
-        replace(only, shape=shape, strides=(0,) * axis + only.strides + (0,) * len(after)),
-    ]
+def _plan_take(problem: Problem[Take | Gather]) -> Plan:
+    """The fused formula's first input becomes the table, and the indices follow the others."""
+    (x, *indices), operation, post = problem.inputs, problem.operation, problem.post
+    rank, count, given = len(operation.shape), len(indices), len(post.formula.inputs)
+    if isinstance(operation, Gather):
+        places = [(None,) * count + _ending_at(x.shape[count:], rank)]
+        places += [_ending_at(each.shape, rank) for each in indices]
+    else:
+        axis, after = operation.axis, operation.axis + indices[0].ndim
+        places = [(*range(axis), None, *range(after, rank)), tuple(range(axis, after))]
+    places[1:1] = [tuple(range(rank))] * len(post.operands)
 
+    def moved(numbers: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple([n + count * (n >= given) for n in numbers])
 
-def _plan(problem: Problem[Take | Gather]) -> Plan:
-    axes, inputs = _in_result_shape(problem)
-    views = in_memory_order(
-        [*inputs, *problem.post.views], len(inputs) + len(problem.post.operands)
+    formula = Formula(
+        (*post.formula.inputs, *[each.dtype for each in indices]),
+        tuple([replace(term, operands=moved(term.operands)) for term in post.formula.terms]),
+        moved(post.formula.outputs),
+        (Lookup((0,), tuple([Pick(given + n) for n in range(count)])),),
     )
-    shape = views[0].shape
-    if len(shape) > 1 and shape[-1] < _SHORTEST_ROW and shape[-2] >= 4 * _SHORTEST_ROW:
-        last = len(shape) - 1
-        views = [view.transposed([*range(last - 1), last, last - 1]) for view in views]
-    (x, *indices), post = views[: len(inputs)], problem.post.with_views(views[len(inputs) :])
-
-    operands = tuple(map(Operand.of, indices))
-    picks_rows = all(each.access is Access.BROADCAST for each in operands)
-    row = x.shape[-1] if picks_rows else min(x.shape[-1], GATHERED)
-    schedule = row_schedule(post, row, problem.target)
-    spec = TakeSpec(Operand.of(x), operands, post.epilogue(), x.ndim, schedule)
-    work = times(x.size, (2 + formula_cost(post.formula)) / schedule.lanes)
-    work += 20 * (x.size // row) if picks_rows else 4 * x.size
-    threads, tasks = split_work(work, 2 * footprint(post.outputs[0]), problem.settings)
-    boxes = even_boxes(x.shape, tasks, threads, (CACHE_LINE,))
-    arguments = post.arguments() | view_arguments("x", x)
-    arguments |= index_arguments(problem.inputs[0], axes, indices)
-    step = box_step(spec, arguments, boxes, threads, GATHERED * x.dtype.itemsize)
-    moved = f"rows of {row}" if picks_rows else "single elements"
-    return Plan([step], [with_tasks(f"gathers {moved}", step)])
+    tables = Tables()
+    formula, views = tables.aligned(formula, [x, *post.operands, *indices], places, operation.shape)
+    return _plan_rows(Post(formula, tuple(views), post.outputs), tables, problem.settings)
 
 
-IMPLEMENTATIONS = (Implementation("gather", _plan),)
+def _ending_at(shape: Shape, rank: int) -> Coordinates:
+    return tuple([(0,) if n == 1 else at for at, n in enumerate(shape, rank - len(shape))])
+
+
+def _plan_indexing(problem: Problem[Indexing]) -> Plan:
+    operation, outputs, tables = problem.operation, problem.post.outputs, Tables()
+    if (count := len(operation.pre.outputs)) > 1:
+        outputs = tuple([channel_of(outputs[0], channel) for channel in range(count)])
+    shape = outputs[0].shape
+    formula, views = tables.aligned(operation.pre, problem.inputs, operation.coordinates, shape)
+    post = Post(formula, tuple(views), outputs)
+    if not formula.lookups:
+        return plan_map(post, problem.settings)
+    return _plan_rows(post, tables, problem.settings)
+
+
+def _plan_rows(post: Post, tables: Tables, settings: Settings) -> Plan:
+    post = post.with_views(in_memory_order(post.views, len(post.operands)))
+    *outer, columns = post.outputs[0].shape
+    if outer and can_unroll(post) and outer[-1] >= _FEWEST_ROWS and not _fills_vectors(post):
+        post = unrolled(post)
+        post = post.with_views(in_memory_order(post.views, len(post.operands)))
+    elif outer and columns < _SHORTEST_ROW and outer[-1] >= _FEWEST_ROWS:
+        last = len(outer)
+        post = post.mapped(lambda view: view.transposed([*range(last - 1), last, last - 1]))
+    formula = tables.with_methods(post.formula, post.operands, settings.target)
+    plan = plan_nest(LoopNest(replace(post, formula=formula)), settings)
+    return with_tables(plan, formula, tables)
+
+
+def _fills_vectors(post: Post) -> bool:
+    return post.outputs[0].shape[-1] * post.outputs[0].dtype.itemsize >= 32
+
+
+def _plan_reduce(problem: Problem[IndexedReduce]) -> Plan:
+    from lanewise.kernels.reduce.plan import plan_reduce  # few programs that gather need it
+
+    operation, tables, shape = problem.operation, Tables(), problem.operation.full_shape
+    pre, views = tables.aligned(operation.pre, problem.inputs, operation.coordinates, shape)
+    leader = max(views, key=footprint)
+    if footprint(leader) < leader.size * leader.dtype.itemsize:
+        # The largest input sets the loops' order, so one stands for the gathered array.
+        leader = replace(leader, strides=dense_strides(shape, leader.dtype.itemsize))
+        pre, views = pre.with_unread_input(leader.dtype), [leader, *views]
+    ordered = in_memory_order([leader, *views], 0)[1:]
+    is_whole = len(operation.axes) == len(shape) and ordered[0].ndim == 1
+    pre = tables.with_methods(pre, ordered, problem.target, is_whole=is_whole)
+    reduction = replace(problem, operation=replace(operation, pre=pre), inputs=tuple(views))
+    return with_tables(plan_reduce(reduction), pre, tables)  # type: ignore[arg-type]
+
+
+def with_tables(plan: Plan, formula: Formula, tables: Tables) -> Plan:
+    arguments = tables.arguments()
+    steps = [replace(step, arguments={**step.arguments, **arguments}) for step in plan.steps]
+    return Plan(steps, [*described(formula), *plan.notes])
+
+
+IMPLEMENTATIONS = (Implementation("gather", _plan_take),)
+INDEXING = (Implementation("indexing", _plan_indexing),)
+REDUCE = (Implementation("indexed_reduce", _plan_reduce),)

@@ -16,7 +16,7 @@ from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.map.rows import RowSchedule, RowWriter
 from lanewise.kernels.operands import Cursor, Operand
-from lanewise.kernels.take.kernel import declared_indices, for_each_picked, picked_by_row
+from lanewise.kernels.take.indices import declared_indices, for_each_picked, picked_by_row
 from lanewise.targets.target import Target
 
 

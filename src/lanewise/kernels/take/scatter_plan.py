@@ -8,11 +8,11 @@ from lanewise.graph.records import Scatter
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
 from lanewise.kernels.map.vectors import footprint, row_schedule
-from lanewise.kernels.operands import Access, Operand
+from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
-from lanewise.kernels.take.plan import index_arguments
 from lanewise.kernels.take.scatter import ScatterSpec
+from lanewise.kernels.take.tables import PickedAxis, Tables
 from lanewise.runtime.memory.views import CACHE_LINE, View, collapse
 
 _SHORTEST_ROW = 8  # below this, elements are written one by one
@@ -42,7 +42,11 @@ def _plan(problem: Problem[Scatter]) -> Plan:
     if schedule is not None:
         work = 2 * values.size // schedule.lanes + 20 * (values.size // row)
     threads, tasks = split_work(work, 2 * footprint(values), problem.settings)
-    arguments = copy.arguments() | index_arguments(x, scatter.axes, indices)
+    arguments, tables = copy.arguments(), Tables()
+    for n, (axis, each) in enumerate(zip(scatter.axes, indices, strict=True)):
+        tables.axes.append(PickedAxis(x.shape[axis], x.strides[axis], each.dtype.kind))
+        arguments |= view_arguments(f"indices{n}", each)
+    arguments |= tables.arguments()
     step = box_step(spec, arguments, _boxes(array, tasks, threads), threads, 0)
     written = "single elements" if schedule is None else f"rows of {row}"
     return Plan([step], [with_tasks(f"writes {written}", step)])

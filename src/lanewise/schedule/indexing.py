@@ -1,0 +1,155 @@
+"""Fuses gathers, stacked channels and histograms with the element-wise work around them.
+
+A *cluster* is a node with all that only it needs. It becomes one operation of graph/indexing.py
+if that spares memory which the usual fusion would take.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from itertools import accumulate
+
+from lanewise.base.sizes import surely_equal
+from lanewise.graph.control import Control
+from lanewise.graph.dataflow import Dataflow
+from lanewise.graph.dtypes import is_float, is_half
+from lanewise.graph.indexing import IndexedReduce, Indexing, Tally
+from lanewise.graph.nodes import Node, NodeKind
+from lanewise.graph.operation import Operation
+from lanewise.graph.origins import joined
+from lanewise.graph.records import Reduce, Update
+from lanewise.graph.rounds import is_ragged
+from lanewise.schedule.clusters import ClusterWriter, UnwritableError, is_rearrangement
+from lanewise.schedule.formulas import roundings_of
+from lanewise.schedule.regions import CHEAP, MOST_CHANNELS, is_gather, is_reduction, is_stack
+
+_MOST_MEMBERS = 150
+
+
+def with_indexing(flow: Dataflow, is_strict: bool) -> Dataflow:
+    return _rewritten(flow, is_strict, {})
+
+
+def _rewritten(flow: Dataflow, is_strict: bool, outer: Mapping[Node, str]) -> Dataflow:
+    """A graph also decides the roundings of its rolled loops, which get those as `outer`."""
+    roundings = {**outer, **roundings_of(flow.nodes, is_strict)}
+    clusters, new = _clusters(flow), dict[Node, Node]()
+    for node in flow.nodes:
+        kind, inputs, attr, origin = node.kind, node.inputs, node.attr, node.origin
+        if isinstance(attr, Control):
+            blocks = tuple([_rewritten(block, is_strict, roundings) for block in attr.blocks])
+            if any(a is not b for a, b in zip(blocks, attr.blocks, strict=True)):
+                attr = replace(attr, blocks=blocks)
+        elif (members := clusters.get(node)) and (found := _fused(node, members, roundings)):
+            kind, (attr, inputs) = NodeKind.OPERATION, found
+            origin = joined([member.origin for member in reversed(members)])
+        if attr is not node.attr or any(each in new for each in inputs):
+            inputs = tuple([new.get(each, each) for each in inputs])
+            new[node] = Node(kind, inputs, node.shape, node.dtype, attr, node.position, origin)
+            new[node].is_constant = node.is_constant
+    if not new:
+        return flow
+    parts = flow.nodes, flow.parameters, flow.results, flow.checks
+    return Dataflow(*[[new.get(node, node) for node in nodes] for nodes in parts])
+
+
+def _clusters(flow: Dataflow) -> dict[Node, list[Node]]:
+    """By each root, its members from the last to the first."""
+    clusters: dict[Node, list[Node]] = {}
+    homes: dict[Node, Node | None] = dict.fromkeys([*flow.results, *flow.checks])
+    # To read an array later than an update of it would cost a copy of the array.
+    updates = accumulate(isinstance(node.attr, Update) for node in flow.nodes)
+    period = dict(zip(flow.nodes, updates, strict=True))
+    for node in reversed(flow.nodes):
+        if 0 in node.shape:
+            continue
+        home = homes.get(node)
+        if node.is_constant or is_ragged(node.shape):
+            home = None
+        elif home and period[home] == period[node] and _joins(node, home, clusters[home]):
+            clusters[home].append(node)
+        elif _leads(node):
+            home, clusters[node] = node, [node]
+        else:
+            home = None
+        for position, operand in enumerate(node.inputs):
+            reader = None if position == 0 and is_gather(node) else home
+            homes[operand] = reader if homes.get(operand, reader) is reader else None
+    return clusters
+
+
+def _leads(node: Node) -> bool:
+    if is_reduction(node):
+        return 0 not in node.attr.full_shape and not is_ragged(node.attr.full_shape)
+    is_elementwise = node.kind is NodeKind.ELEMENTWISE
+    return is_elementwise or is_gather(node) or is_stack(node) or type(node.attr) is Tally
+
+
+def _joins(node: Node, home: Node, members: Sequence[Node]) -> bool:
+    if len(members) >= _MOST_MEMBERS:
+        return False
+    if is_rearrangement(node):
+        return True
+    is_map = not isinstance(home.attr, Reduce | Tally)
+    if is_stack(node):
+        return is_map and surely_equal(node.shape, home.shape)
+    if node.kind is not NodeKind.ELEMENTWISE and not is_gather(node):
+        return False
+    if node.kind is NodeKind.ELEMENTWISE and (node.attr in CHEAP or is_half(node.dtype)):
+        return True
+    shape, size = home.shape if is_map else home.attr.full_shape, math.prod(node.shape)
+    if is_map and shape and type(shape[-1]) is int and shape[-1] <= MOST_CHANNELS:
+        pixels = math.prod(shape[:-1])  # channels are unrolled, and share what is computed
+        return any(surely_equal([size], [pixels * n]) for n in range(1, shape[-1] + 1))
+    return surely_equal([size], [math.prod(shape)])
+
+
+def _fused(
+    root: Node, members: Sequence[Node], roundings: Mapping[Node, str]
+) -> tuple[Operation, tuple[Node, ...]] | None:
+    """The operation and its inputs, or None if the cluster is better left as it is."""
+    stacks, is_tally = [each for each in members if is_stack(each)], type(root.attr) is Tally
+    has_gathers = any(map(is_gather, members))
+    if not (has_gathers or stacks or (is_tally and len(members) > 1)):
+        return None
+    if root.attr == "promote" and is_half(root.dtype):  # its readers take it unrounded
+        return None
+    writer, is_map = (
+        ClusterWriter(set(members), roundings),
+        not isinstance(root.attr, Reduce | Tally),
+    )
+    axes = tuple(range(len(root.shape if is_map else root.attr.full_shape)))
+    try:
+        if stacks:
+            channels = range(root.shape[-1])
+            outputs = [writer.value(root, (*axes[:-1], (channel,))) for channel in channels]
+        else:
+            outputs = [writer.value(node, axes) for node in ([root] if is_map else root.inputs)]
+    except UnwritableError:
+        return None
+    pre, coordinates, inputs = writer.finish(outputs)
+    if not inputs:
+        return None
+    if is_tally:
+        return replace(root.attr, pre=pre, coordinates=coordinates), inputs
+    if not is_map:
+        own = {field.name: getattr(root.attr, field.name) for field in fields(Reduce)}
+        return IndexedReduce(**own | {"pre": pre}, coordinates=coordinates), inputs
+    computes_indices = any(p.value >= len(inputs) for each in pre.lookups for p in each.picks)
+    is_better = len(pre.lookups) > 1 or computes_indices or writer.has_composed
+    if is_better or (stacks and not _stacks_in_place(root)):
+        return Indexing(root.type, pre, coordinates), inputs
+    return None
+
+
+def _stacks_in_place(root: Node) -> bool:
+    """Whether the usual fusion serves, as it does for the parts of complex numbers."""
+    if root.kind is not NodeKind.CONCATENATE:
+        return False
+    parts = [n.inputs[0] if n.kind is NodeKind.RESHAPE else n for n in root.inputs]
+    is_computed = all(part.kind is NodeKind.ELEMENTWISE and not part.is_constant for part in parts)
+    return len(parts) == root.shape[-1] and (
+        is_computed or (len(parts) == 2 and is_float(root.dtype))
+    )
