@@ -31,7 +31,8 @@ from support.lanes import (
 )
 from support.rules import examples, values_for
 
-TARGETS = [target_named(name) for name in ("sse41", "avx2", "avx2_vnni", "avx512", "avx512_bf16")]
+NAMES = ["sse41", "avx2", "avx2_vnni", "avx512", "avx512_bf16", "avx512_bf16+vbmi"]
+TARGETS = [target_named(name) for name in NAMES]
 REGISTERS = {128: "xmm", 256: "ymm", 512: "zmm"}
 
 
@@ -118,7 +119,7 @@ def test_no_instruction_of_a_better_target_is_chosen(target):
 
 def test_llvm_computes_what_the_meanings_say():
     """LLVM folds many intrinsics on constants, which checks operand order with no such CPU."""
-    rng, target, folded = np.random.default_rng(4), target_named("avx512_bf16"), set()
+    rng, target, folded = np.random.default_rng(4), TARGETS[-1], set()
     nodes = {
         node.attr: node
         for rule, case_target in CASES

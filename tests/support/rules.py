@@ -56,6 +56,10 @@ class _Sampler:
         if op is Op.COMPRESS:
             x, chosen = (self.expr(arg, lanes, element) for arg in pattern.args)
             return ops.compress(x, ops.eq(chosen & 1, 0))
+        if op is Op.PERMUTE:
+            parts = [var(f"table{n}_{type}", type) for n in range(self.pick([1, 2, 4]))]
+            table = ops.lanes_of(ops.concat(parts), 0, min(self.pick([4, 256]), len(parts) * lanes))
+            return ops.permute(table, self.expr(pattern.args[1], lanes, element))
         if op is Op.LOOKUP:
             entries = self.rng.integers(1, 1 << 62, 2 ** self.rng.integers(1, 6))
             return ops.lookup(element, entries.tolist(), self.expr(pattern.args[0], lanes))

@@ -16,10 +16,11 @@ from lanewise.targets.table import target_named
 from support.lanes import variables_of
 
 _EXTRAS = "+dotprod+i8mm+bf16"
-TARGETS = ("sse41", "avx2", "avx2_vnni", "avx512", "avx512_bf16")
+TARGETS = ("sse41", "avx2", "avx2_vnni", "avx512", "avx512_bf16+vbmi")
 TARGETS += (f"neon{_EXTRAS}", f"sve_256{_EXTRAS}", f"sve_512{_EXTRAS}")
 _LANES = (1, 2, 3, 4, 8, 16, 32, 64)
 _MOST_LANES = 256  # of the operand of a sum
+_MOST_CHOICES = 1024  # the lanes of a look-up times its table's entries
 _DRAWS = 200  # for each instance that is asked for
 
 _COMPARISONS = (Op.EQ, Op.NE, Op.LT, Op.LE)
@@ -137,6 +138,11 @@ class _Draw:
         if pattern.ops == (Op.COMPRESS,):
             x = self.expr(pattern.args[0], type)
             return ops.compress(x, var("mask", BOOL.with_lanes(type.lanes)))
+        if pattern.ops == (Op.PERMUTE,):
+            table = type.with_lanes(1 << self.rng.randrange(8))
+            if type.lanes * table.lanes > _MOST_CHOICES:
+                raise _IllTyped
+            return ops.permute(var(f"table_{table}", table), self.expr(pattern.args[1], type))
         op = self.pick([op for op in _ARITY if op in pattern.ops])
         args = pattern.args or [self.free_operand(pattern, n) for n in range(_ARITY[op])]
         if op is Op.SELECT:

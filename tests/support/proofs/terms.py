@@ -93,7 +93,10 @@ def _lanes(node, args):
         case Op.BITCAST:
             return _bitcast(args[0], element)
         case Op.LOOKUP:
-            return [_lookup(node.attr, position, element) for position in args[0]]
+            entries = [const(element, bits) for bits in node.attr]
+            return [_lookup(entries, position) for position in args[0]]
+        case Op.PERMUTE:
+            return [_lookup(args[0], position) for position in args[1]]
         case Op.COMPRESS:
             packed = [const(element, 0)] * count
             for x, is_chosen in reversed(list(zip(*args, strict=True))):
@@ -125,10 +128,10 @@ def _bitcast(lanes, element):
     ]
 
 
-def _lookup(entries, position, element):
-    place, found = term(Op.AND, position, len(entries) - 1), const(element, entries[0])
-    for number, bits in enumerate(entries[1:], 1):
-        found = term(Op.SELECT, term(Op.EQ, place, number), const(element, bits), found)
+def _lookup(entries, position):
+    place, found = term(Op.AND, position, len(entries) - 1), entries[0]
+    for number, entry in enumerate(entries[1:], 1):
+        found = term(Op.SELECT, term(Op.EQ, place, number), entry, found)
     return found
 
 

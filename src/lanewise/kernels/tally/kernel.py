@@ -5,25 +5,23 @@ Vectors compute a strip of indices into scratch, and a scalar loop counts those.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lanewise.base.frozen import dataclass
 from lanewise.graph.formula import Formula
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, broadcast, const
+from lanewise.ir.expr import Expr, Value, broadcast, const
 from lanewise.ir.statements import SCRATCH, TASK, Kernel
 from lanewise.ir.types import F64, I64, U8, U32, Kind, Type
 from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.map.rows import RowReader
-from lanewise.kernels.operands import Cursor, Operand
+from lanewise.kernels.operands import Operand
 from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 _STRIP = 1024
 _WEIGHTS, _COPIES = 8 * _STRIP, 16 * _STRIP  # where they lie in scratch, after the indices
-_UNROLL = 8
+_UNROLL = 16
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class TallySpec:
     rank: int
     lanes: int
     index_bits: int  # that hold the number of any bin
+    is_direct: bool  # whether the one input is the indices, and has no value past the bins
     # If given, neighbouring elements count in so many copies of the bins, each with room for
     # `capacity` 32-bit counts. Equal elements then do not wait for each other.
     copies: int = 0
@@ -59,11 +58,15 @@ class TallySpec:
             with b.range(bins) as each:
                 b.store(row + each * 8, const(I64, 0))
         with walk(b, extents[:-1]) as place:
-            reader = RowReader(b, _at(inputs, place), self.lanes, self.pre, target)
-            with b.range(extents[-1], step=_STRIP, never_empty=True) as first:
-                count = b.let(ops.minimum(extents[-1] - first, _STRIP))
-                self._compute_strip(b, reader, first, count, target)
-                self._count_strip(b, row, count)
+            cursors = [cursor.at(place) for cursor in inputs]
+            if self.is_direct:
+                self._count(b, cursors[0].pointer, cursors[0].strides[-1], row, extents[-1])
+            else:
+                reader = RowReader(b, cursors, self.lanes, self.pre, target)
+                with b.range(extents[-1], step=_STRIP, never_empty=True) as first:
+                    count = b.let(ops.minimum(extents[-1] - first, _STRIP))
+                    self._compute_strip(b, reader, first, count, target)
+                    self._count(b, SCRATCH, self._index.bytes, row, count)
         if self.copies:
             type = U32.with_lanes(target.lanes(64))
             with b.range(bins, step=type.lanes) as each:
@@ -86,9 +89,9 @@ class TallySpec:
             for weight in weights:
                 b.store(SCRATCH + _WEIGHTS + at * 8, weight)
 
-    def _count_strip(self, b: Builder, row: Expr, count: Expr) -> None:
+    def _count(self, b: Builder, indices: Expr, stride: Value, row: Expr, count: Expr) -> None:
         def add(at: Expr, copy: int) -> None:
-            position = ops.cast(b.load(self._index, SCRATCH + at * self._index.bytes), I64)
+            position = ops.cast(b.load(self._index, indices + at * stride), I64)
             if self.copies:
                 place, term = SCRATCH + position * 4 + (_COPIES + copy * self.pitch), const(U32, 1)
             elif len(self.pre.outputs) == 1:
@@ -107,7 +110,3 @@ class TallySpec:
     @property
     def _index(self) -> Type:
         return U8.with_bits(self.index_bits)
-
-
-def _at(cursors: Sequence[Cursor], place: Sequence[Expr]) -> list[Cursor]:
-    return [cursor.at(place) for cursor in cursors]

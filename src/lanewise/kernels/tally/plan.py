@@ -23,7 +23,7 @@ from lanewise.runtime.memory.views import CACHE_LINE, View
 
 _MOST_PIECES = 32
 _SHORTEST_PIECE = 4096
-_MOST_COPIES = 8
+_MOST_COPIES = 4
 _LONGEST_COUNTED = 1 << 30  # elements of a task that counts in 32 bits
 
 
@@ -53,8 +53,12 @@ def _plan(problem: Problem[Tally]) -> Plan:
     boxes = Boxes.cut(views[0].shape, pieces, (CACHE_LINE,))
     index_bits = next(bits for bits in (8, 16, 32, 64) if bins <= 1 << min(bits, 62))
     lanes = fitted_lanes(choose_lanes(pre, target), views[0].shape[-1], 1)
+    is_direct = len(views) == 1 and not pre.terms and views[0].dtype == f"u{index_bits // 8}"
+    is_direct = is_direct and index_bits <= 16 and bins >= 1 << index_bits
     operands = tuple(map(Operand.stepped, views))
-    spec = TallySpec(pre, operands, views[0].ndim, lanes, index_bits, bucket(copies), capacity)
+    spec = TallySpec(
+        pre, operands, views[0].ndim, lanes, index_bits, is_direct, bucket(copies), capacity
+    )
 
     partials = View.temporary((boxes.tasks, round_up(bins, 16)), dtype).sliced(1, 0, bins)
     arguments: dict[str, int | View] = {"bins": bins, "partials": partials}
