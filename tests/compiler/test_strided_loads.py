@@ -7,12 +7,13 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.interpreter import run_kernel
 from lanewise.ir.statements import Load
-from lanewise.ir.types import F32, F64, I16, I32, U8, U16, U64
+from lanewise.ir.types import F16, F32, F64, I16, I32, U8, U16, U64
 from lanewise.passes.memory import expand_memory
 from lanewise.targets.table import target_named
 from support.arrays import random_array
 
-CONVERSIONS = [[U8], [U8, U16], [U8, I32], [U8, U64], [U8, I32, F64], [U16, I32], [I16, I32], [F32]]
+CONVERSIONS = [[U8], [U8, U16], [U8, I32], [U8, U64], [U8, I32, F64], [U16, I32], [I16, I32]]
+CONVERSIONS += [[F16], [F32]]
 
 
 @pytest.mark.parametrize("name", ["generic", "sse41", "avx2", "avx512", "avx512+vbmi", "neon"])

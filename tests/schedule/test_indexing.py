@@ -29,7 +29,7 @@ def test_random_programs(seed, split_small_work):
 
 
 def resized(img, y, x):
-    return (img[y][:, x] * 0.5 + img[y - 1][:, x - 1] * 0.5).astype(np.uint8)
+    return (img[y][:, x] * 0.5 + img[y[::-1]][:, x[::-1]] * 0.5).astype(np.uint8)
 
 
 FUSED = {
@@ -39,7 +39,7 @@ FUSED = {
     "a bag of rows": (lambda a, y: a[y.reshape(5, 6)].sum(1), IMAGE, ROWS),
     "stacked arguments": (lambda x: np.stack([x, x[::-1], x * 2], -1), UNIT),
     "work on a stack": (lambda a: (a @ np.eye(3, dtype=np.float32) / 2).astype(np.uint8), IMAGE),
-    "a histogram": (lambda x: np.histogram(x, 10, (0, 1))[0], UNIT),
+    "a histogram": (lambda x: np.bincount((x * 99).astype(np.uint8), minlength=256), UNIT),
 }
 
 

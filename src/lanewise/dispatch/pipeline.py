@@ -10,7 +10,7 @@ from lanewise.base import verbose
 from lanewise.base.collector import collector_paused
 from lanewise.base.frozen import NamedTuple
 from lanewise.graph.dataflow import CallGraph
-from lanewise.graph.nodes import MOST_NODES, NodeKind
+from lanewise.graph.nodes import MOST_NODES, Node, NodeKind
 from lanewise.kernels.problem import Settings
 from lanewise.ops.rewriting import rewrite
 from lanewise.schedule.fusion import fuse
@@ -66,12 +66,13 @@ def lowered_call(
 ) -> LoweredCall:
     """The stages before planning. With run-time sizes, they run once for all sizes."""
     graph = final_graph(traced, settings.target)
+    roundings: dict[Node, str] = {}
     if not settings.target.is_gpu and may_index(graph.flow.nodes):
         from lanewise.schedule.indexing import with_indexing  # most programs never need it
 
-        graph = graph._replace(flow=with_indexing(graph.flow, settings.strict_floats))
+        graph = graph._replace(flow=with_indexing(graph.flow, settings.strict_floats, roundings))
     fusion = fuse(graph)
-    lowered = lower(graph, fusion, settings, outs, buffered)
+    lowered = lower(graph, fusion, settings, outs, buffered, roundings)
     fold_constants(lowered.folded)
     return lowered
 

@@ -46,7 +46,7 @@ class IndexedReduce(Reduce):
 
 
 @dataclass(frozen=True)
-class Tally(Fusible):
+class Bincount(Fusible):
     """For each bin, how often `pre(*inputs)` names it over `full_shape`, as int64; or, if that has
     a second output, the sum of those f64 weights. An index past the bins counts for the last."""
 

@@ -12,7 +12,7 @@ from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.base.sizes import plain
 from lanewise.graph.dtypes import BOOL, FLOAT64, INT32, INT64, is_float
 from lanewise.graph.formula import Formula
-from lanewise.graph.indexing import Tally
+from lanewise.graph.indexing import Bincount
 from lanewise.graph.nodes import NodeKind, refusal, users_line
 from lanewise.graph.numbers import concrete
 from lanewise.graph.spans import as_index
@@ -41,14 +41,15 @@ def tally(indices: Any, bins: int, weights: Any = None) -> Any:
         inputs = [Tensor(node := node.inputs[0])]
     shape, count = node.shape, len(inputs)
     pre = Formula(tuple([each.dtype for each in inputs]), (), tuple(range(count)))
-    return apply(Tally((bins,), dtype, shape, pre, (tuple(range(len(shape))),) * count), *inputs)
+    return apply(Bincount((bins,), dtype, shape, pre, (tuple(range(len(shape))),) * count), *inputs)
 
 
-@decomposition(Tally)
-def _by_scatter(op: Tally, indices: Any, weights: Any = None) -> Any:
+@decomposition(Bincount)
+def _by_scatter(op: Bincount, indices: Any, weights: Any = None) -> Any:
     indices = indices.reshape(-1)
     terms: Any = np.ones_like(indices, INT64) if weights is None else weights
-    return scatter(np.zeros_like(terms, shape=op.shape), indices, terms, 0, "add")
+    totals: Any = np.zeros_like(terms, shape=op.shape)
+    return scatter(totals, indices, terms, 0, "add")
 
 
 def _weights(weights: Any, like: Tensor) -> Any:

@@ -13,7 +13,7 @@ from operator import or_
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr
-from lanewise.ir.types import U8, Type
+from lanewise.ir.types import F64, U8, Type
 from lanewise.targets.target import Target
 
 _LONGEST_STEP, _LONGEST_STRIDE = 4, 8  # in elements, and in bytes; either will do
@@ -63,7 +63,7 @@ def widened_load(
     low, end = min(places), max(places) + 1
     window = min(target.shuffle_bytes, 1 << (end - low).bit_length() - 1)
     register = min(target.vector_bytes, len(wanted))
-    padding = struct.pack("<d", _WHOLE_NUMBERS) if wide.is_float else bytes(1)
+    padding = struct.pack("<d", _WHOLE_NUMBERS) if wide.element is F64 else bytes(1)
     block, loaded = min(window, register), dict[int, Expr]()
 
     def windows_for(places: Sequence[int | None]) -> list[int]:
@@ -98,4 +98,4 @@ def widened_load(
 
     registers = [filled(wanted[at : at + register]) for at in range(0, len(wanted), register)]
     result = ops.concat([ops.bitcast(each, wide.element) for each in registers])
-    return result - _WHOLE_NUMBERS if wide.is_float else result
+    return result - _WHOLE_NUMBERS if wide.element is F64 else result

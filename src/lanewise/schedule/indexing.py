@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from itertools import accumulate
 
 from lanewise.base.sizes import surely_equal
 from lanewise.graph.control import Control
 from lanewise.graph.dataflow import Dataflow
 from lanewise.graph.dtypes import is_float, is_half
-from lanewise.graph.indexing import IndexedReduce, Indexing, Tally
+from lanewise.graph.indexing import Bincount, IndexedReduce, Indexing
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.operation import Operation
 from lanewise.graph.origins import joined
@@ -28,18 +28,14 @@ from lanewise.schedule.regions import CHEAP, MOST_CHANNELS, is_gather, is_reduct
 _MOST_MEMBERS = 150
 
 
-def with_indexing(flow: Dataflow, is_strict: bool) -> Dataflow:
-    return _rewritten(flow, is_strict, {})
-
-
-def _rewritten(flow: Dataflow, is_strict: bool, outer: Mapping[Node, str]) -> Dataflow:
-    """A graph also decides the roundings of its rolled loops, which get those as `outer`."""
-    roundings = {**outer, **roundings_of(flow.nodes, is_strict)}
+def with_indexing(flow: Dataflow, is_strict: bool, roundings: dict[Node, str]) -> Dataflow:
+    """It adds to `roundings` those of the new nodes, which the new graph no longer shows."""
+    roundings |= roundings_of(flow.nodes, is_strict)
     clusters, new = _clusters(flow), dict[Node, Node]()
     for node in flow.nodes:
         kind, inputs, attr, origin = node.kind, node.inputs, node.attr, node.origin
         if isinstance(attr, Control):
-            blocks = tuple([_rewritten(block, is_strict, roundings) for block in attr.blocks])
+            blocks = tuple([with_indexing(block, is_strict, roundings) for block in attr.blocks])
             if any(a is not b for a, b in zip(blocks, attr.blocks, strict=True)):
                 attr = replace(attr, blocks=blocks)
         elif (members := clusters.get(node)) and (found := _fused(node, members, roundings)):
@@ -49,6 +45,8 @@ def _rewritten(flow: Dataflow, is_strict: bool, outer: Mapping[Node, str]) -> Da
             inputs = tuple([new.get(each, each) for each in inputs])
             new[node] = Node(kind, inputs, node.shape, node.dtype, attr, node.position, origin)
             new[node].is_constant = node.is_constant
+            if node in roundings:
+                roundings[new[node]] = roundings[node]
     if not new:
         return flow
     parts = flow.nodes, flow.parameters, flow.results, flow.checks
@@ -84,7 +82,7 @@ def _leads(node: Node) -> bool:
     if is_reduction(node):
         return 0 not in node.attr.full_shape and not is_ragged(node.attr.full_shape)
     is_elementwise = node.kind is NodeKind.ELEMENTWISE
-    return is_elementwise or is_gather(node) or is_stack(node) or type(node.attr) is Tally
+    return is_elementwise or is_gather(node) or is_stack(node) or type(node.attr) is Bincount
 
 
 def _joins(node: Node, home: Node, members: Sequence[Node]) -> bool:
@@ -92,7 +90,7 @@ def _joins(node: Node, home: Node, members: Sequence[Node]) -> bool:
         return False
     if is_rearrangement(node):
         return True
-    is_map = not isinstance(home.attr, Reduce | Tally)
+    is_map = not isinstance(home.attr, Reduce | Bincount)
     if is_stack(node):
         return is_map and surely_equal(node.shape, home.shape)
     if node.kind is not NodeKind.ELEMENTWISE and not is_gather(node):
@@ -110,7 +108,7 @@ def _fused(
     root: Node, members: Sequence[Node], roundings: Mapping[Node, str]
 ) -> tuple[Operation, tuple[Node, ...]] | None:
     """The operation and its inputs, or None if the cluster is better left as it is."""
-    stacks, is_tally = [each for each in members if is_stack(each)], type(root.attr) is Tally
+    stacks, is_tally = [each for each in members if is_stack(each)], type(root.attr) is Bincount
     has_gathers = any(map(is_gather, members))
     if not (has_gathers or stacks or (is_tally and len(members) > 1)):
         return None
@@ -118,7 +116,7 @@ def _fused(
         return None
     writer, is_map = (
         ClusterWriter(set(members), roundings),
-        not isinstance(root.attr, Reduce | Tally),
+        not isinstance(root.attr, Reduce | Bincount),
     )
     axes = tuple(range(len(root.shape if is_map else root.attr.full_shape)))
     try:
@@ -135,8 +133,10 @@ def _fused(
     if is_tally:
         return replace(root.attr, pre=pre, coordinates=coordinates), inputs
     if not is_map:
-        own = {field.name: getattr(root.attr, field.name) for field in fields(Reduce)}
-        return IndexedReduce(**own | {"pre": pre}, coordinates=coordinates), inputs
+        old = root.attr
+        return IndexedReduce(
+            *root.type, old.kind, old.full_shape, old.axes, pre, coordinates
+        ), inputs
     computes_indices = any(p.value >= len(inputs) for each in pre.lookups for p in each.picks)
     is_better = len(pre.lookups) > 1 or computes_indices or writer.has_composed
     if is_better or (stacks and not _stacks_in_place(root)):

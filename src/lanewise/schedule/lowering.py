@@ -39,13 +39,16 @@ def lower(
     settings: Settings,
     given: Outs,
     buffered: bool,
+    roundings: Mapping[Node, str],
 ) -> LoweredCall:
     """Chooses the results' layouts unless they are `given`.
 
-    If `buffered`, no result is written before every argument has been read.
+    If `buffered`, no result is written before every argument has been read. `roundings` has those
+    that an earlier form of the graph decided.
     """
     requests, count = Requests(settings), len(call.flow.results) - len(call.written)
     results = call.flow.results[:count]
+    requests.roundings |= roundings
     if given is None:
         outs = [
             (complex_layout if i in call.paired else result_layout)(result, fusion, call.arrays)

@@ -117,7 +117,7 @@ class Gatherer:
             return self._one_by_one(given, ops.minimum(count, lanes), tables)
         positions = {pick: self._position(x, pick, lookup) for pick, x in given.items()}
         if (table := self._registers.get(lookup)) is not None:
-            found = ops.permute(table, ops.cast(*positions.values(), table.type))
+            found = ops.permute(table, ops.cast(positions[lookup.picks[0]], table.type))
             return [ops.bitcast(found, first.operand.type)]
         return self._fetched(lookup, tables, positions)
 

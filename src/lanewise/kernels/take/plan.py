@@ -13,7 +13,7 @@ from lanewise.kernels.map.unrolling import can_unroll, channel_of, unrolled
 from lanewise.kernels.map.vectors import footprint
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, Settings
-from lanewise.kernels.take.tables import Tables, described
+from lanewise.kernels.take.tables import TableAxes, described
 from lanewise.runtime.memory.views import Shape, dense_strides
 
 _SHORTEST_ROW = 4  # below this, vectors run across the rows
@@ -41,7 +41,7 @@ def _plan_take(problem: Problem[Take | Gather]) -> Plan:
         moved(post.formula.outputs),
         (Lookup((0,), tuple([Pick(given + n) for n in range(count)])),),
     )
-    tables = Tables()
+    tables = TableAxes()
     formula, views = tables.aligned(formula, [x, *post.operands, *indices], places, operation.shape)
     return _plan_rows(Post(formula, tuple(views), post.outputs), tables, problem.settings)
 
@@ -51,7 +51,7 @@ def _ending_at(shape: Shape, rank: int) -> Coordinates:
 
 
 def _plan_indexing(problem: Problem[Indexing]) -> Plan:
-    operation, outputs, tables = problem.operation, problem.post.outputs, Tables()
+    operation, outputs, tables = problem.operation, problem.post.outputs, TableAxes()
     if (count := len(operation.pre.outputs)) > 1:
         outputs = tuple([channel_of(outputs[0], channel) for channel in range(count)])
     shape = outputs[0].shape
@@ -62,7 +62,7 @@ def _plan_indexing(problem: Problem[Indexing]) -> Plan:
     return _plan_rows(post, tables, problem.settings)
 
 
-def _plan_rows(post: Post, tables: Tables, settings: Settings) -> Plan:
+def _plan_rows(post: Post, tables: TableAxes, settings: Settings) -> Plan:
     post = post.with_views(in_memory_order(post.views, len(post.operands)))
     *outer, columns = post.outputs[0].shape
     if outer and can_unroll(post) and outer[-1] >= _FEWEST_ROWS and not _fills_vectors(post):
@@ -83,7 +83,7 @@ def _fills_vectors(post: Post) -> bool:
 def _plan_reduce(problem: Problem[IndexedReduce]) -> Plan:
     from lanewise.kernels.reduce.plan import plan_reduce  # few programs that gather need it
 
-    operation, tables, shape = problem.operation, Tables(), problem.operation.full_shape
+    operation, tables, shape = problem.operation, TableAxes(), problem.operation.full_shape
     pre, views = tables.aligned(operation.pre, problem.inputs, operation.coordinates, shape)
     leader = max(views, key=footprint)
     if footprint(leader) < leader.size * leader.dtype.itemsize:
@@ -97,7 +97,7 @@ def _plan_reduce(problem: Problem[IndexedReduce]) -> Plan:
     return with_tables(plan_reduce(reduction), pre, tables)  # type: ignore[arg-type]
 
 
-def with_tables(plan: Plan, formula: Formula, tables: Tables) -> Plan:
+def with_tables(plan: Plan, formula: Formula, tables: TableAxes) -> Plan:
     arguments = tables.arguments()
     steps = [replace(step, arguments={**step.arguments, **arguments}) for step in plan.steps]
     return Plan(steps, [*described(formula), *plan.notes])

@@ -12,7 +12,7 @@ from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.take.scatter import ScatterSpec
-from lanewise.kernels.take.tables import PickedAxis, Tables
+from lanewise.kernels.take.tables import PickedAxis, TableAxes
 from lanewise.runtime.memory.views import CACHE_LINE, View, collapse
 
 _SHORTEST_ROW = 8  # below this, elements are written one by one
@@ -42,7 +42,7 @@ def _plan(problem: Problem[Scatter]) -> Plan:
     if schedule is not None:
         work = 2 * values.size // schedule.lanes + 20 * (values.size // row)
     threads, tasks = split_work(work, 2 * footprint(values), problem.settings)
-    arguments, tables = copy.arguments(), Tables()
+    arguments, tables = copy.arguments(), TableAxes()
     for n, (axis, each) in enumerate(zip(scatter.axes, indices, strict=True)):
         tables.axes.append(PickedAxis(x.shape[axis], x.strides[axis], each.dtype.kind))
         arguments |= view_arguments(f"indices{n}", each)

@@ -26,7 +26,7 @@ class PickedAxis(NamedTuple):
     kind: str  # of its indices: i or u
 
 
-class Tables:
+class TableAxes:
     """The axes that a formula's indices pick from. A `Pick` has its position in this list."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import bucket, estimate, least, most
 from lanewise.graph.formula import Formula
-from lanewise.graph.indexing import Tally
+from lanewise.graph.indexing import Bincount
 from lanewise.graph.records import Reduce
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.formulas import formula_cost
@@ -17,7 +17,7 @@ from lanewise.kernels.partition import times
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.reduce.plan import plan_reduce
 from lanewise.kernels.take.plan import with_tables
-from lanewise.kernels.take.tables import Tables
+from lanewise.kernels.take.tables import TableAxes
 from lanewise.kernels.tally.kernel import TallySpec
 from lanewise.runtime.memory.views import CACHE_LINE, View
 
@@ -27,12 +27,12 @@ _MOST_COPIES = 4
 _LONGEST_COUNTED = 1 << 30  # elements of a task that counts in 32 bits
 
 
-def _plan(problem: Problem[Tally]) -> Plan:
+def _plan(problem: Problem[Bincount]) -> Plan:
     operation, settings, target, tables = (
         problem.operation,
         problem.settings,
         problem.target,
-        Tables(),
+        TableAxes(),
     )
     (bins,), dtype = operation.shape, operation.dtype
     pre, views = tables.aligned(
