@@ -7,6 +7,7 @@ and softmax never combines the lanes of a vector.
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,7 +20,7 @@ from lanewise.ir.expr import Expr, Value, const, index
 from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
-from lanewise.kernels.gemm import Gemm, widen
+from lanewise.kernels.gemm import Gemm, Tile, widen
 from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.pack import Matrix, MatrixLayout, left_row_bytes, pack_left, pack_right
 from lanewise.kernels.normalize.weights import (
@@ -40,6 +41,8 @@ _INTERLEAVED = 4  # vectors
 class AttentionSpec:
     """Its layouts are those of Q's transpose, K, V and the masks' transposes."""
 
+    KEYS_TOGETHER = 1  # in a step of the weighted sum
+
     gemm: Gemm
     layouts: tuple[MatrixLayout, ...]
     mask_is_bool: bool  # of the first
@@ -50,15 +53,20 @@ class AttentionSpec:
     value_depth: int
     epilogue: Epilogue
     batch_rank: int
+    has_tail: bool = False  # a last panel with only one vector of queries has code of its own
 
     @cached_property
     def result_rows(self) -> int:
         return -(-self.value_depth // self.gemm.lanes) * self.gemm.lanes + SPARE_ROWS
 
     @property
+    def query_rows(self) -> int:
+        return self.depth
+
+    @property
     def panel_bytes(self) -> int:
         """A panel's part of scratch: rows for the maximum, the sum, the results and Q."""
-        return (2 + self.result_rows + self.depth) * self.gemm.panel_step
+        return (2 + self.result_rows + self.query_rows) * self.gemm.panel_step
 
     @property
     def key_pitch(self) -> int:
@@ -68,12 +76,18 @@ class AttentionSpec:
     def value_pitch(self) -> int:
         return left_row_bytes(self.gemm, self.value_depth)
 
+    def further_scratch(self, keys: int) -> dict[str, int]:
+        return {}
+
+    def head(self, b: Builder, target: Target, inputs: Sequence[Matrix], first: Expr) -> Head:
+        return Head(self, b, target, inputs, first)
+
     def build(self, target: Target) -> Kernel:
         b, rank = Builder("attention"), self.batch_rank
         starts, extents = task_box(b, rank + 1)
         epilogue = self.epilogue.declare(b, rank + 2, target)
         with places(b, starts, extents[:-1]) as place:
-            head = _Head(self, b, target, head_matrices(b, self.layouts, place), starts[-1])
+            head = self.head(b, target, head_matrices(b, self.layouts, place), starts[-1])
             head.attend(extents[-1], epilogue.at([*place, starts[-1]]))
         return b.finish()
 
@@ -93,15 +107,16 @@ def head_matrices(
 
 
 @dataclass(frozen=True)
-class _Rows:
+class QueryRows:
     """Rows in scratch, each with a lane for every query of a panel."""
 
     b: Builder
     gemm: Gemm
     pointer: Expr
+    step: int  # bytes
 
-    def moved(self, rows: Value) -> _Rows:
-        return replace(self, pointer=self.pointer + index(rows) * self.gemm.panel_step)
+    def moved(self, rows: Value) -> QueryRows:
+        return replace(self, pointer=self.pointer + index(rows) * self.step)
 
     def vectors(self) -> list[Expr]:
         return self.gemm.panel_vectors(self.pointer, self.gemm.vectors)
@@ -117,7 +132,7 @@ class _Rows:
         return [const(self.gemm.sum_vector, number)] * self.gemm.vectors
 
 
-class _Head:
+class Head:
     """Some panels of queries of one head."""
 
     def __init__(
@@ -126,43 +141,48 @@ class _Head:
         self.spec, self.gemm, self.b, self.target = spec, spec.gemm, b, target
         self.q, self.k, self.v, *self.masks = inputs
         self.first_query = first
-        self.keys, self.values, self.panels, scores = (
-            SCRATCH + b.integer(f"{name}_offset") for name in ("keys", "values", "panels", "scores")
+        self.keys, self.values, self.panels, scores = map(
+            self._part, ("keys", "values", "panels", "scores")
         )
         self.staged_masks = {
-            i: SCRATCH + b.integer(f"mask{i}_offset")
+            i: self._part(f"mask{i}")
             for i, is_per_query in enumerate(spec.masks_per_query)
             if is_per_query
         }
-        self.scores = _Rows(b, self.gemm, scores)
+        self.scores = QueryRows(b, self.gemm, scores, self.gemm.panel_step)
 
-    def _panel(self, query: Expr) -> tuple[_Rows, _Rows, _Rows, _Rows]:
+    def _part(self, name: str) -> Expr:
+        return SCRATCH + self.b.integer(f"{name}_offset")
+
+    def _panel(self, query: Expr) -> tuple[QueryRows, QueryRows, QueryRows, QueryRows]:
         """The maxima, sums, results and Q of the panel that holds one of this task's queries."""
-        offset = query // self.gemm.panel_columns * self.spec.panel_bytes
-        rows = _Rows(self.b, self.gemm, self.b.let(self.panels + offset))
+        wide = self.spec.gemm
+        start = self.b.let(self.panels + query // wide.panel_columns * self.spec.panel_bytes)
+        rows = QueryRows(self.b, self.gemm, start, wide.panel_step)
         return rows, rows.moved(1), rows.moved(2), rows.moved(2 + self.spec.result_rows)
 
     def attend(self, queries: Expr, epilogue: EpilogueCursor) -> None:
-        b, spec, gemm, width = self.b, self.spec, self.gemm, self.gemm.panel_columns
+        b, gemm, width = self.b, self.gemm, self.gemm.panel_columns
         with b.range(queries, step=width, never_empty=True) as query:
             self._start(query, b.let(ops.minimum(queries - query, width)))
         key_count, block = self._visible(b.integer("keys"), queries), b.integer("key_block")
         with b.range(key_count, step=block) as key:
             count = b.let(ops.minimum(key_count - key, block))
-            keys, values = self.k.starting_at(b, key, 0), self.v.starting_at(b, key, 0)
-            pack_left(b, gemm, keys, count, index(spec.depth), self.keys, spec.key_pitch)
+            self._copy_block(self.k.starting_at(b, key, 0), self.v.starting_at(b, key, 0), count)
             self._repeat_last_key(count)
-            pack_left(
-                b, gemm, values, count, index(spec.value_depth), self.values, spec.value_pitch
-            )
             with b.range(queries, step=width, never_empty=True) as query:
                 visible = b.let(self._visible(key + count, query + width) - key)
                 with b.when(visible > 0):
-                    self._attend_block(
+                    self._attend_panel(
                         query, b.let(ops.minimum(queries - query, width)), key, visible
                     )
         with b.range(queries, step=gemm.lanes, never_empty=True) as query:
             self._finish(query, ops.minimum(queries - query, gemm.lanes), epilogue.moved(-2, query))
+
+    def _copy_block(self, keys: Matrix, values: Matrix, count: Expr) -> None:
+        b, spec, gemm = self.b, self.spec, self.gemm
+        pack_left(b, gemm, keys, count, index(spec.depth), self.keys, spec.key_pitch)
+        pack_left(b, gemm, values, count, index(spec.value_depth), self.values, spec.value_pitch)
 
     def _repeat_last_key(self, count: Expr) -> None:
         """Tiles that overshoot then find no score that a real key has not."""
@@ -183,9 +203,12 @@ class _Head:
         b, spec = self.b, self.spec
         highest, total, _, q = self._panel(query)
         highest.store(0, highest.filled(-math.inf))
-        with b.range(1 + spec.result_rows + spec.depth) as row:
+        with b.range(1 + spec.result_rows + spec.query_rows) as row:
             total.store(row, total.filled(0))
-        source = self.q.starting_at(b, 0, self.first_query + query)
+        self._copy_queries(self.q.starting_at(b, 0, self.first_query + query), count, q)
+
+    def _copy_queries(self, source: Matrix, count: Expr, q: QueryRows) -> None:
+        b, spec = self.b, self.spec
         pack_right(b, self.gemm, source, index(spec.depth), count, q.pointer, 0)
         scale = b.load(self.gemm.sum_type, b.pointer("scale"))
         with b.range(spec.depth) as row:
@@ -200,8 +223,21 @@ class _Head:
             with b.range(stop, start=start, step=height) as row:
                 write(row, height)
 
+    def _attend_panel(self, query: Expr, queries: Expr, key: Expr, keys: Expr) -> None:
+        if not self.spec.has_tail:
+            self._attend_block(query, queries, key, keys)
+            return
+        tail = copy.copy(self)
+        tail.gemm = replace(self.gemm, vectors=1)
+        tail.scores = replace(self.scores, gemm=tail.gemm, step=tail.gemm.panel_step)
+        self.b.branch(
+            queries > self.gemm.lanes,
+            lambda: self._attend_block(query, queries, key, keys),
+            lambda: tail._attend_block(query, queries, key, keys),
+        )
+
     def _attend_block(self, query: Expr, queries: Expr, key: Expr, keys: Expr) -> None:
-        b, spec, gemm, scores = self.b, self.spec, self.gemm, self.scores
+        b = self.b
         highest, total, results, q = self._panel(query)
 
         before = highest.load()
@@ -213,39 +249,62 @@ class _Head:
         total.store(0, _decayed(total.load(), decay, sums))
 
         def result_tile(first: Expr, height: int) -> None:
-            size = gemm.sum_type.bytes
-            rows = [self.values + first * size + i * size for i in range(height)]
-            sums, pitch = gemm.zeros(b, height, gemm.vectors), spec.value_pitch
-            sums = gemm.accumulate(b, sums, rows, scores.vectors(), keys, left_step=pitch)
             tile = results.moved(first)
-            for i, row in enumerate(gemm.read(b, sums)):
+            for i, row in enumerate(self._weighted_values(first, height, keys)):
                 tile.store(i, _decayed(tile.load(i), decay, row))
 
-        self._tiles(index(spec.value_depth), result_tile)
+        self._tiles(index(self.spec.value_depth), result_tile)
+
+    def _scores(self, q: QueryRows, first: Expr, height: int) -> Tile:
+        """Of some of the block's keys."""
+        b, spec, gemm = self.b, self.spec, self.gemm
+        unroll = 2 if spec.depth and spec.depth % 2 == 0 else 1
+        sums = gemm.accumulate(
+            b,
+            gemm.zeros(b, height, gemm.vectors),
+            self._key_rows(first, height),
+            q.vectors(),
+            spec.depth,
+            right_step=q.step,
+            unroll=unroll,
+            whole_rounds=unroll > 1,
+        )
+        return gemm.read(b, sums)
+
+    def _key_rows(self, first: Expr, height: int) -> list[Expr]:
+        pitch = self.spec.key_pitch
+        return [self.keys + first * pitch + i * pitch for i in range(height)]
+
+    def _weighted_values(self, first: Expr, height: int, keys: Expr) -> Tile:
+        """The block's sums, for some columns of V."""
+        b, gemm, size = self.b, self.gemm, self.gemm.sum_type.bytes
+        rows = [self.values + first * size + i * size for i in range(height)]
+        sums, pitch = gemm.zeros(b, height, gemm.vectors), self.spec.value_pitch
+        sums = gemm.accumulate(b, sums, rows, self.scores.vectors(), keys, left_step=pitch)
+        return gemm.read(b, sums)
 
     def _weigh_scores(self, levels: Sequence[Expr], keys: Expr) -> list[Expr]:
-        """Turns scores into weights, and gives their sums.
-
-        Several keys form one long vector, so that their chains of instructions interleave.
-        """
-        b, scores, width = self.b, self.scores, self.gemm.panel_columns
-        together = max(_INTERLEAVED // self.gemm.vectors, 1)
-        for spare in range(together - 1):
-            scores.store(keys + spare, scores.filled(-math.inf))
-        level = b.let(ops.concat([*levels] * together))
+        """Turns scores into weights, and gives their sums."""
+        b, level = self.b, self._long_level(levels, keys)
+        width = self.gemm.panel_columns
         zeros = const(self.gemm.sum_vector.with_lanes(width), 0)
-        with b.loop(keys, step=together, carry=[zeros], never_empty=True) as loop:
-            place, total = scores.moved(loop.counter).pointer, loop.carried[0]
+        with b.loop(keys, step=level.type.lanes // width, carry=[zeros], never_empty=True) as loop:
+            place = self.scores.moved(loop.counter).pointer
             weights = b.let(weight(b.load(level.type, place), level, self.target))
             b.store(place, weights)
-            for key in range(together):
-                total += ops.lanes_of(weights, key * width, width)
-            loop.next = [total]
-        lanes = self.gemm.lanes
-        return [ops.lanes_of(loop.results[0], start, lanes) for start in range(0, width, lanes)]
+            loop.next = [sum(parts_of(weights, width), loop.carried[0])]
+        return parts_of(loop.results[0], self.gemm.lanes)
+
+    def _long_level(self, levels: Sequence[Expr], keys: Expr) -> Expr:
+        """The levels of several keys as one vector, so that their chains of instructions
+        interleave. The scores are padded to whole such vectors."""
+        together = max(_INTERLEAVED // self.gemm.vectors, 1)
+        for spare in range(together - 1):
+            self.scores.store(keys + spare, self.scores.filled(-math.inf))
+        return self.b.let(ops.concat([*levels] * together))
 
     def _write_scores(
-        self, q: _Rows, highest: _Rows, query: Expr, queries: Expr, key: Expr, keys: Expr
+        self, q: QueryRows, highest: QueryRows, query: Expr, queries: Expr, key: Expr, keys: Expr
     ) -> None:
         """Writes a block's masked scores, and raises `highest` to them."""
         b, spec, gemm, scores = self.b, self.spec, self.gemm, self.scores
@@ -255,7 +314,7 @@ class _Head:
 
         def entries(i: int, mask_row: Expr) -> list[Expr]:
             if i in self.staged_masks:
-                return _Rows(b, gemm, self.staged_masks[i]).load(mask_row)
+                return replace(scores, pointer=self.staged_masks[i]).load(mask_row)
             return [widen(masks[i].load_row(b, mask_row, 0, 1), gemm.sum_type)] * gemm.vectors
 
         def masked(row: Sequence[Expr], position: Expr, mask_row: Expr) -> Sequence[Expr]:
@@ -270,14 +329,9 @@ class _Head:
             return row
 
         def tile(first: Expr, height: int) -> None:
-            rows = [self.keys + first * spec.key_pitch + i * spec.key_pitch for i in range(height)]
-            unroll = 2 if spec.depth and spec.depth % 2 == 0 else 1
-            sums = gemm.zeros(b, height, gemm.vectors)
-            sums = gemm.accumulate(
-                b, sums, rows, q.vectors(), spec.depth, unroll=unroll, whole_rounds=unroll > 1
-            )
+            rows = self._scores(q, first, height)
             maxima = highest.load()
-            for i, sum_row in enumerate(gemm.read(b, sums)):
+            for i, sum_row in enumerate(rows):
                 row = masked(sum_row, first + i, ops.minimum(first + i, keys - 1))
                 scores.moved(first).store(i, row)
                 maxima = [b.let(ops.maximum(*pair)) for pair in zip(row, maxima, strict=True)]
@@ -304,6 +358,10 @@ class _Head:
                 gemm.lanes,
                 lambda column: b.load(type, row + column * type.element_bytes),
             )
+
+
+def parts_of(vector: Expr, lanes: int) -> list[Expr]:
+    return [ops.lanes_of(vector, start, lanes) for start in range(0, vector.type.lanes, lanes)]
 
 
 def _decayed(old: Sequence[Expr], decay: Sequence[Expr], new: Sequence[Expr]) -> list[Expr]:

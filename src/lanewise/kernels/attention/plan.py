@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.base.integers import ceil_div, round_up
-from lanewise.base.sizes import estimate, least, most
+from lanewise.base.sizes import estimate, is_size, least, most
 from lanewise.graph.records import Attention
-from lanewise.ir.types import stored_type
+from lanewise.ir.types import F32, stored_type
 from lanewise.kernels.attention.cached_plan import plan_cached
 from lanewise.kernels.attention.kernel import SPARE_ROWS, AttentionSpec
 from lanewise.kernels.attention.merge import VALUES, MergeSpec
@@ -30,6 +30,7 @@ _MOST_KEYS = 128  # in a block
 _MOST_QUERIES = 256  # that share one copy of a block
 _ENOUGH_QUERIES = 256  # of all heads, for any number of threads; fewer share out their keys too
 _SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for each product
+_LEAST_TAIL_GAIN = 1.03  # that repays compiling a tail
 _NO_LENGTHS = Declined("it takes no key_lengths")
 
 
@@ -122,17 +123,24 @@ def _plan_pieces(
     return Plan([first, second], [with_tasks(note, first)])
 
 
-def _narrowed(gemm: Gemm, heads: int, queries: int, threads: int) -> Gemm:
-    """With the panel width that wastes least on empty lanes, idle threads and extra loads."""
+def _narrowed(gemm: Gemm, heads: int, queries: int, threads: int) -> tuple[Gemm, bool]:
+    """With the panel width that wastes least on empty lanes, idle threads and extra loads, and
+    whether a last panel of one vector, as a class token leaves, gets code of its own."""
 
     filled = estimate(ceil_div(queries, gemm.lanes), 2 * gemm.vectors + 1)
 
-    def time(vectors: int) -> float:
-        panels = estimate(heads) * ceil_div(filled, vectors)
-        return ceil_div(panels, threads) * vectors * _SLOWDOWN_BY_VECTORS.get(vectors, 1)
+    def time(choice: tuple[int, bool]) -> float:
+        vectors, has_tail = choice
+        panels, each = ceil_div(filled, vectors), vectors * _SLOWDOWN_BY_VECTORS.get(vectors, 1)
+        if has_tail:
+            each = _LEAST_TAIL_GAIN * ((panels - 1) * each + _SLOWDOWN_BY_VECTORS[1]) / panels
+        return ceil_div(estimate(heads) * panels, threads) * each
 
-    widths = [gemm.vectors >> shift for shift in range(gemm.vectors.bit_length())]
-    return replace(gemm, vectors=min(widths, key=time))
+    choices = [(gemm.vectors >> shift, False) for shift in range(gemm.vectors.bit_length())]
+    if not is_size(queries) and filled > gemm.vectors and filled % gemm.vectors == 1:
+        choices.append((gemm.vectors, True))
+    vectors, has_tail = min(choices, key=time)
+    return replace(gemm, vectors=vectors), has_tail
 
 
 def _panel_boxes(
@@ -162,7 +170,7 @@ def _plan_panels(problem: Problem[Attention]) -> Plan | Declined:
     element = stored_type(attention.dtype)
     widest = gemm_for(element, element, target)
     threads, tasks = _split(problem, widest.lanes)
-    gemm = _narrowed(widest, math.prod(q.shape[:-2]), q.shape[-2], threads)
+    gemm, has_tail = _narrowed(widest, math.prod(q.shape[:-2]), q.shape[-2], threads)
     spec = AttentionSpec(
         gemm=gemm,
         layouts=tuple(map(MatrixLayout.of, views)),
@@ -174,13 +182,19 @@ def _plan_panels(problem: Problem[Attention]) -> Plan | Declined:
         value_depth=attention.shape[-1],
         epilogue=post.epilogue(),
         batch_rank=q.ndim - 2,
+        has_tail=has_tail,
     )
+    notes: list[str] = []
+    if problem.settings.precision != "highest" and element is F32:
+        from lanewise.kernels.attention.rounding_plan import with_rounding  # few programs need it
+
+        spec, notes = with_rounding(spec, problem)
     # The block of keys decides the rounding, so nothing that depends on threads may enter it.
     most_keys = min(_MOST_KEYS, target.l1_bytes // 2 // widest.panel_step)
     most_keys = min(most_keys, target.l2_bytes // 3 // (spec.key_pitch + spec.value_pitch))
-    block = even_block(attention.keys, most_keys)
+    block = even_block(attention.keys, most_keys, spec.KEYS_TOGETHER)
     width = gemm.panel_columns
-    fitting = least(_MOST_QUERIES // width, target.l2_bytes // 3 // spec.panel_bytes)
+    fitting = least(_MOST_QUERIES * spec.KEYS_TOGETHER**2 // width, target.l2_bytes // 3 // spec.panel_bytes)
     fitting = least(fitting, MOST_WORK_PER_TASK // (gemm.vectors * _work_per_vector(attention)))
     boxes = _panel_boxes(q.shape[:-1], width, most(fitting, 1), threads, tasks)
 
@@ -189,6 +203,7 @@ def _plan_panels(problem: Problem[Attention]) -> Plan | Declined:
         "scores": rows * gemm.panel_step,
         "keys": rows * spec.key_pitch,
         "values": rows * spec.value_pitch,
+        **spec.further_scratch(rows),
         **{
             f"mask{i}": rows * gemm.panel_step
             for i, each in enumerate(spec.masks_per_query)
@@ -202,7 +217,7 @@ def _plan_panels(problem: Problem[Attention]) -> Plan | Declined:
         scratch_bytes += round_up(size, CACHE_LINE)
     step = box_step(spec, arguments, boxes, threads, scratch_bytes)
     note = f"blocks of {block} keys and {boxes.box[-1]} queries, in panels of {width}"
-    return Plan([step], [with_tasks(note, step)])
+    return Plan([step], [with_tasks(note, step), *notes])
 
 
 IMPLEMENTATIONS = (
