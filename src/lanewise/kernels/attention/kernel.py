@@ -18,6 +18,7 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, const, index
 from lanewise.ir.statements import SCRATCH, Kernel
+from lanewise.kernels.attention.prefetch import ComingRows
 from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import Gemm, Tile, widen
@@ -54,6 +55,7 @@ class AttentionSpec:
     epilogue: Epilogue
     batch_rank: int
     has_tail: bool = False  # a last panel with only one vector of queries has code of its own
+    prefetches: int = 0  # the rows of Q, K and V, which must be dense
 
     @cached_property
     def result_rows(self) -> int:
@@ -88,7 +90,11 @@ class AttentionSpec:
         epilogue = self.epilogue.declare(b, rank + 2, target)
         with places(b, starts, extents[:-1]) as place:
             head = self.head(b, target, head_matrices(b, self.layouts, place), starts[-1])
-            head.attend(extents[-1], epilogue.at([*place, starts[-1]]))
+            following = list(place)
+            if place:
+                following[-1] = ops.minimum(place[-1] + 1, b.integer(f"size{rank - 1}") - 1)
+            next_head = head_matrices(b, self.layouts[:3], following) if self.prefetches else []
+            head.attend(extents[-1], epilogue.at([*place, starts[-1]]), next_head)
         return b.finish()
 
 
@@ -141,6 +147,7 @@ class Head:
         self.spec, self.gemm, self.b, self.target = spec, spec.gemm, b, target
         self.q, self.k, self.v, *self.masks = inputs
         self.first_query = first
+        self.coming: ComingRows | None = None  # what the panel in hand prefetches
         self.keys, self.values, self.panels, scores = map(
             self._part, ("keys", "values", "panels", "scores")
         )
@@ -161,7 +168,7 @@ class Head:
         rows = QueryRows(self.b, self.gemm, start, wide.panel_step)
         return rows, rows.moved(1), rows.moved(2), rows.moved(2 + self.spec.result_rows)
 
-    def attend(self, queries: Expr, epilogue: EpilogueCursor) -> None:
+    def attend(self, queries: Expr, epilogue: EpilogueCursor, next_head: Sequence[Matrix]) -> None:
         b, gemm, width = self.b, self.gemm, self.gemm.panel_columns
         with b.range(queries, step=width, never_empty=True) as query:
             self._start(query, b.let(ops.minimum(queries - query, width)))
@@ -170,14 +177,34 @@ class Head:
             count = b.let(ops.minimum(key_count - key, block))
             self._copy_block(self.k.starting_at(b, key, 0), self.v.starting_at(b, key, 0), count)
             self._repeat_last_key(count)
+            coming = self._coming(next_head, key, key_count, queries) if next_head else []
             with b.range(queries, step=width, never_empty=True) as query:
                 visible = b.let(self._visible(key + count, query + width) - key)
+                self.coming = ComingRows.choose(b, query // width, coming) if coming else None
                 with b.when(visible > 0):
                     self._attend_panel(
                         query, b.let(ops.minimum(queries - query, width)), key, visible
                     )
         with b.range(queries, step=gemm.lanes, never_empty=True) as query:
             self._finish(query, ops.minimum(queries - query, gemm.lanes), epilogue.moved(-2, query))
+
+    def _coming(
+        self, next_head: Sequence[Matrix], key: Expr, keys: Expr, queries: Expr
+    ) -> list[ComingRows]:
+        """What the first panels prefetch: the next block's keys and values, and a block of the
+        next head's queries."""
+        b, (q, k, v), following = self.b, next_head, key + self.b.integer("key_block")
+        is_last = following >= keys
+        found = [
+            ComingRows(
+                b.let(ops.select(is_last, new.pointer, old.address(following, 0))),
+                old.row_stride,
+                b.let(ops.select(is_last, keys, keys - following)),
+            )
+            for old, new in ((self.k, k), (self.v, v))
+        ]
+        start = b.let(q.address(0, self.first_query + key))
+        return [*found, ComingRows(start, q.column_stride, queries - key)][:self.spec.prefetches]
 
     def _copy_block(self, keys: Matrix, values: Matrix, count: Expr) -> None:
         b, spec, gemm = self.b, self.spec, self.gemm
@@ -203,7 +230,8 @@ class Head:
         b, spec = self.b, self.spec
         highest, total, _, q = self._panel(query)
         highest.store(0, highest.filled(-math.inf))
-        with b.range(1 + spec.result_rows + spec.query_rows) as row:
+        unwritten = ops.select(count < self.gemm.panel_columns, spec.query_rows, 0)
+        with b.range(1 + spec.result_rows + unwritten) as row:
             total.store(row, total.filled(0))
         self._copy_queries(self.q.starting_at(b, 0, self.first_query + query), count, q)
 
@@ -329,6 +357,9 @@ class Head:
             return row
 
         def tile(first: Expr, height: int) -> None:
+            if self.coming:
+                length = min(spec.depth, spec.value_depth) * self.k.layout.type.bytes
+                self.coming.prefetch(b, first, height, length)
             rows = self._scores(q, first, height)
             maxima = highest.load()
             for i, sum_row in enumerate(rows):

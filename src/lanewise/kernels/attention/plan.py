@@ -31,6 +31,9 @@ _MOST_QUERIES = 256  # that share one copy of a block
 _ENOUGH_QUERIES = 256  # of all heads, for any number of threads; fewer share out their keys too
 _SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for each product
 _LEAST_TAIL_GAIN = 1.03  # that repays compiling a tail
+PF=3
+L1=2
+TK=1
 _NO_LENGTHS = Declined("it takes no key_lengths")
 
 
@@ -144,12 +147,12 @@ def _narrowed(gemm: Gemm, heads: int, queries: int, threads: int) -> tuple[Gemm,
 
 
 def _panel_boxes(
-    shape: tuple[int, ...], width: int, fitting: int, threads: int, tasks: int
+    shape: tuple[int, ...], width: int, fitting: int, threads: int, tasks: int, TK
 ) -> Boxes:
     """Whole panels of one head, as many as leave the threads evenly loaded."""
     heads, panels = math.prod(shape[:-1]), ceil_div(shape[-1], width)
     if heads >= tasks and panels <= fitting:
-        return Boxes.cut(shape, tasks, (panels * width,))
+        return Boxes.cut(shape, tasks*TK, (panels * width,))
     heads, panels, fitting = estimate(heads), estimate(panels), estimate(fitting)
 
     def time(together: int) -> float:
@@ -183,6 +186,7 @@ def _plan_panels(problem: Problem[Attention]) -> Plan | Declined:
         epilogue=post.epilogue(),
         batch_rank=q.ndim - 2,
         has_tail=has_tail,
+        prefetches=PF,
     )
     notes: list[str] = []
     if problem.settings.precision != "highest" and element is F32:
@@ -190,13 +194,13 @@ def _plan_panels(problem: Problem[Attention]) -> Plan | Declined:
 
         spec, notes = with_rounding(spec, problem)
     # The block of keys decides the rounding, so nothing that depends on threads may enter it.
-    most_keys = min(_MOST_KEYS, target.l1_bytes // 2 // widest.panel_step)
+    most_keys = min(_MOST_KEYS, target.l1_bytes // L1 // widest.panel_step)
     most_keys = min(most_keys, target.l2_bytes // 3 // (spec.key_pitch + spec.value_pitch))
     block = even_block(attention.keys, most_keys, spec.KEYS_TOGETHER)
     width = gemm.panel_columns
     fitting = least(_MOST_QUERIES * spec.KEYS_TOGETHER**2 // width, target.l2_bytes // 3 // spec.panel_bytes)
     fitting = least(fitting, MOST_WORK_PER_TASK // (gemm.vectors * _work_per_vector(attention)))
-    boxes = _panel_boxes(q.shape[:-1], width, most(fitting, 1), threads, tasks)
+    boxes = _panel_boxes(q.shape[:-1], width, most(fitting, 1), threads, tasks, TK)
 
     rows = most(block, gemm.lanes) + SPARE_ROWS
     parts = {
