@@ -3,6 +3,7 @@ import pytest
 
 import lanewise as lw
 from support.arrays import guarded, random_array, scrambled
+from support.emulation import emulated_targets
 from support.layers import FLOATS, assert_close, check_with_any_post, wide
 from support.machines import far_apart, some_machine
 
@@ -165,3 +166,18 @@ def test_tiled_heads_are_not_taken_for_repeated_ones():
 
     got = lw.jit(lambda *arrays: function(lw.attention, *arrays))(q, k, v)
     np.testing.assert_allclose(got, function(attention, q, k, v), atol=1e-5)
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+def test_a_last_panel_of_one_vector_has_the_bits_of_a_whole_one(target):
+    q, k, v = operands(80, 70, 24, (2,))
+    mask, queries = (
+        np.random.default_rng(0).random((80, 70)) < 0.7,
+        {"avx2": 19, "avx512": 67}[target],
+    )
+    with emulated_targets(), lw.options(target=target, threads=1):
+        few = lw.attention.prepare(q[:, :queries], k, v, mask=mask[:queries], causal=True)
+        whole = lw.attention(q, k, v, mask=mask, causal=True)
+        assert "last panel" in few.explain()
+        np.testing.assert_array_equal(few.run(), whole[:, :queries])
+    assert_close(whole, attention(q, k, v, mask, causal=True))

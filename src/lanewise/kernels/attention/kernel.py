@@ -35,6 +35,7 @@ from lanewise.kernels.transpose import transpose
 from lanewise.targets.target import Target
 
 SPARE_ROWS = 8  # by which a tile may overshoot the rows that are wanted
+NOT_ROUNDED = 'precision "highest": no lower one is faster here'
 _INTERLEAVED = 4  # vectors
 
 
@@ -43,6 +44,7 @@ class AttentionSpec:
     """Its layouts are those of Q's transpose, K, V and the masks' transposes."""
 
     KEYS_TOGETHER = 1  # in a step of the weighted sum
+    MOST_QUERIES = 256  # that share one copy of a block
 
     gemm: Gemm
     layouts: tuple[MatrixLayout, ...]
@@ -55,7 +57,7 @@ class AttentionSpec:
     epilogue: Epilogue
     batch_rank: int
     has_tail: bool = False  # a last panel with only one vector of queries has code of its own
-    prefetches: int = 0  # the rows of Q, K and V, which must be dense
+    prefetches: bool = False  # the rows of Q, K and V, which are then dense
 
     @cached_property
     def result_rows(self) -> int:
@@ -77,6 +79,11 @@ class AttentionSpec:
     @property
     def value_pitch(self) -> int:
         return left_row_bytes(self.gemm, self.value_depth)
+
+    @property
+    def rounding(self) -> str:
+        """For `explain`: what it makes of a lower `precision`."""
+        return NOT_ROUNDED
 
     def further_scratch(self, keys: int) -> dict[str, int]:
         return {}
@@ -204,7 +211,7 @@ class Head:
             for old, new in ((self.k, k), (self.v, v))
         ]
         start = b.let(q.address(0, self.first_query + key))
-        return [*found, ComingRows(start, q.column_stride, queries - key)][:self.spec.prefetches]
+        return [*found, ComingRows(start, q.column_stride, queries - key)]
 
     def _copy_block(self, keys: Matrix, values: Matrix, count: Expr) -> None:
         b, spec, gemm = self.b, self.spec, self.gemm

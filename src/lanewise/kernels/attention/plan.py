@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lanewise.base.integers import ceil_div, round_up
@@ -11,7 +11,7 @@ from lanewise.base.sizes import estimate, is_size, least, most
 from lanewise.graph.records import Attention
 from lanewise.ir.types import F32, stored_type
 from lanewise.kernels.attention.cached_plan import plan_cached
-from lanewise.kernels.attention.kernel import SPARE_ROWS, AttentionSpec
+from lanewise.kernels.attention.kernel import NOT_ROUNDED, SPARE_ROWS, AttentionSpec
 from lanewise.kernels.attention.merge import VALUES, MergeSpec
 from lanewise.kernels.attention.single import KEY_BLOCK, SingleQuerySpec
 from lanewise.kernels.boxes import Boxes
@@ -25,16 +25,17 @@ from lanewise.kernels.partition import MOST_WORK_PER_TASK, even_block
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, Shape, View, collapse
+from lanewise.targets.target import Target
 
 _MOST_KEYS = 128  # in a block
-_MOST_QUERIES = 256  # that share one copy of a block
+_TASK_WORK = (
+    50_000  # heads that take this long are tasks of their own, so that threads end together
+)
 _ENOUGH_QUERIES = 256  # of all heads, for any number of threads; fewer share out their keys too
 _SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for each product
 _LEAST_TAIL_GAIN = 1.03  # that repays compiling a tail
-PF=3
-L1=2
-TK=1
 _NO_LENGTHS = Declined("it takes no key_lengths")
+_Planner = Callable[[Problem[Attention]], Plan | Declined]
 
 
 def _views(problem: Problem[Attention]) -> tuple[list[View], Post]:
@@ -147,12 +148,12 @@ def _narrowed(gemm: Gemm, heads: int, queries: int, threads: int) -> tuple[Gemm,
 
 
 def _panel_boxes(
-    shape: tuple[int, ...], width: int, fitting: int, threads: int, tasks: int, TK
+    shape: tuple[int, ...], width: int, fitting: int, threads: int, tasks: int
 ) -> Boxes:
     """Whole panels of one head, as many as leave the threads evenly loaded."""
     heads, panels = math.prod(shape[:-1]), ceil_div(shape[-1], width)
     if heads >= tasks and panels <= fitting:
-        return Boxes.cut(shape, tasks*TK, (panels * width,))
+        return Boxes.cut(shape, tasks, (panels * width,))
     heads, panels, fitting = estimate(heads), estimate(panels), estimate(fitting)
 
     def time(together: int) -> float:
@@ -162,6 +163,17 @@ def _panel_boxes(
 
     together = min(range(min(fitting, panels), 0, -1), key=time)
     return Boxes(shape, (1,) * (len(shape) - 1) + (together * width,))
+
+
+def _prefetches(operands: Sequence[View], target: Target) -> bool:
+    """Whether q, k and v have dense rows, and lie beyond a core's own caches."""
+    if any(view.strides[-1] != view.dtype.itemsize for view in operands):
+        return False
+    return bool(sum(view.size * view.dtype.itemsize for view in operands) > target.l2_bytes)
+
+
+def _may_round(problem: Problem[Attention]) -> bool:
+    return problem.settings.precision != "highest" and stored_type(problem.operation.dtype) is F32
 
 
 def _plan_panels(problem: Problem[Attention]) -> Plan | Declined:
@@ -186,21 +198,23 @@ def _plan_panels(problem: Problem[Attention]) -> Plan | Declined:
         epilogue=post.epilogue(),
         batch_rank=q.ndim - 2,
         has_tail=has_tail,
-        prefetches=PF,
+        prefetches=_prefetches((q, k, v), target),
     )
-    notes: list[str] = []
-    if problem.settings.precision != "highest" and element is F32:
+    if _may_round(problem):
         from lanewise.kernels.attention.rounding_plan import with_rounding  # few programs need it
 
-        spec, notes = with_rounding(spec, problem)
+        spec = with_rounding(spec, problem)
     # The block of keys decides the rounding, so nothing that depends on threads may enter it.
-    most_keys = min(_MOST_KEYS, target.l1_bytes // L1 // widest.panel_step)
+    most_keys = min(_MOST_KEYS, target.l1_bytes * 2 // 3 // widest.panel_step)
     most_keys = min(most_keys, target.l2_bytes // 3 // (spec.key_pitch + spec.value_pitch))
     block = even_block(attention.keys, most_keys, spec.KEYS_TOGETHER)
     width = gemm.panel_columns
-    fitting = least(_MOST_QUERIES * spec.KEYS_TOGETHER**2 // width, target.l2_bytes // 3 // spec.panel_bytes)
+    fitting = least(spec.MOST_QUERIES // width, target.l2_bytes // 3 // spec.panel_bytes)
     fitting = least(fitting, MOST_WORK_PER_TASK // (gemm.vectors * _work_per_vector(attention)))
-    boxes = _panel_boxes(q.shape[:-1], width, most(fitting, 1), threads, tasks, TK)
+    head_work = q.shape[-2] * _work_per_vector(attention) // gemm.lanes
+    boxes = _panel_boxes(q.shape[:-1], width, most(fitting, 1), threads, tasks)
+    if head_work >= _TASK_WORK:
+        boxes = replace(boxes, box=(1,) * (q.ndim - 2) + boxes.box[-1:])
 
     rows = most(block, gemm.lanes) + SPARE_ROWS
     parts = {
@@ -221,11 +235,24 @@ def _plan_panels(problem: Problem[Attention]) -> Plan | Declined:
         scratch_bytes += round_up(size, CACHE_LINE)
     step = box_step(spec, arguments, boxes, threads, scratch_bytes)
     note = f"blocks of {block} keys and {boxes.box[-1]} queries, in panels of {width}"
-    return Plan([step], [with_tasks(note, step), *notes])
+    note += f", and a last panel of {gemm.lanes}" * has_tail
+    return Plan([step], [with_tasks(note, step), *[spec.rounding] * _may_round(problem)])
+
+
+def _in_f32(plan: _Planner) -> _Planner:
+    """A planner that makes no use of a lower `precision`, and says so."""
+
+    def planned(problem: Problem[Attention]) -> Plan | Declined:
+        found = plan(problem)
+        if isinstance(found, Declined) or not _may_round(problem):
+            return found
+        return replace(found, notes=[*found.notes, NOT_ROUNDED])
+
+    return planned
 
 
 IMPLEMENTATIONS = (
-    Implementation("cached", plan_cached),
-    Implementation("single", _plan_single),
+    Implementation("cached", _in_f32(plan_cached)),
+    Implementation("single", _in_f32(_plan_single)),
     Implementation("brgemm", _plan_panels),
 )

@@ -38,6 +38,7 @@ _INFINITY = 0x7F80_0000  # as a magnitude
 @dataclass(frozen=True)
 class RoundedAttentionSpec(AttentionSpec):
     KEYS_TOGETHER = 2
+    MOST_QUERIES = 1024
 
     score_integers: Integers = None  # type: ignore[assignment]
     words: Gemm = None  # type: ignore[assignment]
@@ -59,6 +60,12 @@ class RoundedAttentionSpec(AttentionSpec):
     @property
     def key_pitch(self) -> int:
         return left_row_bytes(self.score_gemm, self.depth)
+
+    @property
+    def rounding(self) -> str:
+        if self.score_gemm.left is I16:
+            return 'precision "high": int16 with a scale for each row'
+        return 'precision "low": scores from 8 bits, and weighted sums from int16'
 
     def further_scratch(self, keys: int) -> dict[str, int]:
         names = ("value_scales", "value_boosts", "value_multipliers", "not_finite")
@@ -89,7 +96,9 @@ class _RoundedHead(Head):
 
     def _row(self, values: Matrix, key: Expr) -> list[Expr]:
         lanes, length = self.gemm.lanes, self.spec.value_depth
-        counts = {at: length - at if length - at < lanes else None for at in range(0, length, lanes)}
+        counts = {
+            at: length - at if length - at < lanes else None for at in range(0, length, lanes)
+        }
         return [widen(values.load_row(self.b, key, at, lanes, n), F32) for at, n in counts.items()]
 
     def _measure_values(self, values: Matrix, count: Expr) -> None:
@@ -170,12 +179,19 @@ class _RoundedHead(Head):
     def _round_weights(self, tops: Sequence[Expr], keys: Expr) -> None:
         """In place, with two keys in each row. A weight of `tops` becomes the largest integer."""
         b, scores, one = self.b, self.scores, const(F32, 1)
-        multipliers = [b.let(_WEIGHTS.largest / ops.maximum(_LEAST_TOP, top)) for top in tops]
+        floored = [b.let(ops.maximum(_LEAST_TOP, top)) for top in tops]
+        multipliers = [b.let(_WEIGHTS.largest / top) for top in floored]
         scores.store(keys, scores.filled(0))
         with b.range(_pairs(keys), never_empty=True) as pair:
-            columns = zip(scores.load(2 * pair), scores.load(2 * pair + 1), multipliers, strict=True)
+            columns = zip(
+                scores.load(2 * pair), scores.load(2 * pair + 1), multipliers, strict=True
+            )
             scores.store(pair, [_WEIGHTS.interleaved(both, one, by) for *both, by in columns])
-        self.steps = [b.let(top * (1 / (_WEIGHTS.largest * _VALUES.unit))) for top in tops]
+        # A masked block gets 0 and not a denormal, which is slow on some CPUs.
+        self.steps = [
+            b.let(ops.select(ops.eq(top, 0), 0, used) * (1 / (_WEIGHTS.largest * _VALUES.unit)))
+            for top, used in zip(tops, floored, strict=True)
+        ]
 
     def _weighted_values(self, first: Expr, height: int, keys: Expr) -> Tile:
         b, gemm = self.b, self.spec.words
