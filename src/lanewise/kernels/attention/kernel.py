@@ -45,6 +45,7 @@ class AttentionSpec:
 
     KEYS_TOGETHER = 1  # in a step of the weighted sum
     MOST_QUERIES = 256  # that share one copy of a block
+    COPY_COST = 2  # of that copy, in queries
 
     gemm: Gemm
     layouts: tuple[MatrixLayout, ...]

@@ -148,9 +148,10 @@ def _narrowed(gemm: Gemm, heads: int, queries: int, threads: int) -> tuple[Gemm,
 
 
 def _panel_boxes(
-    shape: tuple[int, ...], width: int, fitting: int, threads: int, tasks: int
+    shape: tuple[int, ...], spec: AttentionSpec, fitting: int, threads: int, tasks: int
 ) -> Boxes:
     """Whole panels of one head, as many as leave the threads evenly loaded."""
+    width = spec.gemm.panel_columns
     heads, panels = math.prod(shape[:-1]), ceil_div(shape[-1], width)
     if heads >= tasks and panels <= fitting:
         return Boxes.cut(shape, tasks, (panels * width,))
@@ -159,7 +160,7 @@ def _panel_boxes(
     def time(together: int) -> float:
         rounds = ceil_div(heads * ceil_div(panels, together), threads)
         # Each task copies the keys and values, and the last one may keep the others waiting.
-        return (rounds + 0.3 * (threads > 1)) * (together + 2 / width)
+        return (rounds + 0.3 * (threads > 1)) * (together + spec.COPY_COST / width)
 
     together = min(range(min(fitting, panels), 0, -1), key=time)
     return Boxes(shape, (1,) * (len(shape) - 1) + (together * width,))
@@ -212,7 +213,7 @@ def _plan_panels(problem: Problem[Attention]) -> Plan | Declined:
     fitting = least(spec.MOST_QUERIES // width, target.l2_bytes // 3 // spec.panel_bytes)
     fitting = least(fitting, MOST_WORK_PER_TASK // (gemm.vectors * _work_per_vector(attention)))
     head_work = q.shape[-2] * _work_per_vector(attention) // gemm.lanes
-    boxes = _panel_boxes(q.shape[:-1], width, most(fitting, 1), threads, tasks)
+    boxes = _panel_boxes(q.shape[:-1], spec, most(fitting, 1), threads, tasks)
     if head_work >= _TASK_WORK:
         boxes = replace(boxes, box=(1,) * (q.ndim - 2) + boxes.box[-1:])
 

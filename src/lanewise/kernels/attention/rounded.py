@@ -39,6 +39,7 @@ _INFINITY = 0x7F80_0000  # as a magnitude
 class RoundedAttentionSpec(AttentionSpec):
     KEYS_TOGETHER = 2
     MOST_QUERIES = 1024
+    COPY_COST = 20
 
     score_integers: Integers = None  # type: ignore[assignment]
     words: Gemm = None  # type: ignore[assignment]
