@@ -6,6 +6,7 @@ Run it on an idle machine with two cores or more. It takes a few seconds.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,13 +69,17 @@ class Stream:
         return b.finish()
 
 
-def seconds(
+def program(
     target: Target, spec: KernelSpec, values: Any, tasks: int = 1, threads: int = 1, **sizes: int
-) -> float:
+) -> Callable[[], object]:
     view = View(Argument(0), 0, values.shape, values.strides, values.dtype)
     step = Step(spec, {"values": view, **sizes}, tasks, threads, 4096)
-    program = Executable([step], target, [], [Layout.of(values)])
-    return time_runs(lambda: program.call(values), SECONDS).least
+    executable = Executable([step], target, [], [Layout.of(values)])
+    return lambda: executable.call(values)
+
+
+def seconds(*arguments: Any, **sizes: int) -> float:
+    return time_runs(program(*arguments, **sizes), SECONDS).least
 
 
 def aligned(size: int) -> Any:
@@ -112,6 +117,22 @@ def steps(host: Target) -> dict[str, float]:
     return found
 
 
+def work_per_thread(target: Target) -> int:
+    """Half the work from which on two threads are always faster than one, in the mean."""
+    spec, tasks = MultiplyAddsSpec(F32), 8
+    length = spec.row_length(target)
+    values = aligned(4 * tasks * length)
+    for each in range(20_000, 0, -1000):
+        rounds = 2 * each * target.lanes(32) // (tasks * length)
+        alone, together = (
+            time_runs(program(target, spec, values, tasks, n, rounds=rounds), 0.05).mean
+            for n in (1, 2)
+        )
+        if together > alone:
+            return each + 1000
+    return each
+
+
 def measure(target: Target) -> Costs:
     unit, small = instruction_seconds(target), aligned(1 << 16)
 
@@ -124,12 +145,8 @@ def measure(target: Target) -> Costs:
     def idle(tasks: int, threads: int) -> float:
         return seconds(target, Stream(), small, tasks, threads, bytes=0) / unit
 
-    # The tasks are long enough for the second thread to get its own.
-    spec, rounds = MultiplyAddsSpec(F32), 1000
-    rows = aligned(8 * spec.row_length(target))
-    alone, together = (seconds(target, spec, rows, n, n, rounds=rounds) for n in (1, 2))
     costs = Costs(
-        thread=int(round((together - alone) / unit, -2)),
+        thread=work_per_thread(target),
         task=int(round((idle(2002, 2) - idle(2, 2)) / 1000, -1)),
         memory_bytes=bytes_per_instruction(max(4 * target.l3_bytes, 256 << 20)),
         cache_bytes=bytes_per_instruction(min(4 * target.l2_bytes, target.l3_bytes // 4)),

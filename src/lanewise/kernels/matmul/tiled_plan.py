@@ -39,6 +39,7 @@ _ROW_EDGE = 128
 _FEW_ROW_TILES = 3
 _MANY_ROW_TILES = 16  # which hide the fetching of a block, even from memory
 _BLOCK_SHARE = 8  # a block takes one part in this many of L2, beside the next one and the rows
+_THIN = 32  # groups, up to which writing the result in long runs matters most
 _MOST_TASK_ROWS = 1024
 _MOST_SCRATCH_PART = 1 << 20
 
@@ -105,7 +106,7 @@ def _blocking(product: Product, gemm: Gemm, target: Target) -> _Blocking:
         groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
         if gemm.SCALE_BLOCK and product.depth > groups * gemm.factor:
             groups = round_up(groups, gemm.SCALE_BLOCK // gemm.factor)
-        room = target.l2_bytes // (2 if right is Right.WIDENED else _BLOCK_SHARE)
+        room = target.l2_bytes // (2 if right is Right.WIDENED or groups <= _THIN else _BLOCK_SHARE)
         fitting = room // (groups * tile.vectors * gemm.vector_bytes)
         is_wide = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
         is_wide |= right.is_packed and is_row_major(product.right)  # so that it reads long runs
@@ -180,7 +181,7 @@ def _prefetchers(product: Product, blocking: _Blocking, target: Target) -> int:
     size = blocking.stored.bytes_of(product.depth * product.columns)
     if blocking.right is Right.CONSTANT and down <= _FEW_ROW_TILES:
         return 1 if size > target.l2_bytes else 0
-    if size <= target.l2_bytes // _BLOCK_SHARE:
+    if size <= target.l2_bytes // _BLOCK_SHARE or blocking.groups <= _THIN:
         return 0
     if blocking.right is Right.CONSTANT:
         return _FEW_ROW_TILES + 1
