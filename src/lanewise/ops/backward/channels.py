@@ -1,6 +1,7 @@
 """Batch norm in training, and the gradients of the norms that have a scale for each channel.
 
-They are sums over pixels, some work on small arrays, and one pass over the image.
+They are sums over pixels, some work on small arrays, and one pass over the image. The sums take
+`mean - x` and that pass `x - mean`, since a difference that both read would be stored.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ def moments(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
     """The mean and the biased variance over `axes`, which are kept, in f32 or f64."""
     x, axes = _wide(x, "x"), tuple(axes)
     mean = reduce.mean(x, axes, True)
-    return mean, reduce.mean(np.square(x - mean), axes, True)
+    return mean, reduce.mean(np.square(mean - x), axes, True)
 
 
 def batch_norm_training(
@@ -78,7 +79,7 @@ def group_norm_backward(dy: Any, x: Any, scale: Any, mean: Any, rstd: Any) -> tu
 
 
 def _sums(dy: Any, x: Any, mean: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
-    return reduce.sum(dy, axes, True), reduce.sum(dy * (x - mean), axes, True)
+    return reduce.sum(dy, axes, True), -reduce.sum(dy * (mean - x), axes, True)
 
 
 def _others(x: Tensor, axis: int) -> tuple[int, ...]:
