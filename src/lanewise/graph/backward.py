@@ -1,10 +1,15 @@
-"""The operations that only gradients use. Those of convolution are in convolution.py,
+"""The operations that only training uses. Those of convolution are in convolution.py,
 and that of attention is beside its forward one."""
 
 from __future__ import annotations
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
+import numpy as np
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.operation import ArrayType, Operation
 from lanewise.graph.records import Normalize, Pool
 
 
@@ -50,3 +55,17 @@ class SumPoolBackward(Pool):
     """Its input is dy. Each pixel sums the dy of the windows that hold it."""
 
     name: ClassVar[str] = "sum_pool_backward"
+
+
+@dataclass(frozen=True)
+class CentredSums(Operation):
+    """Its inputs are x, a centre, and weights of x's shape, which are `x - centre` if left out.
+    Its results are the sums of `weights` and of `weights * (x - centre)`, in the centre's shape."""
+
+    name: ClassVar[str] = "centred_sums"
+
+    axes: tuple[int, ...]  # along which the centre has the size 1
+    dtype: np.dtype[Any]  # f32 or f64, which the centre has too
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return [inputs[1]] * 2

@@ -72,6 +72,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("attention_backward", "cpu"): Row(
         "lanewise.kernels.attention.backward_plan", is_within_limit=_is_plain_attention
     ),
+    ("centred_sums", "cpu"): Row("lanewise.kernels.reduce.centred_plan"),
     ("max_pool_winners", "cpu"): Row(_POOL_BACKWARD, "WINNERS"),
     ("max_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
     ("sum_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),

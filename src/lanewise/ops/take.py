@@ -142,8 +142,9 @@ def _scatter_gradient(node: Scatter, g: Any, y: Any, x: Any, values: Any, *indic
         share = g / written(stays.astype(g.dtype), wins.astype(g.dtype), "add")
         parts = np.where(stays, share, 0), np.where(wins, read(share), 0)
     elif not function:
-        kept = written(g, np.zeros_like(g, shape=()))
-        parts = kept, np.where(_is_last(node, x, values, indices), read(g), 0)
+        by_values, is_last = read(g), _is_last(node, x, values, indices)  # before g is written to
+        by_values = by_values if is_last is True else np.where(is_last, by_values, 0)
+        parts = written(g, np.zeros_like(g, shape=())), by_values
     else:
         raise refusal(
             f"np.{function}.at has no gradient; expected add, subtract, maximum or minimum"

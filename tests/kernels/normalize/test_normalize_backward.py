@@ -6,7 +6,7 @@ from lanewise.ops.backward import channels, lines
 from support.arrays import random_array, scrambled
 from support.differences import central_differences
 from support.layers import FLOATS, wide
-from support.machines import some_machine
+from support.machines import on_any_threads, some_machine
 
 pytestmark = pytest.mark.usefixtures("split_small_work")
 
@@ -78,3 +78,25 @@ def test_batch_norm_in_training(axis):
     expected = reference(x, scale, shift), *central_differences(reference, [x, scale, shift], dy)
     for each, wanted in zip(lw.jit(function)(x, scale, shift, dy), expected, strict=True):
         np.testing.assert_allclose(each, wanted, atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_sums_of_a_batch_norm_on_any_image(seed):
+    rng, dtype = np.random.default_rng(seed), FLOATS[seed % len(FLOATS)]
+    shape = (*rng.choice([1, 3, 20, 47], rng.integers(1, 4)), rng.choice([2, 8, 24, 70]))
+    x, dy = random_array(rng, (2, *shape), dtype)
+    x += 50
+    axes = tuple(range(seed % 2, len(shape) - 1))
+
+    def function(x, dy):
+        mean, variance = channels.channel_moments(x, axes)
+        centre, one = np.full(shape[-1], 49.0), np.ones(shape[-1])
+        return mean, variance, *channels.batch_norm_backward(dy, x, None, centre, one, axis=-1)[1:]
+
+    with some_machine(seed):
+        given = scrambled(x, rng), scrambled(dy, rng)
+        found = on_any_threads(lambda: np.hstack([a.ravel() for a in lw.jit(function)(*given)]))
+    x, dy, pixels = wide(x), wide(dy), tuple(range(len(shape) - 1))
+    expected = x.mean(axes), x.var(axes), (dy * (x - 49)).sum(pixels), dy.sum(pixels)
+    tolerance = 2e-6 * (x.size / shape[-1]) ** 0.5
+    np.testing.assert_allclose(found, np.hstack([a.ravel() for a in expected]), 2e-6, tolerance)

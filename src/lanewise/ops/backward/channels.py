@@ -1,7 +1,6 @@
 """Batch norm in training, and the gradients of the norms that have a scale for each channel.
 
-They are sums over pixels, some work on small arrays, and one pass over the image. The sums take
-`mean - x` and that pass `x - mean`, since a difference that both read would be stored.
+They are sums over pixels, some work on small arrays, and one pass over the image.
 """
 
 from __future__ import annotations
@@ -12,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.graph.backward import CentredSums
 from lanewise.graph.dtypes import computed_in
 from lanewise.ops import reduce
 from lanewise.ops.checks import checked_axis, floats
 from lanewise.ops.counts import divided_by_count
+from lanewise.ops.rules import apply_all, decomposition
 from lanewise.ops.tensor import Tensor
 
 
@@ -23,7 +24,29 @@ def moments(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
     """The mean and the biased variance over `axes`, which are kept, in f32 or f64."""
     x, axes = _wide(x, "x"), tuple(axes)
     mean = reduce.mean(x, axes, True)
-    return mean, reduce.mean(np.square(mean - x), axes, True)
+    return mean, reduce.mean(np.square(x - mean), axes, True)
+
+
+def channel_moments(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
+    """As `moments`, for an image that may outgrow the caches: it is read little more than once.
+
+    The sums are taken around the mean of every eighth row. That lies within three standard
+    deviations of the true one, so the variance loses a digit at the very most.
+    """
+    x, axes = floats(x, "x"), tuple(axes)
+    dtype, count = computed_in(x.dtype), math.prod(x.shape[axis] for axis in axes)
+    rows = tuple(slice(None, None, 8 if (axis,) == axes[-2:][:1] else 1) for axis in range(x.ndim))
+    guess = reduce.mean(x[rows], axes, True, dtype=dtype)
+    sums = apply_all(CentredSums(axes, dtype), x, guess)
+    error, squares = (divided_by_count(each, count) for each in sums)
+    return guess + error, np.maximum(squares - error * error, 0)
+
+
+@decomposition(CentredSums)
+def _centred_sums(node: CentredSums, x: Any, centre: Any, *given: Any) -> Any:
+    deviations = x.astype(node.dtype) - centre
+    weights = given[0].astype(node.dtype) if given else deviations
+    return [reduce.sum(each, node.axes, True) for each in (weights, weights * deviations)]
 
 
 def batch_norm_training(
@@ -32,7 +55,7 @@ def batch_norm_training(
     """The result in x's type, and each channel's mean and biased variance in f32 or f64."""
     x = floats(x, "x")
     axis = checked_axis(x, axis)
-    mean, variance = moments(x, _others(x, axis))
+    mean, variance = channel_moments(x, _others(x, axis))
     factor = _scaled(1 / np.sqrt(variance + eps), scale, mean.shape)
     y = (_wide(x, "x") - mean) * factor
     if shift is not None:
@@ -45,11 +68,11 @@ def batch_norm_backward(
 ) -> tuple[Any, Any, Any]:
     """The gradients of x, the scale and the shift, in f32 or f64. `rstd` is the reciprocal
     standard deviation. Unless `training`, the statistics do not depend on x."""
-    x, dy = _wide(x, "x"), _wide(dy, "dy")
+    x, dy = floats(x, "x"), floats(dy, "dy")
     axis = checked_axis(x, axis)
     axes, kept = _others(x, axis), [n if i == axis else 1 for i, n in enumerate(x.shape)]
-    mean, rstd = _wide(mean, "mean").reshape(kept), _wide(rstd, "rstd").reshape(kept)
-    total, along = _sums(dy, x, mean, axes)
+    mean, rstd = (_like(each, x).reshape(kept) for each in (mean, rstd))
+    (total, along), x, dy = _sums(dy, x, mean, axes), _like(x, x), _like(dy, x)
     if training:
         count = math.prod(x.shape[i] for i in axes)
         slope = divided_by_count(along, count) * (rstd * rstd)
@@ -60,7 +83,8 @@ def batch_norm_backward(
 def group_norm_backward(dy: Any, x: Any, scale: Any, mean: Any, rstd: Any) -> tuple[Any, Any, Any]:
     """The gradients of `x[N, C, ...]`, the scale and the shift, in f32 or f64. The statistics
     have the shape `[N, groups]`."""
-    x, dy, mean, rstd = _wide(x, "x"), _wide(dy, "dy"), _wide(mean, "mean"), _wide(rstd, "rstd")
+    x, dy = floats(x, "x"), floats(dy, "dy")
+    mean, rstd = _like(mean, x), _like(rstd, x)
     (batch, channels, *image), groups = x.shape, mean.shape[1]
     grouped, kept = (batch, groups, channels // groups), (batch, channels, *[1] * len(image))
 
@@ -74,12 +98,12 @@ def group_norm_backward(dy: Any, x: Any, scale: Any, mean: Any, rstd: Any) -> tu
     mean, rstd = spread(mean), spread(rstd)
     total, along = _sums(dy, x, mean, tuple(range(2, x.ndim)))
     slope, offset = group_mean(along) * (rstd * rstd * rstd), group_mean(total) * rstd
-    dx = dy * _scaled(rstd, scale, kept[1:]) - offset - (x - mean) * slope
+    dx = _like(dy, x) * _scaled(rstd, scale, kept[1:]) - offset - (_like(x, x) - mean) * slope
     return dx, reduce.sum(along * rstd, 0).reshape(-1), reduce.sum(total, 0).reshape(-1)
 
 
-def _sums(dy: Any, x: Any, mean: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
-    return reduce.sum(dy, axes, True), -reduce.sum(dy * (mean - x), axes, True)
+def _sums(dy: Any, x: Any, mean: Any, axes: tuple[int, ...]) -> tuple[Any, ...]:
+    return apply_all(CentredSums(axes, mean.dtype), x, mean, np.broadcast_to(dy, x.shape))
 
 
 def _others(x: Tensor, axis: int) -> tuple[int, ...]:
@@ -88,6 +112,10 @@ def _others(x: Tensor, axis: int) -> tuple[int, ...]:
 
 def _scaled(values: Any, scale: Any, shape: Sequence[int]) -> Any:
     return values if scale is None else values * _wide(scale, "scale").reshape(shape)
+
+
+def _like(value: Any, x: Tensor) -> Any:
+    return floats(value, "an operand").astype(computed_in(x.dtype))
 
 
 def _wide(value: Any, name: str) -> Any:
