@@ -213,6 +213,29 @@ def test_the_better_precision_runs_where_the_lower_is_no_faster(
         assert f'precision "{runs}"' in lw.matmul.explain(a, b)
 
 
+def test_int8_weights_meet_bytes_under_low():
+    a, codes = normal(24, 300), np.random.default_rng(0).integers(-128, 128, (300, 256), np.int8)
+    scales = abs(normal(256, seed=1))
+    weights = lw.quantized(lw.constant(codes), scales)
+    with emulated_targets():
+        for precision, (least, most) in {"high": (0, 1e-6), "low": (1e-3, 2e-2)}.items():
+            with lw.options(target="avx512_vnni", precision=precision):
+                assert least < relative_error(lw.matmul(a, weights), a, codes * scales) < most
+
+
+def test_run_time_sizes_and_native_loops():
+    def chain(x, weights):
+        return lw.fori_loop(0, 2, lambda i, y: y @ weights[i].mT, x)
+
+    dynamic = lw.jit(chain, dynamic=True)
+    for rows, width in [(70, 200), (75, 210), (75, 610)]:
+        x, weights = normal(2, rows, width), normal(2, 2, width, width, seed=1)
+        with lw.options(precision="high"):
+            y = dynamic(x, weights)
+            assert np.array_equal(y, lw.jit(chain)(x, weights))
+        assert relative_error(y, reference_matmul(x, weights[0].mT), weights[1].mT) < 4e-4
+
+
 def test_a_block_inside_a_function_sets_it_for_its_own_products():
     a, b = normal(24, 256), normal(256, 256, seed=1)
     weights = lw.constant(b)

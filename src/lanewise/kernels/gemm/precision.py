@@ -32,7 +32,7 @@ def product_time(gemm: Gemm, target: Target) -> float:
     """Of one multiplication in a tile's inner loop, against an f32 multiply-add."""
     costs = target.costs
     if gemm.left is BF16:
-        return (costs.bfloat16_step if target.sums_byte_pairs else 1) / 2
+        return 1 / gemm.factor
     if gemm.left is I16:
         return costs.int16_step / 2
     return (costs.byte_step if gemm.weights == SMALL_INT8 else 1) / gemm.factor

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
@@ -41,6 +41,7 @@ class ScaledGemm(Gemm):
     ROW_HEADER = CACHE_LINE
 
     integers: Integers = None  # type: ignore[assignment]
+    has_one_block: bool = False  # promised by the caller; it saves two stores for each sum
 
     @staticmethod
     def of(integers: Integers) -> ScaledGemm:
@@ -97,18 +98,14 @@ class ScaledGemm(Gemm):
     ) -> Accumulator:
         """`rows` and `vectors` point at a block's header, and there is at least one group."""
         inner, size = self.integers.gemm, self.sum_vector.bytes
-        # The integer sums take all registers, so the totals wait in memory.
-        memory = b.allocate(len(sums.state) * size)
-        for place, total in enumerate(sums.state):
-            b.store(memory + place * size, total)
-        blocks = self._blocks(index(groups))
-        with b.loop(blocks, carry=sums.state, never_empty=True) as loop:
-            first = loop.counter * self.block_groups
-            lefts = [row + loop.counter * self.row_bytes(self.block_groups) for row in rows]
-            rights = [v + loop.counter * self.panel_bytes(self.block_groups) for v in vectors]
-            if lookahead:
-                done = first // unroll * lookahead.per_round
-                lookahead = replace(lookahead, pointer=lookahead.pointer + done)
+
+        def block_sums(number: Expr) -> Iterator[tuple[Expr, Expr, Expr]]:
+            """For each vector of the tile, its integer sums and their two scales."""
+            first, ahead = number * self.block_groups, lookahead
+            lefts = [row + number * self.row_bytes(self.block_groups) for row in rows]
+            rights = [vector + number * self.panel_bytes(self.block_groups) for vector in vectors]
+            if ahead:
+                ahead = replace(ahead, pointer=ahead.pointer + first // unroll * ahead.per_round)
             block = inner.accumulate(
                 b,
                 self._first_sums(b, len(rows), rights),
@@ -117,9 +114,28 @@ class ScaledGemm(Gemm):
                 b.let(ops.minimum(index(groups) - first, self.block_groups)),
                 unroll=unroll,
                 whole_rounds=whole_rounds,
-                lookahead=lookahead,
+                lookahead=ahead,
             )
-            loop.next = self._add_block(b, inner.read(b, block), lefts, rights, memory)
+            for header, row in zip(lefts, inner.read(b, block), strict=True):
+                row_scale = b.let(broadcast(b.load(F32, header), self.lanes))
+                for right, vector in zip(rights, row, strict=True):
+                    yield vector, row_scale, b.load(self.sum_vector, right)
+
+        add = self.integers.add_scaled
+        if self.has_one_block:
+            pairs = zip(sums.state, block_sums(index(0)), strict=True)
+            return sums.holding([b.let(add(total, *parts)) for total, parts in pairs])
+        # The integer sums take all registers, so the totals wait in memory.
+        memory = b.allocate(len(sums.state) * size)
+        places = [memory + number * size for number in range(len(sums.state))]
+        for at, total in zip(places, sums.state, strict=True):
+            b.store(at, total)
+        with b.loop(self._blocks(index(groups)), carry=sums.state, never_empty=True) as loop:
+            totals = []
+            for at, parts in zip(places, block_sums(loop.counter), strict=True):
+                totals.append(b.let(add(b.load(self.sum_vector, at), *parts)))
+                b.store(at, totals[-1])
+            loop.next = totals
         return sums.holding(loop.results)
 
     def _blocks(self, groups: Count) -> Count:
@@ -131,18 +147,3 @@ class ScaledGemm(Gemm):
             return inner.zeros(b, rows, len(rights))
         terms = [b.load(inner.sum_vector, header + self.panel_step) for header in rights]
         return inner.start_from(b, [terms] * rows)
-
-    def _add_block(
-        self, b: Builder, tile: Tile, lefts: Sequence[Expr], rights: Sequence[Expr], memory: Expr
-    ) -> list[Expr]:
-        totals: list[Expr] = []
-        for header, row in zip(lefts, tile, strict=True):
-            row_scale = b.let(broadcast(b.load(F32, header), self.lanes))
-            for right, sums in zip(rights, row, strict=True):
-                at = memory + len(totals) * self.sum_vector.bytes
-                column_scales, total = (b.load(self.sum_vector, place) for place in (right, at))
-                totals.append(
-                    b.let(self.integers.add_scaled(total, sums, row_scale, column_scales))
-                )
-                b.store(at, totals[-1])
-        return totals

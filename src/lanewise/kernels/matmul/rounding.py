@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from lanewise.ir.types import BF16, F64, Type, stored_type
+from dataclasses import replace
+
+from lanewise.ir.types import BF16, F64, I8, Type, stored_type
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.pack import is_row_major
 from lanewise.kernels.gemm.precision import described, product_time, rounding_gemms
+from lanewise.kernels.gemm.scaled import ScaledGemm
 from lanewise.kernels.matmul.product import Product
 from lanewise.kernels.problem import Settings
 from lanewise.targets.target import Target
@@ -15,6 +18,7 @@ _SCALING = 8  # a sum
 _ROUNDING = 12  # an element of the left operand
 _FINDING_SCALE = 400  # of a row
 _ROUNDING_ACROSS, _ROUNDING_ALONG = 12, 5  # a plain weight, beyond what packing it costs
+_LEAST_DEPTH = 32  # with less, storing the result takes the time
 _LEAST_WEIGHTS = 8192  # with fewer, a single row waits longer for its scale than it gains
 _MARGIN = 0.97
 _STEPS = 256  # work is an integer, so that it may be a run-time size
@@ -31,7 +35,10 @@ def rounding_gemm(product: Product, exact: Gemm, settings: Settings) -> Gemm | N
     target = settings.target
     exact_time = product_time(exact, target) if exact.left is BF16 else 1
     for gemm in rounding_gemms(settings.precision, target):
-        if _pays(product, gemm, exact_time, target):
+        widens = gemm.left.bits > stored_type(product.right.dtype).bits  # slower for few rows
+        if not widens and _pays(product, gemm, exact_time, target):
+            if isinstance(gemm, ScaledGemm) and product.depth <= gemm.SCALE_BLOCK:
+                return replace(gemm, has_one_block=True)
             return gemm
     return None
 
@@ -49,13 +56,14 @@ def _types(product: Product) -> list[Type]:
 
 
 def _is_roundable(product: Product) -> bool:
-    return all(type.is_float and type is not F64 for type in _types(product))
+    left, right = _types(product)
+    return left.is_float and (right.is_float or right is I8) and F64 not in (left, right)
 
 
 def _pays(product: Product, gemm: Gemm, exact_time: float, target: Target) -> bool:
     """Times are those of f32 multiply-adds, for one row of the result."""
     depth, columns = product.depth, product.columns
-    if depth * columns < _LEAST_WEIGHTS:
+    if depth < _LEAST_DEPTH or depth * columns < _LEAST_WEIGHTS:
         return False
     gain = _MARGIN * exact_time - product_time(gemm, target)
     cost = _SCALING * columns + _ROUNDING * depth + _FINDING_SCALE
