@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 
 from lanewise.ir.types import BF16, I8, I16, I32, U8
@@ -20,11 +21,12 @@ def rounding_gemms(precision: str, target: Target, pairs_rows: bool = True) -> t
     found: list[Gemm] = []
     if precision == "low" and (bytes_ := _bytes(target, pairs_rows)):
         found.append(ScaledGemm.of(bytes_))
-    if precision != "highest" and (words := _words(target)):
+    words, halves = _words(target), gemm_for(BF16, BF16, target, pairs_rows)
+    beats_words = not words or target.costs.bfloat16_step < target.costs.int16_step
+    if precision in ("medium", "low") and halves.left is BF16 and beats_words:
+        found.append(halves)
+    if precision != "highest" and words:
         found.append(ScaledGemm.of(words))
-    elif precision in ("medium", "low"):  # no CPU that has both multiplies bf16 faster than int16
-        halves = gemm_for(BF16, BF16, target, pairs_rows)
-        found += [halves] if halves.left is BF16 else []
     return tuple(found)
 
 
@@ -62,6 +64,8 @@ def _bytes(target: Target, pairs_rows: bool) -> Integers | None:
 
 def _words(target: Target) -> Integers | None:
     gemm = gemm_for(I16, I16, target)
+    if not target.has_fma:  # its instructions overwrite an operand, so registers hold copies
+        gemm = replace(gemm, registers=gemm.registers - 3)
     # Without a dot unit the addition needs a pipe of its own, and 512 bits leave none.
     adds_freely = gemm_for(U8, I8, target).factor == 4 or target.vector_bits < 512
     is_faster = gemm.factor == 2 and adds_freely and not target.multiplies_slowly
