@@ -9,6 +9,7 @@ import torch
 import transformers as hf
 
 TOKENS = 128
+_PROBLEM = "single_label_classification"  # a first call would set it, and be compiled twice
 Case = tuple[Any, dict[str, Any]]  # a model, and the arguments of a call
 
 
@@ -19,6 +20,7 @@ def _text(config: Any, batch: int) -> dict[str, Any]:
 
 def _encoder(config: Any) -> Callable[[int], Case]:
     def case(batch: int) -> Case:
+        config.problem_type = _PROBLEM
         model = hf.AutoModelForSequenceClassification.from_config(config)
         return model, _text(config, batch) | {"labels": torch.randint(2, (batch,))}
 
@@ -35,7 +37,7 @@ def _decoder(config: Any) -> Callable[[int], Case]:
 
 def _vision(config: Any) -> Callable[[int], Case]:
     def case(batch: int) -> Case:
-        config.num_labels = 1000
+        config.num_labels, config.problem_type = 1000, _PROBLEM
         images, labels = torch.randn(batch, 3, 224, 224), torch.randint(1000, (batch,))
         model = hf.AutoModelForImageClassification.from_config(config)
         return model, {"pixel_values": images, "labels": labels}
