@@ -12,6 +12,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
+from lanewise.base.collector import collector_paused
 from lanewise.base.errors import ArgumentError, PerformanceWarning
 from lanewise.torch.frozen import frozen_inputs
 from lanewise.torch.operators import decompositions, recompute_saved
@@ -40,7 +41,8 @@ def backend(
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
-    return compiler(module, example_inputs)  # type: ignore[no-any-return]
+    with collector_paused():
+        return compiler(module, example_inputs)  # type: ignore[no-any-return]
 
 
 def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,7 @@ from lanewise.dispatch.addressed import AddressedCall, CarriedSymbols, carrier
 from lanewise.dispatch.symbols import LEAST_SIZE
 from lanewise.dispatch.tracing import NumberProgram
 from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.runtime.memory.huge_pages import LEAST_HUGE_BYTES, prefer_huge_pages
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.options import Options, options
@@ -60,6 +62,7 @@ class _Binding(NamedTuple):
     call: Callable[..., Any]  # with its carriers
     numbers: NumberProgram
     results: Sequence[tuple[Any, ...]]  # shape, strides and type
+    large_sizes: Sequence[int]  # their bytes, if together they deserve huge pages
     trace: _PieceTrace
 
 
@@ -115,7 +118,10 @@ class NativePiece:
             seed = new_seed()
             addresses.append(seed.ctypes.data)
         results = [_allocate(*each) for each in binding.results]
-        outcome = binding.call(*addresses, *binding.numbers(floats), *map(_address, results))
+        places = list(map(_address, results))
+        if binding.large_sizes:
+            prefer_huge_pages(places, binding.large_sizes)
+        outcome = binding.call(*addresses, *binding.numbers(floats), *places)
         assert outcome == (), "the native call declined arguments that it was bound to"
         return results
 
@@ -259,7 +265,10 @@ class _PieceTrace:
         if not self.compiled.serves(carriers):
             return None
         call = partial(self.compiled.call, *carriers) if carriers else self.compiled.call
-        return _Binding(call, self.compiled.numbers, found[len(self._checked) :], self)
+        results = found[len(self._checked) :]
+        sizes = [math.prod(shape) * dtype.itemsize for shape, _, dtype in results]
+        large_sizes = sizes if sum(sizes) >= LEAST_HUGE_BYTES else ()
+        return _Binding(call, self.compiled.numbers, results, large_sizes, self)
 
     def _symbol(self, value: int, tensor: int | None, position: int) -> Any:
         if value < LEAST_SIZE or not self._has_symbols:

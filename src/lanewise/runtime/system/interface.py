@@ -45,6 +45,9 @@ class System(ABC):
     def available_memory(self) -> int:
         """The bytes that can be had without swapping or passing a container's limit."""
 
+    def prefer_huge_pages(self, start: int, stop: int) -> None:  # noqa: B027
+        """A hint for the memory between these addresses."""
+
     # Machine code
 
     loads_elf = False  # whether `triple` gives ELF objects, which our own loader takes

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
 from lanewise.runtime.system import cgroups
 from lanewise.runtime.system.posix import Posix
@@ -13,6 +15,7 @@ from lanewise.runtime.system.posix import Posix
 # Under these, OpenMP binds the thread that loads it to one place, and new threads inherit that.
 _BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _UNITS = {"K": 1 << 10, "M": 1 << 20}
+_MADV_HUGEPAGE = 14
 
 _AT_HWCAP, _AT_HWCAP2, _PR_SVE_GET_VL = 16, 26, 51
 _HWCAP_BITS = {1: "neon", 8: "lse", 10: "fullfp16", 20: "dotprod", 22: "sve"}
@@ -32,6 +35,10 @@ class Linux(Posix):
         setting = libc.prctl(_PR_SVE_GET_VL, *[ctypes.c_ulong(0)] * 4)
         sve_bytes = max(setting, 0) & 0xFFFF
         return hwcap_features(libc.getauxval(_AT_HWCAP), libc.getauxval(_AT_HWCAP2), sve_bytes)
+
+    def prefer_huge_pages(self, start: int, stop: int) -> None:
+        start -= start % mmap.PAGESIZE
+        _madvise()(start, stop - start, _MADV_HUGEPAGE)
 
     def cache_sizes(self) -> list[int]:
         folder = os.path.join(self._root, "sys/devices/system/cpu/cpu0/cache")
@@ -102,3 +109,9 @@ def hwcap_features(hwcap: int, hwcap2: int, sve_bytes: int) -> frozenset[str]:
     if "sve" in found:
         found.add(f"vl={8 * sve_bytes}")
     return frozenset(found)
+
+
+@cache
+def _madvise() -> Callable[[int, int, int], int]:
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
+    return prototype(("madvise", ctypes.CDLL(None)))
