@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,7 +39,7 @@ class BackendSettings:
 
     def _merged(self, ours: Options, threads: int, precision: str) -> Options:
         followed: dict[str, Any] = {}
-        if ours.threads == default_threads():
+        if ours.threads == default_threads() and not os.environ.get("LANEWISE_NUM_THREADS"):
             followed["threads"] = min(threads, MOST_THREADS)
         if ours.precision == "highest":
             followed["precision"] = _PRECISIONS.get(precision)
