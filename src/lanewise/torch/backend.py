@@ -10,11 +10,10 @@ from typing import Any
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._guards import TracingContext
 
 from lanewise.base.collector import collector_paused
 from lanewise.base.errors import ArgumentError, PerformanceWarning
-from lanewise.torch.frozen import frozen_inputs
+from lanewise.torch.frozen import frozen_inputs, module_state
 from lanewise.torch.operators import decompositions, recompute_saved
 from lanewise.torch.settings import BackendSettings
 from lanewise.torch.splitting import Boundary, Splitter
@@ -33,8 +32,9 @@ def backend(
     if mode is not None:
         raise ArgumentError(f"mode is {mode!r}, which only Inductor has; expected no mode")
     settings = BackendSettings(options or {})
+    is_state = module_state(module, example_inputs) if settings.freeze else []
     compiler = aot_autograd(
-        inference_compiler=partial(_inference, settings),
+        inference_compiler=partial(_inference, settings, is_state),
         fw_compiler=partial(_forward, settings),
         bw_compiler=partial(_backward, settings),
         partition_fn=_partition,
@@ -52,8 +52,10 @@ def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
     return forward, backward
 
 
-def _inference(settings: BackendSettings, module: fx.GraphModule, examples: Any) -> Any:
-    frozen = frozen_inputs(module, TracingContext.try_get()) if settings.freeze else set()
+def _inference(
+    settings: BackendSettings, is_state: Sequence[bool], module: fx.GraphModule, examples: Any
+) -> Any:
+    frozen = frozen_inputs(module, is_state) if settings.freeze else set()
     return _compiled(module, settings, frozen=frozen, guarded=set(_inputs(module)))
 
 

@@ -2,39 +2,44 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch._guards import TracingContext
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from lanewise.ops.constant import Constant, constant
 
+_BUFFER = re.compile(r"\._buffers\['[^']+'\]$")  # how Dynamo spells the way to one
 # All graphs share a tensor's constant, and so what is packed of it.
 _constants = WeakTensorKeyDictionary()
 
 
-def frozen_inputs(module: fx.GraphModule, context: Any) -> set[fx.Node]:
-    """The inputs that are a module's parameters or buffers, unless the graph writes to them."""
-    if context is None:
+def module_state(captured: fx.GraphModule, examples: Sequence[Any]) -> list[bool]:
+    """For each input of Dynamo's graph, whether it is a parameter or a buffer. PyTorch's own list
+    of static inputs also has caches of keys and values, which another graph may write to."""
+    inputs = captured.graph.find_nodes(op="placeholder")
+    sources = [getattr(getattr(node, "_dynamo_source", None), "name", "") for node in inputs]
+    return [
+        isinstance(example, torch.nn.Parameter) or bool(_BUFFER.search(source))
+        for example, source in zip(examples, sources, strict=True)
+    ]
+
+
+def frozen_inputs(module: fx.GraphModule, is_state: Sequence[bool]) -> set[fx.Node]:
+    """Those of an ATen graph that are such state, and that it does not write to."""
+    inputs, context = module.graph.find_nodes(op="placeholder"), TracingContext.try_get()
+    if context is None or len(inputs) != len(is_state):  # inputs were merged or taken apart
         return set()
-    inputs, about = module.graph.find_nodes(op="placeholder"), context.fw_metadata
-    if any(each.mutation_type.name == "MUTATED_OUT_GRAPH" for each in about.input_info):
-        return set()  # aliased inputs may have been merged, so that the positions are in doubt
-    written = {node.args[0] for node in module.graph.nodes if _writes(node)}
-    static = [inputs[position] for position in about.static_input_indices]
-    return {node for node in static if node not in written}
-
-
-def _writes(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-
-
-def is_marked_static(tensor: Any) -> bool:
-    """As a cache of keys and values is, which one graph reads and another writes."""
-    return not isinstance(tensor, torch.nn.Parameter) and (
-        getattr(tensor, "_dynamo_static_input_type", None) is not None
-    )
+    about = context.fw_metadata
+    return {
+        inputs[i]
+        for i in about.static_input_indices
+        if is_state[i] and about.input_info[i].mutation_type.name == "NOT_MUTATED"
+    }
 
 
 def constant_of(tensor: Any) -> Constant:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from lanewise.base.errors import ArgumentError, Error, OutOfMemoryError
+from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.addressed import AddressedCall, CarriedSymbols, carrier
 from lanewise.dispatch.symbols import LEAST_SIZE
@@ -22,7 +22,7 @@ from lanewise.runtime.memory.huge_pages import LEAST_HUGE_BYTES, prefer_huge_pag
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.options import Options, options
-from lanewise.torch.frozen import constant_of, is_marked_static
+from lanewise.torch.frozen import constant_of
 from lanewise.torch.operators import DTYPES, apply, draws, new_seed
 from lanewise.torch.settings import BackendSettings
 from lanewise.torch.symbolic import Expression, SymbolicLayout, atoms_of, evaluated
@@ -54,6 +54,10 @@ class OperatorRefusedError(Exception):
     def __init__(self, node: fx.Node, cause: Exception) -> None:
         super().__init__(str(cause).partition("\n")[0])
         self.node = node
+
+
+class TensorMismatchError(ArgumentError):
+    """A tensor is not what the graph was captured for, as after a hook on saved tensors."""
 
 
 class _Binding(NamedTuple):
@@ -105,6 +109,7 @@ class NativePiece:
             chosen,
             atoms,
             *addresses[: self._frozen],
+            *map(id, tensors[: self._frozen]),
             *map(_shape, checked),
             *map(_strides, checked),
             *map(_type_of, checked),
@@ -135,9 +140,9 @@ class NativePiece:
             except OperatorRefusedError as error:
                 self._replaced = self._replacement([error.node], str(error))
                 return None
-            except OutOfMemoryError:
+            except (MemoryError, TensorMismatchError):
                 raise
-            except Error as error:
+            except Exception as error:
                 self._replaced = self._replacement(self._graph.nodes, str(error))
                 return None
             if len(self._bindings) >= _MOST_BINDINGS:
@@ -155,7 +160,7 @@ class NativePiece:
         make = partial(_PieceTrace, self._graph, chosen, tensors, atoms, floats, self._draws)
         try:
             binding = make(has_symbols=True).bound(tensors, atoms)
-        except (Error, OperatorRefusedError):
+        except Exception:
             if not self._graph.atoms:
                 raise
             binding = None
@@ -172,7 +177,7 @@ class NativePiece:
 
 
 def _forget(piece: Any, trace: Any, tensor: Any) -> None:
-    """A frozen tensor has gone, and another may come to have its address."""
+    """A frozen tensor has gone, and another may come to have its id."""
     if (alive := piece()) is not None and (gone := trace()) is not None:
         alive.forget(gone)
 
@@ -211,7 +216,7 @@ class _PieceTrace:
         has_symbols: bool,
     ) -> None:
         self.options, self._graph, self._symbols = chosen, graph, CarriedSymbols()
-        self._addresses = list(map(_address, tensors[: graph.frozen]))
+        self._frozen = _identities(tensors[: graph.frozen])
         self._has_symbols = has_symbols
         # The atoms and then the strides that are symbols, each by its tensor and axis.
         self._sources: list[tuple[int | None, int]] = []
@@ -250,7 +255,7 @@ class _PieceTrace:
     def bound(self, tensors: Sequence[Any], atoms: Sequence[int]) -> _Binding | None:
         """None if the trace does not hold for the call."""
         graph = self._graph
-        if self._addresses != list(map(_address, tensors[: graph.frozen])):
+        if self._frozen != _identities(tensors[: graph.frozen]):
             return None
         values = [atoms[i] if at is None else tensors[at].stride(i) for at, i in self._sources]
         if min(values, default=LEAST_SIZE) < LEAST_SIZE:
@@ -283,7 +288,7 @@ class _PieceTrace:
         shape, strides = tuple([evaluated(n, known) for n in expected.shape]), tensor.stride()
         sizes = tuple([evaluated(n, hints) for n in expected.shape])
         if (sizes, expected.dtype) != (tensor.shape, tensor.dtype) or not tensor.is_cpu:
-            raise RuntimeError(
+            raise TensorMismatchError(
                 f"a compiled graph got a tensor of {tensor.dtype} and shape {tuple(tensor.shape)} "
                 f"on {tensor.device}; expected {expected.dtype} and {sizes} on the CPU"
             )
@@ -302,6 +307,10 @@ class _PieceTrace:
                 steps[axis] = self._symbol(strides[axis], position, axis)
             inner = axis
         return shape, tuple(steps), tensor.dtype
+
+
+def _identities(tensors: Sequence[Any]) -> list[tuple[int, int]]:
+    return [(id(each), each.data_ptr()) for each in tensors]
 
 
 def _has_form(tensor: Any, form: tuple[Any, Any, Any]) -> bool:
@@ -339,8 +348,7 @@ def _interpret(
     values = {node: evaluated(expression, known) for node, expression in graph.numbers.items()}
     values |= zip(graph.inputs, arrays, strict=False)
     for node, tensor in zip(graph.inputs, frozen, strict=False):
-        if not is_marked_static(tensor):
-            values[node] = as_tensor(constant_of(tensor), node.name)
+        values[node] = as_tensor(constant_of(tensor), node.name)
     seed = arrays[-1] if len(arrays) > len(graph.inputs) else None
     positions, changed = {node: i for i, node in enumerate(graph.inputs)}, {}
     for node in graph.nodes:
@@ -354,6 +362,8 @@ def _interpret(
         else:
             try:
                 values[node] = apply(node, args, kwargs, seed=seed)
-            except Error as error:
+            except MemoryError:
+                raise
+            except Exception as error:
                 raise OperatorRefusedError(node, error) from error
     return [values[node] for node, _ in graph.results], changed
