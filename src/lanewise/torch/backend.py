@@ -14,7 +14,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from lanewise.base.collector import collector_paused
 from lanewise.base.errors import ArgumentError, PerformanceWarning
 from lanewise.torch.frozen import frozen_inputs, module_state
-from lanewise.torch.operators import decompositions, recompute_saved
+from lanewise.torch.operators import decompositions, keep_resizes_whole, recompute_saved
 from lanewise.torch.settings import BackendSettings
 from lanewise.torch.splitting import Boundary, Splitter
 
@@ -33,6 +33,7 @@ def backend(
         raise ArgumentError(f"mode is {mode!r}, which only Inductor has; expected no mode")
     settings = BackendSettings(options or {})
     is_state = module_state(module, example_inputs) if settings.freeze else []
+    keep_resizes_whole(module)
     compiler = aot_autograd(
         inference_compiler=partial(_inference, settings, is_state),
         fw_compiler=partial(_forward, settings),
