@@ -138,7 +138,9 @@ class NativePiece:
             try:
                 binding = self._found(chosen, tensors, atoms, floats)
             except OperatorRefusedError as error:
-                self._replaced = self._replacement([error.node], str(error))
+                # One by one, each layer of a model would cost a trace.
+                alike = [node for node in self._graph.nodes if node.target is error.node.target]
+                self._replaced = self._replacement(alike, str(error))
                 return None
             except (MemoryError, TensorMismatchError):
                 raise

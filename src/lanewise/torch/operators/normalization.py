@@ -127,7 +127,10 @@ def _batch_norm_inference(
     if scale is not None:
         factor = factor * on_axis(widened(scale), 1, x.ndim)
     # One multiply-add for each element, as in PyTorch's kernel.
-    return widened(x) * factor + _affine(-mean, factor, None, shift), nothing, nothing
+    offset = -mean * factor
+    if shift is not None:
+        offset = offset + on_axis(widened(shift), 1, x.ndim)
+    return widened(x) * factor + offset, nothing, nothing
 
 
 @operator(
