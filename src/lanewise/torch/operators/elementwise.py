@@ -140,6 +140,7 @@ def _reversed_difference(a: Value, b: Value, alpha: Value, *, dtype: DType) -> V
 
 
 formula("addcmul")(lambda x, a, b, factor: x + scaled(a, factor) * b)
+formula("prims::fma")(lambda a, b, c: a * b + c)  # as Dynamo writes addcmul_ and addcdiv_
 formula("addcdiv")(lambda x, a, b, factor: x + scaled(a, factor) / b)
 
 
