@@ -1,6 +1,7 @@
 """Calls of the operators, and of the forms of them, that OpInfo's samples seldom or never reach."""
 
 import torch
+from torch._inductor import inductor_prims
 
 from support.opinfo import Case
 
@@ -78,6 +79,7 @@ def _calls():
         (aten._int_mm, whole.char(), whole.char().T),
     ]
     yield prims.convert_element_type, x, torch.float64
+    yield inductor_prims.fma, x, x * 2, x + 1
     yield (
         lambda: prims.iota(
             5, start=2, step=3, dtype=torch.int32, device="cpu", requires_grad=False
