@@ -34,5 +34,5 @@ DEFAULT_COSTS = Costs()
 FAMILIES = {
     # From hand-written loops in registers and streams of reads, and not from the script.
     "znver3": Costs(memory_bytes=2.3, int16_step=1.24, byte_step=2.08),
-    "znver5": Costs(5_000, 120, 2.4, 14, int16_step=1.16, byte_step=2, bfloat16_step=1),
+    "znver5": Costs(6_000, 120, 2.4, 14, int16_step=1.16, byte_step=2, bfloat16_step=1),
 }

@@ -46,11 +46,12 @@ def test_threads_share_no_row_of_a_thin_product(target):
     assert step.arguments["major_blocks"] % 2 == 0
 
 
-@pytest.mark.parametrize("form", ["constant", "plain", "transposed"])
+@pytest.mark.parametrize("form", ["constant", "widened", "plain", "transposed"])
 def test_products_that_prefetch_are_right_at_any_height(form):
     rng = np.random.default_rng(0)
-    x, w = (rng.integers(-4, 5, shape).astype(F32) for shape in [(1100, 210), (1100, 150)])
-    right = {"constant": lw.constant(w), "plain": w, "transposed": np.asfortranarray(w)}[form]
+    x, w = (rng.integers(-4, 5, shape).astype(F32) for shape in [(1100, 210), (1100, 330)])
+    forms = {"constant": lw.constant(w), "widened": lw.constant(w.astype(np.float16)), "plain": w}
+    right = forms.get(form, np.asfortranarray(w))
     (step,) = lw.matmul.prepare(x.T, right)._variant.program.stages[0].choice.plan.steps
     assert step.spec.prefetchers
     product = lw.jit(lambda x, w: x @ w, dynamic=True)

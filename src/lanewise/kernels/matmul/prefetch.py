@@ -22,8 +22,9 @@ class NextBlock:
     """As one strip sees it."""
 
     b: Builder
-    gemm: Gemm
+    gemm: Gemm  # with the weights' format as they are stored
     right: Expr | Matrix  # constant panels, or the matrix that will be packed
+    panel_stride: Expr
     k: Expr  # its corner
     column: Expr
     strip: Expr  # its number in the task
@@ -45,7 +46,7 @@ class NextBlock:
     def _of_panel(self, panels: Expr, column: Expr, unroll: int) -> Lookahead:
         """All strips take part, each with one stretch of the panel."""
         gemm, size = self.gemm, self.b.integer
-        start = panels + quotient(column, gemm.panel_columns) * size("panel_stride")
+        start = panels + quotient(column, gemm.panel_columns) * self.panel_stride
         start += gemm.panel_bytes(quotient(self.k, gemm.factor))
         start += self.strip * size("ahead_per_tile")
         every = ceil_div(unroll * gemm.panel_step, CACHE_LINE)

@@ -8,6 +8,7 @@ or one fewer, which covers any height without a slow remainder.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -216,5 +217,8 @@ class _TiledWriter:
         spec = self.spec
         if not spec.prefetchers:
             return None
+        b, gemm, stride = self.b, self.gemm, self.b.integer("panel_stride")
+        if spec.decodes_right:
+            gemm, stride = replace(gemm, weights=spec.decodes_right), b.integer("stored_stride")
         operand = self._source(right, spec.packs_right) if spec.packs_right else right
-        return NextBlock(self.b, self.gemm, operand, *corner, self.b.let(strip), spec.prefetchers)
+        return NextBlock(b, gemm, operand, stride, *corner, b.let(strip), spec.prefetchers)

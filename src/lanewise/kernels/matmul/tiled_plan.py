@@ -106,7 +106,7 @@ def _blocking(product: Product, gemm: Gemm, target: Target) -> _Blocking:
         groups = even_block(groups, _CHUNK_GROUPS, UNROLL)
         if gemm.SCALE_BLOCK and product.depth > groups * gemm.factor:
             groups = round_up(groups, gemm.SCALE_BLOCK // gemm.factor)
-        room = target.l2_bytes // (2 if right is Right.WIDENED or groups <= _THIN else _BLOCK_SHARE)
+        room = target.l2_bytes // (2 if groups <= _THIN else _BLOCK_SHARE)
         fitting = room // (groups * tile.vectors * gemm.vector_bytes)
         is_wide = tiles[0] > _FEW_ROW_TILES or product.depth < _CHUNK_GROUPS // 4
         is_wide |= right.is_packed and is_row_major(product.right)  # so that it reads long runs
@@ -131,10 +131,8 @@ def _costs(product: Product, blocking: _Blocking, target: Target) -> TileCosts:
     groups = estimate(ceil_div(product.depth, gemm.factor))
     vectors = tile.vectors if tile.has_whole else tile.tail_vectors
     per_sum = groups + 2 + formula_cost(product.post.formula)
-    left, right = (
-        _READ_COST + 0.3 * blocking.packs_left,
-        _READ_COST + 0.6 * blocking.right.is_copied,
-    )
+    left = _READ_COST + 0.3 * blocking.packs_left
+    right = _READ_COST + 0.6 * blocking.right.is_copied
     if gemm.SCALE_BLOCK:
         from lanewise.kernels.gemm.precision import product_time  # few programs need it
 
@@ -182,11 +180,11 @@ def _prefetchers(product: Product, blocking: _Blocking, target: Target) -> int:
     if blocking.tile.vectors != gemm.vectors or not blocking.tile.has_whole:
         return 0
     size = blocking.stored.bytes_of(product.depth * product.columns)
-    if blocking.right is Right.CONSTANT and down <= _FEW_ROW_TILES:
-        return 1 if size > target.l2_bytes else 0
+    if down <= _FEW_ROW_TILES:
+        return 1 if blocking.right is Right.CONSTANT and size > target.l2_bytes else 0
     if size <= target.l2_bytes // _BLOCK_SHARE or blocking.groups <= _THIN:
         return 0
-    if blocking.right is Right.CONSTANT:
+    if product.right.is_constant:
         return _FEW_ROW_TILES + 1
     if blocking.right is not Right.PACKED or MatrixLayout.of(product.right).order is Order.ANY:
         return 0
@@ -268,8 +266,8 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
     )
     layout, scratch_bytes = _scratch(spec, blocking, grid)
     right = product.right
+    as_stored = replace(gemm, weights=blocking.stored) if spec.decodes_right else gemm
     if right.is_constant:
-        as_stored = replace(gemm, weights=blocking.stored) if spec.decodes_right else gemm
         right = _packed_weights(right, as_stored)
         name = "stored_stride" if spec.decodes_right else "panel_stride"
         layout[name] = math.prod(right.shape[-3:]) * right.dtype.itemsize
@@ -284,7 +282,7 @@ def plan_tiled(product: Product, settings: Settings) -> Plan:
         "chunk": blocking.chunk,
         "block_columns": blocking.block_columns,
         "tall_tiles": product.rows - down * (tile.rows - 1),
-        "ahead_per_tile": blocking.groups * gemm.panel_step // task_tiles,
+        "ahead_per_tile": blocking.groups * as_stored.panel_step // task_tiles,
         "ahead_step": ceil_div(CACHE_LINE, task_tiles),
     }
     tasks = grid.row_blocks * grid.column_blocks
