@@ -145,14 +145,14 @@ def sliced(node: Node, spans: Sequence[Span]) -> Node:
     return current_graph().add(NodeKind.SLICE, (node,), shape, node.dtype, walks)
 
 
-def _is_unit(size: int) -> bool:
+def is_unit(size: int) -> bool:
     return type(size) is int and size == 1
 
 
 def _without_unit_reshape(node: Node) -> Node:
     """Its input, if it only adds or drops axes of size 1."""
     if node.kind is NodeKind.RESHAPE:
-        before, after = ([n for n in e.shape if not _is_unit(n)] for e in (node.inputs[0], node))
+        before, after = ([n for n in e.shape if not is_unit(n)] for e in (node.inputs[0], node))
         if surely_equal(before, after):
             return node.inputs[0]
     return node
@@ -160,10 +160,10 @@ def _without_unit_reshape(node: Node) -> Node:
 
 def _composed(outer: Sequence[Span], inner: Sequence[Span], shape: Shape) -> list[Span]:
     """The `inner` positions of the `outer` ones, which have this shape but for axes of size 1."""
-    picked = iter([span for span, size in zip(inner, shape, strict=True) if not _is_unit(size)])
+    picked = iter([span for span, size in zip(inner, shape, strict=True) if not is_unit(size)])
     spans = []
     for start, length, step in outer:
-        part = Span(0, 1) if _is_unit(length) else next(picked)
+        part = Span(0, 1) if is_unit(length) else next(picked)
         spans.append(Span(start + part.start * step, part.length, part.step * step))
     return spans
 

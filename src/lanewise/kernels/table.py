@@ -37,6 +37,7 @@ _GPU = "lanewise.kernels.gpu.plan"
 TABLE: dict[tuple[str, str], Row] = {
     ("map", "cpu"): Row("lanewise.kernels.map.plan"),
     ("map", "gpu"): Row(_GPU, "MAP"),
+    ("stencil", "cpu"): Row("lanewise.kernels.stencil.plan"),
     ("reduce", "cpu"): Row("lanewise.kernels.reduce.plan"),
     ("reduce", "gpu"): Row(_GPU, "REDUCE"),
     ("matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),

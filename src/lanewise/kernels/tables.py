@@ -20,3 +20,11 @@ def offset_table(steps: Sequence[tuple[Array, int]], others: Sequence[Array]) ->
     shape, dtype = (len(rows), 1 + len(others)), np.dtype(np.int64)
     words = SizeWords([word for row in rows for word in row])
     return View(words, 0, shape, dense_strides(shape, dtype.itemsize), dtype)
+
+
+def word_table(words: Sequence[int]) -> View:
+    """int64s, which may be run-time sizes."""
+    dtype = np.dtype(np.int64)
+    if has_sizes(words):
+        return View(SizeWords(words), 0, (len(words),), (dtype.itemsize,), dtype)
+    return View.stored(np.array(words, dtype))

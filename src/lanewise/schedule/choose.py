@@ -50,7 +50,7 @@ def _next_choice(
         )
     for implementation in implementations[len(passed_over) :]:
         name = f"{implementation.name}:{target.name}"
-        if filtered and _is_filtered_out(name, problem.settings):
+        if filtered and is_filtered_out(name, problem.settings):
             passed_over.append((name, "excluded by the impl or skip_impl option"))
             continue
         try:
@@ -69,7 +69,7 @@ def _next_choice(
     raise (UnsupportedError if failure is None else CompileError)(message) from failure
 
 
-def _is_filtered_out(name: str, settings: Settings) -> bool:
+def is_filtered_out(name: str, settings: Settings) -> bool:
     unwanted = settings.impl and not any(part in name for part in settings.impl)
     return bool(unwanted) or any(part in name for part in settings.skip_impl)
 

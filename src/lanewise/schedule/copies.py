@@ -37,7 +37,7 @@ def add_update(requests: Requests, node: Node, inputs: Sequence[View], new: View
             if not is_safe and home_of(view) == home_of(new):
                 others[i] = requests.set_aside(view, _OVERLAP)
     elif isinstance(update, UpdateSlice) and is_box(update.region) and not is_ragged(new.shape):
-        for side in _around(update.region, new.shape):
+        for side in around(update.region, new.shape):
             requests.copy(within(old, side), within(new, side), _KEPT)
     else:
         requests.copy(old, new, _KEPT)
@@ -47,7 +47,7 @@ def add_update(requests: Requests, node: Node, inputs: Sequence[View], new: View
         requests.add(update, others, Post.store(new))
 
 
-def _around(box: Sequence[Span], shape: Sequence[int]) -> list[list[Span]]:
+def around(box: Sequence[Span], shape: Sequence[int]) -> list[list[Span]]:
     """Boxes that cover the rest of an array."""
     return [
         [*box[:axis], side, *map(whole, shape[axis + 1 :])]

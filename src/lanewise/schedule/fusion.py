@@ -65,6 +65,7 @@ class Fusion:
             Node, IndexMap
         ] = {}  # of reductions that rearrange their expression
         self.results_of: dict[Node, dict[int, Node]] = {}  # of each root, those that are used
+        self.absorbed: set[Node] = set()  # the values that an operation outside the graph computes
         self._map_reading: dict[Node, Group] = {}
         self._neighbours = _interleaved(nodes)
         reduced = rearranged_for_reduction(nodes, results)
@@ -108,6 +109,27 @@ class Fusion:
             elif (group := pending.pop()) not in done:
                 done.add(group)
                 yield group
+
+    def absorb(self, groups: Sequence[Group], root: Node, results: Sequence[Node]) -> None:
+        """An operation that is not in the graph takes over these groups' work, and gives those of
+        their values that others need. The caller puts its group among `groups`."""
+        merged, old = Group(0, root, None), set(groups)
+        for group in groups:
+            self.absorbed.update(group.index_maps)
+            for node in group.index_maps:
+                del self.group_of[node]
+            for node in group.reads.intersection(self.readings):
+                self.readings[node].pop(group, None)
+        self.results_of[root], self.group_of[root] = dict(enumerate(results)), merged
+        for node in results:
+            self.group_of[node], merged.index_maps[node] = merged, ()
+            for reader in self.readings.get(node, ()):
+                reader.needs = {merged if each in old else each: None for each in reader.needs}
+        for node in root.inputs:
+            merged.reads.add(base := base_of(node))
+            if base in self.group_of:
+                merged.needs[self.group_of[base]] = None
+                self.readings[base].setdefault(merged, (node, root))
 
     def _can_move(self, node: Node, index_map: IndexMap) -> bool:
         """Whether strides can rearrange all that the node's region reads."""

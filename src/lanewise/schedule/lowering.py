@@ -29,6 +29,7 @@ from lanewise.schedule.strides import IndexMap, inverse, is_same_memory, moved, 
 
 # The results' layouts. Where an entry is None, any will do for whoever reads that result.
 Outs: TypeAlias = Sequence[Layout | None] | None
+from lanewise.schedule.tiling.candidates import may_tile
 
 _REARRANGED = "a reshape that strides cannot express"
 
@@ -100,8 +101,14 @@ def _add_control(
     if isinstance(control, Repeat):
         for first, state in zip(inputs[: control.carried], outputs, strict=False):
             requests.copy(first, state, "a loop's first state")
-        with requests.repeated(control.count, outputs):
-            _add_block(requests, control.blocks[0], outputs + inputs[len(outputs) :], outputs)
+        from lanewise.schedule.tiling.time_steps import stretches  # most programs have no loop
+
+        given = outputs + inputs[len(outputs) :]
+        for block, count, boundary in stretches(
+            control, given, requests.roundings, requests.settings
+        ):
+            with requests.repeated(count, outputs):
+                _add_block(requests, block, given, outputs, boundary)
     elif isinstance(control, Loop):
         for first, state in zip(inputs, outputs, strict=False):
             requests.copy(first, state, "a loop's first state")
@@ -119,13 +126,16 @@ def _add_control(
 
 
 def _add_block(
-    requests: Requests, block: Dataflow, inputs: list[View], outputs: list[View]
+    requests: Requests, block: Dataflow, inputs: list[View], outputs: list[View], boundary: int = -1
 ) -> None:
-    """A loop's body or a branch. An output may be the same view as the input at its position."""
+    """A loop's body or a branch. An output may be the same view as the input at its position.
+    No stencil crosses the position `boundary`."""
     given = dict(zip(block.parameters, inputs, strict=False))
     shared = [i for i, (a, b) in enumerate(zip(given.values(), outputs, strict=False)) if a is b]
     fusion = Fusion(block, leaf_views(block, given))
-    lowering = _Lowering(fusion, outputs, requests, {i: block.parameters[i] for i in shared})
+    lowering = _Lowering(
+        fusion, outputs, requests, {i: block.parameters[i] for i in shared}, boundary
+    )
     overwritten = [outputs[i] for i in shared]
     lowering.store(block.results, outputs, overwritten, "a result of a loop's body or of a branch")
 
@@ -139,11 +149,16 @@ class _Lowering:
         outputs: Sequence[View],
         requests: Requests,
         shared: Mapping[int, Node],
+        boundary: int = -1,
     ) -> None:
         """`shared` has, by an output's position, the leaf that lies in the same memory."""
         self._fusion, self._requests, self._views = fusion, requests, dict(fusion.leaves)
         requests.roundings |= roundings_of(fusion.flow.nodes, requests.settings.strict_floats)
         self._roundings = requests.roundings
+        if may_tile(fusion, requests.settings):
+            from lanewise.schedule.tiling.grouping import Tiler
+
+            Tiler(fusion, self._roundings, requests.settings.target).tile(shared, boundary)
         groups = list(fusion.schedule())
         self._reuse = Reuse(fusion, groups, set(shared.values()))
         self._places = places_for(fusion, outputs, shared, self._reuse)
@@ -227,14 +242,17 @@ class _Lowering:
     def _output(self, node: Node, group: Group) -> View:
         """Where the group writes a value: where it is wanted, if strides can reach there."""
         back = inverse(group.index_maps[node])
-        place, update = self._places.get(node), self._reuse.assigned.get(node)
-        if update is not None:
-            place = place_of_value(update, self.view(update.inputs[0]))
+        place = self._place(node)
         return (
             (place and moved(place, back))
             or moved(self._fusion.default_view[node], back)
             or View.temporary(group.shape, node.dtype, group.order)
         )
+
+    def _place(self, node: Node) -> View | None:
+        if (update := self._reuse.assigned.get(node)) is not None:
+            return place_of_value(update, self.view(update.inputs[0]))
+        return self._places.get(node)
 
     def _moved(self, view: View, index_map: IndexMap) -> View:
         for move in index_map:
@@ -264,7 +282,7 @@ class _Lowering:
             if (root, i) in self._reuse.inputs:
                 outputs[i] = inputs[i]
             elif i in used:
-                outputs[i] = self._places.get(used[i]) or self._fusion.default_view[used[i]]
+                outputs[i] = self._place(used[i]) or self._fusion.default_view[used[i]]
 
         def add(requests: Requests, outputs: list[View]) -> None:
             if is_join:

@@ -107,7 +107,7 @@ def places_for(
         offer(fusion.flow.results[i], outputs[i], i if i in shared else None)
     default = fusion.default_view
     for node in reversed(fusion.flow.nodes):
-        if node.is_constant or 0 in node.shape:
+        if node.is_constant or 0 in node.shape or node in fusion.absorbed:
             continue
         if node.kind is NodeKind.CONCATENATE:
             whole, start = places.setdefault(node, default[node]), 0

@@ -150,7 +150,9 @@ class Reuse:
     def _goes_into_place(self, value: Node, update: Node) -> bool:
         """Whether the group that computes it may write it straight into the updated array."""
         group, base = self._fusion.group_of.get(value), base_of(update.inputs[0])
-        if group is None or not group.is_fusible or group.is_constant:
+        if group is None or group.is_constant:
+            return False
+        if not group.is_fusible and value not in self._fusion.absorbed:
             return False
         time, reads = self._time[group], self._reads[base]
         is_next = self._time_of(base) < time and bisect_right(reads, time) == len(reads) - 1

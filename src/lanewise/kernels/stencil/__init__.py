@@ -1,0 +1,1 @@
+"""The kernel that runs a stencil tile by tile."""

@@ -1,0 +1,1 @@
+"""Fuses across slices, joins and assignments, by running groups tile by tile."""

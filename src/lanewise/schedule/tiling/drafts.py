@@ -1,0 +1,170 @@
+"""Patches while they grow: each takes in, one by one, the groups whose values it reads."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lanewise.base.frozen import NamedTuple
+from lanewise.graph.dtypes import is_float
+from lanewise.graph.formula import Formula, Term
+from lanewise.graph.nodes import DType, Node
+from lanewise.graph.stencils import Box, Position
+from lanewise.schedule.tiling.candidates import volume
+from lanewise.schedule.tiling.members import Member
+from lanewise.schedule.tiling.positions import followed, restricted, shifted, unbroadcast
+
+
+class Reference(NamedTuple):
+    """The element of a node that a patch reads."""
+
+    node: Node
+    position: Position
+    # Keeps apart two reads that meet only at an edge, so that the edge has the interior's formula.
+    path: Hashable = None
+
+
+class Inlined(NamedTuple):
+    """A member's formula at one position."""
+
+    member: Member
+    operands: tuple[Reference, ...]
+
+
+class Buffered(NamedTuple):
+    """An element that an earlier sweep has left in scratch."""
+
+    node: Node
+    position: Position
+
+
+class PatchDraft:
+    def __init__(self, box: Box, writes: Sequence[Reference]) -> None:
+        self.box, self.writes = box, writes
+        self.open: dict[Reference, None] = dict.fromkeys(writes)  # so far read from memory
+        self.known: dict[Reference, Reference | Inlined | Buffered] = {}
+        self.inlined = self.terms = self.cost = 0
+
+    @property
+    def volume(self) -> int:
+        return volume([stop - start for start, stop in self.box])
+
+    def reads_of(self, member: Member) -> list[Reference]:
+        return [each for each in self.open if each.node in member.group.index_maps]
+
+    def inline(self, member: Member) -> None:
+        """Computes element-wise work where it is read."""
+        copies: dict[Hashable, Inlined] = {}
+        for read in self.reads_of(member):
+            if read[1:] not in copies:
+                operands = [
+                    Reference(
+                        *followed(n, unbroadcast(read.position, member.shape, n.shape)), read.path
+                    )
+                    for n in member.operands
+                ]
+                copies[read[1:]] = Inlined(member, tuple(operands))
+                self.open.update(dict.fromkeys(operands))
+            self.settle(read, copies[read[1:]])
+        self.inlined += len(copies)
+        self.terms += len(copies) * len(member.formula.terms)
+        self.cost += len(copies) * member.cost
+
+    def split(self, join: Member) -> Iterator[PatchDraft]:
+        """The patches in each of which every read of a join falls into one of its tracts."""
+        reads = self.reads_of(join)
+        pending: list[tuple[Box, list[int]]] = [(self.box, [])]
+        while pending:
+            box, chosen = pending.pop()
+            if len(chosen) == len(reads):
+                yield self._through(join, box, dict(zip(reads, chosen, strict=True)))
+                continue
+            position = reads[len(chosen)].position
+            for number, tract in enumerate(join.tracts):
+                if (part := restricted(box, position, tract.box, join.shape)) is not None:
+                    pending.append((part, [*chosen, number]))
+
+    def settle(self, read: Reference, source: Reference | Inlined | Buffered) -> None:
+        del self.open[read]
+        self.known[read] = source
+
+    def _through(self, join: Member, box: Box, tracts: Mapping[Reference, int]) -> PatchDraft:
+        patch = PatchDraft(box, self.writes)
+        patch.open, patch.known = self.open.copy(), self.known.copy()
+        patch.inlined, patch.terms, patch.cost = self.inlined, self.terms, self.cost
+        for path, (read, number) in enumerate(tracts.items()):
+            _, node, origin = join.tracts[number]
+            node, position = followed(node, shifted(read.position, [-at for at in origin]))
+            source = Reference(node, position, (read.path, path) if len(tracts) > 1 else read.path)
+            patch.settle(read, source)
+            patch.open[source] = None
+        return patch
+
+    def formula(self) -> tuple[Formula, list[Reference | Buffered]]:
+        """All that it has taken in as one formula, and what that reads."""
+        composer = _Composer(self.known)
+        outputs = list(map(composer.value, self.writes))
+        dtypes = [each.node.dtype for each in composer.inputs]
+        if not composer.terms:  # it moves bits, so all types of a size share code
+            dtypes = [np.dtype(f"u{dtype.itemsize}") for dtype in dtypes]
+
+        def number(value: int) -> int:
+            return ~value if value < 0 else len(dtypes) + value
+
+        terms = [replace(t, operands=tuple(map(number, t.operands))) for t in composer.terms]
+        return Formula(tuple(dtypes), tuple(terms), tuple(map(number, outputs))), composer.inputs
+
+
+class _Composer:
+    """Numbers terms from 0 up, and inputs from -1 down.
+
+    Each value is rounded as it would be on its way through memory, so that no bit of a result
+    depends on what is inlined.
+    """
+
+    def __init__(self, known: Mapping[Reference, Reference | Inlined | Buffered]) -> None:
+        self._known = known
+        self.inputs: list[Reference | Buffered] = []
+        self.terms: list[Term] = []
+        self._values: dict[Reference, int] = {}
+        self._of_copies: dict[int, dict[int, int]] = {}
+
+    def value(self, read: Reference) -> int:
+        while type(source := self._known.get(read)) is Reference:
+            read = source
+        if read not in self._values:
+            if type(source) is Inlined:
+                result = self._output(source, source.member.values.index(read.node))
+                self._values[read] = self._barred("astype", result, read.node.dtype)
+            else:
+                self._values[read] = ~len(self.inputs)
+                self.inputs.append(source or read)
+        return self._values[read]
+
+    def _output(self, copy: Inlined, output: int) -> int:
+        formula, numbers = copy.member.formula, self._of_copies.setdefault(id(copy), {})
+        first, needed = len(formula.inputs), {formula.outputs[output]}
+        for number, term in reversed(list(enumerate(formula.terms, first))):
+            if number in needed:
+                needed.update(term.operands)
+        uses = Counter([*formula.outputs, *(n for term in formula.terms for n in term.operands)])
+        for number in sorted(needed.difference(numbers)):
+            if number < first:
+                numbers[number] = self.value(copy.operands[number])
+                continue
+            term = formula.terms[number - first]
+            self.terms.append(replace(term, operands=tuple([numbers[n] for n in term.operands])))
+            numbers[number] = len(self.terms) - 1
+            if uses[number] > 1 and term.function in ("multiply", "square"):
+                numbers[number] = self._barred("positive", numbers[number], term.dtype)
+        return numbers[formula.outputs[output]]
+
+    def _barred(self, function: str, value: int, dtype: DType) -> int:
+        """Behind a term that changes nothing, a product does not become part of a multiply-add."""
+        if not is_float(dtype):
+            return value
+        self.terms.append(Term(function, (value,), dtype))
+        return len(self.terms) - 1

@@ -1,0 +1,264 @@
+"""A stencil while it grows from its last sweep backwards: each producer is inlined, or is computed
+for each tile into scratch, or is left in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice, product
+
+from lanewise.base.integers import ceil_div
+from lanewise.base.sizes import is_size, present
+from lanewise.graph.nodes import Node
+from lanewise.graph.stencils import Box, Patch, Position, Reach, Stencil, Sweep
+from lanewise.schedule.strides import base_of
+from lanewise.schedule.tiling.candidates import nominal, volume
+from lanewise.schedule.tiling.drafts import Buffered, PatchDraft, Reference
+from lanewise.schedule.tiling.members import Member
+from lanewise.schedule.tiling.positions import identity, shifted
+from lanewise.schedule.tiling.reach import Demand, Footprint, footprint
+from lanewise.targets.target import Target
+
+# Costs are in instructions for each vector.
+_VIA_SCRATCH, _VIA_CACHE, _VIA_MEMORY = 4, 10, 30
+_MOST_REPEATED = 2.5  # what neighbouring tiles compute together, over what there is
+_UNCUT_ROW, _UNCUT_PLANES = 512, 16  # elements; tiles do not divide axes that are so short
+_NEAR = 16  # elements by which the shapes of results that share tiles may differ
+# Limits that keep planning and compiling quick.
+_MOST_INLINED, _MOST_TERMS, _MOST_SPLITS, _MOST_VARIANTS, _MOST_PATCHES = 48, 400, 81, 9, 600
+
+
+class SweepDraft:
+    def __init__(
+        self, member: Member, values: Sequence[Node], reach: Sequence[Reach], is_buffer: bool
+    ) -> None:
+        self.member, self.values, self.reach, self.is_buffer = member, values, reach, is_buffer
+        self.patches: list[PatchDraft] = []
+        self.repetition = 1.0
+
+    def add(self, box: Box, position: Position) -> PatchDraft:
+        self.patches.append(PatchDraft(box, [Reference(node, position) for node in self.values]))
+        return self.patches[-1]
+
+
+class Pipeline:
+    def __init__(self, last: Member, target: Target) -> None:
+        self._last, self._target = last, target
+        self._axes = _tiled_axes(last)
+        self.sweeps: list[SweepDraft] = []  # the last first
+        self.members: list[Member] = []
+
+    @property
+    def patches(self) -> Iterator[PatchDraft]:
+        return (patch for sweep in self.sweeps for patch in sweep.patches)
+
+    @property
+    def results(self) -> list[Node]:
+        return [node for sweep in self.sweeps if not sweep.is_buffer for node in sweep.values]
+
+    @property
+    def inputs(self) -> list[Node]:
+        return list({read.node: None for patch in self.patches for read in patch.open})
+
+    def add_result(self, member: Member, kept: Sequence[Node]) -> bool:
+        """Takes in a group that no sweep reads, if it has nearly the shape of the last."""
+        last = self._last
+        if member.order != last.order or len(member.tracts) > _MOST_SPLITS or not member.is_whole:
+            return False
+        gaps = [a - b for a, b in zip(member.shape, last.shape, strict=True)]
+        if any(is_size(gap) or abs(gap) > _NEAR for gap in gaps):
+            return False
+        reach = [
+            Reach(self._axes.index(axis), 1, 0, 0) if axis in self._axes else Reach(None, 0, 0, n)
+            for axis, n in enumerate(member.shape)
+        ]
+        sweep = SweepDraft(member, kept, reach, is_buffer=False)
+        sweep.add(_all_of(member), identity(len(reach)))
+        self._start(sweep)
+        return True
+
+    def add_producer(self, member: Member, kept: Sequence[Node], *, is_large: bool) -> bool:
+        """Takes in a group that sweeps read. `kept` are its values that others need too."""
+        reads = [
+            (s, p, read) for s in self.sweeps for p in s.patches for read in p.reads_of(member)
+        ]
+        if not kept and self._inlines(member):
+            self.members.append(member)
+            return True
+        if not is_large or (kept and not member.is_whole) or len(member.tracts) > _MOST_SPLITS:
+            return False
+        found = footprint(member.shape, [Demand(s.reach, p.box, r.position) for s, p, r in reads])
+        if found is None or sum(1 for _ in self.patches) > _MOST_PATCHES:
+            return False
+        read = {read.node for _, _, read in reads}
+        values = [node for node in member.values if node in read or node in kept]
+        sweep = SweepDraft(member, values, found.reach, is_buffer=True)
+        sweep.repetition = self._repetition(member, found.reach)
+        if not self._repays(sweep):
+            return False
+        for (_, patch, each), shifts in zip(reads, found.shifts, strict=True):
+            patch.settle(each, Buffered(each.node, shifted(each.position, shifts)))
+        if kept:
+            self._copy_out(member, kept, found.reach)
+        for box, position in _periods(member, found, is_kept=bool(kept)):
+            sweep.add(box, position)
+        self._start(sweep)
+        return True
+
+    def finish(self) -> Stencil:
+        inputs, results = self.inputs, self.results
+        buffers = [node for sweep in self.sweeps if sweep.is_buffer for node in sweep.values]
+        read, written, buffered = (
+            {node: number for number, node in enumerate(nodes, first)}
+            for nodes, first in zip(
+                (inputs, results, buffers), (0, len(inputs), len(inputs + results)), strict=True
+            )
+        )
+
+        def finished(patch: PatchDraft) -> Patch:
+            formula, reads = patch.formula()
+            arrays = [(buffered if type(each) is Buffered else read)[each.node] for each in reads]
+            return Patch(
+                patch.box, formula, tuple(zip(arrays, [r.position for r in reads], strict=True))
+            )
+
+        sweeps = [
+            Sweep(
+                tuple([(buffered if sweep.is_buffer else written)[node] for node in sweep.values]),
+                tuple(sweep.reach),
+                sweep.member.order,
+                tuple(map(finished, sorted(sweep.patches, key=lambda patch: -patch.volume))),
+            )
+            for sweep in reversed(self.sweeps)
+        ]
+        types = [tuple([node.type for node in nodes]) for nodes in (results, buffers)]
+        return Stencil(types[0], types[1], self._space(), tuple(sweeps))
+
+    def _start(self, sweep: SweepDraft) -> None:
+        member = sweep.member
+        if member.tracts:
+            sweep.patches = [each for patch in sweep.patches for each in patch.split(member)]
+        else:
+            for patch in sweep.patches:
+                patch.inline(member)
+        self.sweeps.append(sweep)
+        self.members.append(member)
+
+    def _copy_out(self, member: Member, kept: Sequence[Node], reach: Sequence[Reach]) -> None:
+        """Each tile stores its own share of what it has in scratch."""
+        own = [each if each.axis is None else _share(each) for each in reach]
+        sweep = SweepDraft(member, kept, own, is_buffer=False)
+        patch = sweep.add(_all_of(member), identity(len(own)))
+        for read in patch.writes:
+            patch.settle(read, Buffered(read.node, read.position))
+        self.sweeps.append(sweep)
+
+    def _inlines(self, member: Member) -> bool:
+        if member.tracts:
+            return self._reads_through(member)
+        readers = [(p, n) for p in self.patches if (n := len({r[1:] for r in p.reads_of(member)}))]
+        terms, computed = len(member.formula.terms), sum(p.volume * n for p, n in readers)
+        if any(
+            p.inlined + n > _MOST_INLINED or p.terms + n * terms > _MOST_TERMS for p, n in readers
+        ):
+            return False
+        stored = member.cost + _VIA_SCRATCH * len(member.values)
+        if computed * (member.cost - 1) > volume(member.shape) * stored:
+            return False
+        for patch, _ in readers:
+            patch.inline(member)
+        return True
+
+    def _reads_through(self, join: Member) -> bool:
+        """Gives its readers separate patches for the edges, unless that takes too much code."""
+        is_uniform = len({base_of(tract.node) for tract in join.tracts}) == 1
+        split = {}
+        for sweep in self.sweeps:
+            patches: list[PatchDraft] = []
+            is_varied = False
+            for patch in sweep.patches:
+                reads = len(patch.reads_of(join))
+                parts = list(islice(patch.split(join), _MOST_SPLITS + 1)) if reads else [patch]
+                patches += parts
+                if len(parts) > 1 and patch.inlined and not is_uniform:
+                    is_varied = True
+                    if reads > 1:
+                        return False
+            if len(patches) > max(
+                _MOST_VARIANTS if is_varied else _MOST_SPLITS, len(sweep.patches)
+            ):
+                return False
+            split[sweep] = patches
+        for sweep, patches in split.items():
+            sweep.patches = patches
+        return True
+
+    def _repetition(self, member: Member, reach: Sequence[Reach]) -> float:
+        """How many times an element is computed, if a few buffers share half of the L2 cache."""
+        element = sum(node.dtype.itemsize for node in member.values)
+        element *= volume([each.high for each in reach if each.axis is None])
+        room, factor = self._target.l2_bytes / 6 / element, 1.0
+        tiled = [
+            (reach[a], nominal(member.shape[a])) for a in member.order if reach[a].axis is not None
+        ]
+        for left, (each, size) in reversed(list(enumerate(tiled, 1))):
+            longest = max(room ** (1 / left), 2048 / element if left == len(tiled) else 1, 1)
+            room /= min(size, longest)
+            if size > longest:
+                factor *= 1 + present(each.high - each.low) / longest
+        return factor
+
+    def _repays(self, sweep: SweepDraft) -> bool:
+        """Whether a way through memory costs more than ending the stencil here would spare."""
+        member, repetition = sweep.member, sweep.repetition
+        size = volume(member.shape)
+        extra = (repetition - 1) * member.cost * size
+        for other in self.sweeps:
+            work = sum(patch.volume * patch.cost for patch in other.patches)
+            extra += max(repetition - other.repetition, 0) * work / 2
+        is_cached = 4 * size * sweep.values[0].dtype.itemsize <= self._target.l3_bytes
+        saved = size * len(sweep.values) * (_VIA_CACHE if is_cached else _VIA_MEMORY)
+        return repetition <= _MOST_REPEATED and extra <= saved
+
+    def _space(self) -> Box:
+        """So large that the tiles' shares cover every result."""
+        spans: list[list[tuple[int, int]]] = [[] for _ in self._axes]
+        for sweep in self.sweeps:
+            for (axis, scale, low, _), size in zip(sweep.reach, sweep.member.shape, strict=True):
+                if axis is not None and not sweep.is_buffer:
+                    spans[axis].append((-low // scale, ceil_div(size - low, scale)))
+        return tuple([(min(a for a, _ in each), max(b for _, b in each)) for each in spans])
+
+
+def _tiled_axes(member: Member) -> list[int]:
+    """From the outermost in. Short axes stay whole, so they may be read in any way."""
+    axes, row, planes = list(member.order), 1, 1
+    while len(axes) > 1 and not is_size(n := member.shape[axes[-1]]) and row * n <= _UNCUT_ROW:
+        row *= member.shape[axes.pop()]
+    for axis in axes[:-1]:
+        if not is_size(n := member.shape[axis]) and planes * n <= _UNCUT_PLANES:
+            planes *= n
+            axes.remove(axis)
+    return axes
+
+
+def _all_of(member: Member) -> Box:
+    return tuple([(0, size) for size in member.shape])
+
+
+def _share(reach: Reach) -> Reach:
+    """A part of the reach such that neighbouring tiles do not overlap."""
+    is_plain = not is_size(reach.low) and not is_size(reach.high)
+    offset = min(max(reach.low, 0), reach.high) if is_plain else reach.low
+    return reach._replace(low=offset, high=offset)
+
+
+def _periods(member: Member, found: Footprint, *, is_kept: bool) -> Iterator[tuple[Box, Position]]:
+    """The boxes of a buffer that are needed, each with its position in the array."""
+    choices: list[Collection[tuple[tuple[int, int], int]]] = []
+    for (first, stop), size in zip(found.needed, member.shape, strict=True):
+        inside = (0, size) if is_kept else (max(first, 0), min(stop, size))
+        spans = [((first, min(stop, 0)), size), (inside, 0), ((max(first, size), stop), -size)]
+        choices.append([(span, shift) for span, shift in spans if span[0] < span[1]])
+    for chosen in product(*choices):
+        position = shifted(identity(len(chosen)), [shift for _, shift in chosen])
+        yield tuple([span for span, _ in chosen]), position
