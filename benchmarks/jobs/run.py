@@ -13,6 +13,7 @@ import time
 
 import imaging  # noqa: F401
 import numerical  # noqa: F401
+import pipelines  # noqa: F401
 import numpy as np
 from definitions import (
     JOBS,
