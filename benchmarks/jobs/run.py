@@ -13,8 +13,8 @@ import time
 
 import imaging  # noqa: F401
 import numerical  # noqa: F401
-import pipelines  # noqa: F401
 import numpy as np
+import pipelines  # noqa: F401
 from definitions import (
     JOBS,
 )
