@@ -49,6 +49,11 @@ class Lookahead:
     pointer: Expr
     step: Value
     lines: int = 1
+    advance: Value | None = None  # from one round's first line to the next's, if that is no step
+
+    @property
+    def per_round(self) -> Expr:
+        return index(self.step) * self.lines if self.advance is None else index(self.advance)
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,10 @@ class Gemm(ABC):
     def lines_ahead(self, unroll: int) -> int:
         """Half the cache lines that a round reads: two tiles between them prefetch as many."""
         return max(1, unroll * self.panel_step // 128)
+
+    def with_vectors(self, vectors: int) -> Gemm:
+        """With panels of another width."""
+        return replace(self, vectors=vectors)
 
     def with_decoded_panels(self) -> Gemm:
         """For weights that are used often: they are decoded once, and not at each load."""

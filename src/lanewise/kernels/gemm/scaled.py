@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -65,6 +66,10 @@ class ScaledGemm(Gemm):
     def row_bytes(self, groups: Count) -> Count:
         return groups * self.left_step + self._blocks(groups) * self.ROW_HEADER
 
+    def with_vectors(self, vectors: int) -> Gemm:
+        integers = replace(self.integers, gemm=self.integers.gemm.with_vectors(vectors))
+        return replace(self, vectors=vectors, integers=integers)
+
     def most_rows(self, vectors: int) -> int:
         return self.integers.gemm.most_rows(vectors)
 
@@ -102,8 +107,8 @@ class ScaledGemm(Gemm):
             lefts = [row + loop.counter * self.row_bytes(self.block_groups) for row in rows]
             rights = [v + loop.counter * self.panel_bytes(self.block_groups) for v in vectors]
             if lookahead:
-                done = first // unroll * lookahead.lines * lookahead.step
-                lookahead = Lookahead(lookahead.pointer + done, lookahead.step, lookahead.lines)
+                done = first // unroll * lookahead.per_round
+                lookahead = replace(lookahead, pointer=lookahead.pointer + done)
             block = inner.accumulate(
                 b,
                 self._first_sums(b, len(rows), rights),
