@@ -24,6 +24,7 @@ from lanewise.base.polynomials import Terms, as_linear
 T = TypeVar("T")
 WORD_LIMIT = 1 << 63  # the binder computes in signed words
 _HIGHEST_POWER = 4
+_USUAL_SIZE = 128
 _LEAVES = frozenset({int, bool, str, float, bytes, type(None)})
 
 
@@ -376,6 +377,11 @@ def surely_equal(a: Sequence[int], b: Sequence[int]) -> bool:
 def present(n: Any) -> Any:
     """The value of this moment, on which no result may depend."""
     return n.value if type(n) is Size else n
+
+
+def nominal(size: int) -> int:
+    """A plain size to count costs with in a trace, whose next call may have a far larger one."""
+    return max(present(size), _USUAL_SIZE) if is_size(size) else size
 
 
 def plain(value: T) -> T:

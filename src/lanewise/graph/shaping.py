@@ -173,6 +173,12 @@ def sliced_along(node: Node, axis: int, part: slice) -> Node:
     return sliced(node, spans)
 
 
+def is_downsampling(node: Node) -> bool:
+    """Whether it picks every second element of element-wise work, or fewer."""
+    is_cut = node.kind is NodeKind.SLICE and node.inputs[0].kind is NodeKind.ELEMENTWISE
+    return is_cut and any(abs(step) > 1 for _, step in node.attr)
+
+
 def restrided(node: Node, shape: Shape, moves: Sequence[tuple[int, ...]]) -> Node:
     """A view in which a step along axis `i` is one along each of the axes `moves[i]`, as in a
     diagonal or in sliding windows. The caller keeps `shape` within the node."""

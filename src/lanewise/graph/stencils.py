@@ -26,8 +26,8 @@ Box: TypeAlias = tuple[tuple[int, int], ...]  # a start and a stop for each axis
 class Reach(NamedTuple):
     """The indices that a tile needs along one axis of an array.
 
-    A tile from `a` to `b` along its `axis` needs those from `a * scale + low` to `b * scale + high`.
-    Without an axis, `scale` is 0.
+    A tile from `a` to `b` along its `axis` needs those from `a * scale + low` up to
+    `b * scale + high`. Without an axis, `scale` is 0.
     """
 
     axis: int | None

@@ -14,16 +14,20 @@ _CHEAP_WITH_A_LITERAL = {"power": 3, "floor_divide": 6, "remainder": 8, "fmod": 
 
 def formula_cost(formula: Formula) -> int:
     """Roughly how many vector instructions one evaluation takes."""
-    first, total = len(formula.inputs), 0
+    return sum(term_costs(formula))
+
+
+def term_costs(formula: Formula) -> list[int]:
+    first, costs = len(formula.inputs), []
     for term in formula.terms:
         if term.function in CONVERSIONS:
-            total += term.function != "literal"
+            costs.append(int(term.function != "literal"))
             continue
         last = term.operands[-1] - first
         by_literal = last >= 0 and formula.terms[last].function == "literal"
         cost = function_named(term.function).cost
-        total += _CHEAP_WITH_A_LITERAL.get(term.function, cost) if by_literal else cost
-    return total
+        costs.append(_CHEAP_WITH_A_LITERAL.get(term.function, cost) if by_literal else cost)
+    return costs
 
 
 def apply_formula(formula: Formula, values: Sequence[Expr], target: Target) -> list[Expr]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
+from lanewise.base.sizes import has_sizes
 from lanewise.graph.nodes import users_line
 from lanewise.graph.shaping import checked_axes
 from lanewise.ops.arguments import as_array, cast
@@ -19,6 +20,7 @@ from lanewise.ops.matmul import numpy_product
 from lanewise.ops.numpy_names import numpy_name, numpy_names
 from lanewise.ops.promotion import common_type
 from lanewise.ops.tensor import Tensor
+from lanewise.ops.windows import MOST_TAPS, are_many, is_windows
 
 _Labelled = tuple[Tensor, list[Any]]  # a label for each axis
 
@@ -51,7 +53,9 @@ def _contracted(left: _Labelled, right: _Labelled, kept: Collection[Any]) -> _La
     columns = [label for label in b_labels if label not in a_labels]
 
     labels = batch + rows + columns
-    if not inner or (batch and not rows and not columns):  # no element is used twice in a sum
+    taps = [sizes[label] for label in inner]
+    is_filter = (not columns and _is_filtered(a, taps)) or (not rows and _is_filtered(b, taps))
+    if not inner or (batch and not rows and not columns) or is_filter:  # no product would gain
         products = _aligned(a, a_labels, labels + inner) * _aligned(b, b_labels, labels + inner)
         return _summed((products, labels + inner), labels)
 
@@ -65,6 +69,12 @@ def _contracted(left: _Labelled, right: _Labelled, kept: Collection[Any]) -> _La
         matrices(a, a_labels, rows, inner), matrices(b, b_labels, inner, columns)
     )
     return product.reshape([sizes[label] for label in labels]), labels
+
+
+def _is_filtered(x: Tensor, taps: Sequence[int]) -> bool:
+    """Whether it is many small windows, which with one filter make a stencil."""
+    is_small = not has_sizes(taps) and math.prod(taps) <= MOST_TAPS
+    return is_windows(x.node) and is_small and are_many(x.shape)
 
 
 def _aligned(x: Tensor, own: list[Any], labels: list[Any]) -> Tensor:

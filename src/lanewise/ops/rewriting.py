@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
@@ -10,6 +10,7 @@ from typing import TypeAlias
 from lanewise.graph.control import Control
 from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.nodes import MARKS, SEVERAL, Graph, Node, NodeKind
+from lanewise.graph.shaping import is_downsampling
 from lanewise.kernels.table import row_of
 from lanewise.ops.rules import DECOMPOSITIONS, decomposed
 from lanewise.targets.target import Target
@@ -17,6 +18,8 @@ from lanewise.targets.target import Target
 _COMPUTED = NodeKind.ELEMENTWISE, NodeKind.OPERATION
 # From a node, whose inputs are already rewritten, to a node for each of its results, or to None.
 Rewrite: TypeAlias = Callable[[Node], "Sequence[Node] | None"]
+# From a node of the old graph, and what has become of those before it, to a new node or to None.
+Substitute: TypeAlias = Callable[[Node, Mapping[Node, Node]], "Node | None"]
 
 
 def rewrite(call: CallGraph, target: Target) -> CallGraph:
@@ -34,15 +37,22 @@ def rewrite(call: CallGraph, target: Target) -> CallGraph:
 
         matching.load_patterns()
         flow = replayed(flow, matching.recognized)
+    if not target.is_gpu and _has_windows(flow):
+        from lanewise.ops.windows import window_rewriter
+
+        flow = replayed(flow, lambda node: None, window_rewriter)
     # A decomposition may hold an operation that needs one too.
     while _any_node(flow, partial(_needs_decomposition, target)):
         flow = replayed(flow, partial(_decompose, target))
     return call._replace(flow=flow)
 
 
-def replayed(flow: Dataflow, rule: Rewrite) -> Dataflow:
+def replayed(
+    flow: Dataflow, rule: Rewrite, rewriter: Callable[[Dataflow], Substitute] | None = None
+) -> Dataflow:
     """The graph recorded anew, with `rule` applied to each node that computes something, also in
-    loops and branches."""
+    loops and branches. What `rewriter` gives for each of those graphs is asked before it."""
+    substitute = rewriter and rewriter(flow)
     new: dict[Node, Node] = {}
     several: dict[Node, Sequence[Node]] = {}  # the results of replaced operations that have several
     with Graph() as graph:
@@ -51,8 +61,13 @@ def replayed(flow: Dataflow, rule: Rewrite) -> Dataflow:
                 new[node] = several[node.inputs[0]][node.attr]
                 continue
             attr, graph.origin = node.attr, node.origin
+            if substitute and (found := substitute(node, new)):
+                new[node] = found
+                continue
             if node.kind is NodeKind.OPERATION and isinstance(attr, Control):
-                attr = replace(attr, blocks=tuple([replayed(each, rule) for each in attr.blocks]))
+                attr = replace(
+                    attr, blocks=tuple([replayed(each, rule, rewriter) for each in attr.blocks])
+                )
             # Only an empty node has inputs that are not in the graph, and nothing looks at those.
             inputs = tuple(map(new.get, node.inputs, node.inputs))
             new[node] = graph.add(node.kind, inputs, node.shape, node.dtype, attr)
@@ -65,6 +80,15 @@ def replayed(flow: Dataflow, rule: Rewrite) -> Dataflow:
         [new[node] for node in nodes] for nodes in (flow.parameters, flow.results, flow.checks)
     )
     return Dataflow(graph.nodes, parameters, outputs, checks + graph.checks)
+
+
+def _has_windows(flow: Dataflow) -> bool:
+    return any(
+        node.kind is NodeKind.RESTRIDE
+        or (node.kind is NodeKind.SLICE and is_downsampling(node))
+        or (isinstance(node.attr, Control) and any(map(_has_windows, node.attr.blocks)))
+        for node in flow.nodes
+    )
 
 
 def _has_marks(flow: Dataflow) -> bool:

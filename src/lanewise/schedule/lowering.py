@@ -26,10 +26,10 @@ from lanewise.schedule.requests import Requests
 from lanewise.schedule.reuse import Reuse, place_of_value
 from lanewise.schedule.stages import LoweredCall, Provenance
 from lanewise.schedule.strides import IndexMap, inverse, is_same_memory, moved, spread, viewed
+from lanewise.schedule.tiling.candidates import may_tile
 
 # The results' layouts. Where an entry is None, any will do for whoever reads that result.
 Outs: TypeAlias = Sequence[Layout | None] | None
-from lanewise.schedule.tiling.candidates import may_tile
 
 _REARRANGED = "a reshape that strides cannot express"
 
@@ -158,7 +158,7 @@ class _Lowering:
         if may_tile(fusion, requests.settings):
             from lanewise.schedule.tiling.grouping import Tiler
 
-            Tiler(fusion, self._roundings, requests.settings.target).tile(shared, boundary)
+            Tiler(fusion, self._roundings, requests.settings).tile(shared, boundary)
         groups = list(fusion.schedule())
         self._reuse = Reuse(fusion, groups, set(shared.values()))
         self._places = places_for(fusion, outputs, shared, self._reuse)

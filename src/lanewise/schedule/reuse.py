@@ -23,6 +23,7 @@ from lanewise.schedule.strides import (
     is_same_memory,
     moved,
     spread,
+    unmoved,
     within,
 )
 
@@ -112,7 +113,7 @@ class Reuse:
                     self.taken_over[result] = node
 
     def _is_free(self, node: Node, root: Node) -> bool:
-        base = _unmoved(node)
+        base = unmoved(node)
         if base.kind is NodeKind.SLICE:
             return isinstance(root.attr, Update) and self._is_written_back(base, root)
         if not self._is_own(base) or self.outlives(base, root):
@@ -121,7 +122,7 @@ class Reuse:
             return [base_of(each) for each in root.inputs].count(base) == 1
         if not isinstance(root.attr, UpdateSlice) or root in self._writing_back:
             return True
-        value = _unmoved(root.inputs[1])
+        value = unmoved(root.inputs[1])
         if self._goes_into_place(value, root):
             self.assigned[value] = root
             return True
@@ -135,7 +136,7 @@ class Reuse:
 
     def _is_written_back(self, part: Node, inner: Node) -> bool:
         """Whether the updated part only goes back to where it was, as in `a[k].ravel()[i] = x`."""
-        base, time, reads = _unmoved(part.inputs[0]), self._time_of(inner), self._reads.get(inner)
+        base, time, reads = unmoved(part.inputs[0]), self._time_of(inner), self._reads.get(inner)
         if not self._is_own(base) or not reads or reads != self._reads[base][-1:]:
             return False
         outer = self._roots.get(reads[0])
@@ -143,7 +144,7 @@ class Reuse:
             return False
         walks = tuple([(span.start, span.step) for span in outer.attr.region])
         is_same = outer.inputs[0] is part.inputs[0] and outer.inputs[1].shape == part.shape
-        if is_same and walks == part.attr and _unmoved(outer.inputs[1]) is inner:
+        if is_same and walks == part.attr and unmoved(outer.inputs[1]) is inner:
             self._writing_back.add(outer)
         return outer in self._writing_back
 
@@ -213,9 +214,3 @@ def _bounds(span: Span) -> tuple[int, int]:
     first = values_of(span.start)
     last = first + (values_of(span.length) - 1) * span.step
     return (first, last) if span.step > 0 else (last, first)
-
-
-def _unmoved(node: Node) -> Node:
-    while node.kind in MOVES and 0 not in node.shape:
-        node = node.inputs[0]
-    return node

@@ -80,6 +80,13 @@ def base_of(node: Node) -> Node:
     return node
 
 
+def unmoved(node: Node) -> Node:
+    """The node that this one reshapes and transposes."""
+    while node.kind in MOVES and 0 not in node.shape:
+        node = node.inputs[0]
+    return node
+
+
 def spread(view: View, shape: Shape) -> View:
     return view if surely_equal(view.shape, shape) else view.broadcast_to(shape)
 

@@ -42,7 +42,7 @@ class Routine:
     formula: Formula
     lanes: int = 1
     operands: tuple[Operand, ...] = ()
-    # For each operand, the first one in the same row, and the bytes from there. They share a register.
+    # For each operand, the one in its row whose register it shares, and the bytes from there.
     anchors: tuple[tuple[int, int], ...] = ()
 
 
@@ -111,7 +111,7 @@ class _PatchRecord:
 
     @contextmanager
     def within(self, bounds: Expr) -> Iterator[tuple[Expr, Expr]]:
-        """Loops over the planes that a tile needs of the patch, and gives their rows and columns."""
+        """Loops over the planes that a tile needs of the patch. Gives their rows and columns."""
         b, starts, extents = self.b, [], []
         for axis in range(self._rank):
             first = len(HEAD) + axis * len(AXIS)

@@ -19,7 +19,7 @@ from lanewise.kernels.map.vectors import choose_vectors
 from lanewise.kernels.operands import Access, Operand
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.stencil.kernel import WORD, Routine, StencilSpec
-from lanewise.kernels.stencil.tiles import Tiling, choose_tiles, place_buffers
+from lanewise.kernels.stencil.tiles import NARROW, Tiling, choose_tiles, place_buffers
 from lanewise.kernels.tables import word_table
 from lanewise.passes.memory import small_step
 from lanewise.runtime.memory.views import CACHE_LINE, View
@@ -27,11 +27,10 @@ from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target
 
 _LEAST_SHARE = 1 / 256  # of a sweep, for which a patch gets vector code of its own
-_NARROW = 8  # columns
 
 
 class _Walk(NamedTuple):
-    """An array as a kernel goes through it: its address in scratch's list, an offset and strides."""
+    """How a kernel goes through an array, which it knows by its number."""
 
     array: int
     offset: int
@@ -114,7 +113,7 @@ class _TableWriter:
     def _extent(self, loops: _Loops, axis: int) -> int:
         """About how much of the patch a tile has."""
         (start, stop), reach = loops.patch.box[axis], loops.sweep.reach[axis]
-        size = max(present(stop - start), _NARROW) if is_size(stop - start) else stop - start
+        size = max(present(stop - start), NARROW) if is_size(stop - start) else stop - start
         return size if reach.axis is None else min(size, self._tile[reach.axis] * reach.scale)
 
     def _loops(self, sweep: Sweep, patch: Patch) -> _Loops:
@@ -142,7 +141,7 @@ class _TableWriter:
         formula, inputs = loops.patch.formula, len(loops.patch.reads)
         columns = self._extent(loops, loops.axes[-1]) * loops.run
         sizes = [formula.dtypes[output].itemsize for output in formula.outputs]
-        if columns < _NARROW or not surely_equal(loops.column_strides[inputs:], sizes):
+        if columns < NARROW or not surely_equal(loops.column_strides[inputs:], sizes):
             return None
         strides = zip(formula.inputs, loops.column_strides, strict=False)
         operands = tuple([_operand(dtype, stride) for dtype, stride in strides])
@@ -171,7 +170,7 @@ class _TableWriter:
         columns = self._extent(loops, axes[-1]) * run
         if routine is None:
             longest = max(axes, key=lambda axis: self._extent(loops, axis))
-            if run == 1 and columns < _NARROW:
+            if run == 1 and columns < NARROW:
                 axes = [*[axis for axis in axes if axis != longest], longest]
                 column_strides = [walk.strides[longest] for walk in walks]
             words = [narrow, narrow, 1, run, 0, len(walks)]
@@ -218,7 +217,7 @@ def _operand(dtype: DType, stride: int) -> Operand:
 
 
 def _anchors(walks: Sequence[_Walk], loops: _Loops) -> tuple[tuple[int, int], ...]:
-    """For each operand, the first that differs from it only in its column, and by how many bytes."""
+    """For each operand, the first that differs only in its column, and by how many bytes."""
     last, anchors = loops.axes[-1], list[tuple[int, int]]()
     for number, (array, position) in enumerate(loops.patch.reads):
         found = number, 0

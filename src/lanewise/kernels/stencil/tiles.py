@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.integers import ceil_div, round_up
-from lanewise.base.sizes import estimate, is_size, least, most, present
+from lanewise.base.sizes import estimate, is_size, least, most, nominal, present
+from lanewise.graph.formula import Formula
 from lanewise.graph.stencils import Reach, Stencil, Sweep
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.formulas import formula_cost
@@ -15,7 +17,10 @@ from lanewise.kernels.map.vectors import element_bytes
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, useful_threads
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import CACHE_LINE
+from lanewise.targets.target import Target
 
+NARROW = 8  # columns, below which a patch gets no vectors
+_VIA_SCRATCH = 4  # instructions that could run while a line goes to the L2 cache and back
 _PATCH, _ROW = 60, 12  # instructions that it takes to start one
 _BROKEN_STREAM = 120  # until the prefetcher follows a row that does not continue the last
 
@@ -33,30 +38,33 @@ class Tiling(NamedTuple):
     longest: tuple[int, ...]  # the extents that buffers have room for
 
 
+def element_work(formula: Formula, target: Target) -> tuple[float, int]:
+    """The instructions that a formula takes for each element, and for each row besides."""
+    accesses = len(formula.inputs) + len(formula.outputs)
+    vector = formula_cost(formula) + accesses
+    return vector * element_bytes(formula)[1] / target.vector_bytes, _ROW + accesses + vector
+
+
 def choose_tiles(stencil: Stencil, inputs: int, settings: Settings) -> Tiling:
-    """Halves one axis after the other, and takes the tile that a model of the time likes best."""
     sizes = tuple([stop - start for start, stop in stencil.space])
     usual = [estimate(size) * 3 // 2 if is_size(size) else size for size in sizes]
     model = _TileModel(stencil, inputs, usual, settings)
-    counts = [1] * len(sizes)
-    best, lowest = counts, model.time(counts)
-    while tried := [
-        [count * (1 + (axis == halved)) for axis, count in enumerate(counts)]
-        for halved in range(len(sizes))
-        if counts[halved] < usual[halved]
-    ]:
-        time, counts = min((model.time(each), each) for each in tried)
-        if time < lowest:
-            best, lowest = counts, time
-        elif time > 1.5 * lowest:
-            break
     longest = [
         2 * estimate(size) if is_size(size) and count == 1 else ceil_div(n, count)
-        for size, n, count in zip(sizes, usual, best, strict=True)
+        for size, n, count in zip(sizes, usual, model.best_counts(), strict=True)
     ]
     even = [ceil_div(size, ceil_div(size, n)) for size, n in zip(sizes, longest, strict=True)]
     boxes = Boxes(sizes, tuple(even))
     return Tiling(boxes, least(model.threads, boxes.tasks), tuple(longest))
+
+
+def estimated_time(stencil: Stencil, inputs: int, settings: Settings) -> tuple[float, int]:
+    """In instructions, without waiting for memory; and the threads. It adds no condition."""
+    sizes = [nominal(stop - start) for start, stop in stencil.space]
+    model = _TileModel(stencil, inputs, sizes, settings)
+    counts = model.best_counts()
+    tile = [size / count for size, count in zip(sizes, counts, strict=True)]
+    return model.tile_time(tile, counts) * math.prod(counts) / model.threads, model.threads
 
 
 class _TileModel:
@@ -65,43 +73,70 @@ class _TileModel:
     ) -> None:
         self._sizes, self._target = sizes, settings.target
         self._patches = sum(len(sweep.patches) for sweep in stencil.sweeps)
-        self._streams = len(stencil.results) + sum(
-            any(array == number for sweep in stencil.sweeps for array, _ in sweep.patches[0].reads)
-            for number in range(inputs)
-        )
+        read = {array for sweep in stencil.sweeps for array, _ in sweep.patches[0].reads}
+        self._streams = len(stencil.results) + sum(array < inputs for array in read)
         self._works: dict[tuple[Reach, ...], list[float]] = {}  # for an element, and for a row
         for sweep in stencil.sweeps:
-            formula = sweep.patches[0].formula
-            accesses = len(formula.inputs) + 2 * len(formula.outputs)
-            vector = formula_cost(formula) + accesses
+            element, row = element_work(sweep.patches[0].formula, self._target)
+            buffers = [array - inputs - len(stencil.results) for array in sweep.writes]
+            sizes_kept = [stencil.buffers[each].dtype.itemsize for each in buffers if each >= 0]
             work = self._works.setdefault(_plain_reach(sweep), [0, 0])
-            work[0] += vector * element_bytes(formula)[1] / self._target.vector_bytes
-            work[1] += _ROW + accesses + 2 * vector
+            work[0] += element + _VIA_SCRATCH * sum(sizes_kept) / CACHE_LINE
+            work[1] += row + _edge_work(sweep)
         self._slots = [
-            (_plain_reach(sweep), max(size for _, size in shares))
-            for shares in slots_of(stencil, inputs)
-            for sweep in [shares[-1][0]]
+            (_plain_reach(slot[-1][0]), max(stencil.buffers[n].dtype.itemsize for _, n in slot))
+            for slot in _slots(stencil, inputs)
         ]
-        self.threads = useful_threads(self._tile_time(sizes), settings)
+        self.threads = useful_threads(self.tile_time(sizes, [1]), settings)
+
+    def best_counts(self) -> list[int]:
+        """Doubles the tiles along one axis after the other, and takes the fastest on that way."""
+        best = counts = [1] * len(self._sizes)
+        lowest = self.time(counts)
+        while tried := [
+            [count * (1 + (axis == halved)) for axis, count in enumerate(counts)]
+            for halved, size in enumerate(self._sizes)
+            if counts[halved] < size
+        ]:
+            time, counts = min((self.time(each), each) for each in tried)
+            if time < lowest:
+                best, lowest = counts, time
+            elif time > 1.2 * lowest:
+                break
+        return best
 
     def time(self, counts: Sequence[int]) -> float:
         tile = [ceil_div(size, count) for size, count in zip(self._sizes, counts, strict=True)]
-        time, tiles, target = self._tile_time(tile), math.prod(counts), self._target
-        if counts[-1] > 1:
-            time += self._streams * math.prod(tile[:-1]) * _BROKEN_STREAM
+        time = self.tile_time(tile, counts)
         scratch = sum(math.prod(_window(reach, tile)) * size for reach, size in self._slots)
-        excess = max(2 * scratch / target.l2_bytes, time / MOST_WORK_PER_TASK, 1)
+        excess = max(2 * scratch / self._target.l2_bytes, time / MOST_WORK_PER_TASK, 1)
         # With few tiles, a thread that starts late keeps the others waiting.
-        rounds = ceil_div(tiles, self.threads) + 0.25 * (self.threads > 1)
-        return (time + target.costs.task + _PATCH * self._patches) * rounds * excess
+        rounds = ceil_div(math.prod(counts), self.threads) + 0.25 * (self.threads > 1)
+        return time * rounds * excess
 
-    def _tile_time(self, tile: Sequence[int]) -> float:
-        total = 0.0
+    def tile_time(self, tile: Sequence[float], counts: Sequence[int]) -> float:
+        total: float = self._target.costs.task + _PATCH * self._patches
+        if counts[-1] > 1:
+            total += self._streams * math.prod(tile[:-1]) * _BROKEN_STREAM
         for reach, (element, row) in self._works.items():
             window = _window(reach, tile)
             columns = window[-1] * (window[-2] if len(window) > 1 and window[-1] < 16 else 1)
             total += math.prod(window) * (element + row / columns)
         return total
+
+
+def _edge_work(sweep: Sweep) -> float:
+    """For each row, that of the patches which are too narrow for vectors."""
+    rows, inner = sweep.order[:-1], sweep.order[-1]
+    main, *others = [[nominal(b - a) for a, b in patch.box] for patch in sweep.patches]
+    total = 0.0
+    for patch, extents in zip(sweep.patches[1:], others, strict=True):
+        if extents[inner] < NARROW <= main[inner]:
+            share = math.prod([min(extents[axis] / main[axis], 1) for axis in rows])
+            total += (
+                share * extents[inner] * (formula_cost(patch.formula) + 4 * len(patch.reads) + 4)
+            )
+    return total
 
 
 def _plain_reach(sweep: Sweep) -> tuple[Reach, ...]:
@@ -110,19 +145,12 @@ def _plain_reach(sweep: Sweep) -> tuple[Reach, ...]:
     return tuple([Reach(axis, scale, 0, present(high - low)) for axis, scale, low, high in reaches])
 
 
-def _window(reach: Sequence[Reach], tile: Sequence[int]) -> list[int]:
+def _window(reach: Sequence[Reach], tile: Sequence[Any]) -> list[Any]:
     return [tile[axis or 0] * scale + high - low for axis, scale, low, high in reach]
 
 
-def slots_of(stencil: Stencil, inputs: int) -> list[list[tuple[Sweep, int]]]:
-    """The buffers that take turns in each slot: the sweep of each, and the size of an element."""
-    return [
-        [(sweep, stencil.buffers[number].dtype.itemsize) for sweep, number in slot]
-        for slot in _slots(stencil, inputs)
-    ]
-
-
 def _slots(stencil: Stencil, inputs: int) -> list[list[tuple[Sweep, int]]]:
+    """The buffers that take turns in each slot, by their sweep and their number."""
     first = inputs + len(stencil.results)
     last_read = {
         array: time

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from lanewise.base.sizes import is_size, present
+from lanewise.base.sizes import nominal
 from lanewise.graph.nodes import NodeKind
 from lanewise.graph.records import UpdateSlice
 from lanewise.kernels.problem import Settings
@@ -13,12 +13,6 @@ from lanewise.schedule.choose import is_filtered_out
 from lanewise.schedule.fusion import Fusion, Group
 
 LEAST_ELEMENTS = 2048  # smaller arrays do not repay a kernel of their own
-_USUAL_SIZE = 128
-
-
-def nominal(size: int) -> int:
-    """A plain size to count costs with. A run-time size may be far larger in the next call."""
-    return max(present(size), _USUAL_SIZE) if is_size(size) else size
 
 
 def volume(shape: Iterable[int]) -> int:

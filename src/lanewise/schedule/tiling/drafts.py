@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -31,7 +29,7 @@ class Inlined(NamedTuple):
     """A member's formula at one position."""
 
     member: Member
-    operands: tuple[Reference, ...]
+    operands: Mapping[int, Reference]  # by their number, those that are needed
 
 
 class Buffered(NamedTuple):
@@ -55,23 +53,28 @@ class PatchDraft:
     def reads_of(self, member: Member) -> list[Reference]:
         return [each for each in self.open if each.node in member.group.index_maps]
 
+    def copies_of(self, member: Member) -> dict[tuple[Position, Hashable], tuple[Node, ...]]:
+        """Where it would compute element-wise work, and which of its values there."""
+        copies: dict[tuple[Position, Hashable], tuple[Node, ...]] = {}
+        for node, position, path in self.reads_of(member):
+            copies[position, path] = (*copies.get((position, path), ()), node)
+        return copies
+
     def inline(self, member: Member) -> None:
         """Computes element-wise work where it is read."""
-        copies: dict[Hashable, Inlined] = {}
-        for read in self.reads_of(member):
-            if read[1:] not in copies:
-                operands = [
-                    Reference(
-                        *followed(n, unbroadcast(read.position, member.shape, n.shape)), read.path
-                    )
-                    for n in member.operands
-                ]
-                copies[read[1:]] = Inlined(member, tuple(operands))
-                self.open.update(dict.fromkeys(operands))
-            self.settle(read, copies[read[1:]])
-        self.inlined += len(copies)
-        self.terms += len(copies) * len(member.formula.terms)
-        self.cost += len(copies) * member.cost
+        for (position, path), values in self.copies_of(member).items():
+            needed, operands = member.cone(values), {}
+            for number, node in enumerate(member.operands):
+                if number in needed:
+                    own = unbroadcast(position, member.shape, node.shape)
+                    operands[number] = Reference(*followed(node, own), path)
+            copy = Inlined(member, operands)
+            self.open.update(dict.fromkeys(operands.values()))
+            for node in values:
+                self.settle(Reference(node, position, path), copy)
+            self.inlined += 1
+            self.terms += len(needed) - len(operands)
+            self.cost += member.cost_of(values)
 
     def split(self, join: Member) -> Iterator[PatchDraft]:
         """The patches in each of which every read of a join falls into one of its tracts."""
@@ -114,8 +117,12 @@ class PatchDraft:
         def number(value: int) -> int:
             return ~value if value < 0 else len(dtypes) + value
 
-        terms = [replace(t, operands=tuple(map(number, t.operands))) for t in composer.terms]
+        terms = [_with_operands(t, map(number, t.operands)) for t in composer.terms]
         return Formula(tuple(dtypes), tuple(terms), tuple(map(number, outputs))), composer.inputs
+
+
+def _with_operands(term: Term, operands: Iterable[int]) -> Term:
+    return Term(term.function, tuple(operands), term.dtype, term.attr)
 
 
 class _Composer:
@@ -137,30 +144,26 @@ class _Composer:
             read = source
         if read not in self._values:
             if type(source) is Inlined:
-                result = self._output(source, source.member.values.index(read.node))
+                result = self._output(source, read.node)
                 self._values[read] = self._barred("astype", result, read.node.dtype)
             else:
                 self._values[read] = ~len(self.inputs)
-                self.inputs.append(source or read)
+                self.inputs.append(source if type(source) is Buffered else read)
         return self._values[read]
 
-    def _output(self, copy: Inlined, output: int) -> int:
-        formula, numbers = copy.member.formula, self._of_copies.setdefault(id(copy), {})
-        first, needed = len(formula.inputs), {formula.outputs[output]}
-        for number, term in reversed(list(enumerate(formula.terms, first))):
-            if number in needed:
-                needed.update(term.operands)
-        uses = Counter([*formula.outputs, *(n for term in formula.terms for n in term.operands)])
-        for number in sorted(needed.difference(numbers)):
+    def _output(self, copy: Inlined, value: Node) -> int:
+        member, numbers = copy.member, self._of_copies.setdefault(id(copy), {})
+        formula, first = member.formula, len(member.operands)
+        for number in sorted(member.cone((value,)).difference(numbers)):
             if number < first:
                 numbers[number] = self.value(copy.operands[number])
                 continue
             term = formula.terms[number - first]
-            self.terms.append(replace(term, operands=tuple([numbers[n] for n in term.operands])))
+            self.terms.append(_with_operands(term, [numbers[n] for n in term.operands]))
             numbers[number] = len(self.terms) - 1
-            if uses[number] > 1 and term.function in ("multiply", "square"):
+            if number in member.shared_products:
                 numbers[number] = self._barred("positive", numbers[number], term.dtype)
-        return numbers[formula.outputs[output]]
+        return numbers[formula.outputs[member.values.index(value)]]
 
     def _barred(self, function: str, value: int, dtype: DType) -> int:
         """Behind a term that changes nothing, a product does not become part of a multiply-add."""

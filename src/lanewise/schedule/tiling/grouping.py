@@ -4,25 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
+from lanewise.base.frozen import NamedTuple
 from lanewise.graph.nodes import SEVERAL, Node, NodeKind
 from lanewise.graph.origins import joined
 from lanewise.graph.stencils import Stencil
+from lanewise.kernels.problem import Settings
 from lanewise.schedule.fusion import Fusion, Group
 from lanewise.schedule.strides import base_of
 from lanewise.schedule.tiling.candidates import is_large, volume
+from lanewise.schedule.tiling.gain import Comparison
 from lanewise.schedule.tiling.members import Member, members_of
 from lanewise.schedule.tiling.pipeline import Pipeline
-from lanewise.schedule.tiling.traffic import is_faster
-from lanewise.targets.target import Target
 
 _MOST_GROUPS = 400  # that are looked at for one stencil
+_FEW = 4
 _MOST_TERMS = 2500  # in the different formulas of one kernel
 
 
+class Growth(NamedTuple):
+    """A pipeline, and the other groups that lie among its members, the latest first."""
+
+    pipeline: Pipeline
+    before: list[Group]  # those that it needs
+    after: list[Group]
+
+
 class Tiler:
-    def __init__(self, fusion: Fusion, roundings: Mapping[Node, str], target: Target) -> None:
-        self._fusion, self._target = fusion, target
+    def __init__(self, fusion: Fusion, roundings: Mapping[Node, str], settings: Settings) -> None:
+        self._fusion, self._settings = fusion, settings
         self.members = members_of(fusion, roundings)
+        self._tried: set[Group] = set()
         self._results = {base_of(result) for result in fusion.flow.results}
 
     def tile(self, shared: Mapping[int, Node], boundary: int = -1) -> None:
@@ -30,38 +41,54 @@ class Tiler:
         holds nodes from both sides of the position `boundary`."""
         results = self._fusion.flow.results
         replaced = [(leaf, base_of(results[at])) for at, leaf in shared.items()]
-        pending, done, tried = list(self._fusion.schedule()), [], set[Group]()
+        pending, done = list(self._fusion.schedule()), list[Group]()
         while pending:
-            last = self.members.get(pending[-1])
-            if last is not None and last.group not in tried and is_large(last.group):
-                pipeline, before, after = self.grown(pending, boundary)
-                tried.update(member.group for member in pipeline.members)
-                if len(pipeline.members) > 1 and is_faster(pipeline, self._fusion, replaced):
-                    stencil = pipeline.finish()
-                    formulas = {
-                        patch.formula for sweep in stencil.sweeps for patch in sweep.patches
-                    }
-                    if sum(len(formula.terms) for formula in formulas) <= _MOST_TERMS:
-                        del pending[-len(pipeline.members) - len(before) - len(after) :]
-                        pending += [*before[::-1], self._merged(pipeline, stencil), *after[::-1]]
-                        continue
-            done.append(pending.pop())
+            found = self.stencil_at(pending, replaced, boundary)
+            if found is None:
+                done.append(pending.pop())
+            else:
+                (pipeline, before, after), stencil = found
+                del pending[-len(pipeline.members) - len(before) - len(after) :]
+                pending += [*before[::-1], self._merged(pipeline, stencil), *after[::-1]]
         self._fusion.groups = done[::-1]
 
-    def grown(
-        self, groups: Sequence[Group], boundary: int = -1
-    ) -> tuple[Pipeline, list[Group], list[Group]]:
-        """The pipeline that ends with the last of the groups. Also the others that were looked at,
-        the latest first: those that must run before it, and the rest."""
+    def stencil_at(
+        self, groups: Sequence[Group], replaced: Sequence[tuple[Node, Node]], boundary: int = -1
+    ) -> tuple[Growth, Stencil] | None:
+        """One that ends with the last of the groups, and gains. If none does, a shorter one may."""
+        last, most = groups[-1], _MOST_GROUPS
+        if last not in self.members or last in self._tried or not is_large(last):
+            return None
+        while most > 1:
+            growth = self._grown(groups, most, boundary)
+            pipeline = growth.pipeline
+            if len(pipeline.members) < 2:
+                break
+            comparison = Comparison(pipeline, self._fusion, replaced, self._settings)
+            if comparison.saves_traffic():
+                stencil = pipeline.finish()
+                formulas = {patch.formula for sweep in stencil.sweeps for patch in sweep.patches}
+                is_short = sum(len(formula.terms) for formula in formulas) <= _MOST_TERMS
+                if is_short and comparison.is_faster(stencil):
+                    return growth, stencil
+            # Each of them could end a stencil too, but trying all would take quadratic time.
+            self._tried.update(member.group for member in pipeline.members[_FEW:-1])
+            most = len(pipeline.members) // 2
+        return None
+
+    def _grown(self, groups: Sequence[Group], most: int, boundary: int) -> Growth:
+        """With at most so many members."""
         last = self.members[groups[-1]]
-        pipeline, before, after = Pipeline(last, self._target), list[Group](), list[Group]()
+        growth = Growth(Pipeline(last, self._settings), [], [])
+        pipeline, before, after = growth
         if not pipeline.add_result(last, last.values):
-            return pipeline, before, after
+            return growth
         inside, seen = {last.group}, {last.group}
         early: set[Group] = set()  # those whose values must be in memory before it starts
         wanted = self._producers(pipeline, early)
         for group in reversed(groups[-_MOST_GROUPS:-1]):
-            if all(each in seen or each in early or each not in self.members for each in wanted):
+            hopeful = (each in self.members for each in wanted - seen - early)
+            if len(inside) >= most or not any(hopeful):
                 break
             seen.add(group)
             member = self.members.get(group)
@@ -78,10 +105,10 @@ class Tiler:
                 early.update(group.needs)
             else:
                 after.append(group)
-        return pipeline, before, after
+        return growth
 
     def _producers(self, pipeline: Pipeline, early: set[Group]) -> set[Group]:
-        """The groups that it reads. Those that it reads through other than affine maps are early."""
+        """The groups that it reads. Those that it reads through no affine map are early."""
         inputs, group_of = pipeline.inputs, self._fusion.group_of
         opaque = [base for node in inputs if (base := base_of(node)) is not node]
         early.update(group_of[base] for base in opaque if base in group_of)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -13,13 +14,13 @@ from lanewise.graph.rounds import is_ragged
 from lanewise.graph.shaping import is_unit
 from lanewise.graph.spans import Span, whole
 from lanewise.graph.stencils import Box
-from lanewise.kernels.formulas import formula_cost
+from lanewise.kernels.formulas import term_costs
 from lanewise.passes.memory import small_step
 from lanewise.runtime.memory.views import View, axis_order
 from lanewise.schedule.copies import around
 from lanewise.schedule.formulas import group_formula
 from lanewise.schedule.fusion import Fusion, Group
-from lanewise.schedule.strides import base_of, is_box, spread
+from lanewise.schedule.strides import base_of, is_box, spread, unmoved
 from lanewise.schedule.tiling.candidates import is_candidate, is_large, volume
 
 _MOST_AXES = 5
@@ -48,6 +49,10 @@ class Member:
         self.position = min(node.position for node in group.index_maps)
         # Whether it writes most of its elements anyway. A small update in place does not.
         self.is_whole = True
+        is_join = group.root is not None and group.root.kind is NodeKind.CONCATENATE
+        # Whether it is a join whose parts can be computed straight into it, at no cost.
+        self.is_placed = is_join and all(unmoved(t.node) in fusion.group_of for t in self.tracts)
+        self._cones: dict[tuple[Node, ...], set[int]] = {}
 
     @cached_property
     def _written(self) -> tuple[Formula, list[Node]]:
@@ -63,19 +68,42 @@ class Member:
         return self._written[1]
 
     @cached_property
-    def cost(self) -> int:
-        """Instructions for a vector of it. A load widens integers for free."""
-        if self.tracts:
-            return 1
+    def shared_products(self) -> set[int]:
+        """The numbers of the products that have several uses, and so join no multiply-add."""
         formula = self.formula
-        widened = [
-            term
-            for term in formula.terms
-            if term.function in ("astype", "promote")
-            and term.operands[0] < len(formula.inputs)
-            and {term.dtype.kind, formula.inputs[term.operands[0]].kind} <= set("iu")
-        ]
-        return formula_cost(formula) + len(formula.inputs) - len(widened)
+        uses = Counter([*formula.outputs, *(n for term in formula.terms for n in term.operands)])
+        terms = enumerate(formula.terms, len(formula.inputs))
+        return {n for n, term in terms if uses[n] > 1 and term.function in ("multiply", "square")}
+
+    @property
+    def cost(self) -> int:
+        return 1 if self.tracts else self.cost_of(tuple(self.values))
+
+    def cone(self, values: tuple[Node, ...]) -> set[int]:
+        """The numbers of the formula's inputs and terms that these values need."""
+        if values not in self._cones:
+            formula = self.formula
+            needed = {formula.outputs[self.values.index(node)] for node in values}
+            for number, term in reversed(list(enumerate(formula.terms, len(formula.inputs)))):
+                if number in needed:
+                    needed.update(term.operands)
+            self._cones[values] = needed
+        return self._cones[values]
+
+    def cost_of(self, values: tuple[Node, ...]) -> int:
+        """The instructions for a vector of these values."""
+        return sum([self._costs[number] for number in self.cone(values)])
+
+    @cached_property
+    def _costs(self) -> list[int]:
+        """Of each input and term. A load widens integers for free."""
+        formula, first = self.formula, len(self.operands)
+        costs = [1] * first + term_costs(formula)
+        for number, term in enumerate(formula.terms, first):
+            if term.function in ("astype", "promote") and term.operands[0] < first:
+                kinds = {term.dtype.kind, formula.inputs[term.operands[0]].kind}
+                costs[number] = int(not kinds <= set("iu"))
+        return costs
 
 
 def members_of(fusion: Fusion, roundings: Mapping[Node, str]) -> dict[Group, Member]:

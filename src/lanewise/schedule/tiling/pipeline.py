@@ -7,21 +7,22 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, product
 
 from lanewise.base.integers import ceil_div
-from lanewise.base.sizes import is_size, present
+from lanewise.base.sizes import is_size, nominal, present
 from lanewise.graph.nodes import Node
 from lanewise.graph.stencils import Box, Patch, Position, Reach, Stencil, Sweep
+from lanewise.kernels.problem import Settings
 from lanewise.schedule.strides import base_of
-from lanewise.schedule.tiling.candidates import nominal, volume
+from lanewise.schedule.tiling.candidates import volume
 from lanewise.schedule.tiling.drafts import Buffered, PatchDraft, Reference
 from lanewise.schedule.tiling.members import Member
 from lanewise.schedule.tiling.positions import identity, shifted
 from lanewise.schedule.tiling.reach import Demand, Footprint, footprint
-from lanewise.targets.target import Target
 
 # Costs are in instructions for each vector.
 _VIA_SCRATCH, _VIA_CACHE, _VIA_MEMORY = 4, 10, 30
 _MOST_REPEATED = 2.5  # what neighbouring tiles compute together, over what there is
-_UNCUT_ROW, _UNCUT_PLANES = 512, 16  # elements; tiles do not divide axes that are so short
+_LEAST_TILE = 32 << 10  # bytes
+_UNCUT_ROW, _UNCUT_PLANES = 4096, 16  # tiles do not divide so few bytes, or so few planes
 _NEAR = 16  # elements by which the shapes of results that share tiles may differ
 # Limits that keep planning and compiling quick.
 _MOST_INLINED, _MOST_TERMS, _MOST_SPLITS, _MOST_VARIANTS, _MOST_PATCHES = 48, 400, 81, 9, 600
@@ -41,8 +42,8 @@ class SweepDraft:
 
 
 class Pipeline:
-    def __init__(self, last: Member, target: Target) -> None:
-        self._last, self._target = last, target
+    def __init__(self, last: Member, settings: Settings) -> None:
+        self._last, self._target, self._threads = last, settings.target, settings.threads
         self._axes = _tiled_axes(last)
         self.sweeps: list[SweepDraft] = []  # the last first
         self.members: list[Member] = []
@@ -63,6 +64,8 @@ class Pipeline:
         """Takes in a group that no sweep reads, if it has nearly the shape of the last."""
         last = self._last
         if member.order != last.order or len(member.tracts) > _MOST_SPLITS or not member.is_whole:
+            return False
+        if member.is_placed:
             return False
         gaps = [a - b for a, b in zip(member.shape, last.shape, strict=True)]
         if any(is_size(gap) or abs(gap) > _NEAR for gap in gaps):
@@ -155,14 +158,14 @@ class Pipeline:
     def _inlines(self, member: Member) -> bool:
         if member.tracts:
             return self._reads_through(member)
-        readers = [(p, n) for p in self.patches if (n := len({r[1:] for r in p.reads_of(member)}))]
-        terms, computed = len(member.formula.terms), sum(p.volume * n for p, n in readers)
-        if any(
-            p.inlined + n > _MOST_INLINED or p.terms + n * terms > _MOST_TERMS for p, n in readers
-        ):
-            return False
-        stored = member.cost + _VIA_SCRATCH * len(member.values)
-        if computed * (member.cost - 1) > volume(member.shape) * stored:
+        readers = [(patch, copies) for patch in self.patches if (copies := patch.copies_of(member))]
+        computed = 0
+        for patch, copies in readers:
+            terms = patch.terms + len(copies) * len(member.formula.terms)
+            if patch.inlined + len(copies) > _MOST_INLINED or terms > _MOST_TERMS:
+                return False
+            computed += patch.volume * sum([member.cost_of(each) - 1 for each in copies.values()])
+        if computed > volume(member.shape) * (member.cost + _VIA_SCRATCH * len(member.values)):
             return False
         for patch, _ in readers:
             patch.inline(member)
@@ -196,7 +199,8 @@ class Pipeline:
         """How many times an element is computed, if a few buffers share half of the L2 cache."""
         element = sum(node.dtype.itemsize for node in member.values)
         element *= volume([each.high for each in reach if each.axis is None])
-        room, factor = self._target.l2_bytes / 6 / element, 1.0
+        share = volume(member.shape) * member.values[0].dtype.itemsize / (2 * self._threads)
+        room, factor = min(self._target.l2_bytes / 6, max(share, _LEAST_TILE)) / element, 1.0
         tiled = [
             (reach[a], nominal(member.shape[a])) for a in member.order if reach[a].axis is not None
         ]
@@ -211,9 +215,9 @@ class Pipeline:
         """Whether a way through memory costs more than ending the stencil here would spare."""
         member, repetition = sweep.member, sweep.repetition
         size = volume(member.shape)
-        extra = (repetition - 1) * member.cost * size
+        extra = (repetition - 1) * (member.cost + _VIA_SCRATCH) * size
         for other in self.sweeps:
-            work = sum(patch.volume * patch.cost for patch in other.patches)
+            work = sum(patch.volume * (patch.cost + _VIA_SCRATCH) for patch in other.patches)
             extra += max(repetition - other.repetition, 0) * work / 2
         is_cached = 4 * size * sweep.values[0].dtype.itemsize <= self._target.l3_bytes
         saved = size * len(sweep.values) * (_VIA_CACHE if is_cached else _VIA_MEMORY)
@@ -231,7 +235,7 @@ class Pipeline:
 
 def _tiled_axes(member: Member) -> list[int]:
     """From the outermost in. Short axes stay whole, so they may be read in any way."""
-    axes, row, planes = list(member.order), 1, 1
+    axes, row, planes = list(member.order), member.values[0].dtype.itemsize, 1
     while len(axes) > 1 and not is_size(n := member.shape[axes[-1]]) and row * n <= _UNCUT_ROW:
         row *= member.shape[axes.pop()]
     for axis in axes[:-1]:

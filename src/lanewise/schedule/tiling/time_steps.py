@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.base.integers import ceil_div
 from lanewise.graph.control import Repeat
 from lanewise.graph.dataflow import Dataflow
 from lanewise.graph.nodes import Graph, Node, NodeKind
@@ -41,9 +42,14 @@ def stretches(
         rounds = _rounds_in_a_stencil(block, most, views, roundings, settings)
     if not rounds:
         return [Stretch(block, loop.count)]
-    count, rest = divmod(loop.count, 2 * rounds)
-    lengths = [(2 * rounds, count), (rest, 1)] if rest else [(2 * rounds, count)]
-    return [_unrolled(block, length, roundings)._replace(count=times) for length, times in lengths]
+    # Of nearly equal lengths, since a short one at the end would gain nothing.
+    runs = ceil_div(loop.count, 2 * rounds)
+    length, longer = divmod(loop.count, runs)
+    return [
+        _unrolled(block, each, roundings)._replace(count=count)
+        for each, count in ((length + 1, longer), (length, runs - longer))
+        if count
+    ]
 
 
 def _differs_by_round(node: Node) -> bool:
@@ -69,12 +75,12 @@ def _rounds_in_a_stencil(
     fusion = fused(_unrolled(block, most, roundings).block)
     if not may_tile(fusion, settings):
         return 0
-    tiler = Tiler(fusion, roundings, settings.target)
+    tiler = Tiler(fusion, roundings, settings)
     groups = [group for group in fusion.schedule() if not group.is_constant]
     while groups and (groups[-1] not in tiler.members or not tiler.members[groups[-1]].is_whole):
         groups.pop()
-    taken = len(tiler.grown(groups)[0].members) if groups else 0
-    return (taken + 1) * most // (len(groups) + 1) if taken > 1 else 0
+    found = tiler.stencil_at(groups, ()) if groups else None
+    return (len(found[0].pipeline.members) + 1) * most // (len(groups) + 1) if found else 0
 
 
 def _unrolled(block: Dataflow, rounds: int, roundings: dict[Node, str]) -> Stretch:

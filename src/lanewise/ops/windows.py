@@ -1,0 +1,152 @@
+"""Rewrites that turn sliding windows and downsampling into the slices that stencils are made of."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from lanewise.base.sizes import has_sizes, surely_equal
+from lanewise.graph import shaping
+from lanewise.graph.dataflow import Dataflow
+from lanewise.graph.nodes import VIEWS, DType, Node, NodeKind, current_graph
+from lanewise.graph.records import Reduce
+from lanewise.graph.shaping import is_downsampling
+from lanewise.graph.spans import Span, whole
+from lanewise.ops.expressions import apply_function, convert
+
+MOST_TAPS = 81
+_LEAST_WINDOWS = 1024
+_MOST_NODES = 100  # of an expression that is cut
+_MOST_TERMS = 600  # that the copies for all taps have together
+_FOLDS = {"sum": "add", "min": "minimum", "max": "maximum"}
+
+
+def is_windows(node: Node) -> bool:
+    """Whether it is a view of sliding windows."""
+    while node.kind in VIEWS and 0 not in node.shape:
+        if node.kind is NodeKind.RESTRIDE:
+            moved = [axis for axes in node.attr for axis in axes]
+            return len(set(moved)) < len(moved)
+        node = node.inputs[0]
+    return False
+
+
+def are_many(shape: Sequence[int]) -> bool:
+    return has_sizes(shape) or math.prod(shape) >= _LEAST_WINDOWS
+
+
+def window_rewriter(flow: Dataflow) -> Callable[[Node, Mapping[Node, Node]], Node | None]:
+    """For one of its nodes, given what has become of those before it, its replacement."""
+    uses = Counter([*flow.results, *(operand for node in flow.nodes for operand in node.inputs)])
+    single = {node for node, count in uses.items() if count == 1}
+
+    def rewritten(node: Node, new: Mapping[Node, Node]) -> Node | None:
+        if node.is_constant or 0 in node.shape:
+            return None
+        if type(node.attr) is Reduce:
+            folded = _folded(node, new)
+            return folded and convert(folded, node.dtype, "promote")
+        if is_downsampling(node) and node.inputs[0] in single and are_many(node.shape):
+            spans = [Span(at, n, step) for (at, step), n in zip(node.attr, node.shape, strict=True)]
+            inner = _expression(node.inputs[0], single.__contains__)
+            if inner:  # `astype` rounds as storing it would have
+                part = _part(node.inputs[0], spans, inner, new)
+                return current_graph().add(NodeKind.ELEMENTWISE, (part,), *part.type, "astype")
+        return None
+
+    return rewritten
+
+
+def _folded(reduction: Node, new: Mapping[Node, Node]) -> Node | None:
+    """A reduction over small windows, as element-wise work on a slice for each tap."""
+    (source,), record = reduction.inputs, reduction.attr
+    taps = [source.shape[axis] for axis in record.axes]
+    if has_sizes(taps) or 0 in taps or math.prod(taps) == 1 or not are_many(reduction.shape):
+        return None
+
+    def fold(parts: Sequence[Node]) -> Node:
+        parts = [convert(part, _partial_type(reduction), "promote") for part in parts]
+        return reduce(lambda a, b: apply_function(_FOLDS[record.kind], [a, b]), parts)
+
+    inner = _expression(source, lambda node: True)
+    if _is_separable(source, record.axes) and max(taps) <= MOST_TAPS:
+        array = new[source.inputs[0]]
+        for axis, count in zip(record.axes, taps, strict=True):
+            (along,) = source.attr[axis]
+            cuts = [slice(at, at + array.shape[along] - count + 1) for at in range(count)]
+            array = fold([shaping.sliced_along(array, along, cut) for cut in cuts])
+        kept = [whole(size) for axis, size in enumerate(source.shape) if axis not in record.axes]
+        return shaping.reshape(shaping.sliced(array, kept), reduction.shape)
+    leaves = [each for node in inner for each in node.inputs] or [source]
+    count = math.prod(taps)
+    if not any(map(is_windows, leaves)) or count > min(MOST_TAPS, _MOST_TERMS // (len(inner) + 1)):
+        return None
+    parts = []
+    for tap in product(*map(range, taps)):
+        spans = list(map(whole, source.shape))
+        for axis, at in zip(record.axes, tap, strict=True):
+            spans[axis] = Span(at, 1)
+        parts.append(_part(source, spans, inner, new, reduction.shape))
+    return fold(parts)
+
+
+def _partial_type(reduction: Node) -> DType:
+    """Sums of few small integers need few bits, and so take less room between the axes."""
+    source, record = reduction.inputs[0], reduction.attr
+    if record.kind != "sum" or not {source.dtype.kind, reduction.dtype.kind} <= set("iu"):
+        return reduction.dtype
+    count = math.prod(source.shape[axis] for axis in record.axes)
+    bits = 8 * source.dtype.itemsize + (count - 1).bit_length()
+    sizes = [size for size in (2, 4) if bits <= 8 * size < 8 * reduction.dtype.itemsize]
+    return np.dtype(f"{source.dtype.kind}{sizes[0]}") if sizes else reduction.dtype
+
+
+def _is_separable(view: Node, axes: Sequence[int]) -> bool:
+    """Whether these are the axes of whole windows, which can be reduced one after the other."""
+    if view.kind is not NodeKind.RESTRIDE or not is_windows(view):
+        return False
+    kept = [moves for axis, moves in enumerate(view.attr) if axis not in axes]
+    is_rest_plain = kept == [(axis,) for axis in range(len(view.inputs[0].shape))]
+    return is_rest_plain and all(len(view.attr[axis]) == 1 for axis in axes)
+
+
+def _expression(root: Node, belongs: Callable[[Node], bool]) -> list[Node]:
+    """The element-wise nodes of the root's shape that it is made of, or none if they are many."""
+    found = [root] if root.kind is NodeKind.ELEMENTWISE and not root.is_constant else []
+    for node in found:
+        if len(found) > _MOST_NODES:
+            return []
+        for each in node.inputs:
+            is_alike = each.kind is NodeKind.ELEMENTWISE and surely_equal(each.shape, root.shape)
+            if is_alike and not each.is_constant and each not in found and belongs(each):
+                found.append(each)
+    return sorted(found, key=lambda node: node.position)
+
+
+def _part(
+    root: Node,
+    spans: Sequence[Span],
+    inner: Collection[Node],
+    new: Mapping[Node, Node],
+    shape: Sequence[int] | None = None,
+) -> Node:
+    """These elements of an expression, computed from just those of its operands."""
+    goal = tuple([span.length for span in spans] if shape is None else shape)
+    parts: dict[Node, Node] = {}
+
+    def part(node: Node) -> Node:
+        if node in parts or not node.shape:
+            return parts.get(node) or new[node]
+        return shaping.reshape(
+            shaping.sliced(shaping.broadcast(new[node], root.shape), spans), goal
+        )
+
+    for node in inner:
+        operands = tuple(map(part, node.inputs))
+        parts[node] = current_graph().add(node.kind, operands, goal, node.dtype, node.attr)
+    return part(root)
