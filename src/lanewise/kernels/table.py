@@ -52,6 +52,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("stencil", "cpu"): Row("lanewise.kernels.stencil.plan"),
     ("reduce", "cpu"): Row("lanewise.kernels.reduce.plan"),
     ("reduce", "gpu"): Row(_GPU, "REDUCE"),
+    ("nest", "cpu"): Row("lanewise.kernels.nest.plan"),
     ("matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),
     ("matmul", "gpu"): Row(_GPU, "MATMUL"),
     ("integer_matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),
