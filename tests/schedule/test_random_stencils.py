@@ -23,7 +23,7 @@ def tile_everything(monkeypatch, split_small_work):
     monkeypatch.setattr(pipeline, "_UNCUT_ROW", 12)
     monkeypatch.setattr(pipeline, "_UNCUT_PLANES", 3)
     for test in ("saves_traffic", "is_faster"):
-        monkeypatch.setattr(gain.Comparison, test, lambda *arguments: True)
+        monkeypatch.setattr(gain.GainEstimate, test, lambda *arguments: True)
 
     def cut_into(count):
         def time(self, counts):

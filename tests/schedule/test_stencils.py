@@ -5,6 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import lanewise as lw
+from lanewise.base.counters import counters
 from support.arrays import guarded, random_array
 from support.differential import assert_like_numpy
 from support.targets import RUNNABLE
@@ -104,11 +105,11 @@ def test_results_of_any_layout():
 def test_images_of_many_sizes_share_a_trace_and_its_kernels():
     compiled = lw.jit(lambda image: blurred(image), dynamic=True)
     compiled(IMAGE[:600, :800].copy())
-    before = lw.stats()
+    before = counters.traced, counters.compiled
     for h, w in ((601, 777), (530, 899), (700, 613)):
         image = guarded(IMAGE[:h, :w])
         np.testing.assert_array_equal(compiled(image), blurred(image))
-    assert (lw.stats().traced, lw.stats().compiled) == (before.traced, before.compiled)
+    assert (counters.traced, counters.compiled) == before
 
 
 FILTER = RNG.integers(-3, 4, (3, 4)).astype(np.float32)

@@ -11,7 +11,7 @@ from lanewise.graph.formula import Formula
 from lanewise.graph.operation import ArrayType, Operation
 
 
-class Coordinate(NamedTuple):
+class AffineIndex(NamedTuple):
     """An index into an array: `start`, plus `step` times the reader's index along `axis`."""
 
     start: int
@@ -19,7 +19,7 @@ class Coordinate(NamedTuple):
     step: int = 0
 
 
-Position: TypeAlias = tuple[Coordinate, ...]  # one for each axis of the array that is read
+Position: TypeAlias = tuple[AffineIndex, ...]  # one for each axis of the array that is read
 Box: TypeAlias = tuple[tuple[int, int], ...]  # a start and a stop for each axis
 
 
@@ -44,7 +44,7 @@ class Patch(NamedTuple):
     reads: tuple[tuple[int, Position], ...]  # for each of the formula's inputs, an array and where
 
 
-class Sweep(NamedTuple):
+class StencilSweep(NamedTuple):
     """Computes what a tile needs of some arrays of one shape."""
 
     writes: tuple[int, ...]
@@ -68,7 +68,7 @@ class Stencil(Operation):
     results: tuple[ArrayType, ...]
     buffers: tuple[ArrayType, ...]
     space: Box  # which the tiles divide; its axes run from the outermost in
-    sweeps: tuple[Sweep, ...]
+    sweeps: tuple[StencilSweep, ...]
 
     def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
         return self.results

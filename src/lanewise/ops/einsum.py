@@ -74,7 +74,8 @@ def _contracted(left: _Labelled, right: _Labelled, kept: Collection[Any]) -> _La
 def _is_filtered(x: Tensor, taps: Sequence[int]) -> bool:
     """Whether it is many small windows, which with one filter make a stencil."""
     is_small = not has_sizes(taps) and math.prod(taps) <= MOST_TAPS
-    return is_windows(x.node) and is_small and are_many(x.shape)
+    node = x.node.inputs[0] if x.node.attr == "astype" else x.node
+    return is_windows(node) and is_small and are_many(x.shape)
 
 
 def _aligned(x: Tensor, own: list[Any], labels: list[Any]) -> Tensor:

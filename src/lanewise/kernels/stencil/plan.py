@@ -11,7 +11,7 @@ from lanewise.base.sizes import estimate, is_size, present, surely_equal
 from lanewise.graph.formula import Formula
 from lanewise.graph.nodes import DType
 from lanewise.graph.shaping import is_unit
-from lanewise.graph.stencils import Coordinate, Patch, Position, Reach, Stencil, Sweep
+from lanewise.graph.stencils import AffineIndex, Patch, Position, Reach, Stencil, StencilSweep
 from lanewise.ir.types import stored_type
 from lanewise.kernels.map.plan import plan_copy
 from lanewise.kernels.map.tasks import box_step
@@ -19,7 +19,7 @@ from lanewise.kernels.map.vectors import choose_vectors
 from lanewise.kernels.operands import Access, Operand
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.stencil.kernel import WORD, Routine, StencilSpec
-from lanewise.kernels.stencil.tiles import NARROW, Tiling, choose_tiles, place_buffers
+from lanewise.kernels.stencil.tiles import NARROW, TileGrid, choose_tiles, place_buffers
 from lanewise.kernels.tables import word_table
 from lanewise.passes.memory import small_step
 from lanewise.runtime.memory.views import CACHE_LINE, View
@@ -88,7 +88,7 @@ def _dense_outputs(problem: Problem[Stencil]) -> tuple[list[View], list[Step]]:
 class _Loops(NamedTuple):
     """A patch with the order of its loops."""
 
-    sweep: Sweep
+    sweep: StencilSweep
     patch: Patch
     walks: list[_Walk]  # the operands and then the outputs
     axes: list[int]  # from the outermost in
@@ -97,13 +97,13 @@ class _Loops(NamedTuple):
 
 
 class _TableWriter:
-    def __init__(self, arrays: Sequence[_Walk], tiling: Tiling, target: Target) -> None:
+    def __init__(self, arrays: Sequence[_Walk], tiling: TileGrid, target: Target) -> None:
         self._arrays, self._tile, self._target = arrays, tiling.longest, target
         self.routines: dict[Routine, int] = {}
         self._vectorized: dict[Formula, list[Routine]] = {}
         self.rank = 2
 
-    def records(self, sweeps: Sequence[Sweep]) -> list[list[int]]:
+    def records(self, sweeps: Sequence[StencilSweep]) -> list[list[int]]:
         nests = [self._loops(sweep, patch) for sweep in sweeps for patch in sweep.patches]
         self.rank = max(2, *(len(each.axes) for each in nests))
         # Large patches choose first, and small ones then share their code if they can.
@@ -116,9 +116,9 @@ class _TableWriter:
         size = max(present(stop - start), NARROW) if is_size(stop - start) else stop - start
         return size if reach.axis is None else min(size, self._tile[reach.axis] * reach.scale)
 
-    def _loops(self, sweep: Sweep, patch: Patch) -> _Loops:
+    def _loops(self, sweep: StencilSweep, patch: Patch) -> _Loops:
         rank = len(sweep.order)
-        own = tuple([Coordinate(0, axis, 1) for axis in range(rank)])
+        own = tuple([AffineIndex(0, axis, 1) for axis in range(rank)])
         places = [*patch.reads, *[(array, own) for array in sweep.writes]]
         walks = [self._arrays[array].at(position, rank) for array, position in places]
         axes, run = list(sweep.order), 1
@@ -246,7 +246,7 @@ def _fits(routine: Routine, anchors: Sequence[tuple[int, int]]) -> bool:
     )
 
 
-def _notes(stencil: Stencil, tiling: Tiling, step: Step, patches: int, copies: int) -> list[str]:
+def _notes(stencil: Stencil, tiling: TileGrid, step: Step, patches: int, copies: int) -> list[str]:
     tile = " x ".join(map(str, tiling.boxes.box))
     notes = [
         with_tasks(f"{len(stencil.sweeps)} sweeps in {patches} patches, tiles of {tile}", step)

@@ -10,7 +10,7 @@ from lanewise.base.frozen import NamedTuple
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import estimate, is_size, least, most, nominal, present
 from lanewise.graph.formula import Formula
-from lanewise.graph.stencils import Reach, Stencil, Sweep
+from lanewise.graph.stencils import Reach, Stencil, StencilSweep
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.vectors import element_bytes
@@ -32,7 +32,7 @@ class BufferLayout(NamedTuple):
     strides: tuple[int, ...]
 
 
-class Tiling(NamedTuple):
+class TileGrid(NamedTuple):
     boxes: Boxes
     threads: int
     longest: tuple[int, ...]  # the extents that buffers have room for
@@ -45,7 +45,7 @@ def element_work(formula: Formula, target: Target) -> tuple[float, int]:
     return vector * element_bytes(formula)[1] / target.vector_bytes, _ROW + accesses + vector
 
 
-def choose_tiles(stencil: Stencil, inputs: int, settings: Settings) -> Tiling:
+def choose_tiles(stencil: Stencil, inputs: int, settings: Settings) -> TileGrid:
     sizes = tuple([stop - start for start, stop in stencil.space])
     usual = [estimate(size) * 3 // 2 if is_size(size) else size for size in sizes]
     model = _TileModel(stencil, inputs, usual, settings)
@@ -55,7 +55,7 @@ def choose_tiles(stencil: Stencil, inputs: int, settings: Settings) -> Tiling:
     ]
     even = [ceil_div(size, ceil_div(size, n)) for size, n in zip(sizes, longest, strict=True)]
     boxes = Boxes(sizes, tuple(even))
-    return Tiling(boxes, least(model.threads, boxes.tasks), tuple(longest))
+    return TileGrid(boxes, least(model.threads, boxes.tasks), tuple(longest))
 
 
 def estimated_time(stencil: Stencil, inputs: int, settings: Settings) -> tuple[float, int]:
@@ -125,7 +125,7 @@ class _TileModel:
         return total
 
 
-def _edge_work(sweep: Sweep) -> float:
+def _edge_work(sweep: StencilSweep) -> float:
     """For each row, that of the patches which are too narrow for vectors."""
     rows, inner = sweep.order[:-1], sweep.order[-1]
     main, *others = [[nominal(b - a) for a, b in patch.box] for patch in sweep.patches]
@@ -139,7 +139,7 @@ def _edge_work(sweep: Sweep) -> float:
     return total
 
 
-def _plain_reach(sweep: Sweep) -> tuple[Reach, ...]:
+def _plain_reach(sweep: StencilSweep) -> tuple[Reach, ...]:
     """From the outermost axis in, and starting at 0."""
     reaches = [sweep.reach[axis] for axis in sweep.order]
     return tuple([Reach(axis, scale, 0, present(high - low)) for axis, scale, low, high in reaches])
@@ -149,7 +149,7 @@ def _window(reach: Sequence[Reach], tile: Sequence[Any]) -> list[Any]:
     return [tile[axis or 0] * scale + high - low for axis, scale, low, high in reach]
 
 
-def _slots(stencil: Stencil, inputs: int) -> list[list[tuple[Sweep, int]]]:
+def _slots(stencil: Stencil, inputs: int) -> list[list[tuple[StencilSweep, int]]]:
     """The buffers that take turns in each slot, by their sweep and their number."""
     first = inputs + len(stencil.results)
     last_read = {
@@ -158,7 +158,7 @@ def _slots(stencil: Stencil, inputs: int) -> list[list[tuple[Sweep, int]]]:
         for patch in sweep.patches
         for array, _ in patch.reads
     }
-    slots: list[list[tuple[Sweep, int]]] = []
+    slots: list[list[tuple[StencilSweep, int]]] = []
     for time, sweep in enumerate(stencil.sweeps):
         for array in sweep.writes:
             if array >= first:
@@ -171,7 +171,7 @@ def _slots(stencil: Stencil, inputs: int) -> list[list[tuple[Sweep, int]]]:
 
 def place_buffers(
     stencil: Stencil, inputs: int, tile: Sequence[int], start: int
-) -> tuple[dict[int, tuple[Sweep, BufferLayout]], int]:
+) -> tuple[dict[int, tuple[StencilSweep, BufferLayout]], int]:
     """By its number, each buffer's sweep and layout from `start` on; and where they end."""
     placed = {}
     for slot in _slots(stencil, inputs):
@@ -183,7 +183,9 @@ def place_buffers(
     return placed, start
 
 
-def _layout(sweep: Sweep, size: int, tile: Sequence[int], start: int) -> tuple[BufferLayout, int]:
+def _layout(
+    sweep: StencilSweep, size: int, tile: Sequence[int], start: int
+) -> tuple[BufferLayout, int]:
     """Index 0 of a long row starts a cache line, so that vectors without an offset are aligned."""
     window, strides = _window(sweep.reach, tile), [0] * len(sweep.reach)
     is_padded = False

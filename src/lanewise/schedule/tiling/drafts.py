@@ -12,11 +12,11 @@ from lanewise.graph.formula import Formula, Term
 from lanewise.graph.nodes import DType, Node
 from lanewise.graph.stencils import Box, Position
 from lanewise.schedule.tiling.candidates import volume
-from lanewise.schedule.tiling.members import Member
+from lanewise.schedule.tiling.members import StencilMember
 from lanewise.schedule.tiling.positions import followed, restricted, shifted, unbroadcast
 
 
-class Reference(NamedTuple):
+class ElementRead(NamedTuple):
     """The element of a node that a patch reads."""
 
     node: Node
@@ -25,11 +25,11 @@ class Reference(NamedTuple):
     path: Hashable = None
 
 
-class Inlined(NamedTuple):
+class InlinedCopy(NamedTuple):
     """A member's formula at one position."""
 
-    member: Member
-    operands: Mapping[int, Reference]  # by their number, those that are needed
+    member: StencilMember
+    operands: Mapping[int, ElementRead]  # by their number, those that are needed
 
 
 class Buffered(NamedTuple):
@@ -40,43 +40,43 @@ class Buffered(NamedTuple):
 
 
 class PatchDraft:
-    def __init__(self, box: Box, writes: Sequence[Reference]) -> None:
+    def __init__(self, box: Box, writes: Sequence[ElementRead]) -> None:
         self.box, self.writes = box, writes
-        self.open: dict[Reference, None] = dict.fromkeys(writes)  # so far read from memory
-        self.known: dict[Reference, Reference | Inlined | Buffered] = {}
+        self.open: dict[ElementRead, None] = dict.fromkeys(writes)  # so far read from memory
+        self.known: dict[ElementRead, ElementRead | InlinedCopy | Buffered] = {}
         self.inlined = self.terms = self.cost = 0
 
     @property
     def volume(self) -> int:
         return volume([stop - start for start, stop in self.box])
 
-    def reads_of(self, member: Member) -> list[Reference]:
+    def reads_of(self, member: StencilMember) -> list[ElementRead]:
         return [each for each in self.open if each.node in member.group.index_maps]
 
-    def copies_of(self, member: Member) -> dict[tuple[Position, Hashable], tuple[Node, ...]]:
+    def copies_of(self, member: StencilMember) -> dict[tuple[Position, Hashable], tuple[Node, ...]]:
         """Where it would compute element-wise work, and which of its values there."""
         copies: dict[tuple[Position, Hashable], tuple[Node, ...]] = {}
         for node, position, path in self.reads_of(member):
             copies[position, path] = (*copies.get((position, path), ()), node)
         return copies
 
-    def inline(self, member: Member) -> None:
+    def inline(self, member: StencilMember) -> None:
         """Computes element-wise work where it is read."""
         for (position, path), values in self.copies_of(member).items():
             needed, operands = member.cone(values), {}
             for number, node in enumerate(member.operands):
                 if number in needed:
                     own = unbroadcast(position, member.shape, node.shape)
-                    operands[number] = Reference(*followed(node, own), path)
-            copy = Inlined(member, operands)
+                    operands[number] = ElementRead(*followed(node, own), path)
+            copy = InlinedCopy(member, operands)
             self.open.update(dict.fromkeys(operands.values()))
             for node in values:
-                self.settle(Reference(node, position, path), copy)
+                self.settle(ElementRead(node, position, path), copy)
             self.inlined += 1
             self.terms += len(needed) - len(operands)
             self.cost += member.cost_of(values)
 
-    def split(self, join: Member) -> Iterator[PatchDraft]:
+    def split(self, join: StencilMember) -> Iterator[PatchDraft]:
         """The patches in each of which every read of a join falls into one of its tracts."""
         reads = self.reads_of(join)
         pending: list[tuple[Box, list[int]]] = [(self.box, [])]
@@ -90,23 +90,27 @@ class PatchDraft:
                 if (part := restricted(box, position, tract.box, join.shape)) is not None:
                     pending.append((part, [*chosen, number]))
 
-    def settle(self, read: Reference, source: Reference | Inlined | Buffered) -> None:
+    def settle(self, read: ElementRead, source: ElementRead | InlinedCopy | Buffered) -> None:
         del self.open[read]
         self.known[read] = source
 
-    def _through(self, join: Member, box: Box, tracts: Mapping[Reference, int]) -> PatchDraft:
+    def _through(
+        self, join: StencilMember, box: Box, tracts: Mapping[ElementRead, int]
+    ) -> PatchDraft:
         patch = PatchDraft(box, self.writes)
         patch.open, patch.known = self.open.copy(), self.known.copy()
         patch.inlined, patch.terms, patch.cost = self.inlined, self.terms, self.cost
         for path, (read, number) in enumerate(tracts.items()):
             _, node, origin = join.tracts[number]
             node, position = followed(node, shifted(read.position, [-at for at in origin]))
-            source = Reference(node, position, (read.path, path) if len(tracts) > 1 else read.path)
+            source = ElementRead(
+                node, position, (read.path, path) if len(tracts) > 1 else read.path
+            )
             patch.settle(read, source)
             patch.open[source] = None
         return patch
 
-    def formula(self) -> tuple[Formula, list[Reference | Buffered]]:
+    def formula(self) -> tuple[Formula, list[ElementRead | Buffered]]:
         """All that it has taken in as one formula, and what that reads."""
         composer = _Composer(self.known)
         outputs = list(map(composer.value, self.writes))
@@ -132,18 +136,18 @@ class _Composer:
     depends on what is inlined.
     """
 
-    def __init__(self, known: Mapping[Reference, Reference | Inlined | Buffered]) -> None:
+    def __init__(self, known: Mapping[ElementRead, ElementRead | InlinedCopy | Buffered]) -> None:
         self._known = known
-        self.inputs: list[Reference | Buffered] = []
+        self.inputs: list[ElementRead | Buffered] = []
         self.terms: list[Term] = []
-        self._values: dict[Reference, int] = {}
+        self._values: dict[ElementRead, int] = {}
         self._of_copies: dict[int, dict[int, int]] = {}
 
-    def value(self, read: Reference) -> int:
-        while type(source := self._known.get(read)) is Reference:
+    def value(self, read: ElementRead) -> int:
+        while type(source := self._known.get(read)) is ElementRead:
             read = source
         if read not in self._values:
-            if type(source) is Inlined:
+            if type(source) is InlinedCopy:
                 result = self._output(source, read.node)
                 self._values[read] = self._barred("astype", result, read.node.dtype)
             else:
@@ -151,7 +155,7 @@ class _Composer:
                 self.inputs.append(source if type(source) is Buffered else read)
         return self._values[read]
 
-    def _output(self, copy: Inlined, value: Node) -> int:
+    def _output(self, copy: InlinedCopy, value: Node) -> int:
         member, numbers = copy.member, self._of_copies.setdefault(id(copy), {})
         formula, first = member.formula, len(member.operands)
         for number in sorted(member.cone((value,)).difference(numbers)):

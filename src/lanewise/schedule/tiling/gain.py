@@ -14,15 +14,16 @@ from lanewise.kernels.stencil.tiles import element_work, estimated_time
 from lanewise.schedule.fusion import Fusion
 from lanewise.schedule.strides import base_of, unmoved
 from lanewise.schedule.tiling.candidates import volume
-from lanewise.schedule.tiling.members import Member
+from lanewise.schedule.tiling.members import StencilMember
 from lanewise.schedule.tiling.pipeline import Pipeline
 
 _STEP, _SHARED_STEP = 300, 2000  # starting a step, on one thread and on several
 _CORE_CACHE_BYTES = 32  # that reach a core from its own cache in the time of an instruction
-_LEAST_GAIN = 1.05
+_WRITE = 2  # a line is fetched, and later written back
+_LEAST_GAIN = 1.1
 
 
-class Comparison:
+class GainEstimate:
     def __init__(
         self,
         pipeline: Pipeline,
@@ -37,12 +38,12 @@ class Comparison:
         bases = set(map(base_of, read))
         finals = [_origin(result, results) for leaf, result in replaced if leaf in bases]
         self._copied = [node for node in finals if node in results]
-        self._traffic = sum(read.values()) + sum(map(_bytes, results))
-        target = settings.target
-        if self._traffic <= target.l2_bytes * settings.threads // 2:
+        self._traffic = sum(read.values()) + _WRITE * sum(map(_bytes, results))
+        target, held = settings.target, sum(read.values()) + sum(map(_bytes, results))
+        if held <= target.l2_bytes * settings.threads // 2:
             self._rate: float = _CORE_CACHE_BYTES
         else:
-            is_cached = self._traffic <= target.l3_bytes // 2
+            is_cached = held <= target.l3_bytes // 2
             self._rate = target.costs.cache_bytes if is_cached else 2 * target.costs.memory_bytes
         self._steps = [step for member in pipeline.members for step in self._alone(member)]
 
@@ -53,7 +54,7 @@ class Comparison:
     def is_faster(self, stencil: Stencil) -> bool:
         time, threads = estimated_time(stencil, len(self._pipeline.inputs), self._settings)
         time += self._time(0, self._traffic, threads)
-        time += sum(self._time(0, 2 * _bytes(node)) for node in self._copied)
+        time += sum(self._time(0, (1 + _WRITE) * _bytes(node)) for node in self._copied)
         return sum(self._time(*step) for step in self._steps) > _LEAST_GAIN * time
 
     def _time(self, work: float, traffic: int, threads: int = 0) -> float:
@@ -61,14 +62,14 @@ class Comparison:
         threads = threads or useful_threads(work, self._settings)
         return work / threads + (_SHARED_STEP if threads > 1 else _STEP)
 
-    def _alone(self, member: Member) -> list[tuple[float, int]]:
+    def _alone(self, member: StencilMember) -> list[tuple[float, int]]:
         """The work and the bytes of each step that it would take."""
         root, target = member.group.root, self._settings.target
         if root is None:
             element, row = element_work(member.formula, target)
             size, lengths = volume(member.shape), [nominal(member.shape[i]) for i in member.order]
             columns = next((n for n in reversed(lengths) if n >= 16), size)
-            traffic = _distinct_bytes(member.operands) + sum(map(_bytes, member.values))
+            traffic = _distinct_bytes(member.operands) + _WRITE * sum(map(_bytes, member.values))
             return [(size * (element + row / columns), traffic)]
         tracts = member.tracts
         is_update = root.kind is NodeKind.OPERATION
@@ -77,9 +78,9 @@ class Comparison:
         if is_update and self._reads_itself(member):
             copied += tracts[1:]
         sizes = [volume([stop - start for start, stop in tract.box]) for tract in copied]
-        return [(min(4 * size, 4096), 2 * size * root.dtype.itemsize) for size in sizes]
+        return [(min(4 * size, 4096), (1 + _WRITE) * size * root.dtype.itemsize) for size in sizes]
 
-    def _reads_itself(self, update: Member) -> bool:
+    def _reads_itself(self, update: StencilMember) -> bool:
         """Whether the new part is made of the old array's neighbours, and so needs a new array."""
         (part, *sides), fusion = update.tracts, self._fusion
         group = fusion.group_of.get(base_of(part.node))
@@ -87,7 +88,7 @@ class Comparison:
             return False
         old = base_of(sides[0].node)
         leaves = {leaf for each in group.parts for leaf in each.region.leaves}
-        return not old.shape or sum(base_of(leaf) is old for leaf in leaves) > 1
+        return sum(base_of(leaf) is old for leaf in leaves) > 1
 
 
 def _origin(result: Node, candidates: Sequence[Node]) -> Node:

@@ -12,8 +12,8 @@ from lanewise.kernels.problem import Settings
 from lanewise.schedule.fusion import Fusion, Group
 from lanewise.schedule.strides import base_of
 from lanewise.schedule.tiling.candidates import is_large, volume
-from lanewise.schedule.tiling.gain import Comparison
-from lanewise.schedule.tiling.members import Member, members_of
+from lanewise.schedule.tiling.gain import GainEstimate
+from lanewise.schedule.tiling.members import StencilMember, members_of
 from lanewise.schedule.tiling.pipeline import Pipeline
 
 _MOST_GROUPS = 400  # that are looked at for one stencil
@@ -64,7 +64,7 @@ class Tiler:
             pipeline = growth.pipeline
             if len(pipeline.members) < 2:
                 break
-            comparison = Comparison(pipeline, self._fusion, replaced, self._settings)
+            comparison = GainEstimate(pipeline, self._fusion, replaced, self._settings)
             if comparison.saves_traffic():
                 stencil = pipeline.finish()
                 formulas = {patch.formula for sweep in stencil.sweeps for patch in sweep.patches}
@@ -115,7 +115,11 @@ class Tiler:
         return {group_of[base] for base in map(base_of, inputs) if base in group_of}
 
     def _joins(
-        self, pipeline: Pipeline, member: Member, inside: set[Group], wanted: Collection[Group]
+        self,
+        pipeline: Pipeline,
+        member: StencilMember,
+        inside: set[Group],
+        wanted: Collection[Group],
     ) -> bool:
         group, readings = member.group, self._fusion.readings
         kept = [

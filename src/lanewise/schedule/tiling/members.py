@@ -35,7 +35,7 @@ class Tract(NamedTuple):
     origin: tuple[int, ...]
 
 
-class Member:
+class StencilMember:
     """Element-wise work, which has a formula, or else a join or an update, which has tracts."""
 
     def __init__(self, group: Group, fusion: Fusion, roundings: Mapping[Node, str]) -> None:
@@ -106,12 +106,12 @@ class Member:
         return costs
 
 
-def members_of(fusion: Fusion, roundings: Mapping[Node, str]) -> dict[Group, Member]:
-    members: dict[Group, Member] = {}
+def members_of(fusion: Fusion, roundings: Mapping[Node, str]) -> dict[Group, StencilMember]:
+    members: dict[Group, StencilMember] = {}
     for group in fusion.schedule():
         if not is_candidate(group) or not _is_regular(group):
             continue
-        member = Member(group, fusion, roundings)
+        member = StencilMember(group, fusion, roundings)
         if is_large(group) and not _runs_along_rows(member, fusion):
             continue
         if group.root is not None and group.root.kind is NodeKind.OPERATION:
@@ -121,7 +121,7 @@ def members_of(fusion: Fusion, roundings: Mapping[Node, str]) -> dict[Group, Mem
     return members
 
 
-def _is_mostly_new(update: Member) -> bool:
+def _is_mostly_new(update: StencilMember) -> bool:
     return 2 * volume(update.tracts[0].node.shape) > volume(update.shape)
 
 
@@ -155,7 +155,7 @@ def _tracts(root: Node) -> list[Tract]:
     return tracts
 
 
-def _runs_along_rows(member: Member, fusion: Fusion) -> bool:
+def _runs_along_rows(member: StencilMember, fusion: Fusion) -> bool:
     """Whether whole vectors can be loaded. The map kernel has its ways with other layouts."""
     axes = [axis for axis in member.order if not is_unit(member.shape[axis])]
     if not axes:

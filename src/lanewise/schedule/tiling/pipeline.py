@@ -9,12 +9,12 @@ from itertools import islice, product
 from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import is_size, nominal, present
 from lanewise.graph.nodes import Node
-from lanewise.graph.stencils import Box, Patch, Position, Reach, Stencil, Sweep
+from lanewise.graph.stencils import Box, Patch, Position, Reach, Stencil, StencilSweep
 from lanewise.kernels.problem import Settings
 from lanewise.schedule.strides import base_of
 from lanewise.schedule.tiling.candidates import volume
-from lanewise.schedule.tiling.drafts import Buffered, PatchDraft, Reference
-from lanewise.schedule.tiling.members import Member
+from lanewise.schedule.tiling.drafts import Buffered, ElementRead, PatchDraft
+from lanewise.schedule.tiling.members import StencilMember
 from lanewise.schedule.tiling.positions import identity, shifted
 from lanewise.schedule.tiling.reach import Demand, Footprint, footprint
 
@@ -30,23 +30,23 @@ _MOST_INLINED, _MOST_TERMS, _MOST_SPLITS, _MOST_VARIANTS, _MOST_PATCHES = 48, 40
 
 class SweepDraft:
     def __init__(
-        self, member: Member, values: Sequence[Node], reach: Sequence[Reach], is_buffer: bool
+        self, member: StencilMember, values: Sequence[Node], reach: Sequence[Reach], is_buffer: bool
     ) -> None:
         self.member, self.values, self.reach, self.is_buffer = member, values, reach, is_buffer
         self.patches: list[PatchDraft] = []
         self.repetition = 1.0
 
     def add(self, box: Box, position: Position) -> PatchDraft:
-        self.patches.append(PatchDraft(box, [Reference(node, position) for node in self.values]))
+        self.patches.append(PatchDraft(box, [ElementRead(node, position) for node in self.values]))
         return self.patches[-1]
 
 
 class Pipeline:
-    def __init__(self, last: Member, settings: Settings) -> None:
+    def __init__(self, last: StencilMember, settings: Settings) -> None:
         self._last, self._target, self._threads = last, settings.target, settings.threads
         self._axes = _tiled_axes(last)
         self.sweeps: list[SweepDraft] = []  # the last first
-        self.members: list[Member] = []
+        self.members: list[StencilMember] = []
 
     @property
     def patches(self) -> Iterator[PatchDraft]:
@@ -60,7 +60,7 @@ class Pipeline:
     def inputs(self) -> list[Node]:
         return list({read.node: None for patch in self.patches for read in patch.open})
 
-    def add_result(self, member: Member, kept: Sequence[Node]) -> bool:
+    def add_result(self, member: StencilMember, kept: Sequence[Node]) -> bool:
         """Takes in a group that no sweep reads, if it has nearly the shape of the last."""
         last = self._last
         if member.order != last.order or len(member.tracts) > _MOST_SPLITS or not member.is_whole:
@@ -79,7 +79,7 @@ class Pipeline:
         self._start(sweep)
         return True
 
-    def add_producer(self, member: Member, kept: Sequence[Node], *, is_large: bool) -> bool:
+    def add_producer(self, member: StencilMember, kept: Sequence[Node], *, is_large: bool) -> bool:
         """Takes in a group that sweeps read. `kept` are its values that others need too."""
         reads = [
             (s, p, read) for s in self.sweeps for p in s.patches for read in p.reads_of(member)
@@ -125,7 +125,7 @@ class Pipeline:
             )
 
         sweeps = [
-            Sweep(
+            StencilSweep(
                 tuple([(buffered if sweep.is_buffer else written)[node] for node in sweep.values]),
                 tuple(sweep.reach),
                 sweep.member.order,
@@ -146,7 +146,9 @@ class Pipeline:
         self.sweeps.append(sweep)
         self.members.append(member)
 
-    def _copy_out(self, member: Member, kept: Sequence[Node], reach: Sequence[Reach]) -> None:
+    def _copy_out(
+        self, member: StencilMember, kept: Sequence[Node], reach: Sequence[Reach]
+    ) -> None:
         """Each tile stores its own share of what it has in scratch."""
         own = [each if each.axis is None else _share(each) for each in reach]
         sweep = SweepDraft(member, kept, own, is_buffer=False)
@@ -155,7 +157,7 @@ class Pipeline:
             patch.settle(read, Buffered(read.node, read.position))
         self.sweeps.append(sweep)
 
-    def _inlines(self, member: Member) -> bool:
+    def _inlines(self, member: StencilMember) -> bool:
         if member.tracts:
             return self._reads_through(member)
         readers = [(patch, copies) for patch in self.patches if (copies := patch.copies_of(member))]
@@ -171,7 +173,7 @@ class Pipeline:
             patch.inline(member)
         return True
 
-    def _reads_through(self, join: Member) -> bool:
+    def _reads_through(self, join: StencilMember) -> bool:
         """Gives its readers separate patches for the edges, unless that takes too much code."""
         is_uniform = len({base_of(tract.node) for tract in join.tracts}) == 1
         split = {}
@@ -195,7 +197,7 @@ class Pipeline:
             sweep.patches = patches
         return True
 
-    def _repetition(self, member: Member, reach: Sequence[Reach]) -> float:
+    def _repetition(self, member: StencilMember, reach: Sequence[Reach]) -> float:
         """How many times an element is computed, if a few buffers share half of the L2 cache."""
         element = sum(node.dtype.itemsize for node in member.values)
         element *= volume([each.high for each in reach if each.axis is None])
@@ -233,7 +235,7 @@ class Pipeline:
         return tuple([(min(a for a, _ in each), max(b for _, b in each)) for each in spans])
 
 
-def _tiled_axes(member: Member) -> list[int]:
+def _tiled_axes(member: StencilMember) -> list[int]:
     """From the outermost in. Short axes stay whole, so they may be read in any way."""
     axes, row, planes = list(member.order), member.values[0].dtype.itemsize, 1
     while len(axes) > 1 and not is_size(n := member.shape[axes[-1]]) and row * n <= _UNCUT_ROW:
@@ -245,7 +247,7 @@ def _tiled_axes(member: Member) -> list[int]:
     return axes
 
 
-def _all_of(member: Member) -> Box:
+def _all_of(member: StencilMember) -> Box:
     return tuple([(0, size) for size in member.shape])
 
 
@@ -256,7 +258,9 @@ def _share(reach: Reach) -> Reach:
     return reach._replace(low=offset, high=offset)
 
 
-def _periods(member: Member, found: Footprint, *, is_kept: bool) -> Iterator[tuple[Box, Position]]:
+def _periods(
+    member: StencilMember, found: Footprint, *, is_kept: bool
+) -> Iterator[tuple[Box, Position]]:
     """The boxes of a buffer that are needed, each with its position in the array."""
     choices: list[Collection[tuple[tuple[int, int], int]]] = []
     for (first, stop), size in zip(found.needed, member.shape, strict=True):

@@ -8,24 +8,24 @@ from lanewise.base.sizes import surely_equal
 from lanewise.graph.nodes import VIEWS, Node, NodeKind
 from lanewise.graph.rounds import PerRound, is_ragged
 from lanewise.graph.shaping import is_unit
-from lanewise.graph.stencils import Box, Coordinate, Position
+from lanewise.graph.stencils import AffineIndex, Box, Position
 from lanewise.runtime.memory.views import Shape
 
 
 def identity(rank: int) -> Position:
-    return tuple([Coordinate(0, axis, 1) for axis in range(rank)])
+    return tuple([AffineIndex(0, axis, 1) for axis in range(rank)])
 
 
 def shifted(position: Position, distances: Sequence[int]) -> Position:
     pairs = zip(position, distances, strict=True)
-    return tuple([Coordinate(start + by, axis, step) for (start, axis, step), by in pairs])
+    return tuple([AffineIndex(start + by, axis, step) for (start, axis, step), by in pairs])
 
 
 def unbroadcast(position: Position, full: Shape, shape: Shape) -> Position:
     """The position in an array of this shape that is broadcast to the `full` one."""
     kept = len(full) - len(shape)
     axes = zip(position[kept:], full[kept:], shape, strict=True)
-    return tuple([Coordinate(0) if n is not m and n == 1 else at for at, m, n in axes])
+    return tuple([AffineIndex(0) if n is not m and n == 1 else at for at, m, n in axes])
 
 
 def followed(node: Node, position: Position) -> tuple[Node, Position]:
@@ -43,7 +43,7 @@ def _behind(view: Node, position: Position) -> Position | None:
         if any(type(start) is PerRound for start, _ in view.attr):
             return None
         walks = zip(view.attr, position, strict=True)
-        return tuple([Coordinate(at + by * c.start, c.axis, by * c.step) for (at, by), c in walks])
+        return tuple([AffineIndex(at + by * c.start, c.axis, by * c.step) for (at, by), c in walks])
     if view.kind is NodeKind.TRANSPOSE:
         return tuple([position[view.attr.index(axis)] for axis in range(len(shape))])
     if view.kind is NodeKind.BROADCAST:
@@ -54,7 +54,7 @@ def _behind(view: Node, position: Position) -> Position | None:
     if not surely_equal([view.shape[axis] for axis in kept], [n for n in shape if not is_unit(n)]):
         return None
     axes = iter(kept)
-    return tuple([Coordinate(0) if is_unit(size) else position[next(axes)] for size in shape])
+    return tuple([AffineIndex(0) if is_unit(size) else position[next(axes)] for size in shape])
 
 
 def _summed(position: Position, view: Node) -> Position | None:
@@ -66,11 +66,11 @@ def _summed(position: Position, view: Node) -> Position | None:
         if len(moving) > 1:
             return None
         start, step = sum([c.start for c in terms]), sum([c.step for c in terms])
-        found.append(Coordinate(start, moving.pop(), step) if step else Coordinate(start))
+        found.append(AffineIndex(start, moving.pop(), step) if step else AffineIndex(start))
     return tuple(found)
 
 
-def touched(coordinate: Coordinate, box: Box) -> tuple[int, int]:
+def touched(coordinate: AffineIndex, box: Box) -> tuple[int, int]:
     """The least and the greatest index, for the reader's indices in a box."""
     start, axis, step = coordinate
     if axis is None:
