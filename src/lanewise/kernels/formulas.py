@@ -9,12 +9,16 @@ from lanewise.ir.expr import Expr
 from lanewise.kernels.functions import function_named
 from lanewise.targets.target import Target
 
+_SCATTERED_COST = 30
 _CHEAP_WITH_A_LITERAL = {"power": 3, "floor_divide": 6, "remainder": 8, "fmod": 8}
 
 
 def formula_cost(formula: Formula) -> int:
     """Roughly how many vector instructions one evaluation takes."""
-    return sum(term_costs(formula))
+    lookups = [
+        _SCATTERED_COST if each.is_scattered else 2 * bool(each.entries) for each in formula.lookups
+    ]
+    return sum(term_costs(formula)) + sum(lookups)
 
 
 def term_costs(formula: Formula) -> list[int]:

@@ -73,6 +73,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("attention_backward", "cpu"): Row(
         "lanewise.kernels.attention.backward_plan", is_within_limit=_is_plain_attention
     ),
+    ("centred_sums", "cpu"): Row("lanewise.kernels.reduce.centred_plan"),
     ("max_pool_winners", "cpu"): Row(_POOL_BACKWARD, "WINNERS"),
     ("max_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
     ("sum_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
@@ -80,6 +81,9 @@ TABLE: dict[tuple[str, str], Row] = {
     ("avg_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
     ("take", "cpu"): Row("lanewise.kernels.take.plan"),
     ("gather", "cpu"): Row("lanewise.kernels.take.plan"),
+    ("indexing", "cpu"): Row("lanewise.kernels.take.plan", "INDEXING"),
+    ("indexed_reduce", "cpu"): Row("lanewise.kernels.take.plan", "REDUCE"),
+    ("tally", "cpu"): Row("lanewise.kernels.tally.plan"),
     ("enlarge", "cpu"): Row("lanewise.kernels.resample.enlarge_plan"),
     ("resample", "cpu"): Row("lanewise.kernels.resample.plan"),
     ("require", "cpu"): Row("lanewise.kernels.require.plan"),
