@@ -21,7 +21,7 @@ from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.stencil.kernel import WORD, Routine, StencilSpec
 from lanewise.kernels.stencil.tiles import NARROW, TileGrid, choose_tiles, place_buffers
 from lanewise.kernels.tables import word_table
-from lanewise.passes.memory import small_step
+from lanewise.passes.strided_loads import small_step
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target

@@ -15,7 +15,7 @@ from lanewise.graph.shaping import is_unit
 from lanewise.graph.spans import Span, whole
 from lanewise.graph.stencils import Box
 from lanewise.kernels.formulas import term_costs
-from lanewise.passes.memory import small_step
+from lanewise.passes.strided_loads import small_step
 from lanewise.runtime.memory.views import View, axis_order
 from lanewise.schedule.copies import around
 from lanewise.schedule.formulas import group_formula
