@@ -76,7 +76,7 @@ def test_random_programs(seed, nest_anything, split_small_work, monkeypatch):
 def test_programs(name, nest_anything, split_small_work):
     function, shapes = PROGRAMS[name]
     number = list(PROGRAMS).index(name)
-    sizes = [dict(n=37, m=70, d=3, r=77, w=50), dict(n=130, m=21, d=19, r=41, w=9)][number % 2]
+    sizes = [dict(n=37, m=70, d=3, r=77, w=50), dict(n=130, m=21, d=19, r=41, w=17)][number % 2]
     dtype, tolerance = [(np.float64, 1e-12), (np.float32, 1e-4)][number % 3 == 0]
     inputs = [guarded(array) for array in inputs_of(shapes, dtype, **sizes)]
     with lw.options(target=RUNNABLE[-1 - number % min(len(RUNNABLE), 4)]):

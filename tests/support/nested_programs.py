@@ -175,6 +175,12 @@ def centred_projection(x, basis):
     return (x - x[0]) @ basis
 
 
+@program("rw")
+def scatter_matrix(x):
+    centred = x - x[0]
+    return centred.T @ centred
+
+
 @program("dw", "rw")
 def cosine_table(queries, rows):
     return queries @ (rows / np.linalg.norm(rows, axis=1, keepdims=True)).T

@@ -143,9 +143,27 @@ class _SweepWriter:
         else:
             self._compute(roots, round)
             results = {root: list(map(self.b.let, round.known[root])) for root in roots}
-        for slot in sweep.writes:
-            for member, result in enumerate(results[slot.value]):
-                self._store(slot, round, member, result)
+        for slots in self._bundles():
+            for member, parts in enumerate(zip(*[results[s.value] for s in slots], strict=True)):
+                if len(slots) == 1:
+                    self._store(slots[0], round, member, parts[0])
+                else:
+                    self.b.store(self._address(slots[0], round, member), ops.interleave(parts))
+
+    def _bundles(self) -> list[list[ValueSlot]]:
+        """The writes. Those whose lanes alternate in memory, as coordinates do, go together."""
+        rows: dict[object, list[ValueSlot]] = {}
+        for slot in self.sweep.writes:
+            rows.setdefault(_row_of(slot), []).append(slot)
+        bundles = []
+        for slots in rows.values():
+            size, array = self.values[slots[0].value].dtype.itemsize, slots[0].array
+            step = self._stride(slots[0], self.sweep.vector_axis).value
+            offsets = [self._offset(slot).value for slot in slots]
+            is_dense = step == size * len(slots) and offsets == list(range(0, step, size))
+            is_whole = is_dense and not self.spec.arrays[array].is_partial
+            bundles += [slots] if is_whole else [[slot] for slot in slots]
+        return bundles
 
     # Loops
 
@@ -362,12 +380,16 @@ class _SweepWriter:
             pointer += position * self._stride(slot, axis)
         return pointer
 
+    def _offset(self, slot: ValueSlot) -> Expr:
+        """That of its fixed positions."""
+        fixed = [
+            (dimension, ~entry) for dimension, entry in enumerate(slot.subscript) if entry < ~0
+        ]
+        return sum([self._stride_of(slot.array, each) * at for each, at in fixed], index(0))
+
     def _address(self, slot: ValueSlot, round: _Round, member: int) -> Expr:
         pointer = self.starts[_row_of(slot)]
-        offset = self._stride(slot, self.sweep.group_axis) * member
-        for dimension, entry in enumerate(slot.subscript):
-            if entry < ~0:
-                offset += self._stride_of(slot.array, dimension) * ~entry
+        offset = self._offset(slot) + self._stride(slot, self.sweep.group_axis) * member
         if offset.value is None:  # the same in all rounds, so it is added first
             pointer, offset = pointer + offset, index(0)
         for axis, position in round.positions.items():

@@ -18,6 +18,7 @@ from lanewise.schedule.strides import base_of
 
 # Beyond these, matmul's blocking and packing are worth more than the array that a nest spares.
 _DEEPEST_PRODUCT, _WIDEST_PRODUCT, _MOST_WEIGHT_BYTES = 128, 128, 256 << 10
+_LEAST_WIDTH = 16
 
 
 class _Candidate(NamedTuple):
@@ -83,6 +84,11 @@ def _streams_well(graph: LinkedGraph, cluster: Cluster, fold: Node) -> bool:
     reading = graph.readings[fold]
     if reading.rank == 1 and reading.function.startswith("arg"):
         return False
+    # `reduce` takes short rows that lie end to end several at a time.
+    if reading.rank == 2 and all(map(cluster.reduces_rows, cluster.folds)):
+        width = math.prod(n for at, n in enumerate(reading.space) if at != cluster.rows[fold])
+        if reading.function != "dot" and width < _LEAST_WIDTH:
+            return False
     for node, dimension in cluster.rows.items():
         for source, subscript in graph.readings[node].edges:
             axes = [entry for entry in subscript if entry >= 0]
@@ -112,13 +118,16 @@ def _spared_operand(graph: LinkedGraph, cluster: Cluster, product: Node) -> Node
 def _suits(graph: LinkedGraph, cluster: Cluster, product: Node) -> bool:
     """Whether a wide product gains from a nest: its result or its operand is never stored."""
     depth, rank = product.attr.depth, rank_of(product.shape)
-    if all(rank_of(node.shape) < rank for node in cluster.outputs) and depth <= _DEEPEST_PRODUCT:
+    is_spared = all(rank_of(node.shape) < rank for node in cluster.outputs)
+    if is_spared and not cluster.reduces_rows(product) and depth <= _DEEPEST_PRODUCT:
         return True
     operand = _spared_operand(graph, cluster, product)
-    sides = {len(product.shape) - 2, len(product.shape) - 1} - {cluster.rows[product]}
-    if operand is None or len(sides) > 1:
+    sides = [len(product.shape) - 2, len(product.shape) - 1]
+    if operand is None or cluster.rows[product] < sides[0]:
         return False
-    width = product.shape[sides.pop()]
+    if cluster.reduces_rows(product):
+        return all(product.shape[side] <= _WIDEST_PRODUCT for side in sides)
+    width = product.shape[sum(sides) - cluster.rows[product]]
     is_light = depth * width * product.dtype.itemsize <= _MOST_WEIGHT_BYTES
     return width <= _WIDEST_PRODUCT and (is_light or cluster.expands(operand))
 
