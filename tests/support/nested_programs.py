@@ -170,17 +170,6 @@ def logistic_step(w, x, y):
     return w - 0.1 * x.T @ (p - y) / len(y), -np.mean(y * np.log(p))
 
 
-@program("rw", "wd")
-def centred_projection(x, basis):
-    return (x - x[0]) @ basis
-
-
-@program("rw")
-def scatter_matrix(x):
-    centred = x - x[0]
-    return centred.T @ centred
-
-
 @program("dw", "rw")
 def cosine_table(queries, rows):
     return queries @ (rows / np.linalg.norm(rows, axis=1, keepdims=True)).T

@@ -14,7 +14,7 @@ from lanewise.dispatch.pipeline import Variant
 from lanewise.dispatch.tracing import Trace
 from lanewise.graph.formula import Formula
 from lanewise.graph.operation import Fusible
-from lanewise.graph.records import Gather, Ragged, Scatter, Take
+from lanewise.graph.records import Gather, MappedMatmul, Ragged, Scatter, Take
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import Array, View
 from lanewise.runtime.steps import Jump, RoundJump
@@ -104,6 +104,11 @@ def stage_title(stage: Stage) -> str:
         return f"element-wise {result}: {after or 'convert'}"
     pre = getattr(operation, "pre", None)
     before = _functions(pre) if isinstance(pre, Formula) else ""
+    if isinstance(operation, MappedMatmul):
+        name, before = "matmul", " and ".join(filter(None, map(_functions, operation.formulas)))
+    elif operation.name == "nest":
+        values = operation.values  # type: ignore[attr-defined]
+        before = _listed(value.function for value in values if value.reduced)
     return f"{name} {result}" + f" of {before}" * bool(before) + f" + {after}" * bool(after)
 
 

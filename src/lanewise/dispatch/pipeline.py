@@ -15,7 +15,7 @@ from lanewise.kernels.problem import Settings
 from lanewise.ops.rewriting import rewrite
 from lanewise.schedule.fusion import fuse
 from lanewise.schedule.lowering import Outs, lower
-from lanewise.schedule.nesting.limits import may_nest
+from lanewise.schedule.nesting.limits import may_group, may_nest
 from lanewise.schedule.planning import compile_stages, plan
 from lanewise.schedule.regions import may_index
 from lanewise.schedule.requests import fold_constants
@@ -89,6 +89,10 @@ def final_graph(traced: CallGraph, target: Target) -> CallGraph:
 def _final_graph(traced: CallGraph, target: Target) -> CallGraph:
     call = rewrite(traced, target)
     flow = call.flow
+    if not target.is_gpu and may_group(flow):
+        from lanewise.schedule.nesting.groups import with_group_sums  # few programs need it
+
+        flow = with_group_sums(flow)
     overwrites = (node.kind is NodeKind.OPERATION and node.attr.overwrites for node in flow.nodes)
     if not target.is_gpu and (len(flow.nodes) >= SHORTEST_RUN or any(overwrites)):
         from lanewise.schedule.rolling.rebuild import with_loops  # short programs never need it

@@ -52,6 +52,26 @@ class IntegerMatmul(Matmul):
 
 
 @dataclass(frozen=True)
+class MappedMatmul(Fusible):
+    """Each operand of the `product` is a formula of some of the inputs, transposed by its `axes`.
+
+    A formula without terms stands for an input that is the operand as it is.
+    """
+
+    name: ClassVar[str] = "mapped_matmul"
+    packs_constants: ClassVar[bool] = True
+
+    product: Matmul
+    formulas: tuple[Formula, ...]
+    axes: tuple[tuple[int, ...], ...]
+    is_one_operand: bool  # whether both are the same work on the same inputs, as in `x.T @ x`
+
+    @property
+    def flops(self) -> int:
+        return self.product.flops
+
+
+@dataclass(frozen=True)
 class Reduce(Fusible):
     """`kind` over `axes` of `pre(*inputs)`. The inputs broadcast to `full_shape`.
 
@@ -76,6 +96,16 @@ class Reduce(Fusible):
         if len(self.shape) < view.ndim:
             view = view.transposed([axis for axis in range(view.ndim) if axis not in self.axes])
         return memory_order(view)
+
+
+@dataclass(frozen=True)
+class GroupSums(Fusible):
+    """Its inputs are a vector of integers and a matrix with a row for each. Row `k` of the result
+    is the sum of the rows whose integer is `first + k`."""
+
+    name: ClassVar[str] = "group_sums"
+
+    first: int
 
 
 @dataclass(frozen=True)

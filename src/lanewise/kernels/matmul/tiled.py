@@ -8,6 +8,7 @@ or one fewer, which covers any height without a slow remainder.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -22,6 +23,9 @@ from lanewise.kernels.matmul.strip import Strip, StripSpec, StripWriter
 from lanewise.kernels.operands import quotient, unravel
 from lanewise.targets.target import Target
 
+if TYPE_CHECKING:
+    from lanewise.kernels.matmul.mapped import MappedOperand
+
 
 @dataclass(frozen=True)
 class TiledMatmul(StripSpec):
@@ -29,6 +33,7 @@ class TiledMatmul(StripSpec):
     packs_right: MatrixLayout | None
     decodes_right: WeightFormat | None  # of constant panels, which are decoded block by block
     prefetchers: int  # if not 0, the fewest strips that prefetch the next block between them
+    mapped: tuple[MappedOperand, ...] = ()  # the operands that it computes, a block at a time
 
     def build(self, target: Target) -> Kernel:
         return _TiledWriter(self, target).write()
@@ -38,7 +43,8 @@ class _TiledWriter:
     def __init__(self, spec: TiledMatmul, target: Target) -> None:
         self.spec, self.gemm, self.b = spec, spec.gemm, Builder("matmul")
         self.out = spec.epilogue.declare(self.b, spec.batch_rank + 2, target)
-        self.strips = StripWriter(self.b, spec)
+        self.strips, self.target = StripWriter(self.b, spec), target
+        self.batch: list[Expr] = []
         self.pack_left: Callable[..., None] = pack_left
         self.pack_right: Callable[..., None] = pack_right
         if self.gemm.SCALE_BLOCK:
@@ -90,7 +96,7 @@ class _TiledWriter:
     ) -> None:
         b, size, spec = self.b, self.b.integer, self.spec
         left, right, out = self._item("left", batch), self._item("right", batch), self.out.at(batch)
-        rows = self._first_row(tiles[0]), self._first_row(tiles[1])
+        rows, self.batch = (self._first_row(tiles[0]), self._first_row(tiles[1])), batch
         if not spec.chunked:
             self._chunk(left, right, out, tiles, rows, columns, index(0))
             return
@@ -113,6 +119,7 @@ class _TiledWriter:
         depth = b.let(ops.minimum(size("chunk"), size("depth") - k))
         groups = b.let((depth + (gemm.factor - 1)) // gemm.factor)
         is_last = k + depth >= size("depth")
+        left = self._mapped("left", left, (rows[0], k), (rows[1] - rows[0], depth))
         left, left_stride = self._left_block(left, tiles, rows, k, depth)
         if gemm.has_row_compensation:
             with b.range(rows[1] - rows[0], never_empty=True) as row:
@@ -121,7 +128,8 @@ class _TiledWriter:
         block = size("block_columns")
         with b.range(columns[1], start=columns[0], step=block, never_empty=True) as column:
             width = b.let(ops.minimum(block, columns[1] - column))
-            panels = self._right_block(right, k, depth, column, width)
+            matrix = self._mapped("right", right, (k, column), (depth, width))
+            panels = self._right_block(matrix, k, depth, column, width)
             if gemm.caller_compensates:
                 self.strips.compensate_columns(panels, groups, width)
             following = self._following(k, is_last, column, columns)
@@ -146,6 +154,15 @@ class _TiledWriter:
                 if not spec.finishes_in_registers:
                     with b.when(is_last):
                         self.strips.finish_staged(strip, self._first_row(tile + 1) - row)
+
+    def _mapped(
+        self, name: str, matrix: Expr, corner: tuple[Expr, Expr], shape: tuple[Expr, Expr]
+    ) -> Expr:
+        """The address by which this block of an operand is read."""
+        for operand in self.spec.mapped:
+            if operand.name == name:
+                return operand.block(self.b, self.target, self.batch, corner, shape)
+        return matrix
 
     def _left_block(
         self, left: Expr, tiles: tuple[Expr, Expr], rows: tuple[Expr, Expr], k: Expr, depth: Expr

@@ -117,19 +117,22 @@ def _spared_operand(graph: LinkedGraph, cluster: Cluster, product: Node) -> Node
 
 def _suits(graph: LinkedGraph, cluster: Cluster, product: Node) -> bool:
     """Whether a wide product gains from a nest: its result or its operand is never stored."""
+    if product.attr.precision in ("medium", "low"):  # which only matmul is faster for
+        return False
     depth, rank = product.attr.depth, rank_of(product.shape)
     is_spared = all(rank_of(node.shape) < rank for node in cluster.outputs)
-    if is_spared and not cluster.reduces_rows(product) and depth <= _DEEPEST_PRODUCT:
+    if is_spared and depth <= _DEEPEST_PRODUCT:
         return True
     operand = _spared_operand(graph, cluster, product)
-    sides = [len(product.shape) - 2, len(product.shape) - 1]
-    if operand is None or cluster.rows[product] < sides[0]:
+    sides = {len(product.shape) - 2, len(product.shape) - 1} - {cluster.rows[product]}
+    if operand is None or len(sides) > 1:
         return False
-    if cluster.reduces_rows(product):
-        return all(product.shape[side] <= _WIDEST_PRODUCT for side in sides)
-    width = product.shape[sum(sides) - cluster.rows[product]]
+    width = product.shape[sides.pop()]
+    if cluster.expands(operand):
+        return width <= _WIDEST_PRODUCT
+    # Matmul computes its operands' blocks too, but no folds for them.
     is_light = depth * width * product.dtype.itemsize <= _MOST_WEIGHT_BYTES
-    return width <= _WIDEST_PRODUCT and (is_light or cluster.expands(operand))
+    return len(cluster.folds) > 1 and width <= _WIDEST_PRODUCT // 2 and is_light
 
 
 def _row_count(graph: LinkedGraph, candidate: _Candidate) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from lanewise.graph.nests import FOLDS
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.schedule.nesting.edges import Edge, rank_of
+from lanewise.schedule.nesting.limits import is_wide_product
 from lanewise.schedule.nesting.links import LinkedGraph
 
 _REACH = 500  # nodes before and after the seed, which bounds the time for a long program
@@ -67,7 +68,7 @@ class Cluster:
         if node in self._banned or node in self._earlier:
             return False
         if dimension >= len(node.shape):  # its pieces' results are combined afterwards
-            return not reading.function.startswith("arg")
+            return not reading.function.startswith("arg") and not is_wide_product(node)
         return reading.function != "choose" or dimension != node.attr
 
     def _add(self, start: Node, dimension: int) -> list[tuple[Node, int]]:

@@ -11,6 +11,7 @@ from lanewise.graph.nodes import Node, NodeKind
 from lanewise.schedule.strides import base_of
 
 _NARROW = 4  # rows or columns of a product
+LEAST_GROUPS = 4
 LEAST_ROWS = 16
 MANY_ROWS = 256  # enough to share among threads, and for a fold over the rows
 LEAST_PAIRS = 1 << 15  # elements of a space that is larger than the arrays it comes from
@@ -34,6 +35,31 @@ def may_seed(node: Node) -> bool:
     return any(has_sizes(shape) or math.prod(shape) >= least for shape in shapes)
 
 
+def has_computed_operand(node: Node) -> bool:
+    """Whether it is a product of element-wise work that may be large enough."""
+    if node.kind is not NodeKind.OPERATION or node.attr.name != "matmul" or node.is_constant:
+        return False
+    return any(
+        each.kind is NodeKind.ELEMENTWISE
+        and not each.is_constant
+        and (has_sizes(each.shape) or math.prod(each.shape) >= LEAST_STORED)
+        for each in map(base_of, node.inputs)
+    )
+
+
+def is_label_test(node: Node) -> bool:
+    """Whether it compares an array of integers with a constant."""
+    if node.kind is not NodeKind.ELEMENTWISE or node.attr != "equal" or not node.shape:
+        return False
+    labels, label = node.inputs
+    is_number = label.is_constant and not label.shape and label.dtype == labels.dtype
+    return is_number and labels.dtype.kind in "iu"
+
+
+def may_group(flow: Dataflow) -> bool:
+    return sum(map(is_label_test, flow.nodes)) >= LEAST_GROUPS
+
+
 def may_nest(flow: Dataflow) -> bool:
     """False for most graphs that have no nest, which then import none of the rest."""
     operations = [node for node in flow.nodes if node.kind is NodeKind.OPERATION]
@@ -41,6 +67,7 @@ def may_nest(flow: Dataflow) -> bool:
     seeds = list(filter(may_seed, operations))
     sources = [base_of(each) for seed in seeds for each in seed.inputs]
     is_fed = any(each.kind is NodeKind.ELEMENTWISE for each in sources)
+    is_fed = is_fed or any(map(has_computed_operand, operations))
     has_reduction = any(node.attr.name == "reduce" for node in operations)
     is_shared = len(set(sources)) < len(sources)
     return is_fed or is_shared or (has_reduction and bool(seeds)) or any(map(may_nest, blocks))
