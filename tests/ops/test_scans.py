@@ -110,3 +110,13 @@ def test_products_of_several_lines_at_once_give_the_last_running_product(dtype, 
         x = scrambled(x, rng) if trial > 5 else x
         expected = np.cumprod(x, axis, dtype).take(-1, axis)
         np.testing.assert_array_equal(lw.jit(np.prod)(x, axis, dtype), expected, strict=True)
+
+
+@pytest.mark.parametrize("first", [0.0, -0.0, 2.0])
+def test_a_running_sum_after_a_zero_copies_nothing(first):
+    def totals(x):
+        return np.cumsum(np.concatenate([[first], x]))
+
+    x = np.float64([-0.0, -0.0, 0.1, 0.2, 0.3])
+    assert lw.jit(totals)(x).tobytes() == totals(x).tobytes()
+    assert ("copy [5]" in lw.jit(totals).prepare(x).explain()) == (str(first) != "0.0")

@@ -128,6 +128,30 @@ def test_positions_are_the_first_of_ties_and_of_nans(width, dtype, nest_anything
     assert_same_bits(lw.jit(positions)(x, y), positions(x, y))
 
 
+@pytest.mark.parametrize("special", [1.0, -1.0, np.nan])
+def test_the_position_in_a_whole_table(special):
+    def positions(x, y):
+        table = x[:, None] * y
+        return table.argmin(), table.argmax()
+
+    x, y = np.random.default_rng(0).integers(1, 4, (2, 300)) * 1.0
+    x[[77, 200]] = special
+    assert temporary_bytes(positions, x, y) < 100_000
+    assert_same_bits(lw.jit(positions)(x, y), positions(x, y))
+
+
+@pytest.mark.parametrize("width", [255, 256, 258, 70_000])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16])
+def test_sums_of_small_integers_do_not_overflow(width, dtype, nest_anything):
+    def extremes(x, y):
+        return np.maximum(x[:, None], y).sum(2).max(1), (x[:, None] >= y).sum(2).min(1)
+
+    x, y = np.full((2, 5, width), np.iinfo(dtype).min, dtype)
+    x[::2] = np.iinfo(dtype).max
+    assert nests(extremes, x, y)
+    assert_same_bits(lw.jit(extremes)(x, y), extremes(x, y))
+
+
 def test_distances_in_few_dimensions_have_numpys_bits_and_ties():
     x, y = np.random.default_rng(0).integers(0, 9, (2, 300, 3)) * 0.1
     function, _ = PROGRAMS["nearest"]

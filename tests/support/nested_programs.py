@@ -123,6 +123,29 @@ def batched_nearest(x, y):
     return squared_distances(x, y).argmin(-1)
 
 
+@program("m3")
+def closest_pair(pos):
+    d = squared_distances(pos, pos)
+    np.fill_diagonal(d, np.inf)
+    return d.min(), d.argmin(0)
+
+
+@program("nd", "md")
+def hamming_nearest(x, y):
+    x, y = (x * 200).astype(np.uint8), (y * 200).astype(np.uint8)
+    return (x[:, None] > y).sum(2).argmin(1), (x[:, None] ^ y).sum(2).max(1)
+
+
+@program("r33", "r3")
+def rotations(matrices, vectors):
+    return np.einsum("nij,nj->ni", matrices, vectors)
+
+
+@program("5r6w")
+def channel_statistics(x):
+    return x.mean((0, 2, 3)), x.var((0, 2, 3))
+
+
 @program("rw")
 def row_moments(x):
     return x.mean(1), x.var(1), x.max(1)

@@ -281,6 +281,7 @@ class Scan(Operation):
     function: str  # add or multiply
     axis: int
     keeps_last: bool = False  # whether the result is the last element of each line alone
+    follows_zero: bool = False  # whether a sum goes on from a 0, so that none of it is -0
 
     @property
     def is_linear(self) -> bool:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.graph.dtypes import BOOL, INT64, computed_in
+from lanewise.graph.known import known_array
+from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import Scan
 from lanewise.ops.arguments import reduced_axes, wrong_shape
 from lanewise.ops.checks import checked_axis
@@ -24,7 +27,17 @@ def _scan(
     x = (a.reshape(-1) if axis is None or not a.ndim else a).astype(goal)
     x = x.astype(INT64 if goal == BOOL else computed_in(goal))
     scan = Scan(function, checked_axis(x, 0 if axis is None else axis), keeps_last)
+    parts = x.node.inputs if x.node.kind is NodeKind.CONCATENATE else ()
+    is_sum = function == "add" and x.ndim == 1 and len(parts) == 2
+    if is_sum and _is_zero(parts[0]):  # as for sums over windows; the join then copies nothing
+        sums = apply(replace(scan, follows_zero=True), Tensor(parts[1]))
+        return np.concatenate([Tensor(parts[0]), sums]).astype(goal)  # type: ignore[no-any-return]
     return apply(scan, x).astype(goal)
+
+
+def _is_zero(node: Node) -> bool:
+    value = known_array(node) if node.shape == (1,) else None
+    return value is not None and not any(value.tobytes())
 
 
 numpy_name("cumsum", "add.accumulate")(partial(_scan, "add", False))
@@ -34,6 +47,7 @@ numpy_name("cumprod", "multiply.accumulate")(partial(_scan, "multiply", False))
 @decomposition(Scan)
 def by_doubling(scan: Scan, x: Any) -> Any:
     """Each pass doubles the stretch that a result covers. Its gradient is right at zeros too."""
+    x = x + 0 if scan.follows_zero else x
     for power in range((x.shape[scan.axis] - 1).bit_length()):
         first, later = np.split(x, [1 << power], scan.axis)
         earlier, _ = np.split(x, [-1 << power], scan.axis)

@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import DTypeError
+from lanewise.base.sizes import is_size
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import FLOAT64, INT32, INT64, checked_dtype, computed_in, is_float
-from lanewise.graph.nodes import users_line
+from lanewise.graph.nodes import NodeKind, users_line
+from lanewise.graph.records import Reduce
 from lanewise.ops import reduce
 from lanewise.ops.arguments import as_array, reduction_mask, wrong_value
 from lanewise.ops.counts import count_operand, divided_by_count
 from lanewise.ops.numpy_names import numpy_name, numpy_names
 from lanewise.ops.tensor import Tensor, elementwise
+
+_LARGE_SIDE = 256
 
 
 def _truth(
@@ -53,6 +57,8 @@ def _count_nonzero(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> An
 
 def _position(extreme: Any, a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The first position of the extreme, or of a NaN."""
+    if axis is None and not keepdims and _is_large_table(a):
+        return _position_by_rows(extreme, a)
     axis = None if not a.ndim and axis in (0, -1) else axis
     flat = a.reshape(-1) if axis is None else a
     (along,) = shaping.checked_axes(0 if axis is None else axis, flat.ndim)
@@ -66,6 +72,20 @@ def _position(extreme: Any, a: Tensor, axis: Any = None, *, keepdims: bool = Fal
 
 
 numpy_names({"argmin": partial(_position, reduce.min), "argmax": partial(_position, reduce.max)})
+
+
+def _is_large_table(a: Tensor) -> bool:
+    """Whether it is a computed matrix, such as that of all distances, which need not be stored."""
+    is_computed = a.node.kind is NodeKind.ELEMENTWISE or type(a.node.attr) is Reduce
+    return is_computed and a.ndim == 2 and all(is_size(n) or n >= _LARGE_SIDE for n in a.shape)
+
+
+def _position_by_rows(extreme: Any, a: Tensor) -> Any:
+    """That of the whole matrix is the one in the first of the rows that hold its extreme."""
+    row, columns = _position(extreme, extreme(a, 1), 0), _position(extreme, a, 1)
+    is_row = Tensor(shaping.iota(a.shape[0], INT64)) == row
+    column = reduce.sum(elementwise("where", is_row, columns, 0))
+    return Tensor.wrap((row * count_operand(a.shape[1], INT64) + column).node)
 
 
 def variance(

@@ -11,7 +11,7 @@ from lanewise.kernels.nest.kernel import SweepLoops, ValueSlot
 from lanewise.kernels.nest.memory import NestMemory
 from lanewise.kernels.nest.sweeps import Sweep, sweeps_of
 from lanewise.kernels.nest.unrolling import contracted, unrolled, with_row_totals
-from lanewise.kernels.nest.vectors import LARGEST_GROUP, VectorChoice, register_lanes
+from lanewise.kernels.nest.vectors import LARGEST_GROUP, MOST_LANES, VectorChoice, register_lanes
 from lanewise.kernels.problem import Problem
 from lanewise.runtime.memory.views import View
 
@@ -24,7 +24,7 @@ def _outer_axes(nest: Nest, inputs: Sequence[View]) -> tuple[int, tuple[int, ...
 
     An axis that all values have with axis 0, and that nothing reduces, may take its place.
     """
-    shared = set(range(1, len(nest.sizes)))
+    shared = {axis for value in nest.values for axis in value.axes if axis}
     for value in nest.values:
         shared -= {*value.reduced, value.attr if value.function == "choose" else None}
         if 0 in value.axes or value.function in FOLDS:
@@ -84,6 +84,7 @@ class NestArrangement:
         sweeps = sweeps_of(self.values, stored, self.rows, self.batch, self._streams)
         held = sum(self.row_bytes(n) for sweep in sweeps for n in sweep.roots if n not in stored)
         count = LARGEST_GROUP * max(register_lanes(self.values, s, self._target) for s in sweeps)
+        count = min(count, MOST_LANES)
         has_long_rows = held * count > room
         # A block has at least the rows of a vector, so narrower ones keep long rows in cache.
         size = most(sum(map(self.row_bytes, self._passed(sweeps))), held * has_long_rows)

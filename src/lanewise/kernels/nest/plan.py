@@ -16,6 +16,7 @@ from lanewise.kernels.map.tasks import split_work
 from lanewise.kernels.map.vectors import footprint
 from lanewise.kernels.nest.arrangement import NestArrangement
 from lanewise.kernels.nest.kernel import NestSpec, SweepLoops, stretch_of
+from lanewise.kernels.nest.merging import with_merged_axes
 from lanewise.kernels.nest.sweeps import value_cost
 from lanewise.kernels.nest.vectors import register_lanes
 from lanewise.kernels.partition import MOST_WORK_PER_TASK
@@ -33,6 +34,7 @@ _LEAST_PIECE_ROWS = 64  # which keeps the partial results far smaller than what 
 
 
 def _plan(problem: Problem[Nest]) -> Plan:
+    problem = with_merged_axes(problem)
     nest, settings, target = NestArrangement(problem), problem.settings, problem.target
     rows, views = nest.rows, nest.memory.views
     grain = max({e.group_axis: e.group, e.vector_axis: e.lanes}.get(rows, 1) for e in nest.loops)

@@ -39,7 +39,7 @@ def unrolled(nest: Nest, spared: Collection[int]) -> tuple[list[NestValue], list
     spans = ((*value.axes, *value.reduced) for value in nest.values)
     if sum(math.prod(short.get(axis, 1) for axis in span) for span in spans) > _MOST_VALUES:
         short = {axis: size for axis, size in short.items() if axis in needed}
-    unroller = _Unroller(short)
+    unroller = _Unroller(nest.sizes, short)
     for value in nest.values:
         unroller.add(value)
     outputs = [
@@ -55,8 +55,8 @@ def _fixed(subscript: Subscript, at: Mapping[int, int]) -> Subscript:
 
 
 class _Unroller:
-    def __init__(self, short: Mapping[int, int]) -> None:
-        self.table, self._short = ValueTable(), short
+    def __init__(self, sizes: Sequence[int], short: Mapping[int, int]) -> None:
+        self.table, self._sizes, self._short = ValueTable(), sizes, short
         self._copies: list[tuple[Sequence[int], dict[tuple[int, ...], int]]] = []
 
     def positions(self, axes: Sequence[int]) -> list[dict[int, int]]:
@@ -95,12 +95,14 @@ class _Unroller:
         ]
         left = tuple([axis for axis in fold.reduced if axis not in self._short])
         if left == fold.reduced:
-            return self.table.add(fold._replace(operands=parts[0]))
+            narrow = self._narrowed(fold._replace(operands=parts[0]))
+            return self._converted(self.table.add(narrow), fold.dtype)
         axes, dtype = tuple(sorted(fold.axes + left)), fold.dtype
         if fold.function in ("argmin", "argmax"):
             return self._position(fold, [x for (x,) in parts])
         if fold.function == "dot":
-            terms = [self._term("multiply", each, dtype, axes) for each in parts]
+            factors = [[self._converted(x, dtype) for x in each] for each in parts]
+            terms = [self._term("multiply", each, dtype, axes) for each in factors]
         else:
             terms = [self._converted(x, dtype) for (x,) in parts]
         function = _COMBINING[fold.function]
@@ -110,6 +112,19 @@ class _Unroller:
         attr = UNFUSED if is_sum else None  # NumPy's bits, and thus its ties
         total = reduce(lambda total, x: self._term(function, [x, total], dtype, axes, attr), terms)
         return self.table.add(fold._replace(operands=(total,), attr=left)) if left else total
+
+    def _narrowed(self, fold: NestValue) -> NestValue:
+        """A sum of small integers within a row, in the narrowest type that surely holds it."""
+        term = self.table.values[fold.operands[0]]
+        if fold.function != "sum" or not {fold.dtype.kind, term.dtype.kind} <= {"i", "u"}:
+            return fold
+        is_truth = term.function == "promote" and self.table.values[term.operands[0]].dtype == BOOL
+        largest = 1 if is_truth else 1 << 8 * term.dtype.itemsize
+        count = math.prod([self._sizes[axis] for axis in fold.reduced])
+        for size in (2, 4) if 0 in fold.axes else ():
+            if size < fold.dtype.itemsize and count <= ((1 << 8 * size) - 1) // largest:
+                return fold._replace(dtype=np.dtype(f"{term.dtype.kind}{size}"))
+        return fold
 
     def _position(self, fold: NestValue, candidates: Sequence[int]) -> int:
         axes, dtype = fold.axes, self.table.values[candidates[0]].dtype

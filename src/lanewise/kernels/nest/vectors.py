@@ -17,6 +17,7 @@ from lanewise.runtime.memory.views import Shape
 from lanewise.targets.target import Target
 
 LARGEST_GROUP = 4  # and the most registers that a vector takes
+MOST_LANES = 64
 _LONGEST_ROUND = 500  # instructions
 _LIGHT_WORK = 6  # instructions, which may run on narrow vectors to spare a transposition
 
@@ -26,7 +27,7 @@ def register_lanes(values: Sequence[NestValue], sweep: Sweep, target: Target) ->
     computed = [values[number] for number in sweep.roots + sweep.inner]
     depth = max(len(value.axes + value.reduced) for value in computed)
     sizes = [v.dtype.itemsize for v in computed if len(v.axes + v.reduced) == depth]
-    return target.vector_bytes // max(4, *sizes)
+    return target.vector_bytes // max(2, *sizes)
 
 
 class VectorChoice(NamedTuple):
@@ -48,7 +49,9 @@ class VectorChoice(NamedTuple):
         def is_open(axis: int | None, least: int) -> bool:
             if axis not in loops or axis == self.rows:
                 return axis in loops
-            return self.sizes[axis or 0] >= (least if axis in sweep.kept else max(least, 2 * lanes))
+            if axis in sweep.reduced:  # the lanes are added up once for all the reduced axes
+                least = max(least, 2 * lanes) if len(sweep.reduced) == 1 else max(least // 2, 4)
+            return self.sizes[axis or 0] >= least
 
         votes: Counter[int | None] = Counter()
         for slot in reads:
@@ -111,7 +114,7 @@ class VectorChoice(NamedTuple):
 
     def _suits(self, lanes: int, axis: int, is_reduced: bool) -> bool:
         """The last vector repeats some lanes, and those of a reduced axis are added up."""
-        if axis == self.rows:
+        if axis == self.rows or lanes > MOST_LANES:
             return lanes <= self.most_rows
         size = self.sizes[axis]
         return size >= 4 * lanes or (

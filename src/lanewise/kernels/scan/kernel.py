@@ -25,6 +25,7 @@ class ScanSpec:
     lanes: int
     is_ragged: bool  # whether the last vector of lines may be partial
     keeps_last: bool
+    follows_zero: bool
 
     def build(self, target: Target) -> Kernel:
         b, element = Builder("scan"), self.source.type
@@ -38,6 +39,7 @@ class ScanSpec:
             x, y = source.at([*place, column]), output.at([*place, column])
             count = b.let(ops.minimum(extents[-1] - column, self.lanes)) if self.is_ragged else None
             first = b.let(x.load(self.lanes, count))
+            first = b.let(first + 0) if self.follows_zero else first
             if not self.keeps_last:
                 y.store(first, count)
             with b.loop(b.integer("length"), start=1, carry=[ops.cast(first, wide)]) as loop:

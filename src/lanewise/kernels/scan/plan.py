@@ -21,7 +21,14 @@ def _plan(problem: Problem[Scan]) -> Plan:
     if scan.keeps_last and not is_dense and lines >= 4:
         lanes = 8 if lines >= 8 else 4  # one line alone would wait for each product
     spec = ScanSpec(
-        scan.function, source, output, first_x.ndim, lanes, lines % lanes != 0, scan.keeps_last
+        scan.function,
+        source,
+        output,
+        first_x.ndim,
+        lanes,
+        lines % lanes != 0,
+        scan.keeps_last,
+        scan.follows_zero,
     )
     arguments = view_arguments("x", first_x) | view_arguments("y", first_y)
     arguments |= {"x_step": x.strides[scan.axis], "y_step": y.strides[scan.axis]}

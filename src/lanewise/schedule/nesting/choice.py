@@ -17,7 +17,7 @@ from lanewise.schedule.nesting.links import LinkedGraph
 from lanewise.schedule.strides import base_of
 
 # Beyond these, matmul's blocking and packing are worth more than the array that a nest spares.
-_DEEPEST_PRODUCT, _WIDEST_PRODUCT, _MOST_WEIGHT_BYTES = 128, 128, 256 << 10
+_DEEPEST_PRODUCT, _WIDEST_PRODUCT, _MOST_WEIGHT_BYTES = 64, 128, 256 << 10
 _LEAST_WIDTH = 16
 
 
@@ -73,6 +73,10 @@ def _candidate(graph: LinkedGraph, seed: Node, dimension: int) -> _Candidate | N
 def _gains_alone(graph: LinkedGraph, cluster: Cluster, fold: Node, stored: int) -> bool:
     """Whether a nest beats the kernel that a single fold has anyway."""
     reading = graph.readings[fold]
+    if reading.function.startswith("arg") and reading.edges[0].source in cluster.rows:
+        return True  # it would take two passes, and so store its argument
+    if limits.is_tiny_product(fold):
+        return True
     if reading.function == "dot":
         return _spared_operand(graph, cluster, fold) is not None or stored < rank_of(fold.shape)
     return stored >= reading.rank or (reading.rank > 2 and cluster.expands(fold))
@@ -121,7 +125,7 @@ def _suits(graph: LinkedGraph, cluster: Cluster, product: Node) -> bool:
         return False
     depth, rank = product.attr.depth, rank_of(product.shape)
     is_spared = all(rank_of(node.shape) < rank for node in cluster.outputs)
-    if is_spared and depth <= _DEEPEST_PRODUCT:
+    if is_spared and depth <= _DEEPEST_PRODUCT and all(depth <= n for n in product.shape[-2:]):
         return True
     operand = _spared_operand(graph, cluster, product)
     sides = {len(product.shape) - 2, len(product.shape) - 1} - {cluster.rows[product]}

@@ -154,7 +154,7 @@ def _product(node: Node) -> NodeReading | None:
     # With constant weights a row's sum must not depend on its batch, which only matmul ensures.
     if left.is_constant or right.is_constant or node.attr.depth == 1:
         return None
-    if node.dtype.kind != "f" or not left.dtype == right.dtype == node.dtype:
+    if node.dtype.kind != "f" or is_half(left.dtype) or is_half(right.dtype):
         return None
     *batch, rows, columns, depth = range(len(node.shape) + 1)
     edges = [_edge(left, [*batch, rows, depth]), _edge(right, [*batch, depth, columns])]

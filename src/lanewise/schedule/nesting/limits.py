@@ -11,6 +11,7 @@ from lanewise.graph.nodes import Node, NodeKind
 from lanewise.schedule.strides import base_of
 
 _NARROW = 4  # rows or columns of a product
+_MOST_TINY_TERMS = 27
 LEAST_GROUPS = 4
 LEAST_ROWS = 16
 MANY_ROWS = 256  # enough to share among threads, and for a fold over the rows
@@ -22,6 +23,14 @@ def is_wide_product(node: Node) -> bool:
     """Whether it is a product of the kind that matmul's tiles are made for."""
     is_narrow = any(type(size) is int and size <= _NARROW for size in node.shape[-2:])
     return node.kind is NodeKind.OPERATION and node.attr.name == "matmul" and not is_narrow
+
+
+def is_tiny_product(node: Node) -> bool:
+    """Whether it multiplies a batch of matrices so small that this is element-wise work."""
+    if node.attr.name != "matmul":
+        return False
+    sides = (*node.shape[-2:], node.attr.depth)
+    return not has_sizes(sides) and max(sides) <= _NARROW and math.prod(sides) <= _MOST_TINY_TERMS
 
 
 def may_seed(node: Node) -> bool:
@@ -66,8 +75,11 @@ def may_nest(flow: Dataflow) -> bool:
     blocks = [b for node in operations if isinstance(node.attr, Control) for b in node.attr.blocks]
     seeds = list(filter(may_seed, operations))
     sources = [base_of(each) for seed in seeds for each in seed.inputs]
-    is_fed = any(each.kind is NodeKind.ELEMENTWISE for each in sources)
-    is_fed = is_fed or any(map(has_computed_operand, operations))
-    has_reduction = any(node.attr.name == "reduce" for node in operations)
-    is_shared = len(set(sources)) < len(sources)
-    return is_fed or is_shared or (has_reduction and bool(seeds)) or any(map(may_nest, blocks))
+    return (
+        any(each.kind is NodeKind.ELEMENTWISE for each in sources)
+        or len(set(sources)) < len(sources)
+        or (bool(seeds) and any(node.attr.name == "reduce" for node in operations))
+        or any(map(is_tiny_product, seeds))
+        or any(map(has_computed_operand, operations))
+        or any(map(may_nest, blocks))
+    )
