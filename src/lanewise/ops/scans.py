@@ -12,6 +12,7 @@ from lanewise.graph.dtypes import BOOL, INT64, computed_in
 from lanewise.graph.known import known_array
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import Scan
+from lanewise.graph.shaping import concatenate
 from lanewise.ops.arguments import reduced_axes, wrong_shape
 from lanewise.ops.checks import checked_axis
 from lanewise.ops.numpy_names import numpy_name
@@ -31,7 +32,7 @@ def _scan(
     is_sum = function == "add" and x.ndim == 1 and len(parts) == 2
     if is_sum and _is_zero(parts[0]):  # as for sums over windows; the join then copies nothing
         sums = apply(replace(scan, follows_zero=True), Tensor(parts[1]))
-        return np.concatenate([Tensor(parts[0]), sums]).astype(goal)  # type: ignore[no-any-return]
+        return Tensor(concatenate([parts[0], sums.node], 0)).astype(goal)
     return apply(scan, x).astype(goal)
 
 
