@@ -39,6 +39,7 @@ FUSED = {
     "a bag of rows": (lambda a, y: a[y.reshape(5, 6)].sum(1), IMAGE, ROWS),
     "stacked arguments": (lambda x: np.stack([x, x[::-1], x * 2], -1), UNIT),
     "work on a stack": (lambda a: (a @ np.eye(3, dtype=np.float32) / 2).astype(np.uint8), IMAGE),
+    "saturation": (lambda a: (a.max(-1) - a.min(-1)) / (a.sum(-1) + 1), IMAGE),
     "a histogram": (lambda x: np.bincount((x * 99).astype(np.uint8), minlength=256), UNIT),
 }
 

@@ -123,6 +123,7 @@ class Program:
         terms += [self.values(count)] * self.pick([0, 1])
         planar = "np.ascontiguousarray({}.transpose(2, 0, 1))"
         endings = ["{}.copy()", "{}.astype(np.float64)", "{}.max(-1)", "{}.sum(-1, float)", planar]
+        endings += ["(lambda x: x - x.min(-1, keepdims=True))({})", "({} > 5).any(-1).sum()"]
         return self.pick(endings).format(self.combined(terms))
 
     def counts(self):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.sizes import least
+from lanewise.graph.dtypes import INT64
 from lanewise.graph.formula import Formula
 from lanewise.graph.operation import ArrayType, Fusible, Operation
 from lanewise.graph.spans import Span
@@ -76,6 +77,18 @@ class Reduce(Fusible):
         if len(self.shape) < view.ndim:
             view = view.transposed([axis for axis in range(view.ndim) if axis not in self.axes])
         return memory_order(view)
+
+
+@dataclass(frozen=True)
+class Position(Operation):
+    """The first place of the extreme along the last axis, which holds 64 or more integers."""
+
+    name: ClassVar[str] = "position"
+
+    kind: str  # min or max
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return [ArrayType(inputs[0].shape[:-1], INT64)]
 
 
 @dataclass(frozen=True)

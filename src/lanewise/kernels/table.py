@@ -81,6 +81,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("gather", "cpu"): Row("lanewise.kernels.take.plan"),
     ("indexing", "cpu"): Row("lanewise.kernels.take.plan", "INDEXING"),
     ("indexed_reduce", "cpu"): Row("lanewise.kernels.take.plan", "REDUCE"),
+    ("position", "cpu"): Row("lanewise.kernels.position.plan"),
     ("tally", "cpu"): Row("lanewise.kernels.tally.plan"),
     ("enlarge", "cpu"): Row("lanewise.kernels.resample.enlarge_plan"),
     ("resample", "cpu"): Row("lanewise.kernels.resample.plan"),

@@ -11,12 +11,16 @@ import numpy as np
 from lanewise.base.errors import DTypeError
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import FLOAT64, INT32, INT64, checked_dtype, computed_in, is_float
-from lanewise.graph.nodes import users_line
+from lanewise.graph.nodes import VIEWS, users_line
+from lanewise.graph.records import Position
 from lanewise.ops import reduce
 from lanewise.ops.arguments import as_array, reduction_mask, wrong_value
 from lanewise.ops.counts import count_operand, divided_by_count
 from lanewise.ops.numpy_names import numpy_name, numpy_names
+from lanewise.ops.rules import apply, decomposition
 from lanewise.ops.tensor import Tensor, elementwise
+
+_SHORTEST_SEARCHED = 256
 
 
 def _truth(
@@ -56,13 +60,36 @@ def _position(extreme: Any, a: Tensor, axis: Any = None, *, keepdims: bool = Fal
     axis = None if not a.ndim and axis in (0, -1) else axis
     flat = a.reshape(-1) if axis is None else a
     (along,) = shaping.checked_axes(0 if axis is None else axis, flat.ndim)
+    if along == flat.ndim - 1 and _is_searched_in_blocks(flat):
+        first = apply(Position("max" if extreme is reduce.max else "min"), flat)
+        first = first.reshape(*first.shape, 1) if keepdims else first
+    else:
+        first = _by_two_reductions(extreme, flat, along, keepdims)
+    first = Tensor.wrap(first.node)
+    return first.reshape((1,) * a.ndim) if keepdims and axis is None else first
+
+
+def _is_searched_in_blocks(x: Tensor) -> bool:
+    """Rows that are computed are left to the fusion of nested reductions, and never stored."""
+    node = x.node
+    while node.kind in VIEWS:
+        node = node.inputs[0]
+    is_stored = x.ndim == 1 or not node.inputs
+    return x.dtype.kind in "biu" and is_stored and x.shape[-1] >= _SHORTEST_SEARCHED
+
+
+@decomposition(Position)
+def _decomposed_position(op: Position, x: Tensor) -> Any:
+    return _by_two_reductions(getattr(reduce, op.kind), x, x.ndim - 1, keepdims=False)
+
+
+def _by_two_reductions(extreme: Any, flat: Tensor, along: int, keepdims: bool) -> Any:
     best, size = extreme(flat, along, True), flat.shape[along]
     places = Tensor(shaping.iota(size, INT32 if size < 2**31 else INT64))
     places = places.reshape(size, *(1,) * (flat.ndim - 1 - along))
     past_end = count_operand(size, places.dtype)
     found = elementwise("where", (flat == best) | (flat != flat), places, past_end)
-    first = Tensor.wrap(reduce.min(found, along, keepdims).astype(np.int64).node)
-    return first.reshape((1,) * a.ndim) if keepdims and axis is None else first
+    return reduce.min(found, along, keepdims).astype(np.int64)
 
 
 numpy_names({"argmin": partial(_position, reduce.min), "argmax": partial(_position, reduce.max)})

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import TypeAlias
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.sizes import surely_equal
-from lanewise.graph.dtypes import is_half
-from lanewise.graph.formula import CONVERSIONS, Formula, Lookup, Pick, Term
+from lanewise.graph.dtypes import is_float, is_half
+from lanewise.graph.formula import CONVERSIONS, UNFUSED, Formula, Lookup, Pick, Term
 from lanewise.graph.indexing import Coordinates
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import Take
@@ -18,6 +19,7 @@ from lanewise.schedule.regions import is_gather
 from lanewise.schedule.strides import base_of
 
 _MOST_VALUES = 600
+_FOLDS = {"sum": "add", "min": "minimum", "max": "maximum"}
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,8 @@ class ClusterWriter:
             return self._term(Term(node.attr, operands, node.dtype, self._roundings.get(node)))
         if is_gather(node):
             return self._gathered(node, at)
+        if node.kind is NodeKind.OPERATION:
+            return self._folded(node, at)
         if node.kind is NodeKind.CONCATENATE:
             return self._channel(node, at)
         return self.value(node.inputs[0], _before(node, at))
@@ -100,6 +104,18 @@ class ClusterWriter:
         while channel >= (part := next(parts)).shape[-1]:
             channel -= part.shape[-1]
         return self._as_stored(part, self.value(part, (*at[:-1], (channel,))))
+
+    def _folded(self, reduction: Node, at: _Position) -> int:
+        """In the order, and with the roundings, of the reduction's own kernel."""
+        (x,), dtype, function = reduction.inputs, reduction.dtype, _FOLDS[reduction.attr.kind]
+        pixel = at[: len(x.shape) - 1]
+        values = [self.value(x, (*pixel, (channel,))) for channel in range(x.shape[-1])]
+        if x.dtype != dtype:
+            values = [self._term(Term("astype", (value,), dtype)) for value in values]
+        rounding = UNFUSED if function == "add" and is_float(dtype) else None
+        if rounding:  # a sum of negative zeros is positive
+            values.insert(0, self._term(Term("literal", (), dtype, bytes(dtype.itemsize))))
+        return reduce(lambda a, b: self._term(Term(function, (a, b), dtype, rounding)), values)
 
     def _gathered(self, gather: Node, at: _Position) -> int:
         table, *indices = gather.inputs

@@ -1,4 +1,4 @@
-"""Fuses gathers, stacked channels and histograms with the element-wise work around them.
+"""Fuses gathers, histograms, and stacks or reductions of channels with the work around them.
 
 A *cluster* is a node with all that only it needs. It becomes one operation of graph/indexing.py
 if that spares memory which the usual fusion would take.
@@ -23,7 +23,14 @@ from lanewise.graph.records import Reduce, Update
 from lanewise.graph.rounds import is_ragged
 from lanewise.schedule.clusters import ClusterWriter, UnwritableError, is_rearrangement
 from lanewise.schedule.formulas import roundings_of
-from lanewise.schedule.regions import CHEAP, MOST_CHANNELS, is_gather, is_reduction, is_stack
+from lanewise.schedule.regions import (
+    CHEAP,
+    MOST_CHANNELS,
+    folds_channels,
+    is_gather,
+    is_reduction,
+    is_stack,
+)
 
 _MOST_MEMBERS = 150
 
@@ -85,23 +92,31 @@ def _leads(node: Node) -> bool:
     return is_elementwise or is_gather(node) or is_stack(node) or type(node.attr) is Bincount
 
 
+def _is_map(root: Node) -> bool:
+    return folds_channels(root) or not isinstance(root.attr, Reduce | Bincount)
+
+
 def _joins(node: Node, home: Node, members: Sequence[Node]) -> bool:
     if len(members) >= _MOST_MEMBERS:
         return False
     if is_rearrangement(node):
         return True
-    is_map = not isinstance(home.attr, Reduce | Bincount)
+    is_map = _is_map(home)
     if is_stack(node):
         return is_map and surely_equal(node.shape, home.shape)
-    if node.kind is not NodeKind.ELEMENTWISE and not is_gather(node):
+    if node.kind is not NodeKind.ELEMENTWISE and not is_gather(node) and not folds_channels(node):
         return False
     if node.kind is NodeKind.ELEMENTWISE and (node.attr in CHEAP or is_half(node.dtype)):
         return True
     shape, size = home.shape if is_map else home.attr.full_shape, math.prod(node.shape)
+    sizes = [
+        math.prod(shape),
+        *[math.prod(n.attr.full_shape) for n in members if folds_channels(n)],
+    ]
     if is_map and shape and type(shape[-1]) is int and shape[-1] <= MOST_CHANNELS:
-        pixels = math.prod(shape[:-1])  # channels are unrolled, and share what is computed
-        return any(surely_equal([size], [pixels * n]) for n in range(1, shape[-1] + 1))
-    return surely_equal([size], [math.prod(shape)])
+        # Channels are unrolled, and share what is computed for a pixel.
+        sizes += [math.prod(shape[:-1]) * n for n in range(1, shape[-1])]
+    return any(surely_equal([size], [each]) for each in sizes)
 
 
 def _fused(
@@ -110,13 +125,14 @@ def _fused(
     """The operation and its inputs, or None if the cluster is better left as it is."""
     stacks, is_tally = [each for each in members if is_stack(each)], type(root.attr) is Bincount
     has_gathers = any(map(is_gather, members))
-    if not (has_gathers or stacks or (is_tally and len(members) > 1)):
+    has_folds = any(map(folds_channels, members))
+    if not (has_gathers or has_folds or stacks or (is_tally and len(members) > 1)):
         return None
     if root.attr == "promote" and is_half(root.dtype):  # its readers take it unrounded
         return None
     writer, is_map = (
         ClusterWriter(set(members), roundings),
-        not isinstance(root.attr, Reduce | Bincount),
+        _is_map(root),
     )
     axes = tuple(range(len(root.shape if is_map else root.attr.full_shape)))
     try:
@@ -134,12 +150,11 @@ def _fused(
         return replace(root.attr, pre=pre, coordinates=coordinates), inputs
     if not is_map:
         old = root.attr
-        return IndexedReduce(
-            *root.type, old.kind, old.full_shape, old.axes, pre, coordinates
-        ), inputs
+        parts = old.kind, old.full_shape, old.axes, pre, coordinates
+        return IndexedReduce(*root.type, *parts), inputs
     computes_indices = any(p.value >= len(inputs) for each in pre.lookups for p in each.picks)
     is_better = len(pre.lookups) > 1 or computes_indices or writer.has_composed
-    if is_better or (stacks and not _stacks_in_place(root)):
+    if is_better or has_folds or (stacks and not _stacks_in_place(root)):
         return Indexing(root.type, pre, coordinates), inputs
     return None
 

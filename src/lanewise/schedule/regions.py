@@ -45,7 +45,22 @@ def is_stack(node: Node) -> bool:
     """Whether it joins a few channels of many pixels."""
     if node.kind is not NodeKind.CONCATENATE or node.attr != len(node.shape) - 1:
         return False
-    *pixels, channels = node.shape
+    return _has_channels(node.shape)
+
+
+def folds_channels(node: Node) -> bool:
+    """Whether it reduces just a few channels, of each of many pixels."""
+    if not is_reduction(node) or node.attr.axes != (len(node.attr.full_shape) - 1,):
+        return False
+    return (
+        not is_half(node.inputs[0].dtype)
+        and not is_half(node.dtype)
+        and _has_channels(node.attr.full_shape)
+    )
+
+
+def _has_channels(shape: Sequence[int]) -> bool:
+    *pixels, channels = shape
     return (
         type(channels) is int
         and 1 < channels <= MOST_CHANNELS
@@ -58,9 +73,9 @@ def may_index(nodes: Sequence[Node]) -> bool:
     for node in nodes:
         if node.kind is NodeKind.OPERATION:
             blocks = getattr(node.attr, "blocks", ()) if node.attr.overwrites else ()
-            if node.attr.name in ("take", "gather", "tally") or any(
-                may_index(b.nodes) for b in blocks
-            ):
+            if node.attr.name in ("take", "gather", "tally") or folds_channels(node):
+                return True
+            if any(may_index(b.nodes) for b in blocks):
                 return True
         elif node.kind is NodeKind.CONCATENATE and is_stack(node):
             return True

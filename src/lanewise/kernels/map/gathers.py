@@ -15,6 +15,7 @@ from lanewise.ir.opcodes import Op
 from lanewise.ir.statements import Fail
 from lanewise.ir.types import I32, I64, U8, U32, U64
 from lanewise.kernels.formulas import apply_formula
+from lanewise.kernels.map.fetching import axis_size, axis_stride, fetched, spilled
 from lanewise.kernels.operands import Access, Cursor
 from lanewise.targets.target import Target
 
@@ -24,14 +25,6 @@ _OUT_OF_RANGE = (
     "expected at least -{axis_size#} and less than {axis_size#}, the size of x along the axis"
 )
 CHANGED = "an index changed while it was read; expected nothing to write to it"
-
-
-def axis_size(b: Builder, axis: int) -> Expr:
-    return b.integer(f"axis_size{axis}")
-
-
-def axis_stride(b: Builder, axis: int) -> Expr:
-    return b.integer(f"axis_stride{axis}")
 
 
 def from_start(indices: Expr, size: Expr) -> Expr:
@@ -119,7 +112,7 @@ class Gatherer:
         if (table := self._registers.get(lookup)) is not None:
             found = ops.permute(table, ops.cast(positions[lookup.picks[0]], table.type))
             return [ops.bitcast(found, first.operand.type)]
-        return self._fetched(lookup, tables, positions)
+        return fetched(tables, positions, lookup.is_narrow, self._target)
 
     def _position(self, given: Expr, pick: Pick, lookup: Lookup) -> Expr:
         """Counted from the start, if the index is in range."""
@@ -153,8 +146,8 @@ class Gatherer:
     ) -> list[Expr]:
         """In a loop, which names an index that is out of range. Further lanes are 0."""
         b, types = self._b, [table.operand.type.with_lanes(self._lanes) for table in tables]
-        listed = {pick: self._spilled(given) for pick, given in indices.items()}
-        results = [self._spilled(const(type, 0)) for type in types]
+        listed = {pick: spilled(b, given) for pick, given in indices.items()}
+        results = [spilled(b, const(type, 0)) for type in types]
         with b.range(count) as lane:
             offset = index(0)
             for pick, given in indices.items():
@@ -164,34 +157,6 @@ class Gatherer:
                 element = table.moved(-1, lane).shifted(offset).load(1)
                 b.store(result + lane * element.type.bytes, element)
         return list(map(b.load, types, results))
-
-    def _fetched(
-        self, lookup: Lookup, tables: Sequence[Cursor], positions: dict[Pick, Expr]
-    ) -> list[Expr]:
-        """Neighbouring elements, such as a pixel's channels, are fetched as one word."""
-        b, lanes, first, type = self._b, self._lanes, tables[0], tables[0].operand.type
-        if len(tables) == 3 and not any(pick.step for pick in positions):
-            return [self._fetched(lookup, [table], positions)[0] for table in tables]
-        step = I32 if lookup.is_narrow else I64
-        offsets = ops.ramp(step.with_lanes(lanes)) * ops.cast(first.strides[-1], step)
-        if first.operand.access is Access.BROADCAST:
-            offsets = const(offsets.type, 0)
-        for pick, position in positions.items():
-            offsets += ops.cast(position, step) * ops.cast(axis_stride(b, pick.axis), step)
-        word = U8.with_bits(type.bits << (len(tables) - 1).bit_length())
-        is_last = None
-        if len(tables) == 3:  # the word ends in the next pixel, or else starts in the one before
-            pick = next(pick for pick in positions if pick.step)
-            is_last = ops.eq(
-                ops.cast(positions[pick], step), ops.cast(axis_size(b, pick.axis) - 1, step)
-            )
-            offsets = ops.select(is_last, offsets - type.bytes, offsets)
-        listed, pointer = self._spilled(offsets), b.let(first.pointer)
-        places = (ops.cast(b.load(step, listed + n * step.bytes), I64) for n in range(lanes))
-        words = ops.concat([b.load(word, pointer + place) for place in places])
-        words = b.let(words if is_last is None else ops.select(is_last, words >> type.bits, words))
-        parts = [words >> n * type.bits for n in range(len(tables))]
-        return [ops.bitcast(ops.cast(part, word.with_bits(type.bits)), type) for part in parts]
 
     def _loaded_table(self, table: Cursor, lookup: Lookup) -> Expr:
         """Entries past its end hold anything."""
@@ -207,11 +172,6 @@ class Gatherer:
             place = table.pointer + entry * axis_stride(b, pick.axis)
             b.store(copy + entry * word.bytes, b.load(word, place))
         return b.load(word.with_lanes(lookup.entries), copy)
-
-    def _spilled(self, vector: Expr) -> Expr:
-        place = self._b.allocate(vector.type.bytes)
-        self._b.store(place, vector)
-        return place
 
 
 def _in_32_bits(x: Expr) -> Expr:

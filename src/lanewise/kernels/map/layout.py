@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lanewise.base.frozen import dataclass
 from lanewise.base.sizes import bucket, is_size, least, most
 from lanewise.kernels.map.kernel import Staging
-from lanewise.kernels.map.unrolling import can_unroll, unrolled
+from lanewise.kernels.map.unrolling import can_unroll, unrolled, with_channels_last
 from lanewise.kernels.operands import Access, Operand
 from lanewise.kernels.partition import even_block
 from lanewise.kernels.post import Post
@@ -50,6 +50,8 @@ def choose_layout(post: Post, lanes: int, target: Target) -> LoopNest:
     rows, columns = shape[-2:]
     if can_unroll(post) and rows >= lanes and _has_channels(post):
         return choose_layout(unrolled(post), lanes, target)
+    if (planar := with_channels_last(post)) and columns >= lanes:
+        return choose_layout(unrolled(planar), lanes, target)
     transposed = _transposed(post, lanes, target)
     if transposed and columns >= lanes:
         return transposed

@@ -7,6 +7,7 @@ from dataclasses import replace
 from lanewise.base.sizes import is_size
 from lanewise.graph.formula import Formula, Lookup, Term
 from lanewise.kernels.post import Post
+from lanewise.passes.strided_loads import small_step
 from lanewise.runtime.memory.views import View
 
 _MOST_CHANNELS = 4
@@ -18,6 +19,23 @@ def can_unroll(post: Post) -> bool:
     if len(shape) < 2 or is_size(shape[-1]) or shape[-1] > _MOST_CHANNELS:
         return False
     return len(post.formula.terms) * shape[-1] <= _MOST_TERMS
+
+
+def with_channels_last(post: Post) -> Post | None:
+    """If an operand interleaves the channels that the outputs keep in planes."""
+    shape, tables = post.outputs[0].shape, {each.inputs[0] for each in post.formula.lookups}
+    for axis, size in enumerate(shape[:-1]):
+        if is_size(size) or size > _MOST_CHANNELS:
+            continue
+        for n, view in enumerate(post.operands):
+            item = view.dtype.itemsize
+            if abs(view.strides[axis]) == item and (
+                n in tables or small_step(view.strides[-1], item)
+            ):
+                order = [*range(axis), *range(axis + 1, len(shape)), axis]
+                moved = post.with_views([each.transposed(order) for each in post.views])
+                return moved if can_unroll(moved) else None
+    return None
 
 
 def unrolled(post: Post) -> Post:

@@ -10,7 +10,8 @@ from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.statements import Fail
 from lanewise.ir.types import BOOL, I64, U64
-from lanewise.kernels.map.gathers import CHANGED, axis_size, axis_stride, checked_offset, from_start
+from lanewise.kernels.map.fetching import axis_size, axis_stride
+from lanewise.kernels.map.gathers import CHANGED, checked_offset, from_start
 from lanewise.kernels.operands import Access, Cursor, Operand
 from lanewise.targets.target import Target
 

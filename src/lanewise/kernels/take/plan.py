@@ -9,7 +9,7 @@ from lanewise.graph.indexing import Coordinates, IndexedReduce, Indexing
 from lanewise.graph.records import Gather, Take
 from lanewise.kernels.map.layout import LoopNest, in_memory_order
 from lanewise.kernels.map.plan import plan_map, plan_nest
-from lanewise.kernels.map.unrolling import can_unroll, channel_of, unrolled
+from lanewise.kernels.map.unrolling import can_unroll, channel_of, unrolled, with_channels_last
 from lanewise.kernels.map.vectors import footprint
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, Settings
@@ -64,8 +64,10 @@ def _plan_indexing(problem: Problem[Indexing]) -> Plan:
 
 def _plan_rows(post: Post, tables: TableAxes, settings: Settings) -> Plan:
     post = post.with_views(in_memory_order(post.views, len(post.operands)))
+    if post.outputs[0].shape[-1] >= _FEWEST_ROWS:
+        post = with_channels_last(post) or post
     *outer, columns = post.outputs[0].shape
-    if outer and can_unroll(post) and outer[-1] >= _FEWEST_ROWS and not _fills_vectors(post):
+    if outer and can_unroll(post) and outer[-1] >= _FEWEST_ROWS:
         post = unrolled(post)
         post = post.with_views(in_memory_order(post.views, len(post.operands)))
     elif outer and columns < _SHORTEST_ROW and outer[-1] >= _FEWEST_ROWS:
@@ -74,10 +76,6 @@ def _plan_rows(post: Post, tables: TableAxes, settings: Settings) -> Plan:
     formula = tables.with_methods(post.formula, post.operands, settings.target)
     plan = plan_nest(LoopNest(replace(post, formula=formula)), settings)
     return with_tables(plan, formula, tables)
-
-
-def _fills_vectors(post: Post) -> bool:
-    return post.outputs[0].shape[-1] * post.outputs[0].dtype.itemsize >= 32
 
 
 def _plan_reduce(problem: Problem[IndexedReduce]) -> Plan:

@@ -1,0 +1,1 @@
+"""Where the greatest or the least integer of a row lies."""
