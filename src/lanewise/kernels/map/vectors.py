@@ -37,7 +37,7 @@ def choose_lanes(formula: Formula, target: Target) -> int:
     """Enough to fill a register with the narrowest type, while the widest still fits."""
     narrowest, widest = element_bytes(formula)
     if has_scattered_reads(formula):  # each lane takes instructions of its own
-        return target.lanes(32)
+        return max(target.lanes(32), 8)
     cost = formula_cost(formula)
     registers_per_value = 4 if cost <= 24 else 2 if cost <= 100 else 1
     return min(
