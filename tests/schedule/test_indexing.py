@@ -32,7 +32,14 @@ def resized(img, y, x):
     return (img[y][:, x] * 0.5 + img[y[::-1]][:, x[::-1]] * 0.5).astype(np.uint8)
 
 
+def recoloured(img):
+    out = np.empty_like(img)
+    out[..., 0], out[..., :0:-1] = img[..., 1] // 2, img[..., ::2]
+    return out
+
+
 FUSED = {
+    "assigned channels": (recoloured, IMAGE),
     "gathers of gathers": (resized, IMAGE, ROWS, COLUMNS),
     "computed indices": (lambda t, x: t[(x * 255).astype(int)] + x, TABLE, UNIT),
     "a sparse sum": (lambda v, t, c: (v * t[c]).sum(), UNIT, TABLE, PLACES),
@@ -97,6 +104,17 @@ def test_a_table_may_be_written_to_by_what_is_gathered_from_it():
     lw.jit(permuted)(ours, PLACES[:256])
     permuted(theirs, PLACES[:256])
     np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+
+
+def test_a_channel_of_an_argument_is_replaced_in_place():
+    def mixed(img):
+        img[..., 1] = img[::-1, :, 1] // 2 + img[..., 0] // 2
+        img[..., 2] += img[..., 1]
+
+    ours, theirs = IMAGE.copy(), IMAGE.copy()
+    lw.jit(mixed)(ours)
+    mixed(theirs)
+    np.testing.assert_array_equal(ours, theirs)
 
 
 def test_products_that_cancel_are_rounded_alike():

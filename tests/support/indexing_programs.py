@@ -10,6 +10,12 @@ INDICES = [np.uint8, np.int8, np.int16, np.uint32, np.int32, np.int64, np.int64,
 LENGTHS = [1, 2, 3, 7, 16, 17, 40, 65, 300, 1100]
 
 
+def assigned(image, channel, plane):
+    image = image.copy()
+    image[..., channel] = plane
+    return image
+
+
 class Program:
     """`text` is an expression of the arrays a0, a1, ... in `arguments`."""
 
@@ -17,7 +23,7 @@ class Program:
         self.rng, self.arguments = rng, []
         self.text = self.pick([self.tables, self.images, self.channels, self.counts])()
         names = ", ".join(f"a{n}" for n in range(len(self.arguments)))
-        self.function = eval(f"lambda {names}: {self.text}", {"np": np})
+        self.function = eval(f"lambda {names}: {self.text}", {"np": np, "assigned": assigned})
 
     def pick(self, options):
         return options[self.rng.integers(len(options))]
@@ -106,6 +112,11 @@ class Program:
             if self.rng.random() < 0.25:
                 parts = [self.pick(["{}", "({} + 1)"]).format(plane()) for _ in range(count)]
                 return f"np.stack([{', '.join(parts)}], -1)"
+            if self.rng.random() < 0.2:
+                text = self.values((*shape, count), dtype)
+                for channel in self.rng.permutation(count)[: self.rng.integers(1, count + 1)]:
+                    text = f"assigned({text}, {channel}, {plane()})"
+                return text
             if self.rng.random() < 0.15:
                 return f"np.dstack([{self.values((*shape, count - 1), dtype)} * 2, {plane()}])"
             form = self.pick(list(forms))

@@ -13,7 +13,7 @@ from lanewise.graph.dtypes import is_float, is_half
 from lanewise.graph.formula import CONVERSIONS, UNFUSED, Formula, Lookup, Pick, Term
 from lanewise.graph.indexing import Coordinates
 from lanewise.graph.nodes import Node, NodeKind
-from lanewise.graph.records import Take
+from lanewise.graph.records import Take, UpdateSlice
 from lanewise.graph.rounds import is_ragged
 from lanewise.schedule.regions import is_gather
 from lanewise.schedule.strides import base_of
@@ -91,18 +91,23 @@ class ClusterWriter:
             return self._term(Term(node.attr, operands, node.dtype, self._roundings.get(node)))
         if is_gather(node):
             return self._gathered(node, at)
+        if node.kind is NodeKind.CONCATENATE or type(node.attr) is UpdateSlice:
+            return self._channel(node, at)
         if node.kind is NodeKind.OPERATION:
             return self._folded(node, at)
-        if node.kind is NodeKind.CONCATENATE:
-            return self._channel(node, at)
         return self.value(node.inputs[0], _before(node, at))
 
     def _channel(self, stack: Node, at: _Position) -> int:
         if not isinstance(at[-1], tuple):
             raise UnwritableError
         (channel,), parts = at[-1], iter(stack.inputs)
-        while channel >= (part := next(parts)).shape[-1]:
-            channel -= part.shape[-1]
+        if stack.kind is NodeKind.CONCATENATE:
+            while channel >= (part := next(parts)).shape[-1]:
+                channel -= part.shape[-1]
+        else:
+            (start, length, step), (part, new) = stack.attr.region[-1], parts
+            if channel in (replaced := range(start, start + length * step, step)):
+                part, channel = new, replaced.index(channel)
         return self._as_stored(part, self.value(part, (*at[:-1], (channel,))))
 
     def _folded(self, reduction: Node, at: _Position) -> int:

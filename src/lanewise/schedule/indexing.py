@@ -65,7 +65,9 @@ def _clusters(flow: Dataflow) -> dict[Node, list[Node]]:
     clusters: dict[Node, list[Node]] = {}
     homes: dict[Node, Node | None] = dict.fromkeys([*flow.results, *flow.checks])
     # To read an array later than an update of it would cost a copy of the array.
-    updates = accumulate(isinstance(node.attr, Update) for node in flow.nodes)
+    updates = accumulate(
+        isinstance(node.attr, Update) and not is_stack(node) for node in flow.nodes
+    )
     period = dict(zip(flow.nodes, updates, strict=True))
     for node in reversed(flow.nodes):
         if 0 in node.shape:
@@ -150,8 +152,10 @@ def _fused(
         return replace(root.attr, pre=pre, coordinates=coordinates), inputs
     if not is_map:
         old = root.attr
-        parts = old.kind, old.full_shape, old.axes, pre, coordinates
-        return IndexedReduce(*root.type, *parts), inputs
+        new = IndexedReduce(
+            old.shape, old.dtype, old.kind, old.full_shape, old.axes, pre, coordinates
+        )
+        return new, inputs
     computes_indices = any(p.value >= len(inputs) for each in pre.lookups for p in each.picks)
     is_better = len(pre.lookups) > 1 or computes_indices or writer.has_composed
     if is_better or has_folds or (stacks and not _stacks_in_place(root)):

@@ -11,6 +11,8 @@ from lanewise.base.sizes import surely_equal
 from lanewise.graph.dtypes import is_half
 from lanewise.graph.formula import CONVERSIONS
 from lanewise.graph.nodes import Node, NodeKind
+from lanewise.graph.records import UpdateSlice
+from lanewise.graph.rounds import is_ragged
 from lanewise.schedule.strides import MOVES, IndexMap, Move, base_of
 from lanewise.schedule.superseded import Deadlines
 
@@ -42,7 +44,21 @@ def is_gather(node: Node) -> bool:
 
 
 def is_stack(node: Node) -> bool:
-    """Whether it joins a few channels of many pixels."""
+    """Whether it joins a few channels of many pixels, or replaces some that are narrow.
+
+    To store those one by one takes longer than to copy all.
+    """
+    if type(node.attr) is UpdateSlice and node.shape and node.dtype.itemsize <= 2:
+        *pixels, channels = node.attr.region
+        is_fixed = all(type(n) is int for n in (*channels, *[span.start for span in pixels]))
+        is_whole = is_fixed and all(span.start == 0 and span.step == 1 for span in pixels)
+        is_whole = is_whole and surely_equal([span.length for span in pixels], node.shape[:-1])
+        return (
+            is_whole
+            and not is_ragged(node.shape)
+            and _has_channels(node.shape)
+            and channels.length < node.shape[-1]
+        )
     if node.kind is not NodeKind.CONCATENATE or node.attr != len(node.shape) - 1:
         return False
     return _has_channels(node.shape)
@@ -75,7 +91,7 @@ def may_index(nodes: Sequence[Node]) -> bool:
             blocks = getattr(node.attr, "blocks", ()) if node.attr.overwrites else ()
             if node.attr.name in ("take", "gather", "tally") or folds_channels(node):
                 return True
-            if any(may_index(b.nodes) for b in blocks):
+            if is_stack(node) or any(may_index(b.nodes) for b in blocks):
                 return True
         elif node.kind is NodeKind.CONCATENATE and is_stack(node):
             return True

@@ -80,7 +80,7 @@ class PositionSpec:
                     ranking.better(rest.carried[0], ranking.load(row, rest.counter, lanes))
                 ]
             peak = b.let(
-                ops.reduce(Op.REDUCE_MAX if ranking.is_max else Op.REDUCE_MIN, *rest.results)
+                ops.reduce(Op.REDUCE_MAX if ranking.is_max else Op.REDUCE_MIN, rest.results[0])
             )
             wins = ranking.beats(peak, best)
             blocks.next = [ops.select(wins, peak, best), ops.select(wins, first, where)]
