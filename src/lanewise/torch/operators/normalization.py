@@ -123,8 +123,14 @@ def _batch_norm_inference(
     x: Value, scale: Value, shift: Value, mean: Value, variance: Value, momentum: Any, eps: Value
 ) -> Value:
     mean, variance = (on_axis(widened(each), 1, x.ndim) for each in (mean, variance))
-    nothing = filled(0, x.dtype, [0])
-    return _affine(x - mean, _reciprocal_root(variance, eps), scale, shift), nothing, nothing
+    nothing, factor = filled(0, x.dtype, [0]), _reciprocal_root(variance, eps)
+    if scale is not None:
+        factor = factor * on_axis(widened(scale), 1, x.ndim)
+    # One multiply-add for each element, as in PyTorch's kernel.
+    offset = -mean * factor
+    if shift is not None:
+        offset = offset + on_axis(widened(shift), 1, x.ndim)
+    return widened(x) * factor + offset, nothing, nothing
 
 
 @operator(
