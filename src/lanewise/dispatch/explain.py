@@ -14,7 +14,7 @@ from lanewise.dispatch.pipeline import Variant
 from lanewise.dispatch.tracing import Trace
 from lanewise.graph.formula import Formula
 from lanewise.graph.operation import Fusible
-from lanewise.graph.records import Gather, Ragged, Scatter, Take
+from lanewise.graph.records import Gather, Ragged, Reduce, Scatter, Take
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import Array, View
 from lanewise.runtime.steps import Jump, RoundJump
@@ -97,7 +97,7 @@ def stage_title(stage: Stage) -> str:
     shape = list(operation.shape if isinstance(operation, Fusible) else post.outputs[0].shape)
     if stage.copy_reason:
         return f"copy {shape}: {stage.copy_reason}"
-    name = getattr(operation, "kind", None) if operation.name == "reduce" else operation.name
+    name = getattr(operation, "kind", None) if isinstance(operation, Reduce) else operation.name
     result = f"{post.outputs[0].dtype}{shape}"
     after = _functions(post.formula)
     if is_map(operation):
@@ -116,6 +116,10 @@ def stage_traffic(stage: Stage) -> int:
     if isinstance(problem.operation, Take | Gather):  # it reads no more than it gathers
         gathered = math.prod(problem.operation.shape) * problem.operation.dtype.itemsize
         sizes[0] = min(sizes[0], gathered)
+    if isinstance(pre := getattr(problem.operation, "pre", None), Formula):
+        count = math.prod(getattr(problem.operation, "full_shape", problem.post.outputs[0].shape))
+        for (table,) in (lookup.inputs for lookup in pre.lookups):
+            sizes[table] = min(sizes[table], count * pre.inputs[table].itemsize)
     return sum(sizes)
 
 

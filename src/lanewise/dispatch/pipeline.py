@@ -17,9 +17,9 @@ from lanewise.schedule.fusion import fuse
 from lanewise.schedule.lowering import Outs, lower
 from lanewise.schedule.nesting.limits import may_nest
 from lanewise.schedule.planning import compile_stages, plan
-from lanewise.schedule.regions import may_index
 from lanewise.schedule.requests import fold_constants
 from lanewise.schedule.rolling.limits import SHORTEST_RUN, check_size
+from lanewise.schedule.seeds import may_index
 from lanewise.schedule.stages import LoweredCall, Program
 from lanewise.targets.target import Target
 

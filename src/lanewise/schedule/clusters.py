@@ -15,7 +15,7 @@ from lanewise.graph.indexing import Coordinates
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import Take, UpdateSlice
 from lanewise.graph.rounds import is_ragged
-from lanewise.schedule.regions import is_gather
+from lanewise.schedule.seeds import is_gather
 from lanewise.schedule.strides import base_of
 
 _MOST_VALUES = 600

@@ -23,14 +23,8 @@ from lanewise.graph.records import Reduce, Update
 from lanewise.graph.rounds import is_ragged
 from lanewise.schedule.clusters import ClusterWriter, UnwritableError, is_rearrangement
 from lanewise.schedule.formulas import roundings_of
-from lanewise.schedule.regions import (
-    CHEAP,
-    MOST_CHANNELS,
-    folds_channels,
-    is_gather,
-    is_reduction,
-    is_stack,
-)
+from lanewise.schedule.regions import CHEAP, MOST_CHANNELS, is_reduction
+from lanewise.schedule.seeds import folds_channels, is_gather, is_stack
 
 _MOST_MEMBERS = 150
 
@@ -132,10 +126,7 @@ def _fused(
         return None
     if root.attr == "promote" and is_half(root.dtype):  # its readers take it unrounded
         return None
-    writer, is_map = (
-        ClusterWriter(set(members), roundings),
-        _is_map(root),
-    )
+    writer, is_map = ClusterWriter(set(members), roundings), _is_map(root)
     axes = tuple(range(len(root.shape if is_map else root.attr.full_shape)))
     try:
         if stacks:

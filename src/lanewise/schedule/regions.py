@@ -11,15 +11,12 @@ from lanewise.base.sizes import surely_equal
 from lanewise.graph.dtypes import is_half
 from lanewise.graph.formula import CONVERSIONS
 from lanewise.graph.nodes import Node, NodeKind
-from lanewise.graph.records import UpdateSlice
-from lanewise.graph.rounds import is_ragged
 from lanewise.schedule.strides import MOVES, IndexMap, Move, base_of
 from lanewise.schedule.superseded import Deadlines
 
 # Compile time grows faster than a kernel's length, so longer expressions take several passes.
 MOST_TERMS = 1000
 MOST_CHANNELS = 4  # along a last axis that kernels unroll
-_FEWEST_PIXELS = 1024
 # Cheaper to repeat for each element that they are broadcast to than to store. All that may
 # become part of an FMA is here, so the bits of a result do not depend on what is broadcast.
 CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "square", "negative"})
@@ -37,65 +34,6 @@ def is_reduction(node: Node) -> bool:
     return (
         node.kind is NodeKind.OPERATION and node.attr.name == "reduce" and not node.attr.pre.terms
     )
-
-
-def is_gather(node: Node) -> bool:
-    return node.kind is NodeKind.OPERATION and node.attr.name in ("take", "gather")
-
-
-def is_stack(node: Node) -> bool:
-    """Whether it joins a few channels of many pixels, or replaces some that are narrow.
-
-    To store those one by one takes longer than to copy all.
-    """
-    if type(node.attr) is UpdateSlice and node.shape and node.dtype.itemsize <= 2:
-        *pixels, channels = node.attr.region
-        is_fixed = all(type(n) is int for n in (*channels, *[span.start for span in pixels]))
-        is_whole = is_fixed and all(span.start == 0 and span.step == 1 for span in pixels)
-        is_whole = is_whole and surely_equal([span.length for span in pixels], node.shape[:-1])
-        return (
-            is_whole
-            and not is_ragged(node.shape)
-            and _has_channels(node.shape)
-            and channels.length < node.shape[-1]
-        )
-    if node.kind is not NodeKind.CONCATENATE or node.attr != len(node.shape) - 1:
-        return False
-    return _has_channels(node.shape)
-
-
-def folds_channels(node: Node) -> bool:
-    """Whether it reduces just a few channels, of each of many pixels."""
-    if not is_reduction(node) or node.attr.axes != (len(node.attr.full_shape) - 1,):
-        return False
-    return (
-        not is_half(node.inputs[0].dtype)
-        and not is_half(node.dtype)
-        and _has_channels(node.attr.full_shape)
-    )
-
-
-def _has_channels(shape: Sequence[int]) -> bool:
-    *pixels, channels = shape
-    return (
-        type(channels) is int
-        and 1 < channels <= MOST_CHANNELS
-        and math.prod(pixels) >= _FEWEST_PIXELS
-    )
-
-
-def may_index(nodes: Sequence[Node]) -> bool:
-    """Whether schedule/indexing.py may have work to do."""
-    for node in nodes:
-        if node.kind is NodeKind.OPERATION:
-            blocks = getattr(node.attr, "blocks", ()) if node.attr.overwrites else ()
-            if node.attr.name in ("take", "gather", "tally") or folds_channels(node):
-                return True
-            if is_stack(node) or any(may_index(b.nodes) for b in blocks):
-                return True
-        elif node.kind is NodeKind.CONCATENATE and is_stack(node):
-            return True
-    return False
 
 
 def find_regions(
