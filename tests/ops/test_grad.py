@@ -118,6 +118,26 @@ def test_scattered_gradients_are_added_in_the_order_of_their_indices(split_small
         np.testing.assert_array_equal(found, expected)
 
 
+def test_a_gradient_follows_the_branch_that_its_data_takes():
+    gradient = lw.jit(lw.grad(lambda x: (x * x if x[0] > 0 else x).sum()), fallback=True)
+    with pytest.warns(lw.PerformanceWarning):
+        assert [gradient(x).tolist() for x in (X, -X)] == [[2, 4, 6], [1, 1, 1]]
+
+
+def test_a_loop_that_writes_rows_copies_no_whole_array_in_its_rounds():
+    def recurrent(xs):
+        def body(t, out):
+            out[t] = np.tanh(out[t - 1] + xs[t])
+            return out
+
+        return lw.fori_loop(1, len(xs), body, np.zeros_like(xs)).sum()
+
+    titles = [row.title for row in lw.grad(recurrent).prepare(np.ones((50, 40))).profile()]
+    copies = [title for title in titles if title.startswith("copy [50, 40]")]
+    assert copies and all("first state" in title for title in copies)
+    assert not any("49, 50, 40" in title for title in titles)
+
+
 def until_large(x):
     return lw.while_loop(lambda s: s.sum() < 100, lambda s: s * x, x).sum()
 
@@ -143,6 +163,7 @@ def multiplied_at(x):
         (lambda: lw.grad(np.argmax)(X), TypeError, "f returned int64"),
         (lambda: lw.grad(until_large)(X), lw.TraceError, "count depends on data"),
         (lambda: lw.grad(multiplied_at)(X), lw.TraceError, "multiply.at has no gradient"),
+        (lambda: lw.jit(lw.grad(np.i0), fallback=True)(X), lw.TraceError, "lose the gradient"),
         (lambda: lw.grad(lambda x: abs(x * 1j).sum())(X), lw.Error, "complex"),
     ],
 )

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from lanewise.dispatch.jit import Jit
 from lanewise.graph.control import Cond, Loop
 from lanewise.graph.dtypes import FLOAT64, is_float
-from lanewise.graph.nodes import DETACHED, Node, NodeKind, current_graph
+from lanewise.graph.nodes import DETACHED, Node, NodeKind, active_graph, current_graph
 from lanewise.graph.shaping import broadcasts_to
 from lanewise.ops.autodiff import (
     BLOCK_GRADIENTS,
@@ -99,8 +99,16 @@ def _differentiating() -> Iterator[None]:
     outer, state.differentiates = state.differentiates, True
     try:
         yield
+    except TraceError as error:
+        error.is_final = True  # type: ignore[attr-defined]  # plain Python has no gradients
+        raise
     finally:
         state.differentiates = outer
+
+
+def _compiled_anyway(gradient: Any, arguments: Sequence[Any], parameters: dict[str, Any]) -> Any:
+    """Where `jit` would run a function as plain Python. `prepare` never does that."""
+    return Jit(gradient).prepare(*arguments, **parameters).run()
 
 
 class _Variables:
@@ -150,6 +158,8 @@ class _Gradient:
         return f"vjp({self.function!r})"
 
     def __call__(self, /, *arguments: Any, **parameters: Any) -> Any:
+        if active_graph() is None:
+            return _compiled_anyway(self, arguments, parameters)
         if len(arguments) < 2 or (self.use_output and len(arguments) > 2):
             expected = "y and dy" if self.use_output else "the function's inputs, and then dy"
             raise DTypeError(f"a vjp got {len(arguments)} arguments; expected {expected}")
@@ -180,6 +190,8 @@ class _ScalarGradient:
         return f"{'value_and_' * self.gives_value}grad({self.function!r})"
 
     def __call__(self, /, *arguments: Any, **parameters: Any) -> Any:
+        if active_graph() is None:
+            return _compiled_anyway(self, arguments, parameters)
         is_several, count = isinstance(self.argnums, tuple), len(arguments)
         asked = self.argnums if is_several else (self.argnums,)
         positions = [i % count for i in asked if -count <= i < count]

@@ -92,7 +92,9 @@ def gradients(
                 continue
             if is_elementwise and node in chosen and part is not (g := totals.of(node)):
                 part = elementwise("where", (g == 0) & (part != part), 0, part)
-            if operand.kind is NodeKind.BROADCAST and type(part) is not Addition:
+            if type(part) is Addition:
+                operand = part.source or operand
+            elif operand.kind is NodeKind.BROADCAST:
                 operand = operand.inputs[0]  # so a rule may give its part already summed
             if node in chosen or (is_elementwise and node.attr in CHOOSERS):
                 chosen.add(operand)

@@ -43,10 +43,8 @@ def _frexp(given: Any) -> Any:
     field = (1 << info.nexp) - 1
     exponent = ((bits >> width) & field).astype(INT32) - half
     exponent = np.where(is_denormal, exponent - width, exponent)
-    fraction = (bits & ~(field << width) | half << width).view(x.dtype)
-    return np.where(is_ordinary, fraction, x).astype(given.dtype), np.where(
-        is_ordinary, exponent, 0
-    )
+    exponent = np.where(is_ordinary, exponent, 0)
+    return np.ldexp(x, -exponent).astype(given.dtype), exponent  # bits would have no gradient
 
 
 @numpy_name("spacing")

@@ -134,7 +134,7 @@ _RULES: dict[str, tuple[Rule | None, ...]] = {
         lambda g, y, condition, a, b: np.where(condition, 0, g),
     ),
     "clip": (
-        lambda g, y, x, low, high: np.where(y == x, g, 0),
+        lambda g, y, x, low, high: np.where((x >= low) & (x <= high), g, 0),
         lambda g, y, x, low, high: np.where((x < low) & (low < high), g, 0),
         lambda g, y, x, low, high: np.where((x > high) | (high < low), g, 0),
     ),

@@ -38,6 +38,7 @@ class Addition(NamedTuple):
 
     onto: Callable[[Tensor], Tensor]
     piece: tuple[Sequence[Span], Tensor] | None = None  # its place and values, if it is a slice
+    source: Node | None = None  # what it is the gradient of, if the input is only a view of that
 
 
 def apply(operation: Operation, *inputs: Any) -> Tensor:

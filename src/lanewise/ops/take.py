@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, IndexRangeError, ShapeError
+from lanewise.base.sizes import surely_equal
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import BOOL, INT64
 from lanewise.graph.formula import STRICT, Formula, Term
-from lanewise.graph.nodes import DType, Node, current_graph, refusal, users_line
+from lanewise.graph.nodes import DType, Node, NodeKind, current_graph, refusal, users_line
 from lanewise.graph.records import Gather, Scatter, Take
 from lanewise.graph.spans import Span, whole
 from lanewise.ops.arguments import as_array
@@ -115,12 +116,33 @@ def _take_gradient(node: Take, g: Tensor, y: Tensor, x: Tensor, indices: Tensor)
 
 @gradient(Gather)
 def _gather_gradient(node: Gather, g: Tensor, y: Tensor, x: Tensor, *indices: Tensor) -> Any:
-    places = [None] * len(indices) + [*range(g.ndim - x.ndim + len(indices), g.ndim)]
+    source, axes = _before_moves(x.node, len(indices))
+    by_axis = {axes.index(position): each for position, each in enumerate(indices)}
+    places = [None if at is None or at < len(indices) else at + g.ndim - x.ndim for at in axes]
 
     def onto(total: Tensor) -> Tensor:
-        return Tensor(scattered(total.node, dict(enumerate(indices)), places, g.node, "add"))
+        return Tensor(scattered(total.node, by_axis, places, g.node, "add"))
 
-    return Addition(onto), *[None] * len(indices)
+    return Addition(onto, source=None if source is x.node else source), *[None] * len(indices)
+
+
+def _before_moves(node: Node, picked: int) -> tuple[Node, list[int | None]]:
+    """The array whose axes were moved to put the first `picked` there, and where each of its axes
+    went. Its gradient is thus laid out as it is itself."""
+    axes: list[int | None] = [*range(len(node.shape))]
+    while node.kind in (NodeKind.TRANSPOSE, NodeKind.RESHAPE):
+        (inner,) = node.inputs
+        if node.kind is NodeKind.TRANSPOSE:
+            axes = [axes[node.attr.index(axis)] for axis in range(len(axes))]
+        else:
+            long = {axis: n for axis, n in zip(axes, node.shape, strict=True) if n != 1}
+            is_alike = surely_equal([*long.values()], [n for n in inner.shape if n != 1])
+            if not is_alike or not all(axis in long for axis in range(picked)):
+                break
+            remaining = iter(long)
+            axes = [None if n == 1 else next(remaining) for n in inner.shape]
+        node = inner
+    return node, axes
 
 
 @gradient(Scatter)

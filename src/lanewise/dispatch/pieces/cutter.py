@@ -296,7 +296,9 @@ class Cutter:
 
     def _check_gradient(self, nodes: Sequence[Node], title: str) -> None:
         if self._state.differentiates and any(is_inexact(node.dtype) for node in nodes):
-            raise refusal(f"{title} cannot be traced under vjp, since it would lose the gradient")
+            raise refusal(
+                f"{title} cannot be traced under grad or vjp, since it would lose the gradient"
+            )
 
     def _escaped(self, reason: str) -> None:
         self.escape = self.escape or reason
