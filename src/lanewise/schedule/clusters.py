@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import TypeAlias
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.sizes import surely_equal
-from lanewise.graph.dtypes import is_half
-from lanewise.graph.formula import CONVERSIONS, Formula, Lookup, Pick, Term
+from lanewise.graph.dtypes import is_float, is_half
+from lanewise.graph.formula import CONVERSIONS, UNFUSED, Formula, Lookup, Pick, Term
 from lanewise.graph.indexing import Coordinates
 from lanewise.graph.nodes import Node, NodeKind
-from lanewise.graph.records import Take
+from lanewise.graph.records import Take, UpdateSlice
 from lanewise.graph.rounds import is_ragged
-from lanewise.schedule.regions import is_gather
+from lanewise.schedule.seeds import is_gather
 from lanewise.schedule.strides import base_of
 
 _MOST_VALUES = 600
+_FOLDS = {"sum": "add", "min": "minimum", "max": "maximum"}
 
 
 @dataclass(frozen=True)
@@ -89,17 +91,36 @@ class ClusterWriter:
             return self._term(Term(node.attr, operands, node.dtype, self._roundings.get(node)))
         if is_gather(node):
             return self._gathered(node, at)
-        if node.kind is NodeKind.CONCATENATE:
+        if node.kind is NodeKind.CONCATENATE or type(node.attr) is UpdateSlice:
             return self._channel(node, at)
+        if node.kind is NodeKind.OPERATION:
+            return self._folded(node, at)
         return self.value(node.inputs[0], _before(node, at))
 
     def _channel(self, stack: Node, at: _Position) -> int:
         if not isinstance(at[-1], tuple):
             raise UnwritableError
         (channel,), parts = at[-1], iter(stack.inputs)
-        while channel >= (part := next(parts)).shape[-1]:
-            channel -= part.shape[-1]
+        if stack.kind is NodeKind.CONCATENATE:
+            while channel >= (part := next(parts)).shape[-1]:
+                channel -= part.shape[-1]
+        else:
+            (start, length, step), (part, new) = stack.attr.region[-1], parts
+            if channel in (replaced := range(start, start + length * step, step)):
+                part, channel = new, replaced.index(channel)
         return self._as_stored(part, self.value(part, (*at[:-1], (channel,))))
+
+    def _folded(self, reduction: Node, at: _Position) -> int:
+        """In the order, and with the roundings, of the reduction's own kernel."""
+        (x,), dtype, function = reduction.inputs, reduction.dtype, _FOLDS[reduction.attr.kind]
+        pixel = at[: len(x.shape) - 1]
+        values = [self.value(x, (*pixel, (channel,))) for channel in range(x.shape[-1])]
+        if x.dtype != dtype:
+            values = [self._term(Term("astype", (value,), dtype)) for value in values]
+        rounding = UNFUSED if function == "add" and is_float(dtype) else None
+        if rounding:  # a sum of negative zeros is positive
+            values.insert(0, self._term(Term("literal", (), dtype, bytes(dtype.itemsize))))
+        return reduce(lambda a, b: self._term(Term(function, (a, b), dtype, rounding)), values)
 
     def _gathered(self, gather: Node, at: _Position) -> int:
         table, *indices = gather.inputs
