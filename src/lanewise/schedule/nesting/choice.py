@@ -17,7 +17,8 @@ from lanewise.schedule.nesting.links import LinkedGraph
 from lanewise.schedule.strides import base_of
 
 # Beyond these, matmul's blocking and packing are worth more than the array that a nest spares.
-_DEEPEST_PRODUCT, _WIDEST_PRODUCT, _MOST_WEIGHT_BYTES = 128, 128, 256 << 10
+_DEEPEST_PRODUCT, _WIDEST_PRODUCT, _MOST_WEIGHT_BYTES = 64, 128, 256 << 10
+_LEAST_WIDTH = 16
 
 
 class _Candidate(NamedTuple):
@@ -72,6 +73,10 @@ def _candidate(graph: LinkedGraph, seed: Node, dimension: int) -> _Candidate | N
 def _gains_alone(graph: LinkedGraph, cluster: Cluster, fold: Node, stored: int) -> bool:
     """Whether a nest beats the kernel that a single fold has anyway."""
     reading = graph.readings[fold]
+    if reading.function.startswith("arg") and reading.edges[0].source in cluster.rows:
+        return True  # it would take two passes, and so store its argument
+    if limits.is_tiny_product(fold):
+        return True
     if reading.function == "dot":
         return _spared_operand(graph, cluster, fold) is not None or stored < rank_of(fold.shape)
     return stored >= reading.rank or (reading.rank > 2 and cluster.expands(fold))
@@ -83,6 +88,11 @@ def _streams_well(graph: LinkedGraph, cluster: Cluster, fold: Node) -> bool:
     reading = graph.readings[fold]
     if reading.rank == 1 and reading.function.startswith("arg"):
         return False
+    # `reduce` takes short rows that lie end to end several at a time.
+    if reading.rank == 2 and all(map(cluster.reduces_rows, cluster.folds)):
+        width = math.prod(n for at, n in enumerate(reading.space) if at != cluster.rows[fold])
+        if reading.function != "dot" and width < _LEAST_WIDTH:
+            return False
     for node, dimension in cluster.rows.items():
         for source, subscript in graph.readings[node].edges:
             axes = [entry for entry in subscript if entry >= 0]
@@ -111,16 +121,22 @@ def _spared_operand(graph: LinkedGraph, cluster: Cluster, product: Node) -> Node
 
 def _suits(graph: LinkedGraph, cluster: Cluster, product: Node) -> bool:
     """Whether a wide product gains from a nest: its result or its operand is never stored."""
+    if product.attr.precision in ("medium", "low"):  # which only matmul is faster for
+        return False
     depth, rank = product.attr.depth, rank_of(product.shape)
-    if all(rank_of(node.shape) < rank for node in cluster.outputs) and depth <= _DEEPEST_PRODUCT:
+    is_spared = all(rank_of(node.shape) < rank for node in cluster.outputs)
+    if is_spared and depth <= _DEEPEST_PRODUCT and all(depth <= n for n in product.shape[-2:]):
         return True
     operand = _spared_operand(graph, cluster, product)
     sides = {len(product.shape) - 2, len(product.shape) - 1} - {cluster.rows[product]}
     if operand is None or len(sides) > 1:
         return False
     width = product.shape[sides.pop()]
+    if cluster.expands(operand):
+        return width <= _WIDEST_PRODUCT
+    # Matmul computes its operands' blocks too, but no folds for them.
     is_light = depth * width * product.dtype.itemsize <= _MOST_WEIGHT_BYTES
-    return width <= _WIDEST_PRODUCT and (is_light or cluster.expands(operand))
+    return len(cluster.folds) > 1 and width <= _WIDEST_PRODUCT // 2 and is_light
 
 
 def _row_count(graph: LinkedGraph, candidate: _Candidate) -> int:
