@@ -139,17 +139,12 @@ class _ByTapsWriter:
         self, entries: Expr, x: Expr, weights: Expr, groups: Expr, ahead: Lookahead, rows: int
     ) -> None:
         b, gemm = self.b, self.gemm
-        sums = gemm.accumulate(
-            b,
-            gemm.zeros(b, rows, gemm.vectors),
-            [x + load_field(b, entries, 2 * row) for row in range(rows)],
-            gemm.panel_vectors(weights, gemm.vectors),
-            groups,
-            unroll=_UNROLL,
-            lookahead=ahead,
-        )
 
         def row_at(row: int) -> Expr:
             return b.let(self.sums + load_field(b, entries, 2 * row + 1))
 
-        gemm.store(b, sums, row_at, add=True)
+        lefts = [x + load_field(b, entries, 2 * row) for row in range(rows)]
+        vectors = gemm.panel_vectors(weights, gemm.vectors)
+        gemm.multiply_into(
+            b, row_at, lefts, vectors, groups, add=True, unroll=_UNROLL, lookahead=ahead
+        )

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
 from lanewise.graph.geometry import Axis
 from lanewise.ir.types import F32, I16
@@ -17,6 +16,7 @@ from lanewise.kernels.conv.direct_plan import plan_direct_with
 from lanewise.kernels.conv.pointwise_plan import subsampled
 from lanewise.kernels.conv.problem import Forward
 from lanewise.kernels.conv.rounded_stage import rounding_time
+from lanewise.kernels.conv.short_blocks import ShortBlocks
 from lanewise.kernels.conv.tiles import step_time, tile_time, with_best_width
 from lanewise.kernels.conv.winograd.choice import float_tilings
 from lanewise.kernels.conv.winograd.plan import plan_tiling, too_much_code
@@ -45,22 +45,6 @@ _HALVES_GAIN = 2  # of a dot unit for bf16; an estimate, untimed
 _MOST_ERROR = 43
 _BLOCKS = 512, 256, 128, 64
 _NO_GAIN = Declined("it is no faster for these channels and this image size")
-
-
-@dataclass(frozen=True)
-class ShortBlocks(ScaledGemm):
-    """With shorter blocks, whose integers keep more bits."""
-
-    block: int = ScaledGemm.SCALE_BLOCK
-
-    @property
-    def SCALE_BLOCK(self) -> int:  # type: ignore[override]
-        return self.block
-
-    @staticmethod
-    def like(gemm: ScaledGemm, block: int) -> ShortBlocks:
-        sizes = gemm.factor, gemm.lanes, gemm.vectors, gemm.registers
-        return ShortBlocks(gemm.weights, F32, *sizes, integers=gemm.integers, block=block)
 
 
 def _plan_winograd(conv: Forward) -> Plan | Declined:

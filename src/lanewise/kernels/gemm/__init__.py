@@ -194,6 +194,23 @@ class Gemm(ABC):
             for place, total in zip(self._places(row_at(row), sums), totals, strict=True):
                 b.store(place, b.load(total.type, place) + total if add else total)
 
+    def multiply_into(
+        self,
+        b: Builder,
+        row_at: Callable[[int], Expr],
+        rows: Sequence[Expr],
+        vectors: Sequence[Expr],
+        groups: Value,
+        *,
+        add: bool,
+        unroll: int,
+        lookahead: Lookahead | None,
+    ) -> None:
+        """`accumulate` from zero, and `store`."""
+        sums = self.zeros(b, len(rows), len(vectors))
+        sums = self.accumulate(b, sums, rows, vectors, groups, unroll=unroll, lookahead=lookahead)
+        self.store(b, sums, row_at, add)
+
     def resume(
         self, b: Builder, fresh: Accumulator, was_stored: Expr, row_at: Callable[[int], Expr]
     ) -> Accumulator:

@@ -120,18 +120,15 @@ class Multiplier:
         products = b.let(stretch.products + tile * self._products.tile_stride)
 
         def row_at(row: int) -> Expr:
-            return b.let(products + self._products.tile_stride * numbers[row])
+            at = products + self._products.tile_stride * numbers[row]
+            if gemm.SCALE_BLOCK and filled is not None:  # a repeated row would be added twice
+                at = ops.select(filled > row, at, SCRATCH + b.integer("floats_at"))
+            return b.let(at)
 
-        sums = gemm.zeros(b, rows, gemm.vectors)
-        if stretch.resumes is not None:
-            sums = gemm.resume(b, sums, stretch.resumes, row_at)
-        sums = gemm.accumulate(
-            b,
-            sums,
-            [left + self._pixels.tile_stride * number for number in numbers],
-            gemm.panel_vectors(stretch.matrix, gemm.vectors),
-            stretch.steps,
-            unroll=_UNROLL,
-            lookahead=ahead,
-        )
-        gemm.store(b, sums, row_at)
+        lefts = [left + self._pixels.tile_stride * number for number in numbers]
+        product = lefts, gemm.panel_vectors(stretch.matrix, gemm.vectors), stretch.steps
+        if stretch.resumes is None:
+            gemm.multiply_into(b, row_at, *product, add=False, unroll=_UNROLL, lookahead=ahead)
+            return
+        sums = gemm.resume(b, gemm.zeros(b, rows, gemm.vectors), stretch.resumes, row_at)
+        gemm.store(b, gemm.accumulate(b, sums, *product, unroll=_UNROLL, lookahead=ahead), row_at)
