@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from lanewise.onnx.rewrites.batch_norm import fold_batch_norms
 from lanewise.onnx.rewrites.block_weights import keep_blocks, pack_blocks
+from lanewise.onnx.rewrites.byte_tables import tabulate
 from lanewise.onnx.rewrites.early_patterns import apply_patterns
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.rewrites.folding import fold_constants
@@ -31,6 +32,7 @@ def simplify(graph: OnnxGraph) -> None:
         widen_activations,
         fold_batch_norms,
         keep_phases,
+        tabulate,
         apply_patterns,
         merge_projections,
         pack_blocks,

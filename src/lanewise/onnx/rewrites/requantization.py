@@ -19,7 +19,7 @@ _SAFE_SCALES = 2.0**-100, 2.0**100  # between which a byte survives the way thro
 def quantize_before_joins(editor: Editor) -> None:
     for node in editor.nodes("QuantizeLinear"):
         join = editor.producer(node.inputs[0], "Concat")
-        if join and editor.sole_reader(node.inputs[0]) is node and _coding(editor, node):
+        if join and editor.sole_reader(node.inputs[0]) is node and coding_of(editor, node):
             parts = [
                 OnnxNode(node.operator, [x, *node.inputs[1:]], [editor.fresh_name()])
                 for x in join.inputs
@@ -34,13 +34,13 @@ def keep_bytes(editor: Editor) -> None:
         if between and len(between.outputs) > 1:
             continue
         source = editor.producer((between or node).inputs[0], "DequantizeLinear")
-        if source and (coding := _coding(editor, node)) and coding == _coding(editor, source):
+        if source and (coding := coding_of(editor, node)) and coding == coding_of(editor, source):
             move = between or OnnxNode("Identity", [], [])
             inputs = [source.inputs[0], *move.inputs[1:]]
             editor.replace(node, OnnxNode(move.operator, inputs, node.outputs, move.attributes))
 
 
-def _coding(editor: Editor, node: OnnxNode) -> tuple[float, int, str] | None:
+def coding_of(editor: Editor, node: OnnxNode) -> tuple[float, int, str] | None:
     """The scale, the zero point and the type, if they are the same for all of an array's bytes."""
     scale, zero = (_number(editor, node.input(position)) for position in (1, 2))
     if scale is None or zero is None or node.attributes.keys() - {"axis", "saturate"}:
