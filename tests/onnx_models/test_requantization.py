@@ -60,3 +60,29 @@ def test_an_instance_norm_of_other_reshapes(shape):
     body = "b = Reshape(x, shape) y = InstanceNormalization(b, scale, shift)"
     model = _model(body, shape=shape, scale=floats(shape[1]), shift=floats(shape[1], seed=1))
     checked_steps(model, x=floats(2, 8, 6, 6))
+
+
+ACTIVATIONS = [
+    "g = Sigmoid(a) r = QuantizeLinear(g, unit, z0) h = DequantizeLinear(r, unit, z0) b = Mul(a, h)",
+    "g = Mul(a, t) h = Tanh(g) b = Add(h, a)",
+    "g = HardSigmoid(a) r = QuantizeLinear(g, unit, z0) h = DequantizeLinear(r, unit, z0) b = Mul(a, h)",
+]
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("coding", ["s, z", "s, signed"])
+def test_an_activation_of_bytes_is_a_table(activation, coding):
+    body = f"""q = QuantizeLinear(x, {coding}) a = DequantizeLinear(q, {coding}) {activation}
+        o = QuantizeLinear(b, t, signed) y = DequantizeLinear(o, t, signed)"""
+    x = np.linspace(-5, 5, 576, dtype=np.float32).reshape(2, 8, 6, 6)
+    steps = checked_steps(_model(body, unit=1 / 255, z0=np.uint8(0)), 0, x=x)
+    assert not any(name in title for title in steps for name in ("sigmoid", "tanh", "clip"))
+
+
+@pytest.mark.parametrize("other", ["x", "planes", "d"])
+def test_a_function_of_more_than_one_byte_is_computed(other):
+    body = f"""q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z)
+        n = Neg(x) p = QuantizeLinear(n, t, z) d = DequantizeLinear(p, t, z)
+        g = Sigmoid(a) b = Mul(g, {other}) o = QuantizeLinear(b, t, z) y = DequantizeLinear(o, t, z)"""
+    steps = checked_steps(_model(body, planes=floats(8, 1, 1)), 0, x=floats(2, 8, 6, 6))
+    assert any("sigmoid" in title for title in steps)
