@@ -12,6 +12,9 @@ MOVES = [
     "Reshape(a, shape)",
     "Gather<axis = 1>(a, places)",
     "DepthToSpace<blocksize = 2>(a)",
+    "Pad(a, widths)",
+    "Pad(a, widths, t)",
+    'Pad<mode = "reflect">(a, widths)',
     "Concat<axis = 1>(a, x, a)",
 ]
 
@@ -26,7 +29,7 @@ def _model(body, **constants):
 def test_a_move_between_two_codings(move, first, second):
     body = f"""q = QuantizeLinear(x, {first}) a = DequantizeLinear(q, {first}) b = {move}
         r = QuantizeLinear(b, {second}) y = DequantizeLinear(r, {second})"""
-    model = _model(body, shape=[2, 4, -1], places=[7, 0, 0])
+    model = _model(body, shape=[2, 4, -1], places=[7, 0, 0], widths=[0, 0, 1, 2, 0, 0, 3, 0])
     checked_steps(model, 0, x=3 * floats(2, 8, 6, 6))
 
 
@@ -62,10 +65,11 @@ def test_an_instance_norm_of_other_reshapes(shape):
     checked_steps(model, x=floats(2, 8, 6, 6))
 
 
+GATED = "r = QuantizeLinear(g, unit, z0) h = DequantizeLinear(r, unit, z0) b = Mul(a, h)"
 ACTIVATIONS = [
-    "g = Sigmoid(a) r = QuantizeLinear(g, unit, z0) h = DequantizeLinear(r, unit, z0) b = Mul(a, h)",
+    f"g = Sigmoid(a) {GATED}",
+    f"g = HardSigmoid(a) {GATED}",
     "g = Mul(a, t) h = Tanh(g) b = Add(h, a)",
-    "g = HardSigmoid(a) r = QuantizeLinear(g, unit, z0) h = DequantizeLinear(r, unit, z0) b = Mul(a, h)",
 ]
 
 
@@ -83,6 +87,7 @@ def test_an_activation_of_bytes_is_a_table(activation, coding):
 def test_a_function_of_more_than_one_byte_is_computed(other):
     body = f"""q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z)
         n = Neg(x) p = QuantizeLinear(n, t, z) d = DequantizeLinear(p, t, z)
-        g = Sigmoid(a) b = Mul(g, {other}) o = QuantizeLinear(b, t, z) y = DequantizeLinear(o, t, z)"""
+        g = Sigmoid(a) b = Mul(g, {other})
+        o = QuantizeLinear(b, t, z) y = DequantizeLinear(o, t, z)"""
     steps = checked_steps(_model(body, planes=floats(8, 1, 1)), 0, x=floats(2, 8, 6, 6))
     assert any("sigmoid" in title for title in steps)

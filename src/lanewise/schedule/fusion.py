@@ -116,7 +116,8 @@ class Fusion:
 
     def _add_root(self, node: Node) -> None:
         inputs = self.inputs_of(node)
-        if not isinstance(node.attr, Fusible):
+        is_lookup = node.kind is NodeKind.OPERATION and node.attr.name == "take"
+        if not isinstance(node.attr, Fusible) or (is_lookup and len(inputs[0].shape) == 1):
             order = self._order_like(inputs, node.shape)
         elif inputs and (index_map := self.input_index_maps.get(node)):
             first = spread(self.default_view[inputs[0]], index_map[0].before)

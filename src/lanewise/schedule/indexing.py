@@ -90,6 +90,8 @@ def _joins(node: Node, home: Node, members: Sequence[Node]) -> bool:
         return False
     if is_rearrangement(node):
         return True
+    if node.attr == "quantize":  # its bytes are cheaper to store than what it reads
+        return False
     is_map = not isinstance(home.attr, Reduce | Bincount)
     if is_stack(node):
         return is_map and surely_equal(node.shape, home.shape)

@@ -22,8 +22,7 @@ from lanewise.onnx.structure import OnnxGraph
 
 def simplify(graph: OnnxGraph) -> None:
     editor = Editor(graph)
-    # These come before folding, which makes floats of weights.
-    for rewrite in (quantize_before_joins, keep_bytes, use_integer_products, keep_blocks):
+    for rewrite in (use_integer_products, keep_blocks):  # before folding makes floats of weights
         rewrite(editor)
         editor.commit()
     fold_constants(graph)
@@ -32,6 +31,8 @@ def simplify(graph: OnnxGraph) -> None:
         widen_activations,
         fold_batch_norms,
         keep_phases,
+        quantize_before_joins,
+        keep_bytes,
         tabulate,
         apply_patterns,
         merge_projections,

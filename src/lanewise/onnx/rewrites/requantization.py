@@ -11,7 +11,7 @@ from lanewise.runtime.memory.views import Array
 
 _SELECTING = (
     "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "Tile",
-    "Gather", "DepthToSpace", "SpaceToDepth", "MaxPool",
+    "Gather", "DepthToSpace", "SpaceToDepth", "MaxPool", "Pad",
 )  # fmt: skip
 _SAFE_SCALES = 2.0**-100, 2.0**100  # between which a byte survives the way through floats
 
@@ -31,13 +31,23 @@ def quantize_before_joins(editor: Editor) -> None:
 def keep_bytes(editor: Editor) -> None:
     for node in editor.nodes("QuantizeLinear"):
         between = editor.producer(node.inputs[0], *_SELECTING)
-        if between and len(between.outputs) > 1:
+        if between and (len(between.outputs) > 1 or _pads_with_a_number(editor, between)):
             continue
         source = editor.producer((between or node).inputs[0], "DequantizeLinear")
         if source and (coding := coding_of(editor, node)) and coding == coding_of(editor, source):
             move = between or OnnxNode("Identity", [], [])
             inputs = [source.inputs[0], *move.inputs[1:]]
+            if move.operator == "Pad":
+                inputs[2:3] = [node.inputs[2]]
             editor.replace(node, OnnxNode(move.operator, inputs, node.outputs, move.attributes))
+
+
+def _pads_with_a_number(editor: Editor, node: OnnxNode) -> bool:
+    """One that may not be 0, for which the zero point stands."""
+    if node.operator != "Pad":
+        return False
+    fill = _number(editor, node.input(2))
+    return len(node.inputs) < 2 or (bool(node.input(2)) and (fill is None or fill.item() != 0))
 
 
 def coding_of(editor: Editor, node: OnnxNode) -> tuple[float, int, str] | None:
