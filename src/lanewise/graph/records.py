@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.sizes import least
+from lanewise.graph.dtypes import INT64
 from lanewise.graph.formula import Formula
 from lanewise.graph.operation import ArrayType, Fusible, Operation
 from lanewise.graph.spans import Span
@@ -52,6 +53,26 @@ class IntegerMatmul(Matmul):
 
 
 @dataclass(frozen=True)
+class MappedMatmul(Fusible):
+    """Each operand of the `product` is a formula of some of the inputs, transposed by its `axes`.
+
+    A formula without terms stands for an input that is the operand as it is.
+    """
+
+    name: ClassVar[str] = "mapped_matmul"
+    packs_constants: ClassVar[bool] = True
+
+    product: Matmul
+    formulas: tuple[Formula, ...]
+    axes: tuple[tuple[int, ...], ...]
+    is_one_operand: bool  # whether both are the same work on the same inputs, as in `x.T @ x`
+
+    @property
+    def flops(self) -> int:
+        return self.product.flops
+
+
+@dataclass(frozen=True)
 class Reduce(Fusible):
     """`kind` over `axes` of `pre(*inputs)`. The inputs broadcast to `full_shape`.
 
@@ -76,6 +97,28 @@ class Reduce(Fusible):
         if len(self.shape) < view.ndim:
             view = view.transposed([axis for axis in range(view.ndim) if axis not in self.axes])
         return memory_order(view)
+
+
+@dataclass(frozen=True)
+class GroupSums(Fusible):
+    """Its inputs are a vector of integers and a matrix with a row for each. Row `k` of the result
+    is the sum of the rows whose integer is `first + k`."""
+
+    name: ClassVar[str] = "group_sums"
+
+    first: int
+
+
+@dataclass(frozen=True)
+class Position(Operation):
+    """The first place of the extreme along the last axis, which holds 64 or more integers."""
+
+    name: ClassVar[str] = "position"
+
+    kind: str  # min or max
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        return [ArrayType(inputs[0].shape[:-1], INT64)]
 
 
 @dataclass(frozen=True)
@@ -251,6 +294,7 @@ class Scan(Operation):
     function: str  # add or multiply
     axis: int
     keeps_last: bool = False  # whether the result is the last element of each line alone
+    follows_zero: bool = False  # whether a sum goes on from a 0, so that none of it is -0
 
     @property
     def is_linear(self) -> bool:
