@@ -10,15 +10,16 @@ from lanewise.base import verbose
 from lanewise.base.collector import collector_paused
 from lanewise.base.frozen import NamedTuple
 from lanewise.graph.dataflow import CallGraph
-from lanewise.graph.nodes import MOST_NODES, NodeKind
+from lanewise.graph.nodes import MOST_NODES, Node, NodeKind
 from lanewise.kernels.problem import Settings
 from lanewise.ops.rewriting import rewrite
 from lanewise.schedule.fusion import fuse
 from lanewise.schedule.lowering import Outs, lower
-from lanewise.schedule.nesting.limits import may_nest
+from lanewise.schedule.nesting.limits import may_group, may_nest
 from lanewise.schedule.planning import compile_stages, plan
 from lanewise.schedule.requests import fold_constants
 from lanewise.schedule.rolling.limits import SHORTEST_RUN, check_size
+from lanewise.schedule.seeds import may_index
 from lanewise.schedule.stages import LoweredCall, Program
 from lanewise.targets.target import Target
 
@@ -66,8 +67,13 @@ def lowered_call(
 ) -> LoweredCall:
     """The stages before planning. With run-time sizes, they run once for all sizes."""
     graph = final_graph(traced, settings.target)
+    roundings: dict[Node, str] = {}
+    if not settings.target.is_gpu and may_index(graph.flow.nodes):
+        from lanewise.schedule.indexing import with_indexing  # most programs never need it
+
+        graph = graph._replace(flow=with_indexing(graph.flow, settings.strict_floats, roundings))
     fusion = fuse(graph)
-    lowered = lower(graph, fusion, settings, outs, buffered)
+    lowered = lower(graph, fusion, settings, outs, buffered, roundings)
     fold_constants(lowered.folded)
     return lowered
 
@@ -83,6 +89,10 @@ def final_graph(traced: CallGraph, target: Target) -> CallGraph:
 def _final_graph(traced: CallGraph, target: Target) -> CallGraph:
     call = rewrite(traced, target)
     flow = call.flow
+    if not target.is_gpu and may_group(flow):
+        from lanewise.schedule.nesting.groups import with_group_sums  # few programs need it
+
+        flow = with_group_sums(flow)
     overwrites = (node.kind is NodeKind.OPERATION and node.attr.overwrites for node in flow.nodes)
     if not target.is_gpu and (len(flow.nodes) >= SHORTEST_RUN or any(overwrites)):
         from lanewise.schedule.rolling.rebuild import with_loops  # short programs never need it

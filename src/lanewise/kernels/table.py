@@ -49,10 +49,13 @@ _GPU = "lanewise.kernels.gpu.plan"
 TABLE: dict[tuple[str, str], Row] = {
     ("map", "cpu"): Row("lanewise.kernels.map.plan"),
     ("map", "gpu"): Row(_GPU, "MAP"),
+    ("stencil", "cpu"): Row("lanewise.kernels.stencil.plan"),
     ("reduce", "cpu"): Row("lanewise.kernels.reduce.plan"),
     ("reduce", "gpu"): Row(_GPU, "REDUCE"),
+    ("group_sums", "cpu"): Row("lanewise.kernels.reduce.groups"),
     ("nest", "cpu"): Row("lanewise.kernels.nest.plan"),
     ("matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),
+    ("mapped_matmul", "cpu"): Row("lanewise.kernels.matmul.mapped_plan"),
     ("matmul", "gpu"): Row(_GPU, "MATMUL"),
     ("integer_matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),
     ("block_matmul", "cpu"): Row("lanewise.kernels.matmul.blocks_plan"),
@@ -72,6 +75,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("attention_backward", "cpu"): Row(
         "lanewise.kernels.attention.backward_plan", is_within_limit=_is_plain_attention
     ),
+    ("centred_sums", "cpu"): Row("lanewise.kernels.reduce.centred_plan"),
     ("max_pool_winners", "cpu"): Row(_POOL_BACKWARD, "WINNERS"),
     ("max_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
     ("sum_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
@@ -79,6 +83,10 @@ TABLE: dict[tuple[str, str], Row] = {
     ("avg_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
     ("take", "cpu"): Row("lanewise.kernels.take.plan"),
     ("gather", "cpu"): Row("lanewise.kernels.take.plan"),
+    ("indexing", "cpu"): Row("lanewise.kernels.take.plan", "INDEXING"),
+    ("indexed_reduce", "cpu"): Row("lanewise.kernels.take.plan", "REDUCE"),
+    ("position", "cpu"): Row("lanewise.kernels.position.plan"),
+    ("tally", "cpu"): Row("lanewise.kernels.tally.plan"),
     ("enlarge", "cpu"): Row("lanewise.kernels.resample.enlarge_plan"),
     ("resample", "cpu"): Row("lanewise.kernels.resample.plan"),
     ("require", "cpu"): Row("lanewise.kernels.require.plan"),

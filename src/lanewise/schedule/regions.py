@@ -16,9 +16,10 @@ from lanewise.schedule.superseded import Deadlines
 
 # Compile time grows faster than a kernel's length, so longer expressions take several passes.
 MOST_TERMS = 1000
+MOST_CHANNELS = 4  # along a last axis that kernels unroll
 # Cheaper to repeat for each element that they are broadcast to than to store. All that may
 # become part of an FMA is here, so the bits of a result do not depend on what is broadcast.
-_CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "square", "negative"})
+CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "square", "negative"})
 
 
 class Region(NamedTuple):
@@ -102,14 +103,14 @@ def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) 
         return len(regions[home].terms) < 4 * MOST_TERMS
     shape = home.attr.full_shape if home.kind is NodeKind.OPERATION else home.shape
     is_repeated = node.shape != shape and math.prod(node.shape) < math.prod(shape)
-    is_cheap = node.attr in _CHEAP or (is_repeated and _is_for_each_pixel(node, home))
+    is_cheap = node.attr in CHEAP or (is_repeated and _is_for_each_pixel(node, home))
     return len(regions[home].terms) < MOST_TERMS and (not is_repeated or is_cheap)
 
 
 def _is_for_each_pixel(node: Node, home: Node) -> bool:
     """Whether only a few channels share it. The map kernel unrolls those, and computes it once."""
     is_map = home.kind is NodeKind.ELEMENTWISE and surely_equal(node.shape, (*home.shape[:-1], 1))
-    return is_map and type(home.shape[-1]) is int and home.shape[-1] <= 4
+    return is_map and type(home.shape[-1]) is int and home.shape[-1] <= MOST_CHANNELS
 
 
 def is_diagonal_mask(node: Node) -> bool:

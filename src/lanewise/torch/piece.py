@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -11,16 +12,17 @@ from typing import Any
 import torch
 from torch import fx
 
-from lanewise.base.errors import ArgumentError, Error, OutOfMemoryError
+from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.addressed import AddressedCall, CarriedSymbols, carrier
 from lanewise.dispatch.symbols import LEAST_SIZE
 from lanewise.dispatch.tracing import NumberProgram
 from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.runtime.memory.huge_pages import LEAST_HUGE_BYTES, prefer_huge_pages
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.options import Options, options
-from lanewise.torch.frozen import constant_of, is_marked_static
+from lanewise.torch.frozen import constant_of
 from lanewise.torch.operators import DTYPES, apply, draws, new_seed
 from lanewise.torch.settings import BackendSettings
 from lanewise.torch.symbolic import Expression, SymbolicLayout, atoms_of, evaluated
@@ -54,12 +56,17 @@ class OperatorRefusedError(Exception):
         self.node = node
 
 
+class TensorMismatchError(ArgumentError):
+    """A tensor is not what the graph was captured for, as after a hook on saved tensors."""
+
+
 class _Binding(NamedTuple):
     """A trace, for the sizes of a call."""
 
     call: Callable[..., Any]  # with its carriers
     numbers: NumberProgram
     results: Sequence[tuple[Any, ...]]  # shape, strides and type
+    large_sizes: Sequence[int]  # their bytes, if together they deserve huge pages
     trace: _PieceTrace
 
 
@@ -102,6 +109,7 @@ class NativePiece:
             chosen,
             atoms,
             *addresses[: self._frozen],
+            *map(id, tensors[: self._frozen]),
             *map(_shape, checked),
             *map(_strides, checked),
             *map(_type_of, checked),
@@ -115,7 +123,10 @@ class NativePiece:
             seed = new_seed()
             addresses.append(seed.ctypes.data)
         results = [_allocate(*each) for each in binding.results]
-        outcome = binding.call(*addresses, *binding.numbers(floats), *map(_address, results))
+        places = list(map(_address, results))
+        if binding.large_sizes:
+            prefer_huge_pages(places, binding.large_sizes)
+        outcome = binding.call(*addresses, *binding.numbers(floats), *places)
         assert outcome == (), "the native call declined arguments that it was bound to"
         return results
 
@@ -127,11 +138,13 @@ class NativePiece:
             try:
                 binding = self._found(chosen, tensors, atoms, floats)
             except OperatorRefusedError as error:
-                self._replaced = self._replacement([error.node], str(error))
+                # One by one, each layer of a model would cost a trace.
+                alike = [node for node in self._graph.nodes if node.target is error.node.target]
+                self._replaced = self._replacement(alike, str(error))
                 return None
-            except OutOfMemoryError:
+            except (MemoryError, TensorMismatchError):
                 raise
-            except Error as error:
+            except Exception as error:
                 self._replaced = self._replacement(self._graph.nodes, str(error))
                 return None
             if len(self._bindings) >= _MOST_BINDINGS:
@@ -149,7 +162,7 @@ class NativePiece:
         make = partial(_PieceTrace, self._graph, chosen, tensors, atoms, floats, self._draws)
         try:
             binding = make(has_symbols=True).bound(tensors, atoms)
-        except (Error, OperatorRefusedError):
+        except Exception:
             if not self._graph.atoms:
                 raise
             binding = None
@@ -166,7 +179,7 @@ class NativePiece:
 
 
 def _forget(piece: Any, trace: Any, tensor: Any) -> None:
-    """A frozen tensor has gone, and another may come to have its address."""
+    """A frozen tensor has gone, and another may come to have its id."""
     if (alive := piece()) is not None and (gone := trace()) is not None:
         alive.forget(gone)
 
@@ -205,7 +218,7 @@ class _PieceTrace:
         has_symbols: bool,
     ) -> None:
         self.options, self._graph, self._symbols = chosen, graph, CarriedSymbols()
-        self._addresses = list(map(_address, tensors[: graph.frozen]))
+        self._frozen = _identities(tensors[: graph.frozen])
         self._has_symbols = has_symbols
         # The atoms and then the strides that are symbols, each by its tensor and axis.
         self._sources: list[tuple[int | None, int]] = []
@@ -244,7 +257,7 @@ class _PieceTrace:
     def bound(self, tensors: Sequence[Any], atoms: Sequence[int]) -> _Binding | None:
         """None if the trace does not hold for the call."""
         graph = self._graph
-        if self._addresses != list(map(_address, tensors[: graph.frozen])):
+        if self._frozen != _identities(tensors[: graph.frozen]):
             return None
         values = [atoms[i] if at is None else tensors[at].stride(i) for at, i in self._sources]
         if min(values, default=LEAST_SIZE) < LEAST_SIZE:
@@ -259,7 +272,10 @@ class _PieceTrace:
         if not self.compiled.serves(carriers):
             return None
         call = partial(self.compiled.call, *carriers) if carriers else self.compiled.call
-        return _Binding(call, self.compiled.numbers, found[len(self._checked) :], self)
+        results = found[len(self._checked) :]
+        sizes = [math.prod(shape) * dtype.itemsize for shape, _, dtype in results]
+        large_sizes = sizes if sum(sizes) >= LEAST_HUGE_BYTES else ()
+        return _Binding(call, self.compiled.numbers, results, large_sizes, self)
 
     def _symbol(self, value: int, tensor: int | None, position: int) -> Any:
         if value < LEAST_SIZE or not self._has_symbols:
@@ -274,7 +290,7 @@ class _PieceTrace:
         shape, strides = tuple([evaluated(n, known) for n in expected.shape]), tensor.stride()
         sizes = tuple([evaluated(n, hints) for n in expected.shape])
         if (sizes, expected.dtype) != (tensor.shape, tensor.dtype) or not tensor.is_cpu:
-            raise RuntimeError(
+            raise TensorMismatchError(
                 f"a compiled graph got a tensor of {tensor.dtype} and shape {tuple(tensor.shape)} "
                 f"on {tensor.device}; expected {expected.dtype} and {sizes} on the CPU"
             )
@@ -293,6 +309,10 @@ class _PieceTrace:
                 steps[axis] = self._symbol(strides[axis], position, axis)
             inner = axis
         return shape, tuple(steps), tensor.dtype
+
+
+def _identities(tensors: Sequence[Any]) -> list[tuple[int, int]]:
+    return [(id(each), each.data_ptr()) for each in tensors]
 
 
 def _has_form(tensor: Any, form: tuple[Any, Any, Any]) -> bool:
@@ -330,8 +350,7 @@ def _interpret(
     values = {node: evaluated(expression, known) for node, expression in graph.numbers.items()}
     values |= zip(graph.inputs, arrays, strict=False)
     for node, tensor in zip(graph.inputs, frozen, strict=False):
-        if not is_marked_static(tensor):
-            values[node] = as_tensor(constant_of(tensor), node.name)
+        values[node] = as_tensor(constant_of(tensor), node.name)
     seed = arrays[-1] if len(arrays) > len(graph.inputs) else None
     positions, changed = {node: i for i, node in enumerate(graph.inputs)}, {}
     for node in graph.nodes:
@@ -345,6 +364,8 @@ def _interpret(
         else:
             try:
                 values[node] = apply(node, args, kwargs, seed=seed)
-            except Error as error:
+            except MemoryError:
+                raise
+            except Exception as error:
                 raise OperatorRefusedError(node, error) from error
     return [values[node] for node, _ in graph.results], changed
