@@ -45,6 +45,24 @@ def _attention(q, k, v, mask, is_causal):
     return F.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal, enable_gqa=True)
 
 
+def _encoders():
+    x, other = torch.randn(2, 2, 5, 8)
+    padding, pairs = torch.arange(5) >= torch.tensor([[5], [3]]), torch.rand(2, 2, 5, 5) < 0.4
+    pairs[0, 1, 2] = True
+
+    def linear(rows, columns):
+        return torch.randn(rows, columns) / 3, torch.randn(rows)
+
+    projections = 8, 2, *linear(24, 8), *linear(8, 8)
+    rest = 1e-5, *torch.randn(4, 8), *linear(12, 8), *linear(8, 12)
+    multi_head, layer = aten._native_multi_head_attention, aten._transformer_encoder_layer_fwd
+    yield lambda x, *given: multi_head(x, x, x, *given, None, False)[0], x, *projections
+    yield multi_head, x, other, other, *projections, padding, True, True, 1
+    yield multi_head, x, x, x, *projections, pairs, True, False, 2
+    yield layer, x, *projections, True, True, *rest, torch.full((5, 5), -torch.inf).triu(1), 0
+    yield layer, x, *projections, False, False, *rest, padding, 1
+
+
 def _calls():
     x, y = torch.randn(2, 4, 6)
     whole, small = torch.randint(-99, 99, (4, 6)), torch.randint(0, 5, (4, 6))
@@ -52,6 +70,7 @@ def _calls():
     image, volume = torch.randn(2, 3, 6, 8), torch.randn(1, 2, 4, 6, 4)
     yield from _bitwise(whole, small)
     yield from _foreach(x, y)
+    yield from _encoders()
     yield from [
         (aten.copysign.Scalar, x, -1),
         (aten.fmod.Scalar, x, 0.3),
@@ -132,6 +151,8 @@ def _differentiated():
     yield from [(F.adaptive_max_pool2d, image, (3, 2)), (F.adaptive_max_pool3d, volume, 2)]
     yield from [(F.pad, volume, (1, 2, 0, 1, 2, 1), mode) for mode in ("reflect", "replicate")]
     yield lambda x: F.adaptive_avg_pool2d(x * 2, 1) * 2, image.to(memory_format=torch.channels_last)
+    yield torch._weight_norm, image, torch.randn(2, 1, 1, 1), 0
+    yield torch._weight_norm, image, torch.randn(1, 1, 1, 8), 3
     yield F.conv_transpose2d, image, torch.randn(3, 2, 3, 3), None, 1, 1, 2, 1, 3
 
 

@@ -7,6 +7,7 @@ from lanewise.torch.operators import (  # noqa: F401  # each enters its operator
     creation,
     elementwise,
     embeddings,
+    encoders,
     foreach,
     indexing,
     losses,

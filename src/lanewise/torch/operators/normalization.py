@@ -162,3 +162,11 @@ def _batch_norm_backward(g: Value, x: Value, scale: Value, *others: Any) -> Valu
         mean, rstd = running_mean, _reciprocal_root(widened(running_variance), eps)
     gradients = channels.batch_norm_backward(g, x, scale, mean, rstd, training=is_training)
     return only_wanted(gradients, wanted)
+
+
+@operator("_weight_norm_interface_backward", unless=has_empty)
+def _weight_norm_backward(g: Value, w: Value, length: Value, norm: Value, dim: int) -> Value:
+    g, w, norm = widened(g), widened(w), widened(norm).reshape(length.shape)
+    others = tuple(axis for axis in range(w.ndim) if axis != dim % w.ndim)
+    by_length = reduce.sum(g * w, others).reshape(length.shape) / norm
+    return (g - w * (by_length / norm)) * (length / norm), by_length
