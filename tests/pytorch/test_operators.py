@@ -20,7 +20,7 @@ from support.aten_cases import extra_cases  # noqa: E402
 def assert_agrees(cases, **options):
     tally = opinfo.Tally()
     tally.check(cases, **options)
-    assert [f"{case}: {fault}" for case, fault in tally.failures] == []
+    assert not tally.failures, tally.report()
     assert tally.counts["as eager"] > 0.9 * tally.counts.total()
     return tally
 
@@ -28,7 +28,8 @@ def assert_agrees(cases, **options):
 def test_every_operator_agrees_with_eager():
     tally = assert_agrees([*opinfo.covering(opinfo.op_infos()), *extra_cases()])
     draws = {name for name, spelling in SPELLINGS.items() if "key" in spelling.context}
-    assert sorted(SPELLINGS.keys() - tally.applied.keys() - draws) == []
+    unreached = sorted(SPELLINGS.keys() - tally.applied.keys() - draws)
+    assert not unreached, " ".join(unreached)
 
 
 @pytest.mark.parametrize("dtype", opinfo.TYPES[1:], ids=str)
@@ -49,4 +50,4 @@ if os.environ.get("LANEWISE_TEST_ALL_SAMPLES") == "1":
         tally = opinfo.Tally()
         tally.check(opinfo.chosen([name], opinfo.TYPES, None))
         tally.check(opinfo.chosen([name], [torch.float32], None), is_dynamic=True)
-        assert [f"{case}: {fault}" for case, fault in tally.failures] == []
+        assert not tally.failures, tally.report()

@@ -1,6 +1,7 @@
 """Calls of the operators, and of the forms of them, that OpInfo's samples seldom or never reach."""
 
 import torch
+import torch._inductor.inductor_prims  # which defines prims.fma
 from torch._inductor import inductor_prims
 
 from support.opinfo import Case
@@ -85,7 +86,7 @@ def _calls():
     yield lambda a, b: (a + b, a * b, a + 1, a.sum(), a.cumsum(0), a.max(), a / 2), x > 0, y > 0
     yield aten.true_divide.Tensor, x, y
     yield lambda x, y: x**y, whole // 30, small - 2
-    yield lambda x: (aten._assert_async(x[0, 0]), aten._assert_async.msg(x[0, 1], "no"), x + 1), x
+    yield lambda x: (aten._assert_async.msg(x[0, 1], "no"), x + 1), x
     yield lambda x: (aten._assert_tensor_metadata(x, dtype=x.dtype), x + 1), x
     yield from [
         (aten.fill.Tensor, x, y[0, 0].clone()),
@@ -104,7 +105,7 @@ def _calls():
             5, start=2, step=3, dtype=torch.int32, device="cpu", requires_grad=False
         ),
     )
-    yield lambda x: prims.squeeze(prims.broadcast_in_dim(x, [4, 1, 2, 6], [0, 3]), [1]) + 1, x
+    yield prims.fma, x, y, x
     for how in ("add", "multiply"):
         yield lambda *given, how=how: aten.scatter.reduce(*given, reduce=how), x, 1, small, y
         yield (
@@ -116,7 +117,6 @@ def _calls():
         )
     for function in (
         aten.detach_copy,
-        aten.lift_fresh,
         lambda x: aten._reshape_alias(x, [6, 4], [4, 1]),
         lambda x: aten._reshape_copy(x, [6, 4]),
         lambda x: x.view(torch.int32),

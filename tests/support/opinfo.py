@@ -289,6 +289,9 @@ class Tally:
             if batch:
                 self._check(batch, is_dynamic)
 
+    def report(self):
+        return "\n".join(f"{case}: {fault}" for case, fault in self.failures)
+
     def _apply(self, apply, node, *args, **kwargs):
         self.applied[node.target.name()] += 1
         return apply(node, *args, **kwargs)

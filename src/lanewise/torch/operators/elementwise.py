@@ -241,8 +241,8 @@ def _copy(destination: Value, source: Value) -> Value:
     return spread(_to_type(source, dtype=destination.dtype), destination.shape)
 
 
-@operator("_assert_async.|msg")
-def _assert(condition: Value, message: str = "a tensor is 0; expected any other value") -> None:
+@operator("_assert_async.msg")
+def _assert(condition: Value, message: str) -> None:
     require(converted(condition, BOOL), message)
 
 

@@ -26,10 +26,9 @@ def _for_each(names: str, single: str, *fixed: Any, **options: Any) -> None:
 
 
 def _entry(argument: Any, position: int) -> Any:
-    is_list = isinstance(argument, tuple | list) or (type(argument) is Tensor and argument.size > 1)
-    if is_list:
-        return argument[position]
-    return argument.reshape(()) if type(argument) is Tensor else argument
+    if type(argument) is Tensor:
+        return argument.reshape(())
+    return argument[position] if isinstance(argument, tuple | list) else argument
 
 
 _UNARY = (
@@ -43,7 +42,7 @@ for _name in ("add", "mul", "div"):
 for _name in ("maximum", "minimum", "clamp_min", "clamp_max"):
     _for_each(f"_foreach_{_name}.Scalar|List|ScalarList", _name)
 for _name in ("addcmul", "addcdiv"):
-    _for_each(f"_foreach_{_name}.Scalar|ScalarList|Tensor", _name)
+    _for_each(f"_foreach_{_name}.Scalar|ScalarList", _name)
 _for_each("_foreach_sub.Scalar|List|ScalarList", "sub.Tensor")
 _for_each("_foreach_pow.Scalar|List|ScalarList|ScalarAndTensor", "pow.Tensor_Tensor")
 _for_each("_foreach_lerp.Scalar|List|ScalarList", "lerp.Tensor")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.dtypes import computed_in
+from lanewise.graph.dtypes import BOOL, computed_in
 from lanewise.graph.nodes import DType
 from lanewise.ops import normalize, reduce
 from lanewise.ops.axes import on_axis
@@ -155,9 +155,15 @@ def _batch_norm(x: Value, scale: Value, shift: Value, *others: Any) -> Value:
     return y, mean, _reciprocal_root(variance, eps), *running
 
 
-@operator("native_batch_norm_backward", unless=lambda g, *_: has_empty(g))
+@operator("_batch_norm_with_update_functional", unless=has_empty)
+def _batch_norm_with_update(*given: Any) -> Value:
+    results = _batch_norm(*given[:5], True, *given[5:])
+    return *results[:3], filled(0, BOOL, [0]), *results[3:]
+
+
+@operator("native_batch_norm_backward batch_norm_backward", unless=lambda g, *_: has_empty(g))
 def _batch_norm_backward(g: Value, x: Value, scale: Value, *others: Any) -> Value:
-    running_mean, running_variance, mean, rstd, is_training, eps, wanted = others
+    running_mean, running_variance, mean, rstd, is_training, eps, wanted = others[:7]
     if not is_training:
         mean, rstd = running_mean, _reciprocal_root(widened(running_variance), eps)
     gradients = channels.batch_norm_backward(g, x, scale, mean, rstd, training=is_training)

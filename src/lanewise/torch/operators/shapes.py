@@ -30,7 +30,7 @@ from lanewise.torch.operators.values import (
 
 _NO_END = 1 << 62  # PyTorch writes an open end as the largest int64
 
-operator("alias alias_copy clone detach detach_copy lift_fresh lift_fresh_copy")(lambda x: x)
+operator("alias alias_copy clone detach detach_copy lift_fresh_copy")(lambda x: x)
 operator("permute permute_copy")(lambda x, dims: x.transpose(tuple(dims)))
 operator("t t_copy")(lambda x: x.T)
 operator("flip")(lambda x, dims: np.flip(x, tuple(dims)) if x.ndim else x)
@@ -71,7 +71,7 @@ def _unsqueeze(x: Value, dim: int) -> Value:
     return _view(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
-@operator("squeeze.|dim|dims squeeze_copy.|dim|dims prims::squeeze")
+@operator("squeeze.|dim|dims squeeze_copy.|dim|dims")
 def _squeeze(x: Value, dims: Any = None) -> Value:
     dims = range(x.ndim) if dims is None else [dims] if type(dims) is int else dims
     axes = {dim % max(x.ndim, 1) for dim in dims}
@@ -82,12 +82,6 @@ def _squeeze(x: Value, dims: Any = None) -> Value:
 def _expand(x: Value, shape: Sequence[int], implicit: bool) -> Value:
     own = (1,) * (len(shape) - x.ndim) + x.shape
     return spread(x, [old if new == -1 else new for old, new in zip(own, shape, strict=True)])
-
-
-@operator("prims::broadcast_in_dim")
-def _broadcast_in_dim(x: Value, shape: Sequence[int], axes: Sequence[int]) -> Value:
-    sizes = dict(zip(axes, x.shape, strict=True))
-    return spread(_view(x, [sizes.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
 def _spans(x: Value, dim: int, start: Any, end: Any, step: int) -> list[Span]:
