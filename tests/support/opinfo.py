@@ -186,8 +186,9 @@ def _eager(case, dtype=None):
 
 
 def _faked(case):
+    inputs = _inputs(case)
     with FakeTensorMode() as mode, enable_python_dispatcher():
-        return Outcome(_call(case, list(map(mode.from_tensor, _inputs(case)))), [], [])
+        return Outcome(_call(case, list(map(mode.from_tensor, inputs))), [], [])
 
 
 def _compiled(cases, compiler, is_dynamic):
