@@ -87,11 +87,19 @@ def samples(name, dtype):
     function = op.method_variant if is_listed else op.op
     if function is torch.nn.functional.interpolate:
         function = _interpolate
+    if function is torch.topk:
+        function = _top_values
     return [
         Case(name, function, (each.input, *each.args), _keywords(each.kwargs))
         for each in op.sample_inputs("cpu", dtype, requires_grad=has_gradient, **options)
         if not each.kwargs.get("dropout_p")
     ]
+
+
+def _top_values(x, k, dim=-1, *options):
+    """PyTorch leaves open which of equal elements win, and the order unless it is to sort."""
+    values, indices = x.topk(k, dim, *options[:1])
+    return values, x.gather(dim, indices)
 
 
 def _keywords(given):
@@ -276,6 +284,10 @@ class Tally:
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             stack.enter_context(
                 mock.patch.object(piece, "apply", functools.partial(self._apply, piece.apply))
+            )
+            # With pytest's handler on this log, PyTorch would print every graph for it.
+            stack.enter_context(
+                mock.patch.object(torch._logging._internal.trace_log, "handlers", [])
             )
             stack.enter_context(mock.patch.object(backend, "_warn", self._warn))
             batch = []
