@@ -237,6 +237,19 @@ def test_a_result_may_overwrite_an_argument(nest_anything):
     np.testing.assert_allclose(pos, moved, 0, 1e-10)
 
 
+def test_the_gradient_of_a_sum_over_pairs():
+    def energy(x, y):
+        return np.exp(-squared_distances(x, y)).sum(1)
+
+    x, y, g = inputs_of(("nd", "md", "n"), n=3000, m=400, d=3)
+    d = x[:, None] - y
+    terms = -2 * d * (g[:, None] * np.exp(-(d * d).sum(2)))[..., None]
+    assert temporary_bytes(lw.vjp(energy), x, y, g) < 2 << 20
+    dx, dy = lw.vjp(energy)(x, y, g)
+    np.testing.assert_allclose(dx, terms.sum(1), 0, 1e-10)
+    np.testing.assert_allclose(dy, -terms.sum(0), 0, 1e-10)
+
+
 def test_one_trace_serves_all_large_sizes():
     function = lw.jit(lambda x, y: squared_distances(x, y).argmin(1), dynamic=True)
     before = counters.traced

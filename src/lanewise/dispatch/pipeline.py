@@ -99,10 +99,10 @@ def _final_graph(traced: CallGraph, target: Target) -> CallGraph:
 
         flow = with_loops(flow, len(call.arrays))
     check_size(flow)
-    if not target.is_gpu and may_nest(flow):
+    if not target.is_gpu and may_nest(flow, only_pairs=call.allows_inexact):
         from lanewise.schedule.nesting.rebuild import with_nests  # few programs need it
 
-        flow = with_nests(flow)
+        flow = with_nests(flow, only_pairs=call.allows_inexact)
     return call._replace(flow=flow, is_final=True)
 
 

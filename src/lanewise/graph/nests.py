@@ -64,6 +64,7 @@ class Nest(Operation):
     """
 
     name: ClassVar[str] = "nest"
+    why_stored: ClassVar[str] = "cannot compute it row by row"
 
     sizes: Shape  # of the axes
     values: tuple[NestValue, ...]

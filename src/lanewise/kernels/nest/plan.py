@@ -38,7 +38,10 @@ def _plan(problem: Problem[Nest]) -> Plan:
     nest, settings, target = NestArrangement(problem), problem.settings, problem.target
     rows, views = nest.rows, nest.memory.views
     grain = max({e.group_axis: e.group, e.vector_axis: e.lanes}.get(rows, 1) for e in nest.loops)
-    size, block_rows, work = nest.sizes[rows], _block_rows(nest, grain, target), _work(nest, target)
+    size, work = nest.sizes[rows], _work(nest, target)
+    block_rows = (
+        most(least(_block_rows(nest, target), MOST_WORK_PER_TASK // work) // grain, 1) * grain
+    )
     items, blocks = math.prod([nest.sizes[axis] for axis in nest.batch]), ceil_div(size, block_rows)
     traffic = sum(map(footprint, problem.inputs + problem.post.outputs))
     threads, tasks = split_work(items * size * work, traffic, settings)
@@ -90,7 +93,7 @@ def _work(nest: NestArrangement, target: Target) -> int:
     return total
 
 
-def _block_rows(nest: NestArrangement, grain: int, target: Target) -> int:
+def _block_rows(nest: NestArrangement, target: Target) -> int:
     """As many as the first cache holds, and few enough to share them out."""
     memory, size = nest.memory, nest.sizes[nest.rows]
     slots = [slot for each in nest.loops for slot in each.reads + each.writes]
@@ -106,7 +109,7 @@ def _block_rows(nest: NestArrangement, grain: int, target: Target) -> int:
     if nest.totals:
         fitting = target.l2_bytes // most(memory.scratch_row_bytes(), 1)
         count = most(count, least(least(LEAF, size), fitting))
-    return most(count // grain, 1) * grain
+    return count
 
 
 def _long_sums(nest: NestArrangement, block_rows: int) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.operation import Fusible
 from lanewise.schedule.nesting import limits
 from lanewise.schedule.nesting.clusters import Cluster
-from lanewise.schedule.nesting.edges import rank_of
+from lanewise.schedule.nesting.limits import rank_of
 from lanewise.schedule.nesting.links import LinkedGraph
 from lanewise.schedule.strides import base_of
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 
 from lanewise.graph.nests import FOLDS
 from lanewise.graph.nodes import Node, NodeKind
-from lanewise.schedule.nesting.edges import Edge, rank_of
-from lanewise.schedule.nesting.limits import is_wide_product
+from lanewise.schedule.nesting.edges import Edge
+from lanewise.schedule.nesting.limits import is_wide_product, rank_of
 from lanewise.schedule.nesting.links import LinkedGraph
 
 _REACH = 500  # nodes before and after the seed, which bounds the time for a long program

@@ -16,6 +16,7 @@ from lanewise.graph.nodes import VIEWS, Node, NodeKind
 from lanewise.graph.records import Matmul
 from lanewise.graph.rounds import is_ragged
 from lanewise.runtime.memory.views import Shape
+from lanewise.schedule.nesting.limits import rank_of
 from lanewise.schedule.regions import is_diagonal_mask, is_reduction
 
 
@@ -34,10 +35,6 @@ class NodeReading(NamedTuple):
     @property
     def rank(self) -> int:
         return rank_of(self.space)
-
-
-def rank_of(shape: Shape) -> int:
-    return sum([size != 1 for size in shape])
 
 
 def reading_of(node: Node) -> NodeReading | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from lanewise.base.sizes import has_sizes
 from lanewise.graph.control import Control
@@ -12,6 +13,7 @@ from lanewise.schedule.strides import base_of
 
 _NARROW = 4  # rows or columns of a product
 _MOST_TINY_TERMS = 27
+_MOST_TERMS = 40
 LEAST_GROUPS = 4
 LEAST_ROWS = 16
 MANY_ROWS = 256  # enough to share among threads, and for a fold over the rows
@@ -44,6 +46,25 @@ def may_seed(node: Node) -> bool:
     return any(has_sizes(shape) or math.prod(shape) >= least for shape in shapes)
 
 
+def rank_of(shape: Sequence[int]) -> int:
+    return sum([size != 1 for size in shape])
+
+
+def folds_pairs(node: Node) -> bool:
+    """Whether it is a seed that reads a table which is computed from smaller arrays alone."""
+    if not may_seed(node):
+        return False
+    pending, has_table = [base_of(node.inputs[0])], False
+    rank = rank_of(pending[0].shape)
+    for each in pending:
+        if each.kind is not NodeKind.ELEMENTWISE or len(pending) > _MOST_TERMS:
+            return False
+        ranks = {source: rank_of(source.shape) for source in map(base_of, each.inputs)}
+        pending += [source for source, n in ranks.items() if n >= rank and source not in pending]
+        has_table |= sum([0 < n < rank for n in ranks.values()]) > 1
+    return has_table
+
+
 def has_computed_operand(node: Node) -> bool:
     """Whether it is a product of element-wise work that may be large enough."""
     if node.kind is not NodeKind.OPERATION or node.attr.name != "matmul" or node.is_constant:
@@ -69,10 +90,18 @@ def may_group(flow: Dataflow) -> bool:
     return sum(map(is_label_test, flow.nodes)) >= LEAST_GROUPS
 
 
-def may_nest(flow: Dataflow) -> bool:
-    """False for most graphs that have no nest, which then import none of the rest."""
+def may_nest(flow: Dataflow, only_pairs: bool) -> bool:
+    """False for most graphs that have no nest, which then import none of the rest.
+
+    Where patterns have made operations of the norms and softmaxes, as in a model, the search for
+    other nests than those over pairs would only lengthen the start.
+    """
     operations = [node for node in flow.nodes if node.kind is NodeKind.OPERATION]
     blocks = [b for node in operations if isinstance(node.attr, Control) for b in node.attr.blocks]
+    if any(may_nest(block, only_pairs) for block in blocks):
+        return True
+    if only_pairs:
+        return any(map(folds_pairs, operations))
     seeds = list(filter(may_seed, operations))
     sources = [base_of(each) for seed in seeds for each in seed.inputs]
     return (
@@ -81,5 +110,4 @@ def may_nest(flow: Dataflow) -> bool:
         or (bool(seeds) and any(node.attr.name == "reduce" for node in operations))
         or any(map(is_tiny_product, seeds))
         or any(map(has_computed_operand, operations))
-        or any(map(may_nest, blocks))
     )

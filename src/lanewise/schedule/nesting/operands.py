@@ -14,8 +14,7 @@ from lanewise.graph.origins import joined
 from lanewise.graph.records import MappedMatmul
 from lanewise.graph.rounds import is_ragged
 from lanewise.schedule.formulas import reduction_formula
-from lanewise.schedule.nesting.edges import rank_of
-from lanewise.schedule.nesting.limits import has_computed_operand
+from lanewise.schedule.nesting.limits import has_computed_operand, rank_of
 from lanewise.schedule.nesting.replacement import Replacement
 from lanewise.schedule.regions import Region
 from lanewise.schedule.strides import base_of

@@ -12,18 +12,18 @@ from lanewise.graph.nodes import Node
 from lanewise.graph.origins import joined
 from lanewise.schedule.cancellation import cancelling_sums, product_signs
 from lanewise.schedule.nesting.choice import cluster_around
-from lanewise.schedule.nesting.limits import may_nest, may_seed
+from lanewise.schedule.nesting.limits import folds_pairs, may_nest, may_seed
 from lanewise.schedule.nesting.links import LinkedGraph
 from lanewise.schedule.nesting.naming import NestWriter
 from lanewise.schedule.nesting.operands import mapped_products
 from lanewise.schedule.nesting.replacement import Replacement, recorded
 
 
-def with_nests(flow: Dataflow, outer: Collection[Node] = ()) -> Dataflow:
+def with_nests(flow: Dataflow, only_pairs: bool, outer: Collection[Node] = ()) -> Dataflow:
     """`outer` has the sums that the graphs around this one keep from becoming multiply-adds."""
     unfused, order = cancelling_sums(flow.nodes).union(outer), flow.nodes
     replacements: dict[Node, Replacement] = {}
-    if seeds := list(filter(may_seed, flow.nodes)):
+    if seeds := list(filter(folds_pairs if only_pairs else may_seed, flow.nodes)):
         graph, signs = LinkedGraph(flow), product_signs(flow.nodes)
         for seed in seeds:
             if seed in graph.readings and (cluster := cluster_around(graph, seed)) is not None:
@@ -35,10 +35,16 @@ def with_nests(flow: Dataflow, outer: Collection[Node] = ()) -> Dataflow:
                     outputs, inputs, writer.computed.keys() - {*outputs, *cluster.repeated}
                 )
         order = graph.order
-    replacements = mapped_products(flow, unfused, replacements) | replacements
+    if not only_pairs:
+        replacements |= mapped_products(flow, unfused, replacements)
     for node in flow.nodes:
-        if isinstance(node.attr, Control) and any(map(may_nest, node.attr.blocks)):
-            blocks = tuple([with_nests(block, unfused) for block in node.attr.blocks])
+        if isinstance(node.attr, Control):
+            blocks = tuple(
+                [
+                    with_nests(block, only_pairs, unfused) if may_nest(block, only_pairs) else block
+                    for block in node.attr.blocks
+                ]
+            )
             if any(new is not old for new, old in zip(blocks, node.attr.blocks, strict=True)):
                 control = replace(node.attr, blocks=blocks)
                 replacements[node] = Replacement(control, node.inputs, [node], node.origin)
