@@ -8,6 +8,7 @@ import pytest
 import lanewise as lw
 from lanewise.dispatch import cache
 from lanewise.kernels.stencil import tiles
+from lanewise.ops import windows
 from lanewise.schedule.tiling import candidates, gain, pipeline
 from support.arrays import guarded, scrambled
 from support.stencil_programs import random_program
@@ -20,6 +21,7 @@ SEEDS = range(FIRST, FIRST + COUNT)
 def tile_everything(monkeypatch, split_small_work):
     """Gives a function that sets how many tiles there are along each axis, about."""
     monkeypatch.setattr(candidates, "LEAST_ELEMENTS", 2)
+    monkeypatch.setattr(windows, "_LEAST_WINDOWS", 2)
     monkeypatch.setattr(pipeline, "_UNCUT_ROW", 12)
     monkeypatch.setattr(pipeline, "_UNCUT_PLANES", 3)
     for test in ("saves_traffic", "is_faster"):

@@ -151,3 +151,16 @@ def test_downsampled_work_is_done_only_where_it_is_kept():
 
     assert_like_numpy(function, FIELD, rtol=1e-14)
     assert "float64[500, 700]" not in lw.jit(function).explain(FIELD)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_pyramid_blurs_only_the_pixels_that_it_keeps(dynamic):
+    def pyramid(image):
+        levels = [image]
+        for _ in range(3):
+            levels.append(blurred(levels[-1], "edge")[::2, ::2])
+        return levels[1:]
+
+    for image in (IMAGE, IMAGE[:301, :203]):
+        assert_like_numpy(pyramid, guarded(image), dynamic=dynamic)
+    assert "[700, 900]" not in lw.jit(pyramid).explain(IMAGE)

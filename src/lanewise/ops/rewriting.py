@@ -15,6 +15,7 @@ from lanewise.kernels.table import row_of
 from lanewise.ops.rules import DECOMPOSITIONS, decomposed
 from lanewise.targets.target import Target
 
+_MOST_STAGES = 4
 _COMPUTED = NodeKind.ELEMENTWISE, NodeKind.OPERATION
 # From a node, whose inputs are already rewritten, to a node for each of its results, or to None.
 Rewrite: TypeAlias = Callable[[Node], "Sequence[Node] | None"]
@@ -38,9 +39,12 @@ def rewrite(call: CallGraph, target: Target) -> CallGraph:
         matching.load_patterns()
         flow = replayed(flow, matching.recognized)
     if not target.is_gpu and _has_windows(flow):
-        from lanewise.ops.windows import window_rewriter
+        from lanewise.ops.windows import has_downsampling, window_rewriter
 
-        flow = replayed(flow, lambda node: None, window_rewriter)
+        for _ in range(_MOST_STAGES):  # a stage that is downsampled may downsample the one before
+            flow = replayed(flow, lambda node: None, window_rewriter)
+            if not has_downsampling(flow):
+                break
     # A decomposition may hold an operation that needs one too.
     while _any_node(flow, partial(_needs_decomposition, target)):
         flow = replayed(flow, partial(_decompose, target))

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
 from itertools import product
 
 import numpy as np
 
+from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import has_sizes, surely_equal
 from lanewise.graph import shaping
 from lanewise.graph.dataflow import Dataflow
+from lanewise.graph.dtypes import is_float
 from lanewise.graph.nodes import VIEWS, DType, Node, NodeKind, current_graph
 from lanewise.graph.records import Reduce
-from lanewise.graph.shaping import is_downsampling
+from lanewise.graph.shaping import is_downsampling, is_unit
 from lanewise.graph.spans import Span, whole
 from lanewise.ops.expressions import apply_function, convert
 
@@ -42,8 +43,8 @@ def are_many(shape: Sequence[int]) -> bool:
 
 def window_rewriter(flow: Dataflow) -> Callable[[Node, Mapping[Node, Node]], Node | None]:
     """For one of its nodes, given what has become of those before it, its replacement."""
-    uses = Counter([*flow.results, *(operand for node in flow.nodes for operand in node.inputs)])
-    single = {node for node, count in uses.items() if count == 1}
+    readers = _readers(flow)
+    lattices, sampled = _lattices(readers), dict[Node, Node]()
 
     def rewritten(node: Node, new: Mapping[Node, Node]) -> Node | None:
         if node.is_constant or 0 in node.shape:
@@ -51,15 +52,67 @@ def window_rewriter(flow: Dataflow) -> Callable[[Node, Mapping[Node, Node]], Nod
         if type(node.attr) is Reduce:
             folded = _folded(node, new)
             return folded and convert(folded, node.dtype, "promote")
-        if is_downsampling(node) and node.inputs[0] in single and are_many(node.shape):
-            spans = [Span(at, n, step) for (at, step), n in zip(node.attr, node.shape, strict=True)]
-            inner = _expression(node.inputs[0], single.__contains__)
-            if inner:  # `astype` rounds as storing it would have
-                part = _part(node.inputs[0], spans, inner, new)
-                return current_graph().add(NodeKind.ELEMENTWISE, (part,), *part.type, "astype")
-        return None
+        if node.kind is not NodeKind.SLICE or (source := node.inputs[0]) not in lattices:
+            return None
+        if source not in sampled:
+            inner = _expression(source, lambda each: len(readers[each]) == 1)
+            if not inner:
+                return None
+            part = _part(source, lattices[source], inner, new)
+            sampled[source] = part
+            if is_float(part.dtype) and any(
+                surely_equal(cut.shape, part.shape) for cut in readers[source]
+            ):
+                # Without a slice between them, its readers would take it unrounded.
+                sampled[source] = current_graph().add(
+                    NodeKind.ELEMENTWISE, (part,), *part.type, "astype"
+                )
+        axes = zip(node.attr, node.shape, lattices[source], strict=True)
+        spans = [
+            Span((at - on.start) // on.step, n, 1 if is_unit(n) else step // on.step)
+            for (at, step), n, on in axes
+        ]
+        return shaping.sliced(sampled[source], spans)
 
     return rewritten
+
+
+def has_downsampling(flow: Dataflow) -> bool:
+    return bool(_lattices(_readers(flow)))
+
+
+def _readers(flow: Dataflow) -> dict[Node, list[Node]]:
+    """Of its element-wise nodes. A result is among its own."""
+    readers = {node: list[Node]() for node in flow.nodes if node.kind is NodeKind.ELEMENTWISE}
+    for node, operands in [
+        *[(n, n.inputs) for n in flow.nodes],
+        *[(n, (n,)) for n in flow.results],
+    ]:
+        for operand in readers.keys() & operands:
+            readers[operand].append(node)
+    return readers
+
+
+def _lattices(readers: Mapping[Node, Sequence[Node]]) -> dict[Node, list[Span]]:
+    """For the values of which only every second row is read, or the like, the positions to keep."""
+    found = {}
+    for node, cuts in readers.items():
+        is_cut = all(cut.kind is NodeKind.SLICE and 0 not in cut.shape for cut in cuts)
+        if is_cut and any(map(is_downsampling, cuts)) and not node.is_constant:
+            spans = [_lattice(axis, size, cuts) for axis, size in enumerate(node.shape)]
+            if any(span.step > 1 for span in spans) and are_many(node.shape):
+                found[node] = spans
+    return found
+
+
+def _lattice(axis: int, size: int, cuts: Sequence[Node]) -> Span:
+    step = math.gcd(*[cut.attr[axis][1] for cut in cuts if not is_unit(cut.shape[axis])])
+    if step < 2:
+        return whole(size)
+    first = cuts[0].attr[axis][0] % step
+    if any((cut.attr[axis][0] - first) % step for cut in cuts):
+        return whole(size)
+    return Span(first, ceil_div(size - first, step), step)
 
 
 def _folded(reduction: Node, new: Mapping[Node, Node]) -> Node | None:

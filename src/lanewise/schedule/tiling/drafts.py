@@ -33,7 +33,7 @@ class InlinedCopy(NamedTuple):
 
 
 class Buffered(NamedTuple):
-    """An element that an earlier sweep has left in scratch."""
+    """An element that an earlier sweep has computed for the same tile."""
 
     node: Node
     position: Position

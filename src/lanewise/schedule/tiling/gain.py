@@ -17,7 +17,7 @@ from lanewise.schedule.tiling.candidates import volume
 from lanewise.schedule.tiling.members import StencilMember
 from lanewise.schedule.tiling.pipeline import Pipeline
 
-_STEP, _SHARED_STEP = 300, 2000  # starting a step, on one thread and on several
+_STEP, _SHARED_STEP = 600, 2000  # starting a step, on one thread and on several
 _CORE_CACHE_BYTES = 32  # that reach a core from its own cache in the time of an instruction
 _WRITE = 2  # a line is fetched, and later written back
 _LEAST_GAIN = 1.1
@@ -74,11 +74,15 @@ class GainEstimate:
         tracts = member.tracts
         is_update = root.kind is NodeKind.OPERATION
         new = tracts[:1] if is_update else tracts
-        copied = [tract for tract in new if unmoved(tract.node) not in self._fusion.group_of]
+        copied = [tract for tract in new if not self._is_placed(unmoved(tract.node))]
         if is_update and self._reads_itself(member):
             copied += tracts[1:]
         sizes = [volume([stop - start for start, stop in tract.box]) for tract in copied]
         return [(min(4 * size, 4096), (1 + _WRITE) * size * root.dtype.itemsize) for size in sizes]
+
+    def _is_placed(self, part: Node) -> bool:
+        """Whether it can be computed straight into its place."""
+        return part in self._fusion.group_of and part not in self._fusion.flow.results
 
     def _reads_itself(self, update: StencilMember) -> bool:
         """Whether the new part is made of the old array's neighbours, and so needs a new array."""

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice, product
 
 from lanewise.base.integers import ceil_div
-from lanewise.base.sizes import is_size, nominal, present
+from lanewise.base.sizes import is_size, nominal, present, surely_equal
 from lanewise.graph.nodes import Node
 from lanewise.graph.stencils import Box, Patch, Position, Reach, Stencil, StencilSweep
 from lanewise.kernels.problem import Settings
@@ -30,9 +30,14 @@ _MOST_INLINED, _MOST_TERMS, _MOST_SPLITS, _MOST_VARIANTS, _MOST_PATCHES = 48, 40
 
 class SweepDraft:
     def __init__(
-        self, member: StencilMember, values: Sequence[Node], reach: Sequence[Reach], is_buffer: bool
+        self,
+        member: StencilMember,
+        results: Sequence[Node],
+        buffers: Sequence[Node],
+        reach: Sequence[Reach],
     ) -> None:
-        self.member, self.values, self.reach, self.is_buffer = member, values, reach, is_buffer
+        self.member, self.results, self.buffers, self.reach = member, results, buffers, reach
+        self.values = [*results, *buffers]
         self.patches: list[PatchDraft] = []
         self.repetition = 1.0
 
@@ -54,7 +59,7 @@ class Pipeline:
 
     @property
     def results(self) -> list[Node]:
-        return [node for sweep in self.sweeps if not sweep.is_buffer for node in sweep.values]
+        return [node for sweep in self.sweeps for node in sweep.results]
 
     @property
     def inputs(self) -> list[Node]:
@@ -74,7 +79,7 @@ class Pipeline:
             Reach(self._axes.index(axis), 1, 0, 0) if axis in self._axes else Reach(None, 0, 0, n)
             for axis, n in enumerate(member.shape)
         ]
-        sweep = SweepDraft(member, kept, reach, is_buffer=False)
+        sweep = SweepDraft(member, kept, (), reach)
         sweep.add(_all_of(member), identity(len(reach)))
         self._start(sweep)
         return True
@@ -93,14 +98,16 @@ class Pipeline:
         if found is None or sum(1 for _ in self.patches) > _MOST_PATCHES:
             return False
         read = {read.node for _, _, read in reads}
-        values = [node for node in member.values if node in read or node in kept]
-        sweep = SweepDraft(member, values, found.reach, is_buffer=True)
+        # Where tiles do not overlap, each writes its part of a result and reads it from there.
+        direct = kept if _is_partition(found) else ()
+        values = [n for n in member.values if (n in read or n in kept) and n not in direct]
+        sweep = SweepDraft(member, direct, values, found.reach)
         sweep.repetition = self._repetition(member, found.reach)
         if not self._repays(sweep):
             return False
         for (_, patch, each), shifts in zip(reads, found.shifts, strict=True):
             patch.settle(each, Buffered(each.node, shifted(each.position, shifts)))
-        if kept:
+        if kept and not direct:
             self._copy_out(member, kept, found.reach)
         for box, position in _periods(member, found, is_kept=bool(kept)):
             sweep.add(box, position)
@@ -109,7 +116,7 @@ class Pipeline:
 
     def finish(self) -> Stencil:
         inputs, results = self.inputs, self.results
-        buffers = [node for sweep in self.sweeps if sweep.is_buffer for node in sweep.values]
+        buffers = [node for sweep in self.sweeps for node in sweep.buffers]
         read, written, buffered = (
             {node: number for number, node in enumerate(nodes, first)}
             for nodes, first in zip(
@@ -117,16 +124,21 @@ class Pipeline:
             )
         )
 
+        computed = written | buffered
+
         def finished(patch: PatchDraft) -> Patch:
             formula, reads = patch.formula()
-            arrays = [(buffered if type(each) is Buffered else read)[each.node] for each in reads]
+            arrays = [(computed if type(each) is Buffered else read)[each.node] for each in reads]
             return Patch(
                 patch.box, formula, tuple(zip(arrays, [r.position for r in reads], strict=True))
             )
 
         sweeps = [
             StencilSweep(
-                tuple([(buffered if sweep.is_buffer else written)[node] for node in sweep.values]),
+                (
+                    *map(written.__getitem__, sweep.results),
+                    *map(buffered.__getitem__, sweep.buffers),
+                ),
                 tuple(sweep.reach),
                 sweep.member.order,
                 tuple(map(finished, sorted(sweep.patches, key=lambda patch: -patch.volume))),
@@ -151,7 +163,7 @@ class Pipeline:
     ) -> None:
         """Each tile stores its own share of what it has in scratch."""
         own = [each if each.axis is None else _share(each) for each in reach]
-        sweep = SweepDraft(member, kept, own, is_buffer=False)
+        sweep = SweepDraft(member, kept, (), own)
         patch = sweep.add(_all_of(member), identity(len(own)))
         for read in patch.writes:
             patch.settle(read, Buffered(read.node, read.position))
@@ -230,7 +242,7 @@ class Pipeline:
         spans: list[list[tuple[int, int]]] = [[] for _ in self._axes]
         for sweep in self.sweeps:
             for (axis, scale, low, _), size in zip(sweep.reach, sweep.member.shape, strict=True):
-                if axis is not None and not sweep.is_buffer:
+                if axis is not None and sweep.results:
                     spans[axis].append((-low // scale, ceil_div(size - low, scale)))
         return tuple([(min(a for a, _ in each), max(b for _, b in each)) for each in spans])
 
@@ -249,6 +261,11 @@ def _tiled_axes(member: StencilMember) -> list[int]:
 
 def _all_of(member: StencilMember) -> Box:
     return tuple([(0, size) for size in member.shape])
+
+
+def _is_partition(found: Footprint) -> bool:
+    is_apart = all(r.axis is None or surely_equal([r.low], [r.high]) for r in found.reach)
+    return is_apart and all(type(n) is int and not n for shifts in found.shifts for n in shifts)
 
 
 def _share(reach: Reach) -> Reach:
