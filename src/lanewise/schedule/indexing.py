@@ -97,6 +97,8 @@ def _joins(node: Node, home: Node, members: Sequence[Node]) -> bool:
         return False
     if is_rearrangement(node):
         return True
+    if node.attr == "quantize":  # its bytes are cheaper to store than what it reads
+        return False
     is_map = _is_map(home)
     if is_stack(node):
         return is_map and surely_equal(node.shape, home.shape)
