@@ -15,18 +15,23 @@ _CHEAP_WITH_A_LITERAL = {"power": 3, "floor_divide": 6, "remainder": 8, "fmod": 
 
 def formula_cost(formula: Formula) -> int:
     """Roughly how many vector instructions one evaluation takes."""
-    first, total = len(formula.inputs), 0
+    lookups = [
+        _SCATTERED_COST if each.is_scattered else 2 * bool(each.entries) for each in formula.lookups
+    ]
+    return sum(term_costs(formula)) + sum(lookups)
+
+
+def term_costs(formula: Formula) -> list[int]:
+    first, costs = len(formula.inputs), []
     for term in formula.terms:
         if term.function in CONVERSIONS:
-            total += term.function != "literal"
+            costs.append(int(term.function != "literal"))
             continue
         last = term.operands[-1] - first
         by_literal = last >= 0 and formula.terms[last].function == "literal"
         cost = function_named(term.function).cost
-        total += _CHEAP_WITH_A_LITERAL.get(term.function, cost) if by_literal else cost
-    for lookup in formula.lookups:
-        total += _SCATTERED_COST if lookup.is_scattered else 2 * bool(lookup.entries)
-    return total
+        costs.append(_CHEAP_WITH_A_LITERAL.get(term.function, cost) if by_literal else cost)
+    return costs
 
 
 def apply_formula(formula: Formula, values: Sequence[Expr], target: Target) -> list[Expr]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from lanewise.onnx.rewrites.batch_norm import fold_batch_norms
 from lanewise.onnx.rewrites.block_weights import keep_blocks, pack_blocks
+from lanewise.onnx.rewrites.byte_tables import tabulate
 from lanewise.onnx.rewrites.early_patterns import apply_patterns
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.rewrites.folding import fold_constants
@@ -21,8 +22,7 @@ from lanewise.onnx.structure import OnnxGraph
 
 def simplify(graph: OnnxGraph) -> None:
     editor = Editor(graph)
-    # These come before folding, which makes floats of weights.
-    for rewrite in (quantize_before_joins, keep_bytes, use_integer_products, keep_blocks):
+    for rewrite in (use_integer_products, keep_blocks):  # before folding makes floats of weights
         rewrite(editor)
         editor.commit()
     fold_constants(graph)
@@ -31,6 +31,9 @@ def simplify(graph: OnnxGraph) -> None:
         widen_activations,
         fold_batch_norms,
         keep_phases,
+        quantize_before_joins,
+        keep_bytes,
+        tabulate,
         apply_patterns,
         merge_projections,
         pack_blocks,
