@@ -244,6 +244,18 @@ def test_parameters_are_read_afresh_unless_frozen():
 
 
 @torch.no_grad()
+def test_parameters_whose_layout_changes_are_never_misread():
+    model, x = cnn().eval(), torch.randn(2, 3, 12, 12)
+    fast, expected = compiled(model), model(x)
+    for layout in torch.contiguous_format, torch.channels_last, torch.contiguous_format:
+        model.to(memory_format=layout)
+        torch.testing.assert_close(fast(x), expected)
+    model[0].weight.data = model[0].weight.data.half()
+    with pytest.raises(Exception, match=r"float16|Half"):
+        fast(x)
+
+
+@torch.no_grad()
 def test_frozen_modules_that_share_a_graph_keep_their_own_weights():
     from lanewise.torch.frozen import constant_of
 

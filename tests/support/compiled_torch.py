@@ -27,7 +27,7 @@ def assert_same(ours, theirs, tolerance=2e-5):
 @pytest.fixture
 def traces(monkeypatch):
     """Grows by the options of each piece that is traced. PyTorch and the warnings start afresh."""
-    from lanewise.torch import backend, piece
+    from lanewise.torch import backend, piece_trace
 
     made = []
 
@@ -36,7 +36,7 @@ def traces(monkeypatch):
             super().__init__(function, symbols, arrays, floats, outs, options, team)
             made.append(options)
 
-    monkeypatch.setattr(piece, "AddressedCall", Counted)
+    monkeypatch.setattr(piece_trace, "AddressedCall", Counted)
     monkeypatch.setattr(backend, "_named", set())
     torch.manual_seed(0)
     torch._dynamo.reset()

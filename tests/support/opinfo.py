@@ -20,7 +20,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
-from lanewise.torch import backend, piece
+from lanewise.torch import backend, interpreter
 from lanewise.torch.operators.resize import _interpolate
 from lanewise.torch.operators.table import SPELLINGS
 
@@ -274,7 +274,9 @@ class Tally:
         with ExitStack() as stack:
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             stack.enter_context(
-                mock.patch.object(piece, "apply", functools.partial(self._apply, piece.apply))
+                mock.patch.object(
+                    interpreter, "apply", functools.partial(self._apply, interpreter.apply)
+                )
             )
             stack.enter_context(mock.patch.object(backend, "_warn", self._warn))
             batch = []

@@ -17,8 +17,10 @@ from torch import fx
 from torch.fx.graph import _BoxedCodeGen
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.torch.interpreter import PieceGraph
+from lanewise.torch.nodes import computes_tensors, is_dense_tensor, is_view, mutates, parts_of
 from lanewise.torch.operators import DTYPES, accepts
-from lanewise.torch.piece import NativePiece, PieceGraph
+from lanewise.torch.piece import NativePiece
 from lanewise.torch.settings import BackendSettings
 from lanewise.torch.symbolic import (
     SYMBOLIC,
@@ -39,7 +41,7 @@ class Boundary(NamedTuple):
     inputs: Sequence[fx.Node]
     results: Sequence[Any]
     atoms: Sequence[Expression] = ()
-    guarded: Collection[fx.Node] = ()  # the inputs that surely have the strides of their `meta`
+    guarded: Collection[fx.Node] = ()  # the inputs whose strides Dynamo checks
     frozen: Collection[fx.Node] = ()
     free: Collection[fx.Node] = ()  # the results that may have any strides
 
@@ -74,7 +76,7 @@ class Splitter:
             self._outer[node] = self._graph.placeholder(f"input_{i}")
         for i, atom in enumerate(boundary.atoms):
             self._atoms[atom], self._givers[atom] = self._graph.placeholder(f"n_{i}"), (None, None)
-        for node in sorted(boundary.inputs, key=_is_tensor):
+        for node in sorted(boundary.inputs, key=is_dense_tensor):
             self._learn_atoms(node)
         stages = self._stages(nodes)
         self._choose_results(stages)
@@ -85,7 +87,10 @@ class Splitter:
                 self._outer[stage] = self._graph.node_copy(stage, self._as_expected)
         self._graph.output(fx.node.map_arg(tuple(boundary.results), self._value))
         self._graph.set_codegen(_BoxedCodeGen())
-        self._warn([str(n.target) for n in stages if not isinstance(n, list) and _works(n)], reason)
+        self._warn(
+            [str(n.target) for n in stages if not isinstance(n, list) and computes_tensors(n)],
+            reason,
+        )
         return partial(fx.GraphModule(self._module, self._graph).forward)
 
     def _stages(self, nodes: Sequence[fx.Node]) -> list[_Stage]:
@@ -111,21 +116,21 @@ class Splitter:
             elif node.target is operator.getitem and node.args[0] in self._views:
                 self._views.add(node)
             elif not self._is_native(node):
-                waiting |= dict.fromkeys([node, *_parts(node)])
-                for each in node, *_parts(node):
+                waiting |= dict.fromkeys([node, *parts_of(node)])
+                for each in node, *parts_of(node):
                     self._reads.setdefault(each, {node})
                     self._learn_atoms(each)
-                if _mutates(node):
+                if mutates(node):
                     end_piece()
-            elif _is_view(node):
+            elif is_view(node):
                 self._views.add(node)
             else:
                 needed = reads | self._givers_of(self._sizes_of(node))
-                if not needed.isdisjoint(waiting) or (waiting and _mutates(node)):
+                if not needed.isdisjoint(waiting) or (waiting and mutates(node)):
                     end_piece()
-                piece += node, *_parts(node)
-                self._native.update([node, *_parts(node)])
-                self._reads |= {part: {node} for part in _parts(node)}
+                piece += node, *parts_of(node)
+                self._native.update([node, *parts_of(node)])
+                self._reads |= {part: {node} for part in parts_of(node)}
         end_piece()
         return stages
 
@@ -145,7 +150,7 @@ class Splitter:
         found: list[tuple[Any, Any]] = []
         if isinstance(value, torch.SymInt | torch.SymFloat):
             found = [(value, None)]
-        elif _is_tensor(node):
+        elif is_dense_tensor(node):
             found = [(n, (_aten.sym_size.int, axis)) for axis, n in enumerate(value.shape)]
         for number, getter in found:
             if atoms_of(expression := expression_of(number), self._givers) is None:
@@ -172,7 +177,7 @@ class Splitter:
 
     def _sizes_of(self, node: fx.Node) -> list[Expression]:
         """Those that are symbolic, of the node's tensors."""
-        tensors = filter(_is_tensor, [node, *_parts(node), *node.all_input_nodes])
+        tensors = filter(is_dense_tensor, [node, *parts_of(node), *node.all_input_nodes])
         return [n for each in tensors for n in self._layout(each).shape if type(n) is not int]
 
     def _is_native(self, node: fx.Node) -> bool:
@@ -181,12 +186,12 @@ class Splitter:
         if isinstance(node.meta.get("val"), SYMBOLIC) or not self._knows(self._sizes_of(node)):
             return False
         for operand in node.all_input_nodes:
-            is_plain = _is_tensor(operand) and not operand.meta["val"].is_neg()
+            is_plain = is_dense_tensor(operand) and not operand.meta["val"].is_neg()
             if not is_plain and operand not in self._numbers:
                 return False
         if node.target is not _aten.copy_.default:
             return accepts(node)
-        if not all(map(_is_tensor, node.args[:2])) or node.args[0] not in self._inputs:
+        if not all(map(is_dense_tensor, node.args[:2])) or node.args[0] not in self._inputs:
             return False
         old, new = map(self._layout, node.args[:2])
         is_ours = old.dtype in DTYPES and all(each.meta["val"].is_cpu for each in node.args[:2])
@@ -208,7 +213,7 @@ class Splitter:
         self._stored = {node: node for node in uses}  # the node that is stored for each base
         for node in results:
             base, is_free = self._base(node), node in self._boundary.free
-            is_own = base in self._native and not _mutates(base) and uses[base] == 1
+            is_own = base in self._native and not mutates(base) and uses[base] == 1
             if node is base or (is_own and self._layout(node).dense_order is not None):
                 self._stored[base] = node
                 self._exact |= set() if is_free else {node}
@@ -221,7 +226,7 @@ class Splitter:
         return node
 
     def _add_piece(self, stage: list[fx.Node]) -> None:
-        stored = [self._stored[n] for n in stage if n in self._stored and not _mutates(n)]
+        stored = [self._stored[n] for n in stage if n in self._stored and not mutates(n)]
         nodes: dict[fx.Node, None] = {}
         operands: dict[fx.Node, None] = {}
 
@@ -238,7 +243,7 @@ class Splitter:
         numbers = {node: self._numbers[node] for node in operands if node in self._numbers}
         tensors = sorted([node for node in operands if node not in numbers], key=self._rank)
         results = [(node, self._result_layout(node)) for node in stored]
-        layouts = [*map(self._layout, [*tensors, *filter(_is_tensor, nodes)])]
+        layouts = [*map(self._layout, [*tensors, *filter(is_dense_tensor, nodes)])]
         sizes = {n for layout in layouts for n in layout.shape} | set(numbers.values())
         sizes |= {n for _, layout in results if layout for n in layout.strides}
         found = {atom for size in sizes for atom in atoms_of(size, self._givers) or ()}
@@ -258,17 +263,17 @@ class Splitter:
         call = self._graph.call_function(NativePiece(graph, self._settings, again), arguments)
         for i, node in enumerate(stored):
             self._outer[node] = self._graph.call_function(operator.getitem, (call, i))
-        self._outer |= {node: self._outer[node.args[0]] for node in stage if _mutates(node)}
+        self._outer |= {node: self._outer[node.args[0]] for node in stage if mutates(node)}
 
     def _rank(self, node: fx.Node) -> int:
-        """0 for a frozen input, 1 for another whose layout is certain, and 2 for the rest."""
-        if node not in self._boundary.guarded or not self._layout(node).is_static:
+        """0 for a frozen input, 1 for another whose layout is fixed, and 2 for the rest."""
+        if not self._layout(node).is_static:
             return 2
         return int(node not in self._boundary.frozen)
 
     def _result_layout(self, node: fx.Node) -> SymbolicLayout | None:
         layout = self._layout(node)
-        is_sound = layout.dense_order is not None or _is_apart(layout)
+        is_sound = layout.dense_order is not None or layout.is_apart
         return layout if node in self._exact and is_sound and self._knows(layout.strides) else None
 
     def _value(self, node: fx.Node) -> fx.Node:
@@ -284,9 +289,9 @@ class Splitter:
     def _as_expected(self, node: fx.Node) -> fx.Node:
         """The same, for an operator of PyTorch's, which may rely on the strides."""
         value = self._value(node)
-        if node in self._inputs and node not in self._boundary.guarded and _is_tensor(node):
+        if node in self._inputs and node not in self._boundary.guarded and is_dense_tensor(node):
             order = self._layout(node).dense_order
-            if order is not None and not any(map(_mutates, node.users)):
+            if order is not None and not any(map(mutates, node.users)):
                 return self._graph.call_function(_in_order, (value, order))
         return value
 
@@ -328,42 +333,3 @@ def _in_order(tensor: Any, order: Sequence[int]) -> Any:
     if tensor.permute(order).is_contiguous():
         return tensor
     return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
-
-
-def _is_apart(layout: SymbolicLayout) -> bool:
-    """Whether each element surely has memory of its own."""
-    span = 1
-    for stride, size in (
-        sorted(zip(layout.strides, layout.shape, strict=True)) if layout.is_static else ()
-    ):
-        if size > 1 and stride < span:
-            return False
-        span += (size - 1) * stride
-    return layout.is_static
-
-
-def _is_tensor(node: Any) -> bool:
-    value = node.meta.get("val") if isinstance(node, fx.Node) else None
-    return isinstance(value, torch.Tensor) and value.layout is torch.strided and not value.is_nested
-
-
-def _parts(node: fx.Node) -> list[fx.Node]:
-    """Of a node that has several results."""
-    if not isinstance(node.meta.get("val"), tuple | list):
-        return []
-    return [user for user in node.users if user.target is operator.getitem]
-
-
-def _is_view(node: fx.Node) -> bool:
-    return bool(node.target.is_view or node.target is _aten._unsafe_view.default)
-
-
-def _mutates(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-
-
-def _works(node: fx.Node) -> bool:
-    """Whether it is an operator that computes tensors."""
-    is_operator = isinstance(node.target, torch._ops.OperatorBase)
-    gives_tensors = isinstance(node.meta.get("val"), torch.Tensor | tuple | list)
-    return is_operator and gives_tensors and not getattr(node.target, "is_view", False)

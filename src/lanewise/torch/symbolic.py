@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 import sympy
 import torch
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import least, most
 from lanewise.graph.numbers import computed_number
+from lanewise.runtime.memory.layouts import Layout
+from lanewise.runtime.memory.overlap import may_overlap_itself
 
 SYMBOLIC = torch.SymInt, torch.SymFloat, torch.SymBool
+_BYTE = np.dtype(np.uint8)
 Expression = Any  # SymPy's, or a plain number
 
 
@@ -82,8 +86,8 @@ def evaluated(expression: Expression, known: Mapping[Any, Any]) -> Any:
 class SymbolicLayout(NamedTuple):
     """What PyTorch expects of a tensor. The strides count elements."""
 
-    shape: Sequence[Expression]
-    strides: Sequence[Expression]
+    shape: tuple[Expression, ...]
+    strides: tuple[Expression, ...]
     dtype: Any
 
     @staticmethod
@@ -94,6 +98,11 @@ class SymbolicLayout(NamedTuple):
     @property
     def is_static(self) -> bool:
         return all(type(n) is int for n in (*self.shape, *self.strides))
+
+    @property
+    def is_apart(self) -> bool:
+        """Whether its sizes are fixed, and each element has memory of its own."""
+        return self.is_static and not may_overlap_itself(Layout(self.shape, self.strides, _BYTE))
 
     @property
     def dense_order(self) -> list[int] | None:
