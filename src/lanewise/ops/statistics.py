@@ -9,14 +9,20 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import DTypeError
+from lanewise.base.sizes import is_size
 from lanewise.graph import shaping
 from lanewise.graph.dtypes import FLOAT64, INT32, INT64, checked_dtype, computed_in, is_float
-from lanewise.graph.nodes import users_line
+from lanewise.graph.nodes import VIEWS, NodeKind, users_line
+from lanewise.graph.records import Position, Reduce
 from lanewise.ops import reduce
 from lanewise.ops.arguments import as_array, reduction_mask, wrong_value
 from lanewise.ops.counts import count_operand, divided_by_count
 from lanewise.ops.numpy_names import numpy_name, numpy_names
+from lanewise.ops.rules import apply, decomposition
 from lanewise.ops.tensor import Tensor, elementwise
+
+_LARGE_SIDE = 256
+_SHORTEST_SEARCHED = 256
 
 
 def _truth(
@@ -53,19 +59,59 @@ def _count_nonzero(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> An
 
 def _position(extreme: Any, a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The first position of the extreme, or of a NaN."""
+    if axis is None and not keepdims and _is_large_table(a):
+        return _position_by_rows(extreme, a)
     axis = None if not a.ndim and axis in (0, -1) else axis
     flat = a.reshape(-1) if axis is None else a
     (along,) = shaping.checked_axes(0 if axis is None else axis, flat.ndim)
+    if along == flat.ndim - 1 and _is_searched_in_blocks(flat):
+        first = apply(Position("max" if extreme is reduce.max else "min"), flat)
+        first = first.reshape(*first.shape, 1) if keepdims else first
+    else:
+        first = _by_two_reductions(extreme, flat, along, keepdims)
+    first = Tensor.wrap(first.node)
+    return first.reshape((1,) * a.ndim) if keepdims and axis is None else first
+
+
+def _is_searched_in_blocks(x: Tensor) -> bool:
+    """Rows that are computed are left to the fusion of nested reductions, and never stored."""
+    node = x.node
+    while node.kind in VIEWS:
+        node = node.inputs[0]
+    is_stored = x.ndim == 1 or not node.inputs
+    return x.dtype.kind in "biu" and is_stored and x.shape[-1] >= _SHORTEST_SEARCHED
+
+
+@decomposition(Position)
+def _decomposed_position(op: Position, x: Tensor) -> Any:
+    return _by_two_reductions(getattr(reduce, op.kind), x, x.ndim - 1, keepdims=False)
+
+
+def _by_two_reductions(extreme: Any, flat: Tensor, along: int, keepdims: bool) -> Any:
     best, size = extreme(flat, along, True), flat.shape[along]
     places = Tensor(shaping.iota(size, INT32 if size < 2**31 else INT64))
     places = places.reshape(size, *(1,) * (flat.ndim - 1 - along))
     past_end = count_operand(size, places.dtype)
     found = elementwise("where", (flat == best) | (flat != flat), places, past_end)
-    first = Tensor.wrap(reduce.min(found, along, keepdims).astype(np.int64).node)
-    return first.reshape((1,) * a.ndim) if keepdims and axis is None else first
+    return reduce.min(found, along, keepdims).astype(np.int64)
 
 
 numpy_names({"argmin": partial(_position, reduce.min), "argmax": partial(_position, reduce.max)})
+
+
+def _is_large_table(a: Tensor) -> bool:
+    """Whether it is a computed matrix, such as that of all distances, which need not be stored."""
+    is_computed = a.node.kind is NodeKind.ELEMENTWISE or type(a.node.attr) is Reduce
+    is_table = is_computed and a.ndim == 2 and a.itemsize >= 4
+    return is_table and all(is_size(n) or n >= _LARGE_SIDE for n in a.shape)
+
+
+def _position_by_rows(extreme: Any, a: Tensor) -> Any:
+    """That of the whole matrix is the one in the first of the rows that hold its extreme."""
+    row, columns = _position(extreme, extreme(a, 1), 0), _position(extreme, a, 1)
+    is_row = Tensor(shaping.iota(a.shape[0], INT64)) == row
+    column = reduce.sum(elementwise("where", is_row, columns, 0))
+    return Tensor.wrap((row * count_operand(a.shape[1], INT64) + column).node)
 
 
 def variance(
