@@ -11,6 +11,7 @@ from lanewise.base.counters import counters
 from lanewise.dispatch import cache
 from lanewise.schedule.nesting import choice, limits
 from support.arrays import guarded, scrambled
+from support.emulation import emulated_targets
 from support.nested_programs import PROGRAMS, RandomProgram, inputs_of, squared_distances
 from support.targets import RUNNABLE
 
@@ -257,3 +258,14 @@ def test_one_trace_serves_all_large_sizes():
         x, y = inputs_of(("nd", "md"), n=n, m=m, d=d)
         np.testing.assert_array_equal(function(x, y), squared_distances(x, y).argmin(1))
     assert counters.traced == before + 1
+
+
+@pytest.mark.parametrize("target", ["neon", "sve_256"])
+@pytest.mark.parametrize("name", ["nearest", "hamming_nearest", "lennard_jones", "logistic_step"])
+def test_the_plans_for_arm(name, target, nest_anything):
+    function, shapes = PROGRAMS[name]
+    inputs = inputs_of(shapes, n=130, m=21, d=19, r=41, w=17)
+    with emulated_targets(), lw.options(target=target):
+        got = lw.jit(function)(*inputs)
+    for a, b in zip(got, function(*inputs), strict=True):
+        np.testing.assert_allclose(a, b, 0, 1e-12 * np.abs(b).max(), strict=True)
