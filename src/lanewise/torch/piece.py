@@ -13,6 +13,7 @@ import torch
 from torch import fx
 
 from lanewise.base.errors import ArgumentError
+from lanewise.dispatch.varying import can_bind
 from lanewise.runtime.memory.huge_pages import prefer_huge_pages
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.options import Options, options
@@ -123,7 +124,7 @@ class NativePiece:
                 return binding
         make = partial(PieceTrace, self._graph, chosen, tensors, atoms, floats)
         try:
-            binding = make(has_symbols=True).bound(tensors, atoms)
+            binding = make(has_symbols=can_bind(chosen)).bound(tensors, atoms)
         except Exception:
             if not self._graph.atoms:
                 raise
