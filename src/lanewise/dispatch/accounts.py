@@ -54,7 +54,7 @@ def _why(value: Node, read: Node, reader: Node, readers: int) -> str:
         return f"a {reader.attr.kind} over it is a step of its own"
     if value.kind is not NodeKind.ELEMENTWISE:
         return "its reader cannot be fused behind this step"
-    return "its reader needs a later step's result, has another layout or is too long"
+    return "its reader waits for a later step, or does not fit into this one"
 
 
 def repeats(keys: Sequence[Hashable]) -> dict[int, tuple[int, int]]:

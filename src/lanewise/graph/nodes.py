@@ -200,7 +200,8 @@ class Graph:
             if (position := len(self.nodes)) >= self._next_check:
                 self._check_size()
             if (origin := self.origin) is RUNNING_LINE:
-                origin = running_line() if inputs and kind not in VIEWS else None
+                ours = 4 if kind is NodeKind.ELEMENTWISE else 2  # the fewest frames that lead here
+                origin = running_line(ours) if inputs and kind not in VIEWS else None
             node = self._interned[key] = Node(kind, inputs, shape, dtype, attr, position, origin)
             self.nodes.append(node)
         return node

@@ -6,7 +6,7 @@ import linecache
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any, TypeAlias
 
 from lanewise.base.frozen import NamedTuple
@@ -34,9 +34,12 @@ class Place(NamedTuple):
         return f"{os.path.basename(self.name)}:{self.line}" + f": {source}" * bool(source)
 
 
-def running_line() -> Origin:
-    """Of the innermost code inside the trace that is neither ours nor NumPy's."""
-    frame: FrameType | None = sys._getframe(2)
+def running_line(ours: int) -> Origin:
+    """Of the innermost code inside the trace that is neither ours nor NumPy's.
+
+    So many callers are known to be `ours`. Each frame that is looked at is slow to return from.
+    """
+    frame: FrameType | None = sys._getframe(ours + 1)
     while frame is not None:
         module = frame.f_globals.get("__name__")
         if (owner := _owners.get(module)) is None:

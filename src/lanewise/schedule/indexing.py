@@ -7,9 +7,9 @@ if that spares memory which the usual fusion would take.
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 from lanewise.base.sizes import surely_equal
 from lanewise.graph.control import Control
@@ -24,15 +24,18 @@ from lanewise.graph.rounds import is_ragged
 from lanewise.schedule.clusters import ClusterWriter, UnwritableError, is_rearrangement
 from lanewise.schedule.formulas import roundings_of
 from lanewise.schedule.regions import CHEAP, MOST_CHANNELS, is_reduction
-from lanewise.schedule.seeds import folds_channels, is_gather, is_stack
+from lanewise.schedule.seeds import folds_channels, is_gather, is_seed, is_stack
 
 _MOST_MEMBERS = 150
 
 
 def with_indexing(flow: Dataflow, is_strict: bool, roundings: dict[Node, str]) -> Dataflow:
     """It adds to `roundings` those of the new nodes, which the new graph no longer shows."""
-    roundings |= roundings_of(flow.nodes, is_strict)
     clusters, new = _clusters(flow), dict[Node, Node]()
+    has_blocks = any(isinstance(node.attr, Control) for node in flow.nodes)
+    if not has_blocks and not any(_fused(*cluster, {}) for cluster in clusters.items()):
+        return flow
+    roundings |= roundings_of(flow.nodes, is_strict)
     for node in flow.nodes:
         kind, inputs, attr, origin = node.kind, node.inputs, node.attr, node.origin
         if isinstance(attr, Control):
@@ -42,8 +45,8 @@ def with_indexing(flow: Dataflow, is_strict: bool, roundings: dict[Node, str]) -
         elif (members := clusters.get(node)) and (found := _fused(node, members, roundings)):
             kind, (attr, inputs) = NodeKind.OPERATION, found
             origin = joined([member.origin for member in reversed(members)])
-        if attr is not node.attr or any(each in new for each in inputs):
-            inputs = tuple([new.get(each, each) for each in inputs])
+        if attr is not node.attr or not new.keys().isdisjoint(inputs):
+            inputs = tuple(map(new.get, inputs, inputs))
             new[node] = Node(kind, inputs, node.shape, node.dtype, attr, node.position, origin)
             new[node].is_constant = node.is_constant
             if node in roundings:
@@ -59,19 +62,21 @@ def _clusters(flow: Dataflow) -> dict[Node, list[Node]]:
     clusters: dict[Node, list[Node]] = {}
     homes: dict[Node, Node | None] = dict.fromkeys([*flow.results, *flow.checks])
     # To read an array later than an update of it would cost a copy of the array.
-    updates = accumulate(
-        isinstance(node.attr, Update) and not is_stack(node) for node in flow.nodes
-    )
-    period = dict(zip(flow.nodes, updates, strict=True))
+    updates = [n.position for n in flow.nodes if isinstance(n.attr, Update) and not is_stack(n)]
+    roots = _after_seeds(flow.nodes)
     for node in reversed(flow.nodes):
         if 0 in node.shape:
             continue
         home = homes.get(node)
+        if home is None and node not in roots:
+            homes |= dict.fromkeys(node.inputs)
+            continue
+        is_in_time = home and bisect(updates, home.position) == bisect(updates, node.position)
         if node.is_constant or is_ragged(node.shape):
             home = None
-        elif home and period[home] == period[node] and _joins(node, home, clusters[home]):
+        elif home and is_in_time and _joins(node, home, clusters[home]):
             clusters[home].append(node)
-        elif _leads(node):
+        elif node in roots and _leads(node):
             home, clusters[node] = node, [node]
         else:
             home = None
@@ -79,6 +84,19 @@ def _clusters(flow: Dataflow) -> dict[Node, list[Node]]:
             reader = None if position == 0 and is_gather(node) else home
             homes[operand] = reader if homes.get(operand, reader) is reader else None
     return clusters
+
+
+def _after_seeds(nodes: Sequence[Node]) -> set[Node]:
+    """The nodes whose cluster could hold a seed."""
+    found: set[Node] = set()
+    for node in nodes:
+        is_fed = not found.isdisjoint(node.inputs)
+        if node.kind is NodeKind.OPERATION or node.kind is NodeKind.CONCATENATE:
+            if is_seed(node) or (is_fed and is_reduction(node)):
+                found.add(node)
+        elif is_fed:
+            found.add(node)
+    return found
 
 
 def _leads(node: Node) -> bool:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from lanewise.base.sizes import surely_equal
+from lanewise.graph.control import Control
 from lanewise.graph.dtypes import is_half
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import UpdateSlice
@@ -17,15 +18,16 @@ _FEWEST_PIXELS = 1024
 
 def may_index(nodes: Sequence[Node]) -> bool:
     for node in nodes:
-        if node.kind is NodeKind.OPERATION:
-            if is_gather(node) or node.attr.name == "tally" or folds_channels(node):
+        if node.kind is NodeKind.OPERATION or node.kind is NodeKind.CONCATENATE:
+            blocks = node.attr.blocks if isinstance(node.attr, Control) else ()
+            if is_seed(node) or any(may_index(block.nodes) for block in blocks):
                 return True
-            blocks = getattr(node.attr, "blocks", ())
-            if node.attr.overwrites and (is_stack(node) or any(may_index(b.nodes) for b in blocks)):
-                return True
-        elif node.kind is NodeKind.CONCATENATE and is_stack(node):
-            return True
     return False
+
+
+def is_seed(node: Node) -> bool:
+    is_tally = node.kind is NodeKind.OPERATION and node.attr.name == "tally"
+    return is_tally or is_gather(node) or is_stack(node) or folds_channels(node)
 
 
 def is_gather(node: Node) -> bool:
