@@ -6,7 +6,7 @@ import linecache
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 from lanewise.base.frozen import NamedTuple
