@@ -14,6 +14,7 @@ import time
 import imaging  # noqa: F401
 import numerical  # noqa: F401
 import numpy as np
+import pipelines  # noqa: F401
 from definitions import (
     JOBS,
 )

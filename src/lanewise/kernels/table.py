@@ -49,10 +49,13 @@ _GPU = "lanewise.kernels.gpu.plan"
 TABLE: dict[tuple[str, str], Row] = {
     ("map", "cpu"): Row("lanewise.kernels.map.plan"),
     ("map", "gpu"): Row(_GPU, "MAP"),
+    ("stencil", "cpu"): Row("lanewise.kernels.stencil.plan"),
     ("reduce", "cpu"): Row("lanewise.kernels.reduce.plan"),
     ("reduce", "gpu"): Row(_GPU, "REDUCE"),
+    ("group_sums", "cpu"): Row("lanewise.kernels.reduce.groups"),
     ("nest", "cpu"): Row("lanewise.kernels.nest.plan"),
     ("matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),
+    ("mapped_matmul", "cpu"): Row("lanewise.kernels.matmul.mapped_plan"),
     ("matmul", "gpu"): Row(_GPU, "MATMUL"),
     ("integer_matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),
     ("block_matmul", "cpu"): Row("lanewise.kernels.matmul.blocks_plan"),
