@@ -6,6 +6,7 @@ import pytest
 import lanewise as lw
 from support.arrays import random_array, scrambled
 from support.gpu_checks import BF16, FLOATS, assert_close, f64
+from support.targets import HOST
 
 SPECIAL = [
     np.nan,
@@ -113,6 +114,20 @@ def test_vjp_sums_to_each_input(gpu, dtype):
     dx, dscale = lw.vjp(lambda x, scale: lw.tanh(x) * scale)(x, scale, dy)
     assert_close(dx, f64(dy) * f64(scale) / np.cosh(f64(x)) ** 2, dtype)
     assert_close(dscale, (f64(dy) * np.tanh(f64(x))).sum(0), dtype, scale=33)
+
+
+def test_gradients_decompose(gpu):
+    def loss(arrays):
+        x, w = arrays
+        q, k = np.split(lw.layer_norm(x @ w), 2, -1)
+        return lw.log_softmax(lw.attention(q, k, x, causal=True))[..., 0].sum()
+
+    rng = np.random.default_rng(0)
+    arrays = [random_array(rng, shape, np.float32) for shape in [(2, 5, 4), (4, 6)]]
+    with lw.options(target=HOST):
+        expected = lw.grad(loss)(list(map(f64, arrays)))
+    for found, wanted in zip(lw.grad(loss)(arrays), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
 def test_awkward_host_arrays(gpu):

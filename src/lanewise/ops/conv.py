@@ -267,6 +267,7 @@ def conv_backward_weights(
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
     layout: str = "channels_last",
+    algorithm: str = "auto",
     dtype: Any = None,
 ) -> Any:
     """The gradient of `conv(x, w)` with respect to a `w` of shape `w_shape`, given that of its
@@ -275,6 +276,8 @@ def conv_backward_weights(
     w_shape = checked_shape(w_shape, "w_shape")
     layer = checked_layer(image.shape, w_shape, stride, padding, dilation, groups, layout)
     check_gradient_shape(gradient.shape, layer)
-    node = ConvBackwardWeights(w_shape, accumulator_dtype(image.values, gradient.values), layer)
+    raw = accumulator_dtype(image.values, gradient.values)
+    algorithm = checked_algorithm(algorithm, layer, raw != INT32)
+    node = ConvBackwardWeights(w_shape, raw, layer, algorithm)
     product = apply(node, image.values, gradient.values)
     return finished(product, natural_dtype(image, gradient), dtype=dtype)

@@ -203,7 +203,7 @@ def _is_last(node: Scatter, x: Tensor, values: Tensor, indices: Sequence[Tensor]
     return _read_back(node, Tensor(latest), numbers, indices) == numbers
 
 
-def take_backward(dy: Tensor, indices: Tensor, x_shape: Shape, axis: int = 0) -> Tensor:
+def take_backward(dy: Any, indices: Tensor, x_shape: Shape, axis: int = 0) -> Tensor:
     """The gradient of x from that of `take(x, indices, axis)`. Entries that were taken several
     times add theirs in the order of the indices."""
     zeros = as_tensor(np.zeros_like(dy, shape=x_shape), "x")

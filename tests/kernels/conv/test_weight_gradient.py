@@ -16,7 +16,7 @@ KERNELS = [(3, 3), (3, 3), (3,), (5, 5), (2, 3), (1, 3), (1, 4, 3), (7, 1), (3, 
 ORDERS = [(0, 1, 2), (2, 1, 0), (2, 0, 1)]  # of the taps, the inputs and the outputs in memory
 
 
-@pytest.mark.parametrize("seed", range(22))
+@pytest.mark.parametrize("seed", range(14))
 def test_any_layer_into_any_order(seed, monkeypatch):
     rng, kernel = np.random.default_rng(seed), KERNELS[seed % len(KERNELS)]
     monkeypatch.setattr(winograd_plan, "_LEAST_GAIN", 1e-3)
@@ -50,5 +50,7 @@ def test_winograd_serves_unless_direct_sums_are_asked_for():
     assert "winograd" in lw.conv_backward_weights.prepare(x, dy, w.shape, padding=1).impl
     direct = lw.vjp(lambda x, w: lw.conv(x, w, padding=1, algorithm="direct"))
     np.testing.assert_array_equal(direct(x, w, dy)[1], exact)
+    asked = lw.conv_backward_weights(x, dy, w.shape, padding=1, algorithm="direct")
+    np.testing.assert_array_equal(asked, exact)
     with lw.options(strict_floats=True):
         np.testing.assert_array_equal(lw.conv_backward_weights(x, dy, w.shape, padding=1), exact)

@@ -67,6 +67,7 @@ def weights_steps(
             source.transpose(conv.order),
             gradient.transpose(conv.order),
             out.shape,
+            algorithm=conv.algorithm,
             out=out,
             **conv.options(),
         )
@@ -74,7 +75,7 @@ def weights_steps(
 
     def expect(picks: Picks, impl: str) -> list[Expected]:
         sums = Expected(conv_weights_gradient(problem, source, gradient, picks))
-        return [allowing_rounding(case, sums)]
+        return [allowing_rounding(case, allowing_for(impl, sums))]
 
     def cost(counts: Sequence[int]) -> float:
         gathered = terms * (counts[0] + problem.groups * counts[1])

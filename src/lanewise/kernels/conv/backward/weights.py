@@ -7,14 +7,15 @@ both operands at a time, which deals with padding, strides and element types in 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.statements import SCRATCH, Kernel
-from lanewise.ir.types import PTR
-from lanewise.kernels.conv.runs import Chunk, load_chunk, load_run
+from lanewise.ir.types import I64, PTR
+from lanewise.kernels.conv.runs import Chunk, Run, load_chunk, load_run
 from lanewise.kernels.conv.tasks import declare_block
 from lanewise.kernels.conv.window import (
     all_of,
@@ -26,13 +27,15 @@ from lanewise.kernels.conv.window import (
 )
 from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.gemm import Gemm, Lookahead, widen
-from lanewise.kernels.operands import Cursor, Operand
+from lanewise.kernels.operands import Cursor, Operand, quotient
 from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 PIXELS_TOGETHER = 96
-_PIXELS_AHEAD = 3  # a block takes too short a stretch of each pixel for the hardware to follow
-RECORD_BYTES = 40  # the scratch starts with each pixel's window: its address, its corner, and dy's
+_PIXELS_AHEAD = 8  # a block takes too short a stretch of each pixel for the hardware to follow
+# The scratch starts with a record for each pixel: its window's address and corner, its address in
+# dy, and whether the window is free of padding.
+RECORD_BYTES = 48
 
 
 @dataclass(frozen=True)
@@ -106,11 +109,19 @@ class _WeightGradientWriter:
         b, gemm = self.b, self.gemm
         corner = [axis.first_pixel(i) for axis, i in zip(self.axes, indices[1:], strict=True)]
         source, row = dy.at(indices), b.let(self.panels + number * gemm.panel_step)
-        fields = [x.at([indices[0], *corner]).pointer, *corner, source.pointer]
+        ends = zip(self.axes, corner, strict=True)
+        is_inside = all_of([a.holds(i) & a.holds(i + (a.kernel - 1) * a.dilation) for a, i in ends])
+        fields = [
+            x.at([indices[0], *corner]).pointer,
+            *corner,
+            source.pointer,
+            ops.cast(is_inside, I64),
+        ]
         store_fields(b, SCRATCH + number * RECORD_BYTES, fields)
 
         def copy(column: Expr, count: Expr | None) -> None:
-            panel, within = column // gemm.panel_columns, column % gemm.panel_columns
+            panel = quotient(column, gemm.panel_columns)
+            within = column - panel * gemm.panel_columns
             b.prefetch(source.moved(5, column).moved(3, _PIXELS_AHEAD).pointer)
             value = widen(source.moved(5, column).load(gemm.lanes, count), gemm.sum_type)
             b.store(row + (panel * self.panel_bytes + within * self.size), value)
@@ -119,41 +130,46 @@ class _WeightGradientWriter:
 
     def _copy_patches(self, chunk: Chunk, pixels: Expr) -> None:
         """A piece's last vector runs on into the place of the next, which is copied later."""
-        b, width = self.b, self.axes[2]
+        b = self.b
         with b.range(chunk.end_run, start=chunk.first_run) as number:
             run = load_run(b, number)
+            first = b.let(self.patches + (run.start - chunk.start) * self.size)
+            length = b.let(run.piece_length * run.pieces)
             with b.range(pixels, never_empty=True) as pixel:
-                record = SCRATCH + pixel * RECORD_BYTES
-                source = b.load(PTR, record) + run.offset
-                z, y, left = (
-                    load_field(b, record, field) + shift
-                    for field, shift in enumerate(run.shifts, 1)
+                record = b.let(SCRATCH + pixel * RECORD_BYTES)
+                source = Cursor(b, self.x.operand, b.load(PTR, record) + run.offset, self.x.strides)
+                into = b.let(first + pixel * b.integer("patch_stride"))
+                b.branch(
+                    ops.ne(load_field(b, record, 5), 0),
+                    partial(self._copy, source.at(()), into, length),
+                    partial(self._copy_at_edge, source, into, run, record),
                 )
-                row_inside = b.let(all_of([self.axes[0].holds(z), self.axes[1].holds(y)]))
-                at_once = b.let(width.holds(left) & width.holds(left + (run.pieces - 1)))
-                length = b.let(run.piece_length * ops.select(at_once, run.pieces, 1))
-                start = pixel * b.integer("patch_stride") + (run.start - chunk.start) * self.size
-                with b.range(ops.select(at_once, 1, run.pieces), never_empty=True) as piece:
-                    self._copy_piece(
-                        Cursor(b, self.x.operand, source, self.x.strides).at([0, 0, 0, piece]),
-                        b.let(self.patches + (start + piece * length * self.size)),
-                        length,
-                        row_inside & width.holds(left + piece),
-                    )
 
-    def _copy_piece(self, source: Cursor, into: Expr, length: Expr, inside: Expr) -> None:
-        b, lanes = self.b, self.gemm.lanes
+    def _copy_at_edge(self, source: Cursor, into: Expr, run: Run, record: Expr) -> None:
+        b, (depth, height, width) = self.b, self.axes
+        z, y, left = (
+            load_field(b, record, field) + shift for field, shift in enumerate(run.shifts, 1)
+        )
+        row_inside = b.let(depth.holds(z) & height.holds(y))
+        with b.range(run.pieces, never_empty=True) as piece:
+            place = b.let(into + piece * run.piece_length * self.size)
+
+            def clear() -> None:
+                with b.range(run.piece_length, step=self.gemm.lanes, never_empty=True) as at:
+                    b.store(place + at * self.size, const(self.vector, 0))
+
+            copy = partial(self._copy, source.at([0, 0, 0, piece]), place, run.piece_length)
+            b.branch(row_inside & width.holds(left + piece), copy, clear)
+
+    def _copy(self, source: Cursor, into: Expr, length: Expr) -> None:
+        ahead = self.axes[2].stride * _PIXELS_AHEAD
 
         def copy(at: Expr, count: Expr | None) -> None:
-            b.prefetch(source.moved(5, at).moved(3, self.axes[2].stride * _PIXELS_AHEAD).pointer)
-            value = source.moved(5, at).load(lanes, count)
-            b.store(into + at * self.size, widen(value, self.gemm.sum_type))
+            self.b.prefetch(source.moved(5, at).moved(3, ahead).pointer)
+            value = source.moved(5, at).load(self.gemm.lanes, count)
+            self.b.store(into + at * self.size, widen(value, self.gemm.sum_type))
 
-        def clear() -> None:
-            with b.range(length, step=lanes, never_empty=True) as at:
-                b.store(into + at * self.size, const(self.vector, 0))
-
-        b.branch(inside, lambda: for_vectors(b, length, lanes, True, copy), clear)
+        for_vectors(self.b, length, self.gemm.lanes, True, copy)
 
     def _ahead(
         self, chunk: Chunk, columns: Expr, dy: Cursor, has_more: Expr

@@ -61,7 +61,9 @@ def _best_filter(axis: Axis) -> GradientFilter:
 
 def _why_not(problem: Problem[ConvBackwardWeights]) -> str | None:
     operation, (depth, *axes) = problem.operation, three_axes(problem.operation.layer)
-    if problem.settings.strict_floats or operation.algorithm == "direct":
+    if operation.algorithm == "direct" or (
+        problem.settings.strict_floats and operation.algorithm == "auto"
+    ):
         return "direct sums are asked for"
     if operation.dtype.kind != "f" or any(view.size == 0 for view in problem.inputs):
         return "it needs floats to multiply"
@@ -91,7 +93,7 @@ def plan_winograd(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
     tiles = gradient.images * image_tiles
     overhead = 1 + _TRANSFORM_COST * (rows + columns) / (min(rows, channels) * columns)
     spare = 1 / (_LEAST_GAIN * _work(axes[1], down) * _work(axes[2], across)) - overhead
-    if spare <= 0 or tiles < _RETURN_COST / spare:
+    if problem.operation.algorithm == "auto" and (spare <= 0 or tiles < _RETURN_COST / spare):
         return Declined("a direct sum is as fast for these channels and this image size")
 
     row_blocks, column_blocks = ceil_div(channels, rows), ceil_div(outputs, columns)
