@@ -39,7 +39,7 @@ def build(case: Case, tensors: Tensors) -> Workload:
         if direction == "BWD_D":
             steps = [conv_gradients.data_step(case, tensors, conv)]
         elif conv.algorithm == "winograd":
-            raise not_supported("Winograd does not apply to the gradient of the weights")
+            raise not_supported("for the gradient of the weights, only --alg=auto takes Winograd")
         else:
             steps = conv_gradients.weights_steps(case, tensors, conv, bias_type)
     return Workload(steps, conv.operations(), conv.source.dtype)
