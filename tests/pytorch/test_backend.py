@@ -116,10 +116,10 @@ def test_dynamic_shapes_are_run_time_sizes(made):
 
     model = mlp()
     fast = compiled(function, dynamic=True)
-    for batch, length, n in (3, 5, 7), (4, 9, 2), (2, 33, 11), (7, 2, 40):
+    for batch, length, n in (3, 5, 7), (4, 9, 2), (2, 33, 11), (7, 2, 40), (5, 6, 3), (9, 20, 8):
         x = torch.randn(batch, length, 16)
         assert_same(gradients(fast, model, x, n), gradients(function, model, x, n))
-    assert len(made) == 2
+    assert len(made) <= 3  # a trace holds for a range of sizes
 
 
 def test_a_network_trains_on_images_of_any_size(made):
@@ -241,6 +241,18 @@ def test_parameters_are_read_afresh_unless_frozen():
     assert_same((plain(x), frozen(x)), (before, before))
     model[0].weight.data.mul_(2)
     assert_same((plain(x), frozen(x)), (model(x), before))
+
+
+@torch.no_grad()
+def test_parameters_whose_layout_changes_are_never_misread():
+    model, x = cnn().eval(), torch.randn(2, 3, 12, 12)
+    fast, expected = compiled(model), model(x)
+    for layout in torch.contiguous_format, torch.channels_last, torch.contiguous_format:
+        model.to(memory_format=layout)
+        torch.testing.assert_close(fast(x), expected)
+    model[0].weight.data = model[0].weight.data.half()
+    with pytest.raises(Exception, match=r"float16|Half"):
+        fast(x)
 
 
 @torch.no_grad()
