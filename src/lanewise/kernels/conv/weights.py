@@ -19,13 +19,13 @@ from lanewise.kernels.gemm.pack import MatrixLayout, Order
 from lanewise.kernels.gemm.weights import pack_panels, packed_weights
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.problem import Plan, Settings
+from lanewise.runtime.memory.slabs import empty_weights
 from lanewise.runtime.memory.views import (
     Argument,
     Array,
     Shape,
     Stored,
     View,
-    aligned_empty,
     dense_strides,
 )
 from lanewise.runtime.native.executable import run_steps
@@ -52,7 +52,7 @@ def prepared(
     layout = View(Argument(0), 0, shape, dense_strides(shape, dtype.itemsize), dtype)
 
     def run() -> Array:
-        array = aligned_empty(shape, dtype)
+        array = empty_weights(shape, dtype)
         run_steps(fill(layout), host_target(), [array])
         return array
 
@@ -131,7 +131,9 @@ def _constant_panels(conv: Forward, gemm: Gemm) -> View:
     def make() -> View:
         padded = np.zeros((*w.shape[:4], w.shape[4] + missing, w.shape[5]), w.dtype)
         padded[..., : w.shape[4], :] = w.array()
-        return View.stored(pack_panels(padded.reshape(conv.groups, -1, w.shape[5]), gemm))
+        return View.stored(
+            pack_panels(padded.reshape(conv.groups, -1, w.shape[5]), gemm, is_kept=True)
+        )
 
     # A plan is reused for constants from which the same was derived, so a bound is in the key.
     format = gemm.weights

@@ -7,7 +7,8 @@ import numpy as np
 from lanewise.base.integers import ceil_div
 from lanewise.kernels.gemm.scaled import ScaledGemm
 from lanewise.kernels.gemm.weights import pack_panels, without_broadcasts
-from lanewise.runtime.memory.views import Array, View, aligned_empty
+from lanewise.runtime.memory.slabs import empty_weights
+from lanewise.runtime.memory.views import Array, View
 
 _PANELS_AT_ONCE = 4  # whose block stays in cache as f64
 
@@ -18,7 +19,7 @@ def round_panels(weights: Array, gemm: ScaledGemm) -> Array:
     width, step, zero = gemm.panel_columns, gemm.panel_step, gemm.integers.left.zero
     groups = gemm.panel_bytes(ceil_div(depth, gemm.factor)) // step
     shape = *batch, ceil_div(columns, width), groups, width, gemm.factor
-    panels = aligned_empty(shape, gemm.weights.element.dtype)
+    panels = empty_weights(shape, gemm.weights.element.dtype)
     for k in range(0, depth, gemm.SCALE_BLOCK):
         header = gemm.panel_bytes(k // gemm.factor) // step
         first = header + gemm.panel_header // step

@@ -9,6 +9,7 @@ import numpy as np
 from lanewise.base.integers import ceil_div
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.formats import Elements, WeightFormat
+from lanewise.runtime.memory.slabs import empty_weights
 from lanewise.runtime.memory.views import Array, Stored, View, aligned_empty
 
 
@@ -32,11 +33,14 @@ def _transfer(weights: Array, panels: Array, unpack: bool) -> None:
             destination[...] = source
 
 
-def pack_panels(weights: Array, gemm: Gemm) -> Array:
+def pack_panels(weights: Array, gemm: Gemm, is_kept: bool = False) -> Array:
     """`[..., depth, columns]` as `[..., panel, group, panel_columns, factor]`, then encoded."""
     *batch, depth, columns = weights.shape
     counts = ceil_div(columns, gemm.panel_columns), ceil_div(depth, gemm.factor)
-    panels = aligned_empty((*batch, *counts, gemm.panel_columns, gemm.factor), weights.dtype)
+    empty = (
+        empty_weights if is_kept and weights.dtype == gemm.weights.element.dtype else aligned_empty
+    )
+    panels = empty((*batch, *counts, gemm.panel_columns, gemm.factor), weights.dtype)
     panels[..., -1:, :, :, :] = 0
     panels[..., -1:, :, :] = 0
     bits = f"u{weights.itemsize}"
@@ -74,7 +78,7 @@ def packed_weights(weights: View, gemm: Gemm) -> View:
     distinct = without_broadcasts(weights)
 
     def make() -> View:
-        panels = pack_panels(distinct.array(), gemm)
+        panels = pack_panels(distinct.array(), gemm, is_kept=True)
         if format.codec == Elements(format.element) and panels.dtype == weights.dtype:
             _release_plain(distinct, panels)
         return View.stored(panels)

@@ -6,16 +6,19 @@ the last of them, and what nothing has written to takes no memory.
 
 from __future__ import annotations
 
+import math
 import weakref
+from typing import Any
 
 import numpy as np
 
 from lanewise.base.integers import round_up
-from lanewise.runtime.memory.views import CACHE_LINE, Array, aligned_empty
+from lanewise.runtime.memory.views import CACHE_LINE, Array, Shape, aligned_empty
 from lanewise.runtime.system.locks import compile_lock
 
 _HUGE_PAGE, _SLAB_BYTES = 1 << 21, 1 << 25
 SHARED_SIZES = range(1 << 16, _SLAB_BYTES // 4)
+_LEAST_PACKED_BYTES = 1 << 19
 _BYTE = np.dtype(np.uint8)
 
 
@@ -44,3 +47,11 @@ def bytes_for_weights(size: int) -> Array:
         return aligned_empty((size,), _BYTE)
     with compile_lock:
         return _slabs.take(size)
+
+
+def empty_weights(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """As `aligned_empty`. Small ones stay apart, so that they do not keep a whole slab alive."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LEAST_PACKED_BYTES or size not in SHARED_SIZES:
+        return aligned_empty(shape, dtype)
+    return bytes_for_weights(size).view(dtype).reshape(shape)
