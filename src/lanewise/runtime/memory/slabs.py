@@ -18,7 +18,7 @@ from lanewise.runtime.system.locks import compile_lock
 
 _HUGE_PAGE, _SLAB_BYTES = 1 << 21, 1 << 25
 SHARED_SIZES = range(1 << 16, _SLAB_BYTES // 4)
-_LEAST_PACKED_BYTES = 1 << 19
+_PACKED_SIZES = range(1 << 19, 1 << 22)  # NumPy gives larger ones huge pages of their own
 _BYTE = np.dtype(np.uint8)
 
 
@@ -52,6 +52,6 @@ def bytes_for_weights(size: int) -> Array:
 def empty_weights(shape: Shape, dtype: np.dtype[Any]) -> Array:
     """As `aligned_empty`. Small ones stay apart, so that they do not keep a whole slab alive."""
     size = math.prod(shape) * dtype.itemsize
-    if size < _LEAST_PACKED_BYTES or size not in SHARED_SIZES:
+    if size not in _PACKED_SIZES:
         return aligned_empty(shape, dtype)
     return bytes_for_weights(size).view(dtype).reshape(shape)
