@@ -254,3 +254,20 @@ def test_changes_to_lists_and_dicts_that_are_passed(dynamic):
         np.testing.assert_equal(ours, theirs)
     assert ours[0]["kept"] is kept
     assert ours[1][1] is inner
+
+
+def test_plain_python_changes_the_containers_that_hold_tensors():
+    torch = pytest.importorskip("torch")
+
+    def step(a, b, history, named):
+        a[:-1] += b[1:]  # arguments that overlap run as plain Python
+        history.append(history.pop(0))
+        named["last"] = named.pop("first")
+
+    memory, first, second = torch.ones(9), torch.zeros(2), torch.ones(2)
+    history, named = [first, second], {"first": first}
+    with pytest.warns(lw.PerformanceWarning, match="plain Python"):
+        lw.jit(step)(memory[:8], memory[1:], history, named)
+    assert history[0] is second and history[1] is first
+    assert list(named) == ["last"] and named["last"] is first
+    assert memory.tolist() == [2] * 7 + [1, 1]

@@ -164,3 +164,19 @@ def test_a_pyramid_blurs_only_the_pixels_that_it_keeps(dynamic):
     for image in (IMAGE, IMAGE[:301, :203]):
         assert_like_numpy(pyramid, guarded(image), dynamic=dynamic)
     assert "[700, 900]" not in lw.jit(pyramid).explain(IMAGE)
+
+
+def test_rounds_that_were_rolled_as_two_loops_share_a_tile():
+    def relax(a, b):
+        for _ in range(13):
+            for x, y in ((a, b), (b, a)):
+                c = x[1:-1, 1:-1]
+                across = 0.125 * (x[1:-1, 2:] - 2 * c + x[1:-1, :-2])
+                along = 0.125 * (x[2:, 1:-1] - 2 * c + x[:-2, 1:-1])
+                y[1:-1, 1:-1] = across + along + 0.01 * (x[2:, 2:] - 2 * c + x[:-2, :-2]) + c
+
+    found, expected = RNG.random((1, 2, 900, 1100)).repeat(2, 0)
+    found = [*map(np.copy, found)]
+    assert "x float64[900, 1100] for each tile" in lw.jit(relax).explain(*found)
+    lw.jit(relax)(*found), relax(*expected)
+    np.testing.assert_allclose(found, expected, rtol=1e-12)

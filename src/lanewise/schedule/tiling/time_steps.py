@@ -36,12 +36,14 @@ def stretches(
 ) -> list[Stretch]:
     """`views` are those of its block's parameters. The unrolled nodes get their `roundings`."""
     (block,) = loop.blocks
-    most = min(_MOST_ROUNDS, _MOST_NODES // len(block.nodes), loop.count // 2)
     rounds = 0
-    if most and loop.carried == len(block.results) and not any(map(_differs_by_round, block.nodes)):
-        rounds = _rounds_in_a_stencil(block, most, views, roundings, settings)
+    if _is_uniform(loop) and _nodes_in(block) <= _MOST_NODES:
+        if any(type(node.attr) is Repeat for node in block.nodes):
+            block = _unrolled(block, 1, roundings).block
+        most = min(_MOST_ROUNDS, _MOST_NODES // len(block.nodes), loop.count // 2)
+        rounds = most and _rounds_in_a_stencil(block, most, views, roundings, settings)
     if not rounds:
-        return [Stretch(block, loop.count)]
+        return [Stretch(loop.blocks[0], loop.count)]
     # Of nearly equal lengths, since a short one at the end would gain nothing.
     runs = ceil_div(loop.count, 2 * rounds)
     length, longer = divmod(loop.count, runs)
@@ -50,6 +52,22 @@ def stretches(
         for each, count in ((length + 1, longer), (length, runs - longer))
         if count
     ]
+
+
+def _is_uniform(loop: Repeat) -> bool:
+    """Whether all its rounds do the very same, and those of the loops in it."""
+    (block,) = loop.blocks
+    if loop.carried < len(block.results) or block.checks:
+        return False
+    return all(
+        _is_uniform(node.attr) if type(node.attr) is Repeat else not _differs_by_round(node)
+        for node in block.nodes
+    )
+
+
+def _nodes_in(block: Dataflow) -> int:
+    loops = [node.attr for node in block.nodes if type(node.attr) is Repeat]
+    return len(block.nodes) + sum(loop.count * _nodes_in(loop.blocks[0]) for loop in loops)
 
 
 def _differs_by_round(node: Node) -> bool:
@@ -84,18 +102,31 @@ def _rounds_in_a_stencil(
 
 
 def _unrolled(block: Dataflow, rounds: int, roundings: dict[Node, str]) -> Stretch:
-    graph, boundary = Graph(), -1
+    """The loops in it are unrolled too."""
+    graph = Graph()
+
+    def repeated(body: Dataflow, count: int, values: list[Node]) -> list[Node]:
+        """The values of its parameters after so many rounds."""
+        for _ in range(count):
+            new = dict(zip(body.parameters, values, strict=True))
+            states: dict[Node, list[Node]] = {}
+            for node in body.nodes:
+                inputs = tuple(map(new.get, node.inputs, node.inputs))
+                if type(loop := node.attr) is Repeat:
+                    states[node] = repeated(loop.blocks[0], loop.count, list(inputs))
+                    new[node] = states[node][0]
+                elif node.kind is NodeKind.RESULT and node.inputs[0] in states:
+                    new[node] = states[node.inputs[0]][node.attr]
+                elif node not in new:
+                    graph.origin = node.origin
+                    new[node] = graph.add(node.kind, inputs, node.shape, node.dtype, node.attr)
+                    if node in roundings:
+                        roundings[new[node]] = roundings[node]
+            values = [new[result] for result in body.results] + values[len(body.results) :]
+        return values
+
     parameters = [graph.add(n.kind, (), n.shape, n.dtype, n.attr) for n in block.parameters]
-    state = parameters[: len(block.results)]
-    for number in range(rounds):
-        if number and number == rounds // 2:
-            boundary = len(graph.nodes) - 1
-        new = dict(zip(block.parameters, state + parameters[len(state) :], strict=True))
-        for node in block.nodes:
-            if node not in new:
-                graph.origin, inputs = node.origin, tuple(map(new.get, node.inputs, node.inputs))
-                new[node] = graph.add(node.kind, inputs, node.shape, node.dtype, node.attr)
-                if node in roundings:
-                    roundings[new[node]] = roundings[node]
-        state = [new[result] for result in block.results]
-    return Stretch(Dataflow(graph.nodes, parameters, state), 1, boundary)
+    values = repeated(block, rounds // 2, parameters)
+    boundary = len(graph.nodes) - 1 if rounds > 1 else -1
+    values = repeated(block, rounds - rounds // 2, values)
+    return Stretch(Dataflow(graph.nodes, parameters, values[: len(block.results)]), 1, boundary)
