@@ -164,11 +164,45 @@ def _run(routine: Routine, record: _PatchRecord, rows: Expr, columns: Expr, targ
         }
         with _columns(record, cursors[inputs], columns, lanes) as column:
             here = [cursor.moved(-1, column) for cursor in cursors]
-            values = [fixed[i] if i in fixed else here[i].load(lanes) for i in range(inputs)]
+            loaded = _with_neighbours(routine, here[:inputs], target) | fixed
+            values = [loaded[i] if i in loaded else here[i].load(lanes) for i in range(inputs)]
             results = list(map(b.let, apply_formula(formula, values, target)))
             for output, result in zip(here[inputs:], results, strict=True):
                 output.store(broadcast(result, lanes))
         loop.next = [pointer + record.row_stride(i) for i, pointer in pointers.items()]
+
+
+def shares_loads(operand: Operand, target: Target) -> bool:
+    """Whether a shuffle beats a load with an offset, since that would span two cache lines."""
+    is_dense = operand.access is Access.DENSE
+    return is_dense and operand.type.bytes >= 4 and target.vector_bytes == CACHE_LINE
+
+
+def _with_neighbours(
+    routine: Routine, cursors: Sequence[Cursor], target: Target
+) -> dict[int, Expr]:
+    """By their number, the operands that share registers with the middle one of their row."""
+    values: dict[int, Expr] = {}
+    rows: dict[int, list[tuple[int, int]]] = {}
+    for number, (anchor, offset) in enumerate(routine.anchors):
+        operand = cursors[number].operand
+        if shares_loads(operand, target):
+            rows.setdefault(anchor, []).append((offset // operand.type.bytes, number))
+    for taps in map(sorted, rows.values()):
+        centre, middle = taps[len(taps) // 2]
+        width = target.lanes(cursors[middle].operand.type.bits)
+        if routine.lanes < 2 * width:
+            continue
+        whole = cursors[middle].load(routine.lanes)
+        for column, number in taps:
+            parts = [
+                ops.lanes_of(whole, at + column - centre, width)
+                if 0 <= at + column - centre <= routine.lanes - width
+                else cursors[number].moved(-1, at).load(width)
+                for at in range(0, routine.lanes, width)
+            ]
+            values[number] = whole if column == centre else ops.concat(parts)
+    return values
 
 
 def _fixed(operand: Operand) -> Expr:

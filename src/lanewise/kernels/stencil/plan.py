@@ -13,12 +13,13 @@ from lanewise.graph.nodes import DType
 from lanewise.graph.shaping import is_unit
 from lanewise.graph.stencils import AffineIndex, Patch, Position, Reach, Stencil, StencilSweep
 from lanewise.ir.types import stored_type
+from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.plan import plan_copy
 from lanewise.kernels.map.tasks import box_step
 from lanewise.kernels.map.vectors import choose_vectors
 from lanewise.kernels.operands import Access, Operand
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
-from lanewise.kernels.stencil.kernel import WORD, Routine, StencilSpec
+from lanewise.kernels.stencil.kernel import WORD, Routine, StencilSpec, shares_loads
 from lanewise.kernels.stencil.tiles import NARROW, TileGrid, choose_tiles, place_buffers
 from lanewise.kernels.tables import word_table
 from lanewise.passes.strided_loads import small_step
@@ -26,6 +27,7 @@ from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target
 
+_LIGHT = 80  # instructions of a formula that has registers for four vectors at once
 _LEAST_SHARE = 1 / 256  # of a sweep, for which a patch gets vector code of its own
 
 
@@ -160,7 +162,10 @@ class _TableWriter:
             return None
         lanes, unroll = choose_vectors(formula, estimate(columns), self._target)
         if unroll > 1 and columns >= 16 * lanes:
-            lanes *= 2
+            pairs = zip(operands, anchors, strict=True)
+            is_shared = any(gap and shares_loads(each, self._target) for each, (_, gap) in pairs)
+            is_light = formula_cost(formula) + inputs <= _LIGHT and columns >= 32 * lanes
+            lanes *= 4 if is_shared and is_light else 2
         known.append(Routine(formula, lanes, operands, anchors))
         return known[-1]
 
