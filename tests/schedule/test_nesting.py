@@ -11,6 +11,7 @@ from lanewise.base.counters import counters
 from lanewise.dispatch import cache
 from lanewise.schedule.nesting import choice, limits
 from support.arrays import guarded, scrambled
+from support.emulation import emulated_targets
 from support.nested_programs import PROGRAMS, RandomProgram, inputs_of, squared_distances
 from support.targets import RUNNABLE
 
@@ -237,6 +238,19 @@ def test_a_result_may_overwrite_an_argument(nest_anything):
     np.testing.assert_allclose(pos, moved, 0, 1e-10)
 
 
+def test_the_gradient_of_a_sum_over_pairs():
+    def energy(x, y):
+        return np.exp(-squared_distances(x, y)).sum(1)
+
+    x, y, g = inputs_of(("nd", "md", "n"), n=3000, m=400, d=3)
+    d = x[:, None] - y
+    terms = -2 * d * (g[:, None] * np.exp(-(d * d).sum(2)))[..., None]
+    assert temporary_bytes(lw.vjp(energy), x, y, g) < 2 << 20
+    dx, dy = lw.vjp(energy)(x, y, g)
+    np.testing.assert_allclose(dx, terms.sum(1), 0, 1e-10)
+    np.testing.assert_allclose(dy, -terms.sum(0), 0, 1e-10)
+
+
 def test_one_trace_serves_all_large_sizes():
     function = lw.jit(lambda x, y: squared_distances(x, y).argmin(1), dynamic=True)
     before = counters.traced
@@ -244,3 +258,14 @@ def test_one_trace_serves_all_large_sizes():
         x, y = inputs_of(("nd", "md"), n=n, m=m, d=d)
         np.testing.assert_array_equal(function(x, y), squared_distances(x, y).argmin(1))
     assert counters.traced == before + 1
+
+
+@pytest.mark.parametrize("target", ["neon", "sve_256"])
+@pytest.mark.parametrize("name", ["nearest", "hamming_nearest", "lennard_jones", "logistic_step"])
+def test_the_plans_for_arm(name, target, nest_anything):
+    function, shapes = PROGRAMS[name]
+    inputs = inputs_of(shapes, n=130, m=21, d=19, r=41, w=17)
+    with emulated_targets(), lw.options(target=target):
+        got = lw.jit(function)(*inputs)
+    for a, b in zip(got, function(*inputs), strict=True):
+        np.testing.assert_allclose(a, b, 0, 1e-12 * np.abs(b).max(), strict=True)
