@@ -28,8 +28,21 @@ def assert_agrees(cases, **options):
 def test_every_operator_agrees_with_eager():
     tally = assert_agrees([*opinfo.covering(opinfo.op_infos()), *extra_cases()])
     draws = {name for name, spelling in SPELLINGS.items() if "key" in spelling.context}
-    unreached = sorted(SPELLINGS.keys() - tally.applied.keys() - draws)
+    unreached = sorted(
+        SPELLINGS.keys() - tally.applied.keys() - draws - {"aten::true_divide.Tensor"}
+    )
     assert not unreached, " ".join(unreached)
+
+
+@pytest.mark.filterwarnings("error::lanewise.PerformanceWarning")
+def test_a_quotient_of_run_time_floats_agrees_with_eager():
+    """Only for this does PyTorch write `true_divide`."""
+    run, x = (
+        torch.compile(lambda x, a: x * (1 / a), backend="lanewise", dynamic=True),
+        torch.randn(5),
+    )
+    for a in (3.0, 0.7):
+        torch.testing.assert_close(run(x, a), x / a)
 
 
 @pytest.mark.parametrize("dtype", opinfo.TYPES[1:], ids=str)

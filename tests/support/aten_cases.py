@@ -4,6 +4,7 @@ import torch
 import torch._inductor.inductor_prims  # which defines prims.fma
 from torch._inductor import inductor_prims
 
+from lanewise.torch.operators.resize import _interpolate
 from support.opinfo import Case
 
 aten, prims, F = torch.ops.aten, torch.ops.prims, torch.nn.functional
@@ -64,6 +65,21 @@ def _encoders():
     yield layer, x, *projections, False, False, *rest, padding, 1
 
 
+def _seldom_reached(x, y, small):
+    yield lambda x: torch.empty(3, 6).copy_(x[0]) + torch.empty(6)[:0].sum(), x
+    yield aten._foreach_copy, [x, y], [y.double(), x[0]]
+    yield aten._foreach_zero, [x, y]
+    yield aten._unsafe_index.Tensor, x, [None, small]
+    yield aten._unsafe_index_put, x, [None, small[0]], y, True
+    yield aten.select_backward, x, [4, 3, 6], 1, -2
+    yield torch.searchsorted, x.flatten().sort().values, y
+    yield F.embedding_bag, small.flatten(), x.T, torch.tensor([0, 5, 5, 9])
+    yield F.batch_norm, x, y[0], y[1].abs(), y[2], y[3]
+    for name in ("hardshrink", "softshrink"):
+        yield getattr(aten, name).default, x, 0.4
+        yield getattr(aten, f"{name}_backward").default, y, x, 0.4
+
+
 def _calls():
     x, y = torch.randn(2, 4, 6)
     whole, small = torch.randint(-99, 99, (4, 6)), torch.randint(0, 5, (4, 6))
@@ -84,7 +100,7 @@ def _calls():
     yield lambda x: (x + 300, x * -3, x == 256, x < -1, x.sum(), x / 2, x**2, x * 0.5), bytes_
     yield lambda x, y: (x * y.double().sum(), x.half() * y, x.bfloat16() + y.half(), x > 1), x, y
     yield lambda a, b: (a + b, a * b, a + 1, a.sum(), a.cumsum(0), a.max(), a / 2), x > 0, y > 0
-    yield aten.true_divide.Tensor, x, y
+    yield from _seldom_reached(x, y, small)
     yield lambda x, y: x**y, whole // 30, small - 2
     yield lambda x: (aten._assert_async.msg(x[0, 1], "no"), x + 1), x
     yield lambda x: (aten._assert_tensor_metadata(x, dtype=x.dtype), x + 1), x
@@ -117,6 +133,12 @@ def _calls():
         )
     for function in (
         aten.detach_copy,
+        aten.zero,
+        torch.t,
+        lambda x: x[None, :, None].squeeze(),
+        lambda x: x.diagonal(-1, 1, 0),
+        lambda x: x.unbind(1)[2],
+        lambda x: x.unfold(1, 3, 2),
         lambda x: aten._reshape_alias(x, [6, 4], [4, 1]),
         lambda x: aten._reshape_copy(x, [6, 4]),
         lambda x: x.view(torch.int32),
@@ -153,6 +175,9 @@ def _differentiated():
     yield lambda x: F.adaptive_avg_pool2d(x * 2, 1) * 2, image.to(memory_format=torch.channels_last)
     yield torch._weight_norm, image, torch.randn(2, 1, 1, 1), 0
     yield torch._weight_norm, image, torch.randn(1, 1, 1, 8), 3
+    for mode in ("nearest", "nearest-exact", "bilinear", "bicubic"):
+        yield _interpolate, image, (9, 5), None, mode
+    yield _interpolate, image, (4, 3), None, "bilinear", False, None, True
     yield F.conv_transpose2d, image, torch.randn(3, 2, 3, 3), None, 1, 1, 2, 1, 3
 
 
