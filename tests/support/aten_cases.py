@@ -75,9 +75,6 @@ def _seldom_reached(x, y, small):
     yield torch.searchsorted, x.flatten().sort().values, y
     yield F.embedding_bag, small.flatten(), x.T, torch.tensor([0, 5, 5, 9])
     yield F.batch_norm, x, y[0], y[1].abs(), y[2], y[3]
-    for name in ("hardshrink", "softshrink"):
-        yield getattr(aten, name).default, x, 0.4
-        yield getattr(aten, f"{name}_backward").default, y, x, 0.4
 
 
 def _calls():

@@ -44,8 +44,6 @@ operator("leaky_relu")(lambda x, slope: activations.relu(x, slope))
 formula("_prelu_kernel")(lambda x, slope: np.where(x > 0, x, slope * x))
 formula("threshold")(lambda x, limit, value: np.where(x <= limit, value, x))
 formula("celu")(lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x / alpha)))
-formula("hardshrink")(lambda x, limit: np.where(abs(x) <= limit, 0, x))
-formula("softshrink")(lambda x, limit: x - np.clip(x, -limit, limit))
 
 
 @formula("elu")
@@ -87,9 +85,6 @@ formula("silu_backward")(lambda g, x: _derivative("silu", g, x, 1))
 formula("mish_backward")(lambda g, x: _derivative("mish", g, x))
 formula("hardsigmoid_backward")(lambda g, x: np.where(abs(x) < 3, g * (1 / 6), 0))
 formula("log_sigmoid_backward")(lambda g, x, _: g * activations.sigmoid(-x))
-formula("hardshrink_backward softshrink_backward")(
-    lambda g, x, limit: np.where(abs(x) <= limit, 0, g)
-)
 
 
 @formula("hardswish_backward")
