@@ -92,8 +92,14 @@ def samples(name, dtype):
     return [
         Case(name, function, (each.input, *each.args), _keywords(each.kwargs))
         for each in op.sample_inputs("cpu", dtype, requires_grad=has_gradient, **options)
-        if not each.kwargs.get("dropout_p")
+        if not each.kwargs.get("dropout_p") and not _has_open_order(name, each)
     ]
+
+
+def _has_open_order(name, sample):
+    """Unless a sort is stable, PyTorch may put equal elements in any order."""
+    is_unstable = name in ("sort", "msort", "argsort") and not sample.kwargs.get("stable")
+    return is_unstable and sample.input.unique().numel() < sample.input.numel()
 
 
 def _top_values(x, k, dim=-1, *options):
