@@ -119,7 +119,7 @@ def test_dynamic_shapes_are_run_time_sizes(made):
     for batch, length, n in (3, 5, 7), (4, 9, 2), (2, 33, 11), (7, 2, 40), (5, 6, 3), (9, 20, 8):
         x = torch.randn(batch, length, 16)
         assert_same(gradients(fast, model, x, n), gradients(function, model, x, n))
-    assert len(made) <= 3  # a trace holds for a range of sizes
+    assert len(made) == 2
 
 
 def test_a_network_trains_on_images_of_any_size(made):
