@@ -175,6 +175,9 @@ def _differentiated():
     for mode in ("nearest", "nearest-exact", "bilinear", "bicubic"):
         yield _interpolate, image, (9, 5), None, mode
     yield _interpolate, image, (4, 3), None, "bilinear", False, None, True
+    edges = torch.tensor([-1, -0.3, 1]).expand(2, 2, 2, 3).mT.reshape(2, 3, 2, 2)
+    for padding in ("border", "reflection"):
+        yield F.grid_sample, image, edges, "bilinear", padding, True
     yield F.conv_transpose2d, image, torch.randn(3, 2, 3, 3), None, 1, 1, 2, 1, 3
 
 

@@ -126,7 +126,10 @@ def _grid_taps(grid: Any, size: int, mode: str, padding: str, align_corners: boo
 
     def inside(place: Any) -> Any:
         place = _reflected(place, size, align_corners) if padding == "reflection" else place
-        return place if padding == "zeros" else np.clip(place, 0, last)
+        if padding == "zeros":
+            return place
+        # Unlike a clip, this has no gradient on the edge itself, as in PyTorch.
+        return np.where(place <= 0, 0, np.where(place >= last, last, place))
 
     if mode == "cubic":
         places, weights = cubic_taps(at)
