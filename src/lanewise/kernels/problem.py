@@ -13,6 +13,7 @@ from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target
 
 Op = TypeVar("Op", bound=Operation)
+NOT_ROUNDED = 'precision "highest": no lower one is faster here'  # a note for `explain`
 
 
 @dataclass(frozen=True)

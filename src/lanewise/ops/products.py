@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from lanewise.ops.quantized import Quantized
 from lanewise.ops.quantized_operands import BlockQuantized, PackedWeights
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Shape
+from lanewise.targets.options import options
 
 _STATE_THEIR_TYPE = ("astype", "quantize", "saturating_cast")
 
@@ -130,7 +132,10 @@ def _promoted(value: Tensor, dtype: DType) -> Tensor:
 
 def dequantized_product(contraction: Contraction, a: Factor, b: Factor) -> Tensor:
     """The product of what the factors stand for. Integer zero points come off exactly."""
-    result = contraction.multiply(a.values, b.values)
+    # A zero point may cancel most of the raw product, and would leave all of its rounding error.
+    is_symmetric = a.zero_point is None and b.zero_point is None
+    with nullcontext() if is_symmetric else options(precision="highest"):
+        result = contraction.multiply(a.values, b.values)
     exact = result.dtype
     a_zero = b_zero = None
     if a.zero_point is not None:

@@ -8,7 +8,6 @@ from lanewise.kernels.attention import rounding_plan
 from support.arrays import guarded, scrambled
 from support.emulation import emulated_targets
 from support.machines import on_any_threads
-from support.targets import HOST, RUNNABLE
 
 pytestmark = pytest.mark.usefixtures("split_small_work")
 
@@ -152,7 +151,6 @@ def test_bits_depend_on_no_thread_count_batch_or_run_time_size(way):
     np.testing.assert_array_equal(dynamic(q[1:], k[1:], v[1:]), result[1:])
 
 
-@pytest.mark.skipif("avx512_vnni" not in RUNNABLE, reason=f"{HOST} has no VNNI")
 def test_explain_says_which_precision_runs():
     def said(precision, queries, depth, dtype="f4", **options):
         q, k = np.ones((queries, depth), dtype), np.ones((256, depth), dtype)

@@ -24,6 +24,7 @@ BOUNDS = {"high": 5e-4, "medium": 4e-3, "low": 8e-3}
 TYPICAL = {"high": 4.5e-4, "medium": 3e-3, "low": 2.5e-2}  # relative RMS, on Gaussian data
 WINOGRAD_GROWTH = 177
 ROUNDING = [name for name in RUNNABLE if rounding_gemms("high", target_named(name))]
+GAINING = "avx512_vnni"  # whose integer rates, and so the choices of the cost model, suit any host
 needs_int16 = pytest.mark.skipif(not ROUNDING, reason="no target here multiplies int16 fast")
 
 
@@ -149,7 +150,6 @@ def test_the_bound_of_winograd(seed, always, monkeypatch):
         assert np.linalg.norm(y - exact) <= 2 * TYPICAL["high"] * np.linalg.norm(exact)
 
 
-@needs_int16
 @pytest.mark.parametrize("precision", ["high", "medium", "low"])
 @pytest.mark.parametrize(
     ("size", "channels", "kernel", "stride"),
@@ -158,7 +158,7 @@ def test_the_bound_of_winograd(seed, always, monkeypatch):
 def test_layers_that_gain_have_their_classes_error(precision, size, channels, kernel, stride):
     rng, geometry = np.random.default_rng(size), plain(2, stride, kernel // 2)
     x, w = normal(rng, 1, size, size, channels), normal(rng, kernel, kernel, channels, channels)
-    y, impl = run(x, lw.constant(w), geometry, precision)
+    y, impl = run(x, lw.constant(w), geometry, precision, GAINING)
     exact = conv_reference(x, w, **geometry)
     assert impl.endswith("rounded")
     assert 1e-5 < np.linalg.norm(y - exact) / np.linalg.norm(exact) < TYPICAL[precision]
@@ -194,7 +194,9 @@ def test_winograd_keeps_a_nan_within_its_tiles(always):
 @needs_int16
 @pytest.mark.parametrize("precision", ["high", "low"])
 @pytest.mark.parametrize("algorithm", ["auto", "direct"])
-def test_bits_depend_on_neither_the_batch_nor_the_threads(precision, algorithm, monkeypatch):
+def test_bits_depend_on_neither_the_batch_nor_the_threads(
+    precision, algorithm, always, monkeypatch
+):
     rng = np.random.default_rng(0)
     x, w = normal(rng, 3, 14, 14, 192), lw.constant(normal(rng, 3, 3, 192, 130))
     alone, impl = run(x[1:2], w, plain(), precision, threads=1, algorithm=algorithm)
@@ -207,7 +209,7 @@ def test_bits_depend_on_neither_the_batch_nor_the_threads(precision, algorithm, 
 
 @needs_int16
 @pytest.mark.parametrize("stride", [1, 2])
-def test_run_time_sizes_give_the_same_bits(stride):
+def test_run_time_sizes_give_the_same_bits(stride, always):
     rng = np.random.default_rng(0)
     w = lw.constant(normal(rng, 3, 3, 128, 128))
     layer = lw.jit(lambda x: lw.conv(x, w, padding=1, stride=stride), dynamic=True)
@@ -257,9 +259,8 @@ def test_where_rounding_gains_nothing_the_default_runs(inputs, outputs, groups, 
     assert ('precision "highest"' in primitive.explain()) == (dtype == "f4")
 
 
-@needs_int16
 def test_explain_names_the_class_that_runs():
     x, w = np.ones((1, 7, 7, 256), np.float32), lw.constant(np.ones((3, 3, 256, 256), np.float32))
     for precision in ("high", "low"):
-        with lw.options(precision=precision, target=ROUNDING[-1]):
-            assert f'precision "{precision}"' in lw.conv.prepare(x, w, padding=1).explain()
+        with lw.options(precision=precision, target=GAINING):
+            assert f'precision "{precision}"' in lw.conv.explain(x, w, padding=1)

@@ -223,6 +223,18 @@ def test_int8_weights_meet_bytes_under_low():
                 assert least < relative_error(lw.matmul(a, weights), a, codes * scales) < most
 
 
+@pytest.mark.parametrize("operation", ["matmul", "conv"])
+def test_weights_with_a_zero_point_are_not_rounded(operation):
+    """The error would follow the codes, and not the far smaller weights that they stand for."""
+    a, steps = normal(24, 300), np.random.default_rng(0).integers(0, 9, (300, 256), np.int8)
+    codes = steps + np.int8(-128)
+    if operation == "conv":
+        a, codes = a[None], codes[None]
+    with emulated_targets(), lw.options(target="avx512_vnni", precision="low"):
+        y = getattr(lw, operation)(a, lw.quantized(lw.constant(codes), 1.0, -128))
+    assert relative_error(y, a, steps.astype(np.float32)) < 1e-4
+
+
 def test_run_time_sizes_and_native_loops():
     def chain(x, weights):
         return lw.fori_loop(0, 2, lambda i, y: y @ weights[i].mT, x)

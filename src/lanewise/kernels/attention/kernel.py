@@ -31,11 +31,11 @@ from lanewise.kernels.normalize.weights import (
     share_of,
     weight,
 )
+from lanewise.kernels.problem import NOT_ROUNDED
 from lanewise.kernels.transpose import transpose
 from lanewise.targets.target import Target
 
 SPARE_ROWS = 8  # by which a tile may overshoot the rows that are wanted
-NOT_ROUNDED = 'precision "highest": no lower one is faster here'
 _INTERLEAVED = 4  # vectors
 
 

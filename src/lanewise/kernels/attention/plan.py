@@ -11,7 +11,7 @@ from lanewise.base.sizes import estimate, is_size, least, most
 from lanewise.graph.records import Attention
 from lanewise.ir.types import F32, stored_type
 from lanewise.kernels.attention.cached_plan import plan_cached
-from lanewise.kernels.attention.kernel import NOT_ROUNDED, SPARE_ROWS, AttentionSpec
+from lanewise.kernels.attention.kernel import SPARE_ROWS, AttentionSpec
 from lanewise.kernels.attention.merge import VALUES, MergeSpec
 from lanewise.kernels.attention.single import KEY_BLOCK, SingleQuerySpec
 from lanewise.kernels.boxes import Boxes
@@ -23,7 +23,14 @@ from lanewise.kernels.normalize.weights import WEIGHT_COST
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, even_block
 from lanewise.kernels.post import Post
-from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
+from lanewise.kernels.problem import (
+    NOT_ROUNDED,
+    Declined,
+    Implementation,
+    Plan,
+    Problem,
+    with_tasks,
+)
 from lanewise.runtime.memory.views import CACHE_LINE, Shape, View, collapse
 from lanewise.targets.target import Target
 

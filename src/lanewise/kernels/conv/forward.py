@@ -21,9 +21,7 @@ from lanewise.kernels.conv.winograd.choice import (
     plan_polyphase,
     plan_winograd,
 )
-from lanewise.kernels.problem import Declined, Implementation, Plan, Problem
-
-_NOT_ROUNDED = 'precision "highest": no lower one is faster here'
+from lanewise.kernels.problem import NOT_ROUNDED, Declined, Implementation, Plan, Problem
 
 
 def _at_lower_precision(name: str, conv: Forward) -> Plan | Declined:
@@ -71,7 +69,7 @@ def plan_forward(name: str, conv: Forward) -> Plan | Declined:
     if isinstance(plan, Declined) or not _may_round(conv):
         return plan
     is_told = any(note.startswith("precision") for note in plan.notes)
-    return plan if is_told else replace(plan, notes=[*plan.notes, _NOT_ROUNDED])
+    return plan if is_told else replace(plan, notes=[*plan.notes, NOT_ROUNDED])
 
 
 def _plan(name: str, problem: Problem[Conv]) -> Plan | Declined:

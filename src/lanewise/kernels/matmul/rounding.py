@@ -10,7 +10,7 @@ from lanewise.kernels.gemm.pack import is_row_major
 from lanewise.kernels.gemm.precision import described, product_time, rounding_gemms
 from lanewise.kernels.gemm.scaled import ScaledGemm
 from lanewise.kernels.matmul.product import Product
-from lanewise.kernels.problem import Settings
+from lanewise.kernels.problem import NOT_ROUNDED, Settings
 from lanewise.targets.target import Target
 
 # Fitted to an AMD Zen 5, with AVX-512 and with AVX2. The unit is one lane of an f32 multiply-add.
@@ -48,7 +48,7 @@ def notes_on(product: Product, gemm: Gemm | None) -> list[str]:
         return []
     if gemm and (gemm.SCALE_BLOCK or (gemm.left is BF16 and _types(product) != [BF16, BF16])):
         return [described(gemm)]
-    return ['precision "highest": no lower one is faster here']
+    return [NOT_ROUNDED]
 
 
 def _types(product: Product) -> list[Type]:
