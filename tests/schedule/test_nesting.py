@@ -269,3 +269,17 @@ def test_the_plans_for_arm(name, target, nest_anything):
         got = lw.jit(function)(*inputs)
     for a, b in zip(got, function(*inputs), strict=True):
         np.testing.assert_allclose(a, b, 0, 1e-12 * np.abs(b).max(), strict=True)
+
+
+def test_a_nest_in_a_rolled_loop_beside_a_growing_part_of_a_constant():
+    def drift(x, y):
+        ramp, total = np.zeros_like(y, shape=(50,)) + np.arange(50) / 100, x[:, 0]
+        for i in range(40):
+            nearest = squared_distances(x + total[:, None] / 100, y).min(1)
+            total = total / 2 + nearest + np.tanh(ramp)[: i + 2].sum()
+        return total
+
+    x, y = inputs_of(("nd", "md"), n=300, m=200, d=8)
+    text = lw.jit(drift).explain(x, y)
+    assert "nest" in text and "rounds" in text
+    np.testing.assert_allclose(lw.jit(drift)(x, y), drift(x, y), 1e-12)

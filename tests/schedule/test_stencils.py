@@ -180,3 +180,34 @@ def test_rounds_that_were_rolled_as_two_loops_share_a_tile():
     assert "x float64[900, 1100] for each tile" in lw.jit(relax).explain(*found)
     lw.jit(relax)(*found), relax(*expected)
     np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_no_bit_of_time_steps_depends_on_the_threads(dtype):
+    def damped_wave(u, v):
+        for _ in range(30):
+            v = v + laplacian(u) * 0.1
+            u, v = u + v, v * 0.93
+        return np.stack([u, v])
+
+    start, found = RNG.random((2, 400, 400)).astype(dtype), set()
+    for threads in (1, 32):
+        with lw.options(threads=threads):
+            found.add(lw.jit(damped_wave)(*start).tobytes())
+    assert len(found) == 1
+
+
+def test_a_window_of_negative_zeros_has_a_positive_sum():
+    def signs(a):
+        windows = sliding_window_view(a, (2, 3))
+        return np.signbit(windows.sum((2, 3))), np.signbit((windows * 2).sum((2, 3)))
+
+    assert not np.any(lw.jit(signs)(np.full((60, 70), -0.0)))
+
+
+def test_many_long_windows_stay_within_the_limit_of_operations():
+    def features(series):
+        windows = [sliding_window_view(s, n)[:1024] for s in series for n in range(70, 82)]
+        return [each.max(1) for each in windows]
+
+    assert_like_numpy(features, FIELD.reshape(-1, 1250)[:24])

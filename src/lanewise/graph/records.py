@@ -14,6 +14,9 @@ from lanewise.graph.operation import ArrayType, Fusible, Operation
 from lanewise.graph.spans import Span
 from lanewise.runtime.memory.views import Shape, View, memory_order
 
+# By a reduction's kind, the element-wise function that combines two of its terms.
+COMBINING = {"sum": "add", "min": "minimum", "max": "maximum"}
+
 if TYPE_CHECKING:
     from lanewise.graph.geometry import Axis
 

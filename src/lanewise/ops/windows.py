@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import reduce
 from itertools import product
@@ -14,17 +15,17 @@ from lanewise.base.sizes import has_sizes, surely_equal
 from lanewise.graph import shaping
 from lanewise.graph.dataflow import Dataflow
 from lanewise.graph.dtypes import is_float
-from lanewise.graph.nodes import VIEWS, DType, Node, NodeKind, current_graph
-from lanewise.graph.records import Reduce
+from lanewise.graph.nodes import MOST_NODES, VIEWS, DType, Node, NodeKind, current_graph
+from lanewise.graph.records import COMBINING, Reduce
 from lanewise.graph.shaping import is_downsampling, is_unit
 from lanewise.graph.spans import Span, whole
-from lanewise.ops.expressions import apply_function, convert
+from lanewise.ops.expressions import apply_function, convert, literal
 
 MOST_TAPS = 81
 _LEAST_WINDOWS = 1024
-_MOST_NODES = 100  # of an expression that is cut
+_LONGEST_CUT = 100  # nodes of an expression
 _MOST_TERMS = 600  # that the copies for all taps have together
-_FOLDS = {"sum": "add", "min": "minimum", "max": "maximum"}
+_MOST_GROWTH = 4  # terms that folding may add for each of a long graph's operations
 
 
 def is_windows(node: Node) -> bool:
@@ -44,14 +45,13 @@ def are_many(shape: Sequence[int]) -> bool:
 def window_rewriter(flow: Dataflow) -> Callable[[Node, Mapping[Node, Node]], Node | None]:
     """For one of its nodes, given what has become of those before it, its replacement."""
     readers = _readers(flow)
-    lattices, sampled = _lattices(readers), dict[Node, Node]()
+    lattices, sampled, foldable = _lattices(readers), dict[Node, Node](), _foldable(flow)
 
     def rewritten(node: Node, new: Mapping[Node, Node]) -> Node | None:
         if node.is_constant or 0 in node.shape:
             return None
-        if type(node.attr) is Reduce:
-            folded = _folded(node, new)
-            return folded and convert(folded, node.dtype, "promote")
+        if node in foldable:
+            return convert(_folded(node, new), node.dtype, "promote")
         if node.kind is not NodeKind.SLICE or (source := node.inputs[0]) not in lattices:
             return None
         if source not in sampled:
@@ -115,31 +115,55 @@ def _lattice(axis: int, size: int, cuts: Sequence[Node]) -> Span:
     return Span(first, ceil_div(size - first, step), step)
 
 
-def _folded(reduction: Node, new: Mapping[Node, Node]) -> Node | None:
+def _foldable(flow: Dataflow) -> set[Node]:
+    """The reductions over small windows, but for the longest if they would swell the graph."""
+    computed = [node for node in flow.nodes if node.inputs and node.kind not in VIEWS]
+    lengths = {node: length for node in computed if (length := _folded_length(node))}
+    room, longest = MOST_NODES // 4 + _MOST_GROWTH * len(computed), 0
+    for length, count in sorted(Counter(lengths.values()).items()):  # so a loop's rounds stay alike
+        if (room := room - length * count) >= 0:
+            longest = length
+    return {node for node, length in lengths.items() if length <= longest}
+
+
+def _folded_length(node: Node) -> int:
+    """The terms that `_folded` makes of it, or 0 if it is no reduction over small windows."""
+    if type(node.attr) is not Reduce or node.is_constant or 0 in node.shape:
+        return 0
+    (source,), axes = node.inputs, node.attr.axes
+    taps = [source.shape[axis] for axis in axes]
+    if has_sizes(taps) or 0 in taps or math.prod(taps) == 1 or not are_many(node.shape):
+        return 0
+    if _is_separable(source, axes):
+        return sum(taps) if max(taps) <= MOST_TAPS else 0
+    inner, count = _expression(source, lambda each: True), math.prod(taps)
+    leaves = [operand for each in inner for operand in each.inputs] or [source]
+    length = count * (len(inner) + 1)
+    is_short = count <= MOST_TAPS and length <= _MOST_TERMS
+    return length if is_short and any(map(is_windows, leaves)) else 0
+
+
+def _folded(reduction: Node, new: Mapping[Node, Node]) -> Node:
     """A reduction over small windows, as element-wise work on a slice for each tap."""
-    (source,), record = reduction.inputs, reduction.attr
+    (source,), record, dtype = reduction.inputs, reduction.attr, _partial_type(reduction)
     taps = [source.shape[axis] for axis in record.axes]
-    if has_sizes(taps) or 0 in taps or math.prod(taps) == 1 or not are_many(reduction.shape):
-        return None
 
-    def fold(parts: Sequence[Node]) -> Node:
-        parts = [convert(part, _partial_type(reduction), "promote") for part in parts]
-        return reduce(lambda a, b: apply_function(_FOLDS[record.kind], [a, b]), parts)
+    def fold(parts: Sequence[Node], is_last: bool = True) -> Node:
+        parts = [convert(part, dtype, "promote") for part in parts]
+        if is_last and record.kind == "sum" and is_float(dtype):
+            parts.insert(0, literal(0, dtype))  # a sum of negative zeros is positive
+        return reduce(lambda a, b: apply_function(COMBINING[record.kind], [a, b]), parts)
 
-    inner = _expression(source, lambda node: True)
-    if _is_separable(source, record.axes) and max(taps) <= MOST_TAPS:
+    if _is_separable(source, record.axes):
         array = new[source.inputs[0]]
         for axis, count in zip(record.axes, taps, strict=True):
             (along,) = source.attr[axis]
             cuts = [slice(at, at + array.shape[along] - count + 1) for at in range(count)]
-            array = fold([shaping.sliced_along(array, along, cut) for cut in cuts])
+            parts = [shaping.sliced_along(array, along, cut) for cut in cuts]
+            array = fold(parts, axis == record.axes[-1])
         kept = [whole(size) for axis, size in enumerate(source.shape) if axis not in record.axes]
         return shaping.reshape(shaping.sliced(array, kept), reduction.shape)
-    leaves = [each for node in inner for each in node.inputs] or [source]
-    count = math.prod(taps)
-    if not any(map(is_windows, leaves)) or count > min(MOST_TAPS, _MOST_TERMS // (len(inner) + 1)):
-        return None
-    parts = []
+    inner, parts = _expression(source, lambda node: True), []
     for tap in product(*map(range, taps)):
         spans = list(map(whole, source.shape))
         for axis, at in zip(record.axes, tap, strict=True):
@@ -172,7 +196,7 @@ def _expression(root: Node, belongs: Callable[[Node], bool]) -> list[Node]:
     """The element-wise nodes of the root's shape that it is made of, or none if they are many."""
     found = [root] if root.kind is NodeKind.ELEMENTWISE and not root.is_constant else []
     for node in found:
-        if len(found) > _MOST_NODES:
+        if len(found) > _LONGEST_CUT:
             return []
         for each in node.inputs:
             is_alike = each.kind is NodeKind.ELEMENTWISE and surely_equal(each.shape, root.shape)

@@ -13,13 +13,12 @@ from lanewise.graph.dtypes import is_float, is_half
 from lanewise.graph.formula import CONVERSIONS, UNFUSED, Formula, Lookup, Pick, Term
 from lanewise.graph.indexing import Coordinates
 from lanewise.graph.nodes import Node, NodeKind
-from lanewise.graph.records import Take, UpdateSlice
+from lanewise.graph.records import COMBINING, Take, UpdateSlice
 from lanewise.graph.rounds import is_ragged
 from lanewise.schedule.seeds import is_gather
 from lanewise.schedule.strides import base_of
 
 _MOST_VALUES = 600
-_FOLDS = {"sum": "add", "min": "minimum", "max": "maximum"}
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ class ClusterWriter:
 
     def _folded(self, reduction: Node, at: _Position) -> int:
         """In the order, and with the roundings, of the reduction's own kernel."""
-        (x,), dtype, function = reduction.inputs, reduction.dtype, _FOLDS[reduction.attr.kind]
+        (x,), dtype, function = reduction.inputs, reduction.dtype, COMBINING[reduction.attr.kind]
         pixel = at[: len(x.shape) - 1]
         values = [self.value(x, (*pixel, (channel,))) for channel in range(x.shape[-1])]
         if x.dtype != dtype:

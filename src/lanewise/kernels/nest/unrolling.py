@@ -22,9 +22,9 @@ from lanewise.graph.nests import (
     Subscript,
     ValueTable,
 )
+from lanewise.graph.records import COMBINING
 
 _MOST_VALUES = 600  # once they are unrolled
-_COMBINING = {"sum": "add", "dot": "add", "min": "minimum", "max": "maximum"}
 _NEVER_NEGATIVE = ("square", "absolute", "fabs", "exp")
 
 
@@ -105,7 +105,7 @@ class _Unroller:
             terms = [self._term("multiply", each, dtype, axes) for each in factors]
         else:
             terms = [self._converted(x, dtype) for (x,) in parts]
-        function = _COMBINING[fold.function]
+        function = COMBINING[fold.function.replace("dot", "sum")]
         is_sum = fold.function == "sum" and is_float(dtype)
         if is_sum and not left and not self._is_never_negative(terms[0]):
             terms.insert(0, self._literal(0, dtype))  # so that negative zeros add up to 0

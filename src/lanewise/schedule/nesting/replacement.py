@@ -30,6 +30,7 @@ def recorded(
             # Only an empty node has inputs that are not in the graph, and nothing looks at those.
             inputs = tuple(map(new.get, node.inputs, node.inputs))
             new[node] = graph.add(node.kind, inputs, node.shape, node.dtype, node.attr)
+            new[node].is_constant = node.is_constant  # not if it differs by round
         elif node not in new:
             operation, sources, outputs, graph.origin = replacements[node]
             inputs = tuple(map(new.get, sources, sources))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.integers import ceil_div
@@ -19,6 +20,8 @@ from lanewise.schedule.tiling.grouping import Tiler
 
 _MOST_ROUNDS = 6  # of the loop's body, which often holds two of the user's
 _MOST_NODES = 800
+# Rounds that meet in a block share multiply-adds, so the true number of threads must have no say.
+_ASSUMED_THREADS = 2
 
 
 class Stretch(NamedTuple):
@@ -41,7 +44,8 @@ def stretches(
         if any(type(node.attr) is Repeat for node in block.nodes):
             block = _unrolled(block, 1, roundings).block
         most = min(_MOST_ROUNDS, _MOST_NODES // len(block.nodes), loop.count // 2)
-        rounds = most and _rounds_in_a_stencil(block, most, views, roundings, settings)
+        assumed = replace(settings, threads=_ASSUMED_THREADS)
+        rounds = most and _rounds_in_a_stencil(block, most, views, roundings, assumed)
     if not rounds:
         return [Stretch(loop.blocks[0], loop.count)]
     # Of nearly equal lengths, since a short one at the end would gain nothing.
