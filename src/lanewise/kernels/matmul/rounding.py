@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from lanewise.base.sizes import least
 from lanewise.ir.types import BF16, F64, I8, Type, stored_type
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.pack import is_row_major
@@ -15,9 +16,10 @@ from lanewise.targets.target import Target
 
 # Fitted to an AMD Zen 5, with AVX-512 and with AVX2. The unit is one lane of an f32 multiply-add.
 _SCALING = 8  # a sum
-_ROUNDING = 12  # an element of the left operand
+_ROUNDING = 16  # an element of the left operand
 _FINDING_SCALE = 400  # of a row
-_ROUNDING_ACROSS, _ROUNDING_ALONG = 12, 5  # a plain weight, beyond what packing it costs
+_ROUNDING_ACROSS, _ROUNDING_ALONG = 20, 8  # a plain weight, beyond what packing it costs
+_TASK_ROWS = 128  # each task rounds plain weights anew
 _LEAST_DEPTH = 32  # with less, storing the result takes the time
 _LEAST_WEIGHTS = 8192  # with fewer, a single row waits longer for its scale than it gains
 _MARGIN = 0.97
@@ -70,6 +72,7 @@ def _pays(product: Product, gemm: Gemm, exact_time: float, target: Target) -> bo
     saved = depth * columns * round(gain * _STEPS) // _STEPS - cost
     if product.right.is_constant or saved <= 0:
         return saved > 0
+    saved *= least(product.rows, _TASK_ROWS)
     if is_row_major(product.right):
-        return saved * product.rows > _ROUNDING_ACROSS * depth * columns
-    return saved * product.rows > (_ROUNDING_ALONG * depth + _FINDING_SCALE) * columns
+        return saved > _ROUNDING_ACROSS * depth * columns
+    return saved > (_ROUNDING_ALONG * depth + _FINDING_SCALE) * columns

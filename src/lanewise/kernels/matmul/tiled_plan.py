@@ -137,7 +137,8 @@ def _costs(product: Product, blocking: _Blocking, target: Target) -> TileCosts:
         from lanewise.kernels.gemm.precision import product_time  # few programs need it
 
         per_sum += round(groups * (gemm.factor * product_time(gemm, target) - 1)) + 2
-        left, right = left + 0.3 * gemm.factor, right + 0.5 * gemm.factor * blocking.right.is_copied
+        left += (16 + 4 * gemm.factor) / gemm.lanes  # rounding a group
+        right += 0.5 * gemm.factor * blocking.right.is_copied
     left += MatrixLayout.of(product.left).order is not Order.ROWS  # transposing or gathering
     left += 2.5 * gemm.interleaves_rows  # a store for each group
     return TileCosts(
