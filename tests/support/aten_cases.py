@@ -1,8 +1,10 @@
 """Calls of the operators, and of the forms of them, that OpInfo's samples seldom or never reach."""
 
 import torch
+import torch._inductor.inductor_prims  # which defines prims.fma
 from torch._inductor import inductor_prims
 
+from lanewise.torch.operators.resize import _interpolate
 from support.opinfo import Case
 
 aten, prims, F = torch.ops.aten, torch.ops.prims, torch.nn.functional
@@ -45,6 +47,36 @@ def _attention(q, k, v, mask, is_causal):
     return F.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal, enable_gqa=True)
 
 
+def _encoders():
+    x, other = torch.randn(2, 2, 5, 8)
+    padding, pairs = torch.arange(5) >= torch.tensor([[5], [3]]), torch.rand(2, 2, 5, 5) < 0.4
+    pairs[0, 1, 2] = True
+
+    def linear(rows, columns):
+        return torch.randn(rows, columns) / 3, torch.randn(rows)
+
+    projections = 8, 2, *linear(24, 8), *linear(8, 8)
+    rest = 1e-5, *torch.randn(4, 8), *linear(12, 8), *linear(8, 12)
+    multi_head, layer = aten._native_multi_head_attention, aten._transformer_encoder_layer_fwd
+    yield lambda x, *given: multi_head(x, x, x, *given, None, False)[0], x, *projections
+    yield multi_head, x, other, other, *projections, padding, True, True, 1
+    yield multi_head, x, x, x, *projections, pairs, True, False, 2
+    yield layer, x, *projections, True, True, *rest, torch.full((5, 5), -torch.inf).triu(1), 0
+    yield layer, x, *projections, False, False, *rest, padding, 1
+
+
+def _seldom_reached(x, y, small):
+    yield lambda x: torch.empty(3, 6).copy_(x[0]) + torch.empty(6)[:0].sum(), x
+    yield aten._foreach_copy, [x, y], [y.double(), x[0]]
+    yield aten._foreach_zero, [x, y]
+    yield aten._unsafe_index.Tensor, x, [None, small]
+    yield aten._unsafe_index_put, x, [None, small[0]], y, True
+    yield aten.select_backward, x, [4, 3, 6], 1, -2
+    yield torch.searchsorted, x.flatten().sort().values, y
+    yield F.embedding_bag, small.flatten(), x.T, torch.tensor([0, 5, 5, 9])
+    yield F.batch_norm, x, y[0], y[1].abs(), y[2], y[3]
+
+
 def _calls():
     x, y = torch.randn(2, 4, 6)
     whole, small = torch.randint(-99, 99, (4, 6)), torch.randint(0, 5, (4, 6))
@@ -52,6 +84,7 @@ def _calls():
     image, volume = torch.randn(2, 3, 6, 8), torch.randn(1, 2, 4, 6, 4)
     yield from _bitwise(whole, small)
     yield from _foreach(x, y)
+    yield from _encoders()
     yield from [
         (aten.copysign.Scalar, x, -1),
         (aten.fmod.Scalar, x, 0.3),
@@ -64,9 +97,9 @@ def _calls():
     yield lambda x: (x + 300, x * -3, x == 256, x < -1, x.sum(), x / 2, x**2, x * 0.5), bytes_
     yield lambda x, y: (x * y.double().sum(), x.half() * y, x.bfloat16() + y.half(), x > 1), x, y
     yield lambda a, b: (a + b, a * b, a + 1, a.sum(), a.cumsum(0), a.max(), a / 2), x > 0, y > 0
-    yield aten.true_divide.Tensor, x, y
+    yield from _seldom_reached(x, y, small)
     yield lambda x, y: x**y, whole // 30, small - 2
-    yield lambda x: (aten._assert_async(x[0, 0]), aten._assert_async.msg(x[0, 1], "no"), x + 1), x
+    yield lambda x: (aten._assert_async.msg(x[0, 1], "no"), x + 1), x
     yield lambda x: (aten._assert_tensor_metadata(x, dtype=x.dtype), x + 1), x
     yield from [
         (aten.fill.Tensor, x, y[0, 0].clone()),
@@ -85,7 +118,7 @@ def _calls():
             5, start=2, step=3, dtype=torch.int32, device="cpu", requires_grad=False
         ),
     )
-    yield lambda x: prims.squeeze(prims.broadcast_in_dim(x, [4, 1, 2, 6], [0, 3]), [1]) + 1, x
+    yield prims.fma, x, y, x
     for how in ("add", "multiply"):
         yield lambda *given, how=how: aten.scatter.reduce(*given, reduce=how), x, 1, small, y
         yield (
@@ -97,7 +130,12 @@ def _calls():
         )
     for function in (
         aten.detach_copy,
-        aten.lift_fresh,
+        aten.zero,
+        torch.t,
+        lambda x: x[None, :, None].squeeze(),
+        lambda x: x.diagonal(-1, 1, 0),
+        lambda x: x.unbind(1)[2],
+        lambda x: x.unfold(1, 3, 2),
         lambda x: aten._reshape_alias(x, [6, 4], [4, 1]),
         lambda x: aten._reshape_copy(x, [6, 4]),
         lambda x: x.view(torch.int32),
@@ -132,6 +170,14 @@ def _differentiated():
     yield from [(F.adaptive_max_pool2d, image, (3, 2)), (F.adaptive_max_pool3d, volume, 2)]
     yield from [(F.pad, volume, (1, 2, 0, 1, 2, 1), mode) for mode in ("reflect", "replicate")]
     yield lambda x: F.adaptive_avg_pool2d(x * 2, 1) * 2, image.to(memory_format=torch.channels_last)
+    yield torch._weight_norm, image, torch.randn(2, 1, 1, 1), 0
+    yield torch._weight_norm, image, torch.randn(1, 1, 1, 8), 3
+    for mode in ("nearest", "nearest-exact", "bilinear", "bicubic"):
+        yield _interpolate, image, (9, 5), None, mode
+    yield _interpolate, image, (4, 3), None, "bilinear", False, None, True
+    edges = torch.tensor([-1, -0.3, 1]).expand(2, 2, 2, 3).mT.reshape(2, 3, 2, 2)
+    for padding in ("border", "reflection"):
+        yield F.grid_sample, image, edges, "bilinear", padding, True
     yield F.conv_transpose2d, image, torch.randn(3, 2, 3, 3), None, 1, 1, 2, 1, 3
 
 

@@ -87,11 +87,25 @@ def samples(name, dtype):
     function = op.method_variant if is_listed else op.op
     if function is torch.nn.functional.interpolate:
         function = _interpolate
+    if function is torch.topk:
+        function = _top_values
     return [
         Case(name, function, (each.input, *each.args), _keywords(each.kwargs))
         for each in op.sample_inputs("cpu", dtype, requires_grad=has_gradient, **options)
-        if not each.kwargs.get("dropout_p")
+        if not each.kwargs.get("dropout_p") and not _has_open_order(name, each)
     ]
+
+
+def _has_open_order(name, sample):
+    """Unless a sort is stable, PyTorch may put equal elements in any order."""
+    is_unstable = name in ("sort", "msort", "argsort") and not sample.kwargs.get("stable")
+    return is_unstable and sample.input.unique().numel() < sample.input.numel()
+
+
+def _top_values(x, k, dim=-1, *options):
+    """PyTorch leaves open which of equal elements win, and the order unless it is to sort."""
+    values, indices = x.topk(k, dim, *options[:1])
+    return values, x.gather(dim, indices)
 
 
 def _keywords(given):
@@ -186,8 +200,9 @@ def _eager(case, dtype=None):
 
 
 def _faked(case):
+    inputs = _inputs(case)
     with FakeTensorMode() as mode, enable_python_dispatcher():
-        return Outcome(_call(case, list(map(mode.from_tensor, _inputs(case)))), [], [])
+        return Outcome(_call(case, list(map(mode.from_tensor, inputs))), [], [])
 
 
 def _compiled(cases, compiler, is_dynamic):
@@ -278,6 +293,10 @@ class Tally:
                     interpreter, "apply", functools.partial(self._apply, interpreter.apply)
                 )
             )
+            # With pytest's handler on this log, PyTorch would print every graph for it.
+            stack.enter_context(
+                mock.patch.object(torch._logging._internal.trace_log, "handlers", [])
+            )
             stack.enter_context(mock.patch.object(backend, "_warn", self._warn))
             batch = []
             for case in cases:
@@ -290,6 +309,9 @@ class Tally:
                     batch = []
             if batch:
                 self._check(batch, is_dynamic)
+
+    def report(self):
+        return "\n".join(f"{case}: {fault}" for case, fault in self.failures)
 
     def _apply(self, apply, node, *args, **kwargs):
         self.applied[node.target.name()] += 1
