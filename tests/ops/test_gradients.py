@@ -270,6 +270,27 @@ def test_equal_extremes_share_the_gradient():
     np.testing.assert_array_equal(found, np.array([0, 0.5, 0.5], np.float16), strict=True)
 
 
+def scattered_maxima(y):
+    best = np.full_like(y[0], -99, np.float16)
+    np.maximum.at(best, np.broadcast_to(np.arange(y.shape[1]), y.shape), y)
+    return best
+
+
+@pytest.mark.parametrize(
+    "extremes",
+    [
+        lambda y: np.fmax(y, -99).max(0),
+        lambda y: np.fmin(y, 99).min(0),
+        lambda y: scattered_maxima(np.fmax(y, -99)),
+        lambda y: scattered_maxima(y.astype(np.float32) * 1),
+    ],
+)
+def test_an_extreme_that_is_rounded_to_16_bits_keeps_its_gradient(extremes):
+    a, b, c = np.random.default_rng(0).standard_normal((3, 40, 50)).astype(np.float16)
+    found = lw.grad(lambda c, a, b: extremes(a * b + c).sum())(c, a, b)
+    np.testing.assert_allclose(found.sum(0), 1, atol=1e-3)
+
+
 @pytest.mark.parametrize("kind", [np.asarray, lw.constant])
 def test_a_loop_is_not_taken_for_a_constant(kind):
     def power(x):

@@ -109,6 +109,43 @@ def test_arguments_may_overlap():
     )
 
 
+def test_arguments_may_begin_to_overlap_after_the_capture():
+    def function(out, x):
+        out.copy_(x.flip(0) + 1)
+
+    fast, ours, theirs = compiled(function), torch.arange(2000.0), torch.arange(2000.0)
+    for start in 1000, 0, 10:
+        for run, both in (fast, ours), (function, theirs):
+            run(both[:1000].detach(), both[start : start + 1000].detach())
+        assert_same(ours, theirs)
+
+
+def test_a_view_that_pytorch_takes_is_read_before_its_base_is_written():
+    def function(x):
+        x.copy_(torch.view_as_real(torch.view_as_complex(x)).flip(0) + 1)
+        return x
+
+    x = torch.randn(1000, 2)
+    assert_same(compiled(function)(x.clone()), function(x))
+
+
+def test_integers_of_any_size():
+    fast, x = compiled(lambda x, n: x * n + n, dynamic=True), torch.arange(3)
+    for n in 5, 2**40 + 1, 2**62 + 5, 6364136223846793005, -7:
+        assert torch.equal(fast(x, n), x * n + n)
+
+
+def test_a_later_backward_pass_may_retain_its_graph():
+    model, x = mlp(), torch.randn(5, 16)
+    twin = copy.deepcopy(model)
+    for run in compiled(model), twin:
+        run(x).sum().backward()
+        loss = run(x).square().sum()
+        loss.backward(retain_graph=True)
+        loss.backward()
+    assert_same(*[[p.grad for p in each.parameters()] for each in (model, twin)])
+
+
 def test_dynamic_shapes_are_run_time_sizes(made):
     def function(x, n):
         rows = model(x).reshape(-1, 8) / math.sqrt(x.shape[1])
@@ -241,6 +278,8 @@ def test_parameters_are_read_afresh_unless_frozen():
     assert_same((plain(x), frozen(x)), (before, before))
     model[0].weight.data.mul_(2)
     assert_same((plain(x), frozen(x)), (model(x), before))
+    torch.compiler.reset()
+    assert_same(frozen(x), model(x))
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ from lanewise.base.sizes import is_size
 from lanewise.dispatch.compiled import settings_of
 from lanewise.dispatch.pipeline import build
 from lanewise.dispatch.sized import SizedCompiled
-from lanewise.dispatch.symbols import Symbols
+from lanewise.dispatch.symbols import LEAST_SIZE, Symbols
 from lanewise.dispatch.tracing import NumberProgram, TracedCall, finished
 from lanewise.graph.nodes import Graph, TraceState
 from lanewise.graph.numbers import computed_number, traced_number
@@ -37,7 +37,8 @@ from lanewise.targets.options import Options
 # From the arrays and the floats to the results, and the new values of arrays by their position.
 AddressedFunction = Callable[[list[Tensor], list[Any]], tuple[Sequence[Any], dict[int, Any]]]
 
-_LONGEST_CARRIER = np.broadcast_to(np.uint8(0), (1 << 62,))
+CARRIED = range(LEAST_SIZE, 1 << 62)  # the values that a symbol may have
+_LONGEST_CARRIER = np.broadcast_to(np.uint8(0), (CARRIED.stop,))
 
 
 def carrier(value: int) -> Array:
@@ -50,7 +51,7 @@ class CarriedSymbols(Symbols):
         self.carriers: list[Layout] = []
 
     def new(self, value: int) -> Any:
-        """A Size, for a value of at least LEAST_SIZE."""
+        """A Size, for a value in CARRIED."""
         position = len(self.carriers)
         self.carriers.append(self.layout(position, carrier(value), [position + 1]))
         return self.carriers[-1].shape[0]

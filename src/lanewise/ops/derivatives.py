@@ -19,6 +19,14 @@ def _share(g: Any, loses: Any, ties: Any) -> Any:
     return np.where(loses, 0, np.where(ties, 0.5 * g, g))
 
 
+def _first_unless(is_worse: Rule) -> tuple[Rule, Rule]:
+    """The operands decide, since the result may have been rounded to 16 bits and they not."""
+    return (
+        lambda g, y, a, b: np.where(is_worse(a, b) | np.isnan(a), 0, g),
+        lambda g, y, a, b: np.where(is_worse(a, b) | np.isnan(a), g, 0),
+    )
+
+
 def _power_by_base(g: Any, y: Any, base: Any, exponent: Tensor) -> Any:
     fixed = literal_value(exponent.node)
     if fixed is None:
@@ -124,10 +132,8 @@ _RULES: dict[str, tuple[Rule | None, ...]] = {
         lambda g, y, a, b: _share(g, a > b, a == b),
         lambda g, y, a, b: _share(g, b > a, a == b),
     ),
-    **dict.fromkeys(
-        ["fmax", "fmin"],
-        (lambda g, y, a, b: np.where(y == a, g, 0), lambda g, y, a, b: np.where(y == a, 0, g)),
-    ),
+    "fmax": _first_unless(np.less),
+    "fmin": _first_unless(np.greater),
     "where": (
         None,
         lambda g, y, condition, a, b: np.where(condition, g, 0),

@@ -77,7 +77,7 @@ def _gradient(node: Reduce, g: Tensor, y: Tensor, x: Tensor) -> Any:
     kept = [1 if axis in node.axes else size for axis, size in enumerate(x.shape)]
     if node.kind == "sum":
         return [np.broadcast_to(g.reshape(kept), x.shape)]
-    is_extreme = x == y.reshape(kept)
+    is_extreme = x.astype(node.dtype) == y.reshape(kept).astype(node.dtype)  # as they are stored
     share = g.reshape(kept) / sum(is_extreme, node.axes, True, dtype=g.dtype)
     return [np.where(is_extreme, share, 0)]
 

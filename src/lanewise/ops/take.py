@@ -159,8 +159,9 @@ def _scatter_gradient(node: Scatter, g: Any, y: Any, x: Any, values: Any, *indic
 
     if function in ("add", "subtract"):
         parts = g, read(g) if function == "add" else -read(g)
-    elif function in ("maximum", "minimum", "fmax", "fmin"):  # equal extremes share the gradient
-        stays, wins = x == y, values == read(y)
+    elif node.combine and function in ("maximum", "minimum", "fmax", "fmin"):  # ties share
+        y = y.astype(node.combine.terms[-1].dtype)  # candidates are compared as they are stored
+        stays, wins = x.astype(y.dtype) == y, values.astype(y.dtype) == read(y)
         share = g / written(stays.astype(g.dtype), wins.astype(g.dtype), "add")
         parts = np.where(stays, share, 0), np.where(wins, read(share), 0)
     elif not function:

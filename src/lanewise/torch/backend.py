@@ -10,10 +10,11 @@ from typing import Any
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
 
 from lanewise.base.collector import collector_paused
 from lanewise.base.errors import ArgumentError, PerformanceWarning
-from lanewise.torch.frozen import frozen_inputs, module_state
+from lanewise.torch.frozen import forget_constants, frozen_inputs, module_state
 from lanewise.torch.operators import decompositions, keep_resizes_whole, recompute_saved
 from lanewise.torch.settings import BackendSettings
 from lanewise.torch.splitting import Boundary, Splitter
@@ -46,6 +47,9 @@ def backend(
         return compiler(module, example_inputs)  # type: ignore[no-any-return]
 
 
+backend.reset = forget_constants  # type: ignore[attr-defined]  # for torch.compiler.reset()
+
+
 def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
     recompute_saved(joint)
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
@@ -62,6 +66,7 @@ def _inference(
 
 def _forward(settings: BackendSettings, module: fx.GraphModule, examples: Any) -> Any:
     """Only our backward graph reads what is saved for it, so that may have any strides."""
+    TracingContext.get().fw_metadata.bw_donated_idxs = []  # none is reused, so retain_graph works
     output = module.graph.output_node()
     results, visible = output.args[0], output.meta["lanewise_visible"]
     free = set(results[visible:]) - set(results[:visible])

@@ -42,6 +42,10 @@ def frozen_inputs(module: fx.GraphModule, is_state: Sequence[bool]) -> set[fx.No
     }
 
 
+def forget_constants() -> None:
+    _constants.clear()
+
+
 def constant_of(tensor: Any) -> Constant:
     address, found = _constants.get(tensor, (None, None))
     if address != tensor.data_ptr():

@@ -34,6 +34,12 @@ class PieceGraph(NamedTuple):
         """Whether it takes a seed, after its inputs."""
         return any(draws(n) for n in self.nodes if n.target not in (operator.getitem, _COPY))
 
+    @property
+    def written(self) -> set[int]:
+        """The positions of the inputs that it writes to."""
+        targets = {node.args[0] for node in self.nodes if node.target is _COPY}
+        return {i for i, node in enumerate(self.inputs) if node in targets}
+
 
 class OperatorRefusedError(Exception):
     """The trace of this node failed, so PyTorch must run it."""

@@ -19,6 +19,7 @@ from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.options import Options, options
 from lanewise.torch.interpreter import OperatorRefusedError, PieceGraph
 from lanewise.torch.operators import new_seed
+from lanewise.torch.overlap import overwritten
 from lanewise.torch.piece_trace import PieceBinding, PieceTrace, TensorMismatchError
 from lanewise.torch.settings import BackendSettings
 
@@ -43,7 +44,7 @@ class NativePiece:
         self._graph, self._options, self._replacement = graph, settings.options, replacement
         self._replaced: Callable[..., Any] | None = None
         self._count, self._fixed, self._frozen = len(graph.inputs), graph.fixed, graph.frozen
-        self._draws = graph.draws
+        self._draws, self._written = graph.draws, graph.written
         self._floats = [i for i, atom in enumerate(graph.atoms) if not atom.is_integer]
         self._integers = [i for i, atom in enumerate(graph.atoms) if atom.is_integer]
         self._bindings: dict[Any, PieceBinding] = {}
@@ -82,6 +83,8 @@ class NativePiece:
             binding = self._bind(key, chosen, tensors, atoms, floats)
             if binding is None:
                 return self(*arguments)
+        if binding.spans and (unsafe := overwritten(addresses, binding.spans, self._written)):
+            return self(*[x.clone() if i in unsafe else x for i, x in enumerate(arguments)])
         if self._draws:
             seed = new_seed()
             addresses.append(seed.ctypes.data)

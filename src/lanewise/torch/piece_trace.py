@@ -12,14 +12,14 @@ from torch._C._dynamo.guards import TensorGuards
 
 from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
-from lanewise.dispatch.addressed import AddressedCall, CarriedSymbols, carrier
-from lanewise.dispatch.symbols import LEAST_SIZE
+from lanewise.dispatch.addressed import CARRIED, AddressedCall, CarriedSymbols, carrier
 from lanewise.dispatch.tracing import NumberProgram
 from lanewise.runtime.memory.huge_pages import LEAST_HUGE_BYTES
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.targets.options import Options
 from lanewise.torch.interpreter import PieceGraph, interpret
 from lanewise.torch.operators import DTYPES
+from lanewise.torch.overlap import span_of
 from lanewise.torch.symbolic import SymbolicLayout, atoms_of, evaluated
 from lanewise.torch.threads import team_for
 
@@ -37,6 +37,7 @@ class PieceBinding(NamedTuple):
     numbers: NumberProgram
     results: Sequence[tuple[Any, ...]]  # shape, strides and type
     large_sizes: Sequence[int]  # their bytes, if together they deserve huge pages
+    spans: Sequence[int]  # the bytes that the call touches at each address, if it writes to any
     trace: PieceTrace
 
 
@@ -107,7 +108,7 @@ class PieceTrace:
                 *fixed, dynamic_dims_sizes=None, dynamic_dims_strides=None
             ).check
         values = [atoms[i] if at is None else tensors[at].stride(i) for at, i in self._sources]
-        if min(values, default=LEAST_SIZE) < LEAST_SIZE:
+        if not all(value in CARRIED for value in values):
             return None
         forms = [*self._checked, *self._results]
         parts = [self._atoms, *[part for form in forms for part in form[:2]]]
@@ -122,10 +123,13 @@ class PieceTrace:
         results = found[len(self._checked) :]
         sizes = [math.prod(shape) * dtype.itemsize for shape, _, dtype in results]
         large_sizes = sizes if sum(sizes) >= LEAST_HUGE_BYTES else ()
-        return PieceBinding(call, self.compiled.numbers, results, large_sizes, self)
+        spans = (
+            [0] * graph.frozen + [*map(span_of, tensors[graph.frozen :])] if graph.written else ()
+        )
+        return PieceBinding(call, self.compiled.numbers, results, large_sizes, spans, self)
 
     def _symbol(self, value: int, tensor: int | None, position: int) -> Any:
-        if value < LEAST_SIZE or not self._has_symbols:
+        if value not in CARRIED or not self._has_symbols:
             return value
         self._sources.append((tensor, position))
         return self._symbols.new(value)
