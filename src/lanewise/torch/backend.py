@@ -66,7 +66,8 @@ def _inference(
 
 def _forward(settings: BackendSettings, module: fx.GraphModule, examples: Any) -> Any:
     """Only our backward graph reads what is saved for it, so that may have any strides."""
-    TracingContext.get().fw_metadata.bw_donated_idxs = []  # none is reused, so retain_graph works
+    if context := TracingContext.try_get():
+        context.fw_metadata.bw_donated_idxs = []  # we reuse none, so retain_graph may follow
     output = module.graph.output_node()
     results, visible = output.args[0], output.meta["lanewise_visible"]
     free = set(results[visible:]) - set(results[:visible])

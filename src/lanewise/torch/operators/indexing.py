@@ -52,7 +52,11 @@ operator("take")(lambda x, index: take(x.reshape(x.size), index))
 
 def _corner(x: Value, shape: Sequence[int], axis: int | None = None) -> Value:
     """The part of this shape at the start of `x`, and all of it along `axis`."""
-    return x[tuple([slice(None if i == axis else size) for i, size in enumerate(shape)])]
+    return x[_key_of_corner(shape, axis)]
+
+
+def _key_of_corner(shape: Sequence[int], axis: int | None) -> tuple[slice, ...]:
+    return tuple([slice(None if i == axis else size) for i, size in enumerate(shape)])
 
 
 @operator("gather")
@@ -109,10 +113,6 @@ def scattered_along(x: Value, axis: int, index: Value, values: Value, function: 
     region = ArraySubscript(x.shape, _key_of_corner(values.shape, axis)).region
     values, indices = converted(values, x.dtype), {axis: from_start(index)}
     return Tensor(scattered(x.node, indices, places, values.node, function, region))
-
-
-def _key_of_corner(shape: Sequence[int], axis: int) -> tuple[slice, ...]:
-    return tuple([slice(None if i == axis else size) for i, size in enumerate(shape)])
 
 
 def _reduced(x: Value, axis: int, index: Value, values: Value, how: str, with_own: bool) -> Value:
