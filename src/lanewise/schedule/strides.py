@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import surely_equal
 from lanewise.graph.nodes import VIEWS, Node, NodeKind
-from lanewise.graph.rounds import Extent, PerRound
+from lanewise.graph.rounds import Extent, PerRound, is_ragged
 from lanewise.graph.spans import Span
 from lanewise.runtime.memory.views import Shape, View
 
@@ -106,3 +106,12 @@ def is_box(region: Sequence[Span]) -> bool:
     """Whether it has no gaps and stays in place, so that a few slices cover all around it."""
     is_fixed = {PerRound, Extent}.isdisjoint([type(n) for span in region for n in span])
     return is_fixed and all(positions.step == 1 for positions in region)
+
+
+def moves_by_round(node: Node) -> bool:
+    """Whether its offsets or its lengths differ from one round of a rolled loop to the next."""
+    if node.kind is NodeKind.SLICE:
+        starts = [start for start, _ in node.attr]
+    else:
+        starts = [span.start for span in getattr(node.attr, "region", ())]
+    return is_ragged(node.shape) or PerRound in map(type, starts)

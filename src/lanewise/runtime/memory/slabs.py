@@ -23,14 +23,15 @@ _BYTE = np.dtype(np.uint8)
 
 
 class _Slabs:
-    def __init__(self) -> None:
+    def __init__(self, size: int) -> None:
+        self._size = size
         self._latest: weakref.ref[Array] | None = None
         self._position = 0
 
     def take(self, size: int) -> Array:
         slab = None if self._latest is None else self._latest()
         if slab is None or self._position + size > slab.size:
-            slab = aligned_empty((_SLAB_BYTES,), _BYTE).base
+            slab = aligned_empty((self._size,), _BYTE).base
             assert isinstance(slab, np.ndarray)
             self._latest, self._position = weakref.ref(slab), -slab.ctypes.data % _HUGE_PAGE
         start = self._position
@@ -38,7 +39,9 @@ class _Slabs:
         return slab[start : start + size]
 
 
-_slabs = _Slabs()
+_slabs = _Slabs(_SLAB_BYTES)
+# A program may drop most of its constants and keep a few, each of which then holds on to a slab.
+_small_slabs = _Slabs(_PACKED_SIZES.stop + 2 * _HUGE_PAGE)
 
 
 def bytes_for_weights(size: int) -> Array:
@@ -54,4 +57,5 @@ def empty_weights(shape: Shape, dtype: np.dtype[Any]) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size not in _PACKED_SIZES:
         return aligned_empty(shape, dtype)
-    return bytes_for_weights(size).view(dtype).reshape(shape)
+    with compile_lock:
+        return _small_slabs.take(size).view(dtype).reshape(shape)

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from lanewise.graph import shaping
 from lanewise.graph.control import Control, Repeat
 from lanewise.graph.dataflow import Dataflow, NestedGraph
 from lanewise.graph.nodes import SEVERAL, VIEWS, DType, Graph, Node, NodeKind
-from lanewise.graph.records import UpdateSlice
-from lanewise.graph.rounds import PerRound, is_ragged
 from lanewise.graph.spans import Span, whole
 from lanewise.runtime.memory.views import Shape
 from lanewise.schedule.rolling.levels import Level, RolledLoop, Tree
+from lanewise.schedule.strides import moves_by_round
 from lanewise.schedule.superseded import with_early_copies
 
 _FEWEST_MERGED = 3
@@ -88,7 +86,7 @@ class _LoopRecorder:
             attr = replace(attr, blocks=tuple([with_loops(b, 0, level.depth) for b in attr.blocks]))
         inputs, graph.origin = tuple(map(self.value, node.inputs)), node.origin
         new = graph.add(node.kind, inputs, node.shape, node.dtype, attr)
-        if new.is_constant and (is_ragged(node.shape) or PerRound in map(type, _starts(node))):
+        if new.is_constant and moves_by_round(node):
             new.is_constant = False
         return new
 
@@ -136,12 +134,6 @@ class _LoopRecorder:
 
 def _is_reshape(node: Node) -> bool:
     return node.kind is NodeKind.RESHAPE and 0 not in node.shape
-
-
-def _starts(node: Node) -> list[Any]:
-    if node.kind is NodeKind.SLICE:
-        return [start for start, _ in node.attr]
-    return [span.start for span in node.attr.region] if type(node.attr) is UpdateSlice else []
 
 
 def _zeros(graph: Graph, shape: Shape, dtype: DType) -> Node:

@@ -27,6 +27,8 @@ _NEAR = 16  # elements by which the shapes of results that share tiles may diffe
 # Limits that keep planning and compiling quick.
 _MOST_INLINED, _MOST_TERMS, _MOST_SPLITS, _MOST_VARIANTS, _MOST_PATCHES = 48, 400, 81, 9, 600
 
+_MOST_READS = 2500  # of a join, by all patches of a sweep
+
 
 class SweepDraft:
     def __init__(
@@ -191,11 +193,15 @@ class Pipeline:
         split = {}
         for sweep in self.sweeps:
             patches: list[PatchDraft] = []
-            is_varied = False
+            is_varied, spent = False, 0
             for patch in sweep.patches:
                 reads = len(patch.reads_of(join))
-                parts = list(islice(patch.split(join), _MOST_SPLITS + 1)) if reads else [patch]
+                most = min(_MOST_SPLITS, _MOST_READS // max(reads, 1))
+                parts = list(islice(patch.split(join), most + 1)) if reads else [patch]
                 patches += parts
+                spent += reads * len(parts)
+                if len(parts) > most or spent > _MOST_READS:
+                    return False
                 if len(parts) > 1 and patch.inlined and not is_uniform:
                     is_varied = True
                     if reads > 1:

@@ -10,11 +10,12 @@ from lanewise.base.integers import ceil_div
 from lanewise.graph.control import Repeat
 from lanewise.graph.dataflow import Dataflow
 from lanewise.graph.nodes import Graph, Node, NodeKind
-from lanewise.graph.rounds import PerRound, is_ragged
+from lanewise.graph.rounds import PerRound
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import View
 from lanewise.schedule.fusion import Fusion
 from lanewise.schedule.leaves import leaf_views
+from lanewise.schedule.strides import moves_by_round
 from lanewise.schedule.tiling.candidates import is_candidate, may_tile
 from lanewise.schedule.tiling.grouping import Tiler
 
@@ -75,11 +76,7 @@ def _nodes_in(block: Dataflow) -> int:
 
 
 def _differs_by_round(node: Node) -> bool:
-    if node.kind is NodeKind.SLICE:
-        starts = [start for start, _ in node.attr]
-    else:
-        starts = [span.start for span in getattr(node.attr, "region", ())]
-    return is_ragged(node.shape) or PerRound in map(type, [node.attr, *starts])
+    return type(node.attr) is PerRound or moves_by_round(node)
 
 
 def _rounds_in_a_stencil(
