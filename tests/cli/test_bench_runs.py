@@ -146,7 +146,7 @@ def test_a_type_error_of_the_library_is_a_failure(monkeypatch):
         ("--matmul 9999999x9999999:9999999x9999999", "SKIPPED", "Not enough RAM"),
         ("--mode=I --eltwise 999999999999x999999999999", "SKIPPED", "Not enough RAM"),
         ("--conv --alg=wino ic8oc8ih9kh2sh3", "SKIPPED", "Case not supported"),
-        ("--conv --dir=BWD_W --alg=wino ic8oc8ih9kh3", "SKIPPED", "Winograd does not apply"),
+        ("--conv --dir=BWD_W --alg=wino ic8oc8ih9kh3", "SKIPPED", "only --alg=auto"),
         ("--conv --dt=u8:s8:s32 --attr-zero-points=src:2 ic8oc8iw9kw3", "SKIPPED", "input channel"),
         ("--matmul --impl=no_such_kernel 2x2:2x2", "SKIPPED", "Skip-impl option hit"),
         ("--matmul 2x3:4x5", "INVALID_ARGUMENTS", "the same K"),

@@ -26,7 +26,6 @@ _UNCUT_ROW, _UNCUT_PLANES = 4096, 16  # tiles do not divide so few bytes, or so 
 _NEAR = 16  # elements by which the shapes of results that share tiles may differ
 # Limits that keep planning and compiling quick.
 _MOST_INLINED, _MOST_TERMS, _MOST_SPLITS, _MOST_VARIANTS, _MOST_PATCHES = 48, 400, 81, 9, 600
-
 _MOST_READS = 2500  # of a join, by all patches of a sweep
 
 
