@@ -6,6 +6,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import lanewise as lw
 from lanewise.base.counters import counters
+from lanewise.dispatch import cache
+from lanewise.schedule.tiling import gain, pipeline
 from support.arrays import guarded, random_array
 from support.differential import assert_like_numpy
 from support.targets import RUNNABLE
@@ -13,6 +15,17 @@ from support.targets import RUNNABLE
 RNG = np.random.default_rng(0)
 IMAGE = random_array(RNG, (700, 900), "u1")
 FIELD = RNG.random((500, 700))
+
+
+@pytest.fixture(autouse=True)
+def stencils_always_gain(monkeypatch):
+    """Whether they do depends on the host's caches and threads. What can be fused does not."""
+    monkeypatch.setattr(gain.GainEstimate, "is_faster", lambda *arguments: True)
+    monkeypatch.setattr(pipeline.Pipeline, "_repays", lambda *arguments: True)
+    cache.clear()
+    with lw.options(threads=2):
+        yield
+    cache.clear()
 
 
 def titles(function, *arguments):
@@ -211,3 +224,8 @@ def test_many_long_windows_stay_within_the_limit_of_operations():
         return [each.max(1) for each in windows]
 
     assert_like_numpy(features, FIELD.reshape(-1, 1250)[:24])
+
+
+def test_a_full_hd_blur_gains_by_the_model_of_any_host(monkeypatch):
+    monkeypatch.undo()
+    assert titles(blurred, np.zeros((1080, 1920, 3), np.uint8)) == ["stencil"]
