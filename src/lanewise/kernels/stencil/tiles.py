@@ -9,11 +9,11 @@ from typing import Any
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import estimate, is_size, least, most, nominal, present
+from lanewise.graph.dtypes import is_float
 from lanewise.graph.formula import Formula
 from lanewise.graph.stencils import Reach, Stencil, StencilSweep
 from lanewise.kernels.boxes import Boxes
-from lanewise.kernels.formulas import formula_cost
-from lanewise.kernels.map.vectors import element_bytes
+from lanewise.kernels.formulas import formula_cost, term_costs
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, useful_threads
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.views import CACHE_LINE
@@ -41,8 +41,17 @@ class TileGrid(NamedTuple):
 def element_work(formula: Formula, target: Target) -> tuple[float, int]:
     """The instructions that a formula takes for each element, and for each row besides."""
     accesses = len(formula.inputs) + len(formula.outputs)
-    vector = formula_cost(formula) + accesses
-    return vector * element_bytes(formula)[1] / target.vector_bytes, _ROW + accesses + vector
+    dtypes, costs = formula.dtypes, term_costs(formula)
+    moved = [*formula.inputs, *[dtypes[output] for output in formula.outputs]]
+    total = sum(dtype.itemsize for dtype in moved)
+    for term, cost in zip(formula.terms, costs, strict=True):
+        # A term that only stands for a way through memory takes no instruction.
+        if term.function not in ("astype", "positive") or dtypes[term.operands[0]] != term.dtype:
+            size = term.dtype.itemsize
+            total += cost * (max(size, 4) if is_float(term.dtype) else min(size, 4))
+    # Narrower vectors seldom span two cache lines, so their loads run beside the arithmetic.
+    share = 1 if target.vector_bytes == CACHE_LINE else 0.6
+    return share * total / target.vector_bytes, _ROW + 2 * accesses + sum(costs)
 
 
 def choose_tiles(stencil: Stencil, inputs: int, settings: Settings) -> TileGrid:

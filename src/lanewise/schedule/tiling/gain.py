@@ -20,7 +20,8 @@ from lanewise.schedule.tiling.pipeline import Pipeline
 _STEP, _SHARED_STEP = 600, 2000  # starting a step, on one thread and on several
 _CORE_CACHE_BYTES = 32  # that reach a core from its own cache in the time of an instruction
 _WRITE = 2  # a line is fetched, and later written back
-_LEAST_GAIN = 1.1
+# A copy back also moves lines away from the core that needs them next, which no term here counts.
+_LEAST_GAIN, _LEAST_GAIN_WITH_COPIES = 1.05, 1.3
 
 
 class GainEstimate:
@@ -35,7 +36,7 @@ class GainEstimate:
         self._pipeline, self._fusion, self._settings = pipeline, fusion, settings
         read, results = _bytes_read(pipeline), pipeline.results
         # A stencil never writes where it reads, so such a result is copied back.
-        bases = set(map(base_of, read))
+        bases = {_origin(base_of(node), ()) for node in read}
         finals = [_origin(result, results) for leaf, result in replaced if leaf in bases]
         self._copied = [node for node in finals if node in results]
         self._traffic = sum(read.values()) + _WRITE * sum(map(_bytes, results))
@@ -55,7 +56,8 @@ class GainEstimate:
         time, threads = estimated_time(stencil, len(self._pipeline.inputs), self._settings)
         time += self._time(0, self._traffic, threads)
         time += sum(self._time(0, (1 + _WRITE) * _bytes(node)) for node in self._copied)
-        return sum(self._time(*step) for step in self._steps) > _LEAST_GAIN * time
+        least = _LEAST_GAIN_WITH_COPIES if self._copied else _LEAST_GAIN
+        return sum(self._time(*step) for step in self._steps) > least * time
 
     def _time(self, work: float, traffic: int, threads: int = 0) -> float:
         work += traffic / self._rate
@@ -96,7 +98,7 @@ class GainEstimate:
 
 
 def _origin(result: Node, candidates: Sequence[Node]) -> Node:
-    """The value that becomes this result by updates in place."""
+    """The value that becomes this one by updates in place: a candidate, or else the first."""
     while result not in candidates and isinstance(result.attr, Update):
         result = base_of(result.inputs[0])
     return result

@@ -40,7 +40,9 @@ class Tiler:
         """`shared` has, by a result's position, the leaf that lies in the same memory. No stencil
         holds nodes from both sides of the position `boundary`."""
         results = self._fusion.flow.results
-        replaced = [(leaf, base_of(results[at])) for at, leaf in shared.items()]
+        # With a boundary, the second half reads what the first has made, and not those leaves.
+        pairs = shared.items() if boundary < 0 else ()
+        replaced = [(leaf, base_of(results[at])) for at, leaf in pairs]
         pending, done = list(self._fusion.schedule()), list[Group]()
         while pending:
             found = self.stencil_at(pending, replaced, boundary)
