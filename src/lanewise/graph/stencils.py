@@ -23,6 +23,11 @@ Position: TypeAlias = tuple[AffineIndex, ...]  # one for each axis of the array 
 Box: TypeAlias = tuple[tuple[int, int], ...]  # a start and a stop for each axis
 
 
+def identity(rank: int) -> Position:
+    """The position at the reader's own indices."""
+    return tuple([AffineIndex(0, axis, 1) for axis in range(rank)])
+
+
 class Reach(NamedTuple):
     """The indices that a tile needs along one axis of an array.
 

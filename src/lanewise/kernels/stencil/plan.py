@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from lanewise.base.frozen import NamedTuple
@@ -11,7 +12,7 @@ from lanewise.base.sizes import estimate, is_size, present, surely_equal
 from lanewise.graph.formula import Formula
 from lanewise.graph.nodes import DType
 from lanewise.graph.shaping import is_unit
-from lanewise.graph.stencils import AffineIndex, Patch, Position, Reach, Stencil, StencilSweep
+from lanewise.graph.stencils import Patch, Position, Stencil, StencilSweep, identity
 from lanewise.ir.types import stored_type
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.plan import plan_copy
@@ -120,8 +121,7 @@ class _TableWriter:
 
     def _loops(self, sweep: StencilSweep, patch: Patch) -> _Loops:
         rank = len(sweep.order)
-        own = tuple([AffineIndex(0, axis, 1) for axis in range(rank)])
-        places = [*patch.reads, *[(array, own) for array in sweep.writes]]
+        places = [*patch.reads, *[(array, identity(rank)) for array in sweep.writes]]
         walks = [self._arrays[array].at(position, rank) for array, position in places]
         axes, run = list(sweep.order), 1
         strides = [walk.strides[axes[-1]] for walk in walks]
@@ -192,7 +192,7 @@ class _TableWriter:
         missing = self.rank - len(axes)
         words += [0, 0, 0, 1, 0, 1] * missing
         for axis in axes:
-            reach: Reach = sweep.reach[axis]
+            reach = sweep.reach[axis]
             words += [reach.axis or 0, *reach[1:], *patch.box[axis]]
         for (array, offset, strides), column_stride in zip(walks, column_strides, strict=True):
             words += [
@@ -256,9 +256,7 @@ def _notes(stencil: Stencil, tiling: TileGrid, step: Step, patches: int, copies:
     notes = [
         with_tasks(f"{len(stencil.sweeps)} sweeps in {patches} patches, tiles of {tile}", step)
     ]
-    kept: dict[str, int] = {}
-    for shape, dtype in stencil.buffers:
-        kept[f"{dtype}{list(shape)}"] = kept.get(f"{dtype}{list(shape)}", 0) + 1
+    kept = Counter(f"{dtype}{list(shape)}" for shape, dtype in stencil.buffers)
     if kept:
         listed = ", ".join(name if n == 1 else f"{n} x {name}" for name, n in kept.items())
         notes.append(

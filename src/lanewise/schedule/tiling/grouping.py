@@ -17,7 +17,7 @@ from lanewise.schedule.tiling.members import StencilMember, members_of
 from lanewise.schedule.tiling.pipeline import Pipeline
 
 _MOST_GROUPS = 400  # that are looked at for one stencil
-_FEW = 4
+_FEW = 4  # of the last members of a refused stencil, which may still end one of their own
 _MOST_TERMS = 2500  # in the different formulas of one kernel
 
 

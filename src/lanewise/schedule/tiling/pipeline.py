@@ -9,13 +9,13 @@ from itertools import islice, product
 from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import is_size, nominal, present, surely_equal
 from lanewise.graph.nodes import Node
-from lanewise.graph.stencils import Box, Patch, Position, Reach, Stencil, StencilSweep
+from lanewise.graph.stencils import Box, Patch, Position, Reach, Stencil, StencilSweep, identity
 from lanewise.kernels.problem import Settings
 from lanewise.schedule.strides import base_of
 from lanewise.schedule.tiling.candidates import volume
 from lanewise.schedule.tiling.drafts import Buffered, ElementRead, PatchDraft
 from lanewise.schedule.tiling.members import StencilMember
-from lanewise.schedule.tiling.positions import identity, shifted
+from lanewise.schedule.tiling.positions import shifted
 from lanewise.schedule.tiling.reach import Demand, Footprint, footprint
 
 # Costs are in instructions for each vector.

@@ -12,10 +12,6 @@ from lanewise.graph.stencils import AffineIndex, Box, Position
 from lanewise.runtime.memory.views import Shape
 
 
-def identity(rank: int) -> Position:
-    return tuple([AffineIndex(0, axis, 1) for axis in range(rank)])
-
-
 def shifted(position: Position, distances: Sequence[int]) -> Position:
     pairs = zip(position, distances, strict=True)
     return tuple([AffineIndex(start + by, axis, step) for (start, axis, step), by in pairs])
