@@ -58,7 +58,7 @@ def test_convolutions_are_their_defining_sums(text):
             assert np.array_equal(reference(problem, *operands, picks), right[np.ix_(*picks)])
 
         check(windows.conv_forward, (ScaledArray(x), ScaledArray(w)), y, 1)
-        check(windows.conv_data_gradient, (dy, w), dx, 1)
+        check(windows.conv_data_gradient, (ScaledArray(dy), ScaledArray(w)), dx, 1)
         check(windows.conv_weights_gradient, (x, dy), dw, 0)
     pairs = np.prod([windows.count_inside(axis) for axis in problem.axes])
     assert pairs * problem.batch * problem.out_channels * inputs == terms

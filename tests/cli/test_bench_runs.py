@@ -40,10 +40,10 @@ BUG_REPORTS = [
 def spoil_results(monkeypatch, spoil):
     run = checking._run
 
-    def run_and_spoil(step, primitive):
-        result = run(step, primitive)
-        spoil(result)
-        return result
+    def run_and_spoil(call, primitive):
+        results = run(call, primitive)
+        spoil(results[-1])
+        return results
 
     monkeypatch.setattr(checking, "_run", run_and_spoil)
 
@@ -136,18 +136,17 @@ def test_a_type_error_of_the_library_is_a_failure(monkeypatch):
 @pytest.mark.parametrize(
     ("line", "status", "cause"),
     [
-        ("--conv --stag=aBx16b ic16oc16ih5kh3", "SKIPPED", "Case not supported: blocked tag"),
         ("--matmul --dt=f8_e4m3 2x2:2x2", "SKIPPED", "Data type not supported: f8_e4m3"),
         ("--eltwise --attr-dropout=0.5:1 2x2", "SKIPPED", "dropout"),
-        ("--softmax --dir=BWD_D 2x2", "SKIPPED", "the backward pass"),
+        ("--softmax --dir=BWD_D --attr-post-ops=relu 2x2", "SKIPPED", "in a backward pass"),
         ("--eltwise --alg=clip --alpha=1 2x2", "SKIPPED", "Invalid case"),
         ("--matmul --runtime_dims_masks=1:0 2x2:2x2", "SKIPPED", "Invalid case"),
         ("--matmul --wtag=ab --runtime_dims_masks=0:1 2x2:2x2", "SKIPPED", "disagree on K"),
         ("--matmul 9999999x9999999:9999999x9999999", "SKIPPED", "Not enough RAM"),
         ("--mode=I --eltwise 999999999999x999999999999", "SKIPPED", "Not enough RAM"),
         ("--conv --alg=wino ic8oc8ih9kh2sh3", "SKIPPED", "Case not supported"),
-        ("--conv --dir=BWD_W --alg=wino ic8oc8ih9kh3", "SKIPPED", "only --alg=auto"),
-        ("--conv --dt=u8:s8:s32 --attr-zero-points=src:2 ic8oc8iw9kw3", "SKIPPED", "input channel"),
+        ("--conv --dir=BWD_W --alg=wino ic8oc8ih9kh3", "PASSED", ""),
+        ("--conv --dt=u8:s8:s32 --attr-zero-points=src:2 ic8oc8iw9kw3", "PASSED", ""),
         ("--matmul --impl=no_such_kernel 2x2:2x2", "SKIPPED", "Skip-impl option hit"),
         ("--matmul 2x3:4x5", "INVALID_ARGUMENTS", "the same K"),
         ("--matmul --stag=abc 2x2:2x2", "INVALID_ARGUMENTS", "does not fit"),

@@ -182,7 +182,7 @@ def test_onednn_names_of_implementations(driver, names, skips, options):
     ("line", "code", "cause"),
     [
         ("--mode=L", 1, "no driver is given"),
-        ("--reorder 2x2", 1, "lacks this driver"),
+        ("--zeropad 2x2", 1, "lacks this driver"),
         ("--matmull", 1, "no driver"),
         ("--matmul --conv", 1, "one driver"),
         ("2x2 --eltwise", 1, "a driver must come first"),

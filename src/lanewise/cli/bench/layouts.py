@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.cli.bench.outcome import invalid_arguments, not_supported, type_not_supported
+from lanewise.cli.bench.outcome import invalid_arguments, type_not_supported
 from lanewise.cli.bench.syntax.problems import Shape, show_shape
 from lanewise.cli.bench.syntax.tags import Tag
 
 DType = np.dtype[Any]
+Blocks = tuple[tuple[int, int], ...]  # as in a tag
 
 _NUMPY_NAMES = {"f64": "f8", "f32": "f4", "f16": "f2", "s32": "i4", "s8": "i1", "u8": "u1"}
 
@@ -32,8 +33,9 @@ def is_integer(dtype: DType) -> bool:
 
 class TensorLayout(NamedTuple):
     shape: Shape
-    strides: Shape  # in elements
+    strides: Shape  # in elements; along an axis with blocks, from one outermost block to the next
     dtype: DType
+    blocks: Blocks = ()
 
     @property
     def size(self) -> int:
@@ -42,7 +44,7 @@ class TensorLayout(NamedTuple):
     @property
     def span(self) -> int:
         """The elements from the first to the last, gaps included. An empty axis counts as 1."""
-        axes = zip(self.shape, self.strides, strict=True)
+        axes = zip(self.split.shape, self.split.strides, strict=True)
         return 1 + sum(max(size - 1, 0) * stride for size, stride in axes)
 
     @property
@@ -51,14 +53,35 @@ class TensorLayout(NamedTuple):
         axes = range(len(self.shape))
         return tuple(sorted(axes, key=lambda axis: (-self.strides[axis], self.shape[axis] == 1)))
 
+    @property
+    def split(self) -> "TensorLayout":
+        """Of the padded array, in which each axis is followed by one for each of its blocks."""
+        sizes = [size for _, size in self.blocks]
+        axes = []
+        for axis, (size, stride) in enumerate(zip(self.shape, self.strides, strict=True)):
+            axes.append((-(-size // _block_size(self.blocks, axis)), stride))
+            own = [index for index, block in enumerate(self.blocks) if block[0] == axis]
+            axes += [(sizes[index], math.prod(sizes[index + 1 :])) for index in own]
+        return TensorLayout(tuple(a[0] for a in axes), tuple(a[1] for a in axes), self.dtype)
 
-def dense_layout(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> TensorLayout:
+
+def _block_size(blocks: Blocks, axis: int) -> int:
+    return math.prod(size for blocked, size in blocks if blocked == axis)
+
+
+def padded_shape(shape: Shape, blocks: Blocks) -> Shape:
+    return tuple(size + -size % _block_size(blocks, axis) for axis, size in enumerate(shape))
+
+
+def dense_layout(
+    shape: Shape, dtype: DType, order: Sequence[int] | None = None, blocks: Blocks = ()
+) -> TensorLayout:
     strides = [0] * len(shape)
-    step = 1
+    step = math.prod(size for _, size in blocks)
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
-        step *= max(shape[axis], 1)
-    return TensorLayout(shape, tuple(strides), dtype)
+        step *= max(-(-shape[axis] // _block_size(blocks, axis)), 1)
+    return TensorLayout(shape, tuple(strides), dtype, blocks)
 
 
 def tagged_layout(
@@ -67,22 +90,25 @@ def tagged_layout(
     dtype: str,
     tag: Tag,
     strides: Shape = (),
-    preferred: Sequence[int] | None = None,
+    preferred: TensorLayout | Sequence[int] | None = None,
 ) -> TensorLayout:
-    """The layout that a tag or strides ask for. With neither, the `preferred` order of axes."""
+    """The layout that a tag or strides ask for. With neither, the `preferred` one, or its order."""
     element = numpy_type(dtype)
     if strides:
         if not tag.is_any:
             raise invalid_arguments(f"{name} has both the tag {tag} and strides; expected one")
         return _strided_layout(name, TensorLayout(shape, strides, element))
+    if tag.is_any and isinstance(preferred, TensorLayout):
+        if shape == preferred.shape and (preferred.blocks or preferred.span == preferred.size):
+            return preferred._replace(dtype=element)
+        blocks = tuple(block for block in preferred.blocks if shape[block[0]] > 1)
+        return dense_layout(shape, element, preferred.order, blocks)
     if tag.is_any:
-        return dense_layout(shape, element, preferred)
-    if tag.blocked:
-        raise not_supported(f"blocked tag {tag}")
+        return dense_layout(shape, element, preferred)  # type: ignore[arg-type]
     order = tag.order(len(shape))
     if order is None:
         raise invalid_arguments(f"{name} is {show_shape(shape)}, which the tag {tag} does not fit")
-    return dense_layout(shape, element, order)
+    return dense_layout(shape, element, order, tuple(b for b in tag.blocks if b[0] < len(shape)))
 
 
 def _strided_layout(name: str, layout: TensorLayout) -> TensorLayout:
@@ -104,3 +130,8 @@ def masked_shape(shape: Shape, mask: int) -> Shape:
 
 def channels_last_order(rank: int) -> Shape:
     return (0, *range(2, rank), 1)
+
+
+def check_axis(axis: int, shape: Shape) -> None:
+    if axis >= len(shape):
+        raise invalid_arguments(f"the axis is {axis}; expected less than {len(shape)}")

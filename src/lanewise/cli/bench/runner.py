@@ -1,6 +1,5 @@
 """Takes one case through the library, as far as its mode asks."""
 
-import importlib
 import time
 import traceback
 from collections.abc import Callable
@@ -23,11 +22,12 @@ from lanewise.cli.bench.outcome import (
     not_supported,
 )
 from lanewise.cli.bench.syntax.cases import Case
+from lanewise.cli.bench.syntax.options import driver_named
 from lanewise.cli.bench.syntax.settings import BenchSettings
 from lanewise.cli.bench.tensors import Tensors
 from lanewise.cli.bench.workloads.epilogue import refuse_missing_attributes
-from lanewise.cli.bench.workloads.fpmath import precision_of
-from lanewise.cli.bench.workloads.workload import Prepared, Workload
+from lanewise.cli.bench.workloads.products import precision_of
+from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared, checked_calls
 from lanewise.cli.gpus import gpu_target
 from lanewise.cli.peak import copy_bandwidth, peak_flops
 from lanewise.cli.timing import time_runs
@@ -83,12 +83,12 @@ def _run(case: Case, options: Options, outcome: Outcome) -> None:
     mode = case.settings.mode
     refuse_missing_attributes(case)
     tensors = Tensors(filled=mode != "I")
-    driver = importlib.import_module(f"lanewise.cli.bench.workloads.{case.driver}")
-    workload: Workload = driver.build(case, tensors)
-    outcome.operations, outcome.traffic_bytes = workload.operations, tensors.traffic_bytes
+    calls = checked_calls(case, driver_named(case.driver).build(case), tensors)
+    outcome.operations = sum(call.computation.operations for call in calls)
+    outcome.traffic_bytes = tensors.traffic_bytes
 
     start = time.perf_counter()
-    primitives, chosen = _prepare(case, workload)
+    primitives, chosen = _prepare(case, calls)
     outcome.creation_seconds = time.perf_counter() - start
     outcome.impl = primitives[0].impl
     if case.settings.verbosity >= _EXPLAINING_VERBOSITY:
@@ -97,9 +97,9 @@ def _run(case: Case, options: Options, outcome: Outcome) -> None:
     if mode == "I":
         outcome.status = "INITIALIZED"
     elif mode == "C":
-        checking.check_results(workload, primitives, tensors, case.settings.verbosity, outcome)
+        checking.check_results(calls, primitives, tensors, case.settings.verbosity, outcome)
     elif mode == "B":
-        checking.check_repeatability(workload, primitives, outcome)
+        checking.check_repeatability(calls, primitives, outcome)
     elif mode == "R":
         _runner(primitives)()
         outcome.status = "EXECUTED"
@@ -109,16 +109,16 @@ def _run(case: Case, options: Options, outcome: Outcome) -> None:
         outcome.times = time_runs(_runner(primitives), seconds, fixed_runs)
         outcome.status = "PASSED"
         if "peak%" in case.settings.perf_template or case.settings.json:
-            outcome.peak_seconds = _peak_seconds(workload, outcome, {**options, **chosen})
+            outcome.peak_seconds = _peak_seconds(calls, outcome, {**options, **chosen})
 
 
-def _prepare(case: Case, workload: Workload) -> tuple[list[Prepared], Options]:
-    """The prepared steps, and the option that gave them their target, if `--impl` named one."""
+def _prepare(case: Case, calls: list[CheckedCall]) -> tuple[list[Prepared], Options]:
+    """The prepared calls, and the option that gave them their target, if `--impl` named one."""
     causes = []
     for choice in library_options(case.driver, case.impl_filter):
         try:
             with lw.options(**choice):
-                first = workload.steps[0].prepare()
+                first = calls[0].prepare()
         except errors.UnsupportedError as error:
             if not choice:
                 raise
@@ -126,7 +126,7 @@ def _prepare(case: Case, workload: Workload) -> tuple[list[Prepared], Options]:
             continue
         target = {"target": choice["target"]} if "target" in choice else {}
         with lw.options(**target):
-            return [first, *(step.prepare() for step in workload.steps[1:])], target
+            return [first, *(call.prepare() for call in calls[1:])], target
     raise impl_filter_hit("; ".join(causes))
 
 
@@ -136,11 +136,11 @@ def _runner(primitives: list[Prepared]) -> Callable[[], object]:
     return lambda: [primitive.run() for primitive in primitives]
 
 
-def _peak_seconds(workload: Workload, outcome: Outcome, options: Options) -> float | None:
+def _peak_seconds(calls: list[CheckedCall], outcome: Outcome, options: Options) -> float | None:
     settings = tuple(sorted(options.items()))
     try:
-        if workload.product_type is not None:
-            return outcome.operations / _peak_flops(workload.product_type, settings)
+        if calls[0].computation.is_product:
+            return outcome.operations / _peak_flops(calls[0].input_type, settings)
         return outcome.traffic_bytes / _copy_bandwidth(outcome.traffic_bytes, settings)
     except (errors.UnsupportedError, errors.DTypeError, MemoryError):
         return None

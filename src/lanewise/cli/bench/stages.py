@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
 # How many of alpha and beta each algorithm reads; the others read neither.
 _PARAMETER_COUNTS = {
     **dict.fromkeys(("relu", "elu", "swish", "soft_relu"), 1),
@@ -15,7 +13,7 @@ class EpilogueStage(NamedTuple):
     """`kind(value, *operands)`. An array has the rank of the value and broadcasts against it."""
 
     kind: str
-    operands: tuple[float | NDArray[Any], ...] = ()
+    operands: tuple[Any, ...] = ()
 
 
 def eltwise_stage(algorithm: str, alpha: float, beta: float) -> EpilogueStage:

@@ -68,7 +68,7 @@ class _PerfFields:
     def __init__(self, index: int, case: Case, outcome: Outcome) -> None:
         self._outcome = outcome
         attributes = [choice for choice in case.choices if choice.name.startswith("attr-")]
-        self._texts = {
+        self._texts: dict[str, str] = {
             **{choice.name: choice.text for choice in case.choices},
             "attr": " ".join(f"--{item.name}={item.text}" for item in attributes if item.is_shown),
             "desc": case.problem.show(),

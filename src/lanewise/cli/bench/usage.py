@@ -1,6 +1,6 @@
 """The text of `lanewise bench --help`."""
 
-from lanewise.cli.bench.syntax.drivers import Driver
+from lanewise.cli.bench.syntax.options import DRIVER_NAMES, Driver, driver_named
 
 _USAGE = """\
 usage: lanewise bench [global options] --DRIVER [option | problem | --batch=FILE]...
@@ -9,12 +9,7 @@ Checks and times problems written in the syntax of oneDNN's benchdnn. An option 
 changed or --reset; a problem runs once for each combination of the comma lists in force.
 
 drivers, each with an example (--DRIVER --help lists its options):
-  --matmul  --dt=f32,bf16 --attr-post-ops=relu 64x256:256x128
-  --conv    --dir=FWD_B,BWD_D mb1ic32oc64ih28kh3ph1
-  --eltwise --alg=gelu_erf,tanh 16x1024
-  --softmax --axis=1 64x1000
-  --lnorm   --flags=CH 128x768
-  --pool    --alg=max,avg_p ic64ih56kh3sh2ph1
+{examples}
 
 global options:
   --mode=M               C check (default), L list, I create only, R run unchecked,
@@ -37,9 +32,9 @@ or tag."""
 
 
 def usage(driver: Driver | None) -> str:
+    examples = (f"  --{name:<10} {driver_named(name).example}" for name in DRIVER_NAMES)
+    text = _USAGE.format(examples="\n".join(examples))
     if driver is None:
-        return _USAGE
+        return text
     options = "\n".join(f"  --{option.name}={option.default}" for option in driver.options)
-    return (
-        f"{_USAGE}\n\noptions of --{driver.name}, outermost list first, with defaults:\n{options}"
-    )
+    return f"{text}\n\noptions of --{driver.name}, outermost list first, with defaults:\n{options}"

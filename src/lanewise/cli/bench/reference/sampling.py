@@ -57,11 +57,14 @@ def pick(array: Array, picks: Picks) -> Array:
 
 
 class ScaledArray(NamedTuple):
-    """Stands for `(values - zero_point) * scale`. The arrays have one rank."""
+    """Stands for `(values - zero_point) * scale`. The arrays have one rank.
+
+    The ints 1 and 0 mean that there is none; unlike floats, a trace can see them.
+    """
 
     values: Array
-    scale: Array | float = 1.0
-    zero_point: Array | int = 0
+    scale: Array | float = 1
+    zero_point: Array | float = 0
 
     def at(self, picks: Picks) -> Array:
         real = pick(self.values, picks)

@@ -102,9 +102,11 @@ def conv_forward(
     return _correlate(problem, source, _grouped(problem, weights), picks, _inputs_of)
 
 
-def conv_data_gradient(problem: Descriptor, gradient: Array, weights: Array, picks: Picks) -> Array:
-    filters = _grouped(problem, ScaledArray(weights)).swapaxes(1, 2)
-    return _correlate(problem, ScaledArray(gradient), filters, picks, _outputs_of)
+def conv_data_gradient(
+    problem: Descriptor, gradient: ScaledArray, weights: ScaledArray, picks: Picks
+) -> Array:
+    filters = _grouped(problem, weights).swapaxes(1, 2)
+    return _correlate(problem, gradient, filters, picks, _outputs_of)
 
 
 def conv_weights_gradient(
@@ -149,6 +151,27 @@ def pool_forward(problem: Descriptor, source: Array, algorithm: str, picks: Pick
         return total
     average: Array = total / (counts if algorithm == "avg_np" else np.prod(problem.kernel))
     return average
+
+
+def pool_gradient(problem: Descriptor, source: Array, gradient: Array, algorithm: str) -> Array:
+    """Of equal elements in a window, the first takes the gradient of the maximum."""
+    picks = [np.arange(size) for size in gradient.shape]
+    if algorithm == "max":
+        maxima = pool_forward(problem, source, algorithm, picks)
+    elif algorithm == "avg_p":
+        gradient = gradient / math.prod(problem.kernel)
+    else:
+        shares = pool_forward(problem, np.ones_like(source), "avg_p", picks)
+        gradient = gradient / np.rint(shares * math.prod(problem.kernel))
+    total = np.zeros_like(source)
+    for _, kept, others in _taps(problem.axes, picks[2:], _inputs_of):
+        outputs, inputs = _last_axes(np.ix_(*kept)), _last_axes(np.ix_(*others))
+        takes = True
+        if algorithm == "max":
+            takes = source[inputs] == maxima[outputs]
+            maxima[outputs] = np.where(takes, np.nan, maxima[outputs])
+        total[inputs] += takes * gradient[outputs]
+    return total
 
 
 def count_inside(axis: SpatialEntry) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from lanewise.cli.bench.syntax.drivers import Driver, Option, Problem
+from lanewise.cli.bench.syntax.options import Driver, Option, Problem
 from lanewise.cli.bench.syntax.settings import BenchSettings, ImplFilter
 
 
@@ -45,14 +45,19 @@ class Case(NamedTuple):
     """One problem with one value of every option, which `option` looks up."""
 
     driver: str
-    problem: Problem
+    problem: Any  # of the driver's own kind
     choices: tuple[Alternative, ...]
     settings: BenchSettings
     impl_filter: ImplFilter
     reproducer: str
 
     def option(self, name: str) -> Any:
-        return next(choice.value for choice in self.choices if choice.name == name)
+        """None if the driver has no such option."""
+        return next((choice.value for choice in self.choices if choice.name == name), None)
+
+    @property
+    def is_forward(self) -> bool:
+        return not (self.option("dir") or "").startswith("BWD")
 
 
 @dataclass(frozen=True)

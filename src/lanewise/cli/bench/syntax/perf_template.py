@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from lanewise.cli.bench.syntax.drivers import DRIVERS
 from lanewise.cli.bench.syntax.errors import InputError, quote, suggest
+from lanewise.cli.bench.syntax.options import DRIVER_NAMES, driver_named
 
 _FIGURES = "%Gops%,%+ctime%,%-time%,%-Gflops%,%0time%,%0Gflops%,%-peak%"
 DEFAULT_TEMPLATE = f"perf,%engine%,%impl%,%name%,%prb%,{_FIGURES}"
@@ -12,20 +12,17 @@ _CSV_TEMPLATE = f"perf,%engine%,%impl%,%name%,%dir%,%dt%,%alg%,%attr%,%desc%,{_F
 
 NUMBER_FIELDS = ("ops", "flops", "iobytes", "bw", "time", "ctime", "peak")
 _TEXT_FIELDS = ("engine", "impl", "name", "prb", "desc", "DESC", "driver", "idx", "attr")
-_FIELDS = {
-    *NUMBER_FIELDS,
-    *_TEXT_FIELDS,
-    *(option.name for driver in DRIVERS.values() for option in driver.options),
-}
 # A statistic (- least, 0 mean, + most), a unit, and the field's name.
 _FIELD = re.compile(r"%([-0+]?)([KMG]?)([^%]*)%")
 
 
 def parse_template(text: str) -> str:
     template = {"def": DEFAULT_TEMPLATE, "csv": _CSV_TEMPLATE}.get(text, text)
+    options = [option.name for name in DRIVER_NAMES for option in driver_named(name).options]
+    known = {*NUMBER_FIELDS, *_TEXT_FIELDS, *options}
     for _, _, name in _FIELD.findall(template):
-        if name not in _FIELDS:
-            raise InputError(f"{quote(name)} is no field of a template{suggest(name, _FIELDS)}")
+        if name not in known:
+            raise InputError(f"{quote(name)} is no field of a template{suggest(name, known)}")
     return template
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from lanewise.cli.bench.syntax.cases import Case, Entry, Lists, parse_choices
-from lanewise.cli.bench.syntax.drivers import DRIVERS, MISSING_DRIVERS, Driver, Problem
 from lanewise.cli.bench.syntax.errors import InputError, LimitError, UnknownWordError, suggest
+from lanewise.cli.bench.syntax.options import DRIVER_NAMES, Driver, Problem, driver_named
 from lanewise.cli.bench.syntax.pattern import compile_basic
 from lanewise.cli.bench.syntax.settings import (
     GLOBAL_OPTIONS,
@@ -21,8 +21,9 @@ from lanewise.cli.bench.syntax.tokens import TokenStream
 
 MOST_CASES = 2_000_000
 
+_MISSING_DRIVERS = ("graph", "self", "zeropad")
 _COMMON_OPTIONS = ("batch", "match", "impl", "skip-impl")
-_DRIVER_LIST = ", ".join(f"--{name}" for name in DRIVERS)
+_DRIVER_LIST = ", ".join(f"--{name}" for name in DRIVER_NAMES)
 
 
 @dataclass
@@ -96,13 +97,13 @@ class _ScriptReader:
 
     def _take_driver(self, name: str) -> None:
         current = self.script.driver
-        if name in DRIVERS and current is None:
-            self.script.driver = DRIVERS[name]
+        if name in DRIVER_NAMES and current is None:
+            self.script.driver = driver_named(name)
             self._reset()
-        elif name in DRIVERS and current is not None:
+        elif name in DRIVER_NAMES and current is not None:
             if current.name != name:
                 raise InputError(f"a run has one driver, and this one's is --{current.name}")
-        elif name in MISSING_DRIVERS:
+        elif name in _MISSING_DRIVERS:
             raise InputError(f"Lanewise lacks this driver; it has {_DRIVER_LIST}")
         elif name in self._option_names():
             raise UnknownWordError(f"this option needs a value: --{name}=VALUE")
@@ -156,9 +157,9 @@ class _ScriptReader:
 
 @cache
 def _default_lists(driver: str) -> Lists:
-    return {option.name: parse_choices(option, "") for option in DRIVERS[driver].options}
+    return {option.name: parse_choices(option, "") for option in driver_named(driver).options}
 
 
 @lru_cache(maxsize=4096)
 def _parse_problem(driver: str, text: str) -> Problem:
-    return DRIVERS[driver].parse_problem(text)
+    return driver_named(driver).parse_problem(text)

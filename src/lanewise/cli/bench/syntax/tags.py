@@ -7,7 +7,7 @@ from lanewise.cli.bench.syntax.errors import UnknownWordError, quote
 
 MOST_DIMENSIONS = 12
 _LETTERS = "abcdefghijkl"
-_TAG = re.compile(r"([a-zA-Z]+)((?:[0-9]+[a-z])*)")
+_TAG = re.compile(r"([a-zA-Z]+)((?:[1-9][0-9]{0,8}[a-z]){0,12})")
 # For each family of aliases (nhwc, hwio, tnc): its letters in logical order, and those required.
 _ALIAS_FAMILIES = (("ncdhw", "nc"), ("goidhw", "oi"), ("tnc", "tn"))
 
@@ -16,7 +16,7 @@ _ALIAS_FAMILIES = (("ncdhw", "nc"), ("goidhw", "oi"), ("tnc", "tn"))
 class Tag:
     text: str
     letters: str = ""  # outermost first, with "x" for the unnamed dimensions; empty for "any"
-    blocked: bool = False
+    blocks: tuple[tuple[int, int], ...] = ()  # an axis and a size for each, outermost first
 
     def __str__(self) -> str:
         return self.text
@@ -42,12 +42,14 @@ def parse_tag(text: str) -> Tag:
         return ANY
     match = _TAG.fullmatch(text)
     letters = match and _logical_letters(match[1].lower())
-    if not match or not letters or not _blocks_agree(match[1], match[2]):
+    blocks = re.findall(r"([0-9]+)([a-z])", match[2]) if match else []
+    if not match or not letters or not _blocks_agree(match[1], blocks):
         raise UnknownWordError(
-            f"{quote(text)} is no tag; expected any, letters such as abx, axb or ba, "
+            f"{quote(text)} is no tag; expected any, letters such as abx, axb, ba or aBx16b, "
             "or an alias such as nhwc"
         )
-    return Tag(text, letters, blocked=bool(match[2]))
+    axes = dict(zip(match[1].lower(), map(_LETTERS.find, letters), strict=True))
+    return Tag(text, letters, tuple((axes[letter], int(size)) for size, letter in blocks))
 
 
 def _logical_letters(outer: str) -> str | None:
@@ -63,7 +65,7 @@ def _logical_letters(outer: str) -> str | None:
     return None
 
 
-def _blocks_agree(outer: str, blocks: str) -> bool:
+def _blocks_agree(outer: str, blocks: list[tuple[str, str]]) -> bool:
     """Whether the dimensions written in capitals are exactly those that have a block."""
     capitals = {letter.lower() for letter in outer if letter.isupper()}
-    return capitals == {letter for letter in blocks if letter.isalpha()}
+    return "x" not in capitals and capitals == {letter for _, letter in blocks}

@@ -1,1 +1,1 @@
-"""A module per driver: it makes the data of a case, and says how to run and to check it."""
+"""From what a driver declares to calls of the library, and to what they should give."""

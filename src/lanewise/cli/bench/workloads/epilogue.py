@@ -2,21 +2,14 @@
 
 import numpy as np
 
-from lanewise.cli.bench.layouts import (
-    DType,
-    TensorLayout,
-    dense_layout,
-    is_integer,
-    masked_shape,
-    numpy_type,
-    tagged_layout,
-)
+from lanewise.cli.bench.form import TensorSpec, tensor
+from lanewise.cli.bench.layouts import DType, is_integer, masked_shape, numpy_type
 from lanewise.cli.bench.outcome import invalid_arguments, invalid_case, not_supported
-from lanewise.cli.bench.reference.sampling import Array
 from lanewise.cli.bench.stages import EpilogueStage, eltwise_stage
 from lanewise.cli.bench.syntax.attributes import DYNAMIC_SCALES, ELTWISE_ALGORITHMS, PostOp
 from lanewise.cli.bench.syntax.cases import Case
-from lanewise.cli.bench.tensors import Tensors, Values, drawn_from, integers
+from lanewise.cli.bench.tensors import Held, Rearranged, Tensors
+from lanewise.cli.bench.values import Values, drawn_from, integers
 
 # Factors are never 0, which would hide the value that they multiply.
 _OPERAND_VALUES: dict[str, Values] = {
@@ -43,11 +36,8 @@ def refuse_missing_attributes(case: Case) -> None:
         raise not_supported("a fused depthwise convolution")
     if case.settings.cold_cache:
         raise not_supported("--cold-cache")
-
-
-def refuse_attributes_in_backward(case: Case) -> None:
     for name in ("attr-scales", "attr-zero-points", "attr-post-ops"):
-        if case.option(name):
+        if case.option(name) and not case.is_forward:
             raise not_supported(f"--{name} in a backward pass")
 
 
@@ -72,57 +62,45 @@ def checked_eltwise_stage(
     return eltwise_stage(algorithm, as_computed(alpha, compute), as_computed(beta, compute))
 
 
-def make_result(case: Case, tensors: Tensors, layout: TensorLayout) -> Array:
-    """The output tensor, which has values if a post-op reads them."""
-    if any(post_op.kind == "sum" for post_op in case.option("attr-post-ops")):
-        return tensors.input(layout, integers(-8, 8))
-    return tensors.output(layout)
-
-
-def shared_mask_words(case: Case, layout: TensorLayout) -> dict[str, int]:
-    """The mask words to which the driver gives its own bits in post-ops as well as in scales."""
-    return {"per_oc": 1 << (len(layout.shape) - 1)} if case.driver == "lnorm" else {}
-
-
 def post_op_stages(
-    case: Case, tensors: Tensors, result: Array, layout: TensorLayout, compute: DType
+    case: Case, tensors: Tensors, spec: TensorSpec, result: Held, compute: DType
 ) -> list[EpilogueStage]:
     stages = []
     for post_op in case.option("attr-post-ops"):
         if post_op.kind in ELTWISE_ALGORITHMS:
             stage = checked_eltwise_stage(post_op.kind, post_op.alpha, post_op.beta, compute)
         elif post_op.kind == "sum":
-            stage = _sum_stage(post_op, result, compute)
+            stage = _sum_stage(post_op, result, spec.dtype, compute)
         else:
-            bits = shared_mask_words(case, layout).get(post_op.mask.word, post_op.mask.bits)
-            stage = _binary_stage(post_op, bits, tensors, layout)
+            stage = _binary_stage(post_op, tensors, spec)
         stages.append(stage)
     return stages
 
 
-def _sum_stage(post_op: PostOp, result: Array, compute: DType) -> EpilogueStage:
-    old = result
+def _sum_stage(post_op: PostOp, old: Held, written: DType, compute: DType) -> EpilogueStage:
     if post_op.dtype != "undef":
-        dtype = numpy_type(post_op.dtype)
-        if dtype.itemsize != result.itemsize or is_integer(dtype) != is_integer(result.dtype):
-            raise invalid_case(f"sum cannot read an output of {result.dtype} as {post_op.dtype}")
-        old = result.view(dtype)
+        read = numpy_type(post_op.dtype)
+        if read.itemsize != written.itemsize or is_integer(read) != is_integer(written):
+            raise invalid_case(f"sum cannot read an output of {written} as {post_op.dtype}")
+        if isinstance(old, Rearranged):
+            old = old._replace(stored=old.stored.view(read))
+        else:
+            old = old.view(read)
     return EpilogueStage("sum", (old, as_computed(post_op.alpha, compute), float(post_op.beta)))
 
 
-def _binary_stage(
-    post_op: PostOp, bits: int, tensors: Tensors, result: TensorLayout
-) -> EpilogueStage:
-    if bits >= 1 << len(result.shape):
+def _binary_stage(post_op: PostOp, tensors: Tensors, result: TensorSpec) -> EpilogueStage:
+    bits, rank = result.post_op_words.get(post_op.mask.word, post_op.mask.bits), len(result.shape)
+    if bits >= 1 << rank:
         raise invalid_arguments(
-            f"{post_op.kind} has the mask {bits}, "
-            f"and the output only {len(result.shape)} dimension(s)"
+            f"{post_op.kind} has the mask {bits}, and the output only {rank} dimension(s)"
         )
-    shape = masked_shape(result.shape, bits)
-    name = f"the operand of {post_op.kind}"
-    layout = tagged_layout(name, shape, post_op.dtype, post_op.tag, post_op.strides, result.order)
-    operand = tensors.input(layout, _OPERAND_VALUES.get(post_op.kind, integers(-16, 16)))
-    if post_op.kind != "select":
-        return EpilogueStage(post_op.kind, (operand,))
-    condition_layout = dense_layout(result.shape, numpy_type("s8"), result.order)
-    return EpilogueStage("select", (operand, tensors.input(condition_layout, integers(0, 1))))
+    name, shape = f"the operand of {post_op.kind}", masked_shape(result.shape, bits)
+    order = result.layout.order if result.reshaped is None else None
+    values = _OPERAND_VALUES.get(post_op.kind, integers(-16, 16))
+    specs = [
+        tensor(name, shape, post_op.dtype, post_op.tag, post_op.strides, like=order, values=values)
+    ]
+    if post_op.kind == "select":
+        specs.append(tensor("condition", result.shape, "s8", like=order, values=integers(0, 1)))
+    return EpilogueStage(post_op.kind, tuple(map(tensors.held, specs)))

@@ -1,17 +1,16 @@
-"""Stages as the functions that a user of Lanewise would write for them."""
+"""The library's side of a computation: the function that a user of Lanewise would write."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import lanewise as lw
+from lanewise.cli.bench.form import Function
 from lanewise.cli.bench.layouts import DType, is_integer
-from lanewise.cli.bench.reference.sampling import Array
 from lanewise.cli.bench.stages import EpilogueStage
-
-Function = Callable[..., Any]
+from lanewise.cli.bench.tensors import contents
 
 _PUBLIC_NAMES = {
     **{name: name for name in ("abs", "clip", "elu", "exp", "gelu_tanh", "hardsigmoid")},
@@ -42,52 +41,27 @@ def stage_function(kind: str) -> Function:
     return function
 
 
-def fuse(stages: Sequence[EpilogueStage], compute: DType) -> Function:
-    """A function of a value and all the stages' operands. It works in the type `compute`.
-
-    Numbers are arguments too, so that cases which differ only in them share their kernels.
-    """
-    function = _cast_to(compute.type)
-    for stage in stages:
-        function = _followed_by(function, stage, compute.type)
-    return function
+def converted(value: Any, dtype: DType) -> Any:
+    """An array in `dtype`. A number stays a run-time value, which takes the type that it meets."""
+    return value.astype(dtype) if getattr(value, "ndim", 0) else value
 
 
-def operands_of(
-    stages: Sequence[EpilogueStage], order: Sequence[int] | None = None
-) -> tuple[float | Array, ...]:
-    """The arguments of `fuse(stages)`, with the axes of arrays put in `order`."""
-    return tuple(
-        operand.transpose(order) if order and isinstance(operand, np.ndarray) else operand
-        for stage in stages
-        for operand in stage.operands
-    )
+def dequantized(operand: Sequence[Any], compute: DType) -> Any:
+    values, scale, zero_point = map(contents, operand)
+    values = values.astype(compute)
+    if type(zero_point) is not int:
+        values = values - converted(zero_point, compute)
+    return values if type(scale) is int else values * converted(scale, compute)
 
 
-def stored_as(dtype: DType) -> Function:
-    """The conversion of a floating-point value to an output."""
-    element = dtype.type
-    if is_integer(dtype):
-        return lambda z: lw.saturating_cast(lw.round(z), element)
-    return _cast_to(element)
+def through_stages(value: Any, stages: Sequence[EpilogueStage], compute: DType) -> Any:
+    for kind, operands in stages:
+        arguments = (converted(contents(operand), compute) for operand in operands)
+        value = stage_function(kind)(value.astype(compute), *arguments)
+    return value
 
 
-def _cast_to(element: type[Any]) -> Function:
-    return lambda z: z.astype(element)
-
-
-def _followed_by(earlier: Function, stage: EpilogueStage, element: type[Any]) -> Function:
-    function = stage_function(stage.kind)
-    are_arrays = tuple(isinstance(operand, np.ndarray) for operand in stage.operands)
-    gives_bool = stage.kind in _COMPARISONS
-
-    def fused(z: Any, *operands: Any) -> Any:
-        first = len(operands) - len(are_arrays)
-        own = [
-            operand.astype(element) if is_array else operand
-            for operand, is_array in zip(operands[first:], are_arrays, strict=True)
-        ]
-        result = function(earlier(z, *operands[:first]), *own)
-        return result.astype(element) if gives_bool else result
-
-    return fused
+def stored_as(value: Any, dtype: DType) -> Any:
+    if not is_integer(dtype) or value.dtype in (dtype, np.bool_):
+        return value.astype(dtype)
+    return lw.saturating_cast(value, dtype.type)

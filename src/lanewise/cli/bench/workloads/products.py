@@ -1,30 +1,62 @@
 """What matmul and conv share: their data, and the way that quantised operands are passed."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 import lanewise as lw
-from lanewise.cli.bench.layouts import DType, TensorLayout, is_integer
-from lanewise.cli.bench.outcome import not_supported
+from lanewise.cli.bench.form import Computation, Function, TensorSpec
+from lanewise.cli.bench.layouts import DType, is_integer
 from lanewise.cli.bench.reference.compare import Expected
 from lanewise.cli.bench.reference.post_ops import has_few_bits, is_arithmetic
 from lanewise.cli.bench.reference.sampling import Array, ScaledArray
+from lanewise.cli.bench.stages import EpilogueStage
 from lanewise.cli.bench.syntax.cases import Case
-from lanewise.cli.bench.tensors import Values, integers
+from lanewise.cli.bench.tensors import contents
+from lanewise.cli.bench.values import Values, integers
+from lanewise.cli.bench.workloads.functions import dequantized
 
 # Sums stay below this, so that f32 holds them exactly in any order, with bits to spare for a bias.
 _LARGEST_SUM = 1 << 21
 # What the sums should spread over, so that an output neither saturates nor hides behind a curve.
 _SPREAD_OF_CURVES = 4
 _SPREAD_OF_OUTPUT = {"int8": 60, "uint8": 100, "float16": 4000}
+# The `precision` that each mode of `--attr-fpmath` permits, but for "strict".
+_PRECISIONS = {"tf32": "high", "f16": "high", "bf16": "medium", "any": "medium"}
+# The errors allowed, as shares of the largest sum.
+_PRECISION_ERRORS = {"highest": 0.0, "high": 2.0**-8, "medium": 2.0**-6}
 _INEXACT_SCALE_ERROR = 2e-6
+_WINOGRAD_ERROR = 3e-5
 
 
-def product_values(
-    case: Case, left: TensorLayout, right: TensorLayout, result: TensorLayout, terms: int
+def product(
+    case: Case,
+    function: Function,
+    reference: Function,
+    left: TensorSpec,
+    right: TensorSpec,
+    result: TensorSpec,
+    terms: int,
+    bias: TensorSpec | None = None,
+    extra: Sequence[TensorSpec | float | None] = (),
+    **fields: Any,
+) -> Computation:
+    """Sums of `terms` products each. `function` takes `(left, right, *extra, dtype)`."""
+    left.values, right.values = _product_values(case, left, right, result, terms)
+    fields = {
+        "operations": 2 * result.layout.size * terms,
+        "zeros_are_normal": not terms,
+        "quantized": ("src", "wei", "dst"),
+        **fields,
+    }
+    inputs = [left, right, *extra]
+    return Computation(function, reference, inputs, [result], is_product=True, bias=bias, **fields)
+
+
+def _product_values(
+    case: Case, left: TensorSpec, right: TensorSpec, result: TensorSpec, terms: int
 ) -> tuple[Values, Values]:
     """Integers for two operands: as large as exact sums allow, and sparse if need be."""
     terms = max(terms, 1)
@@ -53,46 +85,50 @@ def _largest_value(dtype: DType) -> int:
     return 255 if dtype == np.uint8 else 128
 
 
-def split_float_scales(
-    operand: ScaledArray, reduced: Sequence[int]
-) -> tuple[ScaledArray, Array | float]:
-    """An operand that `lw.quantized` can stand for, and the scale that is left for a post-op."""
-    for name, values in (("zero points", operand.zero_point), ("scales", operand.scale)):
-        if isinstance(values, np.ndarray) and any(values.shape[axis] > 1 for axis in reduced):
-            raise not_supported(f"{name} per input channel, or along another summed dimension")
-    if is_integer(operand.values.dtype):
-        return operand, 1.0
-    if isinstance(operand.zero_point, np.ndarray) or operand.zero_point:
-        raise not_supported("zero points of a floating-point operand")
-    return ScaledArray(operand.values), operand.scale
+def split_scale(spec: TensorSpec, operand: ScaledArray) -> tuple[ScaledArray, list[EpilogueStage]]:
+    """The scale of a factor of floats is cheaper on the result, unless it varies in a sum."""
+    scale = operand.scale
+    if is_integer(spec.dtype) or type(scale) is int or _varies_in_sums(scale, spec.kept):
+        return operand, []
+    if isinstance(scale, np.ndarray):
+        scale = scale.reshape([1 if a is None else scale.shape[a] for a in spec.kept or ()])
+    return operand._replace(scale=1), [EpilogueStage("mul", (scale,))]
 
 
-def is_one(scale: Array | float) -> bool:
-    return isinstance(scale, float) and scale == 1
+def _varies_in_sums(part: Array | float, kept: Sequence[int | None] | None) -> bool:
+    return any(size > 1 and a not in (kept or ()) for a, size in enumerate(np.shape(part)))
 
 
-def rearranged(operand: ScaledArray, change: Callable[[Array], Array]) -> ScaledArray:
-    """`operand` with `change` applied to each of its arrays."""
+def is_quantizable(spec: TensorSpec, operand: ScaledArray) -> bool:
+    """Whether `lw.quantized` can stand for a factor."""
+    if spec.dtype.itemsize > 1 or any(_varies_in_sums(part, spec.kept) for part in operand[1:]):
+        return False
+    limits, zero_point = np.iinfo(spec.dtype), np.asarray(operand.zero_point)
+    return bool(np.all((limits.min <= zero_point) & (zero_point <= limits.max)))
+
+
+def factor(operand: Sequence[Any], quantizable: bool, compute: DType) -> Any:
+    """A traced factor, in the cheapest form that the library's products take."""
     values, scale, zero_point = operand
-    return ScaledArray(
-        change(values),
-        change(scale) if isinstance(scale, np.ndarray) else scale,
-        change(zero_point) if isinstance(zero_point, np.ndarray) else zero_point,
-    )
+    if type(scale) is int and type(zero_point) is int:
+        return contents(values)
+    if quantizable:
+        return lw.quantized(contents(values), scale, zero_point)
+    return dequantized(operand, compute)
 
 
-def library_operand(operand: ScaledArray, is_constant: bool = False) -> Any:
-    values = lw.constant(operand.values) if is_constant else operand.values
-    has_zero_point = isinstance(operand.zero_point, np.ndarray) or operand.zero_point != 0
-    if has_zero_point or not is_one(operand.scale):
-        return lw.quantized(values, operand.scale, operand.zero_point)
-    return values
+def precision_of(case: Case) -> str:
+    return _PRECISIONS.get(case.option("attr-fpmath").partition(":")[0], "highest")
 
 
-def expected_sums(sums: Array, *operands: ScaledArray) -> Expected:
-    """Sums of small integers are exact, unless they are scaled by a number such as 0.3."""
-    scales = [operand.scale for operand in operands]
-    scaled = math.prod(scale for scale in scales if isinstance(scale, float))
-    if has_few_bits(scaled) and np.array_equal(sums.astype(np.float32), sums):
-        return Expected(sums)
-    return Expected(sums, _INEXACT_SCALE_ERROR * float(np.abs(sums).max(initial=0)))
+def allowed(case: Case, sums: Expected, factors: Sequence[ScaledArray], impl: str) -> Expected:
+    """Sums of small integers are exact, but for scales such as 0.3, Winograd and `precision`."""
+    scale = math.prod(f.scale for f in factors if isinstance(f.scale, float))
+    share, source = 0.0, factors[0].values.dtype
+    if impl.startswith(("winograd:", "polyphase:")):  # `winograd_int16` is exact
+        share = _WINOGRAD_ERROR
+    elif not has_few_bits(scale) or not np.array_equal(sums.values.astype("f4"), sums.values):
+        share = _INEXACT_SCALE_ERROR
+    if not is_integer(source) and source != np.float64:
+        share += _PRECISION_ERRORS[precision_of(case)]
+    return Expected(sums.values, sums.slack + share * float(np.abs(sums.values).max(initial=0)))
