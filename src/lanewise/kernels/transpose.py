@@ -25,17 +25,17 @@ def transpose_segments(rows: Sequence[Expr]) -> list[Expr]:
 
 
 def transpose(rows: Sequence[Expr]) -> list[Expr]:
-    """There are as many rows as lanes, and that is a power of two."""
-    lanes = len(rows)
-    segment = min(lanes, SEGMENT_BYTES // rows[0].type.element_bytes)
-    bands = (rows[start : start + segment] for start in range(0, lanes, segment))
+    """The same for squares of any side that is a power of two."""
+    side, lanes = len(rows), rows[0].type.lanes
+    segment = min(side, SEGMENT_BYTES // rows[0].type.element_bytes)
+    bands = (rows[start : start + segment] for start in range(0, side, segment))
     rows = [row for band in bands for row in transpose_segments(band)]
     span = segment
-    while span < lanes:
+    while span < side:
         low = [lane - span + lanes if lane & span else lane for lane in range(lanes)]
         rows = [
             ops.shuffle([rows[i & ~span], rows[i | span]], [pick + (i & span) for pick in low])
-            for i in range(lanes)
+            for i in range(side)
         ]
         span *= 2
     return rows

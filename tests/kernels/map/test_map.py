@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from lanewise.graph.formula import Formula, Term
+from lanewise.kernels.map.blocks import BlockMapSpec
 from lanewise.kernels.map.kernel import Staging
 from lanewise.kernels.map.plan import plan_copy, plan_map
 from lanewise.kernels.post import Post
@@ -102,9 +103,27 @@ def test_transposes_go_through_tiles(dtype, split_small_work):
     rng = np.random.default_rng(0)
     for shape in [(300, 517), (65, 33), (70, 17), (3, 70, 90)]:
         source = guarded(random_array(rng, shape, dtype)).swapaxes(-1, -2)
+        out = guarded(random_array(rng, source.shape, dtype))
+        expected = out - source
+        spec = run(binary(dtype, "subtract"), [out, source], [out], threads=3).spec
+        assert spec.staging == (Staging.NONE, Staging.TRANSPOSED)
+        np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("name", [*RUNNABLE[-2:], "avx512"])
+def test_cheap_work_is_transposed_in_registers(dtype, name, split_small_work):
+    rng = np.random.default_rng(0)
+    # With a small last cache, the stores to the aligned rows bypass it.
+    target = replace(target_named(name), l3_bytes=4096)
+    for shape in [(301, 517), (65, 33), (3, 192, 17)]:
+        source = guarded(random_array(rng, shape, dtype)).swapaxes(-1, -2)
+        row = guarded(random_array(rng, source.shape[-1:], dtype))
         out = guarded(np.zeros(source.shape, dtype))
-        assert copy(source, out, threads=3).spec.staging == (Staging.TRANSPOSED,)
-        np.testing.assert_array_equal(out, source)
+        with emulated_targets():
+            step = run(binary(dtype, "subtract"), [source, row], [out], target, threads=3)
+        assert isinstance(step.spec, BlockMapSpec) or target.registers // 2 * out.itemsize < 16
+        np.testing.assert_array_equal(out, source - row)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])

@@ -163,3 +163,11 @@ def test_out_may_overlap_the_input():
     x = random_array(np.random.default_rng(0), (40, 40), np.int64) >> 8
     expected = x.sum(1)
     np.testing.assert_array_equal(lw.sum(x, 1, out=x[-1]), expected)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("f4", 9), ("f4", 50), ("f8", 21), ("f2", 40)])
+def test_extremes_of_many_short_rows(dtype, length):
+    x = np.random.default_rng(0).standard_normal((1111, length)).astype(dtype)
+    x[np.arange(0, 1111, 7), np.arange(0, 1111, 7) % length] = np.nan
+    np.testing.assert_array_equal(lw.max(guarded(x), 1), x.max(1))
+    np.testing.assert_array_equal(lw.min(guarded(x), 1), x.min(1))

@@ -69,6 +69,19 @@ class Fold:
             return ops.reduce(op, x)
         return self.halved(x, 1)
 
+    def across_each(self, rows: Sequence[Expr]) -> Expr:
+        """A vector of `across_lanes` of as many rows as there are lanes, with the same bits."""
+        lanes = span = rows[0].type.lanes
+        while span > 1:
+            span //= 2
+            low = [lane // span * 2 * span + lane % span for lane in range(lanes)]
+            pairs = (rows[first : first + 2] for first in range(0, len(rows), 2))
+            rows = [
+                self.combine(ops.shuffle(pair, low), ops.shuffle(pair, [i + span for i in low]))
+                for pair in pairs
+            ]
+        return rows[0]
+
     def halved(self, x: Expr, lanes: int) -> Expr:
         """Combines the halves of `x` until `lanes` are left."""
         while x.type.lanes > lanes:

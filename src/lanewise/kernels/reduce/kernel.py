@@ -49,6 +49,7 @@ class ReduceSpec:
     joins: bool  # whether `pre` takes a round's vectors as one
     fills_vector: bool  # whether rows do; their ragged ends are then read without masks
     in_one_leaf: bool  # along a kept axis: so few rows are reduced that a leaf is the total
+    in_squares: bool = False  # along a reduced axis: the last steps fold `lanes` rows at once
 
     def build(self, target: Target) -> Kernel:
         return _ReduceWriter(self, target).kernel()
@@ -152,10 +153,21 @@ class _ReduceWriter:
 
             return rows.run(totals, self.extents[-1], absorb)
 
-        with b.range(count, never_empty=True) as result:
+        def vector_of(result: Expr) -> Expr:
             here = [cursor.moved(self.row_axis, result).at(()) for cursor in inputs]
             totals = self._nested(self.reduced_axes[:-1], here, rows.start(), add_row)
-            b.store(self._places(result)[0], fold.across_lanes(rows.results(totals)[0]))
+            return rows.results(totals)[0]
+
+        if not spec.in_squares:
+            with b.range(count, never_empty=True) as result:
+                b.store(self._places(result)[0], fold.across_lanes(vector_of(result)))
+            return
+        square, size = self._places(index(STRIP + _MARGIN))[0], lanes * self.total.bytes
+        with b.range(count, step=lanes, never_empty=True) as first:
+            with b.range(lanes) as row:  # past the last result, that one is repeated
+                b.store(square + row * size, vector_of(b.let(ops.minimum(first + row, count - 1))))
+            vectors = [b.load(rows.type, square + row * size) for row in range(lanes)]
+            b.store(self._places(first)[0], fold.across_each(vectors))
 
     def _along_kept(self, inputs: Sequence[Cursor], count: Expr) -> None:
         spec, b = self.spec, self.b

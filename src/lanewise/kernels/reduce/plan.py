@@ -43,6 +43,7 @@ from lanewise.runtime.steps import Step
 _ENOUGH_PIECES = 256  # for any number of threads
 _LEAST_PIECE = 16_384  # elements
 _LEAST_ROWS = 8 * LEAF  # of a piece whose partial result is a whole row
+_SHORT_ROW_VECTORS = 16  # up to here, folding the last vector is much of a row's work
 _WIDENED_VECTORS = 4  # at the least, in a row that is made of several short ones
 
 
@@ -219,6 +220,14 @@ def _plan(reduction: _Reduction, arranged: _Arranged) -> Plan:
     if pieces.tasks > 1:
         partials = View.temporary((pieces.tasks, *kept), dtype)
         post = Post.store(partials.transposed(range(1, partials.ndim)))
+    in_squares = (
+        not along_kept
+        and raw.is_float
+        and kind != "sum"  # whose steps are cheaper than the trip through scratch
+        and lanes <= target.lanes(max(raw.bits, 32))
+        and math.prod(reduced) <= _SHORT_ROW_VECTORS * lanes
+        and kept[-1] >= 8 * lanes
+    )
     spec = ReduceSpec(
         fold=fold,
         pre=pre,
@@ -233,6 +242,7 @@ def _plan(reduction: _Reduction, arranged: _Arranged) -> Plan:
         joins=has_long_chains(pre),
         fills_vector=inputs[0].shape[-1] >= lanes,
         in_one_leaf=along_kept and in_one_leaf,
+        in_squares=in_squares,
     )
     width = target.vector_bytes // element_bytes(pre)[1]
     work = times(
@@ -240,7 +250,7 @@ def _plan(reduction: _Reduction, arranged: _Arranged) -> Plan:
     )
     work += times(math.prod(kept), (1 + formula_cost(post.formula)) / width + 8 * (not along_kept))
     threads, tasks = split_work(work, sum(map(footprint, inputs)), settings)
-    grain = max(round_size, CACHE_LINE) if along_kept else 1
+    grain = max(round_size, CACHE_LINE) if along_kept else lanes if in_squares else 1
     count = estimate(pieces.tasks)
     sharers = threads // math.gcd(threads, count)  # the threads that one piece should fill
     results = even_boxes(kept, ceil_div(tasks, count), sharers, (grain,))
