@@ -8,7 +8,7 @@ import pytest
 import lanewise as lw
 from lanewise.dispatch import cache
 from lanewise.dispatch import gpu as gpu_calls
-from lanewise.runtime.gpu import discovery
+from lanewise.runtime.gpu import discovery, resident
 from support import gpu_tools, tools
 from support.gpu_interpreter import InterpretedDevice
 
@@ -81,7 +81,8 @@ def use_device(monkeypatch):
     """Makes a device of the test's own the one that the target `cuda` runs on."""
 
     def use(device):
-        monkeypatch.setattr(gpu_calls, "default_device", lambda engine: device)
+        for module in (gpu_calls, resident):
+            monkeypatch.setattr(module, "default_device", lambda engine: device)
         cache.clear()
         return device
 

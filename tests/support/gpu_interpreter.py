@@ -24,8 +24,11 @@ class InterpretedDevice(Device):
     def release(self, buffer, stream):
         self.live.remove(buffer)
 
-    def keep(self, data, owner):
-        return self.memory.map(data.copy())
+    def reserve(self, size, owner):
+        return self.memory.allocate(size)
+
+    def clear(self, buffer, start, size, stream):
+        self.memory.bytes_at(buffer + start, size)[:] = 0
 
     def upload(self, buffer, data, stream):
         self.memory.bytes_at(buffer, data.size)[:] = data

@@ -55,6 +55,10 @@ class ModelError(Error, ValueError):
     """A model's files are damaged, break the rules of their format, or lack what is asked for."""
 
 
+# Begins the name of a GPU kernel's pointer to the record of a failure, whose message follows.
+REPORT = "report: "
+
+
 def kernel_error(message: str) -> Error:
     """The error for a kernel's failure, which is about an index unless its message says so."""
     cause = message.removeprefix("ValueError: ")

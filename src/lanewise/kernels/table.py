@@ -90,6 +90,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("enlarge", "cpu"): Row("lanewise.kernels.resample.enlarge_plan"),
     ("resample", "cpu"): Row("lanewise.kernels.resample.plan"),
     ("require", "cpu"): Row("lanewise.kernels.require.plan"),
+    ("require", "gpu"): Row("lanewise.kernels.gpu.require"),
     ("ragged", "cpu"): Row("lanewise.kernels.ragged.plan"),
     ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
     ("complex_product", "cpu"): Row("lanewise.kernels.scan.complex_product"),

@@ -8,14 +8,16 @@ from typing import Any
 from lanewise.runtime.memory.arrays import as_ndarray, is_on_device
 
 
-def is_opencl_array(value: object) -> bool:
-    module = sys.modules.get("pyopencl.array")
-    return module is not None and isinstance(value, module.Array)
+def is_array_without_dlpack(value: object) -> bool:
+    """Whether it is one of pyopencl's arrays, or a Resident. Both can be written."""
+    opencl, own = map(sys.modules.get, ("pyopencl.array", "lanewise.runtime.gpu.resident"))
+    is_resident = type(value) is getattr(own, "Resident", None)
+    return is_resident or (opencl is not None and isinstance(value, opencl.Array))
 
 
 def take_array(value: Any, name: str) -> Any:
     """An `np.ndarray`, or for an array on a GPU a DeviceArray: both have shape, strides, dtype."""
-    if is_opencl_array(value) or is_on_device(value):
+    if is_array_without_dlpack(value) or is_on_device(value):
         from lanewise.runtime.gpu.intake import device_array
 
         return device_array(value, name)

@@ -206,8 +206,6 @@ class _Lowering:
     def _add_fused(self, group: Group) -> None:
         stored = [node for node in group.index_maps if node in self._fusion.stored]
         if not stored:  # a check, whose result nothing reads
-            if self._requests.settings.target.is_gpu:
-                return  # a GPU's kernels raise nothing
             stored = list(group.index_maps)[:1]
         formula, read = group_formula(group, stored, self._roundings)
         operands = tuple([self._operand(node, index_map, group) for node, index_map in read])

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 
 from lanewise.base.counters import counters
+from lanewise.base.errors import REPORT
 from lanewise.runtime.cache.batch import KERNELS_PER_PROCESS, Obtained, compile_all
 from lanewise.runtime.cache.kernel_cache import CompiledKernel, compiled_kernel
 from lanewise.runtime.memory.views import Stored, View
@@ -77,6 +78,7 @@ class _StageCompiler:
             self._kernels[id(step.spec)] = step.spec, found
         _, kernel = self._kernels[id(step.spec)]
         for name, _ in kernel.parameters:
-            if type(value := step.arguments[name]) is View and type(value.buffer) is Stored:
+            value = None if target.is_gpu and name.startswith(REPORT) else step.arguments[name]
+            if type(value) is View and type(value.buffer) is Stored:
                 value.buffer.fill()  # another kernel may have yet to pack it, which can fail too
         return kernel

@@ -21,7 +21,7 @@ from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.constant import Constant
 from lanewise.ops.public import OPERATION_CODE
 from lanewise.ops.quantized import Quantized
-from lanewise.runtime.intake import is_opencl_array, take_array
+from lanewise.runtime.intake import is_array_without_dlpack, take_array
 from lanewise.runtime.memory.arrays import is_array
 
 # Each value gives a token: a tuple of one of these, and then what its comment lists.
@@ -240,7 +240,7 @@ class FlatArguments:
             self._add_parts(node, value, name, path)
             if kind is Quantized and type(value.values) is Constant:
                 self.first = first  # its scale does not settle the kind of the result
-        elif is_array(value) or is_opencl_array(value):
+        elif is_array(value) or is_array_without_dlpack(value):
             self._add_foreign_array(value, name, path)
         elif uses is not None:
             self.captures = True

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lanewise.base.errors import REPORT
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, Value, index
+from lanewise.ir.expr import Expr, Value, const, index
 from lanewise.ir.gpu import statements as gpu
 from lanewise.ir.types import F32, I32, I64, SHARED_PTR, U32, Type
 
@@ -34,6 +35,16 @@ class GpuBuilder(Builder):
 
     def barrier(self) -> None:
         self.add(gpu.Barrier())
+
+    def report(self, message: str, culprit: Expr | None = None) -> None:
+        """Makes the call raise `kernel_error(message)`. Unlike after `Fail`, the thread goes on.
+
+        The message's fields are the step's int arguments, and `culprit` with any suffix.
+        """
+        record = self.pointer(REPORT + message)
+        self.store(record, const(I64, 1))
+        if culprit is not None:
+            self.store(record + I64.bytes, ops.cast(culprit, I64))
 
     def load_fragments(self, pointer: Expr, transposed: bool) -> tuple[Expr, ...]:
         results = self._several(U32, 4)

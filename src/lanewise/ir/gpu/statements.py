@@ -20,6 +20,7 @@ LOCAL_ALIGNMENT = 1024
 PANEL = 64  # rows and columns of 16-bit values in a panel, of which tiles in local memory consist
 ROW_BYTES = 2 * PANEL
 PANEL_BYTES = PANEL * ROW_BYTES
+REPORT_BYTES = 16  # of a failure's record: an i64 that is 1 once it is reported, and the culprit
 
 
 class Coordinate(Enum):

@@ -119,12 +119,13 @@ class CudaDevice(Device):
         else:
             driver.cuMemFreeAsync(buffer, stream)
 
-    def keep(self, data: Array, owner: object) -> Buffer:
-        buffer = int(_call(driver.cuMemAlloc, data.nbytes))
+    def reserve(self, size: int, owner: object) -> Buffer:
+        buffer = int(_call(driver.cuMemAlloc, size))
         self._free_with(owner, driver.cuMemFree, buffer)
-        self.upload(buffer, data, self.stream)
-        self.finish(self.stream)
         return buffer
+
+    def clear(self, buffer: Buffer, start: int, size: int, stream: Stream) -> None:
+        _call(driver.cuMemsetD8Async, buffer + start, 0, size, stream)
 
     def upload(self, buffer: Buffer, data: Array, stream: Stream) -> None:
         address = data.ctypes.data

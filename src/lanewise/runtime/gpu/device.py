@@ -19,6 +19,7 @@ Buffer: TypeAlias = Any
 Function: TypeAlias = Any
 Stream: TypeAlias = Any
 GroupShape: TypeAlias = tuple[int, int, int]
+LEAST_BYTES = 64  # drivers refuse empty buffers, and a kernel may load and drop a first element
 
 
 class DriverError(Error, RuntimeError):
@@ -58,8 +59,19 @@ class Device(ABC):
         """Frees the buffer once the stream's work so far has ended."""
 
     @abstractmethod
+    def reserve(self, size: int, owner: object) -> Buffer:
+        """Memory for the device's own stream, which lives at least as long as `owner`."""
+
     def keep(self, data: Array, owner: object) -> Buffer:
         """A copy of these bytes for every stream, which lives at least as long as `owner`."""
+        buffer = self.reserve(data.nbytes, owner)
+        self.upload(buffer, data, self.stream)
+        self.finish(self.stream)
+        return buffer
+
+    @abstractmethod
+    def clear(self, buffer: Buffer, start: int, size: int, stream: Stream) -> None:
+        """Writes zeros."""
 
     @abstractmethod
     def upload(self, buffer: Buffer, data: Array, stream: Stream) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from lanewise.ir.gpu.statements import CHUNK
 from lanewise.runtime.gpu.arrays import DeviceArray, staged_layout
-from lanewise.runtime.gpu.device import Buffer, Device, Stream
-from lanewise.runtime.gpu.launches import LEAST_BYTES, Launches, Place
+from lanewise.runtime.gpu.device import LEAST_BYTES, Buffer, Device, Stream
+from lanewise.runtime.gpu.launches import Launches, Place
 from lanewise.runtime.memory.views import Array
 from lanewise.runtime.steps import Jump, Step
 from lanewise.targets.target import Target

@@ -7,10 +7,13 @@ from typing import Any
 
 from lanewise.base.errors import ArgumentError
 from lanewise.runtime.gpu.arrays import DeviceArray
+from lanewise.runtime.gpu.resident import RESIDENT, Resident
 
 
 def device_array(value: Any, name: str) -> DeviceArray:
     """`value` is an array that `is_on_device`."""
+    if type(value) is Resident:
+        return RESIDENT.describe(value, name)
     opencl = sys.modules.get("pyopencl.array")
     if opencl is not None and isinstance(value, opencl.Array):
         from lanewise.runtime.gpu.opencl_arrays import PYOPENCL

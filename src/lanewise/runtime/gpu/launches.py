@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,14 +10,14 @@ import numpy as np
 
 from lanewise.base.errors import UnsupportedError
 from lanewise.runtime.cache.gpu_kernels import gpu_kernel
-from lanewise.runtime.gpu.device import Buffer, Device, Stream
+from lanewise.runtime.gpu.device import LEAST_BYTES, Buffer, Device, Stream
+from lanewise.runtime.gpu.failures import FailureRecords
 from lanewise.runtime.gpu.trust import function_on
 from lanewise.runtime.memory.views import Argument, Stored, Temporary, View
 from lanewise.runtime.steps import Jump, Step, temporary_lifetimes
 from lanewise.targets.target import Target
 
 Place = tuple[Buffer, int]  # a buffer, and an offset in it
-LEAST_BYTES = 64  # drivers refuse empty buffers, and a kernel may load and drop a first element
 _MOST_GROUPS = 2**31 - 1
 
 _constants: WeakKeyDictionary[Stored, dict[Device, Buffer]] = WeakKeyDictionary()
@@ -35,14 +35,19 @@ def _resident(stored: Stored, device: Device) -> Buffer:
 
 
 class _Launch:
-    def __init__(self, step: Step, target: Target, device: Device) -> None:
+    def __init__(
+        self, step: Step, target: Target, device: Device, records: Mapping[str, View]
+    ) -> None:
         if step.tasks > _MOST_GROUPS:
             raise UnsupportedError(f"a step has {step.tasks} work-groups; expected under 2**31")
         self.step, self.kernel = step, gpu_kernel(step.spec, target)
         self.function = function_on(device, self.kernel)
         self.values: list[Any] = []
         self.open: list[tuple[int, Argument | Temporary]] = []  # buffers that each call binds
-        self.used = [step.arguments[name] for name, _ in self.kernel.parameters]
+        self.used = [
+            (records if name in records else step.arguments)[name]
+            for name, _ in self.kernel.parameters
+        ]
         for value in self.used:
             if not isinstance(value, View):
                 self.values.append(value)
@@ -57,12 +62,26 @@ class _Launch:
 class Launches:
     def __init__(self, steps: Sequence[Step | Jump], target: Target, device: Device) -> None:
         self._device = device
-        self._steps = [s if isinstance(s, Jump) else _Launch(s, target, device) for s in steps]
+        self._failures = failures = FailureRecords(
+            {
+                at: (s, [name for name, _ in gpu_kernel(s.spec, target).parameters])
+                for at, s in enumerate(steps)
+                if isinstance(s, Step)
+            }
+        )
+        records: list[dict[str, View]] = [{} for _ in steps]
+        for (at, name), view in failures.views.items():
+            records[at][name] = view
+        self._steps = [
+            s if isinstance(s, Jump) else _Launch(s, target, device, r)
+            for s, r in zip(steps, records, strict=True)
+        ]
         used = [s.arguments.values() if isinstance(s, Jump) else s.used for s in self._steps]
         # By the position of a step, the temporaries that nothing needs from there on.
         self._dead: list[list[Temporary]] = [[] for _ in range(len(steps) + 1)]
         for temporary, (_, last) in temporary_lifetimes(steps, used).items():
-            self._dead[last + 1].append(temporary)
+            if temporary is not failures.buffer:
+                self._dead[last + 1].append(temporary)
 
     def run(
         self,
@@ -84,7 +103,10 @@ class Launches:
                 temporaries[buffer] = device.allocate(max(buffer.size, LEAST_BYTES), stream)
             return temporaries[buffer], 0
 
+        failures = self._failures
         try:
+            if failures.reporters:
+                device.clear(*place_of(failures.buffer), failures.buffer.size, stream)
             while position < len(self._steps):
                 launch = self._steps[position]
                 if isinstance(launch, Jump):
@@ -98,6 +120,8 @@ class Launches:
                         values[slot], offset = place_of(buffer)
                         values[slot + 1] += offset
                     device.launch(launch.function, values, step.tasks, (step.threads, 1, 1), stream)
+                    if position in failures.reporters:
+                        failures.check(device, *place_of(failures.buffer), stream)
                     if after_each is not None:
                         after_each(position)
                     position += 1

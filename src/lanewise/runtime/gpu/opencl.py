@@ -86,11 +86,12 @@ class OpenClDevice(Device):
     def release(self, buffer: Buffer, stream: Stream) -> None:
         buffer.release()
 
-    def keep(self, data: Array, owner: object) -> Buffer:
-        buffer = self.allocate(data.nbytes, self.stream)
-        self.upload(buffer, data, self.stream)
-        self.finish(self.stream)
-        return buffer
+    def reserve(self, size: int, owner: object) -> Buffer:
+        return self.allocate(size, self.stream)
+
+    def clear(self, buffer: Buffer, start: int, size: int, stream: Stream) -> None:
+        self._in_order(stream)
+        cl.enqueue_fill_buffer(stream, buffer, b"\0", start, size)
 
     def upload(self, buffer: Buffer, data: Array, stream: Stream) -> None:
         self._in_order(stream)
