@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from lanewise.cli.bench import drivers
 from lanewise.cli.bench.syntax import attributes, values
 from lanewise.cli.bench.syntax.errors import InputError, quote
 from lanewise.cli.bench.syntax.problems import Shape, parse_shape
@@ -16,7 +15,8 @@ from lanewise.cli.bench.syntax.tags import ANY, Tag, parse_tag
 # Has `label`, `show(canonical)` and, if its driver takes `--mb`, `with_batch(size)`.
 Problem = Any
 
-DRIVER_NAMES = tuple(module.name for module in pkgutil.iter_modules(drivers.__path__))
+_DRIVERS = importlib.import_module("lanewise.cli.bench.drivers")  # which are built on this module
+DRIVER_NAMES = tuple(module.name for module in pkgutil.iter_modules(_DRIVERS.__path__))
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Driver:
 
 
 def driver_named(name: str) -> Driver:
-    driver: Driver = importlib.import_module(f"{drivers.__name__}.{name}").DRIVER
+    driver: Driver = importlib.import_module(f"{_DRIVERS.__name__}.{name}").DRIVER
     return driver
 
 
