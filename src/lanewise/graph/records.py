@@ -248,6 +248,7 @@ class Take(Fusible):
     is_linear: ClassVar[bool] = True
 
     axis: int
+    is_in_range: bool = False  # whether the indices surely are, so that a GPU need not report any
 
 
 @dataclass(frozen=True)
@@ -257,6 +258,8 @@ class Gather(Fusible):
 
     name: ClassVar[str] = "gather"
     is_linear: ClassVar[bool] = True
+
+    is_in_range: bool = False  # as for `Take`
 
 
 @dataclass(frozen=True)

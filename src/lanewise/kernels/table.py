@@ -43,6 +43,7 @@ def _is_plain_attention(operation: AttentionBackward) -> bool:
 _LINES = Row("lanewise.kernels.normalize.plan", is_within_limit=_has_short_lines)
 _LINES_BACKWARD = Row("lanewise.kernels.normalize.backward_plan", is_within_limit=_has_short_rows)
 _POOL_BACKWARD = "lanewise.kernels.pool.backward_plan"
+_GPU_POOL = "lanewise.kernels.gpu.pool_plan"
 _GPU = "lanewise.kernels.gpu.plan"
 
 # By the operation's name and the kind of device. Anything else runs by its decomposition.
@@ -77,29 +78,43 @@ TABLE: dict[tuple[str, str], Row] = {
     ),
     ("centred_sums", "cpu"): Row("lanewise.kernels.reduce.centred_plan"),
     ("max_pool_winners", "cpu"): Row(_POOL_BACKWARD, "WINNERS"),
+    ("max_pool_winners", "gpu"): Row(_GPU_POOL, "WINNERS"),
     ("max_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
+    ("max_pool_backward", "gpu"): Row(_GPU_POOL, "UNPOOL"),
     ("sum_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
+    ("sum_pool_backward", "gpu"): Row(_GPU_POOL, "UNPOOL"),
     ("max_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
+    ("max_pool", "gpu"): Row(_GPU_POOL, "MAX"),
     ("avg_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
+    ("avg_pool", "gpu"): Row(_GPU_POOL, "AVERAGE"),
     ("take", "cpu"): Row("lanewise.kernels.take.plan"),
+    ("take", "gpu"): Row("lanewise.kernels.gpu.gather"),
     ("gather", "cpu"): Row("lanewise.kernels.take.plan"),
+    ("gather", "gpu"): Row("lanewise.kernels.gpu.gather"),
     ("indexing", "cpu"): Row("lanewise.kernels.take.plan", "INDEXING"),
     ("indexed_reduce", "cpu"): Row("lanewise.kernels.take.plan", "REDUCE"),
     ("position", "cpu"): Row("lanewise.kernels.position.plan"),
     ("tally", "cpu"): Row("lanewise.kernels.tally.plan"),
     ("enlarge", "cpu"): Row("lanewise.kernels.resample.enlarge_plan"),
     ("resample", "cpu"): Row("lanewise.kernels.resample.plan"),
+    ("resample", "gpu"): Row("lanewise.kernels.gpu.resample"),
     ("require", "cpu"): Row("lanewise.kernels.require.plan"),
     ("ragged", "cpu"): Row("lanewise.kernels.ragged.plan"),
     ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
     ("complex_product", "cpu"): Row("lanewise.kernels.scan.complex_product"),
     ("part_products", "cpu"): Row("lanewise.kernels.matmul.complex_dots"),
     ("scatter", "cpu"): Row("lanewise.kernels.take.scatter_plan"),
+    ("scatter", "gpu"): Row("lanewise.kernels.gpu.scatter_plan"),
     ("sort", "cpu"): Row("lanewise.kernels.sort.plan"),
+    ("sort", "gpu"): Row("lanewise.kernels.gpu.sort_plan"),
     ("partition", "cpu"): Row("lanewise.kernels.sort.plan"),
+    ("partition", "gpu"): Row("lanewise.kernels.gpu.sort_plan"),
     ("search", "cpu"): Row("lanewise.kernels.search.plan"),
+    ("search", "gpu"): Row("lanewise.kernels.gpu.search"),
     ("interpolate", "cpu"): Row("lanewise.kernels.search.plan"),
+    ("interpolate", "gpu"): Row("lanewise.kernels.gpu.search"),
     ("suppress", "cpu"): Row("lanewise.kernels.suppress.plan"),
+    ("suppress", "gpu"): Row("lanewise.kernels.gpu.suppress"),
     ("compact", "cpu"): Row("lanewise.kernels.compact.plan"),
     ("expand", "cpu"): Row("lanewise.kernels.compact.plan"),
 }

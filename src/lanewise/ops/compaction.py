@@ -9,9 +9,12 @@ import numpy as np
 from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import BOOL, INT64
 from lanewise.graph.nodes import users_line
-from lanewise.graph.selection import Compact, Expand
+from lanewise.graph.records import Take
+from lanewise.graph.selection import Compact, Expand, Search
 from lanewise.graph.shaping import iota
-from lanewise.ops.rules import apply, gradient
+from lanewise.ops.checks import require
+from lanewise.ops.counts import count_operand
+from lanewise.ops.rules import apply, decomposition, gradient
 from lanewise.ops.tensor import Tensor
 
 
@@ -37,6 +40,31 @@ def expanded(x: Tensor, mask: Tensor, values: Tensor) -> Tensor:
     _check_length(x, mask)
     rows: Any = np.broadcast_to(values.astype(x.dtype), (values.shape[0], *x.shape[1:]))
     return apply(Expand(), x, rows, mask.astype(BOOL))
+
+
+@decomposition(Compact)
+def _compact(compact: Compact, mask: Any, x: Any = None) -> Any:
+    """Row `k` lies where the running count first passes `k`."""
+    if not mask.size:
+        shape, dtype = ((), INT64) if x is None else (x.shape[1:], x.dtype)
+        return np.zeros_like(mask, dtype, shape=(compact.rows, *shape))
+    places = apply(Search(True), np.cumsum(mask, dtype=INT64), Tensor(iota(compact.rows, INT64)))
+    return places if x is None else _nearest_rows(x, places)
+
+
+@decomposition(Expand)
+def _expand(expand: Expand, x: Any, values: Any, mask: Any) -> Any:
+    counts, rows = np.cumsum(mask, dtype=INT64), values.shape[0]
+    message = f"the values have {rows} rows; expected one for each that the mask selects"
+    require(counts[-1] <= count_operand(rows, INT64), message)
+    if not rows:
+        return x
+    return np.where(mask.reshape(-1, *[1] * (x.ndim - 1)), _nearest_rows(values, counts - 1), x)
+
+
+def _nearest_rows(x: Any, places: Any) -> Any:
+    places = np.clip(places, 0, count_operand(x.shape[0] - 1, INT64))
+    return apply(Take((places.size, *x.shape[1:]), x.dtype, 0, is_in_range=True), x, places)
 
 
 @gradient(Compact)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
+from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import plain
 from lanewise.graph.dtypes import BOOL, FLOAT64, INT32, INT64, is_float
 from lanewise.graph.formula import Formula
@@ -21,12 +22,13 @@ from lanewise.ops.checks import require
 from lanewise.ops.counts import count_operand
 from lanewise.ops.creation import positions
 from lanewise.ops.numpy_names import numpy_name
-from lanewise.ops.rules import apply, decomposition
+from lanewise.ops.rules import apply, decomposition, gradient
 from lanewise.ops.searching import as_vector, searchsorted
-from lanewise.ops.take import scatter, take
+from lanewise.ops.take import scattered, take
 from lanewise.ops.tensor import Tensor
 from lanewise.ops.values import run_time_size
 
+_LEAST_PIECE = 256
 _MANY_BYTES = 4096  # from here on, bytes are counted by value, and the values then put into bins
 
 
@@ -46,10 +48,26 @@ def tally(indices: Any, bins: int, weights: Any = None) -> Any:
 
 @decomposition(Bincount)
 def _by_scatter(op: Bincount, indices: Any, weights: Any = None) -> Any:
-    indices = indices.reshape(-1)
+    """Each piece of the input has a row of bins, since one bin's terms are added in turn."""
+    (bins,), indices = op.shape, _bin_numbers(op, indices).reshape(-1)
     terms: Any = np.ones_like(indices, INT64) if weights is None else weights
-    totals: Any = np.zeros_like(terms, shape=op.shape)
-    return scatter(totals, indices, terms, 0, "add")
+    pieces = max(indices.size // max(bins, _LEAST_PIECE), 1)
+    length = ceil_div(indices.size, pieces)
+    indices, terms = (
+        np.pad(each, (0, pieces * length - each.size)).reshape(pieces, length)
+        for each in (indices, terms)
+    )
+    totals: Any = np.zeros_like(terms, shape=(pieces, bins))
+    return np.sum(Tensor(scattered(totals.node, {1: indices}, [0, None], terms.node, "add")), 0)
+
+
+@gradient(Bincount)
+def _bincount_gradient(op: Bincount, g: Tensor, y: Tensor, indices: Tensor, weights: Tensor) -> Any:
+    return None, take(g, _bin_numbers(op, indices))
+
+
+def _bin_numbers(op: Bincount, indices: Any) -> Any:
+    return np.clip(indices.astype(INT64), 0, count_operand(op.shape[0] - 1, INT64))
 
 
 def _weights(weights: Any, like: Tensor) -> Any:

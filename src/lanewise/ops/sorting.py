@@ -21,7 +21,7 @@ from lanewise.ops.creation import positions
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.public import operation
 from lanewise.ops.rules import apply, gradient
-from lanewise.ops.take import scattered, take_along_axis
+from lanewise.ops.take import reordered, scattered
 from lanewise.ops.tensor import Tensor, as_tensor
 
 __all__ = ["top_k"]
@@ -53,7 +53,7 @@ def sorted_lines(x: Tensor, ranks: Any = None) -> Tensor:
 @gradient(Partition)
 def _gradient(node: Sort, g: Tensor, y: Tensor, x: Tensor, *ranks: Tensor) -> Any:
     """Equal elements are taken to keep their order."""
-    by_rank = take_along_axis(g, argsorted_lines(y)) if ranks else g
+    by_rank = reordered(g, argsorted_lines(y)) if ranks else g
     last, zeros = x.ndim - 1, as_tensor(np.zeros_like(g), "a gradient")
     order = {last: argsorted_lines(x)}
     dx = scattered(zeros.node, order, [*range(last), None], by_rank.node, "add")
@@ -133,7 +133,7 @@ def _is_stable(kind: Any, order: Any, stable: Any) -> bool:
 def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
     """Only the order of 0.0 and -0.0 shows whether a sort of values is stable."""
     if _is_stable(kind, order, stable) and is_float(a.dtype):
-        return _along(a, axis, lambda x: take_along_axis(x, argsorted_lines(x)))
+        return _along(a, axis, lambda x: reordered(x, argsorted_lines(x)))
     return _along(a, axis, sorted_lines)
 
 
@@ -155,7 +155,7 @@ def _lexsort(keys: Any, axis: int = -1) -> Any:
         raise ShapeError(f"the keys have the shapes {shapes}; expected one shape{users_line()}")
     order = argsort(first, axis)
     for key in others:
-        order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis)
+        order = reordered(order, argsort(reordered(key, order, axis), axis), axis)
     return order
 
 
@@ -225,19 +225,19 @@ def top_k(x: Any, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Tens
         raise ArgumentError(f"k is {k}; expected 0 to {x.shape[axis]}, the size of the axis")
 
     indices = _along(x, axis, lambda lines: _leading(lines, k, largest))
-    return take_along_axis(x, indices, axis), indices
+    return reordered(x, indices, axis), indices
 
 
 def _leading(lines: Any, k: int, largest: bool) -> Any:
     """The positions of each line's `k` most extreme values."""
     if k and lines.shape[-1] >= 4 * k * _CHUNK:
         places = _candidates(lines, k, largest)
-        return take_along_axis(places, _leading(take_along_axis(lines, places), k, largest))
+        return reordered(places, _leading(reordered(lines, places), k, largest))
     keys = ~_keys(lines) if largest else _keys(lines)
     if k == 0 or 2 * k >= lines.shape[-1]:
         return _order(keys)[..., :k]
     best = sorted_lines(_order(keys, count_operand(k - 1, INT64).reshape(1))[..., :k])
-    return take_along_axis(best, _order(take_along_axis(keys, best)))
+    return reordered(best, _order(reordered(keys, best)))
 
 
 def _candidates(lines: Any, k: int, largest: bool) -> Any:

@@ -37,6 +37,10 @@ __all__ = ["take"]
 @operation
 def take(x: Any, indices: Any, axis: int | None = 0) -> Tensor:
     """The entries of `x` at `indices` along `axis`. Negative indices count from the end."""
+    return _take(x, indices, axis, is_in_range=False)
+
+
+def _take(x: Any, indices: Any, axis: int | None, is_in_range: bool) -> Tensor:
     if isinstance(indices, list | tuple | range):
         indices = listed(indices, "indices")
     indices = as_tensor(indices, "indices")
@@ -53,7 +57,7 @@ def take(x: Any, indices: Any, axis: int | None = 0) -> Tensor:
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     if 0 in shape:
         check_range(indices, x.shape[axis])
-    return apply(Take(shape, x.dtype, axis), x, indices)
+    return apply(Take(shape, x.dtype, axis, is_in_range), x, indices)
 
 
 def _take_quantized(x: Any, indices: Any, axis: int | None) -> Any:
@@ -75,10 +79,10 @@ def check_range(indices: Tensor, size: int) -> None:
         current_graph().checks.append(apply(Take(indices.shape, BOOL, 0), entries, indices).node)
 
 
-def gather(x: Tensor, indices: Sequence[Tensor], shape: Shape) -> Tensor:
+def gather(x: Tensor, indices: Sequence[Tensor], shape: Shape, is_in_range: bool = False) -> Tensor:
     """Each of `indices` picks along one of x's first axes. They and x's other axes broadcast to
     `shape`."""
-    return apply(Gather(shape, x.dtype), x, *indices)
+    return apply(Gather(shape, x.dtype, is_in_range), x, *indices)
 
 
 def scattered(
@@ -245,7 +249,7 @@ def _numpy_take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") 
     if axis is None or not a.ndim:
         a, axis = a.reshape(-1), axis or 0
     size = a.shape[checked_axis(a, axis)]
-    return take(a, by_mode(whole_numbers(indices, "take"), size, mode), axis)
+    return _take(a, by_mode(whole_numbers(indices, "take"), size, mode), axis, mode != "raise")
 
 
 def repeated_to(values: Tensor, size: int) -> Any:
@@ -302,12 +306,17 @@ def index_shape(shapes: Sequence[Shape]) -> Shape:
 
 @numpy_name("take_along_axis")
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    return reordered(arr, indices, axis, is_in_range=False)
+
+
+def reordered(arr: Any, indices: Any, axis: Any = -1, is_in_range: bool = True) -> Any:
+    """`take_along_axis`, at indices that are known to be in range."""
     arr = as_array(arr, "take_along_axis")
     if axis is None:
         arr, axis = arr.reshape(-1), 0
     indices, axis, shape = _along_axis(arr, indices, axis)
     lines: Any = np.expand_dims(np.moveaxis(arr, axis, 0), axis + 1)
-    return gather(lines, [indices], shape)
+    return gather(lines, [indices], shape, is_in_range)
 
 
 @numpy_name("put_along_axis")
@@ -338,4 +347,4 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     table = as_array(choices, "choose")
     shape = shaping.broadcast_shapes(which.shape, table.shape[1:])
     rest = (1,) * (len(shape) + 1 - table.ndim) + table.shape[1:]
-    return gather(table.reshape(len(table), *rest), [np.clip(which, 0, len(table) - 1)], shape)
+    return gather(table.reshape(len(table), *rest), [np.clip(which, 0, len(table) - 1)], shape, True)

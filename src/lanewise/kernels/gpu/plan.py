@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from lanewise.kernels.gpu.depthwise_plan import plan_depthwise
 from lanewise.kernels.gpu.map_plan import plan_map
 from lanewise.kernels.gpu.product_forms import conv_form, matmul_form
 from lanewise.kernels.gpu.product_plan import METHODS, plan_product
@@ -17,4 +18,7 @@ MAP: Sequence[Implementation[Any]] = [
 ]
 REDUCE = [Implementation("reduce", plan_reduce)]
 MATMUL = [Implementation(m.name, partial(plan_product, m, matmul_form)) for m in METHODS]
-CONV = [Implementation(f"implicit_{m.name}", partial(plan_product, m, conv_form)) for m in METHODS]
+CONV = [
+    Implementation("depthwise", plan_depthwise),
+    *[Implementation(f"implicit_{m.name}", partial(plan_product, m, conv_form)) for m in METHODS],
+]

@@ -20,7 +20,7 @@ from lanewise.kernels.operands import Access, Cursor
 from lanewise.targets.target import Target
 
 NARROW_BYTES = 1 << 29  # of a table whose positions and offsets are computed in 32 bits
-_OUT_OF_RANGE = (
+OUT_OF_RANGE = (
     "indices holds {culprit#}, which is out of range; "
     "expected at least -{axis_size#} and less than {axis_size#}, the size of x along the axis"
 )
@@ -37,7 +37,7 @@ def checked_offset(b: Builder, given: Expr, axis: int) -> Expr:
     position = b.let(from_start(given, axis_size(b, axis)))
     with b.when(ops.cast(position, U64) >= ops.cast(axis_size(b, axis), U64)):
         b.store(b.pointer(f"culprit{axis}"), ops.cast(given, I64))
-        b.add(Fail(_OUT_OF_RANGE.replace("#", str(axis))))
+        b.add(Fail(OUT_OF_RANGE.replace("#", str(axis))))
     return position * axis_stride(b, axis)
 
 

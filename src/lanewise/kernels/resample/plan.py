@@ -21,7 +21,7 @@ _SHORTEST_ROW = 8  # below this, scalars are faster than vectors
 _MOST_ROWS, _MOST_VECTORS, _MOST_UNROLLED_TAPS = 8, 4, 4
 
 
-def _in_result_shape(problem: Problem[Resample]) -> list[View]:
+def in_result_shape(problem: Problem[Resample]) -> list[View]:
     """The inputs at the first tap and the first position, with stride 0 where they do not move."""
     (x, *tables), axis = problem.inputs, problem.operation.axis
     line = replace(x, shape=(*x.shape[:axis], 1, *x.shape[axis + 1 :]))
@@ -49,7 +49,7 @@ def _arranged(views: list[View]) -> tuple[list[View], bool]:
 
 def _plan(problem: Problem[Resample]) -> Plan:
     operation, (source, *tables) = problem.operation, problem.inputs
-    views = [*_in_result_shape(problem), *problem.post.views]
+    views = [*in_result_shape(problem), *problem.post.views]
     views, by_rows = _arranged(in_memory_order(views, 3 + len(problem.post.operands)))
     (x, positions, weights), post = views[:3], problem.post.with_views(views[3:])
     taps, size, row = tables[0].shape[0], operation.dtype.itemsize, least(x.shape[-1], STRIP)

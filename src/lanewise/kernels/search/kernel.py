@@ -57,7 +57,7 @@ class SearchSpec:
                 b.store(b.pointer("results") + (first + i) * 8, result, count - i)
         return b.finish()
 
-    def _key(self, x: Expr) -> Expr:
+    def key(self, x: Expr) -> Expr:
         """Integers in the elements' order. Both zeros are one key, and all NaNs the greatest."""
         if not self.element.is_float:
             return x
@@ -66,21 +66,21 @@ class SearchSpec:
         return ops.select(is_nan, x.type.highest, ops.select(x < 0, -magnitude, magnitude))
 
     @property
-    def _bits(self) -> Type:
+    def bits(self) -> Type:
         return self.element.with_kind(Kind.INT) if self.element.is_float else self.element
 
-    def _precedes(self, element: Expr, key: Expr) -> Expr:
-        return self._key(element) <= key if self.counts_equal else self._key(element) < key
+    def precedes(self, element: Expr, key: Expr) -> Expr:
+        return self.key(element) <= key if self.counts_equal else self.key(element) < key
 
     def _load_keys(self, b: Builder, values: Expr, count: Expr, lanes: int) -> tuple[Expr, Expr]:
         """Puts them in scratch, and gives the least and the greatest."""
-        vector, size = self._bits.with_lanes(lanes), self.element.bytes
-        first = broadcast(b.let(self._key(b.load(self._bits, values))), lanes)
+        vector, size = self.bits.with_lanes(lanes), self.element.bytes
+        first = broadcast(b.let(self.key(b.load(self.bits, values))), lanes)
         with b.loop(count, step=lanes, carry=[first, first], never_empty=True) as loop:
             left, (least, most) = count - loop.counter, loop.carried
             b.prefetch(values + (loop.counter + BATCH) * size)  # the CPU does not foresee masks
-            keys = self._key(b.load(vector, values + loop.counter * size, left))
-            keys = b.let(ops.select(ops.ramp(vector) < ops.cast(left, self._bits), keys, first))
+            keys = self.key(b.load(vector, values + loop.counter * size, left))
+            keys = b.let(ops.select(ops.ramp(vector) < ops.cast(left, self.bits), keys, first))
             b.store(_KEYS + loop.counter * size, keys)
             loop.next = [ops.minimum(least, keys), ops.maximum(most, keys)]
         least, most = loop.results
@@ -92,8 +92,8 @@ class SearchSpec:
             _, span, *places = loop.carried
             half, moved = b.let(span + 1 >> 1), []
             for place, key in zip(places, keys, strict=True):
-                element = b.load(self._bits, b.pointer("table") + (place + half - 1) * size)
-                moved.append(place + ops.select(self._precedes(element, key), half, index(0)))
+                element = b.load(self.bits, b.pointer("table") + (place + half - 1) * size)
+                moved.append(place + ops.select(self.precedes(element, key), half, index(0)))
             loop.next = [span > half, span - half, *moved]
         return loop.results[2:]
 
@@ -102,11 +102,11 @@ class SearchSpec:
         table = b.let(b.pointer("table") + (half - 1) * size)
         with b.range(count, step=lanes, never_empty=True) as i:
             each = _listed(b, i, lanes)
-            elements = ops.concat([b.load(self._bits, table + place * size) for place in each])
-            keys = b.load(self._bits.with_lanes(lanes), _KEYS + i * size)
+            elements = ops.concat([b.load(self.bits, table + place * size) for place in each])
+            keys = b.load(self.bits.with_lanes(lanes), _KEYS + i * size)
             places = b.load(I64.with_lanes(lanes), _PLACES + i * 8)
             b.store(
-                _PLACES + i * 8, ops.select(self._precedes(elements, keys), places + half, places)
+                _PLACES + i * 8, ops.select(self.precedes(elements, keys), places + half, places)
             )
 
 
@@ -115,17 +115,20 @@ def _listed(b: Builder, first: Expr, lanes: int) -> list[Expr]:
 
 
 def _interpolated(b: Builder, x: Expr, intervals: list[Expr]) -> Expr:
-    """Where the line from one end of an interval is NaN, NumPy tries the other, then a flat one."""
-
     def both_ends(name: str) -> list[Expr]:
         pairs = ops.concat([b.load(F64.with_lanes(2), b.pointer(name) + i * 8) for i in intervals])
         return [b.let(ops.lanes_of(pairs, end, len(intervals), 2)) for end in (0, 1)]
 
-    (x0, x1), (y0, y1) = both_ends("knots"), both_ends("heights")
+    knots, heights = both_ends("knots"), both_ends("heights")
+    return on_line(x, knots, heights, [b.load(F64, b.pointer("ends") + at) for at in (0, 8)])
+
+
+def on_line(x: Expr, knots: list[Expr], heights: list[Expr], ends: list[Expr]) -> Expr:
+    """Where the line from one end of an interval is NaN, NumPy tries the other, then a flat one."""
+    (x0, x1), (y0, y1), (left, right) = knots, heights, ends
     slope = (y1 - y0) / (x1 - x0)
     y = slope * (x - x0) + y0
     y = ops.select(ops.eq(y, y), y, slope * (x - x1) + y1)
     y = ops.select(ops.eq(x, x0) | (ops.ne(y, y) & ops.eq(y0, y1)), y0, y)
     y = ops.select(ops.ne(x, x), x, ops.select(ops.eq(x, x1), y1, y))
-    left, right = (b.load(F64, b.pointer("ends") + offset) for offset in (0, 8))
     return ops.select(x < x0, left, ops.select(x > x1, right, y))

@@ -13,6 +13,19 @@ from lanewise.targets.target import Target
 PLANES = 5  # of the kept boxes: four coordinates, and the area
 
 
+def with_area(b: Builder, box: list[Expr]) -> list[Expr]:
+    return [*box, b.let((box[2] - box[0]) * (box[3] - box[1]))]
+
+
+def overlaps(b: Builder, kept: list[Expr], box: list[Expr], most: Expr) -> Expr:
+    """Whether their intersection over union is above `most`."""
+    height, width = (
+        ops.minimum(kept[i + 2], box[i + 2]) - ops.maximum(kept[i], box[i]) for i in range(2)
+    )
+    shared = b.let(height * width)
+    return (height > 0) & (width > 0) & (shared / (kept[4] + box[4] - shared) > most)
+
+
 @dataclass(frozen=True)
 class SuppressSpec:
     def build(self, target: Target) -> Kernel:
@@ -27,13 +40,7 @@ class SuppressSpec:
                 at = loop.carried[1]
                 valid = b.let(ops.minimum(count - at, lanes))
                 kept = [b.load(F32.with_lanes(lanes), each + at * 4, valid) for each in planes]
-                height, width = (
-                    ops.minimum(kept[i + 2], box[i + 2]) - ops.maximum(kept[i], box[i])
-                    for i in range(2)
-                )
-                shared = b.let(height * width)
-                is_above = shared / (kept[4] + box[4] - shared) > overlap
-                bits = ops.mask_bits((height > 0) & (width > 0) & is_above)
+                bits = ops.mask_bits(overlaps(b, kept, box, overlap))
                 found = b.let(bits & ((index(1) << valid) - 1))
                 loop.next = [ops.eq(found, 0) & (at + lanes < count), at + lanes, found]
             return ops.ne(loop.results[2], 0)
@@ -42,8 +49,7 @@ class SuppressSpec:
             (count,), row = outer.carried, b.pointer("boxes") + outer.counter * 16
 
             def consider() -> list[Expr]:
-                box = [b.load(F32, row + 4 * i) for i in range(4)]
-                box.append(b.let((box[2] - box[0]) * (box[3] - box[1])))
+                box = with_area(b, [b.load(F32, row + 4 * i) for i in range(4)])
                 is_kept = ops.select(is_covered(box, count), index(0), index(1))
                 for plane, value in zip(planes, box, strict=True):
                     b.store(plane + count * 4, value)

@@ -18,7 +18,8 @@ from lanewise.runtime.memory.views import CACHE_LINE, View, collapse
 _SHORTEST_ROW = 8  # below this, elements are written one by one
 
 
-def _plan(problem: Problem[Scatter]) -> Plan:
+def in_values_shape(problem: Problem[Scatter]) -> tuple[View, list[View]]:
+    """The region that is written; and that, the values and the indices in the values' shape."""
     (values, *indices), (x,), scatter = problem.inputs, problem.post.outputs, problem.operation
     for axis, span in enumerate(scatter.region):
         x = x.sliced(axis, *span)
@@ -27,7 +28,11 @@ def _plan(problem: Problem[Scatter]) -> Plan:
         if place is not None and size != 1:
             strides[place] = stride
     views = [replace(x, shape=values.shape, strides=tuple(strides)), values]
-    views += [each.broadcast_to(values.shape) for each in indices]
+    return x, views + [each.broadcast_to(values.shape) for each in indices]
+
+
+def _plan(problem: Problem[Scatter]) -> Plan:
+    scatter, (x, views) = problem.operation, in_values_shape(problem)
     array, values, *indices = _in_loop_order(views, [x.strides[axis] for axis in scatter.axes])
 
     copy = Post.copy(values, array)
