@@ -99,6 +99,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("resample", "cpu"): Row("lanewise.kernels.resample.plan"),
     ("resample", "gpu"): Row("lanewise.kernels.gpu.resample"),
     ("require", "cpu"): Row("lanewise.kernels.require.plan"),
+    ("require", "gpu"): Row("lanewise.kernels.gpu.require"),
     ("ragged", "cpu"): Row("lanewise.kernels.ragged.plan"),
     ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
     ("complex_product", "cpu"): Row("lanewise.kernels.scan.complex_product"),
