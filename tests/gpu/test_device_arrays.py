@@ -154,8 +154,6 @@ def test_mistakes_are_refused(library):
         lw.relu.prepare(on_device)(x)
     with pytest.raises(lw.ArgumentError, match=r"out\[0\] overlaps out\[1\]"):
         lw.jit(lambda x: (x + x, x * x))(on_device, out=(on_device, on_device))
-    with pytest.raises(lw.UnsupportedError, match="take does not run on a GPU"):
-        lw.take(on_device, [0])
 
 
 def test_pyopencl_arrays_of_two_contexts_are_refused(opencl):

@@ -52,7 +52,7 @@ def test_block_quantised_weights(gpu):
 def test_random_programs_with_loops_and_branches(gpu):
     for seed in gpu.trials(3):
         rng = np.random.default_rng(seed)
-        program, inputs = random_program(rng, indexes=False), random_inputs(rng)
+        program, inputs = random_program(rng), random_inputs(rng)
         found = lw.jit(partial(program, lw))(*inputs)
         np.testing.assert_array_equal(found, program(PythonControl, *inputs))
 

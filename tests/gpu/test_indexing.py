@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.dispatch import cache
 from lanewise.kernels.gpu import scatter_plan, sort_plan
 from support.arrays import random_array, scrambled
 from support.gpu_checks import BF16
@@ -19,12 +20,17 @@ def assert_like_numpy(function, *arguments):
 def test_take_with_any_axis_and_strides(gpu):
     for seed in gpu.trials(5):
         rng = np.random.default_rng([seed, len(gpu.name)])
-        shape, dtype = rng.choice([1, 3, 8, 16], rng.integers(1, 4)), ["f4", BF16, "i1", "i8"][seed % 4]
+        shape, dtype = (
+            rng.choice([1, 3, 8, 16], rng.integers(1, 4)),
+            ["f4", BF16, "i1", "i8"][seed % 4],
+        )
         axis, x = int(rng.integers(len(shape))), scrambled(random_array(rng, shape, dtype), rng)
         indices = rng.integers(-shape[axis], shape[axis], rng.integers(1, 6, rng.integers(3)))
         indices = scrambled(np.asarray(indices, rng.choice(["i1", "i4", "i8"])), rng)
         other = random_array(rng, np.take(x, indices, axis).shape, dtype)
-        assert_like_numpy(lambda x, i, y, a=axis: [np.maximum(np.take(x, i, a), y)], x, indices, other)
+        assert_like_numpy(
+            lambda x, i, y, a=axis: [np.maximum(np.take(x, i, a), y)], x, indices, other
+        )
 
 
 def test_gathers_along_several_axes(gpu):
@@ -69,7 +75,9 @@ SCATTERS = {
     "rows": lambda y, i, v: put(y, i, v),
     "sums": lambda y, i, v: np.add.at(y, i, v),
     "columns": lambda y, i, v: np.maximum.at(y[1:5].T, (i, slice(None)), v[:, :4]),
-    "pairs": lambda y, i, v: np.subtract.at(y, (i[:, None], i[::-1, None] // 2 + i[:3] // 2), v[:, :3]),
+    "pairs": lambda y, i, v: np.subtract.at(
+        y, (i[:, None], i[::-1, None] // 2 + i[:3] // 2), v[:, :3]
+    ),
     "along": lambda y, i, v: np.put_along_axis(y, (i[:, None] + i[:8]) % 7, v, 0),
 }
 
@@ -80,12 +88,13 @@ def test_scatters_take_equal_indices_in_order(gpu, name, method, monkeypatch):
     """Sums have NumPy's very bits."""
     monkeypatch.setattr(sort_plan, "TILE", 512)
     monkeypatch.setattr(scatter_plan, "MOST_TURNS", 1000 if method == "in_turn" else 0)
+    cache.clear()
     rng = np.random.default_rng(0)
     count = 600 if (name, method) == ("sums", "sorted") else 20
     x, i, v = rng.random((7, 8), "f4"), rng.integers(-7, 7, count), rng.random((count, 8), "f4")
     function = lambda x, i, v: [changed(x, lambda y: SCATTERS[name](y, i, v))]  # noqa: E731
     assert_like_numpy(function, x, i, v)
-    assert method in lw.jit(function).prepare(x, i, v).explain()
+    assert f"{method}:" in lw.jit(function).prepare(x, i, v).explain()
 
 
 def test_counts_by_bin(gpu):

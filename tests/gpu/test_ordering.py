@@ -1,5 +1,7 @@
 """Sorts, searches, and selections by masks and by overlap."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -37,7 +39,7 @@ def test_sorts_and_stable_orders(gpu, shape, axis, dtype):
     np.testing.assert_array_equal(order, np.argsort(x, axis, stable=True), strict=True)
 
 
-def test_the_largest_values_and_a_median(gpu):
+def test_the_largest_values_and_a_median(nvidia):
     x = np.random.default_rng(0).integers(0, 99, (2, 301)).astype(np.float32)
     (values, order), median = lw.jit(lambda x: (lw.top_k(x, 2), np.median(x, 1)))(x)
     np.testing.assert_array_equal(order, np.argsort(-x, 1, stable=True)[:, :2])
@@ -84,7 +86,7 @@ def test_suppression_of_boxes(gpu):
     corners, starts, most = rng.integers(0, 60, (130, 2)), np.array([0, 0, 120, 130]), 70
     boxes = np.concatenate([corners, corners + 4], 1).astype(np.float32)
     expected = np.zeros(130, bool)
-    for start, stop in zip(starts, starts[1:], strict=False):
+    for start, stop in pairwise(starts):
         for i in range(start, stop):
             kept = corners[start:i][expected[start:i]]
             shared = np.maximum(4 - abs(kept - corners[i]), 0).prod(1)

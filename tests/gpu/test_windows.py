@@ -61,7 +61,9 @@ def test_pools_of_any_geometry(gpu, kind):
         else:
             options["count_padding"] = counts = bool(rng.integers(2))
             with np.errstate(invalid="ignore"):
-                expected = taps_of(x, pixels, 0).sum(-2) / ((pixels >= 0) | counts).sum(-1)[..., None]
+                expected = (
+                    taps_of(x, pixels, 0).sum(-2) / ((pixels >= 0) | counts).sum(-1)[..., None]
+                )
 
         def pooled(layout, x, kernel=kernel, options=options):
             pool = getattr(lw, f"{kind}_pool")
@@ -96,10 +98,16 @@ def test_gradients_of_pools(gpu, kind):
 
         def gradient(layout, dy, x, kernel=kernel, options=options):
             if kind == "max":
-                return lw.jit(lambda dy, x: max_pool_backward(dy, x, kernel, layout=layout, **options))(dy, x)
-            return lw.jit(lambda dy: avg_pool_backward(dy, x.shape, kernel, layout=layout, **options))(dy)
+                return lw.jit(
+                    lambda dy, x: max_pool_backward(dy, x, kernel, layout=layout, **options)
+                )(dy, x)
+            return lw.jit(
+                lambda dy: avg_pool_backward(dy, x.shape, kernel, layout=layout, **options)
+            )(dy)
 
-        assert_close(laid_out(rng, gradient, dy, x), expected[:, :-1].reshape(x.shape), np.float32, 4)
+        assert_close(
+            laid_out(rng, gradient, dy, x), expected[:, :-1].reshape(x.shape), np.float32, 4
+        )
 
 
 def test_depthwise_convolutions_of_any_geometry(gpu, monkeypatch):
@@ -134,12 +142,14 @@ def test_a_depthwise_run_loads_each_pixel_once_in_sixteen_bytes():
 @pytest.mark.parametrize("channels", [3, 8])
 def test_resizing(gpu, channels):
     x = random_array(np.random.default_rng(0), (2, 5, 4, channels), np.float32)
-    both = lambda x: [lw.resize(x, (10, 12), method=m) for m in ("linear", "nearest")]  # noqa: E731
+    both = lambda x: [lw.resize(x, (10, 12), mode=m) for m in ("linear", "nearest")]  # noqa: E731
     linear, nearest = lw.jit(both)(x)
     expected = f64(x)
     for axis, size in ((1, 10), (2, 12)):
         old = x.shape[axis]
         at = (np.arange(size) + 0.5) * old / size - 0.5
-        expected = np.apply_along_axis(lambda y, at=at: np.interp(at, range(len(y)), y), axis, expected)
+        expected = np.apply_along_axis(
+            lambda y, at=at: np.interp(at, range(len(y)), y), axis, expected
+        )
     assert_close(linear, expected, np.float32)
     np.testing.assert_array_equal(nearest, x.repeat(2, 1).repeat(3, 2))

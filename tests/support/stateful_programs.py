@@ -27,12 +27,9 @@ def random_inputs(rng):
     return [rng.integers(-9, 10, (SIZE, SIZE), np.int32) for _ in range(VARIABLES)]
 
 
-def random_program(rng, *, indexes=True):
-    """`program(control, *arrays)`, where `control` is `lanewise` or `PythonControl`.
-
-    Without `indexes` it uses no traced index, which a GPU lacks.
-    """
-    block = _block(rng, depth=2, indexes=indexes)
+def random_program(rng):
+    """`program(control, *arrays)`, where `control` is `lanewise` or `PythonControl`."""
+    block = _block(rng, depth=2)
     returned = rng.permutation(VARIABLES)[: rng.integers(1, VARIABLES + 1)].tolist()
 
     def program(control, *arrays):
@@ -43,8 +40,8 @@ def random_program(rng, *, indexes=True):
     return program
 
 
-def _block(rng, depth, indexes):
-    statements = [_statement(rng, depth, indexes) for _ in range(rng.integers(1, 4 + 2 * depth))]
+def _block(rng, depth):
+    statements = [_statement(rng, depth) for _ in range(rng.integers(1, 4 + 2 * depth))]
 
     def block(control, v, counter, outer):
         for statement in statements:
@@ -68,7 +65,7 @@ def _slices(rng):
         )
 
 
-def _statement(rng, depth, indexes):
+def _statement(rng, depth):
     a, b, c = rng.integers(VARIABLES, size=3).tolist()
     k, rows = int(rng.integers(1, SIZE)), rng.integers(-SIZE, SIZE, 3)
     to, source = zip(_slices(rng), _slices(rng), strict=True)
@@ -132,10 +129,10 @@ def _statement(rng, depth, indexes):
 
     kinds = [combine, transpose, reduce, keep, swap, join, move, compute_into, add_through_a_view]
     kinds += [nest_joins, loop_over_a_join]
-    kinds += [set_row, set_element, set_columns, set_through_a_view] * indexes
+    kinds += [set_row, set_element, set_columns, set_through_a_view]
     if not depth or rng.random() > 0.3:
         return kinds[rng.integers(len(kinds))]
-    first, second = _block(rng, depth - 1, indexes), _block(rng, depth - 1, indexes)
+    first, second = _block(rng, depth - 1), _block(rng, depth - 1)
 
     def loop(control, v, i, outer):
         captured = v[c] if k % 2 else outer

@@ -347,4 +347,6 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     table = as_array(choices, "choose")
     shape = shaping.broadcast_shapes(which.shape, table.shape[1:])
     rest = (1,) * (len(shape) + 1 - table.ndim) + table.shape[1:]
-    return gather(table.reshape(len(table), *rest), [np.clip(which, 0, len(table) - 1)], shape, True)
+    return gather(
+        table.reshape(len(table), *rest), [np.clip(which, 0, len(table) - 1)], shape, True
+    )

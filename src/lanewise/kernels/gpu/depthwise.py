@@ -51,7 +51,9 @@ class GpuDepthwiseSpec(ItemSpec):
         axes = [Sliding.declare(b, axis, grid.counter) for axis in range(grid.rank - 2)]
         with grid.place(b) as (image, *outputs, channel):
             first = outputs[run.axis] = b.let(outputs[run.axis] * run.length)
-            own = channel // b.integer("multiplier", grid.counter) if self.has_multiplier else channel
+            own = (
+                channel // b.integer("multiplier", grid.counter) if self.has_multiplier else channel
+            )
             x, w = x.moved(-1, wide(own)).at([wide(image)]), w.moved(-1, wide(channel)).at(())
             others = [(i, axes[i], outputs[i]) for i in range(len(axes)) if i != run.axis]
             zeros = [const(self.accumulator.with_lanes(grid.lanes), 0)] * run.length
@@ -100,7 +102,9 @@ class GpuDepthwiseSpec(ItemSpec):
         uses: dict[int, list[tuple[int, int]]] = {}
         for step in range(run.length):
             for tap in range(run.taps):
-                uses.setdefault(step * (run.stride or 1) + tap * run.dilation, []).append((step, tap))
+                uses.setdefault(step * (run.stride or 1) + tap * run.dilation, []).append(
+                    (step, tap)
+                )
         weights = [w.moved(run.axis, tap).load(lanes) for tap in range(run.taps)]
         for distance in sorted(uses):
             pixel = b.let(start + (distance if run.stride else axis.stride * distance))

@@ -57,7 +57,9 @@ def _plan(problem: Problem[Take | Gather]) -> Plan:
     (inputs, axes), post = _in_result_shape(problem), problem.post
     views = in_memory_order([*inputs, *post.views], len(inputs) + len(post.operands))
     (x, *indices), post = views[: len(inputs)], post.with_views(views[len(inputs) :])
-    items = Items.of(x.shape, axes.lanes(x, indices, post.outputs + post.operands, problem.settings))
+    items = Items.of(
+        x.shape, axes.lanes(x, indices, post.outputs + post.operands, problem.settings)
+    )
     reports = not problem.operation.is_in_range and axes.may_be_missed(indices)
     picker = Picker(tuple(map(Operand.of, indices)), reports)
     spec = GpuGatherSpec(items.grid, Operand.of(x), picker, post.epilogue())

@@ -78,7 +78,9 @@ class ScatterKeysSpec(_WalkSpec):
         b = GpuBuilder("scatter_keys")
         with self.grid.place(b) as (turn, *own):
             picked = self.picked(b, self.place(b, turn, own))
-            key = ops.select(picked.is_inside, picked.number << b.integer("turn_bits") | wide(turn), -1)
+            key = ops.select(
+                picked.is_inside, picked.number << b.integer("turn_bits") | wide(turn), -1
+            )
             self.keys(b, self.key, own).moved(0, wide(turn)).store(ops.cast(key, self.key))
         return b.finish()
 

@@ -84,10 +84,14 @@ def _plan_sorted(problem: Problem[Scatter]) -> Plan | Declined:
     turns, rank, bits = work.turns, len(work.walked), (work.turns - 1).bit_length()
     if (key_count := math.prod(work.axes.sizes) << bits) > 1 << 63:
         return Declined("the indices and the elements that they pick are too many for 64-bit keys")
-    varies = [any(view.strides[rank + axis] for view in work.indices) for axis in range(len(work.own))]
+    varies = [
+        any(view.strides[rank + axis] for view in work.indices) for axis in range(len(work.own))
+    ]
     lines = [size if own else 1 for size, own in zip(work.own, varies, strict=True)]
     dtype = INT32 if key_count <= 1 << 31 else INT64
-    order = sorted(range(1 + len(lines)), key=lambda axis: 1 if not axis else 2 * (not varies[axis - 1]))
+    order = sorted(
+        range(1 + len(lines)), key=lambda axis: 1 if not axis else 2 * (not varies[axis - 1])
+    )
     keys = View.temporary((turns, *lines), dtype, order)
     matrix = replace(View.temporary((math.prod(lines), turns), dtype), buffer=keys.buffer)
     arguments = work.arguments() | view_arguments("keys", keys.broadcast_to((turns, *work.own)))
@@ -95,9 +99,16 @@ def _plan_sorted(problem: Problem[Scatter]) -> Plan | Declined:
 
     listing = Items.of(keys.shape, 1, order)
     lister = ScatterKeysSpec(listing.grid, work.picker, rank, stored_type(dtype))
-    items, picker = Items.of((turns, *work.own), work.lanes, order), replace(work.picker, reports=False)
+    items, picker = (
+        Items.of((turns, *work.own), work.lanes, order),
+        replace(work.picker, reports=False),
+    )
     writer = SortedScatterSpec(items.grid, picker, rank, stored_type(dtype), work.copy.epilogue())
-    steps = [listing.step(lister, arguments), *sort_steps(matrix, matrix), items.step(writer, arguments)]
+    steps = [
+        listing.step(lister, arguments),
+        *sort_steps(matrix, matrix),
+        items.step(writer, arguments),
+    ]
     return Plan(steps, [f"sorts {matrix.shape[0]} lines of {turns} indices, {work.lanes} lanes"])
 
 

@@ -37,7 +37,7 @@ class Entries:
         return (key, U32) if self.has_positions else (key,)
 
     def key(self, b: GpuBuilder, row: Expr, column: Expr) -> Expr:
-        """Floats become integers in their order, one to one. Negative NaNs wrap round to the top."""
+        """Floats become integers in their order, one to one. Negative NaNs wrap to the top."""
         bits = b.load(self.types[0], _element(b, "source0", row, column))
         return self._flipped(bits) - self._nans if self.element.is_float else bits
 

@@ -33,7 +33,9 @@ def sort_steps(source: View, destination: View, gives_positions: bool = False) -
     groups = ceil_div(rows * pieces << span_bits, TILE)
     spec = TileSortSpec(entries, TILE, counter_type(groups * TILE).with_kind(Kind.UINT))
     arguments = _matrices([source], current) | {"rows": rows, "length": length}
-    steps = [Step(spec, arguments | {"pieces": pieces, "span_bits": span_bits}, groups, spec.threads)]
+    steps = [
+        Step(spec, arguments | {"pieces": pieces, "span_bits": span_bits}, groups, spec.threads)
+    ]
     items = Items.of((rows, ceil_div(length, MERGED)), reach=3 * length)
     for run in (TILE << level for level in range(merges)):
         sizes = {"run": run, "length": length, "halvings": run.bit_length()}

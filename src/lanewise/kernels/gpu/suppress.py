@@ -44,7 +44,9 @@ class GpuSuppressSpec:
             end = b.let(ops.select(count < most, count, 0))
             with b.loop(end, start=thread, step=self.threads, carry=[const(U8, 0)]) as inner:
                 kept = [b.load(F32, at("kept", i, start + inner.counter)) for i in range(PLANES)]
-                inner.next = [ops.select(overlaps(b, kept, box, overlap), const(U8, 1), *inner.carried)]
+                inner.next = [
+                    ops.select(overlaps(b, kept, box, overlap), const(U8, 1), *inner.carried)
+                ]
             b.store(votes + thread, inner.results[0])
             b.barrier()
             against = reduce(or_, [b.load(U64, votes + i) for i in range(0, self.threads, 8)])
