@@ -128,7 +128,7 @@ class TileSortSpec:
 
 
 @dataclass(frozen=True)
-class MergeSpec(ItemSpec):
+class GpuMergeSpec(ItemSpec):
     """Merges neighbouring runs of `run` entries, a power of two. A thread finds by bisection how
     many entries of each run come before its own results."""
 

@@ -10,7 +10,7 @@ from lanewise.graph.selection import Sort
 from lanewise.ir.types import Kind, stored_type
 from lanewise.kernels.gpu.items import Items
 from lanewise.kernels.gpu.map_plan import copy_steps
-from lanewise.kernels.gpu.sort import MERGED, Entries, MergeSpec, TileSortSpec
+from lanewise.kernels.gpu.sort import MERGED, Entries, GpuMergeSpec, TileSortSpec
 from lanewise.kernels.gpu.vectors import counter_type
 from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.problem import Implementation, Plan, Problem
@@ -39,7 +39,9 @@ def sort_steps(source: View, destination: View, gives_positions: bool = False) -
     items = Items.of((rows, ceil_div(length, MERGED)), reach=3 * length)
     for run in (TILE << level for level in range(merges)):
         sizes = {"run": run, "length": length, "halvings": run.bit_length()}
-        steps.append(items.step(MergeSpec(items.grid, entries), _matrices(current, other) | sizes))
+        steps.append(
+            items.step(GpuMergeSpec(items.grid, entries), _matrices(current, other) | sizes)
+        )
         current, other = other, current
     return steps
 
