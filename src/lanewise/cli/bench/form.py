@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lanewise.cli.bench.layouts import DType, TensorLayout, channels_last_order, tagged_layout
+from lanewise.cli.bench.outcome import invalid_arguments
 from lanewise.cli.bench.reference.sampling import Array, Cost
+from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import Shape
 from lanewise.cli.bench.syntax.tags import ANY, Tag
 from lanewise.cli.bench.values import Values, integers
@@ -66,6 +68,19 @@ def tensor(
     return TensorSpec(name, tagged_layout(name, shape, dtype, tag, strides, preferred), **fields)
 
 
+def strided(tag: Tag, strides: Shape) -> tuple[Tag, Shape]:
+    """For a tag that is `abx` by default, and so gives way to strides."""
+    return ANY if strides and tag.text == "abx" else tag, strides
+
+
+def for_each(case: Case, option: str, count: int) -> Sequence[Any]:
+    """The fields of an option that has one for all tensors, or one for each."""
+    fields: Sequence[Any] = case.option(option)
+    if len(fields) not in (1, count):
+        raise invalid_arguments(f"--{option} has {len(fields)} fields; expected 1 or {count}")
+    return [*fields] * (count // len(fields))
+
+
 @dataclass
 class Near:
     """Values that may be off by `size` epsilons of the type that is computed in."""
@@ -92,7 +107,7 @@ class Computation:
     # reference takes `(*inputs, dy)`.
     dy: TensorSpec | None = None
     use_output: bool = False  # as `lw.vjp` takes it
-    raw: bool = False  # `function` gets the inputs in their own types
+    raw: bool = False  # `function` gets the inputs that have no scales in their own types
     rounds_once: bool = False  # so it is raw too, if the result goes as it is to a like tensor
     order: Shape = ()  # `function` alone sees all tensors of this rank with their axes so
     quantized: Sequence[str] = ()  # the tensors that take scales and zero points

@@ -135,3 +135,12 @@ def channels_last_order(rank: int) -> Shape:
 def check_axis(axis: int, shape: Shape) -> None:
     if axis >= len(shape):
         raise invalid_arguments(f"the axis is {axis}; expected less than {len(shape)}")
+
+
+def reduced_axes(source: Shape, name: str, shape: Shape) -> Shape:
+    """Those along which a tensor has one element for all of the source's."""
+    axes = tuple(axis for axis, size in enumerate(shape) if size != source[axis])
+    if any(shape[axis] != 1 for axis in axes):
+        described = f"src is {show_shape(source)} and {name} {show_shape(shape)}"
+        raise invalid_arguments(f"{described}; expected the sizes of src, or 1")
+    return axes

@@ -20,6 +20,11 @@ def integers(low: int, high: int, share: float = 1.0) -> Values:
     return make
 
 
+def quarters(low: int, high: int) -> Values:
+    """Multiples of 1/4: exact in sums, but in need of rounding on the way to a narrow type."""
+    return lambda random, count: integers(4 * low, 4 * high)(random, count) / 4
+
+
 def reals(low: float, high: float) -> Values:
     return lambda random, count: random.uniform(low, high, count)
 

@@ -13,7 +13,7 @@ from lanewise.cli.bench.reference.eltwise import FUNCTIONS
 from lanewise.cli.bench.reference.sampling import Array, Picks, pick
 from lanewise.cli.bench.stages import EpilogueStage
 
-_BINARY: dict[str, Callable[..., Any]] = {
+BINARY: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -32,7 +32,7 @@ _BINARY: dict[str, Callable[..., Any]] = {
 }
 # A library may take these roundings more than once, and divide by multiplying.
 _ROUNDINGS = 4
-_ARITHMETIC = {*_BINARY, "abs", "clip", "clip_v2", "linear", "relu", "round", "square"}
+_ARITHMETIC = {*BINARY, "abs", "clip", "clip_v2", "linear", "relu", "round", "square"}
 # benchdnn's allowance for an eltwise post-op in f32, in units of f32's epsilon.
 _ABSOLUTE_ALLOWANCE = 2e-5 / 2**-23
 _RELATIVE_ALLOWANCE = 8e-6 / 2**-23
@@ -66,7 +66,7 @@ def apply_stages(
 def _apply(
     expected: Expected, stage: EpilogueStage, picks: Picks, compute: np.dtype[Any]
 ) -> Expected:
-    function = _BINARY.get(stage.kind) or FUNCTIONS[stage.kind]
+    function = BINARY.get(stage.kind) or FUNCTIONS[stage.kind]
     operands = [
         pick(operand, picks) if isinstance(operand, np.ndarray) else operand
         for operand in stage.operands

@@ -1,5 +1,6 @@
 """Scales, zero points and post-ops."""
 
+import re
 from dataclasses import dataclass
 
 from lanewise.cli.bench.syntax.errors import InputError, quote, suggest
@@ -108,7 +109,8 @@ def _parse_mask(text: str) -> Mask:
 def _parse_quantization(entry: str, is_scale: bool) -> Quantization:
     form = "ARG:common[:VALUE[:DT]] or ARG:MASK[:DT[:GROUPS]]"
     argument, mask_text, *rest = split_fields(entry, (2, 3, 4), form)
-    argument = parse_keyword(argument, _ARGUMENTS, "the argument").removesuffix("0")
+    if not re.fullmatch("msrc(0|[1-9][0-9]*)", argument):  # an input of concat
+        argument = parse_keyword(argument, _ARGUMENTS, "the argument").removesuffix("0")
     mask = _parse_mask(mask_text)
     value, dtype = (1.0, "f32") if is_scale else (0.0, "s32")
     # Verbose logs leave the value out, and give the type in its place.

@@ -87,6 +87,11 @@ def tag_pair(name: str) -> Option:
     return Option(name, "abx:any", parse)
 
 
+def each(name: str, default: str, parse: Callable[[str], Any]) -> Option:
+    """An option with a field for each of any number of tensors."""
+    return Option(name, default, lambda text: tuple(map(parse, text.split(":"))))
+
+
 def strides(*tensors: str) -> Option:
     def parse(text: str) -> tuple[Shape, ...]:
         form = f"{':'.join(tensors)}, of which any may be empty"

@@ -1,6 +1,7 @@
 """Problems that are lists of dimensions: `2x3x4`, and matmul's `8x4:4x2`."""
 
 import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -49,6 +50,18 @@ def parse_shape(text: str, what: str = "a dimension") -> Shape:
 def parse_tensor_problem(text: str) -> Dimensions:
     sizes, label = split_label(text)
     return Dimensions((parse_shape(sizes),), label)
+
+
+def tensors_parser(counts: Collection[int], form: str) -> Callable[[str], Dimensions]:
+    """For several tensors, of which those of lower rank get ones on the right."""
+
+    def parse(text: str) -> Dimensions:
+        sizes, label = split_label(text)
+        shapes = [parse_shape(field) for field in split_fields(sizes, counts, form)]
+        rank = max(map(len, shapes))
+        return Dimensions(tuple(shape + (1,) * (rank - len(shape)) for shape in shapes), label)
+
+    return parse
 
 
 def parse_matmul_problem(text: str) -> Dimensions:

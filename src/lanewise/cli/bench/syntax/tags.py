@@ -27,6 +27,8 @@ class Tag:
 
     def order(self, rank: int) -> tuple[int, ...] | None:
         """The dimensions from outermost to innermost, or None if the tag has another rank."""
+        if self.letters == "aby":
+            return (*range(rank - 2), *reversed(range(rank)[-2:]))
         named = len(self.letters.replace("x", ""))
         if "x" not in self.letters and named != rank:
             return None
@@ -40,6 +42,8 @@ ANY = Tag("any")
 def parse_tag(text: str) -> Tag:
     if text in ("any", "undef"):
         return ANY
+    if text == "aby":  # by rows, but for the last two dimensions, which are swapped
+        return Tag(text, text)
     match = _TAG.fullmatch(text)
     letters = match and _logical_letters(match[1].lower())
     blocks = re.findall(r"([0-9]+)([a-z])", match[2]) if match else []

@@ -139,7 +139,9 @@ class CheckedCall:
                 return operand
             if is_product and index < 2:
                 return products.factor(operand, quantizable[index], compute)
-            return contents(operand[0]) if raw else functions.dequantized(operand, compute)
+            if raw and all(type(part) is int for part in operand[1:]):
+                return contents(operand[0])
+            return functions.dequantized(operand, compute)
 
         def traced(inputs: list[Any], stages: list[EpilogueStage]) -> Any:
             values = [seen(index, operand) for index, operand in enumerate(inputs)]
