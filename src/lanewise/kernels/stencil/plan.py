@@ -70,8 +70,12 @@ def _plan(problem: Problem[Stencil]) -> Plan:
     arguments |= {f"origin{axis}": start for axis, (start, _) in enumerate(stencil.space)}
     arguments |= {"buffers": len(buffers), "patches": len(patches)}
     arguments["table"] = word_table(words + [word for record in patches for word in record])
-    step = box_step(spec, arguments, tiling.boxes, tiling.threads, scratch_bytes)
-    return Plan([step, *copies], _notes(stencil, tiling, step, len(patches), len(copies)))
+    # Down an edge's column, a Zen 5 prefetches some 64 rows past the buffer. Where those were the
+    # next thread's, and it ran on another die, two threads were slower than one.
+    margin = scratch_bytes if tiling.threads > 1 else 0
+    step = box_step(spec, arguments, tiling.boxes, tiling.threads, scratch_bytes + margin)
+    notes = _notes(stencil, tiling, step, len(patches), scratch_bytes)
+    return Plan([step, *copies], notes + ["a result is copied to its layout"] * bool(copies))
 
 
 def _dense_outputs(problem: Problem[Stencil]) -> tuple[list[View], list[Step]]:
@@ -251,7 +255,7 @@ def _fits(routine: Routine, anchors: Sequence[tuple[int, int]]) -> bool:
     )
 
 
-def _notes(stencil: Stencil, tiling: TileGrid, step: Step, patches: int, copies: int) -> list[str]:
+def _notes(stencil: Stencil, tiling: TileGrid, step: Step, patches: int, scratch: int) -> list[str]:
     tile = " x ".join(map(str, tiling.boxes.box))
     notes = [
         with_tasks(f"{len(stencil.sweeps)} sweeps in {patches} patches, tiles of {tile}", step)
@@ -260,10 +264,10 @@ def _notes(stencil: Stencil, tiling: TileGrid, step: Step, patches: int, copies:
     if kept:
         listed = ", ".join(name if n == 1 else f"{n} x {name}" for name, n in kept.items())
         notes.append(
-            f"computes {listed} for each tile, in {step.scratch_bytes:,} bytes of scratch, "
+            f"computes {listed} for each tile, in {scratch:,} bytes of scratch, "
             "since it is read at several positions"
         )
-    return notes + ["a result is copied to its layout"] * bool(copies)
+    return notes
 
 
 IMPLEMENTATIONS = (Implementation("stencil", _plan),)
