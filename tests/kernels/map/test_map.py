@@ -126,6 +126,19 @@ def test_cheap_work_is_transposed_in_registers(dtype, name, split_small_work):
         np.testing.assert_array_equal(out, source - row)
 
 
+def test_rows_of_one_vector_move_in_blocks(split_small_work):
+    rng, lanes = np.random.default_rng(0), host_target().lanes(32)
+    source = guarded(random_array(rng, (11, 37, lanes), np.int32)).swapaxes(0, 1)
+    column, out = (
+        guarded(random_array(rng, (11, 1), np.int32)),
+        guarded(np.zeros(source.shape, np.int32)),
+    )
+    assert isinstance(copy(source, out, threads=2).spec, BlockMapSpec)
+    np.testing.assert_array_equal(out, source)
+    run(binary(np.int32, "subtract"), [source, column], [out], threads=2)
+    np.testing.assert_array_equal(out, source - column)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 @pytest.mark.parametrize(
     ("other", "staging"),

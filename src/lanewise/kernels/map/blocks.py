@@ -1,4 +1,4 @@
-"""Cheap work on transposed operands, block by block in registers, and not through scratch."""
+"""Cheap work on transposed operands or short rows, in blocks of registers and without scratch."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from lanewise.kernels.operands import Access, Cursor, Operand
 from lanewise.kernels.partition import times
 from lanewise.kernels.problem import Plan, Settings, with_tasks
 from lanewise.kernels.transpose import SEGMENT_BYTES, transpose
-from lanewise.runtime.memory.views import CACHE_LINE
+from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.targets.target import Target
 
 _MOST_COST = 8  # of a formula, which is written out for each row of a block
@@ -42,9 +42,10 @@ class BlockMapSpec:
     lanes: int
     streams: bool
     prefetches: bool
+    writes_ahead: bool  # fetches the output's next plane, where a few rows interleave
 
     def build(self, target: Target) -> Kernel:
-        b, rank = Builder("transpose"), self.rank
+        b, rank = Builder("blocks"), self.rank
         cursors = [o.declare(b, f"post{i}", rank) for i, o in enumerate(self.operands)]
         cursors.append(self.output.declare(b, "out0", rank))
         starts, extents = task_box(b, rank)
@@ -77,6 +78,8 @@ class BlockMapSpec:
             pointer = output.pointer
             for result in results:
                 b.store(pointer, result, streaming=streaming)
+                if self.writes_ahead and not streaming:
+                    b.prefetch(pointer + b.integer("ahead"), level=2)
                 pointer += output.strides[-2]
 
         if self.streams:
@@ -98,39 +101,58 @@ class BlockMapSpec:
 
 
 def plan_blocks(layout: LoopNest, settings: Settings) -> Plan | None:
-    post, target = layout.post, settings.target
-    if Staging.TRANSPOSED not in layout.staging or len(post.outputs) > 1 or post.formula.lookups:
+    post, target, output = layout.post, settings.target, layout.post.outputs[0]
+    if not _suits_blocks(layout):
         return None
-    output, size = post.outputs[0], post.outputs[0].dtype.itemsize
-    for view, staging in zip(post.operands, layout.staging, strict=True):
-        # Blocks overlap, so no operand may be the output's own memory. A broadcast one is not.
-        is_repeated = view.strides[-1] == 0 or view.strides[-2:] == (0, view.dtype.itemsize)
-        if not (view.dtype.itemsize == size if staging is Staging.TRANSPOSED else is_repeated):
-            return None
-    cost, lanes = formula_cost(post.formula), target.vector_bytes // size
-    rows, columns = output.shape[-2:]
-    tallest = min(lanes, target.registers // 2 // layout.staging.count(Staging.TRANSPOSED))
-    height = bucket(least(rows, tallest))
-    is_dense = Operand.of(output).access is Access.DENSE
-    if cost > _MOST_COST or not is_dense or columns < lanes or height * size < SEGMENT_BYTES:
-        return None
-    fills_lines = target.vector_bytes == CACHE_LINE
+    size, (rows, columns) = output.dtype.itemsize, output.shape[-2:]
+    lanes, fills_lines = target.vector_bytes // size, target.vector_bytes == CACHE_LINE
+    transposed = max(layout.staging.count(Staging.TRANSPOSED), 1)
+    height = bucket(least(rows, min(lanes, target.registers // 2 // transposed)))
     strides = [output.strides[-2], *(view.strides[-1] for view in post.operands)]
+    if columns < lanes or height * size < SEGMENT_BYTES:
+        return None
     if not fills_lines and any(map(_conflicts, strides)):
         return None
-    traffic = sum(map(footprint, post.views))
-    streams = fills_lines and traffic >= 2 * target.l3_bytes
+    traffic, ahead = sum(map(footprint, post.views)), rows * output.strides[-2]
     prefetches = 4 * traffic > target.l3_bytes
-    operands = tuple(map(Operand.of, post.operands))
     spec = BlockMapSpec(
-        post.formula, operands, Operand.of(output), output.ndim, height, lanes, streams, prefetches
+        post.formula,
+        tuple(map(Operand.of, post.operands)),
+        Operand.of(output),
+        output.ndim,
+        height,
+        lanes,
+        streams=fills_lines and traffic >= 2 * target.l3_bytes,
+        prefetches=prefetches,
+        writes_ahead=prefetches and rows * columns * size < ahead <= target.l1_bytes,
     )
-    threads, tasks = split_work(times(output.size, (cost + 6) / lanes), traffic, settings)
+    work = times(output.size, (formula_cost(post.formula) + 6) / lanes)
+    threads, tasks = split_work(work, traffic, settings)
     boxes = even_boxes(output.shape, tasks, threads, (CACHE_LINE // size,) * 2)
-    step = box_step(spec, post.arguments(), boxes, threads, 0)
-    loops = " x ".join(map(str, output.shape))
-    note = f"loops {loops}, transposed in blocks of {height} x {lanes}"
+    step = box_step(spec, post.arguments() | {"ahead": ahead}, boxes, threads, 0)
+    note = f"loops {' x '.join(map(str, output.shape))}, in blocks of {height} x {lanes}"
     return Plan([step], [with_tasks(note, step)])
+
+
+def _suits_blocks(layout: LoopNest) -> bool:
+    """Blocks overlap, so no operand may be the output's own memory. A staged one is not."""
+    post, size = layout.post, layout.post.outputs[0].dtype.itemsize
+
+    def suits(view: View, staging: Staging) -> bool:
+        if staging is Staging.TRANSPOSED:
+            return view.dtype.itemsize == size
+        if staging is Staging.SHORT_ROWS:
+            return view.dtype.itemsize == size == view.strides[-1]
+        return view.strides[-1] == 0 or view.strides[-2:] == (0, view.dtype.itemsize)
+
+    return (
+        not {Staging.TRANSPOSED, Staging.SHORT_ROWS}.isdisjoint(layout.staging)
+        and len(post.outputs) == 1
+        and not post.formula.lookups
+        and formula_cost(post.formula) <= _MOST_COST
+        and Operand.of(post.outputs[0]).access is Access.DENSE
+        and all(map(suits, post.operands, layout.staging))
+    )
 
 
 def _conflicts(stride: int) -> bool:
