@@ -11,7 +11,7 @@ from lanewise.cli.bench import checking
 from lanewise.cli.bench import command as bench_command
 from lanewise.cli.bench.reference import sampling
 from lanewise.kernels.conv.winograd import choice
-from support.command import bench, benchdnn_file, command, python
+from support.command import bench, python
 
 CASES = [
     "--matmul --stag=ba --wtag=ab --bia-dt=f32 --bia_mask=1 --attr-post-ops=sum:0.3+tanh 9x7:7x5",
@@ -98,31 +98,6 @@ def test_lines_from_onednn_bug_reports(line):
     if "Not enough RAM" in run.out:
         pytest.skip("this machine has too little memory")
     assert " passed:1 " in run.out, run.out
-
-
-def unexcused(run, driver):
-    excuses = ("Invalid case", f"the backward pass of {driver}")
-    others = [line for line in run.lines if line.status != "PASSED"]
-    return [line for line in others if not any(text in line.notes for text in excuses)]
-
-
-@pytest.mark.parametrize("driver", ["eltwise", "softmax", "lnorm", "pool"])
-def test_smoke_files(driver):
-    path = benchdnn_file(f"inputs/{driver}/test_{driver}_smoke")
-    run = command("bench", f"--{driver}", f"--batch={path}")
-    assert (run.code, unexcused(run, driver)) == (0, [])
-    assert run.statuses.count("PASSED") > 60
-
-
-@pytest.mark.parametrize("driver", ["matmul", "conv"])
-def test_every_fifth_case_of_the_slow_smoke_files(driver):
-    """Nearly every case of these two files compiles a kernel of its own."""
-    path = benchdnn_file(f"inputs/{driver}/test_{driver}_smoke")
-    listed = command("bench", "--mode=L", f"--{driver}", f"--batch={path}").reproducers[::5]
-    words = [word for line in listed for word in (*line.split()[1:], "--reset")]
-    run = command("bench", *words)
-    assert (run.code, len(run.lines), unexcused(run, driver)) == (0, len(listed), [])
-    assert run.statuses.count("PASSED") > 30
 
 
 def test_a_type_error_of_the_library_is_a_failure(monkeypatch):

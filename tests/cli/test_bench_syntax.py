@@ -27,6 +27,10 @@ RICH_LINES = [
     "--softmax --sdt=s8 --ddt=bf16 --alg=logsoftmax --axis=2 --mb=0,7 --engine=gpu 2x3x4",
     "--mode=R --lnorm --dt=f32:s8 --tag=ba:ab --flags=,HC,GM --threads=2 8x16",
     "--pool --alg=max,avg_np --tag=nhwc --match=ic mb1ic8_ih14oh8kh3sh2ph1",
+    "--binary --sdt=s8:u8 --stag=aBx8b:aby --alg=binary_ge,SELECT --strides=::9x1 8x3:8",
+    "--concat --stag=ab:ba:ab --attr-scales=msrc0:common:2+msrc10:common:3 2x3:2x1:2x4",
+    "--reorder --dtag=OIhw4i16o4i --oflag=,s8s8_comp:1+zp_comp:1 --runtime-dim-mask=3 4x4x3x3",
+    "--sum --sdt=f32:s8:u8 --scales=0.5:-1:2e3,1 --dtag=undef 3x4",
 ]
 
 
@@ -142,6 +146,7 @@ def test_canonical_lines_spell_out_defaults_and_axes():
         ("nhwc", 4, (0, 2, 3, 1)),
         ("hwigo", 5, (3, 4, 2, 0, 1)),
         ("ba", 3, None),
+        ("aby", 4, (0, 1, 3, 2)),
     ],
 )
 def test_tags(tag, rank, order):
@@ -191,6 +196,9 @@ def test_onednn_names_of_implementations(driver, names, skips, options):
         ("--matmul --dt f32", 2, "needs a value"),
         ("--matmul --stag=abz", 2, "'abz' is no tag"),
         ("--matmul --stag=aB", 2, "'aB' is no tag"),
+        ("--reorder --stag=aB0b", 2, "'aB0b' is no tag"),
+        ("--reorder --oflag=s8_comp:1", 1, "expected s8s8_comp:MASK"),
+        ("--prelu 2x3", 1, "SRC:WEI"),
         ("--matmul --dt=f32:f32", 1, "SRC:WEI:DST"),
         ("--matmul --dt=float", 1, "'float'; expected one of f64"),
         ("--matmul 2x3", 1, "MxK"),

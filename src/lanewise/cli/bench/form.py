@@ -85,7 +85,7 @@ def for_each(case: Case, option: str, count: int) -> Sequence[Any]:
 class Near:
     """Values that may be off by `size` epsilons of the type that is computed in."""
 
-    values: Array
+    values: Array | float
     size: Array | float
 
 

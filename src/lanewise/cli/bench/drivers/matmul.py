@@ -89,5 +89,5 @@ _OPTIONS = (
     o.Option("runtime_dims_masks", "0:0", _parse_runtime_masks),
     *(*o.ATTRIBUTES, o.BIAS_TYPE, o.count("bia_mask", 2)),
 )
-_EXAMPLE = "--dt=f32,bf16 --attr-post-ops=relu 64x256:256x128"
+_EXAMPLE = "--dt=f32,u8:s8:f32 --attr-post-ops=relu 64x256:256x128"
 DRIVER = o.Driver("matmul", parse_matmul_problem, _OPTIONS, build, _EXAMPLE)

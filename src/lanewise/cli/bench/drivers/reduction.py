@@ -38,9 +38,11 @@ def build(case: Case) -> Computation:
         return total if p == 1 or not has_root else lw.sqrt(total) if p == 2 else total ** (1 / p)
 
     def reference(x: Array) -> Any:
+        if algorithm in ("sum", "mean"):
+            count = math.prod(x.shape[axis] for axis in axes) if algorithm == "mean" else 1
+            return Near(x.sum(axes) / count, abs(x).sum(axes) / count)
         if algorithm not in _NORMS:
-            y = getattr(np, method)(x, axes)
-            return Near(y, getattr(np, method)(abs(x), axes)) if method in ("sum", "mean") else y
+            return getattr(np, method)(x, axes)
         total = np.power(np.abs(x), p).sum(axes)
         total = np.maximum(total, eps) if algorithm.endswith("max") else total + eps
         y = np.power(total, 1 / p) if has_root else total
@@ -56,7 +58,7 @@ def _values(algorithm: str, src: TensorSpec, dst: TensorSpec) -> Values:
     """Such that results differ from each other, and neither overflow nor all saturate."""
     terms = max(src.layout.size // max(dst.layout.size, 1), 1)
 
-    def factors(random: np.random.Generator, count: int) -> Array:
+    def factors(random: np.random.Generator, count: int) -> Any:
         powers = random.choice((1, 2) if is_integer(src.dtype) else (0.5, 2, 2), count)
         return random.choice((-1, 1), count) * np.where(random.random(count) < 4 / terms, powers, 1)
 

@@ -7,7 +7,6 @@ import numpy as np
 from lanewise.cli.bench.form import Computation, tensor
 from lanewise.cli.bench.layouts import check_axis, is_integer
 from lanewise.cli.bench.outcome import invalid_arguments
-from lanewise.cli.bench.reference.sampling import Array
 from lanewise.cli.bench.syntax import options as o
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import parse_tensor_problem
@@ -27,7 +26,7 @@ def build(case: Case) -> Computation:
         split = x.reshape(*shape[:axis], size // group, group, *shape[axis + 1 :])
         return split.swapaxes(axis, axis + 1).reshape(shape)
 
-    def places() -> Array:
+    def places() -> Any:
         return np.arange(size) % group * (size // group) + np.arange(size) // group
 
     others = [other for other in range(len(shape)) if other != axis]

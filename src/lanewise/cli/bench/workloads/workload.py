@@ -250,7 +250,7 @@ def _sum_type(left: Any, right: Any, compute: DType) -> DType:
 
 def _expected(result: Any, shape: Shape, compute: DType) -> Expected:
     if isinstance(result, Near):
-        result = Expected(result.values, np.finfo(compute).eps * np.abs(result.size))
+        result = Expected(np.asarray(result.values), np.finfo(compute).eps * np.abs(result.size))
     values, slack = result if isinstance(result, Expected) else Expected(result)
     if np.ndim(slack):
         slack = np.broadcast_to(slack, np.shape(values)).reshape(shape)
