@@ -1,17 +1,9 @@
 """The AArch64 GEMM inner loops keep their sums in registers, and llvm-mca finds them busy."""
 
-import importlib.util
-from pathlib import Path
-
 import pytest
 
+from benchmarks.suites import arm_model as model
 from support.tools import program
-
-_spec = importlib.util.spec_from_file_location(
-    "arm_model", Path(__file__).resolve().parents[2] / "benchmarks/arm_model.py"
-)
-model = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(model)
 
 
 @pytest.mark.parametrize("target, cpu", model.MACHINES)

@@ -1,23 +1,11 @@
-"""The programs of benchmarks/numpy_programs, at small sizes."""
-
-import sys
-from pathlib import Path
+"""The benchmarks' NumPy programs, at small sizes."""
 
 import pytest
 
 import lanewise as lw
-
-sys.path.append(str(Path(__file__).resolve().parents[2] / "benchmarks" / "numpy_programs"))
-from catalogue import agree, all_programs, outcome
+from benchmarks.workloads.programs.catalogue import IN_PIECES, agree, all_programs, outcome
 
 PROGRAMS = all_programs()
-# They branch on data, or call a library that has no kernels here.
-IN_PIECES = {
-    "conjugate_gradients",
-    "laplace_until_converged",
-    "ridge_regression",
-    "phase_separation",
-}
 
 
 @pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")

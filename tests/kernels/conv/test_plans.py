@@ -75,7 +75,7 @@ def test_large_padding_compiles_quickly_into_little_code(name, dtype, target):
     with lw.options(target=target):
         primitive = lw.conv.prepare(x, w, padding=padding, dilation=dilation, post=post)
     assert 0 < primitive.code_size < BUDGET
-    assert time.process_time() - start < 10  # benchmarks/conv_large.py has the real figure
+    assert time.process_time() - start < 10  # the benchmark `service` has the real figure
 
 
 @pytest.mark.parametrize(

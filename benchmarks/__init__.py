@@ -1,0 +1,1 @@
+"""Lanewise beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""Times the suites, checks their results, and writes the performance page."""

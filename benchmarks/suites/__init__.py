@@ -1,0 +1,1 @@
+"""What is raced. `catalogue.py` lists the suites."""

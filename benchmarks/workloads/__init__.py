@@ -1,0 +1,1 @@
+"""Problems, programs and models, apart from how they are timed."""

@@ -1,0 +1,1 @@
+"""Everyday NumPy jobs, each with versions that were written for its peers."""

@@ -1,0 +1,1 @@
+"""NumPy programs as people write them, with loops and writes."""
