@@ -30,7 +30,9 @@ class Pool:
 
     def __str__(self) -> str:
         shape, window = spelled(self.shape), f"k{self.window}s{self.stride}"
-        return f"{self.direction} {self.kind} {self.model} {shape} {window} {self.dtype} {self.layout}"
+        return (
+            f"{self.direction} {self.kind} {self.model} {shape} {window} {self.dtype} {self.layout}"
+        )
 
     @property
     def tolerance(self) -> float:
@@ -73,7 +75,12 @@ class Pool:
         dx, y = (images.planes(array, self.layout) for array in self._arrays())
         forward = peer.primitive(
             "pooling_forward",
-            *(peer.engine, INFERENCE if self.direction == "forward" else TRAINING, *described, None),
+            *(
+                peer.engine,
+                INFERENCE if self.direction == "forward" else TRAINING,
+                *described,
+                None,
+            ),
             inputs={SRC: x},
             outputs={DST: y},
         )

@@ -49,10 +49,20 @@ class Resampling:
 
     def _onednn(self, peer: OneDnn, tag: str | None) -> Prepared:
         x, y = (images.planes(array, self.layout) for array in self._arrays())
-        described = peer.algorithm(f"resampling_{self.mode}"), None, peer.md(x, tag), peer.md(y, tag)
+        described = (
+            peer.algorithm(f"resampling_{self.mode}"),
+            None,
+            peer.md(x, tag),
+            peer.md(y, tag),
+        )
         forward = peer.primitive(
             "resampling_forward",
-            *(peer.engine, INFERENCE if self.direction == "forward" else TRAINING, *described, None),
+            *(
+                peer.engine,
+                INFERENCE if self.direction == "forward" else TRAINING,
+                *described,
+                None,
+            ),
             inputs={SRC: x},
             outputs={DST: y},
         )

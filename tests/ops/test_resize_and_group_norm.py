@@ -96,7 +96,7 @@ def test_resize_fuses_and_takes_run_time_sizes():
         return lw.resize(x, (8, 8), antialias=True, layout="channels_first") / 255 - 0.5
 
     steps = lw.jit(prepared).prepare(image(1, 3, 30, 40)).profile(1)
-    assert [step.title.split()[0] for step in steps] == ["resample", "resample"]
+    assert [step.title.split()[0] for step in steps] == ["separable_resample"]
     dynamic = lw.jit(prepared, dynamic=True)
     for shape in [(1, 3, 30, 40), (2, 3, 31, 37), (2, 3, 5, 8)]:
         x = image(*shape)

@@ -51,6 +51,18 @@ class MaxPoolBackward(Pool):
     name: ClassVar[str] = "max_pool_backward"
 
 
+class MaxPoolGradient(Pool):
+    """Its inputs are dy and x. It is `MaxPoolBackward` of x's `MaxPoolWinners`."""
+
+    name: ClassVar[str] = "max_pool_gradient"
+
+
+class EnlargeBackward(Pool):
+    """The sums of windows that tile the image."""
+
+    name: ClassVar[str] = "enlarge_backward"
+
+
 class SumPoolBackward(Pool):
     """Its input is dy. Each pixel sums the dy of the windows that hold it."""
 

@@ -277,6 +277,25 @@ class Resample(Fusible):
 
 
 @dataclass(frozen=True)
+class SeparableResample(Fusible):
+    """A `Resample` along each of `axes` in turn, whose taps depend only on the place along it.
+
+    Its inputs are x, and for each axis a table and the weights, `[tap, output]`. The table's rows
+    hold the count of taps, the least pixel that this or a later output reads, one more than the
+    greatest that this or an earlier one reads, and then the taps' positions.
+    """
+
+    name: ClassVar[str] = "separable_resample"
+
+    axes: tuple[int, ...]
+    filters: tuple[Any, ...]  # that the tables were made from, for the gradient
+    fold: str = "sum"  # or max, of one tap with the weight 1
+
+    def axis_order(self, first_input: View) -> Sequence[int] | None:
+        return memory_order(first_input)
+
+
+@dataclass(frozen=True)
 class Enlarge(Fusible):
     """Repeats each element of x, along each axis as often as `factors` says."""
 

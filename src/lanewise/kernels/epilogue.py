@@ -66,12 +66,18 @@ class EpilogueCursor:
     def at(self, indices: Sequence[Value]) -> EpilogueCursor:
         return self._each(lambda cursor: cursor.at(indices))
 
-    def finish(self, raw: Expr, count: Value | None = None) -> None:
-        """Write the outputs for a vector of raw results, or for its first `count`, at least 1."""
+    def finish(self, raw: Expr, count: Value | None = None, streams: bool = False) -> None:
+        """Write the outputs for a vector of raw results, or for its first `count`, at least 1.
+
+        With `streams`, whole cache lines bypass the caches, and the kernel must end with a Fence.
+        """
         values = [raw, *(operand.load(raw.type.lanes, count) for operand in self.operands)]
         results = apply_formula(self.formula, values, self.target)
         for output, result in zip(self.outputs, results, strict=True):
-            output.store(result, count)
+            if streams and count is None:
+                output.stream(result)
+            else:
+                output.store(result, count)
 
     def finish_row(self, columns: Value, lanes: int, raw_at: Callable[[Expr], Expr]) -> None:
         """Write `columns` outputs, at least 1. `raw_at(column)` gives a whole vector.

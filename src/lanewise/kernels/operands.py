@@ -10,9 +10,9 @@ from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, broadcast, index
-from lanewise.ir.types import Kind, Type, stored_type
+from lanewise.ir.types import I64, Kind, Type, stored_type
 from lanewise.passes.strided_loads import small_step
-from lanewise.runtime.memory.views import View
+from lanewise.runtime.memory.views import CACHE_LINE, View
 
 
 class Access(Enum):
@@ -92,6 +92,18 @@ class Cursor:
 
     def store(self, value: Expr, count: Value | None = None) -> None:
         self.b.store(self.pointer, value, count, self.strides[-1])
+
+    def stream(self, value: Expr) -> None:
+        """As `store`, but it bypasses the caches if it fills whole lines."""
+        if self.operand.access is not Access.DENSE or value.type.bytes % CACHE_LINE:
+            self.store(value)
+            return
+        b, value, pointer = self.b, self.b.let(value), self.b.let(self.pointer)
+        b.branch(
+            ops.eq(ops.cast(pointer, I64) & CACHE_LINE - 1, 0),
+            lambda: b.store(pointer, value, streaming=True),
+            lambda: b.store(pointer, value),
+        )
 
 
 def quotient(position: Expr, size: Value) -> Expr:

@@ -7,8 +7,9 @@ from importlib import import_module
 from typing import Any
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.base.sizes import has_sizes
 from lanewise.graph.operation import Operation
-from lanewise.graph.records import AttentionBackward, Normalize
+from lanewise.graph.records import AttentionBackward, Normalize, Pool
 from lanewise.kernels.problem import Implementation
 from lanewise.targets.target import Target
 
@@ -38,6 +39,20 @@ def _is_plain_attention(operation: AttentionBackward) -> bool:
     forward = operation.forward
     is_empty = 0 in (*forward.shape, forward.keys, forward.depth)
     return not (is_empty or forward.has_lengths or forward.clears_nans)
+
+
+def _has_plain_windows(pool: Pool) -> bool:
+    """Small ones, which kernels write out, and which each hold a pixel."""
+    return len(pool.axes) <= 2 and all(
+        not has_sizes([a.kernel, a.stride])
+        and a.kernel <= 16
+        and a.stride <= 4
+        and a.dilation == 1
+        and a.before < a.kernel
+        and (a.outputs - 1) * a.stride - a.before < a.size
+        and 0 < a.size < 1 << 30
+        for a in pool.axes
+    )
 
 
 _LINES = Row("lanewise.kernels.normalize.plan", is_within_limit=_has_short_lines)
@@ -77,6 +92,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ),
     ("centred_sums", "cpu"): Row("lanewise.kernels.reduce.centred_plan"),
     ("max_pool_winners", "cpu"): Row(_POOL_BACKWARD, "WINNERS"),
+    ("max_pool_gradient", "cpu"): Row(_POOL_BACKWARD, "MAX_GRADIENT", _has_plain_windows),
     ("max_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
     ("sum_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
     ("max_pool", "cpu"): Row("lanewise.kernels.pool.plan"),
@@ -88,6 +104,8 @@ TABLE: dict[tuple[str, str], Row] = {
     ("position", "cpu"): Row("lanewise.kernels.position.plan"),
     ("tally", "cpu"): Row("lanewise.kernels.tally.plan"),
     ("enlarge", "cpu"): Row("lanewise.kernels.resample.enlarge_plan"),
+    ("enlarge_backward", "cpu"): Row("lanewise.kernels.pool.plan"),
+    ("separable_resample", "cpu"): Row("lanewise.kernels.resample.separable_plan"),
     ("resample", "cpu"): Row("lanewise.kernels.resample.plan"),
     ("require", "cpu"): Row("lanewise.kernels.require.plan"),
     ("require", "gpu"): Row("lanewise.kernels.gpu.require"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,14 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.base.frozen import dataclass
 from lanewise.base.sizes import present, surely_equal
-from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, is_float
+from lanewise.graph.dtypes import BOOL, FLOAT32, INT32, is_float
 from lanewise.graph.geometry import is_channels_first, per_axis
-from lanewise.graph.nodes import DType
 from lanewise.graph.records import Enlarge
-from lanewise.ops.constant import constant
 from lanewise.ops.counts import count_operand
-from lanewise.ops.host_tables import host_table
 from lanewise.ops.public import operation
-from lanewise.ops.rules import apply, decomposition
+from lanewise.ops.rules import apply, decomposition, gradient
 from lanewise.ops.sampling import MOST_PIXELS, resample
+from lanewise.ops.separable import AxisFilter, along, filtered, real_type, table_of
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Array
@@ -100,12 +98,32 @@ def _nearest(axis: ResizedAxis, mode: str, rounding: str) -> Array:
     return at.clip(0, axis.size - 1).astype(INT32)
 
 
-def _tap_positions(*arguments: Any) -> Array:
-    return _taps(*arguments)[0].astype(INT32)
+@dataclass(frozen=True)
+class _NearestFilter(AxisFilter):
+    axis: ResizedAxis
+    coordinates: str
+    rounding: str
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.axis.size, self.axis.outputs
+
+    def taps(self) -> tuple[Array, Array]:
+        positions = _nearest(self.axis, self.coordinates, self.rounding)[None]
+        return positions, np.ones(positions.shape)
 
 
-def _tap_weights(dtype: DType, *arguments: Any) -> Array:
-    return _taps(*arguments)[1].astype(dtype)
+@dataclass(frozen=True)
+class _SmoothFilter(AxisFilter):
+    axis: ResizedAxis
+    options: tuple[str, float | None, bool, bool]  # of `_taps`
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.axis.size, self.axis.outputs
+
+    def taps(self) -> tuple[Array, Array]:
+        return _taps(self.axis, *self.options)
 
 
 def _taps(
@@ -132,13 +150,13 @@ def _taps(
     return positions[used].clip(0, axis.size - 1), weights[used] / np.where(total, total, 1)
 
 
-def _table(make: Any, *arguments: Any, axis: ResizedAxis) -> Tensor:
-    if axis.outputs > LONGEST_AXIS or axis.size > LONGEST_AXIS:
-        raise ShapeError(
-            f"{axis.size} pixels are to become {axis.outputs}; expected at most {LONGEST_AXIS:,}"
-        )
-    table = host_table(make, *arguments, length=axis.outputs)
-    return table if type(table) is Tensor else as_tensor(constant(table), "a table")
+def _check_lengths(axes: Mapping[int, ResizedAxis]) -> None:
+    for axis in axes.values():
+        if axis.outputs > LONGEST_AXIS or axis.size > LONGEST_AXIS:
+            raise ShapeError(
+                f"{axis.size} pixels are to become {axis.outputs}; "
+                f"expected at most {LONGEST_AXIS:,}"
+            )
 
 
 def nearest_pixels(
@@ -146,8 +164,13 @@ def nearest_pixels(
 ) -> Tensor:
     repeats = {index: _repeats(axis, coordinates, rounding) for index, axis in axes.items()}
     changed = {index: axis for index, axis in axes.items() if not repeats[index]}
+    _check_lengths(changed)
+    if _fits_floats(x) and not all(axis.shrinks for axis in changed.values()):
+        moved = {index: axis for index, axis in axes.items() if repeats[index] != 1}
+        picks = [(i, _NearestFilter(a, coordinates, rounding)) for i, a in _cheapest_first(moved)]
+        return filtered(x, picks, "max").astype(x.dtype)
     places = {
-        index: _table(_nearest, axis, coordinates, rounding, axis=axis)
+        index: table_of(_nearest, axis, coordinates, rounding, length=axis.outputs)
         for index, axis in _cheapest_first(changed)
     }
     # Neighbouring axes that shrink are one pass, which reads only the pixels that stay.
@@ -175,25 +198,27 @@ def _enlarge(enlarge: Enlarge, x: Any) -> Any:
     return x
 
 
+@gradient(Enlarge)
+def _enlarge_gradient(enlarge: Enlarge, g: Tensor, y: Tensor, x: Tensor) -> Any:
+    from lanewise.ops.backward.pools import enlarge_gradient  # which only gradients need
+
+    return [enlarge_gradient(g, x.shape, enlarge.factors)]
+
+
 def _shrinks(axis: ResizedAxis | None) -> bool:
     return axis is not None and axis.shrinks
 
 
 def _picked(x: Tensor, places: Tensor, index: int) -> Tensor:
     """Unlike a gather, resampling keeps the order of axes. The greatest of one tap is that tap."""
-    if not is_float(x.dtype) and (x.dtype.kind not in "iu" or x.dtype.itemsize > 2):
+    if not _fits_floats(x):
         return take(x, places, index)  # type: ignore[no-any-return]
-    one = np.ones_like(x, _real_type(x), shape=(1,) * (x.ndim + 1))
-    return resample(x, _along(places[None], index, x), one, index, "max").astype(x.dtype)
+    one = np.ones_like(x, real_type(x), shape=(1,) * (x.ndim + 1))
+    return resample(x, along(places[None], index, x), one, index, "max").astype(x.dtype)
 
 
-def _real_type(x: Tensor) -> DType:
-    return FLOAT64 if x.dtype == FLOAT64 else FLOAT32
-
-
-def _along(table: Tensor, index: int, x: Tensor) -> Tensor:
-    """`[tap, output]`, shaped to broadcast along this axis of `x`."""
-    return table.reshape(len(table), *(table.shape[1] if i == index else 1 for i in range(x.ndim)))
+def _fits_floats(x: Tensor) -> bool:
+    return is_float(x.dtype) or (x.dtype.kind in "iu" and x.dtype.itemsize <= 2)
 
 
 def _repeats(axis: ResizedAxis, coordinates: str, rounding: str) -> int:
@@ -219,13 +244,10 @@ def filtered_pixels(
     exclude_outside: bool,
 ) -> Tensor:
     """In f32 or f64, unless no axis changes. `cubic` is that filter's coefficient."""
-    real = _real_type(x)
-    for index, axis in _cheapest_first(axes):
-        filtering = axis, coordinates, cubic, antialias, exclude_outside
-        table = partial(_table, axis=axis)
-        taps = table(_tap_positions, *filtering), table(_tap_weights, real, *filtering)
-        if len(taps[0]):
-            x = resample(x, _along(taps[0], index, x), _along(taps[1], index, x), index)
+    _check_lengths(axes)
+    options, ordered = (coordinates, cubic, antialias, exclude_outside), _cheapest_first(axes)
+    for _, alike in groupby(ordered, lambda each: each[1].shrinks):
+        x = filtered(x, [(index, _SmoothFilter(axis, options)) for index, axis in alike])
     return x
 
 

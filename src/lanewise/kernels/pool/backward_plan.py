@@ -3,48 +3,79 @@
 from __future__ import annotations
 
 import math
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from lanewise.base.integers import ceil_div
-from lanewise.base.sizes import least
+from lanewise.base.integers import ceil_div, round_up
+from lanewise.base.sizes import least, most
+from lanewise.graph.geometry import Axis, spatial_axes
 from lanewise.graph.records import Pool
 from lanewise.ir.types import stored_type
+from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.plan import plan_copy, plan_map
 from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
-from lanewise.kernels.map.vectors import footprint
+from lanewise.kernels.map.vectors import fitted_lanes, footprint
 from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.kernels.partition import even_block
 from lanewise.kernels.pool.backward import GEOMETRY, UnpoolSpec, WindowWalkSpec, WinnersSpec
+from lanewise.kernels.pool.max_gradient import PARTS, MaxGradientSpec
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
-from lanewise.runtime.memory.views import View
+from lanewise.kernels.resample.separable_plan import should_stream
+from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step
 
 _FEW_CHANNELS = 4  # which are read where they lie, however far apart
+_FEW_LANES = 8
 
 
-def _is_planar(view: View) -> bool:
+def _is_scattered(view: View) -> bool:
     return Operand.of(view).access is Access.STRIDED and view.shape[-1] > _FEW_CHANNELS
 
 
-def _plan(kind: type[WindowWalkSpec], problem: Problem[Pool]) -> Plan:
-    """Vectors run along the channels, so planes are copied with their channels last."""
-    pool, settings, rank = problem.operation, problem.settings, len(problem.operation.shape)
-    order = (0, *range(2, rank), 1) if pool.channels_first else range(rank)
+def _arranged(
+    problem: Problem[Pool], order: Sequence[int], plan: Callable[[list[View], Post], Plan]
+) -> Plan:
+    """Runs `plan` with the axes in this order. Vectors run along the last, so arrays whose
+    elements lie apart there are copied."""
+    settings = problem.settings
     inputs = [view.transposed(order) for view in problem.inputs]
     post = problem.post.mapped(lambda view: view.transposed(order))
     before: list[Step] = []
     after: list[Step] = []
     for position, view in enumerate(inputs):
-        if _is_planar(view):
+        if _is_scattered(view):
             inputs[position] = View.temporary(view.shape, view.dtype)
             before += plan_copy(view, inputs[position], settings).steps
-    if any(map(_is_planar, post.views)):
-        raw = View.temporary(post.outputs[0].shape, pool.dtype)
+    if any(map(_is_scattered, post.views)):
+        raw = View.temporary(post.outputs[0].shape, problem.operation.dtype)
         after += plan_map(replace(post, operands=(raw, *post.operands)), settings).steps
         post = Post.store(raw)
+    inner = plan(inputs, post)
+    notes = ["arrays are copied, for their vectors to lie together"] * bool(before or after)
+    return Plan([*before, *inner.steps, *after], [*inner.notes, *notes])
 
+
+def _order(pool: Pool, channels_first: bool) -> list[int]:
+    rank = len(pool.shape)
+    image, channels = (
+        spatial_axes(rank, pool.channels_first),
+        1 if pool.channels_first else rank - 1,
+    )
+    return [0, channels, *image] if channels_first else [0, *image, channels]
+
+
+def _plan_walk(kind: type[WindowWalkSpec], problem: Problem[Pool]) -> Plan:
+    return _arranged(problem, _order(problem.operation, False), partial(_walk, kind, problem))
+
+
+def _walk(
+    kind: type[WindowWalkSpec], problem: Problem[Pool], inputs: list[View], post: Post
+) -> Plan:
+    pool, settings = problem.operation, problem.settings
     shape, cost = post.outputs[0].shape, formula_cost(post.formula)
     natural = problem.target.lanes(8 * max(pool.dtype.itemsize, inputs[0].dtype.itemsize))
     lanes = natural * (4 if cost <= 30 else 1)
@@ -71,9 +102,64 @@ def _plan(kind: type[WindowWalkSpec], problem: Problem[Pool]) -> Plan:
     work = vectors * (5 * visits + 12 + round(cost))
     threads, tasks = split_work(work, footprint(inputs[0]) + footprint(post.outputs[0]), settings)
     step = box_step(spec, arguments, even_boxes(shape, tasks, threads, shape[-1:]), threads, 0)
-    notes = ["planes are copied with their channels last"] * bool(before or after)
-    return Plan([*before, step, *after], [with_tasks(f"{lanes} lanes", step), *notes])
+    return Plan([step], [with_tasks(f"{lanes} lanes", step)])
 
 
-WINNERS = (Implementation("channels", partial(_plan, WinnersSpec)),)
-UNPOOL = (Implementation("channels", partial(_plan, UnpoolSpec)),)
+def _plan_max_gradient(problem: Problem[Pool]) -> Plan:
+    x = problem.inputs[1].transposed(_order(problem.operation, False))
+    is_planar = x.shape[-1] < _FEW_LANES or (_is_scattered(x) and x.shape[-2] >= _FEW_LANES)
+    order = _order(problem.operation, is_planar)
+    return _arranged(problem, order, partial(_max_gradient, problem, is_planar))
+
+
+def _max_gradient(problem: Problem[Pool], is_planar: bool, inputs: list[View], post: Post) -> Plan:
+    pool, target, size = problem.operation, problem.target, problem.operation.dtype.itemsize
+    (down, across), height = (Axis(), *pool.axes)[-2:], 1 + is_planar
+    if len(pool.axes) == 1:
+        inputs = [view.with_axis(height) for view in inputs]
+        post = post.mapped(lambda view: view.with_axis(height))
+    (dy, x), shape, lanes = inputs, post.outputs[0].shape, target.vector_bytes // size
+    if not is_planar:
+        lanes = fitted_lanes(max(lanes, CACHE_LINE // size), shape[-1], size)
+    spec = MaxGradientSpec(
+        dy=Operand.of(dy),
+        x=Operand.of(x),
+        raw=stored_type(pool.dtype).with_lanes(lanes),
+        epilogue=post.epilogue(),
+        kernel=(down.kernel, across.kernel),
+        stride=(down.stride, across.stride),
+        is_planar=is_planar,
+        streams=not is_planar and should_stream(inputs, post, lanes, target),
+    )
+    each = 4 * (down.kernel + across.kernel) + round(formula_cost(post.formula))
+    work = math.prod(shape) * each // (target.vector_bytes // size)
+    threads, tasks = split_work(work, footprint(x) + footprint(post.outputs[0]), problem.settings)
+    box = list(even_boxes(shape, tasks, threads, () if is_planar else shape[-1:]).box)
+    # So that the ring stays in the cache.
+    pixel_bytes = len(PARTS) * size * (1 if is_planar else round_up(shape[-1], lanes))
+    in_cache = int(os.environ.get("RING", target.l2_bytes // 4)) // (spec.ring_rows * pixel_bytes)
+    widest = most(in_cache, 4 * spec.earlier(1) + 1) * across.stride
+    box[height + 1] = even_block(box[height + 1], widest)
+    windows = box[height + 1] // across.stride + 2 + spec.earlier(1)
+
+    arguments = post.arguments() | view_arguments("dy", dy) | view_arguments("x", x)
+    for position, axis in enumerate((down, across)):
+        arguments |= {f"axis{position}_{name}": getattr(axis, name) for name in GEOMETRY}
+    if is_planar:
+        windows = round_up(windows, lanes) + lanes
+    slot_bytes = windows * pixel_bytes
+    scratch_bytes = spec.ring_rows * slot_bytes
+    arguments |= {"slot_bytes": slot_bytes, "window_bytes": pixel_bytes}
+    if is_planar:
+        row_bytes = round_up(windows * across.stride + across.kernel + lanes, lanes) * size
+        arguments |= {"part_bytes": windows * size, "padded_at": scratch_bytes}
+        arguments["result_at"] = scratch_bytes + row_bytes
+        scratch_bytes += 2 * row_bytes
+    step = box_step(spec, arguments, Boxes(shape, tuple(box)), threads, scratch_bytes)
+    note = with_tasks(f"{lanes} lanes along {'rows' if is_planar else 'channels'}", step)
+    return Plan([step], [note, *["stores bypass the caches"] * spec.streams])
+
+
+MAX_GRADIENT = (Implementation("ring", _plan_max_gradient),)
+WINNERS = (Implementation("channels", partial(_plan_walk, WinnersSpec)),)
+UNPOOL = (Implementation("channels", partial(_plan_walk, UnpoolSpec)),)

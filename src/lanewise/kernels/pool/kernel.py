@@ -1,4 +1,4 @@
-"""Max and average pooling. Taps that fall into the padding are skipped."""
+"""Pooling of planes, with vectors along their rows. Taps in the padding are skipped."""
 
 from __future__ import annotations
 
@@ -16,27 +16,15 @@ from lanewise.kernels.gemm import widen
 from lanewise.kernels.map.rows import RowReader, RowSchedule, RowWriter
 from lanewise.kernels.operands import Access, Cursor, Operand
 from lanewise.kernels.reduce.folds import Fold
+from lanewise.kernels.resample.taps import OutputTaps, WindowTaps
 from lanewise.targets.target import Target
-
-CHANNEL_STRIP = 512  # results that wait in scratch for the epilogue
-
-
-@dataclass(frozen=True)
-class _Taps:
-    """The part of one window, along one axis, that lies in the image."""
-
-    first: Expr  # pixel
-    count: Expr
-    step: Expr  # in pixels
-    counted: Expr  # what an average divides by
 
 
 @dataclass(frozen=True)
 class PoolSpec:
-    """The axes are batch, spatial ones and channels; or batch, channels and spatial ones, where
-    vectors run along the image's rows, for which `row_step` is given."""
+    """The axes are batch, channels and spatial ones."""
 
-    kind: str  # max or sum
+    kind: str  # max, sum or mean
     source: Operand
     raw: Type
     epilogue: Epilogue
@@ -46,21 +34,18 @@ class PoolSpec:
     lanes: int
     unroll: int
     schedule: RowSchedule  # of the epilogue
-    row_step: int | None = None  # the last axis's stride in pixels, or 0 for any
+    row_step: int  # the last axis's stride in pixels, or 0 for any
 
     def build(self, target: Target) -> Kernel:
         writer = _PoolWriter(self, target)
-        if self.row_step is None:
-            writer.along_channels()
-        else:
-            writer.along_rows()
+        writer.along_rows()
         return writer.b.finish()
 
 
 class _PoolWriter:
     def __init__(self, spec: PoolSpec, target: Target) -> None:
         self.spec, self.b = spec, Builder(f"{spec.kind}_pool")
-        self.fold = Fold(spec.kind)
+        self.fold = Fold("max" if spec.kind == "max" else "sum")
         self.type = (F32 if spec.raw.is_half else spec.raw).with_lanes(spec.lanes)
         rank = spec.spatial + 2
         self.starts, self.extents = task_box(self.b, rank)
@@ -70,23 +55,11 @@ class _PoolWriter:
     def _geometry(self, axis: int, *names: str) -> list[Expr]:
         return [self.b.integer(f"axis{axis}_{name}") for name in names]
 
-    def _taps(self, axis: int, output: Expr) -> _Taps:
-        b = self.b
-        size, kernel, stride, before = self._geometry(axis, "size", "kernel", "stride", "before")
-        step = self._geometry(axis, "dilation")[0] if self.spec.dilated else index(1)
-        origin = b.let(output * stride - before)
-
-        def taps_below(pixel: Expr) -> Expr:
-            return ops.minimum((ops.maximum(pixel - origin, 0) + (step - 1)) // step, kernel)
-
-        skipped = b.let(taps_below(index(0)))
-        counted = count = b.let(taps_below(size) - skipped)
-        if self.spec.kind == "sum" and self.spec.counts_padding:
-            counted = b.let(taps_below(size + self._geometry(axis, "after")[0]))
-        return _Taps(b.let(origin + skipped * step), count, step, counted)
+    def _taps(self, axis: int, output: Expr) -> OutputTaps:
+        return WindowTaps(0, self.spec.dilated, self.spec.counts_padding).of(self.b, axis, output)
 
     def _window(
-        self, cursor: Cursor, axis: int, taps: Sequence[_Taps], vectors: int, left: Expr | None
+        self, cursor: Cursor, axis: int, taps: Sequence[OutputTaps], vectors: int, left: Expr | None
     ) -> Sequence[Expr]:
         """Folds neighbouring vectors over `taps`, from the one at `cursor` along `axis` on."""
         b, fold, lanes = self.b, self.fold, self.spec.lanes
@@ -96,13 +69,13 @@ class _PoolWriter:
                 return [widen(reader.load_ragged(0, left)[0], self.type.element)]
             return [widen(reader.load(i * lanes)[0], self.type.element) for i in range(vectors)]
         with b.loop(taps[0].count, carry=[fold.identity(self.type)] * vectors) as loop:
-            here = cursor.moved(axis, loop.counter * taps[0].step).at(())
+            here = cursor.moved(axis, taps[0].tap(loop.counter)[0]).at(())
             inner = self._window(here, axis + 1, taps[1:], vectors, left)
             loop.next = [fold.combine(*pair) for pair in zip(loop.carried, inner, strict=True)]
         return loop.results
 
     def _fold_row(
-        self, cursor: Cursor, axis: int, taps: Sequence[_Taps], count: Expr, into: Expr
+        self, cursor: Cursor, axis: int, taps: Sequence[OutputTaps], count: Expr, into: Expr
     ) -> None:
         """Writes `count` folded windows, which are neighbours along the last axis.
 
@@ -122,34 +95,20 @@ class _PoolWriter:
             (value,) = self._window(cursor.moved(-1, i), axis, taps, 1, left)
             b.store(into + i * size, self.fold.masked(value, left))
 
-    def _divisor(self, taps: Sequence[_Taps]) -> Expr:
+    def _divisor(self, taps: Sequence[OutputTaps]) -> Expr:
         product = index(1)
         for axis in taps:
             product *= axis.counted
         return self.b.let(ops.cast(product, self.type))
 
-    def _finish(
-        self, epilogue: EpilogueCursor, results: Expr, count: Expr, divisor: Expr | None
-    ) -> None:
+    def _finish(self, epilogue: EpilogueCursor, results: Expr, count: Expr) -> None:
         def raw(value: Expr) -> Expr:
-            return ops.cast(value if divisor is None else value / divisor, self.spec.raw)
+            return ops.cast(value, self.spec.raw)
 
         element = self.type.element
         folded = Cursor(self.b, Operand(element, Access.DENSE), results, (index(element.bytes),))
         writer = RowWriter(self.b, epilogue.formula, self.spec.schedule, epilogue.target, raw)
         writer.write([folded, *epilogue.operands], epilogue.outputs, count)
-
-    def along_channels(self) -> None:
-        b, starts, channels = self.b, self.starts, self.extents[-1]
-        with places(b, starts, self.extents[:-1]) as place:
-            taps = [self._taps(axis, output) for axis, output in enumerate(place[1:])]
-            source = self.source.at([place[0], *(axis.first for axis in taps), starts[-1]])
-            epilogue = self.epilogue.at([*place, starts[-1]])
-            divisor = self._divisor(taps) if self.spec.kind == "sum" else None
-            with b.range(channels, step=CHANNEL_STRIP, never_empty=True) as first:
-                count = b.let(ops.minimum(channels - first, CHANNEL_STRIP))
-                self._fold_row(source.moved(-1, first), 1, taps, count, SCRATCH)
-                self._finish(epilogue.moved(-1, first), SCRATCH, count, divisor)
 
     def along_rows(self) -> None:
         """Folds whole image rows into one in scratch, with padding, and slides along that."""
@@ -161,20 +120,20 @@ class _PoolWriter:
         end = b.let(ops.clamp(size - origin, begin, span))
         with b.range(span, step=spec.lanes, never_empty=True) as i:
             b.store(SCRATCH + i * self.type.element_bytes, self.fold.identity(self.type))
-        if spec.kind == "sum":
+        if spec.kind == "mean":
             self._count_taps(count)
         with places(b, self.starts, self.extents[:-1]) as place:
             taps = [self._taps(axis, output) for axis, output in enumerate(place[2:])]
-            source = self.source.at([*place[:2], *(axis.first for axis in taps), origin + begin])
+            source = self.source.moved(-1, origin + begin).at(place[:2])
             self._fold_row(source, 2, taps, end - begin, SCRATCH + begin * self.type.element_bytes)
-            divisor = self._divisor(taps) if spec.kind == "sum" else None
+            divisor = self._divisor(taps) if spec.kind == "mean" else None
             results = SCRATCH + b.integer("results_offset")
             with b.range(count, step=spec.lanes, never_empty=True) as i:
                 value = self._slide(i)
                 if divisor is not None:
                     value /= b.load(self.type, self._tap_counts(i)) * divisor
                 b.store(results + i * self.type.element_bytes, value)
-            self._finish(self.epilogue.at([*place, self.starts[-1]]), results, count, None)
+            self._finish(self.epilogue.at([*place, self.starts[-1]]), results, count)
 
     def _tap_counts(self, output: Expr) -> Expr:
         return SCRATCH + self.b.integer("tap_counts_offset") + output * self.type.element_bytes

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from lanewise.base.integers import round_up
-from lanewise.base.sizes import least
-from lanewise.graph.records import MaxPool, Pool
+from lanewise.base.sizes import is_size, least, most
+from lanewise.graph.geometry import Axis
+from lanewise.graph.records import AveragePool, MaxPool, Pool
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.formulas import formula_cost
@@ -16,13 +18,18 @@ from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
 from lanewise.kernels.map.vectors import choose_vectors, fitted_lanes, footprint
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.partition import even_block
-from lanewise.kernels.pool.kernel import CHANNEL_STRIP, PoolSpec
+from lanewise.kernels.pool.kernel import PoolSpec
+from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
+from lanewise.kernels.resample.separable import MOST_UNROLLED
+from lanewise.kernels.resample.separable_plan import MOST_STAGED_BYTES, plan_separable, staged_tile
+from lanewise.kernels.resample.taps import WindowTaps
 from lanewise.runtime.memory.views import CACHE_LINE, View
 
 _ROW_PIXELS = 2048  # that a task aims to hold in scratch
 _MOST_ROW_PIXELS = 1 << 18
 _MOST_SHUFFLED_STRIDE = 4
+_SHORT_ROW = 128  # outputs
 
 
 def _arranged(problem: Problem[Pool], channels_first: bool) -> Problem[Pool]:
@@ -54,12 +61,12 @@ def _vectors(problem: Problem[Pool], row: int) -> tuple[int, int]:
     return lanes, next(unroll for unroll in (4, 2, 1, 0) if unroll * lanes <= row)
 
 
-def _spec(problem: Problem[Pool], row_step: int | None) -> PoolSpec:
+def _spec(problem: Problem[Pool], row_step: int) -> PoolSpec:
     pool, x, post = problem.operation, problem.inputs[0], problem.post
     lanes, unroll = _vectors(problem, x.shape[-1])
     epilogue_lanes, _ = choose_vectors(post.formula, pool.shape[-1], problem.target)
     return PoolSpec(
-        kind="max" if isinstance(pool, MaxPool) else "sum",
+        kind=_fold(pool),
         source=Operand.stepped(x),
         raw=stored_type(pool.dtype),
         epilogue=post.epilogue(),
@@ -73,11 +80,15 @@ def _spec(problem: Problem[Pool], row_step: int | None) -> PoolSpec:
     )
 
 
-def _arguments(problem: Problem[Pool]) -> dict[str, int | View]:
-    arguments = problem.post.arguments() | view_arguments("x", problem.inputs[0])
-    for position, axis in enumerate(problem.operation.axes):
-        arguments |= {f"axis{position}_{name}": value for name, value in asdict(axis).items()}
-    return arguments
+def _fold(pool: Pool) -> str:
+    return (
+        "max" if isinstance(pool, MaxPool) else "mean" if isinstance(pool, AveragePool) else "sum"
+    )
+
+
+def _geometry(axes: Sequence[Axis]) -> dict[str, int | View]:
+    fields = [(n, *field) for n, axis in enumerate(axes) for field in asdict(axis).items()]
+    return {f"axis{position}_{name}": value for position, name, value in fields}
 
 
 def _split(problem: Problem[Pool], lanes: int) -> tuple[int, int]:
@@ -91,11 +102,46 @@ def _split(problem: Problem[Pool], lanes: int) -> tuple[int, int]:
 
 def _plan_channels(problem: Problem[Pool]) -> Plan:
     problem = _arranged(problem, channels_first=False)
-    spec, shape = _spec(problem, None), problem.operation.shape
-    threads, tasks = _split(problem, min(spec.lanes, shape[-1]))
-    boxes = even_boxes(shape, tasks, threads, (CACHE_LINE,))
-    step = box_step(spec, _arguments(problem), boxes, threads, CHANNEL_STRIP * 8)
-    return Plan([step], [with_tasks(f"{spec.lanes} lanes", step)])
+    return _plan_separable(problem, problem.inputs[0], problem.post, problem.operation.axes)
+
+
+def _plan_separable(problem: Problem[Pool], x: View, post: Post, axes: Sequence[Axis]) -> Plan:
+    pool, last = problem.operation, axes[-1]
+    counts = [least(axis.kernel, most(axis.size, 1)) for axis in axes]
+    order, staging = list(range(len(axes)))[::-1], None
+    shares_columns = last.kernel >= last.stride + 2 and math.prod(counts[:-1]) > 1
+    if shares_columns and x.shape[-1] >= CACHE_LINE // _element_bytes(pool):
+        tile = staged_tile(x, last.outputs, last.span)
+        pixels = least(tile * last.stride + last.span, last.size)
+        if pixels * x.shape[-1] * _element_bytes(pool) <= MOST_STAGED_BYTES:
+            order, staging = order[::-1], (tile, pixels)
+    taps = [
+        WindowTaps(
+            int(axis.kernel) if not is_size(axis.kernel) and axis.kernel <= MOST_UNROLLED else 0,
+            axis.dilation > 1,
+            pool.counts_padding,
+        )
+        for axis in axes
+    ]
+    visits = math.prod(counts[:-1]) + counts[-1] if staging else math.prod(counts)
+    how = taps, order, _geometry(axes), visits, staging, problem.settings
+    return plan_separable(_fold(pool), x, post, *how)
+
+
+def _plan_short_rows(problem: Problem[Pool]) -> Plan | Declined:
+    """A row's windows stand for channels, and a window's columns for an axis of the image."""
+    problem = _arranged(problem, channels_first=True)
+    (*outer, last), x = problem.operation.axes, problem.inputs[0]
+    if x.strides[-1] != x.dtype.itemsize or not outer or last.outputs > _SHORT_ROW:
+        return Declined("it needs planes with short rows")
+    taps = math.prod(axis.kernel for axis in (*outer, last))
+    if last.reads_padding or not 1 < last.stride <= _MOST_SHUFFLED_STRIDE or taps > MOST_UNROLLED:
+        return Declined("it needs small windows with a stride, and rows without padding")
+    size, (batch, channels, *image, _) = x.dtype.itemsize, x.shape
+    strides = (*x.strides[:2], last.dilation * size, *x.strides[2:-1], last.stride * size)
+    x = replace(x, shape=(batch, channels, last.kernel, *image, last.outputs), strides=strides)
+    post = problem.post.mapped(lambda view: view.with_axis(2))
+    return _plan_separable(problem, x, post, [Axis(last.kernel, last.kernel), *outer])
 
 
 def _plan_rows(problem: Problem[Pool]) -> Plan | Declined:
@@ -118,11 +164,15 @@ def _plan_rows(problem: Problem[Pool]) -> Plan | Declined:
     pixels = boxes.box[-1] * last.stride + last.span
     size = _element_bytes(pool)
     row_bytes = round_up((pixels + spec.lanes) * size, CACHE_LINE)
-    arguments = _arguments(problem)
+    arguments = problem.post.arguments() | view_arguments("x", x) | _geometry(pool.axes)
     arguments |= {"scratch_pixels": pixels, "tap_counts_offset": row_bytes}
     arguments["results_offset"] = row_bytes + tile * size
     step = box_step(spec, arguments, boxes, threads, row_bytes + 2 * tile * size)
     return Plan([step], [with_tasks(f"{spec.lanes} lanes", step)])
 
 
-IMPLEMENTATIONS = (Implementation("rows", _plan_rows), Implementation("channels", _plan_channels))
+IMPLEMENTATIONS = (
+    Implementation("short_rows", _plan_short_rows),
+    Implementation("rows", _plan_rows),
+    Implementation("channels", _plan_channels),
+)

@@ -47,7 +47,7 @@ def _arranged(views: list[View]) -> tuple[list[View], bool]:
     return [view.transposed([*others, rows, columns]) for view in views], False
 
 
-def _plan(problem: Problem[Resample]) -> Plan:
+def plan_resample(problem: Problem[Resample]) -> Plan:
     operation, (source, *tables) = problem.operation, problem.inputs
     views = [*_in_result_shape(problem), *problem.post.views]
     views, by_rows = _arranged(in_memory_order(views, 3 + len(problem.post.operands)))
@@ -83,4 +83,4 @@ def _plan(problem: Problem[Resample]) -> Plan:
     return Plan([step], [with_tasks(f"{taps} taps, {note}", step)])
 
 
-IMPLEMENTATIONS = (Implementation("taps", _plan),)
+IMPLEMENTATIONS = (Implementation("taps", plan_resample),)

@@ -8,18 +8,49 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ShapeError
-from lanewise.graph.backward import MaxPoolBackward, MaxPoolWinners, SumPoolBackward
+from lanewise.base.frozen import dataclass
+from lanewise.graph.backward import (
+    EnlargeBackward,
+    MaxPoolBackward,
+    MaxPoolGradient,
+    MaxPoolWinners,
+    SumPoolBackward,
+)
 from lanewise.graph.dtypes import INT32, INT64, computed_in
-from lanewise.graph.geometry import Axis, is_channels_first, pool_windows
+from lanewise.graph.geometry import Axis, is_channels_first, pool_windows, spatial_axes
 from lanewise.graph.records import Pool
 from lanewise.graph.shaping import iota
 from lanewise.ops import reduce
 from lanewise.ops.checks import floats
 from lanewise.ops.counts import count_operand
-from lanewise.ops.rules import apply, decomposition
+from lanewise.ops.rules import BY_DECOMPOSITION, apply, decomposition
+from lanewise.ops.separable import AxisFilter, filtered
 from lanewise.ops.take import scatter
 from lanewise.ops.tensor import Tensor, as_tensor
-from lanewise.runtime.memory.views import Shape
+from lanewise.runtime.memory.views import Array, Shape
+
+# Of the axes for whose average the taps are listed in tables.
+_WIDEST_LISTED, _LONGEST_LISTED = 16, 1 << 16
+
+
+@dataclass(frozen=True)
+class _MeanFilter(AxisFilter):
+    axis: Axis
+    counts_padding: bool
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.axis.size, self.axis.outputs
+
+    def taps(self) -> tuple[Array, Array]:
+        axis = self.axis
+        origins = np.arange(axis.outputs) * axis.stride - axis.before
+        pixels = np.arange(axis.kernel)[:, None] * axis.dilation + origins
+        is_inside = (pixels >= 0) & (pixels < axis.size)
+        counts = np.sum(pixels < axis.size + axis.after if self.counts_padding else is_inside, 0)
+        inside_first = np.argsort(~is_inside, 0, kind="stable")
+        positions = np.take_along_axis(np.where(is_inside, pixels, -1), inside_first, 0)
+        return positions, np.ones(pixels.shape) / np.maximum(counts, 1)
 
 
 def max_pool_backward(dy: Any, x: Any, window: Any, **options: Any) -> Tensor:
@@ -44,14 +75,27 @@ def avg_pool_backward(
 
 
 def max_pool_gradient(dy: Tensor, x: Tensor, axes: tuple[Axis, ...], first: bool) -> Tensor:
-    record = MaxPoolBackward(x.shape, computed_in(x.dtype), axes, first)
-    return apply(record, dy.astype(record.dtype), _winners(x, axes, first))
+    dtype = computed_in(x.dtype)
+    return apply(MaxPoolGradient(x.shape, dtype, axes, first), dy.astype(dtype), x)
+
+
+@decomposition(MaxPoolGradient)
+def _by_winners(node: Pool, dy: Tensor, x: Tensor) -> Tensor:
+    record = MaxPoolBackward(node.shape, node.dtype, node.axes, node.channels_first)
+    return apply(record, dy, _winners(x, node.axes, node.channels_first))
 
 
 def avg_pool_gradient(
     dy: Tensor, x_shape: Shape, axes: tuple[Axis, ...], first: bool, counts_padding: bool
 ) -> Tensor:
     dtype = computed_in(dy.dtype)
+    if dy.size and all(a.span <= _WIDEST_LISTED and 0 < a.size <= _LONGEST_LISTED for a in axes):
+        filters = [
+            (position, _MeanFilter(axis, counts_padding).transposed())
+            for position, axis in enumerate(axes, 1 + first)
+        ]
+        # The last axis is the slow one for planes, so it is filtered while the image is small.
+        return filtered(dy, filters[::-1] if axes[-1].stride > 1 else filters)
     counts: Any = 1
     for position, axis in enumerate(axes):
         pixels = _pixels(axis)
@@ -62,6 +106,25 @@ def avg_pool_gradient(
         later = (1,) * (len(axes) - position - first)
         counts = counts * reduce.sum(is_counted, -1, dtype=dtype).reshape(axis.outputs, *later)
     return apply(SumPoolBackward(x_shape, dtype, axes, first), dy.astype(dtype) / counts)
+
+
+def enlarge_gradient(dy: Tensor, x_shape: Shape, factors: tuple[int, ...]) -> Any:
+    first = factors[-1] > 1
+    if not 3 <= dy.ndim <= 5 or factors[0] > 1 or (first and factors[1] > 1):
+        return BY_DECOMPOSITION
+    axes = [
+        Axis(dy.shape[i], factors[i], factors[i], outputs=x_shape[i])
+        for i in spatial_axes(dy.ndim, first)
+    ]
+    return apply(EnlargeBackward(x_shape, dy.dtype, tuple(axes), first), dy)
+
+
+@decomposition(EnlargeBackward)
+def _window_sums(node: Pool, dy: Any) -> Any:
+    for position, axis in enumerate(node.axes, 1 + node.channels_first):
+        before, after = dy.shape[:position], dy.shape[position + 1 :]
+        dy = reduce.sum(dy.reshape(*before, axis.outputs, axis.kernel, *after), position + 1)
+    return dy
 
 
 def _winners(x: Tensor, axes: tuple[Axis, ...], first: bool) -> Tensor:
