@@ -1,9 +1,13 @@
 """`resize` and `group_norm` beside PyTorch."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import lanewise as lw
+from support.arrays import guarded
+from support.machines import some_machine
 from support.targets import RUNNABLE
 
 torch = pytest.importorskip("torch")
@@ -14,10 +18,14 @@ def image(*shape, dtype="f4"):
     return np.random.default_rng(shape).uniform(0, 255, shape).astype(dtype)
 
 
+def their_mode(mode, rank):
+    linear = ["linear", "bilinear", "trilinear"][rank - 3]
+    return {"nearest": "nearest-exact", "linear": linear, "cubic": "bicubic"}[mode]
+
+
 def resized(x, size, mode, antialias=False):
     """Of a channels-first image, in f64."""
-    linear = ["linear", "bilinear", "trilinear"][x.ndim - 3]
-    name = {"nearest": "nearest-exact", "linear": linear, "cubic": "bicubic"}[mode]
+    name = their_mode(mode, x.ndim)
     return F.interpolate(
         torch.from_numpy(x.astype("f8")), size, mode=name, antialias=antialias
     ).numpy()
@@ -101,6 +109,46 @@ def test_resize_fuses_and_takes_run_time_sizes():
     for shape in [(1, 3, 30, 40), (2, 3, 31, 37), (2, 3, 5, 8)]:
         x = image(*shape)
         np.testing.assert_allclose(dynamic(x), resized(x, 8, "linear", True) / 255 - 0.5, atol=1e-6)
+
+
+@pytest.mark.usefixtures("split_small_work")
+@pytest.mark.parametrize(
+    ("seed", "shape", "size", "mode"),
+    [
+        (0, (2, 64, 5, 7), (10, 14), "linear"),
+        (1, (2, 21, 5, 60), (33, 470), "linear"),
+        (2, (1, 80, 40, 90), (9, 31), "cubic"),
+        (3, (1, 9, 4, 30), (9, 11), "cubic"),
+        (4, (1, 40, 3, 4, 5), (7, 8, 9), "linear"),
+        (5, (1, 32, 7, 9), (14, 17), "nearest"),
+        (6, (2, 10, 7, 9), (14, 27), "nearest"),
+        (7, (1, 16, 30, 9), (4, 20), "nearest"),
+    ],
+)
+def test_many_channels_and_the_gradient(seed, shape, size, mode):
+    x, g = image(*shape), image(*shape[:2], *size) / 255
+    theirs = torch.from_numpy(x.astype("f8")).requires_grad_()
+    y = F.interpolate(theirs, size, mode=their_mode(mode, x.ndim))
+    y.backward(torch.from_numpy(g.astype("f8")))
+
+    def both(x, g):
+        resize = partial(lw.resize, size=g.shape[2:], mode=mode, layout="channels_first")
+        return resize(x) - g, lw.vjp(resize)(x, g) + x
+
+    interleaved = [np.moveaxis(guarded(channels_last(each)), -1, 1) for each in (x, g)]
+    with some_machine(seed):
+        found = lw.jit(both, dynamic=seed % 2 == 1)(*interleaved)
+        for ours, planes in zip(found, lw.jit(both)(x, g), strict=True):
+            np.testing.assert_allclose(ours, planes, rtol=1e-6)
+    np.testing.assert_allclose(found[0], y.detach().numpy() - g, atol=2e-4)
+    np.testing.assert_allclose(found[1], theirs.grad.numpy() + x, atol=2e-4)
+
+
+def test_an_infinite_gradient_reaches_only_the_pixels_that_were_read():
+    g = np.zeros((1, 11, 11, 8), "f4")
+    g[0, 0, 0] = np.inf
+    found = lw.vjp(lambda x: lw.resize(x, 11))(image(1, 4, 4, 8), g)
+    assert np.argwhere(found[0, ..., 0]).tolist() == [[0, 0]]
 
 
 @pytest.mark.parametrize("shape", [(2, 12, 5, 7), (3, 12), (1, 12, 33)])

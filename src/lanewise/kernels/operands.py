@@ -93,6 +93,10 @@ class Cursor:
     def store(self, value: Expr, count: Value | None = None) -> None:
         self.b.store(self.pointer, value, count, self.strides[-1])
 
+    def prefetch(self, lanes: int, level: int) -> None:
+        for line in range(0, lanes * self.operand.type.bytes, CACHE_LINE):
+            self.b.prefetch(self.pointer + line, level)
+
     def stream(self, value: Expr) -> None:
         """As `store`, but it bypasses the caches if it fills whole lines."""
         if self.operand.access is not Access.DENSE or value.type.bytes % CACHE_LINE:

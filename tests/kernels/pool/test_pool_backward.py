@@ -3,9 +3,9 @@ import pytest
 
 import lanewise as lw
 from lanewise.ops.backward.pools import avg_pool_backward, max_pool_backward, max_pool_indices
-from support.arrays import random_array, scrambled
+from support.arrays import guarded, random_array, scrambled
 from support.layers import FLOATS, wide
-from support.machines import some_machine
+from support.machines import on_any_threads, some_machine
 
 pytestmark = pytest.mark.usefixtures("split_small_work")
 
@@ -68,3 +68,44 @@ def test_a_nan_wins_and_so_does_the_first_of_the_lowest():
 def test_the_winners_of_integers(dtype):
     x = np.array([0, 1, 1, 0, 0, 0], dtype).reshape(1, 6, 1)
     assert lw.jit(lambda x: max_pool_indices(x, 3))(x).ravel().tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_small_windows_on_wider_images(seed):
+    rng = np.random.default_rng(seed)
+    rank, dtype, first = 1 + (seed % 5 > 0), FLOATS[rng.integers(len(FLOATS))], seed % 2
+    window, stride = rng.integers(1, [[6], [4 if seed % 3 else 2]], (2, rank))
+    padding, channels = rng.integers(0, window), rng.choice([2, 9] if first else [9, 21, 128])
+    shape = (
+        (2, *(window + rng.integers(0, [9, 70]))[-rank:], channels)
+        if rank == 2
+        else (2, 77, channels)
+    )
+    x = rng.choice([-np.inf, -np.inf, -1, 0, 1, np.inf], shape).astype(dtype)
+    options = {"stride": stride.tolist(), "padding": padding.tolist(), "ceil_mode": seed % 4 < 2}
+    dy = random_array(rng, lw.max_pool(x, window.tolist(), **options).shape, dtype)
+    options["layout"] = "channels_first" if first else "channels_last"
+
+    def function(dy, x):
+        mean = avg_pool_backward(dy, x.shape, window.tolist(), count_padding=False, **options)
+        highest = max_pool_backward(dy, x, window.tolist(), **options)
+        return np.stack([np.where(x < 1, highest, -highest), mean])
+
+    given = [guarded(np.moveaxis(a, -1, 1) if first else a) for a in (dy, x)]
+    with some_machine(seed):
+        found = on_any_threads(lambda: lw.jit(function, dynamic=seed % 7 == 3)(*given), (1, 5))
+    _, by_max, by_mean = by_windows(dy, x, window, stride, padding, 1, False)
+    expected = [np.where(wide(x) < 1, by_max, -by_max), by_mean]
+    np.testing.assert_allclose(np.moveaxis(found, 2, -1) if first else found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+def test_the_last_nan_wins_also_over_infinity(layout):
+    x = np.tile(
+        np.array([[np.nan, np.inf, 1, np.nan], [np.nan, np.inf, np.inf, 2]], "f4"), (16, 1, 4)
+    )
+    expected = np.tile([[0, 0, 0, 1], [1, 0, 0, 0]], (16, 1, 4))
+    if layout == "channels_last":
+        x, expected = np.moveaxis(x, 0, -1).copy(), np.moveaxis(expected, 0, -1)
+    found = lw.vjp(lambda x: lw.max_pool(x, 2, layout=layout))(x[None], 1.0)
+    np.testing.assert_array_equal(found[0], expected)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from lanewise.base.integers import ceil_div, round_up
-from lanewise.base.sizes import least, most
+from lanewise.base.sizes import is_size, least, most
 from lanewise.graph.geometry import Axis, spatial_axes
 from lanewise.graph.records import Pool
 from lanewise.ir.types import stored_type
@@ -24,12 +23,12 @@ from lanewise.kernels.pool.backward import GEOMETRY, UnpoolSpec, WindowWalkSpec,
 from lanewise.kernels.pool.max_gradient import PARTS, MaxGradientSpec
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
-from lanewise.kernels.resample.separable_plan import should_stream
+from lanewise.kernels.resample.separable_plan import channel_lanes, should_stream
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step
 
 _FEW_CHANNELS = 4  # which are read where they lie, however far apart
-_FEW_LANES = 8
+_FEW_LANES, _RING_CHANNELS = 8, 64
 
 
 def _is_scattered(view: View) -> bool:
@@ -119,7 +118,11 @@ def _max_gradient(problem: Problem[Pool], is_planar: bool, inputs: list[View], p
         inputs = [view.with_axis(height) for view in inputs]
         post = post.mapped(lambda view: view.with_axis(height))
     (dy, x), shape, lanes = inputs, post.outputs[0].shape, target.vector_bytes // size
-    if not is_planar:
+    # With a stride of 1 arithmetic takes the time, and not memory. Wide, short rings suit it.
+    is_dense = not is_planar and across.stride == 1 < across.kernel
+    if is_dense:
+        lanes = channel_lanes(post, stored_type(pool.dtype), target)
+    elif not is_planar:
         lanes = fitted_lanes(max(lanes, CACHE_LINE // size), shape[-1], size)
     spec = MaxGradientSpec(
         dy=Operand.of(dy),
@@ -135,9 +138,11 @@ def _max_gradient(problem: Problem[Pool], is_planar: bool, inputs: list[View], p
     work = math.prod(shape) * each // (target.vector_bytes // size)
     threads, tasks = split_work(work, footprint(x) + footprint(post.outputs[0]), problem.settings)
     box = list(even_boxes(shape, tasks, threads, () if is_planar else shape[-1:]).box)
+    if is_dense and not is_size(shape[-1]) and not shape[-1] % _RING_CHANNELS:
+        box[-1] = _RING_CHANNELS
     # So that the ring stays in the cache.
-    pixel_bytes = len(PARTS) * size * (1 if is_planar else round_up(shape[-1], lanes))
-    in_cache = int(os.environ.get("RING", target.l2_bytes // 4)) // (spec.ring_rows * pixel_bytes)
+    pixel_bytes = len(PARTS) * size * (1 if is_planar else round_up(box[-1], lanes))
+    in_cache = target.l2_bytes // 4 // (spec.ring_rows * pixel_bytes)
     widest = most(in_cache, 4 * spec.earlier(1) + 1) * across.stride
     box[height + 1] = even_block(box[height + 1], widest)
     windows = box[height + 1] // across.stride + 2 + spec.earlier(1)

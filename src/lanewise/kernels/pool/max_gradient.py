@@ -5,7 +5,8 @@ in a ring in scratch. *Find* notes its best pixel for each column of windows. *C
 window's dy to the share of the row that won. *Spread* hands the shares to the pixels.
 
 A tap in the padding reads the nearest pixel, which is in the same window. Windows beyond the
-result are found too, but get no share.
+result are found too, but get no share. Each step prefetches for another: left to the hardware,
+images that are larger than the cache took twice as long.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import product
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -27,6 +29,7 @@ from lanewise.kernels.operands import Cursor, Operand, quotient
 from lanewise.targets.target import Target
 
 BEST, WINNER, SHARE = PARTS = range(3)  # the arrays that the ring holds for each row
+_AHEAD = 2048  # bytes by which planes are prefetched, as their rows are short
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,8 @@ def _first_greatest(values: Sequence[Expr], labels: Sequence[Expr]) -> tuple[Exp
     half = (len(values) + 1) // 2
     best, label = _first_greatest(values[:half], labels[:half])
     other, other_label = _first_greatest(values[half:], labels[half:])
-    wins = (other > best) | ops.ne(other, other)
-    return ops.select(wins, other, best), ops.select(wins, other_label, label)
+    stays = other <= ops.minimum(best, math.inf)  # which makes a NaN infinite
+    return ops.select(stays, best, other), ops.select(stays, label, other_label)
 
 
 class _Ring(ABC):
@@ -116,7 +119,8 @@ class _Ring(ABC):
                 known = origin + ops.select(window > first, index(spec.ring_rows - stride), 0)
                 unread = ops.minimum(origin + spec.ring_rows, height)
                 with b.range(unread, start=ops.maximum(known, 0)) as row:
-                    self.find(x.moved(down, row).at(()), self.slot(row))
+                    later = dy.moved(down, window).at(()), out.outputs[0].moved(down, row).at(())
+                    self.find(x.moved(down, row).at(()), self.slot(row), *later)
                 with b.when((window >= 0) & (window < self.geometry(0, "outputs"))):
                     rows = [ops.clamp(origin + tap, 0, height - 1) for tap in range(spec.kernel[0])]
                     slots = [self.slot(b.let(row)) for row in rows]
@@ -125,7 +129,8 @@ class _Ring(ABC):
                     )
                 done = ops.minimum(origin + stride, top + self.extents[down])
                 with b.range(done, start=ops.maximum(origin, top)) as row:
-                    self.spread(self.slot(row), out.moved(down, row).at(()))
+                    next_x = x.moved(down, ops.minimum(row + spec.ring_rows, height - 1))
+                    self.spread(self.slot(row), out.moved(down, row).at(()), next_x.at(()))
 
     def note(self, at: Expr, pixels: Sequence[Expr], labels: Sequence[Expr]) -> None:
         values = [self.b.let(widen(pixel, self.type.element)) for pixel in pixels]
@@ -160,14 +165,14 @@ class _Ring(ABC):
         return self.b.let(broadcast(ops.cast(column, self.labels.element), self.labels.lanes))
 
     @abstractmethod
-    def find(self, row: Cursor, slot: Expr) -> None: ...
+    def find(self, row: Cursor, slot: Expr, next_dy: Cursor, next_out: Cursor) -> None: ...
 
     @abstractmethod
     def each_dy(self, row: Cursor, take: Callable[[Expr, Expr], None]) -> None:
         """Calls `take` with each vector's offset in a slot, and the vector."""
 
     @abstractmethod
-    def spread(self, slot: Expr, out: EpilogueCursor) -> None: ...
+    def spread(self, slot: Expr, out: EpilogueCursor, next_x: Cursor) -> None: ...
 
 
 class _ChannelsRing(_Ring):
@@ -188,7 +193,7 @@ class _ChannelsRing(_Ring):
             offset = b.let(nominal * (len(PARTS) * self.type.element_bytes))
             write(b.let(ops.minimum(self.starts[3] + nominal, last)), offset)
 
-    def find(self, row: Cursor, slot: Expr) -> None:
+    def find(self, row: Cursor, slot: Expr, next_dy: Cursor, next_out: Cursor) -> None:
         b, spec, last = self.b, self.spec, self.geometry(1, "size") - 1
         with b.range(self.end_window, start=self.first_window, never_empty=True) as window:
             origin = b.let(window * spec.stride[1] - self.geometry(1, "before"))
@@ -197,10 +202,14 @@ class _ChannelsRing(_Ring):
                 [row.moved(2, at).at(()) for at in columns],
                 [*map(self.label, columns)],
             )
-            into = b.let(slot + self._offset(window))
+            into, ahead = b.let(slot + self._offset(window)), [next_dy.moved(2, window).at(())]
+            if not spec.streams:
+                ahead += [next_out.moved(2, origin + n).at(()) for n in range(spec.stride[1])]
 
             def write(channel: Expr, offset: Expr) -> None:
                 loaded = [pixel.moved(3, channel).load(self.type.lanes) for pixel in pixels]
+                for cursor in ahead:
+                    cursor.moved(3, channel).prefetch(self.type.lanes, 2)
                 self.note(into + offset, loaded, labels)
 
             self._each_vector(write)
@@ -215,14 +224,16 @@ class _ChannelsRing(_Ring):
                 )
             )
 
-    def spread(self, slot: Expr, out: EpilogueCursor) -> None:
+    def spread(self, slot: Expr, out: EpilogueCursor, next_x: Cursor) -> None:
         b, spec, left = self.b, self.spec, self.starts[2]
         with b.range(left + self.extents[2], start=left, never_empty=True) as column:
             last = b.let(quotient(column + self.geometry(1, "before"), spec.stride[1]))
             windows = [b.let(slot + self._offset(last + n)) for n in range(-spec.earlier(1), 1)]
             label, pixel = self.label(column), out.moved(2, column).at(())
+            ahead = next_x.moved(2, column).at(())
 
             def write(channel: Expr, offset: Expr) -> None:
+                ahead.moved(3, channel).prefetch(self.type.lanes, 2)
                 total = self.won([at + offset for at in windows], label)
                 pixel.moved(3, channel).finish(total, None, spec.streams)
 
@@ -270,11 +281,15 @@ class _PlanesRing(_Ring):
             b.store(SCRATCH + at, const(self.type, -math.inf))
         super().write()
 
-    def find(self, row: Cursor, slot: Expr) -> None:
+    def find(self, row: Cursor, slot: Expr, next_dy: Cursor, next_out: Cursor) -> None:
         b, type, stride, padded = self.b, self.type, self.spec.stride[1], self._padded(row)
         size, taps = type.element_bytes, range(self.spec.kernel[1])
         with b.range(self.end_window - self.first_window, step=type.lanes, never_empty=True) as i:
             origins, at = self._origins(self.first_window + i), b.let(padded + i * (stride * size))
+            b.prefetch(next_dy.moved(3, self.first_window + i).pointer + _AHEAD // stride, 2)
+            for cursor, part in product((row, next_out), range(stride)):
+                column = self.starts[3] + i * stride + part * type.lanes
+                b.prefetch(cursor.moved(3, column).pointer + _AHEAD, 2)
             pixels = []
             for tap in taps:
                 phase, start = tap % stride, at + (tap - tap % stride) * size
@@ -288,7 +303,7 @@ class _PlanesRing(_Ring):
             offset = b.let((window - self.first_window) * self.type.element_bytes)
             take(offset, self._load(row.moved(3, window), b.let(end - window), 0))
 
-    def spread(self, slot: Expr, out: EpilogueCursor) -> None:
+    def spread(self, slot: Expr, out: EpilogueCursor, next_x: Cursor) -> None:
         b, type, stride, earlier = self.b, self.type, self.spec.stride[1], self.spec.earlier(1)
         size, result = type.element_bytes, b.let(SCRATCH + b.integer("result_at"))
         first = b.let(self.first_window + earlier)

@@ -21,8 +21,8 @@ from lanewise.kernels.partition import even_block
 from lanewise.kernels.pool.kernel import PoolSpec
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
-from lanewise.kernels.resample.separable import MOST_UNROLLED
-from lanewise.kernels.resample.separable_plan import MOST_STAGED_BYTES, plan_separable, staged_tile
+from lanewise.kernels.resample.separable import MOST_UNROLLED, Reuse
+from lanewise.kernels.resample.separable_plan import MOST_STAGED_BYTES, SeparableFold, staged_tile
 from lanewise.kernels.resample.taps import WindowTaps
 from lanewise.runtime.memory.views import CACHE_LINE, View
 
@@ -108,13 +108,6 @@ def _plan_channels(problem: Problem[Pool]) -> Plan:
 def _plan_separable(problem: Problem[Pool], x: View, post: Post, axes: Sequence[Axis]) -> Plan:
     pool, last = problem.operation, axes[-1]
     counts = [least(axis.kernel, most(axis.size, 1)) for axis in axes]
-    order, staging = list(range(len(axes)))[::-1], None
-    shares_columns = last.kernel >= last.stride + 2 and math.prod(counts[:-1]) > 1
-    if shares_columns and x.shape[-1] >= CACHE_LINE // _element_bytes(pool):
-        tile = staged_tile(x, last.outputs, last.span)
-        pixels = least(tile * last.stride + last.span, last.size)
-        if pixels * x.shape[-1] * _element_bytes(pool) <= MOST_STAGED_BYTES:
-            order, staging = order[::-1], (tile, pixels)
     taps = [
         WindowTaps(
             int(axis.kernel) if not is_size(axis.kernel) and axis.kernel <= MOST_UNROLLED else 0,
@@ -123,9 +116,28 @@ def _plan_separable(problem: Problem[Pool], x: View, post: Post, axes: Sequence[
         )
         for axis in axes
     ]
-    visits = math.prod(counts[:-1]) + counts[-1] if staging else math.prod(counts)
-    how = taps, order, _geometry(axes), visits, staging, problem.settings
-    return plan_separable(_fold(pool), x, post, *how)
+    order = range(len(axes))
+    fold = SeparableFold(
+        _fold(pool), x, post, taps, order[::-1], _geometry(axes), math.prod(counts)
+    )
+    size, rows = _element_bytes(pool), math.prod(counts[:-1])
+    if (
+        last.kernel >= last.stride + 2
+        and rows > 1
+        and x.shape[-1] * size >= problem.target.vector_bytes
+    ):
+        tile = staged_tile(x, last.outputs, last.span)
+        pixels = least(tile * last.stride + last.span, last.size)
+        if pixels * x.shape[-1] * size <= MOST_STAGED_BYTES:
+            fold = replace(
+                fold,
+                order=order,
+                visits=rows + counts[-1],
+                reuse=Reuse.COLUMNS,
+                tile=tile,
+                staged_pixels=pixels,
+            )
+    return fold.plan(problem.settings)
 
 
 def _plan_short_rows(problem: Problem[Pool]) -> Plan | Declined:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from lanewise.base.sizes import is_size, least, most
+from lanewise.base.frozen import dataclass
+from lanewise.base.integers import round_up
+from lanewise.base.sizes import is_size, most, surely_equal
 from lanewise.graph.records import Resample, SeparableResample
 from lanewise.ir.types import F32, Type, stored_type
 from lanewise.kernels.formulas import formula_cost
@@ -15,17 +18,16 @@ from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.partition import even_block
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, Settings, with_tasks
-from lanewise.kernels.resample.separable import MOST_UNROLLED, SeparableSpec
+from lanewise.kernels.resample.separable import MOST_UNROLLED, Reuse, SeparableSpec
 from lanewise.kernels.resample.taps import POSITIONS, AxisTaps, ListedTaps
 from lanewise.runtime.memory.views import CACHE_LINE, View, memory_order
 from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target
 
-import os
 
 MOST_STAGED_BYTES = 4 << 20
 _FEW_CHANNELS = 8
-_TILE_BYTES = int(os.environ.get("TILE", 8 << 10))
+_TILE_BYTES, _KEPT_BYTES = 8 << 10, 24 << 10
 
 
 def channel_lanes(post: Post, raw: Type, target: Target) -> int:
@@ -46,9 +48,7 @@ def should_stream(inputs: Sequence[View], post: Post, lanes: int, target: Target
         count * out.dtype.itemsize % CACHE_LINE for count in (lanes, out.shape[-1])
     )
     traffic = sum(map(footprint, (*inputs, *post.views)))
-    if "STREAM" in os.environ:
-        return is_whole_lines and os.environ["STREAM"] == "1"
-    return is_whole_lines and traffic >= target.l3_bytes
+    return is_whole_lines and most(traffic, 2 * footprint(out)) >= target.l3_bytes
 
 
 def staged_tile(x: View, outputs: int, taps: int) -> int:
@@ -58,46 +58,64 @@ def staged_tile(x: View, outputs: int, taps: int) -> int:
     return even_block(outputs, most(pixels * outputs // most(x.shape[-2], 1), 1))
 
 
-def plan_separable(
-    fold: str,
-    x: View,
-    post: Post,
-    taps: Sequence[AxisTaps],
-    order: Sequence[int],
-    arguments: Mapping[str, int | View],
-    visits: int,
-    staging: tuple[int, int] | None,
-    settings: Settings,
-) -> Plan:
-    """The views have `SeparableSpec`'s axes. `visits` counts the vectors that a result reads, and
-    `staging` has the outputs of a tile and the most pixels that one reads."""
-    shape, target, raw = post.outputs[0].shape, settings.target, stored_type(post.formula.inputs[0])
-    lanes, size = channel_lanes(post, raw, target), (F32 if raw.is_half else raw).bytes
-    natural = target.vector_bytes // size
-    spec = SeparableSpec(
-        fold=fold,
-        source=Operand.stepped(x),
-        raw=raw.with_lanes(lanes),
-        epilogue=post.epilogue(),
-        rank=len(shape),
-        taps=tuple(taps),
-        order=tuple(order),
-        is_ragged=shape[-1] < lanes,
-        staged_lanes=4 * natural if staging else 0,
-        streams=should_stream([x], post, lanes, target),
-    )
-    vectors = math.prod(shape[:-1]) * -(-shape[-1] // min(lanes, natural))
-    work = vectors * (3 * visits + 8 + round(formula_cost(post.formula)))
-    threads, tasks = split_work(work, footprint(x) + footprint(post.outputs[0]), settings)
-    # A box must not end with less than a vector of channels.
-    grain = shape[-1] if is_size(shape[-1]) or shape[-1] % lanes else max(lanes, CACHE_LINE)
-    boxes = even_boxes(shape, tasks, threads, (grain,))
-    tile, pixels = staging or (0, 0)
-    arguments = {**arguments, **post.arguments(), **view_arguments("x", x), "tile": tile}
-    step = box_step(spec, arguments, boxes, threads, pixels * shape[-1] * size)
-    notes = ["rows are folded in scratch first"] * bool(staging)
-    notes += ["stores bypass the caches"] * spec.streams
-    return Plan([step], [with_tasks(f"{lanes} lanes", step), *notes])
+@dataclass(frozen=True)
+class SeparableFold:
+    """What `SeparableSpec` describes, with its views in that order of axes."""
+
+    fold: str
+    x: View
+    post: Post
+    taps: Sequence[AxisTaps]
+    order: Sequence[int]
+    arguments: Mapping[str, int | View]  # of the taps
+    visits: int  # the vectors that one of the result reads
+    reuse: Reuse = Reuse.NOTHING
+    tile: int = 0  # the outputs of a row that share scratch
+    staged_pixels: int = 0  # the most that a row in scratch has
+
+    def plan(self, settings: Settings) -> Plan:
+        x, post, target = self.x, self.post, settings.target
+        shape, raw = post.outputs[0].shape, stored_type(post.formula.inputs[0])
+        lanes, size = channel_lanes(post, raw, target), (F32 if raw.is_half else raw).bytes
+        natural, traffic = target.vector_bytes // size, footprint(x) + footprint(post.outputs[0])
+        spec = SeparableSpec(
+            fold=self.fold,
+            source=Operand.stepped(x),
+            raw=raw.with_lanes(lanes),
+            epilogue=post.epilogue(),
+            rank=len(shape),
+            taps=tuple(self.taps),
+            order=tuple(self.order),
+            is_ragged=shape[-1] < lanes,
+            reuse=self.reuse,
+            staged_lanes=4 * natural if self.reuse is Reuse.COLUMNS else 0,
+            prefetches=2 * traffic >= target.l3_bytes,
+            streams=should_stream([x], post, lanes, target),
+        )
+        vectors = math.prod(shape[:-1]) * -(-shape[-1] // min(lanes, natural))
+        work = vectors * (3 * self.visits + 8 + round(formula_cost(post.formula)))
+        threads, tasks = split_work(work, traffic, settings)
+        # A box must not end with less than a vector of channels.
+        is_cut = not (is_size(shape[-1]) or shape[-1] % lanes or self.reuse is Reuse.ROWS)
+        boxes = even_boxes(
+            shape, tasks, threads, (max(lanes, CACHE_LINE) if is_cut else shape[-1],)
+        )
+        arguments = {**self.arguments, **post.arguments(), **view_arguments("x", x)}
+        arguments["tile"] = self.tile
+        scratch_bytes = round_up(self.staged_pixels * shape[-1] * size, CACHE_LINE)
+        if self.reuse is Reuse.ROWS:
+            slots = math.prod(taps.unrolled for taps in self.taps[:-1])
+            is_one_run = all(
+                surely_equal([view.strides[-2]], [view.strides[-1] * shape[-1]])
+                for view in post.views
+            )
+            arguments |= {"slot_bytes": scratch_bytes, "tags_at": slots * scratch_bytes}
+            arguments["results_are_one_run"] = int(is_one_run)
+            scratch_bytes = slots * (scratch_bytes + 8)
+        step = box_step(spec, arguments, boxes, threads, scratch_bytes)
+        notes = [f"folded {self.reuse.value} are reused"] * (self.reuse is not Reuse.NOTHING)
+        notes += ["stores bypass the caches"] * spec.streams
+        return Plan([step], [with_tasks(f"{lanes} lanes", step), *notes])
 
 
 def _plan_channels(problem: Problem[SeparableResample]) -> Plan | Declined:
@@ -116,16 +134,26 @@ def _plan_channels(problem: Problem[SeparableResample]) -> Plan | Declined:
         arguments |= view_arguments(f"table{position}", table)
         arguments |= view_arguments(f"weights{position}", weights)
         counts[position] = int(weights.shape[0])
-    visits, staging = math.prod(counts), None
-    fits = x.shape[-2] * x.shape[-1] * size <= MOST_STAGED_BYTES
-    if len(image) > 1 and visits > 4 and operation.axes[-1] == image[-1] and fits:
-        staging = staged_tile(x, post.outputs[0].shape[-2], counts[-1]), x.shape[-2]
-    elif len(image) > 1 and visits > MOST_UNROLLED:
-        return Declined("a pass for each axis takes fewer taps")
     weights_type = stored_type(operation.dtype) if operation.fold == "sum" else None
     taps = [ListedTaps(count if count <= MOST_UNROLLED else 0, weights_type) for count in counts]
-    how = taps, order, arguments, visits, staging, problem.settings
-    return plan_separable(operation.fold, x, post, *how)
+    fold = SeparableFold(operation.fold, x, post, taps, order, arguments, math.prod(counts))
+    pixel_bytes, outputs, last = x.shape[-1] * size, post.outputs[0].shape[-2], len(image) - 1
+    if last and fold.visits > 4 and order[-1] == last:
+        if x.shape[-2] * pixel_bytes <= MOST_STAGED_BYTES:
+            tile = staged_tile(x, outputs, counts[-1])
+            fold = replace(fold, reuse=Reuse.COLUMNS, tile=tile, staged_pixels=x.shape[-2])
+    elif last and fold.visits >= 4 and order[0] == last and all(each.unrolled for each in taps):
+        kept_bytes = math.prod(counts[:-1]) * pixel_bytes
+        # Plain loads of whole lines cost less than writing the result in tiles does.
+        is_plain = (
+            x.dtype == operation.dtype and not is_size(pixel_bytes) and not pixel_bytes % CACHE_LINE
+        )
+        if kept_bytes <= MOST_STAGED_BYTES and (fold.visits > MOST_UNROLLED or not is_plain):
+            tile = even_block(outputs, most(_KEPT_BYTES // kept_bytes, 1))
+            fold = replace(fold, reuse=Reuse.ROWS, tile=tile, staged_pixels=tile)
+    if last and fold.reuse is Reuse.NOTHING and fold.visits > MOST_UNROLLED:
+        return Declined("a pass for each axis takes fewer taps")
+    return fold.plan(problem.settings)
 
 
 def _plan_passes(problem: Problem[SeparableResample]) -> Plan:
