@@ -139,7 +139,9 @@ class CheckedCall:
                 return operand
             if is_product and index < 2:
                 return products.factor(operand, quantizable[index], compute)
-            return contents(operand[0]) if raw else functions.dequantized(operand, compute)
+            if raw and all(type(part) is int for part in operand[1:]):
+                return contents(operand[0])
+            return functions.dequantized(operand, compute)
 
         def traced(inputs: list[Any], stages: list[EpilogueStage]) -> Any:
             values = [seen(index, operand) for index, operand in enumerate(inputs)]
@@ -248,7 +250,7 @@ def _sum_type(left: Any, right: Any, compute: DType) -> DType:
 
 def _expected(result: Any, shape: Shape, compute: DType) -> Expected:
     if isinstance(result, Near):
-        result = Expected(result.values, np.finfo(compute).eps * np.abs(result.size))
+        result = Expected(np.asarray(result.values), np.finfo(compute).eps * np.abs(result.size))
     values, slack = result if isinstance(result, Expected) else Expected(result)
     if np.ndim(slack):
         slack = np.broadcast_to(slack, np.shape(values)).reshape(shape)
