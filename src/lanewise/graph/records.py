@@ -291,7 +291,7 @@ class SeparableResample(Fusible):
     name: ClassVar[str] = "separable_resample"
 
     axes: tuple[int, ...]
-    filters: tuple[Any, ...]  # that the tables were made from, for the gradient
+    filters: tuple[object, ...]  # that the tables were made from, for the gradient
     fold: str = "sum"  # or max, of one tap with the weight 1
 
     def axis_order(self, first_input: View) -> Sequence[int] | None:

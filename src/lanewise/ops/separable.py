@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -121,5 +121,6 @@ def _passes(node: SeparableResample, x: Tensor, *tables: Any) -> Tensor:
 
 @gradient(SeparableResample)
 def _gradient(node: SeparableResample, g: Tensor, y: Any, x: Any, *tables: Any) -> Any:
-    back = [(axis, each.transposed()) for axis, each in zip(node.axes, node.filters, strict=True)]
+    filters = cast("Sequence[AxisFilter]", node.filters)
+    back = [(axis, each.transposed()) for axis, each in zip(node.axes, filters, strict=True)]
     return [filtered(g, back[::-1]), *[None] * len(tables)]

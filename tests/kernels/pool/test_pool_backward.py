@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -93,7 +95,7 @@ def test_small_windows_on_wider_images(seed):
 
     given = [guarded(np.moveaxis(a, -1, 1) if first else a) for a in (dy, x)]
     with some_machine(seed):
-        found = on_any_threads(lambda: lw.jit(function, dynamic=seed % 7 == 3)(*given), (1, 5))
+        found = on_any_threads(partial(lw.jit(function, dynamic=seed % 7 == 3), *given), (1, 5))
     _, by_max, by_mean = by_windows(dy, x, window, stride, padding, 1, False)
     expected = [np.where(wide(x) < 1, by_max, -by_max), by_mean]
     np.testing.assert_allclose(np.moveaxis(found, 2, -1) if first else found, expected, atol=1e-5)

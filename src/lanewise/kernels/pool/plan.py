@@ -21,7 +21,7 @@ from lanewise.kernels.partition import even_block
 from lanewise.kernels.pool.kernel import PoolSpec
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
-from lanewise.kernels.resample.separable import MOST_UNROLLED, Reuse
+from lanewise.kernels.resample.separable import MOST_UNROLLED, SharedFolds
 from lanewise.kernels.resample.separable_plan import MOST_STAGED_BYTES, SeparableFold, staged_tile
 from lanewise.kernels.resample.taps import WindowTaps
 from lanewise.runtime.memory.views import CACHE_LINE, View
@@ -133,7 +133,7 @@ def _plan_separable(problem: Problem[Pool], x: View, post: Post, axes: Sequence[
                 fold,
                 order=order,
                 visits=rows + counts[-1],
-                reuse=Reuse.COLUMNS,
+                reuse=SharedFolds.COLUMNS,
                 tile=tile,
                 staged_pixels=pixels,
             )

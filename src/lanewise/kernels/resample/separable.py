@@ -1,7 +1,7 @@
 """Folds taps along several axes of an image at once, with vectors along its channels.
 
 This pools, resizes, and gives the gradients of both. Where neighbouring results share much of
-their taps, partial folds wait in scratch, as `Reuse` describes.
+their taps, partial folds wait in scratch, as `SharedFolds` describes.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ MOST_UNROLLED = 9  # taps of one fold
 _OUTPUT_AHEAD = 2048  # bytes
 
 
-class Reuse(Enum):
+class SharedFolds(Enum):
     NOTHING = "nothing"
     COLUMNS = "columns"  # the last axis is applied last, to one row that holds the others' folds
     ROWS = "rows"  # the last axis is applied first, and its rows are kept for later results
@@ -50,7 +50,7 @@ class SeparableSpec:
     taps: tuple[AxisTaps, ...]
     order: tuple[int, ...]  # of `taps`, as they are applied
     is_ragged: bool  # whether there are fewer channels than lanes
-    reuse: Reuse
+    reuse: SharedFolds
     staged_lanes: int  # with which columns are folded
     prefetches: bool
     streams: bool
@@ -76,7 +76,7 @@ class _SeparableWriter:
     def write(self) -> None:
         b, reuse, starts = self.b, self.spec.reuse, self.starts
         stop = b.let(starts[-2] + self.extents[-2])
-        if reuse is Reuse.ROWS:
+        if reuse is SharedFolds.ROWS:
             with self._tiles(stop) as (first, end):
                 for slot in range(math.prod(taps.unrolled for taps in self.spec.taps[:-1])):
                     b.store(self._tag(index(slot)), index(0))
@@ -85,7 +85,7 @@ class _SeparableWriter:
                     self._from_kept_rows(rows, out, first, end)
             return
         with self._rows() as (source, rows, out):
-            if reuse is Reuse.NOTHING:
+            if reuse is SharedFolds.NOTHING:
                 self._pixels(source, rows, out, starts[-2], stop)
                 return
             with self._tiles(stop) as (first, end):
@@ -125,7 +125,7 @@ class _SeparableWriter:
         end: Expr,
         next_row: Cursor | None = None,
     ) -> None:
-        b, spec, is_staged = self.b, self.spec, self.spec.reuse is Reuse.COLUMNS
+        b, spec, is_staged = self.b, self.spec, self.spec.reuse is SharedFolds.COLUMNS
         above = [] if is_staged else self._steps(source, rows)
         with b.range(end, start=first, never_empty=True) as column:
             own, divisor = self._taps(len(rows), column), None

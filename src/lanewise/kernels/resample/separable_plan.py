@@ -18,12 +18,11 @@ from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.partition import even_block
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, Settings, with_tasks
-from lanewise.kernels.resample.separable import MOST_UNROLLED, Reuse, SeparableSpec
+from lanewise.kernels.resample.separable import MOST_UNROLLED, SeparableSpec, SharedFolds
 from lanewise.kernels.resample.taps import POSITIONS, AxisTaps, ListedTaps
 from lanewise.runtime.memory.views import CACHE_LINE, View, memory_order
 from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target
-
 
 MOST_STAGED_BYTES = 4 << 20
 _FEW_CHANNELS = 8
@@ -69,7 +68,7 @@ class SeparableFold:
     order: Sequence[int]
     arguments: Mapping[str, int | View]  # of the taps
     visits: int  # the vectors that one of the result reads
-    reuse: Reuse = Reuse.NOTHING
+    reuse: SharedFolds = SharedFolds.NOTHING
     tile: int = 0  # the outputs of a row that share scratch
     staged_pixels: int = 0  # the most that a row in scratch has
 
@@ -88,7 +87,7 @@ class SeparableFold:
             order=tuple(self.order),
             is_ragged=shape[-1] < lanes,
             reuse=self.reuse,
-            staged_lanes=4 * natural if self.reuse is Reuse.COLUMNS else 0,
+            staged_lanes=4 * natural if self.reuse is SharedFolds.COLUMNS else 0,
             prefetches=2 * traffic >= target.l3_bytes,
             streams=should_stream([x], post, lanes, target),
         )
@@ -96,14 +95,14 @@ class SeparableFold:
         work = vectors * (3 * self.visits + 8 + round(formula_cost(post.formula)))
         threads, tasks = split_work(work, traffic, settings)
         # A box must not end with less than a vector of channels.
-        is_cut = not (is_size(shape[-1]) or shape[-1] % lanes or self.reuse is Reuse.ROWS)
+        is_cut = not (is_size(shape[-1]) or shape[-1] % lanes or self.reuse is SharedFolds.ROWS)
         boxes = even_boxes(
             shape, tasks, threads, (max(lanes, CACHE_LINE) if is_cut else shape[-1],)
         )
         arguments = {**self.arguments, **post.arguments(), **view_arguments("x", x)}
         arguments["tile"] = self.tile
         scratch_bytes = round_up(self.staged_pixels * shape[-1] * size, CACHE_LINE)
-        if self.reuse is Reuse.ROWS:
+        if self.reuse is SharedFolds.ROWS:
             slots = math.prod(taps.unrolled for taps in self.taps[:-1])
             is_one_run = all(
                 surely_equal([view.strides[-2]], [view.strides[-1] * shape[-1]])
@@ -113,7 +112,7 @@ class SeparableFold:
             arguments["results_are_one_run"] = int(is_one_run)
             scratch_bytes = slots * (scratch_bytes + 8)
         step = box_step(spec, arguments, boxes, threads, scratch_bytes)
-        notes = [f"folded {self.reuse.value} are reused"] * (self.reuse is not Reuse.NOTHING)
+        notes = [f"folded {self.reuse.value} are reused"] * (self.reuse is not SharedFolds.NOTHING)
         notes += ["stores bypass the caches"] * spec.streams
         return Plan([step], [with_tasks(f"{lanes} lanes", step), *notes])
 
@@ -141,7 +140,7 @@ def _plan_channels(problem: Problem[SeparableResample]) -> Plan | Declined:
     if last and fold.visits > 4 and order[-1] == last:
         if x.shape[-2] * pixel_bytes <= MOST_STAGED_BYTES:
             tile = staged_tile(x, outputs, counts[-1])
-            fold = replace(fold, reuse=Reuse.COLUMNS, tile=tile, staged_pixels=x.shape[-2])
+            fold = replace(fold, reuse=SharedFolds.COLUMNS, tile=tile, staged_pixels=x.shape[-2])
     elif last and fold.visits >= 4 and order[0] == last and all(each.unrolled for each in taps):
         kept_bytes = math.prod(counts[:-1]) * pixel_bytes
         # Plain loads of whole lines cost less than writing the result in tiles does.
@@ -150,8 +149,8 @@ def _plan_channels(problem: Problem[SeparableResample]) -> Plan | Declined:
         )
         if kept_bytes <= MOST_STAGED_BYTES and (fold.visits > MOST_UNROLLED or not is_plain):
             tile = even_block(outputs, most(_KEPT_BYTES // kept_bytes, 1))
-            fold = replace(fold, reuse=Reuse.ROWS, tile=tile, staged_pixels=tile)
-    if last and fold.reuse is Reuse.NOTHING and fold.visits > MOST_UNROLLED:
+            fold = replace(fold, reuse=SharedFolds.ROWS, tile=tile, staged_pixels=tile)
+    if last and fold.reuse is SharedFolds.NOTHING and fold.visits > MOST_UNROLLED:
         return Declined("a pass for each axis takes fewer taps")
     return fold.plan(problem.settings)
 
