@@ -1,4 +1,4 @@
-"""Transposed convolution, in generators, decoders and vocoders. oneDNN picks all its layouts.
+"""Transposed convolution, in generators, decoders and vocoders.
 
 The forward pass has a bias and constant weights, as in inference. In training the weights change,
 so Lanewise's backward passes pack them within the timed call, while oneDNN's come packed.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from onednn_peer import (
     TRAINING,
     WEIGHTS,
     OneDnn,
+    Prepared,
     dims,
 )
 from primitives import Setup, images, spelled
@@ -75,9 +77,12 @@ class Deconv:
         return run, (lambda: [_filters(results()[0])]) if wanted else results
 
     def onednn(self, peer: OneDnn) -> Setup:
+        return images.fastest(partial(self._onednn, peer), [None, "any"])
+
+    def _onednn(self, peer: OneDnn, tag: str | None) -> Prepared:
         x, w, y, bias = self._arrays()
         x, w, y = images.planes(x, "nhwc"), _filters(w), images.planes(y, "nhwc")
-        src, weights, dst = (peer.md(array, "any") for array in (x, w, y))
+        src, weights, dst = peer.md(x, tag), peer.md(w, "any"), peer.md(y, tag)
         options = self.stride, 0, self.padding, self.padding
         geometry = [dims([option] * (x.ndim - 2)) for option in options]
         direct = peer.algorithm("deconvolution_direct")
@@ -102,8 +107,7 @@ class Deconv:
                 inputs={SRC: x, DIFF_DST: y},
                 outputs={DIFF_WEIGHTS: w},
             )
-        print(f"  oneDNN: {made.impl}", flush=True)
-        return made.run, made.results
+        return made
 
 
 def _filters(w: np.ndarray) -> np.ndarray:

@@ -34,11 +34,14 @@ def prepared(function: Any, arguments: Sequence[np.ndarray], layout: str) -> Set
     return call.run, lambda: [planes(out, layout) for out in outs]
 
 
-def fastest(setup: Callable[[str | None], Prepared], layout: str, rank: int) -> Setup:
-    """Against channels last, oneDNN takes the faster of that and its blocked layout."""
+def blocked_too(layout: str, rank: int) -> list[str | None]:
+    """The tags that oneDNN may choose from. None is the layout that Lanewise has."""
     block = 8 if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2" else 16
-    tags = [None, f"aB{'cde'[: rank - 2]}{block}b"] if layout == "nhwc" else [None]
+    return [None, f"aB{'cde'[: rank - 2]}{block}b"] if layout == "nhwc" else [None]
+
+
+def fastest(setup: Callable[[str | None], Prepared], tags: Sequence[str | None]) -> Setup:
     made = {tag: setup(tag) for tag in tags}
     tag = min(made, key=lambda tag: min(timeit.repeat(made[tag].run, number=1, repeat=3)))
-    print(f"  oneDNN: {made[tag].impl}, {tag or layout}", flush=True)
+    print(f"  oneDNN: {made[tag].impl}, {tag or 'the same layout'}", flush=True)
     return made[tag].run, made[tag].results

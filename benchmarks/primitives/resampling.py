@@ -45,7 +45,8 @@ class Resampling:
         return images.prepared(lw.vjp(resize), [x, dy], self.layout)
 
     def onednn(self, peer: OneDnn) -> Setup:
-        return images.fastest(partial(self._onednn, peer), self.layout, len(self.shape))
+        tags = images.blocked_too(self.layout, len(self.shape))
+        return images.fastest(partial(self._onednn, peer), tags)
 
     def _onednn(self, peer: OneDnn, tag: str | None) -> Prepared:
         x, y = (images.planes(array, self.layout) for array in self._arrays())
