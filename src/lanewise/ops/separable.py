@@ -75,7 +75,9 @@ def real_type(x: Tensor) -> DType:
 
 def filtered(x: Tensor, filters: Sequence[tuple[int, AxisFilter]], fold: str = "sum") -> Tensor:
     """By each filter in turn along its axis, in f32 or f64. One without taps changes nothing."""
-    shape, real, tables, kept = list(x.shape), real_type(x), [], []
+    shape, real = list(x.shape), real_type(x)
+    tables: list[Tensor] = []
+    kept: list[tuple[int, AxisFilter]] = []
     for axis, each in filters:
         outputs = each.sizes[1]
         table = table_of(_table, each, length=outputs)

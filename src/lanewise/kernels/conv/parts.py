@@ -31,7 +31,7 @@ def parts(conv: Forward, image_bytes: int, tile: Sequence[int] = (1, 1, 1)) -> l
         if count == 1:
             return [conv]
         firsts = [part * together for part in range(count)]
-        return [_images(conv, first, least(together, conv.batch - first)) for first in firsts]
+        return [some_images(conv, first, least(together, conv.batch - first)) for first in firsts]
     position = next((i for i, axis in enumerate(conv.axes) if axis.outputs > 1), 0)
     axis, multiple = conv.axes[position], tile[position]
     least_tiles = ceil_div(_WINDOWS_IN_A_BAND * (axis.span - 1) + 1, axis.stride * multiple)
@@ -39,18 +39,18 @@ def parts(conv: Forward, image_bytes: int, tile: Sequence[int] = (1, 1, 1)) -> l
     count = int(most(1, least(ceil_div(image_bytes, room(conv)), tiles // least_tiles)))
     starts = [band * tiles // count * multiple for band in range(count)]
     return [
-        _band(_images(conv, image, 1), position, start, end)
+        band_of(some_images(conv, image, 1), position, start, end)
         for image in range(conv.batch)
         for start, end in zip(starts, [*starts[1:], axis.outputs], strict=True)
     ]
 
 
-def _images(conv: Forward, first: int, count: int) -> Forward:
+def some_images(conv: Forward, first: int, count: int) -> Forward:
     post = conv.post.mapped(lambda view: view.sliced(0, first, count))
     return replace(conv, x=conv.x.sliced(0, first, count), post=post)
 
 
-def _band(conv: Forward, position: int, start: int, end: int) -> Forward:
+def band_of(conv: Forward, position: int, start: int, end: int) -> Forward:
     """The outputs from `start` to `end` along an axis. It keeps a pixel even if it reads none."""
     axis = conv.axes[position]
     first_read = start * axis.stride - axis.before

@@ -9,12 +9,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
 from lanewise.graph.convolution import ConvBackwardData
 from lanewise.graph.geometry import Axis
+from lanewise.kernels.conv.backward.all_phases import plan_by_rows, plan_subpixel
 from lanewise.kernels.conv.forward import PLANNERS, plan_forward
 from lanewise.kernels.conv.problem import Forward, image_view, three_axes, weights_view
 from lanewise.kernels.conv.staging import plan_empty_sum
@@ -51,13 +53,24 @@ def _taps(phase: Sequence[_Phase]) -> int:
     return math.prod(part.axis.kernel for part in phase)
 
 
+def _transposed(problem: Problem[ConvBackwardData]) -> Forward:
+    """The views of a convolution from dy to dx, but with the axes of the forward pass."""
+    operation, layer = problem.operation, problem.operation.layer
+    return Forward(
+        image_view(layer, problem.inputs[0]),
+        weights_view(layer, problem.inputs[1]).transposed((0, 1, 2, 3, 5, 4)),
+        problem.post.mapped(partial(image_view, layer)),
+        three_axes(layer),
+        operation.dtype,
+        problem.settings,
+        operation.algorithm,
+    )
+
+
 def _plan(name: str, problem: Problem[ConvBackwardData]) -> Plan | Declined:
     """An implementation must take the phase with the most taps. Later ones may take the others."""
-    operation, settings = problem.operation, problem.settings
-    layer, axes = operation.layer, three_axes(operation.layer)
-    dy = image_view(layer, problem.inputs[0])
-    all_taps = weights_view(layer, problem.inputs[1]).transposed((0, 1, 2, 3, 5, 4))
-    post = problem.post.mapped(partial(image_view, layer))
+    whole = _transposed(problem)
+    axes, post, settings = whole.axes, whole.post, whole.settings
     by_axis = [_phases(axis) for axis in axes]
     phases = sorted(itertools.product(*by_axis), key=_taps, reverse=True)
     if not phases and name != "direct":
@@ -70,15 +83,13 @@ def _plan(name: str, problem: Problem[ConvBackwardData]) -> Plan | Declined:
         steps += plan_empty_sum(post, settings).steps
         notes.append("the result is filled first, since some of its pixels get no tap")
     for phase in phases:
-        w, views = all_taps, list(post.views)
+        w, views = whole.w, list(post.views)
         for position, (part, axis) in enumerate(zip(phase, axes, strict=True), 1):
             w = w.sliced(position, part.last_tap, part.axis.kernel, -part.tap_step)
             pixels = position, part.first_pixel, part.axis.outputs, axis.stride
             views = [view.sliced(*pixels) for view in views]
         dense = tuple(part.axis for part in phase)
-        conv = Forward(
-            dy, w, post.with_views(views), dense, operation.dtype, settings, operation.algorithm
-        )
+        conv = replace(whole, w=w, post=post.with_views(views), axes=dense)
         plan = plan_forward(name, conv)
         if isinstance(plan, Declined):
             if phase is phases[0]:
@@ -91,4 +102,8 @@ def _plan(name: str, problem: Problem[ConvBackwardData]) -> Plan | Declined:
     return Plan(steps, notes)
 
 
-IMPLEMENTATIONS = tuple(Implementation(name, partial(_plan, name)) for name in PLANNERS)
+IMPLEMENTATIONS = (
+    Implementation("subpixel", lambda problem: plan_subpixel(_transposed(problem))),
+    Implementation("by_rows", lambda problem: plan_by_rows(_transposed(problem))),
+    *(Implementation(name, partial(_plan, name)) for name in PLANNERS),
+)

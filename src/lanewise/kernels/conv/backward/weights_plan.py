@@ -14,7 +14,7 @@ from lanewise.ir.types import F32, Type, stored_type
 from lanewise.kernels.conv.backward.depthwise_weights import DepthwiseGradientSpec
 from lanewise.kernels.conv.backward.shares import Gradient, Round
 from lanewise.kernels.conv.backward.weights import PIXELS_TOGETHER, RECORD_BYTES, WeightGradientSpec
-from lanewise.kernels.conv.backward.winograd_plan import plan_winograd
+from lanewise.kernels.conv.backward.winograd_plan import plan_polyphase, plan_winograd
 from lanewise.kernels.conv.problem import (
     Arguments,
     axis_arguments,
@@ -184,5 +184,6 @@ def _plan_direct(problem: Problem[ConvBackwardWeights]) -> Plan:
 IMPLEMENTATIONS = (
     Implementation("depthwise", _plan_depthwise),
     Implementation("winograd", plan_winograd),
+    Implementation("polyphase", plan_polyphase),
     Implementation("direct", _plan_direct),
 )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from dataclasses import replace
 from functools import partial
 
 from lanewise.base.integers import ceil_div, round_up
@@ -134,6 +136,33 @@ def plan_winograd(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
     tile_work = math.prod(f.taps * f.outputs for f in filters) * rows * columns // gemm.lanes
     order = memory_order(problem.post.outputs[0]) or range(len(layer.w_shape))
     return gradient.in_shares(shares, image_tiles, tile_work, plan, not too_long, order=order)
+
+
+def plan_polyphase(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
+    """With a stride of 2, the even and the odd taps each read a dense image of their own."""
+    operation, layer, (x, dy) = problem.operation, problem.operation.layer, problem.inputs
+    axes = layer.axes
+    if len(axes) != 2 or any(a.stride != 2 or a.kernel < 4 or a.dilation > 1 for a in axes):
+        return Declined("it needs two axes with a stride of 2, 4 taps or more, and no dilation")
+    if any(Operand.of(layer.image(view)).access is not Access.DENSE for view in (x, dy)):
+        return Declined("the channels do not lie together")
+    plans = []
+    for phase in itertools.product(range(2), repeat=2):
+        image, post, dense = layer.image(x), problem.post.mapped(layer.weights), []
+        for position, (axis, first_tap) in enumerate(zip(axes, phase, strict=True)):
+            shift, first_pixel = divmod(first_tap - axis.before, 2)
+            taps, size = ceil_div(axis.kernel - first_tap, 2), ceil_div(axis.size - first_pixel, 2)
+            image = image.sliced(position + 1, first_pixel, size, 2)
+            post = post.with_views([v.sliced(position, first_tap, taps, 2) for v in post.views])
+            dense.append(Axis(size, taps, before=-shift, outputs=axis.outputs))
+        part = replace(layer, axes=tuple(dense), channels_first=False)
+        own = replace(operation, shape=part.w_shape, layer=part)
+        plan = plan_winograd(Problem(own, (image, layer.image(dy)), post, problem.settings))
+        if isinstance(plan, Declined):
+            return plan
+        plans.append(plan)
+    steps = [step for plan in plans for step in plan.steps]
+    return Plan(steps, ["4 phases of the stride, each by Winograd", *plans[0].notes])
 
 
 def _arranged(post: Post, rows: int) -> tuple[Post, Arguments]:
