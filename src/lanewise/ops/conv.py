@@ -85,6 +85,53 @@ class Convolution(Contraction):
         return replace(self.layer, batch=1, axes=tuple(axes))
 
 
+@dataclass(frozen=True)
+class TransposedConvolution(Contraction):
+    """The totals count only the taps that reach each pixel."""
+
+    layer: Layer
+    algorithm: str = "direct"
+
+    def multiply(self, a: Tensor, b: Tensor) -> Tensor:
+        layer, dtype = self.layer, accumulator_dtype(a, b)
+        return apply(ConvBackwardData(layer.x_shape, dtype, layer, self.algorithm), a, b)
+
+    def left_totals(self, a: Tensor) -> Tensor:
+        layer = self.layer if self.layer.groups > 1 else replace(self.layer, in_channels=1)
+        return TransposedConvolution(layer).multiply(a, ones(layer.w_shape, beside=a))
+
+    def right_totals(self, b: Tensor) -> Tensor:
+        layer = replace(self.layer, batch=1)
+        pixel = _along_channels(ones((layer.out_channels,), beside=b), layer)
+        image = Tensor(shaping.broadcast(pixel.node, layer.y_shape))
+        return TransposedConvolution(layer).multiply(image, b)
+
+    def terms(self) -> Tensor:
+        depth = self.layer.out_channels // self.layer.groups
+        layer = replace(self.layer, in_channels=1, out_channels=depth, groups=1)
+        w = as_tensor(np.ones(layer.w_shape, np.int8), "ones")
+        return TransposedConvolution(layer).right_totals(w)
+
+    def from_right(self, parameter: Tensor) -> Tensor:
+        layer = self.layer
+        if parameter.size > 1:
+            by_group = (
+                parameter.reshape(parameter.shape[:2])
+                if layer.channels_first
+                else parameter.reshape(parameter.shape[-2:]).T
+            )
+            shape = layer.groups, layer.in_channels // layer.groups
+            parameter = Tensor(shaping.broadcast(by_group.node, shape))
+        return _along_channels(parameter, layer)
+
+    def summed_weight_axes(self) -> list[int]:
+        """The axis of `dy`'s channels is not summed where each group has only one of them."""
+        rank, first = len(self.layer.w_shape), self.layer.channels_first
+        taps = list(range(2, rank) if first else range(rank - 2))
+        is_summed = self.layer.out_channels != self.layer.groups
+        return [*taps, 0 if first else rank - 1] if is_summed else taps
+
+
 def convolution_product(contraction: Convolution, image: Factor, weights: Factor) -> Tensor:
     """`dequantized_product`. With a zero point and padding, each output has a correction of its
     own, so a large image is padded with its zero point instead: its producer writes it in place."""
@@ -138,7 +185,7 @@ def _plain_factor(operand: Any, name: str) -> Factor:
     factor = Factor.of(operand, name)
     if factor.scale is not None:
         raise UnsupportedError(
-            f"{name} is quantized; expected an array, as gradients take no scales"
+            f"{name} is quantized; expected an array, as the weights' gradient takes no scales"
         )
     return factor
 
@@ -238,16 +285,19 @@ def conv_backward_data(
     """The gradient of `conv(x, w)` with respect to an `x` of shape `x_shape`, given that of its
     result. The options are `conv`'s.
 
-    This is also the transposed convolution, for which `bias` has a value for each channel of `x`.
+    This is also the transposed convolution, for which `bias` has a value for each channel of `x`,
+    and both operands may be `quantized`.
     """
-    gradient, weights = _plain_factor(dy, "dy"), _plain_factor(w, "w")
+    gradient, weights = Factor.of(dy, "dy"), Factor.of(w, "w")
     x_shape = checked_shape(x_shape, "x_shape")
     layer = checked_layer(x_shape, weights.shape, stride, padding, dilation, groups, layout)
     check_gradient_shape(gradient.shape, layer)
-    raw = accumulator_dtype(gradient.values, weights.values)
-    node = ConvBackwardData(x_shape, raw, layer, checked_algorithm(algorithm, layer, raw != INT32))
+    sums_floats = accumulator_dtype(gradient.values, weights.values) != INT32
+    contraction = TransposedConvolution(layer, checked_algorithm(algorithm, layer, sums_floats))
+    gradient.check_summed_axes(range(1, len(x_shape)))
+    weights.check_summed_axes(contraction.summed_weight_axes())
     return finished(
-        apply(node, gradient.values, weights.values),
+        dequantized_product(contraction, gradient, weights),
         natural_dtype(gradient, weights),
         bias=_checked_bias(bias, layer.in_channels, layer),
         post=post,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from support.convolution import conv_reference
+from support.convolution import backward_data_reference, conv_reference
 from support.emulation import emulated_targets
 from support.targets import RUNNABLE
 
@@ -41,3 +41,27 @@ def test_a_large_image_is_padded_with_its_zero_point(layout, is_dynamic):
         return lw.conv(lw.quantized(x, 1.0, 131), weights, layout=layout, **geometry)
 
     np.testing.assert_array_equal(lw.jit(layer, dynamic=is_dynamic)(x), expected)
+
+
+@pytest.mark.parametrize("first", [False, True], ids=["channels_last", "channels_first"])
+@pytest.mark.parametrize(
+    ("groups", "varying"), [(1, (3, 1)), (2, (3, 1)), (2, (1, 1)), (6, (3, 6)), (6, (1, 6))]
+)
+def test_a_transposed_convolution_takes_scales_and_zero_points(groups, varying, first):
+    """With a stride, each phase of the result meets other taps, and so has its own correction."""
+    rng = np.random.default_rng(groups)
+    x, w = rng.integers(0, 256, (2, 4, 5, 6), "u1"), rng.integers(-128, 128, (3, 2, 3, 6), "i1")
+    image = x, np.float32([0.5, 2]).reshape(2, 1, 1, 1), np.uint8([7, 200]).reshape(2, 1, 1, 1)
+    scales = rng.choice(np.float32([0.25, 1, 4]), (1, 1, *varying))
+    weights = w, scales, rng.integers(-9, 9, scales.shape, "i1")
+    geometry = {"stride": [2, 3], "padding": [(1, 0), (0, 1)], "dilation": [1, 2], "groups": groups}
+    shape = (2, 8, 14, 3 * groups)
+    real = [(values.astype(float) - zero) * scale for values, scale, zero in (image, weights)]
+    expected = backward_data_reference(*real, shape, **geometry)
+    if first:
+        image = [each.transpose(0, 3, 1, 2) for each in image]
+        weights = [each.transpose(3, 2, 0, 1) for each in weights]
+        expected, geometry["layout"] = expected.transpose(0, 3, 1, 2), "channels_first"
+    operands = lw.quantized(*image), lw.quantized(*weights)
+    found = lw.conv_backward_data(*operands, expected.shape, **geometry)
+    np.testing.assert_array_equal(found, expected.astype(np.float32), strict=True)

@@ -48,6 +48,8 @@ def test_a_scale_along_a_summed_axis():
         lw.conv(lw.quantized(x, np.ones(6, "f4")), w)
     with pytest.raises(ValueError, match=r"w's scale.*summed axis"):
         lw.conv(x, lw.quantized(w, np.ones((6, 1), "f4")))
+    with pytest.raises(ValueError, match=r"w's scale.*summed axis"):
+        lw.conv_backward_data(x[:, 2:, 2:, :4], lw.quantized(w, np.ones(4, "f4")), x.shape)
 
 
 def test_a_gradient_of_the_wrong_shape():
