@@ -64,6 +64,12 @@ class TensorLayout(NamedTuple):
             axes += [(sizes[index], math.prod(sizes[index + 1 :])) for index in own]
         return TensorLayout(tuple(a[0] for a in axes), tuple(a[1] for a in axes), self.dtype)
 
+    def transposed(self, order: Sequence[int]) -> "TensorLayout":
+        """The same memory, with its axes in this order."""
+        shape, strides = (tuple(each[axis] for axis in order) for each in self[:2])
+        blocks = tuple((order.index(axis), size) for axis, size in self.blocks)
+        return TensorLayout(shape, strides, self.dtype, blocks)  # type: ignore[arg-type]
+
 
 def _block_size(blocks: Blocks, axis: int) -> int:
     return math.prod(size for blocked, size in blocks if blocked == axis)

@@ -34,6 +34,9 @@ class SpatialEntry(NamedTuple):
     def after(self) -> int:
         return (self.output - 1) * self.stride + self.extent - self.input - self.before
 
+    def transposed(self) -> Self:
+        return self._replace(input=self.output, output=self.input)
+
 
 @dataclass(frozen=True)
 class Descriptor:
@@ -61,6 +64,11 @@ class Descriptor:
     def with_batch(self, batch: int) -> Self:
         return replace(self, batch=batch)
 
+    def transposed(self) -> Self:
+        """Of a deconvolution: the convolution whose gradient it is."""
+        axes = tuple(axis.transposed() for axis in self.axes)
+        return replace(self, in_channels=self.out_channels, out_channels=self.in_channels, axes=axes)
+
     def show(self, canonical: bool = False) -> str:
         shown = dict(zip(_AXIS_NAMES[-len(self.axes) :], self.axes, strict=True))
         if not canonical and len(set(self.axes)) == 1:
@@ -84,14 +92,14 @@ class Descriptor:
         return "".join(parts)
 
 
-def parse_conv_problem(text: str) -> Descriptor:
+def parse_conv_problem(text: str, is_transposed: bool = False) -> Descriptor:
     sizes, label = split_label(text)
     pairs = _parse_pairs(sizes, _CONV_KEYS)
     return Descriptor(
         batch=pairs.get("mb", _DEFAULT_BATCH),
         in_channels=_required(pairs, "ic"),
         out_channels=_required(pairs, "oc"),
-        axes=_parse_axes(pairs),
+        axes=_parse_axes(pairs, is_transposed),
         groups=_required(pairs, "g") if "g" in pairs else 1,
         has_groups="g" in pairs,
         label=label,
@@ -127,12 +135,12 @@ def _required(pairs: dict[str, int], key: str) -> int:
     return pairs[key]
 
 
-def _parse_axes(pairs: dict[str, int]) -> tuple[SpatialEntry, ...]:
+def _parse_axes(pairs: dict[str, int], is_transposed: bool = False) -> tuple[SpatialEntry, ...]:
     present = "".join(name for name in _AXIS_NAMES if _is_present(pairs, name))
     if present in ("", "dh", "dw"):
         given = " and ".join(present) or "none"
         raise InputError(f"the spatial axes are {given}; expected w, h, h and w, d, or all three")
-    axes = tuple(_complete_axis(pairs, name) for name in present)
+    axes = tuple(_complete_axis(pairs, name, is_transposed) for name in present)
     return axes * {"h": 2, "d": 3}.get(present, 1)
 
 
@@ -140,7 +148,7 @@ def _is_present(pairs: dict[str, int], name: str) -> bool:
     return any(pairs.get(field + name) for field in "iokpd") or pairs.get("s" + name, 1) != 1
 
 
-def _complete_axis(pairs: dict[str, int], name: str) -> SpatialEntry:
+def _complete_axis(pairs: dict[str, int], name: str, is_transposed: bool) -> SpatialEntry:
     axis = SpatialEntry(
         input=_required(pairs, "i" + name),
         output=pairs.get("o" + name, 0),
@@ -151,11 +159,14 @@ def _complete_axis(pairs: dict[str, int], name: str) -> SpatialEntry:
     )
     if not axis.output:
         output = _truncated_quotient(axis.input - axis.extent + 2 * axis.before, axis.stride) + 1
+        if is_transposed:
+            output = (axis.input - 1) * axis.stride + axis.extent - 2 * axis.before
         if output < 1:
             raise InputError(f"o{name} comes to {output}; expected a kernel that fits the input")
         return axis._replace(output=output)
     if "p" + name not in pairs:
-        return axis._replace(before=_truncated_quotient(axis.after, 2))
+        both_ends = (axis.transposed() if is_transposed else axis).after
+        return axis._replace(before=_truncated_quotient(both_ends, 2))
     return axis
 
 

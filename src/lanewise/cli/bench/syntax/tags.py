@@ -9,7 +9,7 @@ MOST_DIMENSIONS = 12
 _LETTERS = "abcdefghijkl"
 _TAG = re.compile(r"([a-zA-Z]+)((?:[1-9][0-9]{0,8}[a-z]){0,12})")
 # For each family of aliases (nhwc, hwio, tnc): its letters in logical order, and those required.
-_ALIAS_FAMILIES = (("ncdhw", "nc"), ("goidhw", "oi"), ("tnc", "tn"))
+_ALIAS_FAMILIES = (("ncdhw", "nc"), ("goidhw", "oi"), ("tnc", "tn"), ("ldigo", "ldigo"))
 
 
 @dataclass(frozen=True)

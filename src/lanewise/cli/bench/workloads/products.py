@@ -121,6 +121,10 @@ def precision_of(case: Case) -> str:
     return _PRECISIONS.get(case.option("attr-fpmath").partition(":")[0], "highest")
 
 
+def precision_error(case: Case) -> float:
+    return _PRECISION_ERRORS[precision_of(case)]
+
+
 def allowed(case: Case, sums: Expected, factors: Sequence[ScaledArray], impl: str) -> Expected:
     """Sums of small integers are exact, but for scales such as 0.3, Winograd and `precision`."""
     scale = math.prod(f.scale for f in factors if isinstance(f.scale, float))
@@ -130,5 +134,5 @@ def allowed(case: Case, sums: Expected, factors: Sequence[ScaledArray], impl: st
     elif not has_few_bits(scale) or not np.array_equal(sums.values.astype("f4"), sums.values):
         share = _INEXACT_SCALE_ERROR
     if not is_integer(source) and source != np.float64:
-        share += _PRECISION_ERRORS[precision_of(case)]
+        share += precision_error(case)
     return Expected(sums.values, sums.slack + share * float(np.abs(sums.values).max(initial=0)))
