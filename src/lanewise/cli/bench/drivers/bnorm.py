@@ -84,5 +84,5 @@ DRIVER = o.Driver(
         o.boolean("debug-check-ws"),
     ),
     build,
-    example="--tag=axb --flags=CHR mb4ic24ih7",
+    example="--dir=FWD_D,BWD_DW --tag=axb --flags=CHR mb4ic24ih7",
 )

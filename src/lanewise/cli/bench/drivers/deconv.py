@@ -32,7 +32,9 @@ def _swap_channels(case: Case, wei: TensorSpec) -> None:
     problem, at = case.problem, int(case.problem.has_groups)
     order = [*range(at), at + 1, at, *range(at + 2, len(wei.layout.shape))]
     swapped = wei.layout.transposed(order)
-    wei.layout = dense_layout(swapped.shape, wei.dtype, wei.layout.order) if wei.constant else swapped
+    wei.layout = (
+        dense_layout(swapped.shape, wei.dtype, wei.layout.order) if wei.constant else swapped
+    )
     wei.reshaped = (problem.in_channels, problem.out_channels // problem.groups, *problem.kernel)
     # With groups, the result's channels come from one axis only if each group has one.
     channels = 1 if problem.groups == 1 else 0 if wei.shape[:2] == (problem.groups, 1) else None
@@ -45,7 +47,7 @@ def _swap_channels(case: Case, wei: TensorSpec) -> None:
     }
 
 
-_EXAMPLE = "--dir=FWD_B,BWD_D mb1ic32oc16ih14kh4sh2ph1"
+_EXAMPLE = "--dir=FWD_B,BWD_D,BWD_WB mb1ic32oc16ih14kh4sh2ph1"
 DRIVER = o.Driver(
     "deconv", partial(parse_conv_problem, is_transposed=True), OPTIONS, build, _EXAMPLE
 )

@@ -72,5 +72,5 @@ DRIVER = o.Driver(
         o.INPLACE,
     ),
     build,
-    example="--tag=axb --flags=CH g4mb2ic24ih7",
+    example="--dir=FWD_D,BWD_DW --tag=axb --flags=CH g4mb2ic24ih7",
 )

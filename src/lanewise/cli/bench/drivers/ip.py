@@ -77,5 +77,5 @@ _OPTIONS = (
     *(o.direction("FWD_B"), o.types("SRC", "WEI", "DST"), o.BIAS_TYPE),
     *(o.tag("stag"), o.tag("wtag"), o.tag("dtag"), *o.ATTRIBUTES, o.BATCH),
 )
-_EXAMPLE = "--dir=FWD_B,BWD_D mb16ic32ih3oc100"
+_EXAMPLE = "--dir=FWD_B,BWD_D,BWD_WB mb16ic32ih3oc100"
 DRIVER = o.Driver("ip", keyed(mb=2, ic=None, oc=None), _OPTIONS, build, _EXAMPLE)

@@ -54,7 +54,9 @@ def build(case: Case) -> Computation:
     others = [axis for axis in range(len(shape)) if axis not in axes]
     if case.is_forward:
         return Computation(function, reference, inputs, [dst], independent=others)
-    return Computation(function, gradient, inputs, [src.gradient()], dy=dst.gradient(), independent=others)
+    return Computation(
+        function, gradient, inputs, [src.gradient()], dy=dst.gradient(), independent=others
+    )
 
 
 DRIVER = o.Driver(
@@ -69,5 +71,5 @@ DRIVER = o.Driver(
         *o.ATTRIBUTES,
     ),
     build,
-    example="--tag=axb mb2ic24ih7ls5",
+    example="--dir=FWD_D,BWD_D --tag=axb mb2ic24ih7ls5",
 )

@@ -79,5 +79,5 @@ DRIVER = o.Driver(
         *o.ATTRIBUTES,
     ),
     build,
-    example="--tag=axb --alg=linear mb2ic24_ih7oh12",
+    example="--dir=FWD_D,BWD_D --tag=axb --alg=linear mb2ic24_ih7oh12",
 )

@@ -21,7 +21,7 @@ from lanewise.cli.bench.workloads.recurrent import CODES_PER_UNIT, Network, zero
 
 _GATES = {"VANILLA_RNN": 1, "VANILLA_LSTM": 4}
 _GATES |= dict.fromkeys(("VANILLA_GRU", "LBR_GRU", "VANILLA_AUGRU", "LBR_AUGRU"), 3)
-# The types of src_layer, of src_iter and dst_iter, of dst_layer, and of the bias and the cell state.
+# The types of src_layer, of both iter tensors, of dst_layer, and of the bias and the cell state.
 _CONFIGURATIONS = {
     **{name: (name,) * 4 for name in ("f32", "bf16", "f16")},
     **{f"{name}f32": (name, name, name, "f32") for name in ("bf16", "f16")},
@@ -75,7 +75,9 @@ def build(case: Case) -> Computation:
         return spec if is_there else None
 
     is_lstm, biases = algorithm == "VANILLA_LSTM", gates + algorithm.startswith("LBR")
-    attention = tensor("attention", (steps, batch, 1), wide if is_bytes else data, values=reals(0, 1))
+    attention = tensor(
+        "attention", (steps, batch, 1), wide if is_bytes else data, values=reals(0, 1)
+    )
     peephole = tensor("weights_peephole", (*cells, 3, dhc), values=reals(-0.5, 0.5))
     inputs = [
         states("src_layer", (steps, batch, slc), data, tags[0]),
@@ -99,10 +101,16 @@ def build(case: Case) -> Computation:
     def function(x: Any, h: Any, c: Any, attention: Any, scale: Any, other: Any, *rest: Any) -> Any:
         return network(x, h, c, attention, (scale, other), *rest)
 
-    def reference(x: Any, h0: Any, c0: Any, attention: Any, scale: Any, other: Any, *ws: Any) -> Any:
+    def reference(
+        x: Any, h0: Any, c0: Any, attention: Any, scale: Any, other: Any, *ws: Any
+    ) -> Any:
         w, u, bias, peephole, projection = ws
         if is_bytes:
-            w, u, projection = w * scale, u * scale, None if projection is None else projection * other
+            w, u, projection = (
+                w * scale,
+                u * scale,
+                None if projection is None else projection * other,
+            )
         w, u = (each.reshape(*each.shape[:3], gates, dhc) for each in (w, u))
         cell: Any = recurrent.lstm_cell if is_lstm else recurrent.gru_cell
         if gates == 1:
@@ -138,7 +146,8 @@ def _check(case: Case, layers: int, steps: int) -> None:
     is_extended = has_projection or case.option("with-peephole")
     faults = {
         "only LSTM has a peephole or a projection": is_extended and algorithm != "VANILLA_LSTM",
-        "without a projection, dic must be dhc": sizes["dic"] != sizes["dhc"] and not has_projection,
+        "without a projection, dic must be dhc": sizes["dic"] != sizes["dhc"]
+        and not has_projection,
         "with several layers, slc must be dic": layers > 1 and sizes["slc"] != sizes["dic"],
         "with several steps, and in a GRU, sic must be dic": sizes["sic"] != sizes["dic"]
         and (steps > 1 or "GRU" in algorithm),
@@ -169,5 +178,5 @@ _OPTIONS = (
     *(o.flags("O"), o.count("l", 0), o.count("t", 0), o.BATCH, *o.ATTRIBUTES),
 )
 _PROBLEM = keyed("", l=1, t=1, mb=2, sic=None, slc="sic", dhc="sic", dic="dhc")
-_EXAMPLE = "--alg=VANILLA_LSTM --direction=concat l2t5mb4sic24"
+_EXAMPLE = "--alg=VANILLA_LSTM --direction=concat t5mb4sic24"
 DRIVER = o.Driver("rnn", _PROBLEM, _OPTIONS, build, _EXAMPLE)

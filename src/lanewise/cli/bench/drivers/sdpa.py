@@ -56,7 +56,7 @@ def build(case: Case) -> Computation:
         return tuple(map(allowed, attention_gradients(*arrays, diagonal=diagonal)))
 
     inputs, operations = [q, k, v, mask], 2 * batch * heads * queries * keys * (depth + values[3])
-    fields: dict[str, Any] = {"independent": range(3), "zeros_are_normal": bool(options["causal"])}
+    fields: dict[str, Any] = {"independent": range(3)}
     fields["rounds_once"] = q.dtype == k.dtype == v.dtype == dst.dtype
     if case.is_forward:
         return Computation(function, reference, inputs, [dst], operations=operations, **fields)
@@ -87,5 +87,5 @@ _OPTIONS = (
     *(o.dtype("mdt"), o.keyword("mask", *_MASKS), o.keyword("scale", "library", "mul", "div")),
     *o.ATTRIBUTES,
 )
-_EXAMPLE = "--mask=causal_top_left 1x4x24x32:1x2x32x24:1x2x24x32"
+_EXAMPLE = "--dir=FWD_I,BWD_D --mask=causal_top_left 1x4x24x32:1x2x32x24:1x2x24x32"
 DRIVER = o.Driver("sdpa", _parse_problem, _OPTIONS, build, _EXAMPLE)

@@ -3,6 +3,7 @@
 Images are [image, group, channel in the group, pixel], and parameters broadcast against that.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,13 @@ class Normalized:
         )
 
     def _mean(self, x: Array) -> Any:
-        return x.mean(self._axes, keepdims=True)
+        return x.sum(self._axes, keepdims=True) / math.prod(x.shape[axis] for axis in self._axes)
 
 
 def in_groups(groups: int, *arrays: Any) -> list[Any]:
     """Arrays of [image, channel, *pixel], or None, in the shape that `Normalized` takes."""
-    return [a if a is None else a.reshape(len(a), groups, a.shape[1] // groups, -1) for a in arrays]
+
+    def grouped(a: Array) -> Array:
+        return a.reshape(len(a), groups, a.shape[1] // groups, math.prod(a.shape[2:]))
+
+    return [a if a is None else grouped(a) for a in arrays]

@@ -67,7 +67,9 @@ class Descriptor:
     def transposed(self) -> Self:
         """Of a deconvolution: the convolution whose gradient it is."""
         axes = tuple(axis.transposed() for axis in self.axes)
-        return replace(self, in_channels=self.out_channels, out_channels=self.in_channels, axes=axes)
+        return replace(
+            self, in_channels=self.out_channels, out_channels=self.in_channels, axes=axes
+        )
 
     def show(self, canonical: bool = False) -> str:
         shown = dict(zip(_AXIS_NAMES[-len(self.axes) :], self.axes, strict=True))

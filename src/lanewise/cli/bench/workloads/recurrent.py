@@ -42,7 +42,9 @@ class Network:
             own = [w if w is None else w[layer, side] for w in weights]
             states = stored(h[number], x.dtype), 0.0 if c is None else real(c[number])
             backwards = self.direction == "right2left" or side == 1
-            outputs[side], *last = self._layer(outputs[side], *states, attention, scales, own, backwards)
+            outputs[side], *last = self._layer(
+                outputs[side], *states, attention, scales, own, backwards
+            )
             last_h, last_c = [*last_h, last[0]], [*last_c, last[1]]
         y = sum(map(real, outputs)) if self.direction == "sum" else np.concatenate(outputs, 2)
         results = map(stored, (y, np.stack(last_h)), self.result_types)
