@@ -68,7 +68,7 @@ class TensorLayout(NamedTuple):
         """The same memory, with its axes in this order."""
         shape, strides = (tuple(each[axis] for axis in order) for each in self[:2])
         blocks = tuple((order.index(axis), size) for axis, size in self.blocks)
-        return TensorLayout(shape, strides, self.dtype, blocks)  # type: ignore[arg-type]
+        return TensorLayout(shape, strides, self.dtype, blocks)
 
 
 def _block_size(blocks: Blocks, axis: int) -> int:

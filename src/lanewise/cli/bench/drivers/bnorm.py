@@ -51,7 +51,7 @@ def build(case: Case) -> Computation:
 
     def gradient(*arrays: Any) -> Any:
         norm, y = normalized(*arrays[:-1])
-        dy = arrays[-1].reshape(y.values.shape)
+        dy = arrays[-1].reshape(np.shape(y.values))
         passed = Near(dy, 0.0)
         if has_relu:  # where rounding decides the sign, all of dy is in doubt
             is_doubtful = np.abs(y.values) <= y.size * _EPSILON

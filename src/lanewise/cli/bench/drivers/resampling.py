@@ -40,17 +40,17 @@ def build(case: Case) -> Computation:
     def resampled(x: Array) -> Array:
         for axis in range(2, x.ndim):
             lines = np.moveaxis(x, axis, -1)
-            total = sum(lines[..., at] * w for at, w in _taps(mode, before[axis], after[axis]))
+            total: Any = sum(lines[..., at] * w for at, w in _taps(mode, before[axis], after[axis]))
             x = np.moveaxis(total, -1, axis)
         return x
 
     def spread(dy: Array) -> Array:
         for axis in range(2, dy.ndim):
-            lines = np.moveaxis(dy, axis, -1)
-            total = np.zeros((*lines.shape[:-1], before[axis]))
+            lines = np.moveaxis(dy, axis, 0)
+            total = np.zeros((before[axis], *lines.shape[1:]))
             for at, weights in _taps(mode, before[axis], after[axis]):
-                np.add.at(total, (..., at), lines * weights)
-            dy = np.moveaxis(total, -1, axis)
+                np.add.at(total, at, (lines.T * weights).T)
+            dy = np.moveaxis(total, 0, axis)
         return dy
 
     def reference(x: Array) -> Any:

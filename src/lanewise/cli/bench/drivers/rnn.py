@@ -13,11 +13,12 @@ from lanewise.cli.bench.reference import recurrent
 from lanewise.cli.bench.syntax import options as o
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.keyed import keyed
-from lanewise.cli.bench.syntax.tags import ANY, parse_tag
+from lanewise.cli.bench.syntax.problems import Shape
+from lanewise.cli.bench.syntax.tags import ANY, Tag, parse_tag
 from lanewise.cli.bench.syntax.values import split_fields
 from lanewise.cli.bench.values import drawn_from, integers, reals
 from lanewise.cli.bench.workloads.products import precision_error
-from lanewise.cli.bench.workloads.recurrent import CODES_PER_UNIT, Network, zero_point
+from lanewise.cli.bench.workloads.recurrent import CODES_PER_UNIT, network, zero_point
 
 _GATES = {"VANILLA_RNN": 1, "VANILLA_LSTM": 4}
 _GATES |= dict.fromkeys(("VANILLA_GRU", "LBR_GRU", "VANILLA_AUGRU", "LBR_AUGRU"), 3)
@@ -32,7 +33,11 @@ _CONFIGURATIONS = {
         for result in (byte, "f32")
     },
 }
-_ACTIVATIONS = {"RELU": lambda x: np.maximum(x, 0), "TANH": np.tanh, "LOGISTIC": recurrent.logistic}
+_ACTIVATIONS: dict[str, Any] = {
+    "RELU": lambda x: np.maximum(x, 0),
+    "TANH": np.tanh,
+    "LOGISTIC": recurrent.logistic,
+}
 # Values are of the order of 1, and the weights so small that errors fade from step to step.
 _ERROR = 16  # in epsilons of f32
 _STATE_ERROR = 2  # in steps of the states' type, around 1
@@ -40,93 +45,91 @@ _STATE_STEPS = {"f32": 0.0, "f16": 2.0**-10, "bf16": 2.0**-7}
 
 
 def build(case: Case) -> Computation:
-    algorithm, direction = case.option("alg"), case.option("direction")
+    algorithm, direction, tags = map(case.option, ("alg", "direction", "tag"))
     layers, steps = (case.option(key) or case.problem[key] for key in "lt")
     batch, sic, slc, dhc, dic = (case.problem[key] for key in ("mb", "sic", "slc", "dhc", "dic"))
     _check(case, layers, steps)
     data, iterated, result, wide = _CONFIGURATIONS[case.option("cfg")]
-    is_bytes, tags, gates = data in ("u8", "s8"), case.option("tag"), _GATES[algorithm]
     cells = (layers, 2 if direction in ("concat", "sum") else 1)
+    rows, is_lstm = (math.prod(cells), batch), algorithm == "VANILLA_LSTM"
+    width = 2 * dic if direction == "concat" else dic
+    x = _states(case, "src_layer", (steps, batch, slc), data, tags[0])
+    y = _states(case, "dst_layer", (steps, batch, width), result, tags[2])
+    h0 = _states(case, "src_iter", (*rows, sic), iterated)
+    h = _states(case, "dst_iter", (*rows, dic), iterated)
+    c0 = c = attention = None
+    if is_lstm:
+        c0, c = (_states(case, name, (*rows, dhc), wide) for name in ("src_iter_c", "dst_iter_c"))
+    if "AUGRU" in algorithm:
+        attention = tensor("attention", (steps, batch, 1), wide, values=reals(0, 1))
+    parameters = _parameters(case, cells, data, wide)
 
-    def states(name: str, shape: tuple[int, ...], dtype: str, tag: Any = ANY) -> TensorSpec:
-        values = {"u8": integers(64, 192), "s8": integers(-64, 64)}.get(dtype, reals(-1, 1))
-        spec = tensor(name, shape, dtype, tag, values=values)
-        if not case.option("trivial-strides") and not spec.layout.blocks:
-            strides = tuple(s if s == 1 else s + s // min(shape[2], s) for s in spec.layout.strides)
-            spec.layout = spec.layout._replace(strides=strides)
-        return spec
+    cell = algorithm
+    reference_cell: recurrent.Cell = recurrent.lstm_cell if is_lstm else recurrent.gru_cell
+    if algorithm == "VANILLA_RNN":
+        cell = case.option("activation")
+        reference_cell = recurrent.plain_cell(_ACTIVATIONS[cell])
+    rounding = max(_STATE_ERROR * _STATE_STEPS.get(data, 1 / CODES_PER_UNIT), precision_error(case))
+    error = _ERROR + rounding / np.finfo("f4").eps
 
-    def iterations(name: str, width: int, dtype: str) -> TensorSpec:
-        return states(name, (math.prod(cells), batch, width), dtype)
+    def reference(*arrays: Any) -> Any:
+        scale, projection_scale, w, u, bias, peephole, projection = arrays[4:]
+        if scale is not None:
+            w, u = w * scale, u * scale
+            projection = None if projection is None else projection * projection_scale
+        w, u = (each.reshape(*each.shape[:3], -1, dhc) for each in (w, u))
+        weights = recurrent.Weights(w, u, bias, peephole, projection)
+        states = _decoded(arrays[0], x.dtype), _decoded(arrays[1], h0.dtype), *arrays[2:4]
+        results = recurrent.stack(reference_cell, direction, weights, *states)
+        errors = error * (1 + (direction == "sum")), error, error
+        triples = zip(results, (y, h, c), errors, strict=True)
+        return tuple(_encoded(values, spec.dtype, size) for values, spec, size in triples if spec)
 
-    largest = 1 / math.sqrt(max(slc, sic, dhc))
+    products = _GATES[algorithm] * dhc * (slc + sic) + case.option("with-projection") * dhc * dic
+    return Computation(
+        network(cell, direction, y.dtype, h.dtype),
+        reference,
+        [x, h0, c0, attention, *parameters],
+        [y, h, c],
+        raw=True,
+        independent=[1],
+        operations=2 * steps * math.prod(rows) * products,
+    )
 
-    def weights(name: str, *shape: int, tag: Any = ANY) -> TensorSpec:
-        values = integers(-127, 127) if is_bytes else reals(-largest, largest)
-        spec = tensor(name, (*cells, *shape), "s8" if is_bytes else data, tag, values=values)
-        return replace(spec, reshaped=(*cells, shape[0], math.prod(shape[1:])), constant=tag.is_any)
+
+def _states(case: Case, name: str, shape: Shape, dtype: str, tag: Tag = ANY) -> TensorSpec:
+    values = {"u8": integers(64, 192), "s8": integers(-64, 64)}.get(dtype, reals(-1, 1))
+    gap = not case.option("trivial-strides") and not tag.blocks
+    spec = tensor(name, (*shape[:2], shape[2] + gap), dtype, tag, values=values)
+    return replace(spec, layout=spec.layout._replace(shape=shape))
+
+
+def _parameters(case: Case, cells: Shape, data: str, wide: str) -> list[TensorSpec | None]:
+    """In the order that `network` takes them."""
+    sic, slc, dhc, dic = (case.problem[key] for key in ("sic", "slc", "dhc", "dic"))
+    algorithm, tag, is_bytes = case.option("alg"), case.option("tag")[1], data in ("u8", "s8")
+    gates, largest = _GATES[algorithm], 1 / math.sqrt(max(slc, sic, dhc))
 
     def scales(option: str, columns: int) -> TensorSpec | None:
         shape = (columns if case.option(option) == "per_oc" else 1,)
         values = drawn_from(largest / 256, largest / 128)
         return tensor(option, shape, values=values) if is_bytes else None
 
-    def optional(is_there: bool, spec: TensorSpec) -> TensorSpec | None:
-        return spec if is_there else None
+    def weights(name: str, tag: Tag, *shape: int) -> TensorSpec:
+        values = integers(-127, 127) if is_bytes else reals(-largest, largest)
+        spec = tensor(name, (*cells, *shape), "s8" if is_bytes else data, tag, values=values)
+        return replace(spec, reshaped=(*cells, shape[0], math.prod(shape[1:])), constant=tag.is_any)
 
-    is_lstm, biases = algorithm == "VANILLA_LSTM", gates + algorithm.startswith("LBR")
-    attention = tensor(
-        "attention", (steps, batch, 1), wide if is_bytes else data, values=reals(0, 1)
-    )
     peephole = tensor("weights_peephole", (*cells, 3, dhc), values=reals(-0.5, 0.5))
-    inputs = [
-        states("src_layer", (steps, batch, slc), data, tags[0]),
-        iterations("src_iter", sic, iterated),
-        optional(is_lstm, iterations("src_iter_c", dhc, wide)),
-        optional("AUGRU" in algorithm, attention),
-        *(scales("scaling", gates * dhc), scales("scaling-proj", dic)),
-        weights("weights_layer", slc, gates, dhc, tag=tags[1]),
-        weights("weights_iter", sic, gates, dhc, tag=tags[1]),
-        tensor("bias", (*cells, biases, dhc), wide, values=reals(-0.5, 1)),
-        optional(case.option("with-peephole"), peephole),
-        optional(case.option("with-projection"), weights("weights_projection", dhc, dic)),
+    return [
+        scales("scaling", gates * dhc),
+        scales("scaling-proj", dic),
+        weights("weights_layer", tag, slc, gates, dhc),
+        weights("weights_iter", tag, sic, gates, dhc),
+        tensor("bias", (*cells, gates + ("LBR" in algorithm), dhc), wide, values=reals(-0.5, 1)),
+        peephole if case.option("with-peephole") else None,
+        weights("weights_projection", ANY, dhc, dic) if case.option("with-projection") else None,
     ]
-    y = states("dst_layer", (steps, batch, dic * (1 + (direction == "concat"))), result, tags[2])
-    h, c = iterations("dst_iter", dic, iterated), iterations("dst_iter_c", dhc, wide)
-    network = Network(algorithm, case.option("activation"), direction, (y.dtype, h.dtype))
-    stored_types = [spec.dtype for spec in inputs[:2] if spec]
-    state_step = _STATE_STEPS.get(data, 1 / CODES_PER_UNIT)
-    error = _ERROR + max(_STATE_ERROR * state_step, precision_error(case)) / np.finfo("f4").eps
-
-    def function(x: Any, h: Any, c: Any, attention: Any, scale: Any, other: Any, *rest: Any) -> Any:
-        return network(x, h, c, attention, (scale, other), *rest)
-
-    def reference(
-        x: Any, h0: Any, c0: Any, attention: Any, scale: Any, other: Any, *ws: Any
-    ) -> Any:
-        w, u, bias, peephole, projection = ws
-        if is_bytes:
-            w, u, projection = (
-                w * scale,
-                u * scale,
-                None if projection is None else projection * other,
-            )
-        w, u = (each.reshape(*each.shape[:3], gates, dhc) for each in (w, u))
-        cell: Any = recurrent.lstm_cell if is_lstm else recurrent.gru_cell
-        if gates == 1:
-            cell = recurrent.plain_cell(_ACTIVATIONS[case.option("activation")])
-        x, h0 = map(_decoded, (x, h0), stored_types)
-        parts = recurrent.Weights(w, u, bias, peephole, projection)
-        results = recurrent.stack(cell, direction, parts, x, h0, c0, attention)
-        pairs = zip(results, (y, h, c), (1 + (direction == "sum"), 1, 1), strict=True)
-        return tuple(_encoded(r, spec.dtype, error * n) for r, spec, n in pairs if r is not None)
-
-    columns = gates * dhc * (slc + sic) + case.option("with-projection") * dhc * dic
-    operations = 2 * math.prod(cells) * steps * batch * columns
-    outputs = [y, h, optional(is_lstm, c)]
-    return Computation(
-        function, reference, inputs, outputs, raw=True, independent=[1], operations=operations
-    )
 
 
 def _decoded(values: Any, dtype: DType) -> Any:
@@ -161,7 +164,7 @@ def _check(case: Case, layers: int, steps: int) -> None:
         raise not_supported("the backward pass of --rnn")
 
 
-def _parse_tags(text: str) -> tuple[Any, ...]:
+def _parse_tags(text: str) -> tuple[Tag, ...]:
     fields = split_fields(text, (1, 3), "one tag or SRC:WEI:DST")
     return tuple(map(parse_tag, fields)) * (3 // len(fields))
 

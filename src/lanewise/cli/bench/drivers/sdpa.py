@@ -50,10 +50,10 @@ def build(case: Case) -> Computation:
         return Near(result.values, result.size + rounding)
 
     def reference(*arrays: Any) -> Near:
-        return allowed(attention(*arrays, diagonal=diagonal))
+        return allowed(attention(diagonal, *arrays))
 
     def gradient(*arrays: Any) -> Any:
-        return tuple(map(allowed, attention_gradients(*arrays, diagonal=diagonal)))
+        return tuple(map(allowed, attention_gradients(diagonal, *arrays)))
 
     inputs, operations = [q, k, v, mask], 2 * batch * heads * queries * keys * (depth + values[3])
     fields: dict[str, Any] = {"independent": range(3)}

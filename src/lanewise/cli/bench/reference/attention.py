@@ -31,7 +31,7 @@ def _blocks(q: Array, k: Array, mask: Any, diagonal: int) -> Iterator[tuple[Any,
         yield rows, weights, weights * (16 + 4 * math.sqrt(depth))
 
 
-def attention(q: Array, k: Array, v: Array, mask: Any, diagonal: int) -> Near:
+def attention(diagonal: int, q: Array, k: Array, v: Array, mask: Any) -> Near:
     y, size = np.empty((2, *q.shape[:-1], v.shape[-1]))
     for rows, weights, errors in _blocks(q, k, mask, diagonal):
         y[rows], size[rows] = weights @ v, errors @ np.abs(v)
@@ -39,7 +39,7 @@ def attention(q: Array, k: Array, v: Array, mask: Any, diagonal: int) -> Near:
 
 
 def attention_gradients(
-    q: Array, k: Array, v: Array, mask: Any, dy: Array, diagonal: int
+    diagonal: int, q: Array, k: Array, v: Array, mask: Any, dy: Array
 ) -> tuple[Near, ...]:
     dq, dk, dv = (np.zeros((2, *each.shape)) for each in (q, k, v))  # values, and sizes
     for rows, weights, errors in _blocks(q, k, mask, diagonal):

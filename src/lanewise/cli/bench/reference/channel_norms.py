@@ -40,7 +40,7 @@ class Normalized:
 
     def gradients(self, dy: Near) -> tuple[Near, Near, Near]:
         """Of `x`, the scale and the shift."""
-        size = dy.size + _ROUNDINGS * np.abs(dy.values)
+        size: Any = dy.size + _ROUNDINGS * np.abs(dy.values)
         dx, dx_size = dy.values * self._scale, size * np.abs(self._scale)
         if not self._is_given:
             dx = dx - self._mean(dx) - self._unit * self._mean(dx * self._unit)

@@ -38,7 +38,7 @@ def plain_cell(activation: Callable[[Array], Array]) -> Cell:
     return lambda w, x, h, c, attention: (activation(_gate(w, 0, x, h)), None)
 
 
-def lstm_cell(w: Weights, x: Array, h: Array, c: Array, attention: None) -> tuple[Array, Array]:
+def lstm_cell(w: Weights, x: Array, h: Array, c: Any, attention: Any) -> tuple[Array, Any]:
     peephole = np.zeros(3) if w.peephole is None else w.peephole
     admit = logistic(_gate(w, 0, x, h) + peephole[0] * c)
     keep = logistic(_gate(w, 1, x, h) + peephole[1] * c)
@@ -47,7 +47,7 @@ def lstm_cell(w: Weights, x: Array, h: Array, c: Array, attention: None) -> tupl
     return h if w.projection is None else h @ w.projection, c
 
 
-def gru_cell(w: Weights, x: Array, h: Array, c: None, attention: Any) -> tuple[Array, None]:
+def gru_cell(w: Weights, x: Array, h: Array, c: Any, attention: Any) -> tuple[Array, Any]:
     """With a fourth bias, the product comes before the reset gate."""
     update, reset = logistic(_gate(w, 0, x, h)), logistic(_gate(w, 1, x, h))
     if len(w.bias) == 4:
