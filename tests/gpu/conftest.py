@@ -7,8 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.dispatch import cache
-from lanewise.dispatch import gpu as gpu_calls
-from lanewise.runtime.gpu import discovery, resident
+from lanewise.runtime.gpu import discovery
 from support import gpu_tools, tools
 from support.gpu_interpreter import InterpretedDevice
 
@@ -81,8 +80,7 @@ def use_device(monkeypatch):
     """Makes a device of the test's own the one that the target `cuda` runs on."""
 
     def use(device):
-        for module in (gpu_calls, resident):
-            monkeypatch.setattr(module, "default_device", lambda engine: device)
+        monkeypatch.setattr(discovery, "default_device", lambda engine: device)
         cache.clear()
         return device
 

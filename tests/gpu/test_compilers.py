@@ -23,7 +23,7 @@ CALLS = {
 def modules(name, target, monkeypatch):
     if name == "probe":
         return [gpu_kernel(ProbeSpec(), gpu_target(target)).code]
-    monkeypatch.setattr("lanewise.dispatch.gpu.GpuExecutable.load", lambda self, device: None)
+    monkeypatch.setattr("lanewise.dispatch.gpu_call.BoundLaunches.load", lambda self: None)
     with lw.options(target=target):
         return [kernel.code for kernel in CALLS[name]()._kernels()]
 

@@ -68,9 +68,9 @@ def uploads(monkeypatch):
     def watch(device):
         upload = device.upload
 
-        def counted(buffer, data, stream):
+        def counted(buffer, data, *others):
             sizes.append(data.size)
-            upload(buffer, data, stream)
+            upload(buffer, data, *others)
 
         monkeypatch.setitem(vars(device), "upload", counted)
         return sizes

@@ -15,7 +15,7 @@ from lanewise.dispatch.tracing import NumberProgram, Trace
 from lanewise.dispatch.writes import Written
 from lanewise.kernels.problem import Settings
 from lanewise.ops.pytrees import TreeDef
-from lanewise.runtime.memory.arrays import result_converter
+from lanewise.runtime.memory.arrays import as_ndarray, result_converter
 from lanewise.runtime.memory.layouts import FloatArgument, Layout
 from lanewise.runtime.memory.overlap import meeting_pairs
 from lanewise.runtime.memory.views import Array, aligned_empty
@@ -73,6 +73,12 @@ class CacheEntry:
 
     def run_overlapping(self, inputs: Sequence[Any], outs: Sequence[Any]) -> Any:
         """Runs a call whose outputs may overlap its inputs, or gives None."""
+
+    take = staticmethod(as_ndarray)  # makes of another library's array what `call` takes
+
+    def converter(self, first: Any) -> Callable[[Any], Any] | None:
+        """What turns a result of `call` into the kind of the array `first`, if anything must."""
+        return None if first is None else result_converter(first)
 
     def nested(self, results: Sequence[Any], first: Any = None, given: Sequence[Any] = ()) -> Any:
         """The results as the pytree that the function returned, in the library of the array

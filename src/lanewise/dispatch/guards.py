@@ -22,7 +22,6 @@ from lanewise.graph.numbers import exact_text
 from lanewise.ops.calls import given_outs
 from lanewise.ops.constant import Constant
 from lanewise.ops.pytrees import TreeDef
-from lanewise.runtime.memory.arrays import as_ndarray, result_converter
 from lanewise.runtime.memory.tensors import mark_written
 from lanewise.targets.options import current_scope
 
@@ -65,7 +64,7 @@ class Guard:
             "options": compiled.options,
             "call": compiled.call,
             "overlapping": compiled.run_overlapping,
-            "as_ndarray": as_ndarray,
+            "as_ndarray": compiled.take,
             "Constant": Constant,
             "MISSING": MISSING,
         }
@@ -89,7 +88,7 @@ class Guard:
             running += [f"{self._named(effect)}([{numbers}])" for effect in compiled.effects]
         originals = flat.originals() if written else []
         foreign = [self._originals[i] for i in written if type(originals[i]) is not np.ndarray]
-        running += self._returning(compiled.tree, flat.first, out, foreign)
+        running += self._returning(compiled.tree, compiled.converter(flat.first), out, foreign)
         keywords_differ = f"len(kwargs) != {len(keywords)}" if keywords else "kwargs"
         if len(named) > 1:
             keywords_differ = f"tuple(kwargs) != {keywords!r}"
@@ -187,10 +186,10 @@ class Guard:
         self._require(f"type(out) is {self._named(type(out))} and len(out) == {len(out)}")
         return [self._as_ndarray(f"out[{i}]", type(each)) for i, each in enumerate(out)]
 
-    def _returning(self, tree: TreeDef, first: Any, out: Any, written: list[str]) -> list[str]:
+    def _returning(self, tree: TreeDef, convert: Any, out: Any, written: list[str]) -> list[str]:
         """`written` are the variables of other libraries' arrays that the call writes to."""
         given = [] if out is None else given_outs(out)
-        convert = None if given or first is None else result_converter(first)
+        convert = None if given else convert
         is_plain = convert is None and not written and all(type(o) is np.ndarray for o in given)
         if tree.is_native and is_plain:
             return ["return result"]

@@ -35,9 +35,9 @@ from lanewise.ops.operands import array_node
 from lanewise.ops.pytrees import TreeDef
 from lanewise.ops.sealed import Sealed, has_own_arithmetic
 from lanewise.ops.tensor import Tensor, as_tensor
+from lanewise.runtime.intake import is_mutable_array
 from lanewise.runtime.memory.arrays import result_converter
 from lanewise.runtime.memory.layouts import Layout
-from lanewise.runtime.memory.tensors import is_tensor
 from lanewise.targets.options import current_options
 
 NEEDS_VALUES = "Python needs the contents of its arrays"
@@ -314,7 +314,7 @@ class _StandIns:
     def _array(self, original: Any, name: str) -> Tensor | Sealed:
         array = next(self._arrays)
         # Other libraries' arrays are immutable, or have writes that mean something else.
-        is_mutable = isinstance(original, np.ndarray) or is_tensor(original)
+        is_mutable = isinstance(original, np.ndarray) or is_mutable_array(original)
         tensor = Tensor(array_node(array, name), read_only=not (self._allows_writes and is_mutable))
         tensor.is_ordered, tensor.is_scalar = has_c_order(array), False
         if self._is_operation:  # whose meaning does not depend on the kind of an array

@@ -32,7 +32,8 @@ class Written(NamedTuple):
 
     def check_writable(self, arrays: Sequence[Any]) -> None:
         for position in self.writes.written:
-            if not arrays[position].flags.writeable:
+            flags = getattr(arrays[position], "flags", arrays[position])  # a DeviceArray has none
+            if not flags.writeable:
                 raise ReadOnlyError(
                     f"{self.names[position]} is read-only, and the function writes to it; "
                     "expected an array that can be written"
@@ -46,6 +47,11 @@ class Written(NamedTuple):
             if share_memory(arrays[order[i]], arrays[order[j]]):
                 pairs.append((order[i], order[j]))
                 break
+        if any(type(arrays[at]) is not np.ndarray for at in written):
+            from lanewise.runtime.gpu.arrays import sharing_pairs  # only GPU calls need it
+
+            shared = sharing_pairs([arrays[at] for at in order], len(read))
+            pairs += [(order[i], order[j]) for i, j in shared]
         for other, position in pairs:
             raise OverlapError(
                 f"the function writes to {self.names[position]}, which overlaps "

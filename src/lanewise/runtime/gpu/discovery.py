@@ -41,7 +41,7 @@ def opencl_device(device: Any, context: Any = None) -> Device:
 
 def _openers(engine: str) -> list[Callable[[], Device]]:
     if engine == "cuda":
-        from lanewise.runtime.gpu.cuda import device_count
+        from lanewise.runtime.gpu.cuda_calls import device_count
 
         return [partial(cuda_device, index) for index in range(device_count())]
     from lanewise.runtime.gpu.opencl import list_devices

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,20 @@ class FailureRecords:
             for number, report in enumerate(reports)
         }
         self._messages = [(name.removeprefix(REPORT), steps[at][0]) for at, name in reports]
+
+    def checkpoints(self, bounds: Sequence[int], writers: Sequence[int]) -> set[int]:
+        """The positions in front of which a call reads the records.
+
+        It does so behind the last reporter between two jumps' `bounds`, so that what follows is
+        queued without waiting. It also does before it first goes on to one of the `writers` of its
+        arguments, so that a bad input leaves those as they were.
+        """
+        reporters = sorted(self.reporters)
+        lasts = {bisect_right(bounds, at): at + 1 for at in reporters}
+        first_write = next((at for at in writers if reporters and at > reporters[0]), None)
+        if first_write is not None:
+            lasts[-1] = reporters[bisect_right(reporters, first_write - 1) - 1] + 1
+        return set(lasts.values())
 
     def check(self, device: Device, buffer: Buffer, start: int, stream: Stream) -> None:
         """Waits for the stream, and raises the error of the first step that has reported one."""

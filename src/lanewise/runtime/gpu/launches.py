@@ -1,23 +1,25 @@
-"""Steps, loaded on a device and with all but their buffers bound."""
+"""Steps, loaded on a device and recorded in runs between which the host has something to read."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Container, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from lanewise.base.errors import UnsupportedError
-from lanewise.runtime.cache.gpu_kernels import gpu_kernel
-from lanewise.runtime.gpu.device import LEAST_BYTES, Buffer, Device, Stream
+from lanewise.runtime.cache.gpu_kernels import GpuKernel, gpu_kernel
+from lanewise.runtime.gpu.blocks import MemoryBlocks
+from lanewise.runtime.gpu.device import LEAST_BYTES, Buffer, Device, KernelLaunch, Place, Stream
 from lanewise.runtime.gpu.failures import FailureRecords
 from lanewise.runtime.gpu.trust import function_on
 from lanewise.runtime.memory.views import Argument, Stored, Temporary, View
-from lanewise.runtime.steps import Jump, Step, temporary_lifetimes
+from lanewise.runtime.steps import Jump, Step
 from lanewise.targets.target import Target
 
-Place = tuple[Buffer, int]  # a buffer, and an offset in it
 _MOST_GROUPS = 2**31 - 1
 
 _constants: WeakKeyDictionary[Stored, dict[Device, Buffer]] = WeakKeyDictionary()
@@ -34,108 +36,121 @@ def _resident(stored: Stored, device: Device) -> Buffer:
     return copies[device]
 
 
-class _Launch:
+class Launches:
+    """A call's *places* are those of its arguments, and then those of its `blocks`."""
+
     def __init__(
-        self, step: Step, target: Target, device: Device, records: Mapping[str, View]
+        self,
+        steps: Sequence[Step | Jump],
+        target: Target,
+        device: Device,
+        count: int,
+        staged: Mapping[int, int],
+        written: Container[int],
     ) -> None:
+        """Of the `count` arguments, the `staged` ones lie in a block, and take so many bytes."""
+        self._steps, self._device, self._count = steps, device, count
+        working = {at: step for at, step in enumerate(steps) if isinstance(step, Step)}
+        kernels = {at: gpu_kernel(step.spec, target) for at, step in working.items()}
+        self._failures = failures = FailureRecords(
+            {at: (working[at], [name for name, _ in k.parameters]) for at, k in kernels.items()}
+        )
+        used: list[Sequence[int | View]] = [
+            [failures.views.get((at, n)) or step.arguments[n] for n, _ in kernels[at].parameters]
+            if at in kernels
+            else list(step.arguments.values())
+            for at, step in enumerate(steps)
+        ]
+        lasting: dict[Argument | Temporary, int] = {Argument(i): n for i, n in staged.items()}
+        lasting |= {failures.buffer: failures.buffer.size} if failures.reporters else {}
+        memory = MemoryBlocks(steps, used, lasting, device.largest_block)
+        self.blocks, self._homes = memory.sizes, memory.homes
+        self._launches = {at: self._launch(working[at], k, used[at]) for at, k in kernels.items()}
+        bounds = {0, len(steps)}
+        for at, step in enumerate(steps):
+            bounds |= {at, at + 1, step.to} if isinstance(step, Jump) else set()
+        writers = [at for at in working if any(_is_among(view, written) for view in used[at])]
+        self._checks = failures.checkpoints(sorted(bounds), writers)
+        self.waits = bool(self._checks) or len(working) < len(steps)
+        with device.active():
+            self._runs = {
+                start: (device.record([self._launches[at] for at in range(start, stop)]), stop)
+                for start, stop in pairwise(sorted(bounds | self._checks))
+                if start in working
+            }
+
+    def _launch(self, step: Step, kernel: GpuKernel, used: Sequence[int | View]) -> KernelLaunch:
         if step.tasks > _MOST_GROUPS:
             raise UnsupportedError(f"a step has {step.tasks} work-groups; expected under 2**31")
-        self.step, self.kernel = step, gpu_kernel(step.spec, target)
-        self.function = function_on(device, self.kernel)
-        self.values: list[Any] = []
-        self.open: list[tuple[int, Argument | Temporary]] = []  # buffers that each call binds
-        self.used = [
-            (records if name in records else step.arguments)[name]
-            for name, _ in self.kernel.parameters
-        ]
-        for value in self.used:
+        function, values, open_ = function_on(self._device, kernel), list[Any](), []
+        for value in used:
             if not isinstance(value, View):
-                self.values.append(value)
+                values.append(value)
             elif isinstance(value.buffer, Stored):
-                self.values += [_resident(value.buffer, device), value.offset]
+                values += [_resident(value.buffer, self._device), value.offset]
             else:
-                assert isinstance(value.buffer, Argument | Temporary)
-                self.open.append((len(self.values), value.buffer))
-                self.values += [None, value.offset if value.size else 0]
+                place, offset = self._home(value.buffer)
+                open_.append((len(values), place))
+                values += [None, offset + (value.offset if value.size else 0)]
+        return KernelLaunch(function, values, open_, step.tasks, (step.threads, 1, 1))
 
+    def _home(self, buffer: Any) -> tuple[int, int]:
+        """The number of its place, and its offset from there."""
+        if buffer not in self._homes:
+            return buffer.index, 0
+        block, offset = self._homes[buffer]
+        return self._count + block, offset
 
-class Launches:
-    def __init__(self, steps: Sequence[Step | Jump], target: Target, device: Device) -> None:
-        self._device = device
-        self._failures = failures = FailureRecords(
-            {
-                at: (s, [name for name, _ in gpu_kernel(s.spec, target).parameters])
-                for at, s in enumerate(steps)
-                if isinstance(s, Step)
-            }
-        )
-        records: list[dict[str, View]] = [{} for _ in steps]
-        for (at, name), view in failures.views.items():
-            records[at][name] = view
-        self._steps = [
-            s if isinstance(s, Jump) else _Launch(s, target, device, r)
-            for s, r in zip(steps, records, strict=True)
-        ]
-        used = [s.arguments.values() if isinstance(s, Jump) else s.used for s in self._steps]
-        # By the position of a step, the temporaries that nothing needs from there on.
-        self._dead: list[list[Temporary]] = [[] for _ in range(len(steps) + 1)]
-        for temporary, (_, last) in temporary_lifetimes(steps, used).items():
-            if temporary is not failures.buffer:
-                self._dead[last + 1].append(temporary)
+    def place_of(self, buffer: Any, places: Sequence[Place]) -> Place:
+        place, offset = self._home(buffer)
+        return places[place][0], places[place][1] + offset
 
     def run(
         self,
-        places: Sequence[Place],
+        places: list[Place],
         stream: Stream,
-        after_each: Callable[[int], None] | None = None,
+        is_captured: bool,
+        seconds: dict[int, float] | None,
     ) -> None:
-        """Queues the steps. `places[i]` is the first element of `Argument(i)`.
+        """Queues the steps. `seconds` sums the time of each, by its position."""
+        device, failures, position = self._device, self._failures, 0
+        if failures.reporters:
+            device.clear(*self.place_of(failures.buffer, places), failures.buffer.size, stream)
+        while position < len(self._steps):
+            if position not in self._runs:
+                position = self._destination(position, places, stream)
+                continue
+            recording, stop = self._runs[position]
+            if seconds is None:
+                recording.run(places, stream, is_captured)
+            else:
+                self._time(range(position, stop), places, stream, seconds)
+            if (position := stop) in self._checks:
+                failures.check(device, *self.place_of(failures.buffer, places), stream)
 
-        `after_each` gets the position of each step that has been queued.
-        """
-        device, position = self._device, 0
-        temporaries: dict[Temporary, Buffer] = {}
+    def _time(
+        self, positions: range, places: list[Place], stream: Stream, seconds: dict[int, float]
+    ) -> None:
+        for position in positions:
+            recording = self._device.record([self._launches[position]])
+            self._device.finish(stream)
+            start = time.perf_counter()
+            recording.run(places, stream, False)
+            self._device.finish(stream)
+            seconds[position] += time.perf_counter() - start
 
-        def place_of(buffer: Argument | Temporary) -> Place:
-            if isinstance(buffer, Argument):
-                return places[buffer.index]
-            if buffer not in temporaries:
-                temporaries[buffer] = device.allocate(max(buffer.size, LEAST_BYTES), stream)
-            return temporaries[buffer], 0
-
-        failures = self._failures
-        try:
-            if failures.reporters:
-                device.clear(*place_of(failures.buffer), failures.buffer.size, stream)
-            while position < len(self._steps):
-                launch = self._steps[position]
-                if isinstance(launch, Jump):
-                    stays = launch.unless is not None and self._read(
-                        launch.unless, place_of, stream
-                    )
-                    position = position + 1 if stays else launch.to
-                else:
-                    values, step = launch.values.copy(), launch.step
-                    for slot, buffer in launch.open:
-                        values[slot], offset = place_of(buffer)
-                        values[slot + 1] += offset
-                    device.launch(launch.function, values, step.tasks, (step.threads, 1, 1), stream)
-                    if position in failures.reporters:
-                        failures.check(device, *place_of(failures.buffer), stream)
-                    if after_each is not None:
-                        after_each(position)
-                    position += 1
-                for finished in self._dead[position]:
-                    if finished in temporaries:
-                        device.release(temporaries.pop(finished), stream)
-        finally:
-            for left in temporaries.values():
-                device.release(left, stream)
-
-    def _read(self, flag: View, place_of: Callable[[Any], Place], stream: Stream) -> bool:
-        """A scalar bool. The host decides each jump, so it waits for the device here."""
+    def _destination(self, position: int, places: Sequence[Place], stream: Stream) -> int:
+        """The host decides each jump, so it waits for the device here."""
+        jump = self._steps[position]
+        assert type(jump) is Jump
+        if (flag := jump.unless) is None:
+            return jump.to
         if flag.is_constant:
-            return bool(flag.array())
-        (buffer, offset), byte = place_of(flag.buffer), np.empty(1, np.uint8)
+            return position + 1 if flag.array() else jump.to
+        (buffer, offset), byte = self.place_of(flag.buffer, places), np.empty(1, np.uint8)
         self._device.download(byte, buffer, stream, offset + flag.offset)
-        return bool(byte[0])
+        return position + 1 if byte[0] else jump.to
+
+
+def _is_among(view: int | View, arguments: Container[int]) -> bool:
+    return type(view) is View and type(view.buffer) is Argument and view.buffer.index in arguments

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import struct
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
 
 from lanewise.base.errors import OutOfMemoryError
-from lanewise.runtime.gpu.device import Buffer, Device, DriverError, GroupShape, Stream
+from lanewise.runtime.gpu.device import Buffer, Device, DriverError, KernelLaunch, Stream
+from lanewise.runtime.gpu.opencl_launches import (
+    OpenclProgram,
+    OpenclRecording,
+    OwnBuffer,
+    is_out_of_order,
+)
 from lanewise.runtime.memory.views import Array
 from lanewise.targets.gpu import GROUP_LIMIT, gpu_target
 
@@ -19,22 +22,29 @@ if TYPE_CHECKING:
     from lanewise.runtime.cache.gpu_kernels import GpuKernel
 
 _INTEL = 0x8086
+_SPARE_BYTES, _MOST_SPARES = 1 << 30, 4  # of the buffers that are kept for later calls
 _EXACT_DIVISION = "-cl-fp32-correctly-rounded-divide-sqrt"
 
 
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except cl.MemoryError as error:
-        raise OutOfMemoryError(f"the OpenCL device is out of memory: {error}") from None
-    except cl.Error as error:
-        raise DriverError(str(error).strip()) from None
+class _Translation:
+    """Turns pyopencl's errors into ours."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, cl.MemoryError):
+            raise OutOfMemoryError(f"the OpenCL device is out of memory: {error}") from None
+        if isinstance(error, cl.Error):
+            raise DriverError(str(error).strip()) from None
+
+
+_TRANSLATION = _Translation()
 
 
 def list_devices() -> list[Any]:
     """The GPUs first."""
-    with _translated():
+    with _TRANSLATION:
         platforms = cl.get_platforms()
     devices = []
     for platform in platforms:
@@ -45,21 +55,17 @@ def list_devices() -> list[Any]:
     return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
 
 
-class _OpenclKernel:
-    def __init__(self, program: Any, kernel: GpuKernel) -> None:
-        self.kernel, self.signature = cl.Kernel(program, kernel.name), kernel.signature
-        self.lock = threading.Lock()  # an OpenCL kernel holds its arguments
-
-
 class OpenClDevice(Device):
     code_format = "SPIR-V"
 
     def __init__(self, device: Any, context: Any = None) -> None:
-        with _translated():
+        with _TRANSLATION:
             self._device, self._context = device, context or cl.Context([device])
             self.stream = cl.CommandQueue(self._context, device)
         self.name, self.target = device.name.strip(), gpu_target("opencl")
         self.driver = f"{device.platform.name} {device.driver_version}"
+        self.largest_block = device.max_mem_alloc_size
+        self._spares: dict[Stream, Buffer] = {}
         is_cpu = bool(device.type & cl.device_type.CPU)
         self.is_known = is_cpu or device.vendor_id == _INTEL
         self.architecture = "CPU" if is_cpu else f"{device.vendor.strip()} GPU"
@@ -67,7 +73,7 @@ class OpenClDevice(Device):
         self._options = _EXACT_DIVISION if exact else ""
 
     def active(self) -> Any:
-        return _translated()
+        return _TRANSLATION
 
     def objection(self, kernel: GpuKernel) -> str | None:
         device = self._device
@@ -78,24 +84,37 @@ class OpenClDevice(Device):
         return None
 
     def allocate(self, size: int, stream: Stream) -> Buffer:
-        if size > self._device.max_mem_alloc_size:
-            most = self._device.max_mem_alloc_size
-            raise OutOfMemoryError(f"a buffer has {size} bytes; {self.name} takes {most} at most")
-        return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+        """Mostly the buffer that the queue's last call had, to which its kernels are still set."""
+        spare = self._spares.pop(stream, None)
+        return spare if spare is not None and spare.size >= size else self._buffer(size)
 
     def release(self, buffer: Buffer, stream: Stream) -> None:
-        buffer.release()
+        """The driver frees a buffer that we drop only once the work on it has ended."""
+        spare = self._spares.get(stream)
+        if buffer.size <= _SPARE_BYTES and (spare is None or spare.size < buffer.size):
+            if len(self._spares) >= _MOST_SPARES:
+                self._spares.clear()
+            self._spares[stream] = buffer
 
-    def reserve(self, size: int, owner: object) -> Buffer:
-        return self.allocate(size, self.stream)
+    def reserve(self, size: int, owner: object, *, is_lasting: bool) -> Buffer:
+        return self._buffer(size)
+
+    def _buffer(self, size: int) -> Buffer:
+        if size > (most := self.largest_block):
+            raise OutOfMemoryError(f"a buffer has {size} bytes; {self.name} takes {most} at most")
+        return OwnBuffer(self._context, cl.mem_flags.READ_WRITE, size)
+
+    def store(self, buffer: Buffer, start: int, number: bytes, stream: Stream) -> None:
+        self._in_order(stream)
+        cl.enqueue_fill_buffer(stream, buffer, number, start, len(number))
 
     def clear(self, buffer: Buffer, start: int, size: int, stream: Stream) -> None:
         self._in_order(stream)
         cl.enqueue_fill_buffer(stream, buffer, b"\0", start, size)
 
-    def upload(self, buffer: Buffer, data: Array, stream: Stream) -> None:
+    def upload(self, buffer: Buffer, data: Array, stream: Stream, start: int = 0) -> None:
         self._in_order(stream)
-        cl.enqueue_copy(stream, buffer, data)
+        cl.enqueue_copy(stream, buffer, data, dst_offset=start)
 
     def download(self, data: Array, buffer: Buffer, stream: Stream, start: int = 0) -> None:
         self._in_order(stream)
@@ -108,7 +127,7 @@ class OpenClDevice(Device):
         cl.enqueue_copy(stream, destination, source, byte_count=size, src_offset=start)
 
     def _in_order(self, stream: Stream) -> None:
-        if stream.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+        if is_out_of_order(stream):
             cl.enqueue_barrier(stream)
 
     def _takes_spirv(self) -> bool:
@@ -117,7 +136,7 @@ class OpenClDevice(Device):
         except cl.Error:
             return False
 
-    def build(self, kernel: GpuKernel) -> tuple[_OpenclKernel, bytes | None]:
+    def build(self, kernel: GpuKernel) -> tuple[OpenclProgram, bytes | None]:
         if not self._takes_spirv():
             raise DriverError("the driver takes no SPIR-V")
         # pyopencl's public Program would add its own cache, options and warnings.
@@ -127,34 +146,20 @@ class OpenClDevice(Device):
         binaries = program.get_info(cl.program_info.BINARIES)
         return function, bytes(binaries[devices.index(self._device)]) or None
 
-    def load(self, kernel: GpuKernel, binary: bytes) -> _OpenclKernel:
+    def load(self, kernel: GpuKernel, binary: bytes) -> OpenclProgram:
         return self._built(cl._cl._Program(self._context, [self._device], [binary]), kernel)
 
-    def _built(self, program: Any, kernel: GpuKernel) -> _OpenclKernel:
+    def _built(self, program: Any, kernel: GpuKernel) -> OpenclProgram:
         try:
             program._build(self._options.encode(), [self._device])
         except cl.Error as error:
             log = program.get_build_info(self._device, cl.program_build_info.LOG)
             raise DriverError(f"{error}: {log}".strip()) from None
-        return _OpenclKernel(program, kernel)
+        cl.Kernel(program, kernel.name)  # a damaged binary may lack it
+        return OpenclProgram(program, kernel.name, kernel.signature)
 
-    def launch(
-        self,
-        function: _OpenclKernel,
-        values: Sequence[Any],
-        groups: int,
-        shape: GroupShape,
-        stream: Stream,
-    ) -> None:
-        self._in_order(stream)
-        with function.lock:
-            for position, (letter, value) in enumerate(
-                zip(function.signature, values, strict=True)
-            ):
-                argument = value if letter == "P" else struct.pack(letter, value)
-                function.kernel.set_arg(position, argument)
-            grid = (groups * shape[0], *shape[1:])
-            cl.enqueue_nd_range_kernel(stream, function.kernel, grid, shape)
+    def record(self, launches: Sequence[KernelLaunch]) -> OpenclRecording:
+        return OpenclRecording(launches)
 
     def finish(self, stream: Stream) -> None:
         stream.finish()

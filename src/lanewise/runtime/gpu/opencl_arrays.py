@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -43,16 +44,25 @@ class _PyOpenCl(ArrayLibrary):
         )
         return self.describe(value, "the result")
 
-    def await_writers(self, array: DeviceArray, stream: Stream) -> None:
-        value = array.value
-        if value.queue is not None and value.queue != stream:
-            value.queue.finish()
-        if value.events:
-            cl.enqueue_barrier(stream, wait_for=value.events)
+    def await_writers(self, arrays: Sequence[DeviceArray], stream: Stream) -> None:
+        for array in arrays:
+            value = array.value
+            if value.queue is not None and value.queue != stream:
+                value.queue.finish()
+            if events := _on_other_queues(value.events, stream):
+                cl.enqueue_barrier(stream, wait_for=events)
 
-    def hand_back(self, array: DeviceArray, stream: Stream) -> None:
-        array.value.add_event(cl.enqueue_marker(stream))
+    def hand_back(self, arrays: Sequence[DeviceArray], stream: Stream) -> None:
+        """The marker stands for all earlier events of its queue. `add_event` waits for old ones."""
+        marker = cl.enqueue_marker(stream)
+        for array in arrays:
+            events = array.value.events
+            events[:] = *_on_other_queues(events, stream), marker
         stream.flush()
+
+
+def _on_other_queues(events: list[Any], queue: Stream) -> list[Any]:
+    return [event for event in events if event.get_info(cl.event_info.COMMAND_QUEUE) != queue]
 
 
 PYOPENCL = _PyOpenCl()

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lanewise.base.errors import ArgumentError, IndexRangeError
-from lanewise.runtime.gpu.arrays import ArrayLibrary, DeviceArray
+from lanewise.runtime.gpu import discovery
+from lanewise.runtime.gpu.arrays import DeviceArray, StreamedLibrary
 from lanewise.runtime.gpu.device import LEAST_BYTES, Device, Stream
-from lanewise.runtime.gpu.discovery import default_device
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import Array, Shape, dense_strides
 from lanewise.targets.gpu import ENGINES
@@ -25,10 +25,10 @@ class _Allocation:
 
     __slots__ = ("__weakref__", "buffer", "device")
 
-    def __init__(self, device: Device, size: int) -> None:
+    def __init__(self, device: Device, size: int, *, is_lasting: bool) -> None:
         self.device = device
         with device.active():
-            self.buffer = device.reserve(max(size, LEAST_BYTES), self)
+            self.buffer = device.reserve(max(size, LEAST_BYTES), self, is_lasting=is_lasting)
 
 
 class Resident:
@@ -93,32 +93,25 @@ class Resident:
         return f"<{self.dtype}{list(self.shape)} on {self.device.name}>"
 
 
-class _Residents(ArrayLibrary):
+class _Residents(StreamedLibrary):
     def describe(self, value: Resident, name: str) -> DeviceArray:
         memory, offset = value.allocation, value.offset
-        place = memory.buffer, offset, memory, offset
+        place = memory.buffer, offset, id(memory), offset
         return DeviceArray(value.layout, *place, True, self, memory.device, value)
 
     def stream(self, array: DeviceArray) -> Stream:
         return array.device.stream
 
     def empty(self, like: DeviceArray, layout: Layout) -> DeviceArray:
-        return self.describe(_empty(layout, like.device), "the result")
-
-    def await_writers(self, array: DeviceArray, stream: Stream) -> None:
-        if stream != array.device.stream:
-            array.device.finish(array.device.stream)
-
-    def hand_back(self, array: DeviceArray, stream: Stream) -> None:
-        if stream != array.device.stream:
-            array.device.finish(stream)
+        return new_result(layout, like.device)
 
 
 RESIDENT = _Residents()
 
 
-def _empty(layout: Layout, device: Device) -> Resident:
-    return Resident(layout, _Allocation(device, layout.extent()[1]))
+def new_result(layout: Layout, device: Device) -> DeviceArray:
+    memory = _Allocation(device, layout.extent()[1], is_lasting=False)
+    return RESIDENT.describe(Resident(layout, memory), "the result")
 
 
 def _dense(shape: Shape, dtype: np.dtype[Any], device: Device | None) -> Resident:
@@ -127,8 +120,9 @@ def _dense(shape: Shape, dtype: np.dtype[Any], device: Device | None) -> Residen
         engine = (target or "").partition("+")[0]
         if engine not in ENGINES:
             raise ArgumentError(f"target is {target!r}; expected a GPU's, or a device")
-        device = default_device(engine)
-    return _empty(Layout(shape, dense_strides(shape, dtype.itemsize), dtype), device)
+        device = discovery.default_device(engine)
+    layout = Layout(shape, dense_strides(shape, dtype.itemsize), dtype)
+    return Resident(layout, _Allocation(device, layout.extent()[1], is_lasting=True))
 
 
 def to_device(array: Array, device: Device | None = None) -> Resident:
@@ -139,6 +133,7 @@ def to_device(array: Array, device: Device | None = None) -> Resident:
         data, device = array.reshape(-1).view(np.uint8), copy.device
         with device.active():
             device.upload(copy.allocation.buffer, data, device.stream)
+            device.mark(device.stream)
     return copy
 
 
@@ -149,4 +144,5 @@ def zeros_on_device(
     device = zeros.device
     with device.active():
         device.clear(zeros.allocation.buffer, 0, max(zeros.nbytes, LEAST_BYTES), device.stream)
+        device.mark(device.stream)
     return zeros

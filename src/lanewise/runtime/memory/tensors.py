@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, TraceError
 from lanewise.runtime.memory.dlpack import bfloat16
+from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.loans import Loan
 from lanewise.runtime.memory.views import Array, Shape
 
@@ -97,12 +98,33 @@ def _element_type(dtype: Any) -> np.dtype[Any]:
     return bfloat16() if name == "bfloat16" else np.dtype(name)
 
 
-def _view_of(tensor: Any) -> Array:
+def checked_placement(tensor: Any) -> tuple[Layout, int, Any]:
+    """The layout, address and storage of a tensor on any device."""
+    _check_plain(tensor)
+    layout, span = _layout(tensor.shape, tensor.stride(), tensor.dtype)
+    address, storage = tensor.data_ptr(), tensor.untyped_storage()
+    end = tensor.storage_offset() * layout.dtype.itemsize + span
+    if span and (not address or end > storage.nbytes()):
+        raise TypeError("its storage does not hold its elements")
+    return layout, address, storage
+
+
+@lru_cache(maxsize=1024)
+def _layout(shape: Shape, steps: Shape, kind: Any) -> tuple[Layout, int]:
+    dtype, span, interface = _described(shape, steps, kind)
+    return Layout(interface["shape"], interface["strides"], dtype), span
+
+
+def _check_plain(tensor: Any) -> None:
     plain = sys.modules["torch"].Tensor
     if type(tensor) is not plain and type(tensor).__torch_dispatch__ != plain.__torch_dispatch__:
         raise TypeError(f"a {type(tensor).__name__} has operations of its own")
     if tensor.is_neg() or tensor.is_conj():
         raise TypeError("its negation or conjugation is pending")
+
+
+def _view_of(tensor: Any) -> Array:
+    _check_plain(tensor)
     loan = Loan(tensor, placement, tensor.untyped_storage())
     address, size, layout, _ = loan.placed
     dtype, span, interface = _described(*layout)
