@@ -10,6 +10,7 @@ from lanewise.dispatch import cache
 from lanewise.runtime.gpu import discovery
 from support import gpu_tools, tools
 from support.gpu_interpreter import InterpretedDevice
+from support.stand_in_libcuda import StandIn
 
 _pocl_cache = tempfile.TemporaryDirectory()
 
@@ -21,7 +22,8 @@ class Engine:
 
     def trials(self, count):
         """Hardware is quick, so it gets more."""
-        return range(6 * count if self.name == "cuda" else count)
+        is_hardware = self.name == "cuda" and not os.environ.get("LANEWISE_STAND_IN")
+        return range(6 * count if is_hardware else count)
 
 
 def pytest_collection_modifyitems(items):
@@ -65,8 +67,25 @@ def opencl(monkeypatch):
         yield Engine("opencl", device)
 
 
+@pytest.fixture(scope="session")
+def libcuda(tmp_path_factory):
+    """A stand-in for NVIDIA's library, if LANEWISE_STAND_IN asks for it."""
+    if os.environ.get("LANEWISE_STAND_IN"):
+        return StandIn(str(tmp_path_factory.mktemp("stand_in") / "libcuda.so.1"))
+
+
 @pytest.fixture
-def cuda():
+def stand_in(libcuda):
+    yield libcuda
+    if libcuda is not None:
+        libcuda.finish()
+        errors, libcuda.errors = libcuda.errors, []
+        assert not errors, errors[0]
+        assert (libcuda.thread.contexts, libcuda.thread.mode) == (0, 0)
+
+
+@pytest.fixture
+def cuda(stand_in):
     try:
         device = discovery.default_device("cuda")
     except lw.UnsupportedError:

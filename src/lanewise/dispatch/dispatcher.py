@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy import ndarray
 
-from lanewise.base.errors import Error
+from lanewise.base.errors import Error, TraceError, UnsupportedError
 from lanewise.dispatch.attempts import final
 from lanewise.dispatch.calls import Call, Resolved, in_signature_order
 from lanewise.dispatch.compiled import CacheEntry, Compiled, Lean
@@ -25,9 +25,12 @@ from lanewise.dispatch.writes import OverlapError
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.ops.calls import Parameters, given_outs, inlined
 from lanewise.ops.constant import Constant
+from lanewise.ops.pytrees import flatten
 from lanewise.ops.quantized import Quantized
 from lanewise.ops.quantized_operands import PackedWeights
 from lanewise.ops.sealed import has_labels
+from lanewise.runtime.intake import is_array_without_dlpack
+from lanewise.runtime.memory.arrays import is_on_device
 from lanewise.runtime.memory.tensors import check_no_module, mark_written
 from lanewise.runtime.system.locks import compile_lock
 from lanewise.targets.options import current_options, options
@@ -72,7 +75,8 @@ class Dispatcher(Resolver):
         keywords, out = tuple(kwargs), kwargs.pop("out", None)
         call, given = self._call_of(function, args, kwargs, out)
         attempts = self._attempts
-        if attempts.in_python and (reason := attempts.in_python.get(_rough_key(args))):
+        reason = attempts.in_python.get(_rough_key(args)) if attempts.in_python else None
+        if reason and not _is_for_gpu(call):
             return self._in_python(call, given, reason)
         try:
             (compiled, flat, _, _, retrace), results = self._run(call, may_bind)
@@ -80,6 +84,7 @@ class Dispatcher(Resolver):
             if not attempts.leads_to_python(error):
                 check_no_module(function, error)
                 raise
+            _stay_on_gpu(call, error)
             reason, is_lasting = str(error), not isinstance(error, OverlapError | IndexError)
         else:
             reason = None
@@ -175,6 +180,7 @@ class Dispatcher(Resolver):
             if not self._attempts.falls_back or not self._attempts.leads_to_python(error):
                 check_no_module(function, error)
                 raise
+            _stay_on_gpu(call, error)
             return self._piecewise(call, given, None, f"it runs as plain Python, because {error}")
         if resolved.compiled.is_piecewise:
             note = resolved.retrace and f"traced again on each call, because {resolved.retrace}"
@@ -265,6 +271,27 @@ def _results(resolved: Resolved, call: Call) -> list[Any] | None:
         if has_changed or not isinstance(error, IndexError):
             final(error)
         raise
+
+
+def _is_for_gpu(call: Call) -> bool:
+    _, leaves = flatten((call.args, call.kwargs))
+    if any(
+        is_on_device(each) or is_array_without_dlpack(each)
+        for each in leaves
+        if not isinstance(each, type)
+    ):
+        return True
+    has_outs = any(type(out) is not ndarray for out in call.outs or ())
+    return has_outs or (call.options.target or "").startswith(("cuda", "opencl"))
+
+
+def _stay_on_gpu(call: Call, error: Exception) -> None:
+    """Raises for a GPU's call, which as plain Python would run on the CPU."""
+    if not _is_for_gpu(call):
+        return
+    if not isinstance(error, TraceError | OverlapError):
+        raise error
+    raise UnsupportedError(f"a GPU call cannot run as plain Python, and {error}") from None
 
 
 def _rough_key(args: tuple[Any, ...]) -> Hashable:

@@ -67,8 +67,9 @@ class GpuCompiled(Compiled):
     ) -> None:
         self.residence = residence
         self._realigned: GpuCompiled | None = None
-        options = options._replace(target=target_for(options, residence.device).name)
-        super().__init__(trace, options, outs)
+        target = target_for(options, residence.device)
+        super().__init__(trace, options._replace(target=target.name), outs)
+        self.options = options  # a guard compares the caller's
 
     @staticmethod
     def take(value: Any, name: str) -> Any:

@@ -275,9 +275,12 @@ class Resolver:
         if layouts is not None:
             arrays, outs = layouts[: len(arrays)], outs and layouts[len(arrays) :]
         cutter = None
-        if self._may_cut and _residence(call, flat.arrays) is None:
-            is_trusted = self._lifetime is not None
-            cutter = partial(_new_cutter, call.options, flat.arrays, layouts, is_trusted=is_trusted)
+        if self._may_cut:
+            kind = {
+                "is_trusted": self._lifetime is not None,
+                "residence": _residence(call, flat.arrays),
+            }
+            cutter = partial(_new_cutter, call.options, flat.arrays, layouts, **kind)
         if self._lifetime is None:
 
             def attempt(promoted: Any) -> TracedCall:
@@ -298,10 +301,10 @@ def _with_new_symbols() -> bool:
     raise Restart
 
 
-def _new_cutter(*arguments: Any, is_trusted: bool) -> Any:
+def _new_cutter(*arguments: Any, **kind: Any) -> Any:
     from lanewise.dispatch.pieces.cutter import Cutter  # few functions need it
 
-    return Cutter(*arguments, is_trusted=is_trusted)
+    return Cutter(*arguments, **kind)
 
 
 def _found(

@@ -54,7 +54,7 @@ def current_evaluator() -> Evaluator:
     if make is None:
         raise refusal(
             "a result whose size depends on the contents of an array cannot be traced for an "
-            "operation or a GPU; use np.where"
+            "operation; use np.where"
         )
     return make()  # type: ignore[no-any-return]
 

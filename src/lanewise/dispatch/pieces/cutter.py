@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -38,6 +39,7 @@ from lanewise.dispatch.pieces.steps import (
     TableMaking,
     TracedArgument,
     Values,
+    first_on_device,
 )
 from lanewise.dispatch.symbols import LEAST_SIZE
 from lanewise.dispatch.writes import Writable, Written
@@ -64,6 +66,7 @@ from lanewise.ops.values import node_of
 from lanewise.runtime.memory.layouts import Layout, Writes
 from lanewise.runtime.memory.views import Array
 from lanewise.targets.options import Options
+from lanewise.targets.options import options as using
 
 MOST_STEPS = 20_000
 _FREE_STEPS = 64  # after these, a piece must be worth its call
@@ -87,9 +90,17 @@ class Cutter:
         floats: int,
         *,
         is_trusted: bool = False,
+        residence: Any = None,
     ) -> None:
         """The call reaches the `arrays`, and so many `floats`. The trace has `layouts` in their
-        place if their sizes are run-time values. If it `is_trusted`, all its code is ours."""
+        place if their sizes are run-time values. If it `is_trusted`, all its code is ours.
+        A call on a GPU has a `residence`."""
+        self._gpu, self._call_options = None, options
+        if residence is not None:
+            from lanewise.dispatch.pieces.gpu_piece import GpuPieces  # only GPU calls need it
+
+            self._gpu = GpuPieces(options, residence.device)
+            options = options._replace(target=None)  # for work on constants alone
         self._is_trusted = is_trusted
         self._graph, self._state, self._options = graph, graph.state, options
         self._arrays, self._given = arrays, (given := len(arrays))
@@ -98,7 +109,9 @@ class Cutter:
         self._algebra = sizes[0].algebra if sizes else Algebra(is_public=not is_trusted)
         self._algebra.on_floats = computed_number
         symbols = list(self._algebra.point.values)
-        self._values = Values(graph.state.arrays, graph.state.numbers, symbols)
+        self._values = Values(
+            graph.state.arrays, graph.state.numbers, symbols, first_on_device(arrays)
+        )
         self._known: dict[Node, int] = {}  # the positions of their arrays
         self._held: set[int] = set()  # the positions of the arrays that are not dropped yet
         self._seen = given  # how many arrays `_held` knows of
@@ -140,6 +153,8 @@ class Cutter:
 
     def host_call(self, function: Any, nodes: Sequence[Node], title: str) -> list[Tensor]:
         self._check_sizes_pass()
+        if self._gpu is not None:
+            function = partial(_on_target, self._gpu.options.target, function)
         outcome: Any = self._step(nodes, lambda at: HostCall(function, at), title)
         return [
             Tensor(self._graph.add(NodeKind.ARRAY, (), tuple(self._with_symbols(shape)), dtype, at))
@@ -179,21 +194,26 @@ class Cutter:
         if self._is_fixed(node):
             excerpt, self._fixed = Excerpt([node], (), {}, ()), self._fixed + 1
             with outside_trace():
-                (array,) = self._piece(excerpt).run([], [], [])
+                (array,) = self._piece(excerpt, is_fixed=True).run([], [], [])
         else:
             self._check_gradient([node], "a value that Python reads")
             self._escaped("a value that Python reads")
             self._step([node], lambda at: Decision(at[0], _nothing), "a value")
-            array = self._values.arrays[self._position(node)].view()
+            array = self._values.read(self._position(node)).view()
         array.flags.writeable = False  # a change would not reach the traced value
         return array  # type: ignore[no-any-return]
 
     def copies(self, tensors: Sequence[Tensor], results: Sequence[Node]) -> list[Array]:
         """For the program to keep. The function has returned the `results`."""
+        if self._values.on_device is not None:
+            raise UnsupportedError(
+                "the function stores a traced value in an object, which a call on device arrays "
+                "cannot do; expected it to return the value, or to write it into an array"
+            )
         nodes = list(map(node_of, tensors))
         needed = [*nodes, *results]
         self._step(needed, lambda at: Decision(at[0], _nothing), "the values that it stores")
-        return [self._values.arrays[self._position(node)].copy("K") for node in nodes]
+        return [self._values.read(self._position(node)).copy("K") for node in nodes]
 
     def call(self, function: Any, title: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         tree, leaves = flatten((tuple(args), kwargs))
@@ -260,9 +280,9 @@ class Cutter:
         values.numbers[:] = map(present, values.numbers)
         if launch is not None and not launch.symbols:
             with outside_trace():
-                launch.piece.compiled([])
+                launch.piece.compiled([], [values.arrays[at] for at in launch.inputs])
         self._state.contents.clear()
-        ending = Ending([step for step, _ in self.path], values, self._options)
+        ending = Ending([step for step, _ in self.path], values, self._call_options)
         ending.is_trusted = self._is_trusted
         ending.causes, ending.path, ending.escape = self.causes, self.path, self.escape
         ending.is_light = self.work < self.operations * _LEAST_WORK
@@ -343,7 +363,7 @@ class Cutter:
     def _differs(self, old: Tensor, new: Tensor) -> bool:
         """Only contents tell which of its arguments NumPy wrote to, so no later call can know."""
         self.escape = self.escape or "NumPy writes to an array"
-        before, after = (self._values.arrays[self._position(x.node)] for x in (old, new))
+        before, after = (self._values.read(self._position(x.node)) for x in (old, new))
         return bool(before.tobytes() != after.tobytes())
 
     def _position(self, node: Node) -> Any:
@@ -468,9 +488,11 @@ class Cutter:
         inputs, floats, symbols = excerpt.inputs, excerpt.floats, excerpt.symbols
         return Launch(self._piece(excerpt), inputs, floats, symbols, sorted(dropped))
 
-    def _piece(self, excerpt: Excerpt) -> Piece:
+    def _piece(self, excerpt: Excerpt, *, is_fixed: bool = False) -> Piece:
         allows_inexact = self._state.allows_inexact and not self._options.strict_floats
         graph = excerpt.graph._replace(allows_inexact=allows_inexact)
+        if self._gpu is not None and not is_fixed:
+            return self._gpu.piece(graph, self._state.lifetimes)
         return Piece.of(graph, self._options, self._state.lifetimes)
 
     def _recorded(self, launch: Launch | None, action: Any, title: str) -> Cut:
@@ -492,6 +514,11 @@ class Cutter:
 
 
 _LOST = "a value cannot be traced if only compiled code keeps it while another one is needed"
+
+
+def _on_target(target: str | None, function: Any, *arrays: Array) -> Any:
+    with using(target=target):
+        return function(*arrays)
 
 
 def _nothing(array: Array) -> None:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from lanewise.dispatch import cache
 from lanewise.dispatch.compiled import CacheEntry
 from lanewise.dispatch.freshness.flattening import FlatArguments
 from lanewise.dispatch.outputs import check_outs
-from lanewise.dispatch.pieces.steps import Cut, End, Values
+from lanewise.dispatch.pieces.steps import Cut, End, Values, on_host
 from lanewise.dispatch.tracing import NEEDS_VALUES, NumberProgram
 from lanewise.dispatch.warnings import warn_once
 from lanewise.graph.snapshots import Lifetime
@@ -42,6 +45,7 @@ class Ending(CacheEntry):
         super().__init__(end.tree, NumberProgram([], [], []), options, steps[-1].written)
         self.steps, self.values, self._end = steps, values, end
         self._stored: list[Any] = []
+        self._first = values.on_device
         self.effects, self.uses = end.effects, 1
         self.causes: dict[str, str] = {}  # of falling back, with the user's lines
         self.path: Path = []  # these three are known if the call was traced
@@ -58,9 +62,19 @@ class Ending(CacheEntry):
         results, self._stored = results[:count], results[count:]
         if outs is not None:
             check_outs(outs, results)
+        if self._first is not None or set(map(type, (*results, *(outs or ())))) - {np.ndarray}:
+            from lanewise.dispatch.pieces.delivery import delivered, store  # only GPUs need it
+
+            if outs is None:
+                return [delivered(result, self._first) for result in results]
+            store(results, outs)
+        elif outs is not None:
             for out, result in zip(outs, results, strict=True):
                 out[...] = result
         return results
+
+    def nested(self, results: Sequence[Any], first: Any = None, given: Sequence[Any] = ()) -> Any:
+        return super().nested(results, first if self._first is None else None, given)
 
     def keep(
         self, key: Hashable, lifetimes: Iterable[Lifetime], sources: Sequence[Any] = ()
@@ -90,7 +104,11 @@ class Ending(CacheEntry):
     def refill(self, flat: FlatArguments) -> None:
         """After `run`: makes the function's changes to the lists and dicts that were passed."""
         convert = result_converter(flat.first) if self._stored and flat.first is not None else None
-        stored = iter(self._stored)
+        if self._stored and self._first is not None:
+            from lanewise.dispatch.pieces.delivery import delivered  # only GPUs need it
+
+            convert = partial(delivered, first=self._first)
+        stored = map(on_host, self._stored)
         for each in self._end.refills:
             each.apply(flat.values, stored, convert)
 
@@ -113,7 +131,7 @@ class Paths(cache.Branching):
         self, flat: FlatArguments, options: Options, symbols: Sequence[int] = ()
     ) -> Ending | None:
         """Runs all but the last piece. Gives None if the call goes a new way."""
-        return self.ending(Values(list(flat.arrays), list(flat.numbers), list(symbols)), options)
+        return self.ending(Values.of(flat.arrays, flat.numbers, symbols), options)
 
     def ending(self, values: Values, options: Options) -> Ending | None:
         branches, steps = self._first, []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -122,7 +122,9 @@ def _changed_flow(flow: Dataflow, change: Callable[[Any], Any], kind: type) -> D
 class Piece(cache.PartialKey):
     """An excerpt's graph with its compiled code."""
 
-    def __init__(self, graph: CallGraph, options: Options, lifetimes: Iterable[Lifetime]) -> None:
+    def __init__(
+        self, graph: CallGraph, options: Options, lifetimes: Iterable[Lifetime], *device: Hashable
+    ) -> None:
         super().__init__()
         self.graph, self._options = graph, options
         self.nbytes = len(graph.flow.nodes) * _BYTES_PER_NODE
@@ -131,7 +133,7 @@ class Piece(cache.PartialKey):
         ]
         self._sized: list[SizedCompiled] = []
         self._plain: tuple[Sequence[int], Compiled] | None = None
-        cache.keep((Piece, options, graph), self, lifetimes)
+        cache.keep((Piece, options, graph, *device), self, lifetimes)
 
     @staticmethod
     def of(graph: CallGraph, options: Options, lifetimes: Iterable[Lifetime]) -> Piece:
@@ -164,8 +166,8 @@ class Piece(cache.PartialKey):
                 return results
         return self.compiled(symbols).run([*arrays, *floats], None)
 
-    def compiled(self, symbols: Sequence[int]) -> Compiled:
-        """For these very sizes."""
+    def compiled(self, symbols: Sequence[int], arrays: Sequence[Any] | None = None) -> Compiled:
+        """For these very sizes. Only a GPU's piece depends on the `arrays`."""
         plain = self._plain
         if plain is None or plain[0] != symbols:
             with compile_lock:

@@ -80,7 +80,7 @@ class PiecewisePrimitive(Primitive):
             watched_runs.reset(token)
         rows = []
         for piece, inputs, symbols in runs:
-            compiled = piece.compiled(symbols)
+            compiled = piece.compiled(symbols, inputs)
             rows += profiled(compiled.main, [*inputs, *compiled.allocated(inputs)], repeats)
         return rows
 

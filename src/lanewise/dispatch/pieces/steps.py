@@ -22,12 +22,29 @@ SYMBOL = "a symbol"  # the outcome of a count that is a run-time size
 _BEYOND_SIZES = 1 << 48  # larger integers stand for "to the end" or "without limit"
 
 
+def first_on_device(arrays: Sequence[Any]) -> Any:
+    return arrays[0] if arrays and type(arrays[0]) is not np.ndarray else None
+
+
+def on_host(array: Any) -> Any:
+    """A GPU's piece leaves DeviceArrays."""
+    return array if type(array) is np.ndarray else array.to_host()
+
+
 class Values(NamedTuple):
     """Those of one call. Each list starts with what the call reaches, and the steps add to it."""
 
     arrays: list[Any]  # None where one is no longer needed
     numbers: list[Any]
     symbols: list[int]
+    on_device: Any = None  # the call's first array, if it lies on a GPU
+
+    @staticmethod
+    def of(arrays: Sequence[Any], numbers: Sequence[Any], symbols: Sequence[int]) -> Values:
+        return Values(list(arrays), list(numbers), list(symbols), first_on_device(arrays))
+
+    def read(self, position: int) -> Any:
+        return on_host(self.arrays[position])
 
 
 class Assumption(NamedTuple):
@@ -53,7 +70,7 @@ class Launch(NamedTuple):
     dropped: Sequence[int]
 
     def run(self, values: Values) -> None:
-        arrays, numbers, symbols = values
+        arrays, numbers, symbols, _ = values
         arrays += self.piece.run(
             [arrays[at] for at in self.inputs],
             [float(numbers[at]) for at in self.floats],
@@ -68,7 +85,7 @@ class Decision(NamedTuple):
     convert: Callable[[Any], Any]
 
     def outcome(self, values: Values) -> Hashable:
-        return self.convert(values.arrays[self.position])  # type: ignore[no-any-return]
+        return self.convert(values.read(self.position))  # type: ignore[no-any-return]
 
 
 class Reading(NamedTuple):
@@ -77,7 +94,7 @@ class Reading(NamedTuple):
     position: int
 
     def outcome(self, values: Values) -> Hashable:
-        values.numbers.append(float(values.arrays[self.position].item()))
+        values.numbers.append(float(values.read(self.position).item()))
         return None
 
 
@@ -96,7 +113,7 @@ class Counts(NamedTuple):
     position: int
 
     def outcome(self, values: Values) -> Hashable:
-        return _counted(values.arrays[self.position].ravel().tolist(), values)
+        return _counted(values.read(self.position).ravel().tolist(), values)
 
 
 class TableMaking(NamedTuple):
@@ -117,7 +134,7 @@ class HostCall(NamedTuple):
     positions: Sequence[int]
 
     def outcome(self, values: Values) -> Hashable:
-        given = self.function(*[values.arrays[at] for at in self.positions])
+        given = self.function(*map(values.read, self.positions))
         values.arrays.extend([np.array(each, order="C") for each in given])
         return tuple([(each.dtype, _counted(each.shape, values)) for each in given])
 
@@ -155,7 +172,7 @@ class NumPyCall(NamedTuple):
     def outcome(self, values: Values) -> Hashable:
         """How the results are nested, and for each leaf a `Made`, or a tuple of itself."""
         passed = {
-            i: self._passed(values.arrays[leaf.position], leaf.is_scalar)
+            i: self._passed(values.read(leaf.position), leaf.is_scalar)
             for i, leaf in enumerate(self.leaves)
             if type(leaf) is TracedArgument
         }
