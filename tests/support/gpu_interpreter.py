@@ -4,11 +4,11 @@ import numpy as np
 
 from lanewise.ir.gpu.interpreter import run_groups
 from lanewise.ir.interpreter import Memory
-from lanewise.runtime.gpu.device import Device, Recording
+from lanewise.runtime.gpu.device import Device, RecordedLaunches
 from lanewise.targets.gpu import gpu_target
 
 
-class _InterpretedRecording(Recording):
+class _InterpretedRecording(RecordedLaunches):
     def __init__(self, device, launches):
         self._device, self._launches = device, launches
 

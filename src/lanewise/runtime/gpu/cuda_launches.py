@@ -11,7 +11,7 @@ from cuda.bindings import driver
 
 from lanewise.runtime.gpu.cuda_calls import checked
 from lanewise.runtime.gpu.cuda_disposal import Disposal
-from lanewise.runtime.gpu.device import KernelLaunch, Place, Recording, Stream
+from lanewise.runtime.gpu.device import KernelLaunch, Place, RecordedLaunches, Stream
 
 _FEWEST_IN_GRAPH = 3  # a graph takes about as long to launch, and to update, as a kernel does
 _WORD = ctypes.sizeof(ctypes.c_int64)
@@ -46,7 +46,7 @@ class _Parameters:
         return parameters
 
 
-class CudaRecording(Recording):
+class CudaRecording(RecordedLaunches):
     """Its second run makes the graph, so a call that is made once does not pay for that."""
 
     def __init__(self, launches: Sequence[KernelLaunch], disposal: Disposal) -> None:

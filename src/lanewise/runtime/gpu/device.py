@@ -40,7 +40,7 @@ class KernelLaunch(NamedTuple):
     shape: GroupShape
 
 
-class Recording(ABC):
+class RecordedLaunches(ABC):
     """Launches that are made ready once, and queued in order any number of times."""
 
     @abstractmethod
@@ -131,7 +131,7 @@ class Device(ABC):
         """The function from a native binary."""
 
     @abstractmethod
-    def record(self, launches: Sequence[KernelLaunch]) -> Recording: ...
+    def record(self, launches: Sequence[KernelLaunch]) -> RecordedLaunches: ...
 
     def launch(
         self,

@@ -11,7 +11,7 @@ from typing import Any
 import pyopencl as cl
 
 from lanewise.base.frozen import NamedTuple
-from lanewise.runtime.gpu.device import KernelLaunch, Place, Recording, Stream
+from lanewise.runtime.gpu.device import KernelLaunch, Place, RecordedLaunches, Stream
 
 _OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 _OFFSET = struct.Struct("q")
@@ -37,7 +37,7 @@ class OwnBuffer(cl.Buffer):  # type: ignore[misc, unused-ignore]
         self.serial = next(_serials)
 
 
-class OpenclRecording(Recording):
+class OpenclRecording(RecordedLaunches):
     def __init__(self, launches: Sequence[KernelLaunch]) -> None:
         self._launches = launches  # which hold the constants' buffers
         self._enqueued: list[tuple[Any, ...]] = []
