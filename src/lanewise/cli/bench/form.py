@@ -6,7 +6,8 @@ from typing import Any
 
 from lanewise.cli.bench.layouts import DType, TensorLayout, channels_last_order, tagged_layout
 from lanewise.cli.bench.outcome import invalid_arguments
-from lanewise.cli.bench.reference.sampling import Array, Cost
+from lanewise.cli.bench.reference.compare import Near as Near
+from lanewise.cli.bench.reference.sampling import Cost
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import Shape
 from lanewise.cli.bench.syntax.tags import ANY, Tag
@@ -79,14 +80,6 @@ def for_each(case: Case, option: str, count: int) -> Sequence[Any]:
     if len(fields) not in (1, count):
         raise invalid_arguments(f"--{option} has {len(fields)} fields; expected 1 or {count}")
     return [*fields] * (count // len(fields))
-
-
-@dataclass
-class Near:
-    """Values that may be off by `size` epsilons of the type that is computed in."""
-
-    values: Array | float
-    size: Array | float
 
 
 @dataclass

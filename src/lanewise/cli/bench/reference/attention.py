@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.cli.bench.form import Near
+from lanewise.cli.bench.reference.compare import Near
 from lanewise.cli.bench.reference.sampling import Array
 
 _MOST_SCORES = 1 << 22

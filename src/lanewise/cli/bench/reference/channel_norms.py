@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.cli.bench.form import Near
+from lanewise.cli.bench.reference.compare import Near
 from lanewise.cli.bench.reference.sampling import Array
 
 OVER_BATCH, OVER_GROUP = (0, 2, 3), (2, 3)

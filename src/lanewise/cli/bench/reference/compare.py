@@ -1,10 +1,19 @@
 """Compares results with what is expected of them."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.cli.bench.reference.sampling import Array, Picks, pick
+
+
+@dataclass
+class Near:
+    """Values that may be off by `size` epsilons of the type that is computed in."""
+
+    values: Any  # an array, or a number
+    size: Any  # an array, or a number
 
 
 class Expected(NamedTuple):
