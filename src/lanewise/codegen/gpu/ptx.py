@@ -73,6 +73,9 @@ class _PtxWriter(GpuWriter):
 
     def statement(self, statement: st.Statement) -> None:
         match statement:
+            case gpu.Exchange():
+                text = f"shfl.sync.bfly.b32 $0, $1, {statement.distance}, 31, 0xffffffff;"
+                self._assembly(text, [statement.value], [statement.result])
             case gpu.StartCopy():
                 places = [_local_address(statement.destination), ops.cast(statement.source, U64)]
                 text = "cp.async.cg.shared.global [$0], [$1], 16, $2;"

@@ -35,6 +35,20 @@ class GpuBuilder(Builder):
     def barrier(self) -> None:
         self.add(gpu.Barrier())
 
+    def exchange(self, value: Expr, distance: int) -> Expr:
+        """The value of the thread whose number differs in the bits of `distance`. Of any type."""
+        type = value.type
+        if type.lanes > 1:
+            lanes = (ops.lanes_of(value, lane) for lane in range(type.lanes))
+            return ops.concat([self.exchange(lane, distance) for lane in lanes])
+        if type.bits == 64:
+            return ops.bitcast(self.exchange(ops.bitcast(value, U32), distance), type)
+        if type.bits < 32:
+            return ops.cast(self.exchange(ops.cast(value, U32), distance), type)
+        result = self.fresh(type)
+        self.add(gpu.Exchange(result, value, distance))
+        return result
+
     def load_fragments(self, pointer: Expr, transposed: bool) -> tuple[Expr, ...]:
         results = self._several(U32, 4)
         self.add(gpu.LoadFragments(results, pointer, transposed))

@@ -142,6 +142,11 @@ class _Group(Interpreter):
         match statement:
             case gpu.Barrier():
                 local.barrier()
+            case gpu.Exchange(distance=distance):
+                if distance >= gpu.WARP or len(self._threads) % gpu.WARP:
+                    raise MemoryFault("an exchange reaches outside a whole warp")
+                values = self._each(statement.value)
+                self.values[statement.result] = values[self._threads ^ distance]
             case gpu.StartCopy():
                 self._start_copy(statement)
             case gpu.CommitCopies():

@@ -1,7 +1,8 @@
 """The statements of GPU kernels. `interpreter.py` and `matrix_meaning.py` define what they do.
 
 A GPU kernel is one thread's work. Every access is aligned to its own size, up to 16 bytes, and
-has no `count`. All threads of a work-group must reach a barrier or a matrix statement together.
+has no `count`. All threads of a work-group must reach a barrier, an exchange or a matrix statement
+together.
 """
 
 from __future__ import annotations
@@ -39,6 +40,15 @@ class Locate(Binding):
 @dataclass(frozen=True, eq=False)
 class Barrier(Statement):
     """Waits for the work-group, whose stores to local memory are then visible."""
+
+
+@dataclass(frozen=True, eq=False)
+class Exchange(Binding):
+    """Thread `t` gets the 32-bit `value` of thread `t ^ distance`, which is in its warp."""
+
+    USES = ("value",)
+    value: Expr
+    distance: int
 
 
 @dataclass(frozen=True, eq=False)
