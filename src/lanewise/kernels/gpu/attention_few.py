@@ -7,7 +7,7 @@ from operator import add
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
-from lanewise.ir.expr import Expr
+from lanewise.ir.expr import Expr, const
 from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.statements import Kernel
 from lanewise.ir.types import I32, U32
@@ -25,7 +25,6 @@ from lanewise.kernels.gpu.weights import weight_of
 from lanewise.kernels.normalize.weights import normalized
 from lanewise.kernels.operands import Cursor
 from lanewise.targets.target import Target
-from lanewise.ir.expr import const
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,10 @@ class FewQueriesSpec:
 
     def build(self, target: Target) -> Kernel:
         b, type = GpuBuilder("attention"), self.attention.type
-        tile, team = QueryTile(b, self.attention, self.rows, self.keys, target), Team(b, self.team, target)
+        tile, team = (
+            QueryTile(b, self.attention, self.rows, self.keys, target),
+            Team(b, self.team, target),
+        )
         weigh, step = partial(weight_of, target=target), self.team.size * self.lanes
         column = b.let(team.member * self.lanes)
 
@@ -67,7 +69,10 @@ class FewQueriesSpec:
             last, own = column + (turns - 1) * step, row.moved(-1, wide(column))
             vectors = [own.moved(-1, turn * step).load(self.lanes) for turn in range(turns - 1)]
             ragged = row.moved(-1, wide(ops.minimum(last, size - self.lanes))).load(self.lanes)
-            vectors = [*(widen(x, type) for x in vectors), ops.select(last < size, widen(ragged, type), 0)]
+            vectors = [
+                *(widen(x, type) for x in vectors),
+                ops.select(last < size, widen(ragged, type), 0),
+            ]
             return flattened(list(map(lanes_in, vectors)))
 
         depth, columns = tile.size("depth"), tile.size("columns")

@@ -37,8 +37,16 @@ class GpuJoinSpec:
         return self.team.threads
 
     def build(self, target: Target) -> Kernel:
-        b, element, top = GpuBuilder("attention_join"), self.type.element, partial(higher, target=target)
-        team, count, pieces = Team(b, self.team, target), b.integer("count", U32), b.integer("pieces", U32)
+        b, element, top = (
+            GpuBuilder("attention_join"),
+            self.type.element,
+            partial(higher, target=target),
+        )
+        team, count, pieces = (
+            Team(b, self.team, target),
+            b.integer("count", U32),
+            b.integer("pieces", U32),
+        )
         *sizes, across = (b.integer(f"size{axis}", U32) for axis in range(1, self.rank))
         item = b.let(b.group() * self.team.teams + team.index)
         inside = b.let(ops.minimum(item, count - 1))
@@ -50,11 +58,15 @@ class GpuJoinSpec:
             place = (at * b.integer("all_rows") + wide(row)) * element.bytes
             highest, total = (b.load(element, b.pointer(n) + place) for n in ("highest", "total"))
             place = (at * wide(count) + wide(inside)) * self.type.bytes
-            results.append(ops.select(piece < pieces, b.load(self.type, b.pointer("results") + place), 0))
+            results.append(
+                ops.select(piece < pieces, b.load(self.type, b.pointer("results") + place), 0)
+            )
             tops.append(ops.select(piece < pieces, highest, -math.inf))
             totals.append(total)
         level = b.let(finite_level(team.fold(top, [paired(top, tops)])[0]))
-        weights = [b.let(t * weight_of(x - level, target)) for x, t in zip(tops, totals, strict=True)]
+        weights = [
+            b.let(t * weight_of(x - level, target)) for x, t in zip(tops, totals, strict=True)
+        ]
         terms = [result * weight for result, weight in zip(results, weights, strict=True)]
         sums, total = team.fold(add, [paired(add, terms), paired(add, weights)])
         with b.when((item < count) & ops.eq(team.member, 0)):

@@ -102,7 +102,7 @@ class _PaddedRows:
 
 class _MatrixAttentionWriter:
     """Four threads share a row. Each has two neighbouring columns of every eight, in two rows of
-    each fragment. The values are copied during the first product, and the keys during the second."""
+    each fragment. The values are copied during the first product, the keys during the second."""
 
     def __init__(self, spec: MatrixAttentionSpec, target: Target) -> None:
         b = self.b = GpuBuilder("attention")
@@ -154,7 +154,7 @@ class _MatrixAttentionWriter:
         state = state.holding(loop.results)
         if is_binary:
             state = state._replace(highest=[highest * LN2 for highest in state.highest])
-        self._finish(state.sums, tile.shares(state, rows, team))
+        self._finish(state.sums, tile.shares(state, rows, team, ops.eq(team.member, 0)))
         return b.finish()
 
     def _await_copies(self) -> None:

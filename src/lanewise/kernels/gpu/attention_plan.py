@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.graph.records import Attention
@@ -41,7 +42,11 @@ class _Heads:
 
     def __init__(self, problem: Problem[Attention]) -> None:
         self.problem, self.settings, operation = problem, problem.settings, problem.operation
-        self.type, self.depth, self.keys = stored_type(operation.dtype), operation.depth, operation.keys
+        self.type, self.depth, self.keys = (
+            stored_type(operation.dtype),
+            operation.depth,
+            operation.keys,
+        )
         q, k, v, _, *masks = problem.inputs
         *batch, self.queries, self.columns = operation.shape
         shared = [k, v, masks.pop()] if operation.has_lengths else [k, v]
@@ -66,7 +71,9 @@ class _Heads:
         return min(leading_lanes([view], self.settings, most) for view in (self.q, self.k, self.v))
 
     def is_in_chunks(self, view: View) -> bool:
-        return Operand.of(view).access is Access.DENSE and rows_are_aligned(view, CHUNK, self.settings)
+        return Operand.of(view).access is Access.DENSE and rows_are_aligned(
+            view, CHUNK, self.settings
+        )
 
     def in_chunks(self, view: View) -> View:
         """`view`, or a copy of it whose rows are dense and start on a chunk."""
@@ -113,7 +120,9 @@ class _Heads:
         arguments |= {"depth": self.depth, "columns": self.columns}
         arguments |= {f"batch{axis}": size for axis, size in enumerate(self.batch)}
         names = ["q", "k", "v", *[f"mask{i}" for i in range(len(self.masks))], "lengths"]
-        for name, view in zip(names, [self.q, self.k, self.v, *self.masks, *self.lengths], strict=False):
+        for name, view in zip(
+            names, [self.q, self.k, self.v, *self.masks, *self.lengths], strict=False
+        ):
             arguments |= view_arguments(name, view)
         return arguments
 
@@ -163,10 +172,14 @@ def _tiled_spec(heads: _Heads) -> _Spec:
     is_roomy = engine_of(heads.settings.target) == "cuda" and size == 4
     rows = 64 if is_roomy and heads.rows > 32 and 4 * heads.tiles(64) >= ENOUGH_WARPS else 32
     rows = 16 if heads.rows <= 16 else rows
-    return TiledAttentionSpec(heads.described(heads.post), rows, columns, heads.lanes(CHUNK // size))
+    return TiledAttentionSpec(
+        heads.described(heads.post), rows, columns, heads.lanes(CHUNK // size)
+    )
 
 
-def _plan(schedule: Callable[[_Heads], _Spec | Declined], problem: Problem[Attention]) -> Plan | Declined:
+def _plan(
+    schedule: Callable[[_Heads], _Spec | Declined], problem: Problem[Attention]
+) -> Plan | Declined:
     heads = _Heads(problem)
     spec = schedule(heads)
     if isinstance(spec, Declined):
@@ -203,10 +216,18 @@ def _in_pieces(
     first = Step(spec, arguments | Post.store(results).arguments(), groups * pieces, spec.threads)
 
     lanes = dividing(heads.epilogue_lanes(post), columns)
-    team = TeamShape(_THREADS, power_of_two(ceil_div(pieces, PIECES_OF_A_THREAD)), is_adjacent=False)
-    join = GpuJoinSpec(heads.type.with_lanes(lanes), team, operation.clears_nans, rank + 3, post.epilogue())
+    team = TeamShape(
+        _THREADS, power_of_two(ceil_div(pieces, PIECES_OF_A_THREAD)), is_adjacent=False
+    )
+    join = GpuJoinSpec(
+        heads.type.with_lanes(lanes), team, operation.clears_nans, rank + 3, post.epilogue()
+    )
     count = math.prod(rows) * columns // lanes
-    arguments |= post.arguments() | {"results": results, "count": count, "all_rows": math.prod(rows)}
+    arguments |= post.arguments() | {
+        "results": results,
+        "count": count,
+        "all_rows": math.prod(rows),
+    }
     arguments |= {f"size{axis}": size for axis, size in enumerate([*rows, columns // lanes])}
     return first, Step(join, arguments, ceil_div(count, team.teams), team.threads)
 

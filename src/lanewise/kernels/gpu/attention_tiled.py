@@ -105,7 +105,7 @@ class _TiledAttentionWriter:
                     b.store(place + (down * self.weights.pitch + key * self.type.bytes), weight)
             loop.next = state._replace(sums=self._with_values(state.sums, loop.counter)).flat()
         state = state.holding(loop.results)
-        shares = tile.shares(state, rows, team)
+        shares = tile.shares(state, rows, team, ops.eq(team.member, 0))
         b.barrier()
         for down, row, share in zip(self.downs, state.sums, shares, strict=True):
             for i, right in enumerate(self.rights):
@@ -129,13 +129,21 @@ class _TiledAttentionWriter:
     ) -> list[list[Expr]]:
         """This thread's vectors of the rows, from column `first` on, and zeros from `size` on."""
         lanes = self.spec.lanes
-        columns = [first + self.copier_column + i for i in range(0, matrix.columns, _COPIERS * lanes)]
+        columns = [
+            first + self.copier_column + i for i in range(0, matrix.columns, _COPIERS * lanes)
+        ]
         loaded = [
-            [row.moved(-1, wide(ops.minimum(column, size - lanes))).load(lanes) for column in columns]
+            [
+                row.moved(-1, wide(ops.minimum(column, size - lanes))).load(lanes)
+                for column in columns
+            ]
             for row in rows
         ]
         return [
-            [ops.select(c < size, widen(x, self.type), 0) for c, x in zip(columns, row, strict=True)]
+            [
+                ops.select(c < size, widen(x, self.type), 0)
+                for c, x in zip(columns, row, strict=True)
+            ]
             for row in loaded
         ]
 
@@ -185,14 +193,21 @@ class _TiledAttentionWriter:
             first, rows = tile.across * self.spec.columns, self._key_rows(tile.v, keys)
             fetched = zip(keys, self._fetch(self.v, rows, first, tile.size("columns")), strict=True)
             b.barrier()
-            self._put(self.v, [[ops.select(k < tile.stop, x, 0) for x in row] for k, row in fetched])
+            self._put(
+                self.v, [[ops.select(k < tile.stop, x, 0) for x in row] for k, row in fetched]
+            )
             b.barrier()
             end, step = const(U32, self.slice), self.vector.lanes
             with b.loop(end, step=step, carry=outer.carried, never_empty=True) as inner:
-                lefts = self._take(self.weights, team.index, self.downs, outer.counter + inner.counter)
+                lefts = self._take(
+                    self.weights, team.index, self.downs, outer.counter + inner.counter
+                )
                 place = b.let(self.memory + self.v.offset(inner.counter, team.member * self.run))
                 by_key = [
-                    [b.load(run, place + (i * self.v.pitch + r * self.type.bytes)) for r in self.rights]
+                    [
+                        b.load(run, place + (i * self.v.pitch + r * self.type.bytes))
+                        for r in self.rights
+                    ]
                     for i in range(step)
                 ]
                 rights = zip(*[flattened(list(map(lanes_in, row))) for row in by_key], strict=True)

@@ -12,6 +12,7 @@ from functools import partial
 from operator import add
 
 from lanewise.base.frozen import NamedTuple, dataclass
+from lanewise.graph.records import BAD_KEY_LENGTH
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.gpu.builder import GpuBuilder, wide
@@ -111,7 +112,9 @@ class QueryTile:
         self.first = b.let((down - 1 - tile) * rows)  # later queries have more keys, so go first
         self._q = self._cursor("q", attention.q, 3)
         self.k, self.v = self._cursor("k", attention.k, 2), self._cursor("v", attention.v, 2)
-        self._masks = [self._cursor(f"mask{i}", m.operand, 3) for i, m in enumerate(attention.masks)]
+        self._masks = [
+            self._cursor(f"mask{i}", m.operand, 3) for i, m in enumerate(attention.masks)
+        ]
         self.scale = b.load(attention.type, b.pointer("scale"))
 
         self._keys = self._counted_keys()
@@ -134,6 +137,8 @@ class QueryTile:
         if self.attention.lengths is None:
             return keys
         length = ops.cast(self._cursor("lengths", self.attention.lengths, 1).load(1), I64)
+        with b.when((length < 0) | (length > wide(keys))):
+            b.report(BAD_KEY_LENGTH)
         return b.let(ops.cast(ops.clamp(length, 0, wide(keys)), I32))
 
     def _head_and_query(self, row: Expr) -> tuple[Expr, Expr]:
@@ -208,7 +213,7 @@ class QueryTile:
     def absorb(
         self, state: RunningSoftmax, scores: Rows, team: Team | None, weigh: Callable[[Expr], Expr]
     ) -> tuple[RunningSoftmax, Rows]:
-        """The state, whose sums still lack these keys, and their weights. `team` shares the rows."""
+        """The state, whose sums still lack these keys, and their weights. `team` shares a row."""
         b, top = self.b, partial(higher, target=self.target)
         highest = [
             b.let(paired(top, [old, *row])) for old, row in zip(state.highest, scores, strict=True)
@@ -223,13 +228,16 @@ class QueryTile:
             sums.append([b.let(each * decay) for each in old_sums])
         return RunningSoftmax(highest, totals, sums), weights
 
-    def shares(self, state: RunningSoftmax, rows: Sequence[QueryRow], team: Team) -> list[Expr]:
-        """What normalises each row's sums. A piece also leaves what joining needs."""
+    def shares(
+        self, state: RunningSoftmax, rows: Sequence[QueryRow], team: Team, is_first: Expr
+    ) -> list[Expr]:
+        """What normalises each row's sums. Of a piece, the first of the threads that have a row
+        also leaves what joining needs."""
         b, totals = self.b, team.fold(add, state.totals)
         if self.attention.is_divided:
             operand, rank = Operand(self.attention.type, Access.DENSE), len(self._batch) + 4
             tables = [operand.declare(b, name, rank) for name in ("highest", "total")]
-            is_writer = ops.eq(team.member, 0) & ops.eq(self.across, 0)
+            is_writer = is_first & ops.eq(self.across, 0)
             for row, *values in zip(rows, state.highest, totals, strict=True):
                 with b.when(is_writer & (row.number < self.size("rows"))):
                     place = self._place(row.number, index(0))

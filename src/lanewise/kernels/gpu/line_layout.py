@@ -1,4 +1,4 @@
-"""Arranges the arrays of work along lines, so that neighbouring threads touch neighbouring memory."""
+"""Arranges work along lines, so that neighbouring threads touch neighbouring memory."""
 
 from __future__ import annotations
 

@@ -188,7 +188,9 @@ class _GpuLinesWriter:
         assert epilogue is not None
         operands = self._cursors("post", epilogue.operands)
         outputs = self._cursors("out", epilogue.outputs) + self._cursors("copy", self.spec.copies)
-        loaded_bytes = lanes * sum(max(operand.type.bytes, 4 // lanes) for operand in epilogue.operands)
+        loaded_bytes = lanes * sum(
+            max(operand.type.bytes, 4 // lanes) for operand in epilogue.operands
+        )
         together = max(_OPERAND_BYTES // max(loaded_bytes, 1), 1)
         with b.when(self.line_exists):
             for first in range(0, len(turns), together):
@@ -196,6 +198,8 @@ class _GpuLinesWriter:
                 loaded = [[o.at(turn.indices).load(lanes) for o in operands] for turn in batch]
                 for (indices, exists, (x, *copies)), values in zip(batch, loaded, strict=True):
                     with b.when(self.line_exists if exists is None else exists):
-                        results = apply_formula(epilogue.formula, [function(x), *values], self.target)
+                        results = apply_formula(
+                            epilogue.formula, [function(x), *values], self.target
+                        )
                         for output, result in zip(outputs, results + copies, strict=True):
                             output.at(indices).store(broadcast(result, lanes))

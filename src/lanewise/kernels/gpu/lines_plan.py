@@ -163,7 +163,7 @@ def _plan(problem: Problem[Normalize]) -> Plan:
     )
     elements = math.prod(operation.shape[axis] for axis in axes)
     numbers: dict[str, int | View] = {"elements": elements}
-    numbers |= {"epsilon": view for view in epsilon}
+    numbers |= {"epsilon": epsilon[0]} if epsilon else {}
     schedule, note = _LineSchedule(work), f"{x.size // elements} lines of {elements}"
     if step := schedule.held(numbers):
         return Plan([step], [f"{note}, each in registers; {_threads(step)}"])
@@ -197,7 +197,9 @@ def _divided(work: _LineWork, numbers: dict[str, int | View]) -> list[Step]:
     shape = tuple([1 if axis in work.axes else size for axis, size in enumerate(x.shape)])
     order = sorted(range(x.ndim), key=lambda axis: -(abs(x.strides[axis]) or math.inf))
     assert work.pre is not None
-    reading = replace(work, pre=replace(work.pre, outputs=work.pre.outputs[:1]), copies=[], post=None)
+    reading = replace(
+        work, pre=replace(work.pre, outputs=work.pre.outputs[:1]), copies=[], post=None
+    )
     parts = _LineSchedule(reading).parts()
     rough = [
         View.temporary((parts, *shape), work.dtype, [0, *[axis + 1 for axis in order]])

@@ -14,7 +14,7 @@ from lanewise.ir import ops
 from lanewise.ir.expr import Expr, const
 from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.statements import Kernel
-from lanewise.ir.types import U32
+from lanewise.ir.types import Type
 from lanewise.kernels.gpu.teams import Team, TeamShape, lanes_in
 from lanewise.kernels.operands import Operand, unravel
 from lanewise.targets.target import Target
@@ -38,6 +38,7 @@ class GpuScanSpec:
     keeps_last: bool
     follows: bool
     follows_zero: bool
+    counter: Type
 
     @property
     def threads(self) -> int:
@@ -51,11 +52,13 @@ class GpuScanSpec:
         def combine(earlier: Expr, later: Expr) -> Expr:
             return b.let(operator(earlier, later))
 
-        lines, length, share, parts = (b.integer(n, U32) for n in ("lines", "length", "share", "parts"))
-        block, part = unravel(b, b.group(), [parts])
-        line = b.let(block * self.team.teams + team.index)
+        lines, length, share, parts = (
+            b.integer(n, self.counter) for n in ("lines", "length", "share", "parts")
+        )
+        block, part = unravel(b, ops.cast(b.group(), self.counter), [parts])
+        line = b.let(block * self.team.teams + ops.cast(team.index, self.counter))
         inside = b.let(ops.minimum(line, lines - 1))
-        sizes = [b.integer(f"kept{axis}", U32) for axis in range(1, self.kept_rank)]
+        sizes = [b.integer(f"kept{axis}", self.counter) for axis in range(1, self.kept_rank)]
         place = list(map(wide, unravel(b, inside, sizes)))
         x = self.x.declare(b, "x", self.kept_rank + 1).at(place)
         y = self.y.declare(b, "y", self.kept_rank + 1).at(place)
@@ -69,19 +72,26 @@ class GpuScanSpec:
 
         start, step = b.let(part * share), self.team.size * self.run
         stop = b.let(start + ops.minimum(share, length - start))
+        own = b.let(ops.cast(team.member * self.run, self.counter))
         first = const(type, 0) if self.follows_zero else neutral
         with b.loop(stop, start=start, step=step, carry=[first], never_empty=True) as loop:
-            positions = [loop.counter + team.member * self.run + i for i in range(0, self.run, lanes)]
-            loaded = [x.moved(-1, wide(ops.minimum(at, stop - lanes))).load(lanes) for at in positions]
+            positions = [loop.counter + own + i for i in range(0, self.run, lanes)]
+            loaded = [
+                x.moved(-1, wide(ops.minimum(at, stop - lanes))).load(lanes) for at in positions
+            ]
             pairs = zip(positions, loaded, strict=True)
-            terms = [ops.select(at < stop, x, neutral) for at, each in pairs for x in lanes_in(each)]
+            terms = [
+                ops.select(at < stop, x, neutral) for at, each in pairs for x in lanes_in(each)
+            ]
             run, total = team.scan(operator, neutral, list(accumulate(terms, combine)))
             team.end_round()
             if not self.keeps_last:
                 for at, i in zip(positions, range(0, self.run, lanes), strict=True):
                     results = operator(loop.carried[0], ops.concat(run[i : i + lanes]))
                     with b.when((at < stop) & (line < lines)):
-                        y.moved(-1, wide(at)).store(operator(before, results) if self.follows else results)
+                        y.moved(-1, wide(at)).store(
+                            operator(before, results) if self.follows else results
+                        )
             loop.next = [combine(loop.carried[0], total)]
         if self.keeps_last:
             with b.when((line < lines) & ops.eq(team.member, 0)):

@@ -10,6 +10,7 @@ from lanewise.graph.records import Scan
 from lanewise.kernels.gpu.line_layout import leading_lanes, line_layout
 from lanewise.kernels.gpu.scan import GpuScanSpec
 from lanewise.kernels.gpu.teams import TeamShape, power_of_two
+from lanewise.kernels.gpu.vectors import counter_type
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.problem import Implementation, Plan, Problem, Settings
 from lanewise.runtime.memory.views import View
@@ -50,6 +51,7 @@ def _steps(scan: Scan, x: View, y: View, settings: Settings) -> list[Step]:
         keeps_last=scan.keeps_last,
         follows=False,
         follows_zero=scan.follows_zero,
+        counter=counter_type(lines, length),
     )
     arguments = view_arguments("x", x) | view_arguments("y", y)
     arguments |= {"lines": lines, "length": length, "share": share, "parts": parts}

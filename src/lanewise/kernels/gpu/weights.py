@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, unify
 from lanewise.ir.opcodes import Instruction, Op
@@ -16,7 +18,7 @@ _EXP2 = Instruction(
     "ex2.approx.ftz.f32",
     frozenset(),
     '{out} = call float asm "ex2.approx.ftz.f32 $0, $1;", "=f,f"(float {0})',
-    lambda x: ops.select(x < -126, 0, exp2(x, gpu_target("cuda"))),
+    cache(lambda x: ops.select(x < -126, 0, exp2(x, gpu_target("cuda")))),
 )
 _MAX = Instruction(
     "max.f32",
