@@ -135,6 +135,9 @@ class _PtxWriter(GpuWriter):
         if not results:
             self.lines.append(f"call void {call}")
             return
+        if len(results) == 1:
+            self.values[results[0]] = self.assign(f"call {result_types[0]} {call}")
+            return
         record = "{" + ", ".join(result_types) + "}"
         values = self.assign(f"call {record} {call}")
         for position, result in enumerate(results):
