@@ -142,9 +142,18 @@ class Ragged(Operation):
 
 @dataclass(frozen=True)
 class Normalize(Fusible):
-    """Its inputs are x and, for the norms, a scalar epsilon of type `dtype`."""
+    """Its inputs are x and, for the norms, a scalar epsilon of type `dtype`.
+
+    On a GPU, lowering may replace x by the inputs of `pre`, which computes it.
+    """
 
     axis: int
+    pre: Formula | None = None
+
+    @property
+    def axes(self) -> Sequence[int]:
+        """Those of a line."""
+        return (self.axis,)
 
     def axis_order(self, first_input: View) -> Sequence[int] | None:
         return memory_order(first_input)
@@ -160,6 +169,16 @@ class LogSoftmax(Normalize):
 
 class LayerNorm(Normalize):
     name: ClassVar[str] = "layer_norm"
+
+
+class PlaneNorm(Normalize):
+    """A layer norm over `axis` and all the axes after it. Only GPUs have it."""
+
+    name: ClassVar[str] = "plane_norm"
+
+    @property
+    def axes(self) -> Sequence[int]:
+        return range(self.axis, len(self.shape))
 
 
 class RmsNorm(Normalize):

@@ -43,8 +43,8 @@ def _is_plain_attention(operation: AttentionBackward) -> bool:
 
 
 def _has_few_elements(operation: Normalize) -> bool:
-    lines = math.prod(operation.shape) // operation.shape[operation.axis]
-    return max(lines, operation.shape[operation.axis]) <= _MOST_ON_A_GPU
+    length = math.prod(operation.shape[axis] for axis in operation.axes)
+    return max(math.prod(operation.shape) // max(length, 1), length) <= _MOST_ON_A_GPU
 
 
 def _has_keys(operation: Attention) -> bool:
@@ -83,6 +83,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("log_softmax", "gpu"): _GPU_LINES,
     ("layer_norm", "cpu"): _LINES,
     ("layer_norm", "gpu"): _GPU_LINES,
+    ("plane_norm", "gpu"): _GPU_LINES,
     ("rms_norm", "cpu"): _LINES,
     ("rms_norm", "gpu"): _GPU_LINES,
     ("attention", "cpu"): Row("lanewise.kernels.attention.plan"),

@@ -16,6 +16,7 @@ from lanewise.ops.rules import DECOMPOSITIONS, decomposed
 from lanewise.targets.target import Target
 
 _MOST_STAGES = 4
+_PLANE_NORMS = "group_norm", "instance_norm"
 _COMPUTED = NodeKind.ELEMENTWISE, NodeKind.OPERATION
 # From a node, whose inputs are already rewritten, to a node for each of its results, or to None.
 Rewrite: TypeAlias = Callable[[Node], "Sequence[Node] | None"]
@@ -45,6 +46,10 @@ def rewrite(call: CallGraph, target: Target) -> CallGraph:
             flow = replayed(flow, lambda node: None, window_rewriter)
             if not has_downsampling(flow):
                 break
+    if target.is_gpu and _any_node(flow, lambda node: node.attr.name in _PLANE_NORMS):
+        from lanewise.ops.plane_norms import as_plane_norm
+
+        flow = replayed(flow, partial(as_plane_norm, target))
     # A decomposition may hold an operation that needs one too.
     while _any_node(flow, partial(_needs_decomposition, target)):
         flow = replayed(flow, partial(_decompose, target))

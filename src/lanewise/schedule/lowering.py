@@ -10,7 +10,7 @@ from lanewise.graph.control import Control, Loop, Repeat
 from lanewise.graph.dataflow import CallGraph, Dataflow
 from lanewise.graph.nodes import DType, Node, NodeKind
 from lanewise.graph.operation import Operation
-from lanewise.graph.records import Map, Update
+from lanewise.graph.records import Map, Normalize, Update
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Settings
 from lanewise.runtime.memory.layouts import Layout
@@ -25,7 +25,15 @@ from lanewise.schedule.placement import complex_layout, own_layout, places_for, 
 from lanewise.schedule.requests import Requests
 from lanewise.schedule.reuse import Reuse, place_of_value
 from lanewise.schedule.stages import LoweredCall, Provenance
-from lanewise.schedule.strides import IndexMap, inverse, is_same_memory, moved, spread, viewed
+from lanewise.schedule.strides import (
+    IndexMap,
+    base_of,
+    inverse,
+    is_same_memory,
+    moved,
+    spread,
+    viewed,
+)
 from lanewise.schedule.tiling.candidates import may_tile
 
 # The results' layouts. Where an entry is None, any will do for whoever reads that result.
@@ -220,8 +228,19 @@ class _Lowering:
         else:
             outputs = [self._output(node, group) for node in stored]
             add(self._requests, outputs)
+            if isinstance(operation, Normalize) and self._requests.settings.target.is_gpu:
+                self._join_prologue(group)
         for node, output in zip(stored, outputs, strict=True):
             self._views[node] = self._moved(output, group.index_maps[node])
+
+    def _join_prologue(self, group: Group) -> None:
+        from lanewise.schedule.prologues import join_prologue  # which CPUs do not need
+
+        assert group.root is not None
+        fusion, x = self._fusion, base_of(group.root.inputs[0])
+        if (producer := fusion.group_of.get(x)) is not None and producer.root is None:
+            is_result = x in map(base_of, fusion.flow.results)
+            join_prologue(self._requests.items, len(fusion.readings[x]) == 1 and not is_result)
 
     def _operation(self, group: Group, dtype: DType) -> tuple[Operation, tuple[View, ...]]:
         if group.root is None:

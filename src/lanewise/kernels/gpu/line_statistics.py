@@ -155,5 +155,6 @@ STATISTICS: dict[str, type[LineStatistic]] = {
     "softmax": _Weights,
     "log_softmax": _WeightsApart,
     "layer_norm": _Moments,
+    "plane_norm": _Moments,
     "rms_norm": _Squares,
 }

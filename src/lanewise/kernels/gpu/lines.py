@@ -38,8 +38,8 @@ class GpuLinesSpec:
     """If a team's threads are adjacent, vectors run along the lines, whose axes are the arrays'
     last. Otherwise they run across the lines, whose axes are first.
 
-    `lines` and `length` count vectors on the side that has them. The first output of `pre` is the
-    line, and its others are stored in `copies`.
+    `lines` and `length` count vectors on the side that has them. `pre` makes the elements of
+    the inputs, unless those are summaries.
     """
 
     kind: str
@@ -52,7 +52,6 @@ class GpuLinesSpec:
     line_rank: int
     inputs: tuple[Operand, ...]
     pre: Formula | None
-    copies: tuple[Operand, ...]
     epilogue: Epilogue | None
 
     @property
@@ -66,7 +65,7 @@ class GpuLinesSpec:
 class _Turn(NamedTuple):
     indices: list[Expr]  # from the line's start. Past its end, those of its last vector
     exists: Expr | None
-    values: Sequence[Expr]  # the padded elements and their copies, or a summary
+    values: Sequence[Expr]  # a vector of padded elements, or a summary
 
 
 class _GpuLinesWriter:
@@ -148,10 +147,9 @@ class _GpuLinesWriter:
         spec, statistic = self.spec, self.statistic
         if spec.pre is None:
             return list(map(partial(unless_past, turn.exists), turn.values, statistic.EMPTY))
-        results = apply_formula(spec.pre, turn.values, self.target)
-        x, *copies = (broadcast(result, spec.type.lanes) for result in results)
+        x = broadcast(apply_formula(spec.pre, turn.values, self.target)[0], spec.type.lanes)
         x = unless_past(turn.exists, widen(x, spec.type.element), statistic.PADDING)
-        return [self.b.let(x), *copies]
+        return [self.b.let(x)]
 
     def _summarize(self) -> Summary:
         """Of this thread's elements."""
@@ -187,7 +185,7 @@ class _GpuLinesWriter:
         b, epilogue, lanes = self.b, self.spec.epilogue, self.spec.type.lanes
         assert epilogue is not None
         operands = self._cursors("post", epilogue.operands)
-        outputs = self._cursors("out", epilogue.outputs) + self._cursors("copy", self.spec.copies)
+        outputs = self._cursors("out", epilogue.outputs)
         loaded_bytes = lanes * sum(
             max(operand.type.bytes, 4 // lanes) for operand in epilogue.operands
         )
@@ -196,10 +194,10 @@ class _GpuLinesWriter:
             for first in range(0, len(turns), together):
                 batch = turns[first : first + together]
                 loaded = [[o.at(turn.indices).load(lanes) for o in operands] for turn in batch]
-                for (indices, exists, (x, *copies)), values in zip(batch, loaded, strict=True):
+                for (indices, exists, (x,)), values in zip(batch, loaded, strict=True):
                     with b.when(self.line_exists if exists is None else exists):
                         results = apply_formula(
                             epilogue.formula, [function(x), *values], self.target
                         )
-                        for output, result in zip(outputs, results + copies, strict=True):
+                        for output, result in zip(outputs, results, strict=True):
                             output.at(indices).store(broadcast(result, lanes))

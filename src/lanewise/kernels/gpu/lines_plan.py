@@ -44,7 +44,6 @@ class _LineWork:
     axes: Collection[int]
     inputs: Sequence[View]
     pre: Formula | None
-    copies: Sequence[View]
     post: Post | None
     summaries: Sequence[View]
     settings: Settings
@@ -52,16 +51,12 @@ class _LineWork:
     @property
     def views(self) -> list[View]:
         post = self.post.views if self.post else ()
-        return [*self.inputs, *self.copies, *post, *self.summaries]
+        return [*self.inputs, *post, *self.summaries]
 
     def with_views(self, views: Sequence[View], axes: Collection[int]) -> _LineWork:
-        rest = iter(views)
-        inputs, copies, post = (
-            [next(rest) for _ in old]
-            for old in (self.inputs, self.copies, self.post.views if self.post else ())
-        )
-        new = self.post and self.post.with_views(post)
-        return replace(self, axes=axes, inputs=inputs, copies=copies, post=new, summaries=[*rest])
+        first, last = len(self.inputs), len(views) - len(self.summaries)
+        post = self.post and self.post.with_views(views[first:last])
+        return replace(self, axes=axes, inputs=views[:first], post=post, summaries=views[last:])
 
 
 class _LineSchedule:
@@ -82,10 +77,9 @@ class _LineSchedule:
 
         formulas = [work.pre, work.post and work.post.formula]
         cost = 20 + sum(formula_cost(formula) for formula in formulas if formula)
-        # Each input and each copy takes registers, while the loads are under way or to the end.
-        arrays = sum(max(view.dtype.itemsize, 4 // self.lanes) for view in work.inputs)
-        held = work.dtype.itemsize + sum(view.dtype.itemsize for view in work.copies)
-        elements = min(_HELD_BYTES // held, 2 * _HELD_BYTES // arrays, _MOST_UNROLLED_COST // cost)
+        loaded = sum(max(view.dtype.itemsize, 4 // self.lanes) for view in work.inputs)
+        elements = _HELD_BYTES // max(work.dtype.itemsize, loaded // 2)
+        elements = min(elements, _MOST_UNROLLED_COST // cost)
         self._most_turns = max(n for n in _TURNS if n <= max(elements // self.lanes, 1))
         self._turns = min(4 if self._vector_bytes == CHUNK else 8, self._most_turns)
 
@@ -142,24 +136,24 @@ class _LineSchedule:
             line_rank=len(self.line),
             inputs=tuple(map(Operand.of, work.inputs)),
             pre=work.pre,
-            copies=tuple(map(Operand.of, work.copies)),
             epilogue=work.post.epilogue() if work.post else None,
         )
         arguments = numbers | {"lines": self.lines, "length": self.length, "blocks": blocks}
         arguments |= work.post.arguments() if work.post else {}
         arguments |= {f"kept{axis}": size for axis, size in enumerate(self.kept)}
         arguments |= {f"line{axis}": size for axis, size in enumerate(self.line)}
-        for stem, views in ("in", work.inputs), ("copy", work.copies), ("summary", work.summaries):
+        for stem, views in ("in", work.inputs), ("summary", work.summaries):
             for position, view in enumerate(views):
                 arguments |= view_arguments(f"{stem}{position}", view)
         return Step(spec, arguments, blocks * parts, team.threads)
 
 
 def _plan(problem: Problem[Normalize]) -> Plan:
-    operation, (x, *epsilon) = problem.operation, problem.inputs
-    pre, axes = Formula.identity(x.dtype), [operation.axis]
+    operation, x, axes = problem.operation, problem.inputs[0], problem.operation.axes
+    pre = operation.pre or Formula.identity(x.dtype)
+    inputs, epsilon = problem.inputs[: len(pre.inputs)], problem.inputs[len(pre.inputs) :]
     work = _LineWork(
-        operation.name, operation.dtype, axes, [x], pre, [], problem.post, [], problem.settings
+        operation.name, operation.dtype, axes, inputs, pre, problem.post, [], problem.settings
     )
     elements = math.prod(operation.shape[axis] for axis in axes)
     numbers: dict[str, int | View] = {"elements": elements}
@@ -196,10 +190,7 @@ def _divided(work: _LineWork, numbers: dict[str, int | View]) -> list[Step]:
     x, count = work.inputs[0], len(STATISTICS[work.kind].EMPTY)
     shape = tuple([1 if axis in work.axes else size for axis, size in enumerate(x.shape)])
     order = sorted(range(x.ndim), key=lambda axis: -(abs(x.strides[axis]) or math.inf))
-    assert work.pre is not None
-    reading = replace(
-        work, pre=replace(work.pre, outputs=work.pre.outputs[:1]), copies=[], post=None
-    )
+    reading = replace(work, post=None)
     parts = _LineSchedule(reading).parts()
     rough = [
         View.temporary((parts, *shape), work.dtype, [0, *[axis + 1 for axis in order]])
