@@ -52,7 +52,7 @@ def check(name, arrays, options):
 
 @pytest.fixture(params=["whole", "in pieces"])
 def rng(request, monkeypatch):
-    monkeypatch.setattr(attention_plan, "LEAST_PIECE", 1000 if request.param == "whole" else 25)
+    monkeypatch.setattr(attention_plan, "LEAST_PIECE", 1000 if request.param == "whole" else 15)
     return np.random.default_rng(len(request.param))
 
 
@@ -96,11 +96,11 @@ def test_two_masks_and_queries_whose_weights_are_nan(gpu, queries, rng):
     assert_close(found, expected, np.float16, 250)
 
 
-@pytest.mark.parametrize("length", [-1, 6, 2**32])
-def test_a_key_length_out_of_range_is_reported(gpu, length):
+def test_a_key_length_out_of_range_is_reported(gpu):
     x = np.ones((5, 8), np.float16)
-    with pytest.raises(ValueError, match="key_lengths has an entry out of range"):
-        lw.attention(x, x, x, key_lengths=np.array(length))
+    for length in (-1, 6, 2**32):
+        with pytest.raises(ValueError, match="key_lengths has an entry out of range"):
+            lw.attention(x[:1], x, x, key_lengths=np.array(length))
 
 
 def test_no_keys_and_no_depth(gpu):

@@ -56,7 +56,7 @@ def test_any_axis_type_and_strides(gpu, name):
 def test_special_values_and_large_offsets(gpu, name, schedule, request, monkeypatch):
     if schedule != "in registers":
         request.getfixturevalue("few_registers")
-        monkeypatch.setattr(lines_plan, "ENOUGH_GROUPS", 32 * (schedule == "in parts"))
+        monkeypatch.setattr(lines_plan, "ENOUGH_GROUPS", 64 * (schedule == "in parts"))
     size, axis = (9000, 1) if "softmax" in name and schedule == "in parts" else (1100, 0)
     x = random_array(np.random.default_rng(0), (8, size), np.float32)
     x[0, 7], x[1, -1], x[2], x[3, 1:-1], x[4], x[6, 600] = np.nan, np.inf, -np.inf, -np.inf, 0.3, 40

@@ -8,7 +8,7 @@ from lanewise.ir import ops
 from lanewise.ir.expr import Expr
 from lanewise.ir.opcodes import Instruction, Op
 from lanewise.ir.types import BF16, F16, F32, F64, U32, Type
-from lanewise.rewrite.pattern import cast, f16, f32, node, real
+from lanewise.rewrite.pattern import bf16, cast, f16, f32, node, real
 from lanewise.rewrite.rule import Rule
 from lanewise.targets.gpu import MATRIX_UNITS
 from lanewise.targets.target import Target
@@ -59,6 +59,14 @@ def _by_pair(mnemonic: str, root: Expr, target: Target, x: Expr) -> Expr | None:
     return ops.bitcast(words, root.type.element)
 
 
+def _widened_pairs(root: Expr, target: Target, x: Expr) -> Expr | None:
+    """One instruction for each bf16, where taking the lanes apart first makes it one and a half."""
+    if x.type.lanes % 2:
+        return None
+    words = ops.bitcast(x, U32)
+    return ops.bitcast(ops.interleave([words << 16, words & 0xFFFF0000]), F32)
+
+
 def _rules() -> list[Rule]:
     # The conversions of pairs and to bf16 came with the matrix units.
     newer, rules = [MATRIX_UNITS], []
@@ -77,7 +85,7 @@ def _rules() -> list[Rule]:
         rules.append(
             Rule(name, pattern, partial(build, name), needs=needs, scalars=True, mnemonic=name)
         )
-    return rules
+    return [*rules, Rule("widen bf16 pairs", cast(bf16.x, F32), _widened_pairs)]
 
 
 RULES = _rules()

@@ -87,10 +87,9 @@ def _joined(early: Request, late: Request, is_only_reader: bool) -> Request | No
         post = Post(formula, post.operands + operands, stored)
     inputs = operands + problem.inputs[1:]
     problem = replace(problem, operation=replace(norm, pre=pre), inputs=inputs, post=post)
-    nodes, left = zip(early.provenance, late.provenance, strict=True)
-    return Request(
-        problem, "", Provenance([*nodes[0], *nodes[1]], [*(left[0] if kept else ()), *left[1]])
-    )
+    nodes = [*early.provenance.nodes, *late.provenance.nodes]
+    left = [*(early.provenance.stored if kept else ()), *late.provenance.stored]
+    return Request(problem, "", Provenance(nodes, left))
 
 
 def _renumbered(

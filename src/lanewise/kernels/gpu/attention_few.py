@@ -15,6 +15,7 @@ from lanewise.kernels.gemm import widen
 from lanewise.kernels.gpu.heads import (
     GpuAttention,
     QueryTile,
+    Rows,
     RunningSoftmax,
     flattened,
     in_rows,
@@ -56,66 +57,76 @@ class FewQueriesSpec:
         return f"{self.rows} queries at a time, and {self.team} for the keys"
 
     def build(self, target: Target) -> Kernel:
-        b, type = GpuBuilder("attention"), self.attention.type
-        tile, team = (
-            QueryTile(b, self.attention, self.rows, self.keys, target),
-            Team(b, self.team, target),
-        )
-        weigh, step = partial(weight_of, target=target), self.team.size * self.lanes
-        column = b.let(team.member * self.lanes)
+        return _FewQueriesWriter(self, target).write()
 
-        def load(row: Cursor, turns: int, size: Expr) -> list[Expr]:
-            """This thread's elements, with zeros past the end, which only the last turn reaches."""
-            last, own = column + (turns - 1) * step, row.moved(-1, wide(column))
-            vectors = [own.moved(-1, turn * step).load(self.lanes) for turn in range(turns - 1)]
-            ragged = row.moved(-1, wide(ops.minimum(last, size - self.lanes))).load(self.lanes)
-            vectors = [
-                *(widen(x, type) for x in vectors),
-                ops.select(last < size, widen(ragged, type), 0),
-            ]
-            return flattened(list(map(lanes_in, vectors)))
 
-        depth, columns = tile.size("depth"), tile.size("columns")
-        numbers = [const(U32, row) for row in range(self.rows)]
-        rows = list(map(tile.row, numbers))
+class _FewQueriesWriter:
+    def __init__(self, spec: FewQueriesSpec, target: Target) -> None:
+        b = self.b = GpuBuilder("attention")
+        self.spec, self.target, self.type = spec, target, spec.attention.type
+        self.tile = QueryTile(b, spec.attention, spec.rows, spec.keys, target)
+        self.team, self.weigh = Team(b, spec.team, target), partial(weight_of, target=target)
+        self.column, self.step = b.let(self.team.member * spec.lanes), spec.team.size * spec.lanes
+        self.numbers = [const(U32, row) for row in range(spec.rows)]
+        self.rows = list(map(self.tile.row, self.numbers))
+
+    def write(self) -> Kernel:
+        b, spec, tile = self.b, self.spec, self.tile
         queries = [
-            [b.let(x * tile.scale) for x in load(tile.query(row), self.depth_turns, depth)]
-            for row in numbers
+            [b.let(x * tile.scale) for x in self._load(tile.query(row), spec.depth_turns, "depth")]
+            for row in self.numbers
         ]
-        state = RunningSoftmax.empty(type, self.rows, self.value_turns * self.lanes)
-        offsets = range(0, self.keys, self.team.teams)
-        with b.loop(tile.stop, start=tile.start, step=self.keys, carry=state.flat()) as loop:
-            own = [loop.counter + ops.cast(team.index, I32) + offset for offset in offsets]
-            places = [wide(ops.minimum(key, tile.stop - 1)) for key in own]
-            keys = [load(tile.k.moved(-2, at), self.depth_turns, depth) for at in places]
-            values = [load(tile.v.moved(-2, at), self.value_turns, columns) for at in places]
-            dots = team.fold(add, [_dot(b, query, key) for query in queries for key in keys])
-            team.end_round()
-            scores = tile.masked(in_rows(dots, self.rows), rows, loop.counter, team.index, offsets)
-            state, weights = tile.absorb(state.holding(loop.carried), scores, None, weigh)
-            for i, (key, value) in enumerate(zip(own, values, strict=True)):
-                value = [b.let(ops.select(key < tile.stop, x, 0)) for x in value]
-                for sums, row in zip(state.sums, weights, strict=True):
-                    sums[:] = [b.let(ops.muladd(row[i], *p)) for p in zip(value, sums, strict=True)]
-            loop.next = state.flat()
-
-        peers = Team(b, TeamShape(self.threads, self.team.teams, is_adjacent=False), target)
-        state, _ = tile.absorb(state.holding(loop.results), [[]] * self.rows, peers, weigh)
-        shares = tile.shares(state, rows, peers, ops.eq(team.thread, 0))
-        sums = in_rows(peers.fold(add, flattened(state.sums)), self.rows)
-        memory = b.local(results_bytes(self.rows, self.columns, type))
-        with b.when(ops.eq(team.index, 0)):
-            for row, own, share in zip(numbers, sums, shares, strict=True):
-                for turn, right in enumerate(range(0, self.columns, step)):
-                    vector = ops.concat(own[turn * self.lanes : (turn + 1) * self.lanes])
-                    place = tile.result_at(memory, row, column + right, self.columns)
-                    b.store(place, normalized(vector, share, self.attention.clears_nans))
-        tile.finish(memory, 0, self.rows, self.columns, team)
+        state = RunningSoftmax.empty(self.type, spec.rows, spec.value_turns * spec.lanes)
+        with b.loop(tile.stop, start=tile.start, step=spec.keys, carry=state.flat()) as loop:
+            loop.next = self._attend(state.holding(loop.carried), queries, loop.counter).flat()
+        self._finish(state.holding(loop.results))
         return b.finish()
 
+    def _load(self, row: Cursor, turns: int, size_name: str) -> list[Expr]:
+        """This thread's elements, with zeros past the end, which only the last turn reaches."""
+        lanes, size = self.spec.lanes, self.tile.size(size_name)
+        last, own = self.column + (turns - 1) * self.step, row.moved(-1, wide(self.column))
+        places = [own.moved(-1, turn * self.step) for turn in range(turns - 1)]
+        places.append(row.moved(-1, wide(ops.minimum(last, size - lanes))))
+        *whole, ragged = (widen(place.load(lanes), self.type) for place in places)
+        return flattened(list(map(lanes_in, [*whole, ops.select(last < size, ragged, 0)])))
 
-def _dot(b: GpuBuilder, xs: list[Expr], ys: list[Expr]) -> Expr:
+    def _attend(self, state: RunningSoftmax, queries: Rows, start: Expr) -> RunningSoftmax:
+        b, spec, tile, team = self.b, self.spec, self.tile, self.team
+        offsets = range(0, spec.keys, spec.team.teams)
+        own = [start + ops.cast(team.index, I32) + offset for offset in offsets]
+        places = [wide(ops.minimum(key, tile.stop - 1)) for key in own]
+        keys = [self._load(tile.k.moved(-2, at), spec.depth_turns, "depth") for at in places]
+        values = [self._load(tile.v.moved(-2, at), spec.value_turns, "columns") for at in places]
+        dots = team.fold(add, [_dot(query, key) for query in queries for key in keys])
+        team.end_round()
+        scores = tile.masked(in_rows(dots, spec.rows), self.rows, start, team.index, offsets)
+        state, weights = tile.absorb(state, scores, None, self.weigh)
+        for i, (key, value) in enumerate(zip(own, values, strict=True)):
+            value = [b.let(ops.select(key < tile.stop, x, 0)) for x in value]
+            for sums, row in zip(state.sums, weights, strict=True):
+                sums[:] = [b.let(ops.muladd(row[i], *p)) for p in zip(value, sums, strict=True)]
+        return state
+
+    def _finish(self, state: RunningSoftmax) -> None:
+        """Peers are the threads that have the same columns."""
+        b, spec, tile, team = self.b, self.spec, self.tile, self.team
+        peers = Team(b, TeamShape(spec.threads, spec.team.teams, is_adjacent=False), self.target)
+        state, _ = tile.absorb(state, [[]] * spec.rows, peers, self.weigh)
+        shares = tile.shares(state, self.rows, peers, ops.eq(team.thread, 0))
+        sums = in_rows(peers.fold(add, flattened(state.sums)), spec.rows)
+        memory = b.local(results_bytes(spec.rows, spec.columns, self.type))
+        with b.when(ops.eq(team.index, 0)):
+            for row, own, share in zip(self.numbers, sums, shares, strict=True):
+                for turn, right in enumerate(range(0, spec.columns, self.step)):
+                    vector = ops.concat(own[turn * spec.lanes : (turn + 1) * spec.lanes])
+                    place = tile.result_at(memory, row, self.column + right, spec.columns)
+                    b.store(place, normalized(vector, share, spec.attention.clears_nans))
+        tile.finish(memory, 0, spec.rows, spec.columns, team)
+
+
+def _dot(xs: list[Expr], ys: list[Expr]) -> Expr:
     total = xs[0] * ys[0]
     for x, y in zip(xs[1:], ys[1:], strict=True):
         total = ops.muladd(x, y, total)
-    return b.let(total)
+    return total

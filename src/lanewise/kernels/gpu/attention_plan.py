@@ -147,9 +147,10 @@ def _matrix_spec(heads: _Heads) -> _Spec | Declined:
     # Two fragments of rows share each load of the keys, if the registers hold their sums.
     tall = 2 * 4 * FRAGMENT
     is_filled = 4 * round_up(heads.rows, tall) <= 5 * heads.rows
-    is_tall = is_filled and 4 * heads.tiles(tall) >= ENOUGH_WARPS and max(depth, columns) <= 128
-    row_blocks = 2 if is_tall else 1
-    keys = 64 if row_blocks * max(depth, columns) <= 128 and warps > 1 else 32
+    has_room = max(depth, columns) <= (64 if heads.masks else 128)
+    row_blocks = 2 if is_filled and has_room and 4 * heads.tiles(tall) >= ENOUGH_WARPS else 1
+    is_crowded = row_blocks * max(depth, columns) > 128 or (row_blocks == 2 and heads.masks)
+    keys = 32 if is_crowded or warps == 1 else 64
     return MatrixAttentionSpec(heads.described(heads.post), warps, row_blocks, keys, depth, columns)
 
 
@@ -161,9 +162,9 @@ def _few_spec(heads: _Heads) -> _Spec | Declined:
         return Declined(f"a head is wider than {_WIDEST}")
     lanes, team = heads.lanes(8), TeamShape(_THREADS, max(power_of_two(ceil_div(widest, 8)), 4))
     rows = min(power_of_two(heads.rows), CHUNK // heads.type.bytes)
-    turns = (ceil_div(size, team.size * lanes) for size in (heads.depth, heads.columns))
+    depth, columns = (ceil_div(size, team.size * lanes) for size in (heads.depth, heads.columns))
     unroll = 4 if lanes == 8 and rows <= 2 else 2
-    return FewQueriesSpec(heads.described(heads.post), team, rows, lanes, *turns, unroll=unroll)
+    return FewQueriesSpec(heads.described(heads.post), team, rows, lanes, depth, columns, unroll)
 
 
 def _tiled_spec(heads: _Heads) -> _Spec:
@@ -188,9 +189,11 @@ def _plan(
     groups = heads.tiles(spec.rows) * across
     arguments = heads.arguments()
     arguments |= {"tiles_down": ceil_div(heads.rows, spec.rows), "tiles_across": across}
-    # Where memory sets the pace, more warps must wait for it together.
-    wanted = ENOUGH_WARPS * (2 if spec.rows <= FRAGMENT else 1) // (groups * spec.threads // WARP)
-    pieces = min(wanted, heads.keys // LEAST_PIECE, _MOST_PIECES)
+    # Few rows wait for memory, which takes more warps to hide, and their pieces are cheap to join.
+    warps, least = 2 * ENOUGH_WARPS, LEAST_PIECE
+    if spec.rows > FRAGMENT:
+        warps, least = ENOUGH_WARPS // 2, 2 * LEAST_PIECE
+    pieces = min(warps // (groups * spec.threads // WARP), heads.keys // least, _MOST_PIECES)
     notes = ["q, k or v is first copied, so that its rows are aligned"] * bool(heads.steps)
     if pieces <= 1:
         arguments |= heads.post.mapped(lambda view: view.with_axis(view.ndim - 3)).arguments()

@@ -138,7 +138,7 @@ class QueryTile:
             return keys
         length = ops.cast(self._cursor("lengths", self.attention.lengths, 1).load(1), I64)
         with b.when((length < 0) | (length > wide(keys))):
-            b.report(BAD_KEY_LENGTH)
+            b.report(f"ValueError: {BAD_KEY_LENGTH}")
         return b.let(ops.cast(ops.clamp(length, 0, wide(keys)), I32))
 
     def _head_and_query(self, row: Expr) -> tuple[Expr, Expr]:

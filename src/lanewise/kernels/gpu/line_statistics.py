@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from operator import add
 from typing import ClassVar, Protocol
 
@@ -30,6 +30,10 @@ class Folder(Protocol):
 
 def unless_past(exists: Expr | None, value: Expr, other: float) -> Expr:
     return value if exists is None else ops.select(exists, value, other)
+
+
+def _squares(xs: Sequence[Expr]) -> Expr:
+    return reduce(lambda total, x: ops.muladd(x, x, total), xs[1:], xs[0] * xs[0])
 
 
 class LineStatistic(ABC):
@@ -106,7 +110,7 @@ class _Squares(LineStatistic):
     EMPTY: ClassVar[tuple[float, ...]] = (0,)
 
     def summary(self, xs: Sequence[Expr], exists: Exists, count: Expr, fold: Folder) -> Summary:
-        return fold(add, [x * x for x in xs])
+        return fold(add, [_squares(xs)])
 
     def merged(self, parts: Sequence[Summary], fold: Folder) -> Summary:
         return fold(add, [part[0] for part in parts])
@@ -129,7 +133,7 @@ class _Moments(_Squares):
         share = self.b.let(1 / ops.maximum(count, 1))
         guess = self.b.let(fold(add, xs)[0] * share)
         gaps = [unless_past(inside, x - guess, 0) for x, inside in zip(xs, exists, strict=True)]
-        drift, squares = fold(add, gaps, [gap * gap for gap in gaps])
+        drift, squares = fold(add, gaps, [_squares(gaps)])
         return [*self._corrected(guess, drift, squares, share), count]
 
     def merged(self, parts: Sequence[Summary], fold: Folder) -> Summary:

@@ -12,7 +12,6 @@ from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.graph.formula import Formula
 from lanewise.graph.records import Normalize
-from lanewise.ir.gpu.statements import CHUNK
 from lanewise.ir.types import stored_type
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gpu.line_layout import leading_lanes, line_layout
@@ -70,7 +69,8 @@ class _LineSchedule:
             views = [view.transposed([*range(rank, view.ndim), *range(rank)]) for view in views]
         self.work = work.with_views(views, ())
         moved = views[: len(views) - len(work.summaries)]
-        self.lanes = leading_lanes(moved, work.settings) if work.pre else 1
+        # Across lines, each lane has a summary of its own, which takes several registers.
+        self.lanes = leading_lanes(moved, work.settings, 8 if self.along else 4) if work.pre else 1
         (self.line if self.along else self.kept)[-1] //= self.lanes
         self.lines, self.length = math.prod(self.kept), math.prod(self.line)
         self._vector_bytes = self.lanes * views[0].dtype.itemsize
@@ -81,7 +81,7 @@ class _LineSchedule:
         elements = _HELD_BYTES // max(work.dtype.itemsize, loaded // 2)
         elements = min(elements, _MOST_UNROLLED_COST // cost)
         self._most_turns = max(n for n in _TURNS if n <= max(elements // self.lanes, 1))
-        self._turns = min(4 if self._vector_bytes == CHUNK else 8, self._most_turns)
+        self._turns = min(4 if self.lanes >= 4 else 8, self._most_turns)
 
     def _team(self, most_threads: int) -> TeamShape:
         size, run = power_of_two(ceil_div(self.length, self._turns)), _SEGMENT // self._vector_bytes
