@@ -23,7 +23,7 @@ Summary = Sequence[Expr]
 Exists = Sequence[Expr | None]  # for each value, whether it is in the line; None if it surely is
 
 
-class Folder(Protocol):
+class TermFolder(Protocol):
     def __call__(self, combine: Combine, *terms: Sequence[Expr]) -> list[Expr]:
         """Each list of terms as one value, perhaps together with those of other threads."""
 
@@ -44,34 +44,34 @@ class LineStatistic(ABC):
         self.b, self.target = b, target
 
     @abstractmethod
-    def summary(self, xs: Sequence[Expr], exists: Exists, count: Expr, fold: Folder) -> Summary:
+    def summary(self, xs: Sequence[Expr], exists: Exists, count: Expr, fold: TermFolder) -> Summary:
         """`count`, a float, is the number of elements that `fold` takes in."""
 
     @abstractmethod
-    def merged(self, parts: Sequence[Summary], fold: Folder) -> Summary: ...
+    def merged(self, parts: Sequence[Summary], fold: TermFolder) -> Summary: ...
 
     @abstractmethod
     def function(self, summary: Summary, length: Expr) -> Callable[[Expr], Expr]:
         """From an element to its result."""
 
 
-class _Weights(LineStatistic):
+class _WeightSum(LineStatistic):
     """The highest element, and the sum of the weights beside it."""
 
     EMPTY: ClassVar[tuple[float, ...]] = (-math.inf, 0)
     PADDING = -math.inf
 
-    def _highest(self, xs: Sequence[Expr], fold: Folder) -> Expr:
+    def _highest(self, xs: Sequence[Expr], fold: TermFolder) -> Expr:
         return fold(partial(higher, target=self.target), xs)[0]
 
     def _weight(self, x: Expr, highest: Expr) -> Expr:
         return weight_of(x - finite_level(highest), self.target)
 
-    def summary(self, xs: Sequence[Expr], exists: Exists, count: Expr, fold: Folder) -> Summary:
+    def summary(self, xs: Sequence[Expr], exists: Exists, count: Expr, fold: TermFolder) -> Summary:
         highest = self._highest(xs, fold)
         return [highest, *fold(add, [self.b.let(self._weight(x, highest)) for x in xs])]
 
-    def merged(self, parts: Sequence[Summary], fold: Folder) -> Summary:
+    def merged(self, parts: Sequence[Summary], fold: TermFolder) -> Summary:
         highest = self._highest([part[0] for part in parts], fold)
         return [highest, *fold(add, [total * self._weight(top, highest) for top, total in parts])]
 
@@ -80,19 +80,19 @@ class _Weights(LineStatistic):
         return lambda x: self._weight(x, highest) * share
 
 
-class _WeightsApart(_Weights):
+class _WeightSumApart(_WeightSum):
     """The weights of 1 are counted by themselves, or they would swamp tiny ones."""
 
     EMPTY = (-math.inf, 0, 0)
 
-    def summary(self, xs: Sequence[Expr], exists: Exists, count: Expr, fold: Folder) -> Summary:
+    def summary(self, xs: Sequence[Expr], exists: Exists, count: Expr, fold: TermFolder) -> Summary:
         highest = self._highest(xs, fold)
         tops = [(x, ops.eq(x - finite_level(highest), 0)) for x in xs]
         others = [ops.select(is_top, 0, self._weight(x, highest)) for x, is_top in tops]
         ones = [ops.select(is_top, const(x.type, 1), 0) for x, is_top in tops]
         return [highest, *fold(add, others, ones)]
 
-    def merged(self, parts: Sequence[Summary], fold: Folder) -> Summary:
+    def merged(self, parts: Sequence[Summary], fold: TermFolder) -> Summary:
         highest, others, ones = self._highest([part[0] for part in parts], fold), [], []
         for top, rest, count in parts:
             is_top = ops.eq(top, highest)
@@ -109,10 +109,10 @@ class _WeightsApart(_Weights):
 class _Squares(LineStatistic):
     EMPTY: ClassVar[tuple[float, ...]] = (0,)
 
-    def summary(self, xs: Sequence[Expr], exists: Exists, count: Expr, fold: Folder) -> Summary:
+    def summary(self, xs: Sequence[Expr], exists: Exists, count: Expr, fold: TermFolder) -> Summary:
         return fold(add, [_squares(xs)])
 
-    def merged(self, parts: Sequence[Summary], fold: Folder) -> Summary:
+    def merged(self, parts: Sequence[Summary], fold: TermFolder) -> Summary:
         return fold(add, [part[0] for part in parts])
 
     def _scale(self, squares: Expr, length: Expr) -> Expr:
@@ -129,14 +129,14 @@ class _Moments(_Squares):
 
     EMPTY = (0, 0, 0)
 
-    def summary(self, xs: Sequence[Expr], exists: Exists, count: Expr, fold: Folder) -> Summary:
+    def summary(self, xs: Sequence[Expr], exists: Exists, count: Expr, fold: TermFolder) -> Summary:
         share = self.b.let(1 / ops.maximum(count, 1))
         guess = self.b.let(fold(add, xs)[0] * share)
         gaps = [unless_past(inside, x - guess, 0) for x, inside in zip(xs, exists, strict=True)]
         drift, squares = fold(add, gaps, [_squares(gaps)])
         return [*self._corrected(guess, drift, squares, share), count]
 
-    def merged(self, parts: Sequence[Summary], fold: Folder) -> Summary:
+    def merged(self, parts: Sequence[Summary], fold: TermFolder) -> Summary:
         total, count = fold(add, [mean * n for mean, _, n in parts], [n for _, _, n in parts])
         share = self.b.let(1 / ops.maximum(count, 1))
         guess = self.b.let(total * share)
@@ -156,8 +156,8 @@ class _Moments(_Squares):
 
 
 STATISTICS: dict[str, type[LineStatistic]] = {
-    "softmax": _Weights,
-    "log_softmax": _WeightsApart,
+    "softmax": _WeightSum,
+    "log_softmax": _WeightSumApart,
     "layer_norm": _Moments,
     "plane_norm": _Moments,
     "rms_norm": _Squares,
