@@ -53,6 +53,7 @@ def build(case: Case) -> Computation:
         dx, dy = src.gradient(), dst.gradient()
         reached = dy.layout.size * (1 if algorithm == "max" else math.prod(window))
         fields: dict[str, Any] = {"zeros_are_normal": 4 * reached < dx.layout.size}
+        fields["rounds_once"] = True
         return Computation(
             function, gradient, [src], [dx], dy, order=order, independent=(0, 1), **fields
         )

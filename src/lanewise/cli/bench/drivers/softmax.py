@@ -50,12 +50,13 @@ def build(case: Case) -> Computation:
         return Near(dx, _BACKWARD_FACTOR * _RELATIVE_ERROR * size)
 
     shared: dict[str, Any] = {
+        "rounds_once": True,
         "independent": [other for other in range(len(shape)) if other != axis],
         "zeros_are_normal": is_integer(dst.dtype) or not (case.is_forward or shape[axis] > 1),
     }
     if not case.is_forward:
         return Computation(function, gradient, [src], [src.gradient()], dst.gradient(), **shared)
-    shared |= {"quantized": ("src", "dst"), "scales_result": True, "rounds_once": True}
+    shared |= {"quantized": ("src", "dst"), "scales_result": True}
     return Computation(function, reference, [src], [dst], **shared)
 
 
