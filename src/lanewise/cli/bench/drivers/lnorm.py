@@ -82,7 +82,11 @@ def build(case: Case) -> Computation:
         return Computation(function, reference, inputs, [dst], independent=rows, **scaled)
     wanted = inputs[: 3 if case.option("dir") == "BWD_DW" else 1]
     outputs = [spec and spec.gradient() for spec in wanted]
-    fields: dict[str, Any] = {"independent": rows, "zeros_are_normal": shape[-1] == 1, "rounds_once": True}
+    fields: dict[str, Any] = {
+        "independent": rows,
+        "zeros_are_normal": shape[-1] == 1,
+        "rounds_once": True,
+    }
     return Computation(function, gradient, inputs, outputs, dst.gradient(), **fields)
 
 
