@@ -90,6 +90,8 @@ def test_the_manual_lists_every_driver():
         "--reorder --ddt=bf16 --stag=hwio --dtag=OIhw4i16o4i 17x19x3x3",
         "--reorder --ddt=u8 --strides=20x2:1x9 --attr-post-ops=sum:0.5 "
         "--attr-scales=src:per_tensor+dst:common:3 --attr-zero-points=dst:per_dim_1 8x9",
+        "--eltwise --dir=FWD_D,BWD_D --alg=exp --tag=ABx4a8b 3x19x5",
+        "--reorder --dtag=aBx16b 3x1",
         "--shuffle --dir=FWD_D,BWD_D --dt=s8 --axis=2 --group=3 2x5x12",
         "--prelu --dir=BWD_DW --sdt=bf16:f32 --stag=aBx8b 3x19x5:1x19x1",
         "--reduction --alg=norm_lp_sum,mul --p=3.5 --eps=0.5 --stag=axb 3x19x5:3x1x5",

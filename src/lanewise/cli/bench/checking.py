@@ -2,11 +2,13 @@
 
 import numpy as np
 
+import lanewise as lw
 from lanewise.cli.bench.outcome import Outcome
 from lanewise.cli.bench.reference.compare import compare
 from lanewise.cli.bench.reference.sampling import Array
 from lanewise.cli.bench.tensors import Tensors, contents, memory_of
-from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared
+from lanewise.cli.bench.workloads.expecting import expectations
+from lanewise.cli.bench.workloads.workload import CheckedCall
 
 # With more zeros than this among enough outputs, a match proves little.
 _TRUSTED_ZERO_SHARE = 0.95
@@ -17,7 +19,7 @@ _VERBOSITY_OF_ALL_MISMATCHES = 10
 
 def check_results(
     calls: list[CheckedCall],
-    primitives: list[Prepared],
+    primitives: list[lw.Primitive],
     tensors: Tensors,
     verbosity: int,
     outcome: Outcome,
@@ -25,7 +27,7 @@ def check_results(
     outcome.status = "PASSED"
     for call, primitive in zip(calls, primitives, strict=True):
         # The reference goes first, since a call in place destroys its input.
-        expected = call.expect(primitive.impl)
+        expected = expectations(call, primitive.impl)
         for spec, result in zip(call.outputs, _run(call, primitive), strict=True):
             if not result.size:
                 continue
@@ -46,7 +48,7 @@ def check_results(
 
 
 def check_repeatability(
-    calls: list[CheckedCall], primitives: list[Prepared], outcome: Outcome
+    calls: list[CheckedCall], primitives: list[lw.Primitive], outcome: Outcome
 ) -> None:
     for call, primitive in zip(calls, primitives, strict=True):
         before = [(array, array.copy()) for array in map(memory_of, call.outputs.values())]
@@ -61,6 +63,6 @@ def check_repeatability(
     outcome.status = "FAILED" if outcome.errors else "PASSED"
 
 
-def _run(call: CheckedCall, primitive: Prepared) -> list[Array]:
+def _run(call: CheckedCall, primitive: lw.Primitive) -> list[Array]:
     primitive.run()
     return [contents(held) for held in call.outputs.values()]

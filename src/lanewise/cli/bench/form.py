@@ -114,6 +114,7 @@ class Computation:
     scales_result: bool = False  # src's scale applies to the result, as in oneDNN's norms
     sum_has_zero_point: bool = False  # a sum post-op takes that of dst off, as in a reorder
     independent: Sequence[int] = ()  # the axes along which a huge problem may be sampled
+    elementwise: bool = False  # all axes are independent, and `function` takes any rank
     cost: Cost | None = None  # with it the reference takes `(picks, *ScaledArrays)` and samples
     zeros_are_normal: bool = False
     operations: int = 0

@@ -12,7 +12,6 @@ import lanewise as lw
 from lanewise.base import errors
 from lanewise.cli.bench import checking
 from lanewise.cli.bench.implementations import library_options
-from lanewise.cli.bench.layouts import DType
 from lanewise.cli.bench.outcome import (
     Outcome,
     Refusal,
@@ -26,8 +25,9 @@ from lanewise.cli.bench.syntax.options import driver_named
 from lanewise.cli.bench.syntax.settings import BenchSettings
 from lanewise.cli.bench.tensors import Tensors
 from lanewise.cli.bench.workloads.epilogue import refuse_missing_attributes
+from lanewise.cli.bench.workloads.preparing import prepare
 from lanewise.cli.bench.workloads.products import precision_of
-from lanewise.cli.bench.workloads.workload import CheckedCall, Prepared, checked_calls
+from lanewise.cli.bench.workloads.workload import CheckedCall, checked_calls
 from lanewise.cli.gpus import gpu_target
 from lanewise.cli.peak import copy_bandwidth, peak_flops
 from lanewise.cli.timing import time_runs
@@ -112,13 +112,13 @@ def _run(case: Case, options: Options, outcome: Outcome) -> None:
             outcome.peak_seconds = _peak_seconds(calls, outcome, {**options, **chosen})
 
 
-def _prepare(case: Case, calls: list[CheckedCall]) -> tuple[list[Prepared], Options]:
+def _prepare(case: Case, calls: list[CheckedCall]) -> tuple[list[lw.Primitive], Options]:
     """The prepared calls, and the option that gave them their target, if `--impl` named one."""
     causes = []
     for choice in library_options(case.driver, case.impl_filter):
         try:
             with lw.options(**choice):
-                first = calls[0].prepare()
+                first = prepare(calls[0])
         except errors.UnsupportedError as error:
             if not choice:
                 raise
@@ -126,11 +126,11 @@ def _prepare(case: Case, calls: list[CheckedCall]) -> tuple[list[Prepared], Opti
             continue
         target = {"target": choice["target"]} if "target" in choice else {}
         with lw.options(**target):
-            return [first, *(call.prepare() for call in calls[1:])], target
+            return [first, *map(prepare, calls[1:])], target
     raise impl_filter_hit("; ".join(causes))
 
 
-def _runner(primitives: list[Prepared]) -> Callable[[], object]:
+def _runner(primitives: list[lw.Primitive]) -> Callable[[], object]:
     if len(primitives) == 1:
         return primitives[0].run
     return lambda: [primitive.run() for primitive in primitives]
@@ -140,19 +140,13 @@ def _peak_seconds(calls: list[CheckedCall], outcome: Outcome, options: Options) 
     settings = tuple(sorted(options.items()))
     try:
         if calls[0].computation.is_product:
-            return outcome.operations / _peak_flops(calls[0].input_type, settings)
-        return outcome.traffic_bytes / _copy_bandwidth(outcome.traffic_bytes, settings)
+            return outcome.operations / _peak(peak_flops, calls[0].input_type, settings)
+        return outcome.traffic_bytes / _peak(copy_bandwidth, outcome.traffic_bytes, settings)
     except (errors.UnsupportedError, errors.DTypeError, MemoryError):
         return None
 
 
 @cache
-def _peak_flops(dtype: DType, settings: tuple[tuple[str, Any], ...]) -> float:
+def _peak(measure: Callable[[Any], float], what: Any, settings: tuple[Any, ...]) -> float:
     with lw.options(**dict(settings)):
-        return peak_flops(dtype)
-
-
-@cache
-def _copy_bandwidth(nbytes: int, settings: tuple[tuple[str, Any], ...]) -> float:
-    with lw.options(**dict(settings)):
-        return copy_bandwidth(nbytes)
+        return measure(what)

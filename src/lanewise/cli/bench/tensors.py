@@ -34,6 +34,10 @@ class Rearranged(NamedTuple):
     shape: Shape  # a reshape of the declared one
     order: Shape
 
+    @property
+    def dtype(self) -> Any:
+        return self.stored.dtype
+
     def read(self) -> Any:
         padded = self.stored.reshape(padded_shape(self.declared, self.blocks))
         return padded[tuple(map(slice, self.declared))].reshape(self.shape).transpose(self.order)
@@ -41,8 +45,12 @@ class Rearranged(NamedTuple):
     def to_stored(self, values: Any, split: Shape) -> Any:
         """The inverse of `read`, with zeros for the padding."""
         values = values.transpose(np.argsort(self.order).tolist()).reshape(self.declared)
-        sizes = zip(self.declared, padded_shape(self.declared, self.blocks), strict=True)
-        return np.pad(values, [(0, padded - size) for size, padded in sizes]).reshape(split)
+        return zero_padded(values, self.blocks).reshape(split)
+
+
+def zero_padded(values: Any, blocks: Blocks) -> Any:
+    sizes = zip(values.shape, padded_shape(values.shape, blocks), strict=True)
+    return np.pad(values, [(0, padded - size) for size, padded in sizes])
 
 
 Held = Array | Rearranged

@@ -45,7 +45,7 @@ def build(case: Case) -> Computation:
             return y
         return Near(y, abs(a) + abs(b) if kind in ("add", "sub") else 2 * y)
 
-    fields: dict[str, Any] = {"quantized": ("src", "src1", "dst"), "independent": range(len(shape))}
+    fields: dict[str, Any] = {"quantized": ("src", "src1", "dst"), "elementwise": True}
     fields["zeros_are_normal"] = is_comparison and src1.layout.size < 10
     return Computation(stage_function(kind), reference, inputs, [dst], **fields)
 

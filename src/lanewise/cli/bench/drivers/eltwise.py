@@ -39,7 +39,7 @@ _CORNER_WIDTH = 4  # in epsilons of the type that is computed in
 def build(case: Case) -> Computation:
     (shape,), algorithm, tag = case.problem.shapes, case.option("alg"), case.option("tag")
     src, dst = (tensor(name, shape, case.option("dt"), tag) for name in ("src", "dst"))
-    compute, axes = epilogue.compute_type(src.dtype), range(len(shape))
+    compute = epilogue.compute_type(src.dtype)
     alpha, beta = case.option("alpha"), case.option("beta")
     stage = kind, parameters = epilogue.checked_eltwise_stage(algorithm, alpha, beta, compute)
     src.values = inputs = _hard_values(stage, with_infinities=kind == "log" and case.is_forward)
@@ -64,14 +64,14 @@ def build(case: Case) -> Computation:
         return [Expected(dx, _slack(dx, absolute, kind, src.dtype)) for dx in accepted]
 
     if case.is_forward:
-        return Computation(function, reference, [src], [dst], independent=axes)
+        return Computation(function, reference, [src], [dst], elementwise=True)
     if algorithm == "round" or is_integer(src.dtype):
         raise invalid_case(f"{algorithm} in {case.option('dt')} has no gradient")
     if from_dst := algorithm.endswith("_dst"):
         src.values = lambda *draw: FUNCTIONS[kind](rounded(inputs(*draw), src.dtype), *parameters)
     # Nothing below 1: that would bring a slope which overflows in f32 back into range.
     dx, dy = src.gradient(), dst.gradient(drawn_from(-2, -1.5, -1, 1, 1.5, 2))
-    return Computation(function, gradient, [src], [dx], dy, from_dst, raw=True, independent=axes)
+    return Computation(function, gradient, [src], [dx], dy, from_dst, raw=True, elementwise=True)
 
 
 def _slack(values: Array, absolute: Array | float, kind: str, dtype: DType) -> Array:

@@ -33,7 +33,7 @@ def build(case: Case) -> Computation:
         return np.where(x > 0, dy, w * dy), Near(terms.sum(axes), abs(terms).sum(axes))
 
     if case.is_forward:
-        return Computation(function, reference, [src, wei], [dst], independent=every)
+        return Computation(function, reference, [src, wei], [dst], elementwise=True)
     outputs = [src.gradient(), wei.gradient() if case.option("dir") != "BWD_D" else None]
     return Computation(function, gradient, [src, wei], outputs, dst.gradient(), independent=every)
 

@@ -30,7 +30,7 @@ def build(case: Case) -> Computation:
         raw=True,
         quantized=("src", "dst"),
         sum_has_zero_point=True,
-        independent=range(len(shape)),
+        elementwise=True,
     )
 
 

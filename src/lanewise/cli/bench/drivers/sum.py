@@ -31,7 +31,7 @@ def build(case: Case) -> Computation:
         return Near(sum(terms), (1 + count / 2) * sum(map(abs, terms)))
 
     inputs = [*sources, *for_each(case, "scales", count)]
-    return Computation(function, reference, inputs, [dst], independent=range(len(shape)))
+    return Computation(function, reference, inputs, [dst], elementwise=True)
 
 
 _OPTIONS = (

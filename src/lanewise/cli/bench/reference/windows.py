@@ -5,6 +5,7 @@ Tensors are indexed [image, channel, *position], and weights [output, input in g
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -112,7 +113,7 @@ def conv_weights_gradient(problem: Descriptor, x: Array, dy: Array, picks: Picks
 def pool_forward(problem: Descriptor, x: Array, algorithm: str, picks: Picks) -> Array:
     """The maximum of a window that lies wholly in the padding is -inf."""
     total = np.zeros(list(map(len, picks)))
-    reduce = {"max": np.max, "avg_p": np.mean, "avg_np": np.nanmean}[algorithm]
+    reduce: Any = {"max": np.max, "avg_p": np.mean, "avg_np": np.nanmean}[algorithm]
     padding = {"max": -np.inf, "avg_p": 0.0, "avg_np": np.nan}[algorithm]
     for part in _parts(picks, math.prod(problem.kernel)):
         own = _sliced(picks, part)

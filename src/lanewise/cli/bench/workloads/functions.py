@@ -1,4 +1,4 @@
-"""The library's side of a computation: the function that a user of Lanewise would write."""
+"""Stages and conversions as the functions that a user of Lanewise would write for them."""
 
 import operator
 from collections.abc import Sequence

@@ -117,6 +117,12 @@ def factor(operand: Sequence[Any], quantizable: bool, compute: DType) -> Any:
     return dequantized(operand, compute)
 
 
+def sum_type(factors: Sequence[Any], compute: DType) -> DType:
+    """Integers without scales are summed exactly."""
+    are_codes = [is_integer(x.dtype) and not hasattr(x, "zero_point") for x in factors]
+    return np.dtype(np.int32) if all(are_codes) else compute
+
+
 def precision_of(case: Case) -> str:
     return _PRECISIONS.get(case.option("attr-fpmath").partition(":")[0], "highest")
 
