@@ -98,6 +98,7 @@ def test_the_manual_lists_every_driver():
         "--softmax --dir=BWD_D --alg=SOFTMAX,LOGSOFTMAX --inplace=true 3x19x5",
         "--lnorm --dir=BWD_DW --flags=CH,GCHM,M 3x5x19",
         "--pool --dir=BWD_D --alg=max,avg_np,avg_p --tag=axb ic5ih7kh3sh2ph1",
+        "--pool --dir=BWD_D --tag=abx,axb ic16ih12kh12",  # with ties for the maximum of an image
         "--conv --dir=FWD_B,BWD_W --stag=aBx16b --wtag=gOIhw4i2o --dtag=aBx8b g2ic6oc10ih7kh3",
         "--matmul --dt=f32:s8:f32 --attr-scales=wei:per_ocic:f16:4x1 5x16:16x9",
         "--matmul --dt=s8:s8:f32 --attr-zero-points=src:common:128 5x16:16x9",

@@ -8,6 +8,7 @@ from typing import Any
 from lanewise.base.errors import DTypeError
 from lanewise.graph.dtypes import BOOL, FLOAT32, FLOAT64, computed_in, is_float
 from lanewise.graph.geometry import Axis, is_channels_first, pool_windows, spatial_axes
+from lanewise.graph.nodes import current_graph
 from lanewise.graph.records import AveragePool, MaxPool, Pool
 from lanewise.ops import reduce
 from lanewise.ops.public import operation
@@ -33,7 +34,8 @@ def max_pool(
     shape, axes = pool_windows(
         x.shape, window, stride, padding, dilation, ceil_mode, channels_first
     )
-    if _is_whole_image(axes):
+    # The gradient of `max` would be shared among equal elements, where a pool's goes to the first.
+    if _is_whole_image(axes) and not current_graph().state.differentiates:
         return as_tensor(reduce.max(x, spatial_axes(x.ndim, channels_first), True), "x")
     return apply(MaxPool(shape, x.dtype, axes, channels_first), x)
 
