@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.graph.operation import Operation
-from lanewise.graph.records import AttentionBackward, Normalize
+from lanewise.graph.records import Attention, AttentionBackward, Normalize
 from lanewise.kernels.problem import Implementation
 from lanewise.targets.target import Target
 
 LONGEST_LINE = 1 << 18  # of softmax and the norms, whose kernel holds a line in a thread's scratch
+_MOST_ON_A_GPU = 2**31 - 2**16  # that its kernels for lines and attention count, in 32 bits
 
 
 class Row(NamedTuple):
@@ -40,6 +42,17 @@ def _is_plain_attention(operation: AttentionBackward) -> bool:
     return not (is_empty or forward.has_lengths or forward.clears_nans)
 
 
+def _has_few_elements(operation: Normalize) -> bool:
+    length = math.prod(operation.shape[axis] for axis in operation.axes)
+    return max(math.prod(operation.shape) // max(length, 1), length) <= _MOST_ON_A_GPU
+
+
+def _has_keys(operation: Attention) -> bool:
+    sizes = math.prod(operation.shape), operation.keys, operation.depth
+    return 0 < min(sizes) <= max(sizes) <= _MOST_ON_A_GPU
+
+
+_GPU_LINES = Row("lanewise.kernels.gpu.lines_plan", is_within_limit=_has_few_elements)
 _LINES = Row("lanewise.kernels.normalize.plan", is_within_limit=_has_short_lines)
 _LINES_BACKWARD = Row("lanewise.kernels.normalize.backward_plan", is_within_limit=_has_short_rows)
 _POOL_BACKWARD = "lanewise.kernels.pool.backward_plan"
@@ -65,10 +78,16 @@ TABLE: dict[tuple[str, str], Row] = {
     ("conv_backward_data", "cpu"): Row("lanewise.kernels.conv.backward.data_plan"),
     ("conv_backward_weights", "cpu"): Row("lanewise.kernels.conv.backward.weights_plan"),
     ("softmax", "cpu"): _LINES,
+    ("softmax", "gpu"): _GPU_LINES,
     ("log_softmax", "cpu"): _LINES,
+    ("log_softmax", "gpu"): _GPU_LINES,
     ("layer_norm", "cpu"): _LINES,
+    ("layer_norm", "gpu"): _GPU_LINES,
+    ("plane_norm", "gpu"): _GPU_LINES,
     ("rms_norm", "cpu"): _LINES,
+    ("rms_norm", "gpu"): _GPU_LINES,
     ("attention", "cpu"): Row("lanewise.kernels.attention.plan"),
+    ("attention", "gpu"): Row("lanewise.kernels.gpu.attention_plan", is_within_limit=_has_keys),
     ("softmax_backward", "cpu"): _LINES_BACKWARD,
     ("log_softmax_backward", "cpu"): _LINES_BACKWARD,
     ("layer_norm_backward", "cpu"): _LINES_BACKWARD,
@@ -102,6 +121,7 @@ TABLE: dict[tuple[str, str], Row] = {
     ("require", "gpu"): Row("lanewise.kernels.gpu.require"),
     ("ragged", "cpu"): Row("lanewise.kernels.ragged.plan"),
     ("scan", "cpu"): Row("lanewise.kernels.scan.plan"),
+    ("scan", "gpu"): Row("lanewise.kernels.gpu.scan_plan"),
     ("complex_product", "cpu"): Row("lanewise.kernels.scan.complex_product"),
     ("part_products", "cpu"): Row("lanewise.kernels.matmul.complex_dots"),
     ("scatter", "cpu"): Row("lanewise.kernels.take.scatter_plan"),
