@@ -49,10 +49,11 @@ def test_all_phases_at_once(seed, impl, x_shape, w_shape, stride, padding, dtype
     given = scrambled(dy, rng) if seed == 1 else guarded(dy), guarded(addend)
     with some_machine(seed), lw.options(impl=impl):
         found = on_any_threads(partial(lw.jit(step), *given), (1, 3))
-    assert_close(found, backward_data_reference(dy, w, x_shape, **options) + addend, 40)
+    expected = backward_data_reference(dy, w, x_shape, **options) + addend
+    np.testing.assert_allclose(found, expected, rtol=0, atol=0 if dtype == "i1" else 1e-4)
 
 
-@pytest.mark.parametrize(("seed", "kernel"), enumerate([(4, 4), (5, 6)]))
+@pytest.mark.parametrize(("seed", "kernel"), [(0, (4, 4)), (1, (5, 6))])
 def test_the_weights_by_phases(seed, kernel, monkeypatch):
     monkeypatch.setattr(winograd_plan, "_LEAST_GAIN", 1e-3)
     rng, shape = np.random.default_rng(seed), (*kernel, 20, 33)
