@@ -64,7 +64,7 @@ def vjp(f: Callable[..., Any], *, use_output: bool = False) -> Jit:
     of arrays; `dy` is nested as the result is.
 
     With `use_output` it takes `(y, dy)`, where `y` is what `f` returned. `f` must then be one
-    call of relu, elu, tanh, sqrt, sigmoid, exp or clip.
+    call of relu, elu, tanh, sqrt, sigmoid, exp, clip, softmax or log_softmax.
     """
     return Jit(_Gradient(_function(f), bool(use_output)))
 

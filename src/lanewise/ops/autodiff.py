@@ -19,7 +19,7 @@ from lanewise.graph import shaping
 from lanewise.graph.complex import reals_only
 from lanewise.graph.dtypes import computed_in, is_inexact
 from lanewise.graph.nodes import DETACHED, SEVERAL, VARIABLE, Node, NodeKind, current_graph, refusal
-from lanewise.graph.records import UpdateSlice
+from lanewise.graph.records import LogSoftmax, Softmax, UpdateSlice
 from lanewise.graph.spans import Span
 from lanewise.ops import reduce
 from lanewise.ops.activations import DERIVATIVES_FROM_OUTPUT
@@ -254,6 +254,9 @@ def _zeros(shape: Shape, like: Tensor) -> Node:
 def gradient_from_output(result: Node, seed: Tensor, output: Node) -> Tensor:
     """`result` is the function traced on `output` in place of its input, to learn what it is."""
     path = dependents([output], current_graph().nodes[output.position :])
+    if (softmax := _softmax_of(result, output)) is not None:
+        y = widened(output)
+        return as_tensor(GRADIENTS[type(softmax)](softmax, seed, y, y)[0], "the gradient")
     operands = list(result.inputs)
     if result.attr in ("maximum", "minimum") and operands[1] is output:
         operands.reverse()
@@ -264,13 +267,22 @@ def gradient_from_output(result: Node, seed: Tensor, output: Node) -> Tensor:
         ending = f", which ends in {_title(result)}," if result in path else ""
         raise ArgumentError(
             f"use_output is set, and the function{ending} cannot be differentiated from its "
-            "output; expected one call of relu, elu, tanh, sqrt, sigmoid, exp or clip"
+            "output; expected one call of relu, elu, tanh, sqrt, sigmoid, exp, clip, softmax or "
+            "log_softmax"
         )
     parameters = [widened(each) for each in operands[1:]]
     if result.attr in ("relu", "elu"):
         seed = _unless_negative(seed, parameters[0], result.attr)
     gradient: Tensor = DERIVATIVES_FROM_OUTPUT[result.attr](seed, widened(output), *parameters)
     return gradient
+
+
+def _softmax_of(result: Node, x: Node) -> Softmax | LogSoftmax | None:
+    """The operation, if `result` is one call of it on x."""
+    if result.kind is NodeKind.ELEMENTWISE and result.attr == "astype" and result.dtype == x.dtype:
+        (result,) = result.inputs
+    is_one_call = type(result.attr) in (Softmax, LogSoftmax) and result.inputs == (x,)
+    return result.attr if is_one_call else None
 
 
 def _unless_negative(seed: Tensor, parameter: Tensor, function: str) -> Tensor:
