@@ -12,7 +12,7 @@ from lanewise.base.frozen import NamedTuple
 from lanewise.graph.dataflow import CallGraph
 from lanewise.graph.nodes import MOST_NODES, Node, NodeKind
 from lanewise.kernels.problem import Settings
-from lanewise.ops.rewriting import rewrite
+from lanewise.ops.rewriting import any_node, rewrite
 from lanewise.schedule.fusion import fuse
 from lanewise.schedule.lowering import Outs, lower
 from lanewise.schedule.nesting.limits import may_group, may_nest
@@ -99,6 +99,10 @@ def _final_graph(traced: CallGraph, target: Target) -> CallGraph:
 
         flow = with_loops(flow, len(call.arrays))
     check_size(flow)
+    if any_node(flow, lambda node: node.attr.name in ("sums", "norm_gradients")):
+        from lanewise.schedule.summing import with_sums  # few programs need it
+
+        flow = with_sums(flow)
     if not target.is_gpu and may_nest(flow, only_pairs=call.allows_inexact):
         from lanewise.schedule.nesting.rebuild import with_nests  # few programs need it
 

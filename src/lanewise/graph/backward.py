@@ -4,11 +4,10 @@ and that of attention is beside its forward one."""
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
-
-import numpy as np
+from typing import ClassVar
 
 from lanewise.base.frozen import dataclass
+from lanewise.graph.formula import Formula
 from lanewise.graph.operation import ArrayType, Operation
 from lanewise.graph.records import Normalize, Pool
 
@@ -38,6 +37,23 @@ class RmsNormBackward(Normalize):
     name: ClassVar[str] = "rms_norm_backward"
 
 
+@dataclass(frozen=True)
+class NormGradients(Operation):
+    """`post` of the result of `backward`, and the gradients of a scale and a shift along the last
+    axis. Its inputs are those of `backward`, and then the others of `post`."""
+
+    name: ClassVar[str] = "norm_gradients"
+
+    backward: LayerNormBackward | RmsNormBackward
+    keeps_zeros: bool  # whether a dy of 0 adds 0 beside a NaN or an infinity
+    post: Formula  # a trace has no terms here; schedule/endings.py adds them
+
+    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
+        shape, dtype = self.backward.shape, self.backward.dtype
+        vector = ArrayType(shape[-1:], dtype)
+        return ArrayType(shape, self.post.dtypes[self.post.outputs[0]]), vector, vector
+
+
 class MaxPoolWinners(Pool):
     """For each window, the number in the flattened image of its first greatest pixel or its last
     NaN, or -1 if it is all padding. `dtype` is int32 or int64."""
@@ -55,17 +71,3 @@ class SumPoolBackward(Pool):
     """Its input is dy. Each pixel sums the dy of the windows that hold it."""
 
     name: ClassVar[str] = "sum_pool_backward"
-
-
-@dataclass(frozen=True)
-class CentredSums(Operation):
-    """Its inputs are x, a centre, and weights of x's shape, which are `x - centre` if left out.
-    Its results are the sums of `weights` and of `weights * (x - centre)`, in the centre's shape."""
-
-    name: ClassVar[str] = "centred_sums"
-
-    axes: tuple[int, ...]  # along which the centre has the size 1
-    dtype: np.dtype[Any]  # f32 or f64, which the centre has too
-
-    def result_types(self, *inputs: ArrayType) -> Sequence[ArrayType]:
-        return [inputs[1]] * 2

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lanewise.base.frozen import dataclass
+from lanewise.graph.dtypes import is_float
 
 # The terms that are no element-wise function. All but `literal` take one operand of any type.
 CONVERSIONS = ("literal", "astype", "promote", "saturating_cast", "bitcast", "byteswap")
@@ -93,6 +94,14 @@ class Formula:
         for term in self.terms:
             marks.append(all([marks[operand] for operand in term.operands]))
         return marks
+
+    def strict(self) -> Formula:
+        """As under `strict_floats`."""
+        terms = [
+            replace(t, attr=STRICT) if is_float(t.dtype) and t.function != "literal" else t
+            for t in self.terms
+        ]
+        return replace(self, terms=tuple(terms))
 
     def with_unread_input(self, dtype: np.dtype[Any]) -> Formula:
         """It comes first."""

@@ -13,6 +13,7 @@ from lanewise.kernels.problem import Implementation
 from lanewise.targets.target import Target
 
 LONGEST_LINE = 1 << 18  # of softmax and the norms, whose kernel holds a line in a thread's scratch
+LONGEST_SIDE_BY_SIDE = 1 << 14
 
 
 class Row(NamedTuple):
@@ -30,8 +31,9 @@ def _has_short_lines(operation: Normalize) -> bool:
     return operation.shape[operation.axis] <= LONGEST_LINE
 
 
-def _has_short_rows(operation: Normalize) -> bool:
-    return operation.axis == len(operation.shape) - 1 and _has_short_lines(operation)
+def _has_near_lines(operation: Normalize) -> bool:
+    is_last = operation.axis == len(operation.shape) - 1
+    return operation.shape[operation.axis] <= (LONGEST_LINE if is_last else LONGEST_SIDE_BY_SIDE)
 
 
 def _is_plain_attention(operation: AttentionBackward) -> bool:
@@ -41,7 +43,7 @@ def _is_plain_attention(operation: AttentionBackward) -> bool:
 
 
 _LINES = Row("lanewise.kernels.normalize.plan", is_within_limit=_has_short_lines)
-_LINES_BACKWARD = Row("lanewise.kernels.normalize.backward_plan", is_within_limit=_has_short_rows)
+_LINES_BACKWARD = Row("lanewise.kernels.normalize.plan", is_within_limit=_has_near_lines)
 _POOL_BACKWARD = "lanewise.kernels.pool.backward_plan"
 _GPU = "lanewise.kernels.gpu.plan"
 
@@ -72,10 +74,14 @@ TABLE: dict[tuple[str, str], Row] = {
     ("log_softmax_backward", "cpu"): _LINES_BACKWARD,
     ("layer_norm_backward", "cpu"): _LINES_BACKWARD,
     ("rms_norm_backward", "cpu"): _LINES_BACKWARD,
+    ("norm_gradients", "cpu"): Row(
+        "lanewise.kernels.normalize.totals_plan",
+        is_within_limit=lambda operation: _has_short_lines(operation.backward),
+    ),
     ("attention_backward", "cpu"): Row(
         "lanewise.kernels.attention.backward_plan", is_within_limit=_is_plain_attention
     ),
-    ("centred_sums", "cpu"): Row("lanewise.kernels.reduce.centred_plan"),
+    ("sums", "cpu"): Row("lanewise.kernels.reduce.sums_plan"),
     ("max_pool_winners", "cpu"): Row(_POOL_BACKWARD, "WINNERS"),
     ("max_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
     ("sum_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),

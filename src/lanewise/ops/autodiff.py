@@ -23,6 +23,7 @@ from lanewise.graph.records import LogSoftmax, Softmax, UpdateSlice
 from lanewise.graph.spans import Span
 from lanewise.ops import reduce
 from lanewise.ops.activations import DERIVATIVES_FROM_OUTPUT
+from lanewise.ops.backward.norms import shortcut
 from lanewise.ops.derivatives import CHOOSERS
 from lanewise.ops.diagonals import restrided_back
 from lanewise.ops.expressions import convert, literal, literal_value
@@ -84,13 +85,21 @@ def gradients(
             continue
         if any(each.dtype.kind == "c" for each in (node, *node.inputs)):
             raise reals_only("a gradient")
-        wanted = [operand in active for operand in node.inputs]
         is_elementwise = node.kind is NodeKind.ELEMENTWISE
-        parts = zip(node.inputs, _parts(node, totals, wanted), wanted, strict=True)
-        for operand, part, is_wanted in parts:
-            if part is None or not is_wanted:
+        if rule := shortcut(node, active):
+            parts = rule(summed_to(totals.of(node), node.shape), node in chosen)
+        else:
+            wanted = [operand in active for operand in node.inputs]
+            parts = list(zip(node.inputs, _parts(node, totals, wanted), strict=True))
+        for operand, part in parts:
+            if part is None or operand not in active:
                 continue
-            if is_elementwise and node in chosen and part is not (g := totals.of(node)):
+            if (
+                is_elementwise
+                and node in chosen
+                and not rule
+                and part is not (g := totals.of(node))
+            ):
                 part = elementwise("where", (g == 0) & (part != part), 0, part)
             if type(part) is Addition:
                 operand = part.source or operand

@@ -24,6 +24,7 @@ from lanewise.graph.records import (
 from lanewise.graph.shaping import checked_axes
 from lanewise.ops import reduce
 from lanewise.ops.checks import check_broadcast, checked_axis, floats, scalar
+from lanewise.ops.counts import divided_by_count
 from lanewise.ops.expressions import typed
 from lanewise.ops.operands import to_operand
 from lanewise.ops.public import operation
@@ -129,9 +130,12 @@ class InstanceNorm(Operation):
 
 @decomposition(InstanceNorm)
 def _instance_norm(norm: InstanceNorm, x: Tensor) -> Any:
+    from lanewise.ops.moments import squares_around  # which softmax and layer norm do not need
+
     axes = tuple(range(2, x.ndim))
-    centred = x - reduce.mean(x, axes, True)
-    return centred * (1 / np.sqrt(reduce.mean(centred * centred, axes, True) + norm.epsilon))
+    mean = reduce.mean(x, axes, True)
+    variance = divided_by_count(squares_around(x, mean, axes), math.prod(x.shape[2:]))
+    return (x - mean) * (1 / np.sqrt(variance + norm.epsilon))
 
 
 @operation
@@ -188,15 +192,16 @@ class GroupNorm(Operation):
     def statistics(self, x: Any, epsilon: Tensor) -> tuple[Any, Any]:
         """Each group's mean and variance plus epsilon, by way of each channel's, which is fast
         whether channels come first or last."""
+        from lanewise.ops.moments import squares_around  # which softmax and layer norm do not need
 
-        def group_mean(values: Any) -> Any:
-            means = reduce.mean(values, tuple(range(2, x.ndim)))
-            grouped = means.reshape(x.shape[0], self.groups, x.shape[1] // self.groups)
-            return reduce.mean(grouped, 2, True)
+        axes, channels = tuple(range(2, x.ndim)), x.shape[1] // self.groups
 
-        mean = group_mean(x)
-        centred = x - self.spread(mean, x)
-        return mean, group_mean(centred * centred) + epsilon
+        def group_mean(totals: Any) -> Any:
+            total = reduce.sum(totals.reshape(x.shape[0], self.groups, channels), 2, True)
+            return divided_by_count(total, channels * math.prod(x.shape[2:]))
+
+        mean = group_mean(reduce.sum(x, axes, True))
+        return mean, group_mean(squares_around(x, self.spread(mean, x), axes)) + epsilon
 
 
 @decomposition(GroupNorm)

@@ -16,6 +16,7 @@ from lanewise.ops.rules import DECOMPOSITIONS, decomposed
 from lanewise.targets.target import Target
 
 _MOST_STAGES = 4
+_SQUARES = "square", "multiply", "power"
 _COMPUTED = NodeKind.ELEMENTWISE, NodeKind.OPERATION
 # From a node, whose inputs are already rewritten, to a node for each of its results, or to None.
 Rewrite: TypeAlias = Callable[[Node], "Sequence[Node] | None"]
@@ -45,8 +46,15 @@ def rewrite(call: CallGraph, target: Target) -> CallGraph:
             flow = replayed(flow, lambda node: None, window_rewriter)
             if not has_downsampling(flow):
                 break
+    if not target.is_gpu and any_node(flow, _may_be_variance):
+        from lanewise.graph.sums import squared_deviations
+
+        if any_node(flow, lambda node: bool(squared_deviations(node))):
+            from lanewise.ops.moments import in_one_pass
+
+            flow = replayed(flow, in_one_pass)
     # A decomposition may hold an operation that needs one too.
-    while _any_node(flow, partial(_needs_decomposition, target)):
+    while any_node(flow, partial(_needs_decomposition, target)):
         flow = replayed(flow, partial(_decompose, target))
     return call._replace(flow=flow)
 
@@ -95,6 +103,11 @@ def _has_windows(flow: Dataflow) -> bool:
     )
 
 
+def _may_be_variance(node: Node) -> bool:
+    is_square = node.attr.name == "reduce" and node.inputs[0].attr in _SQUARES
+    return is_square and node.inputs[0].inputs[0].attr == "subtract"
+
+
 def _has_marks(flow: Dataflow) -> bool:
     return any(
         node.attr in MARKS
@@ -116,10 +129,11 @@ def _has_complex(flow: Dataflow) -> bool:
     )
 
 
-def _any_node(flow: Dataflow, test: Callable[[Node], bool]) -> bool:
+def any_node(flow: Dataflow, test: Callable[[Node], bool]) -> bool:
+    """Whether an operation passes the test, here or in a loop or branch."""
     return any(
         test(node)
-        or (isinstance(node.attr, Control) and any(_any_node(b, test) for b in node.attr.blocks))
+        or (isinstance(node.attr, Control) and any(any_node(b, test) for b in node.attr.blocks))
         for node in flow.nodes
         if node.kind is NodeKind.OPERATION and 0 not in node.shape
     )

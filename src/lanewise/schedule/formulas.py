@@ -79,6 +79,15 @@ def reduction_formula(
 ) -> tuple[Formula, Sequence[Node]]:
     """The expression that a reduction takes in, and its inputs."""
     inputs = inputs or [_a_literal(region)]
+    return formula_of(region.terms, inputs, region.terms[-1:], roundings), inputs
+
+
+def formula_of(
+    terms: Sequence[Node],
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    roundings: Mapping[Node, str],
+) -> Formula:
     writer = _FormulaWriter([(node, ()) for node in inputs], roundings)
-    writer.write(region.terms, ())
-    return writer.formula([(region.terms[-1], ())]), inputs
+    writer.write(terms, ())
+    return writer.formula([(node, ()) for node in outputs])

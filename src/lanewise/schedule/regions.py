@@ -20,6 +20,9 @@ MOST_CHANNELS = 4  # along a last axis that kernels unroll
 # Cheaper to repeat for each element that they are broadcast to than to store. All that may
 # become part of an FMA is here, so the bits of a result do not depend on what is broadcast.
 CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "square", "negative"})
+# Cheaper to compute twice than to store and read again.
+REPEATABLE = CHEAP | {"divide", "where", "less", "less_equal", "greater", "greater_equal", "equal"}
+_MOST_REPEATED = 8  # steps
 
 
 class Region(NamedTuple):
@@ -42,14 +45,15 @@ def find_regions(
     """The regions by their roots. Element-wise nodes that are no root are terms of one."""
     regions: dict[Node, Region] = {}
     readers: dict[Node, dict[Node, None]] = {}  # the roots of the regions that read a node
-    stored = set(results)
+    stored, repeated = set(results), _normalizing(nodes)
     for node in reversed(nodes):
         if 0 in node.shape:
             continue
         if node.kind is NodeKind.ELEMENTWISE:
             homes = list(readers.get(node, ()))
             is_late = any(home.position > deadlines.of_term(node) for home in homes)
-            if node in stored or is_late or not _is_inlined(node, homes, regions):
+            is_repeated = len(homes) > 1 and node in repeated
+            if node in stored or is_late or not (is_repeated or _is_inlined(node, homes, regions)):
                 homes, regions[node] = [node], Region([], [])
             for home in homes:
                 regions[home].terms.append(node)
@@ -66,6 +70,24 @@ def find_regions(
         read = [n for user in (*terms, root) for n in user.inputs if n not in own]
         leaves += dict.fromkeys([n for n in read if n.kind is not NodeKind.LITERAL])
     return regions
+
+
+def _normalizing(nodes: Sequence[Node]) -> dict[Node, int]:
+    """The values that are a few cheap steps from one array that a `sums` reads, and smaller ones,
+    each with the number of steps. That array is stored anyway, so their readers start from it."""
+    steps = {
+        each: 0
+        for node in nodes
+        if node.kind is NodeKind.OPERATION and node.attr.name == "sums"
+        for each in node.inputs
+        if surely_equal(each.shape, node.attr.full_shape)
+    }
+    for node in nodes if steps else ():
+        if node.kind is NodeKind.ELEMENTWISE and node.attr in REPEATABLE and node not in steps:
+            large = [each for each in node.inputs if surely_equal(each.shape, node.shape)]
+            if len(large) == 1 and steps.get(large[0], _MOST_REPEATED) < _MOST_REPEATED:
+                steps[node] = steps[large[0]] + 1
+    return {node: count for node, count in steps.items() if count and not node.is_constant}
 
 
 def rearranged_for_reduction(

@@ -95,7 +95,8 @@ class RowWriter:
     formula: Formula
     schedule: RowSchedule
     target: Target
-    prepare: Callable[[Expr], Expr] | None = None  # makes the formula's first input of an operand
+    prepare: Callable[..., Expr] | None = None  # makes the formula's first input
+    prepared: int = 1  # of so many operands
 
     def write(self, operands: Sequence[Cursor], outputs: Sequence[Cursor], columns: Expr) -> None:
         """A row's ragged ends are whole vectors that overlap their neighbours.
@@ -152,7 +153,7 @@ class RowWriter:
     def _results(self, values: Sequence[Expr], parts: int = 1) -> list[Expr]:
         lanes = self.schedule.lanes * parts
         if self.prepare:
-            values = [self.prepare(values[0]), *values[1:]]
+            values = [self.prepare(*values[: self.prepared]), *values[self.prepared :]]
         return [
             broadcast(result, lanes) for result in apply_formula(self.formula, values, self.target)
         ]

@@ -1,28 +1,34 @@
-"""Plans softmax and the norms, along one axis."""
+"""Plans softmax, the norms and their gradients, along one axis."""
 
 from __future__ import annotations
 
-import math
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.base.integers import ceil_div, round_up
+from lanewise.graph.nodes import DType
 from lanewise.graph.records import Normalize
-from lanewise.ir.types import stored_type
+from lanewise.ir.types import Type, stored_type
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.plan import plan_copy, plan_map
 from lanewise.kernels.map.tasks import box_step, even_boxes, piece_length, split_work
 from lanewise.kernels.map.vectors import access_cost, footprint, row_schedule
-from lanewise.kernels.normalize.kernel import PARTIALS, PASSES, NormalizeSpec
+from lanewise.kernels.normalize.kernel import NormalizeSpec
+from lanewise.kernels.normalize.lines import PARTIALS, LineForm
+from lanewise.kernels.normalize.passes import count_passes
 from lanewise.kernels.normalize.weights import WEIGHT_COST
-from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.partition import times
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.reduce.folds import LEAF
-from lanewise.runtime.memory.views import CACHE_LINE, Shape, View, collapse, memory_order
+from lanewise.kernels.table import LONGEST_SIDE_BY_SIDE
+from lanewise.runtime.memory.views import CACHE_LINE, View, collapse, memory_order
+from lanewise.runtime.steps import Step
 
-_LONGEST_SIDE_BY_SIDE = 1 << 14
+_TOGETHER, _LONGEST_TOGETHER = 4, int(os.environ.get("LT", 512))
+_LONGEST_PREFETCHED = int(os.environ.get("LP", 8192))
 _LEAST_IN_PIECES, _LEAST_PIECE = 1 << 14, 1 << 11
 _SLOWDOWN_OF_SHARING = 1.5  # for the waits between the passes
 
@@ -37,70 +43,107 @@ def _is_short(lines: int, size: int, lanes: int) -> bool:
     return size <= 12 or (size < 4 * min(lanes, 8) and lines >= 4 * lanes)
 
 
-def _arrange(views: Sequence[View], axis: int, lanes: int) -> tuple[list[View], bool]:
-    """The views with their axes in the kernel's order, and whether lines go side by side."""
-    others = [other for other in memory_order(views[0]) or range(views[0].ndim) if other != axis]
+class Lines:
+    """A problem with its axes in the kernel's order, and all that does not depend on its tasks."""
+
+    def __init__(self, problem: Problem[Normalize], only_along: bool = False) -> None:
+        """With `only_along`, vectors run along whole lines, whatever their length and strides."""
+        operation, target, self.settings = problem.operation, problem.target, problem.settings
+        element, inputs = stored_type(operation.dtype), list(problem.inputs)
+        size, lanes = operation.shape[operation.axis], target.lanes(element.bits)
+        has_epsilon = "norm" in operation.name and len(inputs) < 5
+        self.arguments: dict[str, int | View] = {"epsilon": inputs.pop()} if has_epsilon else {}
+        views = [view.broadcast_to(operation.shape) for view in (*inputs, *problem.post.views)]
+        leader = int(len(inputs) > 1)  # a gradient may be broadcast
+        views = _with_lines_last(views, leader, operation.axis)
+        x, self.count = views[leader], views[leader].size // size
+        is_near = _is_crossed(x) and size <= LONGEST_SIDE_BY_SIDE
+        is_short = x.shape[-2] != 1 and _is_short(x.shape[-2], size, lanes)
+        side_by_side = not only_along and (is_near or is_short)
+        if side_by_side:
+            views = [v.transposed([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) for v in views]
+        self.sources, self.post = (
+            views[: len(inputs)],
+            problem.post.with_views(views[len(inputs) :]),
+        )
+        self.shape, self.traffic = views[0].shape, (len(inputs) + 1) * footprint(x)
+        self.copies: list[Step] = []
+        if len(inputs) > 1 and not (side_by_side and not is_near):
+            self.sources = list(map(self._gathered, self.sources))
+        self.passes = count_passes(operation.name, len(inputs))
+        sources, epilogue = tuple(map(Operand.stepped, self.sources)), self.post.epilogue()
+        cost = 8 * len(inputs) + WEIGHT_COST * ("softmax" in operation.name)
+        cost += formula_cost(self.post.formula)
+        cost += access_cost([*sources, *epilogue.operands, *epilogue.outputs], lanes)
+        self.work = times(x.size, cost / lanes) + (0 if side_by_side else self.count * 40)
+        if side_by_side:
+            lanes *= 2 if self.shape[-1] > lanes else 1
+            form = LineForm(element.with_lanes(lanes), compensated=size > 2 * LEAF)
+            self.grains, self.scratch_bytes = (size, lanes), size * lanes * element.bytes
+        else:
+            form = self._form_along(element.with_lanes(lanes), size)
+            pitch = self.arguments["kept_pitch"] = round_up(size, lanes) * element.bytes
+            self.grains = (form.together, size)
+            self.scratch_bytes = PARTIALS * element.bytes + form.together * pitch
+        in_pieces = not (side_by_side or only_along) and size >= _LEAST_IN_PIECES
+        self.spec = NormalizeSpec(
+            operation.name, sources, form, epilogue, x.ndim, side_by_side, in_pieces
+        )
+        self.arguments |= self.post.arguments()
+        for position, view in enumerate(self.sources):
+            self.arguments |= view_arguments(f"in{position}", view)
+
+    def _gathered(self, view: View) -> View:
+        """Several sources are read again in each pass, so strided ones are copied first."""
+        if Operand.of(view).access is not Access.STRIDED:
+            return view
+        copy = View.temporary(view.shape, view.dtype)
+        self.copies += plan_copy(view, copy, self.settings).steps
+        return copy
+
+    def _form_along(self, type: Type, size: int) -> LineForm:
+        """It does not depend on the number of lines, and so nor do a line's bits."""
+        target = self.settings.target
+        is_dense = all(Operand.of(view).access is not Access.STRIDED for view in self.sources)
+        together = _TOGETHER if size <= _LONGEST_TOGETHER and is_dense else 1
+        unroll = 4 if together == 1 and size >= 4 * type.lanes else 1
+        moving = [bool(view.strides[-2]) for view in self.sources]
+        return LineForm(
+            type,
+            compensated=size > 2 * LEAF * type.lanes * unroll,
+            unroll=unroll,
+            together=together,
+            schedule=row_schedule(self.post, size, target),
+            prefetches=tuple(moving) if size <= _LONGEST_PREFETCHED else (),
+            prefetch_pass=self.passes - 1,
+        )
+
+
+def _with_lines_last(views: Sequence[View], leader: int, axis: int) -> list[View]:
+    order = memory_order(views[leader]) or range(views[leader].ndim)
+    others = [other for other in order if other != axis]
     views = collapse([view.transposed([*others, axis]) for view in views], 0, len(others))
-    x, last = views[0], views[0].ndim - 1
-    if last == 0:
-        return [view.with_axis(0) for view in views], False
-    if (_is_crossed(x) and x.shape[-1] <= _LONGEST_SIDE_BY_SIDE) or _is_short(
-        x.shape[-2], x.shape[-1], lanes
-    ):
-        return [view.transposed([*range(last - 1), last, last - 1]) for view in views], True
-    return views, False
+    return [view.with_axis(0) if view.ndim == 1 else view for view in views]
 
 
 def _plan(problem: Problem[Normalize]) -> Plan:
-    operation, target = problem.operation, problem.target
-    element = stored_type(operation.dtype)
-    size, lanes = operation.shape[operation.axis], target.lanes(element.bits)
-    (x, *views), side_by_side = _arrange(
-        [problem.inputs[0], *problem.post.views], operation.axis, lanes
-    )
-    post = problem.post.with_views(views)
-    if not side_by_side and _is_crossed(x) and not Operand.stepped(x).step:
-        return _plan_transposed(problem, x, post)
-    source, epilogue = Operand.stepped(x), post.epilogue()
-    cost = 8 + WEIGHT_COST * ("softmax" in operation.name) + formula_cost(post.formula)
-    cost += access_cost([source, *epilogue.operands, *epilogue.outputs], lanes)
-    work = times(x.size, cost / lanes) + (0 if side_by_side else x.size // size * 40)
-    if side_by_side:
-        lanes *= 2 if x.shape[-1] > lanes else 1
-        unroll, schedule, round_size = 1, None, 1
-        grains: tuple[int, ...] = (size, lanes)
-        scratch_bytes = size * lanes * element.bytes
-    else:
-        unroll, schedule = 4 if size >= 4 * lanes else 1, row_schedule(post, size, target)
-        round_size, grains = lanes * unroll, (size,)
-        scratch_bytes = (PARTIALS + round_up(size, lanes)) * element.bytes
-    spec = NormalizeSpec(
-        kind=operation.name,
-        source=source,
-        type=element.with_lanes(lanes),
-        epilogue=epilogue,
-        rank=x.ndim,
-        side_by_side=side_by_side,
-        compensated=size > 2 * LEAF * round_size,
-        unroll=unroll,
-        schedule=schedule,
-        in_pieces=not side_by_side and size >= _LEAST_IN_PIECES,
-    )
-    arguments = post.arguments() | view_arguments("x", x)
-    if len(problem.inputs) > 1:
-        arguments["epsilon"] = problem.inputs[1]
-    threads, tasks = split_work(work, 2 * footprint(x), problem.settings)
-    lines = x.size // size
+    lines, size = Lines(problem), problem.operation.shape[problem.operation.axis]
+    spec, x = lines.spec, lines.sources[0]
+    is_single = len(lines.sources) == 1 and not spec.side_by_side
+    if is_single and _is_crossed(x) and not spec.sources[0].step:
+        return _plan_transposed(problem, x, lines.post)
     if spec.in_pieces:
         length = piece_length(size, _LEAST_PIECE)
-        arguments |= {"piece_length": length, "pieces": ceil_div(size, length)}
-        sharers, _ = split_work(work // PASSES[spec.kind], 0, problem.settings)
-        if lines < sharers / _SLOWDOWN_OF_SHARING:
-            return _plan_shared(problem, spec, arguments, x.shape, work)
-    boxes = even_boxes(x.shape, tasks, threads, grains)
-    step = box_step(spec, arguments, boxes, threads, scratch_bytes)
-    note = f"{lines} lines of {size}, {lanes if side_by_side else 1} at a time"
-    return Plan([step], [with_tasks(note, step)])
+        lines.arguments |= {"piece_length": length, "pieces": ceil_div(size, length)}
+        sharers, _ = split_work(lines.work // lines.passes, 0, problem.settings)
+        if lines.count < sharers / _SLOWDOWN_OF_SHARING:
+            return _plan_shared(lines, problem.operation.dtype)
+    threads, tasks = split_work(lines.work, lines.traffic, problem.settings)
+    boxes = even_boxes(lines.shape, tasks, threads, lines.grains)
+    step = box_step(spec, lines.arguments, boxes, threads, lines.scratch_bytes)
+    together = spec.form.type.lanes if spec.side_by_side else spec.form.together
+    note = f"{lines.count} lines of {size}, {together} at a time"
+    return Plan([*lines.copies, step], [with_tasks(note, step)])
 
 
 def _plan_transposed(problem: Problem[Normalize], x: View, post: Post) -> Plan:
@@ -114,24 +157,17 @@ def _plan_transposed(problem: Problem[Normalize], x: View, post: Post) -> Plan:
     return Plan([*before.steps, *in_place.steps, *after.steps], notes)
 
 
-def _plan_shared(
-    problem: Problem[Normalize],
-    spec: NormalizeSpec,
-    arguments: dict[str, int | View],
-    shape: Shape,
-    work: int,
-) -> Plan:
+def _plan_shared(lines: Lines, dtype: DType) -> Plan:
     """For fewer lines than threads: a step for each pass, whose tasks take pieces of a line."""
-    passes, (*lines, size) = PASSES[spec.kind], shape
-    threads, tasks = split_work(work // passes, 0, problem.settings)
-    boxes = even_boxes(shape, tasks, threads, (piece_length(size, _LEAST_PIECE),))
-    shared = View.temporary(
-        (*lines, PARTIALS + round_up(size, CACHE_LINE)), problem.operation.dtype
-    )
-    spec, arguments = replace(spec, is_shared=True), arguments | view_arguments("shared", shared)
+    passes, (*outer, size) = lines.passes, lines.shape
+    threads, tasks = split_work(lines.work // passes, 0, lines.settings)
+    boxes = even_boxes(lines.shape, tasks, threads, (piece_length(size, _LEAST_PIECE),))
+    shared = View.temporary((*outer, PARTIALS + round_up(size, CACHE_LINE)), dtype)
+    spec = replace(lines.spec, form=replace(lines.spec.form, is_shared=True))
+    arguments = lines.arguments | view_arguments("shared", shared)
     steps = [box_step(spec, arguments | {"pass": i}, boxes, threads, 0) for i in range(passes)]
-    note = f"{math.prod(lines)} lines of {size}, in pieces and {passes} passes"
-    return Plan(steps, [with_tasks(note, steps[0])])
+    note = f"{lines.count} lines of {size}, in pieces and {passes} passes"
+    return Plan([*lines.copies, *steps], [with_tasks(note, steps[0])])
 
 
 IMPLEMENTATIONS = (Implementation("lines", _plan),)

@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.backward import CentredSums
 from lanewise.graph.dtypes import computed_in
 from lanewise.ops import reduce
 from lanewise.ops.checks import checked_axis, floats
 from lanewise.ops.counts import divided_by_count
-from lanewise.ops.rules import apply_all, decomposition
+from lanewise.ops.moments import guessed_mean, sums
 from lanewise.ops.tensor import Tensor
 
 
@@ -28,25 +27,11 @@ def moments(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
 
 
 def channel_moments(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
-    """As `moments`, for an image that may outgrow the caches: it is read little more than once.
-
-    The sums are taken around the mean of every eighth row. That lies within three standard
-    deviations of the true one, so the variance loses a digit at the very most.
-    """
-    x, axes = floats(x, "x"), tuple(axes)
-    dtype, count = computed_in(x.dtype), math.prod(x.shape[axis] for axis in axes)
-    rows = tuple(slice(None, None, 8 if (axis,) == axes[-2:][:1] else 1) for axis in range(x.ndim))
-    guess = reduce.mean(x[rows], axes, True, dtype=dtype)
-    sums = apply_all(CentredSums(axes, dtype), x, guess)
-    error, squares = (divided_by_count(each, count) for each in sums)
+    """As `moments`, for an image that may outgrow the caches: it is read little more than once."""
+    x, count = _wide(x, "x"), math.prod(x.shape[axis] for axis in axes)
+    guess = guessed_mean(x, axes)
+    error, squares = (divided_by_count(each, count) for each in _sums(x - guess, x, guess, axes))
     return guess + error, np.maximum(squares - error * error, 0)
-
-
-@decomposition(CentredSums)
-def _centred_sums(node: CentredSums, x: Any, centre: Any, *given: Any) -> Any:
-    deviations = x.astype(node.dtype) - centre
-    weights = given[0].astype(node.dtype) if given else deviations
-    return [reduce.sum(each, node.axes, True) for each in (weights, weights * deviations)]
 
 
 def batch_norm_training(
@@ -91,8 +76,8 @@ def group_norm_backward(dy: Any, x: Any, scale: Any, mean: Any, rstd: Any) -> tu
     def spread(values: Any) -> Any:
         return np.broadcast_to(values.reshape(batch, groups, 1), grouped).reshape(kept)
 
-    def group_mean(sums: Any) -> Any:
-        total = reduce.sum(_scaled(sums, scale, kept[1:]).reshape(grouped), 2)
+    def group_mean(totals: Any) -> Any:
+        total = reduce.sum(_scaled(totals, scale, kept[1:]).reshape(grouped), 2)
         return spread(divided_by_count(total, grouped[2] * math.prod(image)))
 
     mean, rstd = spread(mean), spread(rstd)
@@ -102,8 +87,9 @@ def group_norm_backward(dy: Any, x: Any, scale: Any, mean: Any, rstd: Any) -> tu
     return dx, reduce.sum(along * rstd, 0).reshape(-1), reduce.sum(total, 0).reshape(-1)
 
 
-def _sums(dy: Any, x: Any, mean: Any, axes: tuple[int, ...]) -> tuple[Any, ...]:
-    return apply_all(CentredSums(axes, mean.dtype), x, mean, np.broadcast_to(dy, x.shape))
+def _sums(weights: Any, x: Any, centre: Any, axes: Sequence[int]) -> tuple[Any, ...]:
+    weights = np.broadcast_to(_like(weights, x), x.shape)
+    return sums([weights, weights * (_like(x, x) - centre)], axes)
 
 
 def _others(x: Tensor, axis: int) -> tuple[int, ...]:

@@ -9,14 +9,16 @@ import numpy as np
 from lanewise.graph.backward import (
     LayerNormBackward,
     LogSoftmaxBackward,
+    NormGradients,
     RmsNormBackward,
     SoftmaxBackward,
 )
 from lanewise.graph.dtypes import computed_in
+from lanewise.graph.formula import Formula
 from lanewise.graph.records import Normalize
 from lanewise.ops import reduce
 from lanewise.ops.checks import check_broadcast, checked_axis, floats, scalar
-from lanewise.ops.rules import apply, decomposition
+from lanewise.ops.rules import apply, apply_all, decomposition
 from lanewise.ops.tensor import Tensor
 
 
@@ -51,24 +53,13 @@ def layer_norm_backward(
     place of `eps`.
     """
     x = floats(x, "x")
-    dtype = computed_in(x.dtype)
-    if statistics is None:
-        last = [scalar(eps, "eps", dtype)]
-    else:
-        last = [floats(each, "a statistic").astype(dtype) for each in statistics]
-    return _along(LayerNormBackward, dy, x, axis, _scale(scale, x), *last)
+    return _along(LayerNormBackward, dy, x, axis, _scale(scale, x), *_last(x, eps, statistics))
 
 
 @decomposition(LayerNormBackward)
 def _layer_norm(node: Normalize, dy: Any, x: Any, scale: Any, *last: Any) -> Any:
-    x, g = x.astype(node.dtype), dy.astype(node.dtype) * scale.astype(node.dtype)
-    if len(last) == 2:
-        centred, factor = x - last[0], last[1]
-    else:
-        rough = x - reduce.mean(x, node.axis, True)
-        centred = rough - reduce.mean(rough, node.axis, True)
-        factor = 1 / np.sqrt(reduce.mean(centred * centred, node.axis, True) + last[0])
-    return _across(g - reduce.mean(g, node.axis, True), g, centred * factor, node.axis) * factor
+    g, (normalized, factor) = _scaled(node, dy, scale), _normalized(node, x, *last)
+    return _across(g - reduce.mean(g, node.axis, True), g, normalized, node.axis) * factor
 
 
 def rms_norm_backward(
@@ -82,9 +73,59 @@ def rms_norm_backward(
 
 @decomposition(RmsNormBackward)
 def _rms_norm(node: Normalize, dy: Any, x: Any, scale: Any, epsilon: Any) -> Any:
-    x, g = x.astype(node.dtype), dy.astype(node.dtype) * scale.astype(node.dtype)
-    factor = 1 / np.sqrt(reduce.mean(x * x, node.axis, True) + epsilon)
-    return _across(g, g, x * factor, node.axis) * factor
+    g, (normalized, factor) = _scaled(node, dy, scale), _normalized(node, x, epsilon)
+    return _across(g, g, normalized, node.axis) * factor
+
+
+def norm_gradients(
+    kind: type[LayerNormBackward | RmsNormBackward],
+    dy: Any,
+    x: Tensor,
+    scale: Any,
+    eps: Any = 1e-5,
+    *,
+    statistics: Any = None,
+    keeps_zeros: bool = False,
+) -> tuple[Tensor, ...]:
+    """The gradients of x, and of a scale and a shift along its last axis, in f32 or f64. With
+    `keeps_zeros`, a dy of 0 adds 0 beside a NaN or an infinity."""
+    backward = kind(x.shape, computed_in(x.dtype), x.ndim - 1)
+    record = NormGradients(backward, keeps_zeros, Formula.identity(backward.dtype))
+    return apply_all(record, dy, x, _scale(scale, x), *_last(x, eps, statistics))
+
+
+@decomposition(NormGradients)
+def _norm_gradients(node: NormGradients, dy: Any, x: Any, scale: Any, *last: Any) -> Any:
+    backward, outer = node.backward, tuple(range(x.ndim - 1))
+    products = _scaled(backward, dy, _normalized(backward, x, *last)[0])
+    if node.keeps_zeros:
+        products = np.where(dy == 0, 0, products)
+        dx = apply(backward, np.where(dy == 0, 0, dy * scale), x, _scale(None, x), *last)
+    else:
+        dx = apply(backward, dy, x, scale, *last)
+    return dx, reduce.sum(products, outer), reduce.sum(dy, outer, dtype=backward.dtype)
+
+
+def _last(x: Tensor, eps: Any, statistics: Any) -> list[Tensor]:
+    if statistics is None:
+        return [scalar(eps, "eps", computed_in(x.dtype))]
+    return [floats(each, "a statistic").astype(computed_in(x.dtype)) for each in statistics]
+
+
+def _scaled(node: Normalize, dy: Any, scale: Any) -> Any:
+    return dy.astype(node.dtype) * scale.astype(node.dtype)
+
+
+def _normalized(node: Normalize, x: Any, *last: Any) -> tuple[Any, Any]:
+    """The lines, and their reciprocal standard deviations."""
+    x = x.astype(node.dtype)
+    if len(last) == 2:
+        return (x - last[0]) * last[1], last[1]
+    if type(node) is LayerNormBackward:
+        rough = x - reduce.mean(x, node.axis, True)
+        x = rough - reduce.mean(rough, node.axis, True)
+    factor = 1 / np.sqrt(reduce.mean(x * x, node.axis, True) + last[0])
+    return x * factor, factor
 
 
 def _across(start: Any, g: Any, normalized: Any, axis: int) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.graph.dtypes import BOOL, computed_in
+from lanewise.graph.backward import LayerNormBackward
+from lanewise.graph.dtypes import BOOL
 from lanewise.graph.nodes import DType
 from lanewise.ops import normalize, reduce
 from lanewise.ops.axes import on_axis
@@ -78,10 +79,12 @@ def _layer_norm(
 def _layer_norm_backward(g: Value, x: Value, shape: Sequence[int], *others: Any) -> Value:
     mean, rstd, scale, _, wanted = others
     rows, by_rows, scale, mean, rstd = (_merged(a, len(shape)) for a in (x, g, scale, mean, rstd))
-    statistics, outer = (widened(mean), widened(rstd)), tuple(range(rows.ndim - 1))
-    by_x = lines.layer_norm_backward(by_rows, rows, scale, statistics=statistics)
-    by_scale = reduce.sum(widened(by_rows) * ((rows - statistics[0]) * statistics[1]), outer)
-    by_shift = reduce.sum(g, outer, dtype=computed_in(g.dtype))
+    statistics = widened(mean), widened(rstd)
+    if not any(wanted[1:]):
+        by_x = lines.layer_norm_backward(by_rows, rows, scale, statistics=statistics)
+        return only_wanted((by_x.reshape(x.shape), None, None), wanted)
+    found = lines.norm_gradients(LayerNormBackward, by_rows, rows, scale, statistics=statistics)
+    by_x, by_scale, by_shift = found
     return only_wanted((by_x.reshape(x.shape), by_scale.reshape(shape), by_shift), wanted)
 
 

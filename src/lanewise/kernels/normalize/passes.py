@@ -1,0 +1,135 @@
+"""The passes over a line, for softmax, the norms and their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lanewise.ir import ops
+from lanewise.ir.expr import Expr, const
+from lanewise.ir.opcodes import Op
+from lanewise.kernels.math.exponential import exp
+from lanewise.kernels.math.logarithm import log1p
+from lanewise.kernels.normalize.lines import Line
+from lanewise.kernels.normalize.weights import weight
+from lanewise.kernels.reduce.folds import Fold
+
+_HIGHEST = Fold("max", keeps_nan=False)  # a NaN reaches the results through the sum
+
+
+def count_passes(kind: str, sources: int) -> int:
+    is_given_statistics = sources == 5
+    is_centred = kind in ("softmax", "log_softmax", "layer_norm", "layer_norm_backward")
+    return 3 if is_centred and not is_given_statistics else 2
+
+
+def _softmax(line: Line) -> None:
+    (highest,) = line.fold(_HIGHEST, lambda x: [x])
+    (total,) = line.fold(line.sum, lambda x, top: [weight(x, top, line.target)], highest, keep=True)
+    line.finish(lambda weight, share: weight * share, 1 / total)
+
+
+def _log_softmax(line: Line) -> None:
+    (highest,) = line.fold(_HIGHEST, lambda x: [x])
+
+    def apart(x: Expr, top: Expr) -> list[Expr]:
+        """The weights of 1 are counted by themselves, or they would swamp tiny ones."""
+        is_highest = ops.eq(x - top, 0)
+        others = ops.select(is_highest, 0, weight(x, top, line.target))
+        return [others, ops.select(is_highest, const(x.type, 1), 0)]
+
+    others, ones = line.fold(line.sum, apart, highest, width=2)
+    log_total = log1p(others + (ones - 1), line.target)
+    line.finish(lambda x, top, log_total: (x - top) - log_total, highest, log_total)
+
+
+def _statistics(line: Line, guess: Expr, drift: Expr, squares: Expr) -> tuple[Expr, Expr, Expr]:
+    """The mean, the reciprocal standard deviation, and the guess's rounding error. The deviations
+    would sum to 0 but for that, which they thus reveal."""
+    error = line.b.let(drift / line.length)
+    variance = ops.maximum(0, squares / line.length - error * error)
+    return line.b.let(guess + error), _reciprocal_root(line, variance), error
+
+
+def _reciprocal_root(line: Line, variance: Expr) -> Expr:
+    return line.b.let(1 / ops.unary(Op.SQRT, variance + line.epsilon))
+
+
+def _layer_norm(line: Line) -> None:
+    (total,) = line.fold(line.sum, lambda x: [x])
+    guess = line.b.let(total / line.length)
+    sums = line.fold(line.sum, lambda x, c: [x - c, (x - c) * (x - c)], guess, width=2)
+    mean, factor, _ = _statistics(line, guess, *sums)
+    line.finish(lambda x, mean, factor: (x - mean) * factor, mean, factor)
+
+
+def _rms_norm(line: Line) -> None:
+    (squares,) = line.fold(line.sum, lambda x: [x * x])
+    line.finish(lambda x, factor: x * factor, _reciprocal_root(line, squares / line.length))
+
+
+def _softmax_backward(line: Line) -> None:
+    (total,) = line.fold(line.sum, lambda dy, y: [dy * y])
+    line.finish(lambda dy, y, total: y * (dy - total), total)
+
+
+def _log_softmax_backward(line: Line) -> None:
+    (total,) = line.fold(line.sum, lambda dy, y: [dy])
+    line.finish(lambda dy, y, total: dy - exp(y, line.target) * total, total)
+
+
+def _times(line: Line, dy: Expr, factor: Expr) -> Expr:
+    return ops.select(ops.eq(dy, 0), 0, dy * factor) if line.form.keeps_zeros else dy * factor
+
+
+def _layer_norm_backward(line: Line) -> None:
+    """The sources are dy, x, the scale, and perhaps the statistics."""
+
+    def rough(dy: Expr, x: Expr, scale: Expr, guess: Expr) -> list[Expr]:
+        return [x - guess, (x - guess) * (x - guess), _times(line, dy, scale) * (x - guess)]
+
+    def exact(dy: Expr, x: Expr, scale: Expr, mean: Expr, factor: Expr) -> list[Expr]:
+        return [_times(line, dy, scale), _times(line, dy, scale) * (x - mean)]
+
+    def parameters(dy: Expr, x: Expr, scale: Expr, mean: Expr, factor: Expr) -> list[Expr]:
+        return [_times(line, dy, (x - mean) * factor), dy]
+
+    def raw(dy: Expr, x: Expr, scale: Expr, mean: Expr, factor: Expr, *means: Expr) -> Expr:
+        slope = means[1] * factor * factor
+        return (_times(line, dy, scale) - means[0] - (x - mean) * slope) * factor
+
+    statistics: list[Expr] = []
+    if len(line.sources) == 5:
+        total, along = line.fold(line.sum, exact, width=2)
+    else:
+        total, guess = line.fold(line.sum, lambda dy, x, by: [_times(line, dy, by), x], width=2)
+        guess = line.b.let(guess / line.length)
+        drift, squares, along = line.fold(line.sum, rough, guess, width=3)
+        *statistics, error = _statistics(line, guess, drift, squares)
+        along = along - error * total
+    line.add_to_totals(parameters, *statistics)
+    line.finish(raw, *statistics, total / line.length, along / line.length)
+
+
+def _rms_norm_backward(line: Line) -> None:
+    def sums(dy: Expr, x: Expr, scale: Expr) -> list[Expr]:
+        return [x * x, _times(line, dy, scale) * x]
+
+    def raw(dy: Expr, x: Expr, scale: Expr, factor: Expr, slope: Expr) -> Expr:
+        return (_times(line, dy, scale) - x * slope) * factor
+
+    squares, along = line.fold(line.sum, sums, width=2)
+    factor = _reciprocal_root(line, squares / line.length)
+    line.add_to_totals(lambda dy, x, scale, by: [_times(line, dy, x * by), dy], factor)
+    line.finish(raw, factor, along / line.length * factor * factor)
+
+
+WRITERS: dict[str, Callable[[Line], None]] = {
+    "softmax": _softmax,
+    "log_softmax": _log_softmax,
+    "layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+    "softmax_backward": _softmax_backward,
+    "log_softmax_backward": _log_softmax_backward,
+    "layer_norm_backward": _layer_norm_backward,
+    "rms_norm_backward": _rms_norm_backward,
+}

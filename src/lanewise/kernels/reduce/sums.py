@@ -1,0 +1,153 @@
+"""Several sums of one formula in one pass, as batch norm and its gradient need.
+
+A task takes a box of the whole space, and writes its totals to its own row of a table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.base.frozen import dataclass
+from lanewise.graph.formula import Formula
+from lanewise.ir import ops
+from lanewise.ir.builder import Builder
+from lanewise.ir.expr import Expr, broadcast, const
+from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.types import Type
+from lanewise.kernels.boxes import task_box, walk
+from lanewise.kernels.formulas import apply_formula
+from lanewise.kernels.map.rows import RowReader
+from lanewise.kernels.operands import Access, Cursor, Operand, quotient
+from lanewise.kernels.reduce.folds import LEAF, Fold, RowFold
+from lanewise.runtime.memory.views import CACHE_LINE
+from lanewise.targets.target import Target
+
+_SUM = Fold("sum", compensated=True)
+
+
+@dataclass(frozen=True)
+class SumsSpec:
+    """The axes are the kept ones and then the summed ones. If `along_kept`, the vectors run along
+    one more that is kept, the channels."""
+
+    pre: Formula
+    inputs: tuple[Operand, ...]
+    streamed: tuple[bool, ...]  # for each input, whether it varies along the last summed axis
+    type: Type
+    kept: int
+    summed: int
+    along_kept: bool
+    unroll: int
+
+    def build(self, target: Target) -> Kernel:
+        return _SumsWriter(self, target).kernel()
+
+
+class _SumsWriter:
+    def __init__(self, spec: SumsSpec, target: Target) -> None:
+        self.spec, self.target, self.b = spec, target, Builder("sums")
+        self.count = len(spec.pre.outputs)
+
+    def kernel(self) -> Kernel:
+        spec, b = self.spec, self.b
+        rank, kept = spec.kept + spec.summed + spec.along_kept, spec.kept
+        starts, extents = task_box(b, rank, self._reversed_task())
+        inputs = [o.declare(b, f"in{i}", rank).at(starts) for i, o in enumerate(spec.inputs)]
+        for axis in range(kept, kept + spec.summed):
+            starts[axis] = quotient(starts[axis], b.integer(f"box{axis}"))
+        table = Operand(spec.type.element, Access.DENSE).declare(b, "table", rank + 1).at(starts)
+        with walk(b, extents[:kept]) as indices:
+            write = self._along_kept if spec.along_kept else self._along_summed
+            write([each.at(indices) for each in inputs], extents, table.at(indices).pointer)
+        return b.finish()
+
+    def _reversed_task(self) -> Expr:
+        """Each run of tasks goes backwards. What the step before touched last is then read first,
+        and what the next step starts with is still in cache."""
+        b, run = self.b, self.b.integer("run")
+        first = b.let(quotient(TASK, run) * run)
+        return b.let(ops.minimum(first + run, b.integer("tasks")) - 1 - (TASK - first))
+
+    def _values(self, loaded: Sequence[Expr]) -> list[Expr]:
+        type, results = self.spec.type, apply_formula(self.spec.pre, loaded, self.target)
+        return [ops.cast(broadcast(each, type.lanes), type.element) for each in results]
+
+    def _prefetch(self, cursors: Sequence[Cursor]) -> None:
+        for cursor, is_streamed in zip(cursors, self.spec.streamed, strict=True):
+            if is_streamed and cursor.operand.access is Access.DENSE:
+                for line in range(0, self.spec.type.lanes * cursor.operand.type.bytes, CACHE_LINE):
+                    self.b.prefetch(cursor.pointer + line)
+
+    def _along_summed(self, inputs: Sequence[Cursor], extents: Sequence[Expr], out: Expr) -> None:
+        spec, b, lanes = self.spec, self.b, self.spec.type.lanes
+        rows = RowFold(b, _SUM, spec.type, lanes, spec.unroll, self.count)
+
+        def add(axis: int, here: Sequence[Cursor], totals: Sequence[Expr]) -> Sequence[Expr]:
+            if axis < len(extents) - 1:
+                with b.loop(extents[axis], carry=totals, never_empty=True) as loop:
+                    moved = [each.moved(axis, loop.counter).at(()) for each in here]
+                    loop.next = add(axis + 1, moved, loop.carried)
+                return loop.results
+            reader = RowReader(b, here, lanes)
+
+            def absorb(leaves: Sequence[Expr], column: Expr, left: Expr | None) -> list[Expr]:
+                self._prefetch([each.moved(-1, column + b.integer("ahead")) for each in here])
+                if left is None:
+                    values = self._values(reader.load(column))
+                else:
+                    values = self._values(reader.load_ragged(column, left))
+                    values = [_SUM.masked(value, left) for value in values]
+                return list(map(_SUM.combine, leaves, values))
+
+            return rows.run(totals, extents[axis], absorb)
+
+        for number, total in enumerate(rows.results(add(spec.kept, inputs, rows.start()))):
+            b.store(out + number * b.integer("sum_stride"), _SUM.across_lanes(total))
+
+    def _along_kept(self, inputs: Sequence[Cursor], extents: Sequence[Expr], out: Expr) -> None:
+        """The running totals lie in scratch. The table's rows are padded to whole vectors."""
+        spec, b, type = self.spec, self.b, self.spec.type
+        *outer, pixels, channels = extents[spec.kept :]
+        with b.range(channels, step=type.lanes, never_empty=True) as channel:
+            for places in self._places(channel):
+                for place in places:
+                    b.store(place, const(type, 0))
+        whole = b.let(channels & -type.lanes)
+        with walk(b, outer) as indices, b.range(pixels, step=LEAF, never_empty=True) as first:
+            block = [each.at([*[0] * spec.kept, *indices, first]) for each in inputs]
+            rows = b.let(ops.minimum(pixels - first, LEAF))
+            with b.range(whole, step=type.lanes) as channel:
+                self._add_leaves(block, rows, channel, None)
+            with b.when(whole < channels):
+                self._add_leaves(block, rows, whole, b.let(channels - whole))
+        with b.range(channels, step=type.lanes, never_empty=True) as channel:
+            for number, places in enumerate(self._places(channel)):
+                total = _SUM.result([b.load(type, place) for place in places])
+                b.store(
+                    out + number * b.integer("sum_stride") + channel * type.element_bytes, total
+                )
+
+    def _places(self, channel: Expr) -> list[list[Expr]]:
+        type = self.spec.type
+        first = SCRATCH + channel * (2 * self.count * type.element_bytes)
+        return [[first + (2 * i + j) * type.bytes for j in range(2)] for i in range(self.count)]
+
+    def _add_leaves(
+        self, block: Sequence[Cursor], rows: Expr, channel: Expr, count: Expr | None
+    ) -> None:
+        b, type = self.b, self.spec.type
+        top = [each.moved(-1, channel).at(()) for each in block]
+        pairs = zip(top, self.spec.streamed, strict=True)
+        fixed = [None if moves else b.let(each.load(type.lanes, count)) for each, moves in pairs]
+        with b.loop(rows, carry=[const(type, 0)] * self.count, never_empty=True) as loop:
+            here = [each.moved(-2, loop.counter) for each in top]
+            self._prefetch([each.moved(-2, LEAF) for each in here])
+            loaded = [
+                each.load(type.lanes, count) if value is None else value
+                for each, value in zip(here, fixed, strict=True)
+            ]
+            loop.next = list(map(_SUM.combine, loop.carried, self._values(loaded)))
+        for places, leaf in zip(self._places(channel), loop.results, strict=True):
+            total = _SUM.add_leaf([b.load(type, place) for place in places], leaf)
+            for place, part in zip(places, total, strict=True):
+                b.store(place, part)
