@@ -1,6 +1,6 @@
 """Softmax, the norms and their gradients: a few passes over each line of an array.
 
-Each is written once, in passes.py, for any of the kinds of `Line`.
+Each is written once, in passes.py, for any of the kinds of `LinePasses`.
 """
 
 from __future__ import annotations

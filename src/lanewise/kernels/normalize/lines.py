@@ -45,7 +45,7 @@ class LineForm:
     keeps_zeros: bool = False  # whether a gradient of 0 gives 0 beside a NaN or an infinity
 
 
-class Line(ABC):
+class LinePasses(ABC):
     """What the first pass reads of a single source is kept in scratch, unless that serves as well.
 
     A line's *numbers* are what its folds give, and what is computed from those.
@@ -142,7 +142,7 @@ class Line(ABC):
         return
 
 
-class FewLines(Line):
+class FewLines(LinePasses):
     """Vectors run along `count` lines. The last of them stands in for those that are missing."""
 
     def __init__(
@@ -308,7 +308,7 @@ class LongLine(FewLines):
             super().finish(raw, *numbers)
 
 
-class ManyLines(Line):
+class ManyLines(LinePasses):
     """`count` lines side by side, one in each lane."""
 
     def __init__(

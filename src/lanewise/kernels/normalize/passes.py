@@ -9,7 +9,7 @@ from lanewise.ir.expr import Expr, const
 from lanewise.ir.opcodes import Op
 from lanewise.kernels.math.exponential import exp
 from lanewise.kernels.math.logarithm import log1p
-from lanewise.kernels.normalize.lines import Line
+from lanewise.kernels.normalize.lines import LinePasses
 from lanewise.kernels.normalize.weights import weight
 from lanewise.kernels.reduce.folds import Fold
 
@@ -22,13 +22,13 @@ def count_passes(kind: str, sources: int) -> int:
     return 3 if is_centred and not is_given_statistics else 2
 
 
-def _softmax(line: Line) -> None:
+def _softmax(line: LinePasses) -> None:
     (highest,) = line.fold(_HIGHEST, lambda x: [x])
     (total,) = line.fold(line.sum, lambda x, top: [weight(x, top, line.target)], highest, keep=True)
     line.finish(lambda weight, share: weight * share, 1 / total)
 
 
-def _log_softmax(line: Line) -> None:
+def _log_softmax(line: LinePasses) -> None:
     (highest,) = line.fold(_HIGHEST, lambda x: [x])
 
     def apart(x: Expr, top: Expr) -> list[Expr]:
@@ -42,7 +42,9 @@ def _log_softmax(line: Line) -> None:
     line.finish(lambda x, top, log_total: (x - top) - log_total, highest, log_total)
 
 
-def _statistics(line: Line, guess: Expr, drift: Expr, squares: Expr) -> tuple[Expr, Expr, Expr]:
+def _statistics(
+    line: LinePasses, guess: Expr, drift: Expr, squares: Expr
+) -> tuple[Expr, Expr, Expr]:
     """The mean, the reciprocal standard deviation, and the guess's rounding error. The deviations
     would sum to 0 but for that, which they thus reveal."""
     error = line.b.let(drift / line.length)
@@ -50,11 +52,11 @@ def _statistics(line: Line, guess: Expr, drift: Expr, squares: Expr) -> tuple[Ex
     return line.b.let(guess + error), _reciprocal_root(line, variance), error
 
 
-def _reciprocal_root(line: Line, variance: Expr) -> Expr:
+def _reciprocal_root(line: LinePasses, variance: Expr) -> Expr:
     return line.b.let(1 / ops.unary(Op.SQRT, variance + line.epsilon))
 
 
-def _layer_norm(line: Line) -> None:
+def _layer_norm(line: LinePasses) -> None:
     (total,) = line.fold(line.sum, lambda x: [x])
     guess = line.b.let(total / line.length)
     sums = line.fold(line.sum, lambda x, c: [x - c, (x - c) * (x - c)], guess, width=2)
@@ -62,26 +64,26 @@ def _layer_norm(line: Line) -> None:
     line.finish(lambda x, mean, factor: (x - mean) * factor, mean, factor)
 
 
-def _rms_norm(line: Line) -> None:
+def _rms_norm(line: LinePasses) -> None:
     (squares,) = line.fold(line.sum, lambda x: [x * x])
     line.finish(lambda x, factor: x * factor, _reciprocal_root(line, squares / line.length))
 
 
-def _softmax_backward(line: Line) -> None:
+def _softmax_backward(line: LinePasses) -> None:
     (total,) = line.fold(line.sum, lambda dy, y: [dy * y])
     line.finish(lambda dy, y, total: y * (dy - total), total)
 
 
-def _log_softmax_backward(line: Line) -> None:
+def _log_softmax_backward(line: LinePasses) -> None:
     (total,) = line.fold(line.sum, lambda dy, y: [dy])
     line.finish(lambda dy, y, total: dy - exp(y, line.target) * total, total)
 
 
-def _times(line: Line, dy: Expr, factor: Expr) -> Expr:
+def _times(line: LinePasses, dy: Expr, factor: Expr) -> Expr:
     return ops.select(ops.eq(dy, 0), 0, dy * factor) if line.form.keeps_zeros else dy * factor
 
 
-def _layer_norm_backward(line: Line) -> None:
+def _layer_norm_backward(line: LinePasses) -> None:
     """The sources are dy, x, the scale, and perhaps the statistics."""
 
     def rough(dy: Expr, x: Expr, scale: Expr, guess: Expr) -> list[Expr]:
@@ -110,7 +112,7 @@ def _layer_norm_backward(line: Line) -> None:
     line.finish(raw, *statistics, total / line.length, along / line.length)
 
 
-def _rms_norm_backward(line: Line) -> None:
+def _rms_norm_backward(line: LinePasses) -> None:
     def sums(dy: Expr, x: Expr, scale: Expr) -> list[Expr]:
         return [x * x, _times(line, dy, scale) * x]
 
@@ -123,7 +125,7 @@ def _rms_norm_backward(line: Line) -> None:
     line.finish(raw, factor, along / line.length * factor * factor)
 
 
-WRITERS: dict[str, Callable[[Line], None]] = {
+WRITERS: dict[str, Callable[[LinePasses], None]] = {
     "softmax": _softmax,
     "log_softmax": _log_softmax,
     "layer_norm": _layer_norm,
