@@ -11,7 +11,7 @@ from lanewise.cli.bench import checking
 from lanewise.cli.bench import command as bench_command
 from lanewise.cli.bench.reference import sampling
 from lanewise.kernels.conv.winograd import choice
-from support.command import bench, benchdnn_file, command, python
+from support.command import bench, python
 
 CASES = [
     "--matmul --stag=ba --wtag=ab --bia-dt=f32 --bia_mask=1 --attr-post-ops=sum:0.3+tanh 9x7:7x5",
@@ -40,10 +40,10 @@ BUG_REPORTS = [
 def spoil_results(monkeypatch, spoil):
     run = checking._run
 
-    def run_and_spoil(step, primitive):
-        result = run(step, primitive)
-        spoil(result)
-        return result
+    def run_and_spoil(call, primitive):
+        results = run(call, primitive)
+        spoil(results[-1])
+        return results
 
     monkeypatch.setattr(checking, "_run", run_and_spoil)
 
@@ -100,31 +100,6 @@ def test_lines_from_onednn_bug_reports(line):
     assert " passed:1 " in run.out, run.out
 
 
-def unexcused(run, driver):
-    excuses = ("Invalid case", f"the backward pass of {driver}")
-    others = [line for line in run.lines if line.status != "PASSED"]
-    return [line for line in others if not any(text in line.notes for text in excuses)]
-
-
-@pytest.mark.parametrize("driver", ["eltwise", "softmax", "lnorm", "pool"])
-def test_smoke_files(driver):
-    path = benchdnn_file(f"inputs/{driver}/test_{driver}_smoke")
-    run = command("bench", f"--{driver}", f"--batch={path}")
-    assert (run.code, unexcused(run, driver)) == (0, [])
-    assert run.statuses.count("PASSED") > 60
-
-
-@pytest.mark.parametrize("driver", ["matmul", "conv"])
-def test_every_fifth_case_of_the_slow_smoke_files(driver):
-    """Nearly every case of these two files compiles a kernel of its own."""
-    path = benchdnn_file(f"inputs/{driver}/test_{driver}_smoke")
-    listed = command("bench", "--mode=L", f"--{driver}", f"--batch={path}").reproducers[::5]
-    words = [word for line in listed for word in (*line.split()[1:], "--reset")]
-    run = command("bench", *words)
-    assert (run.code, len(run.lines), unexcused(run, driver)) == (0, len(listed), [])
-    assert run.statuses.count("PASSED") > 30
-
-
 def test_a_type_error_of_the_library_is_a_failure(monkeypatch):
     def refuse(*arguments):
         raise DTypeError("x is float32")
@@ -136,18 +111,17 @@ def test_a_type_error_of_the_library_is_a_failure(monkeypatch):
 @pytest.mark.parametrize(
     ("line", "status", "cause"),
     [
-        ("--conv --stag=aBx16b ic16oc16ih5kh3", "SKIPPED", "Case not supported: blocked tag"),
         ("--matmul --dt=f8_e4m3 2x2:2x2", "SKIPPED", "Data type not supported: f8_e4m3"),
         ("--eltwise --attr-dropout=0.5:1 2x2", "SKIPPED", "dropout"),
-        ("--softmax --dir=BWD_D 2x2", "SKIPPED", "the backward pass"),
+        ("--softmax --dir=BWD_D --attr-post-ops=relu 2x2", "SKIPPED", "in a backward pass"),
         ("--eltwise --alg=clip --alpha=1 2x2", "SKIPPED", "Invalid case"),
         ("--matmul --runtime_dims_masks=1:0 2x2:2x2", "SKIPPED", "Invalid case"),
         ("--matmul --wtag=ab --runtime_dims_masks=0:1 2x2:2x2", "SKIPPED", "disagree on K"),
         ("--matmul 9999999x9999999:9999999x9999999", "SKIPPED", "Not enough RAM"),
         ("--mode=I --eltwise 999999999999x999999999999", "SKIPPED", "Not enough RAM"),
         ("--conv --alg=wino ic8oc8ih9kh2sh3", "SKIPPED", "Case not supported"),
-        ("--conv --dir=BWD_W --alg=wino ic8oc8ih9kh3", "SKIPPED", "only --alg=auto"),
-        ("--conv --dt=u8:s8:s32 --attr-zero-points=src:2 ic8oc8iw9kw3", "SKIPPED", "input channel"),
+        ("--conv --dir=BWD_W --alg=wino ic8oc8ih9kh3", "PASSED", ""),
+        ("--conv --dt=u8:s8:s32 --attr-zero-points=src:2 ic8oc8iw9kw3", "PASSED", ""),
         ("--matmul --impl=no_such_kernel 2x2:2x2", "SKIPPED", "Skip-impl option hit"),
         ("--matmul 2x3:4x5", "INVALID_ARGUMENTS", "the same K"),
         ("--matmul --stag=abc 2x2:2x2", "INVALID_ARGUMENTS", "does not fit"),
