@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import chain, product
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -17,13 +18,14 @@ from lanewise.ir.statements import SCRATCH
 from lanewise.ir.types import Type
 from lanewise.kernels.boxes import MOST_PIECES
 from lanewise.kernels.epilogue import EpilogueCursor
+from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.gemm import widen
 from lanewise.kernels.map.rows import RowReader, RowSchedule, RowWriter
 from lanewise.kernels.operands import Access, Cursor, Operand, quotient
 from lanewise.kernels.reduce.folds import Fold, RowFold
 from lanewise.runtime.memory.views import CACHE_LINE
 
-PARTIALS = 5 * MOST_PIECES  # elements: each piece's part of each quantity that a line folds
+PARTIALS = 7 * MOST_PIECES  # elements: each piece's part of each quantity that a line folds
 
 # These take a vector of each source, and then the line's numbers that the pass was given.
 _Terms = Callable[..., Sequence[Expr]]
@@ -37,9 +39,10 @@ class LineForm:
     compensated: bool
     unroll: int = 1
     together: int = 1  # lines whose folds end in one vector, which hides the latency of that
-    schedule: RowSchedule | None = None  # of the last pass along a line
-    prefetches: tuple[bool, ...] = ()  # for each source, whether to ask for its next lines
-    prefetch_pass: int = 1  # counted from 1
+    schedule: RowSchedule | None = None  # of the last pass along a single line
+    # For each source, and each operand of the epilogue: whether it differs from line to line.
+    varies: tuple[bool, ...] = ()
+    prefetch_pass: int = 0  # the fold, counted from 1, that asks for the next lines
     is_shared: bool = False  # whether a task takes some pieces of a line, in one of the passes
     totals: int = 0  # sums over the lines, for each position
     keeps_zeros: bool = False  # whether a gradient of 0 gives 0 beside a NaN or an infinity
@@ -89,15 +92,12 @@ class LinePasses(ABC):
                 self._prefetch(position, lanes)
             values = terms(*read, *spread)
             if stores:
-                for place, part in zip(
-                    places, self._apart(values[0] if keep else read[0]), strict=True
-                ):
+                parts = self._apart(values[0] if keep else read[0])
+                for place, part in zip(places, parts, strict=True):
                     b.store(place, part)
             if left is not None and step > 1:
-                values = [
-                    ops.concat([fold.masked(x, left) for x in self._apart(v)]) for v in values
-                ]
-            return [fold.combine(leaf, value) for leaf, value in zip(leaves, values, strict=True)]
+                values = [self._masked(fold, value, left) for value in values]
+            return list(map(fold.combine if keep else fold.fused, leaves, values))
 
         def span(first: Expr, size: Expr) -> list[Expr]:
             type = form.type.with_lanes(form.type.lanes * form.together)
@@ -108,6 +108,19 @@ class LinePasses(ABC):
         results = self._folded(span, fold, width)
         self.is_kept |= stores
         return results
+
+    def unless(
+        self, is_good: Expr, numbers: Sequence[Expr], better: Callable[[], Sequence[Expr]]
+    ) -> list[Expr]:
+        """The numbers of the lines for which they are good, and for others `better()`."""
+
+        def mixed() -> list[Expr]:
+            return [ops.select(is_good, *pair) for pair in zip(numbers, better(), strict=True)]
+
+        if self.form.is_shared:  # each pass is a step
+            return mixed()
+        is_bad = ~is_good if is_good.type.lanes == 1 else ops.ne(ops.mask_bits(~is_good), 0)
+        return self.b.branch(is_bad, mixed, lambda: numbers)
 
     def add_to_totals(self, terms: _Terms, *numbers: Expr) -> None:
         """Only `FewLines` keep sums over the lines."""
@@ -131,6 +144,9 @@ class LinePasses(ABC):
     def _apart(self, x: Expr) -> list[Expr]:
         lanes = x.type.lanes // self.form.together
         return [ops.lanes_of(x, first, lanes) for first in range(0, x.type.lanes, lanes)]
+
+    def _masked(self, fold: Fold, x: Expr, left: Expr) -> Expr:
+        return ops.concat([fold.masked(part, left) for part in self._apart(x)])
 
     def _spread(self, number: Expr) -> Expr:
         return self.b.let(number)
@@ -157,16 +173,27 @@ class FewLines(LinePasses):
         super().__init__(form, sources, epilogue, size)
         self.step, self.count, self.totals = form.type.lanes, count, totals
         self.rows = [index(0), *[ops.minimum(count - 1, i) for i in range(1, form.together)]]
-        self.cursors = [each.moved(-2, row).at(()) for each in sources for row in self.rows]
+        self.readers = self._by_line(sources, form.varies)
+
+    def _by_line(self, cursors: Sequence[Cursor], varies: Sequence[bool]) -> list[list[Cursor]]:
+        return [
+            [cursor.moved(-2, row).at(()) for row in self.rows[: None if differs else 1]]
+            for cursor, differs in zip(cursors, varies, strict=False)
+        ]
+
+    def _joined(self, arrays: Sequence[Sequence[Cursor]], vectors: Sequence[Expr]) -> list[Expr]:
+        """From a vector for each cursor, one for each array."""
+        loaded, together = iter(vectors), self.form.together
+        parts = [[next(loaded) for _ in cursors] for cursors in arrays]
+        return [ops.concat(each * (together // len(each))) for each in parts]
 
     def _read(self, position: Expr, left: Expr | None, lanes: int) -> list[Expr]:
-        reader, together = RowReader(self.b, self.cursors, self.step), self.form.together
+        reader = RowReader(self.b, list(chain(*self.readers)), self.step)
         if left is None:
             loaded = reader.load_joined(position, lanes // self.step)
         else:
             loaded = reader.load_ragged(position, left)
-        wide = [widen(each, self.form.type.element) for each in loaded]
-        return [ops.concat(wide[i : i + together]) for i in range(0, len(wide), together)]
+        return self._joined(self.readers, [widen(x, self.form.type.element) for x in loaded])
 
     def _spread(self, number: Expr) -> Expr:
         if number.type.lanes > 1:
@@ -182,28 +209,13 @@ class FewLines(LinePasses):
 
     def _prefetch(self, position: Expr, lanes: int) -> None:
         """Memory would otherwise rest during the passes that stay in the cache."""
-        import os
-
-        mode = os.environ.get("PF", "so")
-        if not self.form.prefetches:
-            return
-        wanted = []
-        if self.folds == int(os.environ.get("PFS", self.form.prefetch_pass)) and "s" in mode:
-            pairs = zip(self.sources, self.form.prefetches, strict=True)
-            wanted += [each.moved(-2, self.form.together) for each, asks in pairs if asks]
-        if (
-            self.folds == 1
-            and "o" in mode
-            and self.form.schedule
-            and not self.form.schedule.streams
-        ):
-            wanted += self.epilogue.outputs
-        for cursor in wanted:
-            if cursor.operand.access is Access.DENSE:
-                for row in range(self.form.together):
-                    start = cursor.moved(-2, row).moved(-1, position).pointer
-                    for offset in range(0, lanes * cursor.operand.type.bytes, CACHE_LINE):
-                        self.b.prefetch(start + offset, int(os.environ.get("PFL", 1)))
+        for cursors, differs in zip(self.readers, self.form.varies, strict=False):
+            operand = cursors[0].operand
+            if differs and operand.access is Access.DENSE and self.folds == self.form.prefetch_pass:
+                offsets = range(0, lanes * operand.type.bytes, CACHE_LINE)
+                for cursor, offset in product(cursors, offsets):
+                    ahead = cursor.moved(-2, self.form.together).moved(-1, position)
+                    self.b.prefetch(ahead.pointer + offset)
 
     def add_to_totals(self, terms: _Terms, *numbers: Expr) -> None:
         if not self.totals:
@@ -226,29 +238,34 @@ class FewLines(LinePasses):
 
     def finish(self, raw: _Raw, *numbers: Expr) -> None:
         b, form, element = self.b, self.form, self.form.type.element
-        sources, table = self.sources, SCRATCH
+        sources, own = self.readers, list(map(self._spread, numbers))
         if self.is_kept:
-            pitch = b.integer("kept_pitch") if form.together > 1 else index(0)
-            strides = pitch, index(element.bytes)
-            sources = [Cursor(b, Operand(element, Access.DENSE), self.kept, strides)]
+            operand, strides = Operand(element, Access.DENSE), (index(element.bytes),)
+            sources = [[Cursor(b, operand, at, strides) for at in self._kept_places(index(0))]]
 
-        def write(row: Expr | int, own: Sequence[Expr]) -> None:
-            def prepare(*values: Expr) -> Expr:
-                return raw(*[widen(each, element) for each in values], *own)
+        def prepare(*values: Expr) -> Expr:
+            return raw(*[widen(each, element) for each in values], *own)
 
-            assert form.schedule
-            epilogue, here = self.epilogue.moved(-2, row), [each.moved(-2, row) for each in sources]
-            writer = RowWriter(b, epilogue.formula, form.schedule, self.target, prepare, len(here))
-            writer.write([*here, *epilogue.operands], epilogue.outputs, self.size)
+        if form.schedule is None:
+            return self._finish_together(sources, prepare)
+        epilogue = self.epilogue
+        writer = RowWriter(b, epilogue.formula, form.schedule, self.target, prepare, len(sources))
+        writer.write([*chain(*sources), *epilogue.operands], epilogue.outputs, self.size)
 
-        if form.together == 1:
-            return write(0, list(map(b.let, numbers)))
-        table += form.together * b.integer("kept_pitch")
-        places = [table + i * form.together * element.bytes for i in range(len(numbers))]
-        for place, number in zip(places, numbers, strict=True):
-            b.store(place, number)
-        with b.range(self.count, never_empty=True) as row:
-            write(row, [b.load(element, place + row * element.bytes) for place in places])
+    def _finish_together(self, sources: list[list[Cursor]], prepare: _Raw) -> None:
+        """The lines fill a vector. Their last ones overlap those before."""
+        b, epilogue, lanes = self.b, self.epilogue, self.step
+        arrays = sources + self._by_line(epilogue.operands, self.form.varies[len(sources) :])
+        outputs = self._by_line(epilogue.outputs, [True] * len(epilogue.outputs))
+        reader, last = RowReader(b, list(chain(*arrays)), lanes), b.let(self.size - lanes)
+        with b.range(self.size, step=lanes, never_empty=True) as first:
+            position = b.let(ops.minimum(first, last))
+            values = self._joined(arrays, reader.load(position))
+            values = [prepare(*values[: len(sources)]), *values[len(sources) :]]
+            results = apply_formula(epilogue.formula, values, self.target)
+            for cursors, result in zip(outputs, list(map(b.let, results)), strict=True):
+                for cursor, part in zip(cursors, self._apart(result), strict=True):
+                    cursor.moved(-1, position).store(part)
 
 
 class LongLine(FewLines):

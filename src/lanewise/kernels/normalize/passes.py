@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from lanewise.ir import ops
@@ -42,14 +43,28 @@ def _log_softmax(line: LinePasses) -> None:
     line.finish(lambda x, top, log_total: (x - top) - log_total, highest, log_total)
 
 
-def _statistics(
-    line: LinePasses, guess: Expr, drift: Expr, squares: Expr
-) -> tuple[Expr, Expr, Expr]:
-    """The mean, the reciprocal standard deviation, and the guess's rounding error. The deviations
-    would sum to 0 but for that, which they thus reveal."""
-    error = line.b.let(drift / line.length)
-    variance = ops.maximum(0, squares / line.length - error * error)
-    return line.b.let(guess + error), _reciprocal_root(line, variance), error
+def _statistics(line: LinePasses, terms: Callable[..., list[Expr]], sums: list[Expr]) -> list[Expr]:
+    """The mean, the reciprocal standard deviation, and any further sums around that mean.
+
+    `terms` takes a centre last. `sums` are its sums around 0: of the deviations, of their squares,
+    and perhaps of their products with weights, and of the weights. They serve as they are if the
+    mean is small beside the spread. Otherwise a second pass takes them around that mean.
+    """
+    guess, weights = line.b.let(sums[0] / line.length), sums[3:]
+
+    def corrected(drift: Expr, squares: Expr, *products: Expr) -> list[Expr]:
+        error = drift / line.length
+        variance = ops.maximum(0, squares / line.length - error * error)
+        return [error, variance, *[p - error * w for p, w in zip(products, weights, strict=True)]]
+
+    def again() -> list[Expr]:
+        error, *others = corrected(*line.fold(line.sum, terms, guess, width=len(sums[:3])))
+        return [guess + error, *others]
+
+    first = list(map(line.b.let, corrected(*sums[:3])))
+    is_good = (2 * guess * guess <= first[1]) & (first[1] < math.inf)
+    mean, variance, *others = line.unless(is_good, first, again)
+    return [line.b.let(mean), _reciprocal_root(line, variance), *others]
 
 
 def _reciprocal_root(line: LinePasses, variance: Expr) -> Expr:
@@ -57,11 +72,11 @@ def _reciprocal_root(line: LinePasses, variance: Expr) -> Expr:
 
 
 def _layer_norm(line: LinePasses) -> None:
-    (total,) = line.fold(line.sum, lambda x: [x])
-    guess = line.b.let(total / line.length)
-    sums = line.fold(line.sum, lambda x, c: [x - c, (x - c) * (x - c)], guess, width=2)
-    mean, factor, _ = _statistics(line, guess, *sums)
-    line.finish(lambda x, mean, factor: (x - mean) * factor, mean, factor)
+    sums = line.fold(line.sum, lambda x: [x, x * x], width=2)
+    statistics = _statistics(
+        line, lambda x, centre: [x - centre, (x - centre) * (x - centre)], sums
+    )
+    line.finish(lambda x, mean, factor: (x - mean) * factor, *statistics)
 
 
 def _rms_norm(line: LinePasses) -> None:
@@ -86,8 +101,11 @@ def _times(line: LinePasses, dy: Expr, factor: Expr) -> Expr:
 def _layer_norm_backward(line: LinePasses) -> None:
     """The sources are dy, x, the scale, and perhaps the statistics."""
 
-    def rough(dy: Expr, x: Expr, scale: Expr, guess: Expr) -> list[Expr]:
-        return [x - guess, (x - guess) * (x - guess), _times(line, dy, scale) * (x - guess)]
+    def plain(dy: Expr, x: Expr, scale: Expr) -> list[Expr]:
+        return [x, x * x, _times(line, dy, scale) * x, _times(line, dy, scale)]
+
+    def centred(dy: Expr, x: Expr, scale: Expr, centre: Expr) -> list[Expr]:
+        return plain(dy, x - centre, scale)[:3]
 
     def exact(dy: Expr, x: Expr, scale: Expr, mean: Expr, factor: Expr) -> list[Expr]:
         return [_times(line, dy, scale), _times(line, dy, scale) * (x - mean)]
@@ -96,18 +114,15 @@ def _layer_norm_backward(line: LinePasses) -> None:
         return [_times(line, dy, (x - mean) * factor), dy]
 
     def raw(dy: Expr, x: Expr, scale: Expr, mean: Expr, factor: Expr, *means: Expr) -> Expr:
-        slope = means[1] * factor * factor
-        return (_times(line, dy, scale) - means[0] - (x - mean) * slope) * factor
+        offset, slope = means[0], means[1] * factor * factor
+        return ops.muladd(x - mean, -slope, _times(line, dy, scale) - offset) * factor
 
     statistics: list[Expr] = []
     if len(line.sources) == 5:
         total, along = line.fold(line.sum, exact, width=2)
     else:
-        total, guess = line.fold(line.sum, lambda dy, x, by: [_times(line, dy, by), x], width=2)
-        guess = line.b.let(guess / line.length)
-        drift, squares, along = line.fold(line.sum, rough, guess, width=3)
-        *statistics, error = _statistics(line, guess, drift, squares)
-        along = along - error * total
+        sums = line.fold(line.sum, plain, width=4)
+        total, (*statistics, along) = sums[3], _statistics(line, centred, sums)
     line.add_to_totals(parameters, *statistics)
     line.finish(raw, *statistics, total / line.length, along / line.length)
 
@@ -117,7 +132,7 @@ def _rms_norm_backward(line: LinePasses) -> None:
         return [x * x, _times(line, dy, scale) * x]
 
     def raw(dy: Expr, x: Expr, scale: Expr, factor: Expr, slope: Expr) -> Expr:
-        return (_times(line, dy, scale) - x * slope) * factor
+        return ops.muladd(x, -slope, _times(line, dy, scale)) * factor
 
     squares, along = line.fold(line.sum, sums, width=2)
     factor = _reciprocal_root(line, squares / line.length)

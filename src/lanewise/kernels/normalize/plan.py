@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -27,8 +26,8 @@ from lanewise.kernels.table import LONGEST_SIDE_BY_SIDE
 from lanewise.runtime.memory.views import CACHE_LINE, View, collapse, memory_order
 from lanewise.runtime.steps import Step
 
-_TOGETHER, _LONGEST_TOGETHER = 4, int(os.environ.get("LT", 512))
-_LONGEST_PREFETCHED = int(os.environ.get("LP", 8192))
+_TOGETHER, _LONGEST_TOGETHER = 4, 512
+_LONGEST_PREFETCHED = 8192
 _LEAST_IN_PIECES, _LEAST_PIECE = 1 << 14, 1 << 11
 _SLOWDOWN_OF_SHARING = 1.5  # for the waits between the passes
 
@@ -81,7 +80,9 @@ class Lines:
             form = LineForm(element.with_lanes(lanes), compensated=size > 2 * LEAF)
             self.grains, self.scratch_bytes = (size, lanes), size * lanes * element.bytes
         else:
-            form = self._form_along(element.with_lanes(lanes), size)
+            form = self._form_along(
+                element.with_lanes(lanes), size, 1 + operation.name.endswith("softmax")
+            )
             pitch = self.arguments["kept_pitch"] = round_up(size, lanes) * element.bytes
             self.grains = (form.together, size)
             self.scratch_bytes = PARTIALS * element.bytes + form.together * pitch
@@ -101,21 +102,22 @@ class Lines:
         self.copies += plan_copy(view, copy, self.settings).steps
         return copy
 
-    def _form_along(self, type: Type, size: int) -> LineForm:
+    def _form_along(self, type: Type, size: int, prefetch_pass: int) -> LineForm:
         """It does not depend on the number of lines, and so nor do a line's bits."""
         target = self.settings.target
-        is_dense = all(Operand.of(view).access is not Access.STRIDED for view in self.sources)
-        together = _TOGETHER if size <= _LONGEST_TOGETHER and is_dense else 1
+        views = (*self.sources, *self.post.views)
+        is_dense = all(Operand.of(view).access is not Access.STRIDED for view in views)
+        is_short = type.lanes <= size <= _LONGEST_TOGETHER
+        together = _TOGETHER if is_short and is_dense else 1
         unroll = 4 if together == 1 and size >= 4 * type.lanes else 1
-        moving = [bool(view.strides[-2]) for view in self.sources]
         return LineForm(
             type,
             compensated=size > 2 * LEAF * type.lanes * unroll,
             unroll=unroll,
             together=together,
-            schedule=row_schedule(self.post, size, target),
-            prefetches=tuple(moving) if size <= _LONGEST_PREFETCHED else (),
-            prefetch_pass=self.passes - 1,
+            schedule=row_schedule(self.post, size, target) if together == 1 else None,
+            varies=tuple([view.strides[-2] != 0 for view in (*self.sources, *self.post.operands)]),
+            prefetch_pass=prefetch_pass if size <= _LONGEST_PREFETCHED else 0,
         )
 
 

@@ -40,6 +40,12 @@ class Fold:
         best = ops.maximum(x, total) if self.kind == "max" else ops.minimum(x, total)
         return ops.select(ops.ne(x, x), x, best) if x.type.is_float and self.keeps_nan else best
 
+    def fused(self, total: Expr, x: Expr) -> Expr:
+        """As `combine`, but a product that is summed is not rounded first."""
+        if self.kind == "sum" and x.op is Op.MUL:
+            return ops.muladd(x.args[0], x.args[1], total)
+        return self.combine(total, x)
+
     def combine_all(self, values: Sequence[Expr]) -> Expr:
         if len(values) == 1:
             return values[0]

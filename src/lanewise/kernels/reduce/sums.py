@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.base.frozen import dataclass
-from lanewise.graph.formula import Formula
+from lanewise.graph.formula import STRICT, Formula
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, broadcast, const
@@ -47,6 +47,7 @@ class _SumsWriter:
     def __init__(self, spec: SumsSpec, target: Target) -> None:
         self.spec, self.target, self.b = spec, target, Builder("sums")
         self.count = len(spec.pre.outputs)
+        self.add = _SUM.combine if any(t.attr == STRICT for t in spec.pre.terms) else _SUM.fused
 
     def kernel(self) -> Kernel:
         spec, b = self.spec, self.b
@@ -97,7 +98,7 @@ class _SumsWriter:
                 else:
                     values = self._values(reader.load_ragged(column, left))
                     values = [_SUM.masked(value, left) for value in values]
-                return list(map(_SUM.combine, leaves, values))
+                return list(map(self.add, leaves, values))
 
             return rows.run(totals, extents[axis], absorb)
 
@@ -146,7 +147,7 @@ class _SumsWriter:
                 each.load(type.lanes, count) if value is None else value
                 for each, value in zip(here, fixed, strict=True)
             ]
-            loop.next = list(map(_SUM.combine, loop.carried, self._values(loaded)))
+            loop.next = list(map(self.add, loop.carried, self._values(loaded)))
         for places, leaf in zip(self._places(channel), loop.results, strict=True):
             total = _SUM.add_leaf([b.load(type, place) for place in places], leaf)
             for place, part in zip(places, total, strict=True):
