@@ -17,6 +17,7 @@ from lanewise.graph.nodes import DETACHED, Node, NodeKind, active_graph, current
 from lanewise.graph.shaping import broadcasts_to
 from lanewise.ops.autodiff import (
     BLOCK_GRADIENTS,
+    SHORTCUTS,
     gradient_from_output,
     gradients,
     summed_to,
@@ -24,6 +25,7 @@ from lanewise.ops.autodiff import (
     widened,
 )
 from lanewise.ops.backward.control import cond_gradient, loop_gradient
+from lanewise.ops.backward.norms import shortcut
 from lanewise.ops.calls import called
 from lanewise.ops.expressions import typed
 from lanewise.ops.operands import to_operand
@@ -35,6 +37,7 @@ from lanewise.ops.tensor import Tensor, as_tensor
 __all__ = ["grad", "stop_gradient", "value_and_grad", "vjp"]
 
 BLOCK_GRADIENTS.update({Loop: loop_gradient, Cond: cond_gradient})
+SHORTCUTS.append(shortcut)
 
 
 def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Jit:

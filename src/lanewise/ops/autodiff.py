@@ -23,7 +23,6 @@ from lanewise.graph.records import LogSoftmax, Softmax, UpdateSlice
 from lanewise.graph.spans import Span
 from lanewise.ops import reduce
 from lanewise.ops.activations import DERIVATIVES_FROM_OUTPUT
-from lanewise.ops.backward.norms import shortcut
 from lanewise.ops.derivatives import CHOOSERS
 from lanewise.ops.diagonals import restrided_back
 from lanewise.ops.expressions import convert, literal, literal_value
@@ -44,6 +43,8 @@ from lanewise.runtime.memory.views import Shape
 CURE = "put lw.stop_gradient around its operands to take it for a constant"
 # For loops and branches: from the node, its results' gradients and which inputs want one.
 BLOCK_GRADIENTS: dict[type, Callable[[Node, dict[int, Tensor], Sequence[bool]], Sequence[Any]]] = {}
+# From a node and all that want a gradient, a rule for it and some nodes before it, or None.
+SHORTCUTS: list[Callable[[Node, set[Node]], Any]] = []
 
 
 def variable(node: Node) -> Node:
@@ -86,7 +87,7 @@ def gradients(
         if any(each.dtype.kind == "c" for each in (node, *node.inputs)):
             raise reals_only("a gradient")
         is_elementwise = node.kind is NodeKind.ELEMENTWISE
-        if rule := shortcut(node, active):
+        if rule := next(filter(None, [find(node, active) for find in SHORTCUTS]), None):
             parts = rule(summed_to(totals.of(node), node.shape), node in chosen)
         else:
             wanted = [operand in active for operand in node.inputs]

@@ -56,5 +56,5 @@ def _may_follow(term: Node, raw: Node) -> bool:
 
 
 def _unread(node: Node, number: int) -> Node:
-    type = node.attr.result_types(*[each.type for each in node.inputs])[number]
-    return Node(NodeKind.RESULT, (node,), *type, number, node.position)
+    shape, dtype = node.attr.result_types(*[each.type for each in node.inputs])[number]
+    return Node(NodeKind.RESULT, (node,), shape, dtype, number, node.position)

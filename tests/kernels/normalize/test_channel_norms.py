@@ -126,7 +126,10 @@ def test_run_time_sizes_and_loops():
 
 def test_a_second_derivative():
     x, scale, shift, dy, axes = arrays((4100, 16), 1, dtype=np.float64)
-    first = lambda x: lw.vjp(plain)(x, scale, shift, dy, axes=axes)[0]
+
+    def first(x):
+        return lw.vjp(plain)(x, scale, shift, dy, axes=axes)[0]
+
     along = np.random.default_rng(1).standard_normal(x.shape)
     ahead, behind = (gradients(x + step * along, scale, dy, axes)[0] for step in (1e-5, -1e-5))
     assert_close([lw.vjp(first)(x, along)], [(ahead - behind) / 2e-5], 1e-7)

@@ -29,7 +29,7 @@ from lanewise.ops.moments import guessed_mean, sums
 from lanewise.ops.tensor import Tensor
 
 _MOST_FACTORS = 4
-_BACKWARD = {LayerNorm: LayerNormBackward, RmsNorm: RmsNormBackward}
+_BACKWARD: dict[type, Any] = {LayerNorm: LayerNormBackward, RmsNorm: RmsNormBackward}
 Parts: TypeAlias = "list[tuple[Node, Any]]"  # earlier nodes, and what is added to their gradients
 # From the node's gradient, and whether a 0 in that must stay 0 beside a NaN or an infinity.
 Shortcut: TypeAlias = Callable[[Any, bool], Parts]
