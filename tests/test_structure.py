@@ -25,13 +25,6 @@ def test_only_one_package_knows_the_operating_system():
     assert knowing == {SOURCE / "runtime" / "system"}
 
 
-def test_type_checkers_see_the_module_of_every_public_name():
-    tree = ast.parse((SOURCE / "__init__.py").read_text(encoding="utf-8"))
-    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    starred = {node.module for node in imports if node.names[0].name == "*"}
-    assert starred == {getattr(lw, name).__module__ for name in lw.__all__}
-
-
 def test_a_first_call_imports_only_its_own_family():
     code = """
         import sys

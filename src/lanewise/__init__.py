@@ -1,38 +1,17 @@
 """Array kernels, fused with your functions and compiled at run time.
 
 A public name is listed once, in the `__all__` of the module that defines it. That module is
-imported when the name is first used.
+imported when the name is first used. Type checkers read `__init__.pyi`, which
+scripts/reference.py writes.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lanewise import _moved
 from lanewise.base import discovery as _discovery
 from lanewise.base.version import VERSION as _VERSION
 from lanewise.runtime.system.locks import compile_lock as _compile_lock
-
-if TYPE_CHECKING:
-    from lanewise.base.counters import *  # noqa: F403
-    from lanewise.base.errors import *  # noqa: F403
-    from lanewise.dispatch.jit import *  # noqa: F403
-    from lanewise.dispatch.primitive import *  # noqa: F403
-    from lanewise.dispatch.vjp import *  # noqa: F403
-    from lanewise.ops.activations import *  # noqa: F403
-    from lanewise.ops.attention import *  # noqa: F403
-    from lanewise.ops.constant import *  # noqa: F403
-    from lanewise.ops.control import *  # noqa: F403
-    from lanewise.ops.conv import *  # noqa: F403
-    from lanewise.ops.elementwise import *  # noqa: F403
-    from lanewise.ops.matmul import *  # noqa: F403
-    from lanewise.ops.normalize import *  # noqa: F403
-    from lanewise.ops.pool import *  # noqa: F403
-    from lanewise.ops.quantized import *  # noqa: F403
-    from lanewise.ops.reduce import *  # noqa: F403
-    from lanewise.ops.resize import *  # noqa: F403
-    from lanewise.ops.sorting import *  # noqa: F403
-    from lanewise.ops.take import *  # noqa: F403
-    from lanewise.targets.options import *  # noqa: F403
 
 __version__ = _VERSION
 _moved.install()
@@ -46,10 +25,10 @@ _HOMES = (
 
 
 def __dir__() -> list[str]:
-    return [*_load("__all__"), "__version__", "llm", "onnx"]
+    return [*__getattr__("__all__"), "__version__", "llm", "onnx"]
 
 
-def _load(name: str) -> Any:
+def __getattr__(name: str) -> Any:
     with _compile_lock:  # a fork in the middle of an import would hang the child
         if name in ("llm", "onnx"):
             return import_module(f"lanewise.{name}")
@@ -62,7 +41,3 @@ def _load(name: str) -> Any:
                 value = globals()[name] = getattr(module, name)
                 return value
     raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
-
-
-if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
-    __getattr__ = _load

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import lanewise as lw
 from lanewise.ops.numpy_names import numpy_function
 from lanewise.ops.numpy_table import FUNCTIONS
 
@@ -29,8 +28,3 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for block in _BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors name the page's line
         exec(compile(padding + block[1], str(page), "exec"), namespace)
-
-
-def test_the_reference_names_the_whole_interface():
-    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    assert [name for name in lw.__all__ if not re.search(rf"`(with )?{name}\b", reference)] == []

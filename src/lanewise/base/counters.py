@@ -28,5 +28,12 @@ counters = Counters()
 
 
 def stats() -> Stats:
-    """How many kernels this process compiled and read from disk, and the bytes of live code."""
+    """How many kernels this process compiled and read from disk, and the bytes of live code.
+
+    Those are its `compiled`, `loaded` and `code_bytes`. Its workers' kernels count as compiled.
+
+    >>> _ = lw.relu(np.ones(3))
+    >>> lw.stats().code_bytes > 0
+    True
+    """
     return Stats(counters.compiled, counters.loaded, sum(counters.code_sizes.copy().values()))

@@ -6,7 +6,8 @@ import functools
 
 from lanewise.cli.peak import copy_bandwidth, peak_flops
 from lanewise.cli.timing import time_runs
-from lanewise.dispatch.primitive import Primitive, StageProfile
+from lanewise.dispatch.primitive import Primitive
+from lanewise.dispatch.reports import StageProfile, speed_of
 
 _SECONDS = 0.5
 _MOST_REPEATS = 50
@@ -22,10 +23,8 @@ def profile_table(primitive: Primitive) -> str:
     lines = [f"step        ms    time          speed  of peak  {'kernel':{width}}  operation"]
     for number, stage in enumerate(stages, 1):
         seconds = max(stage.seconds, 1e-9)
-        if stage.flops:
-            speed, unit, peak = stage.flops / seconds, "GOP/s", arithmetic(stage.dtype)
-        else:
-            speed, unit, peak = stage.bytes / seconds, "GB/s", copying(_copy_size(stage))
+        speed, unit = speed_of(stage)
+        peak = arithmetic(stage.dtype) if stage.flops else copying(_copy_size(stage))
         lines.append(
             f"{number:4} {seconds * 1e3:9.3f} {seconds / max(total, seconds):7.1%} "
             f"{speed / 1e9:8.1f} {unit:5} {speed / peak:8.0%}  {stage.impl:{width}}  {stage.title}"

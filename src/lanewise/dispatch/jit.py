@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 from lanewise.base.errors import DTypeError
 from lanewise.dispatch.dispatcher import Dispatcher
 from lanewise.dispatch.guards import NOTHING
+from lanewise.dispatch.reports import Explanation
 from lanewise.dispatch.varying import EVERY_ARGUMENT
 from lanewise.ops.calls import Parameters
 
@@ -56,9 +57,9 @@ class Jit:
         """Plans and compiles this call, and returns it as a Primitive."""
         return self._dispatcher.prepare(self.function, args, kwargs)
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """How this call is compiled. Nothing is written."""
-        return self._dispatcher.explain(self.function, args, kwargs)
+        return Explanation(self._dispatcher.explain(self.function, args, kwargs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Jit:
         if instance is None:
@@ -107,6 +108,15 @@ def jit(function: Any = _DECORATOR, *, dynamic: bool = False, fallback: bool = F
 
     If `dynamic`, the sizes of the arguments are run-time values, so new ones need no new trace.
     With `fallback`, what cannot be traced runs in NumPy between compiled pieces.
+
+    It may return an array, or tuples, lists and dicts of them. The result has `prepare` and
+    `explain`, serves as a method, and can be pickled if `function` can.
+
+    >>> @lw.jit
+    ... def centred(x):
+    ...     return x - x.mean()
+    >>> centred(np.array([1.0, 2.0, 6.0]))
+    array([-2., -1.,  3.])
     """
     for name, flag in ("dynamic", dynamic), ("fallback", fallback):
         if type(flag) is not bool:

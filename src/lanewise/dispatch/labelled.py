@@ -132,7 +132,7 @@ class LabelledCalls:
         text = self._traced(explained, function, objects, structure, stripped)
         if type(text) is Abandoned and isinstance(text.reason, Exception):
             raise text.reason
-        return text if type(text) is str else f"plain Python, because {text.reason}{text.line}"
+        return text if isinstance(text, str) else f"plain Python, because {text.reason}{text.line}"
 
     def _remember(self, key: Hashable, failure: Abandoned) -> None:
         if len(self._untraceable) >= _MOST_TRACES:
@@ -169,7 +169,7 @@ class LabelledCalls:
         # Another thread may have added a trace that holds for fewer labels.
         if returned is None or not run.meets(list(program.conditions.items())[checked:]):
             return self._traced(dispatch, function, objects, structure, stripped)
-        if type(returned) is str:  # an explanation
+        if isinstance(returned, str):  # an explanation
             return returned
         (((tree, recipe), arrays),) = returned.items()
         if kwargs.get("out") is not None:

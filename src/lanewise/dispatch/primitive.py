@@ -18,6 +18,7 @@ from lanewise.dispatch.freshness import flattening
 from lanewise.dispatch.freshness.flattening import FlatArguments, Token
 from lanewise.dispatch.freshness.pytree import Unpredictable
 from lanewise.dispatch.outputs import check_layout, check_outs, out_name, take_outs
+from lanewise.dispatch.reports import Explanation, Profile, StageProfile
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.graph.numbers import exact_text
 from lanewise.ops.calls import given_outs
@@ -39,26 +40,15 @@ class _Argument(NamedTuple):
     first_number: int
 
 
-class StageProfile(NamedTuple):
-    """One operation with what was fused into it, as `Primitive.profile` measures it."""
-
-    title: str
-    impl: str
-    seconds: float
-    flops: int  # what its definition asks for; 0 where memory is what takes the time
-    bytes: int  # read and written
-    dtype: np.dtype[Any]  # of its first input
-
-
 def check_repeats(repeats: Any) -> None:
     if not isinstance(repeats, int | np.integer) or repeats < 1:
         raise ArgumentError(f"repeats is {repeats!r}; expected an integer of at least 1")
 
 
-def profiled(variant: Any, arguments: Sequence[Any], repeats: int) -> list[StageProfile]:
+def profiled(variant: Any, arguments: Sequence[Any], repeats: int) -> Profile:
     program, executable = variant[:2]
     runs = [iter(executable.profile(*arguments)) for _ in range(repeats)]
-    rows = []
+    rows = Profile()
     for stage in program.stages:
         seconds = min(sum(next(run) for _ in stage.choice.plan.steps) for run in runs)
         problem = stage.problem
@@ -72,7 +62,14 @@ class Primitive:
     """What `prepare` returns. Its options and functions are those that were in force then.
 
     `run()` runs on the very arrays that it was prepared with, into the same output, and returns
-    that. Only the arrays' contents may change in between.
+    that. Only the arrays' contents may change in between. What Python computed from a captured
+    array while it was traced, such as `np.linalg.inv(captured)`, is fixed.
+
+    >>> x = np.array([-1.0, 2.0])
+    >>> primitive = lw.relu.prepare(x)
+    >>> x[0] = 5
+    >>> primitive.run()
+    array([5., 2.])
     """
 
     run: Callable[[], Any]
@@ -191,12 +188,12 @@ class Primitive:
         """The assembly text of its kernels."""
         return "\n".join(kernel.assembly() for kernel in self._kernels())
 
-    def explain(self) -> str:
+    def explain(self) -> Explanation:
         """A short account of fusion, blocking, threads, copies, and the rules that fired."""
         account = explain(self._variant, self._compiled.settings, self._trace, self._retrace)
-        return "\n".join([account, *checksum_note(self._borrowed)])
+        return Explanation("\n".join([account, *checksum_note(self._borrowed)]))
 
-    def profile(self, repeats: int = 5) -> list[StageProfile]:
+    def profile(self, repeats: int = 5) -> Profile:
         """Runs like `run`, `repeats` times, and gives each fused operation's shortest time."""
         check_repeats(repeats)
         binding = self._binding

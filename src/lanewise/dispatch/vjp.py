@@ -44,6 +44,9 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bo
     tuple of gradients. Such an argument holds floats: an array or a number, or tuples, lists and
     dicts of them, which its gradient is nested like. With `has_aux`, `f` returns `(number, aux)`,
     and this gives `(gradient, aux)`.
+
+    >>> lw.grad(lambda x: (x**2).sum())(np.array([1.0, 3.0]))
+    array([2., 6.])
     """
     return Jit(_ScalarGradient(_function(f), _positions(argnums), bool(has_aux), False))
 
@@ -51,7 +54,12 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bo
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Jit:
-    """As `grad`, but it gives `(what f returns, gradient)`."""
+    """As `grad`, but it gives `(what f returns, gradient)`.
+
+    >>> loss, slope = lw.value_and_grad(lambda x: (x**2).sum())(np.array([1.0, 3.0]))
+    >>> float(loss), slope
+    (10.0, array([2., 6.]))
+    """
     return Jit(_ScalarGradient(_function(f), _positions(argnums), bool(has_aux), True))
 
 
@@ -65,13 +73,20 @@ def vjp(f: Callable[..., Any], *, use_output: bool = False) -> Jit:
 
     With `use_output` it takes `(y, dy)`, where `y` is what `f` returned. `f` must then be one
     call of relu, elu, tanh, sqrt, sigmoid, exp or clip.
+
+    >>> lw.vjp(lambda x: x**2)(np.array([1.0, 3.0]), np.array([10.0, 1.0]))
+    array([20.,  6.])
     """
     return Jit(_Gradient(_function(f), bool(use_output)))
 
 
 @operation
 def stop_gradient(x: Any) -> Any:
-    """A copy of an array, or of a tuple, list or dict of them. Gradients take it for a constant."""
+    """A copy of an array, or of a tuple, list or dict of them. Gradients take it for a constant.
+
+    >>> lw.grad(lambda x: (x * lw.stop_gradient(x)).sum())(np.array([1.0, 3.0]))
+    array([1., 3.])
+    """
     tree, leaves = flatten(x)
     graph, nodes = current_graph(), [as_tensor(leaf, "x").node for leaf in leaves]
     marked = [graph.add(NodeKind.ELEMENTWISE, (n,), n.shape, n.dtype, DETACHED) for n in nodes]

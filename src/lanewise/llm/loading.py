@@ -39,6 +39,10 @@ def load(
 
     `bits`, 4 or 8, quantises float weights. `context` is the most tokens of a session. The options
     are those of `lanewise.options`, and `precision` is "low" by default for quantised weights.
+
+    >>> model = lw.llm.load("HuggingFaceTB/SmolLM2-135M-Instruct", bits=8)
+    >>> "".join(model.generate("The capital of France is", max_tokens=1))
+    ' Paris'
     """
     if bits not in (None, 4, 8):
         raise lw.ArgumentError(f"bits is {bits!r}; expected 4, 8 or None")

@@ -20,6 +20,15 @@ def operator(name: str, domain: str = "") -> Callable[[Function], Function]:
     The function is traced as under `jit`. It gets the node's inputs in order, with None for those
     left out, and its attributes by name. It returns an array, or a tuple for several outputs.
     A constant of a few integers, such as axes or a shape, arrives as a NumPy array.
+
+    >>> @lw.onnx.operator("Cap", domain="my")
+    ... def cap(x, *, limit=1.0):
+    ...     return np.minimum(x, limit)
+    >>> from onnx.parser import parse_model  # to make a model; a path serves as well
+    >>> head = '<ir_version: 10, opset_import: ["" : 20, "my" : 1]>'
+    >>> file = parse_model(head + "g (float[n] x) => (float[n] y) { y = my.Cap(x) }")
+    >>> lw.onnx.load(file).run({"x": np.float32([0.5, 2])})
+    {'y': array([0.5, 1. ], dtype=float32)}
     """
     if not isinstance(name, str) or not isinstance(domain, str):
         raise DTypeError(

@@ -50,6 +50,12 @@ def load(source: Source = None, *, path: Source = None, **options: Any) -> Model
     The options are those of `lanewise.options`, and hold for each run of this model. A model that
     needs operators or types which Lanewise lacks is refused with all of them listed.
     `path` is another name for `source`.
+
+    >>> from onnx.parser import parse_model  # to make a model; a path serves as well
+    >>> head = '<ir_version: 10, opset_import: ["" : 20, "my" : 1]>'
+    >>> model = lw.onnx.load(parse_model(head + "g (float[n] x) => (float[n] y) { y = Relu(x) }"))
+    >>> model.run({"x": np.float32([-1, 2])})
+    {'y': array([0., 2.], dtype=float32)}
     """
     if unknown := sorted(options.keys() - set(Options._fields)):
         raise ArgumentError(f"{unknown[0]} is no option; expected one of {list(Options._fields)}")

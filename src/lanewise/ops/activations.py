@@ -32,7 +32,11 @@ _FLAT = 1000  # beyond this every gate is exactly 0 or 1, so clipping avoids inf
 
 @operation
 def relu(x: Any, slope: Any = 0) -> Tensor:
-    """`x` where it is positive, and `slope * x` elsewhere."""
+    """`x` where it is positive, and `slope * x` elsewhere.
+
+    >>> lw.relu(np.array([-2.0, 0.5, 3.0]), slope=0.25)
+    array([-0.5,  0.5,  3. ])
+    """
     return applied("relu", x=x, slope=slope)
 
 
@@ -46,7 +50,11 @@ derivatives(
 
 @operation
 def elu(x: Any, alpha: Any = 1) -> Tensor:
-    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
+
+    >>> lw.elu(np.array([-2.0, 0.5, 3.0])).round(3)
+    array([-0.865,  0.5  ,  3.   ])
+    """
     return applied("elu", x=x, alpha=alpha)
 
 
@@ -60,7 +68,11 @@ derivatives(
 
 @operation
 def silu(x: Any, alpha: Any = 1) -> Tensor:
-    """`x * sigmoid(alpha * x)`, also called swish."""
+    """`x * sigmoid(alpha * x)`, also called swish.
+
+    >>> lw.silu(np.array([-2.0, 0.5, 3.0])).round(3)
+    array([-0.238,  0.311,  2.858])
+    """
     return applied("silu", x=x, alpha=alpha)
 
 
@@ -80,7 +92,11 @@ derivatives(silu=(_silu, _silu_by_alpha))
 
 @operation
 def softplus(x: Any, beta: Any = 1) -> Tensor:
-    """`log(1 + exp(beta * x)) / beta`."""
+    """`log(1 + exp(beta * x)) / beta`.
+
+    >>> lw.softplus(np.array([-2.0, 0.5, 3.0])).round(3)
+    array([0.127, 0.974, 3.049])
+    """
     return applied("softplus", x=x, beta=beta)
 
 
@@ -96,7 +112,11 @@ derivatives(
 
 @operation
 def hardsigmoid(x: Any, alpha: Any = 1 / 6, beta: Any = 0.5) -> Tensor:
-    """`clip(alpha * x + beta, 0, 1)`."""
+    """`clip(alpha * x + beta, 0, 1)`.
+
+    >>> lw.hardsigmoid(np.array([-2.0, 0.5, 3.0])).round(3)
+    array([0.167, 0.583, 1.   ])
+    """
     return applied("hardsigmoid", x=x, alpha=alpha, beta=beta)
 
 
@@ -115,7 +135,11 @@ derivatives(
 
 @operation
 def hardswish(x: Any, alpha: Any = 1 / 6, beta: Any = 0.5) -> Tensor:
-    """`x * hardsigmoid(x, alpha, beta)`."""
+    """`x * hardsigmoid(x, alpha, beta)`.
+
+    >>> lw.hardswish(np.array([-2.0, 0.5, 3.0])).round(3)
+    array([-0.333,  0.292,  3.   ])
+    """
     return applied("hardswish", x=x, alpha=alpha, beta=beta)
 
 
@@ -135,7 +159,11 @@ derivatives(
 
 @operation
 def gelu(x: Any) -> Tensor:
-    """`x * (1 + erf(x / sqrt(2))) / 2`."""
+    """`x * (1 + erf(x / sqrt(2))) / 2`.
+
+    >>> lw.gelu(np.array([-2.0, 0.5, 3.0])).round(3)
+    array([-0.046,  0.346,  2.996])
+    """
     return applied("gelu", x=x)
 
 
@@ -152,7 +180,11 @@ derivatives(gelu=_gelu, normal_cdf=lambda g, y, x: g * _bell(x))
 
 @operation
 def gelu_tanh(x: Any) -> Tensor:
-    """The approximation of `gelu` by `tanh`, as in GPT-2."""
+    """The approximation of `gelu` by `tanh`, as in GPT-2.
+
+    >>> lw.gelu_tanh(np.array([-2.0, 0.5, 3.0])).round(3)
+    array([-0.045,  0.346,  2.996])
+    """
     return applied("gelu_tanh", x=x)
 
 
@@ -170,7 +202,11 @@ derivatives(gelu_tanh=_gelu_tanh)
 
 @operation
 def sigmoid(x: Any) -> Tensor:
-    """`1 / (1 + exp(-x))`."""
+    """`1 / (1 + exp(-x))`.
+
+    >>> lw.sigmoid(np.array([-2.0, 0.5, 3.0])).round(3)
+    array([0.119, 0.622, 0.953])
+    """
     return applied("sigmoid", x=x)
 
 
@@ -179,7 +215,11 @@ derivatives(sigmoid=lambda g, y, x: g * _logistic(x)[1])
 
 @operation
 def mish(x: Any) -> Tensor:
-    """`x * tanh(softplus(x))`."""
+    """`x * tanh(softplus(x))`.
+
+    >>> lw.mish(np.array([-2.0, 0.5, 3.0])).round(3)
+    array([-0.253,  0.375,  2.987])
+    """
     return applied("mish", x=x)
 
 
@@ -196,7 +236,11 @@ derivatives(mish=_mish)
 
 @operation
 def tanh(x: Any) -> Tensor:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent.
+
+    >>> lw.tanh(np.array([-2.0, 0.5, 3.0])).round(3)
+    array([-0.964,  0.462,  0.995])
+    """
     return applied("tanh", x=x)
 
 
@@ -205,7 +249,11 @@ derivatives(tanh=lambda g, y, x: g * (4 * _logistic(2 * x)[1]))
 
 @operation
 def erf(x: Any) -> Tensor:
-    """The error function."""
+    """The error function.
+
+    >>> lw.erf(np.array([-2.0, 0.5, 3.0])).round(3)
+    array([-0.995,  0.52 ,  1.   ])
+    """
     return applied("erf", x=x)
 
 

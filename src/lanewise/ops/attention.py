@@ -47,6 +47,10 @@ def attention(
 
     `key_lengths` are integers that broadcast to the leading axes. Only that many keys are read,
     and with `causal` the last query lines up with the last of them.
+
+    >>> q = k = np.zeros((3, 8))  # equal scores, so each query averages what it sees
+    >>> lw.attention(q, k, np.array([[2.0], [4.0], [9.0]]), causal=True).ravel().round(3)
+    array([2., 3., 5.])
     """
     masks = [] if mask is None else [mask]
     return attend(q, k, v, masks, scale, causal=bool(causal), key_lengths=key_lengths)

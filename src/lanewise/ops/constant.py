@@ -23,6 +23,12 @@ def constant(array: Any) -> Constant:
     """An immutable snapshot of `array`, which the library may pack, and then keep only packed.
 
     It has `shape`, `dtype`, `T`, and `@` on either side. Later changes to `array` do not reach it.
+
+    `np.asarray` gives a copy of it. Inside `jit` it can do all that an array can.
+
+    >>> w = lw.constant(2 * np.eye(2))
+    >>> np.array([1.0, 3.0]) @ w
+    array([2., 6.])
     """
     if isinstance(array, Constant) or (isinstance(array, Tensor) and array.is_constant):
         return array  # type: ignore[return-value]

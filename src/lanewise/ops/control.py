@@ -35,6 +35,11 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
     `state` is an array or a number, or a tuple, list or dict of them. `body` returns the same
     shapes and types, and may change its state in place; the arrays that were passed in stay as
     they are.
+
+    A Python number takes the type that it meets. The loop runs inside the one native call.
+
+    >>> lw.while_loop(lambda x: x.max() < 100, lambda x: 2 * x, np.array([1, 3]))
+    array([ 64, 192])
     """
     return _loop(condition, body, state, None)
 
@@ -70,6 +75,9 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], state: Any
     """`for i in range(start, stop): state = body(i, state)`, and then the state.
 
     `i` is a traced int64, and the bounds may be traced too. `state` is as for `while_loop`.
+
+    >>> lw.fori_loop(0, 4, lambda i, x: x + i, np.array([0, 10]))
+    array([ 6, 16])
     """
     first, end = _bound(start, "start"), _bound(stop, "stop")
     is_counted = current_graph().state.differentiates and all(
@@ -91,6 +99,9 @@ def cond(
 
     Both return the same shapes and types. They may change their operands in place; the arrays that
     were passed in stay as they are.
+
+    >>> lw.cond(np.array(False), lambda x: x + 1, lambda x: -x, np.array([1, 2]))
+    array([-1, -2])
     """
     test = _truth(predicate, "predicate")
     tree, given = _flattened(operands, "an operand")

@@ -165,6 +165,14 @@ def conv(
     `x[N, C, *spatial]` and `w[O, C/groups, *kernel]`. `padding` is "same", "valid", an integer, or
     for each spatial axis an integer or `(before, after)`. `algorithm` is "auto", "direct" or
     "winograd". Weights that do not change are faster as a `constant`.
+
+    `stride` and `dilation` are an int, or one for each spatial axis; a dilation of 1 is dense.
+    "same" gives ceil(size / stride) outputs, with the odd pixel after. "winograd" raises where it
+    does not apply. `bias` has an entry for each output channel.
+
+    >>> x = np.arange(4.0).reshape(1, 4, 1)  # one signal of four samples, with one channel
+    >>> lw.conv(x, np.ones((3, 1, 1)), padding=1).ravel()
+    array([1., 3., 6., 5.])
     """
     image, weights = Factor.of(x, "x"), Factor.of(w, "w")
     layer = checked_layer(image.shape, weights.shape, stride, padding, dilation, groups, layout)
@@ -239,6 +247,10 @@ def conv_backward_data(
     result. The options are `conv`'s.
 
     This is also the transposed convolution, for which `bias` has a value for each channel of `x`.
+
+    >>> dy = np.array([1.0, 2.0]).reshape(1, 2, 1)
+    >>> lw.conv_backward_data(dy, np.ones((2, 1, 1)), (1, 4, 1), stride=2).ravel()
+    array([1., 1., 2., 2.])
     """
     gradient, weights = _plain_factor(dy, "dy"), _plain_factor(w, "w")
     x_shape = checked_shape(x_shape, "x_shape")
@@ -271,7 +283,12 @@ def conv_backward_weights(
     dtype: Any = None,
 ) -> Any:
     """The gradient of `conv(x, w)` with respect to a `w` of shape `w_shape`, given that of its
-    result. The options are `conv`'s. The gradient of the bias is a `sum` of `dy`."""
+    result. The options are `conv`'s. The gradient of the bias is a `sum` of `dy`.
+
+    >>> x = np.arange(4.0).reshape(1, 4, 1)  # one signal of four samples, with one channel
+    >>> lw.conv_backward_weights(x, np.ones((1, 3, 1)), (2, 1, 1)).ravel()
+    array([3., 6.])
+    """
     image, gradient = _plain_factor(x, "x"), _plain_factor(dy, "dy")
     w_shape = checked_shape(w_shape, "w_shape")
     layer = checked_layer(image.shape, w_shape, stride, padding, dilation, groups, layout)

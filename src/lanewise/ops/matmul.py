@@ -170,6 +170,12 @@ def matmul(
     do not change are faster as a `constant`. Floats accumulate in f32 or f64, and 8-bit integers
     exactly in int32. `dtype` or `out` sets the result's type. Wider integers and bool have
     NumPy's result types, and take no `bias` or `post`.
+
+    `bias` and the arrays in `post_args` broadcast against the result.
+
+    >>> w = lw.constant(np.array([[1.0, -1.0], [2.0, -2.0]]))
+    >>> lw.matmul(np.ones((1, 2)), w, bias=np.array([0.5, 0.5]), post=lw.relu)
+    array([[3.5, 0. ]])
     """
     a = a if isinstance(a, QuantizedOperand) else as_tensor(a, "a")
     b = b if isinstance(b, QuantizedOperand) else as_tensor(b, "b")

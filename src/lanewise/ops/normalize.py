@@ -35,7 +35,11 @@ __all__ = ["group_norm", "layer_norm", "log_softmax", "rms_norm", "softmax"]
 
 @operation
 def softmax(x: Any, axis: int = -1) -> Tensor:
-    """`exp(x) / sum(exp(x))` along `axis`, without overflow."""
+    """`exp(x) / sum(exp(x))` along `axis`, without overflow.
+
+    >>> lw.softmax(np.array([1000.0, 1001.0])).round(3)
+    array([0.269, 0.731])
+    """
     x = floats(x, "x")
     return apply(Softmax(x.shape, computed_in(x.dtype), checked_axis(x, axis)), x).astype(x.dtype)
 
@@ -53,7 +57,11 @@ def _softmax_gradient(softmax: Softmax, g: Tensor, y: Tensor, x: Tensor) -> Any:
 
 @operation
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
-    """`x - log(sum(exp(x)))` along `axis`, without overflow."""
+    """`x - log(sum(exp(x)))` along `axis`, without overflow.
+
+    >>> lw.log_softmax(np.array([1000.0, 1001.0])).round(3)
+    array([-1.313, -0.313])
+    """
     x = floats(x, "x")
     node = LogSoftmax(x.shape, computed_in(x.dtype), checked_axis(x, axis))
     return apply(node, x).astype(x.dtype)
@@ -75,7 +83,11 @@ def _log_softmax_gradient(softmax: LogSoftmax, g: Tensor, y: Tensor, x: Tensor) 
 
 @operation
 def layer_norm(x: Any, scale: Any = None, shift: Any = None, eps: float = 1e-5) -> Tensor:
-    """`(x - mean) / sqrt(variance + eps) * scale + shift`, over the last axis."""
+    """`(x - mean) / sqrt(variance + eps) * scale + shift`, over the last axis.
+
+    >>> lw.layer_norm(np.array([1.0, 2.0, 6.0])).round(3)
+    array([-0.926, -0.463,  1.389])
+    """
     return _normalized(LayerNorm, floats(x, "x"), scale, shift, eps)
 
 
@@ -93,7 +105,11 @@ def _layer_norm_gradient(norm: LayerNorm, g: Tensor, y: Tensor, x: Tensor, epsil
 
 @operation
 def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5) -> Tensor:
-    """`x / sqrt(mean(x**2) + eps) * scale`, over the last axis."""
+    """`x / sqrt(mean(x**2) + eps) * scale`, over the last axis.
+
+    >>> lw.rms_norm(np.array([3.0, 4.0])).round(3)
+    array([0.849, 1.131])
+    """
     return _normalized(RmsNorm, floats(x, "x"), scale, None, eps)
 
 
@@ -145,7 +161,12 @@ def group_norm(
     layout: str = "channels_last",
 ) -> Tensor:
     """A layer norm over all pixels of each group of neighbouring channels. `scale` and `shift`
-    have a value for each channel."""
+    have a value for each channel.
+
+    >>> x = np.array([[[1.0, 3.0, 50.0, 10.0]]])  # one pixel with four channels
+    >>> lw.group_norm(x, groups=2).round(3)
+    array([[[-1.,  1.,  1., -1.]]])
+    """
     x, channels_first = floats(x, "x"), is_channels_first(layout)
     groups, dtype = whole_number(groups, "groups", 1), computed_in(x.dtype)
     if x.ndim < 2 or x.shape[1 if channels_first else -1] % groups:

@@ -28,7 +28,14 @@ def max_pool(
     ceil_mode: bool = False,
     layout: str = "channels_last",
 ) -> Tensor:
-    """The greatest element of each window of a 1-D to 3-D image. Padding never wins."""
+    """The greatest element of each window of a 1-D to 3-D image. Padding never wins.
+
+    The stride defaults to the window. The other options are as in `conv`.
+
+    >>> x = np.arange(4.0).reshape(1, 4, 1)  # one signal of four samples, with one channel
+    >>> lw.max_pool(x, 2).ravel()
+    array([1., 3.])
+    """
     x, channels_first = as_tensor(x, "x"), is_channels_first(layout)
     shape, axes = pool_windows(
         x.shape, window, stride, padding, dilation, ceil_mode, channels_first
@@ -50,7 +57,14 @@ def avg_pool(
     layout: str = "channels_last",
     count_padding: bool = True,
 ) -> Tensor:
-    """The mean of each window of a 1-D to 3-D image. That of integers is rounded half to even."""
+    """The mean of each window of a 1-D to 3-D image. That of integers is rounded half to even.
+
+    The options are those of `max_pool`. With `count_padding`, the padding counts as zeros.
+
+    >>> x = np.arange(4.0).reshape(1, 4, 1)  # one signal of four samples, with one channel
+    >>> lw.avg_pool(x, 2).ravel()
+    array([0.5, 2.5])
+    """
     x, channels_first = as_tensor(x, "x"), is_channels_first(layout)
     if x.dtype == BOOL:
         raise DTypeError("x has the element type bool; expected floats or integers")

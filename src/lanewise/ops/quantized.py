@@ -143,6 +143,10 @@ def quantized(
     `block`, they do have an entry for each so many values along the summed axis of a right operand
     or of its transpose, and `scale` and `offset` may be quantized in turn. A constant matrix is
     then packed at once, with a copy of those parts, and kept only in so many bits.
+
+    >>> w = lw.quantized(np.int8([[2, -4], [6, 8]]), scale=0.5)
+    >>> np.ones(2, np.float32) @ w
+    array([4., 2.], dtype=float32)
     """
     _check_blocks(1 if block is None else block, bits)
     stored = values if isinstance(values, Constant | Tensor) else as_ndarray(values, "values")
@@ -181,7 +185,12 @@ def quantized(
 
 def quantize_weights(w: Any, *, bits: int = 4, block: int = 32) -> Any:
     """Float weights `w[K, N]` as a constant `quantized` operand, with a scale for each `block`
-    neighbours along K. Each weight gets the nearest code."""
+    neighbours along K. Each weight gets the nearest code.
+
+    >>> w = lw.quantize_weights(np.full((64, 2), 0.5, np.float32), bits=4)
+    >>> (np.ones(64, np.float32) @ w).round(1)
+    array([32., 32.], dtype=float32)
+    """
     from lanewise.ops.block_weights import pack, rounded
 
     _check_blocks(block, bits)

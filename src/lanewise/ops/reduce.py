@@ -37,7 +37,11 @@ __all__ = ["max", "mean", "min", "sum"]
 
 @operation
 def sum(x: Any, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
-    """The sum over `axis`, by default over all. Small integers are summed in 64 bits."""
+    """The sum over `axis`, by default over all. Small integers are summed in 64 bits.
+
+    >>> lw.sum(np.array([[1, 2], [3, 4]]), axis=0)
+    array([4, 6])
+    """
     x = as_tensor(x, "x")
     goal = total_type(x, dtype)
     return _total(x, _axes(x, axis), keepdims, goal).astype(goal)
@@ -45,7 +49,11 @@ def sum(x: Any, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) 
 
 @operation
 def mean(x: Any, axis: Any = None, keepdims: bool = False, *, dtype: Any = None) -> Tensor:
-    """The mean over `axis`, by default over all. That of integers is float64."""
+    """The mean over `axis`, by default over all. That of integers is float64.
+
+    >>> lw.mean(np.array([[1, 2], [3, 4]]), axis=1)
+    array([1.5, 3.5])
+    """
     x = as_tensor(x, "x")
     if dtype is None:
         dtype = x.dtype if is_inexact(x.dtype) else FLOAT64
@@ -61,13 +69,21 @@ def mean(x: Any, axis: Any = None, keepdims: bool = False, *, dtype: Any = None)
 
 @operation
 def min(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """The least element over `axis`, by default over all. NaN propagates."""
+    """The least element over `axis`, by default over all. NaN propagates.
+
+    >>> lw.min(np.array([[1, 2], [3, 4]]), axis=1)
+    array([1, 3])
+    """
     return _extreme("min", as_tensor(x, "x"), axis, keepdims)
 
 
 @operation
 def max(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """The greatest element over `axis`, by default over all. NaN propagates."""
+    """The greatest element over `axis`, by default over all. NaN propagates.
+
+    >>> lw.max(np.array([[1, 2], [3, 4]]), axis=1)
+    array([2, 4])
+    """
     return _extreme("max", as_tensor(x, "x"), axis, keepdims)
 
 

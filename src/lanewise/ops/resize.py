@@ -252,6 +252,10 @@ def resize(
 
     `mode` is "nearest", "linear" or "cubic". With `antialias`, the filter widens as the image
     shrinks. Integers are rounded to the nearest, and saturate.
+
+    >>> x = np.arange(4.0).reshape(1, 4, 1)  # one signal of four samples, with one channel
+    >>> lw.resize(x, (2,)).ravel()
+    array([0.5, 2.5])
     """
     x, first = as_tensor(x, "x"), 2 if is_channels_first(layout) else 1
     if mode not in ("nearest", "linear", "cubic"):

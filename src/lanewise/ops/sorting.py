@@ -214,6 +214,9 @@ def top_k(x: Any, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Tens
     """The `k` largest or smallest values along `axis`, the most extreme first, and their indices.
 
     Of equal values the lower index comes first. NaN counts as the largest value.
+
+    >>> lw.top_k(np.array([3, 9, 1, 7]), 2)
+    (array([9, 7]), array([1, 3]))
     """
     x = as_tensor(x, "x")
     axis = checked_axis(x, axis)

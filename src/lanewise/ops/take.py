@@ -36,7 +36,11 @@ __all__ = ["take"]
 
 @operation
 def take(x: Any, indices: Any, axis: int | None = 0) -> Tensor:
-    """The entries of `x` at `indices` along `axis`. Negative indices count from the end."""
+    """The entries of `x` at `indices` along `axis`. Negative indices count from the end.
+
+    >>> lw.take(np.array([10, 20, 30]), [2, -3])
+    array([30, 10])
+    """
     return _take(x, indices, axis, is_in_range=False)
 
 

@@ -86,13 +86,22 @@ def options(
 ) -> Iterator[Options]:
     """Changes settings for this thread or asyncio task, inside a `with` block.
 
-    `threads` is the most that a call uses. `target` names an instruction set, or is "host".
-    `flush_denormals` treats denormal floats as zero. `impl` and `skip_impl` keep or pass over the
-    implementations whose names contain these strings. `strict_floats` rounds each element-wise
-    operation to its own type, as NumPy does, and keeps `algorithm="auto"` from taking Winograd.
-    `precision` is "highest", "high", "medium" or "low", and permits matmul, convolution and
-    attention to round float operands about as TF32, bf16 or 8 bits would, where that is faster.
     What is left out stays as it is.
+
+    - `threads`: the most that a call uses, and the most processes that compile its kernels.
+    - `target`: an instruction set such as "avx2" or "neon+dotprod", "cuda", "opencl", or "host",
+      the default. `prepare` and `asm` work for any target on any host.
+    - `precision`: "highest", the default, "high", "medium" or "low". It permits matmul, convolution
+      and attention to round floats about as TF32, bf16 or 8 bits would, where that is faster.
+    - `strict_floats`: rounds each element-wise operation to its own type, as NumPy does, and keeps
+      `algorithm="auto"` from taking Winograd.
+    - `flush_denormals`: treats denormal floats as zero.
+    - `impl`, `skip_impl`: keep, or pass over, the implementations whose names contain one of these
+      strings. They apply to a call's products, or else to its other operations.
+
+    >>> with lw.options(target="avx512", threads=1):
+    ...     "zmm" in lw.gelu.prepare(np.ones(1024, np.float32)).asm()
+    True
     """
     changed = _changed(
         current_options(),
@@ -121,7 +130,12 @@ def configure(
     strict_floats: bool | None = None,
     precision: str | None = None,
 ) -> None:
-    """Changes the defaults of the whole process, which hold outside `options` blocks."""
+    """Changes the defaults of the whole process, which hold outside `options` blocks.
+
+    The keywords are those of `options`.
+
+    >>> lw.configure(precision="highest")
+    """
     _process.options = _changed(
         _process.options,
         threads,

@@ -13,7 +13,8 @@ from lanewise.dispatch.explain import explain
 from lanewise.dispatch.pieces.paths import Ending
 from lanewise.dispatch.pieces.piece import watched_runs
 from lanewise.dispatch.pieces.steps import Launch
-from lanewise.dispatch.primitive import Primitive, StageProfile, check_repeats, profiled
+from lanewise.dispatch.primitive import Primitive, check_repeats, profiled
+from lanewise.dispatch.reports import Explanation, Profile
 from lanewise.schedule.stages import heaviest
 from lanewise.targets.options import options
 
@@ -54,7 +55,7 @@ class PiecewisePrimitive(Primitive):
         stage = heaviest([stage for each in self._pieces() for stage in each.main.program.stages])
         return "none:python" if stage is None else stage.choice.impl
 
-    def explain(self) -> str:
+    def explain(self) -> Explanation:
         launches = sum(step.launch is not None for step in self._steps)
         lines = [f"{launches} native calls, with Python between them"] * bool(self._steps)
         counts = Counter((step.launch and step.launch.piece, step.title) for step in self._steps)
@@ -66,9 +67,9 @@ class PiecewisePrimitive(Primitive):
                 compiled = self._compiled_for(step.launch)
                 text = explain(compiled.main, compiled.settings, compiled.trace, "")
                 lines += [f"   {line}" for line in text.splitlines()]
-        return "\n".join(lines + [self._note] * bool(self._note))
+        return Explanation("\n".join(lines + [self._note] * bool(self._note)))
 
-    def profile(self, repeats: int = 5) -> list[StageProfile]:
+    def profile(self, repeats: int = 5) -> Profile:
         """The stages of all pieces, without the time that Python takes between them."""
         check_repeats(repeats)
         if not self._steps:
@@ -78,7 +79,7 @@ class PiecewisePrimitive(Primitive):
             self.run()
         finally:
             watched_runs.reset(token)
-        rows = []
+        rows = Profile()
         for piece, inputs, symbols in runs:
             compiled = piece.compiled(symbols)
             rows += profiled(compiled.main, [*inputs, *compiled.allocated(inputs)], repeats)
