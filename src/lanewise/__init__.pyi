@@ -134,7 +134,8 @@ def conv_backward_data(dy: Array, w: Array, x_shape: Sequence[int], *, bias: Arr
     """The gradient of `conv(x, w)` with respect to an `x` of shape `x_shape`, given that of its
     result. The options are `conv`'s.
 
-    This is also the transposed convolution, for which `bias` has a value for each channel of `x`.
+    This is also the transposed convolution, for which `bias` has a value for each channel of `x`,
+    and both operands may be `quantized`.
 
     >>> dy = np.array([1.0, 2.0]).reshape(1, 2, 1)
     >>> lw.conv_backward_data(dy, np.ones((2, 1, 1)), (1, 4, 1), stride=2).ravel()

@@ -81,7 +81,7 @@ class PiecewisePrimitive(Primitive):
             watched_runs.reset(token)
         rows = Profile()
         for piece, inputs, symbols in runs:
-            compiled = piece.compiled(symbols)
+            compiled = piece.compiled(symbols, inputs)
             rows += profiled(compiled.main, [*inputs, *compiled.allocated(inputs)], repeats)
         return rows
 

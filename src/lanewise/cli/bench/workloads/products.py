@@ -117,8 +117,18 @@ def factor(operand: Sequence[Any], quantizable: bool, compute: DType) -> Any:
     return dequantized(operand, compute)
 
 
+def sum_type(factors: Sequence[Any], compute: DType) -> DType:
+    """Integers without scales are summed exactly."""
+    are_codes = [is_integer(x.dtype) and not hasattr(x, "zero_point") for x in factors]
+    return np.dtype(np.int32) if all(are_codes) else compute
+
+
 def precision_of(case: Case) -> str:
     return _PRECISIONS.get(case.option("attr-fpmath").partition(":")[0], "highest")
+
+
+def precision_error(case: Case) -> float:
+    return _PRECISION_ERRORS[precision_of(case)]
 
 
 def allowed(case: Case, sums: Expected, factors: Sequence[ScaledArray], impl: str) -> Expected:
@@ -130,5 +140,5 @@ def allowed(case: Case, sums: Expected, factors: Sequence[ScaledArray], impl: st
     elif not has_few_bits(scale) or not np.array_equal(sums.values.astype("f4"), sums.values):
         share = _INEXACT_SCALE_ERROR
     if not is_integer(source) and source != np.float64:
-        share += _PRECISION_ERRORS[precision_of(case)]
+        share += precision_error(case)
     return Expected(sums.values, sums.slack + share * float(np.abs(sums.values).max(initial=0)))
