@@ -7,10 +7,10 @@ import pytest
 
 import lanewise as lw
 from lanewise.dispatch import cache
-from lanewise.dispatch import gpu as gpu_calls
-from lanewise.runtime.gpu import discovery, resident
+from lanewise.runtime.gpu import discovery
 from support import gpu_tools, tools
 from support.gpu_interpreter import InterpretedDevice
+from support.stand_in_libcuda import StandIn
 
 _pocl_cache = tempfile.TemporaryDirectory()
 
@@ -22,7 +22,8 @@ class Engine:
 
     def trials(self, count):
         """Hardware is quick, so it gets more."""
-        return range(6 * count if self.name == "cuda" else count)
+        is_hardware = self.name == "cuda" and not os.environ.get("LANEWISE_STAND_IN")
+        return range(6 * count if is_hardware else count)
 
 
 def pytest_collection_modifyitems(items):
@@ -66,8 +67,25 @@ def opencl(monkeypatch):
         yield Engine("opencl", device)
 
 
+@pytest.fixture(scope="session")
+def libcuda(tmp_path_factory):
+    """A stand-in for NVIDIA's library, if LANEWISE_STAND_IN asks for it."""
+    if os.environ.get("LANEWISE_STAND_IN"):
+        return StandIn(str(tmp_path_factory.mktemp("stand_in") / "libcuda.so.1"))
+
+
 @pytest.fixture
-def cuda():
+def stand_in(libcuda):
+    yield libcuda
+    if libcuda is not None:
+        libcuda.finish()
+        errors, libcuda.errors = libcuda.errors, []
+        assert not errors, errors[0]
+        assert (libcuda.thread.contexts, libcuda.thread.mode) == (0, 0)
+
+
+@pytest.fixture
+def cuda(stand_in):
     try:
         device = discovery.default_device("cuda")
     except lw.UnsupportedError:
@@ -81,8 +99,7 @@ def use_device(monkeypatch):
     """Makes a device of the test's own the one that the target `cuda` runs on."""
 
     def use(device):
-        for module in (gpu_calls, resident):
-            monkeypatch.setattr(module, "default_device", lambda engine: device)
+        monkeypatch.setattr(discovery, "default_device", lambda engine: device)
         cache.clear()
         return device
 

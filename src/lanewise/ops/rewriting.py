@@ -17,6 +17,7 @@ from lanewise.targets.target import Target
 
 _MOST_STAGES = 4
 _SQUARES = "square", "multiply", "power"
+_PLANE_NORMS = "group_norm", "instance_norm"
 _COMPUTED = NodeKind.ELEMENTWISE, NodeKind.OPERATION
 # From a node, whose inputs are already rewritten, to a node for each of its results, or to None.
 Rewrite: TypeAlias = Callable[[Node], "Sequence[Node] | None"]
@@ -53,6 +54,10 @@ def rewrite(call: CallGraph, target: Target) -> CallGraph:
             from lanewise.ops.moments import in_one_pass
 
             flow = replayed(flow, in_one_pass)
+    if target.is_gpu and any_node(flow, lambda node: node.attr.name in _PLANE_NORMS):
+        from lanewise.ops.plane_norms import as_plane_norm
+
+        flow = replayed(flow, partial(as_plane_norm, target))
     # A decomposition may hold an operation that needs one too.
     while any_node(flow, partial(_needs_decomposition, target)):
         flow = replayed(flow, partial(_decompose, target))
