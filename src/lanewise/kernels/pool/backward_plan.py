@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from lanewise.base.integers import ceil_div, round_up
@@ -14,48 +13,28 @@ from lanewise.graph.records import Pool
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.formulas import formula_cost
-from lanewise.kernels.map.plan import plan_copy, plan_map
 from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
 from lanewise.kernels.map.vectors import fitted_lanes, footprint
-from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.partition import even_block
 from lanewise.kernels.pool.backward import GEOMETRY, UnpoolSpec, WindowWalkSpec, WinnersSpec
 from lanewise.kernels.pool.max_gradient import PARTS, MaxGradientSpec
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
+from lanewise.kernels.resample.dense import is_scattered, on_dense_copies
 from lanewise.kernels.resample.separable_plan import channel_lanes, should_stream
 from lanewise.runtime.memory.views import CACHE_LINE, View
-from lanewise.runtime.steps import Step
 
-_FEW_CHANNELS = 4  # which are read where they lie, however far apart
-_FEW_LANES, _RING_CHANNELS = 8, 64
-
-
-def _is_scattered(view: View) -> bool:
-    return Operand.of(view).access is Access.STRIDED and view.shape[-1] > _FEW_CHANNELS
+_FEW_CHANNELS, _RING_CHANNELS = 8, 64
+_LONG_ROW = 24  # pixels; planes with shorter rows are copied with their channels last
 
 
 def _arranged(
     problem: Problem[Pool], order: Sequence[int], plan: Callable[[list[View], Post], Plan]
 ) -> Plan:
-    """Runs `plan` with the axes in this order. Vectors run along the last, so arrays whose
-    elements lie apart there are copied."""
-    settings = problem.settings
     inputs = [view.transposed(order) for view in problem.inputs]
     post = problem.post.mapped(lambda view: view.transposed(order))
-    before: list[Step] = []
-    after: list[Step] = []
-    for position, view in enumerate(inputs):
-        if _is_scattered(view):
-            inputs[position] = View.temporary(view.shape, view.dtype)
-            before += plan_copy(view, inputs[position], settings).steps
-    if any(map(_is_scattered, post.views)):
-        raw = View.temporary(post.outputs[0].shape, problem.operation.dtype)
-        after += plan_map(replace(post, operands=(raw, *post.operands)), settings).steps
-        post = Post.store(raw)
-    inner = plan(inputs, post)
-    notes = ["arrays are copied, for their vectors to lie together"] * bool(before or after)
-    return Plan([*before, *inner.steps, *after], [*inner.notes, *notes])
+    return on_dense_copies(inputs, post, problem.settings, plan)
 
 
 def _order(pool: Pool, channels_first: bool) -> list[int]:
@@ -106,7 +85,7 @@ def _walk(
 
 def _plan_max_gradient(problem: Problem[Pool]) -> Plan:
     x = problem.inputs[1].transposed(_order(problem.operation, False))
-    is_planar = x.shape[-1] < _FEW_LANES or (_is_scattered(x) and x.shape[-2] >= _FEW_LANES)
+    is_planar = x.shape[-1] < _FEW_CHANNELS or (is_scattered(x) and x.shape[-2] >= _LONG_ROW)
     order = _order(problem.operation, is_planar)
     return _arranged(problem, order, partial(_max_gradient, problem, is_planar))
 

@@ -29,7 +29,7 @@ from lanewise.runtime.memory.views import CACHE_LINE, View
 _ROW_PIXELS = 2048  # that a task aims to hold in scratch
 _MOST_ROW_PIXELS = 1 << 18
 _MOST_SHUFFLED_STRIDE = 4
-_SHORT_ROW = 128  # outputs
+_LEAST_LANES, _SHORT_ROW = 4, 128  # outputs
 
 
 def _arranged(problem: Problem[Pool], channels_first: bool) -> Problem[Pool]:
@@ -144,7 +144,8 @@ def _plan_short_rows(problem: Problem[Pool]) -> Plan | Declined:
     """A row's windows stand for channels, and a window's columns for an axis of the image."""
     problem = _arranged(problem, channels_first=True)
     (*outer, last), x = problem.operation.axes, problem.inputs[0]
-    if x.strides[-1] != x.dtype.itemsize or not outer or last.outputs > _SHORT_ROW:
+    is_short = _LEAST_LANES <= last.outputs <= _SHORT_ROW
+    if x.strides[-1] != x.dtype.itemsize or not outer or not is_short:
         return Declined("it needs planes with short rows")
     taps = math.prod(axis.kernel for axis in (*outer, last))
     if last.reads_padding or not 1 < last.stride <= _MOST_SHUFFLED_STRIDE or taps > MOST_UNROLLED:

@@ -18,6 +18,7 @@ from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.partition import even_block
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, Settings, with_tasks
+from lanewise.kernels.resample.dense import on_dense_copies
 from lanewise.kernels.resample.separable import MOST_UNROLLED, SeparableSpec, SharedFolds
 from lanewise.kernels.resample.taps import POSITIONS, AxisTaps, ListedTaps
 from lanewise.runtime.memory.views import CACHE_LINE, View, memory_order
@@ -26,6 +27,7 @@ from lanewise.targets.target import Target
 
 MOST_STAGED_BYTES = 4 << 20
 _FEW_CHANNELS = 8
+_SHORT_ROW = 64  # pixels; planes with such rows are copied with their channels last
 _TILE_BYTES, _KEPT_BYTES = 8 << 10, 24 << 10
 
 
@@ -47,7 +49,7 @@ def should_stream(inputs: Sequence[View], post: Post, lanes: int, target: Target
         count * out.dtype.itemsize % CACHE_LINE for count in (lanes, out.shape[-1])
     )
     traffic = sum(map(footprint, (*inputs, *post.views)))
-    return is_whole_lines and most(traffic, 2 * footprint(out)) >= target.l3_bytes
+    return is_whole_lines and traffic >= target.l3_bytes
 
 
 def staged_tile(x: View, outputs: int, taps: int) -> int:
@@ -121,10 +123,16 @@ def _plan_channels(problem: Problem[SeparableResample]) -> Plan | Declined:
     operation, (x, *tables) = problem.operation, problem.inputs
     image, size = sorted(operation.axes), operation.dtype.itemsize
     others = [axis for axis in range(x.ndim) if axis not in image]
-    dense = [i for i in others if x.strides[i] == x.dtype.itemsize and x.shape[i] >= _FEW_CHANNELS]
-    if not dense or any(Operand.of(table).access is not Access.DENSE for table in tables):
-        return Declined(f"it needs {_FEW_CHANNELS} channels or more that lie together")
-    axes = [*(axis for axis in others if axis != dense[0]), *image, dense[0]]
+    channels = [
+        i for i in others if x.strides[i] == x.dtype.itemsize and x.shape[i] >= _FEW_CHANNELS
+    ]
+    row = most(x.shape[image[-1]], operation.shape[image[-1]])
+    traffic = footprint(x) + footprint(problem.post.outputs[0])
+    if not channels and row <= _SHORT_ROW and 2 * traffic <= problem.target.l3_bytes:
+        channels = [i for i in others if x.shape[i] >= 2 * _FEW_CHANNELS]
+    if not channels or any(Operand.of(table).access is not Access.DENSE for table in tables):
+        return Declined("it needs several channels that lie together, or many small planes")
+    axes = [*(axis for axis in others if axis != channels[-1]), *image, channels[-1]]
     x, post = x.transposed(axes), problem.post.mapped(lambda view: view.transposed(axes))
     order = [image.index(axis) for axis in operation.axes]
     arguments: dict[str, int | View] = {}
@@ -152,7 +160,11 @@ def _plan_channels(problem: Problem[SeparableResample]) -> Plan | Declined:
             fold = replace(fold, reuse=SharedFolds.ROWS, tile=tile, staged_pixels=tile)
     if last and fold.reuse is SharedFolds.NOTHING and fold.visits > MOST_UNROLLED:
         return Declined("a pass for each axis takes fewer taps")
-    return fold.plan(problem.settings)
+
+    def plan(inputs: list[View], post: Post) -> Plan:
+        return replace(fold, x=inputs[0], post=post).plan(problem.settings)
+
+    return on_dense_copies([x], post, problem.settings, plan)
 
 
 def _plan_passes(problem: Problem[SeparableResample]) -> Plan:

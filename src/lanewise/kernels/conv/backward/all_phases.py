@@ -33,6 +33,7 @@ from lanewise.runtime.steps import Step
 
 _LONG_ROW, _LEAST_BAND = 12, 5  # cells
 _PART_BYTES = 1 << 20
+_LAYOUT_COST = 16  # of a vector of dx, in multiply-adds
 
 
 def _why_not(transposed: Forward) -> Declined | None:
@@ -66,6 +67,8 @@ def plan_by_rows(transposed: Forward) -> Plan | Declined:
     fit = transposed.w.size * transposed.w.dtype.itemsize <= target.l2_bytes // 2
     if not (fit and transposed.w.is_constant) or dy.shape[3] < _LONG_ROW:
         return Declined("it needs long rows, and constant weights that stay in cache")
+    if transposed.group_outputs < target.lanes(32):
+        return Declined("the channels do not fill a vector")
     epilogue = transposed.post.epilogue()
     if epilogue.is_strided or Operand.of(dy).access is not Access.DENSE:
         return Declined("the channels do not lie together")
@@ -87,8 +90,11 @@ def plan_subpixel(transposed: Forward) -> Plan | Declined:
     axes, settings, channels = transposed.axes, transposed.settings, transposed.group_outputs
     lanes, phases = settings.target.lanes(8 * transposed.raw.itemsize), [a.stride for a in axes]
     columns = math.prod(phases) * channels
-    if 4 * channels > 3 * ceil_div(channels, lanes) * lanes or 2 * columns <= lanes:
-        return Declined("a cell's channels would not fill vectors better than a pixel's")
+    vectors = ceil_div(channels, lanes)
+    saved = 1 - ceil_div(columns, lanes) / (math.prod(phases) * vectors)
+    depth = transposed.taps // math.prod(phases) * transposed.group_inputs
+    if saved < 0.2 or saved * depth < _LAYOUT_COST or 2 * columns <= lanes:
+        return Declined("a cell's channels would not fill vectors much better than a pixel's")
     w, packing = _merged_weights(transposed)
     dense = tuple(
         Axis(
