@@ -12,7 +12,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from enum import Enum
 from functools import partial, reduce
-from operator import and_, mul
+from itertools import product
+from operator import and_, mul, or_
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -298,10 +299,23 @@ class _SeparableWriter:
                 loop.next = [added(loop.carried[0], value, weight)]
             return loop.results[0]
 
+        def unrolled() -> list[Expr]:
+            if self.spec.fold != "max" or not type.is_float:
+                return [folded(source, len(axes), True)]
+            offsets = product(*([offset for offset, _ in axis.usual] for axis in axes[::-1]))
+            cursors = [reduce(Cursor.shifted, each, source) for each in offsets]
+            return [_greatest(b, cursors, lambda at: folded(at, 0, True))]
+
         if is_full is None:
             return folded(source, len(axes), False)
-        return b.branch(
-            is_full,
-            lambda: [folded(source, len(axes), True)],
-            lambda: [folded(source, len(axes), False)],
-        )[0]
+        return b.branch(is_full, unrolled, lambda: [folded(source, len(axes), False)])[0]
+
+
+def _greatest(b: Builder, cursors: Sequence[Cursor], load: Callable[[Cursor], Expr]) -> Expr:
+    """A NaN if there is one. Two values share one comparison that looks for it."""
+    best = load(cursors[0])
+    for first in range(1, len(cursors), 2):
+        pair = [load(at) for at in cursors[first : first + 2]]
+        has_nan = reduce(or_, [ops.ne(value, value) for value in pair])
+        best = b.let(ops.select(has_nan, math.nan, ops.maximum(reduce(ops.maximum, pair), best)))
+    return best
