@@ -27,11 +27,10 @@ def planes(array: np.ndarray, layout: str) -> np.ndarray:
 
 
 def prepared(function: Any, arguments: Sequence[np.ndarray], layout: str) -> Setup:
-    """A jit function's prepared call, with outputs of its own."""
+    """A jit function's prepared call, with an output of its own."""
     first = function(*arguments)
-    outs = [aligned(a.shape, a.dtype) for a in (first if type(first) is tuple else [first])]
-    call = function.prepare(*arguments, out=tuple(outs) if type(first) is tuple else outs[0])
-    return call.run, lambda: [planes(out, layout) for out in outs]
+    out = aligned(first.shape, first.dtype)
+    return function.prepare(*arguments, out=out).run, lambda: [planes(out, layout)]
 
 
 def blocked_too(layout: str, rank: int) -> list[str | None]:

@@ -1,12 +1,12 @@
 """Max and average pooling, in the layers of image models.
 
 oneDNN's backward pass of max pooling reads the winners that its forward pass saved. Lanewise's
-reads x, and finds them again. "both" times the two passes together.
+reads x, and finds them again. With AVX2 alone, oneDNN has only plain loops for "nchw".
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -59,10 +59,7 @@ class Pool:
         x, dy = self._arrays()
         if self.direction == "forward":
             return images.prepared(lw.jit(pool), [x], self.layout)
-        if self.direction == "backward":
-            return images.prepared(lw.vjp(pool), [x, dy], self.layout)
-        both = lw.jit(lambda x, dy: (pool(x), lw.vjp(pool)(x, dy)))
-        return images.prepared(both, [x, dy], self.layout)
+        return images.prepared(lw.vjp(pool), [x, dy], self.layout)
 
     def onednn(self, peer: OneDnn) -> Setup:
         tags = images.blocked_too(self.layout, len(self.shape))
@@ -87,19 +84,12 @@ class Pool:
         )
         if self.direction == "forward":
             return forward
-        backward = peer.primitive(
+        return peer.primitive(
             "pooling_backward",
             *(peer.engine, *described, forward.descriptor, None),
             inputs={DIFF_DST: dy},
             outputs={DIFF_SRC: dx},
             forward=forward,
-        )
-        if self.direction == "backward":
-            return backward
-        return replace(
-            backward,
-            run=lambda: (forward.run(), backward.run()),
-            results=lambda: forward.results() + backward.results(),
         )
 
 

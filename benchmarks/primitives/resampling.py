@@ -1,4 +1,7 @@
-"""Nearest and linear resizing, in the decoders of detection and segmentation models."""
+"""Nearest and linear resizing, in the decoders of detection and segmentation models.
+
+No backward case has its channels first, as oneDNN has only a plain loop for that.
+"""
 
 from __future__ import annotations
 
@@ -95,9 +98,7 @@ SUITES = {
         Resampling("U-Net-3D", "linear", (1, 16, 16, 16, 128), (32, 32, 32)),
         _back("YOLOv8", "nearest", (8, 20, 20, 512), (40, 40)),
         _back("FPN", "nearest", (2, 25, 34, 256), (50, 67)),
-        _back("FPN", "nearest", (2, 50, 68, 256), (100, 136), layout="nchw"),
         _back("U-Net", "linear", (4, 32, 32, 256), (64, 64)),
-        _back("U-Net", "linear", (4, 32, 32, 256), (64, 64), layout="nchw"),
         _back("DeepLab", "linear", (2, 33, 33, 256), (129, 129)),
         _back("DeepLab", "linear", (2, 65, 65, 21), (513, 513)),
     ]
