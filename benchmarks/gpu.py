@@ -3,13 +3,17 @@
     python benchmarks/gpu.py [WORD...] [--sweep]
 
 Only cases whose names contain a WORD run. `--sweep` also tries other schedule parameters.
+Kernels are timed on the device, and small calls and models by the clock. Models need transformers.
 """
 
 import argparse
+import importlib.util
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -25,6 +29,7 @@ from lanewise.kernels.gpu.tiled import TiledSchedule
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 ROWS, COLUMNS = 16384, 8192  # several times any GPU's cache
 CALLS, ROUNDS = 10, 7
+MODELS = [("minilm", 1), ("minilm", 32), ("resnet-50", 1), ("resnet-50", 32)]  # with the batch
 OTHER_SCHEDULES = {
     "wgmma": [MatrixSchedule(256, 128, 16, 128, 4), MatrixSchedule(128, 128, 16, 128, 5)],
     "mma_sync": [
@@ -80,6 +85,34 @@ def convolution(dtype, pixels, channels):
     return make
 
 
+def lines(name, dtype, length):
+    def make():
+        x = normal(dtype, ROWS * COLUMNS // length, length)
+        if name.endswith("softmax"):
+            return Case(getattr(lw, name), lambda x: getattr(F, name)(x, -1), [x])
+        weights = [normal(dtype, length) for _ in range(2 if name == "layer_norm" else 1)]
+        theirs = lambda x, *weights: getattr(F, name)(x, (length,), *weights, eps=1e-5)  # noqa: E731
+        return Case(getattr(lw, name), theirs, [x, *weights])
+
+    return make
+
+
+def attention(dtype, batch, heads, queries, keys, depth, causal=False):
+    def make():
+        arrays = [normal(dtype, batch, heads, n, depth) for n in (queries, keys, keys)]
+        theirs = lambda *arrays: F.scaled_dot_product_attention(*arrays, is_causal=causal)  # noqa: E731
+        flops = 4 * batch * heads * queries * keys * depth // (1 + causal)
+        return Case(lw.attention, theirs, arrays, {"causal": causal}, flops * (queries > 1))
+
+    return make
+
+
+def pooling():
+    x = normal(F16, 64, 64, 112, 112).contiguous(memory_format=torch.channels_last)
+    keywords = {"window": 3, "stride": 2, "padding": 1, "layout": "channels_first"}
+    return Case(lw.max_pool, lambda x: F.max_pool2d(x, 3, 2, 1), [x], keywords)
+
+
 def gate(x, y):
     return lw.silu(x) * y + x / (1 + np.abs(x))
 
@@ -105,6 +138,19 @@ CASES = {
     "reduce all f32": streaming(lw.sum, torch.sum, F32),
     "reduce rows bf16": streaming(lw.sum, lambda x: x.sum(1), BF16, axis=1),
     "reduce columns f32": streaming(lw.sum, lambda x: x.sum(0), F32, axis=0),
+    **{
+        f"{name} {length} {title}": lines(name, dtype, length)
+        for name in ("softmax", "log_softmax", "layer_norm", "rms_norm")
+        for title, dtype in (("f32", F32), ("f16", F16))
+        for length in (128, 1024, 8192)
+    },
+    "softmax 131072 f32": lines("softmax", F32, 131072),
+    "attention 32x12x128x32 f16": attention(F16, 32, 12, 128, 128, 32),
+    "attention 8x16x2048x64 f16": attention(F16, 8, 16, 2048, 2048, 64),
+    "attention 4x32x4096x128 bf16, causal": attention(BF16, 4, 32, 4096, 4096, 128, causal=True),
+    "attention 16x32x128 of 4096 keys f16": attention(F16, 16, 32, 1, 4096, 128),
+    "attention 8x16x1024x64 f32": attention(F32, 8, 16, 1024, 1024, 64),
+    "max_pool 64x112x112x64 f16": pooling,
     "matmul 4096 bf16": product(BF16, 4096),
     "matmul 4096 f16": product(F16, 4096),
     "matmul 4096 bf16 + bias, gelu": product(BF16, 4096, linear=True),
@@ -147,9 +193,7 @@ def measure(name, case, copy_rate):
     else:
         traffic = sum(array.nbytes for array in (*case.arrays, primitive.run()))
         rate = f"{traffic / ours / copy_rate:6.0%} of a copy"
-    print(
-        f"{name:44} {ours * 1e6:8.1f} {theirs * 1e6:8.1f} {theirs / ours:6.2f} {rate}", flush=True
-    )
+    show(name, ours, theirs, rate)
     return primitive.impl.partition(":")[0].removeprefix("implicit_")
 
 
@@ -160,9 +204,12 @@ def variations(impl):
         return [(map_plan, {"THREADS": t, "BYTES_IN_FLIGHT": size}) for t, size in pairs]
     if impl == "reduce":
         return [(reduce_plan, {"ENOUGH_GROUPS": groups}) for groups in (512, 1024, 4096)]
-    (method,) = (method for method in METHODS if method.name == impl)
-    schedules = [*method.schedules[:3], *OTHER_SCHEDULES[impl]]
-    return [(method, {"schedules": [schedule]}) for schedule in schedules]
+    return [
+        (method, {"schedules": [schedule]})
+        for method in METHODS
+        if method.name == impl
+        for schedule in [*method.schedules[:3], *OTHER_SCHEDULES[impl]]
+    ]
 
 
 def sweep(case, impl, copy_rate):
@@ -176,13 +223,55 @@ def sweep(case, impl, copy_rate):
     cache.clear()
 
 
-def host_microseconds(run):
-    run()
-    start = time.perf_counter()
-    for _ in range(500):
-        run()
-    torch.cuda.synchronize()
-    return (time.perf_counter() - start) / 500 * 1e6
+def clock_seconds(*runs, calls):
+    """Each one's median for a call, the host's time included. They take turns."""
+    times = [[] for _ in runs]
+    for _ in range(ROUNDS + 1):
+        for run, own in zip(runs, times, strict=True):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(calls):
+                run()
+            torch.cuda.synchronize()
+            own.append((time.perf_counter() - start) / calls)
+    return [statistics.median(own[1:]) for own in times]
+
+
+def show(name, ours, theirs, note=""):
+    print(
+        f"{name:44} {ours * 1e6:8.1f} {theirs * 1e6:8.1f} {theirs / ours:6.2f} {note}", flush=True
+    )
+
+
+def small_calls():
+    x = normal(F32, 16)
+    runs = lw.relu.prepare(x).run, lambda: lw.relu(x), lambda: F.relu(x)
+    prepared, plain, theirs = clock_seconds(*runs, calls=500)
+    show("small call, prepared", prepared, theirs)
+    show("small call", plain, theirs)
+
+
+def whole_model(title, name, batch):
+    """By torch.compile in f16, against eager PyTorch with channels-last images."""
+    sys.path.insert(0, str(Path(__file__).parent / "pytorch"))
+    from architectures import ARCHITECTURES
+
+    def placed(x):
+        if not x.is_floating_point():
+            return x.to("cuda")
+        return x.to("cuda", F16, memory_format=torch.channels_last)
+
+    model, inputs = ARCHITECTURES[name](batch)
+    model = model.eval().to("cuda", F16, memory_format=torch.channels_last)
+    inputs = {key: placed(x) for key, x in inputs.items() if key != "labels"}
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="lanewise", dynamic=False, options={"freeze": True})
+    runs = lambda: compiled(**inputs).logits, lambda: model(**inputs).logits
+    with torch.no_grad():
+        result, expected = (run().float() for run in runs)
+        error = float((result - expected).norm() / expected.norm())
+        assert error < 5e-2, f"{title} is off by {error}"
+        show(title, *clock_seconds(*runs, calls=CALLS))
 
 
 def main():
@@ -197,19 +286,24 @@ def main():
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print(f"a copy moves {copy_rate / 1e9:.0f} GB/s; the ratio is PyTorch's time over ours")
     print(f"{'':44} {'ours us':>8} {'torch us':>8} {'ratio':>6}")
-    for name, make in CASES.items():
-        if not arguments.words or any(word in name for word in arguments.words):
-            case = make()
-            impl = measure(name, case, copy_rate)
-            if arguments.sweep:
-                sweep(case, impl, copy_rate)
-    tiny = normal(F32, 16)
-    calls = [lambda: lw.relu(tiny), lw.relu.prepare(tiny).run, lambda: F.relu(tiny)]
-    print(
-        "a tiny call takes {:.0f} us, prepared {:.0f}, PyTorch {:.0f}".format(
-            *map(host_microseconds, calls)
-        )
-    )
+
+    def is_chosen(name):
+        return not arguments.words or any(word in name for word in arguments.words)
+
+    for name in filter(is_chosen, CASES):
+        case = CASES[name]()
+        impl = measure(name, case, copy_rate)
+        if arguments.sweep:
+            sweep(case, impl, copy_rate)
+    if is_chosen("small call"):
+        small_calls()
+    for name, batch in MODELS:
+        if not is_chosen(title := f"model {name} f16, batch {batch}"):
+            continue
+        if importlib.util.find_spec("transformers") is None:
+            print(f"{title:44} needs transformers")
+        else:
+            whole_model(title, name, batch)
 
 
 if __name__ == "__main__":

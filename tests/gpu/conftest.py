@@ -89,6 +89,8 @@ def cuda(stand_in):
     try:
         device = discovery.default_device("cuda")
     except lw.UnsupportedError:
+        if stand_in is not None:
+            raise
         pytest.skip("this machine has no NVIDIA GPU")
     with lw.options(target="cuda"):
         yield Engine("cuda", device)

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.targets.table import target_named
 from support.arrays import random_array, scrambled
 from support.gpu_checks import BF16, FLOATS, assert_close, f64
-from support.targets import HOST
+from support.targets import HOST, RUNNABLE
 
 SPECIAL = [
     np.nan,
@@ -61,10 +62,14 @@ def test_math_functions_agree_with_the_cpu(gpu):
     )
     every = lw.jit(lambda x: tuple([function(x) for function in functions]))
     x = np.concatenate([SPECIAL, np.random.default_rng(2).normal(0, 4, 498)]).astype(np.float32)
-    with lw.options(target="generic"):
+    # With tables, or without FMA, gelu's tail differs within its absolute bound.
+    alike = [t for t in map(target_named, RUNNABLE) if t.has_fma and t.lookup_entries < 32]
+    if not alike:
+        pytest.skip("this CPU has no FMA")
+    with lw.options(target=alike[0].name):
         expected = every(x)
     for function, got, wanted in zip(functions, every(x), expected, strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=2e-6, atol=1e-10, err_msg=function.__name__)
+        np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=1e-44, err_msg=function.__name__)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, BF16])
