@@ -125,6 +125,8 @@ class StandIn:
 
     def _resolve(self, encoded):
         name = encoded.decode()
+        if name == "cuGetProcAddress":
+            return ctypes.cast(self._library.cuGetProcAddress_v2, ctypes.c_void_p).value
         if self.is_idle and name in _IDLE:
             return ctypes.cast(getattr(self._library, _IDLE[name]), ctypes.c_void_p).value
         method = getattr(self, name, None)
