@@ -20,10 +20,13 @@ class Engine:
     name: str
     device: object
 
+    @property
+    def is_nvidias(self):
+        return self.name == "cuda" and not os.environ.get("LANEWISE_STAND_IN")
+
     def trials(self, count):
         """Hardware is quick, so it gets more."""
-        is_hardware = self.name == "cuda" and not os.environ.get("LANEWISE_STAND_IN")
-        return range(6 * count if is_hardware else count)
+        return range(6 * count if self.is_nvidias else count)
 
 
 def pytest_collection_modifyitems(items):

@@ -182,6 +182,21 @@ def test_work_is_ordered_on_the_streams_of_torch_and_cupy(cuda):
             assert float(total.min()) == float(total.max()) == (2 if value == 1 else value)
 
 
+def test_a_call_inside_a_graph_of_pytorchs(cuda):
+    torch = pytest.importorskip("torch")
+    x, weights = torch.ones(8, 8, device="cuda"), lw.constant(np.ones((8, 8), np.float32))
+    function = lw.jit(lambda x, w, scale: lw.softmax(x @ w) * scale + np.sum(x))
+    for _ in range(3):
+        function(x, weights, 1.0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = function(x, weights, 8.0)
+        with pytest.raises(lw.UnsupportedError, match="being captured"):
+            function(x, np.ones((8, 8), np.float32), 8.0)
+    x.fill_(2)
+    graph.replay()
+    np.testing.assert_allclose(result.cpu().numpy(), 129, rtol=1e-6)
+
+
 def test_torch_bfloat16_gradients_and_other_producers(cuda):
     torch = pytest.importorskip("torch")
     a = torch.randn(300, 200, device="cuda", dtype=torch.bfloat16)

@@ -35,3 +35,10 @@ def test_residents_stay_on_the_device(gpu):
     assert type(result) is Resident
     expected = x[1, ::-1, 1:3] * 2 + x[0, :, :2]
     np.testing.assert_array_equal(out.to_host(), np.pad(expected, [(0, 0), (1, 0)]))
+
+
+def test_the_indices_of_an_empty_result_are_checked(gpu):
+    x = np.zeros((5, 0), np.float32)
+    assert lw.take(x, np.array([1, 2])).shape == (2, 0)
+    with pytest.raises(lw.IndexRangeError, match="holds 5"):
+        lw.take(x, np.array([1, 5]))

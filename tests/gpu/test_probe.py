@@ -41,7 +41,7 @@ def corrupt(monkeypatch, device, change=lambda values: None, shape=None):
 
 def test_a_sound_driver_passes(gpu):
     verdict = probe.probe(gpu.device)
-    assert verdict == (None, None, "cubin" if gpu.name == "cuda" else "other")
+    assert verdict == (None, None, "cubin" if gpu.is_nvidias else "other")
 
 
 def test_each_corrupted_argument_is_named(gpu, monkeypatch):
