@@ -59,3 +59,9 @@ def assert_assembles_without_spills(ptx, architecture):
     )
     assert "Performance Loss" not in report, report
     return report
+
+
+def assert_plan_assembles(primitive):
+    """Each distinct kernel of a call that was prepared for `cuda+sm_80` or `cuda+sm_90`."""
+    for kernel in primitive._kernels():
+        assert_assembles_without_spills(kernel.code, kernel.target.tune)

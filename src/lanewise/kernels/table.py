@@ -44,6 +44,7 @@ _LINES = Row("lanewise.kernels.normalize.plan", is_within_limit=_has_short_lines
 _LINES_BACKWARD = Row("lanewise.kernels.normalize.backward_plan", is_within_limit=_has_short_rows)
 _POOL_BACKWARD = "lanewise.kernels.pool.backward_plan"
 _GPU = "lanewise.kernels.gpu.plan"
+_GPU_GRADIENTS = "lanewise.kernels.gpu.product_gradients"
 
 # By the operation's name and the kind of device. Anything else runs by its decomposition.
 TABLE: dict[tuple[str, str], Row] = {
@@ -58,11 +59,15 @@ TABLE: dict[tuple[str, str], Row] = {
     ("mapped_matmul", "cpu"): Row("lanewise.kernels.matmul.mapped_plan"),
     ("matmul", "gpu"): Row(_GPU, "MATMUL"),
     ("integer_matmul", "cpu"): Row("lanewise.kernels.matmul.plan"),
+    ("integer_matmul", "gpu"): Row(_GPU, "MATMUL"),
     ("block_matmul", "cpu"): Row("lanewise.kernels.matmul.blocks_plan"),
+    ("block_matmul", "gpu"): Row("lanewise.kernels.gpu.product_blocks"),
     ("conv", "cpu"): Row("lanewise.kernels.conv.forward"),
     ("conv", "gpu"): Row(_GPU, "CONV"),
     ("conv_backward_data", "cpu"): Row("lanewise.kernels.conv.backward.data_plan"),
     ("conv_backward_weights", "cpu"): Row("lanewise.kernels.conv.backward.weights_plan"),
+    ("conv_backward_data", "gpu"): Row(_GPU_GRADIENTS, "TO_IMAGE"),
+    ("conv_backward_weights", "gpu"): Row(_GPU_GRADIENTS, "TO_WEIGHTS"),
     ("softmax", "cpu"): _LINES,
     ("log_softmax", "cpu"): _LINES,
     ("layer_norm", "cpu"): _LINES,

@@ -21,12 +21,14 @@ _BAND = 8  # tile rows that advance together, so that the groups in flight share
 class WindowedOperand:
     """An array [*batch, outer, *pixels, channel] as a matrix with a summed axis, its depth.
 
-    The matrix's outer index is (outer, *window positions), and its depth (*taps, channel).
+    The matrix's outer index is (outer, *window positions), and its depth (*taps, channel). If it
+    `sums_windows`, as the gradient of the weights does, the two change places.
     """
 
     type: Type
     axes: int  # of pixels; none for a plain matrix
     deep: bool  # whether memory runs along the depth
+    sums_windows: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class GpuProduct:
     row_rank: int
     epilogue: Epilogue
     lanes: int  # of the epilogue's vectors; 0 for single values, with threads going down the rows
+    is_split: bool = False  # whether the first batch axis counts shares of the depth
 
 
 class Line(NamedTuple):
@@ -52,9 +55,10 @@ class Line(NamedTuple):
 
 class Reader:
     def __init__(
-        self, b: GpuBuilder, factor: WindowedOperand, name: str, batch: list[Expr]
+        self, b: GpuBuilder, factor: WindowedOperand, name: str, batch: list[Expr], first: Expr
     ) -> None:
-        self.b, self.factor, self._name = b, factor, name
+        """Depths count from `first`."""
+        self.b, self.factor, self._name, self._first = b, factor, name, first
         self.extent = self._number("extent")
         self.channels = self._number("channels")
         base = b.pointer(name)
@@ -76,8 +80,19 @@ class Reader:
 
     def outer(self, position: Expr) -> Line:
         """Positions past the end stand for the last, and their results are dropped."""
+        line = self._tap if self.factor.sums_windows else self._window
+        return line(ops.minimum(position, self.extent - 1))
+
+    def depth(self, position: Expr) -> Line:
+        """Past the end, its channel is one that does not exist."""
+        position += self._first
+        line = (self._window if self.factor.sums_windows else self._tap)(position)
+        existing = ops.select(position < self.b.integer("depth", U32), line.channel, self.channels)
+        return line._replace(channel=self.b.let(existing))
+
+    def _window(self, position: Expr) -> Line:
         b, sizes = self.b, [self._number(f"outputs{axis}") for axis in self._axes]
-        outer, *windows = unravel(b, ops.minimum(position, self.extent - 1), sizes)
+        outer, *windows = unravel(b, position, sizes)
         pixels = [
             b.let(window * self._number(f"step{axis}") - self._number(f"before{axis}"))
             for axis, window in enumerate(windows)
@@ -85,7 +100,7 @@ class Reader:
         start = self._stride(self._outer_axis) * wide(outer)
         return Line(self._offset(start, pixels), pixels, const(U32, 0))
 
-    def depth(self, position: Expr) -> Line:
+    def _tap(self, position: Expr) -> Line:
         """A tap takes `pitch` positions, of which the first `channels` exist."""
         b, channel, taps = self.b, position, []
         if self.factor.axes:
@@ -93,8 +108,7 @@ class Reader:
             *taps, channel = unravel(b, position, [*sizes, b.integer("pitch", U32)])
         pixels = [b.let(tap * self._number(f"dilation{axis}")) for axis, tap in enumerate(taps)]
         start = self._stride(self._outer_axis + self.factor.axes + 1) * wide(channel)
-        existing = ops.select(position < b.integer("depth", U32), channel, self.channels)
-        return Line(self._offset(start, pixels), pixels, b.let(existing))
+        return Line(self._offset(start, pixels), pixels, channel)
 
     def unless_padding(self, outer: Line, depth: Line, amount: Expr) -> Expr:
         """`amount` where the element lies inside the image, and else 0."""
@@ -117,9 +131,10 @@ class Tile:
         band, place = unravel(b, place, [across * _BAND])
         column, row = unravel(b, place, [ops.minimum(down - band * _BAND, _BAND)])
         self.row, self.column = b.let((band * _BAND + row) * rows), b.let(column * columns)
-        self.left = Reader(b, product.left, "left", self.batch)
-        self.right = Reader(b, product.right, "right", self.batch)
-        self.depth = b.integer("depth", U32)
+        self.depth = b.integer("share" if product.is_split else "depth", U32)
+        first = ops.cast(self.batch[0], U32) * self.depth if product.is_split else const(U32, 0)
+        self.left = Reader(b, product.left, "left", self.batch, first)
+        self.right = Reader(b, product.right, "right", self.batch, first)
 
     def sum_at(self, memory: Expr, row: Expr, column: Expr) -> Expr:
         """Where a finished sum goes in local memory."""

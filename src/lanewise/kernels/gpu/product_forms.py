@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from lanewise.base.frozen import dataclass
-from lanewise.graph.convolution import Conv
+from lanewise.graph.convolution import Conv, ConvBackwardWeights
 from lanewise.graph.geometry import Axis
 from lanewise.graph.records import Matmul
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Problem
 from lanewise.runtime.memory.views import View, collapse
+
+_LONG_SUM = 8192
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,15 @@ class Side:
 
     view: View
     axes: tuple[Axis, ...] = ()
+    sums_windows: bool = False  # as a WindowedOperand
 
     @property
     def extent(self) -> int:
         """The rows or columns that it gives the result."""
+        return self.taps * self.channels if self.sums_windows else self.windows
+
+    @property
+    def windows(self) -> int:
         outer = self.view.shape[-2 - len(self.axes)]
         return outer * math.prod(axis.outputs for axis in self.axes)
 
@@ -53,6 +61,16 @@ class Side:
         merged = self.view.reshaped(shape)
         return self if merged is None else Side(merged)
 
+    def as_pixels(self) -> Side:
+        """An image without its window, where that is one pixel and they lie as one axis."""
+        if any((a.kernel, a.stride, a.before, a.outputs) != (1, 1, 0, a.size) for a in self.axes):
+            return self
+        batch = self.view.shape[: -2 - len(self.axes)]
+        merged = self.view.reshaped((*batch, self.windows, self.channels))
+        if merged is None:
+            return self
+        return Side(_swapped(merged) if self.sums_windows else merged)
+
 
 @dataclass(frozen=True)
 class WindowedProblem:
@@ -63,10 +81,11 @@ class WindowedProblem:
     post: Post
     batch_rank: int
     accumulator: np.dtype[np.generic]
+    may_split: bool = False  # whether work-groups may share a sum, whose order then varies by shape
 
 
 def _with_batch(
-    left: Side, right: Side, post: Post, rank: int, problem: Problem[Conv] | Problem[Matmul]
+    left: Side, right: Side, post: Post, rank: int, problem: Problem[Any]
 ) -> WindowedProblem:
     first, second, *others = collapse([left.view, right.view, *post.views], 0, rank)
     rank -= left.view.ndim - first.ndim
@@ -80,7 +99,7 @@ def _with_batch(
 def matmul_form(problem: Problem[Matmul]) -> WindowedProblem | Declined:
     (a, b), post = problem.inputs, problem.post
     rank = a.ndim - 2
-    b = b.transposed([*range(rank), rank + 1, rank])
+    b = _swapped(b)
     # Batch axes that share the right operand are more rows, where the left one's memory allows.
     while rank and (b.strides[rank - 1] == 0 or b.shape[rank - 1] == 1):
         merged = a.reshaped((*a.shape[: rank - 1], a.shape[rank - 1] * a.shape[rank], a.shape[-1]))
@@ -88,7 +107,10 @@ def matmul_form(problem: Problem[Matmul]) -> WindowedProblem | Declined:
             break
         rank -= 1
         a, b = merged, _without_axis(b, rank)
-    return _with_batch(Side(a), Side(b), post, rank, problem)
+    form = _with_batch(Side(a), Side(b), post, rank, problem)
+    # In a layer's own product, a row's bits should not depend on the other rows.
+    is_gradient = not form.left.is_deep and not form.right.is_deep
+    return replace(form, may_split=is_gradient or a.shape[-1] >= _LONG_SUM)
 
 
 def conv_form(problem: Problem[Conv]) -> WindowedProblem | Declined:
@@ -100,7 +122,25 @@ def conv_form(problem: Problem[Conv]) -> WindowedProblem | Declined:
     w = w.transposed([0, w.ndim - 1, *range(1, w.ndim - 1)])
     post = problem.post.mapped(lambda view: _grouped(layer.image(view), layer.groups))
     whole = tuple(Axis(size=axis.kernel, kernel=axis.kernel) for axis in layer.axes)
-    return _with_batch(Side(x, layer.axes), Side(w, whole), post, 1, problem)
+    return _with_batch(Side(x, layer.axes).as_pixels(), Side(w, whole), post, 1, problem)
+
+
+def weights_gradient_form(problem: Problem[ConvBackwardWeights]) -> WindowedProblem | Declined:
+    """The pixels of `dy` must lie as one axis."""
+    if problem.operation.algorithm == "winograd":
+        return Declined("GPU targets have no Winograd convolution")
+    layer = problem.operation.layer
+    x, dy = (_grouped(layer.image(view), layer.groups) for view in problem.inputs)
+    left = Side(x, layer.axes, sums_windows=True)
+    pixels = dy.reshaped((layer.groups, left.windows, dy.shape[-1]))
+    assert pixels is not None
+    post = problem.post.mapped(lambda view: _grouped(layer.weights(view), layer.groups))
+    form = _with_batch(left.as_pixels(), Side(_swapped(pixels)), post, 1, problem)
+    return replace(form, may_split=True)
+
+
+def _swapped(view: View) -> View:
+    return view.transposed([*range(view.ndim - 2), view.ndim - 1, view.ndim - 2])
 
 
 def _without_axis(view: View, axis: int) -> View:

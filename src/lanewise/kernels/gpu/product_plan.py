@@ -8,16 +8,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lanewise.base.integers import ceil_div, round_up
-from lanewise.ir.gpu.statements import CHUNK
+from lanewise.graph.formula import Formula
+from lanewise.graph.records import Reduce
+from lanewise.ir.gpu.statements import PANEL
 from lanewise.ir.types import F32, stored_type
-from lanewise.kernels.gpu.map_plan import copy_steps
 from lanewise.kernels.gpu.matrix_units import TeamProductSpec, WarpProductSpec
 from lanewise.kernels.gpu.panels import CHUNK_ELEMENTS, MatrixSchedule
 from lanewise.kernels.gpu.product import GpuProduct, WindowedOperand
 from lanewise.kernels.gpu.product_forms import Side, WindowedProblem
+from lanewise.kernels.gpu.product_operands import readable, runs_in_chunks
+from lanewise.kernels.gpu.reduce_plan import plan_reduce
 from lanewise.kernels.gpu.tiled import TiledSchedule, TiledSpec
-from lanewise.kernels.gpu.vectors import MOST_POSITIONS, dividing, rows_are_aligned, vector_lanes
+from lanewise.kernels.gpu.vectors import MOST_POSITIONS, dividing, vector_lanes
 from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Plan, Problem, Settings
 from lanewise.runtime.memory.views import View
 from lanewise.runtime.steps import Step
@@ -26,6 +30,7 @@ from lanewise.targets.target import Target
 
 Schedule = TiledSchedule | MatrixSchedule
 ENOUGH_GROUPS = 100  # about the number of multiprocessors of a large GPU
+_LEAST_SHARE = 512  # of a sum that is split
 
 
 @dataclass
@@ -82,18 +87,65 @@ def plan_product(
         return form
     if reason := _objection(method, form, target):
         return Declined(reason)
-    schedule = _schedule(method, form, target)
-    steps = _steps(method, schedule, form, problem.settings)
-    notes = [f"{schedule}; {steps[-1].tasks} work-groups"]
-    if len(steps) > 1:
-        notes.append("an operand is first copied, so that its rows are aligned")
-    return Plan(steps, notes)
+    settings, pitch, schedule = (
+        problem.settings,
+        _pitch(method, form),
+        _schedule(method, form, target),
+    )
+    form, copies = readable(form, pitch, bool(method.feature), settings)
+    depth = _depth(form, pitch)
+    parts = min(_most_parts(form), ceil_div(2 * ENOUGH_GROUPS, _groups(form, schedule)))
+    if parts == 1:
+        steps = [_step(method, schedule, form, pitch, None, settings)]
+    else:
+        share = round_up(ceil_div(depth, parts), PANEL)
+        split, total = _split(form, ceil_div(depth, share), settings)
+        steps = [_step(method, schedule, split, pitch, share, settings), *total]
+    notes = [f"{schedule}; {steps[0].tasks} work-groups"]
+    notes += ["they share each sum, and a last step adds their parts"] * (parts > 1)
+    notes += ["an operand is first copied, so that its rows are aligned"] * bool(copies)
+    return Plan([*copies, *steps], notes)
+
+
+def _pitch(method: Method, form: WindowedProblem) -> int:
+    """The positions that each tap takes."""
+    left = form.left
+    return round_up(left.channels, CHUNK_ELEMENTS if method.feature and left.axes else 1)
+
+
+def _depth(form: WindowedProblem, pitch: int) -> int:
+    return form.left.windows if form.left.sums_windows else form.left.taps * pitch
+
+
+def _most_parts(form: WindowedProblem) -> int:
+    return max(_depth(form, form.left.channels) // _LEAST_SHARE, 1) if form.may_split else 1
+
+
+def _groups(form: WindowedProblem, schedule: Schedule) -> int:
+    batch = math.prod(form.left.view.shape[: form.batch_rank])
+    down = ceil_div(form.left.extent, schedule.rows)
+    return batch * down * ceil_div(form.right.extent, schedule.columns)
+
+
+def _split(
+    form: WindowedProblem, parts: int, settings: Settings
+) -> tuple[WindowedProblem, Sequence[Step]]:
+    """With a first batch axis for the parts of each sum; and the steps that add those."""
+    shape, dtype = form.post.outputs[0].shape, form.accumulator
+    sums = View.temporary((parts, *shape), dtype)
+    left, right = (
+        replace(side, view=side.view.broadcast_to((parts, *side.view.shape)))
+        for side in (form.left, form.right)
+    )
+    total = Reduce(shape, dtype, "sum", sums.shape, (0,), Formula.identity(dtype))
+    steps = plan_reduce(Problem(total, (sums,), form.post, settings)).steps
+    return WindowedProblem(left, right, Post.store(sums), form.batch_rank + 1, dtype), steps
 
 
 def _objection(method: Method, form: WindowedProblem, target: Target) -> str | None:
     left, right = form.left, form.right
     spans = [axis.before + axis.size + axis.after + axis.stride for axis in left.axes]
-    depth = left.taps * round_up(left.channels, CHUNK_ELEMENTS)
+    depth = _depth(form, round_up(left.channels, CHUNK_ELEMENTS)) * (2 if form.may_split else 1)
     if max(left.extent, right.extent, depth, *spans) > MOST_POSITIONS:
         return "an axis has 2**31 elements or so, which is too many"
     if method.feature is None:
@@ -106,13 +158,14 @@ def _objection(method: Method, form: WindowedProblem, target: Target) -> str | N
         return "the matrix units add at least one product, in f32"
     if left.axes and form.batch_rank and right.extent < CHUNK_ELEMENTS:
         return "the groups have too few channels"
+    if left.sums_windows and left.channels % CHUNK_ELEMENTS:
+        return f"the image's channels are no multiple of {CHUNK_ELEMENTS}"
     return None
 
 
 def _schedule(method: Method, form: WindowedProblem, target: Target) -> Schedule:
     """The largest tile that fits the problem and fills the device."""
     rows, columns = form.left.extent, form.right.extent
-    batch = math.prod(form.left.view.shape[: form.batch_rank])
     fitting = [
         schedule
         for schedule in method.schedules
@@ -124,60 +177,32 @@ def _schedule(method: Method, form: WindowedProblem, target: Target) -> Schedule
         fitting = [s for s in fitting if s.rows * s.columns <= 128 * 128] or fitting
     narrow = [s for s in fitting if s.columns < 2 * columns] or fitting[-1:]
     for schedule in narrow:
-        groups = batch * ceil_div(rows, schedule.rows) * ceil_div(columns, schedule.columns)
+        groups = _groups(form, schedule) * _most_parts(form)
         if groups >= ENOUGH_GROUPS and schedule.rows < 2 * rows and schedule.columns >= 32:
             return schedule
     return min(narrow, key=lambda schedule: schedule.rows)
 
 
-def _deep_in_chunks(view: View, settings: Settings) -> bool:
-    """Whether the last axis can be moved in chunks."""
-    return view.strides[-1] == view.dtype.itemsize and rows_are_aligned(view, CHUNK, settings)
-
-
-def _chunked(side: Side, settings: Settings, steps: list[Step]) -> Side:
-    """`side`, or a copy of it whose rows start on a chunk."""
-    rank = side.view.ndim
-    swapped = side.view.transposed([*range(rank - 2), rank - 1, rank - 2])
-    if _deep_in_chunks(side.view, settings) or (
-        not side.axes and _deep_in_chunks(swapped, settings)
-    ):
-        return side
-    source, order = side.view, list(range(side.view.ndim))
-    for axis, stride in enumerate(source.strides[: -2 - len(side.axes)]):
-        if stride == 0:
-            source = source.sliced(axis, 0, 1)
-    if not side.is_deep and not side.axes:
-        order[-2:] = order[-1], order[-2]
-    shape, fast = list(source.shape), order[-1]
-    shape[fast] = round_up(shape[fast], CHUNK_ELEMENTS)
-    copy = View.temporary(tuple(shape), source.dtype, order).sliced(fast, 0, source.shape[fast])
-    steps += copy_steps(source, copy, settings)
-    batch = side.view.shape[: -2 - len(side.axes)]
-    spread = copy.broadcast_to(side.view.shape).strides[: len(batch)]
-    copy = replace(copy, shape=side.view.shape, strides=spread + copy.strides[len(batch) :])
-    return replace(side, view=copy)
-
-
-def _steps(
-    method: Method, schedule: Schedule, form: WindowedProblem, settings: Settings
-) -> list[Step]:
-    steps: list[Step] = []
+def _step(
+    method: Method,
+    schedule: Schedule,
+    form: WindowedProblem,
+    pitch: int,
+    share: int | None,
+    settings: Settings,
+) -> Step:
+    """`share` is the depth of each part, if the form is split."""
     left, right, post = form.left, form.right, form.post
-    pitch = left.channels
-    if method.feature and left.axes:
-        pitch = round_up(pitch, CHUNK_ELEMENTS)
-    if pitch == left.channels:
-        right = right.as_matrix()
-    if method.feature:
-        left, right = (_chunked(side, settings, steps) for side in (left, right))
     out = post.outputs[0]
     lanes = dividing(vector_lanes(post.views, settings, schedule.columns), right.extent)
     if out.shape[-2] > 1 and abs(out.strides[-2]) < abs(out.strides[-1]):
         lanes = 0
     factors = [
         WindowedOperand(
-            stored_type(side.view.dtype), len(side.axes), _is_deep(side, method, settings)
+            stored_type(side.view.dtype),
+            len(side.axes),
+            _is_deep(side, method, settings),
+            side.sums_windows,
         )
         for side in (left, right)
     ]
@@ -190,20 +215,23 @@ def _steps(
         row_rank,
         post.epilogue(),
         lanes,
+        share is not None,
     )
     batch = out.shape[: form.batch_rank]
     down, across = ceil_div(left.extent, schedule.rows), ceil_div(right.extent, schedule.columns)
     arguments = post.arguments() | _side_arguments("left", left) | _side_arguments("right", right)
     arguments |= {"tiles_down": down, "tiles_across": across}
-    arguments |= {"pitch": max(pitch, 1), "depth": left.taps * pitch}
+    arguments |= {"pitch": max(pitch, 1), "depth": _depth(form, pitch), "share": share or 0}
     arguments |= {f"batch{axis}": size for axis, size in enumerate(batch)}
     arguments |= {f"row{axis}": size for axis, size in enumerate(out.shape[form.batch_rank : -1])}
     groups = math.prod(batch) * down * across
-    return [*steps, Step(method.spec(product, schedule), arguments, groups, schedule.threads)]
+    return Step(method.spec(product, schedule), arguments, groups, schedule.threads)
 
 
 def _is_deep(side: Side, method: Method, settings: Settings) -> bool:
-    return side.is_deep if method.feature is None else _deep_in_chunks(side.view, settings)
+    if side.sums_windows:
+        return False
+    return side.is_deep if method.feature is None else runs_in_chunks(side.view, settings)
 
 
 def _side_arguments(name: str, side: Side) -> dict[str, int | View]:

@@ -1,8 +1,4 @@
-"""Plans the gradient of the input, or transposed convolution, as forward convolutions.
-
-With a stride of `s`, the pixels of `dx` fall into `s` phases along an axis. Each phase is a dense
-convolution of `dy` with some of the taps, reversed, so no inserted zero is ever multiplied.
-"""
+"""Plans the gradient of the input, or transposed convolution, phase by phase."""
 
 from __future__ import annotations
 
@@ -11,10 +7,8 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from lanewise.base.frozen import dataclass
-from lanewise.base.integers import ceil_div
 from lanewise.graph.convolution import ConvBackwardData
-from lanewise.graph.geometry import Axis
+from lanewise.kernels.conv.backward.phases import StridePhase, phases_of
 from lanewise.kernels.conv.forward import PLANNERS, plan_forward
 from lanewise.kernels.conv.problem import Forward, image_view, three_axes, weights_view
 from lanewise.kernels.conv.staging import plan_empty_sum
@@ -22,32 +16,7 @@ from lanewise.kernels.problem import Declined, Implementation, Plan, Problem
 from lanewise.runtime.steps import Step
 
 
-@dataclass(frozen=True)
-class _Phase:
-    first_pixel: int  # of dx
-    last_tap: int
-    tap_step: int
-    axis: Axis  # of the forward convolution that computes it
-
-
-def _phases(axis: Axis) -> list[_Phase]:
-    """The phases along this axis that have both pixels and taps."""
-    common = math.gcd(axis.stride, axis.dilation)
-    tap_step, gap = axis.stride // common, axis.dilation // common
-    phases = []
-    for first_tap in range(min(tap_step, axis.kernel)):
-        first_pixel = (first_tap * axis.dilation - axis.before) % axis.stride
-        taps = ceil_div(axis.kernel - first_tap, tap_step)
-        last_tap = first_tap + (taps - 1) * tap_step
-        before = (last_tap * axis.dilation - axis.before - first_pixel) // axis.stride
-        outputs = ceil_div(axis.size - first_pixel, axis.stride)
-        if outputs > 0:
-            dense = Axis(axis.outputs, taps, 1, gap if taps > 1 else 1, before, 0, outputs)
-            phases.append(_Phase(first_pixel, last_tap, tap_step, dense))
-    return phases
-
-
-def _taps(phase: Sequence[_Phase]) -> int:
+def _taps(phase: Sequence[StridePhase]) -> int:
     return math.prod(part.axis.kernel for part in phase)
 
 
@@ -58,7 +27,7 @@ def _plan(name: str, problem: Problem[ConvBackwardData]) -> Plan | Declined:
     dy = image_view(layer, problem.inputs[0])
     all_taps = weights_view(layer, problem.inputs[1]).transposed((0, 1, 2, 3, 5, 4))
     post = problem.post.mapped(partial(image_view, layer))
-    by_axis = [_phases(axis) for axis in axes]
+    by_axis = [phases_of(axis) for axis in axes]
     phases = sorted(itertools.product(*by_axis), key=_taps, reverse=True)
     if not phases and name != "direct":
         return Declined("there is nothing to multiply")
