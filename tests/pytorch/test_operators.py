@@ -28,8 +28,9 @@ def assert_agrees(cases, **options):
 def test_every_operator_agrees_with_eager():
     tally = assert_agrees([*opinfo.covering(opinfo.op_infos()), *extra_cases()])
     draws = {name for name, spelling in SPELLINGS.items() if "key" in spelling.context}
+    for_cuda = {name for name, spelling in SPELLINGS.items() if spelling.gives}  # see tests/gpu
     unreached = sorted(
-        SPELLINGS.keys() - tally.applied.keys() - draws - {"aten::true_divide.Tensor"}
+        SPELLINGS.keys() - tally.applied.keys() - draws - for_cuda - {"aten::true_divide.Tensor"}
     )
     assert not unreached, " ".join(unreached)
 

@@ -41,6 +41,7 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=N",
         help="a size that the model leaves open, for made-up inputs (default: 1); may be repeated",
     )
+    parser.add_argument("--target", metavar="NAME", help="such as cuda, opencl or avx2")
     parser.add_argument("--threads", type=int, metavar="N", help="the number of threads")
     parser.add_argument(
         "--precision",
@@ -61,7 +62,11 @@ def add_command(parser: argparse.ArgumentParser) -> None:
 def run_command(arguments: argparse.Namespace) -> int:
     if arguments.inputs and arguments.size:
         raise ArgumentError("--size is given with a file of inputs; expected one or the other")
-    model = load(arguments.model)
+    with lw.options(target=arguments.target):
+        return _run(arguments, load(arguments.model))
+
+
+def _run(arguments: argparse.Namespace, model: Model) -> int:
     if arguments.output:
         check_output(arguments.output, _sources(arguments, model))
     if arguments.inputs:

@@ -82,7 +82,7 @@ class AddressedCall:
         """No array that is written may overlap another. `team` is as an Executable's."""
         self._options, self._team, self._sized = options, team, None
         with collector_paused():
-            traced = _traced(function, symbols, arrays, floats)
+            traced = traced_on_layouts(function, symbols, arrays, floats)
             self.fixed = {at: floats[at].hex() for at in traced.trace.fixed}
             if symbols.carriers:
                 self._sized = sized = _SizedAddresses(traced, options, symbols, outs, team)
@@ -130,7 +130,7 @@ def _addresses(arrays: Sequence[object]) -> list[Expected]:
     return [Address()] * len(arrays)
 
 
-def _traced(
+def traced_on_layouts(
     function: AddressedFunction,
     symbols: CarriedSymbols,
     arrays: Sequence[Layout],

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lanewise as lw
+from lanewise.dispatch.compiled import settings_of
 from lanewise.llm.errors import ContextFullError
 from lanewise.llm.network import Transformer, forward
 from lanewise.llm.sampling import sampler, whole_number
@@ -65,10 +66,15 @@ class LanguageModel:
         """The answer to messages, each a dict with a `role` and a `content`."""
         return self.session().chat(messages, **sampling)
 
-    def _new_cache(self) -> NDArray[Any]:
-        """It starts on a cache line, so that no vector of a key straddles two."""
+    def _new_cache(self) -> Any:
+        """On the target's device. It starts on a cache line, so that no vector straddles two."""
         net = self._network
         shape = len(net.layers), 2 * net.kv_heads, self.context, 2 * len(net.frequencies)
+        with lw.options(**self._options) as chosen:
+            if settings_of(chosen).target.is_gpu:
+                from lanewise.runtime.gpu.resident import zeros_on_device
+
+                return zeros_on_device(shape, self._cache_dtype)
         return aligned_empty(shape, self._cache_dtype)
 
     def _run(self, ids: NDArray[np.int64], positions: NDArray[np.int64], cache: Any) -> Any:

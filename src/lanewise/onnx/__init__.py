@@ -4,6 +4,7 @@ from lanewise import __version__ as __version__
 from lanewise.onnx.bindings import IOBinding, OrtValue
 from lanewise.onnx.custom import operator
 from lanewise.onnx.model import Model, load
+from lanewise.onnx.providers import get_available_providers, get_device
 from lanewise.onnx.session import InferenceSession, NodeArg
 from lanewise.onnx.session_options import (
     ExecutionMode,
@@ -11,8 +12,6 @@ from lanewise.onnx.session_options import (
     GraphOptimizationLevel,
     RunOptions,
     SessionOptions,
-    get_available_providers,
-    get_device,
     set_default_logger_severity,
 )
 from lanewise.onnx.structure import ModelError, ModelMetadata, Port

@@ -13,7 +13,9 @@ from lanewise.dispatch.outputs import check_outs, check_outs_apart, take_outs
 from lanewise.graph.dtypes import is_float
 from lanewise.graph.nodes import DType
 from lanewise.onnx.structure import Port
-from lanewise.runtime.memory.arrays import as_ndarray, result_converter
+from lanewise.ops.public import operation
+from lanewise.runtime.intake import take_array
+from lanewise.runtime.memory.arrays import result_converter
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.tensors import mark_written
 from lanewise.runtime.memory.views import Array
@@ -21,9 +23,10 @@ from lanewise.runtime.memory.views import Array
 _PYTHONS_OWN = list, tuple, range, bool, int, float
 
 
-def checked(name: str, value: Any, port: Port) -> Array:
+def checked(name: str, value: Any, port: Port) -> Any:
+    """As a NumPy array, or as a DeviceArray."""
     subject = f"the input {name!r}"
-    array = np.asarray(value) if isinstance(value, int | float) else as_ndarray(value, subject)
+    array = np.asarray(value) if isinstance(value, int | float) else take_array(value, subject)
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
     if port.dtype is not None and dtype != port.dtype:
         raise DTypeError(f"{subject} has the element type {dtype}; expected {port.dtype}")
@@ -38,6 +41,7 @@ def converted(name: str, value: Any, port: Port) -> Any:
     """Integers or floats of another width, and Python's numbers and lists, in the port's type.
 
     An array of another kind stays as it is, and is refused: bytes are seldom meant as floats.
+    So does one on a device, where nothing could tell whether its values fit.
     """
     subject, goal = f"the input {name!r}", port.dtype
     if type(value) in _PYTHONS_OWN:
@@ -49,8 +53,8 @@ def converted(name: str, value: Any, port: Port) -> Any:
         return _narrowed(array, goal, subject) if fits else array
     if goal is None or getattr(value, "dtype", None) is goal:
         return value
-    array = as_ndarray(value, subject)
-    if array.dtype == goal or not _is_alike(array.dtype, goal):
+    array = take_array(value, subject)
+    if type(array) is not np.ndarray or array.dtype == goal or not _is_alike(array.dtype, goal):
         return value
     result, to_kind = _narrowed(array, goal, subject), result_converter(value)
     return result if to_kind is None else to_kind(result)
@@ -92,6 +96,12 @@ def _narrowed(array: Array, goal: DType, subject: str) -> Array:
     return result
 
 
+@operation
+def device_copy(source: Any) -> Any:
+    """With `out`, where it or the source lies on a device."""
+    return source
+
+
 def run_into(out: Any, names: Sequence[str], run: Callable[..., dict[str, Any]]) -> dict[str, Any]:
     """Kernels write to the arrays of `out` if it has one for each output. Else they get copies."""
     if not isinstance(out, Mapping):
@@ -105,9 +115,9 @@ def run_into(out: Any, names: Sequence[str], run: Callable[..., dict[str, Any]])
             return run(out=tuple([out[name] for name in given]))
         places = take_outs([out[name] for name in given])
         results = run()
-        arrays = [as_ndarray(results[name], name) for name in given]
+        arrays = [take_array(results[name], name) for name in given]
         check_outs(places, list(map(Layout.of, arrays)))
-        check_outs_apart(places)
+        check_outs_apart([p if type(p) is np.ndarray else np.empty(0) for p in places])
     except Error as error:
         message = str(error)
         if not message.startswith("out"):
@@ -116,7 +126,10 @@ def run_into(out: Any, names: Sequence[str], run: Callable[..., dict[str, Any]])
             r"^out |\bout\[(\d+)\] ?", lambda m: f"out[{given[int(m[1] or 0)]!r}] ", message
         )
         raise type(error)(named.replace(" ;", ";")) from None
-    for place, array in zip(places, arrays, strict=True):
-        np.copyto(place, array)
+    for name, place, array in zip(given, places, arrays, strict=True):
+        if type(place) is type(array) is np.ndarray:
+            np.copyto(place, array)
+        else:
+            device_copy(results[name], out=out[name])
     mark_written(list(out.values()))
     return results | dict(out)

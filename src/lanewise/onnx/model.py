@@ -252,6 +252,14 @@ class Model:
         return None
 
 
+def retargeted(model: Model, target: str | None) -> Model:
+    """The same weights and plans, with another option `target`."""
+    copied = model.__copy__()
+    copied._options = {name: value for name, value in model._options.items() if name != "target"}
+    copied._options |= {} if target is None else {"target": target}
+    return copied
+
+
 def _needs_data() -> NoReturn:
     raise UnsupportedError(
         "shapes inside the model depend on its data; expected only on the inputs' sizes, to warm "

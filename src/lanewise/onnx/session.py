@@ -6,15 +6,17 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from lanewise.base.errors import ArgumentError, DTypeError
-from lanewise.onnx.bindings import IOBinding, OrtValue, type_name
-from lanewise.onnx.model import Source, load
-from lanewise.onnx.session_options import CPU, RunOptions, SessionOptions
+from lanewise.base.errors import ArgumentError, DTypeError, FallbackWarning, UnsupportedError
+from lanewise.onnx.arguments import device_copy
+from lanewise.onnx.bindings import IOBinding, OrtValue, moved, type_name, unwrapped
+from lanewise.onnx.model import Model, Source, load, retargeted
+from lanewise.onnx.providers import CPU, CUDA, chosen_device, numbered_device
+from lanewise.onnx.session_options import RunOptions, SessionOptions
 from lanewise.onnx.structure import ModelMetadata, Port
-from lanewise.runtime.memory.arrays import as_ndarray
+from lanewise.runtime.intake import is_array_without_dlpack as is_resident
 from lanewise.runtime.memory.views import Array
+
+_NO_FALLBACK = "session.disable_cpu_ep_fallback"
 
 
 class NodeArg(NamedTuple):
@@ -25,6 +27,8 @@ class NodeArg(NamedTuple):
 
 class InferenceSession:
     """ONNX Runtime's class of this name. `model` is what `load` returns."""
+
+    _device_id: int | None = None  # of the GPU that runs it
 
     def __init__(
         self,
@@ -41,13 +45,14 @@ class InferenceSession:
         if not hasattr(options, "intra_op_num_threads"):
             raise DTypeError(f"sess_options is {options!r}; expected a SessionOptions")
         self._fixed_sizes = dict(getattr(options, "fixed_sizes", {}))
-        _warn_of_devices(providers)
+        self._device_id = chosen_device(providers, provider_options)
         for name in ("optimized_model_filepath", "enable_profiling"):
             if getattr(options, name):
                 warnings.warn(f"{name} is ignored: Lanewise writes no such file", stacklevel=2)
-        threads = options.intra_op_num_threads
-        source = path_or_bytes if source is None else source
-        self.model = load(source, threads=threads) if threads else load(source)
+        settings: dict[str, Any] = {} if self._device_id is None else {"target": "cuda"}
+        if options.intra_op_num_threads:
+            settings["threads"] = options.intra_op_num_threads
+        self.model = load(path_or_bytes if source is None else source, **settings)
 
     def run(
         self,
@@ -56,7 +61,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Array]:
         """NumPy arrays in C order: those that `output_names` lists, or else all."""
-        return self._run(output_names, input_feed, run_options, None)
+        return self._run(output_names, input_feed, run_options, {}, {})
 
     def run_with_ort_values(
         self,
@@ -75,19 +80,43 @@ class InferenceSession:
         if not iobinding.outputs:
             raise ArgumentError("the binding has no output; expected bind_output first")
         out = {name: array for name, array in iobinding.outputs.items() if array is not None}
-        iobinding.results = self._run(list(iobinding.outputs), iobinding.inputs, run_options, out)
+        names, devices = list(iobinding.outputs), iobinding.devices
+        iobinding.results = self._run(names, iobinding.inputs, run_options, out, devices)
 
-    def _run(self, names: Any, feed: Any, options: RunOptions | None, out: Any) -> list[Array]:
+    def _run(
+        self, names: Any, feed: Any, options: RunOptions | None, out: Any, devices: Any
+    ) -> list[Any]:
+        """`devices` says where new results lie, by name. The others are on the CPU."""
         if options is not None and options.terminate:
             raise ArgumentError("run_options.terminate is set; expected False, to run")
         if isinstance(feed, Mapping):
-            feed = {name: x.numpy() if type(x) is OrtValue else x for name, x in feed.items()}
-        is_all = not names or names == list(self.model.outputs)
-        results = self.model.run(feed, None if is_all else names, out=out or None)
+            feed = {name: unwrapped(x) for name, x in feed.items()}
+        asked = None if not names or names == list(self.model.outputs) else names
+        if self._device_id is None:
+            results = _on_cpu(self.model, feed, asked, out)
+        else:
+            results = self._on_gpu(feed, asked, out, any(devices.values()))
         return [
-            out[name] if out and name in out else _in_c_order(results[name])
+            out[name] if name in out else moved(results[name], devices.get(name))
             for name in names or results
         ]
+
+    def _on_gpu(self, feed: Any, names: Any, out: Any, keeps_results: bool) -> dict[str, Any]:
+        from lanewise.runtime.gpu.discovery import default_device
+
+        device, inputs = numbered_device(self._device_id), feed
+        if keeps_results or device is not default_device("cuda"):  # the inputs decide both
+            inputs = {name: moved(x, device) for name, x in self.model._converted(feed).items()}
+        try:
+            return self.model.run(inputs, names, out=out or None)
+        except UnsupportedError as error:
+            if getattr(self._options, "_entries", {}).get(_NO_FALLBACK) == "1":
+                raise
+            model = retargeted(self.model, "host")
+            results = _on_cpu(model, feed, names, out)
+            warnings.warn(f"{CPU!r} runs this model from now on: {error}", FallbackWarning, 4)
+            self.model, self._device_id = model, None
+            return results
 
     def get_inputs(self) -> list[NodeArg]:
         return [self._described(*each) for each in self.model.inputs.items()]
@@ -110,16 +139,18 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [CPU]
+        return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {CPU: {}}
+        gpu = {} if self._device_id is None else {CUDA: {"device_id": str(self._device_id)}}
+        return gpu | {CPU: {}}
 
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
-        _warn_of_devices(providers)
+        self._device_id = chosen_device(providers, provider_options)
+        self.model = retargeted(self.model, None if self._device_id is None else "cuda")
 
     def disable_fallback(self) -> None:
-        """It has no effect, since there is one provider."""
+        """It has no effect. In ONNX Runtime too, the CPU still runs what a GPU lacks."""
 
     enable_fallback = disable_fallback
 
@@ -128,12 +159,12 @@ class InferenceSession:
         return ""
 
 
-def _in_c_order(result: Any) -> Array:
-    return np.asarray(as_ndarray(result, "an output"), order="C")
-
-
-def _warn_of_devices(providers: Any) -> None:
-    for provider in [providers] if isinstance(providers, str) else providers or ():
-        name = provider if isinstance(provider, str) else provider[0]
-        if name != CPU:
-            warnings.warn(f"the provider {name!r} is not available; {CPU!r} runs", stacklevel=3)
+def _on_cpu(model: Model, feed: Any, names: Any, out: Mapping[str, Any]) -> dict[str, Any]:
+    """Values that are bound on a device are copied, as in ONNX Runtime."""
+    if isinstance(feed, Mapping):
+        feed = {name: moved(x, None) if is_resident(x) else x for name, x in feed.items()}
+    own = {name: array for name, array in out.items() if not is_resident(array)}
+    results = model.run(feed, names, out=own or None)
+    for name in out.keys() - own.keys():
+        device_copy(results[name], out=out[name])
+    return results

@@ -7,8 +7,6 @@ from enum import IntEnum
 
 from lanewise.base.errors import ArgumentError
 
-CPU = "CPUExecutionProvider"
-
 
 class GraphOptimizationLevel(IntEnum):
     ORT_DISABLE_ALL = 0
@@ -78,14 +76,6 @@ class RunOptions(_Settings):
     only_execute_path_to_fetches: bool = False  # which Lanewise always does
 
     add_run_config_entry, get_run_config_entry = _Settings._add_entry, _Settings._entry
-
-
-def get_available_providers() -> list[str]:
-    return [CPU]
-
-
-def get_device() -> str:
-    return "CPU"
 
 
 def set_default_logger_severity(level: int) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from lanewise.base.errors import ArgumentError, ShapeError
 from lanewise.base.sizes import has_sizes
+from lanewise.dispatch.compiled import settings_of
 from lanewise.graph.dtypes import FLOAT64, is_float
 from lanewise.graph.nodes import DType, NodeKind
 from lanewise.onnx.size_arrays import Ratio, SizeArray
@@ -20,6 +21,7 @@ from lanewise.ops.expressions import literal
 from lanewise.ops.public import operation
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.runtime.memory.views import Array, Shape, View
+from lanewise.targets.options import current_options, options
 
 Value: TypeAlias = Any  # an array or a Tensor, which NumPy's functions treat alike
 
@@ -68,8 +70,14 @@ def _traced_item(item: Any, dtype: DType) -> Tensor:
 
 
 def computed(trace: Callable[[], Any]) -> Any:
-    """Runs a call of its own, outside any trace in progress and with the default options."""
-    return contextvars.Context().run(operation(trace))
+    """Runs a call of its own on the CPU, outside any trace in progress and with the default
+    options."""
+
+    def run() -> Any:
+        with options(target="host" if settings_of(current_options()).target.is_gpu else None):
+            return operation(trace)()
+
+    return contextvars.Context().run(run)
 
 
 def cast_to(x: Value, dtype: DType) -> Value:

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, UnsupportedError
+from lanewise.base.errors import ArgumentError, Error, OutOfMemoryError, UnsupportedError
 from lanewise.base.progress import ProgressBar
-from lanewise.dispatch.ahead import Ahead
+from lanewise.dispatch.ahead import MOST_SINGLE_PLANS, Ahead
+from lanewise.dispatch.compiled import settings_of
 from lanewise.dispatch.dispatcher import Dispatcher
 from lanewise.onnx.structure import Port
 from lanewise.runtime.memory.views import Array, aligned_empty
 from lanewise.runtime.system.locks import compile_lock
+from lanewise.targets.options import current_options
 
 MOST_COMBINATIONS = 1 << 26
 _LARGEST_SIZE = (1 << 31) - 1
@@ -61,11 +63,27 @@ class _Grid:
             for name, sizes in self._ranges.items():
                 rest, place = np.divmod(rest, len(sizes))
                 values[name] = sizes.start + place
-            rows = np.empty((len(numbers), len(self.names)), np.int64)
-            for column, name in enumerate(self.names):
-                terms = self._sums.get(name, [name])
-                rows[:, column] = sum(values[t] if t in values else int(t) for t in terms)
-            yield rows
+            yield self._rows(values, len(numbers))
+
+    def sample(self) -> list[list[int]]:
+        """All combinations if they are few. Otherwise some of each magnitude and each alignment,
+        which are what a GPU's kernels differ by."""
+        if self.count <= MOST_SINGLE_PLANS:
+            return [row for rows in self.chunks() for row in rows.tolist()]
+        random, values = np.random.default_rng(0), {}
+        near = [(1 << power) + rest for power in range(31) for rest in (0, 1, 2, 4)]
+        for name, sizes in self._ranges.items():
+            telling = sorted({sizes[0], sizes[-1], *[n for n in near if n in sizes]})
+            mixed = random.permutation(np.resize(telling, MOST_SINGLE_PLANS - 2))
+            values[name] = np.array([sizes[0], sizes[-1], *mixed])
+        return np.unique(self._rows(values, MOST_SINGLE_PLANS), axis=0).tolist()  # type: ignore[no-any-return]
+
+    def _rows(self, values: Mapping[str, Any], count: int) -> Array:
+        rows = np.empty((count, len(self.names)), np.int64)
+        for column, name in enumerate(self.names):
+            terms = self._sums.get(name, [name])
+            rows[:, column] = sum(values[t] if t in values else int(t) for t in terms)
+        return rows
 
 
 def warm_up(
@@ -96,6 +114,9 @@ def warm_up(
 
     bar, done = _Progress(), 0
     try:
+        if settings_of(current_options()).target.is_gpu:
+            _prepare_each(dispatcher, function, list(map(call_for, grid.sample())), bar)
+            return
         with compile_lock:
             ahead = Ahead(dispatcher, function, call_for, columns)
             for rows in grid.chunks():
@@ -107,6 +128,24 @@ def warm_up(
             ahead.finish(lambda done, total: bar.show("compiling", done, total))
     finally:
         bar.hide()
+
+
+def _prepare_each(
+    dispatcher: Dispatcher, function: Any, calls: Sequence[tuple[Any, ...]], bar: _Progress
+) -> None:
+    """On a GPU each size has a plan of its own. The device gets its kernels and the weights."""
+    errors = []
+    for done, args in enumerate(calls):
+        bar.show("compiling", done, len(calls))
+        try:
+            dispatcher.planned(function, args).is_held = True
+            dispatcher.prepare(function, args, {})
+        except (OutOfMemoryError, UnsupportedError):
+            raise
+        except Error as error:
+            errors.append(error)
+    if len(errors) == len(calls):
+        raise errors[0]
 
 
 class _Progress:

@@ -6,7 +6,9 @@ import time
 from collections.abc import Sequence
 
 from lanewise.base.counters import counters
-from lanewise.base.errors import REPORT
+from lanewise.base.errors import REPORT, UnsupportedError
+from lanewise.graph.nodes import NodeKind
+from lanewise.graph.origins import places_of
 from lanewise.runtime.cache.batch import KERNELS_PER_PROCESS, Obtained, compile_all
 from lanewise.runtime.cache.kernel_cache import CompiledKernel, compiled_kernel
 from lanewise.runtime.memory.views import Stored, View
@@ -17,6 +19,14 @@ from lanewise.schedule.stages import Request, Stage, weight
 from lanewise.targets.target import Target
 
 
+class NodeRefusedError(UnsupportedError):
+    """No implementation takes what these nodes of a model became."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
+
+
 def plan(requests: Sequence[Request | Jump], *, filtered: bool = True) -> list[Stage | Jump]:
     """If `filtered`, the `impl` and `skip_impl` options apply to the heaviest kind of operation."""
     weights = [weight(each.problem.operation) for each in requests if isinstance(each, Request)]
@@ -24,10 +34,21 @@ def plan(requests: Sequence[Request | Jump], *, filtered: bool = True) -> list[S
 
     def planned(request: Request) -> Stage:
         started, is_main = time.perf_counter(), weight(request.problem.operation) == main_weight
-        choice = plans.choose(request.problem, filtered=filtered and is_main)
+        try:
+            choice = plans.choose(request.problem, filtered=filtered and is_main)
+        except UnsupportedError as error:
+            if names := _model_nodes(request):
+                raise NodeRefusedError(f"in {' and '.join(names)}: {error}", names) from None
+            raise
         return Stage(*request, choice, time.perf_counter() - started)
 
     return [planned(each) if isinstance(each, Request) else each for each in requests]
+
+
+def _model_nodes(request: Request) -> list[str]:
+    """The names of those that its operation comes from."""
+    roots = [node for node in request.provenance.nodes if node.kind is NodeKind.OPERATION]
+    return [place.name for node in roots for place in places_of(node.origin) if not place.line]
 
 
 def compile_stages(items: Sequence[Stage | Jump]) -> list[Stage | Jump]:

@@ -15,6 +15,7 @@ from torch._guards import TracingContext
 from lanewise.base.collector import collector_paused
 from lanewise.base.errors import ArgumentError, PerformanceWarning
 from lanewise.torch.frozen import forget_constants, frozen_inputs, module_state
+from lanewise.torch.nodes import device_of
 from lanewise.torch.operators import decompositions, keep_resizes_whole, recompute_saved
 from lanewise.torch.settings import BackendSettings
 from lanewise.torch.splitting import Boundary, Splitter
@@ -60,7 +61,8 @@ def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
 def _inference(
     settings: BackendSettings, is_state: Sequence[bool], module: fx.GraphModule, examples: Any
 ) -> Any:
-    frozen = frozen_inputs(module, is_state) if settings.freeze else set()
+    freezes = settings.freeze and device_of(module.graph).type == "cpu"  # others are used in place
+    frozen = frozen_inputs(module, is_state) if freezes else set()
     return _compiled(module, settings, frozen=frozen, guarded=set(_inputs(module)))
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.graph.nodes import current_graph
 from lanewise.ops.tensor import Tensor, as_tensor
 from lanewise.torch.frozen import constant_of
 from lanewise.torch.operators import apply, draws
@@ -28,6 +29,7 @@ class PieceGraph(NamedTuple):
     atoms: Sequence[Expression]  # from which all its sizes follow
     numbers: Mapping[fx.Node, Expression]  # the symbolic operands
     results: Sequence[tuple[fx.Node, SymbolicLayout | None]]  # None if any layout will do
+    device: Any  # of its results, and of all inputs but scalars
 
     @property
     def draws(self) -> bool:
@@ -74,6 +76,7 @@ def interpret(
             if 0 not in args[1].shape:
                 changed[positions[node.args[0]]] = args[1]
         else:
+            current_graph().origin = node.name
             try:
                 values[node] = apply(node, args, kwargs, seed=seed)
             except MemoryError:

@@ -16,6 +16,7 @@ from lanewise.base.errors import ArgumentError
 from lanewise.dispatch.varying import can_bind
 from lanewise.runtime.memory.huge_pages import prefer_huge_pages
 from lanewise.runtime.system.locks import compile_lock
+from lanewise.schedule.planning import NodeRefusedError
 from lanewise.targets.options import Options, options
 from lanewise.torch.interpreter import OperatorRefusedError, PieceGraph
 from lanewise.torch.operators import new_seed
@@ -85,6 +86,9 @@ class NativePiece:
                 return self(*arguments)
         if binding.spans and (unsafe := overwritten(addresses, binding.spans, self._written)):
             return self(*[x.clone() if i in unsafe else x for i, x in enumerate(arguments)])
+        if binding.trace.is_on_gpu:
+            seeds = [new_seed()] if self._draws else []
+            return binding.call(tensors, addresses, seeds, binding.numbers(floats), binding.results)  # type: ignore[no-any-return]
         if self._draws:
             seed = new_seed()
             addresses.append(seed.ctypes.data)
@@ -108,6 +112,12 @@ class NativePiece:
                 alike = [node for node in self._graph.nodes if node.target is error.node.target]
                 self._replaced = self._replacement(alike, str(error))
                 return None
+            except NodeRefusedError as error:
+                nodes = self._graph.nodes
+                targets = {node.target for node in nodes if node.name in error.names}
+                alike = [node for node in nodes if node.target in targets]
+                self._replaced = self._replacement(alike or nodes, str(error))
+                return None
             except (MemoryError, TensorMismatchError):
                 raise
             except Exception as error:
@@ -125,9 +135,10 @@ class NativePiece:
             fits = trace.options is chosen and trace.takes(floats)
             if fits and (binding := trace.bound(tensors, atoms)):
                 return binding
+        is_on_cpu = self._graph.device.type == "cpu"
         make = partial(PieceTrace, self._graph, chosen, tensors, atoms, floats)
         try:
-            binding = make(has_symbols=can_bind(chosen)).bound(tensors, atoms)
+            binding = make(has_symbols=is_on_cpu and can_bind(chosen)).bound(tensors, atoms)
         except Exception:
             if not self._graph.atoms:
                 raise
@@ -161,7 +172,7 @@ def _materialized(tensor: Any) -> Any:
     if tensor.is_neg():
         return tensor.resolve_neg()
     if tensor._is_zerotensor():
-        return torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     raise ArgumentError(
         f"a tensor of shape {tuple(tensor.shape)} has no memory; expected one that has elements"
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch._C._dynamo.guards import TensorGuards
@@ -13,6 +13,7 @@ from torch._C._dynamo.guards import TensorGuards
 from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
 from lanewise.dispatch.addressed import CARRIED, AddressedCall, CarriedSymbols, carrier
+from lanewise.dispatch.compiled import settings_of
 from lanewise.dispatch.tracing import NumberProgram
 from lanewise.runtime.memory.huge_pages import LEAST_HUGE_BYTES
 from lanewise.runtime.memory.layouts import Layout
@@ -22,6 +23,9 @@ from lanewise.torch.operators import DTYPES
 from lanewise.torch.overlap import span_of
 from lanewise.torch.symbolic import SymbolicLayout, atoms_of, evaluated
 from lanewise.torch.threads import team_for
+
+if TYPE_CHECKING:
+    from lanewise.torch.gpu_piece import GpuPieceCall
 
 _SEED = Layout((1,), (8,), DTYPES[torch.int64])
 
@@ -59,6 +63,7 @@ class PieceTrace:
         self.options, self._graph, self._symbols = chosen, graph, CarriedSymbols()
         self._frozen = _identities(tensors[: graph.frozen])
         self._has_symbols = has_symbols
+        self._devices = [node.meta["val"].device for node in graph.inputs]
         # The atoms and then the strides that are symbols, each by its tensor and axis.
         self._sources: list[tuple[int | None, int]] = []
         self._atoms = [self._symbol(value, None, i) for i, value in enumerate(atoms)]
@@ -77,15 +82,17 @@ class PieceTrace:
         if graph.draws:
             arrays.append(_SEED)
         exact = [layout and _evaluated_layout(layout, known) for _, layout in graph.results]
-        self.compiled = AddressedCall(
-            partial(interpret, graph, known, tensors[: graph.frozen]),
-            self._symbols,
-            arrays,
-            floats,
-            [form and _in_bytes(*form) for form in exact],
-            chosen,
-            team_for(chosen.threads),
-        )
+        function = partial(interpret, graph, known, tensors[: graph.frozen])
+        outs = [form and _in_bytes(*form) for form in exact]
+        self.is_on_gpu = graph.device.type != "cpu" or settings_of(chosen).target.is_gpu
+        self.compiled: AddressedCall | GpuPieceCall
+        if self.is_on_gpu:
+            from lanewise.torch import gpu_piece
+
+            self.compiled = gpu_piece.GpuPieceCall(function, graph, arrays, floats, outs, chosen)
+        else:
+            team = team_for(chosen.threads)
+            self.compiled = AddressedCall(function, self._symbols, arrays, floats, outs, chosen, team)
         self._results = [
             form or _in_elements(layout, node.meta["val"].dtype)
             for form, layout, (node, _) in zip(
@@ -100,6 +107,8 @@ class PieceTrace:
         """None if the trace does not hold for the call."""
         graph = self._graph
         if self._frozen != _identities(tensors[: graph.frozen]):
+            return None
+        if self._devices != [tensor.device for tensor in tensors]:
             return None
         if not self.guard(*(fixed := tensors[: graph.fixed])):
             if not all(map(_has_form, fixed, self._fixed)):
@@ -140,10 +149,11 @@ class PieceTrace:
         """The tensor's shape, strides and type, in terms of the symbols."""
         shape, strides = tuple([evaluated(n, known) for n in expected.shape]), tensor.stride()
         sizes = tuple([evaluated(n, hints) for n in expected.shape])
-        if (sizes, expected.dtype) != (tensor.shape, tensor.dtype) or not tensor.is_cpu:
+        device = self._devices[position]
+        if (sizes, expected.dtype, device) != (tensor.shape, tensor.dtype, tensor.device):
             raise TensorMismatchError(
                 f"a compiled graph got a tensor of {tensor.dtype} and shape {tuple(tensor.shape)} "
-                f"on {tensor.device}; expected {expected.dtype} and {sizes} on the CPU. "
+                f"on {tensor.device}; expected {expected.dtype} and {sizes} on {device}. "
                 "After such a change of a parameter, call torch.compiler.reset()"
             )
         if expected.is_static:
@@ -169,7 +179,7 @@ def _identities(tensors: Sequence[Any]) -> list[tuple[int, int]]:
 
 def _has_form(tensor: Any, form: tuple[Any, Any, Any]) -> bool:
     shape, strides, dtype = form
-    if tensor.shape != shape or tensor.dtype != dtype or not tensor.is_cpu:
+    if tensor.shape != shape or tensor.dtype != dtype:
         return False
     if tensor.stride() == strides or 0 in shape:
         return True

@@ -11,6 +11,7 @@ import torch
 from lanewise.base.errors import ArgumentError, DTypeError, UnsupportedError
 from lanewise.dispatch.compiled import settings_of
 from lanewise.runtime.system.cpu_count import MOST_THREADS, default_threads
+from lanewise.targets.gpu import engine_of
 from lanewise.targets.host import runs_here
 from lanewise.targets.options import Options, current_options, options
 
@@ -45,7 +46,11 @@ class BackendSettings:
             followed["precision"] = _PRECISIONS.get(precision)
         with options(**followed | self._given) as merged:
             target = settings_of(merged).target
-        if target.is_gpu or not runs_here(target):
+        if target.is_gpu:
+            from lanewise.runtime.gpu.discovery import default_device
+
+            default_device(engine_of(target))  # or else PyTorch would run it all, on the CPU
+        elif not runs_here(target):
             raise UnsupportedError(
                 f"target is {merged.target!r}; expected one that this machine's CPU can run"
             )

@@ -18,7 +18,7 @@ from torch.fx.graph import _BoxedCodeGen
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.torch.interpreter import PieceGraph
-from lanewise.torch.nodes import computes_tensors, is_dense_tensor, is_view, mutates, parts_of
+from lanewise.torch.nodes import computes_tensors, device_of, is_dense_tensor, is_view, lies_on, mutates, parts_of
 from lanewise.torch.operators import DTYPES, accepts
 from lanewise.torch.piece import NativePiece
 from lanewise.torch.settings import BackendSettings
@@ -57,7 +57,7 @@ class Splitter:
         declined: Collection[fx.Node] = (),
     ) -> None:
         self._module, self._settings, self._warn = module, settings, warn
-        self._declined = frozenset(declined)
+        self._declined, self._device = frozenset(declined), device_of(module.graph)
         self._graph = fx.Graph()  # what runs in Python
         self._outer: dict[fx.Node, fx.Node] = {}  # the values that it has
         # For each atom, a node and what gives the atom of that node's value.
@@ -189,12 +189,14 @@ class Splitter:
             is_plain = is_dense_tensor(operand) and not operand.meta["val"].is_neg()
             if not is_plain and operand not in self._numbers:
                 return False
+        if not lies_on(node, self._device):
+            return False
         if node.target is not _aten.copy_.default:
             return accepts(node)
         if not all(map(is_dense_tensor, node.args[:2])) or node.args[0] not in self._inputs:
             return False
         old, new = map(self._layout, node.args[:2])
-        is_ours = old.dtype in DTYPES and all(each.meta["val"].is_cpu for each in node.args[:2])
+        is_ours = old.dtype in DTYPES and node.args[0].meta["val"].device == self._device
         return is_ours and (old.shape, old.dtype) == (new.shape, new.dtype)
 
     def _choose_results(self, stages: Sequence[_Stage]) -> None:
@@ -251,7 +253,7 @@ class Splitter:
         ranks = Counter(map(self._rank, tensors))
         inputs = {node: self._layout(node) for node in tensors}
         graph = PieceGraph(
-            list(nodes), inputs, ranks[0], ranks[0] + ranks[1], atoms, numbers, results
+            list(nodes), inputs, ranks[0], ranks[0] + ranks[1], atoms, numbers, results, self._device
         )
         free = [node for node, layout in results if layout is None]
         guarded, frozen = self._boundary.guarded, self._boundary.frozen
@@ -332,4 +334,4 @@ def _again(
 def _in_order(tensor: Any, order: Sequence[int]) -> Any:
     if tensor.permute(order).is_contiguous():
         return tensor
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)

@@ -1,7 +1,8 @@
 """A network that was converted to f16 inside, and takes and gives other types, runs in f32.
 
 So does ONNX Runtime on CPUs, and to round each layer would cost a digit or two beside it. The
-weights of products and the tables stay f16, which is what the conversion is for.
+weights of products and the tables stay f16, which is what the conversion is for. For a GPU
+it all stays f16, which its tensor cores need.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import re
 
 import numpy as np
 
+from lanewise.dispatch.compiled import settings_of
 from lanewise.onnx.rewrites.editor import Editor
 from lanewise.onnx.structure import OnnxGraph, OnnxNode
 from lanewise.targets.options import current_options
@@ -39,6 +41,7 @@ def _may_widen(graph: OnnxGraph) -> bool:
     casts_back = any(n.operator == "Cast" and n.attributes["to"] == _F32 for n in graph.nodes)
     return casts_back and not (
         current_options().strict_floats
+        or settings_of(current_options()).target.is_gpu
         or any(port.dtype is None or port.dtype == np.float16 for port in ports)
         or any(_MINDS_THE_TYPE.search(node.operator) for node in graph.nodes)
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from lanewise.ops.attention import attention
 from lanewise.ops.attention_backward import attention_backward, attention_logsumexp
@@ -35,6 +36,29 @@ def _attention(q: Value, k: Value, v: Value, *options: Any, used: list[bool]) ->
         return y, None
     totals = attention_logsumexp(*operands[:2], mask=mask, scale=scale, causal=is_causal)
     return y, np.where(totals == -np.inf, 0, totals).reshape(q.shape[:-1])
+
+
+def _is_unlike_flash(q: Any, k: Any, v: Any, dropout: Any, is_causal: bool, *_: Any) -> bool:
+    """Its causal mask ends at the last key, and ours starts at the first."""
+    is_square = not is_causal or statically_known_true(q.shape[2] == k.shape[2])
+    return _drops_out(q, k, v, dropout) or not is_square
+
+
+# For CUDA tensors. Their gradients read what these save, so in training PyTorch runs them.
+@operator("_scaled_dot_product_flash_attention", unless=_is_unlike_flash, gives=1)
+def _flash_attention(q: Value, k: Value, v: Value, *options: Any) -> Value:
+    dropout, is_causal, _, scale = options
+    return _attention(q, k, v, dropout, is_causal, None, scale, used=[True, False])[:1]
+
+
+@operator(
+    "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention",
+    unless=lambda q, k, v, bias, totals, dropout, *_: _drops_out(q, k, v, dropout),
+    gives=1,
+)
+def _biased_attention(q: Value, k: Value, v: Value, *options: Any) -> Value:
+    bias, _, dropout, is_causal, *_, scale = options
+    return _attention(q, k, v, dropout, is_causal, bias, scale, used=[True, False])[:1]
 
 
 @operator("lanewise::attention_backward")

@@ -28,6 +28,10 @@ def accepts(node: Any) -> bool:
     if spelling is None or any("val" not in each.meta for each in node.all_input_nodes):
         return False
     examples, result = _examples(node), node.meta.get("val")
+    if spelling.gives is not None:
+        if any(_context("used", node, None)[spelling.gives :]):
+            return False
+        result = result[: spelling.gives]
     if not all(map(_is_supported, _leaves([examples, result]))):
         return False
     if has_free_unbacked_symbols([x for x in _leaves(result) if isinstance(x, torch.Tensor)]):
@@ -54,6 +58,7 @@ def apply(node: Any, args: Sequence[Any], kwargs: Mapping[str, Any], seed: Any =
     results = spelling.function(*_by_position(node.target, args, kwargs), **context)
     if not isinstance(expected, tuple | list):
         return _as_expected(results, expected, node)
+    results = [*results, *[None] * (len(expected) - (spelling.gives or len(expected)))]
     return [_as_expected(*pair, node) for pair in zip(results, expected, strict=True)]
 
 
@@ -111,7 +116,7 @@ def _is_supported(value: Any) -> bool:
     if not isinstance(value, torch.Tensor):
         return not isinstance(value, complex | torch.Generator)
     is_dense = value.layout == torch.strided and not value.is_nested
-    return is_dense and value.device.type == "cpu" and value.dtype in DTYPES
+    return is_dense and value.device.type in ("cpu", "cuda") and value.dtype in DTYPES
 
 
 def _is_static(example: Any) -> bool:

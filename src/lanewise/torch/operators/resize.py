@@ -116,7 +116,7 @@ def _interpolate(
     is_ours &= all(isinstance(n, int | torch.SymInt) for n in sizes)
     if (
         is_ours
-        and x.is_cpu
+        and (x.is_cpu or x.is_cuda)
         and not lacks_floats(x)
         and not torch._C._are_functorch_transforms_active()
     ):

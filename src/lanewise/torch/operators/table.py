@@ -30,6 +30,7 @@ PLACEMENT = frozenset({"dtype", "layout", "device", "pin_memory", "memory_format
 class AtenSpelling:
     function: Callable[..., Any]
     unless: Callable[..., Any] | None = None  # gets the examples; if true, PyTorch runs the node
+    gives: int | None = None  # so many first results; PyTorch runs a node whose others are read
 
     @cached_property
     def context(self) -> tuple[str, ...]:
@@ -52,10 +53,10 @@ def overloads(names: str) -> list[str]:
 
 
 def operator(
-    names: str, *, unless: Callable[..., Any] | None = None
+    names: str, *, unless: Callable[..., Any] | None = None, gives: int | None = None
 ) -> Callable[[Function], Function]:
     def enter(function: Function) -> Function:
-        SPELLINGS.update(dict.fromkeys(overloads(names), AtenSpelling(function, unless)))
+        SPELLINGS.update(dict.fromkeys(overloads(names), AtenSpelling(function, unless, gives)))
         return function
 
     return enter
