@@ -106,3 +106,9 @@ def gpu(request):
 @pytest.fixture(params=["interpreter", "cuda"])
 def nvidia(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def hardware(request):
+    """For work that is too large for the interpreter."""
+    return request.getfixturevalue(request.param)

@@ -1,33 +1,15 @@
 """all-MiniLM-L6-v2 with its real weights, downloaded from Hugging Face."""
 
-import os
-import runpy
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
-import pytest
 
 import lanewise as lw
+from support.minilm import example  # noqa: F401
 from support.onnx_models import assert_close, kinds, reference
 
-EXAMPLE = str(Path(__file__).parents[2] / "examples" / "embed_sentences.py")
-FILES = ("onnx/model.onnx", "onnx/model_quantized.onnx", "tokenizer.json")
 
-
-@pytest.fixture(scope="module")
-def example():
-    try:
-        names = runpy.run_path(EXAMPLE)
-        names["paths"] = [names["hf_hub_download"](names["REPOSITORY"], file) for file in FILES]
-    except Exception as error:  # the clients raise many kinds when there is no network
-        if os.environ.get("LANEWISE_REQUIRE_TOOLS") == "1":
-            raise
-        pytest.skip(f"MiniLM needs huggingface_hub, tokenizers and a network: {error!r}")
-    return names
-
-
-def test_minilm_agrees_with_onnx_runtime(example):
+def test_minilm_agrees_with_onnx_runtime(example):  # noqa: F811
     path = example["paths"][0]
     model = lw.onnx.load(path)
     for sentences in (example["SENTENCES"], ["One long sentence, and then some more. " * 14]):
@@ -38,7 +20,7 @@ def test_minilm_agrees_with_onnx_runtime(example):
     assert steps.total() <= 46
 
 
-def test_quantised_minilm_gives_the_same_embeddings(example):
+def test_quantised_minilm_gives_the_same_embeddings(example):  # noqa: F811
     path, inputs = example["paths"][1], example["tokenize"](example["SENTENCES"])
     mask = inputs["attention_mask"][:, :, None]
     assert not mask.all()
@@ -50,7 +32,7 @@ def test_quantised_minilm_gives_the_same_embeddings(example):
     assert (np.sum(ours * theirs, axis=1) / lengths).min() >= 0.99
 
 
-def test_the_example_finds_the_sentences_that_are_alike(example, capsys):
+def test_the_example_finds_the_sentences_that_are_alike(example, capsys):  # noqa: F811
     example["main"](example["SENTENCES"])
     itself, kitten, rates = map(float, capsys.readouterr().out.split()[:3])
     assert itself == 1 and kitten > 0.5 > 0.2 > rates

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.targets.host import host_target
 from support.compiled_torch import assert_same, compiled, torch, traces  # noqa: F401
 from support.processes import run_python
 
@@ -347,7 +348,10 @@ def test_wrong_options_and_indices_are_named():
     wrong = [
         ({"options": {"frozen": True}}, "frozen is no option"),
         ({"options": {"precision": "best"}}, "precision is 'best'"),
-        ({"options": {"target": "cuda"}}, "this machine's CPU"),
+        (
+            {"options": {"target": "avx2" if "neon" in host_target().features else "neon"}},
+            "this machine's CPU",
+        ),
         ({"mode": "max-autotune"}, "only Inductor"),
     ]
     for keywords, message in wrong:

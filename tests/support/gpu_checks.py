@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 BF16 = ml_dtypes.bfloat16
 FLOATS = [np.float32, np.float16, BF16]
@@ -20,3 +21,24 @@ def assert_close(result, expected, dtype, scale=None):
     noise = 1e-14 if np.dtype(dtype) == np.float64 else 4e-6
     rounding = float(ml_dtypes.finfo(dtype).eps)
     np.testing.assert_allclose(f64(result), expected, rtol=rounding, atol=noise * scale + 1e-7)
+
+
+@pytest.fixture
+def copies(monkeypatch):
+    """Given a device, it notes from then on the bytes of each copy between that and the host."""
+
+    def watch(device):
+        sizes = {"upload": [], "download": [], "keep": []}
+
+        def counted(name, copy):
+            def call(*arguments):
+                sizes[name].append(arguments[name == "upload"].size)
+                return copy(*arguments)
+
+            return call
+
+        for name in sizes:
+            monkeypatch.setitem(vars(device), name, counted(name, getattr(device, name)))
+        return sizes
+
+    return watch

@@ -40,7 +40,9 @@ class GpuPieceCall:
         if self._is_resident:
             self._device = discovery.device_openers("cuda")[graph.device.index]()
             is_cuda = (options.target or "").startswith("cuda+")
-            options = options._replace(target=options.target if is_cuda else self._device.target.name)
+            options = options._replace(
+                target=options.target if is_cuda else self._device.target.name
+            )
         else:
             self._device = discovery.default_device(engine_of(settings_of(options).target))
         self._arrays = arrays

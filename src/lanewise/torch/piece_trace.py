@@ -92,7 +92,9 @@ class PieceTrace:
             self.compiled = gpu_piece.GpuPieceCall(function, graph, arrays, floats, outs, chosen)
         else:
             team = team_for(chosen.threads)
-            self.compiled = AddressedCall(function, self._symbols, arrays, floats, outs, chosen, team)
+            self.compiled = AddressedCall(
+                function, self._symbols, arrays, floats, outs, chosen, team
+            )
         self._results = [
             form or _in_elements(layout, node.meta["val"].dtype)
             for form, layout, (node, _) in zip(

@@ -18,7 +18,15 @@ from torch.fx.graph import _BoxedCodeGen
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.torch.interpreter import PieceGraph
-from lanewise.torch.nodes import computes_tensors, device_of, is_dense_tensor, is_view, lies_on, mutates, parts_of
+from lanewise.torch.nodes import (
+    computes_tensors,
+    device_of,
+    is_dense_tensor,
+    is_view,
+    lies_on,
+    mutates,
+    parts_of,
+)
 from lanewise.torch.operators import DTYPES, accepts
 from lanewise.torch.piece import NativePiece
 from lanewise.torch.settings import BackendSettings
@@ -253,7 +261,14 @@ class Splitter:
         ranks = Counter(map(self._rank, tensors))
         inputs = {node: self._layout(node) for node in tensors}
         graph = PieceGraph(
-            list(nodes), inputs, ranks[0], ranks[0] + ranks[1], atoms, numbers, results, self._device
+            list(nodes),
+            inputs,
+            ranks[0],
+            ranks[0] + ranks[1],
+            atoms,
+            numbers,
+            results,
+            self._device,
         )
         free = [node for node, layout in results if layout is None]
         guarded, frozen = self._boundary.guarded, self._boundary.frozen
@@ -334,4 +349,6 @@ def _again(
 def _in_order(tensor: Any, order: Sequence[int]) -> Any:
     if tensor.permute(order).is_contiguous():
         return tensor
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+    return torch.empty_permuted(
+        tensor.shape, order, dtype=tensor.dtype, device=tensor.device
+    ).copy_(tensor)

@@ -152,14 +152,14 @@ class _CuPy(_Streamed):
         return self._made(like, layout, value, memory.ptr)
 
 
-_DLPACK, _TORCH, _CUPY = _DlPack(), _Torch(), _CuPy()
+_DLPACK, TORCH, _CUPY = _DlPack(), _Torch(), _CuPy()
 
 
 def cuda_library(value: Any, name: str) -> ArrayLibrary:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     if torch is not None and isinstance(value, torch.Tensor):
         if value.is_cuda and torch.version.cuda:
-            return _TORCH
+            return TORCH
     elif cupy is not None and isinstance(value, cupy.ndarray):
         return _CUPY
     elif hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _CUDA_MEMORY:

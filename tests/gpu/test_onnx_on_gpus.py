@@ -1,0 +1,159 @@
+"""ONNX models on a GPU, by `load`, by ONNX Runtime's interface and by the command."""
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.base.counters import counters
+from lanewise.cli.main import main
+from lanewise.kernels.table import TABLE
+from lanewise.runtime.gpu import discovery
+from lanewise.runtime.gpu.resident import to_device
+from support import gpu_tools
+from support.gpu_checks import copies  # noqa: F401
+from support.minilm import example  # noqa: F401
+from support.onnx_models import assert_close, build, floats, reference
+
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+CNN = build(
+    """g (float[n,3,12,12] x) => (float[n,5] y) {
+        a = Conv<pads=[1,1,1,1]>(x, stem)
+        b = BatchNormalization(a, gain, shift, mean, variance)
+        c = Relu(b)
+        d = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(c)
+        e = Conv<group=8, pads=[1,1,1,1]>(d, depthwise)
+        f = GlobalAveragePool(e)
+        h = Flatten(f)
+        y = MatMul(h, head)
+    }""",
+    stem=floats(8, 3, 3, 3),
+    depthwise=floats(8, 1, 3, 3),
+    head=floats(8, 5),
+    variance=floats(8) ** 2 + 1,
+    **{name: floats(8, seed=i) for i, name in enumerate(["gain", "shift", "mean"])},
+)
+LAYER = build(
+    "g (float[n,4] x) => (float[n,3] y, float[n,3] z) { y = MatMul(x, w) z = Relu(y) }",
+    w=floats(4, 3),
+)
+FEED = {"x": floats(2, 4)}
+
+
+def test_minilm_agrees_with_the_cpu_and_stays_on_the_device(hardware, example, copies):  # noqa: F811
+    path, inputs = example["paths"][0], example["tokenize"](example["SENTENCES"][::2])
+    model = lw.onnx.load(path, target=hardware.name)
+    assert_close(model.run(inputs), reference(path, inputs), 1e-4)
+    made = copies(hardware.device)
+    (result,) = model.run(inputs).values()
+    assert sorted(made["upload"]) == sorted(array.nbytes for array in inputs.values())
+    # Beside the result, only the record of indices that were out of range comes back.
+    assert not made["keep"] and [n for n in made["download"] if n > 1024] == [result.nbytes]
+    assert len(made["download"]) <= 2
+
+
+def test_a_cnn_takes_device_arrays_without_a_copy(hardware, copies):  # noqa: F811
+    model, x = lw.onnx.load(CNN, target=hardware.name), floats(2, 3, 12, 12)
+    expected, inputs = reference(CNN, {"x": x}), {"x": to_device(x)}
+    out = {"y": to_device(np.zeros((2, 5), np.float32))}
+    assert_close({"y": model.run(inputs)["y"].to_host()}, expected, 1e-4)
+    made = copies(hardware.device)
+    assert model.run(inputs, out=out)["y"] is out["y"] and not any(made.values())
+    assert_close({"y": out["y"].to_host()}, expected, 1e-4)
+
+
+def test_some_outputs_go_to_the_device_and_wrong_arrays_are_named(interpreter):
+    model, z = lw.onnx.load(LAYER), to_device(np.zeros((2, 3), np.float32))
+    y = model.run(FEED, out={"z": z})["y"]
+    assert_close({"y": y, "z": z.to_host()}, reference(LAYER, FEED))
+    with pytest.raises(lw.DTypeError, match="'x' has the element type float64"):
+        model.run({"x": to_device(np.zeros((2, 4)))})
+
+
+@pytest.mark.parametrize("most", [3, 1000])
+def test_warming_up_compiles_for_open_axes(interpreter, most):
+    model = lw.onnx.load(LAYER, target="cuda")
+    model.warm_up(n=(1, most))
+    before = counters.compiled, counters.planned
+    for rows in (1, 2, 3, min(most, 77)):
+        feed = {"x": floats(rows, 4)}
+        assert_close(model.run(feed), reference(LAYER, feed))
+    assert counters.compiled == before[0] and (most > 3 or counters.planned == before[1])
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_a_network_that_is_f16_inside_reaches_the_tensor_cores(architecture):
+    text = """g (float[4,3,32,32] x) => (float[4,64,16,16] y) {
+        a = Cast<to=10>(x)
+        b = Conv<pads=[3,3,3,3], strides=[2,2]>(a, stem)
+        c = Relu(b)
+        d = Conv<pads=[1,1,1,1]>(c, wide)
+        e = Conv(d, narrow)
+        f = Add(e, c)
+        y = Cast<to=1>(f)
+    }"""
+    shapes = {"stem": (64, 3, 7, 7), "wide": (64, 64, 3, 3), "narrow": (64, 64, 1, 1)}
+    model = build(text, **{name: np.float16(floats(*shape)) for name, shape in shapes.items()})
+    loaded = lw.onnx.load(model, target=f"cuda+{architecture}")
+    primitive = loaded.prepare({"x": floats(4, 3, 32, 32)})
+    assert sum("mma" in kernel.assembly() for kernel in primitive._kernels()) == 3
+    assert primitive.explain().count("first copied") == 1, "the image is, and no weights are"
+    gpu_tools.assert_plan_assembles(primitive)
+
+
+def test_what_a_gpu_lacks_is_refused_by_its_node(interpreter, monkeypatch):
+    monkeypatch.delitem(TABLE, ("matmul", "gpu"))
+    with pytest.raises(lw.UnsupportedError, match=r"in .*MatMul.*: matmul does not run on a GPU"):
+        lw.onnx.load(LAYER).run(FEED)
+
+
+@pytest.fixture
+def provider(interpreter, monkeypatch):
+    """The interpreter as the machine's GPU, with no target chosen."""
+    monkeypatch.setattr(discovery, "device_openers", lambda engine: [lambda: interpreter.device])
+    with lw.options(target="host"):
+        yield interpreter.device
+
+
+def test_a_session_runs_on_the_cuda_provider(provider):
+    ort, expected = lw.onnx, reference(LAYER, FEED)
+    assert (ort.get_available_providers(), ort.get_device()) == ([CUDA, CPU], "GPU")
+    session = ort.InferenceSession(LAYER, providers=[(CUDA, {"device_id": 0}), CPU])
+    provider.launched.clear()
+    assert_close(dict(zip("yz", session.run(None, FEED), strict=True)), expected)
+    assert session.get_providers() == [CUDA, CPU] and provider.launched
+
+    x, binding = ort.OrtValue.ortvalue_from_numpy(0 * FEED["x"], "cuda", 0), session.io_binding()
+    x.update_inplace(FEED["x"])
+    binding.bind_ortvalue_input("x", x)
+    binding.bind_output("y", "cuda")
+    binding.bind_output("z")
+    for providers in ([CUDA], [CPU, CUDA]):
+        session.set_providers(providers)
+        provider.launched.clear()
+        session.run_with_iobinding(binding)
+        assert bool(provider.launched) == (providers[0] == CUDA)
+        assert [each.device_name() for each in binding.get_outputs()] == ["cuda", "cpu"]
+        assert_close(dict(zip("yz", binding.copy_outputs_to_cpu(), strict=True)), expected)
+
+
+def test_a_session_says_when_the_cpu_takes_over(provider, monkeypatch):
+    with pytest.warns(UserWarning, match="since device_id is 1"):
+        session = lw.onnx.InferenceSession(LAYER, None, [CUDA], [{"device_id": 1}])
+    assert session.get_providers() == [CPU]
+    monkeypatch.delitem(TABLE, ("matmul", "gpu"))
+    session, options = lw.onnx.InferenceSession(LAYER, None, [CUDA]), lw.onnx.SessionOptions()
+    with pytest.warns(lw.FallbackWarning, match="runs this model from now on: in .*MatMul"):
+        assert_close(dict(zip("yz", session.run(None, FEED), strict=True)), reference(LAYER, FEED))
+    assert session.get_providers() == [CPU]
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    with pytest.raises(lw.UnsupportedError, match="MatMul"):
+        lw.onnx.InferenceSession(LAYER, options, [CUDA]).run(None, FEED)
+
+
+def test_the_command_takes_a_gpu(provider, tmp_path):
+    model, feed, results = (str(tmp_path / name) for name in ("m.onnx", "in.npz", "out.npz"))
+    (tmp_path / "m.onnx").write_bytes(LAYER.SerializeToString())
+    np.savez(feed, **FEED)
+    assert main(["run", model, feed, "--target", "cuda", "-o", results]) == 0
+    assert provider.launched
+    assert_close(dict(np.load(results)), reference(LAYER, FEED))
