@@ -32,7 +32,7 @@ def checked(name: str, value: Any, port: Port) -> Any:
         raise DTypeError(f"{subject} has the element type {dtype}; expected {port.dtype}")
     if port.shape is not None:
         sizes = zip(array.shape, port.shape, strict=False)
-        if array.ndim != len(port.shape) or any(type(b) is int and a != b for a, b in sizes):
+        if len(array.shape) != len(port.shape) or any(type(b) is int and a != b for a, b in sizes):
             raise ShapeError(f"{subject} has the shape {array.shape}; expected {port}")
     return array
 
