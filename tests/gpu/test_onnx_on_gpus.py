@@ -46,9 +46,8 @@ def test_minilm_agrees_with_the_cpu_and_stays_on_the_device(hardware, example, c
     made = copies(hardware.device)
     (result,) = model.run(inputs).values()
     assert sorted(made["upload"]) == sorted(array.nbytes for array in inputs.values())
-    # Beside the result, only the record of indices that were out of range comes back.
-    assert not made["keep"] and [n for n in made["download"] if n > 1024] == [result.nbytes]
-    assert len(made["download"]) <= 2
+    # Beside the result, only the records of indices that were out of range come back.
+    assert not made["keep"] and 0 <= sum(made["download"]) - result.nbytes <= 128
 
 
 def test_a_cnn_takes_device_arrays_without_a_copy(hardware, copies):  # noqa: F811

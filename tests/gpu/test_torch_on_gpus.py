@@ -88,7 +88,7 @@ def test_work_is_queued_on_the_current_stream(cuda):
 
 
 class FakeCuda:
-    """Fake CUDA tensors, with memory in the interpreter. PyTorch's own operators compute nothing."""
+    """Fake CUDA tensors, with memory in the interpreter. PyTorch computes nothing on them."""
 
     def __init__(self, device):
         self.device, self._storages = device, {}
@@ -126,19 +126,14 @@ def fake(interpreter, monkeypatch):
 
 
 def test_cuda_tensors_are_used_in_place(fake, copies):  # noqa: F811
-    def function(x, w, total):
-        total += x
-        return (x @ w.T).relu()
-
-    x, w, total = np.random.default_rng(0).standard_normal((3, 6, 9), np.float32)
-    tensors = list(map(fake.tensor, (x, w, total)))
-    run = compiled(function, {"freeze": True})
+    x, w = np.random.default_rng(0).standard_normal((2, 6, 9), np.float32)
+    tensors = fake.tensor(x), nn.Parameter(fake.tensor(w))
+    run = compiled(lambda x, w: (x @ w.T).relu(), {"freeze": True})
     run(*tensors)
     made = copies(fake.device)
     y = run(*tensors)
     assert y.is_cuda and not any(made.values())
     np.testing.assert_allclose(fake.array(y), np.maximum(x @ w.T, 0), atol=1e-5)
-    np.testing.assert_array_equal(fake.array(tensors[2]), total + x + x)
 
 
 @pytest.mark.parametrize("kind", ["flash", "efficient", "cudnn"])

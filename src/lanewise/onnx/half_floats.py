@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from lanewise.dispatch.compiled import settings_of
 from lanewise.graph.dtypes import FLOAT32, is_float, is_half
 from lanewise.graph.nodes import DType, NodeKind
 from lanewise.onnx.evaluation import BoundNode
@@ -23,6 +24,7 @@ _REDUCTIONS = frozenset({"GlobalAveragePool", "CumSum", *(f"Reduce{name}" for na
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 # One reads the stored bits, and the other must use the very scale that quantised its input.
 _READ_AS_STORED = ("BitCast", "DequantizeLinear")
+_PRODUCTS = ("MatMul", "Gemm", "Conv")  # a GPU's tensor cores need both operands in 16 bits
 _VIEWS = NodeKind.BROADCAST, NodeKind.RESHAPE, NodeKind.TRANSPOSE
 
 
@@ -36,6 +38,8 @@ class UnroundedValues:
     def __init__(self) -> None:
         self._values: dict[str, Tensor] = {}
         self._is_strict = current_options().strict_floats
+        is_for_gpu = settings_of(current_options()).target.is_gpu
+        self._as_stored = _READ_AS_STORED + _PRODUCTS * is_for_gpu
 
     def forget(self, name: str) -> None:
         self._values.pop(name, None)
@@ -60,7 +64,7 @@ class UnroundedValues:
         node = bound.node
         if reduces_halves(node, inputs) and node.inputs[0] not in self._values:
             return {0: widened(traced(inputs[0]))}
-        if not self._values or node.operator in _READ_AS_STORED:
+        if not self._values or node.operator in self._as_stored:
             return {}
         read = [(i, name) for i, name in enumerate(node.inputs) if i not in bound.shape_only]
         return {i: self._values[name] for i, name in read if name in self._values}

@@ -5,6 +5,7 @@ Each call decodes a matrix into a temporary, just before its product.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from lanewise.base.frozen import dataclass
@@ -18,7 +19,7 @@ from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.statements import Kernel
 from lanewise.ir.types import F32, I64, U32, Type, stored_type
 from lanewise.kernels.gpu.map_plan import THREADS
-from lanewise.kernels.gpu.product_forms import matmul_form
+from lanewise.kernels.gpu.product_forms import WindowedProblem, matmul_form
 from lanewise.kernels.gpu.product_plan import METHODS, Method, plan_product
 from lanewise.kernels.gpu.vectors import counter_type
 from lanewise.kernels.operands import unravel, view_arguments
@@ -84,6 +85,11 @@ class GpuDecodeSpec:
         return b.let(codes)
 
 
+def _unsplit_form(problem: Problem[Matmul]) -> WindowedProblem:
+    """The weights stand for a constant, so a row's bits must not depend on the batch."""
+    return replace(matmul_form(problem), may_split=False)
+
+
 def _plan(method: Method, problem: Problem[BlockMatmul]) -> Plan | Declined:
     operation, (a, panels), settings = problem.operation, problem.inputs, problem.settings
     format, dtype = operation.format, FLOAT16 if method.feature else FLOAT32
@@ -94,7 +100,9 @@ def _plan(method: Method, problem: Problem[BlockMatmul]) -> Plan | Declined:
     floats = View.temporary((panels.shape[1] * format.span, panels.shape[0] * PANEL), dtype)
     weights = floats.sliced(0, 0, operation.depth).sliced(1, 0, operation.shape[1])
     product = Matmul(operation.shape, operation.dtype, operation.depth)
-    plan = plan_product(method, matmul_form, Problem(product, (a, weights), problem.post, settings))
+    plan = plan_product(
+        method, _unsplit_form, Problem(product, (a, weights), problem.post, settings)
+    )
     if isinstance(plan, Declined):
         return plan
     count = floats.size // GROUP

@@ -17,7 +17,7 @@ from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Problem
 from lanewise.runtime.memory.views import View, collapse
 
-_LONG_SUM = 8192
+_LONG_SUM, _FEW_RESULTS = 2048, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def _with_batch(
     return WindowedProblem(*sides, post.with_views(others), rank, problem.operation.dtype)
 
 
-def matmul_form(problem: Problem[Matmul]) -> WindowedProblem | Declined:
+def matmul_form(problem: Problem[Matmul]) -> WindowedProblem:
     (a, b), post = problem.inputs, problem.post
     rank = a.ndim - 2
     b = _swapped(b)
@@ -108,9 +108,11 @@ def matmul_form(problem: Problem[Matmul]) -> WindowedProblem | Declined:
         rank -= 1
         a, b = merged, _without_axis(b, rank)
     form = _with_batch(Side(a), Side(b), post, rank, problem)
-    # In a layer's own product, a row's bits should not depend on the other rows.
     is_gradient = not form.left.is_deep and not form.right.is_deep
-    return replace(form, may_split=is_gradient or a.shape[-1] >= _LONG_SUM)
+    is_thin = a.shape[-1] >= _LONG_SUM and post.outputs[0].size <= _FEW_RESULTS
+    # With constant weights, a row's bits must not depend on the batch.
+    has_constant = a.is_constant or b.is_constant
+    return replace(form, may_split=(is_gradient or is_thin) and not has_constant)
 
 
 def conv_form(problem: Problem[Conv]) -> WindowedProblem | Declined:

@@ -30,6 +30,7 @@ from lanewise.targets.target import Target
 
 Schedule = TiledSchedule | MatrixSchedule
 ENOUGH_GROUPS = 100  # about the number of multiprocessors of a large GPU
+_SHORT_SUM = 512  # up to which filling the ring and the epilogue take about as long as the sum
 _LEAST_SHARE = 512  # of a sum that is split
 
 
@@ -60,6 +61,7 @@ METHODS = (
         [
             MatrixSchedule(128, 256, 64, 64, 3),
             MatrixSchedule(128, 128, 64, 32, 3),
+            MatrixSchedule(128, 64, 64, 32, 3),
             MatrixSchedule(64, 64, 32, 32, 3),
         ],
     ),
@@ -175,6 +177,9 @@ def _schedule(method: Method, form: WindowedProblem, target: Target) -> Schedule
     if form.left.axes and method.feature == MATRIX_UNITS:
         # The largest tile leaves no registers for the window's coordinates.
         fitting = [s for s in fitting if s.rows * s.columns <= 128 * 128] or fitting
+    if method.feature and _depth(form, form.left.channels) <= _SHORT_SUM:
+        # Where two groups fit on a multiprocessor, one multiplies while the other stores.
+        fitting = [s for s in fitting if 2 * s.local_bytes(4) <= target.l1_bytes] or fitting
     narrow = [s for s in fitting if s.columns < 2 * columns] or fitting[-1:]
     for schedule in narrow:
         groups = _groups(form, schedule) * _most_parts(form)
