@@ -127,7 +127,7 @@ def fake(interpreter, monkeypatch):
 
 def test_cuda_tensors_are_used_in_place(fake, copies):  # noqa: F811
     x, w = np.random.default_rng(0).standard_normal((2, 6, 9), np.float32)
-    tensors = fake.tensor(x), nn.Parameter(fake.tensor(w))
+    tensors = fake.tensor(x), nn.Parameter(fake.tensor(w), requires_grad=False)
     run = compiled(lambda x, w: (x @ w.T).relu(), {"freeze": True})
     run(*tensors)
     made = copies(fake.device)

@@ -130,7 +130,8 @@ class PieceTrace:
         carriers = list(map(carrier, values))
         if not self.compiled.serves(carriers):
             return None
-        call = partial(self.compiled.call, *carriers) if carriers else self.compiled.call
+        call: Callable[..., Any] = self.compiled.call
+        call = partial(call, *carriers) if carriers else call
         results = found[len(self._checked) :]
         sizes = [math.prod(shape) * dtype.itemsize for shape, _, dtype in results]
         large_sizes = sizes if sum(sizes) >= LEAST_HUGE_BYTES else ()

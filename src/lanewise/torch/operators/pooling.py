@@ -138,7 +138,7 @@ def _adaptive_max_pool(rank: int, x: Value, outputs: Any, *, used: list[bool]) -
 
 
 for _rank in (2, 3):
-    _floats = {"unless": lacks_floats}
+    _floats: dict[str, Any] = {"unless": lacks_floats}
     operator(f"max_pool{_rank}d_with_indices", unless=has_empty)(partial(_max_pool, _rank))
     operator(
         f"max_pool{_rank}d_with_indices_backward adaptive_max_pool{_rank}d_backward", **_floats
