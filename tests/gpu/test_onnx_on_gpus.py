@@ -99,6 +99,17 @@ def test_a_network_that_is_f16_inside_reaches_the_tensor_cores(architecture):
     gpu_tools.assert_plan_assembles(primitive)
 
 
+def test_shapes_may_depend_on_data_and_on_inputs_that_lie_on_the_device(interpreter):
+    model = build("""g (float[6] x, int64[2] shape) => (int64[2,n] y) {
+        a = Reshape(x, shape)
+        b = Relu(a)
+        y = NonZero(b)
+    }""")
+    feed = {"x": floats(6), "shape": np.array([2, 3])}
+    y = lw.onnx.load(model).run({name: to_device(x) for name, x in feed.items()})["y"]
+    np.testing.assert_array_equal(y.to_host(), reference(model, feed)["y"])
+
+
 def test_what_a_gpu_lacks_is_refused_by_its_node(interpreter, monkeypatch):
     monkeypatch.delitem(TABLE, ("matmul", "gpu"))
     with pytest.raises(lw.UnsupportedError, match=r"in .*MatMul.*: matmul does not run on a GPU"):

@@ -136,6 +136,14 @@ def test_cuda_tensors_are_used_in_place(fake, copies):  # noqa: F811
     np.testing.assert_allclose(fake.array(y), np.maximum(x @ w.T, 0), atol=1e-5)
 
 
+def test_a_cuda_tensor_may_start_anywhere(fake):
+    x, run = np.arange(9, dtype=np.float32), compiled(lambda x: x + 1)
+    whole = fake.tensor(x)
+    for start in (0, 1):
+        y = run(whole.narrow(0, start, 8))
+        np.testing.assert_array_equal(fake.array(y), x[start:][:8] + 1)
+
+
 @pytest.mark.parametrize("kind", ["flash", "efficient", "cudnn"])
 def test_the_attentions_of_cuda_are_compiled(fake, kind):
     attend = getattr(torch.ops.aten, f"_scaled_dot_product_{kind}_attention")

@@ -80,6 +80,13 @@ class GpuCall:
         bound.run(seconds)
         return results[0] if len(results) == 1 else results
 
+    def call_trusted(self, arguments: list[Any]) -> None:
+        """For a front end that has checked the layouts, the alignment and overlaps itself, and
+        has allocated the results, which end the list."""
+        for position, kind in enumerate(self._numbers, len(self._expected)):
+            arguments[position] = bytes(kind(arguments[position]))
+        BoundLaunches(self._executable, arguments, self._device(), has_outs=False).run()
+
     def bind(self, *arguments: Any, result: object) -> Callable[[], Any]:
         """A DeviceArray does not change, so only a call with host arrays is checked again."""
         bound, engine = None, self._engine

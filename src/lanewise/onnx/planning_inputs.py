@@ -23,12 +23,12 @@ _MOST_CARRIED, _LARGEST_CARRIED = 8, (1 << 31) - 1
 
 def as_key(name: str, array: Any, carriers: list[Array]) -> tuple[Any, ...]:
     """What a plan depends on of the input. The values that are carried go into `carriers`."""
+    array = array if type(array) is np.ndarray else array.to_host()
     if array.size > _LARGEST_INPUT:
         raise UnsupportedError(
             f"a shape inside the model depends on the values of the input {name!r}, which has "
             f"{array.size:,} elements; expected at most {_LARGEST_INPUT:,}"
         )
-    array = array if type(array) is np.ndarray else array.to_host()
     native = array.astype(array.dtype.newbyteorder("="))
     if native.dtype not in (INT32, INT64) or array.size > _MOST_CARRIED:
         return name, native.dtype.name, array.shape, native.tobytes().hex()

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from functools import reduce
+from itertools import compress
+from operator import or_
+from typing import Any, cast
 
 import torch
 
 from lanewise.base.collector import collector_paused
 from lanewise.dispatch.addressed import AddressedFunction, CarriedSymbols, traced_on_layouts
 from lanewise.dispatch.compiled import settings_of
-from lanewise.dispatch.gpu import GpuCompiled, Residence
+from lanewise.dispatch.gpu import GpuCompiled
+from lanewise.dispatch.gpu_call import GpuCall, Residence
 from lanewise.dispatch.pipeline import final_graph, lowered_call
+from lanewise.ir.gpu.statements import CHUNK
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.gpu.arrays import DeviceArray
 from lanewise.runtime.gpu.cuda_arrays import TORCH
@@ -57,6 +62,7 @@ class GpuPieceCall:
                 trace = trace._replace(graph=final_graph(trace.graph, settings.target))
                 self.outputs = lowered_call(trace.graph, settings, outs).outputs
             self._compiled = GpuCompiled(trace, options, self.outputs, residence)
+        self._main = cast(GpuCall, self._compiled.main.executable)
         self.fixed, self.numbers = {at: floats[at].hex() for at in trace.fixed}, trace.numbers
         for stage in self._compiled.main.program.stages:
             for kernel in stage.kernels:
@@ -76,12 +82,15 @@ class GpuPieceCall:
         """The tensors' layouts have been checked. `forms` are those of the results."""
         place = self._place
         results = [torch.empty_strided(*form[:2], dtype=form[2], device=place) for form in forms]
-        inputs = map(self._array, tensors, addresses, self._arrays, self._on_device)
+        inputs = [*map(self._array, tensors, addresses, self._arrays, self._on_device)]
         outs = [
             self._array(result, result.data_ptr(), layout, self._is_resident)
             for result, layout in zip(results, self.outputs, strict=True)
         ]
-        self._compiled.run([*inputs, *seeds, *numbers], outs)
+        if reduce(or_, compress(addresses, self._on_device), 0) % CHUNK:
+            self._compiled.run([*inputs, *seeds, *numbers], outs)  # with narrower accesses
+        else:
+            self._main.call_trusted([*inputs, *seeds, *numbers, *outs])
         return results
 
     def _array(self, tensor: Any, address: int, layout: Layout, is_on_device: bool) -> Any:
