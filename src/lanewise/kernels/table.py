@@ -8,12 +8,14 @@ from importlib import import_module
 from typing import Any
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.base.sizes import has_sizes
 from lanewise.graph.operation import Operation
-from lanewise.graph.records import Attention, AttentionBackward, Normalize
+from lanewise.graph.records import Attention, AttentionBackward, Normalize, Pool
 from lanewise.kernels.problem import Implementation
 from lanewise.targets.target import Target
 
 LONGEST_LINE = 1 << 18  # of softmax and the norms, whose kernel holds a line in a thread's scratch
+LONGEST_SIDE_BY_SIDE = 1 << 14
 _MOST_ON_A_GPU = 2**31 - 2**16  # that its kernels for lines and attention count, in 32 bits
 
 
@@ -32,14 +34,29 @@ def _has_short_lines(operation: Normalize) -> bool:
     return operation.shape[operation.axis] <= LONGEST_LINE
 
 
-def _has_short_rows(operation: Normalize) -> bool:
-    return operation.axis == len(operation.shape) - 1 and _has_short_lines(operation)
+def _has_near_lines(operation: Normalize) -> bool:
+    is_last = operation.axis == len(operation.shape) - 1
+    return operation.shape[operation.axis] <= (LONGEST_LINE if is_last else LONGEST_SIDE_BY_SIDE)
 
 
 def _is_plain_attention(operation: AttentionBackward) -> bool:
     forward = operation.forward
     is_empty = 0 in (*forward.shape, forward.keys, forward.depth)
     return not (is_empty or forward.has_lengths or forward.clears_nans)
+
+
+def _has_plain_windows(pool: Pool) -> bool:
+    """Small ones, which kernels write out, and which each hold a pixel."""
+    return len(pool.axes) <= 2 and all(
+        not has_sizes([a.kernel, a.stride])
+        and a.kernel <= 16
+        and a.stride <= 4
+        and a.dilation == 1
+        and a.before < a.kernel
+        and (a.outputs - 1) * a.stride - a.before < a.size
+        and 0 < a.size < 1 << 30
+        for a in pool.axes
+    )
 
 
 def _has_few_elements(operation: Normalize) -> bool:
@@ -54,7 +71,7 @@ def _has_keys(operation: Attention) -> bool:
 
 _GPU_LINES = Row("lanewise.kernels.gpu.lines_plan", is_within_limit=_has_few_elements)
 _LINES = Row("lanewise.kernels.normalize.plan", is_within_limit=_has_short_lines)
-_LINES_BACKWARD = Row("lanewise.kernels.normalize.backward_plan", is_within_limit=_has_short_rows)
+_LINES_BACKWARD = Row("lanewise.kernels.normalize.plan", is_within_limit=_has_near_lines)
 _POOL_BACKWARD = "lanewise.kernels.pool.backward_plan"
 _GPU_POOL = "lanewise.kernels.gpu.pool_plan"
 _GPU = "lanewise.kernels.gpu.plan"
@@ -97,11 +114,16 @@ TABLE: dict[tuple[str, str], Row] = {
     ("log_softmax_backward", "cpu"): _LINES_BACKWARD,
     ("layer_norm_backward", "cpu"): _LINES_BACKWARD,
     ("rms_norm_backward", "cpu"): _LINES_BACKWARD,
+    ("norm_gradients", "cpu"): Row(
+        "lanewise.kernels.normalize.totals_plan",
+        is_within_limit=lambda operation: _has_short_lines(operation.backward),
+    ),
     ("attention_backward", "cpu"): Row(
         "lanewise.kernels.attention.backward_plan", is_within_limit=_is_plain_attention
     ),
-    ("centred_sums", "cpu"): Row("lanewise.kernels.reduce.centred_plan"),
+    ("sums", "cpu"): Row("lanewise.kernels.reduce.sums_plan"),
     ("max_pool_winners", "cpu"): Row(_POOL_BACKWARD, "WINNERS"),
+    ("max_pool_gradient", "cpu"): Row(_POOL_BACKWARD, "MAX_GRADIENT", _has_plain_windows),
     ("max_pool_winners", "gpu"): Row(_GPU_POOL, "WINNERS"),
     ("max_pool_backward", "cpu"): Row(_POOL_BACKWARD, "UNPOOL"),
     ("max_pool_backward", "gpu"): Row(_GPU_POOL, "UNPOOL"),
@@ -120,6 +142,8 @@ TABLE: dict[tuple[str, str], Row] = {
     ("position", "cpu"): Row("lanewise.kernels.position.plan"),
     ("tally", "cpu"): Row("lanewise.kernels.tally.plan"),
     ("enlarge", "cpu"): Row("lanewise.kernels.resample.enlarge_plan"),
+    ("enlarge_backward", "cpu"): Row("lanewise.kernels.pool.plan"),
+    ("separable_resample", "cpu"): Row("lanewise.kernels.resample.separable_plan"),
     ("resample", "cpu"): Row("lanewise.kernels.resample.plan"),
     ("resample", "gpu"): Row("lanewise.kernels.gpu.resample"),
     ("require", "cpu"): Row("lanewise.kernels.require.plan"),
