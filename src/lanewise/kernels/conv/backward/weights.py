@@ -18,6 +18,7 @@ from lanewise.ir.types import I64, PTR
 from lanewise.kernels.conv.runs import Chunk, Run, load_chunk, load_run
 from lanewise.kernels.conv.tasks import declare_block
 from lanewise.kernels.conv.window import (
+    AxisParameters,
     all_of,
     declare_axes,
     for_vectors,
@@ -82,10 +83,7 @@ class _WeightGradientWriter:
             b.store(self.totals + at, const(self.vector, 0))
         with b.range(end_pixel, start=first_pixel, step=PIXELS_TOGETHER) as pixel:
             count = b.let(ops.minimum(end_pixel - pixel, PIXELS_TOGETHER))
-            walk(
-                *(b, b.integer("first_pixel") + pixel, count, [axis.outputs for axis in self.axes]),
-                lambda number, indices: self._visit(number, indices, x, dy, columns),
-            )
+            self._visit(b.let(b.integer("first_pixel") + pixel), count, x, dy, columns)
             self._copy_patches(chunk, count)
             ahead = self._ahead(chunk, columns, dy, pixel + count < end_pixel)
             self._multiply(rows, end_panel - first_panel, count, ahead)
@@ -102,31 +100,54 @@ class _WeightGradientWriter:
         walk(b, chunk.start, rows, sizes, finish)
         return b.finish()
 
-    def _visit(
-        self, number: Expr, indices: Sequence[Expr], x: Cursor, dy: Cursor, columns: Expr
-    ) -> None:
-        """Record a pixel's window, and copy its row of `dy` into the panels."""
+    def _visit(self, first: Expr, count: Expr, x: Cursor, dy: Cursor, columns: Expr) -> None:
+        """Record these pixels' windows, and copy their rows of `dy` into the panels."""
+        b, (*outer, width) = self.b, self.axes
+        first_row = b.let(quotient(first, width.outputs))
+        rows = quotient(first + count - 1, width.outputs) + 1 - first_row
+
+        def is_inside(axis: AxisParameters, corner: Expr) -> Expr:
+            return axis.holds(corner) & axis.holds(corner + (axis.kernel - 1) * axis.dilation)
+
+        def visit_row(row: Expr, indices: Sequence[Expr]) -> None:
+            corner = [b.let(a.first_pixel(i)) for a, i in zip(outer, indices[1:], strict=True)]
+            rows_inside = b.let(all_of(list(map(is_inside, outer, corner))))
+            windows, gradients = x.at([indices[0], *corner]), dy.at(indices)
+            before = b.let((first_row + row) * width.outputs - first)
+            end = ops.minimum(count - before, width.outputs)
+            with b.range(end, start=ops.maximum(-before, 0), never_empty=True) as column:
+                number, left = b.let(before + column), b.let(width.first_pixel(column))
+                source = gradients.moved(3, column).at(())
+                inside = ops.cast(rows_inside & is_inside(width, left), I64)
+                fields = [windows.moved(3, left).pointer, *corner, left, source.pointer, inside]
+                store_fields(b, SCRATCH + number * RECORD_BYTES, fields)
+                self._copy_to_panels(source, number, columns)
+
+        walk(b, first_row, rows, [axis.outputs for axis in outer], visit_row)
+
+    def _copy_to_panels(self, source: Cursor, pixel: Expr, columns: Expr) -> None:
         b, gemm = self.b, self.gemm
-        corner = [axis.first_pixel(i) for axis, i in zip(self.axes, indices[1:], strict=True)]
-        source, row = dy.at(indices), b.let(self.panels + number * gemm.panel_step)
-        ends = zip(self.axes, corner, strict=True)
-        is_inside = all_of([a.holds(i) & a.holds(i + (a.kernel - 1) * a.dilation) for a, i in ends])
-        fields = [
-            x.at([indices[0], *corner]).pointer,
-            *corner,
-            source.pointer,
-            ops.cast(is_inside, I64),
-        ]
-        store_fields(b, SCRATCH + number * RECORD_BYTES, fields)
 
-        def copy(column: Expr, count: Expr | None) -> None:
-            panel = quotient(column, gemm.panel_columns)
-            within = column - panel * gemm.panel_columns
+        def copy(column: Expr, into: Expr, count: Expr | None = None) -> None:
             b.prefetch(source.moved(5, column).moved(3, _PIXELS_AHEAD).pointer)
-            value = widen(source.moved(5, column).load(gemm.lanes, count), gemm.sum_type)
-            b.store(row + (panel * self.panel_bytes + within * self.size), value)
+            b.store(into, widen(source.moved(5, column).load(gemm.lanes, count), gemm.sum_type))
 
-        for_vectors(b, columns, gemm.lanes, True, copy)
+        whole = b.let(quotient(columns, gemm.panel_columns) * gemm.panel_columns)
+        with b.loop(
+            whole, step=gemm.panel_columns, carry=[self.panels + pixel * gemm.panel_step]
+        ) as loop:
+            for at in range(0, gemm.panel_columns, gemm.lanes):
+                copy(loop.counter + at, loop.carried[0] + at * self.size)
+            loop.next = [loop.carried[0] + self.panel_bytes]
+        with b.when(whole < columns):
+            last = loop.results[0]
+            for_vectors(
+                b,
+                columns - whole,
+                gemm.lanes,
+                True,
+                lambda at, count: copy(whole + at, last + at * self.size, count),
+            )
 
     def _copy_patches(self, chunk: Chunk, pixels: Expr) -> None:
         """A piece's last vector runs on into the place of the next, which is copied later."""
@@ -135,15 +156,16 @@ class _WeightGradientWriter:
             run = load_run(b, number)
             first = b.let(self.patches + (run.start - chunk.start) * self.size)
             length = b.let(run.piece_length * run.pieces)
-            with b.range(pixels, never_empty=True) as pixel:
-                record = b.let(SCRATCH + pixel * RECORD_BYTES)
+            end = b.let(pixels * RECORD_BYTES)
+            with b.loop(end, step=RECORD_BYTES, carry=[first], never_empty=True) as loop:
+                record, (into,) = b.let(SCRATCH + loop.counter), loop.carried
                 source = Cursor(b, self.x.operand, b.load(PTR, record) + run.offset, self.x.strides)
-                into = b.let(first + pixel * b.integer("patch_stride"))
                 b.branch(
                     ops.ne(load_field(b, record, 5), 0),
                     partial(self._copy, source.at(()), into, length),
                     partial(self._copy_at_edge, source, into, run, record),
                 )
+                loop.next = [into + b.integer("patch_stride")]
 
     def _copy_at_edge(self, source: Cursor, into: Expr, run: Run, record: Expr) -> None:
         b, (depth, height, width) = self.b, self.axes
