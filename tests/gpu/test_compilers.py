@@ -1,11 +1,14 @@
 """The vendors' own compilers take our code. No device is needed."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.graph.selection import Suppress
+from lanewise.ops.rules import apply
 from lanewise.runtime.cache.gpu_kernels import gpu_kernel
 from lanewise.runtime.gpu.probe import ProbeSpec, native_format
 from lanewise.targets.gpu import gpu_target
@@ -82,3 +85,39 @@ def test_dense_arrays_move_in_sixteen_bytes_and_convert_in_pairs():
         ptx = lw.jit(lambda x: x * x + x).prepare(X).asm()
     assert "ld.global.v4.b32" in ptx and "st.global.v4.b32" in ptx
     assert "cvt.rn.bf16x2.f32" in ptx
+
+
+def windows(x, w):
+    """Pools, their gradients, resizing, and depthwise layers in both layouts."""
+    pools = [partial(pool, window=3, stride=2, padding=1) for pool in (lw.max_pool, lw.avg_pool)]
+    planes, filters = x.transpose(0, 3, 1, 2).copy(), w.transpose(3, 2, 0, 1)
+    return (
+        [(pool(x), lw.grad(lambda x, pool=pool: pool(x).sum())(x)) for pool in pools],
+        lw.resize(x, (60, 60)),
+        lw.conv(x, w, padding=3, groups=96, post=lw.gelu),
+        lw.conv(x, w[:3, :3], stride=2, groups=96, post=lw.relu),
+        lw.conv(planes, filters, groups=96, layout="channels_first"),
+    )
+
+
+def indexing(x, v, i):
+    rows, sums, counts = x.copy(), x.copy(), np.cumsum(i[:9])
+    rows[i[:4]] = 1
+    np.add.at(sums, i, x[i])
+    kept = apply(Suppress(), x[:, :4].astype(np.float32), counts, i[0], v[0].astype(np.float32))
+    return rows, sums, np.argsort(v), np.sort(v), np.searchsorted(v, v), np.interp(v, v, v), kept
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (windows, (np.zeros((8, 56, 56, 96), BF16), np.zeros((7, 7, 1, 96), BF16))),
+        (indexing, (np.zeros((99, 64), BF16), np.zeros(5000), np.zeros(5000, np.int64))),
+    ],
+)
+def test_windows_and_indexing_do_not_spill(function, arguments):
+    with lw.options(target="cuda+sm_80"):
+        kernels = lw.jit(function).prepare(*arguments)._kernels()
+    for kernel in kernels:
+        for architecture in ("sm_80", "sm_90"):
+            gpu_tools.assert_assembles_without_spills(kernel.code, architecture)

@@ -66,9 +66,14 @@ def test_an_index_out_of_range_is_reported(gpu, count, culprit):
         assert_like_numpy(lambda *given, f=function: [f(*given)], x, np.arange(count) % 5)
 
 
-def test_a_constant_index_out_of_range_is_reported(gpu):
-    with pytest.raises(IndexError, match="holds 5"):
-        lw.take(np.zeros(5, np.float32), lw.constant(np.array([0, 5])))
+@pytest.mark.parametrize("columns", [2, 0])
+def test_constant_and_unsigned_indices_are_checked_even_for_an_empty_result(nvidia, columns):
+    x = np.zeros((5, columns), np.float32)
+    assert lw.take(x, np.array([0, 4])).shape == (2, columns)
+    with pytest.raises(IndexError, match="holds 5,"):
+        lw.take(x, lw.constant(np.array([0, 5])))
+    with pytest.raises(IndexError, match=f"holds {2**64 - 1},"):
+        lw.take(x, np.array([0, 2**64 - 1], np.uint64))
 
 
 SCATTERS = {

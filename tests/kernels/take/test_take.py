@@ -69,8 +69,3 @@ def test_bad_arguments_are_named():
         lw.take(np.ones((0, 3)), np.zeros(2, int))
     with pytest.raises(ValueError, match="axis is 1"):
         lw.take(np.ones(3), np.zeros(2, int), 1)
-
-
-def test_an_empty_result_is_prepared_for_a_gpu():
-    with lw.options(target="cuda"):
-        assert lw.take.prepare(np.zeros((5, 0), np.float32), np.array([1, 2])).code_size == 0

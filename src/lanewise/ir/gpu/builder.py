@@ -39,7 +39,8 @@ class GpuBuilder(Builder):
     def report(self, message: str, culprit: Expr | None = None) -> None:
         """Makes the call raise `kernel_error(message)`. Unlike after `Fail`, the thread goes on.
 
-        The message's fields are the step's int arguments, and `culprit` with any suffix.
+        The message's fields are the step's int arguments, and `culprit` with any suffix. With
+        `_unsigned`, it is read as a u64.
         """
         record = self.pointer(REPORT + message)
         self.store(record, const(I64, 1))

@@ -41,8 +41,10 @@ class Picker:
             position = b.let(from_start(given, size))
             is_inside = b.let(ops.cast(position, U64) < ops.cast(size, U64))
             if self.reports:
+                field = "culprit" if given.type.is_signed else "culprit_unsigned"
+                message = OUT_OF_RANGE.replace("culprit#", field).replace("#", str(axis))
                 with b.when(~is_inside):
-                    b.report(OUT_OF_RANGE.replace("#", str(axis)), culprit=given)
+                    b.report(message, culprit=given)
             position = b.let(ops.select(is_inside, position, 0))
             offset, number = offset + position * axis_stride(b, axis), number * size + position
             are_inside &= is_inside

@@ -19,7 +19,7 @@ _WORD = np.dtype(np.int64)
 class _Details(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         if name.startswith("culprit"):
-            return self["culprit"]
+            return self["culprit"] % 2**64 if name.endswith("_unsigned") else self["culprit"]
         raise KeyError(name)
 
 
