@@ -92,9 +92,9 @@ class TileSortSpec:
                 b.store(memory + wide(slot * value.type.bytes), value)
 
         for slot, row, column, exists in self._slots(b, thread):
-            key = entries.key(b, ops.select(exists, row, 0), ops.select(exists, column, 0))
-            last = [const(type, type.highest) for type in types]
-            write(slot, _chosen(exists, [key, ops.cast(column, U32)][: len(types)], last))
+            write(slot, [const(type, type.highest) for type in types])
+            with b.when(exists):
+                write(slot, [entries.key(b, row, column), ops.cast(column, U32)][: len(types)])
         b.barrier()
         with b.range(b.integer("span_bits", U32)) as level, b.range(level + 1) as stage:
             distance = b.let(const(U32, 1) << level - stage)
