@@ -6,6 +6,7 @@ import pytest
 import lanewise as lw
 from lanewise.dispatch import cache
 from lanewise.kernels.gpu import scatter_plan, sort_plan
+from lanewise.runtime.gpu.resident import to_device
 from support.arrays import random_array, scrambled
 from support.gpu_checks import BF16
 from support.numpy_calls import changed, put
@@ -107,3 +108,16 @@ def test_counts_by_bin(gpu):
     x, weights = rng.integers(0, 9, 1001, np.uint8), rng.integers(-9, 9, 1001) / 4
     counts = lambda x, w: [np.bincount(x, minlength=256), np.bincount(x, w, 256)]  # noqa: E731
     assert_like_numpy(counts, x, weights)
+
+
+def test_device_arrays_that_no_vector_can_start_on(nvidia):
+    """The interpreter faults on an access that is not aligned."""
+    rng = np.random.default_rng(0)
+    whole, i = rng.integers(0, 9, (3, 5, 10)).astype(np.float32), np.array([2, 0, 2])
+    function = lambda x, i: [x[i], changed(x, lambda y: np.add.at(y, i, x))]  # noqa: E731
+    for part in (np.s_[:, :4, 1:9], np.s_[:, ::2, :8], np.s_[:, :1, :8]):
+        x, on_device = whole[part], to_device(whole)[part]
+        for found, expected in zip(lw.jit(function)(on_device, i), function(x, i), strict=True):
+            np.testing.assert_array_equal(found.to_host(), expected)
+        pooled = lw.max_pool(on_device, 2, stride=1, padding=[(1, 0)]).to_host()
+        np.testing.assert_array_equal(pooled, np.maximum(x, np.insert(x[:, :-1], 0, 0, axis=1)))
