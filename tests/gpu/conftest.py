@@ -89,6 +89,8 @@ def cuda(stand_in):
     try:
         device = discovery.default_device("cuda")
     except lw.UnsupportedError:
+        if stand_in is not None:
+            raise
         pytest.skip("this machine has no NVIDIA GPU")
     with lw.options(target="cuda"):
         yield Engine("cuda", device)
@@ -122,4 +124,10 @@ def gpu(request):
 
 @pytest.fixture(params=["interpreter", "cuda"])
 def nvidia(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def hardware(request):
+    """For work that is too large for the interpreter."""
     return request.getfixturevalue(request.param)
