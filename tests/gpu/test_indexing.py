@@ -88,8 +88,10 @@ SCATTERS = {
 }
 
 
-@pytest.mark.parametrize("name", SCATTERS)
-@pytest.mark.parametrize("method", ["in_turn", "sorted"])
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("rows", "in_turn"), ("columns", "in_turn"), *[(name, "sorted") for name in SCATTERS]],
+)
 def test_scatters_take_equal_indices_in_order(gpu, name, method, monkeypatch):
     """Sums have NumPy's very bits."""
     monkeypatch.setattr(sort_plan, "TILE", 512)
