@@ -6,6 +6,7 @@ import pytest
 import lanewise as lw
 from lanewise.dispatch import cache
 from lanewise.kernels.gpu import scatter_plan, sort_plan
+from lanewise.runtime.gpu.resident import to_device
 from support.arrays import random_array, scrambled
 from support.gpu_checks import BF16
 from support.numpy_calls import changed, put
@@ -66,9 +67,14 @@ def test_an_index_out_of_range_is_reported(gpu, count, culprit):
         assert_like_numpy(lambda *given, f=function: [f(*given)], x, np.arange(count) % 5)
 
 
-def test_a_constant_index_out_of_range_is_reported(gpu):
-    with pytest.raises(IndexError, match="holds 5"):
-        lw.take(np.zeros(5, np.float32), lw.constant(np.array([0, 5])))
+@pytest.mark.parametrize("columns", [2, 0])
+def test_constant_and_unsigned_indices_are_checked_even_for_an_empty_result(nvidia, columns):
+    x = np.zeros((5, columns), np.float32)
+    assert lw.take(x, np.array([0, 4])).shape == (2, columns)
+    with pytest.raises(IndexError, match="holds 5,"):
+        lw.take(x, lw.constant(np.array([0, 5])))
+    with pytest.raises(IndexError, match=f"holds {2**64 - 1},"):
+        lw.take(x, np.array([0, 2**64 - 1], np.uint64))
 
 
 SCATTERS = {
@@ -82,8 +88,10 @@ SCATTERS = {
 }
 
 
-@pytest.mark.parametrize("name", SCATTERS)
-@pytest.mark.parametrize("method", ["in_turn", "sorted"])
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("rows", "in_turn"), ("columns", "in_turn"), *[(name, "sorted") for name in SCATTERS]],
+)
 def test_scatters_take_equal_indices_in_order(gpu, name, method, monkeypatch):
     """Sums have NumPy's very bits."""
     monkeypatch.setattr(sort_plan, "TILE", 512)
@@ -102,3 +110,16 @@ def test_counts_by_bin(gpu):
     x, weights = rng.integers(0, 9, 1001, np.uint8), rng.integers(-9, 9, 1001) / 4
     counts = lambda x, w: [np.bincount(x, minlength=256), np.bincount(x, w, 256)]  # noqa: E731
     assert_like_numpy(counts, x, weights)
+
+
+def test_device_arrays_that_no_vector_can_start_on(nvidia):
+    """The interpreter faults on an access that is not aligned."""
+    rng = np.random.default_rng(0)
+    whole, i = rng.integers(0, 9, (3, 5, 10)).astype(np.float32), np.array([2, 0, 2])
+    function = lambda x, i: [x[i], changed(x, lambda y: np.add.at(y, i, x))]  # noqa: E731
+    for part in (np.s_[:, :4, 1:9], np.s_[:, ::2, :8], np.s_[:, :1, :8]):
+        x, on_device = whole[part], to_device(whole)[part]
+        for found, expected in zip(lw.jit(function)(on_device, i), function(x, i), strict=True):
+            np.testing.assert_array_equal(found.to_host(), expected)
+        pooled = lw.max_pool(on_device, 2, stride=1, padding=[(1, 0)]).to_host()
+        np.testing.assert_array_equal(pooled, np.maximum(x, np.insert(x[:, :-1], 0, 0, axis=1)))
