@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.kernels.pool import backward_plan
+from lanewise.kernels.resample import separable_plan
 from lanewise.ops.backward.pools import avg_pool_backward, max_pool_backward, max_pool_indices
+from lanewise.runtime.memory.views import aligned_empty
 from support.arrays import guarded, random_array, scrambled
 from support.layers import FLOATS, wide
 from support.machines import on_any_threads, some_machine
@@ -72,6 +75,7 @@ def test_the_winners_of_integers(dtype):
     assert lw.jit(lambda x: max_pool_indices(x, 3))(x).ravel().tolist() == [1, 3]
 
 
+@pytest.mark.filterwarnings("ignore:function keeps being compiled")
 @pytest.mark.parametrize("seed", range(14))
 def test_small_windows_on_wider_images(seed):
     rng = np.random.default_rng(seed)
@@ -99,6 +103,20 @@ def test_small_windows_on_wider_images(seed):
     _, by_max, by_mean = by_windows(dy, x, window, stride, padding, 1, False)
     expected = [np.where(wide(x) < 1, by_max, -by_max), by_mean]
     np.testing.assert_allclose(np.moveaxis(found, 2, -1) if first else found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_stores_that_bypass_the_caches_into_any_memory(offset, monkeypatch):
+    for planner in (backward_plan, separable_plan):
+        monkeypatch.setattr(planner, "should_stream", lambda *_: True)
+    rng = np.random.default_rng(0)
+    x, dy = (random_array(rng, (1, size, size, 48), "f4") for size in (10, 5))
+    out = aligned_empty((x.size + 1,), x.dtype)[offset:][: x.size].reshape(x.shape)
+    expected = by_windows(dy, x, (3, 3), 2, 1, 1, True)[1:]
+    for pool, wanted in zip((lw.max_pool, lw.avg_pool), expected, strict=True):
+        gradient = lw.vjp(partial(pool, window=3, stride=2, padding=1))
+        assert "bypass" in str(gradient.explain(x, dy))
+        np.testing.assert_allclose(gradient(x, dy, out=out), wanted, atol=1e-5)
 
 
 @pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
