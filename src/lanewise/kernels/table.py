@@ -48,7 +48,7 @@ def _has_few_elements(operation: Normalize) -> bool:
 
 
 def _has_keys(operation: Attention) -> bool:
-    sizes = math.prod(operation.shape), operation.keys, operation.depth
+    sizes = math.prod(operation.shape[:-1]), operation.shape[-1], operation.keys, operation.depth
     return 0 < min(sizes) <= max(sizes) <= _MOST_ON_A_GPU
 
 
