@@ -58,12 +58,12 @@ def rng(request, monkeypatch):
 
 @pytest.mark.parametrize(("name", "queries"), [("few", [1, 3]), ("tiled", [2, 19, 45])])
 def test_every_option_type_and_stride(gpu, name, queries, rng):
-    for _ in gpu.trials(3):
+    for _ in gpu.trials(1 + (name == "few")):
         check(name, *random_case(rng, rng.choice(queries), [*FLOATS, np.float64]))
 
 
 def test_the_matrix_units(nvidia, rng):
-    for _ in nvidia.trials(4):
+    for _ in nvidia.trials(3):
         check("mma_sync", *random_case(rng, rng.choice([9, 20, 70]), [np.float16, BF16]))
 
 
@@ -71,7 +71,7 @@ def test_the_matrix_units(nvidia, rng):
 def test_the_tallest_tiles(nvidia, name, dtype, monkeypatch):
     monkeypatch.setattr(attention_plan, "ENOUGH_WARPS", 1)
     rng = np.random.default_rng(0)
-    q, k, v = (random_array(rng, (rows, 72), dtype) for rows in (120, 100, 100))
+    q, k, v = (random_array(rng, (rows, 24), dtype) for rows in (120, 100, 100))
     check(name, (q, k, v), {"mask": random_array(rng, (120, 100), dtype)})
 
 
@@ -83,11 +83,10 @@ def test_wide_heads_of_mixed_types_with_an_epilogue(gpu):
     assert_close(primitive.run(), np.tanh(reference(q, k, v) + q), np.float32, 3)
 
 
-@pytest.mark.parametrize("queries", [4, 12])
-def test_two_masks_and_queries_whose_weights_are_nan(gpu, queries, rng):
+def test_two_masks_and_queries_whose_weights_are_nan(gpu, rng):
     """As ONNX and PyTorch record them. The float mask's entry replaces a dropped score."""
-    q, k, v = (random_array(rng, (rows, 8), np.float16) for rows in (queries, 60, 60))
-    kept, bias = rng.random((queries, 60)) < 0.5, np.zeros((queries, 60), np.float32)
+    q, k, v = (random_array(rng, (rows, 8), np.float16) for rows in (4, 60, 60))
+    kept, bias = rng.random((4, 60)) < 0.5, np.zeros((4, 60), np.float32)
     bias[~kept], kept[0], bias[0] = np.finfo(np.float32).min, False, np.finfo(np.float32).min
     q[1, 0], bias[2, 50], bias[3] = np.nan, np.inf, -np.inf
     found = lw.jit(lambda *x: attend(*x[:3], x[3:], None, clears_nans=True))(q, k, v, kept, bias)

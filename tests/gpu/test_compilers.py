@@ -16,6 +16,8 @@ X, W = np.zeros((2, 16, 16, 64), BF16), np.zeros((3, 3, 64, 64), BF16)
 CALLS = {
     "map": lambda: lw.gelu.prepare(X.astype(np.float16)),
     "reduce": lambda: lw.sum.prepare(X, axis=-1),
+    "lines": lambda: lw.jit(lambda x: lw.softmax(lw.layer_norm(x + x), 0)).prepare(X),
+    "attention": lambda: lw.attention.prepare(X, X, X, causal=True),
     "conv": lambda: lw.conv.prepare(X, W, padding=1, post=lw.relu),
 }
 
@@ -63,6 +65,34 @@ def test_transposed_operands_do_not_spill(orders):
         ptx = lw.matmul.prepare(a, b).asm()
     for architecture in ("sm_80", "sm_90"):
         gpu_tools.assert_assembles_without_spills(ptx.encode(), architecture)
+
+
+def attention(batch, queries, depth, dtype=BF16, **options):
+    q, k = (np.empty((batch, rows, depth), dtype) for rows in (queries, 1024))
+    return lambda: lw.attention.prepare(q, k, k, **options)
+
+
+LARGEST = {
+    "a held line": lambda: lw.log_softmax.prepare(np.empty((2, 16384), BF16)),
+    "a streamed line": lambda: lw.layer_norm.prepare(np.empty((400, 20000), np.float32)),
+    "lines in parts": lambda: lw.group_norm.prepare(np.empty((2, 64, 64, 320), np.float16), 32),
+    "a scan": lambda: lw.jit(np.cumsum).prepare(np.empty(1 << 20)),
+    "tall fragments": attention(32, 1024, 128, causal=True),
+    "masked fragments": attention(32, 1024, 64, mask=np.empty((1024, 1024), np.float32)),
+    "wide fragments": attention(8, 4, 256, key_lengths=np.array(9)),
+    "few queries": attention(8, 4, 128, np.float32),
+    "tiles": attention(32, 1024, 64, np.float32),
+}
+
+
+@pytest.mark.parametrize("name", LARGEST)
+def test_the_largest_schedules_of_lines_and_attention_do_not_spill(name):
+    with lw.options(target="cuda+sm_86"):
+        kernels = LARGEST[name]()._kernels()
+    for kernel in kernels:
+        assert kernel.local_bytes <= kernel.target.l1_bytes
+        for architecture in ("sm_80", "sm_90"):
+            gpu_tools.assert_assembles_without_spills(kernel.code, architecture)
 
 
 def test_a_byte_is_never_stored_from_a_register_that_holds_a_float():

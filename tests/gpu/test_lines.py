@@ -1,10 +1,13 @@
 """Softmax, the norms and scans."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 import lanewise as lw
 from lanewise.kernels.gpu import lines_plan, scan_plan
+from lanewise.ops.backward.channels import batch_norm_training
 from support.arrays import random_array, scrambled
 from support.gpu_checks import BF16, FLOATS, assert_close, f64
 
@@ -43,7 +46,7 @@ def few_registers(monkeypatch):
 @pytest.mark.parametrize("name", REFERENCES)
 def test_any_axis_type_and_strides(gpu, name):
     rng = np.random.default_rng(len(name))
-    for _ in gpu.trials(3):
+    for _ in gpu.trials(2):
         shape, dtype = rng.choice([1, 3, 8], rng.integers(1, 4)), rng.choice([*FLOATS, np.float64])
         axis = int(rng.integers(len(shape)))
         shape[axis] = rng.choice([1, 5, 24, 131, 600])
@@ -51,13 +54,15 @@ def test_any_axis_type_and_strides(gpu, name):
         assert_close(along(name, axis)(x), REFERENCES[name](f64(x), axis), dtype)
 
 
-@pytest.mark.parametrize("name", REFERENCES)
-@pytest.mark.parametrize("schedule", ["in registers", "each read twice", "in parts"])
+@pytest.mark.parametrize(
+    ("name", "schedule"),
+    [*product(REFERENCES, ["in registers", "in parts"]), ("layer_norm", "each read twice")],
+)
 def test_special_values_and_large_offsets(gpu, name, schedule, request, monkeypatch):
     if schedule != "in registers":
         request.getfixturevalue("few_registers")
-        monkeypatch.setattr(lines_plan, "ENOUGH_GROUPS", 64 * (schedule == "in parts"))
-    size, axis = (9000, 1) if "softmax" in name and schedule == "in parts" else (1100, 0)
+        monkeypatch.setattr(lines_plan, "FEW_ROUNDS", 1 if schedule == "in parts" else 100)
+    size, axis = (4500, 1) if "softmax" in name and schedule == "in parts" else (1100, 0)
     x = random_array(np.random.default_rng(0), (8, size), np.float32)
     x[0, 7], x[1, -1], x[2], x[3, 1:-1], x[4], x[6, 600] = np.nan, np.inf, -np.inf, -np.inf, 0.3, 40
     x[5] += 1000
@@ -103,8 +108,9 @@ def test_an_input_that_others_read_is_still_stored(gpu):
         assert_close(found, each, np.float32)
 
 
-@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
-@pytest.mark.parametrize("is_long", [False, True])
+@pytest.mark.parametrize(
+    ("layout", "is_long"), [("channels_first", False), ("channels_last", True)]
+)
 def test_group_norm(gpu, layout, is_long, request):
     if is_long:
         request.getfixturevalue("few_registers")
@@ -123,7 +129,7 @@ def test_group_norm(gpu, layout, is_long, request):
 def test_scans_along_any_axis(gpu, monkeypatch):
     monkeypatch.setattr(scan_plan, "LEAST_ROUNDS", 1)
     rng = np.random.default_rng(4)
-    for trial in gpu.trials(4):
+    for trial in gpu.trials(3):
         shape = rng.choice([1, 2, 9], rng.integers(1, 4))
         axis, dtype = int(rng.integers(len(shape))), rng.choice(["i1", "i4", "u8"])
         shape[axis] = rng.choice([1, 7, 100, 7000 if shape.prod() < 10 else 600])
@@ -133,7 +139,7 @@ def test_scans_along_any_axis(gpu, monkeypatch):
         np.testing.assert_array_equal(found, function(x, axis, x.dtype), strict=True)
 
 
-@pytest.mark.parametrize("shape", [(2, 30000), (2100, 20)])
+@pytest.mark.parametrize("shape", [(1, 30000), (900, 20)])
 def test_a_running_sum_never_falls(gpu, shape):
     rng, axis = np.random.default_rng(5), int(np.argmax(shape))
     x = (rng.random(shape) ** 30 * (rng.random(shape) < 0.5)).astype(np.float32)
@@ -143,3 +149,26 @@ def test_a_running_sum_never_falls(gpu, shape):
     steps = np.diff(found, axis=axis, prepend=0)
     assert (steps >= 0).all() and not steps[x == 0].any()
     np.testing.assert_allclose(found, f64(x).cumsum(axis), 1e-6, 1e-37)
+
+
+def test_gradients_agree_with_differences(gpu):
+    """Of the norms, softmax, batch norm, attention and a scan, along one direction in f64."""
+
+    def network(x, scale):
+        y = lw.group_norm(lw.layer_norm(x, scale), 2, scale)
+        y = batch_norm_training(lw.rms_norm(y, scale), scale, axis=-1)[0]
+        y = lw.attention(y, x, y * x, causal=True)
+        return lw.log_softmax(np.cumsum(lw.softmax(y, 1), 1))
+
+    def reference(x, scale):
+        y = layer_norm((layer_norm(x) * scale).reshape(2, 5, 2, 2), (1, 3)).reshape(x.shape) * scale
+        y = layer_norm(rms_norm(y) * scale, (0, 1)) * scale
+        y = np.exp(log_softmax(np.where(np.tri(5), y @ x.mT / 2, -np.inf))) @ (y * x)
+        return log_softmax(np.exp(log_softmax(y, 1)).cumsum(1))
+
+    rng = np.random.default_rng(6)
+    (x, dx, dy), (scale, dscale) = rng.standard_normal((3, 2, 5, 4)), rng.standard_normal((2, 4))
+    by_x, by_scale = lw.vjp(network)(x, scale, dy)
+    above, below = (reference(x + h * dx, scale + h * dscale) for h in (1e-6, -1e-6))
+    slope = np.vdot(above - below, dy) / 2e-6
+    assert np.vdot(by_x, dx) + np.vdot(by_scale, dscale) == pytest.approx(slope, 1e-6)

@@ -170,7 +170,7 @@ def _few_spec(heads: _Heads) -> _Spec | Declined:
 def _tiled_spec(heads: _Heads) -> _Spec:
     size = heads.type.bytes
     columns = min(max(power_of_two(heads.columns), 32), 512 // size)
-    is_roomy = engine_of(heads.settings.target) == "cuda" and size == 4
+    is_roomy = engine_of(heads.settings.target) == "cuda" and size == 4 and columns <= 64
     rows = 64 if is_roomy and heads.rows > 32 and 4 * heads.tiles(64) >= ENOUGH_WARPS else 32
     rows = 16 if heads.rows <= 16 else rows
     return TiledAttentionSpec(

@@ -177,7 +177,7 @@ class _TiledAttentionWriter:
             for (matrix, _), vectors in zip(sides, fetched, strict=True):
                 self._put(matrix, vectors)
             b.barrier()
-            end, step = const(U32, self.slice), self.vector.lanes
+            end, step = ops.minimum(depth - outer.counter, self.slice), self.vector.lanes
             with b.loop(end, step=step, carry=outer.carried, never_empty=True) as inner:
                 lefts = self._take(self.q, team.index, self.downs, inner.counter)
                 rights = self._take(self.k, team.member, self.offsets, inner.counter)
@@ -197,7 +197,7 @@ class _TiledAttentionWriter:
                 self.v, [[ops.select(k < tile.stop, x, 0) for x in row] for k, row in fetched]
             )
             b.barrier()
-            end, step = const(U32, self.slice), self.vector.lanes
+            end, step = ops.minimum(count - outer.counter, self.slice), self.vector.lanes
             with b.loop(end, step=step, carry=outer.carried, never_empty=True) as inner:
                 lefts = self._take(
                     self.weights, team.index, self.downs, outer.counter + inner.counter

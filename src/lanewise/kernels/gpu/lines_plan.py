@@ -26,6 +26,7 @@ from lanewise.runtime.steps import Step
 from lanewise.targets.gpu import GROUP_LIMIT, engine_of
 
 ENOUGH_GROUPS = 1024
+FEW_ROUNDS = 4  # of a loop over a line, which take less time than two more steps
 _LEAST_THREADS, _MOST_CUDA_THREADS = 128, 512
 _TURNS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _HELD_BYTES = 128  # of a line, in each thread's registers
@@ -107,7 +108,8 @@ class _LineSchedule:
         team = self._team(GROUP_LIMIT)
         rounds = ceil_div(self.length, team.size * self._turns)
         filling = ENOUGH_GROUPS // ceil_div(self.lines, team.teams)
-        wanted = max(min(filling, rounds) if filling >= 4 else 1, ceil_div(rounds, _MOST_ROUNDS))
+        wanted = min(filling, rounds) if filling >= 4 and rounds > FEW_ROUNDS else 1
+        wanted = max(wanted, ceil_div(rounds, _MOST_ROUNDS))
         return ceil_div(rounds, ceil_div(rounds, wanted))
 
     def looped(self, role: LinePass, parts: int, numbers: dict[str, int | View]) -> Step:
