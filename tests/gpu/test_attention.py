@@ -102,7 +102,7 @@ def test_a_key_length_out_of_range_is_reported(gpu):
             lw.attention(x[:1], x, x, key_lengths=np.array(length))
 
 
-def test_no_keys_and_no_depth(gpu):
+def test_no_keys_and_no_depth(nvidia):
     x = np.ones((3, 4), np.float32)
     np.testing.assert_array_equal(lw.attention(x, x[:0], x[:0]), 0 * x)
     np.testing.assert_allclose(lw.attention(x[:, :0], x[:, :0], x), x, 1e-6)

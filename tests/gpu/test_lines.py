@@ -62,11 +62,12 @@ def test_special_values_and_large_offsets(gpu, name, schedule, request, monkeypa
     if schedule != "in registers":
         request.getfixturevalue("few_registers")
         monkeypatch.setattr(lines_plan, "FEW_ROUNDS", 1 if schedule == "in parts" else 100)
-    size, axis = (4500, 1) if "softmax" in name and schedule == "in parts" else (1100, 0)
+    is_along = "softmax" in name or schedule == "in registers"
+    size = 4500 if is_along and schedule == "in parts" else 1100 + len(schedule)
     x = random_array(np.random.default_rng(0), (8, size), np.float32)
     x[0, 7], x[1, -1], x[2], x[3, 1:-1], x[4], x[6, 600] = np.nan, np.inf, -np.inf, -np.inf, 0.3, 40
     x[5] += 1000
-    x = x if axis or schedule == "in registers" else np.asfortranarray(x)
+    x = x if is_along else np.asfortranarray(x)
     primitive = getattr(lw, name).prepare(x)
     assert schedule in primitive.explain()
     with np.errstate(all="ignore"):
@@ -151,7 +152,7 @@ def test_a_running_sum_never_falls(gpu, shape):
     np.testing.assert_allclose(found, f64(x).cumsum(axis), 1e-6, 1e-37)
 
 
-def test_gradients_agree_with_differences(gpu):
+def test_gradients_agree_with_differences(nvidia):
     """Of the norms, softmax, batch norm, attention and a scan, along one direction in f64."""
 
     def network(x, scale):

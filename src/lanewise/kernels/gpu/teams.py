@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -60,28 +61,35 @@ class Team:
 
     def fold(self, combine: Combine, values: Sequence[Expr]) -> list[Expr]:
         """Each value, combined over the team. All members get the same bits."""
-        b, distance, end = self.b, self._spacing, self._spacing * self.shape.size
+        b = self.b
         values = [b.let(value) for value in values]
-        while distance < end:
-            count = 2 if distance < self._warp else min(end // distance, _MOST_READS)
+        for distance, count in self._levels():
             values = [b.let(paired(combine, row)) for row in self._gather(values, distance, count)]
-            distance *= count
         return values
 
     def scan(self, combine: Combine, neutral: Expr, run: Sequence[Expr]) -> tuple[list[Expr], Expr]:
         """From each member's own running totals to the team's, and the last of all.
 
-        This is Sklansky's scan: the upper half of a block adds the very total that the lower half
-        ends on. So rounding never makes a running sum fall.
+        At each level, a block of members adds the very total that the block before it ends on, as
+        in Sklansky's scan. So rounding never makes a running sum fall.
         """
         b, run, total = self.b, list(run), run[-1]
-        for level in range(self.shape.size.bit_length() - 1):
-            distance = self._spacing << level
-            ((first, second),) = self._gather([total], distance, 2)
-            before = b.let(ops.select(ops.eq(self.thread & distance, 0), neutral, first))
+        for distance, count in self._levels():
+            (totals,) = self._gather([total], distance, count)
+            *ends, total = accumulate(totals, lambda x, y: b.let(combine(x, y)))
+            block, before = self.thread // distance % count, neutral
+            for number, end in enumerate(ends):
+                before = b.let(ops.select(block > number, end, before))
             run = [b.let(combine(before, value)) for value in run]
-            total = b.let(combine(first, second))
         return run, total
+
+    def _levels(self) -> Iterator[tuple[int, int]]:
+        """For each, how far apart in threads the blocks are that it joins, and how many."""
+        distance, end = self._spacing, self._spacing * self.shape.size
+        while distance < end:
+            count = 2 if distance < self._warp else min(end // distance, _MOST_READS)
+            yield distance, count
+            distance *= count
 
     def end_round(self) -> None:
         """In a loop, lets the next round use the same local memory."""
