@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lanewise.graph.dtypes import is_half
-from lanewise.graph.nodes import Node, NodeKind
+from lanewise.graph.nodes import Node
 from lanewise.graph.records import PlaneNorm
+from lanewise.graph.sums import unwidened
 from lanewise.kernels.table import row_of
 from lanewise.ops.checks import scalar
 from lanewise.ops.normalize import GroupNorm, InstanceNorm
@@ -31,12 +31,7 @@ def as_plane_norm(target: Target, node: Node) -> Sequence[Node] | None:
         epsilon = scalar(norm.epsilon, "eps", x.dtype)
         return [apply(record, x.reshape(grouped), epsilon).reshape(x.shape).node]
     y: Any = apply(record, x.reshape(grouped), others[0]).reshape(x.shape)
-    vectors = [_as_stored(each).reshape(-1, *[1] * (x.ndim - 2)) for each in node.inputs[2:]]
+    # Converting the vectors from 16 bits would take steps of their own.
+    vectors = [Tensor(unwidened(each)).reshape(-1, *[1] * (x.ndim - 2)) for each in node.inputs[2:]]
     y = y * vectors[0] if norm.has_scale else y
     return [(y + vectors[-1] if norm.has_shift else y).node]
-
-
-def _as_stored(vector: Node) -> Tensor:
-    """Without its conversion from 16 bits, which would be a step of its own."""
-    is_converted = vector.kind is NodeKind.ELEMENTWISE and vector.attr in ("astype", "promote")
-    return Tensor(vector.inputs[0] if is_converted and is_half(vector.inputs[0].dtype) else vector)
