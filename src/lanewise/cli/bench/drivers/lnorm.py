@@ -94,4 +94,6 @@ _OPTIONS = (
     *(o.DIRECTION, o.types("SRC", "DST"), o.tag_pair("tag"), o.tag("stat_tag"), o.dtype("ss_dt")),
     *(o.flags("GCHM"), *o.ATTRIBUTES, o.INPLACE),
 )
-DRIVER = o.Driver("lnorm", parse_tensor_problem, _OPTIONS, build, "--flags=CH 128x768")
+DRIVER = o.Driver(
+    "lnorm", parse_tensor_problem, _OPTIONS, build, "--dir=FWD_D,BWD_DW --flags=CH 128x768"
+)

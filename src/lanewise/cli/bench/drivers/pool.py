@@ -81,4 +81,6 @@ _OPTIONS = (
     *(o.DIRECTION, o.types("SRC", "DST"), o.tag("tag", "abx"), _ALGORITHM, o.BATCH),
     *o.ATTRIBUTES,
 )
-DRIVER = o.Driver("pool", parse_pool_problem, _OPTIONS, build, "--alg=max,avg_p ic64ih56kh3sh2ph1")
+DRIVER = o.Driver(
+    "pool", parse_pool_problem, _OPTIONS, build, "--dir=FWD_D,BWD_D ic16ih28kh3sh2ph1"
+)

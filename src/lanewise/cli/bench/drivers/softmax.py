@@ -70,4 +70,6 @@ _OPTIONS = (
     *(o.DIRECTION, o.dtype("sdt"), o.dtype("ddt"), o.tag("stag", "abx"), o.tag("dtag")),
     *(_ALGORITHM, o.count("axis", 1), o.BATCH, *o.ATTRIBUTES, o.INPLACE),
 )
-DRIVER = o.Driver("softmax", parse_tensor_problem, _OPTIONS, build, "--axis=1 64x1000")
+DRIVER = o.Driver(
+    "softmax", parse_tensor_problem, _OPTIONS, build, "--dir=FWD_D,BWD_D --axis=1 64x1000"
+)
