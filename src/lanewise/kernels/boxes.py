@@ -51,9 +51,9 @@ class Boxes:
         return {f"{stem}{i}": n for stem, values in columns.items() for i, n in enumerate(values)}
 
 
-def task_box(b: Builder, rank: int, task: Expr = TASK) -> tuple[list[Expr], list[Expr]]:
+def task_box(b: Builder, rank: int) -> tuple[list[Expr], list[Expr]]:
     """This task's first index and extent along each axis. No extent is 0."""
-    places = unravel(b, task, [b.integer(f"boxes{axis}") for axis in range(1, rank)])
+    places = unravel(b, TASK, [b.integer(f"boxes{axis}") for axis in range(1, rank)])
     starts, extents = [], []
     for axis in range(rank):
         extent = b.integer(f"box{axis}")

@@ -59,6 +59,8 @@ def choose_layout(post: Post, lanes: int, target: Target) -> LoopNest:
     is_short = not is_size(columns) and (
         columns <= lanes or (columns < 4 * lanes and columns % lanes != 0)
     )
+    if is_short and columns > lanes:  # a number for each row is cheaper to load than to spread
+        is_short = sum(view.strides[-1] == 0 != view.strides[-2] for view in post.operands) < 2
     if is_short and columns <= _LONGEST_PERIOD and rows >= 8 and all(map(_is_packed, post.outputs)):
         return _short_rows(post, target)
     if columns < 4 and any(size >= 4 * lanes for size in shape):

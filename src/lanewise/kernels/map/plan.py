@@ -9,6 +9,7 @@ from lanewise.graph.formula import Formula, Term
 from lanewise.graph.records import Map
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.blocks import plan_blocks
+from lanewise.kernels.map.channels import plan_channels
 from lanewise.kernels.map.interleaving import bundles_of
 from lanewise.kernels.map.kernel import MapSpec, Staging
 from lanewise.kernels.map.layout import LoopNest, choose_layout
@@ -49,7 +50,11 @@ def plan_map(post: Post, settings: Settings) -> Plan:
     """`post.formula` takes exactly `post.operands`. The outputs are not empty."""
     lanes = choose_lanes(post.formula, settings.target)
     layout = choose_layout(post, lanes, settings.target)
-    return plan_blocks(layout, settings) or plan_nest(layout, settings)
+    return (
+        plan_blocks(layout, settings)
+        or plan_channels(layout, settings)
+        or plan_nest(layout, settings)
+    )
 
 
 def plan_nest(layout: LoopNest, settings: Settings) -> Plan:

@@ -138,23 +138,23 @@ class RowFold:
         if self.unroll and self.fold.compensated:
             with b.loop(whole, step=round_size * LEAF, carry=totals) as blocks:
                 stop = b.let(ops.minimum(blocks.counter + round_size * LEAF, whole))
-                blocks.next = self._add(blocks.carried, self._rounds(blocks.counter, stop, absorb))
+                blocks.next = self.add(blocks.carried, self._rounds(blocks.counter, stop, absorb))
             totals = blocks.results
         elif self.unroll:
-            totals = self._add(totals, self._rounds(index(0), whole, absorb))
+            totals = self.add(totals, self._rounds(index(0), whole, absorb))
         if not self.unroll:
             with b.loop(size, step=self.step, carry=totals) as each:
-                each.next = self._add(each.carried, self._ragged(each.counter, size, absorb))
+                each.next = self.add(each.carried, self._ragged(each.counter, size, absorb))
             return each.results
-        with b.loop(size, start=whole, step=self.step, carry=self._empty()) as rest:
+        with b.loop(size, start=whole, step=self.step, carry=self.empty()) as rest:
             left = b.let(index(size) - rest.counter)
             rest.next = absorb(rest.carried, rest.counter, left)
-        return self._add(totals, rest.results)
+        return self.add(totals, rest.results)
 
     def _ragged(self, position: Expr, size: Value, absorb: Absorb) -> Sequence[Expr]:
-        return absorb(self._empty(), position, self.b.let(index(size) - position))
+        return absorb(self.empty(), position, self.b.let(index(size) - position))
 
-    def _empty(self) -> list[Expr]:
+    def empty(self) -> list[Expr]:
         return [self.fold.identity(self.type)] * self.width
 
     def _rounds(self, start: Expr, stop: Expr, absorb: Absorb) -> list[Expr]:
@@ -164,7 +164,7 @@ class RowFold:
             with self.b.loop(stop, start=start, step=step * self.unroll, carry=carry) as loop:
                 loop.next = absorb(loop.carried, loop.counter, None)
             return [self.fold.halved(leaf, lanes) for leaf in loop.results]
-        carry = self._empty() * self.unroll
+        carry = self.empty() * self.unroll
         with self.b.loop(stop, start=start, step=step * self.unroll, carry=carry) as loop:
             following: list[Expr] = []
             for part in range(self.unroll):
@@ -177,6 +177,6 @@ class RowFold:
         parts = len(totals) // self.width
         return [totals[start : start + parts] for start in range(0, len(totals), parts)]
 
-    def _add(self, totals: Sequence[Expr], leaves: Sequence[Expr]) -> list[Expr]:
+    def add(self, totals: Sequence[Expr], leaves: Sequence[Expr]) -> list[Expr]:
         pairs = zip(self._split(totals), leaves, strict=True)
         return [part for total, leaf in pairs for part in self.fold.add_leaf(total, leaf)]

@@ -11,14 +11,14 @@ from lanewise.base.frozen import dataclass
 from lanewise.graph.formula import STRICT, Formula
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
-from lanewise.ir.expr import Expr, broadcast, const
-from lanewise.ir.statements import SCRATCH, TASK, Kernel
+from lanewise.ir.expr import Expr, broadcast, const, index
+from lanewise.ir.statements import SCRATCH, Kernel
 from lanewise.ir.types import Type
 from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.map.rows import RowReader
 from lanewise.kernels.operands import Access, Cursor, Operand, quotient
-from lanewise.kernels.reduce.folds import LEAF, Fold, RowFold
+from lanewise.kernels.reduce.folds import LEAF, Absorb, Fold, RowFold
 from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
 
@@ -37,7 +37,8 @@ class SumsSpec:
     kept: int
     summed: int
     along_kept: bool
-    unroll: int
+    is_packed: bool  # whether the rows of channels lie end to end
+    unroll: int  # along a summed axis; 0 for rows of so few vectors that a leaf takes them whole
 
     def build(self, target: Target) -> Kernel:
         return _SumsWriter(self, target).kernel()
@@ -52,7 +53,7 @@ class _SumsWriter:
     def kernel(self) -> Kernel:
         spec, b = self.spec, self.b
         rank, kept = spec.kept + spec.summed + spec.along_kept, spec.kept
-        starts, extents = task_box(b, rank, self._reversed_task())
+        starts, extents = task_box(b, rank)
         inputs = [o.declare(b, f"in{i}", rank).at(starts) for i, o in enumerate(spec.inputs)]
         for axis in range(kept, kept + spec.summed):
             starts[axis] = quotient(starts[axis], b.integer(f"box{axis}"))
@@ -61,13 +62,6 @@ class _SumsWriter:
             write = self._along_kept if spec.along_kept else self._along_summed
             write([each.at(indices) for each in inputs], extents, table.at(indices).pointer)
         return b.finish()
-
-    def _reversed_task(self) -> Expr:
-        """Each run of tasks goes backwards. What the step before touched last is then read first,
-        and what the next step starts with is still in cache."""
-        b, run = self.b, self.b.integer("run")
-        first = b.let(quotient(TASK, run) * run)
-        return b.let(ops.minimum(first + run, b.integer("tasks")) - 1 - (TASK - first))
 
     def _values(self, loaded: Sequence[Expr]) -> list[Expr]:
         type, results = self.spec.type, apply_formula(self.spec.pre, loaded, self.target)
@@ -80,30 +74,56 @@ class _SumsWriter:
                     self.b.prefetch(cursor.pointer + line)
 
     def _along_summed(self, inputs: Sequence[Cursor], extents: Sequence[Expr], out: Expr) -> None:
-        spec, b, lanes = self.spec, self.b, self.spec.type.lanes
-        rows = RowFold(b, _SUM, spec.type, lanes, spec.unroll, self.count)
+        spec, b, last = self.spec, self.b, len(extents) - 1
+        # A leaf takes whole rows if they are short, and a single such row needs no compensation.
+        fold = Fold("sum", compensated=bool(spec.unroll) or spec.summed > 1)
+        rows = RowFold(b, fold, spec.type, spec.type.lanes, spec.unroll, self.count)
 
         def add(axis: int, here: Sequence[Cursor], totals: Sequence[Expr]) -> Sequence[Expr]:
-            if axis < len(extents) - 1:
-                with b.loop(extents[axis], carry=totals, never_empty=True) as loop:
+            if axis == last and spec.unroll:
+                return rows.run(totals, extents[last], self._absorber(here))
+            if axis == last:
+                return rows.add(totals, self._short_row(here, extents[last], rows.empty()))
+            is_leaves = axis == last - 1 and not spec.unroll
+            step = b.integer("leaf_rows") if is_leaves else index(1)
+            with b.loop(extents[axis], step=step, carry=totals, never_empty=True) as loop:
+                if is_leaves:
+                    stop = b.let(ops.minimum(loop.counter + step, extents[axis]))
+                    with b.loop(
+                        stop, start=loop.counter, carry=rows.empty(), never_empty=True
+                    ) as row:
+                        moved = [each.moved(axis, row.counter).at(()) for each in here]
+                        row.next = self._short_row(moved, extents[last], row.carried)
+                    loop.next = rows.add(loop.carried, row.results)
+                else:
                     moved = [each.moved(axis, loop.counter).at(()) for each in here]
                     loop.next = add(axis + 1, moved, loop.carried)
-                return loop.results
-            reader = RowReader(b, here, lanes)
-
-            def absorb(leaves: Sequence[Expr], column: Expr, left: Expr | None) -> list[Expr]:
-                self._prefetch([each.moved(-1, column + b.integer("ahead")) for each in here])
-                if left is None:
-                    values = self._values(reader.load(column))
-                else:
-                    values = self._values(reader.load_ragged(column, left))
-                    values = [_SUM.masked(value, left) for value in values]
-                return list(map(self.add, leaves, values))
-
-            return rows.run(totals, extents[axis], absorb)
+            return loop.results
 
         for number, total in enumerate(rows.results(add(spec.kept, inputs, rows.start()))):
-            b.store(out + number * b.integer("sum_stride"), _SUM.across_lanes(total))
+            b.store(out + number * b.integer("sum_stride"), fold.across_lanes(total))
+
+    def _absorber(self, row: Sequence[Cursor]) -> Absorb:
+        reader = RowReader(self.b, row, self.spec.type.lanes)
+
+        def absorb(leaves: Sequence[Expr], column: Expr, left: Expr | None) -> list[Expr]:
+            self._prefetch([each.moved(-1, column + self.b.integer("ahead")) for each in row])
+            if left is None:
+                values = self._values(reader.load(column))
+            else:
+                values = self._values(reader.load_ragged(column, left))
+                values = [_SUM.masked(value, left) for value in values]
+            return list(map(self.add, leaves, values))
+
+        return absorb
+
+    def _short_row(self, row: Sequence[Cursor], size: Expr, leaves: Sequence[Expr]) -> list[Expr]:
+        b, lanes, absorb = self.b, self.spec.type.lanes, self._absorber(row)
+        whole = b.let(size & -lanes)
+        with b.loop(whole, step=lanes, carry=leaves) as loop:
+            loop.next = absorb(loop.carried, loop.counter, None)
+        left = b.let(size - whole)
+        return b.branch(left > 0, lambda: absorb(loop.results, whole, left), lambda: loop.results)
 
     def _along_kept(self, inputs: Sequence[Cursor], extents: Sequence[Expr], out: Expr) -> None:
         """The running totals lie in scratch. The table's rows are padded to whole vectors."""
@@ -142,7 +162,12 @@ class _SumsWriter:
         fixed = [None if moves else b.let(each.load(type.lanes, count)) for each, moves in pairs]
         with b.loop(rows, carry=[const(type, 0)] * self.count, never_empty=True) as loop:
             here = [each.moved(-2, loop.counter) for each in top]
-            self._prefetch([each.moved(-2, LEAF) for each in here])
+            ahead = here
+            if self.spec.is_packed:  # memory is faster in its own order
+                ahead = [
+                    each.moved(-1, channel * rows + loop.counter * type.lanes) for each in block
+                ]
+            self._prefetch([each.moved(-2, LEAF) for each in ahead])
             loaded = [
                 each.load(type.lanes, count) if value is None else value
                 for each, value in zip(here, fixed, strict=True)

@@ -28,7 +28,7 @@ from lanewise.runtime.steps import Step
 _LEAST_ROW, _MOST_CHANNELS = 8, 2048  # along the vectors
 _LEAST_PIECE, _MOST_PIECE = 1 << 15, 1 << 19  # elements
 _LEAST_PIXELS = 8 * LEAF  # of a piece, whose totals are written out
-_AHEAD_BYTES = 512
+_AHEAD_BYTES = 1024
 
 
 def _plan_together(problem: Problem[Sums]) -> Plan | Declined:
@@ -36,7 +36,8 @@ def _plan_together(problem: Problem[Sums]) -> Plan | Declined:
     views = [view.broadcast_to(operation.full_shape) for view in problem.inputs]
     if 0 in operation.full_shape:
         return Declined("there is nothing to sum")
-    leader = max(views, key=footprint)
+    lead = max(range(len(views)), key=lambda position: footprint(views[position]))
+    leader = views[lead]
     order = sorted(range(leader.ndim), key=lambda axis: -abs(leader.strides[axis]))
     dense = [i for i in order if leader.strides[i] == leader.dtype.itemsize and leader.shape[i] > 1]
     channels = [axis for axis in dense[:1] if axis not in operation.axes]
@@ -56,18 +57,20 @@ def _plan_together(problem: Problem[Sums]) -> Plan | Declined:
         streamed=tuple([view.strides[summed.stop - 1] != 0 for view in views]),
         type=element.with_lanes(lanes * (registers if channels else 1)),
         kept=len(kept),
+        is_packed=bool(channels) and _is_packed(views[lead]),
         summed=len(shape[summed]),
         along_kept=bool(channels),
-        unroll=1 if channels else registers,
+        unroll=0 if channels or shape[-1] <= LEAF * lanes else registers,
     )
     boxes = _boxes(shape, summed)
     width = [round_up(size, 2 * CACHE_LINE // element.bytes) for size in shape[summed.stop :]]
     pieces = boxes.counts[summed]
     table = View.temporary((len(sums), *shape[: len(kept)], *pieces, *width), operation.dtype)
     work = times(leader.size, (formula_cost(pre) + len(sums) + 2 * len(views)) / lanes)
-    threads = least(useful_threads(work, problem.settings), boxes.tasks)
-    arguments: dict[str, int | View] = {"tasks": boxes.tasks, "run": ceil_div(boxes.tasks, threads)}
-    arguments |= {"sum_stride": table.strides[0], "ahead": _AHEAD_BYTES // leader.dtype.itemsize}
+    threads = useful_threads(work, problem.settings)
+    arguments: dict[str, int | View] = {"sum_stride": table.strides[0]}
+    arguments["ahead"] = _AHEAD_BYTES // leader.dtype.itemsize
+    arguments["leaf_rows"] = most(LEAF // ceil_div(shape[-1], lanes), 1)
     arguments |= view_arguments("table", table.transposed(range(1, table.ndim)))
     for position, view in enumerate(views):
         arguments |= view_arguments(f"in{position}", view)
@@ -83,6 +86,12 @@ def _plan_together(problem: Problem[Sums]) -> Plan | Declined:
         steps += plan_reduce(Problem(total, (parts,), Post.store(into), problem.settings)).steps
     note = f"{len(sums)} sums in one pass, in {math.prod(pieces)} pieces"
     return Plan(steps, [with_tasks(note, steps[0])])
+
+
+def _is_packed(view: View) -> bool:
+    return (
+        view.shape[-1] <= _MOST_CHANNELS and view.strides[-2] == view.shape[-1] * view.strides[-1]
+    )
 
 
 def _boxes(shape: tuple[int, ...], summed: slice) -> Boxes:
