@@ -168,3 +168,33 @@ def test_softmax_from_its_result(axis):
     ]
     total, along = (each.sum(axis, keepdims=True) for each in (wide(dy), dy * y))
     assert_close(found, [y * (dy - along), dy - y * total])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_that_share_their_vectors(seed):
+    rng, dtype = np.random.default_rng(seed), [np.float32, np.float64, np.float16][seed % 3]
+    x = rng.standard_normal((2, 67, 48 + 16 * seed)).astype(dtype)[..., :48]
+    (a, b, c), each = rng.standard_normal((3, 48)).astype(dtype), x[..., :1].copy()
+
+    def function(x, a, b, c, each):
+        return (x - a) / b + c + each
+
+    expected = function(x, a, b, c, each)
+    with some_machine(seed), lw.options(strict_floats=True):
+        call = lw.jit(function).prepare(x, a, b, c, each, out=x)
+        assert " rows; " in call.explain()
+        call.run()
+    np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize("size", [40, 700])
+def test_lines_with_small_and_large_means_side_by_side(size):
+    x, scale, shift, dy, outer = arrays((9, size), 1)
+    x += np.float32([0, 0.6, 0.8, 3, 0, 30, -1e3, 0, 0])[:, None]
+    y = lw.layer_norm(x, eps=EPS)
+    for row, alone in zip(y, x, strict=True):
+        np.testing.assert_array_equal(row, lw.layer_norm(alone, eps=EPS))
+    assert_close([y], [plain(wide(x), 1, 0, 1)], 2e-5)
+    assert_close([y[:5]], [plain(wide(x[:5]), 1, 0, 1)], 3e-7)
+    found = lw.vjp(lw.layer_norm)(x, scale, shift, dy, eps=EPS)
+    assert_close(found, gradients(x, scale, dy, 1, outer), 2e-5)

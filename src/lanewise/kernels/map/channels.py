@@ -5,6 +5,8 @@ A few rows are taken at once, so that those operands are loaded once for all of 
 
 from __future__ import annotations
 
+from itertools import compress
+
 from lanewise.base.frozen import dataclass
 from lanewise.base.sizes import is_size
 from lanewise.graph.formula import Formula
@@ -15,7 +17,8 @@ from lanewise.ir.statements import Fence, Kernel
 from lanewise.ir.types import I64
 from lanewise.kernels.boxes import task_box, walk
 from lanewise.kernels.formulas import apply_formula, formula_cost
-from lanewise.kernels.map.layout import LoopNest
+from lanewise.kernels.map.layout import LoopNest, is_packed
+from lanewise.kernels.map.rows import prefetch_rows
 from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
 from lanewise.kernels.map.vectors import element_bytes, footprint
 from lanewise.kernels.operands import Access, Cursor, Operand
@@ -25,6 +28,7 @@ from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 _LEAST_SHARED, _LEAST_ROWS, _MOST_COST = 3, 64, 40
+_REGISTERS = 4  # that a value of all the rows takes
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class ChannelsSpec:
     lanes: int  # which divide a row
     together: int
     streams: bool
+    prefetched: tuple[bool, ...]  # for each operand and output
 
     def build(self, target: Target) -> Kernel:
         b = Builder("map")
@@ -57,9 +62,10 @@ class ChannelsSpec:
             ]
             with b.range(width, step=self.lanes, never_empty=True) as column:
                 here = [[each.moved(-1, column) for each in cursors] for cursors in by_row]
-                for cursors, is_shared in zip(here, self.shared, strict=False):
-                    for each in () if is_shared else cursors:
-                        b.prefetch(each.moved(-2, 2 * self.together).pointer)
+                for first, *_ in compress(by_row, self.prefetched):
+                    prefetch_rows(
+                        first.moved(-2, 2 * self.together), self.together, column, self.lanes
+                    )
                 values = [self._loaded(cursors) for cursors in here[:count]]
                 results = list(map(b.let, apply_formula(self.formula, values, target)))
                 for cursors, result in zip(here[count:], results, strict=True):
@@ -102,10 +108,23 @@ def plan_channels(layout: LoopNest, settings: Settings) -> Plan | None:
     traffic = sum(map(footprint, post.views))
     is_in_place = any(view.buffer == first.buffer for view in post.operands)
     fills_lines = all(lanes * each.type.bytes == CACHE_LINE for each in outputs)
-    streams = fills_lines and not is_in_place and traffic >= 2 * target.l3_bytes
-    together = max(target.registers // 4 * width // lanes, 2)
+    # The start of the output would leave the caches before the next step reads it.
+    streams = fills_lines and not is_in_place and traffic > target.l3_bytes
+    together = max(_REGISTERS * width // lanes, 2)
+    prefetched = [
+        *map(is_packed, post.operands),
+        *[is_packed(v) and not streams for v in post.outputs],
+    ]
     spec = ChannelsSpec(
-        formula, operands, tuple(shared), outputs, first.ndim, lanes, together, streams
+        formula,
+        operands,
+        tuple(shared),
+        outputs,
+        first.ndim,
+        lanes,
+        together,
+        streams,
+        tuple(prefetched),
     )
     work = times(first.size, (cost + len(post.views) - vectors) / width)
     threads, tasks = split_work(work, traffic, settings)

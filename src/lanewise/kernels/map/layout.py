@@ -61,7 +61,7 @@ def choose_layout(post: Post, lanes: int, target: Target) -> LoopNest:
     )
     if is_short and columns > lanes:  # a number for each row is cheaper to load than to spread
         is_short = sum(view.strides[-1] == 0 != view.strides[-2] for view in post.operands) < 2
-    if is_short and columns <= _LONGEST_PERIOD and rows >= 8 and all(map(_is_packed, post.outputs)):
+    if is_short and columns <= _LONGEST_PERIOD and rows >= 8 and all(map(is_packed, post.outputs)):
         return _short_rows(post, target)
     if columns < 4 and any(size >= 4 * lanes for size in shape):
         longest = max(range(len(shape)), key=shape.__getitem__)
@@ -71,7 +71,7 @@ def choose_layout(post: Post, lanes: int, target: Target) -> LoopNest:
     return transposed or _stepped(post, target) or LoopNest(post)
 
 
-def _is_packed(view: View) -> bool:
+def is_packed(view: View) -> bool:
     size = view.dtype.itemsize
     return view.strides[-2:] == (view.shape[-1] * size, size)
 
@@ -80,14 +80,14 @@ def _has_channels(post: Post) -> bool:
     """Whether rows cannot simply be laid end to end, and shuffles can take them apart."""
 
     def is_plain(view: View) -> bool:
-        return _is_packed(view) or view.strides[-2] == 0
+        return is_packed(view) or view.strides[-2] == 0
 
     def has_small_steps(view: View) -> bool:
         stride, size = view.strides[-2], view.dtype.itemsize
         return stride in (0, size) or bool(small_step(stride, size))
 
     return (
-        all(map(_is_packed, post.outputs))
+        all(map(is_packed, post.outputs))
         and not all(map(is_plain, post.operands))
         and all(map(has_small_steps, post.operands))
     )
@@ -97,7 +97,7 @@ def _short_rows(post: Post, target: Target) -> LoopNest:
     rows, period = post.outputs[0].shape[-2:]
 
     def staging(view: View) -> Staging:
-        if _is_packed(view) or view.strides[-2:] == (0, 0):
+        if is_packed(view) or view.strides[-2:] == (0, 0):
             return Staging.NONE
         if view.strides[-2] == 0:
             return Staging.PERIODIC

@@ -29,6 +29,14 @@ class RowSchedule:
     bundles: Bundles = ()
 
 
+def prefetch_rows(first: Cursor, rows: int, column: Expr, lanes: int) -> None:
+    """For a loop over the columns of rows that lie end to end. It asks for them in the order of
+    memory, which is faster than the loop's own."""
+    start = first.moved(-1, column * rows).pointer
+    for offset in range(0, rows * lanes * first.operand.type.bytes, CACHE_LINE):
+        first.b.prefetch(start + offset)
+
+
 class RowReader:
     """Loads vectors from a row of each operand. Broadcast ones are read once, when it is made."""
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain, product
+from itertools import chain, compress
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -20,10 +20,9 @@ from lanewise.kernels.boxes import MOST_PIECES
 from lanewise.kernels.epilogue import EpilogueCursor
 from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.gemm import widen
-from lanewise.kernels.map.rows import RowReader, RowSchedule, RowWriter
+from lanewise.kernels.map.rows import RowReader, RowSchedule, RowWriter, prefetch_rows
 from lanewise.kernels.operands import Access, Cursor, Operand, quotient
 from lanewise.kernels.reduce.folds import Fold, RowFold
-from lanewise.runtime.memory.views import CACHE_LINE
 
 PARTIALS = 7 * MOST_PIECES  # elements: each piece's part of each quantity that a line folds
 
@@ -42,6 +41,7 @@ class LineForm:
     schedule: RowSchedule | None = None  # of the last pass along a single line
     # For each source, and each operand of the epilogue: whether it differs from line to line.
     varies: tuple[bool, ...] = ()
+    prefetched: tuple[bool, ...] = ()  # for each of those, and each output
     prefetch_pass: int = 0  # the fold, counted from 1, that asks for the next lines
     is_shared: bool = False  # whether a task takes some pieces of a line, in one of the passes
     totals: int = 0  # sums over the lines, for each position
@@ -209,13 +209,10 @@ class FewLines(LinePasses):
 
     def _prefetch(self, position: Expr, lanes: int) -> None:
         """Memory would otherwise rest during the passes that stay in the cache."""
-        for cursors, differs in zip(self.readers, self.form.varies, strict=False):
-            operand = cursors[0].operand
-            if differs and operand.access is Access.DENSE and self.folds == self.form.prefetch_pass:
-                offsets = range(0, lanes * operand.type.bytes, CACHE_LINE)
-                for cursor, offset in product(cursors, offsets):
-                    ahead = cursor.moved(-2, self.form.together).moved(-1, position)
-                    self.b.prefetch(ahead.pointer + offset)
+        form, arrays = self.form, (*self.sources, *self.epilogue.operands, *self.epilogue.outputs)
+        ahead = 1 if form.together == 1 else 2 * form.together
+        for cursor in compress(arrays, form.prefetched) if self.folds == form.prefetch_pass else ():
+            prefetch_rows(cursor.moved(-2, ahead), form.together, position, lanes)
 
     def add_to_totals(self, terms: _Terms, *numbers: Expr) -> None:
         if not self.totals:

@@ -10,6 +10,7 @@ from lanewise.graph.nodes import DType
 from lanewise.graph.records import Normalize
 from lanewise.ir.types import Type, stored_type
 from lanewise.kernels.formulas import formula_cost
+from lanewise.kernels.map.layout import is_packed
 from lanewise.kernels.map.plan import plan_copy, plan_map
 from lanewise.kernels.map.tasks import box_step, even_boxes, piece_length, split_work
 from lanewise.kernels.map.vectors import access_cost, footprint, row_schedule
@@ -110,6 +111,7 @@ class Lines:
         is_short = type.lanes <= size <= _LONGEST_TOGETHER
         together = _TOGETHER if is_short and is_dense else 1
         unroll = 4 if together == 1 and size >= 4 * type.lanes else 1
+        asked = self.sources if together == 1 else views
         return LineForm(
             type,
             compensated=size > 2 * LEAF * type.lanes * unroll,
@@ -117,7 +119,8 @@ class Lines:
             together=together,
             schedule=row_schedule(self.post, size, target) if together == 1 else None,
             varies=tuple([view.strides[-2] != 0 for view in (*self.sources, *self.post.operands)]),
-            prefetch_pass=prefetch_pass if size <= _LONGEST_PREFETCHED else 0,
+            prefetched=tuple(map(is_packed, asked)) if size <= _LONGEST_PREFETCHED else (),
+            prefetch_pass=prefetch_pass,
         )
 
 

@@ -13,6 +13,7 @@ from lanewise.graph.sums import Sums
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import MOST_PIECES, Boxes
 from lanewise.kernels.formulas import formula_cost
+from lanewise.kernels.map.layout import is_packed
 from lanewise.kernels.map.tasks import box_step, power_of_two_below
 from lanewise.kernels.map.vectors import footprint
 from lanewise.kernels.operands import Operand, view_arguments
@@ -57,7 +58,7 @@ def _plan_together(problem: Problem[Sums]) -> Plan | Declined:
         streamed=tuple([view.strides[summed.stop - 1] != 0 for view in views]),
         type=element.with_lanes(lanes * (registers if channels else 1)),
         kept=len(kept),
-        is_packed=bool(channels) and _is_packed(views[lead]),
+        is_packed=bool(channels) and shape[-1] <= _MOST_CHANNELS and is_packed(views[lead]),
         summed=len(shape[summed]),
         along_kept=bool(channels),
         unroll=0 if channels or shape[-1] <= LEAF * lanes else registers,
@@ -86,12 +87,6 @@ def _plan_together(problem: Problem[Sums]) -> Plan | Declined:
         steps += plan_reduce(Problem(total, (parts,), Post.store(into), problem.settings)).steps
     note = f"{len(sums)} sums in one pass, in {math.prod(pieces)} pieces"
     return Plan(steps, [with_tasks(note, steps[0])])
-
-
-def _is_packed(view: View) -> bool:
-    return (
-        view.shape[-1] <= _MOST_CHANNELS and view.strides[-2] == view.shape[-1] * view.strides[-1]
-    )
 
 
 def _boxes(shape: tuple[int, ...], summed: slice) -> Boxes:
