@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from lanewise.base.sizes import surely_equal
 from lanewise.graph.control import Control
@@ -21,7 +22,9 @@ from lanewise.schedule.nesting.replacement import Replacement, recorded
 from lanewise.schedule.regions import REPEATABLE
 
 _MOST_SUMS, _MOST_TERMS = 8, 40
-_COST_OF_STORING = 3  # in readings of an array
+_COST_OF_STORING = 2  # in readings of an array
+_Cut = tuple[list[Node], list[Node]]
+_position = attrgetter("position")
 _Finder = Callable[[Dataflow, Mapping[Node, str]], list[Replacement]]
 
 
@@ -103,34 +106,40 @@ class _Passes:
         origin = joined([node.origin for node in (*terms, *members)])
         return Replacement(sums, leaves, list(summands), origin)
 
-    def _cut(self, members: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    def _cut(self, members: Sequence[Node]) -> _Cut:
         """The terms and the leaves of the formula that reads the least. Work that others need
         too is repeated."""
-        shape, leaves = members[0].attr.full_shape, _summands(members)
-        inside, terms = set(members), list[Node]()
+        shape, settled = members[0].attr.full_shape, set[Node]()
 
-        def is_own(node: Node) -> bool:
-            return inside.issuperset(self._readers[node])
+        def is_own(node: Node, terms: Sequence[Node]) -> bool:
+            return all(each in terms or each in members for each in self._readers[node])
 
-        def may_take(node: Node) -> bool:
-            if node.kind is not NodeKind.ELEMENTWISE or node in self._stored or node.is_constant:
+        def may_take(node: Node, terms: Sequence[Node]) -> bool:
+            if node.kind is not NodeKind.ELEMENTWISE or node.is_constant or not _fills(node, shape):
                 return False
             is_repeatable = node.attr in REPEATABLE and not is_half(node.dtype)
-            return _fills(node, shape) and (is_repeatable or is_own(node))
+            return node not in self._stored and (is_repeatable or is_own(node, terms))
 
-        def cost(node: Node) -> int:
-            readings = _COST_OF_STORING if may_take(node) and is_own(node) else 1
-            return node.dtype.itemsize * readings * _fills(node, shape)
+        def latest(terms: Sequence[Node], leaves: Sequence[Node]) -> Node | None:
+            found = [node for node in leaves if node not in settled and may_take(node, terms)]
+            return max(found, key=_position) if found and len(terms) < _MOST_TERMS else None
 
-        cuts = [(sum(map(cost, leaves)), terms, leaves)]
-        while len(terms) < _MOST_TERMS and (takeable := list(filter(may_take, leaves))):
-            inside.add(last := max(takeable, key=lambda node: node.position))
-            read = [n for n in last.inputs if n.kind is not NodeKind.LITERAL]
-            terms, leaves = [last, *terms], [*dict.fromkeys(leaves + read)]
-            leaves.remove(last)
-            cuts.append((sum(map(cost, leaves)), terms, leaves))
-        _, terms, leaves = min(reversed(cuts), key=lambda cut: cut[0])
-        return sorted(terms, key=lambda node: node.position), leaves
+        def cost(cut: _Cut) -> int:
+            terms, leaves = cut
+            stored = [node for node in leaves if may_take(node, terms) and is_own(node, terms)]
+            read = [node for node in leaves if _fills(node, shape)]
+            return sum([node.dtype.itemsize for node in read + stored * _COST_OF_STORING])
+
+        best: _Cut = [], _summands(members)
+        while latest(*best):
+            cuts = [best]
+            while last := latest(*cuts[-1]):
+                terms, leaves = cuts[-1]
+                read = [n for n in (*leaves, *last.inputs) if n.kind is not NodeKind.LITERAL]
+                cuts.append(([*terms, last], [n for n in dict.fromkeys(read) if n is not last]))
+            best = min(reversed(cuts), key=cost)
+            settled.update(filter(None, [latest(*best)]))  # earlier ones may still be worth it
+        return sorted(best[0], key=_position), best[1]
 
 
 def _has_fixed_work(total: Node) -> bool:

@@ -80,6 +80,14 @@ def test_the_image_is_read_twice_and_never_stored():
     assert "stores float32[9, 13, 11, 53]" not in backward.prepare(x, scale, shift, dy).explain()
 
 
+def test_deviations_are_computed_again_beside_a_gradient_that_is_stored():
+    x, scale, shift, dy, axes = arrays(*IMAGES[0])
+    backward = lw.vjp(lambda x, scale, shift: np.sin(plain(x, scale, shift, axes)))
+    assert backward.prepare(x, scale, shift, dy).explain().count("stores float32[9, 13,") <= 1
+    g = dy * np.cos(plain(wide(x), scale, shift, axes))
+    assert_close(backward(x, scale, shift, dy), gradients(x, scale, g, axes))
+
+
 @pytest.mark.parametrize("axis", [1, 3])
 def test_a_channel_that_is_not_chosen_adds_nothing(axis):
     x, scale, shift, dy, axes = arrays((12, 20, 15, 20), axis)
@@ -156,6 +164,12 @@ def test_a_row_that_is_not_chosen_adds_nothing_to_the_scales_gradient():
     backward = lw.vjp(lambda x, scale: np.where(taken[:, None], lw.rms_norm(x, scale, EPS), 0))
     unit = x[taken] / np.sqrt(np.mean(wide(x[taken]) ** 2, 1, keepdims=True) + EPS)
     assert_close(backward(x, scale, dy)[1], [(dy[taken] * unit).sum(0)])
+
+
+@pytest.mark.parametrize("norm", [lw.layer_norm, lambda x, scale: lw.group_norm(x, 2, scale)])
+def test_no_rows_give_the_scale_a_gradient_of_0(norm):
+    x = np.ones((0, 3, 8), np.float32)
+    assert lw.vjp(norm)(x, np.ones(8, np.float32), x)[1].tolist() == [0] * 8
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

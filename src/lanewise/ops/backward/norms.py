@@ -53,7 +53,7 @@ def shortcut(node: Node, active: Collection[Node]) -> Shortcut | None:
         return None
     core, factors, divisors, shifts = affine = _affine(node)
     smaller = [*factors, *divisors, *shifts]
-    if not smaller or core not in active:
+    if not smaller or core not in active or 0 in core.shape:
         return None
     if type(core.attr) in _BACKWARD:
         axes = range(len(core.shape) - 1)
