@@ -103,7 +103,8 @@ def _group_norm(x: Value, scale: Value, shift: Value, *sizes: Any, used: list[bo
 def _group_moments(x: Value, groups: int) -> tuple[Value, Value]:
     """By way of each channel's, which is fast whether channels come first or last."""
     grouped = x.shape[0], groups, x.shape[1] // groups
-    means, variances = (a.reshape(grouped) for a in channels.moments(x, range(2, x.ndim)))
+    moments = channels.channel_moments(x, range(2, x.ndim))
+    means, variances = (each.reshape(grouped) for each in moments)
     mean, between = channels.moments(means, [2])
     return mean[..., 0], reduce.mean(variances, 2) + between[..., 0]
 
