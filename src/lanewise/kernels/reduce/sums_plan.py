@@ -13,6 +13,7 @@ from lanewise.graph.sums import Sums
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import MOST_PIECES, Boxes
 from lanewise.kernels.formulas import formula_cost
+from lanewise.kernels.map.layout import is_packed
 from lanewise.kernels.map.tasks import box_step, power_of_two_below
 from lanewise.kernels.map.vectors import footprint
 from lanewise.kernels.operands import Operand, view_arguments
@@ -28,7 +29,7 @@ from lanewise.runtime.steps import Step
 _LEAST_ROW, _MOST_CHANNELS = 8, 2048  # along the vectors
 _LEAST_PIECE, _MOST_PIECE = 1 << 15, 1 << 19  # elements
 _LEAST_PIXELS = 8 * LEAF  # of a piece, whose totals are written out
-_AHEAD_BYTES = 512
+_AHEAD_BYTES = 1024
 
 
 def _plan_together(problem: Problem[Sums]) -> Plan | Declined:
@@ -36,7 +37,8 @@ def _plan_together(problem: Problem[Sums]) -> Plan | Declined:
     views = [view.broadcast_to(operation.full_shape) for view in problem.inputs]
     if 0 in operation.full_shape:
         return Declined("there is nothing to sum")
-    leader = max(views, key=footprint)
+    lead = max(range(len(views)), key=lambda position: footprint(views[position]))
+    leader = views[lead]
     order = sorted(range(leader.ndim), key=lambda axis: -abs(leader.strides[axis]))
     dense = [i for i in order if leader.strides[i] == leader.dtype.itemsize and leader.shape[i] > 1]
     channels = [axis for axis in dense[:1] if axis not in operation.axes]
@@ -56,18 +58,20 @@ def _plan_together(problem: Problem[Sums]) -> Plan | Declined:
         streamed=tuple([view.strides[summed.stop - 1] != 0 for view in views]),
         type=element.with_lanes(lanes * (registers if channels else 1)),
         kept=len(kept),
+        is_packed=bool(channels) and shape[-1] <= _MOST_CHANNELS and is_packed(views[lead]),
         summed=len(shape[summed]),
         along_kept=bool(channels),
-        unroll=1 if channels else registers,
+        unroll=0 if channels or shape[-1] <= LEAF * lanes else registers,
     )
     boxes = _boxes(shape, summed)
     width = [round_up(size, 2 * CACHE_LINE // element.bytes) for size in shape[summed.stop :]]
     pieces = boxes.counts[summed]
     table = View.temporary((len(sums), *shape[: len(kept)], *pieces, *width), operation.dtype)
     work = times(leader.size, (formula_cost(pre) + len(sums) + 2 * len(views)) / lanes)
-    threads = least(useful_threads(work, problem.settings), boxes.tasks)
-    arguments: dict[str, int | View] = {"tasks": boxes.tasks, "run": ceil_div(boxes.tasks, threads)}
-    arguments |= {"sum_stride": table.strides[0], "ahead": _AHEAD_BYTES // leader.dtype.itemsize}
+    threads = useful_threads(work, problem.settings)
+    arguments: dict[str, int | View] = {"sum_stride": table.strides[0]}
+    arguments["ahead"] = _AHEAD_BYTES // leader.dtype.itemsize
+    arguments["leaf_rows"] = most(LEAF // ceil_div(shape[-1], lanes), 1)
     arguments |= view_arguments("table", table.transposed(range(1, table.ndim)))
     for position, view in enumerate(views):
         arguments |= view_arguments(f"in{position}", view)
