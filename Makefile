@@ -2,19 +2,24 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-gpu test-windows lint prove wheel
+.PHONY: run test test-slow test-gpu test-windows lint docs prove wheel
 .PHONY: tools arm-tools x86-tools gpu-tools windows-tools
 
 run: $(VENV)/.installed
 	$(BIN)/lanewise demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n auto --maxschedchunk 1 $(PYTEST_ARGS)
+	$(BIN)/pytest -q -n auto --maxschedchunk 1 -m "not slow" $(PYTEST_ARGS)
+
+# Other CPUs and systems under emulation, GPUs, PyTorch's operators, and real models. What lacks
+# its tool is skipped: see `tools`. With a worker on each core, PyTorch's threads must not spin.
+test-slow: $(VENV)/.installed-test
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n auto --maxschedchunk 1 -m slow $(PYTEST_ARGS)
 
 # On a machine with a GPU: its tests, then the race against PyTorch.
 test-gpu: $(VENV)/.installed-test
 	$(BIN)/pytest -q tests/gpu
-	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python -m benchmarks gpu gpu-whole
 
 # Under Wine: the core tests, the runtime's tests, the command's tests of ONNX models, and the demo.
 test-windows: $(VENV)/.installed-test windows-tools
@@ -27,6 +32,10 @@ lint: $(VENV)/.installed-test
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32 src/lanewise/runtime/system/windows.py
 	$(BIN)/lint-imports
+
+# The manual as a site, in site/.
+docs: $(VENV)/.installed-docs
+	$(BIN)/mkdocs build --strict -q
 
 # Proves the integer rules with an SMT solver: see docs/compiler.md.
 prove: $(VENV)/.installed-prove
@@ -61,4 +70,8 @@ $(VENV)/.installed-test: $(VENV)/.installed
 
 $(VENV)/.installed-prove: $(VENV)/.installed
 	$(BIN)/pip install -q -e ".[prove]"
+	touch $@
+
+$(VENV)/.installed-docs: $(VENV)/.installed
+	$(BIN)/pip install -q -e ".[docs]"
 	touch $@

@@ -18,7 +18,11 @@ PYTHON = Path(sysconfig.get_path("scripts", "venv", {"base": str(VENV)})) / "pyt
 # Of each task: the file that marks its installation, what pip installs, and the module to run.
 TASKS = {
     "run": (".installed", ".", ["lanewise", "demo"]),
-    "test": (".installed-test", ".[dev]", ["pytest", "-q", "-n", "auto", "--maxschedchunk", "1"]),
+    "test": (
+        ".installed-test",
+        ".[dev]",
+        ["pytest", "-q", "-n", "auto", "--maxschedchunk", "1", "-m", "not slow"],
+    ),
 }
 
 

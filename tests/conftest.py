@@ -6,6 +6,10 @@ import tempfile
 import pytest
 
 pytest_plugins = ["support.skipped"]
+SLOW = re.compile(
+    r"^tests/gpu/|pytorch/test_(operators|transformers)\.py|\[lw\.llm\.load\]"
+    r"|test_(other_cpus|windows_python|arm_model|real_models|against_transformers)\.py"
+)
 
 
 def pytest_configure(config):
@@ -20,8 +24,12 @@ def pytest_configure(config):
             pytest.exit(f"the host is detected as {host_target().name}, not as {emulated}", 1)
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     """The long runs under emulation go first, so that no worker is left alone with them."""
+    for item in items:
+        if SLOW.search(item.nodeid):
+            item.add_marker(pytest.mark.slow)
     items.sort(key=lambda item: not re.search("test_other_cpus|test_windows_python", item.nodeid))
 
 

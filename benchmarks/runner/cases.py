@@ -29,6 +29,7 @@ class Trial:
     before: Callable[[], Any] | None = None  # precedes each run, and is not timed
     work: float = 1  # its times are divided by this
     figures: Callable[[float], Mapping[str, str]] | None = None  # further columns, from its time
+    clock: Callable[[Callable[[], Any], int], float] | None = None  # times so many runs on a device
 
 
 class Tolerance(NamedTuple):

@@ -58,7 +58,8 @@ class Meet:
     def rows(self) -> Iterator[Row]:
         try:
             ours = self._process("")
-            self.hardware = machine.description(self._settings.threads, ours.ask("target"))
+            cpu = machine.description(self._settings.threads, ours.ask("target"))
+            self.hardware = "; ".join(filter(None, [cpu, ours.ask("gpu")]))
             for number, (name, is_measure) in enumerate(self._cases):
                 if re.search(self._settings.match, name):
                     yield self._row(Row(name), number, is_measure)

@@ -12,16 +12,20 @@ from benchmarks.runner.cases import Trial
 _BATCH_SECONDS = 1e-3  # short calls are timed together, so that the clock's cost is lost in them
 
 
+def by_the_clock(run: Callable[[], Any], calls: int) -> float:
+    repeats, start = range(calls), time.perf_counter()
+    for _ in repeats:
+        run()
+    return time.perf_counter() - start
+
+
 def samples(trial: Trial, seconds: float, least: int = 1) -> list[float]:
     """Seconds for each call, from at least `least` timings."""
     run, calls, taken, end = trial.run, 1, [], time.perf_counter() + seconds
     while len(taken) < least or time.perf_counter() < end:
         if trial.before:
             trial.before()
-        start = time.perf_counter()
-        for _ in range(calls):
-            run()
-        taken.append((time.perf_counter() - start) / calls)
+        taken.append((trial.clock or by_the_clock)(run, calls) / calls)
         if seconds and not trial.before:
             calls = max(1, int(_BATCH_SECONDS / taken[-1]))
     return [each / trial.work for each in taken]

@@ -80,6 +80,10 @@ class Stage:
         found = {name: getattr(sys.modules.get(name), "__version__", "") for name in _PEERS.split()}
         return {name: str(version) for name, version in found.items() if version}
 
+    def gpu(self) -> str:
+        torch = sys.modules.get("torch")
+        return torch.cuda.get_device_name() if torch and torch.cuda.is_available() else ""
+
     def target(self) -> str:
         from lanewise.dispatch.compiled import settings_of
         from lanewise.targets.options import current_options

@@ -32,6 +32,7 @@ _AVX2 = {"LANEWISE_TARGET": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 _listed = partial(Suite, listed=True)
 _model = partial(Suite, listed=True, fresh=True, pace=LONG)
 _compiled = partial(_model, source="pytorch.races", cold=True, columns=("first", "peak"))
+_gpu = partial(Suite, listed=True, shared=True, pace=Pace(7, 0.005), is_usual=False)
 _form = partial(Suite, shared=True, pace=Pace(3, 0.005))
 
 
@@ -212,6 +213,14 @@ _KERNELS = [
 _PRIMITIVES = [
     Suite(name, "primitives.races", words, (module, name))
     for module, name, words in [
+        ("norms", "bnorm", "Batch norm, written in NumPy: inference, training, backward"),
+        ("norms", "gnorm", "Group norm"),
+        ("norms", "gnorm-backward", "Its gradient: oneDNN has only scalar code"),
+        ("norms", "lnorm", "Layer norm, forward and backward"),
+        ("softmax", "softmax", "Forward and backward"),
+        ("pool", "pool", "Max and average, forward and backward"),
+        ("resampling", "resampling", "Nearest and linear, forward and backward"),
+        ("deconv", "deconv", "Forward, and both gradients"),
         ("reorder", "reorder", "Changes of layout and type"),
         ("reduction", "reduction", "Along the last axes"),
         ("reduction", "reduction-other", "Other axes, and norms: oneDNN has only scalar code"),
@@ -294,6 +303,21 @@ SECTIONS: dict[str, tuple[str, list[Suite]]] = {
     "Other forms of the same work": (
         "Each form's time over that of the plainest, for as much work. Here lower is better.",
         _FORMS,
+    ),
+    "GPUs": (
+        "[GPUs](gpu.md) says what has run on which hardware.",
+        [
+            _gpu("gpu", "gpu.kernels", "kernels beside PyTorch's, in device time."),
+            _gpu("gpu-whole", "gpu.whole_calls", "small calls and f16 models, by the clock."),
+            _gpu("gpu-sweep", "gpu.sweep", "other parameters of the schedules, in device time."),
+            _listed(
+                "gpu-calls",
+                "gpu_calls.on_idle_cuda",
+                "the host's time for a repeated CUDA call, through the real cuda-bindings, on a "
+                "driver that does nothing. The time of NVIDIA's driver comes on top.",
+            ),
+            _gpu("gpu-calls-opencl", "gpu_calls.on_opencl", "the same on an OpenCL device."),
+        ],
     ),
     "Limits and costs": (
         "",

@@ -1,4 +1,4 @@
-"""Suites of oneDNN's other primitives: each module has `SUITES`, lists of cases by name.
+"""Suites of oneDNN's other primitives: most modules have `SUITES`, lists of cases by name.
 
 A case has a `tolerance`, of its largest output, and the methods `lanewise()` and `onednn(peer)`.
 Each gives `(run, results)`, both without arguments; the results have oneDNN's order of axes.

@@ -17,6 +17,7 @@ from lanewise.graph.nodes import DETACHED, Node, NodeKind, active_graph, current
 from lanewise.graph.shaping import broadcasts_to
 from lanewise.ops.autodiff import (
     BLOCK_GRADIENTS,
+    SHORTCUTS,
     gradient_from_output,
     gradients,
     summed_to,
@@ -24,6 +25,7 @@ from lanewise.ops.autodiff import (
     widened,
 )
 from lanewise.ops.backward.control import cond_gradient, loop_gradient
+from lanewise.ops.backward.norms import shortcut
 from lanewise.ops.calls import called
 from lanewise.ops.expressions import typed
 from lanewise.ops.operands import to_operand
@@ -35,6 +37,7 @@ from lanewise.ops.tensor import Tensor, as_tensor
 __all__ = ["grad", "stop_gradient", "value_and_grad", "vjp"]
 
 BLOCK_GRADIENTS.update({Loop: loop_gradient, Cond: cond_gradient})
+SHORTCUTS.append(shortcut)
 
 
 def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Jit:
@@ -44,6 +47,9 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bo
     tuple of gradients. Such an argument holds floats: an array or a number, or tuples, lists and
     dicts of them, which its gradient is nested like. With `has_aux`, `f` returns `(number, aux)`,
     and this gives `(gradient, aux)`.
+
+    >>> lw.grad(lambda x: (x**2).sum())(np.array([1.0, 3.0]))
+    array([2., 6.])
     """
     return Jit(_ScalarGradient(_function(f), _positions(argnums), bool(has_aux), False))
 
@@ -51,7 +57,12 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bo
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Jit:
-    """As `grad`, but it gives `(what f returns, gradient)`."""
+    """As `grad`, but it gives `(what f returns, gradient)`.
+
+    >>> loss, slope = lw.value_and_grad(lambda x: (x**2).sum())(np.array([1.0, 3.0]))
+    >>> float(loss), slope
+    (10.0, array([2., 6.]))
+    """
     return Jit(_ScalarGradient(_function(f), _positions(argnums), bool(has_aux), True))
 
 
@@ -64,14 +75,21 @@ def vjp(f: Callable[..., Any], *, use_output: bool = False) -> Jit:
     of arrays; `dy` is nested as the result is.
 
     With `use_output` it takes `(y, dy)`, where `y` is what `f` returned. `f` must then be one
-    call of relu, elu, tanh, sqrt, sigmoid, exp or clip.
+    call of relu, elu, tanh, sqrt, sigmoid, exp, clip, softmax or log_softmax.
+
+    >>> lw.vjp(lambda x: x**2)(np.array([1.0, 3.0]), np.array([10.0, 1.0]))
+    array([20.,  6.])
     """
     return Jit(_Gradient(_function(f), bool(use_output)))
 
 
 @operation
 def stop_gradient(x: Any) -> Any:
-    """A copy of an array, or of a tuple, list or dict of them. Gradients take it for a constant."""
+    """A copy of an array, or of a tuple, list or dict of them. Gradients take it for a constant.
+
+    >>> lw.grad(lambda x: (x * lw.stop_gradient(x)).sum())(np.array([1.0, 3.0]))
+    array([1., 3.])
+    """
     tree, leaves = flatten(x)
     graph, nodes = current_graph(), [as_tensor(leaf, "x").node for leaf in leaves]
     marked = [graph.add(NodeKind.ELEMENTWISE, (n,), n.shape, n.dtype, DETACHED) for n in nodes]

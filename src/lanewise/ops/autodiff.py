@@ -19,7 +19,7 @@ from lanewise.graph import shaping
 from lanewise.graph.complex import reals_only
 from lanewise.graph.dtypes import computed_in, is_inexact
 from lanewise.graph.nodes import DETACHED, SEVERAL, VARIABLE, Node, NodeKind, current_graph, refusal
-from lanewise.graph.records import UpdateSlice
+from lanewise.graph.records import LogSoftmax, Softmax, UpdateSlice
 from lanewise.graph.spans import Span
 from lanewise.ops import reduce
 from lanewise.ops.activations import DERIVATIVES_FROM_OUTPUT
@@ -43,6 +43,8 @@ from lanewise.runtime.memory.views import Shape
 CURE = "put lw.stop_gradient around its operands to take it for a constant"
 # For loops and branches: from the node, its results' gradients and which inputs want one.
 BLOCK_GRADIENTS: dict[type, Callable[[Node, dict[int, Tensor], Sequence[bool]], Sequence[Any]]] = {}
+# From a node and all that want a gradient, a rule for it and some nodes before it, or None.
+SHORTCUTS: list[Callable[[Node, set[Node]], Any]] = []
 
 
 def variable(node: Node) -> Node:
@@ -84,13 +86,21 @@ def gradients(
             continue
         if any(each.dtype.kind == "c" for each in (node, *node.inputs)):
             raise reals_only("a gradient")
-        wanted = [operand in active for operand in node.inputs]
         is_elementwise = node.kind is NodeKind.ELEMENTWISE
-        parts = zip(node.inputs, _parts(node, totals, wanted), wanted, strict=True)
-        for operand, part, is_wanted in parts:
-            if part is None or not is_wanted:
+        if rule := next(filter(None, [find(node, active) for find in SHORTCUTS]), None):
+            parts = rule(summed_to(totals.of(node), node.shape), node in chosen)
+        else:
+            wanted = [operand in active for operand in node.inputs]
+            parts = list(zip(node.inputs, _parts(node, totals, wanted), strict=True))
+        for operand, part in parts:
+            if part is None or operand not in active:
                 continue
-            if is_elementwise and node in chosen and part is not (g := totals.of(node)):
+            if (
+                is_elementwise
+                and node in chosen
+                and not rule
+                and part is not (g := totals.of(node))
+            ):
                 part = elementwise("where", (g == 0) & (part != part), 0, part)
             if type(part) is Addition:
                 operand = part.source or operand
@@ -254,6 +264,9 @@ def _zeros(shape: Shape, like: Tensor) -> Node:
 def gradient_from_output(result: Node, seed: Tensor, output: Node) -> Tensor:
     """`result` is the function traced on `output` in place of its input, to learn what it is."""
     path = dependents([output], current_graph().nodes[output.position :])
+    if (softmax := _softmax_of(result, output)) is not None:
+        y = widened(output)
+        return as_tensor(GRADIENTS[type(softmax)](softmax, seed, y, y)[0], "the gradient")
     operands = list(result.inputs)
     if result.attr in ("maximum", "minimum") and operands[1] is output:
         operands.reverse()
@@ -264,13 +277,22 @@ def gradient_from_output(result: Node, seed: Tensor, output: Node) -> Tensor:
         ending = f", which ends in {_title(result)}," if result in path else ""
         raise ArgumentError(
             f"use_output is set, and the function{ending} cannot be differentiated from its "
-            "output; expected one call of relu, elu, tanh, sqrt, sigmoid, exp or clip"
+            "output; expected one call of relu, elu, tanh, sqrt, sigmoid, exp, clip, softmax or "
+            "log_softmax"
         )
     parameters = [widened(each) for each in operands[1:]]
     if result.attr in ("relu", "elu"):
         seed = _unless_negative(seed, parameters[0], result.attr)
     gradient: Tensor = DERIVATIVES_FROM_OUTPUT[result.attr](seed, widened(output), *parameters)
     return gradient
+
+
+def _softmax_of(result: Node, x: Node) -> Softmax | LogSoftmax | None:
+    """The operation, if `result` is one call of it on x."""
+    if result.kind is NodeKind.ELEMENTWISE and result.attr == "astype" and result.dtype == x.dtype:
+        (result,) = result.inputs
+    is_one_call = type(result.attr) in (Softmax, LogSoftmax) and result.inputs == (x,)
+    return result.attr if is_one_call else None
 
 
 def _unless_negative(seed: Tensor, parameter: Tensor, function: str) -> Tensor:

@@ -24,6 +24,7 @@ from lanewise.graph.records import (
 from lanewise.graph.shaping import checked_axes
 from lanewise.ops import reduce
 from lanewise.ops.checks import check_broadcast, checked_axis, floats, scalar
+from lanewise.ops.counts import divided_by_count
 from lanewise.ops.expressions import typed
 from lanewise.ops.operands import to_operand
 from lanewise.ops.public import operation
@@ -35,7 +36,11 @@ __all__ = ["group_norm", "layer_norm", "log_softmax", "rms_norm", "softmax"]
 
 @operation
 def softmax(x: Any, axis: int = -1) -> Tensor:
-    """`exp(x) / sum(exp(x))` along `axis`, without overflow."""
+    """`exp(x) / sum(exp(x))` along `axis`, without overflow.
+
+    >>> lw.softmax(np.array([1000.0, 1001.0])).round(3)
+    array([0.269, 0.731])
+    """
     x = floats(x, "x")
     return apply(Softmax(x.shape, computed_in(x.dtype), checked_axis(x, axis)), x).astype(x.dtype)
 
@@ -53,7 +58,11 @@ def _softmax_gradient(softmax: Softmax, g: Tensor, y: Tensor, x: Tensor) -> Any:
 
 @operation
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
-    """`x - log(sum(exp(x)))` along `axis`, without overflow."""
+    """`x - log(sum(exp(x)))` along `axis`, without overflow.
+
+    >>> lw.log_softmax(np.array([1000.0, 1001.0])).round(3)
+    array([-1.313, -0.313])
+    """
     x = floats(x, "x")
     node = LogSoftmax(x.shape, computed_in(x.dtype), checked_axis(x, axis))
     return apply(node, x).astype(x.dtype)
@@ -75,7 +84,11 @@ def _log_softmax_gradient(softmax: LogSoftmax, g: Tensor, y: Tensor, x: Tensor) 
 
 @operation
 def layer_norm(x: Any, scale: Any = None, shift: Any = None, eps: float = 1e-5) -> Tensor:
-    """`(x - mean) / sqrt(variance + eps) * scale + shift`, over the last axis."""
+    """`(x - mean) / sqrt(variance + eps) * scale + shift`, over the last axis.
+
+    >>> lw.layer_norm(np.array([1.0, 2.0, 6.0])).round(3)
+    array([-0.926, -0.463,  1.389])
+    """
     return _normalized(LayerNorm, floats(x, "x"), scale, shift, eps)
 
 
@@ -93,7 +106,11 @@ def _layer_norm_gradient(norm: LayerNorm, g: Tensor, y: Tensor, x: Tensor, epsil
 
 @operation
 def rms_norm(x: Any, scale: Any = None, eps: float = 1e-5) -> Tensor:
-    """`x / sqrt(mean(x**2) + eps) * scale`, over the last axis."""
+    """`x / sqrt(mean(x**2) + eps) * scale`, over the last axis.
+
+    >>> lw.rms_norm(np.array([3.0, 4.0])).round(3)
+    array([0.849, 1.131])
+    """
     return _normalized(RmsNorm, floats(x, "x"), scale, None, eps)
 
 
@@ -129,9 +146,12 @@ class InstanceNorm(Operation):
 
 @decomposition(InstanceNorm)
 def _instance_norm(norm: InstanceNorm, x: Tensor) -> Any:
+    from lanewise.ops.moments import squares_around  # which softmax and layer norm do not need
+
     axes = tuple(range(2, x.ndim))
-    centred = x - reduce.mean(x, axes, True)
-    return centred * (1 / np.sqrt(reduce.mean(centred * centred, axes, True) + norm.epsilon))
+    mean = reduce.mean(x, axes, True)
+    variance = divided_by_count(squares_around(x, mean, axes), math.prod(x.shape[2:]))
+    return (x - mean) * (1 / np.sqrt(variance + norm.epsilon))
 
 
 @operation
@@ -145,7 +165,12 @@ def group_norm(
     layout: str = "channels_last",
 ) -> Tensor:
     """A layer norm over all pixels of each group of neighbouring channels. `scale` and `shift`
-    have a value for each channel."""
+    have a value for each channel.
+
+    >>> x = np.array([[[1.0, 3.0, 50.0, 10.0]]])  # one pixel with four channels
+    >>> lw.group_norm(x, groups=2).round(3)
+    array([[[-1.,  1.,  1., -1.]]])
+    """
     x, channels_first = floats(x, "x"), is_channels_first(layout)
     groups, dtype = whole_number(groups, "groups", 1), computed_in(x.dtype)
     if x.ndim < 2 or x.shape[1 if channels_first else -1] % groups:
@@ -188,15 +213,16 @@ class GroupNorm(Operation):
     def statistics(self, x: Any, epsilon: Tensor) -> tuple[Any, Any]:
         """Each group's mean and variance plus epsilon, by way of each channel's, which is fast
         whether channels come first or last."""
+        from lanewise.ops.moments import squares_around  # which softmax and layer norm do not need
 
-        def group_mean(values: Any) -> Any:
-            means = reduce.mean(values, tuple(range(2, x.ndim)))
-            grouped = means.reshape(x.shape[0], self.groups, x.shape[1] // self.groups)
-            return reduce.mean(grouped, 2, True)
+        axes, channels = tuple(range(2, x.ndim)), x.shape[1] // self.groups
 
-        mean = group_mean(x)
-        centred = x - self.spread(mean, x)
-        return mean, group_mean(centred * centred) + epsilon
+        def group_mean(totals: Any) -> Any:
+            total = reduce.sum(totals.reshape(x.shape[0], self.groups, channels), 2, True)
+            return divided_by_count(total, channels * math.prod(x.shape[2:]))
+
+        mean = group_mean(reduce.sum(x, axes, True))
+        return mean, group_mean(squares_around(x, self.spread(mean, x), axes)) + epsilon
 
 
 @decomposition(GroupNorm)

@@ -6,7 +6,8 @@ from typing import Any
 
 from lanewise.cli.bench.layouts import DType, TensorLayout, channels_last_order, tagged_layout
 from lanewise.cli.bench.outcome import invalid_arguments
-from lanewise.cli.bench.reference.sampling import Array, Cost
+from lanewise.cli.bench.reference.compare import Near as Near
+from lanewise.cli.bench.reference.sampling import Cost
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import Shape
 from lanewise.cli.bench.syntax.tags import ANY, Tag
@@ -82,14 +83,6 @@ def for_each(case: Case, option: str, count: int) -> Sequence[Any]:
 
 
 @dataclass
-class Near:
-    """Values that may be off by `size` epsilons of the type that is computed in."""
-
-    values: Array | float
-    size: Array | float
-
-
-@dataclass
 class Computation:
     """One call of the library, and the way to check it.
 
@@ -114,6 +107,7 @@ class Computation:
     scales_result: bool = False  # src's scale applies to the result, as in oneDNN's norms
     sum_has_zero_point: bool = False  # a sum post-op takes that of dst off, as in a reorder
     independent: Sequence[int] = ()  # the axes along which a huge problem may be sampled
+    elementwise: bool = False  # all axes are independent, and `function` takes any rank
     cost: Cost | None = None  # with it the reference takes `(picks, *ScaledArrays)` and samples
     zeros_are_normal: bool = False
     operations: int = 0

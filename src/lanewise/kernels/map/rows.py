@@ -29,6 +29,14 @@ class RowSchedule:
     bundles: Bundles = ()
 
 
+def prefetch_rows(first: Cursor, rows: int, column: Expr, lanes: int) -> None:
+    """For a loop over the columns of rows that lie end to end. It asks for them in the order of
+    memory, which is faster than the loop's own."""
+    start = first.moved(-1, column * rows).pointer
+    for offset in range(0, rows * lanes * first.operand.type.bytes, CACHE_LINE):
+        first.b.prefetch(start + offset)
+
+
 class RowReader:
     """Loads vectors from a row of each operand. Broadcast ones are read once, when it is made."""
 
@@ -95,7 +103,8 @@ class RowWriter:
     formula: Formula
     schedule: RowSchedule
     target: Target
-    prepare: Callable[[Expr], Expr] | None = None  # makes the formula's first input of an operand
+    prepare: Callable[..., Expr] | None = None  # makes the formula's first input
+    prepared: int = 1  # of so many operands
 
     def write(self, operands: Sequence[Cursor], outputs: Sequence[Cursor], columns: Expr) -> None:
         """A row's ragged ends are whole vectors that overlap their neighbours.
@@ -152,7 +161,7 @@ class RowWriter:
     def _results(self, values: Sequence[Expr], parts: int = 1) -> list[Expr]:
         lanes = self.schedule.lanes * parts
         if self.prepare:
-            values = [self.prepare(values[0]), *values[1:]]
+            values = [self.prepare(*values[: self.prepared]), *values[self.prepared :]]
         return [
             broadcast(result, lanes) for result in apply_formula(self.formula, values, self.target)
         ]

@@ -82,7 +82,11 @@ def build(case: Case) -> Computation:
         return Computation(function, reference, inputs, [dst], independent=rows, **scaled)
     wanted = inputs[: 3 if case.option("dir") == "BWD_DW" else 1]
     outputs = [spec and spec.gradient() for spec in wanted]
-    fields: dict[str, Any] = {"independent": rows, "zeros_are_normal": shape[-1] == 1}
+    fields: dict[str, Any] = {
+        "independent": rows,
+        "zeros_are_normal": shape[-1] == 1,
+        "rounds_once": True,
+    }
     return Computation(function, gradient, inputs, outputs, dst.gradient(), **fields)
 
 
@@ -90,4 +94,6 @@ _OPTIONS = (
     *(o.DIRECTION, o.types("SRC", "DST"), o.tag_pair("tag"), o.tag("stat_tag"), o.dtype("ss_dt")),
     *(o.flags("GCHM"), *o.ATTRIBUTES, o.INPLACE),
 )
-DRIVER = o.Driver("lnorm", parse_tensor_problem, _OPTIONS, build, "--flags=CH 128x768")
+DRIVER = o.Driver(
+    "lnorm", parse_tensor_problem, _OPTIONS, build, "--dir=FWD_D,BWD_DW --flags=CH 128x768"
+)

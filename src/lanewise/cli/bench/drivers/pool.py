@@ -53,6 +53,7 @@ def build(case: Case) -> Computation:
         dx, dy = src.gradient(), dst.gradient()
         reached = dy.layout.size * (1 if algorithm == "max" else math.prod(window))
         fields: dict[str, Any] = {"zeros_are_normal": 4 * reached < dx.layout.size}
+        fields["rounds_once"] = True
         return Computation(
             function, gradient, [src], [dx], dy, order=order, independent=(0, 1), **fields
         )
@@ -80,4 +81,6 @@ _OPTIONS = (
     *(o.DIRECTION, o.types("SRC", "DST"), o.tag("tag", "abx"), _ALGORITHM, o.BATCH),
     *o.ATTRIBUTES,
 )
-DRIVER = o.Driver("pool", parse_pool_problem, _OPTIONS, build, "--alg=max,avg_p ic64ih56kh3sh2ph1")
+DRIVER = o.Driver(
+    "pool", parse_pool_problem, _OPTIONS, build, "--dir=FWD_D,BWD_D ic16ih28kh3sh2ph1"
+)
