@@ -8,10 +8,10 @@ import sys
 
 import numpy as np
 import pytest
-from scripts import reference
 
 import lanewise as lw
 from lanewise.onnx.operators import OPERATORS
+from scripts import reference
 from support.language_models import smollm2
 
 # They have ONNX Runtime's meaning, and take no data.

@@ -259,6 +259,7 @@ def test_a_chat_goes_on_after_ctrl_c_and_a_full_context(folder, model, monkeypat
     assert [line[:9] for line in run.err.splitlines()[:2]] == ["[stopped]", "error: th"]
 
 
+@pytest.mark.slow
 def test_a_model_from_the_hub_answers_in_four_bits():
     smollm2()
     words = "--bits", "4", "--max-tokens", "20", "What is the capital of France?"
