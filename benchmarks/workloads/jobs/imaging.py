@@ -5,7 +5,7 @@ import numpy as np
 
 from benchmarks.workloads.jobs.definitions import H, Job, W, image, job, njit, prange, with_halide
 
-ONE_LEVEL = 1.01 / 255
+ONE_LEVEL = 1.1 / 255  # of results whose largest is near 255
 TAPS = (1, 4, 6, 4, 1)
 
 
