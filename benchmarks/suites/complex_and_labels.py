@@ -61,4 +61,4 @@ def races() -> Iterator[Race]:
     for name, (function, *arguments) in cases().items():
         versions = {"lanewise": lw.jit(function), "numpy": function}
         sides = {side: partial(_trial, each, arguments) for side, each in versions.items()}
-        yield Race(name, sides.copy, Tolerance(1e-5, outliers=1e-5))
+        yield Race(name, sides.copy, Tolerance(1e-5, outliers=1e-3))  # ties of `abs(z) <= 2`
