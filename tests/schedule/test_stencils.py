@@ -151,6 +151,22 @@ def test_reductions_over_sliding_windows(name, dtype):
     assert {"sum", "max", "min", "matmul"}.isdisjoint(titles(function, image))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("axes", [(0, 1), (1, 1)])
+def test_the_gradient_of_small_windows_is_a_stencil(axes, dynamic):
+    def function(a):
+        return (sliding_window_view(a, (3, 4), axes) ** 2 * FILTER).sum((-1, -2))
+
+    gradient = lw.jit(lw.vjp(function), dynamic=dynamic)
+    for image in (IMAGE[:90, :110].astype("f4"), IMAGE[:70, :75].astype("f4")):
+        dy = function(image).astype("f4") % 3
+        places = sliding_window_view(np.arange(image.size).reshape(image.shape), (3, 4), axes)
+        shares = 2 * image.ravel()[places] * FILTER * dy[..., None, None]
+        right = np.bincount(places.ravel(), shares.ravel()).reshape(image.shape)
+        assert np.abs(gradient(image, dy) - right).max() <= 1e-6 * np.abs(right).max()
+        assert "scatter" not in gradient.explain(image, dy)
+
+
 def test_a_box_sum_of_the_largest_bytes_does_not_overflow():
     for value in (np.uint8(255), np.int8(-128)):
         image = np.full((80, 80), value)

@@ -21,6 +21,7 @@ from lanewise.ops.expressions import apply_function
 from lanewise.ops.numpy_names import numpy_name, numpy_names
 from lanewise.ops.take import scatter
 from lanewise.ops.tensor import Tensor
+from lanewise.ops.windows import tap_slices
 
 
 def _read_only(base: Node, new: Node) -> NoReturn:
@@ -143,6 +144,17 @@ def restrided_back(node: Node, g: Any) -> Any:
     shape = node.inputs[0].shape
     if node.attr and len(node.attr[-1]) == 2:  # a diagonal, for which every device has kernels
         return np.moveaxis(_on_diagonal(g), (-2, -1), node.attr[-1])
+    if taps := tap_slices(g.node, len(shape)):
+        total: Any = 0
+        for tap, values in reversed(taps.items()):  # the order in which a scatter would add them
+            before = [0] * len(shape)
+            for (axis,), at in zip(node.attr[len(shape) :], tap, strict=True):
+                before[axis] += at
+            margins = zip(before, shape, values.shape, strict=True)
+            pad: Any = np.pad
+            placed = pad(Tensor(values), [(at, size - part - at) for at, size, part in margins])
+            total = total + placed
+        return total
     size = math.prod(shape)
     places = shaping.restrided(positions(size).reshape(shape).node, node.shape, node.attr)
     zeros: Any = np.zeros_like(g, shape=size)

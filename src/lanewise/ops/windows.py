@@ -172,6 +172,24 @@ def _folded(reduction: Node, new: Mapping[Node, Node]) -> Node:
     return fold(parts)
 
 
+def tap_slices(values: Node, rank: int) -> dict[tuple[int, ...], Node]:
+    """Element-wise work in the shape of many small windows, as the work for each tap, or else
+    nothing. The taps are the axes after the first `rank`."""
+    shape, taps = values.shape[:rank], values.shape[rank:]
+    if has_sizes(taps) or 0 in values.shape or math.prod(taps) > MOST_TAPS or not are_many(shape):
+        return {}
+    inner = _expression(values, lambda node: True)
+    is_stored = not inner and values.kind is not NodeKind.BROADCAST
+    has_room = values.position < MOST_NODES // 4  # so that no long graph passes its limit by this
+    if is_stored or not has_room or math.prod(taps) * (len(inner) + 1) > _MOST_TERMS:
+        return {}
+    same = {each: each for node in (values, *inner) for each in (node, *node.inputs)}
+    return {
+        tap: _part(values, [*map(whole, shape), *(Span(at, 1) for at in tap)], inner, same, shape)
+        for tap in product(*map(range, taps))
+    }
+
+
 def _partial_type(reduction: Node) -> DType:
     """Sums of few small integers need few bits, and so take less room between the axes."""
     source, record = reduction.inputs[0], reduction.attr
