@@ -29,9 +29,9 @@ def build(case: Case) -> Computation:
     scale = per_channel("scale", -4, 4) if "C" in flags else None
     shift = per_channel("shift", -2, 2) if "H" in flags else None
     statistics = [per_channel("mean", -1, 3), per_channel("variance", 0.25, 4)]
-    inputs = [src, added, scale, shift, *(statistics if "G" in flags else [None, None]), eps]
+    inputs = [src, added, scale, shift, *(statistics if "G" in flags else [None, None])]
 
-    def function(x: Any, added: Any, scale: Any, shift: Any, mean: Any, var: Any, eps: Any) -> Any:
+    def function(x: Any, added: Any, scale: Any, shift: Any, mean: Any, var: Any) -> Any:
         if mean is None:
             mean, var = x.mean(axes, keepdims=True), x.var(axes, keepdims=True)
         y = (x - mean) / np.sqrt(var + eps)
@@ -41,7 +41,7 @@ def build(case: Case) -> Computation:
         return (y, mean, var) if case.is_forward else y
 
     def normalized(*arrays: Any) -> tuple[Normalized, Near]:
-        x, added, scale, shift, mean, variance = in_groups(arrays[0].shape[1], *arrays[:-1])
+        x, added, scale, shift, mean, variance = in_groups(arrays[0].shape[1], *arrays)
         norm = Normalized(x, OVER_BATCH, eps, mean, variance, scale)
         return norm, norm.result(shift, added)
 

@@ -28,9 +28,9 @@ def build(case: Case) -> Computation:
         tensor("mean", (batch, groups, *ones), values=reals(-1, 3)),
         tensor("variance", (batch, groups, *ones), values=reals(0.25, 4)),
     ]
-    inputs = [src, scale, shift, *(statistics if "G" in flags else [None, None]), eps]
+    inputs = [src, scale, shift, *(statistics if "G" in flags else [None, None])]
 
-    def function(x: Any, scale: Any, shift: Any, mean: Any, var: Any, eps: Any) -> Any:
+    def function(x: Any, scale: Any, shift: Any, mean: Any, var: Any) -> Any:
         if mean is not None:
             mean, var = (np.repeat(each, channels // groups, 1) for each in (mean, var))
             y = (x - mean) * ((1 if scale is None else scale) / np.sqrt(var + eps))
@@ -42,12 +42,12 @@ def build(case: Case) -> Computation:
         return (y, grouped.mean(axes), grouped.var(axes)) if case.is_forward else y
 
     def reference(*arrays: Any) -> Any:
-        x, scale, shift, mean, variance = in_groups(groups, *arrays[:-1])
+        x, scale, shift, mean, variance = in_groups(groups, *arrays)
         norm = Normalized(x, OVER_GROUP, eps, mean, variance, scale)
         return norm.result(shift), *norm.statistics
 
     def gradient(*arrays: Any) -> Any:
-        x, scale, _, mean, variance, dy = in_groups(groups, *arrays[:-2], arrays[-1])
+        x, scale, _, mean, variance, dy = in_groups(groups, *arrays)
         return Normalized(x, OVER_GROUP, eps, mean, variance, scale).gradients(Near(dy, 0.0))
 
     if case.is_forward:

@@ -17,12 +17,12 @@ def build(case: Case) -> Computation:
     problem, shape = case.problem, case.problem.image()
     axes = [1] if case.option("alg") == "ACROSS" else range(2, len(shape))
     reaches = {axis: min((problem["ls"] - 1) // 2, shape[axis] - 1) for axis in axes}
-    factor, beta = problem["alpha"] / problem["ls"] ** len(axes), problem["beta"]
+    factor, beta, k = problem["alpha"] / problem["ls"] ** len(axes), problem["beta"], problem["k"]
     roundings = 8 + abs(beta) * (4 + sum(reaches.values()))
     src = tensor("src", shape, case.option("dt"), case.option("tag"), values=reals(-64, 64))
     dst = tensor("dst", shape, case.option("dt"), like=src)
 
-    def function(x: Any, factor: Any, k: Any) -> Any:
+    def function(x: Any) -> Any:
         total = x * x
         for axis, reach in reaches.items():
             widths = [(reach, reach) if each == axis else (0, 0) for each in range(x.ndim)]
@@ -39,23 +39,22 @@ def build(case: Case) -> Computation:
             x = np.moveaxis(total, 0, axis)
         return x
 
-    def reference(x: Array, factor: float, k: float) -> Near:
+    def reference(x: Array) -> Near:
         y = x / (k + factor * around(x**2)) ** beta
         return Near(y, roundings * np.abs(y))
 
-    def gradient(x: Array, factor: float, k: float, dy: Array) -> Near:
+    def gradient(x: Array, dy: Array) -> Near:
         base = k + factor * around(x**2)
         own = dy / base**beta
         slope, shares = 2 * factor * beta * x, own * x / base
         size = np.abs(own) + 2 * np.abs(slope) * around(np.abs(shares))
         return Near(own - slope * around(shares), roundings * size)
 
-    inputs = [src, factor, problem["k"]]
     others = [axis for axis in range(len(shape)) if axis not in axes]
     if case.is_forward:
-        return Computation(function, reference, inputs, [dst], independent=others)
+        return Computation(function, reference, [src], [dst], independent=others)
     return Computation(
-        function, gradient, inputs, [src.gradient()], dy=dst.gradient(), independent=others
+        function, gradient, [src], [src.gradient()], dy=dst.gradient(), independent=others
     )
 
 

@@ -43,6 +43,7 @@ def build(case: Case) -> Computation:
         options["scale"] = 1 / math.sqrt(depth)
 
     def function(q: Any, k: Any, v: Any, mask: Any) -> Any:
+        mask = mask if mask is None else lw.stop_gradient(mask)  # its gradient is not asked for
         return lw.attention(q, k.mT, v, mask=mask, **options)
 
     def allowed(result: Near) -> Near:
