@@ -20,10 +20,13 @@ class Engine:
     name: str
     device: object
 
+    @property
+    def is_nvidias(self):
+        return self.name == "cuda" and not os.environ.get("LANEWISE_STAND_IN")
+
     def trials(self, count):
         """Hardware is quick, so it gets more."""
-        is_hardware = self.name == "cuda" and not os.environ.get("LANEWISE_STAND_IN")
-        return range(6 * count if is_hardware else count)
+        return range(6 * count if self.is_nvidias else count)
 
 
 def pytest_collection_modifyitems(items):
@@ -89,6 +92,8 @@ def cuda(stand_in):
     try:
         device = discovery.default_device("cuda")
     except lw.UnsupportedError:
+        if stand_in is not None:
+            raise
         pytest.skip("this machine has no NVIDIA GPU")
     with lw.options(target="cuda"):
         yield Engine("cuda", device)
@@ -122,4 +127,10 @@ def gpu(request):
 
 @pytest.fixture(params=["interpreter", "cuda"])
 def nvidia(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def hardware(request):
+    """For work that is too large for the interpreter."""
     return request.getfixturevalue(request.param)
