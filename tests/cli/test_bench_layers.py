@@ -62,6 +62,7 @@ def test_a_problem_is_completed_and_can_be_pasted_back(line, shown):
         ("--rnn sic4ih3", "is no key"),
         ("--rnn t2sic4dhc5", "Invalid case: with several steps"),
         ("--rnn --prop=BWD_DW sic4", "not supported: the backward pass"),
+        ("--rnn l100000sic1", "the limit is 128"),
         ("--sdpa 1x3x4x8:1x2x8x4:1x2x4x8", "divides that of Q"),
         ("--brgemm 2x3:4x5", "expected MxK:KxN"),
     ],

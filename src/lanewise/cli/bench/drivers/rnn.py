@@ -38,6 +38,7 @@ _ACTIVATIONS: dict[str, Any] = {
     "TANH": np.tanh,
     "LOGISTIC": recurrent.logistic,
 }
+_MOST_LAYERS = 128  # each is a loop of its own in the trace
 # Values are of the order of 1, and the weights so small that errors fade from step to step.
 _ERROR = 16  # in epsilons of f32
 _STATE_ERROR = 2  # in steps of the states' type, around 1
@@ -160,6 +161,8 @@ def _check(case: Case, layers: int, steps: int) -> None:
     for reason, is_found in faults.items():
         if is_found:
             raise invalid_case(reason)
+    if layers > _MOST_LAYERS:
+        raise not_supported(f"{layers} layers; the limit is {_MOST_LAYERS}")
     if case.option("prop").startswith("BWD"):
         raise not_supported("the backward pass of --rnn")
 

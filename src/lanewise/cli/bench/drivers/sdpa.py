@@ -67,7 +67,7 @@ def build(case: Case) -> Computation:
 
 def _checked(problem: Dimensions) -> Any:
     q, k, v = problem.shapes
-    fits = len(q) == len(k) == len(v) == 4 and all(k) and not q[1] % k[1]
+    fits = len(q) == len(k) == len(v) == 4 and all(k[1:]) and not q[1] % k[1]
     if not fits or (q[0], q[3], *v[:3]) != (k[0], k[2], k[0], k[1], k[3]):
         raise invalid_arguments(
             f"the problem is {problem.show()}; expected {_FORM}, where the H of K and V "
