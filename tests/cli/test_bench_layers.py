@@ -15,6 +15,7 @@ from support.command import bench, command
         "--gnorm --dt=s8:u8 --flags=GH --attr-scales=src:common:64+dst:common:0.5 g2mb3ic6iw5",
         "--lrn --dir=FWD_I,BWD_D --alg=ACROSS,WITHIN ic3ih5iw2ls8alpha0.01beta0.3k2",
         "--resampling --dir=FWD_D,BWD_D --alg=nearest,linear --sdt=u8 ic3ih6oh4iw2ow7",
+        "--resampling --alg=linear --sdt=f64 --ddt=f64 ic3iw1400ow2100",
         "--ip --dir=FWD_B,BWD_WB --stag=aBx8b --wtag=xba mb3ic5ih2oc7",
         "--deconv --dir=FWD_B,BWD_W --wtag=any,abx g2ic4oc6iw5ow12kw3sw2dw1",
         "--deconv --dt=u8:s8:f32 --attr-scales=wei:3 --attr-zero-points=src:common:3 "

@@ -138,6 +138,10 @@ def _taps(
     reach = math.ceil((1 if cubic is None else 2) / squeeze)
     positions = np.floor(sources).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]
     gap = np.abs(positions - sources) * squeeze
+    if mode == "half_pixel" and axis.stated_scale is None:
+        # In integers, since a position far along the axis has few digits left for its fraction.
+        centres = (2 * np.arange(axis.outputs) + 1) * axis.size
+        gap = np.abs((2 * positions + 1) * axis.outputs - centres) / (2 * axis.outputs) * squeeze
     if cubic is None:
         weights = np.maximum(1 - gap, 0)
     else:
