@@ -1,6 +1,7 @@
 """ONNX models on a GPU, by `load`, by ONNX Runtime's interface and by the command."""
 
 import numpy as np
+import onnx
 import pytest
 
 import lanewise as lw
@@ -79,24 +80,54 @@ def test_warming_up_compiles_for_open_axes(interpreter, most):
     assert counters.compiled == before[0] and (most > 3 or counters.planned == before[1])
 
 
+def resnet50():
+    """In f16 inside. A stage's later blocks are all alike, so it has only two of them."""
+    lines, weights = ["h = Cast<to=10>(x)"], {"head": np.zeros((2048, 1000), np.float16)}
+
+    def conv(source, inputs, outputs, taps=1, stride=1):
+        name = f"c{len(weights)}"
+        weights[f"{name}w"] = np.zeros((outputs, inputs, taps, taps), np.float16)
+        weights[f"{name}b"] = np.zeros(outputs, np.float16)
+        options = f"pads={[taps // 2] * 4}, strides={[stride] * 2}"
+        lines.append(f"{name} = Conv<{options}>({source}, {name}w, {name}b)")
+        return name
+
+    def node(operator, *inputs):
+        lines.append(f"{(name := f'n{len(lines)}')} = {operator}({', '.join(inputs)})")
+        return name
+
+    x, channels = node("Relu", conv("h", 3, 64, 7, 2)), 64
+    x = node("MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>", x)
+    for width in (64, 64, 128, 128, 256, 256, 512, 512):
+        stride = 2 if channels == 2 * width else 1
+        y = node("Relu", conv(node("Relu", conv(x, channels, width)), width, width, 3, stride))
+        x = x if channels == 4 * width else conv(x, channels, 4 * width, 1, stride)
+        x, channels = node("Relu", node("Add", conv(y, width, 4 * width), x)), 4 * width
+    x = node("MatMul", node("Flatten", node("GlobalAveragePool", x)), "head")
+    ports = "(float[32,3,224,224] x) => (float[32,1000] y)"
+    return build(f"g {ports} {{ {' '.join(lines)} y = Cast<to=1>({x}) }}", **weights)
+
+
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_a_network_that_is_f16_inside_reaches_the_tensor_cores(architecture):
-    text = """g (float[4,3,32,32] x) => (float[4,64,16,16] y) {
-        a = Cast<to=10>(x)
-        b = Conv<pads=[3,3,3,3], strides=[2,2]>(a, stem)
-        c = Relu(b)
-        d = Conv<pads=[1,1,1,1]>(c, wide)
-        e = Conv(d, narrow)
-        f = Add(e, c)
-        y = Cast<to=1>(f)
-    }"""
-    shapes = {"stem": (64, 3, 7, 7), "wide": (64, 64, 3, 3), "narrow": (64, 64, 1, 1)}
-    model = build(text, **{name: np.float16(floats(*shape)) for name, shape in shapes.items()})
-    loaded = lw.onnx.load(model, target=f"cuda+{architecture}")
-    primitive = loaded.prepare({"x": floats(4, 3, 32, 32)})
-    assert sum("mma" in kernel.assembly() for kernel in primitive._kernels()) == 3
-    assert primitive.explain().count("first copied") == 1, "the image is, and no weights are"
+def test_resnet_in_f16_is_a_step_for_each_layer_on_the_tensor_cores(architecture):
+    model = lw.onnx.load(resnet50(), target=f"cuda+{architecture}")
+    primitive = model.prepare({"x": np.zeros((32, 3, 224, 224), np.float32)})
+    account = primitive.explain()
+    assert account.startswith("33 fused steps") and "tiled" not in account
+    assert account.count("first copied") == 1, "the image is, and no weights are"
     gpu_tools.assert_plan_assembles(primitive)
+
+
+def test_minilm_in_f16_is_a_step_for_each_layer_on_the_tensor_cores(example):  # noqa: F811
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    halved = convert_float_to_float16(onnx.load(example["paths"][0]), disable_shape_infer=True)
+    for architecture in ("sm_80", "sm_90"):
+        model = lw.onnx.load(halved, target=f"cuda+{architecture}")
+        primitive = model.prepare(dict.fromkeys(model.inputs, np.ones((32, 128), np.int64)))
+        account = primitive.explain()
+        assert int(account.split()[0]) <= 46 and "tiled" not in account and "copied" not in account
+        gpu_tools.assert_plan_assembles(primitive)
 
 
 def test_shapes_may_depend_on_data_and_on_inputs_that_lie_on_the_device(interpreter):
@@ -144,6 +175,13 @@ def test_a_session_runs_on_the_cuda_provider(provider):
         assert bool(provider.launched) == (providers[0] == CUDA)
         assert [each.device_name() for each in binding.get_outputs()] == ["cuda", "cpu"]
         assert_close(dict(zip("yz", binding.copy_outputs_to_cpu(), strict=True)), expected)
+
+
+def test_a_session_finds_a_real_gpu(cuda):
+    with lw.options(target="host"):
+        session, feed = lw.onnx.InferenceSession(CNN, None, [CUDA]), {"x": floats(2, 3, 12, 12)}
+        assert_close({"y": session.run(None, feed)[0]}, reference(CNN, feed), 1e-4)
+    assert session.get_providers() == [CUDA, CPU]
 
 
 def test_a_session_says_when_the_cpu_takes_over(provider, monkeypatch):

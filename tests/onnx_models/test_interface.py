@@ -56,7 +56,10 @@ def script(ort):
     meta = session.get_modelmeta()
     facts = [(x.name, x.shape, x.type) for x in session.get_inputs() + session.get_outputs()]
     facts += [meta.custom_metadata_map, meta.producer_name, meta.version, meta.graph_name]
-    facts += [meta.description, meta.domain, meta.graph_description, ort.get_device()]
+    facts += [meta.description, meta.domain, meta.graph_description]
+    assert ort.get_device() == (
+        "GPU" if "CUDAExecutionProvider" in ort.get_available_providers() else "CPU"
+    )
     facts += [session.get_providers(), session.get_session_options().intra_op_num_threads]
     arrays = session.run(None, FEED) + session.run(["z", "y"], FEED, ort.RunOptions())
     arrays += session.run([], {"x": X.tolist(), "ids": ort.OrtValue.ortvalue_from_numpy(IDS)})
@@ -81,7 +84,9 @@ def test_a_session_gives_c_order_and_warns_of_what_it_ignores():
     text = "g (float[1,3,5,5] x) => (float[1,4,5,5] y) { y = Conv(x, w) }"
     model = build(text, w=floats(4, 3, 1, 1))
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
-        session = lw.onnx.InferenceSession(model, providers=[("CUDAExecutionProvider", {})])
+        session = lw.onnx.InferenceSession(
+            model, providers=[("CUDAExecutionProvider", {"device_id": 99})]
+        )
     assert session.run(None, {"x": floats(1, 3, 5, 5)})[0].flags.c_contiguous
     with pytest.raises(AttributeError):
         lw.onnx.SessionOptions().intra_op_threads = 1
