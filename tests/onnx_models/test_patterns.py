@@ -60,7 +60,7 @@ def test_what_holds_for_any_shape_is_recognised_only_once():
 def test_an_instance_norm_does_not_copy_a_channels_last_image():
     text = "g (float[n, 8, h, w] x) => (float[] y) { y = InstanceNormalization(x, gain, gain) }"
     steps = checked_steps(build(text, gain=floats(8)), x=floats(2, 5, 6, 8).transpose(0, 3, 1, 2))
-    assert kinds(steps).count("sum") == 2 and "layer_norm" not in kinds(steps)
+    assert kinds(steps).count("sums") == 1 and "layer_norm" not in kinds(steps)
 
 
 ERF = "u = Div(x, root)  e = Erf(u)  s = Add(e, one) "
