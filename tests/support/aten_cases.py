@@ -170,6 +170,7 @@ def _differentiated():
     yield from [(F.adaptive_max_pool2d, image, (3, 2)), (F.adaptive_max_pool3d, volume, 2)]
     yield from [(F.pad, volume, (1, 2, 0, 1, 2, 1), mode) for mode in ("reflect", "replicate")]
     yield lambda x: F.adaptive_avg_pool2d(x * 2, 1) * 2, image.to(memory_format=torch.channels_last)
+    yield F.layer_norm, torch.randn(4, 2, 3), (2, 3), torch.randn(2, 3), torch.randn(2, 3)
     yield torch._weight_norm, image, torch.randn(2, 1, 1, 1), 0
     yield torch._weight_norm, image, torch.randn(1, 1, 1, 8), 3
     for mode in ("nearest", "nearest-exact", "bilinear", "bicubic"):

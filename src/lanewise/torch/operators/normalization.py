@@ -83,9 +83,10 @@ def _layer_norm_backward(g: Value, x: Value, shape: Sequence[int], *others: Any)
     if not any(wanted[1:]):
         by_x = lines.layer_norm_backward(by_rows, rows, scale, statistics=statistics)
         return only_wanted((by_x.reshape(x.shape), None, None), wanted)
-    found = lines.norm_gradients(LayerNormBackward, by_rows, rows, scale, statistics=statistics)
-    by_x, by_scale, by_shift = found
-    return only_wanted((by_x.reshape(x.shape), by_scale.reshape(shape), by_shift), wanted)
+    by_x, *vectors = lines.norm_gradients(
+        LayerNormBackward, by_rows, rows, scale, statistics=statistics
+    )
+    return only_wanted((by_x.reshape(x.shape), *[v.reshape(shape) for v in vectors]), wanted)
 
 
 @operator("native_group_norm", unless=has_empty)
