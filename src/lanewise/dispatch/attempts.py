@@ -20,7 +20,7 @@ from lanewise.runtime.memory.overlap import meeting_pairs
 
 _MOST_CHECKPOINTS = 8  # for calls that are not known to need one
 _MOST_VERDICTS = 256
-_HINT = "without lw.jit(fallback=True), "
+FALLBACK_HINT = "without lw.jit(fallback=True), "
 _IRREVERSIBLE = (
     "the function must be traced again, and what it has done to its state so far cannot be undone; "
     "read iterators and files, and change large arrays, outside it"
@@ -67,7 +67,7 @@ class Attempts:
     def _add_hint(self, error: TraceError) -> None:
         is_refusal = "be traced" in str(error) or "needs the contents" in str(error)
         if is_refusal and not self.falls_back:
-            error.args = (_HINT + str(error),)
+            error.args = (FALLBACK_HINT + str(error),)
 
     def leads_to_python(self, error: BaseException) -> bool:
         if hasattr(error, "is_final") or isinstance(error, ReadOnlyError | MemoryError | Warning):
@@ -99,7 +99,7 @@ class Attempts:
             is_error = isinstance(error, Exception)
             if is_error:
                 self._checked.clear()
-            # See labelled.py for the first.
+            # labelled.py marks the errors after which it runs the function without tracing.
             runs_again = hasattr(error, "runs_again") or (is_error and self.leads_to_python(error))
             if runs_again and not rewind():
                 final(error)

@@ -19,6 +19,10 @@ class Call(NamedTuple):
     outs: list[Any] | None
     options: Options
 
+    @property
+    def has_gpu_target(self) -> bool:
+        return (self.options.target or "").startswith(("cuda", "opencl"))
+
 
 class Resolved(NamedTuple):
     compiled: CacheEntry

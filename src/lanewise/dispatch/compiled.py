@@ -179,7 +179,8 @@ class Lean(CacheEntry):
     def __init__(self, compiled: Compiled) -> None:
         super().__init__(compiled.tree, compiled.numbers, compiled.options, compiled.written)
         self.call, self.exact_values = compiled.call, compiled.exact_values
-        self._folded, self._stages = compiled.main.program.folded, len(compiled.main.program.items)
+        self._folded = compiled.main.program.folded  # kept alive, so other plans can share them
+        self._stages = len(compiled.main.program.items)
 
     @property
     def nbytes(self) -> int:

@@ -18,9 +18,7 @@ from lanewise.dispatch.freshness.pytree import Unpredictable, tests_identity
 from lanewise.dispatch.guards import MOST_TOKENS, NOTHING, GuardedCall, GuardTable, guard_for, never
 from lanewise.dispatch.outputs import take_outs
 from lanewise.dispatch.resolver import Resolver
-from lanewise.dispatch.varying import (
-    SizedCall,
-)
+from lanewise.dispatch.varying import SizedCall
 from lanewise.dispatch.writes import OverlapError
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.ops.calls import Parameters, given_outs, inlined
@@ -282,7 +280,7 @@ def _is_for_gpu(call: Call) -> bool:
     ):
         return True
     has_outs = any(type(out) is not ndarray for out in call.outs or ())
-    return has_outs or (call.options.target or "").startswith(("cuda", "opencl"))
+    return has_outs or call.has_gpu_target
 
 
 def _stay_on_gpu(call: Call, error: Exception) -> None:

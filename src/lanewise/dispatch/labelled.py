@@ -13,6 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from lanewise.base.errors import DTypeError, TraceError
+from lanewise.dispatch.attempts import FALLBACK_HINT
 from lanewise.dispatch.calls import Call
 from lanewise.dispatch.in_python import run_in_python
 from lanewise.dispatch.outputs import take_outs
@@ -160,7 +161,7 @@ class LabelledCalls:
             if hasattr(error, "is_final") or not hasattr(error, "runs_again"):
                 raise
             cause, at, line = str(error).partition("\n  at ")
-            cause = cause.removeprefix("without lw.jit(fallback=True), ").partition("; ")[0]
+            cause = cause.removeprefix(FALLBACK_HINT).partition("; ")[0]
             return Abandoned(f"its trace met an error ({cause})", at + line, error)
         finally:
             _running.reset(token)

@@ -79,7 +79,7 @@ def lowered_call(
 
 
 def final_graph(traced: CallGraph, target: Target) -> CallGraph:
-    """Rewritten, and on a CPU with its Python loops rolled."""
+    """Rewritten, with its sums in shared passes; on a CPU also with rolled loops and nests."""
     if traced.is_final:
         return traced
     with collector_paused() if len(traced.flow.nodes) > MOST_NODES else nullcontext():

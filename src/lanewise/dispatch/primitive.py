@@ -26,7 +26,7 @@ from lanewise.ops.constant import Constant
 from lanewise.ops.quantized import Quantized
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.tensors import is_tensor, mark_written, to_tensor
-from lanewise.schedule.stages import heaviest
+from lanewise.schedule.stages import Stage, heaviest
 
 __all__ = ["Primitive"]
 
@@ -176,7 +176,7 @@ class Primitive:
     @property
     def impl(self) -> str:
         """The implementation of its heaviest operation, such as "brgemm:avx512"."""
-        stage = heaviest(self._variant.program.stages)
+        stage = heaviest(self._stages())
         return f"none:{self._compiled.settings.target.name}" if stage is None else stage.choice.impl
 
     @property
@@ -203,9 +203,11 @@ class Primitive:
     def __repr__(self) -> str:
         return f"<Primitive {self.impl}>"
 
+    def _stages(self) -> list[Stage]:
+        return self._variant.program.stages
+
     def _kernels(self) -> list[Any]:
-        stages = self._variant.program.stages
-        return list(dict.fromkeys(kernel for stage in stages for kernel in stage.kernels))
+        return list(dict.fromkeys(kernel for stage in self._stages() for kernel in stage.kernels))
 
     def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
         named = zip(positional_names(len(args), self._parameters), args, strict=True)

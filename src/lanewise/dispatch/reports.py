@@ -54,9 +54,8 @@ class StageProfile(NamedTuple):
 
 def speed_of(stage: StageProfile) -> tuple[float, str]:
     """Operations or bytes a second, and the unit of a billion of those."""
-    return (stage.flops or stage.bytes) / max(
-        stage.seconds, 1e-9
-    ), "GOP/s" if stage.flops else "GB/s"
+    rate = (stage.flops or stage.bytes) / max(stage.seconds, 1e-9)
+    return rate, "GOP/s" if stage.flops else "GB/s"
 
 
 class Profile(list[StageProfile]):

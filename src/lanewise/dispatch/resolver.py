@@ -44,8 +44,8 @@ _BEYOND_RECORDING = _NEEDS_CONTENTS, _FLOATS_RAISE, NEEDS_VALUES
 
 def _residence(call: Call, arrays: list[Any]) -> Any:
     """Where the arrays lie, or None for a call that runs on the CPU."""
-    arrays, target = arrays + (call.outs or []), call.options.target or ""
-    if not target.startswith(("cuda", "opencl")) and all(type(a) is ndarray for a in arrays):
+    arrays = arrays + (call.outs or [])
+    if not call.has_gpu_target and all(type(a) is ndarray for a in arrays):
         return None
     from lanewise.dispatch.gpu import residence_of
 

@@ -112,12 +112,9 @@ class SizedCompiled(CacheEntry):
             return None
         return list(result) if type(result) is tuple else [result]
 
-    def symbols_of(self, arrays: Sequence[Any]) -> list[int]:
-        return symbols_of(self.sources, arrays)
-
     def complete(self, arrays: Sequence[Any]) -> bool:
         """Whether it holds for these arrays. It then has their plans. Needs the compile lock."""
-        symbols = self.symbols_of(arrays)
+        symbols = symbols_of(self.sources, arrays)
         accepted, missing = self.survey(np.array([symbols]))
         if accepted[0] and missing:
             self.add(self.planned(missing, symbols))

@@ -77,7 +77,7 @@ class Variation(cache.PartialKey):
         tracer: Tracer,
         lifetimes: Sequence[Lifetime],
     ) -> SizedCall | None:
-        """None if no size is a symbol. Without `varying`, those are that have varied so far."""
+        """None if no size is a symbol. Without `varying`, symbols go where sizes have varied."""
         if len(self.failures) >= _MOST_FAILURES:
             return None
         arrays = [*flat.arrays, *(call.outs or ())]
@@ -115,7 +115,7 @@ class Variation(cache.PartialKey):
         ]
 
     def _keys(self, arrays: Sequence[Any], names: Sequence[Names]) -> list[Hashable]:
-        """The cache's keys for the traces that may serve these arrays. None, without symbols."""
+        """The cache's keys for the traces that may serve these arrays, if they have symbols."""
         if not any(map(any, names)):
             return []
         from lanewise.dispatch.symbols import form_of

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError, TraceError
+from lanewise.dispatch.attempts import final
 from lanewise.dispatch.jit import Jit
 from lanewise.graph.control import Cond, Loop
 from lanewise.graph.dtypes import FLOAT64, is_float
@@ -118,7 +119,7 @@ def _differentiating() -> Iterator[None]:
     try:
         yield
     except TraceError as error:
-        error.is_final = True  # type: ignore[attr-defined]  # plain Python has no gradients
+        final(error)  # plain Python has no gradients
         raise
     finally:
         state.differentiates = outer

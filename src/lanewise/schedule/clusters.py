@@ -10,13 +10,13 @@ from typing import TypeAlias
 from lanewise.base.frozen import dataclass
 from lanewise.base.sizes import surely_equal
 from lanewise.graph.dtypes import is_float, is_half
-from lanewise.graph.formula import CONVERSIONS, UNFUSED, Formula, Lookup, Pick, Term
+from lanewise.graph.formula import UNFUSED, Formula, Lookup, Pick, Term
 from lanewise.graph.indexing import Coordinates
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import COMBINING, Take, UpdateSlice
 from lanewise.graph.rounds import is_ragged
+from lanewise.schedule.regions import converts_an_argument
 from lanewise.schedule.seeds import is_gather
-from lanewise.schedule.strides import base_of
 
 _MOST_VALUES = 600
 
@@ -57,7 +57,7 @@ class ClusterWriter:
 
     def value(self, node: Node, at: _Position) -> int:
         """The last entries of `at` are for the node's axes, as in broadcasting."""
-        at = _fitted(node, at)
+        at = _fitted(node.shape, at)
         if (node, at) not in self._numbers:
             if len(self._numbers) > _MOST_VALUES:
                 raise UnwritableError
@@ -83,7 +83,7 @@ class ClusterWriter:
     def _new_value(self, node: Node, at: _Position) -> int:
         if node.kind is NodeKind.LITERAL:
             return self._term(Term("literal", (), node.dtype, node.attr))
-        if node not in self._members and not _converts_an_argument(node):
+        if node not in self._members and (node.is_constant or not converts_an_argument(node, 1)):
             return self._input(node, at)
         if node.kind is NodeKind.ELEMENTWISE:
             operands = tuple([self.value(operand, at) for operand in node.inputs])
@@ -127,10 +127,8 @@ class ClusterWriter:
             first, after = gather.attr.axis, gather.attr.axis + len(indices[0].shape)
             at = (*at[:first], _Picked(self.value(indices[0], at[first:after])), *at[after:])
         else:
-            rest = table.shape[len(indices) :]
-            own = zip(rest, at[len(at) - len(rest) :], strict=True)
             picks = [_Picked(self.value(each, at)) for each in indices]
-            at = (*picks, *[(0,) if size == 1 else x for size, x in own])
+            at = (*picks, *_fitted(table.shape[len(indices) :], at))
         inner, there = table, at
         while _keeps_every_pick(inner, there):
             inner, there = inner.inputs[0], _before(inner, there)
@@ -156,8 +154,8 @@ class ClusterWriter:
         return len(self._terms) - 1
 
 
-def _fitted(node: Node, at: _Position) -> _Position:
-    own = zip(node.shape, at[len(at) - len(node.shape) :], strict=True)
+def _fitted(shape: Sequence[int], at: _Position) -> _Position:
+    own = zip(shape, at[len(at) - len(shape) :], strict=True)
     return tuple([(0,) if size == 1 else x for size, x in own])
 
 
@@ -167,7 +165,7 @@ def _before(view: Node, at: _Position) -> _Position:
     if view.kind is NodeKind.TRANSPOSE:
         return tuple([at[view.attr.index(axis)] for axis in range(len(at))])
     if view.kind is NodeKind.BROADCAST:
-        return _fitted(view.inputs[0], at)
+        return _fitted(shape, at)
     kept = (x for size, x in zip(view.shape, at, strict=True) if size != 1)
     return tuple([(0,) if size == 1 else next(kept) for size in shape])
 
@@ -196,8 +194,3 @@ def _has_own_axes(gather: Node, at: _Position) -> bool:
         and not any(is_long(i.shape, axis) for i in indices)
         for axis in picked
     )
-
-
-def _converts_an_argument(node: Node) -> bool:
-    is_conversion = node.kind is NodeKind.ELEMENTWISE and node.attr in CONVERSIONS
-    return is_conversion and not node.is_constant and not base_of(node.inputs[0]).inputs

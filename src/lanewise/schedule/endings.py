@@ -3,7 +3,6 @@ operations with one result."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -13,17 +12,13 @@ from lanewise.graph.dataflow import Dataflow
 from lanewise.graph.dtypes import is_half
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.schedule.formulas import formula_of
-from lanewise.schedule.nesting.replacement import Replacement
+from lanewise.schedule.replacement import Replacement, readers_in
 
 _MOST_TERMS = 4
 
 
 def endings(flow: Dataflow, roundings: Mapping[Node, str]) -> list[Replacement]:
-    readers: dict[Node, list[Node]] = defaultdict(list)
-    for node in flow.nodes:
-        for source in node.inputs:
-            readers[source].append(node)
-    found, results = [], set(flow.results)
+    found, readers, results = [], readers_in(flow), set(flow.results)
     for node in flow.nodes:
         used = (
             {each.attr: each for each in readers[node]} if type(node.attr) is NormGradients else {}

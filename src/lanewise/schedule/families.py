@@ -26,7 +26,7 @@ from lanewise.runtime.steps import Jump, Step, moving_buffers, temporary_lifetim
 from lanewise.schedule.choose import choose
 from lanewise.schedule.leaves import iota_table
 from lanewise.schedule.sharing import counterparts, layout_key
-from lanewise.schedule.stages import Request, weight
+from lanewise.schedule.stages import Request, main_weight, views_used, weight
 
 _SHORTEST_RAMP = 4096
 
@@ -83,8 +83,7 @@ class StageFamily:
 
 def families_of(items: Sequence[Request | Jump]) -> tuple[list[StageFamily], list[tuple[int, int]]]:
     """Also, for each item, the number of its family and its number among the members."""
-    problems = [each.problem for each in items if isinstance(each, Request)]
-    main_weight = max((weight(problem.operation) for problem in problems), default=0)
+    main = main_weight(items)
     families: list[StageFamily] = []
     numbers: dict[Hashable, int] = {}
     stages = []
@@ -95,21 +94,14 @@ def families_of(items: Sequence[Request | Jump]) -> tuple[list[StageFamily], lis
         if number == len(families) and isinstance(item, Jump):
             families.append(StageFamily(item))
         elif number == len(families) and isinstance(item, Request):
-            families.append(
-                StageFamily(item.problem, weight(item.problem.operation) == main_weight)
-            )
+            families.append(StageFamily(item.problem, weight(item.problem.operation) == main))
         stages.append((number, len(families[number].members)))
         families[number].members.append(buffers)
     return families, stages
 
 
 def shared_memory(items: Sequence[Request | Jump]) -> SharedBuffers:
-    used = [
-        item.arguments.values()
-        if isinstance(item, Jump)
-        else item.problem.inputs + item.problem.post.views
-        for item in items
-    ]
+    used = list(map(views_used, items))
     buffers = dict.fromkeys([view.buffer for views in used for view in views])
     lifetimes: dict[Temporary, tuple[int, int]] = temporary_lifetimes(items, used)
     values = [each for each in buffers if type(each) is SizeWords]

@@ -61,9 +61,8 @@ class Fusion:
         self.stored = {base_of(result) for result in results}
         # Of a stored value, for each group that reads it: the view, and the node that takes it.
         self.readings: dict[Node, dict[Group, tuple[Node, Node]]] = {}
-        self.input_index_maps: dict[
-            Node, IndexMap
-        ] = {}  # of reductions that rearrange their expression
+        # Of the reductions that rearrange their expression.
+        self.input_index_maps: dict[Node, IndexMap] = {}
         self.results_of: dict[Node, dict[int, Node]] = {}  # of each root, those that are used
         self.absorbed: set[Node] = set()  # the values that an operation outside the graph computes
         self._map_reading: dict[Node, Group] = {}
@@ -81,10 +80,8 @@ class Fusion:
                 self._add_root(node)
             elif node in reduced and self._can_move(node, reduced[node][1]):
                 reduction, index_map = reduced[node]
-                self.regions[reduction], self.input_index_maps[reduction] = (
-                    self.regions[node],
-                    index_map,
-                )
+                self.regions[reduction] = self.regions[node]
+                self.input_index_maps[reduction] = index_map
                 self.default_view[node] = View.temporary(node.shape, node.dtype)
             elif node in self.regions:
                 self._add_region(node)
@@ -153,11 +150,8 @@ class Fusion:
 
     def _add_result(self, node: Node) -> None:
         (root,), group = node.inputs, self.group_of[node.inputs[0]]
-        self.results_of[root][node.attr], self.group_of[node], group.index_maps[node] = (
-            node,
-            group,
-            (),
-        )
+        self.results_of[root][node.attr] = node
+        self.group_of[node], group.index_maps[node] = group, ()
         order = self._order_like([n for n in root.inputs if _is_like(n, node)], node.shape)
         self.default_view[node] = View.temporary(node.shape, node.dtype, order)
 

@@ -24,6 +24,7 @@ from lanewise.graph.rounds import is_ragged
 from lanewise.schedule.clusters import ClusterWriter, UnwritableError, is_rearrangement
 from lanewise.schedule.formulas import roundings_of
 from lanewise.schedule.regions import CHEAP, MOST_CHANNELS, is_reduction
+from lanewise.schedule.replacement import with_blocks
 from lanewise.schedule.seeds import folds_channels, is_gather, is_seed, is_stack
 
 _MOST_MEMBERS = 150
@@ -39,9 +40,7 @@ def with_indexing(flow: Dataflow, is_strict: bool, roundings: dict[Node, str]) -
     for node in flow.nodes:
         kind, inputs, attr, origin = node.kind, node.inputs, node.attr, node.origin
         if isinstance(attr, Control):
-            blocks = tuple([with_indexing(block, is_strict, roundings) for block in attr.blocks])
-            if any(a is not b for a, b in zip(blocks, attr.blocks, strict=True)):
-                attr = replace(attr, blocks=blocks)
+            attr = with_blocks(attr, lambda block: with_indexing(block, is_strict, roundings))
         elif (members := clusters.get(node)) and (found := _fused(node, members, roundings)):
             kind, (attr, inputs) = NodeKind.OPERATION, found
             origin = joined([member.origin for member in reversed(members)])

@@ -15,7 +15,7 @@ from lanewise.runtime.memory.views import Stored, View
 from lanewise.runtime.steps import Jump, Step
 from lanewise.schedule.choose import choose_again
 from lanewise.schedule.sharing import SharedPlans
-from lanewise.schedule.stages import Request, Stage, weight
+from lanewise.schedule.stages import Request, Stage, main_weight, weight
 from lanewise.targets.target import Target
 
 
@@ -29,11 +29,10 @@ class NodeRefusedError(UnsupportedError):
 
 def plan(requests: Sequence[Request | Jump], *, filtered: bool = True) -> list[Stage | Jump]:
     """If `filtered`, the `impl` and `skip_impl` options apply to the heaviest kind of operation."""
-    weights = [weight(each.problem.operation) for each in requests if isinstance(each, Request)]
-    main_weight, plans = max(weights, default=0), SharedPlans()
+    main, plans = main_weight(requests), SharedPlans()
 
     def planned(request: Request) -> Stage:
-        started, is_main = time.perf_counter(), weight(request.problem.operation) == main_weight
+        started, is_main = time.perf_counter(), weight(request.problem.operation) == main
         try:
             choice = plans.choose(request.problem, filtered=filtered and is_main)
         except UnsupportedError as error:

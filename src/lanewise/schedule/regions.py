@@ -23,6 +23,7 @@ CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "square", "negat
 # Cheaper to compute twice than to store and read again.
 REPEATABLE = CHEAP | {"divide", "where", "less", "less_equal", "greater", "greater_equal", "equal"}
 _MOST_REPEATED = 8  # steps
+_MOST_CONVERSIONS = 4  # a byte swap, its bitcast and two more; any longer chain is stored
 
 
 class Region(NamedTuple):
@@ -111,7 +112,7 @@ def rearranged_for_reduction(
 
 
 def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) -> bool:
-    if _converts_an_argument(node) or is_diagonal_mask(node):
+    if converts_an_argument(node, _MOST_CONVERSIONS) or is_diagonal_mask(node):
         return True
     if node.attr == "promote" and is_half(node.dtype) and node.inputs[0].dtype.kind == "f":
         return True  # it stands for the unrounded f32
@@ -141,10 +142,11 @@ def is_diagonal_mask(node: Node) -> bool:
     return is_test and all(base_of(each).kind is NodeKind.IOTA for each in node.inputs)
 
 
-def _converts_an_argument(node: Node) -> bool:
-    """Converting again in each reader is cheaper than a converted copy."""
-    for _ in range(4):  # a byte swap, its bitcast and two more; any longer chain is stored
-        if node.kind is not NodeKind.ELEMENTWISE or node.attr not in CONVERSIONS:
+def converts_an_argument(node: Node, most: int) -> bool:
+    """By at most so many conversions. To repeat those in each reader is cheaper than a copy."""
+    source = node
+    for _ in range(most):
+        if source.kind is not NodeKind.ELEMENTWISE or source.attr not in CONVERSIONS:
             break
-        node = node.inputs[0]
-    return not base_of(node).inputs
+        source = source.inputs[0]
+    return source is not node and not base_of(source).inputs

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from lanewise.runtime.memory.moving import depth_of
 from lanewise.runtime.memory.views import Moving, View
 from lanewise.runtime.steps import Advance, Jump
-from lanewise.schedule.stages import Request
+from lanewise.schedule.stages import Request, views_used
 
 
 def advances(body: Iterable[Request | Jump], counters: Sequence[View]) -> list[Advance]:
@@ -29,10 +29,6 @@ def advances(body: Iterable[Request | Jump], counters: Sequence[View]) -> list[A
                 origin = moved
 
     for item in body:
-        if isinstance(item, Jump):
-            views: Iterable[View] = item.arguments.values()
-        else:
-            views = item.problem.inputs + item.problem.post.views
-        for view in views:
+        for view in views_used(item):
             visit(view)
     return found

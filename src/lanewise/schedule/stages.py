@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -13,7 +13,7 @@ from lanewise.graph.operation import Operation
 from lanewise.kernels.problem import Problem
 from lanewise.runtime.cache.kernel_cache import CompiledKernel
 from lanewise.runtime.memory.layouts import Layout
-from lanewise.runtime.memory.views import Stored
+from lanewise.runtime.memory.views import Stored, View
 from lanewise.runtime.steps import Jump, Step
 from lanewise.schedule.choose import Choice
 
@@ -76,6 +76,12 @@ def steps_of(items: Sequence[Stage | Jump]) -> list[Step | Jump]:
     ]
 
 
+def views_used(item: Request | Jump) -> Collection[View]:
+    if isinstance(item, Jump):
+        return item.arguments.values()
+    return item.problem.inputs + item.problem.post.views
+
+
 def is_map(operation: Operation) -> bool:
     return operation.name == "map"
 
@@ -83,6 +89,12 @@ def is_map(operation: Operation) -> bool:
 def weight(operation: Operation) -> int:
     """Ranks products above other operations, and those above element-wise work."""
     return 2 if present(operation.flops) else int(not is_map(operation))
+
+
+def main_weight(items: Sequence[Request | Jump]) -> int:
+    """That of the operations to which the `impl` and `skip_impl` options apply."""
+    requests = [item for item in items if isinstance(item, Request)]
+    return max([weight(request.problem.operation) for request in requests], default=0)
 
 
 def heaviest(stages: Sequence[Stage]) -> Stage | None:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from operator import attrgetter
 
 from lanewise.base.sizes import surely_equal
-from lanewise.graph.control import Control
 from lanewise.graph.dataflow import Dataflow
 from lanewise.graph.dtypes import is_half
 from lanewise.graph.nodes import Node, NodeKind
@@ -18,12 +17,12 @@ from lanewise.graph.sums import Sums, is_plain_sum
 from lanewise.runtime.memory.views import Shape
 from lanewise.schedule.endings import endings
 from lanewise.schedule.formulas import formula_of, roundings_of
-from lanewise.schedule.nesting.replacement import Replacement, recorded
 from lanewise.schedule.regions import REPEATABLE
+from lanewise.schedule.replacement import Replacement, changed_controls, readers_in, recorded
 
 _MOST_SUMS, _MOST_TERMS = 8, 40
 _COST_OF_STORING = 2  # in readings of an array
-_Cut = tuple[list[Node], list[Node]]
+_Split = tuple[list[Node], list[Node]]  # the terms and the leaves of a formula
 _position = attrgetter("position")
 _Finder = Callable[[Dataflow, Mapping[Node, str]], list[Replacement]]
 
@@ -35,13 +34,9 @@ def with_sums(flow: Dataflow) -> Dataflow:
 
 def _replaced(flow: Dataflow, find: _Finder) -> Dataflow:
     """Also in loops and branches."""
+    # Under `strict_floats`, the planners make these formulas strict.
     found = find(flow, roundings_of(flow.nodes, is_strict=False))
-    for node in flow.nodes:
-        if isinstance(node.attr, Control):
-            blocks = tuple([_replaced(block, find) for block in node.attr.blocks])
-            if any(new is not old for new, old in zip(blocks, node.attr.blocks, strict=True)):
-                control = replace(node.attr, blocks=blocks)
-                found.append(Replacement(control, node.inputs, [node], node.origin))
+    found += changed_controls(flow, lambda block: _replaced(block, find))
     replacements = {output: each for each in found for output in each.outputs}
     return recorded(flow, _ordered(flow.nodes, replacements), replacements) if found else flow
 
@@ -55,11 +50,8 @@ class _Passes:
     """A *member* is a `Sums`, or a plain sum over the same axes as one."""
 
     def __init__(self, flow: Dataflow) -> None:
-        self._readers: dict[Node, list[Node]] = defaultdict(list)
+        self._readers = readers_in(flow)
         self._stored = {*flow.results, *flow.checks}
-        for node in flow.nodes:
-            for source in node.inputs:
-                self._readers[source].append(node)
         axes = {node.attr.axes for node in flow.nodes if type(node.attr) is Sums}
         # The most members that wait for a node, one after another. Of those that have as many,
         # none waits for another.
@@ -81,7 +73,7 @@ class _Passes:
         for peers in self._peers.values():
             by_array: dict[Node, list[Node]] = {}
             for node in sorted(reversed(peers), key=lambda each: type(each.attr) is not Sums):
-                arrays = [n for n in self._cut([node])[1] if _fills(n, node.attr.full_shape)]
+                arrays = [n for n in self._split([node])[1] if _fills(n, node.attr.full_shape)]
                 members = next((by_array[each] for each in arrays if each in by_array), None)
                 if members is None or len(_summands([*members, node])) > _MOST_SUMS:
                     if type(node.attr) is not Sums:
@@ -98,7 +90,7 @@ class _Passes:
                 summands |= {each: member.inputs[each.attr] for each in self._readers[member]}
             else:
                 summands[member] = member.inputs[0]
-        terms, leaves = self._cut(members)
+        terms, leaves = self._split(members)
         pre = formula_of(terms, leaves, list(summands.values()), roundings)
         rank = len(members[0].attr.full_shape)
         dropping = tuple([i for i, total in enumerate(summands) if len(total.shape) < rank])
@@ -106,7 +98,7 @@ class _Passes:
         origin = joined([node.origin for node in (*terms, *members)])
         return Replacement(sums, leaves, list(summands), origin)
 
-    def _cut(self, members: Sequence[Node]) -> _Cut:
+    def _split(self, members: Sequence[Node]) -> _Split:
         """The terms and the leaves of the formula that reads the least. Work that others need
         too is repeated."""
         shape, settled = members[0].attr.full_shape, set[Node]()
@@ -124,20 +116,20 @@ class _Passes:
             found = [node for node in leaves if node not in settled and may_take(node, terms)]
             return max(found, key=_position) if found and len(terms) < _MOST_TERMS else None
 
-        def cost(cut: _Cut) -> int:
-            terms, leaves = cut
+        def cost(split: _Split) -> int:
+            terms, leaves = split
             stored = [node for node in leaves if may_take(node, terms) and is_own(node, terms)]
             read = [node for node in leaves if _fills(node, shape)]
             return sum([node.dtype.itemsize for node in read + stored * _COST_OF_STORING])
 
-        best: _Cut = [], _summands(members)
+        best: _Split = [], _summands(members)
         while latest(*best):
-            cuts = [best]
-            while last := latest(*cuts[-1]):
-                terms, leaves = cuts[-1]
+            splits = [best]
+            while last := latest(*splits[-1]):
+                terms, leaves = splits[-1]
                 read = [n for n in (*leaves, *last.inputs) if n.kind is not NodeKind.LITERAL]
-                cuts.append(([*terms, last], [n for n in dict.fromkeys(read) if n is not last]))
-            best = min(reversed(cuts), key=cost)
+                splits.append(([*terms, last], [n for n in dict.fromkeys(read) if n is not last]))
+            best = min(reversed(splits), key=cost)
             settled.update(filter(None, [latest(*best)]))  # earlier ones may still be worth it
         return sorted(best[0], key=_position), best[1]
 

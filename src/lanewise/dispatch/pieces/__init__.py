@@ -1,5 +1,6 @@
 """Calls that run in several compiled pieces, because Python needs a value in between.
 
-A trace is cut where it needs one (`cutter`). Each cut is a `Cut`, and the steps of all traces
-form a tree (`paths`), which later calls follow without running the function.
+A trace is cut where it needs one (`cutter`), and what happens there is noted as a `Cut`
+(`recorder`). The cuts of all traces form a tree (`paths`), which later calls follow without running
+the function.
 """

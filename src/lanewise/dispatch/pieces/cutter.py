@@ -1,133 +1,49 @@
-"""Cuts a trace where it needs a value: runs what it has recorded, and notes that as a Cut.
-
-A piece computes the values that are asked for, and all that the function still refers to. So later
-pieces start from those, and what nothing refers to is freed.
-"""
+"""Gives a traced function the values that it needs, by cutting its trace into pieces."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from lanewise.base.algebra import Algebra
 from lanewise.base.errors import UnsupportedError
-from lanewise.base.sizes import is_size, present, replaced_sizes
-from lanewise.dispatch.borrowing import settle
-from lanewise.dispatch.containers import Refill
-from lanewise.dispatch.pieces.expressions import expression_of, value_at
-from lanewise.dispatch.pieces.paths import Ending, Path
-from lanewise.dispatch.pieces.piece import Excerpt, Piece
+from lanewise.dispatch.pieces.numpy_calls import recorded_call
+from lanewise.dispatch.pieces.piece import Excerpt
+from lanewise.dispatch.pieces.recorder import COUNT_DEPTH, PathRecorder, no_outcome
 from lanewise.dispatch.pieces.steps import (
     SYMBOL,
-    Assumption,
     Counts,
-    Cut,
     Decision,
-    End,
     FloatDecision,
     HostCall,
-    Launch,
-    Made,
-    NumPyCall,
     Reading,
-    TableMaking,
-    TracedArgument,
-    Values,
-    first_on_device,
 )
 from lanewise.dispatch.symbols import LEAST_SIZE
-from lanewise.dispatch.writes import Writable, Written
-from lanewise.graph.dtypes import is_inexact
 from lanewise.graph.nodes import (
-    VIEWS,
-    Graph,
     HostTable,
     Node,
     NodeKind,
     Restart,
     current_graph,
     outside_trace,
-    refusal,
     users_line,
 )
-from lanewise.graph.numbers import TracedFloat, computed_number, concrete
-from lanewise.graph.records import Update
-from lanewise.ops.calls import plain_written
-from lanewise.ops.likeness import has_c_order, has_no_gaps
-from lanewise.ops.pytrees import TreeDef, flatten
+from lanewise.graph.numbers import TracedFloat, concrete
+from lanewise.ops.pytrees import flatten
 from lanewise.ops.tensor import Tensor
 from lanewise.ops.values import node_of
-from lanewise.runtime.memory.layouts import Layout, Writes
 from lanewise.runtime.memory.views import Array
-from lanewise.targets.options import Options
 from lanewise.targets.options import options as using
 
-MOST_STEPS = 20_000
-_FREE_STEPS = 64  # after these, a piece must be worth its call
-_LEAST_WORK = 20_000  # elements, in the mean
 _MOST_FIXED = 256
-_RECENT_SIZES, _COUNT_DEPTH = 8, 3
-_PLAIN = (type(None), bool, int, str)
-_IMMUTABLE = (*_PLAIN, float, complex, type, slice, range, type(...), np.generic, np.dtype)
 
 
-class Cutter:
+class Cutter(PathRecorder):
     """The `Evaluator` of one trace."""
 
-    def __init__(
-        self,
-        options: Options,
-        arrays: Sequence[Any],
-        layouts: Sequence[Layout] | None,
-        graph: Graph,
-        writable: Sequence[Writable],
-        floats: int,
-        *,
-        is_trusted: bool = False,
-        residence: Any = None,
-    ) -> None:
-        """The call reaches the `arrays`, and so many `floats`. The trace has `layouts` in their
-        place if their sizes are run-time values. If it `is_trusted`, all its code is ours.
-        A call on a GPU has a `residence`."""
-        self._gpu, self._call_options = None, options
-        if residence is not None:
-            from lanewise.dispatch.pieces.gpu_piece import GpuPieces  # only GPU calls need it
-
-            self._gpu = GpuPieces(options, residence.device)
-            options = options._replace(target=None)  # for work on constants alone
-        self._is_trusted = is_trusted
-        self._graph, self._state, self._options = graph, graph.state, options
-        self._arrays, self._given = arrays, (given := len(arrays))
-        self._writable, self._floats = writable, floats
-        sizes: list[Any] = [n for each in layouts or () for n in each.shape if is_size(n)]
-        self._algebra = sizes[0].algebra if sizes else Algebra(is_public=not is_trusted)
-        self._algebra.on_floats = computed_number
-        symbols = list(self._algebra.point.values)
-        self._values = Values(
-            graph.state.arrays, graph.state.numbers, symbols, first_on_device(arrays)
-        )
-        self._known: dict[Node, int] = {}  # the positions of their arrays
-        self._held: set[int] = set()  # the positions of the arrays that are not dropped yet
-        self._seen = given  # how many arrays `_held` knows of
-        self._read: set[int] = set()  # the given arrays that the steps have read
-        self._checks = 0  # how many of the graph's have run
-        self._fixed = 0  # how many constants Python has asked for
-        self._writes = Writes()
-        self._sizes: dict[Node, int] = {}
-        self.path: Path = []
-        self.work = self.operations = 0
-        self.escape = ""  # why later calls cannot follow the path
-        self.causes: dict[str, str] = {}  # of falling back, with the user's lines
-
-    @property
-    def symbols(self) -> list[int]:
-        return self._values.symbols
+    _fixed = 0  # how many constants Python has asked for
 
     def size(self, count: Node) -> int:
         """One mask has one size, however often it is asked for."""
@@ -136,34 +52,34 @@ class Cutter:
         if self._is_fixed(count):
             return int(self.contents(count))
         (size,) = self.sizes(count)
-        self._sizes[self._on_renewed_inputs(count, _COUNT_DEPTH)] = size
+        self._sizes[self._on_renewed_inputs(count, COUNT_DEPTH)] = size
         return size
 
     def sizes(self, counts: Node) -> list[int]:
         if self._is_fixed(counts):
             return self.contents(counts).ravel().tolist()
         self._check_sizes_pass()
-        return self._with_symbols(self._step([counts], lambda at: Counts(*at), "a size"))
+        return self._with_symbols(self.step([counts], lambda at: Counts(*at), "a size"))
 
     def value(self, node: Node) -> Array:
         if self._is_fixed(node):
             return self.contents(node)
-        data: Any = self._step([node], lambda at: Decision(at[0], np.ndarray.tobytes), "a value")
+        data: Any = self.step([node], lambda at: Decision(at[0], np.ndarray.tobytes), "a value")
         return np.frombuffer(data, node.dtype).reshape(node.shape)
 
     def host_call(self, function: Any, nodes: Sequence[Node], title: str) -> list[Tensor]:
         self._check_sizes_pass()
         if self._gpu is not None:
             function = partial(_on_target, self._gpu.options.target, function)
-        outcome: Any = self._step(nodes, lambda at: HostCall(function, at), title)
+        outcome: Any = self.step(nodes, lambda at: HostCall(function, at), title)
         return [
-            Tensor(self._graph.add(NodeKind.ARRAY, (), tuple(self._with_symbols(shape)), dtype, at))
-            for at, (dtype, shape) in enumerate(outcome, len(self._values.arrays) - len(outcome))
+            Tensor(self.graph.add(NodeKind.ARRAY, (), tuple(self._with_symbols(shape)), dtype, at))
+            for at, (dtype, shape) in enumerate(outcome, len(self.values.arrays) - len(outcome))
         ]
 
     def table(self, table: HostTable, length: int) -> Tensor:
         self._add_table(table)
-        at, array = len(self._values.arrays) - 1, self._values.arrays[-1]
+        at, array = len(self.values.arrays) - 1, self.values.arrays[-1]
         shape = (*array.shape[:-1], length)
         return Tensor(current_graph().add(NodeKind.ARRAY, (), shape, array.dtype, at))
 
@@ -171,24 +87,24 @@ class Cutter:
         if self._is_fixed(node):
             return convert(self.contents(node))
         self.causes.setdefault("a decision of Python's on an array's contents", users_line())
-        return self._step([node], lambda at: Decision(at[0], convert), "a decision")
+        return self.step([node], lambda at: Decision(at[0], convert), "a decision")
 
     def number(self, node: Node) -> Any:
         """The one element, as a float that later calls read anew."""
         if self._state.is_repeated or self._is_fixed(node):
             return float(self.contents(node).item())
-        self._check_gradient([node], "float()")
+        self.check_gradient([node], "float()")
         self.causes.setdefault("a value that Python reads", users_line())
-        self._step([node], lambda at: Reading(at[0]), "a float")
+        self.step([node], lambda at: Reading(at[0]), "a float")
         self._state.data_numbers.add(position := self._floats)
         self._floats += 1
         return TracedFloat(self._state, position)
 
     def comparison(self, function: Callable[..., Any], numbers: Sequence[TracedFloat]) -> Any:
-        if current_graph() is not self._graph:
+        if current_graph() is not self.graph:
             return function(*concrete(list(numbers)))
         positions = [each.position for each in numbers]
-        return self._step([], lambda _: FloatDecision(function, positions), "a decision")
+        return self.step([], lambda _: FloatDecision(function, positions), "a decision")
 
     def contents(self, node: Node) -> Array:
         if self._is_fixed(node):
@@ -196,24 +112,24 @@ class Cutter:
             with outside_trace():
                 (array,) = self._piece(excerpt, is_fixed=True).run([], [], [])
         else:
-            self._check_gradient([node], "a value that Python reads")
-            self._escaped("a value that Python reads")
-            self._step([node], lambda at: Decision(at[0], _nothing), "a value")
-            array = self._values.read(self._position(node)).view()
+            self.check_gradient([node], "a value that Python reads")
+            self.note_escape("a value that Python reads")
+            self.step([node], lambda at: Decision(at[0], no_outcome), "a value")
+            array = self.values.read(self.position(node)).view()
         array.flags.writeable = False  # a change would not reach the traced value
         return array  # type: ignore[no-any-return]
 
     def copies(self, tensors: Sequence[Tensor], results: Sequence[Node]) -> list[Array]:
         """For the program to keep. The function has returned the `results`."""
-        if self._values.on_device is not None:
+        if self.values.on_device is not None:
             raise UnsupportedError(
                 "the function stores a traced value in an object, which a call on device arrays "
                 "cannot do; expected it to return the value, or to write it into an array"
             )
         nodes = list(map(node_of, tensors))
         needed = [*nodes, *results]
-        self._step(needed, lambda at: Decision(at[0], _nothing), "the values that it stores")
-        return [self._values.read(self._position(node)).copy("K") for node in nodes]
+        self.step(needed, lambda at: Decision(at[0], no_outcome), "the values that it stores")
+        return [self.values.read(self.position(node)).copy("K") for node in nodes]
 
     def call(self, function: Any, title: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         tree, leaves = flatten((tuple(args), kwargs))
@@ -224,72 +140,7 @@ class Cutter:
             arrays |= {i: arrays[i][()] for i, each in traced.items() if each.is_surely_scalar}
             args, kwargs = tree.unflatten(arrays.get(*each) for each in enumerate(leaves))
             return function(*args, **kwargs)
-        self._check_gradient(nodes, title)
-        self.causes.setdefault(title, users_line())
-        others = {i: self._plain(each) for i, each in enumerate(leaves) if i not in traced}
-
-        def action(at: Sequence[int], *, writes: bool) -> NumPyCall:
-            pairs = zip(traced.items(), at, strict=True)
-            operands = {
-                i: TracedArgument(position, x.is_surely_scalar) for (i, x), position in pairs
-            }
-            template = [(others | operands)[i] for i in range(len(leaves))]
-            return NumPyCall(function, tree, template, writes)
-
-        escape = self.escape
-        try:
-            outcome = self._step(nodes, lambda at: action(at, writes=False), title)
-        except ValueError as error:
-            if "read-only" not in str(error):
-                raise
-            self.escape = escape
-            for each in leaves:
-                if type(each) is np.ndarray and each is kwargs.get("out", args[0]):
-                    plain_written(each, title)
-                    self._escaped(f"{title} on a plain array")
-                    others |= {i: each for i in others if leaves[i] is each}
-            outcome = self._step(nodes, lambda at: action(at, writes=True), title)
-        return self._results(outcome, traced, title)
-
-    def ending(
-        self,
-        tree: TreeDef,
-        results: Sequence[Node],
-        effects: Sequence[Any],
-        refills: Sequence[Refill],
-    ) -> Ending:
-        """`results` are the function's own, and then those of the `refills`."""
-        self._begin()
-        if not self._state.data_numbers.isdisjoint(self._state.fixed_numbers):
-            self.escape = self.escape or "a value that Python reads"
-        changed = [each for each in self._writable if each.is_changed()]
-        places: list[int | None] = []
-        for node in results:  # a piece's array is handed on as it is, but only once
-            at = self._position(node)
-            is_ours = at is not None and at >= self._given and at not in self._state.contents
-            places.append(at if is_ours and at not in places else None)
-        wanted = [node for node, at in zip(results, places, strict=True) if at is None]
-        new = iter(range(len(self._values.arrays), len(self._values.arrays) + len(wanted)))
-        end = End(tree, [next(new) if at is None else at for at in places], effects, refills)
-        wanted += [each.new_value() for each in changed]
-        launch = self._launch(wanted, [], [each.position for each in changed])
-        self._writes = Writes()
-        self.path.append((step := self._recorded(launch, end, "the results"), None))
-        step.check(self._values)
-        values = self._values._replace(arrays=list(self._values.arrays))
-        values.numbers[:] = map(present, values.numbers)
-        if launch is not None and not launch.symbols:
-            with outside_trace():
-                launch.piece.compiled([], [values.arrays[at] for at in launch.inputs])
-        self._state.contents.clear()
-        ending = Ending([step for step, _ in self.path], values, self._call_options)
-        ending.is_trusted = self._is_trusted
-        ending.causes, ending.path, ending.escape = self.causes, self.path, self.escape
-        ending.is_light = self.work < self.operations * _LEAST_WORK
-        return ending
-
-    def close(self) -> None:
-        self._algebra.on_floats = None
+        return recorded_call(self, function, title, tree, leaves)
 
     def _check_sizes_pass(self) -> None:
         if not (self._is_trusted or self._state.is_repeated) and self._state.made_arrays is None:
@@ -302,230 +153,13 @@ class Cutter:
             self._algebra.symbol(next(values), LEAST_SIZE) if n is SYMBOL else n for n in outcome
         ]
 
-    def _add_table(self, table: HostTable) -> None:
-        action = TableMaking(
-            table._replace(arguments=replaced_sizes(table.arguments, expression_of))
-        )
-        self.path.append((self._recorded(None, action, "a table"), action.outcome(self._values)))
-
     def _is_fixed(self, node: Node) -> bool:
         """Each such value is computed from the start, so only the first few are."""
         if not node.is_constant or self._fixed >= _MOST_FIXED:
             return False
         return not (self._algebra.symbols and Excerpt([node], (), {}, ()).symbols)
 
-    def _check_gradient(self, nodes: Sequence[Node], title: str) -> None:
-        if self._state.differentiates and any(is_inexact(node.dtype) for node in nodes):
-            raise refusal(
-                f"{title} cannot be traced under grad or vjp, since it would lose the gradient"
-            )
-
-    def _escaped(self, reason: str) -> None:
-        self.escape = self.escape or reason
-        self.causes.setdefault(reason, users_line())
-
-    def _plain(self, value: Any) -> Any:
-        """An argument of a NumPyCall, as it is at this moment."""
-        value = concrete(value)
-        if type(value) is np.ndarray:
-            value = value.copy("K")
-            value.flags.writeable = False
-        elif not isinstance(value, _IMMUTABLE):
-            self.escape = self.escape or f"NumPy is passed a {type(value).__name__}"
-        return value
-
-    def _results(self, outcome: Any, traced: dict[int, Tensor], title: str) -> Any:
-        tree, described = outcome
-        position = len(self._values.arrays) - sum(type(each) is Made for each in described)
-        results = []
-        for each in described:
-            if type(each) is not Made:
-                if not isinstance(each[0], _PLAIN):
-                    self._escaped(f"the {type(each[0]).__name__} from {title}")
-                results.append(each[0])
-                continue
-            node = self._graph.add(NodeKind.ARRAY, (), each.shape, each.dtype, position)
-            if each.viewed is None or each.is_scalar:
-                result = Tensor(node)
-            else:
-                result = traced[each.viewed].viewed(lambda _, node=node: node)  # type: ignore[misc]
-            result.is_ordered, result.is_dense = has_c_order(each), has_no_gaps(each)
-            result.is_scalar = result.is_surely_scalar = each.is_scalar
-            results.append(result)
-            position += 1
-        action = self.path[-1][0].action
-        if type(action) is NumPyCall and action.writes:
-            for tensor, new in zip(traced.values(), results[-len(traced) :], strict=True):
-                if self._differs(tensor, new):
-                    tensor[...] = new
-        return tree.unflatten(iter(results))
-
-    def _differs(self, old: Tensor, new: Tensor) -> bool:
-        """Only contents tell which of its arguments NumPy wrote to, so no later call can know."""
-        self.escape = self.escape or "NumPy writes to an array"
-        before, after = (self._values.read(self._position(x.node)) for x in (old, new))
-        return bool(before.tobytes() != after.tobytes())
-
-    def _position(self, node: Node) -> Any:
-        return node.attr if node.kind is NodeKind.ARRAY else self._known.get(node)
-
-    def _step(
-        self, needed: Sequence[Node], action: Callable[[Sequence[int]], Any], title: str
-    ) -> Hashable:
-        self._check_worth()
-        self._begin()
-        launch, first = None, len(self._values.arrays)
-        wanted = [node for node in needed if self._position(node) is None]
-        if wanted or self._checks < len(self._graph.checks):
-            tensors = self._live_tensors()
-            live = sorted({self._base(each.node) for each in tensors}, key=attrgetter("position"))
-            wanted = [n for n in dict.fromkeys(wanted + live) if self._position(n) is None]
-            launch = self._launch(wanted, [*needed, *live], [])
-            self._known |= {node: at for at, node in enumerate(wanted, first)}
-            for each in tensors:
-                each.node = self._renewed(each.node, 0)
-            recent = list(self._sizes.items())[-_RECENT_SIZES:]
-            self._sizes = {self._on_renewed_inputs(n, _COUNT_DEPTH): size for n, size in recent}
-        at = list(map(self._position, needed))
-        if any(i < first and self._values.arrays[i] is None for i in at):
-            raise refusal(_LOST)
-        self._read.update(i for i in at if i < self._given)
-        step = self._recorded(launch, action(at), title)
-        step.check(self._values)
-        escape, self.escape = self.escape, self.escape or f"{title} raises an error"
-        with outside_trace():
-            if launch is not None:
-                try:
-                    launch.run(self._values)
-                except Exception:
-                    self._state.refusals += 1  # NumPy would have raised it at an earlier line
-                    raise
-            self.path.append((step._replace(action=Decision(0, _nothing)), None))
-            outcome: Hashable = step.action.outcome(self._values)  # type: ignore[union-attr]
-        self.escape, self.path[-1] = escape, (step, outcome)
-        return outcome
-
-    def _begin(self) -> None:
-        if not self._state.is_cut:
-            arrays, tables = self._values.arrays, self._state.tables
-            if tables and len(arrays) != self._given + len(tables):
-                raise refusal("a table for run-time sizes cannot be traced in a piece")
-            arrays[: self._given + len(tables)] = self._arrays
-            while tables:
-                self._add_table(tables.pop(0))
-            self._state.is_cut = True
-            self._state.check_growth = None  # the limit on operations holds for each piece
-
-    def _check_worth(self) -> None:
-        if current_graph() is not self._graph:
-            raise refusal(
-                "a loop's body or a branch cannot be traced if it needs a value's contents"
-            )
-        steps = len(self.path)
-        is_fine = self._state.falls_back and self.work < (steps - _FREE_STEPS) * _LEAST_WORK
-        if is_fine or steps >= MOST_STEPS:
-            self._state.refusals += 1
-            reason = "so often that NumPy is faster" if is_fine else f"over {MOST_STEPS:,} times"
-            raise UnsupportedError(f"it needs the contents of an array {reason}{users_line()}")
-
-    def _live_tensors(self) -> list[Tensor]:
-        """Those that stand for something that is computed on each call."""
-        found = []
-        for link in list(self._state.tensors.values()):
-            tensor = link()
-            if tensor is not None and tensor.graph is self._graph:
-                with suppress(AttributeError):
-                    node = object.__getattribute__(tensor, "node")  # which works nothing out
-                    is_number = self._base(node).kind is NodeKind.NUMBER
-                    found += [tensor] * (not (node.is_constant or is_number or 0 in node.shape))
-        return found
-
-    def _base(self, node: Node) -> Node:
-        while node.kind in VIEWS and node not in self._known:
-            node = node.inputs[0]
-        return node
-
-    def _renewed(self, node: Node, depth: int) -> Node:
-        """The same value, from the pieces' arrays. It looks through views, and `depth` others."""
-        if self._state.differentiates:  # the gradient needs to know how it came about
-            return node
-        if node in self._known:
-            return self._graph.add(NodeKind.ARRAY, (), node.shape, node.dtype, self._known[node])
-        return self._on_renewed_inputs(node, depth)
-
-    def _on_renewed_inputs(self, node: Node, depth: int) -> Node:
-        depth -= node.kind not in VIEWS
-        if depth < 0 or not node.inputs:
-            return node
-        inputs = tuple([self._renewed(each, depth) for each in node.inputs])
-        return self._graph.add(node.kind, inputs, node.shape, node.dtype, node.attr)
-
-    def _launch(
-        self, wanted: Sequence[Node], kept: Sequence[Node], written: Sequence[int]
-    ) -> Launch | None:
-        state, arrays = self._state, self._values.arrays
-        checks, self._checks = self._graph.checks[self._checks :], len(self._graph.checks)
-        settle(state)
-        if not wanted and not checks:
-            return None
-        excerpt = Excerpt(wanted, checks, self._known, arrays, written)
-        if not excerpt.has_all_inputs:
-            raise refusal(_LOST)
-        self._read.update(at for at in excerpt.inputs if at < self._given)
-        nodes = [
-            node for node in excerpt.graph.flow.nodes if node.inputs and node.kind not in VIEWS
-        ]
-        self.operations += len(nodes)
-        self.work += sum(_work(node, [self.symbols[n] for n in excerpt.symbols]) for node in nodes)
-        self._held.update(range(self._seen, len(arrays)))
-        self._seen = len(arrays)
-        may_drop = kept and not state.differentiates
-        dropped = self._held.difference(map(self._position, kept)) if may_drop else set()
-        self._held -= dropped
-        self._known = {node: at for node, at in self._known.items() if at not in dropped}
-        for at in dropped:
-            state.contents.pop(at, None)
-        inputs, floats, symbols = excerpt.inputs, excerpt.floats, excerpt.symbols
-        return Launch(self._piece(excerpt), inputs, floats, symbols, sorted(dropped))
-
-    def _piece(self, excerpt: Excerpt, *, is_fixed: bool = False) -> Piece:
-        allows_inexact = self._state.allows_inexact and not self._options.strict_floats
-        graph = excerpt.graph._replace(allows_inexact=allows_inexact)
-        if self._gpu is not None and not is_fixed:
-            return self._gpu.piece(graph, self._state.lifetimes)
-        return Piece.of(graph, self._options, self._state.lifetimes)
-
-    def _recorded(self, launch: Launch | None, action: Any, title: str) -> Cut:
-        state, point = self._state, self._algebra.point
-        numbers = [
-            state.number_steps.get(at) or (expression_of(state.numbers[at]), None)
-            for at in range(self._floats, len(state.numbers))
-        ]
-        self._floats = len(state.numbers)
-        assumptions = [
-            Assumption(expression_of(c.size), c.low, c.high, frozenset(c.excluded))
-            for c in point.conditions.values()
-        ]
-        point.conditions.clear()
-        written = tuple([each.position for each in self._writable if each.tensor.is_assigned])
-        writes = Writes(written, tuple(sorted(self._read.difference(written))) if written else ())
-        news, self._writes = Writes() if writes == self._writes else writes, writes
-        return Cut(assumptions, numbers, Written(news, state.array_names), launch, action, title)
-
-
-_LOST = "a value cannot be traced if only compiled code keeps it while another one is needed"
-
 
 def _on_target(target: str | None, function: Any, *arrays: Array) -> Any:
     with using(target=target):
         return function(*arrays)
-
-
-def _nothing(array: Array) -> None:
-    return None
-
-
-def _work(node: Node, symbols: Sequence[int]) -> int:
-    """The most elements that it reads or writes of one array."""
-    nodes = node.inputs[1:] if isinstance(node.attr, Update) else (node, *node.inputs)
-    return max(math.prod([value_at(n, symbols) for n in each.shape]) for each in nodes)

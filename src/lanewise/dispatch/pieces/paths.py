@@ -47,12 +47,13 @@ class Ending(CacheEntry):
         self._stored: list[Any] = []
         self._first = values.on_device
         self.effects, self.uses = end.effects, 1
+        # These five are known only if the call was traced.
         self.causes: dict[str, str] = {}  # of falling back, with the user's lines
-        self.path: Path = []  # these three are known if the call was traced
+        self.path: Path = []
         self.escape = ""  # why later calls cannot follow the path
         self.is_trusted = False  # whether the function is ours
-        self.paths: Paths | None = None  # if the call has followed them
         self.is_light = False  # whether NumPy would take less time than the trace did
+        self.paths: Paths | None = None  # if the call has followed them instead
 
     def run(self, inputs: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
         if (launch := self.steps[-1].launch) is not None:

@@ -15,7 +15,7 @@ from lanewise.dispatch.pieces.piece import watched_runs
 from lanewise.dispatch.pieces.steps import Launch
 from lanewise.dispatch.primitive import Primitive, check_repeats, profiled
 from lanewise.dispatch.reports import Explanation, Profile
-from lanewise.schedule.stages import heaviest
+from lanewise.schedule.stages import Stage, heaviest
 from lanewise.targets.options import options
 
 
@@ -52,7 +52,7 @@ class PiecewisePrimitive(Primitive):
 
     @property
     def impl(self) -> str:
-        stage = heaviest([stage for each in self._pieces() for stage in each.main.program.stages])
+        stage = heaviest(self._stages())
         return "none:python" if stage is None else stage.choice.impl
 
     def explain(self) -> Explanation:
@@ -85,13 +85,10 @@ class PiecewisePrimitive(Primitive):
             rows += profiled(compiled.main, [*inputs, *compiled.allocated(inputs)], repeats)
         return rows
 
-    def _kernels(self) -> list[Any]:
-        stages = [stage for each in self._pieces() for stage in each.main.program.stages]
-        return list(dict.fromkeys(kernel for stage in stages for kernel in stage.kernels))
-
-    def _pieces(self) -> list[Compiled]:
+    def _stages(self) -> list[Stage]:
         launches = {step.launch.piece: step.launch for step in self._steps if step.launch}
-        return list(map(self._compiled_for, launches.values()))
+        pieces = map(self._compiled_for, launches.values())
+        return [stage for each in pieces for stage in each.main.program.stages]
 
     def _compiled_for(self, launch: Launch) -> Compiled:
         return launch.piece.compiled([self._symbols[at] for at in launch.symbols])

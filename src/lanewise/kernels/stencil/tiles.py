@@ -20,7 +20,7 @@ from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 NARROW = 8  # columns, below which a patch gets no vectors
-_VIA_SCRATCH = 4  # instructions that could run while a line goes to the L2 cache and back
+VIA_SCRATCH = 4  # instructions that could run while a line goes to the L2 cache and back
 _PATCH, _ROW = 60, 12  # instructions that it takes to start one
 _BROKEN_STREAM = 120  # until the prefetcher follows a row that does not continue the last
 
@@ -90,7 +90,7 @@ class _TileModel:
             buffers = [array - inputs - len(stencil.results) for array in sweep.writes]
             sizes_kept = [stencil.buffers[each].dtype.itemsize for each in buffers if each >= 0]
             work = self._works.setdefault(_plain_reach(sweep), [0, 0])
-            work[0] += element + _VIA_SCRATCH * sum(sizes_kept) / CACHE_LINE
+            work[0] += element + VIA_SCRATCH * sum(sizes_kept) / CACHE_LINE
             work[1] += row + _edge_work(sweep)
         self._slots = [
             (_plain_reach(slot[-1][0]), max(stencil.buffers[n].dtype.itemsize for _, n in slot))

@@ -53,13 +53,9 @@ class Cluster:
             for source, subscript in graph.readings[each].edges:
                 if source in self.rows and source not in pending:
                     pending.append(source)
-                elif source not in self.rows and self._is_stored_whole(source, subscript, rank):
+                elif source not in self.rows and sum([entry >= 0 for entry in subscript]) >= rank:
                     return False
         return True
-
-    @staticmethod
-    def _is_stored_whole(source: Node, subscript: Iterable[int], rank: int) -> bool:
-        return sum([entry >= 0 for entry in subscript]) >= rank
 
     def _admits(self, node: Node, dimension: int) -> bool:
         reading = self._graph.readings.get(node)

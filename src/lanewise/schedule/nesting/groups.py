@@ -17,6 +17,7 @@ from lanewise.graph.nodes import DType, Graph, Node, NodeKind, current_graph
 from lanewise.graph.records import GroupSums, Reduce
 from lanewise.schedule.nesting import limits
 from lanewise.schedule.regions import is_reduction
+from lanewise.schedule.replacement import flow_like
 
 
 class _Grouping(NamedTuple):
@@ -49,10 +50,7 @@ def with_group_sums(flow: Dataflow) -> Dataflow:
                 # Only an empty node has inputs that are not in the graph.
                 inputs = tuple(map(new.get, node.inputs, node.inputs))
                 new[node] = graph.add(node.kind, inputs, node.shape, node.dtype, node.attr)
-    parameters, results, checks = (
-        [new[node] for node in nodes] for nodes in (flow.parameters, flow.results, flow.checks)
-    )
-    return Dataflow(graph.nodes, parameters, results, checks)
+    return flow_like(flow, graph, new)
 
 
 def _table(labels: Node, rows: Node | None, dtype: DType, span: range) -> Node:

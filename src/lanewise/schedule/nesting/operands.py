@@ -15,8 +15,8 @@ from lanewise.graph.records import MappedMatmul
 from lanewise.graph.rounds import is_ragged
 from lanewise.schedule.formulas import reduction_formula
 from lanewise.schedule.nesting.limits import has_computed_operand, rank_of
-from lanewise.schedule.nesting.replacement import Replacement
 from lanewise.schedule.regions import Region
+from lanewise.schedule.replacement import Replacement
 from lanewise.schedule.strides import base_of
 
 _MOST_TERMS, _MOST_SOURCES = 40, 6
@@ -31,6 +31,7 @@ def mapped_products(
         return {}
     uses = Counter([*flow.results, *(each for node in flow.nodes for each in set(node.inputs))])
     uses.update(list(taken))
+    roundings = dict.fromkeys(unfused, UNFUSED)
     for product in products:
         if product in taken or any(is_ragged(each.shape) for each in product.inputs):
             continue
@@ -44,7 +45,7 @@ def mapped_products(
             region = _region(root, uses) if is_alone else None
             formula, sources = Formula.identity(operand.dtype), [operand]
             if region is not None:
-                sources, roundings = region.leaves, dict.fromkeys(unfused, UNFUSED)
+                sources = region.leaves
                 formula, _ = reduction_formula(region, sources, roundings)
                 terms += region.terms
             formulas.append(formula)

@@ -4,9 +4,7 @@ remains by a `MappedMatmul`, also in loops and branches."""
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
-from lanewise.graph.control import Control
 from lanewise.graph.dataflow import Dataflow
 from lanewise.graph.nodes import Node
 from lanewise.graph.origins import joined
@@ -16,7 +14,7 @@ from lanewise.schedule.nesting.limits import folds_pairs, may_nest, may_seed
 from lanewise.schedule.nesting.links import LinkedGraph
 from lanewise.schedule.nesting.naming import NestWriter
 from lanewise.schedule.nesting.operands import mapped_products
-from lanewise.schedule.nesting.replacement import Replacement, recorded
+from lanewise.schedule.replacement import Replacement, changed_controls, recorded
 
 
 def with_nests(flow: Dataflow, only_pairs: bool, outer: Collection[Node] = ()) -> Dataflow:
@@ -37,15 +35,9 @@ def with_nests(flow: Dataflow, only_pairs: bool, outer: Collection[Node] = ()) -
         order = graph.order
     if not only_pairs:
         replacements |= mapped_products(flow, unfused, replacements)
-    for node in flow.nodes:
-        if isinstance(node.attr, Control):
-            blocks = tuple(
-                [
-                    with_nests(block, only_pairs, unfused) if may_nest(block, only_pairs) else block
-                    for block in node.attr.blocks
-                ]
-            )
-            if any(new is not old for new, old in zip(blocks, node.attr.blocks, strict=True)):
-                control = replace(node.attr, blocks=blocks)
-                replacements[node] = Replacement(control, node.inputs, [node], node.origin)
+
+    def nested(block: Dataflow) -> Dataflow:
+        return with_nests(block, only_pairs, unfused) if may_nest(block, only_pairs) else block
+
+    replacements |= {each.outputs[0]: each for each in changed_controls(flow, nested)}
     return recorded(flow, order, replacements) if replacements else flow

@@ -19,6 +19,10 @@ def volume(shape: Iterable[int]) -> int:
     return math.prod(map(nominal, shape))
 
 
+def box_volume(box: Iterable[tuple[int, int]]) -> int:
+    return volume([stop - start for start, stop in box])
+
+
 def is_large(group: Group) -> bool:
     return volume(group.shape) >= LEAST_ELEMENTS
 

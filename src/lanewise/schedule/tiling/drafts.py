@@ -11,7 +11,7 @@ from lanewise.graph.dtypes import is_float
 from lanewise.graph.formula import Formula, Term
 from lanewise.graph.nodes import DType, Node
 from lanewise.graph.stencils import Box, Position
-from lanewise.schedule.tiling.candidates import volume
+from lanewise.schedule.tiling.candidates import box_volume
 from lanewise.schedule.tiling.members import StencilMember
 from lanewise.schedule.tiling.positions import followed, restricted, shifted, unbroadcast
 
@@ -48,7 +48,7 @@ class PatchDraft:
 
     @property
     def volume(self) -> int:
-        return volume([stop - start for start, stop in self.box])
+        return box_volume(self.box)
 
     def reads_of(self, member: StencilMember) -> list[ElementRead]:
         return [each for each in self.open if each.node in member.group.index_maps]

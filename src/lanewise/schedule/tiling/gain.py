@@ -13,13 +13,11 @@ from lanewise.kernels.problem import Settings
 from lanewise.kernels.stencil.tiles import element_work, estimated_time
 from lanewise.schedule.fusion import Fusion
 from lanewise.schedule.strides import base_of, unmoved
-from lanewise.schedule.tiling.candidates import volume
+from lanewise.schedule.tiling.candidates import box_volume, volume
+from lanewise.schedule.tiling.costs import SHARED_STEP, STEP, WRITE, byte_rate
 from lanewise.schedule.tiling.members import StencilMember
 from lanewise.schedule.tiling.pipeline import Pipeline
 
-_STEP, _SHARED_STEP = 600, 2000  # starting a step, on one thread and on several
-_CORE_CACHE_BYTES = 32  # that reach a core from its own cache in the time of an instruction
-_WRITE = 2  # a line is fetched, and later written back
 # A copy back also moves lines away from the core that needs them next, which no term here counts.
 _LEAST_GAIN, _LEAST_GAIN_WITH_COPIES = 1.05, 1.3
 
@@ -39,13 +37,8 @@ class GainEstimate:
         bases = {_origin(base_of(node), ()) for node in read}
         finals = [_origin(result, results) for leaf, result in replaced if leaf in bases]
         self._copied = [node for node in finals if node in results]
-        self._traffic = sum(read.values()) + _WRITE * sum(map(_bytes, results))
-        target, held = settings.target, sum(read.values()) + sum(map(_bytes, results))
-        if held <= target.l2_bytes * settings.threads // 2:
-            self._rate: float = _CORE_CACHE_BYTES
-        else:
-            is_cached = held <= target.l3_bytes // 2
-            self._rate = target.costs.cache_bytes if is_cached else 2 * target.costs.memory_bytes
+        self._traffic = sum(read.values()) + WRITE * sum(map(_bytes, results))
+        self._rate = byte_rate(sum(read.values()) + sum(map(_bytes, results)), settings)
         self._steps = [step for member in pipeline.members for step in self._alone(member)]
 
     def saves_traffic(self) -> bool:
@@ -55,14 +48,14 @@ class GainEstimate:
     def is_faster(self, stencil: Stencil) -> bool:
         time, threads = estimated_time(stencil, len(self._pipeline.inputs), self._settings)
         time += self._time(0, self._traffic, threads)
-        time += sum(self._time(0, (1 + _WRITE) * _bytes(node)) for node in self._copied)
+        time += sum(self._time(0, (1 + WRITE) * _bytes(node)) for node in self._copied)
         least = _LEAST_GAIN_WITH_COPIES if self._copied else _LEAST_GAIN
         return sum(self._time(*step) for step in self._steps) > least * time
 
     def _time(self, work: float, traffic: int, threads: int = 0) -> float:
         work += traffic / self._rate
         threads = threads or useful_threads(work, self._settings)
-        return work / threads + (_SHARED_STEP if threads > 1 else _STEP)
+        return work / threads + (SHARED_STEP if threads > 1 else STEP)
 
     def _alone(self, member: StencilMember) -> list[tuple[float, int]]:
         """The work and the bytes of each step that it would take."""
@@ -71,7 +64,7 @@ class GainEstimate:
             element, row = element_work(member.formula, target)
             size, lengths = volume(member.shape), [nominal(member.shape[i]) for i in member.order]
             columns = next((n for n in reversed(lengths) if n >= 16), size)
-            traffic = _distinct_bytes(member.operands) + _WRITE * sum(map(_bytes, member.values))
+            traffic = _distinct_bytes(member.operands) + WRITE * sum(map(_bytes, member.values))
             return [(size * (element + row / columns), traffic)]
         tracts = member.tracts
         is_update = root.kind is NodeKind.OPERATION
@@ -79,8 +72,8 @@ class GainEstimate:
         copied = [tract for tract in new if not self._is_placed(unmoved(tract.node))]
         if is_update and self._reads_itself(member):
             copied += tracts[1:]
-        sizes = [volume([stop - start for start, stop in tract.box]) for tract in copied]
-        return [(min(4 * size, 4096), (1 + _WRITE) * size * root.dtype.itemsize) for size in sizes]
+        sizes = [box_volume(tract.box) for tract in copied]
+        return [(min(4 * size, 4096), (1 + WRITE) * size * root.dtype.itemsize) for size in sizes]
 
     def _is_placed(self, part: Node) -> bool:
         """Whether it can be computed straight into its place."""

@@ -11,15 +11,15 @@ from lanewise.base.sizes import is_size, nominal, present, surely_equal
 from lanewise.graph.nodes import Node
 from lanewise.graph.stencils import Box, Patch, Position, Reach, Stencil, StencilSweep, identity
 from lanewise.kernels.problem import Settings
+from lanewise.kernels.stencil.tiles import VIA_SCRATCH
 from lanewise.schedule.strides import base_of
 from lanewise.schedule.tiling.candidates import volume
+from lanewise.schedule.tiling.costs import round_trip
 from lanewise.schedule.tiling.drafts import Buffered, ElementRead, PatchDraft
 from lanewise.schedule.tiling.members import StencilMember
 from lanewise.schedule.tiling.positions import shifted
 from lanewise.schedule.tiling.reach import Demand, Footprint, footprint
 
-# Costs are in instructions for each vector.
-_VIA_SCRATCH, _VIA_CACHE, _VIA_MEMORY = 4, 10, 30
 _MOST_REPEATED = 2.5  # what neighbouring tiles compute together, over what there is
 _LEAST_TILE = 32 << 10  # bytes
 _UNCUT_ROW, _UNCUT_PLANES = 4096, 16  # tiles do not divide so few bytes, or so few planes
@@ -180,7 +180,7 @@ class Pipeline:
             if patch.inlined + len(copies) > _MOST_INLINED or terms > _MOST_TERMS:
                 return False
             computed += patch.volume * sum([member.cost_of(each) - 1 for each in copies.values()])
-        if computed > volume(member.shape) * (member.cost + _VIA_SCRATCH * len(member.values)):
+        if computed > volume(member.shape) * (member.cost + VIA_SCRATCH * len(member.values)):
             return False
         for patch, _ in readers:
             patch.inline(member)
@@ -231,15 +231,15 @@ class Pipeline:
         return factor
 
     def _repays(self, sweep: SweepDraft) -> bool:
-        """Whether a way through memory costs more than ending the stencil here would spare."""
+        """Whether a way through memory costs more than the work that tiles would repeat."""
         member, repetition = sweep.member, sweep.repetition
         size = volume(member.shape)
-        extra = (repetition - 1) * (member.cost + _VIA_SCRATCH) * size
+        extra = (repetition - 1) * (member.cost + VIA_SCRATCH) * size
         for other in self.sweeps:
-            work = sum(patch.volume * (patch.cost + _VIA_SCRATCH) for patch in other.patches)
+            work = sum(patch.volume * (patch.cost + VIA_SCRATCH) for patch in other.patches)
             extra += max(repetition - other.repetition, 0) * work / 2
-        is_cached = 4 * size * sweep.values[0].dtype.itemsize <= self._target.l3_bytes
-        saved = size * len(sweep.values) * (_VIA_CACHE if is_cached else _VIA_MEMORY)
+        held = 2 * size * sweep.values[0].dtype.itemsize  # it, and what its reader writes
+        saved = size * len(sweep.values) * round_trip(held, self._target)
         return repetition <= _MOST_REPEATED and extra <= saved
 
     def _space(self) -> Box:

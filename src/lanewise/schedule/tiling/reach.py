@@ -8,7 +8,7 @@ from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import is_size, least, most, present
 from lanewise.graph.stencils import Box, Position, Reach
 from lanewise.runtime.memory.views import Shape
-from lanewise.schedule.tiling.candidates import volume
+from lanewise.schedule.tiling.candidates import box_volume, volume
 from lanewise.schedule.tiling.positions import touched
 
 _LARGEST_SCALE = 16
@@ -31,7 +31,7 @@ class Footprint(NamedTuple):
 
 def footprint(shape: Shape, demands: Sequence[Demand]) -> Footprint | None:
     """None if the array is not read near the tile along each of the tiles' axes."""
-    main = max(demands, key=lambda demand: volume([stop - start for start, stop in demand.box]))
+    main = max(demands, key=lambda demand: box_volume(demand.box))
     reaches, shifts = [], []
     for axis, (_, reader_axis, step) in enumerate(main.position):
         reader = None if reader_axis is None or step < 0 else main.reach[reader_axis]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dis import opname
@@ -13,16 +12,15 @@ from typing import Any, NoReturn, Protocol
 from lanewise.dispatch.freshness.disguises import Recorded
 from lanewise.dispatch.freshness.pytree import PytreeNode, SequenceNode, Slot
 from lanewise.graph.nodes import is_ours
+from lanewise.ops.pytrees import still_has
 
 # Special methods that making or collecting a stand-in would call, or that it has of its own.
 _NOT_MIRRORED = frozenset(
     "__class__ __class_getitem__ __del__ __delattr__ __getattr__ __getattribute__ __init__ "  # noqa: SIM905
     "__init_subclass__ __new__ __set_name__ __setattr__ __subclasshook__".split()
 )
-_MATCHES: dict[int, Any] = {
-    1 << 5: Sequence,
-    1 << 6: Mapping,
-}  # the flags of a class that `match` looks at
+# The flags of a class that `match` looks at.
+_MATCHES: dict[int, Any] = {1 << 5: Sequence, 1 << 6: Mapping}
 
 
 class Recording(Protocol):
@@ -196,7 +194,7 @@ class ListReader(StateReader):
         self.items = tuple(self.copy)
 
     def is_changed(self) -> bool:
-        return len(self.copy) != len(self.items) or any(map(operator.is_not, self.copy, self.items))
+        return not still_has(self.copy, self.items)
 
 
 class ListNode(SequenceNode):

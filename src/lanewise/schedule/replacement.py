@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.graph.control import Control
 from lanewise.graph.dataflow import Dataflow
 from lanewise.graph.nodes import SEVERAL, Graph, Node, NodeKind
 from lanewise.graph.operation import Operation
@@ -40,7 +43,36 @@ def recorded(
             whole = graph.add(NodeKind.OPERATION, inputs, (), SEVERAL, operation)
             for number, output in enumerate(outputs):
                 new[output] = graph.add(NodeKind.RESULT, (whole,), *output.type, number)
-    parameters, results, checks = (
-        [new[node] for node in nodes] for nodes in (flow.parameters, flow.results, flow.checks)
-    )
-    return Dataflow(graph.nodes, parameters, results, checks)
+    return flow_like(flow, graph, new)
+
+
+def flow_like(old: Dataflow, graph: Graph, new: Mapping[Node, Node]) -> Dataflow:
+    """`new` has the nodes of `graph` that stand for the old ones."""
+    ends = ([new[node] for node in nodes] for nodes in (old.parameters, old.results, old.checks))
+    return Dataflow(graph.nodes, *ends)
+
+
+def with_blocks(control: Control, change: Callable[[Dataflow], Dataflow]) -> Control:
+    """It is the same object if `change` leaves all its blocks as they are."""
+    blocks = tuple([change(block) for block in control.blocks])
+    is_same = all(new is old for new, old in zip(blocks, control.blocks, strict=True))
+    return control if is_same else replace(control, blocks=blocks)
+
+
+def changed_controls(flow: Dataflow, change: Callable[[Dataflow], Dataflow]) -> list[Replacement]:
+    """For the loops and branches whose blocks `change` alters."""
+    return [
+        Replacement(control, node.inputs, [node], node.origin)
+        for node in flow.nodes
+        if isinstance(node.attr, Control)
+        if (control := with_blocks(node.attr, change)) is not node.attr
+    ]
+
+
+def readers_in(flow: Dataflow) -> defaultdict[Node, list[Node]]:
+    """One that reads a node twice is listed twice."""
+    readers = defaultdict[Node, list[Node]](list)
+    for node in flow.nodes:
+        for source in node.inputs:
+            readers[source].append(node)
+    return readers
