@@ -400,6 +400,27 @@ def test_prepare_out_pickle_and_threads():
             assert_same(got, twice(x))
 
 
+def test_a_prepared_call_in_pieces_keeps_its_target():
+    x = draw(0)
+    with lw.options(target="host"):
+        prepared = lw.jit(converges, fallback=True).prepare(x)
+    before = counters.traced
+    with lw.options(target="neon"):
+        assert_same(prepared.run(), converges(x))
+    assert counters.traced == before
+
+
+def test_numpy_writes_into_out_when_all_arguments_are_keywords():
+    def quantiles(x):
+        out = np.zeros(x.shape[1])
+        np.nanquantile(a=x, q=0.3, method="hazen", axis=0, out=out)
+        return out + 1
+
+    x = draw(0)
+    assert "plain Python" not in lw.jit(quantiles, fallback=True).explain(x)
+    assert_same(lw.jit(quantiles, fallback=True)(x), quantiles(x))
+
+
 def test_memory_does_not_grow_with_the_steps():
     import tracemalloc
 

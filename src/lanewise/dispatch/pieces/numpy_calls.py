@@ -48,11 +48,10 @@ def recorded_call(
             raise
         recorder.escape = escape
         args, kwargs = tree.unflatten(iter(leaves))
-        for each in leaves:
-            if type(each) is np.ndarray and each is kwargs.get("out", args[0]):
-                plain_written(each, title)
-                recorder.note_escape(f"{title} on a plain array")
-                others |= {i: each for i in others if leaves[i] is each}
+        if type(written := kwargs.get("out", args[0] if args else None)) is np.ndarray:
+            plain_written(written, title)
+            recorder.note_escape(f"{title} on a plain array")
+            others |= {i: written for i in others if leaves[i] is written}
         outcome = recorder.step(nodes, lambda at: action(at, writes=True), title)
     return _results(recorder, outcome, traced, title)
 

@@ -47,7 +47,8 @@ class PiecewisePrimitive(Primitive):
                 raise ArgumentError(f"{name} is given; expected only what prepare was given")
             values[name] = value
         named = {name: values.pop(name) for name in call.kwargs} | {"out": out}
-        with options(**call.options._asdict()):
+        # To `options`, a target of None means the one that is in force now.
+        with options(**call.options._replace(target=call.options.target or "host")._asdict()):
             return self._dispatch(call.function, tuple(values.values()), named)
 
     @property
