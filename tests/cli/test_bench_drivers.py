@@ -1,5 +1,6 @@
 """What holds for every driver of `bench`, and the options that oneDNN's smoke files leave out."""
 
+import json
 import os
 import random
 import re
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import lanewise as lw
 from lanewise.cli.bench import checking
 from lanewise.cli.bench.form import tensor
 from lanewise.cli.bench.syntax.options import DRIVER_NAMES, driver_named
@@ -92,6 +94,7 @@ def test_the_manual_lists_every_driver():
         "--attr-scales=src:per_tensor+dst:common:3 --attr-zero-points=dst:per_dim_1 8x9",
         "--eltwise --dir=FWD_D,BWD_D --alg=exp --tag=ABx4a8b 3x19x5",
         "--reorder --dtag=aBx16b 3x1",
+        "--binary --alg=ADD,SELECT 3x1:3x1:3x4",  # only SELECT reads the third
         "--shuffle --dir=FWD_D,BWD_D --dt=s8 --axis=2 --group=3 2x5x12",
         "--prelu --dir=BWD_DW --sdt=bf16:f32 --stag=aBx8b 3x19x5:1x19x1",
         "--reduction --alg=norm_lp_sum,mul --p=3.5 --eps=0.5 --stag=axb 3x19x5:3x1x5",
@@ -116,6 +119,7 @@ def test_lines_that_pass(line):
         ("--reorder --cross-engine=cpu2gpu 4x4", "SKIPPED", "Invalid case"),
         ("--binary --inplace=true 1x4:3x4", "SKIPPED", "Invalid case: in place"),
         ("--reduction --alg=norm_lp_max --p=0.5 4x4:1x4", "SKIPPED", "Invalid case"),
+        ("--brgemm --ld=4:: 3x8:8x5", "SKIPPED", "Invalid case: src has rows of 8"),
         ("--binary 3x4:3x2", "INVALID_ARGUMENTS", "equal or 1"),
         ("--concat 3x4:2x4", "INVALID_ARGUMENTS", "another axis"),
         ("--sum --scales=1:2:3 4", "INVALID_ARGUMENTS", "--scales has 3 fields; expected 1 or 2"),
@@ -126,6 +130,27 @@ def test_lines_that_pass(line):
 def test_lines_that_are_refused(line, status, cause):
     (case,) = bench(line).lines
     assert case.status == status and cause in case.notes
+
+
+@pytest.mark.parametrize("options", ["", "--axis=0", "--stag=axb --sdt=bf16"])
+def test_a_softmax_that_leaves_nan_in_a_masked_line_fails(options, monkeypatch):
+    line = f"--softmax --alg=SOFTMAX_INF_AS_ZERO {options}"
+    assert bench(f"{line} 3x8x2").statuses == ["PASSED"]
+    monkeypatch.setattr(lw, "where", lambda is_nan, zero, y: y)
+    assert bench(f"{line} 3x8x3").statuses == ["FAILED"]  # a new shape, and so a new trace
+
+
+@pytest.mark.parametrize("problem", ["--bnorm mb3ic4", "--gnorm g1mb3ic4", "--lnorm 3x4"])
+def test_a_direction_that_names_weights_checks_their_gradients(problem):
+    driver, sizes = problem.split()
+    run = command("bench", "--json", driver, "--flags=CH", "--dir=BWD_D,BWD_DW,BWD_WB", sizes)
+    cases = list(map(json.loads, run.out.splitlines()))[:-1]
+    assert (run.code, [case["checked"] for case in cases]) == (0, [12, 20, 20])
+
+
+def test_the_tags_of_recurrent_tensors():
+    orders = [parse_tag(text).letters for text in ("ldnc", "ldio", "ldoi", "ldgo", "ldgoi")]
+    assert orders == ["abcd", "abcd", "abdc", "abcd", "abdec"]
 
 
 def test_a_blocked_tensor_lies_in_memory_as_its_tag_says():

@@ -115,6 +115,19 @@ def operators():
     table.CUSTOM_NAMES.clear()
 
 
+def test_nodes_whose_tensor_attributes_differ_only_in_shape_are_not_merged(operators):
+    operators("Shift", "local")(lambda x, *, by: x + by)
+    source = build(
+        """g (float[2, 2] x) => (float[2, 2] y) {
+            a = local.Shift <by = float[1, 2] {1, 2}> (x)
+            b = local.Shift <by = float[2, 1] {1, 2}> (x)
+            y = Sub(a, b)
+        }"""
+    )
+    y = lw.onnx.load(source).run({"x": np.zeros((2, 2), np.float32)})["y"]
+    assert y.tolist() == [[0, 1], [-1, 0]]
+
+
 def test_options_hold_for_one_model(operators):
     seen = []
 

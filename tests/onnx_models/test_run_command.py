@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -74,17 +75,33 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
+@pytest.mark.parametrize("flag", ["-o", "--trace"])
 @pytest.mark.parametrize("link", [None, pytest.param(os.symlink, marks=needs_links), os.link])
 @pytest.mark.parametrize(
     ("name", "role"),
     [("model.onnx", "the model,"), ("weights.bin", "external data"), ("in.npz", "of inputs")],
 )
-def test_what_is_read_is_not_overwritten(folder, name, role, link):
+def test_what_is_read_is_not_overwritten(folder, name, role, link, flag):
     if link:
         link(folder / name, folder / "out.npz")
     before, output = contents(folder), folder / ("out.npz" if link else name)
-    assert role in refusal(folder / "model.onnx", folder / "in.npz", "-o", output)
+    message = refusal(folder / "model.onnx", folder / "in.npz", flag, output)
+    assert f"{flag} is " in message and role in message
     assert contents(folder) == before
+
+
+def test_the_trace_has_an_event_for_each_step(path):
+    trace, written = path.parent / "trace.json", path.parent / "out.npz"
+    assert "the file of outputs" in refusal(path, "-o", written, "--trace", written)
+    assert "folder does not exist" in refusal(path, "--trace", path.parent / "absent" / "t.json")
+    assert not written.exists()
+    run = command("run", str(path), "--size", "n=48", "-o", str(written), "--trace", str(trace))
+    events = json.loads(trace.read_text(encoding="utf-8"))["traceEvents"]
+    assert run.code == 0 and zipfile.is_zipfile(written)
+    assert [event["name"] for event in events] == [
+        "matmul float32[48, 32] + relu",
+        "softmax float32[48, 32]",
+    ]
 
 
 def test_a_failed_write_leaves_the_earlier_file(folder, monkeypatch):

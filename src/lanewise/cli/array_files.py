@@ -1,4 +1,4 @@
-"""The .npz files of `lanewise run`."""
+"""The files that `lanewise run` reads and writes."""
 
 from __future__ import annotations
 
@@ -44,19 +44,28 @@ def read_arrays(path: str) -> dict[str, Array]:
     return arrays
 
 
-def check_output(path: str, sources: Mapping[str, str]) -> None:
-    """Refuses a path where writing would fail, or destroy a file that the run reads."""
+def check_output(flag: str, path: str, sources: Mapping[str, str]) -> None:
+    """Refuses a path where writing would fail, or destroy another file of the run."""
     if os.path.isdir(path):
-        raise ArgumentError(f"-o is {path}, a folder; expected the name of an .npz file")
+        raise ArgumentError(f"{flag} is {path}, a folder; expected the name of a file")
     if not os.path.isdir(os.path.dirname(path) or "."):
-        raise ArgumentError(f"-o is {path}, whose folder does not exist; expected one that does")
-    if not os.path.isfile(path):
+        raise ArgumentError(
+            f"{flag} is {path}, whose folder does not exist; expected one that does"
+        )
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
         return
     for source, role in sources.items():
-        if os.path.exists(source) and os.path.samefile(path, source):
+        if _is_same_file(path, source):
             raise ArgumentError(
-                f"-o is {path}, {role}, which would be overwritten; expected another file"
+                f"{flag} is {path}, {role}, which would be overwritten; expected another file"
             )
+
+
+def _is_same_file(first: str, second: str) -> bool:
+    """Either may be yet to be written."""
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
+    return len({os.path.normcase(os.path.realpath(each)) for each in (first, second)}) == 1
 
 
 def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:

@@ -56,6 +56,9 @@ def add_command(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--profile", action="store_true", help="show each fused step's time and share of the peak"
     )
+    parser.add_argument(
+        "--trace", metavar="FILE", help="write the steps' times to this JSON file, for Perfetto"
+    )
     parser.add_argument("--explain", action="store_true", help="show how the model was planned")
 
 
@@ -67,8 +70,7 @@ def run_command(arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace, model: Model) -> int:
-    if arguments.output:
-        check_output(arguments.output, _sources(arguments, model))
+    _check_written_files(arguments, model)
     if arguments.inputs:
         inputs = read_arrays(arguments.inputs)
     else:
@@ -76,8 +78,11 @@ def _run(arguments: argparse.Namespace, model: Model) -> int:
     with lw.options(threads=arguments.threads, precision=arguments.precision):
         primitive = model.prepare(inputs)
         outputs = primitive.run()
-        if arguments.output:  # before any printing, which ends the run if its reader has gone
+        # Files come first, since printing ends the run if its reader has gone.
+        if arguments.output:
             write_arrays(arguments.output, outputs)
+        if arguments.trace:
+            primitive.profile().save_trace(arguments.trace)
         _show("input" if arguments.inputs else "made-up input", inputs)
         _show("output", outputs)
         if arguments.explain:
@@ -88,6 +93,15 @@ def _run(arguments: argparse.Namespace, model: Model) -> int:
             chosen = [each for each in PRECISIONS[1:] if each == arguments.precision]
             print(f"\n{comparison_table(model, inputs, chosen or PRECISIONS[1:])}")
     return 0
+
+
+def _check_written_files(arguments: argparse.Namespace, model: Model) -> None:
+    output, trace, sources = arguments.output, arguments.trace, _sources(arguments, model)
+    if output:
+        check_output("-o", output, sources)
+        sources[output] = "the file of outputs"
+    if trace:
+        check_output("--trace", trace, sources)
 
 
 def _sources(arguments: argparse.Namespace, model: Model) -> dict[str, str]:

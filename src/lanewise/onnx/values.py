@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lanewise.base.errors import ArgumentError, ShapeError
+from lanewise.base.errors import ArgumentError, ShapeError, UnsupportedError
 from lanewise.base.sizes import has_sizes
 from lanewise.dispatch.compiled import settings_of
 from lanewise.graph.dtypes import FLOAT64, is_float
@@ -124,6 +124,12 @@ def one_of(value: Any, name: str, *choices: Any) -> Any:
     if value not in choices:
         raise ArgumentError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
     return value
+
+
+def refuse_used(**is_used: Any) -> None:
+    """For the inputs and attributes of an operator that we lack."""
+    for name in filter(is_used.get, is_used):
+        raise UnsupportedError(f"{name} is not supported; expected it to be left at its default")
 
 
 def before_reshape(x: Value) -> Value:

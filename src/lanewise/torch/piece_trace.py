@@ -75,9 +75,8 @@ class PieceTrace:
             for i, expected in enumerate(graph.inputs.values())
         ]
         self._fixed, self._checked = forms[: graph.fixed], forms[graph.fixed :]
-        self.guard: Callable[..., bool] = lambda *tensors: (
-            False
-        )  # a quick "yes" for the fixed inputs
+        # A quick test that the fixed inputs fit. `bound` makes the real one.
+        self.guard: Callable[..., bool] = lambda *tensors: False
         arrays = [_in_bytes(*form) for form in forms]
         if graph.draws:
             arrays.append(_SEED)

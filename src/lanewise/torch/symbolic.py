@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -83,6 +83,21 @@ def evaluated(expression: Expression, known: Mapping[Any, Any]) -> Any:
     return _FUNCTIONS[type(expression).__name__](*operands)
 
 
+def dense_order(
+    shape: Sequence[Any], strides: Sequence[Any], equal: Any = operator.eq
+) -> list[int] | None:
+    """The axes from the slowest to the fastest, if they cover a stretch of memory exactly once."""
+    order = [axis for axis, size in enumerate(shape) if equal(size, 1)]
+    step = 1
+    while len(order) < len(shape):
+        following = [i for i, each in enumerate(strides) if i not in order and equal(each, step)]
+        if not following:
+            return None
+        order.append(following[0])
+        step = step * shape[following[0]]
+    return order[::-1]
+
+
 class SymbolicLayout(NamedTuple):
     """What PyTorch expects of a tensor. The strides count elements."""
 
@@ -106,22 +121,12 @@ class SymbolicLayout(NamedTuple):
 
     @property
     def dense_order(self) -> list[int] | None:
-        """The axes from the outermost in, or None if it may have gaps or overlap itself."""
-        order = [axis for axis, size in enumerate(self.shape) if size == 1]
-        rest, step = [axis for axis in range(len(self.shape)) if axis not in order], 1
-        while rest:
-            axis = next((a for a in reversed(rest) if _are_equal(self.strides[a], step)), None)
-            if axis is None:
-                return None
-            rest.remove(axis)
-            order.append(axis)
-            step *= self.shape[axis]
-        return order[::-1]
+        return dense_order(self.shape, self.strides, _are_equal)
 
 
 def _are_equal(stride: Expression, step: Expression) -> bool:
     """PyTorch's strides step over an empty axis as over one of size 1."""
-    if stride == step or (type(stride) is int and type(step) is int):
+    if stride == step or type(step) is int:
         return bool(stride == step)
     plain = sympy.sympify(stride).replace(
         lambda e: type(e).__name__ == "Max" and len(e.args) == 2 and e.args[0] == 1,

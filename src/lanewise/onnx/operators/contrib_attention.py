@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ShapeError, UnsupportedError
+from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import computed_in
 from lanewise.onnx.operators.attention import by_head, heads_joined, restricted
 from lanewise.onnx.operators.contrib_fused import plus
 from lanewise.onnx.operators.contrib_quantized import integer_matmul_to_float
 from lanewise.onnx.operators.linear import product
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, integers
+from lanewise.onnx.values import Value, integers, refuse_used
 from lanewise.ops.attention import attention
 from lanewise.ops.creation import positions
 from lanewise.ops.matmul import matmul
@@ -65,11 +65,6 @@ def _attended(
     return heads_joined(y.astype(q.dtype))
 
 
-def _refuse(**is_used: Any) -> None:
-    for name in filter(is_used.get, is_used):
-        raise UnsupportedError(f"{name} is not supported; expected it to be left out")
-
-
 def _self_attention(
     packed: Value,
     sizes: Any,
@@ -116,7 +111,7 @@ def projected_attention(
     unidirectional: int = 0,
     outputs: list[str],
 ) -> tuple[Value, ...]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse_used(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     packed = plus(product(x, weights), bias)
     settings = mask_filter_value, scale, unidirectional, any(outputs[1:])
     return _self_attention(
@@ -145,7 +140,7 @@ def quantized_attention(
     unidirectional: int = 0,
     outputs: list[str],
 ) -> tuple[Value, ...]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse_used(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     packed = integer_matmul_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
     settings = mask_filter_value, scale, unidirectional, any(outputs[1:])
     return _self_attention(packed, (), num_heads, past, mask, None, *settings)

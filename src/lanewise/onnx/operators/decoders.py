@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.base.errors import ShapeError, UnsupportedError
+from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import INT64, computed_in
 from lanewise.onnx.operators.attention import (
     by_head,
@@ -18,7 +18,7 @@ from lanewise.onnx.operators.attention import (
 )
 from lanewise.onnx.operators.normalization import rms_norm, statistics_type
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, axis_of, integers, traced
+from lanewise.onnx.values import Value, axis_of, integers, refuse_used, traced
 from lanewise.ops.attention import attention
 from lanewise.ops.checks import require
 from lanewise.ops.counts import count_operand
@@ -72,7 +72,7 @@ def rotation(
     is_packed_batching: int = 0,
     scale: float = 1.0,
 ) -> Value:
-    _refuse(is_packed_batching=is_packed_batching != 0, scale=scale != 1)
+    refuse_used(is_packed_batching=is_packed_batching != 0, scale=scale != 1)
     if position_ids.ndim < 2:  # the first token's
         position_ids = position_ids.reshape(1, 1) + positions(x.shape[-2])
     if x.ndim == 3 and not num_heads:
@@ -108,7 +108,7 @@ def group_query_attention(
     qk_output: int = 0,
 ) -> tuple[Value, ...]:
     """The past may be a buffer with room to spare, and each sequence has a length of its own."""
-    _refuse(
+    refuse_used(
         **{f"input {i}": each is not None for i, each in enumerate(others, 11)},
         causal=causal != 1,
         smooth_softmax=smooth_softmax == 1,
@@ -170,8 +170,3 @@ def _present(past: Value, new: Value, places: Value, keys: int) -> Value:
         present[:, :, : past.shape[2]] = np.where(is_kept, past, 0)
     present[positions(batch)[:, None], :, places] = new.transpose(0, 2, 1, 3)
     return present
-
-
-def _refuse(**is_used: bool) -> None:
-    for name in filter(is_used.get, is_used):
-        raise UnsupportedError(f"{name} is not supported; expected it to be left at its default")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, IndexRangeError, ShapeError
 from lanewise.onnx.data_values import known, known_count
 from lanewise.onnx.operators.indexing import gather
+from lanewise.onnx.operators.shapes import cut_into
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.sequences import NoTensor, Stack, TensorSequence, check_length
 from lanewise.onnx.size_arrays import size_array
@@ -86,11 +86,7 @@ def split_to_sequence(
         rows = np.moveaxis(along(x, axis, slice(end)).reshape(whole), axis, 0)
         return TensorSequence([Stack(rows), *[along(x, axis, slice(end, None))] * (end < size)])
     check_length(split.shape[0])
-    lengths = integers(known(split))
-    if sum(lengths) != size or any(length < 0 for length in lengths):
-        raise ShapeError(f"split is {lengths}; expected lengths that add up to {size}")
-    cuts = itertools.pairwise([0, *itertools.accumulate(lengths)])
-    return TensorSequence([along(x, axis, slice(*ends)) for ends in cuts])
+    return TensorSequence(cut_into(x, integers(known(split)), axis))
 
 
 @operator("ConcatFromSequence", is_structural=True)

@@ -151,11 +151,14 @@ def split_(
     if split is None:
         most = -(-size // len(outputs))
         split = [min(most, max(size - part * most, 0)) for part in range(len(outputs))]
-    lengths = integers(split)
-    if sum(lengths) != size or any(length < 0 for length in lengths):
-        raise ShapeError(f"split is {lengths}; expected lengths that add up to {size}")
+    return tuple(cut_into(x, integers(split), axis))
+
+
+def cut_into(x: Value, lengths: list[int], axis: int) -> list[Value]:
+    if sum(lengths) != x.shape[axis] or any(length < 0 for length in lengths):
+        raise ShapeError(f"split is {lengths}; expected lengths that add up to {x.shape[axis]}")
     cuts = itertools.pairwise([0, *itertools.accumulate(lengths)])
-    return tuple(along(x, axis, slice(*ends)) for ends in cuts)
+    return [along(x, axis, slice(*ends)) for ends in cuts]
 
 
 @operator("Slice", sized="starts ends", known="axes steps", folds=True)

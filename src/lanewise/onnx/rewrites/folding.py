@@ -40,7 +40,7 @@ def fold_constants(graph: OnnxGraph) -> None:
     def share(name: str) -> None:
         array = constants[name]
         if array.size <= _LARGEST_SHARED:
-            is_repeated((array.dtype, array.shape, array.tobytes()), [name])
+            is_repeated(_contents(array), [name])
 
     def is_foldable(node: OnnxNode) -> bool:
         may_fail = bool(node.guards) and node.operator != "Constant"  # in a branch not taken
@@ -80,11 +80,12 @@ def fold_constants(graph: OnnxGraph) -> None:
     graph.nodes = kept
 
 
+def _contents(value: object) -> Hashable:
+    return (value.dtype, value.shape, value.tobytes()) if type(value) is np.ndarray else repr(value)
+
+
 def _identity(node: OnnxNode) -> Hashable:
-    attributes = tuple(
-        (key, (value.dtype, value.tobytes()) if type(value) is np.ndarray else repr(value))
-        for key, value in node.attributes.items()
-    )
+    attributes = tuple((key, _contents(value)) for key, value in node.attributes.items())
     return (
         node.operator,
         node.opset,

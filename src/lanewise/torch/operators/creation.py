@@ -13,9 +13,10 @@ from lanewise.base.sizes import most
 from lanewise.graph.dtypes import FLOAT64, INT64, is_float
 from lanewise.graph.nodes import DType
 from lanewise.ops.creation import positions
-from lanewise.torch.operators.strided import dense_order, surely_equals
+from lanewise.torch.operators.strided import surely_equals
 from lanewise.torch.operators.table import operator
 from lanewise.torch.operators.values import Value, filled, is_number, operand_as, scaled, tensor_as
+from lanewise.torch.symbolic import dense_order
 
 
 @operator("full")

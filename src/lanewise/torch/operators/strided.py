@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from operator import eq
 from typing import Any
 
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -17,19 +16,7 @@ from lanewise.ops.take import scatter, take
 from lanewise.ops.tensor import Tensor
 from lanewise.torch.operators.table import operator
 from lanewise.torch.operators.values import Value, converted, is_empty
-
-
-def dense_order(shape: Sequence[Any], strides: Sequence[Any], equal: Any = eq) -> list[int] | None:
-    """The axes from the slowest to the fastest, if they cover a stretch of memory exactly once."""
-    order = [axis for axis, size in enumerate(shape) if equal(size, 1)]
-    step = 1
-    while len(order) < len(shape):
-        following = [i for i, each in enumerate(strides) if i not in order and equal(each, step)]
-        if not following:
-            return None
-        order.append(following[0])
-        step = step * shape[following[0]]
-    return order[::-1]
+from lanewise.torch.symbolic import dense_order
 
 
 def surely_equals(a: Any, b: Any) -> bool:

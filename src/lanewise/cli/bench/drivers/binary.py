@@ -19,7 +19,8 @@ from lanewise.cli.bench.workloads.functions import stage_function
 
 
 def build(case: Case) -> Computation:
-    shapes, kind, strides = case.problem.shapes, case.option("alg").lower(), case.option("strides")
+    kind, strides = case.option("alg").lower(), case.option("strides")
+    shapes = case.problem.shapes[: 3 if kind == "select" else 2]
     if any(len(set(sizes) - {1}) > 1 for sizes in zip(*shapes, strict=True)):
         listed = " and ".join(map(show_shape, shapes))
         raise invalid_arguments(f"the sources are {listed}; expected sizes that are equal or 1")

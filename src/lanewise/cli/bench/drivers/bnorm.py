@@ -62,7 +62,7 @@ def build(case: Case) -> Computation:
     if case.is_forward:
         saved = statistics if case.option("dir") != "FWD_I" and "G" not in flags else []
         return Computation(function, reference, inputs, [dst, *saved], independent=[1])
-    varied = inputs[: 4 if case.option("dir") == "BWD_DW" else 2]
+    varied = inputs[: 2 if case.option("dir") == "BWD_D" else 4]
     outputs = [each and each.gradient() for each in varied]
     return Computation(function, gradient, inputs, outputs, dy=dst.gradient(), independent=[1])
 

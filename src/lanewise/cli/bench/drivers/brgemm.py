@@ -7,7 +7,7 @@ import numpy as np
 import lanewise as lw
 from lanewise.cli.bench.form import Computation, strided, tensor
 from lanewise.cli.bench.layouts import is_integer
-from lanewise.cli.bench.outcome import invalid_arguments
+from lanewise.cli.bench.outcome import invalid_arguments, invalid_case
 from lanewise.cli.bench.syntax import options as o
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import parse_matmul_problem
@@ -24,6 +24,8 @@ def build(case: Case) -> Computation:
     specs = []
     for index, (name, shape) in enumerate(shapes.items()):
         leading = max(case.option(option)[index] for option in ("ld", "runtime-ld"))
+        if 0 < leading < shape[1]:
+            raise invalid_case(f"{name} has rows of {shape[1]}, and a leading size of {leading}")
         strides = case.option("strides")[index] or ((leading, 1) if leading > shape[1] else ())
         layout = strided(case.option(f"{name[0]}tag"), strides)
         specs.append(tensor(name, shape, case.option("dt")[index], *layout))

@@ -13,13 +13,12 @@ from lanewise.cli.bench.reference.sampling import Cost, Picks, ScaledArray, prod
 from lanewise.cli.bench.syntax import options as o
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.descriptors import Descriptor, parse_conv_problem
+from lanewise.cli.bench.syntax.problems import Shape
 from lanewise.cli.bench.workloads.products import product
 
 
 def build(case: Case) -> Computation | list[Computation]:
-    direction = case.option("dir")
-    if direction == "BWD_DW":
-        raise invalid_case("BWD_DW is a direction of normalizations")
+    direction = layer_direction(case)
     src, wei, dst, bias = conv_tensors(case)
     passes = ConvPasses(case, case.problem, src)
     if case.is_forward:
@@ -54,9 +53,20 @@ def conv_tensors(case: Case) -> tuple[TensorSpec, TensorSpec, TensorSpec, Tensor
     wei.mask_words = {"per_oc": 3 if problem.has_groups else 1}
     src.kept, wei.kept = (0, None, *rest), (None, 0, *rest)
 
-    bias_type = "f32" if case.option("dir") in ("FWD_B", "BWD_WB") else case.option("bia-dt")
-    bias_shape = (1, problem.out_channels, *(1,) * (rank - 2))
-    return src, wei, dst, None if bias_type == "undef" else tensor("bia", bias_shape, bias_type)
+    return src, wei, dst, bias_tensor(case, (1, problem.out_channels, *(1,) * (rank - 2)))
+
+
+def layer_direction(case: Case) -> str:
+    direction: str = case.option("dir")
+    if direction == "BWD_DW":
+        raise invalid_case("BWD_DW is a direction of normalizations")
+    return direction
+
+
+def bias_tensor(case: Case, shape: Shape) -> TensorSpec | None:
+    """The directions that name a bias have one of f32, whatever `--bia-dt` says."""
+    dtype = "f32" if case.option("dir") in ("FWD_B", "BWD_WB") else case.option("bia-dt")
+    return None if dtype == "undef" else tensor("bia", shape, dtype)
 
 
 def window_options(problem: Descriptor, layout: str) -> dict[str, Any]:

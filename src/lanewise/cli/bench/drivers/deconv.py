@@ -2,19 +2,22 @@
 
 from functools import partial
 
-from lanewise.cli.bench.drivers.conv import OPTIONS, ConvPasses, bias_gradient, conv_tensors
+from lanewise.cli.bench.drivers.conv import (
+    OPTIONS,
+    ConvPasses,
+    bias_gradient,
+    conv_tensors,
+    layer_direction,
+)
 from lanewise.cli.bench.form import Computation, TensorSpec
 from lanewise.cli.bench.layouts import dense_layout
-from lanewise.cli.bench.outcome import invalid_case
 from lanewise.cli.bench.syntax import options as o
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.descriptors import parse_conv_problem
 
 
 def build(case: Case) -> Computation | list[Computation]:
-    direction = case.option("dir")
-    if direction == "BWD_DW":
-        raise invalid_case("BWD_DW is a direction of normalizations")
+    direction = layer_direction(case)
     src, wei, dst, bias = conv_tensors(case)
     _swap_channels(case, wei)
     passes = ConvPasses(case, case.problem.transposed(), src)

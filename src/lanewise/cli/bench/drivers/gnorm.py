@@ -54,7 +54,7 @@ def build(case: Case) -> Computation:
         saved = statistics if case.option("dir") != "FWD_I" and "G" not in flags else []
         scaling: dict[str, Any] = {"quantized": ("src", "dst"), "scales_result": True}
         return Computation(function, reference, inputs, [dst, *saved], independent=[0], **scaling)
-    varied = inputs[: 3 if case.option("dir") == "BWD_DW" else 1]
+    varied = inputs[: 1 if case.option("dir") == "BWD_D" else 3]
     outputs = [each and each.gradient() for each in varied]
     return Computation(function, gradient, inputs, outputs, dy=dst.gradient(), independent=[0])
 

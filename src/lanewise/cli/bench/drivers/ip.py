@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 import lanewise as lw
-from lanewise.cli.bench.drivers.conv import bias_gradient
+from lanewise.cli.bench.drivers.conv import bias_gradient, bias_tensor, layer_direction
 from lanewise.cli.bench.form import Computation, TensorSpec, tensor
 from lanewise.cli.bench.layouts import channels_last_order
-from lanewise.cli.bench.outcome import invalid_case
 from lanewise.cli.bench.reference.sampling import Picks, ScaledArray, product_cost
 from lanewise.cli.bench.syntax import options as o
 from lanewise.cli.bench.syntax.cases import Case
@@ -20,9 +19,7 @@ from lanewise.cli.bench.workloads.products import product
 
 def build(case: Case) -> Computation | list[Computation]:
     image, outputs = case.problem.image(), case.problem["oc"]
-    direction, types, wtag = map(case.option, ("dir", "dt", "wtag"))
-    if direction == "BWD_DW":
-        raise invalid_case("BWD_DW is a direction of normalizations")
+    direction, types, wtag = layer_direction(case), case.option("dt"), case.option("wtag")
     wei = tensor("wei", (outputs, *image[1:]), types[1], wtag, like=channels_last_order(len(image)))
     summed = [axis for axis in wei.layout.order if axis]
     src = tensor("src", image, types[0], case.option("stag"), like=(0, *summed))
@@ -34,8 +31,7 @@ def build(case: Case) -> Computation | list[Computation]:
         spec.layout = spec.layout.transposed([0, *summed])
         spec.reshaped = (spec.shape[0], math.prod(image[1:]))
     src.kept, wei.kept, wei.mask_words = (0, None), (None, 0), {"per_oc": 1}
-    bias_type = "f32" if direction in ("FWD_B", "BWD_WB") else case.option("bia-dt")
-    bias = None if bias_type == "undef" else tensor("bia", (1, outputs), bias_type)
+    bias = bias_tensor(case, (1, outputs))
     if case.is_forward:
         return _matmul(case, src, wei, dst, (1, 1), bias)
     dy = dst.gradient()

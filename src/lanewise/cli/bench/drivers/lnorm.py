@@ -80,7 +80,7 @@ def build(case: Case) -> Computation:
         scaled: dict[str, Any] = {"quantized": ("src", "dst"), "scales_result": True}
         scaled["rounds_once"] = not (variance or (is_rms and shift))
         return Computation(function, reference, inputs, [dst], independent=rows, **scaled)
-    wanted = inputs[: 3 if case.option("dir") == "BWD_DW" else 1]
+    wanted = inputs[: 1 if case.option("dir") == "BWD_D" else 3]
     outputs = [spec and spec.gradient() for spec in wanted]
     fields: dict[str, Any] = {
         "independent": rows,

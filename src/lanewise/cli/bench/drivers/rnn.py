@@ -10,6 +10,7 @@ from lanewise.cli.bench.form import Computation, Near, TensorSpec, tensor
 from lanewise.cli.bench.layouts import DType, is_integer
 from lanewise.cli.bench.outcome import invalid_case, not_supported
 from lanewise.cli.bench.reference import recurrent
+from lanewise.cli.bench.reference.eltwise import FUNCTIONS
 from lanewise.cli.bench.syntax import options as o
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.keyed import keyed
@@ -33,11 +34,7 @@ _CONFIGURATIONS = {
         for result in (byte, "f32")
     },
 }
-_ACTIVATIONS: dict[str, Any] = {
-    "RELU": lambda x: np.maximum(x, 0),
-    "TANH": np.tanh,
-    "LOGISTIC": recurrent.logistic,
-}
+_ACTIVATIONS = ("RELU", "TANH", "LOGISTIC")
 _MOST_LAYERS = 128  # each is a loop of its own in the trace
 # Values are of the order of 1, and the weights so small that errors fade from step to step.
 _ERROR = 16  # in epsilons of f32
@@ -69,7 +66,7 @@ def build(case: Case) -> Computation:
     reference_cell: recurrent.Cell = recurrent.lstm_cell if is_lstm else recurrent.gru_cell
     if algorithm == "VANILLA_RNN":
         cell = case.option("activation")
-        reference_cell = recurrent.plain_cell(_ACTIVATIONS[cell])
+        reference_cell = recurrent.plain_cell(FUNCTIONS[cell.lower()])
     rounding = max(_STATE_ERROR * _STATE_STEPS.get(data, 1 / CODES_PER_UNIT), precision_error(case))
     error = _ERROR + rounding / np.finfo("f4").eps
 

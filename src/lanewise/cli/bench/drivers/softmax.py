@@ -11,7 +11,7 @@ from lanewise.cli.bench.reference.sampling import Array
 from lanewise.cli.bench.syntax import options as o
 from lanewise.cli.bench.syntax.cases import Case
 from lanewise.cli.bench.syntax.problems import parse_tensor_problem
-from lanewise.cli.bench.values import drawn_from
+from lanewise.cli.bench.values import Values, drawn_from
 
 # benchdnn's tolerances, in epsilons of the type that is computed in.
 _RELATIVE_ERROR = 10
@@ -26,12 +26,14 @@ def build(case: Case) -> Computation:
     check_axis(axis, shape)
     src = tensor("src", shape, case.option("sdt"), case.option("stag"), values=_LOGITS)
     dst = tensor("dst", shape, case.option("ddt"), case.option("dtag"), like=src)
-    is_log = algorithm == "LOGSOFTMAX"
+    is_log, clears_nan = algorithm == "LOGSOFTMAX", algorithm == "SOFTMAX_INF_AS_ZERO"
+    if clears_nan and case.is_forward:
+        src.values = _with_a_masked_line(shape[axis], src.layout.strides[axis])
 
     def function(x: Any) -> Any:
         y = lw.log_softmax(x, axis) if is_log else lw.softmax(x, axis)
         # Zeros, not NaN, for a row that is all -inf.
-        return lw.where(np.isnan(y), 0.0, y) if algorithm == "SOFTMAX_INF_AS_ZERO" else y
+        return lw.where(np.isnan(y), 0.0, y) if clears_nan else y
 
     def logarithm(x: Array) -> Any:
         shifted = x - x.max(axis, keepdims=True)
@@ -39,6 +41,7 @@ def build(case: Case) -> Computation:
 
     def reference(x: Array) -> Near:
         y, factor = (logarithm(x), _LOG_FACTOR) if is_log else (np.exp(logarithm(x)), 1)
+        y = np.where((x == -np.inf).all(axis, keepdims=True), 0.0, y)
         # A logarithm near 0 has the absolute error of the sum that it is taken of.
         return Near(y, factor * np.maximum(_RELATIVE_ERROR * np.abs(y), 1))
 
@@ -58,6 +61,18 @@ def build(case: Case) -> Computation:
         return Computation(function, gradient, [src], [src.gradient()], dst.gradient(), **shared)
     shared |= {"quantized": ("src", "dst"), "scales_result": True}
     return Computation(function, reference, [src], [dst], **shared)
+
+
+def _with_a_masked_line(length: int, stride: int) -> Values:
+    """Logits whose first line is all -inf, if there are other lines."""
+
+    def make(random: np.random.Generator, count: int) -> Array:
+        logits = _LOGITS(random, count)
+        if 2 * length <= count:
+            logits[: length * stride : stride] = -np.inf
+        return logits
+
+    return make
 
 
 _ALGORITHM = o.algorithm(

@@ -11,7 +11,7 @@ _ROOT_2_OVER_PI = math.sqrt(2 / math.pi)
 _CUBIC = 0.044715
 
 
-def _logistic(x: Array) -> Array:
+def logistic(x: Array) -> Array:
     result: Array = 1 / (1 + np.exp(-x))
     return result
 
@@ -25,7 +25,7 @@ def _normal_cdf(x: Array) -> Array:
 
 def _tanh_gate(x: Array) -> Array:
     """(1 + tanh(u)) / 2 of gelu_tanh, in a form that does not cancel."""
-    return _logistic(2 * _ROOT_2_OVER_PI * (x + _CUBIC * x**3))
+    return logistic(2 * _ROOT_2_OVER_PI * (x + _CUBIC * x**3))
 
 
 def _mish_gate(x: Array) -> Array:
@@ -51,7 +51,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "hardswish": lambda x, alpha, beta: x * _clip(alpha * x + beta, 0, 1),
     "linear": lambda x, alpha, beta: alpha * x + beta,
     "log": np.log,
-    "logistic": _logistic,
+    "logistic": logistic,
     "mish": lambda x: np.where(x == -np.inf, 0, x * _mish_gate(x)),
     "pow": lambda x, alpha, beta: alpha * np.power(x, beta),
     "relu": lambda x, alpha=0: np.where(x > 0, x, alpha * x) if alpha else np.maximum(x, 0),
@@ -59,7 +59,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "soft_relu": lambda x, alpha: np.logaddexp(0, alpha * x) / alpha,
     "sqrt": np.sqrt,
     "square": np.square,
-    "swish": lambda x, alpha: x * _logistic(alpha * x),
+    "swish": lambda x, alpha: x * logistic(alpha * x),
     "tanh": np.tanh,
 }
 
@@ -96,17 +96,17 @@ SLOPES: dict[str, Callable[..., Array]] = {
     "hardswish": _hardswish_slope,
     "linear": lambda x, alpha, beta: np.full_like(x, alpha),
     "log": lambda x: 1 / x,
-    "logistic": lambda x: _logistic(x) * _logistic(-x),
+    "logistic": lambda x: logistic(x) * logistic(-x),
     "logistic_dst": lambda y: y * (1 - y),
-    "mish": lambda x: _mish_gate(x) + x * (1 - _mish_gate(x) ** 2) * _logistic(x),
+    "mish": lambda x: _mish_gate(x) + x * (1 - _mish_gate(x) ** 2) * logistic(x),
     "pow": lambda x, alpha, beta: alpha * beta * np.power(x, beta - 1 if beta else 0),
     "relu": lambda x, alpha=0.0: np.where(x > 0, 1.0, alpha),
     "relu_dst": lambda y, alpha=0.0: np.where(y > 0, 1.0, alpha),
-    "soft_relu": lambda x, alpha: _logistic(alpha * x),
+    "soft_relu": lambda x, alpha: logistic(alpha * x),
     "sqrt": lambda x: 0.5 / np.sqrt(x),
     "sqrt_dst": lambda y: 0.5 / y,
     "square": lambda x: 2 * x,
-    "swish": lambda x, alpha: _logistic(alpha * x) * (1 + alpha * x * _logistic(-alpha * x)),
+    "swish": lambda x, alpha: logistic(alpha * x) * (1 + alpha * x * logistic(-alpha * x)),
     "tanh": lambda x: 1 / np.cosh(x) ** 2,
     "tanh_dst": lambda y: 1 - y * y,
 }

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.cli.bench.reference.eltwise import logistic
 from lanewise.cli.bench.reference.sampling import Array
 
 
@@ -23,11 +24,6 @@ class Weights(NamedTuple):
 
 # From the weights, the input, the states and the attention to the new states.
 Cell = Callable[[Weights, Array, Any, Any, Any], tuple[Array, Any]]
-
-
-def logistic(x: Array) -> Array:
-    result: Array = 1 / (1 + np.exp(-x))
-    return result
 
 
 def _gate(w: Weights, number: int, x: Array, h: Array) -> Any:

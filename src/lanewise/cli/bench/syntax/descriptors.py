@@ -1,19 +1,17 @@
 """The descriptors of convolution and pooling: `g2mb1_ic32oc64_ih14kh3sh2ph1`."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from lanewise.cli.bench.syntax.errors import InputError, quote
+from lanewise.cli.bench.syntax.errors import InputError
+from lanewise.cli.bench.syntax.keyed import parse_pairs, required
 from lanewise.cli.bench.syntax.problems import Shape, split_label
-from lanewise.cli.bench.syntax.values import parse_count
 
 _DEFAULT_BATCH = 2
 _AXIS_NAMES = "dhw"
 _AXIS_FIELDS = "iokspd"  # in the order of the fields of SpatialEntry
 _POOL_KEYS = ("mb", "ic", *(field + name for field in _AXIS_FIELDS for name in _AXIS_NAMES))
 _CONV_KEYS = ("g", "oc", *_POOL_KEYS)
-_PAIR = re.compile(r"([a-z]+)([+-]?[0-9]+)_?")
 
 
 class SpatialEntry(NamedTuple):
@@ -96,13 +94,13 @@ class Descriptor:
 
 def parse_conv_problem(text: str, is_transposed: bool = False) -> Descriptor:
     sizes, label = split_label(text)
-    pairs = _parse_pairs(sizes, _CONV_KEYS)
+    pairs = parse_pairs(sizes, dict.fromkeys(_CONV_KEYS))
     return Descriptor(
         batch=pairs.get("mb", _DEFAULT_BATCH),
-        in_channels=_required(pairs, "ic"),
-        out_channels=_required(pairs, "oc"),
+        in_channels=required(pairs, "ic"),
+        out_channels=required(pairs, "oc"),
         axes=_parse_axes(pairs, is_transposed),
-        groups=_required(pairs, "g") if "g" in pairs else 1,
+        groups=required(pairs, "g") if "g" in pairs else 1,
         has_groups="g" in pairs,
         label=label,
     )
@@ -110,31 +108,10 @@ def parse_conv_problem(text: str, is_transposed: bool = False) -> Descriptor:
 
 def parse_pool_problem(text: str) -> Descriptor:
     sizes, label = split_label(text)
-    pairs = _parse_pairs(sizes, _POOL_KEYS)
-    channels = _required(pairs, "ic")
+    pairs = parse_pairs(sizes, dict.fromkeys(_POOL_KEYS))
+    channels = required(pairs, "ic")
     batch = pairs.get("mb", _DEFAULT_BATCH)
     return Descriptor(batch, channels, channels, _parse_axes(pairs), is_pool=True, label=label)
-
-
-def _parse_pairs(text: str, keys: tuple[str, ...]) -> dict[str, int]:
-    pairs = {}
-    position = 0
-    while position < len(text):
-        match = _PAIR.match(text, position)
-        if not match:
-            rest = quote(text[position:])
-            raise InputError(f"{rest} does not start with a key and a number, such as ic16")
-        if match[1] not in keys:
-            raise InputError(f"{quote(match[1])} is no key; expected one of {', '.join(keys)}")
-        pairs[match[1]] = parse_count(match[2], match[1])
-        position = match.end()
-    return pairs
-
-
-def _required(pairs: dict[str, int], key: str) -> int:
-    if not pairs.get(key):
-        raise InputError(f"{key} is {pairs.get(key, 'missing')}; expected 1 or more")
-    return pairs[key]
 
 
 def _parse_axes(pairs: dict[str, int], is_transposed: bool = False) -> tuple[SpatialEntry, ...]:
@@ -152,10 +129,10 @@ def _is_present(pairs: dict[str, int], name: str) -> bool:
 
 def _complete_axis(pairs: dict[str, int], name: str, is_transposed: bool) -> SpatialEntry:
     axis = SpatialEntry(
-        input=_required(pairs, "i" + name),
+        input=required(pairs, "i" + name),
         output=pairs.get("o" + name, 0),
-        kernel=_required(pairs, "k" + name),
-        stride=_required(pairs, "s" + name) if "s" + name in pairs else 1,
+        kernel=required(pairs, "k" + name),
+        stride=required(pairs, "s" + name) if "s" + name in pairs else 1,
         before=pairs.get("p" + name, 0),
         gaps=pairs.get("d" + name, 0),
     )

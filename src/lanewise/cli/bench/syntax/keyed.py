@@ -1,7 +1,7 @@
 """Problems that are keys and numbers, without a kernel's geometry: `mb8ic64ih28eps0.001`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -45,7 +45,7 @@ def keyed(sides: str = "i", **defaults: Default) -> Callable[[str], Keyed]:
 
     def parse(text: str) -> Keyed:
         sizes, label = split_label(text)
-        given = _parse_pairs(sizes, defaults | dict.fromkeys(spatial, 0))
+        given = parse_pairs(sizes, defaults | dict.fromkeys(spatial, 0))
         values: dict[str, Any] = {}
         for key, default in defaults.items():
             values[key] = given.get(key, values.get(str(default), default))
@@ -62,17 +62,25 @@ def _axes(side: str) -> list[str]:
     return [side + name for name in "dhw"]
 
 
-def _parse_pairs(text: str, defaults: dict[str, Default]) -> dict[str, Any]:
-    pairs = {}
-    while text:
-        if not (match := _PAIR.match(text)):
-            raise InputError(f"{quote(text)} does not start with a key and a number, such as mb2")
+def parse_pairs(text: str, keys: Mapping[str, Default]) -> dict[str, Any]:
+    """A key whose default is a float takes any number, and the others take counts."""
+    pairs, position = {}, 0
+    while position < len(text):
+        if not (match := _PAIR.match(text, position)):
+            rest = quote(text[position:])
+            raise InputError(f"{rest} does not start with a key and a number, such as mb2")
         key, number = match.groups()
-        if key not in defaults:
-            raise InputError(f"{quote(key)} is no key; expected one of {', '.join(defaults)}")
-        pairs[key] = (parse_real if isinstance(defaults[key], float) else parse_count)(number, key)
-        text = text[match.end() :]
+        if key not in keys:
+            raise InputError(f"{quote(key)} is no key; expected one of {', '.join(keys)}")
+        pairs[key] = (parse_real if isinstance(keys[key], float) else parse_count)(number, key)
+        position = match.end()
     return pairs
+
+
+def required(pairs: Mapping[str, int], key: str) -> int:
+    if not pairs.get(key):
+        raise InputError(f"{key} is {pairs.get(key, 'missing')}; expected 1 or more")
+    return pairs[key]
 
 
 def _spatial_sizes(given: dict[str, int], sides: str) -> dict[str, int]:
@@ -84,8 +92,5 @@ def _spatial_sizes(given: dict[str, int], sides: str) -> dict[str, int]:
     sizes = {}
     for name in {"h": "hw", "d": "dhw"}.get(present, present):
         for side in sides:
-            key = side + (name if name in present else present)
-            if not given.get(key):
-                raise InputError(f"{key} is {given.get(key, 'missing')}; expected 1 or more")
-            sizes[side + name] = given[key]
+            sizes[side + name] = required(given, side + (name if name in present else present))
     return sizes

@@ -9,7 +9,7 @@ MOST_DIMENSIONS = 12
 _LETTERS = "abcdefghijkl"
 _TAG = re.compile(r"([a-zA-Z]+)((?:[1-9][0-9]{0,8}[a-z]){0,12})")
 # For each family of aliases (nhwc, hwio, tnc): its letters in logical order, and those required.
-_ALIAS_FAMILIES = (("ncdhw", "nc"), ("goidhw", "oi"), ("tnc", "tn"), ("ldigo", "ldigo"))
+_ALIAS_FAMILIES = {"ncdhw": "nc", "goidhw": "oi", "tnc": "tn", "ldigo": "ldo", "ldnc": "ldnc"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _logical_letters(outer: str) -> str | None:
     named = outer.replace("x", "")
     if "".join(sorted(named)) == _LETTERS[: len(named)]:
         return outer
-    for family, required in _ALIAS_FAMILIES:
+    for family, required in _ALIAS_FAMILIES.items():
         if set(required) <= set(outer) <= set(family):
             logical = [letter for letter in family if letter in outer]
             return "".join(_LETTERS[logical.index(letter)] for letter in outer)
