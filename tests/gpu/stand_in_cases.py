@@ -188,3 +188,28 @@ def test_a_driver_that_is_older_than_the_bindings_is_named(driver, monkeypatch):
     discovery.device_openers.cache_clear()
     with pytest.raises(lw.UnsupportedError, match=r"needs driver 580.*cuda-bindings<13"):
         lw.relu(X)
+
+
+@pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
+def test_a_call_that_would_work_on_another_stream_leaves_a_capture_valid(driver, torch):
+    x, resident, other = torch.put(X), to_device(X), Producer(driver, X)
+    add = lw.jit(lambda a, b: a + b)
+    in_pieces = lw.jit(lambda x: x * 2 if x.max() > 0 else x, fallback=True)
+    calls = [lambda: in_pieces(x), lambda: add(resident, x), lambda: lw.relu(other, out=x)]
+    torch.stream = SIDE
+    for call in calls * 3:
+        call()
+    with driver.capture(SIDE):
+        for call in calls:
+            with pytest.raises(lw.UnsupportedError, match="being captured"):
+                call()
+        assert driver.streams[SIDE].captured == []
+
+
+def test_a_device_on_the_cpus_page_tables_has_read_any_memory(cuda, driver, torch, monkeypatch):
+    monkeypatch.setattr(cuda.device, "_reads_in_place", True)
+    monkeypatch.setattr(driver, "stages_copies", False)
+    x, out = X.copy(), torch.put(X)
+    lw.relu(x, out=out)
+    x[:] = 0
+    np.testing.assert_array_equal(torch.get(out), np.maximum(X, 0))

@@ -111,3 +111,28 @@ def test_nothing_runs_as_plain_python(interpreter):
         compiled(X)
     with pytest.raises(lw.UnsupportedError, match="needs the contents"):
         compiled(X)
+
+
+def test_many_arrays_are_divided_among_kernels_that_can_take_them(interpreter):
+    xs = [np.full(3, n, np.float32) for n in range(270)]
+    assert lw.jit(lambda xs: sum(xs))(xs).tolist() == [135 * 269] * 3
+    multiples = lw.jit(lambda x: [x * n for n in range(270)])(xs[1])
+    np.testing.assert_array_equal(multiples, xs)
+    assert max(kernel.parameter_bytes for kernel in interpreter.device.launched) <= 1024
+
+
+def test_a_size_that_a_kernel_cannot_count_is_refused(interpreter):
+    line = np.broadcast_to(np.float32(1), 2**32 + 8)
+    with pytest.raises(lw.UnsupportedError, match="expected under 4294967296"):
+        lw.jit(lambda x: lw.softmax(x)[:4])(line)
+
+
+@pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
+def test_any_object_can_be_passed_to_plain_python_on_the_cpu():
+    class Settings:
+        def __getattr__(self, name):
+            return None
+
+    function = lw.jit(lambda x, settings: np.array(sorted(x.tolist())), fallback=True)
+    for _ in range(3):
+        assert function(np.array([2.0, 1.0]), Settings()).tolist() == [1, 2]

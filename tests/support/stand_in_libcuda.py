@@ -34,7 +34,8 @@ int say_no(void *stream, int *result) { *result = 0; return 0; }
 """
 _FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * 11)
 _INVALID_VALUE, _OUT_OF_MEMORY, _UNKNOWN = 1, 2, 999
-_ATTRIBUTES = {75: 9, 76: 0, 97: 227 << 10, 115: 1}  # capability 9.0, shared memory, pools
+# Capability 9.0, shared memory, page tables of its own, and pools.
+_ATTRIBUTES = {75: 9, 76: 0, 97: 227 << 10, 100: 0, 115: 1}
 _WITHOUT_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtxPush", "cuThreadExchange")
 _RELAXED = 2
 _UNSAFE = {  # during a capture, unless the thread's mode is relaxed
@@ -101,6 +102,8 @@ class _Thread(threading.local):
 
 class StandIn:
     """Each `cu` method is the driver's function of that name, with every argument as a word."""
+
+    stages_copies = True  # of ordinary memory
 
     def __init__(self, library_path, is_idle=False):
         """If it `is_idle`, calls take no time and compute nothing."""
@@ -312,7 +315,7 @@ class StandIn:
 
     def cuMemcpyHtoDAsync(self, device, host, size, stream):
         data = _host_bytes(host, size)
-        data = data if self._is_page_locked(host) else data.copy()
+        data = data.copy() if self.stages_copies and not self._is_page_locked(host) else data
         self._write(device, size, lambda: data, stream, may_be_captured=False)
 
     def cuMemcpyDtoHAsync(self, host, device, size, stream):

@@ -25,7 +25,6 @@ from lanewise.dispatch.writes import OverlapError
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.ops.calls import Parameters, given_outs, inlined
 from lanewise.ops.constant import Constant
-from lanewise.ops.pytrees import flatten
 from lanewise.ops.quantized import Quantized
 from lanewise.ops.quantized_operands import PackedWeights
 from lanewise.ops.sealed import has_labels
@@ -274,15 +273,21 @@ def _results(resolved: Resolved, call: Call) -> list[Any] | None:
 
 
 def _is_for_gpu(call: Call) -> bool:
-    _, leaves = flatten((call.args, call.kwargs))
-    if any(
-        is_on_device(each) or is_array_without_dlpack(each)
-        for each in leaves
-        if not isinstance(each, type)
-    ):
-        return True
+    """The arguments may be anything, also containers that hold themselves."""
     has_outs = any(type(out) is not ndarray for out in call.outs or ())
-    return has_outs or (call.options.target or "").startswith(("cuda", "opencl"))
+    if has_outs or (call.options.target or "").startswith(("cuda", "opencl")):
+        return True
+    pending, seen = [*call.args, *call.kwargs.values()], set()
+    for value in pending:
+        if isinstance(value, dict | tuple | list):
+            if id(value) not in seen:
+                seen.add(id(value))
+                pending += value.values() if isinstance(value, dict) else value
+        elif is_array_without_dlpack(value) or (
+            hasattr(type(value), "__dlpack_device__") and is_on_device(value)
+        ):
+            return True
+    return False
 
 
 def _stay_on_gpu(call: Call, error: Exception) -> None:

@@ -18,8 +18,8 @@ from lanewise.ir.gpu.statements import CHUNK
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.gpu.arrays import DeviceArray, sharing_pairs, staged_layout
 from lanewise.runtime.gpu.device import Device
-from lanewise.runtime.gpu.executable import BoundLaunches, GpuExecutable
-from lanewise.runtime.gpu.resident import new_result
+from lanewise.runtime.gpu.executable import BoundLaunches, GpuExecutable, check_uncaptured
+from lanewise.runtime.gpu.resident import RESIDENT, new_result
 from lanewise.runtime.memory.layouts import Layout
 from lanewise.runtime.memory.views import Argument, Temporary, View
 from lanewise.runtime.steps import Step
@@ -112,7 +112,9 @@ class GpuCall:
     def new_results(self, inputs: Sequence[Any]) -> list[Any]:
         if not self._makes_resident:
             return list(map(allocated, self._outputs))
-        if self._residence.keeps_results:
+        if self._residence.keeps_results or inputs[0].library is RESIDENT:
+            if any(type(each) is DeviceArray and each.library is not RESIDENT for each in inputs):
+                check_uncaptured(inputs)
             return [new_result(layout, self._device()) for layout in self._outputs]
         return [inputs[0].library.empty(inputs[0], layout) for layout in self._outputs]
 

@@ -72,7 +72,7 @@ def lowered_call(
         from lanewise.schedule.indexing import with_indexing  # most programs never need it
 
         graph = graph._replace(flow=with_indexing(graph.flow, settings.strict_floats, roundings))
-    fusion = fuse(graph)
+    fusion = fuse(graph, settings.target.is_gpu)
     lowered = lower(graph, fusion, settings, outs, buffered, roundings)
     fold_constants(lowered.folded)
     return lowered

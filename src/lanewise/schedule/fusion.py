@@ -17,6 +17,7 @@ from lanewise.schedule.strides import MOVES, IndexMap, Move, base_of, inverse, m
 from lanewise.schedule.superseded import Deadlines
 
 _MOST_OPERANDS = 16  # each takes a register for its address
+_MOST_GPU_PARTS = 48  # each may be stored, and a kernel has 2 to 4 KiB of parameters
 
 
 class Part(NamedTuple):
@@ -50,11 +51,11 @@ class Group:
 class Fusion:
     """The groups of a graph. `default_view` has each value's memory, unless placement moves it."""
 
-    def __init__(self, flow: Dataflow, leaves: dict[Node, View]) -> None:
+    def __init__(self, flow: Dataflow, leaves: dict[Node, View], is_gpu: bool = False) -> None:
         """`leaves` has the memory of the nodes that need no computing."""
         self.flow, self.leaves, nodes, results = flow, leaves, flow.nodes, flow.results
-        self._deadlines = Deadlines(nodes)
-        self.regions = find_regions(nodes, results, self._deadlines)
+        self._deadlines, self.is_gpu = Deadlines(nodes), is_gpu
+        self.regions = find_regions(nodes, results, self._deadlines, is_gpu)
         self.groups: list[Group] = []
         self.group_of: dict[Node, Group] = {}
         self.default_view = dict(leaves)
@@ -217,6 +218,8 @@ class Fusion:
         is_full = len(group.operands.union(loaded)) > _MOST_OPERANDS
         if group.terms + len(region.terms) > MOST_TERMS or (is_full and group.parts):
             return None
+        if self.is_gpu and len(group.parts) >= _MOST_GPU_PARTS:
+            return None
         links = {}
         for leaf in region.leaves:
             producer = self.group_of.get(base_of(leaf))
@@ -271,8 +274,8 @@ class Fusion:
         return max(zip(peers, orders, strict=True), key=lambda pair: pair[0].size)[1]
 
 
-def fuse(call: CallGraph) -> Fusion:
-    return Fusion(call.flow, leaf_views(call.flow, argument_views(call)))
+def fuse(call: CallGraph, is_gpu: bool = False) -> Fusion:
+    return Fusion(call.flow, leaf_views(call.flow, argument_views(call)), is_gpu)
 
 
 def _is_like(other: Node | Group, node: Node) -> bool:

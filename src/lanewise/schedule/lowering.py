@@ -143,7 +143,7 @@ def _add_block(
     No stencil crosses the position `boundary`."""
     given = dict(zip(block.parameters, inputs, strict=False))
     shared = [i for i, (a, b) in enumerate(zip(given.values(), outputs, strict=False)) if a is b]
-    fusion = Fusion(block, leaf_views(block, given))
+    fusion = Fusion(block, leaf_views(block, given), requests.settings.target.is_gpu)
     lowering = _Lowering(
         fusion, outputs, requests, {i: block.parameters[i] for i in shared}, boundary
     )

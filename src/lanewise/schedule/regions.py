@@ -23,6 +23,7 @@ CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "square", "negat
 # Cheaper to compute twice than to store and read again.
 REPEATABLE = CHEAP | {"divide", "where", "less", "less_equal", "greater", "greater_equal", "equal"}
 _MOST_REPEATED = 8  # steps
+_MOST_GPU_LEAVES = 32  # their addresses and strides must fit a kernel's 2 to 4 KiB of parameters
 
 
 class Region(NamedTuple):
@@ -40,11 +41,12 @@ def is_reduction(node: Node) -> bool:
 
 
 def find_regions(
-    nodes: Sequence[Node], results: Sequence[Node], deadlines: Deadlines
+    nodes: Sequence[Node], results: Sequence[Node], deadlines: Deadlines, is_gpu: bool = False
 ) -> dict[Node, Region]:
     """The regions by their roots. Element-wise nodes that are no root are terms of one."""
     regions: dict[Node, Region] = {}
     readers: dict[Node, dict[Node, None]] = {}  # the roots of the regions that read a node
+    open_: dict[Node, set[Node]] = {}  # on a GPU, what each region would read if it ended here
     stored, repeated = set(results), _normalizing(nodes)
     for node in reversed(nodes):
         if 0 in node.shape:
@@ -53,7 +55,8 @@ def find_regions(
             homes = list(readers.get(node, ()))
             is_late = any(home.position > deadlines.of_term(node) for home in homes)
             is_repeated = len(homes) > 1 and node in repeated
-            if node in stored or is_late or not (is_repeated or _is_inlined(node, homes, regions)):
+            is_apart = is_late or (is_gpu and any(_overfills(node, open_[h]) for h in homes))
+            if node in stored or is_apart or not (is_repeated or _is_inlined(node, homes, regions)):
                 homes, regions[node] = [node], Region([], [])
             for home in homes:
                 regions[home].terms.append(node)
@@ -64,12 +67,22 @@ def find_regions(
             continue
         for operand in node.inputs:
             readers.setdefault(operand, {}).update(dict.fromkeys(homes))
+        for home in homes if is_gpu else ():
+            open_[home] = _opened(node, open_.get(home, set()))
     for root, (terms, leaves) in regions.items():
         terms.reverse()
         own = set(terms)
         read = [n for user in (*terms, root) for n in user.inputs if n not in own]
         leaves += dict.fromkeys([n for n in read if n.kind is not NodeKind.LITERAL])
     return regions
+
+
+def _opened(node: Node, leaves: set[Node]) -> set[Node]:
+    return leaves - {node} | {each for each in node.inputs if each.kind is not NodeKind.LITERAL}
+
+
+def _overfills(node: Node, leaves: set[Node]) -> bool:
+    return len(_opened(node, leaves)) > _MOST_GPU_LEAVES
 
 
 def _normalizing(nodes: Sequence[Node]) -> dict[Node, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import marshal
+import struct
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -53,6 +54,10 @@ class GpuKernel:
 
     def __del__(self) -> None:
         self._code_sizes.pop(id(self), None)
+
+    @property
+    def parameter_bytes(self) -> int:
+        return struct.calcsize(self.signature)
 
     def lowered(self) -> GpuModule:
         from lanewise.codegen.gpu.pipeline import lower_gpu

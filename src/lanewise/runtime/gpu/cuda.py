@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from lanewise.runtime.cache.gpu_kernels import GpuKernel
 
 _LOG_BYTES = 4096
+_PARAMETER_BYTES = 4096  # before PTX 8.1
 _POOL_BYTES = 1 << 30  # of calls' memory that is kept for later ones
 
 
@@ -42,6 +43,7 @@ class CudaDevice(Device):
         self.is_known = self.architecture in CUDA_ARCHITECTURES
         self.target = gpu_target(f"cuda+{self.architecture if self.is_known else PORTABLE}")
         self._local_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self._reads_in_place = self._attribute("PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES")
         self._context = CurrentContext(checked(driver.cuDevicePrimaryCtxRetain, self._handle))
         self._disposal = Disposal(self._context)
         self._pool = self._lasting_pool = None
@@ -79,6 +81,8 @@ class CudaDevice(Device):
             return f"it is {self.architecture}"
         if kernel.local_bytes > self._local_bytes:
             return f"it has {self._local_bytes} bytes of shared memory, not {kernel.local_bytes}"
+        if kernel.parameter_bytes > _PARAMETER_BYTES:
+            return f"it takes {_PARAMETER_BYTES} bytes of parameters, not {kernel.parameter_bytes}"
         return None
 
     def allocate(self, size: int, stream: Stream) -> Buffer:
@@ -119,10 +123,11 @@ class CudaDevice(Device):
     def upload(self, buffer: Buffer, data: Array, stream: Stream, start: int = 0) -> None:
         address = data.ctypes.data
         checked(driver.cuMemcpyHtoDAsync, buffer + start, address, data.nbytes, stream)
-        # Ordinary memory has been read by now. What the driver has allocated or registered has not.
+        # Ordinary memory has been staged by now, unless the device shares the CPU's page tables.
+        # What the driver has allocated or registered has not.
         memory_type = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
         is_unknown, _ = driver.cuPointerGetAttribute(memory_type, address)
-        if not is_unknown:
+        if self._reads_in_place or not is_unknown:
             self.finish(stream)
 
     def download(self, data: Array, buffer: Buffer, stream: Stream, start: int = 0) -> None:

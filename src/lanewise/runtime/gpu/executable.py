@@ -23,6 +23,7 @@ from lanewise.runtime.steps import Jump, Step
 from lanewise.targets.target import Target
 
 _NOWHERE: Place = None, 0
+_ONE_STREAM = "PyTorch's or CuPy's arrays, on one stream"
 _captured: set[Launches] = set()  # a user's graph may run their kernels and constants at any time
 
 
@@ -112,6 +113,8 @@ class BoundLaunches:
         with device.active():
             if is_captured := device.is_capturing(stream):
                 self._enter_capture(stream, seconds)
+            elif self._others:
+                check_uncaptured(self._arguments)
             launches = executable.loaded.get(device) or executable.load(device)
             for library, arrays in self._others.items():
                 library.await_writers(arrays, stream)
@@ -143,7 +146,7 @@ class BoundLaunches:
             _refuse("wait to check indices, to decide a loop or branch, or to time a step", "none")
         for library, arrays in self._others.items():
             if not library.has_one_stream or library.stream(arrays[0]) != stream:
-                _refuse("wait for another stream", "PyTorch's or CuPy's arrays, on one stream")
+                _refuse("wait for another stream", _ONE_STREAM)
         _captured.add(launches)
 
     def _prepared(self, launches: Launches, borrowed: list[Buffer], stream: Stream) -> list[Place]:
@@ -182,6 +185,14 @@ class BoundLaunches:
             self._device.download(data, place[0], stream, place[1])
             if staged is not array:
                 _copy(array, staged)
+
+
+def check_uncaptured(arguments: Sequence[Any]) -> None:
+    """Before work on another stream than the arrays' own, which would end a capture of that."""
+    for array in {each.library: each for each in arguments if type(each) is DeviceArray}.values():
+        with array.device.active():
+            if array.device.is_capturing(array.library.stream(array)):
+                _refuse("wait for another stream, or for a value that Python needs", _ONE_STREAM)
 
 
 def _refuse(deed: str, expected: str) -> NoReturn:
