@@ -10,6 +10,7 @@ import numpy as np
 from lanewise.base.errors import ArgumentError, DTypeError, ShapeError
 from lanewise.graph.nodes import Node
 from lanewise.ops.calls import check_out_count
+from lanewise.ops.public import operation
 from lanewise.ops.pytrees import TreeDef, flatten
 from lanewise.ops.tensor import as_tensor
 from lanewise.runtime.intake import take_array
@@ -31,6 +32,12 @@ def flatten_results(returned: Any, given: Mapping[int, int]) -> tuple[TreeDef, l
 
 def out_name(position: int, count: int) -> str:
     return "out" if count == 1 else f"out[{position}]"
+
+
+@operation
+def device_copy(source: Any) -> Any:
+    """With `out`, where it or the source lies on a device."""
+    return source
 
 
 def take_outs(given: Sequence[Any]) -> list[Any]:

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, DTypeError, Error, ShapeError
-from lanewise.dispatch.outputs import check_outs, check_outs_apart, take_outs
+from lanewise.dispatch.outputs import check_outs, check_outs_apart, device_copy, take_outs
 from lanewise.graph.dtypes import is_float
 from lanewise.graph.nodes import DType
 from lanewise.onnx.structure import Port
-from lanewise.ops.public import operation
 from lanewise.runtime.intake import take_array
 from lanewise.runtime.memory.arrays import result_converter
 from lanewise.runtime.memory.layouts import Layout
@@ -94,12 +93,6 @@ def _narrowed(array: Array, goal: DType, subject: str) -> Array:
         for number in array[is_infinite & ~np.isinf(array)][:1]:
             raise refusal(number)
     return result
-
-
-@operation
-def device_copy(source: Any) -> Any:
-    """With `out`, where it or the source lies on a device."""
-    return source
 
 
 def run_into(out: Any, names: Sequence[str], run: Callable[..., dict[str, Any]]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lanewise.base.errors import ArgumentError, UnsupportedError
-from lanewise.onnx.arguments import device_copy
+from lanewise.dispatch.outputs import device_copy
 from lanewise.onnx.providers import numbered_device
 from lanewise.runtime.intake import is_array_without_dlpack as is_resident
 from lanewise.runtime.intake import take_array

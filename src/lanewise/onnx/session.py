@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lanewise.base.errors import ArgumentError, DTypeError, FallbackWarning, UnsupportedError
-from lanewise.onnx.arguments import device_copy
+from lanewise.dispatch.outputs import device_copy
 from lanewise.onnx.bindings import IOBinding, OrtValue, moved, type_name, unwrapped
 from lanewise.onnx.model import Model, Source, load, retargeted
 from lanewise.onnx.providers import CPU, CUDA, chosen_device, numbered_device

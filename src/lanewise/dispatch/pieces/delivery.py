@@ -7,14 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.dispatch.outputs import device_copy
 from lanewise.dispatch.pieces.steps import on_host
-from lanewise.ops.public import operation
 from lanewise.runtime.gpu.arrays import DeviceArray, staged_layout
-
-
-@operation
-def _copy(x: Any) -> Any:
-    return x
 
 
 def delivered(result: Any, first: Any) -> Any:
@@ -33,4 +28,4 @@ def store(results: Sequence[Any], outs: Sequence[Any]) -> None:
         if type(out) is np.ndarray:
             out[...] = on_host(result)
         else:
-            _copy(result if type(result) is np.ndarray else result.value, out=out.value)
+            device_copy(result if type(result) is np.ndarray else result.value, out=out.value)

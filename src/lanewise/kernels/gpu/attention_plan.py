@@ -16,7 +16,8 @@ from lanewise.kernels.gpu.attention_join import PIECES_OF_A_THREAD, GpuJoinSpec
 from lanewise.kernels.gpu.attention_matrix import FRAGMENT, MatrixAttentionSpec
 from lanewise.kernels.gpu.attention_tiled import TiledAttentionSpec
 from lanewise.kernels.gpu.heads import GpuAttention, MaskOperand
-from lanewise.kernels.gpu.line_layout import leading_lanes
+from lanewise.kernels.gpu.items import named_arguments
+from lanewise.kernels.gpu.line_layout import leading_lanes, without_axis
 from lanewise.kernels.gpu.map_plan import copy_steps
 from lanewise.kernels.gpu.teams import TeamShape, power_of_two
 from lanewise.kernels.gpu.vectors import dividing, rows_are_aligned
@@ -57,7 +58,7 @@ class _Heads:
             views = [view.with_axis(view.ndim - 2) for view in views]
         if views[0].ndim == 3:
             views = [view.with_axis(0) for view in views]
-        self.k, self.v, *self.lengths = map(_of_one_head, views[:count])
+        self.k, self.v, *self.lengths = [without_axis(view, -3) for view in views[:count]]
         self.q, *self.masks = views[count : count + 1 + len(masks)]
         self.post = problem.post.with_views(views[count + 1 + len(masks) :])
         *self.batch, self.heads = self.q.shape[:-2]
@@ -120,16 +121,8 @@ class _Heads:
         arguments |= {"depth": self.depth, "columns": self.columns}
         arguments |= {f"batch{axis}": size for axis, size in enumerate(self.batch)}
         names = ["q", "k", "v", *[f"mask{i}" for i in range(len(self.masks))], "lengths"]
-        for name, view in zip(
-            names, [self.q, self.k, self.v, *self.masks, *self.lengths], strict=False
-        ):
-            arguments |= view_arguments(name, view)
-        return arguments
-
-
-def _of_one_head(view: View) -> View:
-    shape, strides = view.shape, view.strides
-    return replace(view, shape=shape[:-3] + shape[-2:], strides=strides[:-3] + strides[-2:])
+        views = [self.q, self.k, self.v, *self.masks, *self.lengths]
+        return arguments | named_arguments(dict(zip(names, views, strict=False)))
 
 
 def _matrix_spec(heads: _Heads) -> _Spec | Declined:

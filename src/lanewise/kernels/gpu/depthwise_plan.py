@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from lanewise.ir.types import stored_type
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gpu.depthwise import GpuDepthwiseSpec, GpuRun
 from lanewise.kernels.gpu.items import Items, order_and_lanes
+from lanewise.kernels.gpu.line_layout import without_axis
 from lanewise.kernels.gpu.windows import window_arguments, window_reach
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.problem import Declined, Plan, Problem
@@ -75,8 +75,7 @@ def _run(number: int, axis: Axis, length: int) -> GpuRun:
 
 def _weights(view: View) -> View:
     """As `[*kernel, channels]`. Constant ones get dense channels."""
-    shape, strides = ((*each[:-2], each[-1]) for each in (view.shape, view.strides))
-    view = replace(view, shape=shape, strides=strides)
+    view = without_axis(view, -2)
     if not view.is_constant or Operand.of(view).access is Access.DENSE:
         return view
     return view.derived("dense", lambda: View.stored(np.ascontiguousarray(view.array())))

@@ -14,7 +14,7 @@ from lanewise.ir.expr import Expr
 from lanewise.ir.gpu.builder import GpuBuilder
 from lanewise.ir.types import Kind, Type
 from lanewise.kernels.gpu.vectors import counter_type, dividing, vector_lanes
-from lanewise.kernels.operands import unravel
+from lanewise.kernels.operands import unravel, view_arguments
 from lanewise.kernels.problem import Plan, Settings
 from lanewise.runtime.memory.views import Shape, View, axis_order
 from lanewise.runtime.steps import KernelSpec, Step
@@ -84,3 +84,7 @@ def order_and_lanes(
     if order[-1] != leader.ndim - 1 or leader.strides[-1] != leader.dtype.itemsize:
         return order, 1
     return order, dividing(vector_lanes(views, settings, _MOST_LANES), leader.shape[-1])
+
+
+def named_arguments(views: Mapping[str, View]) -> dict[str, int | View]:
+    return {key: n for each in views.items() for key, n in view_arguments(*each).items()}

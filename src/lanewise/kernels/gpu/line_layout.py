@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from lanewise.base.frozen import NamedTuple
 from lanewise.ir.gpu.statements import CHUNK
@@ -49,6 +50,13 @@ def line_layout(views: Sequence[View], axes: Collection[int]) -> LineLayout:
     if merged[0].ndim == line_rank:
         merged = [view.with_axis(0) for view in merged]
     return LineLayout(merged, merged[0].ndim - line_rank)
+
+
+def without_axis(view: View, axis: int) -> View:
+    """Its first element along that axis."""
+    kept = [each for each in range(view.ndim) if each != axis % view.ndim]
+    shape, strides = (tuple([each[a] for a in kept]) for each in (view.shape, view.strides))
+    return replace(view, shape=shape, strides=strides)
 
 
 def leading_lanes(views: Sequence[View], settings: Settings, most: int = 8) -> int:

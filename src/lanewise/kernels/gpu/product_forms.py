@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +12,7 @@ from lanewise.base.frozen import dataclass
 from lanewise.graph.convolution import Conv, ConvBackwardWeights
 from lanewise.graph.geometry import Axis
 from lanewise.graph.records import Matmul
+from lanewise.kernels.gpu.line_layout import without_axis
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Problem
 from lanewise.runtime.memory.views import View, collapse
@@ -106,7 +106,7 @@ def matmul_form(problem: Problem[Matmul]) -> WindowedProblem:
         if merged is None:
             break
         rank -= 1
-        a, b = merged, _without_axis(b, rank)
+        a, b = merged, without_axis(b, rank)
     form = _with_batch(Side(a), Side(b), post, rank, problem)
     is_gradient = not form.left.is_deep and not form.right.is_deep
     is_thin = a.shape[-1] >= _LONG_SUM and post.outputs[0].size <= _FEW_RESULTS
@@ -143,13 +143,6 @@ def weights_gradient_form(problem: Problem[ConvBackwardWeights]) -> WindowedProb
 
 def _swapped(view: View) -> View:
     return view.transposed([*range(view.ndim - 2), view.ndim - 1, view.ndim - 2])
-
-
-def _without_axis(view: View, axis: int) -> View:
-    def dropped(numbers: Sequence[int]) -> tuple[int, ...]:
-        return (*numbers[:axis], *numbers[axis + 1 :])
-
-    return replace(view, shape=dropped(view.shape), strides=dropped(view.strides))
 
 
 def _grouped(view: View, groups: int) -> View:

@@ -13,6 +13,7 @@ from lanewise.graph.records import Reduce
 from lanewise.ir.types import stored_type
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gpu.reduce import GpuReduceSpec, Reducer
+from lanewise.kernels.gpu.teams import power_of_two
 from lanewise.kernels.gpu.vectors import counter_type, dividing, vector_lanes
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.post import Post
@@ -103,9 +104,9 @@ def _steps(work: _Work, settings: Settings) -> list[Step]:
     vectorised[-1] //= lanes
     results, length = math.prod(kept), math.prod(reduced)
 
-    team = min(_power_of_two(ceil_div(length, _UNROLL if along else _LEAST_TURNS)), THREADS)
+    team = min(power_of_two(ceil_div(length, _UNROLL if along else _LEAST_TURNS)), THREADS)
     if not along:
-        team = min(team, THREADS // min(_power_of_two(results), _ROW_THREADS))
+        team = min(team, THREADS // min(power_of_two(results), _ROW_THREADS))
     blocks = ceil_div(results, THREADS // team)
     parts = min(ENOUGH_GROUPS // blocks, length // (team * _LEAST_TURNS))
     parts = max(parts if work.pre is not None else 1, ceil_div(length, team * _MOST_TURNS), 1)
@@ -140,7 +141,3 @@ def _steps(work: _Work, settings: Settings) -> list[Step]:
     states = [view.transposed([*range(1, len(shape)), 0]) for view in partials]
     rest = _Work(work.reducer, None, states, work.post, (parts,))
     return [Step(spec, arguments, blocks * parts, THREADS), *_steps(rest, settings)]
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()

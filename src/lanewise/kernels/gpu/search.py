@@ -11,8 +11,7 @@ from lanewise.ir.expr import Expr, const
 from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.statements import Kernel
 from lanewise.ir.types import F64, I64, U32, stored_type
-from lanewise.kernels.gpu.items import Items, ItemSpec
-from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.gpu.items import Items, ItemSpec, named_arguments
 from lanewise.kernels.problem import Implementation, Plan, Problem
 from lanewise.kernels.search.kernel import SearchSpec, on_line
 from lanewise.targets.target import Target
@@ -76,7 +75,7 @@ def _plan(problem: Problem[Search | Interpolate]) -> Plan:
         views |= {"table": table.sliced(0, 1, table.size - 2), "knots": table}
         views |= {"heights": others[0], "ends": others[1]}
     length, items = views["table"].size, Items.of(results.shape, reach=table.size)
-    arguments = {k: v for each in views.items() for k, v in view_arguments(*each).items()}
+    arguments = named_arguments(views)
     arguments |= {"length": length, "halvings": length.bit_length()}
     return items.plan(GpuSearchSpec(items.grid, search), arguments, f"among {table.size}")
 

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from lanewise.base.integers import ceil_div
 from lanewise.graph.selection import Sort
 from lanewise.ir.types import Kind, stored_type
-from lanewise.kernels.gpu.items import Items
+from lanewise.kernels.gpu.items import Items, named_arguments
 from lanewise.kernels.gpu.map_plan import copy_steps
 from lanewise.kernels.gpu.sort import MERGED, Entries, GpuMergeSpec, TileSortSpec
 from lanewise.kernels.gpu.vectors import counter_type
-from lanewise.kernels.operands import view_arguments
 from lanewise.kernels.problem import Implementation, Plan, Problem
 from lanewise.runtime.memory.views import View
 from lanewise.runtime.steps import Step
@@ -47,11 +46,8 @@ def sort_steps(source: View, destination: View, gives_positions: bool = False) -
 
 
 def _matrices(sources: Sequence[View], destinations: Sequence[View]) -> dict[str, int | View]:
-    arguments: dict[str, int | View] = {}
-    for stem, views in (("source", sources), ("destination", destinations)):
-        for number, view in enumerate(views):
-            arguments |= view_arguments(f"{stem}{number}", view)
-    return arguments
+    sides = ("source", sources), ("destination", destinations)
+    return named_arguments({f"{stem}{i}": v for stem, views in sides for i, v in enumerate(views)})
 
 
 def _plan(problem: Problem[Sort]) -> Plan:

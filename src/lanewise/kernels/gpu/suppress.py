@@ -16,7 +16,7 @@ from lanewise.ir.expr import Expr, const, index
 from lanewise.ir.gpu.builder import GpuBuilder, wide
 from lanewise.ir.statements import Kernel
 from lanewise.ir.types import F32, I64, U8, U64
-from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.gpu.items import named_arguments
 from lanewise.kernels.problem import Implementation, Plan, Problem
 from lanewise.kernels.suppress.kernel import PLANES, overlaps, with_area
 from lanewise.runtime.memory.views import View
@@ -64,7 +64,7 @@ def _plan(problem: Problem[Suppress]) -> Plan:
     (y,), spec = problem.post.outputs, GpuSuppressSpec()
     views = dict(zip(("boxes", "starts", "most", "overlap"), problem.inputs, strict=True))
     views |= {"result": y, "kept": View.temporary((PLANES, y.size), views["boxes"].dtype)}
-    arguments = {k: v for each in views.items() for k, v in view_arguments(*each).items()}
+    arguments = named_arguments(views)
     step = Step(spec, arguments, views["starts"].size - 1, spec.threads)
     return Plan([step], [f"{y.size} boxes; {step.tasks} work-groups"])
 
