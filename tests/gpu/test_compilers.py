@@ -84,6 +84,7 @@ LARGEST = {
     "masked fragments": attention(32, 1024, 64, mask=np.empty((1024, 1024), np.float32)),
     "wide fragments": attention(8, 4, 256, key_lengths=np.array(9)),
     "few queries": attention(8, 4, 128, np.float32),
+    "masked tiles": attention(32, 1024, 128, np.float32, mask=np.empty((1024, 1024), np.float32)),
     "tiles": attention(32, 1024, 64, np.float32),
 }
 

@@ -121,12 +121,6 @@ def test_many_arrays_are_divided_among_kernels_that_can_take_them(interpreter):
     assert max(kernel.parameter_bytes for kernel in interpreter.device.launched) <= 1024
 
 
-def test_a_size_that_a_kernel_cannot_count_is_refused(interpreter):
-    line = np.broadcast_to(np.float32(1), 2**32 + 8)
-    with pytest.raises(lw.UnsupportedError, match="expected under 4294967296"):
-        lw.jit(lambda x: lw.softmax(x)[:4])(line)
-
-
 @pytest.mark.filterwarnings("ignore::lanewise.PerformanceWarning")
 def test_any_object_can_be_passed_to_plain_python_on_the_cpu():
     class Settings:

@@ -40,12 +40,13 @@ class GpuModule:
         return write_spirv(self.llvm, self.target.triple, as_text=True).decode()
 
 
-def lower_gpu(kernel: Kernel, target: Target, threads: int) -> GpuModule:
+def lower_gpu(kernel: Kernel, target: Target, threads: int, is_greedy: bool) -> GpuModule:
     selected, rules = select_kernel(kernel, target)
     verify(selected, target)
     selected = expand_memory(selected, target)
     if engine_of(target) == "cuda":
-        return GpuModule(selected, rules, emit_ptx_module(selected, target, threads), target)
+        llvm = emit_ptx_module(selected, target, threads, is_greedy)
+        return GpuModule(selected, rules, llvm, target)
     return GpuModule(selected, rules, emit_spirv_module(selected, target), target)
 
 

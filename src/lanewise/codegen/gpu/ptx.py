@@ -144,7 +144,8 @@ class _PtxWriter(GpuWriter):
             self.values[result] = self.assign(f"extractvalue {record} {values}, {position}")
 
 
-def emit_ptx_module(kernel: st.Kernel, target: Target, threads: int) -> str:
+def emit_ptx_module(kernel: st.Kernel, target: Target, threads: int, is_greedy: bool) -> str:
+    """ptxas may spill to fit another work-group on a multiprocessor, unless it `is_greedy`."""
     for statement in kernel.body.walk():
         feature = _FEATURES.get(type(statement))
         if feature is not None and feature not in target.features:
@@ -153,4 +154,5 @@ def emit_ptx_module(kernel: st.Kernel, target: Target, threads: int) -> str:
     if writer.local_bytes:
         memory = f"[0 x i8], align {gpu.LOCAL_ALIGNMENT}"
         writer.declarations[f"{writer.local_name} = external addrspace(3) global {memory}"] = None
-    return writer.module(target.triple, "ptx_kernel", f'"nvvm.maxntid"="{threads}"')
+    bounds = f'"nvvm.maxntid"="{threads}"' + ' "nvvm.minctasm"="1"' * is_greedy
+    return writer.module(target.triple, "ptx_kernel", bounds)

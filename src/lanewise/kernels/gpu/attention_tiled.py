@@ -49,6 +49,11 @@ class TiledAttentionSpec:
     def keys(self) -> int:
         return 2 * SLICE_BYTES // self.attention.type.bytes
 
+    @property
+    def is_greedy_for_registers(self) -> bool:
+        """With masks, the widest tile needs just more than the 128 that ptxas aims at."""
+        return bool(self.attention.masks) and self.columns >= 128
+
     def __str__(self) -> str:
         return f"tiles of {self.rows} queries x {self.keys} keys x {self.columns} columns"
 

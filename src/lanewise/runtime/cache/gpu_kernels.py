@@ -62,8 +62,9 @@ class GpuKernel:
     def lowered(self) -> GpuModule:
         from lanewise.codegen.gpu.pipeline import lower_gpu
 
+        spec, is_greedy = self.spec, getattr(self.spec, "is_greedy_for_registers", False)
         with compile_lock:
-            return lower_gpu(self.spec.build(self.target), self.target, self.spec.threads)
+            return lower_gpu(spec.build(self.target), self.target, spec.threads, is_greedy)
 
     def assembly(self) -> str:
         """PTX, or SPIR-V as text."""

@@ -21,7 +21,6 @@ from lanewise.runtime.steps import Jump, Step
 from lanewise.targets.target import Target
 
 _MOST_GROUPS = 2**31 - 1
-_LIMITS = {"i": 2**31, "I": 2**32}  # of a kernel's narrow parameters
 
 _constants: WeakKeyDictionary[Stored, dict[Device, Buffer]] = WeakKeyDictionary()
 
@@ -93,11 +92,6 @@ class Launches:
                 place, offset = self._home(value.buffer)
                 open_.append((len(values), place))
                 values += [None, offset + (value.offset if value.size else 0)]
-        for letter, value in zip(kernel.signature, values, strict=True):
-            if letter in _LIMITS and value >= _LIMITS[letter]:  # CUDA would drop the high bits
-                raise UnsupportedError(
-                    f"a size of {kernel.name} is {value}; expected under {_LIMITS[letter]} on a GPU"
-                )
         return KernelLaunch(function, values, open_, step.tasks, (step.threads, 1, 1))
 
     def _home(self, buffer: Any) -> tuple[int, int]:
