@@ -18,9 +18,7 @@ from lanewise.dispatch.freshness.pytree import Unpredictable, tests_identity
 from lanewise.dispatch.guards import MOST_TOKENS, NOTHING, GuardedCall, GuardTable, guard_for, never
 from lanewise.dispatch.outputs import take_outs
 from lanewise.dispatch.resolver import Resolver
-from lanewise.dispatch.varying import (
-    SizedCall,
-)
+from lanewise.dispatch.varying import SizedCall
 from lanewise.dispatch.writes import OverlapError
 from lanewise.graph.nodes import active_graph, refusal
 from lanewise.ops.calls import Parameters, given_outs, inlined
@@ -275,7 +273,7 @@ def _results(resolved: Resolved, call: Call) -> list[Any] | None:
 def _is_for_gpu(call: Call) -> bool:
     """The arguments may be anything, also containers that hold themselves."""
     has_outs = any(type(out) is not ndarray for out in call.outs or ())
-    if has_outs or (call.options.target or "").startswith(("cuda", "opencl")):
+    if has_outs or call.has_gpu_target:
         return True
     pending, seen = [*call.args, *call.kwargs.values()], set()
     for value in pending:
