@@ -113,7 +113,7 @@ class BoundLaunches:
         with device.active():
             if is_captured := device.is_capturing(stream):
                 self._enter_capture(stream, seconds)
-            elif self._others:
+            elif self._others and any(library.has_one_stream for library in self._others):
                 check_uncaptured(self._arguments)
             launches = executable.loaded.get(device) or executable.load(device)
             for library, arrays in self._others.items():
