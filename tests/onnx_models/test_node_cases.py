@@ -8,7 +8,7 @@ import onnx
 import lanewise as lw
 from support.onnx_cases import LISTED, cases_of, run_case
 
-PAGE = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "onnx-operators.md").read_text(encoding="utf-8")
 # What each row of the manual's table leaves out, in its order.
 LEFT_OUT = ["float8", "int4|int2|float4", "string|sequences", "random", "ONNX Runtime"]
 
