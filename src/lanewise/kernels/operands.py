@@ -45,6 +45,10 @@ class Operand:
             return plain
         return replace(plain, step=small_step(view.strides[-1], view.dtype.itemsize))
 
+    def with_zero_fill(self) -> Operand:
+        """One whose partial loads end in zeros. A broadcast would fill all lanes."""
+        return Operand(self.type, Access.STRIDED) if self.access is Access.BROADCAST else self
+
     def declare(self, b: Builder, name: str, rank: int) -> Cursor:
         """Add the parameters that `view_arguments` binds."""
         strides = [b.integer(f"{name}_stride{axis}") for axis in range(rank - 1)]
@@ -59,6 +63,14 @@ class Operand:
 
 def view_arguments(name: str, view: View) -> dict[str, int | View]:
     return {name: view, **{f"{name}_stride{axis}": s for axis, s in enumerate(view.strides)}}
+
+
+def numbered_arguments(stem: str, views: Sequence[View]) -> dict[str, int | View]:
+    """The `view_arguments` of each, under the stem and its position: `in0`, `in1`..."""
+    arguments: dict[str, int | View] = {}
+    for position, view in enumerate(views):
+        arguments |= view_arguments(f"{stem}{position}", view)
+    return arguments
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.base.frozen import dataclass
 from lanewise.graph.formula import Formula
 from lanewise.kernels.epilogue import Epilogue
-from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.kernels.operands import Operand, numbered_arguments
 from lanewise.runtime.memory.views import View
 
 
@@ -55,8 +55,4 @@ class Post:
         return Epilogue(self.formula, tuple(operands), tuple(outputs))
 
     def arguments(self) -> dict[str, int | View]:
-        arguments: dict[str, int | View] = {}
-        for stem, views in (("post", self.operands), ("out", self.outputs)):
-            for position, view in enumerate(views):
-                arguments |= view_arguments(f"{stem}{position}", view)
-        return arguments
+        return numbered_arguments("post", self.operands) | numbered_arguments("out", self.outputs)

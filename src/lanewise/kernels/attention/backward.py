@@ -17,7 +17,7 @@ from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, Value, const, index
 from lanewise.ir.statements import SCRATCH, Kernel
-from lanewise.kernels.attention.kernel import head_matrices
+from lanewise.kernels.attention.kernel import SPARE_ROWS, head_matrices
 from lanewise.kernels.boxes import places, task_box
 from lanewise.kernels.gemm import Accumulator, Gemm, widen
 from lanewise.kernels.gemm.pack import Matrix, MatrixLayout, Order, odd_lines, pack_left, pack_right
@@ -26,7 +26,6 @@ from lanewise.kernels.operands import quotient
 from lanewise.targets.target import Target
 
 SHARED_QUERIES = 192  # tasks that share a head take turns at so many, which are whole groups
-SPARE_ROWS = 8  # by which a tile may overshoot the rows that are wanted
 _KEYS_TOGETHER = 64  # in the sum for dq, so that they stay in the first cache
 _TRANSPOSED = {Order.ROWS: Order.COLUMNS, Order.COLUMNS: Order.ROWS, Order.ANY: Order.ANY}
 

@@ -12,25 +12,24 @@ from dataclasses import replace
 
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import estimate, least, most
-from lanewise.graph.formula import Formula
-from lanewise.graph.records import AttentionBackward, Reduce
+from lanewise.graph.records import AttentionBackward
 from lanewise.ir.types import stored_type
 from lanewise.kernels.attention.backward import SHARED_QUERIES, AttentionBackwardSpec, RowShape
+from lanewise.kernels.attention.kernel import SLOWDOWN_BY_VECTORS
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.pack import MatrixLayout
 from lanewise.kernels.map.tasks import box_step, split_work
-from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.operands import numbered_arguments
 from lanewise.kernels.partition import MOST_WORK_PER_TASK
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
-from lanewise.kernels.reduce.plan import plan_reduce
+from lanewise.kernels.reduce.plan import plan_total
 from lanewise.runtime.memory.views import CACHE_LINE, View, collapse
 
 _ENOUGH_TASKS = 16
 _MOST_GROUP = 64  # queries
-_SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for each product
 
 
 def _for_queries(widest: Gemm, queries: int, causal: bool) -> Gemm:
@@ -38,7 +37,7 @@ def _for_queries(widest: Gemm, queries: int, causal: bool) -> Gemm:
     filled = estimate(ceil_div(queries, widest.lanes), 2 * widest.vectors + 1)
 
     def time(vectors: int) -> float:
-        return round_up(filled, vectors) * _SLOWDOWN_BY_VECTORS.get(vectors, 1)
+        return round_up(filled, vectors) * SLOWDOWN_BY_VECTORS.get(vectors, 1)
 
     widths = [n for n in range(widest.vectors, 0, -1) if not causal or n.bit_count() == 1]
     return replace(widest, vectors=min(widths, key=time))
@@ -75,8 +74,7 @@ def _plan(problem: Problem[AttentionBackward]) -> Plan:
         batch_rank=views[0].ndim - 2,
     )
     arguments: dict[str, int | View] = {"scale": scale, "keys": keys, "shares": shares}
-    for position, view in enumerate(views):
-        arguments |= view_arguments(f"in{position}", view)
+    arguments |= numbered_arguments("in", views)
     scratch_bytes = 0
     for name, size in spec.scratch(keys).items():
         arguments[f"{name}_offset"] = scratch_bytes
@@ -100,9 +98,7 @@ def _plan(problem: Problem[AttentionBackward]) -> Plan:
         steps.append(box_step(spec, arguments | bounds, boxes, threads, scratch_bytes))
     note = f"{spec.panels * gemm.panel_columns} queries at a time, {shares} tasks for each head"
     for part, total in zip(parts, totals, strict=True) if shares > 1 else ():
-        dtype, axes = total.dtype, (len(batch),)
-        summed = Reduce(total.shape, dtype, "sum", part.shape, axes, Formula.identity(dtype))
-        steps += plan_reduce(Problem(summed, (part,), Post.store(total), settings)).steps
+        steps += plan_total(part, Post.store(total), settings, (len(batch),)).steps
     return Plan(steps, [with_tasks(note, steps[0])])
 
 

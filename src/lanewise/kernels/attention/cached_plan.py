@@ -17,7 +17,7 @@ from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.pack import MatrixLayout
 from lanewise.kernels.map.tasks import box_step, split_work
 from lanewise.kernels.normalize.weights import WEIGHT_COST
-from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.operands import numbered_arguments, view_arguments
 from lanewise.kernels.partition import MOST_WORK_PER_TASK
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Plan, Problem, with_tasks
@@ -55,9 +55,7 @@ def plan_cached(problem: Problem[Attention]) -> Plan | Declined:
         epilogue=post.epilogue(),
         batch_rank=len(batch),
     )
-    arguments = post.arguments()
-    for position, view in enumerate(views):
-        arguments |= view_arguments(f"in{position}", view)
+    arguments = post.arguments() | numbered_arguments("in", views)
     arguments |= {"scale": problem.inputs[3], "keys": attention.keys}
     arguments |= {"heads": heads, "queries": queries}
 

@@ -36,6 +36,7 @@ from lanewise.kernels.transpose import transpose
 from lanewise.targets.target import Target
 
 SPARE_ROWS = 8  # by which a tile may overshoot the rows that are wanted
+SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for each product
 _INTERLEAVED = 4  # vectors
 
 

@@ -11,7 +11,7 @@ from lanewise.base.sizes import estimate, is_size, least, most
 from lanewise.graph.records import Attention
 from lanewise.ir.types import F32, stored_type
 from lanewise.kernels.attention.cached_plan import plan_cached
-from lanewise.kernels.attention.kernel import SPARE_ROWS, AttentionSpec
+from lanewise.kernels.attention.kernel import SLOWDOWN_BY_VECTORS, SPARE_ROWS, AttentionSpec
 from lanewise.kernels.attention.merge import VALUES, MergeSpec
 from lanewise.kernels.attention.single import KEY_BLOCK, SingleQuerySpec
 from lanewise.kernels.boxes import Boxes
@@ -20,7 +20,7 @@ from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.pack import MatrixLayout, transposed
 from lanewise.kernels.map.tasks import box_step, even_boxes, piece_length, split_work
 from lanewise.kernels.normalize.weights import WEIGHT_COST
-from lanewise.kernels.operands import view_arguments
+from lanewise.kernels.operands import numbered_arguments, view_arguments
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, even_block
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import (
@@ -35,11 +35,8 @@ from lanewise.runtime.memory.views import CACHE_LINE, Shape, View, collapse
 from lanewise.targets.target import Target
 
 _MOST_KEYS = 128  # in a block
-_TASK_WORK = (
-    50_000  # heads that take this long are tasks of their own, so that threads end together
-)
+_TASK_WORK = 50_000  # a head that takes this long is a task, so that threads end together
 _ENOUGH_QUERIES = 256  # of all heads, for any number of threads; fewer share out their keys too
-_SLOWDOWN_BY_VECTORS = {1: 1.6, 2: 1.05}  # of narrow tiles, which load more for each product
 _LEAST_TAIL_GAIN = 1.03  # that repays compiling a tail
 _NO_LENGTHS = Declined("it takes no key_lengths")
 _Planner = Callable[[Problem[Attention]], Plan | Declined]
@@ -58,9 +55,7 @@ def _views(problem: Problem[Attention]) -> tuple[list[View], Post]:
 def _arguments(
     problem: Problem[Attention], views: Sequence[View], post: Post
 ) -> dict[str, int | View]:
-    arguments = post.arguments()
-    for position, view in enumerate(views):
-        arguments |= view_arguments(f"in{position}", view)
+    arguments = post.arguments() | numbered_arguments("in", views)
     return arguments | {"scale": problem.inputs[3], "keys": problem.operation.keys}
 
 
@@ -142,9 +137,9 @@ def _narrowed(gemm: Gemm, heads: int, queries: int, threads: int) -> tuple[Gemm,
 
     def time(choice: tuple[int, bool]) -> float:
         vectors, has_tail = choice
-        panels, each = ceil_div(filled, vectors), vectors * _SLOWDOWN_BY_VECTORS.get(vectors, 1)
+        panels, each = ceil_div(filled, vectors), vectors * SLOWDOWN_BY_VECTORS.get(vectors, 1)
         if has_tail:
-            each = _LEAST_TAIL_GAIN * ((panels - 1) * each + _SLOWDOWN_BY_VECTORS[1]) / panels
+            each = _LEAST_TAIL_GAIN * ((panels - 1) * each + SLOWDOWN_BY_VECTORS[1]) / panels
         return ceil_div(estimate(heads) * panels, threads) * each
 
     choices = [(gemm.vectors >> shift, False) for shift in range(gemm.vectors.bit_length())]

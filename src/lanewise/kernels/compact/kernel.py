@@ -120,6 +120,7 @@ def _list_selected(mask: Cursor, count: Expr) -> Expr:
     with b.loop(whole, step=_GROUP, carry=[index(0)]) as loop:
         loop.next = [listed(loop.counter, loop.carried[0], None)]
     (found,) = loop.results
-    return b.branch(whole < count, lambda: [listed(whole, found, count - whole)], lambda: [found])[
-        0
-    ]
+    (total,) = b.branch(
+        whole < count, lambda: [listed(whole, found, count - whole)], lambda: [found]
+    )
+    return total

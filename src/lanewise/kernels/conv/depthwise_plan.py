@@ -135,7 +135,9 @@ def _strip(conv: Forward, lanes: Lanes) -> tuple[int, int, int]:
     taps, stride, gap = (width.kernel, width.stride, width.dilation) if shares else (1, 1, 1)
     registers = ceil_div(lanes.type.bytes, target.vector_bytes)  # for one vector
     spare = 2 // registers + (lanes.factor > 1)  # for pixels, and for products
-    outputs = estimate(least(width.outputs, 64), 16) if is_size(width.outputs) else width.outputs
+    outputs = width.outputs
+    if is_size(outputs):  # a strip spans `gap` outputs for each of its own
+        outputs = estimate(least(outputs, max(64, 16 * gap)), 16)
     most = min(outputs // gap, target.registers // registers - taps - spare)
 
     def time(pixels: int) -> tuple[int, int]:

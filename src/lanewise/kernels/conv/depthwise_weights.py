@@ -35,14 +35,14 @@ class DepthwiseWeightsSpec:
         w = self.source.declare(b, "w", 6)  # with the groups moved last
         first, end = declare_block(b, "column")
         with b.range(end, start=first) as number, b.range(few, never_empty=True) as turn:
-            group = b.let(ops.minimum(number * vector.lanes, b.integer("columns") - vector.lanes))
+            column = b.let(ops.minimum(number * vector.lanes, b.integer("columns") - vector.lanes))
             into = b.pointer("weights") + (
                 number * b.integer("weights_vector_stride")
                 + turn * b.integer("weights_pass_stride")
             )
 
             def pack_tap(count: Expr, tap: Sequence[Expr]) -> None:
-                here = w.at([*tap, 0, 0, group // many])
+                here = w.at([*tap, 0, 0, column // many])
                 place = into + count * self.lanes.weights.bytes
                 if many == factor == 1:
                     b.store(place, widen(here.moved(3, turn).load(vector.lanes), element))

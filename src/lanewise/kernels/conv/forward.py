@@ -14,7 +14,7 @@ from lanewise.kernels.conv.depthwise_plan import plan_depthwise, plan_few_channe
 from lanewise.kernels.conv.direct_plan import plan_direct, plan_narrow
 from lanewise.kernels.conv.planar_plan import plan_planar
 from lanewise.kernels.conv.pointwise_plan import plan_pointwise
-from lanewise.kernels.conv.problem import Forward, image_view, three_axes, weights_view
+from lanewise.kernels.conv.problem import Forward
 from lanewise.kernels.conv.stacked_plan import plan_stacked
 from lanewise.kernels.conv.winograd.choice import (
     plan_integer_winograd,
@@ -73,18 +73,7 @@ def plan_forward(name: str, conv: Forward) -> Plan | Declined:
 
 
 def _plan(name: str, problem: Problem[Conv]) -> Plan | Declined:
-    operation, (x, w) = problem.operation, problem.inputs
-    layer = operation.layer
-    conv = Forward(
-        image_view(layer, x),
-        weights_view(layer, w),
-        problem.post.mapped(partial(image_view, layer)),
-        three_axes(layer),
-        operation.dtype,
-        problem.settings,
-        operation.algorithm,
-    )
-    return plan_forward(name, conv)
+    return plan_forward(name, Forward.of(problem))
 
 
 IMPLEMENTATIONS = tuple(Implementation(name, partial(_plan, name)) for name in PLANNERS)

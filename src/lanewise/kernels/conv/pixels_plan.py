@@ -9,7 +9,7 @@ import numpy as np
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import least
-from lanewise.ir.types import I16, I32
+from lanewise.ir.types import I16
 from lanewise.kernels.conv.narrow import NarrowGemm
 from lanewise.kernels.conv.pixels import Pixels
 from lanewise.kernels.conv.problem import Arguments, Forward
@@ -18,8 +18,7 @@ from lanewise.kernels.conv.tasks import Blocks, finish_lanes, grid_arguments
 from lanewise.kernels.conv.tiles import Matrices, tile_time, with_best_width
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.broadcast import BroadcastGemm
-from lanewise.kernels.gemm.choice import gemm_for
+from lanewise.kernels.gemm.choice import gemm_for, small_int8_gemm
 from lanewise.kernels.gemm.formats import SMALL_INT8
 from lanewise.kernels.gemm.weights import fits
 from lanewise.kernels.matmul.blocking import TileCosts, choose_grid
@@ -33,8 +32,7 @@ def plain_gemm(conv: Forward) -> Gemm:
     target = conv.settings.target
     gemm = gemm_for(conv.x_type, conv.w_type, target)
     if gemm.left is I16 and _sums_byte_pairs(conv):
-        # A register holds a constant.
-        gemm = BroadcastGemm(SMALL_INT8, I32, 4, gemm.lanes, gemm.vectors, gemm.registers - 1)
+        gemm = small_int8_gemm(gemm)
     gemm = with_best_width(gemm, conv.group_outputs, target)
     # Weights that are used often are widened once, and not each time that they are loaded.
     # Widening floats takes the multipliers' time, and widening integers hardly does.

@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lanewise.base.frozen import dataclass
 from lanewise.base.sizes import bucket, least, plain
-from lanewise.graph.convolution import Layer
+from lanewise.graph.convolution import Conv, ConvBackwardData, Layer
 from lanewise.graph.geometry import Axis
 from lanewise.ir.types import F32, Type, stored_type
 from lanewise.kernels.conv.window import AXIS_FIELDS, AXIS_NAMES
 from lanewise.kernels.post import Post
-from lanewise.kernels.problem import Settings
+from lanewise.kernels.problem import Problem, Settings
 from lanewise.runtime.memory.views import View
 
 Arguments = dict[str, int | View]
@@ -79,6 +80,19 @@ class Forward:
     raw: np.dtype[Any]
     settings: Settings
     algorithm: str
+
+    @staticmethod
+    def of(problem: Problem[Conv] | Problem[ConvBackwardData]) -> Forward:
+        operation, layer, (x, w) = problem.operation, problem.operation.layer, problem.inputs
+        return Forward(
+            image_view(layer, x),
+            weights_view(layer, w),
+            problem.post.mapped(partial(image_view, layer)),
+            three_axes(layer),
+            operation.dtype,
+            problem.settings,
+            operation.algorithm,
+        )
 
     @property
     def x_type(self) -> Type:

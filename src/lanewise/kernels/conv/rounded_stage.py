@@ -49,11 +49,9 @@ class RoundedStageSpec:
                 x += position * b.integer(f"x_stride{axis}")
                 staged += position * b.integer(f"staged_stride{axis}")
             source = self.source.at(b.let(x), b.integer("x_stride4"), b.integer("x_stride5"))
-            pixels, step = ops.minimum(b.integer("pixels") - pixel, _PIECE), "staged_stride4"
-            channels = b.integer("channels")
-            round_left(
-                b, self.gemm, source, b.let(pixels), channels, b.let(staged), b.integer(step)
-            )
+            pixels = b.let(ops.minimum(b.integer("pixels") - pixel, _PIECE))
+            channels, step = b.integer("channels"), b.integer("staged_stride4")
+            round_left(b, self.gemm, source, pixels, channels, b.let(staged), step)
         return b.finish()
 
 

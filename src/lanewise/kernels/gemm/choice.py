@@ -7,7 +7,7 @@ from functools import cache
 from lanewise.ir.types import BF16, F32, F64, I8, I16, I32, I64, U8, Type
 from lanewise.kernels.gemm import Gemm
 from lanewise.kernels.gemm.broadcast import BroadcastGemm
-from lanewise.kernels.gemm.formats import FORMATS
+from lanewise.kernels.gemm.formats import FORMATS, SMALL_INT8
 from lanewise.targets.target import DotUnit, Target
 
 _UNIT_TYPES = {"uint8": U8, "int8": I8, "int16": I16, "bfloat16": BF16}
@@ -46,3 +46,8 @@ def gemm_for(left: Type, right: Type, target: Target, pairs_rows: bool = True) -
     flips = a is not left and a.bits == 8
     by_lane = target.multiplies_by_lane and a.bits * factor == summed.bits
     return BroadcastGemm(weights, summed, factor, lanes, vectors, registers, flips, by_lane=by_lane)
+
+
+def small_int8_gemm(like: Gemm) -> Gemm:
+    """For `SMALL_INT8`, on a target that sums pairs of bytes. One register holds a constant."""
+    return BroadcastGemm(SMALL_INT8, I32, 4, like.lanes, like.vectors, like.registers - 1)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cache
 
-from lanewise.ir.types import BF16, I8, I16, I32, U8
+from lanewise.ir.types import BF16, I8, I16, U8
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.broadcast import BroadcastGemm
-from lanewise.kernels.gemm.choice import gemm_for
+from lanewise.kernels.gemm.choice import gemm_for, small_int8_gemm
 from lanewise.kernels.gemm.formats import SMALL_INT8
 from lanewise.kernels.gemm.rounding import BYTES, RAISED_BYTES, SMALL_BYTES, WORDS
 from lanewise.kernels.gemm.scaled import Integers, ScaledGemm
@@ -57,9 +56,7 @@ def _bytes(target: Target, pairs_rows: bool) -> Integers | None:
             return Integers(gemm, rounding, BYTES)
     if not target.sums_byte_pairs or target.multiplies_slowly:
         return None
-    # A register holds a constant.
-    small = BroadcastGemm(SMALL_INT8, I32, 4, gemm.lanes, gemm.vectors, gemm.registers - 1)
-    return Integers(small, RAISED_BYTES, SMALL_BYTES)
+    return Integers(small_int8_gemm(gemm), RAISED_BYTES, SMALL_BYTES)
 
 
 def _words(target: Target) -> Integers | None:

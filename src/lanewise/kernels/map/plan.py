@@ -53,11 +53,11 @@ def plan_map(post: Post, settings: Settings) -> Plan:
     return (
         plan_blocks(layout, settings)
         or plan_channels(layout, settings)
-        or plan_nest(layout, settings)
+        or plan_loops(layout, settings)
     )
 
 
-def plan_nest(layout: LoopNest, settings: Settings) -> Plan:
+def plan_loops(layout: LoopNest, settings: Settings) -> Plan:
     post, formula, first = layout.post, layout.post.formula, layout.post.outputs[0]
     target, lanes = settings.target, choose_lanes(formula, settings.target)
     schedule = _schedule(layout, target)

@@ -17,6 +17,7 @@ from lanewise.kernels.epilogue import Epilogue
 from lanewise.kernels.gemm import widen
 from lanewise.kernels.gemm.blocks import BlockGemm
 from lanewise.kernels.operands import Operand, quotient, unravel
+from lanewise.kernels.partition import declare_share
 from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
 
@@ -35,7 +36,7 @@ class PackSlots:
 
     def build(self, target: Target) -> Kernel:
         b = Builder("pack_slots")
-        first, last = _share(b, "row_tiles", TASK)
+        first, last = declare_share(b, "row_tiles", TASK)
         with b.range(last, start=first, never_empty=True) as tile:
             self.write(b, tile, b.let(b.pointer("slots") + tile * b.integer("tile_bytes")))
         return b.finish()
@@ -70,7 +71,7 @@ class BlockProduct:
         column_block, row_block = TASK, index(0)
         if gemm.rows > 1:
             column_block, row_block = unravel(b, TASK, [size("row_blocks")])
-        first, last = (b.let(n * size("unit")) for n in _share(b, "units", column_block))
+        first, last = (b.let(n * size("unit")) for n in declare_share(b, "units", column_block))
         columns = b.let(ops.minimum(last * PANEL, size("columns")) - first * PANEL)
         panels = b.let(quotient(columns + (PANEL - 1), PANEL))
         weights = b.let(b.pointer("weights") + first * size("panel_bytes"))
@@ -90,7 +91,7 @@ class BlockProduct:
             self._multiply(b, slots, weights, panels)
             finish(index(0), SCRATCH)
             return b.finish()
-        first_tile, last_tile = _share(b, "row_tiles", row_block)
+        first_tile, last_tile = declare_share(b, "row_tiles", row_block)
         with b.range(last_tile, start=first_tile, never_empty=True) as tile:
             self._multiply(
                 b, b.let(b.pointer("slots") + tile * size("tile_bytes")), weights, panels
@@ -116,10 +117,3 @@ class BlockProduct:
                 b.integer("chunks"),
                 _AHEAD // gemm.panels,
             )
-
-
-def _share(b: Builder, name: str, part: Expr) -> tuple[Expr, Expr]:
-    """The bounds of one of several nearly equal parts."""
-    each, extra = b.integer(f"{name}_each"), b.integer(f"{name}_extra")
-    start, stop = (b.let(p * each + ops.minimum(p, extra)) for p in (part, part + 1))
-    return start, stop

@@ -8,10 +8,10 @@ from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import estimate, least, most
 from lanewise.graph.blocks import CHUNK, PANEL, BlockMatmul
 from lanewise.ir.types import F32
-from lanewise.kernels.gemm.blocks import BlockGemm, block_gemm_for
+from lanewise.kernels.gemm.blocks import block_gemm_for
 from lanewise.kernels.matmul.blocks import MOST_STAGED_COLUMNS, STAGING_ROW, BlockProduct, PackSlots
-from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.kernels.partition import MOST_WORK_PER_TASK, useful_threads
+from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.kernels.partition import MOST_WORK_PER_TASK, share_arguments, useful_threads
 from lanewise.kernels.problem import Implementation, Plan, Problem, Settings, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step
@@ -19,17 +19,6 @@ from lanewise.runtime.steps import Step
 _TASKS_PER_THREAD = 4
 _STREAMED_BYTES = 1 << 19  # by a task of one row, which has to pack that and start its streams
 _SLOT_WORK = 40
-
-
-def _shares(name: str, count: int, parts: int) -> dict[str, int]:
-    return dict(zip((f"{name}_each", f"{name}_extra"), divmod(count, parts), strict=True))
-
-
-def _packer(gemm: BlockGemm, left: View) -> PackSlots:
-    operand = Operand.of(left)
-    if operand.access is Access.BROADCAST:  # a partial chunk must end in zeros
-        operand = Operand(operand.type, Access.STRIDED)
-    return PackSlots(gemm, operand, left.shape[1] % CHUNK > 0)
 
 
 def _plan(problem: Problem[BlockMatmul]) -> Plan:
@@ -51,14 +40,19 @@ def _plan(problem: Problem[BlockMatmul]) -> Plan:
         "chunks": chunks,
         "tile_bytes": tile_bytes,
     }
-    packer, down = _packer(gemm, left), ceil_div(rows, gemm.rows)
+    packer = PackSlots(gemm, Operand.of(left).with_zero_fill(), left.shape[1] % CHUNK > 0)
+    down = ceil_div(rows, gemm.rows)
     panel_work = chunks * (gemm.rows + 2) * PANEL // gemm.lanes * (CHUNK // gemm.inner.factor + 3)
     threads = useful_threads(down * panels * panel_work, problem.settings)
     if gemm.rows == 1:
         tasks = min(panels, threads * ceil_div(panels * panel_bytes, threads * _STREAMED_BYTES))
         staging = round_up(ceil_div(panels, tasks), gemm.panels) * PANEL * F32.bytes
         staging = round_up(staging, lanes * F32.bytes)
-        arguments |= {"unit": 1, "staging_bytes": staging, **_shares("units", panels, tasks)}
+        arguments |= {
+            "unit": 1,
+            "staging_bytes": staging,
+            **share_arguments("units", panels, tasks),
+        }
         spec = BlockProduct(gemm, packer, epilogue, lanes)
         steps = [Step(spec, arguments, tasks, min(threads, tasks), staging + tile_bytes)]
     else:
@@ -71,7 +65,8 @@ def _plan(problem: Problem[BlockMatmul]) -> Plan:
         row_blocks = ceil_div(down, max(1, MOST_WORK_PER_TASK // tile_work))
         row_blocks = least(most(row_blocks, ceil_div(wanted, column_blocks)), down)
         grid = {"unit": gemm.panels, "row_blocks": row_blocks}
-        grid |= _shares("units", across, column_blocks) | _shares("row_tiles", down, row_blocks)
+        grid |= share_arguments("units", across, column_blocks)
+        grid |= share_arguments("row_tiles", down, row_blocks)
         spec, tasks = BlockProduct(gemm, None, epilogue, lanes), column_blocks * row_blocks
         steps = [
             _packing_step(packer, arguments, down, chunks, problem.settings),
@@ -99,7 +94,9 @@ def _packing_step(
     threads = useful_threads(down * tile_work, settings)
     tasks = ceil_div(down, max(1, MOST_WORK_PER_TASK // estimate(tile_work)))
     tasks = least(most(tasks, 2 * threads), down)
-    return Step(packer, arguments | _shares("row_tiles", down, tasks), tasks, least(threads, tasks))
+    return Step(
+        packer, arguments | share_arguments("row_tiles", down, tasks), tasks, least(threads, tasks)
+    )
 
 
 IMPLEMENTATIONS = (Implementation("blocks", _plan),)

@@ -16,7 +16,6 @@ from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
 from lanewise.kernels.map.vectors import footprint
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
-from lanewise.runtime.memory.views import View
 from lanewise.targets.target import Target
 
 _VECTORS = 4  # in a round, so that eight sums hide the latency of a multiply-add
@@ -60,15 +59,9 @@ def _plan(problem: Problem[PartProducts]) -> Plan:
     work = 4 * x.size * x.dtype.itemsize // problem.target.vector_bytes
     threads, tasks = split_work(work, footprint(x) + footprint(y), problem.settings)
     boxes = even_boxes(out.shape[:1], tasks, threads, (1,))
-    spec = PartProductsSpec(_operand(x), _operand(y))
+    spec = PartProductsSpec(Operand.of(x).with_zero_fill(), Operand.of(y).with_zero_fill())
     step = box_step(spec, arguments | {"length": x.size}, boxes, threads, 0)
     return Plan([step], [with_tasks(f"{out.shape[0]} pieces", step)])
-
-
-def _operand(view: View) -> Operand:
-    """A broadcast load would also fill the lanes past the end."""
-    operand = Operand.of(view)
-    return Operand(operand.type, Access.STRIDED) if operand.access is Access.BROADCAST else operand
 
 
 IMPLEMENTATIONS = (Implementation("one_pass", _plan),)

@@ -11,7 +11,7 @@ from lanewise.kernels.gemm.pack import MatrixLayout, Order, is_row_major, transp
 from lanewise.kernels.matmul.dots import Dots
 from lanewise.kernels.matmul.micro_kernel import precision_notes
 from lanewise.kernels.matmul.product import Product
-from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, even_block, useful_threads
 from lanewise.kernels.problem import Declined, Plan, Settings, with_tasks
 from lanewise.runtime.memory.views import View, aligned_empty
@@ -37,12 +37,6 @@ def _dense_rows(weights: View) -> View:
 
     is_dense = MatrixLayout.of(weights).order is Order.ROWS
     return weights if is_dense else weights.derived("dense rows", make)
-
-
-def _along_depth(view: View) -> Operand:
-    operand = Operand.stepped(view)
-    # A partial vector must end in zeros, which a broadcast would not.
-    return Operand(operand.type, Access.STRIDED) if operand.access is Access.BROADCAST else operand
 
 
 def plan_dots(product: Product, settings: Settings) -> Plan | Declined:
@@ -86,8 +80,9 @@ def _plan(product: Product, many: View, few: View, settings: Settings) -> Plan:
     block_rows = even_block(product.columns, most, many_tile)
     blocks = ceil_div(product.columns, block_rows)
     staging_row = round_up(block_rows, gemm.lanes) * gemm.sum_type.bytes
+    along_many, along_few = (Operand.stepped(view).with_zero_fill() for view in (many, few))
     spec = Dots(
-        *(gemm, _along_depth(many), _along_depth(few), many_tile, few_tile),
+        *(gemm, along_many, along_few, many_tile, few_tile),
         ragged=product.depth % vector > 0,
         batch_rank=len(product.batch),
         epilogue=product.post.epilogue(),

@@ -14,8 +14,7 @@ from typing import Any
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import estimate, least
-from lanewise.graph.dtypes import is_float
-from lanewise.graph.formula import STRICT, Formula
+from lanewise.graph.formula import Formula
 from lanewise.graph.records import MappedMatmul, Matmul
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.gemm.pack import odd_lines
@@ -24,7 +23,7 @@ from lanewise.kernels.map.vectors import footprint, row_schedule
 from lanewise.kernels.matmul import plan as products
 from lanewise.kernels.matmul.mapped import MappedOperand
 from lanewise.kernels.matmul.tiled import TiledMatmul
-from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.kernels.operands import Access, Operand, numbered_arguments
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, Settings
 from lanewise.runtime.memory.views import CACHE_LINE, Shape, View, collapse, memory_order
@@ -72,7 +71,8 @@ def _plan(inner: Implementation[Matmul], problem: Problem[MappedMatmul]) -> Plan
         if formula.terms and not (computed and mapped.is_one_operand):
             before = tuple([shape[axes.index(axis)] for axis in range(len(shape))])
             own = [view.broadcast_to(before) for view in own]
-            computed.append(_Computed.of(_rounding(formula, settings), own, before))
+            work = formula.strict() if settings.strict_floats else formula
+            computed.append(_Computed.of(work, own, before))
         operands.append(computed[-1].post.outputs[0].transposed(axes) if formula.terms else own[0])
     plan = inner.plan(Problem(product, tuple(operands), problem.post, settings))
     if isinstance(plan, Declined):
@@ -87,16 +87,6 @@ def _plan(inner: Implementation[Matmul], problem: Problem[MappedMatmul]) -> Plan
         how = f"stored first, since {reason}" if reason else "computed block by block"
         notes.append(f"an operand of shape {list(each.post.outputs[0].shape)} is {how}")
     return Plan(steps, notes)
-
-
-def _rounding(formula: Formula, settings: Settings) -> Formula:
-    if not settings.strict_floats:
-        return formula
-    terms = [
-        replace(term, attr=STRICT) if is_float(term.dtype) and term.function != "literal" else term
-        for term in formula.terms
-    ]
-    return replace(formula, terms=tuple(terms))
 
 
 def _roles(operand: _Computed, step: Step) -> list[str]:
@@ -150,8 +140,7 @@ def _by_blocks(operand: _Computed, step: Step, settings: Settings) -> Step:
         start = ceil_div(step.scratch_bytes, CACHE_LINE) * CACHE_LINE
         given |= {name: sources[0], f"{name}_line": line, f"{name}_block": start}
         given[f"{name}_stride{rank + by_columns}"] = line
-        for number, view in enumerate(sources):
-            given |= view_arguments(f"{name}_source{number}", view)
+        given |= numbered_arguments(f"{name}_source", sources)
         prefetchers = spec.prefetchers if name == "left" else 0
         spec = replace(spec, mapped=(*spec.mapped, mapped), prefetchers=prefetchers)
         step = Step(spec, given, step.tasks, step.threads, start + lines * line)

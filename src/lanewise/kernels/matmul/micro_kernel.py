@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from lanewise.ir.types import I16, I32, stored_type
+from lanewise.ir.types import I16, stored_type
 from lanewise.kernels.gemm import Gemm
-from lanewise.kernels.gemm.broadcast import BroadcastGemm
-from lanewise.kernels.gemm.choice import gemm_for
+from lanewise.kernels.gemm.choice import gemm_for, small_int8_gemm
 from lanewise.kernels.gemm.crossed_pairs import CrossedPairs
 from lanewise.kernels.gemm.formats import SMALL_INT8
 from lanewise.kernels.gemm.pack import MatrixLayout, Order
@@ -42,8 +41,8 @@ def choose_gemm(product: Product, settings: Settings) -> Gemm:
         return gemm
     sums_pairs = target.sums_byte_pairs and left is SMALL_INT8.activations
     if sums_pairs and fits(product.right, SMALL_INT8):
-        # It beats crossing on a core with two busy threads. A register holds a constant.
-        return BroadcastGemm(SMALL_INT8, I32, 4, gemm.lanes, gemm.vectors, gemm.registers - 1)
+        # It beats crossing on a core with two busy threads.
+        return small_int8_gemm(gemm)
     is_large = (
         product.rows >= ROWS_TO_WIDEN and min(product.columns, product.depth) >= _SIDE_TO_CROSS
     )

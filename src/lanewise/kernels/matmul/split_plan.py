@@ -7,10 +7,9 @@ from dataclasses import replace
 
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import least
-from lanewise.graph.formula import Formula
 from lanewise.kernels.matmul.product import Product
 from lanewise.kernels.post import Post
-from lanewise.kernels.problem import Declined, Plan, Problem, Settings
+from lanewise.kernels.problem import Declined, Plan, Settings
 from lanewise.runtime.memory.views import View
 
 _MOST_PARTS = 64  # a constant, so that the order of the sum does not depend on the threads
@@ -37,8 +36,7 @@ def plan_split(
     most = least(least(_MOST_PARTS // product.items, depth // _LEAST_PART_DEPTH), fitting)
     if most < 4 or depth < 32 * max(product.rows, product.columns):
         return Declined("the result is large enough to be shared out")
-    from lanewise.graph.records import Reduce
-    from lanewise.kernels.reduce.plan import plan_reduce
+    from lanewise.kernels.reduce.plan import plan_total
 
     size = round_up(ceil_div(depth, most), 64)
     whole, rest = divmod(depth, size)
@@ -52,7 +50,6 @@ def plan_split(
                 Post.store(partials.sliced(0, first, count)),
             )
             plans.append(plan_whole(pieces, settings))
-    total = Reduce(shape, dtype, "sum", partials.shape, (0,), Formula.identity(dtype))
-    plans.append(plan_reduce(Problem(total, (partials,), post, settings)))
+    plans.append(plan_total(partials, post, settings))
     notes = [f"the summed axis in {partials.shape[0]} parts, added at the end", *plans[0].notes]
     return Plan([step for plan in plans for step in plan.steps], notes)

@@ -22,6 +22,7 @@ from lanewise.kernels.gemm.pack import Matrix, MatrixLayout, decode_panels, pack
 from lanewise.kernels.matmul.prefetch import NextBlock
 from lanewise.kernels.matmul.strip import Strip, StripSpec, StripWriter
 from lanewise.kernels.operands import quotient, unravel
+from lanewise.kernels.partition import declare_share
 from lanewise.targets.target import Target
 
 if TYPE_CHECKING:
@@ -61,8 +62,8 @@ class _TiledWriter:
             b, TASK, [*inner, size("major_blocks"), size("minor_blocks")][not rank :]
         )
         rows_first = ops.ne(size("rows_are_major"), 0)
-        tiles = self._share("row_tiles", ops.select(rows_first, major, minor))
-        first, last = self._share("column_tiles", ops.select(rows_first, minor, major))
+        tiles = declare_share(b, "row_tiles", ops.select(rows_first, major, minor))
+        first, last = declare_share(b, "column_tiles", ops.select(rows_first, minor, major))
         columns = first * self.tile_columns, ops.minimum(last * self.tile_columns, size("columns"))
         columns = b.let(columns[0]), b.let(columns[1])
         if not rank:
@@ -73,12 +74,6 @@ class _TiledWriter:
         with b.range(stop, start=start, never_empty=True) as item:
             self._rectangle([*batch[:-1], item], tiles, columns)
         return b.finish()
-
-    def _share(self, name: str, part: Expr) -> tuple[Expr, Expr]:
-        """The bounds of one of several nearly equal parts."""
-        each, extra = self.b.integer(f"{name}_each"), self.b.integer(f"{name}_extra")
-        start, stop = (self.b.let(p * each + ops.minimum(p, extra)) for p in (part, part + 1))
-        return start, stop
 
     def _first_row(self, tile: Expr) -> Expr:
         row = tile * self.spec.tile.rows

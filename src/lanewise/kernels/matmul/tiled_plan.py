@@ -20,7 +20,7 @@ from lanewise.kernels.matmul.right_operand import Right, choose_right
 from lanewise.kernels.matmul.strip import UNROLL, TileShape
 from lanewise.kernels.matmul.tiled import TiledMatmul
 from lanewise.kernels.operands import view_arguments
-from lanewise.kernels.partition import even_block, times, useful_threads
+from lanewise.kernels.partition import even_block, share_arguments, times, useful_threads
 from lanewise.kernels.problem import Plan, Settings, with_tasks
 from lanewise.runtime.memory.views import CACHE_LINE, View
 from lanewise.runtime.steps import Step
@@ -201,9 +201,8 @@ def _task_arguments(product: Product, blocking: _Blocking, grid: Grid) -> dict[s
         "major_blocks": major,
         "minor_blocks": minor,
     }
-    counts = zip(blocking.tiles, (grid.row_blocks, grid.column_blocks), strict=True)
-    for name, (tiles, blocks) in zip(("row_tiles", "column_tiles"), counts, strict=True):
-        arguments[f"{name}_each"], arguments[f"{name}_extra"] = divmod(tiles, blocks)
+    arguments |= share_arguments("row_tiles", blocking.tiles[0], grid.row_blocks)
+    arguments |= share_arguments("column_tiles", blocking.tiles[1], grid.column_blocks)
     if product.batch:
         *outer, items = product.batch
         sizes = [*outer, ceil_div(items, grid.items_per_task)]

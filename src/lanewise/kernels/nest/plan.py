@@ -8,9 +8,7 @@ from dataclasses import replace
 
 from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import least, most
-from lanewise.graph.formula import Formula
 from lanewise.graph.nests import Nest
-from lanewise.graph.records import Reduce
 from lanewise.kernels.map.plan import plan_copy
 from lanewise.kernels.map.tasks import split_work
 from lanewise.kernels.map.vectors import footprint
@@ -23,7 +21,7 @@ from lanewise.kernels.partition import MOST_WORK_PER_TASK
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.reduce.folds import LEAF
-from lanewise.kernels.reduce.plan import plan_reduce
+from lanewise.kernels.reduce.plan import plan_total
 from lanewise.runtime.memory.views import View
 from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target
@@ -62,9 +60,7 @@ def _plan(problem: Problem[Nest]) -> Plan:
         partials = View.temporary((pieces, *out.shape), out.dtype)
         arguments[f"array{array}"] = replace(views[array], buffer=partials.buffer)
         arguments[f"array{array}_piece"] = partials.strides[0]
-        identity = Formula.identity(out.dtype)
-        total = Reduce(out.shape, out.dtype, kind, partials.shape, (0,), identity)
-        totals.append(plan_reduce(Problem(total, (partials,), Post.store(out), settings)))
+        totals.append(plan_total(partials, Post.store(out), settings, kind=kind))
     spec = NestSpec(
         values=tuple(nest.values),
         arrays=tuple(nest.memory.arrays),

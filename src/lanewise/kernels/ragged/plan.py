@@ -17,7 +17,7 @@ from lanewise.kernels.map.kernel import MapSpec
 from lanewise.kernels.map.rows import RowSchedule
 from lanewise.kernels.map.tasks import box_step, split_work
 from lanewise.kernels.map.vectors import access_cost, choose_lanes, choose_vectors, has_long_chains
-from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.kernels.operands import Access, Operand, numbered_arguments
 from lanewise.kernels.partition import times
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
@@ -31,7 +31,7 @@ from lanewise.targets.target import Target
 _LONG_ROW = 256
 
 
-class _Nest(NamedTuple):
+class _Loops(NamedTuple):
     spec: KernelSpec
     arguments: dict[str, int | View]
     shape: Shape  # in the order of the loops
@@ -64,7 +64,7 @@ def _plan(problem: Problem[Ragged]) -> Plan:
     return Plan([step], [with_tasks(f"loops of up to {' x '.join(map(str, most))}", step)])
 
 
-def _map(post: Post, target: Target) -> _Nest:
+def _map(post: Post, target: Target) -> _Loops:
     order = _outermost_first(post.outputs[0], range(post.outputs[0].ndim))
     post = post.mapped(lambda view: view.transposed(order))
     lanes = choose_lanes(post.formula, target)
@@ -74,10 +74,10 @@ def _map(post: Post, target: Target) -> _Nest:
     operands, outputs = map(Operand.stepped, post.operands), map(Operand.stepped, post.outputs)
     spec = MapSpec(post.formula, tuple(operands), tuple(outputs), len(order), schedule)
     cost = formula_cost(post.formula) + access_cost(spec.operands + spec.outputs, lanes)
-    return _Nest(spec, post.arguments(), post.outputs[0].shape, 0, cost / lanes)
+    return _Loops(spec, post.arguments(), post.outputs[0].shape, 0, cost / lanes)
 
 
-def _reduction(operation: Reduce, given: Sequence[View], post: Post, target: Target) -> _Nest:
+def _reduction(operation: Reduce, given: Sequence[View], post: Post, target: Target) -> _Loops:
     full, pre = operation.full_shape, operation.pre
     inputs = [view.broadcast_to(full) for view in given]
     leader = max(inputs, key=lambda view: sum(map(bool, view.strides)))
@@ -109,11 +109,10 @@ def _reduction(operation: Reduce, given: Sequence[View], post: Post, target: Tar
         in_one_leaf=False,
     )
     arguments = post.arguments() | {"partial_stride": 0}
-    for position, view in enumerate(inputs):
-        arguments |= view_arguments(f"in{position}", view)
+    arguments |= numbered_arguments("in", inputs)
     axis = inputs[0].ndim - 1 if along_kept and len(kept) == 1 else 0
     cost = formula_cost(pre) + 1 + access_cost(spec.inputs, spec.lanes)
-    return _Nest(spec, arguments, inputs[0].shape, axis, cost / spec.lanes)
+    return _Loops(spec, arguments, inputs[0].shape, axis, cost / spec.lanes)
 
 
 def _unroll(formula: Formula, views: Sequence[View], target: Target) -> int:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import least, most
-from lanewise.graph.formula import Formula
-from lanewise.graph.records import GroupSums, Reduce
+from lanewise.graph.records import GroupSums
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, const
@@ -17,7 +16,7 @@ from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.partition import useful_threads
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.reduce.folds import Fold
-from lanewise.kernels.reduce.plan import plan_reduce
+from lanewise.kernels.reduce.plan import plan_total
 from lanewise.runtime.memory.views import View
 from lanewise.runtime.steps import Step
 from lanewise.targets.target import Target
@@ -82,10 +81,7 @@ def _plan(problem: Problem[GroupSums]) -> Plan:
     arguments |= {"length": length, "width": width, "piece": piece}
     tasks, threads = partials.shape[0], useful_threads(8 * length * (width // lanes), settings)
     step = Step(spec, arguments, tasks, least(threads, tasks), 16 * groups * round_up(width, lanes))
-    total = Reduce(
-        sums.shape, sums.dtype, "sum", partials.shape, (0,), Formula.identity(sums.dtype)
-    )
-    last = plan_reduce(Problem(total, (partials,), problem.post, settings))
+    last = plan_total(partials, problem.post, settings)
     return Plan([step, *last.steps], [with_tasks(f"{length} rows into {groups} groups", step)])
 
 

@@ -31,7 +31,7 @@ from lanewise.kernels.map.vectors import (
     footprint,
     has_long_chains,
 )
-from lanewise.kernels.operands import Access, Operand, view_arguments
+from lanewise.kernels.operands import Access, Operand, numbered_arguments
 from lanewise.kernels.partition import times
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, Settings, with_tasks
@@ -86,6 +86,15 @@ def plan_reduce(problem: Problem[Reduce]) -> Plan:
     arranged = _arrange(inputs, operation.axes, post)
     reduction = _Reduction(operation.kind, pre, operation.dtype, problem.settings)
     return _plan_widened(reduction, arranged) or _plan(reduction, arranged)
+
+
+def plan_total(
+    partials: View, post: Post, settings: Settings, axes: tuple[int, ...] = (0,), kind: str = "sum"
+) -> Plan:
+    """Combines the partial results that an earlier step has left along `axes`."""
+    shape, dtype = post.outputs[0].shape, partials.dtype
+    total = Reduce(shape, dtype, kind, partials.shape, axes, Formula.identity(dtype))
+    return plan_reduce(Problem(total, (partials,), post, settings))
 
 
 def _with_unused_input(formula: Formula, dtype: np.dtype[np.generic]) -> Formula:
@@ -259,8 +268,7 @@ def _plan(reduction: _Reduction, arranged: _Arranged) -> Plan:
 
     arguments = post.arguments()
     arguments["partial_stride"] = partials.strides[0] if partials else 0
-    for position, view in enumerate(inputs):
-        arguments |= view_arguments(f"in{position}", view)
+    arguments |= numbered_arguments("in", inputs)
     step = box_step(spec, arguments, boxes, threads, SCRATCH_BYTES)
     note = with_tasks(
         f"{math.prod(kept)} results of {math.prod(reduced)} elements in {pieces.tasks} pieces, "

@@ -19,7 +19,6 @@ from lanewise.kernels.formulas import apply_formula
 from lanewise.kernels.map.rows import RowReader
 from lanewise.kernels.operands import Access, Cursor, Operand, quotient
 from lanewise.kernels.reduce.folds import LEAF, Absorb, Fold, RowFold
-from lanewise.runtime.memory.views import CACHE_LINE
 from lanewise.targets.target import Target
 
 _SUM = Fold("sum", compensated=True)
@@ -70,8 +69,7 @@ class _SumsWriter:
     def _prefetch(self, cursors: Sequence[Cursor]) -> None:
         for cursor, is_streamed in zip(cursors, self.spec.streamed, strict=True):
             if is_streamed and cursor.operand.access is Access.DENSE:
-                for line in range(0, self.spec.type.lanes * cursor.operand.type.bytes, CACHE_LINE):
-                    self.b.prefetch(cursor.pointer + line)
+                cursor.prefetch(self.spec.type.lanes, level=1)
 
     def _along_summed(self, inputs: Sequence[Cursor], extents: Sequence[Expr], out: Expr) -> None:
         spec, b, last = self.spec, self.b, len(extents) - 1

@@ -16,12 +16,12 @@ from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.layout import is_packed
 from lanewise.kernels.map.tasks import box_step, power_of_two_below
 from lanewise.kernels.map.vectors import footprint
-from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.kernels.operands import Operand, numbered_arguments, view_arguments
 from lanewise.kernels.partition import even_block, times, useful_threads
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.reduce.folds import LEAF
-from lanewise.kernels.reduce.plan import plan_reduce
+from lanewise.kernels.reduce.plan import plan_reduce, plan_total
 from lanewise.kernels.reduce.sums import SumsSpec
 from lanewise.runtime.memory.views import CACHE_LINE, View, collapse
 from lanewise.runtime.steps import Step
@@ -73,8 +73,7 @@ def _plan_together(problem: Problem[Sums]) -> Plan | Declined:
     arguments["ahead"] = _AHEAD_BYTES // leader.dtype.itemsize
     arguments["leaf_rows"] = most(LEAF // ceil_div(shape[-1], lanes), 1)
     arguments |= view_arguments("table", table.transposed(range(1, table.ndim)))
-    for position, view in enumerate(views):
-        arguments |= view_arguments(f"in{position}", view)
+    arguments |= numbered_arguments("in", views)
     strip = round_up(boxes.box[-1], spec.type.lanes) if channels else 0
     steps = [box_step(spec, arguments, boxes, threads, 2 * len(sums) * strip * element.bytes)]
     if channels:
@@ -82,9 +81,7 @@ def _plan_together(problem: Problem[Sums]) -> Plan | Declined:
     for number, out in zip(pre.outputs, _outputs(problem), strict=True):
         parts = table.sliced(0, sums.index(number), 1).transposed(range(1, table.ndim))
         into, axes = out.transposed([*kept, *channels]), tuple(range(summed.start, summed.stop))
-        identity = Formula.identity(operation.dtype)
-        total = Reduce(into.shape, operation.dtype, "sum", parts.shape, axes, identity)
-        steps += plan_reduce(Problem(total, (parts,), Post.store(into), problem.settings)).steps
+        steps += plan_total(parts, Post.store(into), problem.settings, axes).steps
     note = f"{len(sums)} sums in one pass, in {math.prod(pieces)} pieces"
     return Plan(steps, [with_tasks(note, steps[0])])
 

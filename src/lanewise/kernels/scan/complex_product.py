@@ -15,6 +15,7 @@ from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
 from lanewise.kernels.map.vectors import footprint
 from lanewise.kernels.operands import Access, Operand, view_arguments
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
+from lanewise.runtime.memory.views import View
 from lanewise.targets.target import Target
 
 _NAMES = "x_real", "x_imag", "y_real", "y_imag"
@@ -60,7 +61,7 @@ def _plan(problem: Problem[ComplexProduct]) -> Plan:
     firsts = in_memory_order([view.sliced(axis, 0, 1) for view in views], 2)
     x, lines = views[0], firsts[0]
     spec = ComplexProductSpec(stored_type(x.dtype), lines.ndim, problem.operation.keeps_last)
-    arguments = view_arguments(_NAMES[0], lines) | {"length": x.shape[axis]}
+    arguments: dict[str, int | View] = {"length": x.shape[axis]}
     for name, view, first in zip(_NAMES, views, firsts, strict=True):
         arguments |= view_arguments(name, first) | {f"{name}_step": view.strides[axis]}
     threads, tasks = split_work(16 * x.size, sum(map(footprint, views)), problem.settings)

@@ -29,9 +29,8 @@ class ScanSpec:
 
     def build(self, target: Target) -> Kernel:
         b, element = Builder("scan"), self.source.type
-        wide = (
-            F64 if element.is_float else element
-        )  # so that the error does not grow with the length
+        # In f64, so that the error does not grow with the length.
+        wide = F64 if element.is_float else element
         starts, extents = task_box(b, self.rank)
         source = self.source.declare(b, "x", self.rank).at(starts)
         output = self.output.declare(b, "y", self.rank).at(starts)

@@ -70,8 +70,8 @@ def _plan(problem: Problem[Stencil]) -> Plan:
     arguments |= {f"origin{axis}": start for axis, (start, _) in enumerate(stencil.space)}
     arguments |= {"buffers": len(buffers), "patches": len(patches)}
     arguments["table"] = word_table(words + [word for record in patches for word in record])
-    # Down an edge's column, a Zen 5 prefetches some 64 rows past the buffer. Where those were the
-    # next thread's, and it ran on another die, two threads were slower than one.
+    # Down an edge's column, a Zen 5 prefetches some 64 rows past the buffer. A margin keeps those
+    # out of the next thread's scratch, which is slow to share between dies.
     margin = scratch_bytes if tiling.threads > 1 else 0
     step = box_step(spec, arguments, tiling.boxes, tiling.threads, scratch_bytes + margin)
     notes = _notes(stencil, tiling, step, len(patches), scratch_bytes)

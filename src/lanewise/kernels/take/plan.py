@@ -8,7 +8,7 @@ from lanewise.graph.formula import Formula, Lookup, Pick
 from lanewise.graph.indexing import Coordinates, IndexedReduce, Indexing
 from lanewise.graph.records import Gather, Take
 from lanewise.kernels.map.layout import LoopNest, in_memory_order
-from lanewise.kernels.map.plan import plan_map, plan_nest
+from lanewise.kernels.map.plan import plan_loops, plan_map
 from lanewise.kernels.map.unrolling import can_unroll, channel_of, unrolled, with_channels_last
 from lanewise.kernels.map.vectors import footprint
 from lanewise.kernels.post import Post
@@ -74,7 +74,7 @@ def _plan_rows(post: Post, tables: TableAxes, settings: Settings) -> Plan:
         last = len(outer)
         post = post.mapped(lambda view: view.transposed([*range(last - 1), last, last - 1]))
     formula = tables.with_methods(post.formula, post.operands, settings.target)
-    plan = plan_nest(LoopNest(replace(post, formula=formula)), settings)
+    plan = plan_loops(LoopNest(replace(post, formula=formula)), settings)
     return with_tables(plan, formula, tables)
 
 

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from lanewise.base.integers import ceil_div, round_up
 from lanewise.base.sizes import bucket, estimate, least, most
-from lanewise.graph.formula import Formula
 from lanewise.graph.indexing import Bincount
-from lanewise.graph.records import Reduce
 from lanewise.kernels.boxes import Boxes
 from lanewise.kernels.formulas import formula_cost
 from lanewise.kernels.map.layout import in_memory_order
 from lanewise.kernels.map.tasks import box_step, power_of_two_below, split_work
 from lanewise.kernels.map.vectors import choose_lanes, fitted_lanes, footprint
-from lanewise.kernels.operands import Operand, view_arguments
+from lanewise.kernels.operands import Operand, numbered_arguments
 from lanewise.kernels.partition import times
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
-from lanewise.kernels.reduce.plan import plan_reduce
+from lanewise.kernels.reduce.plan import plan_total
 from lanewise.kernels.take.plan import with_tables
 from lanewise.kernels.take.tables import TableAxes
 from lanewise.kernels.tally.kernel import TallySpec
@@ -28,13 +26,8 @@ _LONGEST_COUNTED = 1 << 30  # elements of a task that counts in 32 bits
 
 
 def _plan(problem: Problem[Bincount]) -> Plan:
-    operation, settings, target, tables = (
-        problem.operation,
-        problem.settings,
-        problem.target,
-        TableAxes(),
-    )
-    (bins,), dtype = operation.shape, operation.dtype
+    operation, settings, target = problem.operation, problem.settings, problem.target
+    (bins,), dtype, tables = operation.shape, operation.dtype, TableAxes()
     pre, views = tables.aligned(
         operation.pre, problem.inputs, operation.coordinates, operation.full_shape
     )
@@ -63,13 +56,11 @@ def _plan(problem: Problem[Bincount]) -> Plan:
     partials = View.temporary((boxes.tasks, round_up(bins, 16)), dtype).sliced(1, 0, bins)
     arguments: dict[str, int | View] = {"bins": bins, "partials": partials}
     arguments["partials_stride"] = partials.strides[0]
-    for position, view in enumerate(views):
-        arguments |= view_arguments(f"in{position}", view)
+    arguments |= numbered_arguments("in", views)
     step = box_step(spec, arguments, boxes, threads, spec.scratch_bytes)
     note = f"each task counts in {max(spec.copies, 1)} x {bins} bins of its own"
     first = with_tables(Plan([step], [with_tasks(note, step)]), pre, tables)
-    total = Reduce((bins,), dtype, "sum", partials.shape, (0,), Formula.identity(dtype))
-    last = plan_reduce(Problem(total, (partials,), problem.post, settings))
+    last = plan_total(partials, problem.post, settings)
     return Plan([*first.steps, *last.steps], first.notes)
 
 

@@ -39,7 +39,7 @@ _LAYOUT_COST = 16  # of a vector of dx, in multiply-adds
 def _why_not(transposed: Forward) -> Declined | None:
     axes = transposed.axes
     if transposed.groups > 1 or transposed.is_empty_sum or has_sizes(transposed.w.shape):
-        return Declined("it needs one group")
+        return Declined("it needs one group, and weights of a fixed shape that are not empty")
     if any(a.dilation > 1 or a.kernel % a.stride for a in axes) or all(a.stride == 1 for a in axes):
         return Declined("it needs a stride that divides the kernel, and no dilation")
     return None

@@ -12,8 +12,9 @@ from lanewise.graph.convolution import ConvBackwardData
 from lanewise.kernels.conv.backward.all_phases import plan_by_rows, plan_subpixel
 from lanewise.kernels.conv.backward.phases import StridePhase, phases_of
 from lanewise.kernels.conv.forward import PLANNERS, plan_forward
-from lanewise.kernels.conv.problem import Forward, image_view, three_axes, weights_view
+from lanewise.kernels.conv.problem import Forward
 from lanewise.kernels.conv.staging import plan_empty_sum
+from lanewise.kernels.gemm.pack import transposed
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem
 from lanewise.runtime.steps import Step
 
@@ -24,16 +25,8 @@ def _taps(phase: Sequence[StridePhase]) -> int:
 
 def _transposed(problem: Problem[ConvBackwardData]) -> Forward:
     """The views of a convolution from dy to dx, but with the axes of the forward pass."""
-    operation, layer = problem.operation, problem.operation.layer
-    return Forward(
-        image_view(layer, problem.inputs[0]),
-        weights_view(layer, problem.inputs[1]).transposed((0, 1, 2, 3, 5, 4)),
-        problem.post.mapped(partial(image_view, layer)),
-        three_axes(layer),
-        operation.dtype,
-        problem.settings,
-        operation.algorithm,
-    )
+    conv = Forward.of(problem)
+    return replace(conv, w=transposed(conv.w))
 
 
 def _plan(name: str, problem: Problem[ConvBackwardData]) -> Plan | Declined:

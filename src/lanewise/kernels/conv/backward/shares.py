@@ -17,14 +17,13 @@ from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import least, most
 from lanewise.graph.convolution import ConvBackwardWeights
 from lanewise.graph.formula import Formula, Term
-from lanewise.graph.records import Reduce
 from lanewise.kernels.conv.problem import image_view
 from lanewise.kernels.map.plan import plan_copy, plan_map
 from lanewise.kernels.operands import Access, Operand
 from lanewise.kernels.partition import MOST_WORK_PER_TASK, even_block, useful_threads
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Plan, Problem
-from lanewise.kernels.reduce.plan import plan_reduce
+from lanewise.kernels.reduce.plan import plan_total
 from lanewise.runtime.memory.views import View
 from lanewise.runtime.steps import Step
 
@@ -105,12 +104,8 @@ class Gradient:
         """An image has so many `items`, which are pixels, rows or tiles, and a task spends
         `item_work` on each of its share. `order` is that of the weights' axes in which the kernel
         writes fastest; by default, output channels last."""
-        operation, post, settings = (
-            self._problem.operation,
-            self._problem.post,
-            self._problem.settings,
-        )
-        shape, dtype = operation.shape, operation.dtype
+        operation, post = self._problem.operation, self._problem.post
+        shape, dtype, settings = operation.shape, operation.dtype, self._problem.settings
         if order is None:
             order = (*range(1, len(shape)), 0) if self._layer.channels_first else range(len(shape))
         inner = [axis for axis in order if shape[axis] != 1][-1:]
@@ -142,9 +137,8 @@ class Gradient:
         raw = sums.transposed(range(1, sums.ndim))
         if shares > 1:
             raw = View.temporary(shape, dtype, order)
-            total = Reduce(shape, dtype, "sum", sums.shape, (0,), Formula.identity(dtype))
             into = Post.store(raw) if is_transposed else post
-            plans.append(plan_reduce(Problem(total, (sums,), into, settings)))
+            plans.append(plan_total(sums, into, settings))
         if shares == 1 or is_transposed:
             plans.append(plan_map(replace(post, operands=(raw, *post.operands)), settings))
         note = f"the pixels are summed in {shares} shares"
