@@ -9,6 +9,7 @@ import pytest
 import lanewise as lw
 from lanewise.base.counters import counters
 from lanewise.dispatch import cache
+from lanewise.ops.tensor import elementwise
 from lanewise.schedule.nesting import choice, limits
 from support.arrays import guarded, scrambled
 from support.emulation import emulated_targets
@@ -283,3 +284,12 @@ def test_a_nest_in_a_rolled_loop_beside_a_growing_part_of_a_constant():
     text = lw.jit(drift).explain(x, y)
     assert "nest" in text and "rounds" in text
     np.testing.assert_allclose(lw.jit(drift)(x, y), drift(x, y), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8"])
+def test_a_count_past_the_range_of_int16_does_not_wrap(dtype):
+    x, y = np.ones((40, 40_000), np.float32), np.zeros((64, 40_000), np.float32)
+    count = lw.jit(lambda x, y: elementwise("promote", x[:, None] > y, dtype=dtype).sum(-1))
+    prepared = count.prepare(x, y)
+    assert prepared.impl.startswith("sweeps")
+    assert (prepared(x, y) == 40_000).all()

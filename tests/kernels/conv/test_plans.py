@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.base.counters import counters
 from lanewise.base.errors import FallbackWarning
 from lanewise.dispatch import cache
 from lanewise.graph.convolution import Conv, ConvBackwardData, ConvBackwardWeights
@@ -294,3 +295,16 @@ def test_narrow_with_bytes_that_do_not_fill_its_vectors(channels, outputs):
     primitive = lw.conv.prepare(x, lw.constant(w), padding=2)
     assert "failed" not in primitive.explain()
     np.testing.assert_array_equal(primitive.run(), conv_reference(x, w, (1,), [(2, 2)], (1,)))
+
+
+def test_a_widely_dilated_depthwise_layer_is_planned_once_for_nearby_lengths():
+    rng = np.random.default_rng(0)
+    w = random_array(rng, (3, 1, 32), F32)
+    weights, planned = lw.constant(w), []
+    layer = lw.jit(lambda x: lw.conv(x, weights, dilation=128, groups=32), dynamic=True)
+    for length in (1400, 1411, 1420):
+        x = random_array(rng, (1, length, 32), F32)
+        expected = conv_reference(x, w, (1,), [(0, 0)], (128,), 32)
+        np.testing.assert_allclose(layer(x), expected, atol=1e-5)
+        planned.append(counters.planned)
+    assert planned[0] == planned[-1]

@@ -119,11 +119,11 @@ class _Unroller:
         if fold.function != "sum" or not {fold.dtype.kind, term.dtype.kind} <= {"i", "u"}:
             return fold
         is_truth = term.function == "promote" and self.table.values[term.operands[0]].dtype == BOOL
-        largest = 1 if is_truth else 1 << 8 * term.dtype.itemsize
+        kind, largest = ("u", 1) if is_truth else (term.dtype.kind, 1 << 8 * term.dtype.itemsize)
         count = math.prod([self._sizes[axis] for axis in fold.reduced])
         for size in (2, 4) if 0 in fold.axes else ():
             if size < fold.dtype.itemsize and count <= ((1 << 8 * size) - 1) // largest:
-                return fold._replace(dtype=np.dtype(f"{term.dtype.kind}{size}"))
+                return fold._replace(dtype=np.dtype(f"{kind}{size}"))
         return fold
 
     def _position(self, fold: NestValue, candidates: Sequence[int]) -> int:

@@ -31,7 +31,7 @@ from lanewise.targets.target import Target
 _LONG_ROW = 256
 
 
-class _Loops(NamedTuple):
+class _RaggedLoops(NamedTuple):
     spec: KernelSpec
     arguments: dict[str, int | View]
     shape: Shape  # in the order of the loops
@@ -64,7 +64,7 @@ def _plan(problem: Problem[Ragged]) -> Plan:
     return Plan([step], [with_tasks(f"loops of up to {' x '.join(map(str, most))}", step)])
 
 
-def _map(post: Post, target: Target) -> _Loops:
+def _map(post: Post, target: Target) -> _RaggedLoops:
     order = _outermost_first(post.outputs[0], range(post.outputs[0].ndim))
     post = post.mapped(lambda view: view.transposed(order))
     lanes = choose_lanes(post.formula, target)
@@ -74,10 +74,12 @@ def _map(post: Post, target: Target) -> _Loops:
     operands, outputs = map(Operand.stepped, post.operands), map(Operand.stepped, post.outputs)
     spec = MapSpec(post.formula, tuple(operands), tuple(outputs), len(order), schedule)
     cost = formula_cost(post.formula) + access_cost(spec.operands + spec.outputs, lanes)
-    return _Loops(spec, post.arguments(), post.outputs[0].shape, 0, cost / lanes)
+    return _RaggedLoops(spec, post.arguments(), post.outputs[0].shape, 0, cost / lanes)
 
 
-def _reduction(operation: Reduce, given: Sequence[View], post: Post, target: Target) -> _Loops:
+def _reduction(
+    operation: Reduce, given: Sequence[View], post: Post, target: Target
+) -> _RaggedLoops:
     full, pre = operation.full_shape, operation.pre
     inputs = [view.broadcast_to(full) for view in given]
     leader = max(inputs, key=lambda view: sum(map(bool, view.strides)))
@@ -112,7 +114,7 @@ def _reduction(operation: Reduce, given: Sequence[View], post: Post, target: Tar
     arguments |= numbered_arguments("in", inputs)
     axis = inputs[0].ndim - 1 if along_kept and len(kept) == 1 else 0
     cost = formula_cost(pre) + 1 + access_cost(spec.inputs, spec.lanes)
-    return _Loops(spec, arguments, inputs[0].shape, axis, cost / spec.lanes)
+    return _RaggedLoops(spec, arguments, inputs[0].shape, axis, cost / spec.lanes)
 
 
 def _unroll(formula: Formula, views: Sequence[View], target: Target) -> int:
