@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import marshal
+import struct
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -54,11 +55,16 @@ class GpuKernel:
     def __del__(self) -> None:
         self._code_sizes.pop(id(self), None)
 
+    @property
+    def parameter_bytes(self) -> int:
+        return struct.calcsize(self.signature)
+
     def lowered(self) -> GpuModule:
         from lanewise.codegen.gpu.pipeline import lower_gpu
 
+        spec, is_greedy = self.spec, getattr(self.spec, "is_greedy_for_registers", False)
         with compile_lock:
-            return lower_gpu(self.spec.build(self.target), self.target, self.spec.threads)
+            return lower_gpu(spec.build(self.target), self.target, spec.threads, is_greedy)
 
     def assembly(self) -> str:
         """PTX, or SPIR-V as text."""
