@@ -373,7 +373,7 @@ def test_threads_may_share_a_compiled_function():
 
 def test_it_needs_no_compiler_and_survives_a_fork():
     code = """
-        import os
+        import os, signal
         import torch
 
         os.environ["PATH"] = ""
@@ -382,7 +382,9 @@ def test_it_needs_no_compiler_and_survives_a_fork():
         print(fast(x).item())
         if hasattr(os, "fork"):
             if not (child := os.fork()):
-                os._exit(int(fast(x).item() != 256))
+                signal.alarm(60)  # PyTorch's threads are gone, and waiting for them never ends
+                new = torch.compile(lambda x: (x @ x).min(), backend="lanewise")
+                os._exit(int(not fast(x).item() == new(x).item() == fast(x).item() == 256))
             assert os.waitpid(child, 0)[1] == 0
     """
     assert run_python(code).split() == ["256.0"]

@@ -13,7 +13,12 @@ class BorrowedTeam(ThreadPool):
         self["run_team"], self["team_number"] = run_team, team_number
 
     def seat(self, threads: int) -> None:
-        """Makes room for this many threads, the caller among them."""
+        """Makes room for this many threads, the caller among them.
+
+        After a fork there is none, since OpenMP would wait for ever for threads that are gone.
+        """
+        if self["forks"]:
+            return
         with compile_lock:
             for index in range(self["threads_started"], threads):
                 self._prepare_seat(index)
