@@ -5,7 +5,9 @@ import gc
 import os
 import signal
 import stat
+import tomllib
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -116,6 +118,13 @@ def test_any_change_of_the_source_changes_its_digest(tmp_path):
     assert len(set(digests)) == 4
     (tmp_path / "a.py").touch()
     assert fingerprint.source_digest(str(tmp_path)) == digests[-1]
+
+
+def test_the_digest_leaves_out_just_the_packages_that_kernels_may_not_import():
+    with open(Path(__file__).parents[2] / "pyproject.toml", "rb") as file:
+        layers = tomllib.load(file)["tool"]["importlinter"]["contracts"][0]["layers"]
+    above = {name for layer in layers[: layers.index("kernels")] for name in layer.split(" | ")}
+    assert above == fingerprint._ABOVE_KERNELS
 
 
 def test_the_digest_reads_past_the_end_of_file_mark_of_windows(tmp_path):

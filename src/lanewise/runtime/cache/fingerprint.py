@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _PACKAGE = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
 # No machine code depends on these packages, which `kernels` may not import. Reading them would take
 # milliseconds of each start.
-_ABOVE_KERNELS = frozenset({"schedule", "ops", "dispatch", "onnx", "cli"})
+_ABOVE_KERNELS = frozenset({"schedule", "ops", "dispatch", "onnx", "torch", "llm", "cli"})
 
 
 class _IndescribableError(Exception):
