@@ -1,1 +1,1 @@
-"""Errors, options, counters and the verbose log."""
+"""What every package may use: errors, counters, the verbose log, and run-time sizes."""

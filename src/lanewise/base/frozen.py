@@ -1,7 +1,7 @@
 """`dataclass` and `NamedTuple`, with classes that are cheap to define.
 
-The standard decorator compiles six methods for each frozen class, which took nearly half the time
-of a process's first call. This one makes each member only when it is first used. The standard
+The standard decorator compiles six methods for each frozen class, which would take nearly half the
+time of a process's first call. This one makes each member only when it is first used. The standard
 NamedTuple compiles each field's annotation, which this one leaves as text.
 """
 

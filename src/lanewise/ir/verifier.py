@@ -152,9 +152,10 @@ def _is_well_typed(statement: st.Statement) -> bool:
 
 
 class _Verifier:
-    def __init__(self, kernel: st.Kernel, target: Target, given: Sequence[Expr]) -> None:
+    def __init__(self, kernel: st.Kernel, target: Target) -> None:
         self._name, self._target = kernel.name, target
-        self._valid = dict.fromkeys([*given, *kernel.parameters])  # here, in order of arrival
+        given = st.TASK, st.SCRATCH, *kernel.parameters
+        self._valid = dict.fromkeys(given)  # here, in order of arrival
 
     def _fail(self, problem: str) -> CompileError:
         return CompileError(f"kernel {self._name} for {self._target.name}: {problem}")
@@ -205,11 +206,9 @@ def _fits_its_operands(node: Expr) -> bool:
         return False
 
 
-def verify(
-    kernel: st.Kernel, target: Target, given: Sequence[Expr] = (st.TASK, st.SCRATCH)
-) -> None:
-    """Raise CompileError at the first fault. `given` variables need no definition.
+def verify(kernel: st.Kernel, target: Target) -> None:
+    """Raise CompileError at the first fault.
 
     Of a statement that it does not know, it checks the operands and the blocks.
     """
-    _Verifier(kernel, target, given).block(kernel.body)
+    _Verifier(kernel, target).block(kernel.body)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from lanewise.base.integers import ceil_div
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, broadcast, const, placeholders
 from lanewise.ir.opcodes import Instruction, Op
@@ -163,7 +164,7 @@ def in_registers(bits: int, apply: Callable[..., Expr], operands: Sequence[Expr]
     sizes = [operand.type.lanes * bits // total for operand in operands]
     results = [
         apply(*(piece(x, n * size, size) for x, size in zip(operands, sizes, strict=True)))
-        for n in range(-(-total // bits))
+        for n in range(ceil_div(total, bits))
     ]
     return ops.shuffle(results, range(results[0].type.lanes * total // bits))
 

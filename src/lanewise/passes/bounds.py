@@ -22,8 +22,8 @@ def bounds(root: Expr) -> Interval:
             stack += unknown
         elif stack.pop().bounds is None:
             ideal = unwrapped_bounds(node)
-            fits = ideal is not None and contains(node.type, ideal)
-            node.bounds = ideal if fits else (node.type.lowest, node.type.highest)
+            is_exact = ideal is not None and contains(node.type, ideal)
+            node.bounds = ideal if is_exact else (node.type.lowest, node.type.highest)
     return root.bounds
 
 

@@ -5,6 +5,7 @@ The method is Granlund and Montgomery's. Bounds on the dividend often allow its 
 
 from __future__ import annotations
 
+from lanewise.base.integers import ceil_div
 from lanewise.ir import ops
 from lanewise.ir.expr import Expr, binary
 from lanewise.ir.opcodes import Op
@@ -22,7 +23,7 @@ def _unsigned_quotient(x: Expr, divisor: int, largest: int) -> Expr:
         return x >> places
     for shift in range(places):
         scale = 1 << bits + shift
-        multiplier = -(-scale // divisor)
+        multiplier = ceil_div(scale, divisor)
         if (multiplier * divisor - scale) * largest < scale:  # the excess never reaches a whole
             return binary(Op.MULTIPLY_HIGH, x, multiplier) >> shift
     # The multiplier needs one more bit than a lane has, so its top bit is added on its own.

@@ -62,17 +62,20 @@ def _lookup(root: Expr, target: Target, position: Expr) -> Expr:
     if len(set(entries)) == 1:
         return Expr(Op.CONST, root.type, (), entries[0])
     low, high = (Expr(Op.LOOKUP, root.type, root.args, t) for t in (entries[:half], entries[half:]))
-    # The bit that tells the halves apart is moved to the sign, which a blend reads.
-    signed = ops.cast(position, position.type.with_kind(Kind.INT))
-    return ops.select(signed << (signed.type.bits - half.bit_length()) < 0, high, low)
+    return _from_halves(position, half, low, high)
 
 
 def _permute(root: Expr, target: Target, table: Expr, position: Expr) -> Expr:
-    """As `_lookup`."""
+    """Choose between the halves of a table in registers, as `_lookup` does for a constant."""
     half = table.type.lanes // 2
     if not half:
         return broadcast(table, position.type.lanes)
     low, high = (ops.permute(ops.lanes_of(table, start, half), position) for start in (0, half))
+    return _from_halves(position, half, low, high)
+
+
+def _from_halves(position: Expr, half: int, low: Expr, high: Expr) -> Expr:
+    """The bit that tells a table's halves apart is moved to the sign, which a blend reads."""
     signed = ops.cast(position, position.type.with_kind(Kind.INT))
     return ops.select(signed << (signed.type.bits - half.bit_length()) < 0, high, low)
 

@@ -68,9 +68,8 @@ def widened_load(
 
     def windows_for(places: Sequence[int | None]) -> list[int]:
         needed = sorted(place for place in places if place is not None)
-        starts = [start for start in loaded if start <= needed[0] <= needed[-1] < start + window][
-            :1
-        ]
+        covering = [start for start in loaded if start <= needed[0] and needed[-1] < start + window]
+        starts = covering[:1]
         for place in needed:
             if not starts or place >= starts[-1] + window:
                 starts.append(min(place, end - window))

@@ -108,17 +108,8 @@ class Pattern:
     def __mul__(self, other: Operand) -> Pattern:
         return node(Op.MUL, self, other)
 
-    def __floordiv__(self, other: Operand) -> Pattern:
-        return node(Op.DIV, self, other)
-
-    def __mod__(self, other: Operand) -> Pattern:
-        return node(Op.REM, self, other)
-
     def __and__(self, other: Operand) -> Pattern:
         return node(Op.AND, self, other)
-
-    def __lshift__(self, other: Operand) -> Pattern:
-        return node(Op.SHL, self, other)
 
     def __rshift__(self, other: Operand) -> Pattern:
         return node(Op.SHR, self, other)

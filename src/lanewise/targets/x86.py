@@ -43,6 +43,7 @@ _CPUID_BITS = {  # by leaf, subleaf and register
 _OSXSAVE = 1 << 27
 _YMM_STATE, _ZMM_STATE = 0x6, 0xE6  # bits of XCR0
 _WITHOUT_YMM = _SSE41 | {"sse4.2", "popcnt", "bmi", "bmi2"}
+_INTEL_FAMILY = 6
 _ZEN_TUNING = {0x17: "znver2", 0x19: "znver3", 0x1A: "znver5"}  # by family
 
 
@@ -126,7 +127,7 @@ def host_tuning(features: frozenset[str]) -> str:
         return "znver1"
     if family == 0x19 and "avx512f" in features:
         return "znver4"
-    if family != 6:  # Intel's
+    if family != _INTEL_FAMILY:
         return _ZEN_TUNING.get(family, "generic")
     if "avx512f" not in features:
         return "alderlake" if "avxvnni" in features else "skylake"

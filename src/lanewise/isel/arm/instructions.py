@@ -101,9 +101,9 @@ class ArmInstruction:
             for prefix, guards in forms
         ]
 
-    def in_place_of(self, pattern: Pattern, name: str = "") -> list[Rule]:
+    def in_place_of(self, pattern: Pattern) -> list[Rule]:
         """Rules for a node that is this instruction on the node's own operands."""
-        return self.rules(pattern, lambda root, target, **_: self(target, *root.args), name)
+        return self.rules(pattern, lambda root, target, **_: self(target, *root.args))
 
 
 def sign_letter(element: Type) -> str:

@@ -21,7 +21,7 @@ _WIDTHS = (128, 256, 512)
 _CURRENT_ROUNDING = ", i32 4"
 
 
-def _since_sse(needs: frozenset[str], xmm: str, ymm: str, zmm: str) -> list[Encoding]:
+def since_sse(needs: frozenset[str], xmm: str, ymm: str, zmm: str) -> list[Encoding]:
     return [
         Encoding(128, needs, f"x86.{xmm}"),
         Encoding(256, AVX2, f"x86.avx2.{ymm}"),
@@ -30,7 +30,7 @@ def _since_sse(needs: frozenset[str], xmm: str, ymm: str, zmm: str) -> list[Enco
 
 
 def _sse2(name: str) -> list[Encoding]:
-    return _since_sse(SSE2, f"sse2.{name}", name, name)
+    return since_sse(SSE2, f"sse2.{name}", name, name)
 
 
 def _evex(needs: frozenset[str], name: str, widths: tuple[int, ...] = _WIDTHS) -> list[Encoding]:
@@ -136,7 +136,7 @@ pmulhuw = Family("pmulhuw", _high_half, _sse2("pmulhu.w"))
 pmulhrsw = Family(
     "pmulhrsw",
     lambda a, b: ops.cast((_products(a, b, 1) + 16384) >> 15, I16),
-    _since_sse(SSSE3, "ssse3.pmul.hr.sw.128", "pmul.hr.sw", "pmul.hr.sw"),
+    since_sse(SSSE3, "ssse3.pmul.hr.sw.128", "pmul.hr.sw", "pmul.hr.sw"),
 )
 psadbw = Family(
     "psadbw",
@@ -146,18 +146,18 @@ psadbw = Family(
 pmaddwd = Family(
     "pmaddwd",
     lambda a, b: _products(a, b, 2),
-    _since_sse(SSE2, "sse2.pmadd.wd", "pmadd.wd", "pmaddw.d"),
+    since_sse(SSE2, "sse2.pmadd.wd", "pmadd.wd", "pmaddw.d"),
 )
 pmaddubsw = Family(
     "pmaddubsw",
     lambda unsigned, signed: ops.saturating_cast(_products(unsigned, signed, 2), I16),
-    _since_sse(SSSE3, "ssse3.pmadd.ub.sw.128", "pmadd.ub.sw", "pmaddubs.w"),
+    since_sse(SSSE3, "ssse3.pmadd.ub.sw.128", "pmadd.ub.sw", "pmaddubs.w"),
 )
 vpdpbusd, vpdpwssd = _vnni("vpdpbusd", 4), _vnni("vpdpwssd", 2)
 vdpbf16ps = Family("vdpbf16ps", _bf16_dot, _evex(AVX512_BF16, "avx512bf16.dpbf16ps"))
 
 PACKS = {  # by the result's element; the operands are signed and twice as wide
-    element: Family(name, _pack(element), _since_sse(needs, xmm, name, name))
+    element: Family(name, _pack(element), since_sse(needs, xmm, name, name))
     for element, name, needs, xmm in (
         (I8, "packsswb", SSE2, "sse2.packsswb.128"),
         (U8, "packuswb", SSE2, "sse2.packuswb.128"),

@@ -7,7 +7,7 @@ from lanewise.ir.expr import Expr
 from lanewise.ir.opcodes import Op
 from lanewise.ir.types import I8, U8, U16, U32, U64, Type
 from lanewise.isel.instructions import Encoding, Family, bits_in, in_registers, tiled
-from lanewise.isel.x86.instructions import AVX2, AVX512, BLOCK_BITS, SSSE3
+from lanewise.isel.x86.instructions import AVX2, AVX512, BLOCK_BITS, SSSE3, since_sse
 from lanewise.rewrite.pattern import Wildcards, node
 from lanewise.rewrite.rule import Rule
 from lanewise.targets.target import Target
@@ -54,15 +54,7 @@ def _by_one_or_two(letter: str, code: str, element: Type, needs: frozenset[str])
     ]
 
 
-_pshufb = Family(
-    "pshufb",
-    _in_blocks,
-    [
-        Encoding(128, SSSE3, "x86.ssse3.pshuf.b.128"),
-        Encoding(256, AVX2, "x86.avx2.pshuf.b"),
-        Encoding(512, AVX512, "x86.avx512.pshuf.b.512"),
-    ],
-)
+_pshufb = Family("pshufb", _in_blocks, since_sse(SSSE3, "ssse3.pshuf.b.128", "pshuf.b", "pshuf.b"))
 
 RULES = [
     *_by_one_or_two("b", "qi", U8, _VBMI),

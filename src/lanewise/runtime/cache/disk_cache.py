@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 
 from lanewise.base.frozen import NamedTuple
+from lanewise.base.integers import round_up
 from lanewise.runtime.cache.fingerprint import digest
 from lanewise.runtime.system.current import system
 
@@ -143,7 +144,7 @@ def _is_time_to_trim(size: int) -> bool:
 
 
 def _on_disk(size: int) -> int:
-    return size + -size % _BLOCK
+    return round_up(size, _BLOCK)
 
 
 def _header(key: str, data: bytes) -> bytes:

@@ -11,6 +11,7 @@ import struct
 from collections.abc import Mapping, Sequence
 
 from lanewise.base.errors import CompileError, OutOfMemoryError
+from lanewise.base.integers import round_up
 from lanewise.runtime.load import elf
 from lanewise.runtime.load.relocations import CALLEE, RELOCATIONS, SLOT, STUB_CODE, STUB_SIZE
 from lanewise.runtime.system.current import system
@@ -63,7 +64,7 @@ def _link(
     size = len(symbols) * STUB_SIZE  # the image starts with a stub for each symbol
     starts = {}
     for index, section in sections.items():
-        starts[index] = size + -size % max(section.alignment, 64)
+        starts[index] = round_up(size, max(section.alignment, 64))
         size = starts[index] + section.size
     try:
         pages = system.allocate_pages(size)

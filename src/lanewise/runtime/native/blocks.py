@@ -13,6 +13,7 @@ from typing import Any
 
 from lanewise.base.algebra import Algebra
 from lanewise.base.conditions import Condition
+from lanewise.base.polynomials import constant
 from lanewise.base.sizes import WORD_LIMIT, Size
 from lanewise.runtime.native import records
 from lanewise.runtime.native.records import FIRST_SYMBOL, HERE, WORD, ZERO
@@ -58,8 +59,7 @@ class BinderBlock:
 
     def register(self, value: Any) -> int:
         """Of an int or a Size."""
-        terms = value.terms if type(value) is Size else (((), int(value)),) if value else ()
-        return self._sum(terms)
+        return self._sum(value.terms if type(value) is Size else constant(int(value)))
 
     def word(self, value: Any, register: int = ZERO) -> tuple[int, int]:
         """An entry of the template, for an int or a Size plus a register."""

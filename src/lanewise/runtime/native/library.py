@@ -59,16 +59,14 @@ class NativeLibrary:
 
     def entry_for(self, program: object) -> Callable[..., Any]:
         """The call entry as a built-in function, which keeps `program` alive."""
-        function: Callable[..., Any] = self._new_function(
-            ctypes.addressof(self._definition), program, None
-        )
-        return function
+        return self._built_in(self._definition, program)
 
     def binder_for(self, plan: object) -> Callable[..., Any]:
         """The same for a plan whose sizes are run-time values."""
-        function: Callable[..., Any] = self._new_function(
-            ctypes.addressof(self._binder_definition), plan, None
-        )
+        return self._built_in(self._binder_definition, plan)
+
+    def _built_in(self, definition: _MethodDefinition, owner: object) -> Callable[..., Any]:
+        function: Callable[..., Any] = self._new_function(ctypes.addressof(definition), owner, None)
         return function
 
 

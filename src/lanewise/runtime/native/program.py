@@ -107,16 +107,10 @@ class Tables:
         )
 
     def _step(self, step: Step, kernel: CompiledKernel) -> Sequence[int]:
-        words: list[int] = []
-        for name, is_pointer in kernel.parameters:
-            value = step.arguments[name]
-            if isinstance(value, View) != is_pointer:
-                raise TypeError(f"the parameter {name} of {kernel.name} is bound to {value!r}")
-            words += self._pointer(value) if isinstance(value, View) else [operator.index(value)]
         self._elements += int(step.tasks) * ELEMENTS_PER_TASK
         return records.STEP.pack(
             kernel=kernel.address,
-            words=self._store(words),
+            words=self._words(step, kernel),
             tasks=int(step.tasks),
             threads=step_threads(step),
             scratch_stride=scratch_stride(step),
@@ -124,12 +118,15 @@ class Tables:
 
     def _jump(self, jump: Jump) -> Sequence[int]:
         self._elements += TINY_ELEMENTS + 1  # a loop may run for any time
+        words, kind = self._words(jump, None), jump_kind(jump)
+        return records.STEP.pack(kernel=0, words=words, tasks=kind, threads=0, scratch_stride=0)
+
+    def _words(self, step: Step | Jump, kernel: CompiledKernel | None) -> int:
+        """The address of a new table of the step's parameters."""
         words: list[int] = []
-        for value in jump_parameters(jump):
-            words += self._pointer(value) if isinstance(value, View) else [value]
-        return records.STEP.pack(
-            kernel=0, words=self._store(words), tasks=jump_kind(jump), threads=0, scratch_stride=0
-        )
+        for value in step_parameters(step, kernel):
+            words += self._pointer(value) if isinstance(value, View) else [operator.index(value)]
+        return self._store(words)
 
     def _pointer(self, view: View) -> tuple[int, int]:
         buffer, offset = view.buffer, int(view.offset)
@@ -154,12 +151,21 @@ def jump_kind(jump: Jump) -> int:
     return records.BRANCH
 
 
-def jump_parameters(jump: Jump) -> list[Any]:
-    """The views and integers that its words hold."""
-    if isinstance(jump, RoundJump):
-        advances = [field for advance in jump.advances for field in advance]
-        return [jump.counter, jump.to, jump.count, len(jump.advances), *advances]
-    return [jump.unless or FALSE, jump.to]
+def step_parameters(step: Step | Jump, kernel: CompiledKernel | None) -> list[Any]:
+    """The views and integers that its words hold. A jump has no kernel."""
+    if isinstance(step, RoundJump):
+        advances = [field for advance in step.advances for field in advance]
+        return [step.counter, step.to, step.count, len(step.advances), *advances]
+    if isinstance(step, Jump):
+        return [step.unless or FALSE, step.to]
+    assert kernel is not None
+    values = []
+    for name, is_pointer in kernel.parameters:
+        value = step.arguments[name]
+        if not (type(value) is View if is_pointer else hasattr(value, "__index__")):
+            raise TypeError(f"the parameter {name} of {kernel.name} is bound to {value!r}")
+        values.append(value)
+    return values
 
 
 def argument_record(

@@ -26,11 +26,11 @@ from lanewise.runtime.native.program import (
     TINY_ELEMENTS,
     argument_record,
     jump_kind,
-    jump_parameters,
     pair_records,
     raise_failure,
     read_word,
     scalar_arguments,
+    step_parameters,
 )
 from lanewise.runtime.native.records import HERE, MOST, OFFSET, SCALE, WORD, ZERO
 from lanewise.runtime.native.workspace import padded, scratch_stride, step_threads
@@ -150,7 +150,7 @@ class SizedExecutable:
                 scratch_stride=block.word(load.scratch_stride),
             )
             heads += [half for entry in record for half in entry]
-            for value in _parameters(step, kernel):
+            for value in step_parameters(step, kernel):
                 if type(value) is not View:
                     words += block.word(value)
                 elif type(buffer := value.buffer) is Temporary and buffer not in self._places:
@@ -261,17 +261,6 @@ class _Load(NamedTuple):
         named = sum(view.size for view in step.arguments.values() if type(view) is View)
         elements = named + step.tasks * ELEMENTS_PER_TASK
         return _Load(step.tasks, step_threads(step), scratch_stride(step), elements)
-
-
-def _parameters(step: Step | Jump, kernel: CompiledKernel | None) -> list[Any]:
-    if isinstance(step, Jump):
-        return jump_parameters(step)
-    assert kernel is not None
-    values = [step.arguments[name] for name, _ in kernel.parameters]
-    for value, (name, is_pointer) in zip(values, kernel.parameters, strict=True):
-        if not (type(value) is View if is_pointer else hasattr(value, "__index__")):
-            raise TypeError(f"the parameter {name} of {kernel.name} is bound to {value!r}")
-    return values
 
 
 class NativePlan(np.ndarray[Any, Any]):
