@@ -52,7 +52,8 @@ def squares_around(x: Any, centre: Any, axes: Sequence[int]) -> Any:
     drift, squares = sums([rough, rough * rough], axes)
     error = drift / count
     total = np.maximum(squares - drift * error, 0) + count * np.square((guess - centre) + error)
-    overflows = np.isinf(squares) & (np.isfinite(drift) | np.isinf(guess))
+    # An infinity in x gives a NaN, and shows in both the drift and the centre.
+    overflows = np.isinf(squares) & (np.isfinite(drift) | np.isfinite(centre) | np.isinf(guess))
     return np.where(overflows, squares, total)
 
 

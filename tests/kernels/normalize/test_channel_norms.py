@@ -106,12 +106,14 @@ def test_variances_of_hard_columns(order):
     x[:, 2] = np.linspace(1e3, 2e3, len(x))
     x[:, 3], x[:, 4], x[:, 5] = 3, 3e38, x[:, 5] * 1e30
     x[0, 6], x[1, 7], x[1, 8], x[2, 9] = np.inf, np.inf, -np.inf, np.nan
+    x[8, 11] = 3e38  # the deviations from the guess overflow
     mean, variance = lw.jit(lambda x: (x.mean(0), x.var(0)))(np.asarray(x, order=order))
     finite = [0, 1, 2, 3, 10]
     np.testing.assert_allclose(mean[finite], wide(x[:, finite]).mean(0), 2e-7, 1e-8)
     np.testing.assert_allclose(variance[finite], wide(x[:, finite]).var(0), 2e-6)
     np.testing.assert_array_equal(mean[6:10], [np.inf, np.inf, -np.inf, np.nan])
     np.testing.assert_array_equal(variance[4:10], [np.inf] * 2 + [np.nan] * 4)
+    assert variance[11] == np.inf
 
 
 def test_run_time_sizes_and_loops():

@@ -171,3 +171,18 @@ def test_extremes_of_many_short_rows(dtype, length):
     x[np.arange(0, 1111, 7), np.arange(0, 1111, 7) % length] = np.nan
     np.testing.assert_array_equal(lw.max(guarded(x), 1), x.max(1))
     np.testing.assert_array_equal(lw.min(guarded(x), 1), x.min(1))
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda x: (x / x.shape[1]).sum(1),
+        lambda x: (np.tanh(x) * (1 / x.size)).sum(),
+        lambda x: (x * x.shape[0] + x.shape[1]).sum(0),
+    ],
+)
+def test_a_run_time_size_among_the_terms_changes_no_bit(total):
+    x = np.random.default_rng(0).standard_normal((70, 1000), np.float32)
+    fixed = lw.jit(lambda x: total(x))(x)  # another function, or the two would share a plan
+    np.testing.assert_array_equal(lw.jit(total, dynamic=True)(x), fixed)
+    np.testing.assert_allclose(fixed, total(x.astype(np.float64)), 1e-5, 1e-6)

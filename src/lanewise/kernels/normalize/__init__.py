@@ -1,1 +1,1 @@
-"""Softmax, log-softmax, layer norm and RMS norm."""
+"""Softmax, log-softmax, layer norm and RMS norm, and their gradients."""

@@ -108,8 +108,7 @@ class Lines:
         target = self.settings.target
         views = (*self.sources, *self.post.views)
         is_dense = all(Operand.of(view).access is not Access.STRIDED for view in views)
-        is_short = type.lanes <= size <= _LONGEST_TOGETHER
-        together = _TOGETHER if is_short and is_dense else 1
+        together = _TOGETHER if type.lanes <= size <= _LONGEST_TOGETHER and is_dense else 1
         unroll = 4 if together == 1 and size >= 4 * type.lanes else 1
         asked = self.sources if together == 1 else views
         return LineForm(

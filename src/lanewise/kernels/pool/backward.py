@@ -20,9 +20,10 @@ from lanewise.kernels.boxes import task_box
 from lanewise.kernels.epilogue import Epilogue, EpilogueCursor
 from lanewise.kernels.gemm import widen
 from lanewise.kernels.operands import Cursor, Operand, quotient
+from lanewise.kernels.resample.taps import WindowTaps
 from lanewise.targets.target import Target
 
-GEOMETRY = "size", "kernel", "stride", "dilation", "before", "outputs"
+_GEOMETRY = "size", "kernel", "stride", "dilation", "before", "outputs"
 _Load = Callable[[Cursor], Expr]
 
 
@@ -74,7 +75,7 @@ class WindowWalkSpec(ABC):
     def geometry(self, b: Builder, axis: int) -> list[Expr]:
         return [
             b.integer(f"axis{axis}_{name}") if self.dilated or name != "dilation" else index(1)
-            for name in GEOMETRY
+            for name in _GEOMETRY
         ]
 
     @abstractmethod
@@ -115,14 +116,9 @@ def _pixel_number(b: Builder, pixel: Sequence[Expr], type: Type) -> Expr:
 @dataclass(frozen=True)
 class WinnersSpec(WindowWalkSpec):
     def reach(self, b: Builder, axis: int, own: Expr) -> _Reach:
-        size, kernel, stride, step, before, _ = self.geometry(b, axis)
-        origin = b.let(own * stride - before)
-
-        def taps_below(pixel: Expr) -> Expr:
-            return ops.minimum((ops.maximum(pixel - origin, 0) + (step - 1)) // step, kernel)
-
-        skipped = b.let(taps_below(index(0)))
-        return _Reach(own, b.let(origin + skipped * step), b.let(taps_below(size) - skipped), step)
+        taps = WindowTaps(0, self.dilated, counts_padding=False).of(b, axis, own)
+        _, _, _, dilation, _, _ = self.geometry(b, axis)
+        return _Reach(own, b.let(taps.tap(index(0))[0]), taps.count, dilation)
 
     def fold(
         self, b: Builder, inputs: Sequence[Cursor], reaches: Sequence[_Reach], load: _Load

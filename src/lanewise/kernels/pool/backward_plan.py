@@ -17,12 +17,13 @@ from lanewise.kernels.map.tasks import box_step, even_boxes, split_work
 from lanewise.kernels.map.vectors import fitted_lanes, footprint
 from lanewise.kernels.operands import Operand, view_arguments
 from lanewise.kernels.partition import even_block
-from lanewise.kernels.pool.backward import GEOMETRY, UnpoolSpec, WindowWalkSpec, WinnersSpec
+from lanewise.kernels.pool.backward import UnpoolSpec, WindowWalkSpec, WinnersSpec
 from lanewise.kernels.pool.max_gradient import PARTS, MaxGradientSpec
 from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.resample.dense import is_scattered, on_dense_copies
 from lanewise.kernels.resample.separable_plan import channel_lanes, should_stream
+from lanewise.kernels.resample.taps import window_arguments
 from lanewise.runtime.memory.views import CACHE_LINE, View
 
 _FEW_CHANNELS, _RING_CHANNELS = 8, 64
@@ -67,11 +68,9 @@ def _walk(
         dilated=any(axis.dilation > 1 for axis in pool.axes),
         is_ragged=shape[-1] < lanes,
     )
-    arguments = post.arguments()
+    arguments = post.arguments() | window_arguments(pool.axes)
     for position, view in enumerate(inputs):
         arguments |= view_arguments(f"in{position}", view)
-    for position, axis in enumerate(pool.axes):
-        arguments |= {f"axis{position}_{name}": getattr(axis, name) for name in GEOMETRY}
     visits = math.prod(
         least(a.kernel, a.size) if kind is WinnersSpec else ceil_div(a.span, a.stride)
         for a in pool.axes
@@ -98,8 +97,8 @@ def _max_gradient(problem: Problem[Pool], is_planar: bool, inputs: list[View], p
         post = post.mapped(lambda view: view.with_axis(height))
     (dy, x), shape, lanes = inputs, post.outputs[0].shape, target.vector_bytes // size
     # With a stride of 1 arithmetic takes the time, and not memory. Wide, short rings suit it.
-    is_dense = not is_planar and across.stride == 1 < across.kernel
-    if is_dense:
+    is_compute_bound = not is_planar and across.stride == 1 < across.kernel
+    if is_compute_bound:
         lanes = channel_lanes(post, stored_type(pool.dtype), target)
     elif not is_planar:
         lanes = fitted_lanes(max(lanes, CACHE_LINE // size), shape[-1], size)
@@ -117,7 +116,7 @@ def _max_gradient(problem: Problem[Pool], is_planar: bool, inputs: list[View], p
     work = math.prod(shape) * each // (target.vector_bytes // size)
     threads, tasks = split_work(work, footprint(x) + footprint(post.outputs[0]), problem.settings)
     box = list(even_boxes(shape, tasks, threads, () if is_planar else shape[-1:]).box)
-    if is_dense and not is_size(shape[-1]) and not shape[-1] % _RING_CHANNELS:
+    if is_compute_bound and not is_size(shape[-1]) and not shape[-1] % _RING_CHANNELS:
         box[-1] = _RING_CHANNELS
     # So that the ring stays in the cache.
     pixel_bytes = len(PARTS) * size * (1 if is_planar else round_up(box[-1], lanes))
@@ -127,8 +126,7 @@ def _max_gradient(problem: Problem[Pool], is_planar: bool, inputs: list[View], p
     windows = box[height + 1] // across.stride + 2 + spec.earlier(1)
 
     arguments = post.arguments() | view_arguments("dy", dy) | view_arguments("x", x)
-    for position, axis in enumerate((down, across)):
-        arguments |= {f"axis{position}_{name}": getattr(axis, name) for name in GEOMETRY}
+    arguments |= window_arguments((down, across))
     if is_planar:
         windows = round_up(windows, lanes) + lanes
     slot_bytes = windows * pixel_bytes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from lanewise.base.integers import round_up
 from lanewise.base.sizes import is_size, least, most
@@ -23,7 +23,7 @@ from lanewise.kernels.post import Post
 from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
 from lanewise.kernels.resample.separable import MOST_UNROLLED, SharedFolds
 from lanewise.kernels.resample.separable_plan import MOST_STAGED_BYTES, SeparableFold, staged_tile
-from lanewise.kernels.resample.taps import WindowTaps
+from lanewise.kernels.resample.taps import WindowTaps, window_arguments
 from lanewise.runtime.memory.views import CACHE_LINE, View
 
 _ROW_PIXELS = 2048  # that a task aims to hold in scratch
@@ -86,11 +86,6 @@ def _fold(pool: Pool) -> str:
     )
 
 
-def _geometry(axes: Sequence[Axis]) -> dict[str, int | View]:
-    fields = [(n, *field) for n, axis in enumerate(axes) for field in asdict(axis).items()]
-    return {f"axis{position}_{name}": value for position, name, value in fields}
-
-
 def _split(problem: Problem[Pool], lanes: int) -> tuple[int, int]:
     pool = problem.operation
     taps = math.prod(least(axis.kernel, axis.size) for axis in pool.axes)
@@ -118,7 +113,7 @@ def _plan_separable(problem: Problem[Pool], x: View, post: Post, axes: Sequence[
     ]
     order = range(len(axes))
     fold = SeparableFold(
-        _fold(pool), x, post, taps, order[::-1], _geometry(axes), math.prod(counts)
+        _fold(pool), x, post, taps, order[::-1], window_arguments(axes), math.prod(counts)
     )
     size, rows = _element_bytes(pool), math.prod(counts[:-1])
     if (
@@ -177,7 +172,7 @@ def _plan_rows(problem: Problem[Pool]) -> Plan | Declined:
     pixels = boxes.box[-1] * last.stride + last.span
     size = _element_bytes(pool)
     row_bytes = round_up((pixels + spec.lanes) * size, CACHE_LINE)
-    arguments = problem.post.arguments() | view_arguments("x", x) | _geometry(pool.axes)
+    arguments = problem.post.arguments() | view_arguments("x", x) | window_arguments(pool.axes)
     arguments |= {"scratch_pixels": pixels, "tap_counts_offset": row_bytes}
     arguments["results_offset"] = row_bytes + tile * size
     step = box_step(spec, arguments, boxes, threads, row_bytes + 2 * tile * size)

@@ -11,7 +11,7 @@ import numpy as np
 from lanewise.base.frozen import dataclass
 from lanewise.base.integers import ceil_div
 from lanewise.base.sizes import estimate, least
-from lanewise.graph.formula import Formula
+from lanewise.graph.formula import Formula, Term
 from lanewise.graph.records import Reduce
 from lanewise.ir.types import stored_type
 from lanewise.kernels.boxes import Boxes
@@ -63,10 +63,12 @@ class _Reduction:
     pre: Formula
     dtype: np.dtype[np.generic]
     settings: Settings
+    costed: Formula  # what the vectors are chosen for
 
     @property
     def of_partials(self) -> _Reduction:
-        return replace(self, pre=Formula.identity(self.dtype))
+        identity = Formula.identity(self.dtype)
+        return replace(self, pre=identity, costed=identity)
 
 
 def plan_reduce(problem: Problem[Reduce]) -> Plan:
@@ -84,7 +86,8 @@ def plan_reduce(problem: Problem[Reduce]) -> Plan:
         kept = [axis for axis in range(len(full)) if axis not in operation.axes]
         post = post.mapped(lambda view: view.transposed(kept))
     arranged = _arrange(inputs, operation.axes, post)
-    reduction = _Reduction(operation.kind, pre, operation.dtype, problem.settings)
+    costed = _with_literals_for_scalars(pre, inputs)
+    reduction = _Reduction(operation.kind, pre, operation.dtype, problem.settings, costed)
     return _plan_widened(reduction, arranged) or _plan(reduction, arranged)
 
 
@@ -100,6 +103,23 @@ def plan_total(
 def _with_unused_input(formula: Formula, dtype: np.dtype[np.generic]) -> Formula:
     terms = (replace(t, operands=tuple(i + 1 for i in t.operands)) for t in formula.terms)
     return Formula((dtype,), tuple(terms), (formula.outputs[0] + 1,))
+
+
+def _with_literals_for_scalars(pre: Formula, inputs: Sequence[View]) -> Formula:
+    """Only to be costed. The vectors decide the order of a sum, which must be the same for a
+    number that is written in the code and for one that is computed from run-time sizes."""
+    is_scalar = [not any(view.strides) for view in inputs]
+    if pre.lookups or all(is_scalar) or not any(is_scalar):
+        return pre
+    order = sorted(range(len(inputs)), key=is_scalar.__getitem__)
+    numbers = [*map(order.index, range(len(order))), *range(len(order), len(pre.dtypes))]
+    arrays, is_fixed = is_scalar.count(False), pre.follow_from(is_scalar)
+    terms = [Term("literal", (), pre.inputs[i]) for i in order[arrays:]]
+    for number, term in enumerate(pre.terms, len(inputs)):
+        moved = replace(term, operands=tuple([numbers[i] for i in term.operands]))
+        terms.append(Term("literal", (), term.dtype) if is_fixed[number] else moved)
+    dtypes = tuple([pre.inputs[i] for i in order[:arrays]])
+    return Formula(dtypes, tuple(terms), tuple([numbers[i] for i in pre.outputs]))
 
 
 def _arrange(inputs: Sequence[View], axes: Sequence[int], post: Post) -> _Arranged:
@@ -157,7 +177,8 @@ def _plan_widened(reduction: _Reduction, arranged: _Arranged) -> Plan | None:
     The results for each of them are partial ones, and so are the rows that are left over.
     """
     leader, kept = arranged.leader, arranged.kept
-    lanes, columns = choose_lanes(reduction.pre, reduction.settings.target), leader.shape[kept - 1]
+    lanes = choose_lanes(reduction.costed, reduction.settings.target)
+    columns = leader.shape[kept - 1]
     is_packed = all(v.strides[-1] == v.strides[kept - 1] * columns for v in arranged.inputs)
     if leader.ndim != kept + 1 or not is_packed or not 1 < columns < lanes:
         return None
@@ -206,12 +227,12 @@ def _cut_reduced(kept: Shape, reduced: Shape, along_kept: bool, round_size: int)
 def _plan(reduction: _Reduction, arranged: _Arranged) -> Plan:
     kind, pre, dtype, settings = reduction.kind, reduction.pre, reduction.dtype, reduction.settings
     target, inputs, rank = settings.target, arranged.inputs, arranged.leader.ndim
-    axis = _vector_axis(arranged, choose_lanes(pre, target))
+    axis = _vector_axis(arranged, choose_lanes(reduction.costed, target))
     along_kept = axis < arranged.kept
     if not along_kept:
         inputs = [view.transposed([*range(axis), *range(axis + 1, rank), axis]) for view in inputs]
     kept, reduced = inputs[0].shape[: arranged.kept], inputs[0].shape[arranged.kept :]
-    lanes, unroll = choose_vectors(pre, arranged.leader.shape[axis], target)
+    lanes, unroll = choose_vectors(reduction.costed, arranged.leader.shape[axis], target)
     order = list(range(rank))
     if along_kept:
         order.append(order.pop(len(kept) - 1))
@@ -248,7 +269,7 @@ def _plan(reduction: _Reduction, arranged: _Arranged) -> Plan:
         along_kept=along_kept,
         lanes=lanes,
         unroll=unroll,
-        joins=has_long_chains(pre),
+        joins=has_long_chains(reduction.costed),
         fills_vector=inputs[0].shape[-1] >= lanes,
         in_one_leaf=along_kept and in_one_leaf,
         in_squares=in_squares,

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from lanewise.base.frozen import dataclass
+from lanewise.graph.geometry import Axis
 from lanewise.ir import ops
 from lanewise.ir.builder import Builder
 from lanewise.ir.expr import Expr, index
 from lanewise.ir.types import I32, I64, Type
+from lanewise.runtime.memory.views import View
 
 Tap = tuple[Expr, Expr | None]  # its place, and its weight if it has one
 COUNT, LOW, HIGH, POSITIONS = range(4)  # the rows of a table, as `SeparableResample` describes
@@ -76,6 +78,11 @@ class WindowTaps(AxisTaps):
         size, kernel, stride, before, step = self._geometry(b, axis)
         end = last * stride - before + (kernel - 1) * step + 1
         return b.let(ops.maximum(first * stride - before, 0)), b.let(ops.minimum(end, size))
+
+
+def window_arguments(axes: Sequence[Axis]) -> dict[str, int | View]:
+    fields = [(n, *field) for n, axis in enumerate(axes) for field in asdict(axis).items()]
+    return {f"axis{position}_{name}": value for position, name, value in fields}
 
 
 @dataclass(frozen=True)
