@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
@@ -28,9 +28,9 @@ Substitute: TypeAlias = Callable[[Node, Mapping[Node, Node]], "Node | None"]
 def rewrite(call: CallGraph, target: Target) -> CallGraph:
     """Makes complex numbers pairs of reals, applies the patterns if the trace allows that, and then
     decomposes each operation for which the target has no kernel."""
-    if _has_marks(call.flow):
+    if any(map(_unmarked, _nodes(call.flow))):
         call = call._replace(flow=replayed(call.flow, _unmarked))
-    if _has_complex(call.flow):
+    if any(node.dtype.kind == "c" for node in _nodes(call.flow)):
         from lanewise.ops.complex.rewrite import with_reals  # few programs need it
 
         call = with_reals(call)
@@ -40,7 +40,7 @@ def rewrite(call: CallGraph, target: Target) -> CallGraph:
 
         matching.load_patterns()
         flow = replayed(flow, matching.recognized)
-    if not target.is_gpu and _has_windows(flow):
+    if not target.is_gpu and any(map(_is_window_or_downsampling, _nodes(flow))):
         from lanewise.ops.windows import has_downsampling, window_rewriter
 
         for _ in range(_MOST_STAGES):  # a stage that is downsampled may downsample the one before
@@ -99,13 +99,17 @@ def replayed(
     return Dataflow(graph.nodes, parameters, outputs, checks + graph.checks)
 
 
-def _has_windows(flow: Dataflow) -> bool:
-    return any(
-        node.kind is NodeKind.RESTRIDE
-        or (node.kind is NodeKind.SLICE and is_downsampling(node))
-        or (isinstance(node.attr, Control) and any(map(_has_windows, node.attr.blocks)))
-        for node in flow.nodes
-    )
+def _nodes(flow: Dataflow) -> Iterator[Node]:
+    """Its own, and those of its loops and branches."""
+    for node in flow.nodes:
+        yield node
+        if node.kind is NodeKind.OPERATION and isinstance(node.attr, Control):
+            for block in node.attr.blocks:
+                yield from _nodes(block)
+
+
+def _is_window_or_downsampling(node: Node) -> bool:
+    return node.kind is NodeKind.RESTRIDE or (node.kind is NodeKind.SLICE and is_downsampling(node))
 
 
 def _may_be_variance(node: Node) -> bool:
@@ -113,25 +117,8 @@ def _may_be_variance(node: Node) -> bool:
     return is_square and node.inputs[0].inputs[0].attr == "subtract"
 
 
-def _has_marks(flow: Dataflow) -> bool:
-    return any(
-        node.attr in MARKS
-        if type(node.attr) is str
-        else isinstance(node.attr, Control) and any(map(_has_marks, node.attr.blocks))
-        for node in flow.nodes
-    )
-
-
 def _unmarked(node: Node) -> Sequence[Node] | None:
     return node.inputs if type(node.attr) is str and node.attr in MARKS else None
-
-
-def _has_complex(flow: Dataflow) -> bool:
-    return any(
-        node.dtype.kind == "c"
-        or (isinstance(node.attr, Control) and any(map(_has_complex, node.attr.blocks)))
-        for node in flow.nodes
-    )
 
 
 def any_node(flow: Dataflow, test: Callable[[Node], bool]) -> bool:
