@@ -23,7 +23,7 @@ from lanewise.graph.records import LogSoftmax, Softmax, UpdateSlice
 from lanewise.graph.spans import Span
 from lanewise.ops import reduce
 from lanewise.ops.activations import DERIVATIVES_FROM_OUTPUT
-from lanewise.ops.derivatives import CHOOSERS
+from lanewise.ops.derivatives import CHOOSERS, zero_kept
 from lanewise.ops.diagonals import restrided_back
 from lanewise.ops.expressions import convert, literal, literal_value
 from lanewise.ops.rules import (
@@ -101,7 +101,7 @@ def gradients(
                 and not rule
                 and part is not (g := totals.of(node))
             ):
-                part = elementwise("where", (g == 0) & (part != part), 0, part)
+                part = zero_kept(g, part)
             if type(part) is Addition:
                 operand = part.source or operand
             elif operand.kind is NodeKind.BROADCAST:

@@ -149,3 +149,9 @@ derivatives(**_RULES)
 
 # Their gradient is exactly 0 for an operand that they passed over, whatever that operand holds.
 CHOOSERS = frozenset({"where", "maximum", "minimum", "fmax", "fmin", "clip", "relu"})
+
+
+def zero_kept(g: Any, part: Any) -> Tensor:
+    """`part`, a multiple of `g`, with 0 for the NaN of 0 times an infinity or a NaN. Choosing 0
+    wherever `g` is 0 would lose the derivative by `g` there."""
+    return elementwise("where", (g == 0) & (part != part), 0, part)

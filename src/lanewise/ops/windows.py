@@ -15,7 +15,7 @@ from lanewise.base.sizes import has_sizes, surely_equal
 from lanewise.graph import shaping
 from lanewise.graph.dataflow import Dataflow
 from lanewise.graph.dtypes import is_float
-from lanewise.graph.nodes import MOST_NODES, VIEWS, DType, Node, NodeKind, current_graph
+from lanewise.graph.nodes import MOST_NODES, VARIABLE, VIEWS, DType, Node, NodeKind, current_graph
 from lanewise.graph.records import COMBINING, Reduce
 from lanewise.graph.shaping import is_downsampling, is_unit
 from lanewise.graph.spans import Span, whole
@@ -178,7 +178,10 @@ def tap_slices(values: Node, rank: int) -> dict[tuple[int, ...], Node]:
     shape, taps = values.shape[:rank], values.shape[rank:]
     if has_sizes(taps) or 0 in values.shape or math.prod(taps) > MOST_TAPS or not are_many(shape):
         return {}
-    inner = _expression(values, lambda node: True)
+    if values.attr is VARIABLE:
+        return {}
+    # A copy of a variable would be another node, which an outer gradient does not follow.
+    inner = _expression(values, lambda node: node.attr is not VARIABLE)
     is_stored = not inner and values.kind is not NodeKind.BROADCAST
     has_room = values.position < MOST_NODES // 4  # so that no long graph passes its limit by this
     if is_stored or not has_room or math.prod(taps) * (len(inner) + 1) > _MOST_TERMS:

@@ -18,6 +18,7 @@ from lanewise.graph.formula import Formula
 from lanewise.graph.records import Normalize
 from lanewise.ops import reduce
 from lanewise.ops.checks import check_broadcast, checked_axis, floats, scalar
+from lanewise.ops.derivatives import zero_kept
 from lanewise.ops.rules import apply, apply_all, decomposition
 from lanewise.ops.tensor import Tensor
 
@@ -99,8 +100,8 @@ def _norm_gradients(node: NormGradients, dy: Any, x: Any, scale: Any, *last: Any
     backward, outer = node.backward, tuple(range(x.ndim - 1))
     products = _scaled(backward, dy, _normalized(backward, x, *last)[0])
     if node.keeps_zeros:
-        products = np.where(dy == 0, 0, products)
-        dx = apply(backward, np.where(dy == 0, 0, dy * scale), x, _scale(None, x), *last)
+        products = zero_kept(dy, products)
+        dx = apply(backward, zero_kept(dy, dy * scale), x, _scale(None, x), *last)
     else:
         dx = apply(backward, dy, x, scale, *last)
     return dx, reduce.sum(products, outer), reduce.sum(dy, outer, dtype=backward.dtype)

@@ -13,7 +13,6 @@ import numpy as np
 from lanewise.base.frozen import NamedTuple
 from lanewise.base.sizes import surely_equal
 from lanewise.graph.backward import LayerNormBackward, RmsNormBackward
-from lanewise.graph.dtypes import computed_in
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import LayerNorm, RmsNorm
 from lanewise.graph.sums import (
@@ -23,8 +22,9 @@ from lanewise.graph.sums import (
     squared_deviations,
     unwidened,
 )
+from lanewise.ops.autodiff import widened
 from lanewise.ops.backward.lines import norm_gradients
-from lanewise.ops.expressions import convert
+from lanewise.ops.derivatives import zero_kept
 from lanewise.ops.moments import guessed_mean, sums
 from lanewise.ops.tensor import Tensor
 
@@ -85,37 +85,33 @@ def _is_constant_along(operand: Node, whole: Node, axes: Sequence[int]) -> bool:
     return surely_equal(shape, kept_shape(shape, axes))
 
 
-def _wide(node: Node) -> Any:
-    return Tensor(convert(node, computed_in(node.dtype), "promote"))
-
-
 def _of_squares(found: Deviations, g: Any, keeps_zeros: bool) -> Parts:
     """The deviations sum to 0, so the mean gets nothing."""
     g = g.reshape(kept_shape(found.x.shape, found.axes))
-    part = (_wide(found.x) - _wide(found.mean)) * (g + g)
-    return [(found.x, np.where(g == 0, 0, part) if keeps_zeros else part)]
+    part = (widened(found.x) - widened(found.mean)) * (g + g)
+    return [(found.x, zero_kept(g, part) if keeps_zeros else part)]
 
 
 def _of_batch_norm(affine: _Affine, found: Deviations, g: Any, keeps_zeros: bool) -> Parts:
     """A channel's elements share their statistics, so only one whose gradient is all 0 can be
     kept from a NaN."""
-    x, axes = _wide(found.x), found.axes
+    x, axes = widened(found.x), found.axes
     guess = guessed_mean(x, axes)
     total, along, *sizes = sums([g, g * (x - guess), *[abs(g)] * keeps_zeros], axes)
-    along = along - (_wide(found.mean) - guess) * total
+    along = along - (widened(found.mean) - guess) * total
 
     def kept(value: Any) -> Any:
-        return np.where(sizes[0] == 0, 0, value) if keeps_zeros else value
+        return np.where((sizes[0] == 0) & ~np.isfinite(value), 0, value) if keeps_zeros else value
 
     def scaled(start: Any, factors: Sequence[Node]) -> Any:
         for divisor in affine.divisors:
-            start = start / _wide(divisor)
-        return math.prod(map(_wide, factors), start=start)
+            start = start / widened(divisor)
+        return math.prod(map(widened, factors), start=start)
 
     factors, slope = affine.factors, scaled(along, affine.factors)
     parts = [(shift, total) for shift in affine.shifts]
     parts += [(f, scaled(along, factors[:i] + factors[i + 1 :])) for i, f in enumerate(factors)]
-    parts += [(divisor, -slope / _wide(divisor)) for divisor in affine.divisors]
+    parts += [(divisor, -slope / widened(divisor)) for divisor in affine.divisors]
     parts += [(found.mean, -scaled(total, factors))]
     return [(found.x, g * kept(scaled(1, factors))), *[(node, kept(p)) for node, p in parts]]
 
@@ -124,7 +120,7 @@ def _of_layer_norm(affine: _Affine, g: Any, keeps_zeros: bool) -> Parts:
     (x, epsilon), (scale,) = affine.core.inputs, affine.factors
     kind, dy = _BACKWARD[type(affine.core.attr)], Tensor(unwidened(g.node))
     dx, *vectors = norm_gradients(
-        kind, dy, Tensor(x), _wide(scale), Tensor(epsilon), keeps_zeros=keeps_zeros
+        kind, dy, Tensor(x), widened(scale), Tensor(epsilon), keeps_zeros=keeps_zeros
     )
     shape = kept_shape(x.shape, range(len(x.shape) - 1))
     pairs = zip((scale, *affine.shifts), vectors, strict=False)
