@@ -72,14 +72,14 @@ def lowered_call(
         from lanewise.schedule.indexing import with_indexing  # most programs never need it
 
         graph = graph._replace(flow=with_indexing(graph.flow, settings.strict_floats, roundings))
-    fusion = fuse(graph)
+    fusion = fuse(graph, settings.target.is_gpu)
     lowered = lower(graph, fusion, settings, outs, buffered, roundings)
     fold_constants(lowered.folded)
     return lowered
 
 
 def final_graph(traced: CallGraph, target: Target) -> CallGraph:
-    """Rewritten, and on a CPU with its Python loops rolled."""
+    """Rewritten, with its sums in shared passes; on a CPU also with rolled loops and nests."""
     if traced.is_final:
         return traced
     with collector_paused() if len(traced.flow.nodes) > MOST_NODES else nullcontext():

@@ -17,6 +17,7 @@ from lanewise.schedule.strides import MOVES, IndexMap, Move, base_of, inverse, m
 from lanewise.schedule.superseded import Deadlines
 
 _MOST_OPERANDS = 16  # each takes a register for its address
+_MOST_GPU_PARTS = 48  # each may be stored, and a kernel has 2 to 4 KiB of parameters
 
 
 class Part(NamedTuple):
@@ -50,20 +51,19 @@ class Group:
 class Fusion:
     """The groups of a graph. `default_view` has each value's memory, unless placement moves it."""
 
-    def __init__(self, flow: Dataflow, leaves: dict[Node, View]) -> None:
+    def __init__(self, flow: Dataflow, leaves: dict[Node, View], is_gpu: bool = False) -> None:
         """`leaves` has the memory of the nodes that need no computing."""
         self.flow, self.leaves, nodes, results = flow, leaves, flow.nodes, flow.results
-        self._deadlines = Deadlines(nodes)
-        self.regions = find_regions(nodes, results, self._deadlines)
+        self._deadlines, self.is_gpu = Deadlines(nodes), is_gpu
+        self.regions = find_regions(nodes, results, self._deadlines, is_gpu)
         self.groups: list[Group] = []
         self.group_of: dict[Node, Group] = {}
         self.default_view = dict(leaves)
         self.stored = {base_of(result) for result in results}
         # Of a stored value, for each group that reads it: the view, and the node that takes it.
         self.readings: dict[Node, dict[Group, tuple[Node, Node]]] = {}
-        self.input_index_maps: dict[
-            Node, IndexMap
-        ] = {}  # of reductions that rearrange their expression
+        # Of the reductions that rearrange their expression.
+        self.input_index_maps: dict[Node, IndexMap] = {}
         self.results_of: dict[Node, dict[int, Node]] = {}  # of each root, those that are used
         self.absorbed: set[Node] = set()  # the values that an operation outside the graph computes
         self._map_reading: dict[Node, Group] = {}
@@ -81,10 +81,8 @@ class Fusion:
                 self._add_root(node)
             elif node in reduced and self._can_move(node, reduced[node][1]):
                 reduction, index_map = reduced[node]
-                self.regions[reduction], self.input_index_maps[reduction] = (
-                    self.regions[node],
-                    index_map,
-                )
+                self.regions[reduction] = self.regions[node]
+                self.input_index_maps[reduction] = index_map
                 self.default_view[node] = View.temporary(node.shape, node.dtype)
             elif node in self.regions:
                 self._add_region(node)
@@ -153,11 +151,8 @@ class Fusion:
 
     def _add_result(self, node: Node) -> None:
         (root,), group = node.inputs, self.group_of[node.inputs[0]]
-        self.results_of[root][node.attr], self.group_of[node], group.index_maps[node] = (
-            node,
-            group,
-            (),
-        )
+        self.results_of[root][node.attr] = node
+        self.group_of[node], group.index_maps[node] = group, ()
         order = self._order_like([n for n in root.inputs if _is_like(n, node)], node.shape)
         self.default_view[node] = View.temporary(node.shape, node.dtype, order)
 
@@ -217,6 +212,8 @@ class Fusion:
         is_full = len(group.operands.union(loaded)) > _MOST_OPERANDS
         if group.terms + len(region.terms) > MOST_TERMS or (is_full and group.parts):
             return None
+        if self.is_gpu and len(group.parts) >= _MOST_GPU_PARTS:
+            return None
         links = {}
         for leaf in region.leaves:
             producer = self.group_of.get(base_of(leaf))
@@ -271,8 +268,8 @@ class Fusion:
         return max(zip(peers, orders, strict=True), key=lambda pair: pair[0].size)[1]
 
 
-def fuse(call: CallGraph) -> Fusion:
-    return Fusion(call.flow, leaf_views(call.flow, argument_views(call)))
+def fuse(call: CallGraph, is_gpu: bool = False) -> Fusion:
+    return Fusion(call.flow, leaf_views(call.flow, argument_views(call)), is_gpu)
 
 
 def _is_like(other: Node | Group, node: Node) -> bool:

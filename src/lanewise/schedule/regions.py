@@ -23,6 +23,8 @@ CHEAP = frozenset({*CONVERSIONS, "add", "subtract", "multiply", "square", "negat
 # Cheaper to compute twice than to store and read again.
 REPEATABLE = CHEAP | {"divide", "where", "less", "less_equal", "greater", "greater_equal", "equal"}
 _MOST_REPEATED = 8  # steps
+_MOST_GPU_LEAVES = 32  # their addresses and strides must fit a kernel's 2 to 4 KiB of parameters
+_MOST_CONVERSIONS = 4  # a byte swap, its bitcast and two more; any longer chain is stored
 
 
 class Region(NamedTuple):
@@ -40,11 +42,12 @@ def is_reduction(node: Node) -> bool:
 
 
 def find_regions(
-    nodes: Sequence[Node], results: Sequence[Node], deadlines: Deadlines
+    nodes: Sequence[Node], results: Sequence[Node], deadlines: Deadlines, is_gpu: bool = False
 ) -> dict[Node, Region]:
     """The regions by their roots. Element-wise nodes that are no root are terms of one."""
     regions: dict[Node, Region] = {}
     readers: dict[Node, dict[Node, None]] = {}  # the roots of the regions that read a node
+    open_: dict[Node, set[Node]] = {}  # on a GPU, what each region would read if it ended here
     stored, repeated = set(results), _normalizing(nodes)
     for node in reversed(nodes):
         if 0 in node.shape:
@@ -53,7 +56,8 @@ def find_regions(
             homes = list(readers.get(node, ()))
             is_late = any(home.position > deadlines.of_term(node) for home in homes)
             is_repeated = len(homes) > 1 and node in repeated
-            if node in stored or is_late or not (is_repeated or _is_inlined(node, homes, regions)):
+            is_apart = is_late or (is_gpu and any(_overfills(node, open_[h]) for h in homes))
+            if node in stored or is_apart or not (is_repeated or _is_inlined(node, homes, regions)):
                 homes, regions[node] = [node], Region([], [])
             for home in homes:
                 regions[home].terms.append(node)
@@ -64,12 +68,22 @@ def find_regions(
             continue
         for operand in node.inputs:
             readers.setdefault(operand, {}).update(dict.fromkeys(homes))
+        for home in homes if is_gpu else ():
+            open_[home] = _opened(node, open_.get(home, set()))
     for root, (terms, leaves) in regions.items():
         terms.reverse()
         own = set(terms)
         read = [n for user in (*terms, root) for n in user.inputs if n not in own]
         leaves += dict.fromkeys([n for n in read if n.kind is not NodeKind.LITERAL])
     return regions
+
+
+def _opened(node: Node, leaves: set[Node]) -> set[Node]:
+    return leaves - {node} | {each for each in node.inputs if each.kind is not NodeKind.LITERAL}
+
+
+def _overfills(node: Node, leaves: set[Node]) -> bool:
+    return len(_opened(node, leaves)) > _MOST_GPU_LEAVES
 
 
 def _normalizing(nodes: Sequence[Node]) -> dict[Node, int]:
@@ -111,7 +125,7 @@ def rearranged_for_reduction(
 
 
 def _is_inlined(node: Node, homes: Sequence[Node], regions: dict[Node, Region]) -> bool:
-    if _converts_an_argument(node) or is_diagonal_mask(node):
+    if converts_an_argument(node, _MOST_CONVERSIONS) or is_diagonal_mask(node):
         return True
     if node.attr == "promote" and is_half(node.dtype) and node.inputs[0].dtype.kind == "f":
         return True  # it stands for the unrounded f32
@@ -141,10 +155,11 @@ def is_diagonal_mask(node: Node) -> bool:
     return is_test and all(base_of(each).kind is NodeKind.IOTA for each in node.inputs)
 
 
-def _converts_an_argument(node: Node) -> bool:
-    """Converting again in each reader is cheaper than a converted copy."""
-    for _ in range(4):  # a byte swap, its bitcast and two more; any longer chain is stored
-        if node.kind is not NodeKind.ELEMENTWISE or node.attr not in CONVERSIONS:
+def converts_an_argument(node: Node, most: int) -> bool:
+    """By at most so many conversions. To repeat those in each reader is cheaper than a copy."""
+    source = node
+    for _ in range(most):
+        if source.kind is not NodeKind.ELEMENTWISE or source.attr not in CONVERSIONS:
             break
-        node = node.inputs[0]
-    return not base_of(node).inputs
+        source = source.inputs[0]
+    return source is not node and not base_of(source).inputs
