@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -60,6 +62,14 @@ def reduced_axes(axis: Any, rank: int) -> tuple[int, ...]:
     if axis is None or (rank == 0 and axis in (0, -1)):
         return tuple(range(rank))
     return checked_axes(axis, rank)
+
+
+def as_lines(x: Any, axes: Collection[int], keepdims: bool) -> tuple[Any, list[int]]:
+    """With the reduced axes as the last one; and the result's shape."""
+    kept = [size for i, size in enumerate(x.shape) if i not in axes]
+    moved = x.transpose(sorted(range(x.ndim), key=lambda i: i in axes))
+    lines = moved.reshape(*kept, math.prod([x.shape[i] for i in axes]))
+    return lines, [1 if i in axes else n for i, n in enumerate(x.shape)] if keepdims else kept
 
 
 def reduction_mask(where: Any, a: Any) -> Any:

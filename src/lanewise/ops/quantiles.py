@@ -15,7 +15,7 @@ from lanewise.graph.dtypes import FLOAT64, INT64, computed_in, is_bfloat, is_flo
 from lanewise.graph.known import known_array
 from lanewise.graph.nodes import refusal, users_line
 from lanewise.graph.shaping import checked_axes
-from lanewise.ops.arguments import as_array
+from lanewise.ops.arguments import as_array, as_lines
 from lanewise.ops.checks import require
 from lanewise.ops.counts import count_operand
 from lanewise.ops.numpy_names import numpy_name
@@ -34,13 +34,8 @@ _METHODS: dict[str, Callable[[Any], Any]] = {
 
 
 def _lines(a: Any, axis: Any, keepdims: bool) -> tuple[Any, list[int]]:
-    """With the reduced axes as the last one; and the result's shape."""
     x = as_array(a, "quantile")
-    axes = range(x.ndim) if axis is None else checked_axes(axis, x.ndim)
-    kept = [size for i, size in enumerate(x.shape) if i not in axes]
-    moved = x.transpose(sorted(range(x.ndim), key=lambda i: i in axes))
-    lines = moved.reshape(*kept, math.prod([x.shape[i] for i in axes]))
-    return lines, [1 if i in axes else n for i, n in enumerate(x.shape)] if keepdims else kept
+    return as_lines(x, range(x.ndim) if axis is None else checked_axes(axis, x.ndim), keepdims)
 
 
 def _last_rank(lines: Any, skips_nans: bool) -> Any:

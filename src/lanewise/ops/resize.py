@@ -20,7 +20,7 @@ from lanewise.ops.counts import count_operand
 from lanewise.ops.public import operation
 from lanewise.ops.rules import apply, decomposition, gradient
 from lanewise.ops.sampling import MOST_PIXELS, resample
-from lanewise.ops.separable import AxisFilter, along, filtered, real_type, table_of
+from lanewise.ops.separable import AxisFilter, filtered, real_type, shaped_taps, table_of
 from lanewise.ops.take import take
 from lanewise.ops.tensor import Tensor, as_tensor, elementwise
 from lanewise.runtime.memory.views import Array
@@ -218,7 +218,7 @@ def _picked(x: Tensor, places: Tensor, index: int) -> Tensor:
     if not _fits_floats(x):
         return take(x, places, index)  # type: ignore[no-any-return]
     one = np.ones_like(x, real_type(x), shape=(1,) * (x.ndim + 1))
-    return resample(x, along(places[None], index, x), one, index, "max").astype(x.dtype)
+    return resample(x, shaped_taps(places[None], index, x), one, index, "max").astype(x.dtype)
 
 
 def _fits_floats(x: Tensor) -> bool:

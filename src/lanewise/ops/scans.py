@@ -13,7 +13,7 @@ from lanewise.graph.known import known_array
 from lanewise.graph.nodes import Node, NodeKind
 from lanewise.graph.records import Scan
 from lanewise.graph.shaping import concatenate
-from lanewise.ops.arguments import reduced_axes, wrong_shape
+from lanewise.ops.arguments import as_lines, reduced_axes, wrong_shape
 from lanewise.ops.checks import checked_axis
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.reduce import initial_value, masked, total_type
@@ -90,11 +90,9 @@ def _prod(
     where: Any = True,
 ) -> Any:
     a, axes = masked(a, where, 1), reduced_axes(axis, a.ndim)
-    kept = [size for i, size in enumerate(a.shape) if i not in axes]
-    shape = [1 if i in axes else size for i, size in enumerate(a.shape)] if keepdims else kept
+    lines, shape = as_lines(a, axes, keepdims)
     if a.size == 0:
         product: Any = np.ones_like(a, total_type(a, dtype), shape=shape)
     else:
-        lines = a.transpose(sorted(range(a.ndim), key=lambda i: i in axes)).reshape(*kept, -1)
         product = _scan("multiply", True, lines, -1, dtype).reshape(shape).copy()
     return product if initial is None else product * initial_value(initial, product.dtype)

@@ -95,7 +95,7 @@ def table_of(make: Any, *arguments: Any, length: int) -> Tensor:
     return table if type(table) is Tensor else as_tensor(constant(table), "a table")
 
 
-def along(table: Any, axis: int, x: Tensor) -> Any:
+def shaped_taps(table: Any, axis: int, x: Tensor) -> Any:
     """`[tap, output]`, shaped to broadcast along this axis of `x`."""
     return table.reshape(len(table), *(table.shape[1] if i == axis else 1 for i in range(x.ndim)))
 
@@ -116,7 +116,7 @@ def _weights(each: AxisFilter, dtype: DType) -> Array:
 @decomposition(SeparableResample)
 def _passes(node: SeparableResample, x: Tensor, *tables: Any) -> Tensor:
     for axis, table, weights in zip(node.axes, tables[::2], tables[1::2], strict=True):
-        taps = along(table[-len(weights) :], axis, x), along(weights, axis, x)
+        taps = shaped_taps(table[-len(weights) :], axis, x), shaped_taps(weights, axis, x)
         x = resample(x, *taps, axis, node.fold)
     return x
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Self
 from weakref import ref
@@ -19,6 +19,7 @@ from lanewise.graph.nodes import DType, Node, NodeKind, current_graph, is_ours, 
 from lanewise.graph.shaping import replaced
 from lanewise.graph.spans import Span
 from lanewise.graph.subscripts import Subscript
+from lanewise.ops.aliasing import IN_DOUBT, Aliased, perhaps_copy
 from lanewise.ops.expressions import apply_function, convert, typed
 from lanewise.ops.likeness import check_inherited, check_matrix_rank, inheriting, warn_of_pytorch
 from lanewise.ops.numpy_names import call_function, numpy_function
@@ -27,9 +28,6 @@ from lanewise.ops.operators import Operators, numpy_operand
 from lanewise.ops.sealed import Labelled, first_labelled
 from lanewise.ops.values import REFUSALS, evaluator_for, in_numpy
 from lanewise.runtime.memory.views import Shape
-
-_Derive = Callable[[Node], Node]  # a view from its base
-_Write = Callable[[Node, Node], Node]  # the base, once the view has got a new value
 
 # Methods of NumPy's arrays that do what the function of the same name does.
 _NUMPY_METHODS = frozenset(
@@ -41,28 +39,18 @@ _NUMPY_METHODS |= {"argsort", "argpartition", "searchsorted"}
 _OWN_METHODS = frozenset({"sort", "partition", "compress", "nonzero"})
 # Attributes that describe where an array lies, which its contents do not tell.
 _OF_MEMORY = frozenset({"base", "ctypes", "data", "flags", "flat", "resize", "setflags", "strides"})
-_IN_DOUBT = (
-    "an array cannot be traced after a change in place of a reshape of it, or the reverse, if "
-    "NumPy's reshape may be a view or a copy; use copy()"
-)
 
 
 class UntraceableAttributeError(TraceError, AttributeError):
     """As an AttributeError, it lets `hasattr` answer."""
 
 
-class Tensor(Operators):
+class Tensor(Operators, Aliased):
     """Stands for an array while a function is traced. Assignment points it at another node."""
 
     __slots__ = (
         "__weakref__",
-        "_origin",
-        "_read_only",
-        "_views",
-        "is_assigned",
         "is_fresh",
-        "is_scalar",
-        "is_surely_scalar",
         "original",
         "same_as",
         "selection",
@@ -71,12 +59,12 @@ class Tensor(Operators):
 
     def __init__(self, node: Node, *, read_only: bool = False) -> None:
         self.graph, self.node, self._read_only = current_graph(), node, read_only
-        self._origin: tuple[Tensor, _Derive, _Write | None] | None = None
-        self._views: list[ref[Tensor]] = []  # those that have worked out their nodes from this one
+        self._origin = None
+        self._views = []
         self.is_assigned = False
         self.type_is_stated = False  # by a conversion, even one that changes nothing
-        self.is_scalar = not node.shape  # NumPy's scalars are immutable, unlike arrays of rank 0
-        self.is_surely_scalar = False  # if NumPy gives no array here; as an index, it gives a view
+        self.is_scalar = not node.shape
+        self.is_surely_scalar = False
         self.is_fresh = False  # if NumPy's array surely has memory of its own
         self.is_dense = self.is_ordered = True
         self.library = ""
@@ -106,18 +94,6 @@ class Tensor(Operators):
     @property
     def numpy_type(self) -> type:
         return self.dtype.type if self.is_surely_scalar else np.ndarray
-
-    @property
-    def is_view(self) -> bool:
-        return self._origin is not None
-
-    @property
-    def root(self) -> Tensor:
-        """The owner of the memory that it would share in NumPy."""
-        root = self
-        while root._origin is not None:
-            root = root._origin[0]
-        return root
 
     @property
     def shape(self) -> Shape:
@@ -212,7 +188,7 @@ class Tensor(Operators):
             result = self
         elif node is self.node and not copy:
             is_c = order == "C" and self.is_ordered and self.is_dense
-            result = self.viewed(_same, _replacing if is_c or order in ("K", "A") else _perhaps)
+            result = self.viewed(_same, _replacing if is_c or order in ("K", "A") else perhaps_copy)
         else:
             result = self._new(node, order)
         result.type_is_stated = True
@@ -295,7 +271,7 @@ class Tensor(Operators):
             return check_matrix_rank(self.T.ravel())
         flat = self.reshape(-1, order=order)
         if not self.is_dense and flat.is_writable and self.size > 1:
-            flat = self.viewed(lambda node: shaping.reshape(node, (-1,)), _perhaps)
+            flat = self.viewed(lambda node: shaping.reshape(node, (-1,)), perhaps_copy)
         return check_matrix_rank(flat)
 
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
@@ -310,7 +286,7 @@ class Tensor(Operators):
         view.is_dense = self.is_dense
         if view._origin is not None and _without_ones(view.shape) != _without_ones(self.shape):
             if not self.is_dense or not self.is_ordered:
-                view._origin = (*view._origin[:2], _perhaps if self.is_dense else None)
+                view._origin = (*view._origin[:2], perhaps_copy if self.is_dense else None)
             view.is_ordered |= view.ndim < 2
         return check_matrix_rank(view)
 
@@ -387,8 +363,8 @@ class Tensor(Operators):
             self.node, self.selection = self.selection.compacted(), None
             return self.node
         if name == "node":  # it has been assigned to through another name
-            if self._origin is None or self._origin[2] is _perhaps:
-                raise refusal(_IN_DOUBT)
+            if self._origin is None or self._origin[2] is perhaps_copy:
+                raise refusal(IN_DOUBT)
             base, derive, write = self._origin
             if write is None:
                 raise refusal("a view whose base was changed in place cannot be traced; use copy()")
@@ -444,27 +420,6 @@ class Tensor(Operators):
         except REFUSALS as error:
             return in_numpy(error, function, args, kwargs)
 
-    def viewed(
-        self, derive: _Derive, write: _Write | None = None, *, keeps_scalar: bool = False
-    ) -> Tensor:
-        """A view, which follows assignments to this, and passes its own on through `write`."""
-        view = Tensor(derive(self._own_node()))
-        view.is_ordered, view.library = self.is_ordered, self.library
-        view.is_scalar = self.is_scalar and keeps_scalar and not view.shape
-        if self.is_surely_scalar:  # which is immutable, so NumPy views a copy
-            view.is_surely_scalar = view.is_scalar
-            return view
-        view._origin, view.is_dense = (self, derive, write), False
-        self._views.append(ref(view))
-        return view
-
-    @property
-    def is_writable(self) -> bool:
-        if self._origin is None:
-            return not self._read_only
-        base, _, write = self._origin
-        return write is not None and base.is_writable
-
     def can_receive(self, result: Tensor) -> bool:
         return self.is_writable and result.shape == self.shape and self._takes_kind_of(result)
 
@@ -483,62 +438,6 @@ class Tensor(Operators):
             )
         self._assign(shaping.broadcast(convert(result.node, self.dtype, "astype"), self.shape))
         return self
-
-    def _assign(self, node: Node) -> None:
-        root = self
-        while root._origin is not None:
-            if root._origin[2] is _perhaps and root.is_writable and root.graph is current_graph():
-                root._detach()
-                break
-            root, _, write = root._origin
-            if write is None or write is _perhaps:
-                raise refusal("a change in place of this view cannot be traced; use copy()")
-            node = write(root.node, node)
-        if root._read_only:
-            raise refusal(
-                "a change in place of a constant, or of what an operation or a vjp is given, "
-                "cannot be traced; write `x = x + 1` for `x += 1`"
-            )
-        if root.graph is not current_graph():
-            raise refusal(
-                "a loop's body or a branch cannot change an array from outside in place; "
-                "pass it as part of the state or as an operand, and return it"
-            )
-        lent = self.graph.state.lent
-        if lent and any(owner() is root and copy() is not None for owner, copy in lent):
-            raise refusal(
-                "a change in place cannot be traced while a library has a view of the array"
-            )
-        root.node, root.is_assigned = node, True
-        _forget_views(root)
-
-    def lent(self, copy: Any) -> Any:
-        """Notes a copy of its contents that other code takes for this very array."""
-        if not copy.flags.writeable:
-            lent, root = self.graph.state.lent, self.root
-            lent[:] = [*[each for each in lent if each[1]() is not None], (ref(root), ref(copy))]
-        return copy
-
-    def _detach(self) -> None:
-        """Makes a copy of what may be a view. Its base may then have changed, and is unusable."""
-        assert self._origin is not None
-        node, base = self.node, self._origin[0]
-        base._views[:] = [view for view in base._views if view() is not self]
-        self._origin = None
-        base = base.root
-        _forget_views(base)
-        base.node, base.is_assigned = node, True  # so that there is something to delete
-        del base.node
-
-    def _own_node(self) -> Node:
-        graph = current_graph()
-        if self.graph is graph:
-            return self.node
-        if not graph.sees(self.graph):
-            raise refusal(
-                "a traced value was used in a call, loop or branch other than the one that made it"
-            )
-        return graph.own(self.node)
 
 
 def _call_on_contents(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -562,16 +461,6 @@ def assignable(value: Node, shape: Shape) -> Node:
     return shaping.broadcast(value, shape)
 
 
-def _forget_views(base: Tensor) -> None:
-    """Makes its views, and theirs, work out their nodes again when they are next used."""
-    stale = [base]
-    for each in stale:
-        stale += [view for link in each._views if (view := link()) is not None]
-        each._views.clear()
-    for view in stale[1:]:
-        del view.node
-
-
 def _is_one_run(spans: list[Span], shape: Shape) -> bool:
     """Whether these positions of a C-contiguous array follow one another in memory."""
     first = next((axis for axis, span in enumerate(spans) if span.length > 1), len(spans))
@@ -585,11 +474,6 @@ def _same(node: Node) -> Node:
 
 def _replacing(base: Node, new: Node) -> Node:
     return new
-
-
-def _perhaps(base: Node, new: Node) -> Node:
-    """Marks a view of which NumPy may make a copy. Nothing is written through it."""
-    raise refusal(_IN_DOUBT)
 
 
 def _without_array(kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,14 @@ from lanewise.graph.dtypes import BOOL, computed_in
 from lanewise.graph.nodes import refusal
 from lanewise.graph.records import Scan
 from lanewise.graph.shaping import integers
-from lanewise.ops.arguments import along, as_array, reduced_axes, reduction_mask, wrong_value
+from lanewise.ops.arguments import (
+    along,
+    as_array,
+    as_lines,
+    reduced_axes,
+    reduction_mask,
+    wrong_value,
+)
 from lanewise.ops.checks import checked_axis
 from lanewise.ops.numpy_names import numpy_name
 from lanewise.ops.reduce import total_type
@@ -50,9 +57,8 @@ def _reduce(
         raise wrong_value(title, "a value, since there may be no element", initial=initial)
     neutral = np.array(1 if ufunc.identity is None else ufunc.identity).astype(a.dtype)[()]
     x = a if where is True else np.where(reduction_mask(where, a), a, neutral)
-    kept = [size for i, size in enumerate(a.shape) if i not in axes]
-    x = x.transpose(sorted(range(a.ndim), key=lambda i: i in axes)).reshape(*kept, length)
-    x = x if length else np.full_like(x, neutral, shape=(*kept, 1))
+    x, shape = as_lines(x, axes, keepdims)
+    x = x if length else np.full_like(x, neutral, shape=(*x.shape[:-1], 1))
     while (size := int(x.shape[-1])) > 1:
         pairs = ufunc(along(x, -1, 0, size // 2), along(x, -1, size // 2, size & -2))
         x = np.concatenate([pairs, along(x, -1, size & -2)], -1)
@@ -60,7 +66,6 @@ def _reduce(
         x = ufunc(as_array(initial, title).astype(a.dtype), x)
     elif length == 1 and ufunc.identity is not None:
         x = ufunc(neutral, x)
-    shape = [1 if i in axes else size for i, size in enumerate(a.shape)] if keepdims else kept
     return x.reshape(shape).copy()
 
 

@@ -36,7 +36,6 @@ AS_FOR_REALS = frozenset(
     put take_along_axis put_along_axis choose cov
     compress extract place nonzero flatnonzero argwhere
     nansum nanprod nancumsum nancumprod nanmean
-    take_along_axis put_along_axis put choose compress extract place nonzero flatnonzero argwhere
     fft.fftshift fft.ifftshift polyder polyadd polysub
     """.split()  # noqa: SIM905
 )
