@@ -9,6 +9,7 @@ pytest_plugins = ["support.skipped"]
 SLOW = re.compile(
     r"^tests/gpu/|pytorch/test_(operators|transformers)\.py|\[lw\.llm\.load\]"
     r"|test_(other_cpus|windows_python|arm_model|real_models|against_transformers)\.py"
+    r"|test_docs\.py.*start-(pytorch|onnx|llm)"
 )
 
 
