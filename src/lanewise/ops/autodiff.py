@@ -23,7 +23,7 @@ from lanewise.graph.records import LogSoftmax, Softmax, UpdateSlice
 from lanewise.graph.spans import Span
 from lanewise.ops import reduce
 from lanewise.ops.activations import DERIVATIVES_FROM_OUTPUT
-from lanewise.ops.derivatives import CHOOSERS, zero_kept
+from lanewise.ops.derivatives import CHOOSERS, NAN_DROPPERS, zero_kept
 from lanewise.ops.diagonals import restrided_back
 from lanewise.ops.expressions import convert, literal, literal_value
 from lanewise.ops.rules import (
@@ -31,6 +31,7 @@ from lanewise.ops.rules import (
     DECOMPOSITIONS,
     DERIVATIVES,
     GRADIENTS,
+    GRADIENTS_OF_DROPPED,
     Addition,
     decomposed,
     gradient,
@@ -70,9 +71,10 @@ def summed_to(gradient: Tensor, shape: Shape) -> Tensor:
 
 
 def gradients(
-    seeds: Sequence[tuple[Node, Tensor]], variables: Sequence[Node]
+    seeds: Sequence[tuple[Node, Tensor]], variables: Sequence[Node], may_drop: bool = False
 ) -> list[Tensor | None]:
-    """From the gradients of some results, that of each variable, not yet `summed_to` its shape."""
+    """From the gradients of some results, that of each variable, not yet `summed_to` its shape.
+    If later code `may_drop` NaNs of those results, a seed of 0 adds 0."""
     end = max((node.position for node, _ in seeds), default=0)
     first = min((node.position for node in variables), default=end)
     path = dependents(variables, current_graph().nodes[first : end + 1])
@@ -80,7 +82,9 @@ def gradients(
     for node, seed in seeds:
         totals.add(node, seed)
     # Behind a choice a gradient of 0 stays 0, also where the branch not taken is NaN or infinite.
-    chosen: set[Node] = set()
+    # That costs a norm one more pass, so it is done only where a NaN may have been `dropped`.
+    dropped = {node for node, _ in seeds if may_drop}
+    chosen = set(dropped)
     for node in reversed(path):
         if node.kind is NodeKind.RESULT or (node not in totals and node.dtype is not SEVERAL):
             continue
@@ -88,10 +92,11 @@ def gradients(
             raise reals_only("a gradient")
         is_elementwise = node.kind is NodeKind.ELEMENTWISE
         if rule := next(filter(None, [find(node, active) for find in SHORTCUTS]), None):
-            parts = rule(summed_to(totals.of(node), node.shape), node in chosen)
+            parts = rule(summed_to(totals.of(node), node.shape), node in chosen, node in dropped)
         else:
             wanted = [operand in active for operand in node.inputs]
-            parts = list(zip(node.inputs, _parts(node, totals, wanted), strict=True))
+            found = _parts(node, totals, wanted, node in dropped)
+            parts = list(zip(node.inputs, found, strict=True))
         for operand, part in parts:
             if part is None or operand not in active:
                 continue
@@ -108,6 +113,8 @@ def gradients(
                 operand = operand.inputs[0]  # so a rule may give its part already summed
             if node in chosen or (is_elementwise and node.attr in CHOOSERS):
                 chosen.add(operand)
+            if node in dropped or (is_elementwise and node.attr in NAN_DROPPERS):
+                dropped.add(operand)
             totals.add(operand, part)
     return [totals.of(node) if node in totals else None for node in variables]
 
@@ -180,10 +187,10 @@ def dependents(variables: Sequence[Node], nodes: Sequence[Node]) -> dict[Node, N
     return found
 
 
-def _parts(node: Node, totals: Totals, wanted: Sequence[bool]) -> Sequence[Any]:
+def _parts(node: Node, totals: Totals, wanted: Sequence[bool], may_drop: bool) -> Sequence[Any]:
     """What a node adds to the gradient of each of its inputs. None if it is 0."""
     if node.kind is NodeKind.OPERATION:
-        return _operation_parts(node, totals, wanted)
+        return _operation_parts(node, totals, wanted, may_drop)
     g = totals.of(node)
     if 0 in node.shape:
         return [None] * len(wanted)
@@ -198,7 +205,9 @@ def _parts(node: Node, totals: Totals, wanted: Sequence[bool]) -> Sequence[Any]:
     return [rule(g, *values) if rule and is_wanted else None for rule, is_wanted in rules]
 
 
-def _operation_parts(node: Node, totals: Totals, wanted: Sequence[bool]) -> Sequence[Any]:
+def _operation_parts(
+    node: Node, totals: Totals, wanted: Sequence[bool], may_drop: bool
+) -> Sequence[Any]:
     kind, results = type(node.attr), result_nodes(node.attr, node.inputs)
     seeds = {
         i: summed_to(totals.of(result), result.shape)
@@ -213,8 +222,9 @@ def _operation_parts(node: Node, totals: Totals, wanted: Sequence[bool]) -> Sequ
         ys = tuple(map(widened, results))
         gs: Any = tuple(seeds[i] if i in seeds else np.zeros_like(y) for i, y in enumerate(ys))
         given = (gs, ys) if node.dtype is SEVERAL else (gs[0], ys[0])
+        rule = GRADIENTS_OF_DROPPED.get(kind, GRADIENTS[kind]) if may_drop else GRADIENTS[kind]
         with with_precision_of(node.attr):
-            parts = list(GRADIENTS[kind](node.attr, *given, *map(widened, node.inputs)))
+            parts = list(rule(node.attr, *given, *map(widened, node.inputs)))
         if not any(part is BY_DECOMPOSITION for part in compress(parts, wanted)):
             return parts
     if kind not in DECOMPOSITIONS:
@@ -223,7 +233,8 @@ def _operation_parts(node: Node, totals: Totals, wanted: Sequence[bool]) -> Sequ
         )
     variables = {i: variable(each) for i, each in enumerate(node.inputs) if wanted[i]}
     again = decomposed(node, [variables.get(i, each) for i, each in enumerate(node.inputs)])
-    found = iter(gradients([(again[i], seed) for i, seed in seeds.items()], [*variables.values()]))
+    inner = [(again[i], seed) for i, seed in seeds.items()]
+    found = iter(gradients(inner, [*variables.values()], may_drop))
     return [next(found) if is_wanted else None for is_wanted in wanted]
 
 

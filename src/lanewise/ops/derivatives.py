@@ -149,6 +149,8 @@ derivatives(**_RULES)
 
 # Their gradient is exactly 0 for an operand that they passed over, whatever that operand holds.
 CHOOSERS = frozenset({"where", "maximum", "minimum", "fmax", "fmin", "clip", "relu"})
+# Those of them that can pass over a NaN, where the others would hand it on to the result.
+NAN_DROPPERS = frozenset({"where", "fmax", "fmin"})
 
 
 def zero_kept(g: Any, part: Any) -> Tensor:

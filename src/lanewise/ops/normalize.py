@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any, ClassVar
 
@@ -28,7 +29,14 @@ from lanewise.ops.counts import divided_by_count
 from lanewise.ops.expressions import typed
 from lanewise.ops.operands import to_operand
 from lanewise.ops.public import operation
-from lanewise.ops.rules import BY_DECOMPOSITION, apply, decomposition, gradient
+from lanewise.ops.rules import (
+    BY_DECOMPOSITION,
+    GRADIENTS,
+    GRADIENTS_OF_DROPPED,
+    apply,
+    decomposition,
+    gradient,
+)
 from lanewise.ops.tensor import Tensor, elementwise
 
 __all__ = ["group_norm", "layer_norm", "log_softmax", "rms_norm", "softmax"]
@@ -123,6 +131,16 @@ def _rms_norm(norm: Normalize, x: Tensor, epsilon: Tensor) -> Any:
 @gradient(RmsNorm)
 def _rms_norm_gradient(norm: RmsNorm, g: Tensor, y: Tensor, x: Tensor, epsilon: Tensor) -> Any:
     return _backward().rms_norm_backward(g, x, None, epsilon, axis=norm.axis), BY_DECOMPOSITION
+
+
+def _gradient_of_dropped(node: Normalize, g: Tensor, *values: Tensor) -> Any:
+    dx, *others = GRADIENTS[type(node)](node, g, *values)
+    return _backward().unused_lines_cleared(g, dx, node.axis), *others
+
+
+GRADIENTS_OF_DROPPED.update(
+    dict.fromkeys((Softmax, LogSoftmax, LayerNorm, RmsNorm), _gradient_of_dropped)
+)
 
 
 def _backward() -> Any:
@@ -235,12 +253,18 @@ def _group_norm(norm: GroupNorm, x: Any, epsilon: Tensor, *vectors: Any) -> Any:
 
 
 @gradient(GroupNorm)
-def _group_norm_gradient(norm: GroupNorm, g: Any, y: Any, x: Any, epsilon: Any, *given: Any) -> Any:
+def _group_norm_gradient(
+    norm: GroupNorm, g: Any, y: Any, x: Any, epsilon: Any, *given: Any, keeps_zeros: bool = False
+) -> Any:
     from lanewise.ops.backward.channels import group_norm_backward  # which only gradients need
 
     (mean, variance), scale = norm.statistics(x, epsilon), given[0] if norm.has_scale else None
-    dx, *others = group_norm_backward(g, x, scale, mean[..., 0], 1 / np.sqrt(variance[..., 0]))
+    rstd = 1 / np.sqrt(variance[..., 0])
+    dx, *others = group_norm_backward(g, x, scale, mean[..., 0], rstd, keeps_zeros=keeps_zeros)
     return dx, BY_DECOMPOSITION, *compress(others, (norm.has_scale, norm.has_shift))
+
+
+GRADIENTS_OF_DROPPED[GroupNorm] = partial(_group_norm_gradient, keeps_zeros=True)
 
 
 def over_axes(function: Callable[[Any], Any], x: Any, axes: Sequence[int]) -> Any:

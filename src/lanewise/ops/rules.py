@@ -26,6 +26,8 @@ AnyRule = TypeVar("AnyRule", bound=Rule)
 
 DECOMPOSITIONS: dict[type[Operation], Rule] = {}
 GRADIENTS: dict[type[Operation], Rule] = {}
+# Rules in their place for results whose NaNs later code may drop: a gradient of 0 then adds 0.
+GRADIENTS_OF_DROPPED: dict[type[Operation], Rule] = {}
 # By the name of an element-wise function, a rule for each operand. None stands for a gradient of 0.
 DERIVATIVES: dict[str, tuple[Rule | None, ...]] = {}
 # In place of an input's gradient, from a rule that leaves that input to the decomposition.

@@ -15,6 +15,7 @@ from lanewise.graph.dtypes import computed_in
 from lanewise.ops import reduce
 from lanewise.ops.checks import checked_axis, floats
 from lanewise.ops.counts import divided_by_count
+from lanewise.ops.derivatives import zero_kept
 from lanewise.ops.moments import guessed_mean, sums
 from lanewise.ops.tensor import Tensor
 
@@ -65,9 +66,11 @@ def batch_norm_backward(
     return dy * _scaled(rstd, scale, kept), (along * rstd).reshape(-1), total.reshape(-1)
 
 
-def group_norm_backward(dy: Any, x: Any, scale: Any, mean: Any, rstd: Any) -> tuple[Any, Any, Any]:
+def group_norm_backward(
+    dy: Any, x: Any, scale: Any, mean: Any, rstd: Any, *, keeps_zeros: bool = False
+) -> tuple[Any, Any, Any]:
     """The gradients of `x[N, C, ...]`, the scale and the shift, in f32 or f64. The statistics
-    have the shape `[N, groups]`."""
+    have the shape `[N, groups]`. With `keeps_zeros`, a group whose dy is all 0 adds no NaN."""
     x, dy = floats(x, "x"), floats(dy, "dy")
     mean, rstd = _like(mean, x), _like(rstd, x)
     (batch, channels, *image), groups = x.shape, mean.shape[1]
@@ -84,7 +87,14 @@ def group_norm_backward(dy: Any, x: Any, scale: Any, mean: Any, rstd: Any) -> tu
     total, along = _sums(dy, x, mean, tuple(range(2, x.ndim)))
     slope, offset = group_mean(along) * (rstd * rstd * rstd), group_mean(total) * rstd
     dx = _like(dy, x) * _scaled(rstd, scale, kept[1:]) - offset - (_like(x, x) - mean) * slope
-    return dx, reduce.sum(along * rstd, 0).reshape(-1), reduce.sum(total, 0).reshape(-1)
+    along = along * rstd
+    if keeps_zeros:
+        sizes = reduce.sum(
+            abs(np.broadcast_to(_like(dy, x), x.shape)), tuple(range(2, x.ndim)), True
+        )
+        dx = zero_kept(spread(reduce.sum(sizes.reshape(grouped), 2)), dx)
+        along = zero_kept(sizes, along)
+    return dx, reduce.sum(along, 0).reshape(-1), reduce.sum(total, 0).reshape(-1)
 
 
 def _sums(weights: Any, x: Any, centre: Any, axes: Sequence[int]) -> tuple[Any, ...]:

@@ -107,6 +107,11 @@ def _norm_gradients(node: NormGradients, dy: Any, x: Any, scale: Any, *last: Any
     return dx, reduce.sum(products, outer), reduce.sum(dy, outer, dtype=backward.dtype)
 
 
+def unused_lines_cleared(dy: Any, dx: Any, axis: int) -> Tensor:
+    """`dx` with 0 for the NaNs of the lines whose `dy` is all 0."""
+    return zero_kept(reduce.sum(abs(dy), axis, True), dx)
+
+
 def _last(x: Tensor, eps: Any, statistics: Any) -> list[Tensor]:
     if statistics is None:
         return [scalar(eps, "eps", computed_in(x.dtype))]

@@ -23,7 +23,7 @@ from lanewise.graph.sums import (
     unwidened,
 )
 from lanewise.ops.autodiff import widened
-from lanewise.ops.backward.lines import norm_gradients
+from lanewise.ops.backward.lines import norm_gradients, unused_lines_cleared
 from lanewise.ops.derivatives import zero_kept
 from lanewise.ops.moments import guessed_mean, sums
 from lanewise.ops.tensor import Tensor
@@ -31,8 +31,9 @@ from lanewise.ops.tensor import Tensor
 _MOST_FACTORS = 4
 _BACKWARD: dict[type, Any] = {LayerNorm: LayerNormBackward, RmsNorm: RmsNormBackward}
 Parts: TypeAlias = "list[tuple[Node, Any]]"  # earlier nodes, and what is added to their gradients
-# From the node's gradient, and whether a 0 in that must stay 0 beside a NaN or an infinity.
-Shortcut: TypeAlias = Callable[[Any, bool], Parts]
+# From the node's gradient, whether a 0 in that must stay 0 beside a NaN or an infinity,
+# and whether later code may have dropped a NaN.
+Shortcut: TypeAlias = Callable[[Any, bool, bool], Parts]
 
 
 class _Affine(NamedTuple):
@@ -85,14 +86,16 @@ def _is_constant_along(operand: Node, whole: Node, axes: Sequence[int]) -> bool:
     return surely_equal(shape, kept_shape(shape, axes))
 
 
-def _of_squares(found: Deviations, g: Any, keeps_zeros: bool) -> Parts:
+def _of_squares(found: Deviations, g: Any, keeps_zeros: bool, may_drop: bool) -> Parts:
     """The deviations sum to 0, so the mean gets nothing."""
     g = g.reshape(kept_shape(found.x.shape, found.axes))
     part = (widened(found.x) - widened(found.mean)) * (g + g)
     return [(found.x, zero_kept(g, part) if keeps_zeros else part)]
 
 
-def _of_batch_norm(affine: _Affine, found: Deviations, g: Any, keeps_zeros: bool) -> Parts:
+def _of_batch_norm(
+    affine: _Affine, found: Deviations, g: Any, keeps_zeros: bool, may_drop: bool
+) -> Parts:
     """A channel's elements share their statistics, so only one whose gradient is all 0 can be
     kept from a NaN."""
     x, axes = widened(found.x), found.axes
@@ -116,12 +119,13 @@ def _of_batch_norm(affine: _Affine, found: Deviations, g: Any, keeps_zeros: bool
     return [(found.x, g * kept(scaled(1, factors))), *[(node, kept(p)) for node, p in parts]]
 
 
-def _of_layer_norm(affine: _Affine, g: Any, keeps_zeros: bool) -> Parts:
+def _of_layer_norm(affine: _Affine, g: Any, keeps_zeros: bool, may_drop: bool) -> Parts:
     (x, epsilon), (scale,) = affine.core.inputs, affine.factors
     kind, dy = _BACKWARD[type(affine.core.attr)], Tensor(unwidened(g.node))
     dx, *vectors = norm_gradients(
         kind, dy, Tensor(x), widened(scale), Tensor(epsilon), keeps_zeros=keeps_zeros
     )
+    dx = unused_lines_cleared(g, dx, -1) if may_drop else dx
     shape = kept_shape(x.shape, range(len(x.shape) - 1))
     pairs = zip((scale, *affine.shifts), vectors, strict=False)
     return [(x, dx), *[(node, vector.reshape(shape)) for node, vector in pairs]]
