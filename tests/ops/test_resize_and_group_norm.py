@@ -189,3 +189,17 @@ def test_group_norm_has_a_gradient():
 def test_bad_arguments(call, message):
     with pytest.raises(lw.Error, match=message):
         call(image(1, 4, 4, 6))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "base"), [("i4", 1 - 2**31), ("u4", 2**32 - 5000), ("i8", 2**45)]
+)
+def test_wide_integers_keep_their_digits(dtype, base):
+    small = 16 * image(1, 4, 6, 3, dtype="i8") + 1
+    x, planes = (small + base).astype(dtype), torch.from_numpy(small).permute(0, 3, 1, 2).double()
+    for ours, theirs in [
+        (lw.resize(x, (8, 3)), F.interpolate(planes, (8, 3), mode="bilinear")),
+        (lw.avg_pool(x, 2), F.avg_pool2d(planes, 2)),
+    ]:
+        wanted = (theirs.permute(0, 2, 3, 1).numpy() + base).astype(dtype)
+        np.testing.assert_array_equal(ours, wanted, strict=True)

@@ -70,7 +70,8 @@ class _TransposedFilter(AxisFilter):
 
 
 def real_type(x: Tensor) -> DType:
-    return FLOAT64 if x.dtype == FLOAT64 else FLOAT32
+    """f32, unless that has too few digits for x."""
+    return FLOAT32 if x.dtype == FLOAT32 or x.dtype.itemsize <= 2 else FLOAT64
 
 
 def filtered(x: Tensor, filters: Sequence[tuple[int, AxisFilter]], fold: str = "sum") -> Tensor:
