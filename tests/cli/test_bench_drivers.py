@@ -148,6 +148,12 @@ def test_a_direction_that_names_weights_checks_their_gradients(problem):
     assert (run.code, [case["checked"] for case in cases]) == (0, [12, 20, 20])
 
 
+def test_layer_norm_in_training_checks_the_statistics_that_it_saves():
+    run = command("bench", "--json", "--lnorm", "--dir=FWD_D,FWD_I", "--flags=C,M,G", "3x4")
+    cases = list(map(json.loads, run.out.splitlines()))[:-1]
+    assert (run.code, sorted(case["checked"] for case in cases)) == (0, [12] * 4 + [15, 18])
+
+
 def test_the_tags_of_recurrent_tensors():
     orders = [parse_tag(text).letters for text in ("ldnc", "ldio", "ldoi", "ldgo", "ldgoi")]
     assert orders == ["abcd", "abcd", "abdc", "abcd", "abdec"]

@@ -1,4 +1,4 @@
-"""`--lnorm`. The statistics that a training pass would keep are not produced."""
+"""`--lnorm`: layer normalization, and RMS normalization."""
 
 from typing import Any
 
@@ -33,10 +33,23 @@ def build(case: Case) -> Computation:
 
     scale = row("scale", drawn_from(-2, -0.5, 0.25, 1, 4)) if "C" in flags else None
     shift = row("shift", integers(-4, 4)) if "H" in flags else None
-    variance = statistic("variance", drawn_from(0.5, 1, 4, 10)) if "G" in flags else None
-    mean = statistic("mean", integers(-2, 4)) if "G" in flags and not is_rms else None
+    statistics = [
+        None if is_rms else statistic("mean", integers(-2, 4)),
+        statistic("variance", drawn_from(0.5, 1, 4, 10)),
+    ]
+    mean, variance = statistics if "G" in flags else (None, None)
+    saves = case.is_forward and case.option("dir") != "FWD_I" and "G" not in flags
 
-    def function(x: Any, scale: Any, shift: Any, mean: Any, variance: Any) -> Any:
+    def function(x: Any, *parameters: Any) -> Any:
+        y = norm(x, *parameters)
+        if not saves:
+            return y
+        x = x if x.dtype == np.float64 else x.astype(np.float32)
+        if is_rms:
+            return y, np.square(x).mean(-1, keepdims=True)
+        return y, x.mean(-1, keepdims=True), x.var(-1, keepdims=True)
+
+    def norm(x: Any, scale: Any, shift: Any, mean: Any, variance: Any) -> Any:
         if variance is not None:
             y = (x if mean is None else x - mean) / lw.sqrt(variance + _EPSILON)
             y = y if scale is None else y * scale
@@ -55,10 +68,16 @@ def build(case: Case) -> Computation:
         deviation = np.sqrt(variance + _EPSILON)
         return (x - mean) / deviation, (abs(x) + abs(mean) + 1) / deviation, deviation
 
-    def reference(x: Array, scale: Any, shift: Any, mean: Any, variance: Any) -> Near:
+    def reference(x: Array, scale: Any, shift: Any, mean: Any, variance: Any) -> Any:
         z, size, _ = normalized(x, mean, variance)
         scale, shift = 1 if scale is None else scale, 0 if shift is None else shift
-        return Near(z * scale + shift, _ERROR * size * abs(scale) + abs(shift))
+        y = Near(z * scale + shift, _ERROR * size * abs(scale) + abs(shift))
+        if not saves:
+            return y
+        centre = 0.0 if is_rms else x.sum(-1, keepdims=True) / x.shape[-1]
+        squares = ((x - centre) ** 2).sum(-1, keepdims=True) / x.shape[-1]
+        means = [] if is_rms else [Near(centre, _ERROR * abs(x).mean(-1, keepdims=True))]
+        return y, *means, Near(squares, _ERROR * squares)
 
     def gradient(x: Array, scale: Any, shift: Any, mean: Any, variance: Any, dy: Array) -> Any:
         z, size, deviation = normalized(x, mean, variance)
@@ -79,7 +98,8 @@ def build(case: Case) -> Computation:
     if case.is_forward:
         scaled: dict[str, Any] = {"quantized": ("src", "dst"), "scales_result": True}
         scaled["rounds_once"] = not (variance or (is_rms and shift))
-        return Computation(function, reference, inputs, [dst], independent=rows, **scaled)
+        results = [dst, *[each for each in statistics if each and saves]]
+        return Computation(function, reference, inputs, results, independent=rows, **scaled)
     wanted = inputs[: 1 if case.option("dir") == "BWD_D" else 3]
     outputs = [spec and spec.gradient() for spec in wanted]
     fields: dict[str, Any] = {
