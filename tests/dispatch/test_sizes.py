@@ -312,3 +312,17 @@ def test_the_cache_is_bounded_by_memory_and_keeps_no_trace(monkeypatch):
     gc.collect()
     assert 1 < len(cache._entries) < 30
     assert sum(type(each) is Node for each in gc.get_objects()) == nodes
+
+
+def test_a_plain_jit_of_the_same_function_does_not_stand_in_for_the_dynamic_one():
+    """Or a first call would serve no other size, and tests would compare a plan with itself."""
+
+    def function(x):
+        return x * 3 + 11
+
+    lw.jit(function)(np.ones(5))
+    dynamic = lw.jit(function, dynamic=True)
+    dynamic(np.ones(5))
+    before = counters.traced
+    assert dynamic(np.ones(6)).tolist() == [14] * 6
+    assert counters.traced == before

@@ -165,9 +165,9 @@ class Resolver:
         return self._history
 
     def _key(self, call: Call, flat: FlatArguments, kind: Hashable, tokens: list[Any]) -> Hashable:
-        serial = (
-            self._lifetime.serial if self._lifetime else "falls back" * self._attempts.falls_back
-        )
+        """Jit functions of the same code share their entries, if they have the same flags."""
+        flags = self._attempts.falls_back, self._varying is not None
+        serial = self._lifetime.serial if self._lifetime else flags
         return serial, call.options, kind, len(call.args), *call.kwargs, *tokens, *flat.aliases()
 
     def _sized_call(self, call: Call, flat: FlatArguments) -> SizedCall | None:
