@@ -268,3 +268,27 @@ def test_threads_trace_and_call_at_once():
     for thread in threads:
         thread.join()
     assert not failures
+
+
+def test_a_container_that_contains_itself_is_refused():
+    x = np.ones(3)
+    items, named = [x], {"x": x}
+    items.append((items,))
+    named["all"] = named
+
+    def returns_one(x):
+        results = [x + 1]
+        results.append(results)
+        return results
+
+    first = lw.jit(lambda items: items[0][0] + 1)
+    for call, argument in [
+        (first, items),
+        (first.prepare, items),
+        (lw.jit(lambda named: named["x"] + 1), named),
+        (lw.relu, items),
+        (lw.jit(returns_one), x),
+    ]:
+        with pytest.raises(lw.ArgumentError, match=r"is a (list|dict) that contains itself"):
+            call(argument)
+    assert first([[x]] * 2).tolist() == [2, 2, 2]  # one list twice is no circle

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from lanewise.base.errors import ArgumentError
 from lanewise.base.frozen import NamedTuple
 
 
@@ -44,21 +45,32 @@ class TreeDef(NamedTuple):
 def flatten(tree: Any, given: Mapping[int, int] | None = None) -> tuple[TreeDef, list[Any]]:
     """`given` has, by their ids, the positions of the values that are a `GivenArray`."""
     leaves: list[Any] = []
-    return _visited(tree, leaves, given or {}), leaves
+    return _visited(tree, leaves, given or {}, ()), leaves
 
 
-def _visited(value: Any, leaves: list[Any], given: Mapping[int, int]) -> TreeDef:
+def self_containing(name: str, container: Any) -> ArgumentError:
+    return ArgumentError(
+        f"{name} is a {type(container).__name__} that contains itself; expected a tree of values"
+    )
+
+
+def _visited(
+    value: Any, leaves: list[Any], given: Mapping[int, int], within: tuple[int, ...]
+) -> TreeDef:
     if value is None:
         return TreeDef(type(None))
     if id(value) in given:
         return TreeDef(GivenArray, (given[id(value)],))
+    if not isinstance(value, dict | tuple | list):
+        leaves.append(value)
+        return TreeDef()
+    if id(value) in within:
+        raise self_containing("a value", value)
+    items = value.values() if isinstance(value, dict) else value
+    parts = tuple([_visited(each, leaves, given, (*within, id(value))) for each in items])
     if isinstance(value, dict):
-        parts = [_visited(each, leaves, given) for each in value.values()]
-        return TreeDef(dict, tuple(value), tuple(parts))
-    if isinstance(value, tuple | list):
-        return TreeDef(type(value), (), tuple([_visited(each, leaves, given) for each in value]))
-    leaves.append(value)
-    return TreeDef()
+        return TreeDef(dict, tuple(value), parts)
+    return TreeDef(type(value), (), parts)
 
 
 def holds(value: Any, kind: type) -> bool:

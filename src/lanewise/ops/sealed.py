@@ -121,13 +121,15 @@ def labelled_library(kind: type) -> str:
     return library if (library, kind.__name__) in _LABELLED else ""
 
 
-def has_labels(values: Iterable[Any]) -> bool:
+def has_labels(values: Iterable[Any], within: tuple[int, ...] = ()) -> bool:
+    """`within` has the ids of the containers around them, since one may contain itself."""
     for value in values:
         kind: type = type(value)
         if kind is np.ndarray:
             continue
         if kind in (tuple, list, dict):
-            if has_labels(value.values() if kind is dict else value):
+            items = value.values() if kind is dict else value
+            if id(value) not in within and has_labels(items, (*within, id(value))):
                 return True
         elif labelled_library(kind):
             return True

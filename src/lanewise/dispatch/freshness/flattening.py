@@ -20,6 +20,7 @@ from lanewise.graph.nodes import Graph
 from lanewise.graph.snapshots import Lifetime
 from lanewise.ops.constant import Constant
 from lanewise.ops.public import OPERATION_CODE
+from lanewise.ops.pytrees import self_containing
 from lanewise.ops.quantized import Quantized
 from lanewise.runtime.intake import is_array_without_dlpack, take_array
 from lanewise.runtime.memory.arrays import is_array
@@ -54,6 +55,7 @@ class FlatArguments:
 
     __slots__ = (
         "_functions",
+        "_open",
         "arrays",
         "asked",
         "captures",
@@ -82,6 +84,7 @@ class FlatArguments:
         self.lifetimes: list[Lifetime] = []
         self.first: Any = None  # the first array that was passed, in its own kind
         self._functions: dict[int, int] = {}  # the positions of their tokens, by id
+        self._open: set[int] = set()  # the ids of the lists and dicts that are being added
         self.captures = False  # whether a function reaches more than plain values
         self.tests_identity = not follows  # whether a function may ask if two values are one
         # The positions whose identity a trace compared with objects that are not flattened.
@@ -237,7 +240,12 @@ class FlatArguments:
             self._add_number(value, path)
         elif (node := _node_of(value, uses, is_passed=not path, follows=self.follows)) is not None:
             first = self.first
+            if id(value) in self._open and not path:
+                raise self_containing(name, value)
+            if kind is list or kind is dict:
+                self._open.add(id(value))
             self._add_parts(node, value, name, path)
+            self._open.discard(id(value))
             if kind is Quantized and type(value.values) is Constant:
                 self.first = first  # its scale does not settle the kind of the result
         elif is_array(value) or is_array_without_dlpack(value):
