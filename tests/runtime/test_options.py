@@ -150,6 +150,35 @@ def test_available_memory_respects_a_cgroup_s_limit(tmp_path):
         assert Linux(str(tmp_path)).available_memory() == expected
 
 
+@pytest.mark.parametrize(
+    ("controllers", "system", "limit", "use", "cached"),
+    [
+        ("", "cgroup2 none rw", "max", "current", "inactive_file"),
+        (
+            "memory",
+            "cgroup none rw,memory",
+            "limit_in_bytes",
+            "usage_in_bytes",
+            "total_inactive_file",
+        ),
+    ],
+)
+def test_the_tightest_memory_limit_may_be_a_parent_s(
+    tmp_path, controllers, system, limit, use, cached
+):
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/meminfo").write_text("MemAvailable: 800 kB\n")
+    (tmp_path / "proc/self/cgroup").write_text(f"3:cpu:/other\n0:{controllers}:/job/step\n")
+    (tmp_path / "proc/self/mountinfo").write_text(f"30 20 0:26 / /groups rw - {system}\n")
+    for job, step, expected in [(10000, 90000, 7500), (90000, 20000, 17500)]:
+        for path, most in ("job", job), ("job/step", step):
+            (group := tmp_path / "groups" / path).mkdir(parents=True, exist_ok=True)
+            (group / f"memory.{limit}").write_text(f"{most}\n")
+            (group / f"memory.{use}").write_text("3000\n")
+            (group / "memory.stat").write_text(f"{cached} 500\n")
+        assert Linux(str(tmp_path)).available_memory() == expected
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_a_new_process_reads_its_affinity_and_target():
     code = """
