@@ -15,6 +15,7 @@ from lanewise.ir.gpu.statements import CHUNK, WARP
 from lanewise.ir.statements import Kernel
 from lanewise.ir.types import F32, I32, U32
 from lanewise.kernels.gpu.heads import GpuAttention, QueryTile, Rows, RunningSoftmax, results_bytes
+from lanewise.kernels.gpu.panels import CHUNK_ELEMENTS, bytes_before
 from lanewise.kernels.gpu.teams import Team, TeamShape
 from lanewise.kernels.gpu.weights import binary_weight
 from lanewise.kernels.math.exponential import LN2, LOG2_E
@@ -23,7 +24,6 @@ from lanewise.kernels.operands import Cursor
 from lanewise.targets.target import Target
 
 FRAGMENT = 16  # rows and columns
-_CHUNK_ELEMENTS = CHUNK // 2
 _MOST_QUERY_REGISTERS = 32
 
 
@@ -59,17 +59,14 @@ class _PaddedRows:
 
     def __init__(self, team: Team, start: int, rows: int, width: int, size: Expr) -> None:
         """`size` of the `width` columns exist, and the others become zeros."""
-        self.b, self.start, chunks = team.b, start, round_up(width // _CHUNK_ELEMENTS, 4)
+        self.b, self.start, chunks = team.b, start, round_up(width // CHUNK_ELEMENTS, 4)
         self.pitch = (chunks + 1) * CHUNK
         self.end = start + rows * self.pitch
         self._across = math.gcd(chunks, 8)
         self.row, self._chunk = team.thread // self._across, team.thread % self._across
         self.passes = range(0, rows, team.shape.threads // self._across)
-        firsts = ((self._chunk + i) * _CHUNK_ELEMENTS for i in range(0, chunks, self._across))
-        self._sizes = [
-            self.b.let(ops.minimum(size - ops.minimum(first, size), _CHUNK_ELEMENTS) * 2)
-            for first in firsts
-        ]
+        firsts = ((self._chunk + i) * CHUNK_ELEMENTS for i in range(0, chunks, self._across))
+        self._sizes = [self.b.let(bytes_before(first, size)) for first in firsts]
 
     def copy_row(self, memory: Expr, down: int, source: Expr, exists: Expr | None = None) -> None:
         """This thread's chunks of the row `down` below its first."""

@@ -74,7 +74,7 @@ class _Copier:
             outer_index = origin + within + panel * PANEL
             line, existing = (
                 self._line(outer_index),
-                b.let(_bytes_before(outer_index, reader.extent)),
+                b.let(bytes_before(outer_index, reader.extent)),
             )
             for depth in range(0, PANEL, step):
                 offset = panel * PANEL_BYTES + depth * ROW_BYTES
@@ -94,7 +94,7 @@ class _Copier:
         for line, existing, depth, offset in self.chunks:
             step = depths[depth]
             if reader.factor.deep:
-                size = _bytes_before(step.channel, reader.channels)
+                size = bytes_before(step.channel, reader.channels)
             else:
                 size = ops.select(step.channel < reader.channels, existing, 0)
             size = reader.unless_padding(line, step, size)
@@ -103,7 +103,7 @@ class _Copier:
         return copies
 
 
-def _bytes_before(position: Expr, end: Expr) -> Expr:
+def bytes_before(position: Expr, end: Expr) -> Expr:
     """Of the chunk at `position`, those before `end`."""
     return ops.minimum(end - ops.minimum(position, end), CHUNK_ELEMENTS) * 2
 

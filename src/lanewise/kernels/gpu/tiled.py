@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from lanewise.base.frozen import dataclass
 from lanewise.ir import ops
@@ -70,15 +71,9 @@ class _Side:
         return values
 
     def put(self, stage: Expr, values: Sequence[Expr]) -> None:
-        def store() -> None:
+        with nullcontext() if self.stores is None else self.b.when(self.stores):
             for (outer, depth), value in zip(self.places, values, strict=True):
                 self.b.store(self._at(stage, depth * self.pitch + outer), value)
-
-        if self.stores is None:
-            store()
-        else:
-            with self.b.when(self.stores):
-                store()
 
     def take(self, stage: Expr, depth: Expr, outers: Sequence[Expr], lanes: int) -> list[Expr]:
         type = self.type.with_lanes(lanes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,7 +38,7 @@ CHECKS = (
     "word behind the pointer",
     *(f"work-group's size along {axis}" for axis in "xyz"),
 )
-_THREADS = 8
+_THREADS = math.prod(GROUP)
 _NOT_RUN, _FAILED, _PASSED = 0, 0xFA110000, 0x9A55ED00  # a failure's low bits name the checks
 
 
