@@ -39,6 +39,7 @@ def build(case: Case) -> Computation:
     ]
     mean, variance = statistics if "G" in flags else (None, None)
     saves = case.is_forward and case.option("dir") != "FWD_I" and "G" not in flags
+    saves = saves and shape[-1] > 0  # an empty line has no mean
 
     def function(x: Any, *parameters: Any) -> Any:
         y = norm(x, *parameters)
