@@ -59,7 +59,9 @@ class LanguageModel:
         return ModelSession(self)
 
     def generate(self, prompt: str, **sampling: Any) -> Reply:
-        """The text that follows `prompt`. The keywords are those of `Reply`."""
+        """The text that follows `prompt`, as a `Reply`. The keywords are `max_tokens=256`,
+        `temperature=0`, which takes the likeliest token, `top_k=None`, `top_p=1` and `seed=None`.
+        """
         return self.session().generate(prompt, **sampling)
 
     def chat(self, messages: Messages, **sampling: Any) -> Reply:
