@@ -134,7 +134,7 @@ _PYTORCH = [
         method="a batch of 1, with 128 tokens or 224 x 224 pixels. `frozen` has `freeze` on both "
         "compilers. The first call includes importing and building the model, with empty caches.",
         arguments=(
-            *("inference distilgpt2", "inference vit-small", "inference resnet-50"),
+            *("inference distilgpt2", "inference resnet-50"),
             *("frozen minilm", "frozen resnet-50", "frozen mobilenet-v2"),
         ),
         headline="PyTorch inference",
@@ -142,7 +142,7 @@ _PYTORCH = [
     _compiled(
         "pytorch-training",
         method="a step on a batch of 8, with PyTorch's fused AdamW.",
-        arguments=("training minilm", "training resnet-18", "training resnet-50"),
+        arguments=("training minilm", "training resnet-18"),
         headline="PyTorch training",
     ),
     _compiled(
@@ -243,7 +243,6 @@ _PRECISION = [
         "constant": "transformers' shapes",
         "plain": "the same with plain weights, which each call rounds",
         "matmul": "random products",
-        "conv": "random convolutions",
     }.items()
     for name in ("high", "low")
 ]
