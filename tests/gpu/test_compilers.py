@@ -65,9 +65,10 @@ def test_large_convolutions_do_not_spill(rank):
 def test_transposed_operands_do_not_spill(orders):
     a, b = (np.zeros((2048, 2048), BF16, order) for order in orders)
     with lw.options(target="cuda+sm_80"):
-        ptx = lw.matmul.prepare(a, b).asm()
-    for architecture in ("sm_80", "sm_90"):
-        gpu_tools.assert_assembles_without_spills(ptx.encode(), architecture)
+        kernels = lw.matmul.prepare(a, b)._kernels()  # two, where the sum is split
+    for kernel in kernels:
+        for architecture in ("sm_80", "sm_90"):
+            gpu_tools.assert_assembles_without_spills(kernel.code, architecture)
 
 
 def attention(batch, queries, depth, dtype=BF16, **options):
