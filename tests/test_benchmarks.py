@@ -92,7 +92,7 @@ def test_a_real_suite_is_checked_without_timing(capsys):
 
 def test_the_page_and_the_chart_are_those_of_the_saved_figures():
     figures = page.load()
-    assert figures.keys() >= {name for name, suite in SUITES.items() if suite.is_usual}
+    assert figures.keys() >= {name for name, suite in SUITES.items() if suite.headline}
     assert page.PAGE.read_text("utf-8") == page.page(figures), "run python -m benchmarks --save"
     assert page.CHART.read_text("utf-8") == chart.chart(figures)
 

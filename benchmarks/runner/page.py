@@ -79,6 +79,8 @@ def page(figures: Figures) -> str:
             parts.append(_summary_table(short, figures))
         for suite in (suite for suite in measured if suite.listed):
             parts += [f"`{suite.name}`: {suite.method}", _case_table(figures[suite.name])]
+    if absent := [f"`{name}`" for name in SUITES if name not in figures]:
+        parts += ["## Other suites", f"These have no saved figures: {', '.join(absent)}."]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -87,7 +89,15 @@ def _hardware(figures: Figures) -> str:
     for name, record in figures.items():
         names.setdefault(record["hardware"], []).append(f"`{name}`")
     usual = max(names, key=lambda hardware: len(names[hardware]), default=None)
-    rows = [[each, "All others" if each == usual else ", ".join(names[each])] for each in names]
+    rows = [
+        [
+            each,
+            ("All others" if len(names) > 1 else "All")
+            if each == usual
+            else ", ".join(names[each]),
+        ]
+        for each in names
+    ]
     versions = {pair for record in figures.values() for pair in record["versions"].items()}
     peers = ", ".join(f"{PEERS.get(name, name)} {version}" for name, version in sorted(versions))
     rows.sort(key=lambda row: row[0] == usual)

@@ -81,7 +81,7 @@ _ONNX = [
         "onnx",
         "onnx_models.steady",
         "one shape, repeated. The error is the largest difference from ONNX Runtime, over the "
-        "largest output. `x8` is a batch of 8.",
+        "largest output; Kokoro's comes from [a phase](onnx-operators.md). `x8` is a batch of 8.",
         columns=("error",),
         headline="ONNX models",
     ),
@@ -213,7 +213,7 @@ _KERNELS = [
 _PRIMITIVES = [
     Suite(name, "primitives.races", words, (module, name))
     for module, name, words in [
-        ("norms", "bnorm", "Batch norm, written in NumPy: inference, training, backward"),
+        ("norms", "bnorm", "Batch norm, written in NumPy, and its gradient"),
         ("norms", "gnorm", "Group norm"),
         ("norms", "gnorm-backward", "Its gradient: oneDNN has only scalar code"),
         ("norms", "lnorm", "Layer norm, forward and backward"),
@@ -288,7 +288,8 @@ SECTIONS: dict[str, tuple[str, list[Suite]]] = {
         "Beside oneDNN 3.13.4. It picks its own layouts, and its reorders are not timed. Both "
         "sides run a prepared call from Python. Large products are level, since both are at the "
         "machine's limit. Without VNNI its int8 sums saturate, and ours "
-        "are checked against exact sums.",
+        "are checked against exact sums. It has no generated code for batch and group norm with "
+        "the channels first, which lifts those means.",
         [*_KERNELS, *_PRIMITIVES, *_RANDOM, *map(_with_avx2, _KERNELS[:6])],
     ),
     "Lower precision": (

@@ -84,9 +84,9 @@ def _contenders(phase: Callable[..., Trial], name: str, prompt: int) -> Contende
 
 
 def races(is_decoding: bool) -> Iterator[Race]:
-    phase, calls = (_decoding, _DECODED) if is_decoding else (_prompt, 1)
+    phase, pace = (_decoding, Pace(3, 0, _DECODED)) if is_decoding else (_prompt, Pace(5, 0.1))
     for name, prompt in FILES:
-        sides, pace = partial(_contenders, phase, name, prompt), Pace(3, 0, calls)
+        sides = partial(_contenders, phase, name, prompt)
         yield Race(f"{name}, {prompt} tokens", sides, _TOLERANCE, pace)
 
 
