@@ -35,7 +35,7 @@ lint: $(VENV)/.installed-test
 
 # The manual as a site, in site/.
 docs: $(VENV)/.installed-docs
-	$(BIN)/mkdocs build --strict -q
+	$(BIN)/mkdocs build --strict
 
 # Proves the integer rules with an SMT solver: see docs/compiler.md.
 prove: $(VENV)/.installed-prove
