@@ -27,8 +27,9 @@ A ratio is the peer's time over Lanewise's, so above 1 Lanewise is faster.
 ## Method
 
 `python -m benchmarks SUITE`, in a clone, repeats any figure; `--help` says what the peers need.
-Each contender has a process of its own, which is frozen while another runs, and all have as many
-threads. They take turns, a ratio is the median over the turns, and their results are compared.
+Each library has a process of its own, which is frozen while another runs, and all have as many
+threads. They take turns, and a ratio is the median over the turns. Results are compared, but for
+training steps, random operators, `argsort`, partitions, and our own work in other types or forms.
 A mean is geometric. "Release" is Lanewise 0.1.0 (dda924a), on the cases that it can run.
 
 The runner refuses to time while other programs run. It cannot see those of other virtual machines,
