@@ -8,6 +8,8 @@
 The peers come with `pip install -e ".[benchmarks]"`, but for oneDNN:
   micromamba create -p DIR -c conda-forge "onednn=3.13.4=omp*"
 A peer that is missing is left out, with a note. Models are kept in $MODELS_DIR.
+Figures are saved by target. To race oneDNN with fewer instructions than the CPU has, set both
+LANEWISE_TARGET=avx2 and ONEDNN_MAX_CPU_ISA=AVX2.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ import fnmatch
 import sys
 from pathlib import Path
 
-from benchmarks.runner import machine, page
+from benchmarks.runner import figures, machine, page
 from benchmarks.runner.cases import Suite
 from benchmarks.runner.processes import ContenderError, MissingError
 from benchmarks.runner.racing import Meet, Settings
@@ -67,9 +69,14 @@ def run(suite: Suite, settings: Settings, saves: bool = False) -> bool:
     for each in summary_lines(suite, rows):
         print(each, flush=True)
     is_right = not any(row.fault for row in rows)
-    if saves and is_right and any(row.ratios or row.figures for row in rows):
-        page.save(suite, meet, rows)
-    return is_right
+    if saves and is_right:
+        if refusal := figures.save(suite, meet, rows):
+            print(f"not saved: {refusal}")
+        page.write()
+    slow = [row.name for row in rows if min(row.ratios.values(), default=1) < suite.floor]
+    if slow:
+        print(f"FAILED: under {suite.floor}x are {', '.join(slow)}")
+    return is_right and not slow
 
 
 def main(arguments: list[str] | None = None) -> int:

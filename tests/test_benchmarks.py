@@ -3,12 +3,13 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from benchmarks.__main__ import main
-from benchmarks.runner import agreement, chart, page, racing
+from benchmarks.runner import agreement, chart, figures, page, racing
 from benchmarks.runner.cases import Suite, Tolerance
 from benchmarks.suites.catalogue import SUITES
 from benchmarks.workloads import onnx_contrib, onnx_operators  # noqa: F401
@@ -35,6 +36,8 @@ def races():
     yield race("theirs is wrong", np.square, np.sqrt, reference=lambda: X * X)
     yield race("dead", lambda x: os._exit(9), np.square)
     yield race("alone", np.square, missing)
+    yield race("broken peer", np.square, lambda x: x.no_such_method())
+    yield race("all NaN", lambda x: x * np.nan, lambda x: x * np.nan)
     yield race("no result", lambda x: None, lambda x: None)
 """
 
@@ -46,7 +49,8 @@ def test_each_contender_s_fault_is_told_apart(tmp_path):
     paths = os.pathsep.join([str(tmp_path), str(page.ROOT), *sys.path])
     suite = Suite("made-up", "made_up.races", "", environment={"PYTHONPATH": paths})
     rows = {row.name: row for row in racing.Meet(suite, racing.Settings(is_timed=False)).rows()}
-    assert [name for name, row in rows.items() if row.fault] == ["wrong", "dead", "no result"]
+    faulty = [name for name, row in rows.items() if row.fault]
+    assert faulty == ["wrong", "dead", "broken peer", "all NaN", "no result"]
     assert "died with 9" in rows["dead"].fault and not rows["right"].notes
     assert "peer is wrong" in rows["theirs is wrong"].notes[0]
     assert "no_such_peer" in rows["alone"].notes[0]
@@ -91,10 +95,23 @@ def test_a_real_suite_is_checked_without_timing(capsys):
 
 
 def test_the_page_and_the_chart_are_those_of_the_saved_figures():
-    figures = page.load()
-    assert figures.keys() >= {name for name, suite in SUITES.items() if suite.headline}
-    assert page.PAGE.read_text("utf-8") == page.page(figures), "run python -m benchmarks --save"
-    assert page.CHART.read_text("utf-8") == chart.chart(figures)
+    saved = figures.load()
+    assert saved.keys() >= {name for name, suite in SUITES.items() if suite.headline}
+    assert page.PAGE.read_text("utf-8") == page.page(saved), "run python -m benchmarks --save"
+    assert page.CHART.read_text("utf-8") == chart.chart(saved)
+
+
+def test_one_target_s_figures_leave_those_of_another(tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "FILE", tmp_path / "figures.jsonl")
+    figures.FILE.touch()
+    for target, ratio in ("avx2", 7.0), ("neon+dotprod", 3.0), ("avx2", 2.0):
+        meet = SimpleNamespace(target=target, hardware=f"a CPU with {target}", versions={})
+        figures.save(SUITES["jobs"], meet, [racing.Row("blur", 1e-3, {"numpy": ratio})])
+    alone = [racing.Row("blur", 1e-3, {"earlier": 7.0})]
+    assert "numpy, which did not run" in figures.save(SUITES["jobs"], meet, alone)
+    text = page.page(figures.load())
+    assert "| blur | 1.00 ms | 2.00 |" in text and "7.00" not in text
+    assert "| **Mean** with `neon` |  | **3.00** |" in text
 
 
 def test_each_onnx_operator_has_a_case():

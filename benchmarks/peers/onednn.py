@@ -54,7 +54,10 @@ class Prepared:
 
 class OneDnn:
     def __init__(self) -> None:
-        self.lib = C.CDLL("libdnnl.so.3")
+        try:
+            self.lib = C.CDLL("libdnnl.so.3")
+        except OSError as error:
+            raise ModuleNotFoundError(f"{error}; pass --onednn") from None
         self.lib.dnnl_primitive_desc_query_md.restype = C.c_void_p
         self.lib.dnnl_memory_desc_get_size.restype = C.c_size_t
         self.engine = self.new("engine_create", 1, C.c_size_t(0))
@@ -191,7 +194,7 @@ class OneDnn:
 
     def call(self, name: str, *args: Any) -> None:
         if status := getattr(self.lib, "dnnl_" + name)(*args):
-            raise RuntimeError(f"dnnl_{name}: " + ("unimplemented" if status == 3 else str(status)))
+            raise (NotImplementedError if status == 3 else RuntimeError)(f"dnnl_{name}: {status}")
 
     def new(self, name: str, *args: Any) -> C.c_void_p:
         handle = C.c_void_p()

@@ -45,6 +45,8 @@ def disagreement(ours: list[Sample], theirs: list[Sample], tolerance: Tolerance)
         return ""
     if not ours:
         return "there are no results to compare"
+    if not any(np.isfinite(each.values).any() for each in ours):
+        return "no result is finite"
     forms = [[each[: 1 + tolerance.same_types] for each in side] for side in (ours, theirs)]
     if forms[0] != forms[1]:
         return f"the results are {forms[0]} and {forms[1]}"

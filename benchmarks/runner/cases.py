@@ -74,6 +74,8 @@ class Suite:
     fresh: bool = False  # each case gets new processes
     cold: bool = False  # compilers start with empty caches
     rehearsed: bool = False  # an earlier process has filled our disk cache
+    by_first: bool = False  # the ratio is that of setting up and running once
+    floor: float = 0  # a case with a lower ratio fails the run, though its figure is saved
     listed: bool = False  # the page shows each case
     columns: tuple[str, ...] = ()  # of "first", "peak", "error", "cosine" and "p99"
     headline: str = ""  # its words in the README's chart

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
+from benchmarks.runner.figures import Figures
 from benchmarks.suites.catalogue import PEERS, RIVALS, SUITES
 
-_ROW, _TOP, _WIDTH = 26, 58, 860  # in pixels
-_EVEN, _PER_DOUBLING = 480, 44  # where a ratio of 1 lies, and the scale
+_ROW, _GAP, _TOP, _WIDTH = 15, 9, 58, 900  # in pixels
+_EVEN, _PER_DOUBLING = 540, 42  # where a ratio of 1 lies, and the scale
 _TICKS = 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128
 _WIN, _LOSS, _GRID = "#2b7bba", "#d1495b", "#ddd"
 
@@ -26,25 +26,30 @@ def _line(x: float, top: float, bottom: float, colour: str, width: int = 1) -> s
     return f'<line {ends} stroke="{colour}" stroke-width="{width}"/>'
 
 
-def _row(y: int, words: str, ratios: list[float], mean: float) -> list[str]:
+def _row(y: int, target: str, ratios: list[float], mean: float) -> list[str]:
     dots = [
         f'<circle cx="{_x(ratio):.1f}" cy="{y - 4}" r="4.5" fill-opacity="0.6" '
         f'fill="{_WIN if ratio >= 1 else _LOSS}"/>'
         for ratio in ratios
     ]
+    label = _text(_EVEN - 168, y, target, 'text-anchor="end" fill="#666" font-size="10"')
     figure = _text(_EVEN - 122, y, f"{mean:.1f}x", 'text-anchor="end" font-weight="bold"')
-    return [_text(10, y, words), figure, *dots, _line(_x(mean), y - 13, y + 5, "#111", 2)]
+    return [label, figure, *dots, _line(_x(mean), y - 11, y + 3, "#111", 2)]
 
 
-def chart(figures: dict[str, dict[str, Any]]) -> str:
+def chart(figures: Figures) -> str:
     rows, y = [], _TOP
-    for name, record in figures.items():
-        for peer, summary in record["peers"].items():
-            if SUITES[name].headline and peer in RIVALS:
+    for name, records in figures.items():
+        for peer in RIVALS if SUITES[name].headline else ():
+            raced = {target: each for target, each in records.items() if peer in each["peers"]}
+            if raced:
+                y += _GAP
+                words = f'{SUITES[name].headline} <tspan fill="#666">vs {PEERS[peer]}</tspan>'
+                rows.append(_text(10, y + _ROW, words))
+            for target, record in raced.items():
                 y += _ROW
                 ratios = [row["ratios"][peer] for row in record["rows"] if peer in row["ratios"]]
-                words = f'{SUITES[name].headline} <tspan fill="#666">vs {PEERS[peer]}</tspan>'
-                rows += _row(y, words, ratios, summary["mean"])
+                rows += _row(y, target, ratios, record["peers"][peer]["mean"])
     grid = [_line(_x(tick), _TOP + 6, y + 10, "#888" if tick == 1 else _GRID) for tick in _TICKS]
     grid += [_text(_x(tick), _TOP, f"{tick:g}x", 'text-anchor="middle"') for tick in _TICKS]
     legend = (

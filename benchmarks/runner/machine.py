@@ -15,13 +15,13 @@ class BusyError(Exception):
     pass
 
 
-def description(threads: int, target: str) -> str:
+def description(threads: int) -> str:
     text = Path("/proc/cpuinfo").read_text()
     facts = dict(re.findall(r"^(model name|cpu family|model|CPU part)\s*: (.*)$", text, re.M))
     name = facts.pop("model name", "a CPU")
     virtual = ", in a virtual machine" * (" hypervisor" in text)
     numbers = ", ".join(f"{key.removeprefix('cpu ')} {value}" for key, value in facts.items())
-    return f"{threads} cores of {name} ({numbers}){virtual}; target `{target}`"
+    return f"{threads} cores of {name} ({numbers}){virtual}"
 
 
 def status_bytes(field: str) -> int:

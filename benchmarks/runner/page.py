@@ -1,23 +1,19 @@
-"""Keeps each suite's latest figures, and writes docs/performance.md from them."""
+"""Writes docs/performance.md from the saved figures."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from benchmarks.runner import timing
 from benchmarks.runner.cases import Suite
 from benchmarks.runner.chart import chart
+from benchmarks.runner.figures import Figures, Record, load
 from benchmarks.runner.processes import ROOT
-from benchmarks.runner.racing import EARLIER, Meet, Row
-from benchmarks.runner.summaries import summaries
+from benchmarks.runner.racing import EARLIER
 from benchmarks.suites.catalogue import PEERS, SECTIONS, SUITES
 
-FIGURES = ROOT / "benchmarks" / "figures.json"
 PAGE, CHART = ROOT / "docs" / "performance.md", ROOT / "docs" / "workloads.svg"
 _HEAD = """\
-<!-- Written by `python -m benchmarks --save`, from its figures.json and catalogue.py. -->
+<!-- Written by `python -m benchmarks --save`, from its figures.jsonl and catalogue.py. -->
 # Performance
 
 A ratio is the peer's time over Lanewise's, so above 1 Lanewise is faster.
@@ -28,39 +24,16 @@ A ratio is the peer's time over Lanewise's, so above 1 Lanewise is faster.
 
 `python -m benchmarks SUITE`, in a clone, repeats any figure; `--help` says what the peers need.
 Each library has a process of its own, which is frozen while another runs, and all have as many
-threads. They take turns, and a ratio is the median over the turns. Results are compared, but for
+threads. They take turns, and a ratio is the median over the turns. Where turns are short, a ratio
+under 0.9 is timed again with longer ones, which then count. Results are compared, but for
 training steps, random operators, `argsort`, partitions, and our own work in other types or forms.
-A mean is geometric. "Release" is Lanewise 0.1.0 (dda924a), on the cases that it can run.
+A mean is geometric, and "over 10 µs" is that of the cases which take the peer so long.
+"Release" is Lanewise 0.1.0 (dda924a), on the cases that it can run.
 
 The runner refuses to time while other programs run. It cannot see those of other virtual machines,
 so a single ratio may move by 20% or more between runs, and a mean by 10%.
 
 """
-Figures = dict[str, dict[str, Any]]
-
-
-def load() -> Figures:
-    return json.loads(FIGURES.read_text("utf-8")) if FIGURES.exists() else {}
-
-
-def save(suite: Suite, meet: Meet, rows: Sequence[Row]) -> None:
-    record: dict[str, Any] = {"hardware": meet.hardware, "versions": meet.versions}
-    record["peers"] = summaries(suite, rows)
-    record["rows"] = [_kept(row) for row in rows if suite.listed and (row.seconds or row.figures)]
-    figures = load() | {suite.name: record}
-    lines = (
-        f"{json.dumps(name)}: {json.dumps(figures[name], ensure_ascii=False)}"
-        for name in SUITES
-        if name in figures
-    )
-    FIGURES.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
-    write()
-
-
-def _kept(row: Row) -> dict[str, Any]:
-    ratios = {peer: round(ratio, 3) for peer, ratio in row.ratios.items()}
-    time = row.seconds and timing.spelled(row.seconds)
-    return {"name": row.name, "time": time, "ratios": ratios, "figures": row.figures}
 
 
 def write() -> None:
@@ -79,30 +52,29 @@ def page(figures: Figures) -> str:
         if short := [suite for suite in measured if not suite.listed]:
             parts.append(_summary_table(short, figures))
         for suite in (suite for suite in measured if suite.listed):
-            parts += [f"`{suite.name}`: {suite.method}", _case_table(figures[suite.name])]
+            records = figures[suite.name]
+            is_race = any(record["peers"] for record in records.values())
+            table = _race_table(records) if is_race else _measure_table(records)
+            parts += [f"`{suite.name}`: {suite.method}", table]
     if absent := [f"`{name}`" for name in SUITES if name not in figures]:
         parts += ["## Other suites", f"These have no saved figures: {', '.join(absent)}."]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _hardware(figures: Figures) -> str:
-    names: dict[str, list[str]] = {}
-    for name, record in figures.items():
-        names.setdefault(record["hardware"], []).append(f"`{name}`")
-    usual = max(names, key=lambda hardware: len(names[hardware]), default=None)
-    rows = [
-        [
-            each,
-            ("All others" if len(names) > 1 else "All")
-            if each == usual
-            else ", ".join(names[each]),
-        ]
-        for each in names
-    ]
-    versions = {pair for record in figures.values() for pair in record["versions"].items()}
+    records = [record for each in figures.values() for record in each.values()]
+    suites: dict[str, dict[str, list[str]]] = {}
+    for record in records:
+        machines = suites.setdefault(record["target"], {})
+        machines.setdefault(record["hardware"], []).append(f"`{record['suite']}`")
+    rows = []
+    for target, machines in suites.items():
+        usual, *others = sorted(machines, key=lambda machine: -len(machines[machine]))
+        rows.append([f"`{target}`", usual, ""])
+        rows += [["", machine, ", ".join(machines[machine])] for machine in others]
+    versions = {pair for record in records for pair in record["versions"].items()}
     peers = ", ".join(f"{PEERS.get(name, name)} {version}" for name, version in sorted(versions))
-    rows.sort(key=lambda row: row[0] == usual)
-    return f"{_table(['Hardware', 'Suites'], rows)}\n\nVersions: {peers}."
+    return f"{_table(['Target', 'Hardware', 'Only for'], rows)}\n\nVersions: {peers}."
 
 
 def _ratio(ratio: float | None) -> str:
@@ -112,32 +84,61 @@ def _ratio(ratio: float | None) -> str:
 def _summary_table(suites: Sequence[Suite], figures: Figures) -> str:
     rows = []
     for suite in suites:
-        peers = dict(figures[suite.name]["peers"])
         lead = [f"`{suite.name}`", suite.method]
-        earlier = _ratio(peers.pop(EARLIER, {}).get("mean"))
-        for peer, each in peers.items():
-            # Among forms of our own, the slowest is the worst.
-            ratio, name = each["highest" if peer == "other forms" else "lowest"]
-            means = _ratio(each["mean"]), _ratio(each["long"]), f"{_ratio(ratio)}: {name}"
-            rows.append([*lead, PEERS.get(peer, peer), str(each["cases"]), *means, earlier])
-            lead, earlier = ["", ""], ""
-    head = ["Suite", "What", "Peer", "Cases", "Mean", "Of those over 10 µs", "Worst", "Release"]
+        for target, record in figures[suite.name].items():
+            peers = dict(record["peers"])
+            lead.append(f"`{target}`")
+            earlier = _ratio(peers.pop(EARLIER, {}).get("mean"))
+            for peer, each in peers.items():
+                # Among forms of our own, the slowest is the worst.
+                ratio, name = each["highest" if peer == "other forms" else "lowest"]
+                worst = f"{_ratio(ratio)}: {name}" * (each["cases"] > 1)
+                long = _ratio(each["long"]) * (each["long"] != each["mean"])
+                means = str(each["cases"]), _ratio(each["mean"]), long, worst
+                rows.append([*lead, PEERS.get(peer, peer), *means, earlier])
+                lead, earlier = ["", "", ""], ""
+            lead = ["", ""]
+    head = "Suite", "What", "Target", "Peer", "Cases", "Mean", "Over 10 µs", "Worst", "Release"
     return _table(head, rows)
 
 
-def _case_table(record: dict[str, Any]) -> str:
-    rows, peers = record["rows"], sorted(record["peers"], key=lambda peer: peer == EARLIER)
-    columns = list(dict.fromkeys(name for row in rows for name in row["figures"]))
+def _race_table(records: dict[str, Record]) -> str:
+    """Each case on the first target, and the others in short."""
+    target, first = next(iter(records.items()))
+    named = dict.fromkeys(peer for record in records.values() for peer in record["peers"])
+    peers, columns = sorted(named, key=lambda peer: peer == EARLIER), _columns(first["rows"])
     body = [
         [row["name"], row["time"] or ""]
         + [_ratio(row["ratios"].get(peer)) for peer in peers]
         + [row["figures"].get(name, "") for name in columns]
-        for row in rows
+        for row in first["rows"]
     ]
-    if len(rows) > 2 and peers:
-        means = [f"**{_ratio(record['peers'][peer]['mean'])}**" for peer in peers]
-        body.append(["**Mean**", "", *means, *[""] * len(columns)])
-    return _table(["Case", "Lanewise", *[PEERS.get(peer, peer) for peer in peers], *columns], body)
+    blank = [""] * len(columns)
+    for each, record in records.items():
+        found = [record["peers"].get(peer) for peer in peers]
+        means = [f"**{_ratio(summary['mean'])}**" if summary else "" for summary in found]
+        body.append([f"**Mean** with `{each}`", "", *means, *blank])
+        if record is not first:
+            lowest = [_ratio(summary and summary["lowest"][0]) for summary in found]
+            body.append([f"Worst with `{each}`", "", *lowest, *blank])
+    names = [PEERS.get(peer, peer) for peer in peers]
+    return _table([f"With `{target}`", "Lanewise", *names, *columns], body)
+
+
+def _measure_table(records: dict[str, Record]) -> str:
+    cases: dict[str, list[list[str]]] = {}
+    columns = _columns([row for record in records.values() for row in record["rows"]])
+    for target, record in records.items():
+        for row in record["rows"]:
+            lines = cases.setdefault(row["name"], [])
+            cells = [row["figures"].get(name, "") for name in columns]
+            lines.append(["" if lines else row["name"], f"`{target}`" * (len(records) > 1), *cells])
+    head = "Case" if len(records) > 1 else f"With `{target}`"
+    return _table([head, "Target", *columns], [line for lines in cases.values() for line in lines])
+
+
+def _columns(rows: Sequence[Record]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row["figures"]))
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -25,7 +25,7 @@ class ContenderError(Exception):
 
 
 class MissingError(ContenderError):
-    """It needs a package that is not installed."""
+    """It needs a package that is not installed, or is a peer that lacks the operation."""
 
 
 class Process:

@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.runner import agreement, machine, timing
-from benchmarks.runner.cases import QUICK, Pace, Suite, Tolerance
+from benchmarks.runner.cases import QUICK, STEADY, Pace, Suite, Tolerance
 from benchmarks.runner.processes import ContenderError, MissingError, Process
 
 EARLIER = "earlier"  # the contender that is another version of Lanewise
 _ENOUGH_SECONDS, _LEAST_TURNS = 3, 3  # for a case with slow calls
 _ATTEMPTS = 3  # at a case during which something else ran
-_THREAD_VARIABLES = "LANEWISE_NUM_THREADS OMP_NUM_THREADS HL_NUM_THREADS NUMBA_NUM_THREADS"
+_LOSS = 0.9  # the least of hundreds of short timings is mostly noise, so these are timed again
+_THREADED = "LANEWISE OMP HL NUMBA OPENBLAS MKL NUMEXPR"
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,12 @@ class Meet:
         self._suite, self._settings = suite, settings
         self._processes: dict[str, Process] = {}
         self.versions: dict[str, str] = {}
-        self.hardware = ""
+        self.hardware = self.target = ""
 
     def rows(self) -> Iterator[Row]:
         try:
             ours = self._process("")
-            cpu = machine.description(self._settings.threads, ours.ask("target"))
+            cpu, self.target = machine.description(self._settings.threads), ours.ask("target")
             self.hardware = "; ".join(filter(None, [cpu, ours.ask("gpu")]))
             for number, (name, is_measure) in enumerate(self._cases):
                 if re.search(self._settings.match, name):
@@ -82,8 +83,8 @@ class Meet:
         if peer in self._processes and not self._processes[peer].is_alive:
             self._processes.pop(peer).close()
         if peer not in self._processes:
-            settings = self._settings
-            variables = dict.fromkeys(_THREAD_VARIABLES.split(), str(settings.threads))
+            settings, names = self._settings, [f"{each}_NUM_THREADS" for each in _THREADED.split()]
+            variables = dict.fromkeys([*names, "OPENCV_FOR_THREADS_NUM"], str(settings.threads))
             if peer == "onednn" and settings.onednn:  # it needs the libstdc++ that lies beside it
                 variables["LD_LIBRARY_PATH"] = str(settings.onednn.resolve() / "lib")
             if peer == EARLIER and settings.earlier:
@@ -112,7 +113,7 @@ class Meet:
             if self._settings.earlier and self._suite.fresh:
                 try:
                     earlier = self._process(EARLIER).ask("measure", number)
-                    row.notes.append(f"{EARLIER}: {'; '.join(earlier.values())}")
+                    row.figures["Release"] = "; ".join(earlier.values())
                 except ContenderError as error:
                     row.notes.append(f"{EARLIER}: {error}")
 
@@ -133,12 +134,17 @@ class Meet:
                     process.ask("open", number)
                 entries[name] = _Entry(process, names[0] if name == EARLIER else name)
             except ContenderError as error:
-                if suite.shared:
-                    raise
+                if suite.shared or not (name == EARLIER or isinstance(error, MissingError)):
+                    raise type(error)(f"{name}: {error}") from None
                 row.notes.append(f"{name}: {error}")
-        if settings.is_timed:
-            _time(list(entries.values()), pace)
-            _rate(row, entries, pace)
+        if settings.is_timed and suite.by_first:
+            _rate(row, {name: np.array([entry.first]) for name, entry in entries.items()})
+        elif settings.is_timed:
+            _rate(row, _timed(entries, pace))
+            is_short = 0 < pace.seconds < STEADY.seconds and not settings.is_quick
+            is_race = len(entries) == 2 or not suite.shared
+            if is_short and is_race and min(row.ratios.values(), default=1) < _LOSS:
+                _rate(row, _timed(entries, STEADY))
         _compare(row, entries, tolerance, suite.columns)
         if settings.is_timed:
             _add_columns(row, entries, suite.columns)
@@ -180,18 +186,20 @@ def _time(entries: list[_Entry], pace: Pace) -> None:
                 raise
 
 
-def _rate(row: Row, entries: dict[str, _Entry], pace: Pace) -> None:
-    """The median over the turns; or, of counted requests, which differ, the ratio of the totals."""
+def _timed(entries: dict[str, _Entry], pace: Pace) -> dict[str, np.ndarray]:
+    """Each turn's median; or, of counted requests, which differ, the mean of all."""
+    _time(list(entries.values()), pace)
+    return {
+        name: np.array([*map(np.median, entry.turns)] if pace.seconds else [np.mean(entry.turns)])
+        for name, entry in entries.items()
+    }
 
-    def times(entry: _Entry) -> np.ndarray:
-        if pace.seconds:
-            return np.array([np.median(turn) for turn in entry.turns])
-        return np.array([np.mean(entry.turns)])
 
-    ours = times(entries[""])
-    row.seconds = float(np.median(ours))
-    for name, entry in list(entries.items())[1:]:
-        ratio = float(np.median(times(entry) / ours))
+def _rate(row: Row, times: dict[str, np.ndarray]) -> None:
+    ours = times.pop("")
+    row.seconds, row.ratios = float(np.median(ours)), {}
+    for name, theirs in times.items():
+        ratio = float(np.median(theirs / ours))
         row.ratios[peer_of(name)] = min(ratio, row.ratios.get(peer_of(name), ratio))
 
 

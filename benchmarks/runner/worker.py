@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Mapping
+from importlib import metadata
 from multiprocessing.connection import Connection
 
 from benchmarks.runner import machine, timing
@@ -77,8 +78,11 @@ class Stage:
         return machine.status_bytes("VmHWM")
 
     def versions(self) -> dict[str, str]:
-        found = {name: getattr(sys.modules.get(name), "__version__", "") for name in _PEERS.split()}
-        return {name: str(version) for name, version in found.items() if version}
+        return {
+            name: str(getattr(sys.modules[name], "__version__", "") or metadata.version(name))
+            for name in _PEERS.split()
+            if name in sys.modules
+        }
 
     def gpu(self) -> str:
         torch = sys.modules.get("torch")
@@ -100,7 +104,9 @@ def serve(pipe: Connection) -> None:
             pipe.send((getattr(stage, method)(*arguments), None))
         except Exception as error:
             words = " ".join(f"{type(error).__name__}: {error}".split())[:300]
-            pipe.send((None, (words, isinstance(error, ModuleNotFoundError))))
+            # Not their subclasses, which include Lanewise's own refusals.
+            is_missing = type(error) in (ModuleNotFoundError, NotImplementedError)
+            pipe.send((None, (words, is_missing)))
 
 
 if __name__ == "__main__":

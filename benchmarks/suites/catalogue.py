@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 from benchmarks.runner.cases import LONG, QUICK, Pace, Suite
@@ -27,19 +26,14 @@ PEERS = {
 }
 # What users would otherwise pick, and so the chart shows.
 RIVALS = "numpy", "numba", "opencv", "halide", "onnxruntime", "inductor", "llama"
-_AVX2 = {"LANEWISE_TARGET": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+
+_ONE_THREAD = {"LANEWISE_NUM_THREADS": "1"}
 
 _listed = partial(Suite, listed=True)
 _model = partial(Suite, listed=True, fresh=True, pace=LONG)
 _compiled = partial(_model, source="pytorch.races", cold=True, columns=("first", "peak"))
 _gpu = partial(Suite, listed=True, shared=True, pace=Pace(7, 0.005), is_usual=False)
 _form = partial(Suite, shared=True, pace=Pace(3, 0.005))
-
-
-def _with_avx2(suite: Suite) -> Suite:
-    method = f"`{suite.name}` with AVX2 alone"
-    return replace(suite, name=f"{suite.name}-avx2", method=method, environment=_AVX2)
-
 
 _NUMPY = [
     _listed(
@@ -73,7 +67,7 @@ _NUMPY = [
         "layouts.races",
         "Strided arrays and short axes, on one thread",
         pace=Pace(3, 0.004),
-        environment={"LANEWISE_NUM_THREADS": "1"},
+        environment=_ONE_THREAD,
     ),
 ]
 _ONNX = [
@@ -113,14 +107,21 @@ _ONNX = [
             "onnx_models.start",
             f"importing, loading and one run, with a {cache} disk cache.",
             pace=QUICK,
+            by_first=True,
             cold=cache == "cold",
             rehearsed=cache == "warm",
-            columns=("first", "peak"),
+            columns=("peak",),
         )
         for cache in ("cold", "warm")
     ),
     _model("onnx-sizes", "onnx_costs.sizes", "what sizes that were never seen cost."),
-    Suite("onnx-operators", "onnx_operators.races", "Each operator alone in a model", pace=QUICK),
+    Suite(
+        "onnx-operators",
+        "onnx_operators.races",
+        "Each operator alone in a model",
+        pace=QUICK,
+        floor=0.5,
+    ),
     _model(
         "onnx-agreement",
         "agreement.measures",
@@ -174,8 +175,8 @@ _LANGUAGE = [
     _model(
         "llm-decoding",
         "language_models.races",
-        "32 tokens, one by one, after such a prompt. The share is the time to read as many bytes "
-        "as the weights have, over a token's time.",
+        "32 tokens, one by one, after such a prompt, by their total time. The share is the time to "
+        "read as many bytes as the weights have, over a token's time.",
         (True,),
         headline="Language models, decoding",
     ),
@@ -193,7 +194,7 @@ _LANGUAGE = [
     _listed(
         "llm-blocks",
         "block_weights.measures",
-        "the products alone, for each format.",
+        'the products alone, for each format, under `precision="low"`.',
         is_usual=False,
     ),
 ]
@@ -242,7 +243,9 @@ _PRECISION = [
     for problems, words in {
         "constant": "transformers' shapes",
         "plain": "the same with plain weights, which each call rounds",
+        "transposed": "the same with transposed plain weights",
         "matmul": "random products",
+        "conv": "random convolutions",
     }.items()
     for name in ("high", "low")
 ]
@@ -265,7 +268,12 @@ _FORMS = [
             "scale": "With ten times the batch or area",
         }.items()
     ),
-    _form("forms-layouts", "layouts.forms", "The cases of `layouts`, beside the dense one"),
+    _form(
+        "forms-layouts",
+        "layouts.forms",
+        "The cases of `layouts`, beside the dense one",
+        environment=_ONE_THREAD,
+    ),
 ]
 
 SECTIONS: dict[str, tuple[str, list[Suite]]] = {
@@ -290,13 +298,12 @@ SECTIONS: dict[str, tuple[str, list[Suite]]] = {
         "machine's limit. Without VNNI its int8 sums saturate, and ours "
         "are checked against exact sums. It has no generated code for batch and group norm with "
         "the channels first, which lifts those means.",
-        [*_KERNELS, *_PRIMITIVES, *_RANDOM, *map(_with_avx2, _KERNELS[:6])],
+        [*_KERNELS, *_PRIMITIVES, *_RANDOM],
     ),
     "Lower precision": (
         "Beside our own f32, rounding included. [Numerics](numerics.md#precision) has the bounds.",
         [
             *_PRECISION,
-            *map(_with_avx2, _PRECISION[:2]),
             _form("types", "matmul_variants.types", "narrow types.", listed=True),
         ],
     ),
@@ -307,9 +314,16 @@ SECTIONS: dict[str, tuple[str, list[Suite]]] = {
     "GPUs": (
         "[GPUs](gpu.md) says what has run on which hardware.",
         [
-            _gpu("gpu", "gpu.kernels", "kernels beside PyTorch's, in device time."),
-            _gpu("gpu-whole", "gpu.whole_calls", "small calls and f16 models, by the clock."),
-            _gpu("gpu-sweep", "gpu.sweep", "other parameters of the schedules, in device time."),
+            _gpu("gpu", "gpu.kernels", "kernels beside PyTorch's without TF32, in device time."),
+            _gpu(
+                "gpu-whole", "gpu.whole_calls", "small calls and frozen f16 models, by the clock."
+            ),
+            _gpu(
+                "gpu-sweep",
+                "gpu.sweep",
+                "Other parameters of the schedules, in device time",
+                listed=False,
+            ),
             _listed(
                 "gpu-calls",
                 "gpu_calls.on_idle_cuda",

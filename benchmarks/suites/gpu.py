@@ -260,7 +260,7 @@ def sweep() -> Iterator[Race]:
 def _small_call(is_prepared: bool) -> Contenders:
     x = normal(F32, 16)
     ours = lw.relu.prepare(x).run if is_prepared else partial(lw.relu, x)
-    return {"lanewise": _trial(ours, _until_done), "torch": _trial(partial(F.relu, x), _until_done)}
+    return {"lanewise": _trial(ours, _until_done), "eager": _trial(partial(F.relu, x), _until_done)}
 
 
 def _whole_model(name: str, batch: int) -> Contenders:
@@ -279,7 +279,7 @@ def _whole_model(name: str, batch: int) -> Contenders:
     compiled = torch.compile(model, backend="lanewise", dynamic=False, options={"freeze": True})
     return {
         side: _trial(torch.no_grad()(lambda run=run: run(**inputs).logits), _until_done)
-        for side, run in {"lanewise": compiled, "torch": model}.items()
+        for side, run in {"lanewise": compiled, "eager": model}.items()
     }
 
 

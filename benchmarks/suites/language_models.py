@@ -24,7 +24,7 @@ _DECODED = 32
 _TOLERANCE = Tolerance(0.15, outliers=1e-3)  # both sides round activations, each in its own way
 _TEXT = Path(gguf_files.__file__).with_name("text.txt")
 _FIRST_TOKEN = """
-import resource, sys, time
+import sys, time
 import lanewise as lw
 
 session = lw.llm.load(sys.argv[1], context=1024).session()
@@ -32,7 +32,8 @@ list(session.chat([{"role": "user", "content": "Why is the sky blue?"}], max_tok
 print(time.time())
 session.feed([300] * (1023 - len(session)))
 session.feed([300])
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+from benchmarks.runner.machine import status_bytes
+print(status_bytes("VmHWM"))
 """
 
 
@@ -62,7 +63,12 @@ def _decoding(engine: Engine, path: Path, tokens: list[int]) -> Trial:
         bandwidth = f"{reading / seconds:.0%} of {size / reading / 1e9:.0f} GB/s"
         return {"Tokens/s": f"{1 / seconds:,.0f}", "Share of the bandwidth": bandwidth}
 
-    return Trial(partial(engine.feed, token), before=advance, figures=figures)
+    def last_logits() -> np.ndarray:
+        engine.reset()
+        engine.feed(tokens[:-_DECODED])
+        return [engine.feed([each]) for each in tokens[-_DECODED:]][-1]
+
+    return Trial(partial(engine.feed, token), last_logits, advance, figures=figures)
 
 
 def _reading_seconds(size: int) -> float:

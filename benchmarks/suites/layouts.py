@@ -16,8 +16,8 @@ SIDE = 480  # of a square with as many elements as each array
 SHORT_AXES = (2, 3, 5, 8, 12, 20, 40)
 
 
-def values(*shape, dtype=np.float32):
-    numbers = np.random.default_rng(shape).random(shape, np.float32)
+def values(*shape, dtype=np.float32, seed=0):
+    numbers = np.random.default_rng((seed, *shape)).random(shape, np.float32)
     return (numbers * (4 if np.dtype(dtype).kind == "f" else 100)).astype(dtype)
 
 
@@ -46,7 +46,8 @@ def elementwise(last, inner, side, dtype):
 
     def case(first, second):
         a = first()
-        b, (out, other) = values(*second(*a.shape), dtype=dtype), np.empty((2, *a.shape), dtype)
+        b = values(*second(*a.shape), dtype=dtype, seed=1)
+        out, other = np.empty((2, *a.shape), dtype)
         return ours.prepare(a, b, out=out).run, lambda: last(*inner(a, b), out=other)
 
     seconds = {"": lambda m, n: (m, n), ", per row": lambda m, n: (m, 1)}
@@ -79,7 +80,7 @@ def numpy_softmax(x, axis):
 def layer_norms(side):
     def case(make):
         x = make()
-        scale, shift = values(x.shape[-1]), values(x.shape[-1])
+        scale, shift = values(x.shape[-1]), values(x.shape[-1], seed=1)
 
         def theirs():
             centred = x - x.mean(-1, keepdims=True)
@@ -114,7 +115,7 @@ def pools(kind, window, stride, side):
     return {
         f"{channels} channels {name}": functools.partial(case, channels, arrange)
         for name, arrange in orders.items()
-        for channels in ((3, 64) if "," in name else (1, 3, 4, 12, 64, 1024))
+        for channels in ((64, 3) if "," in name else (64, 1, 3, 4, 12, 1024))
     }
 
 
@@ -151,4 +152,9 @@ def races() -> Iterator[Race]:
 
 def forms() -> Iterator[Race]:
     for operation, cases in operations(SIDE).items():
-        yield Race(operation, functools.partial(_beside_each_other, cases), UNCOMPARED)
+        by_axis: dict[str, dict[str, Callable[[], Any]]] = {}
+        for name, case in cases.items():
+            layout, along, axis = name.partition(", axis")
+            by_axis.setdefault(operation + along + axis, {})[layout] = case
+        for title, layouts in by_axis.items():
+            yield Race(title, functools.partial(_beside_each_other, layouts), UNCOMPARED)

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 import lanewise as lw
-from benchmarks.runner.cases import UNCOMPARED, Contenders, Race, Trial, calling
+from benchmarks.runner.cases import UNCOMPARED, Contenders, Race, Tolerance, Trial, calling
 
 NEIGHBOURHOODS = [
     (512, 512, 512),
@@ -23,6 +23,7 @@ NEIGHBOURHOODS = [
     (1, 1024, 1024),
     (4096, 256, 3),
 ]
+_CLOSE = {"f4": Tolerance(3e-6), "f8": Tolerance(1e-12)}
 
 
 def floats(*shape: int, dtype: Any = np.float32) -> np.ndarray:
@@ -74,7 +75,7 @@ def plain() -> Iterator[Race]:
         return calling({"lanewise": lw.matmul, "numpy": np.matmul}, a, b if name == "b" else b.T)
 
     for case in product(("f4", "f8"), ("b", "b.T"), (16, 64, 256, 1024, 2048, 4096)):
-        yield Race("{} a @ {} of {}".format(*case), partial(contenders, *case))
+        yield Race("{} a @ {} of {}".format(*case), partial(contenders, *case), _CLOSE[case[0]])
 
 
 def cold() -> Iterator[Race]:
@@ -88,12 +89,13 @@ def cold() -> Iterator[Race]:
     def contenders(dtype: str, name: str, sizes: tuple[int, int]) -> Contenders:
         a, size = floats(*sizes, dtype=dtype), sizes[1]
         weights = np.ones(((64 << 20) // (size * size * a.itemsize), size, size), dtype)
+        weights[-1] = floats(size, size)  # whose product is compared
         sides = {"lanewise": partial(with_each, lw.matmul), "numpy": partial(with_each, np.matmul)}
         return calling(sides, a, weights if name == "b" else weights.mT)
 
     sizes = [(1, 256), (1, 2048), (16, 64), (16, 256), (16, 2048), (128, 1024)]
     for case in product(("f4", "f8"), ("b", "b.T"), sizes):
-        yield Race("{} a @ {}, a of {}".format(*case), partial(contenders, *case))
+        yield Race("{} a @ {}, a of {}".format(*case), partial(contenders, *case), _CLOSE[case[0]])
 
 
 def tenfold() -> list[Race]:

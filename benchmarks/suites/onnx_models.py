@@ -124,4 +124,5 @@ def traffic() -> Iterator[Race]:
 
 
 def start() -> Iterator[Race]:
-    return (_race(name, name) for name in ("minilm", "minilm x8", "minilm_int8", "resnet50"))
+    for name in "minilm", "minilm x8", "minilm_int8", "minilm_int8 x8", "resnet50":
+        yield _race(name, name, peers=("onnxruntime", "openvino"))

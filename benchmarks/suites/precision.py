@@ -22,10 +22,12 @@ TRANSFORMERS = [
 ]
 
 
-def _contenders(case: Case, precision: str, is_constant: bool) -> Contenders:
+def _contenders(case: Case, precision: str, problems: str) -> Contenders:
     x, w, _ = inputs(case)
     operation, trials = getattr(lw, case.op), {}
-    if is_constant and (case.op == "conv" or w.ndim == 2):
+    if problems == "transposed":
+        w = np.asfortranarray(w)
+    elif problems != "plain" and (case.op == "conv" or w.ndim == 2):
         w = lw.constant(w)
     for name in precision, "highest":
         with lw.options(precision=name):
@@ -35,7 +37,7 @@ def _contenders(case: Case, precision: str, is_constant: bool) -> Contenders:
 
 
 def races(precision: str, problems: str) -> Iterator[Race]:
-    """`problems` are the transformers' with "constant" or "plain" weights, or a random draw."""
-    for case in TRANSFORMERS if problems in ("constant", "plain") else draw(problems, 1):
-        sides = partial(_contenders, case, precision, problems != "plain")
+    """`problems` are an operation's random ones, or the form of the transformers' weights."""
+    for case in draw(problems, 1) if problems in ("matmul", "conv") else TRANSFORMERS:
+        sides = partial(_contenders, case, precision, problems)
         yield Race(str(case), sides, TOLERANCES[precision])
