@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import re
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ SECTIONS = {
 INTEGERS = "int | Sequence[int]"
 PARAMETERS = {
     "axis": f"{INTEGERS} | None",
-    "dtype": "DTypeLike | None",
+    "dtype": "DTypeLike",
     "padding": f"str | int | Sequence[{INTEGERS}]",
     "stride": f"{INTEGERS} | None",
     **dict.fromkeys(("window", "dilation", "size"), INTEGERS),
@@ -49,7 +50,7 @@ is an *operation*: [the guide](guide.md) says what all of those take and do."""
 STUB_HEAD = '''\
 # Written by scripts/reference.py. Operations' sources take traced values; callers see these.
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
+from typing import Any, ParamSpec, Protocol, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -155,6 +156,8 @@ def page() -> str:
     others = [
         f"`{name}`" for name in names if f"### {name}\n" not in text and f"`{name}`" not in text
     ]
+    if lost := [name for name in others if is_operation(names[name.strip("`")])]:
+        raise SystemExit(f"{', '.join(lost)}: expected a docstring, and a module in SECTIONS")
     return f"{text}\n\n## As in ONNX Runtime, or plain records\n\n{', '.join(others)}\n"
 
 
@@ -163,11 +166,14 @@ def _is_record(value: Any) -> bool:
 
 
 def stub_of(function: Any) -> str:
-    tree = definition(function)
+    tree, defaults = definition(function), inspect.signature(function).parameters
     for parameter in parameters(tree):
         written = ast.unparse(parameter.annotation).replace("Shape", "Sequence[int]")
         shown = PARAMETERS.get(parameter.arg, "Array") if written == "Any" else written
-        parameter.annotation = ast.Name(shown)
+        if parameter.arg == "dtype" and defaults[parameter.arg].default is None:
+            shown += " | None"
+        # To a type checker, NumPy's integers are no ints.
+        parameter.annotation = ast.Name(re.sub(r"\bint\b", "SupportsIndex", shown))
     returns = ast.unparse(tree.returns).replace("Tensor", "Array")
     text = textwrap.indent(f'"""{inspect.getdoc(function)}\n"""', "    ")
     return f"@_operation\ndef {function.__name__}({ast.unparse(tree.args)}) -> {returns}:\n{text}"

@@ -53,10 +53,12 @@ x = np.ones((4, 4), np.float32)
 lw.matmul(x, lw.constant(x), bias=x[0], post=lw.gelu, out=x, dtype="f4")
 lw.conv.prepare(x, x, stride=(1, 2), padding=((0, 1), 2)).profile().save_trace("trace.json")
 values, indices = lw.top_k(lw.sum(x, (0, 1), keepdims=True), 1)
+lw.softmax(x, np.int64(0))
 lw.onnx.load("model.onnx").run({"x": x})
 lw.matmul(x, x, bais=x)  # wrong
 lw.matmul.prepare(x)  # wrong
 lw.softmax(x, axis="last")  # wrong
+lw.quantize(x, 1.0, dtype=None)  # wrong
 lw.matmull(x, x)  # wrong
 lw.relu.explain(x).rows  # wrong
 """

@@ -1,6 +1,6 @@
 # Written by scripts/reference.py. Operations' sources take traced values; callers see these.
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, Protocol, TypeAlias, TypeVar
+from typing import Any, ParamSpec, Protocol, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -82,7 +82,7 @@ def attention(q: Array, k: Array, v: Array, *, mask: Array=None, scale: Array=No
     """
 
 @_operation
-def avg_pool(x: Array, window: int | Sequence[int], *, stride: int | Sequence[int] | None=None, padding: str | int | Sequence[int | Sequence[int]]=0, dilation: int | Sequence[int]=1, ceil_mode: bool=False, layout: str='channels_last', count_padding: bool=True, out: Array=None) -> Array:
+def avg_pool(x: Array, window: SupportsIndex | Sequence[SupportsIndex], *, stride: SupportsIndex | Sequence[SupportsIndex] | None=None, padding: str | SupportsIndex | Sequence[SupportsIndex | Sequence[SupportsIndex]]=0, dilation: SupportsIndex | Sequence[SupportsIndex]=1, ceil_mode: bool=False, layout: str='channels_last', count_padding: bool=True, out: Array=None) -> Array:
     """The mean of each window of a 1-D to 3-D image. That of integers is rounded half to even.
 
     The options are those of `max_pool`. With `count_padding`, the padding counts as zeros.
@@ -112,7 +112,7 @@ def cond(predicate: Array, then: Callable[..., Any], otherwise: Callable[..., An
     """
 
 @_operation
-def conv(x: Array, w: Array, *, bias: Array=None, stride: int | Sequence[int]=1, padding: str | int | Sequence[int | Sequence[int]]=0, dilation: int | Sequence[int]=1, groups: int=1, layout: str='channels_last', algorithm: str='auto', post: Callable[..., Any] | None=None, post_args: Sequence[Any]=(), dtype: DTypeLike | None=None, out: Array=None) -> Any:
+def conv(x: Array, w: Array, *, bias: Array=None, stride: SupportsIndex | Sequence[SupportsIndex]=1, padding: str | SupportsIndex | Sequence[SupportsIndex | Sequence[SupportsIndex]]=0, dilation: SupportsIndex | Sequence[SupportsIndex]=1, groups: SupportsIndex=1, layout: str='channels_last', algorithm: str='auto', post: Callable[..., Any] | None=None, post_args: Sequence[Any]=(), dtype: DTypeLike | None=None, out: Array=None) -> Any:
     """`post(cross-correlation of x with w + bias, *post_args)`, in one to three dimensions.
 
     `channels_last` takes `x[N, *spatial, C]` and `w[*kernel, C/groups, O]`; `channels_first` takes
@@ -130,7 +130,7 @@ def conv(x: Array, w: Array, *, bias: Array=None, stride: int | Sequence[int]=1,
     """
 
 @_operation
-def conv_backward_data(dy: Array, w: Array, x_shape: Sequence[int], *, bias: Array=None, stride: int | Sequence[int]=1, padding: str | int | Sequence[int | Sequence[int]]=0, dilation: int | Sequence[int]=1, groups: int=1, layout: str='channels_last', algorithm: str='auto', post: Callable[..., Any] | None=None, post_args: Sequence[Any]=(), dtype: DTypeLike | None=None, out: Array=None) -> Any:
+def conv_backward_data(dy: Array, w: Array, x_shape: Sequence[SupportsIndex], *, bias: Array=None, stride: SupportsIndex | Sequence[SupportsIndex]=1, padding: str | SupportsIndex | Sequence[SupportsIndex | Sequence[SupportsIndex]]=0, dilation: SupportsIndex | Sequence[SupportsIndex]=1, groups: SupportsIndex=1, layout: str='channels_last', algorithm: str='auto', post: Callable[..., Any] | None=None, post_args: Sequence[Any]=(), dtype: DTypeLike | None=None, out: Array=None) -> Any:
     """The gradient of `conv(x, w)` with respect to an `x` of shape `x_shape`, given that of its
     result. The options are `conv`'s.
 
@@ -143,7 +143,7 @@ def conv_backward_data(dy: Array, w: Array, x_shape: Sequence[int], *, bias: Arr
     """
 
 @_operation
-def conv_backward_weights(x: Array, dy: Array, w_shape: Sequence[int], *, stride: int | Sequence[int]=1, padding: str | int | Sequence[int | Sequence[int]]=0, dilation: int | Sequence[int]=1, groups: int=1, layout: str='channels_last', algorithm: str='auto', dtype: DTypeLike | None=None, out: Array=None) -> Any:
+def conv_backward_weights(x: Array, dy: Array, w_shape: Sequence[SupportsIndex], *, stride: SupportsIndex | Sequence[SupportsIndex]=1, padding: str | SupportsIndex | Sequence[SupportsIndex | Sequence[SupportsIndex]]=0, dilation: SupportsIndex | Sequence[SupportsIndex]=1, groups: SupportsIndex=1, layout: str='channels_last', algorithm: str='auto', dtype: DTypeLike | None=None, out: Array=None) -> Any:
     """The gradient of `conv(x, w)` with respect to a `w` of shape `w_shape`, given that of its
     result. The options are `conv`'s. The gradient of the bias is a `sum` of `dy`.
 
@@ -203,7 +203,7 @@ def gelu_tanh(x: Array, *, out: Array=None) -> Array:
     """
 
 @_operation
-def group_norm(x: Array, groups: int, scale: Array=None, shift: Array=None, eps: float=1e-05, *, layout: str='channels_last', out: Array=None) -> Array:
+def group_norm(x: Array, groups: SupportsIndex, scale: Array=None, shift: Array=None, eps: float=1e-05, *, layout: str='channels_last', out: Array=None) -> Array:
     """A layer norm over all pixels of each group of neighbouring channels. `scale` and `shift`
     have a value for each channel.
 
@@ -245,7 +245,7 @@ def log(x: Array, *, out: Array=None) -> Array:
     """
 
 @_operation
-def log_softmax(x: Array, axis: int=-1, *, out: Array=None) -> Array:
+def log_softmax(x: Array, axis: SupportsIndex=-1, *, out: Array=None) -> Array:
     """`x - log(sum(exp(x)))` along `axis`, without overflow.
 
     >>> lw.log_softmax(np.array([1000.0, 1001.0])).round(3)
@@ -269,7 +269,7 @@ def matmul(a: Array, b: Array, *, bias: Array=None, post: Callable[..., Any] | N
     """
 
 @_operation
-def max(x: Array, axis: int | Sequence[int] | None=None, keepdims: bool=False, *, out: Array=None) -> Array:
+def max(x: Array, axis: SupportsIndex | Sequence[SupportsIndex] | None=None, keepdims: bool=False, *, out: Array=None) -> Array:
     """The greatest element over `axis`, by default over all. NaN propagates.
 
     >>> lw.max(np.array([[1, 2], [3, 4]]), axis=1)
@@ -277,7 +277,7 @@ def max(x: Array, axis: int | Sequence[int] | None=None, keepdims: bool=False, *
     """
 
 @_operation
-def max_pool(x: Array, window: int | Sequence[int], *, stride: int | Sequence[int] | None=None, padding: str | int | Sequence[int | Sequence[int]]=0, dilation: int | Sequence[int]=1, ceil_mode: bool=False, layout: str='channels_last', out: Array=None) -> Array:
+def max_pool(x: Array, window: SupportsIndex | Sequence[SupportsIndex], *, stride: SupportsIndex | Sequence[SupportsIndex] | None=None, padding: str | SupportsIndex | Sequence[SupportsIndex | Sequence[SupportsIndex]]=0, dilation: SupportsIndex | Sequence[SupportsIndex]=1, ceil_mode: bool=False, layout: str='channels_last', out: Array=None) -> Array:
     """The greatest element of each window of a 1-D to 3-D image. Padding never wins.
 
     The stride defaults to the window. The other options are as in `conv`.
@@ -296,7 +296,7 @@ def maximum(a: Array, b: Array, *, out: Array=None) -> Array:
     """
 
 @_operation
-def mean(x: Array, axis: int | Sequence[int] | None=None, keepdims: bool=False, *, dtype: DTypeLike | None=None, out: Array=None) -> Array:
+def mean(x: Array, axis: SupportsIndex | Sequence[SupportsIndex] | None=None, keepdims: bool=False, *, dtype: DTypeLike | None=None, out: Array=None) -> Array:
     """The mean over `axis`, by default over all. That of integers is float64.
 
     >>> lw.mean(np.array([[1, 2], [3, 4]]), axis=1)
@@ -304,7 +304,7 @@ def mean(x: Array, axis: int | Sequence[int] | None=None, keepdims: bool=False, 
     """
 
 @_operation
-def min(x: Array, axis: int | Sequence[int] | None=None, keepdims: bool=False, *, out: Array=None) -> Array:
+def min(x: Array, axis: SupportsIndex | Sequence[SupportsIndex] | None=None, keepdims: bool=False, *, out: Array=None) -> Array:
     """The least element over `axis`, by default over all. NaN propagates.
 
     >>> lw.min(np.array([[1, 2], [3, 4]]), axis=1)
@@ -328,7 +328,7 @@ def mish(x: Array, *, out: Array=None) -> Array:
     """
 
 @_operation
-def quantize(x: Array, scale: Array, zero_point: Array=0, dtype: DTypeLike | None=np.int8, *, out: Array=None) -> Array:
+def quantize(x: Array, scale: Array, zero_point: Array=0, dtype: DTypeLike=np.int8, *, out: Array=None) -> Array:
     """`x / scale`, rounded half to even, plus the zero point, and held within `dtype`.
 
     The zero point must fit `dtype`.
@@ -346,7 +346,7 @@ def relu(x: Array, slope: Array=0, *, out: Array=None) -> Array:
     """
 
 @_operation
-def resize(x: Array, size: int | Sequence[int], *, mode: str='linear', antialias: bool=False, layout: str='channels_last', out: Array=None) -> Array:
+def resize(x: Array, size: SupportsIndex | Sequence[SupportsIndex], *, mode: str='linear', antialias: bool=False, layout: str='channels_last', out: Array=None) -> Array:
     """A batch of 1-D to 3-D images at another `size`, with half-pixel centres.
 
     `mode` is "nearest", "linear" or "cubic". With `antialias`, the filter widens as the image
@@ -390,7 +390,7 @@ def saturating_add(a: Array, b: Array, *, out: Array=None) -> Array:
     """
 
 @_operation
-def saturating_cast(x: Array, dtype: DTypeLike | None, *, out: Array=None) -> Array:
+def saturating_cast(x: Array, dtype: DTypeLike, *, out: Array=None) -> Array:
     """`x` held within the range of `dtype`. Floats round half to even, and NaN becomes 0.
 
     >>> lw.saturating_cast(np.array([-5.0, 2.5, 300.0]), np.uint8)
@@ -422,7 +422,7 @@ def silu(x: Array, alpha: Array=1, *, out: Array=None) -> Array:
     """
 
 @_operation
-def softmax(x: Array, axis: int=-1, *, out: Array=None) -> Array:
+def softmax(x: Array, axis: SupportsIndex=-1, *, out: Array=None) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow.
 
     >>> lw.softmax(np.array([1000.0, 1001.0])).round(3)
@@ -462,7 +462,7 @@ def stop_gradient(x: Array, *, out: Array=None) -> Any:
     """
 
 @_operation
-def sum(x: Array, axis: int | Sequence[int] | None=None, keepdims: bool=False, *, dtype: DTypeLike | None=None, out: Array=None) -> Array:
+def sum(x: Array, axis: SupportsIndex | Sequence[SupportsIndex] | None=None, keepdims: bool=False, *, dtype: DTypeLike | None=None, out: Array=None) -> Array:
     """The sum over `axis`, by default over all. Small integers are summed in 64 bits.
 
     >>> lw.sum(np.array([[1, 2], [3, 4]]), axis=0)
@@ -470,7 +470,7 @@ def sum(x: Array, axis: int | Sequence[int] | None=None, keepdims: bool=False, *
     """
 
 @_operation
-def take(x: Array, indices: Array, axis: int | None=0, *, out: Array=None) -> Array:
+def take(x: Array, indices: Array, axis: SupportsIndex | None=0, *, out: Array=None) -> Array:
     """The entries of `x` at `indices` along `axis`. Negative indices count from the end.
 
     >>> lw.take(np.array([10, 20, 30]), [2, -3])
@@ -486,7 +486,7 @@ def tanh(x: Array, *, out: Array=None) -> Array:
     """
 
 @_operation
-def top_k(x: Array, k: int, axis: int=-1, *, largest: bool=True, out: Array=None) -> tuple[Array, Array]:
+def top_k(x: Array, k: SupportsIndex, axis: SupportsIndex=-1, *, largest: bool=True, out: Array=None) -> tuple[Array, Array]:
     """The `k` largest or smallest values along `axis`, the most extreme first, and their indices.
 
     Of equal values the lower index comes first. NaN counts as the largest value.

@@ -13,6 +13,7 @@ _NEW_MODULES = {
     "Jit": "lanewise.dispatch.jit",
     "_unpickled": "lanewise.dispatch.jit",
     "_Gradient": "lanewise.dispatch.vjp",
+    "StageProfile": "lanewise.dispatch.reports",
     "Constant": "lanewise.ops.constant",
     "_restored": "lanewise.ops.constant",
     "Quantized": "lanewise.ops.quantized",

@@ -45,6 +45,11 @@ def test_quantized_operands():
     np.testing.assert_array_equal(X @ per_column, X @ ((W - 3) * [1, 2, 3, 4]))
 
 
+def test_a_profile():
+    (row,) = stored("profile")
+    assert (row.title, row.flops, row.dtype) == ("matmul float32[1, 4]", 24, np.float32)
+
+
 def test_every_operation_and_other_public_name():
     names = stored("names")
     assert len(names) == 62

@@ -49,3 +49,19 @@ def test_a_trace_has_the_steps_end_to_end(tmp_path):
         [1e6 * r.seconds for r in profile], abs=1e-3
     )
     assert all(b["ts"] == pytest.approx(a["ts"] + a["dur"]) for a, b in pairwise(events))
+
+
+def test_a_trace_that_cannot_be_written_leaves_the_earlier_one(tmp_path, monkeypatch):
+    def fail(*arguments, **options):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "trace.json").write_text("earlier")
+    profile = LAYER.prepare(X).profile()
+    monkeypatch.setattr(json, "dumps", fail)
+    with pytest.raises(OSError, match=r"No space.*trace\.json"):
+        profile.save_trace(path)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_one_task_is_not_plural():
+    assert "1 task on 1 thread\n" in lw.jit(np.sort).explain(X[0]) + "\n"

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 import pytest
 
-from lanewise.cli import array_files
 from lanewise.kernels.gemm.precision import rounding_gemms
+from lanewise.runtime.system import files
 from lanewise.targets.host import host_target
 from support.command import command
 from support.onnx_models import assert_close, build, floats, reference
@@ -186,7 +186,7 @@ def test_names_that_the_console_cannot_show(tmp_path):
 
 @pytest.mark.skipif(not WINDOWS, reason="only Windows keeps an open file from being replaced")
 def test_an_output_that_is_open_elsewhere_stays_whole(folder, monkeypatch):
-    monkeypatch.setattr(array_files, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(files, "_PATIENCE_SECONDS", 0)
     before = contents(folder)
     with np.load(folder / "in.npz"):
         assert "open in another program" in refusal(folder / "model.onnx", "-o", folder / "in.npz")

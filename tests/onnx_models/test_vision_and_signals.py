@@ -44,6 +44,13 @@ def test_grid_sample_does_not_read_for_a_point_outside():
     check("y = GridSample(x, grid)", {"x": x, "grid": grid}, 22, np.zeros((1, 1, 1, 3), "f"))
 
 
+def test_grid_sample_keeps_the_digits_of_wide_integers():
+    x = np.int32([[[[2**30 + 1, 2**30 + 5]]]])
+    grid = np.float32([[[[-1, 0], [0, 0], [1, 0]]]])
+    expected = np.int32([[[[2**30 + 1, 2**30 + 3, 2**30 + 5]]]])
+    check("y = GridSample<align_corners = 1>(x, grid)", {"x": x, "grid": grid}, 22, expected)
+
+
 def test_affine_grid_into_grid_sample_in_three_dimensions():
     body = "s = Shape(x) g = AffineGrid(theta, s) y = GridSample(x, g)"
     check(body, {"x": floats(2, 3, 4, 5, 6), "theta": floats(2, 3, 4) / 2}, 20)
@@ -115,6 +122,7 @@ def test_col2im(dilations, blocks):
         "p, i = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) s = Shape(x)"
         " y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(p, i, s)",
         "p, y = MaxPool<kernel_shape = [3, 2], pads = [1, 1, 1, 0], storage_order = 1>(x)",
+        "p, y = MaxPool<kernel_shape = [2, 3], dilations = [2, 1], pads = [1, 2, 0, 1]>(x)",
     ],
 )
 def test_pools_and_norms(body):

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import io
 import os
-import shutil
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import IO
 
 import numpy as np
 
 from lanewise.base.errors import ArgumentError
 from lanewise.onnx.file.downloads import HEAD_BYTES, failed_download
 from lanewise.runtime.memory.views import Array
-from lanewise.runtime.system.current import system
-
-_PATIENCE_SECONDS = 2  # with a program that has the output open
+from lanewise.runtime.system.files import is_pipe_or_device, replacing
 
 
 def read_arrays(path: str) -> dict[str, Array]:
@@ -52,7 +47,7 @@ def check_output(flag: str, path: str, sources: Mapping[str, str]) -> None:
         raise ArgumentError(
             f"{flag} is {path}, whose folder does not exist; expected one that does"
         )
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
+    if is_pipe_or_device(path):
         return
     for source, role in sources.items():
         if _is_same_file(path, source):
@@ -69,32 +64,8 @@ def _is_same_file(first: str, second: str) -> bool:
 
 
 def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
-    """An earlier file stays whole until the new one is."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
-        whole = io.BytesIO()  # zipfile needs true positions, which /dev/null does not give
-        _write(whole, arrays)
-        with open(path, "wb") as file:
-            file.write(whole.getbuffer())
-        return
-    real = os.path.realpath(path)
-    partial = os.path.join(os.path.dirname(real), f".lanewise-{os.urandom(6).hex()}.partial")
-    try:
-        with open(partial, "xb") as file:
-            if os.path.exists(real):
-                os.close(os.open(real, os.O_WRONLY))  # renaming would ignore a read-only mode
-                shutil.copymode(real, partial)
-            _write(file, arrays)
-        system.replace(partial, real, _PATIENCE_SECONDS)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from None
-    finally:
-        with suppress(OSError):
-            os.unlink(partial)
-
-
-def _write(file: IO[bytes], arrays: Mapping[str, Array]) -> None:
     """As np.savez, whose own parameters would clash with an output named `file`."""
-    with zipfile.ZipFile(file, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             # The format has no bfloat16, and f32 holds each of its values.
             stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array

@@ -5,18 +5,22 @@ from __future__ import annotations
 import functools
 
 from lanewise.cli.peak import copy_bandwidth, peak_flops
-from lanewise.cli.timing import time_runs
+from lanewise.cli.timing import Times, time_runs
 from lanewise.dispatch.primitive import Primitive
-from lanewise.dispatch.reports import StageProfile, speed_of
+from lanewise.dispatch.reports import Profile, StageProfile, speed_of
 
 _SECONDS = 0.5
 _MOST_REPEATS = 50
 _LEAST_COPY, _MOST_COPY = 1 << 14, 1 << 28
 
 
-def profile_table(primitive: Primitive) -> str:
+def measured(primitive: Primitive) -> tuple[Times, Profile]:
+    """The whole call, and its steps."""
     whole = time_runs(primitive.run, _SECONDS)
-    stages = primitive.profile(min(whole.runs, _MOST_REPEATS))
+    return whole, primitive.profile(min(whole.runs, _MOST_REPEATS))
+
+
+def profile_table(whole: Times, stages: Profile) -> str:
     total = sum(stage.seconds for stage in stages)
     arithmetic, copying = functools.cache(peak_flops), functools.cache(copy_bandwidth)
     width = max((len(stage.impl) for stage in stages), default=0)

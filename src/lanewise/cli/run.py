@@ -15,7 +15,7 @@ from lanewise.base.errors import ArgumentError, OutOfMemoryError
 from lanewise.cli.array_files import check_output, read_arrays, write_arrays
 from lanewise.cli.compare import comparison_table
 from lanewise.cli.memory import show_bytes
-from lanewise.cli.profile import profile_table
+from lanewise.cli.profile import measured, profile_table
 from lanewise.onnx import Model, Port, load
 from lanewise.runtime.memory.views import Array
 from lanewise.runtime.system.current import system
@@ -81,14 +81,16 @@ def _run(arguments: argparse.Namespace, model: Model) -> int:
         # Files come first, since printing ends the run if its reader has gone.
         if arguments.output:
             write_arrays(arguments.output, outputs)
+        if arguments.trace or arguments.profile:
+            whole, stages = measured(primitive)
         if arguments.trace:
-            primitive.profile().save_trace(arguments.trace)
+            stages.save_trace(arguments.trace)
         _show("input" if arguments.inputs else "made-up input", inputs)
         _show("output", outputs)
         if arguments.explain:
             print(f"\n{primitive.explain()}")
         if arguments.profile:
-            print(f"\n{profile_table(primitive)}")
+            print(f"\n{profile_table(whole, stages)}")
         if arguments.compare:
             chosen = [each for each in PRECISIONS[1:] if each == arguments.precision]
             print(f"\n{comparison_table(model, inputs, chosen or PRECISIONS[1:])}")

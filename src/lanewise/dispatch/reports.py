@@ -15,7 +15,10 @@ _MOST_OPEN = 4  # steps of an explanation, beyond which a notebook folds their d
 
 
 class Explanation(str):
-    """What `explain` returns: a string, which a prompt or a notebook shows line by line."""
+    """What `explain` returns: a string, which a prompt or a notebook shows line by line.
+
+    `str(...)` gives a plain one, for writers of YAML and the like.
+    """
 
     __slots__ = ()
 
@@ -69,6 +72,8 @@ class Profile(list[StageProfile]):
         """Writes the steps, end to end, as a JSON trace that Perfetto and Chrome open."""
         import json
 
+        from lanewise.runtime.system.files import replacing
+
         events, start = [], 0
         for number, stage in enumerate(self, 1):
             rate, unit = speed_of(stage)
@@ -78,8 +83,8 @@ class Profile(list[StageProfile]):
             times = {"ph": "X", "ts": start / 1e3, "dur": length / 1e3, "pid": 1, "tid": 1}
             events.append({"name": stage.title, "cat": "lanewise", **times, "args": facts})
             start += length
-        with open(path, "w", encoding="utf-8") as file:
-            json.dump({"traceEvents": events}, file)
+        with replacing(path) as file:
+            file.write(json.dumps({"traceEvents": events}).encode())
 
     def _rows(self) -> list[tuple[str, ...]]:
         total, rows = sum(stage.seconds for stage in self), []
@@ -100,7 +105,7 @@ class Profile(list[StageProfile]):
 
         def cell(tag: str, at: int, text: str) -> str:
             style = f"text-align: {'right' if at < _NUMBERS else 'left'}"
-            if text.endswith("%"):  # a bar behind the share
+            if _COLUMNS[at] == "time" and text.endswith("%"):  # a bar behind the share
                 style += f"; background: linear-gradient(90deg, #2b7bba66 {text}, #0000 0)"
             return f'<{tag} style="{style}">{escape(text)}</{tag}>'
 

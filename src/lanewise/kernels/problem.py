@@ -53,7 +53,13 @@ class Plan:
 
 
 def with_tasks(note: str, step: Step) -> str:
-    return f"{note}; {step.tasks} tasks on {step.threads} threads"
+    return f"{note}; {tasks_note(step.tasks, step.threads)}"
+
+
+def tasks_note(tasks: object, threads: object) -> str:
+    # Compared as text, since comparing a run-time size would become a condition of the plan.
+    tasks, threads = str(tasks), str(threads)
+    return f"{tasks} task{'s' * (tasks != '1')} on {threads} thread{'s' * (threads != '1')}"
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,8 @@ def sampled_at_grid(x: Any, grid: Any, mode: str, padding: str, align_corners: b
     the last axis first. `mode` is nearest, linear or cubic, and `padding` is zeros, border or
     reflection."""
     image, goal = x.shape[2:], grid.shape[1:-1]
-    real = FLOAT64 if FLOAT64 in (x.dtype, grid.dtype) else FLOAT32
+    is_wide = x.dtype.kind in "iu" and x.itemsize >= 4 and mode != "nearest"  # for f32's 24 bits
+    real = FLOAT64 if is_wide or FLOAT64 in (x.dtype, grid.dtype) else FLOAT32
     points = grid.astype(real).reshape(x.shape[0], 1, math.prod(goal), len(image))
     axes = [
         _grid_taps(points[..., -1 - i], size, mode, padding, align_corners)

@@ -23,6 +23,7 @@ from lanewise.kernels.gemm.formats import SMALL_INT8
 from lanewise.kernels.gemm.weights import fits
 from lanewise.kernels.matmul.blocking import TileCosts, choose_grid
 from lanewise.kernels.partition import times, useful_threads
+from lanewise.kernels.problem import tasks_note
 from lanewise.runtime.memory.views import View, collapse
 
 _PIXEL_COST = 20  # of recording it
@@ -81,7 +82,7 @@ class TaskGrid:
         return self.row_blocks * self.column_blocks
 
     def __str__(self) -> str:
-        return f"{self.row_blocks} x {self.column_blocks} tasks on {self.threads} threads"
+        return tasks_note(f"{self.row_blocks} x {self.column_blocks}", self.threads)
 
 
 class PixelGemm:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,13 +10,16 @@ import numpy as np
 
 from lanewise.base.errors import ShapeError
 from lanewise.base.sizes import most
+from lanewise.graph.dtypes import INT64
 from lanewise.graph.geometry import whole_number, window_axes
+from lanewise.graph.shaping import iota
 from lanewise.onnx.operators.convolution import margins, per_axis, spans_of
-from lanewise.onnx.operators.indexing import gather_elements
 from lanewise.onnx.operators.table import operator
-from lanewise.onnx.values import Value, integers, traced
+from lanewise.onnx.values import Value, integers
 from lanewise.ops import pool
-from lanewise.ops.take import scatter, take
+from lanewise.ops.backward.pools import max_pool_indices
+from lanewise.ops.take import scatter
+from lanewise.ops.tensor import Tensor
 from lanewise.ops.widening import widened
 
 
@@ -50,30 +52,13 @@ def max_pool(
     y = pool.max_pool(x, kernel_shape, layout="channels_first", **geometry)
     if not any(outputs[1:]):
         return y
-    return y, _max_positions(x, kernel_shape, geometry, "F" if storage_order else "C").reshape(
-        y.shape
-    )
-
-
-def _max_positions(x: Value, kernel: Sequence[int], geometry: dict[str, Any], order: Any) -> Value:
-    """The flat position in `x` of each window's first greatest element."""
-    image, planes = x.shape[2:], x.shape[0] * x.shape[1]
-    taps = []  # for each axis, [tap, output]
-    for axis in window_axes(image, kernel, **geometry):
-        starts = np.arange(axis.outputs) * axis.stride - axis.before
-        wanted = starts + np.arange(axis.kernel)[:, None] * axis.dilation
-        # A tap in the padding repeats the nearest one inside, which changes no winner.
-        first = np.where(wanted >= 0, wanted, axis.size - 1).min(0)
-        last = np.where(wanted < axis.size, wanted, 0).max(0)
-        taps.append(np.clip(wanted, first, last))
-    grids = [np.ix_(*rows) for rows in itertools.product(*taps)]
-    read, reported = (
-        np.stack([np.ravel_multi_index(grid, image, "clip", each).ravel() for grid in grids])
-        for each in ("C", order)
-    )
-    pixels = math.prod(image)
-    best = np.argmax(take(x.reshape(planes, pixels), read, 1), 1)
-    return gather_elements(traced(reported), best) + np.arange(planes)[:, None] * pixels
+    pixel = max_pool_indices(x, kernel_shape, layout="channels_first", **geometry)
+    if storage_order:  # the first axis counts fastest
+        rest, pixel = pixel, np.zeros_like(pixel)
+        for size in reversed(x.shape[2:]):
+            rest, pixel = rest // size, pixel * size + rest % size
+    planes = Tensor(iota(x.shape[0] * x.shape[1], INT64))
+    return y, pixel + planes.reshape(*x.shape[:2], *[1] * (x.ndim - 2)) * math.prod(x.shape[2:])
 
 
 @operator("AveragePool")

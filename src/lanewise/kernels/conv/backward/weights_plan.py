@@ -32,7 +32,7 @@ from lanewise.kernels.gemm.choice import gemm_for
 from lanewise.kernels.gemm.formats import FORMATS
 from lanewise.kernels.gemm.pack import odd_lines, transposed
 from lanewise.kernels.operands import Access, Operand, view_arguments
-from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, with_tasks
+from lanewise.kernels.problem import Declined, Implementation, Plan, Problem, tasks_note, with_tasks
 from lanewise.runtime.memory.views import View, memory_order
 from lanewise.targets.target import Target
 
@@ -76,7 +76,7 @@ def _plan_depthwise(problem: Problem[ConvBackwardWeights]) -> Plan | Declined:
         }
         scratch_bytes = taps * spec.tap_bytes + vector.bytes
         step = grid_step(spec, arguments, grid, gradient.threads(lanes), scratch_bytes)
-        return Plan([step], [f"{step.tasks} tasks on {step.threads} threads"])
+        return Plan([step], [tasks_note(step.tasks, step.threads)])
 
     row_work = 4 * gradient.dy.shape[3] * taps * vectors * few
     return gradient.in_shares(shares, rows, row_work, plan)
