@@ -38,6 +38,7 @@ def drawn(rng, x_shape, w_shape, stride, padding, dtype):
 )
 def test_all_phases_at_once(seed, impl, x_shape, w_shape, stride, padding, dtype, monkeypatch):
     monkeypatch.setattr(all_phases, "_PART_BYTES", 2000)
+    monkeypatch.setattr(all_phases, "_LAYOUT_COST", 0)  # or narrow vectors would decline
     rng = np.random.default_rng(seed)
     dy, options = drawn(rng, x_shape, w_shape, stride, padding, dtype)
     w, addend = random_array(rng, w_shape, dtype), random_array(rng, x_shape, "i1")
