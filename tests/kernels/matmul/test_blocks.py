@@ -1,10 +1,14 @@
 """Products with block-quantised weights, against f64."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import lanewise as lw
 from lanewise.base.counters import counters
+from lanewise.kernels.gemm.blocks import block_gemm_for
+from lanewise.kernels.matmul import blocks_plan
 from support.arrays import guarded, scrambled
 from support.block_weights import FORMATS, error_bound, random_weights
 from support.emulation import emulated_targets
@@ -44,6 +48,20 @@ def test_each_format_is_within_the_bound_whatever_the_batch_and_threads(
     name, precision, split_small_work
 ):
     check_product(np.random.default_rng(list(f"{name}{precision}".encode())), name, precision)
+
+
+@pytest.mark.parametrize("streams", [1, 2, 3])
+def test_one_row_in_any_number_of_streams(streams, monkeypatch, split_small_work):
+    def with_streams(*arguments):
+        *kind, target = arguments
+        costs = target.costs._replace(streams=streams)
+        return block_gemm_for(*kind, replace(target, costs=costs))
+
+    monkeypatch.setattr(blocks_plan, "block_gemm_for", with_streams)
+    check_product(np.random.default_rng(streams), "q4_k", "low")
+    w = lw.quantize_weights(np.ones((64, 100)), bits=4)
+    with lw.options(precision="low"):
+        assert f"1x{16 * streams} tiles" in lw.matmul.explain(np.ones((1, 64), "f"), w)
 
 
 @pytest.mark.parametrize("target", OTHERS)

@@ -225,12 +225,13 @@ class BlockGemm:
 def block_gemm_for(
     format: BlockFormat, rounds_left: bool, is_one_row: bool, target: Target
 ) -> BlockGemm:
-    """One row of bytes takes one panel at a time, so that a thread reads a single stream from task
-    to task. One of floats needs four vectors of sums, which would otherwise wait for each other."""
+    """One row of bytes takes a panel for each stream that a core should read. One of floats needs
+    four vectors of sums, which would otherwise wait for each other."""
     inner = _byte_gemm(format, target, is_one_row) if rounds_left else gemm_for(F32, F32, target)
     assert isinstance(inner, BroadcastGemm)
     if is_one_row:
-        return BlockGemm(format, inner, 1, 1 if rounds_left else max(1, 4 * inner.lanes // PANEL))
+        panels = max(target.costs.streams, 1 if rounds_left else 4 * inner.lanes // PANEL)
+        return BlockGemm(format, inner, 1, panels)
     panels = max(1, 2 * inner.lanes // PANEL)
     # Each vector needs a register for its packed codes, and one for the decoded ones.
     rows = (target.registers - 4) // (panels * PANEL // inner.lanes) - 2

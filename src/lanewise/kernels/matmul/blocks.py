@@ -23,7 +23,6 @@ from lanewise.targets.target import Target
 
 MOST_STAGED_COLUMNS = 256  # of a task with several rows
 STAGING_ROW = MOST_STAGED_COLUMNS * F32.bytes + CACHE_LINE
-_AHEAD = 8192  # in all streams together: a core has to ask for this much to get its full bandwidth
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,7 @@ class BlockProduct:
     packs: PackSlots | None  # each task packs the one row for itself
     epilogue: Epilogue
     epilogue_lanes: int
+    ahead: int  # bytes by which each panel is prefetched
 
     def build(self, target: Target) -> Kernel:
         b, gemm = Builder("block_matmul"), self.gemm
@@ -84,7 +84,7 @@ class BlockProduct:
         if self.packs:
             slots = b.let(SCRATCH + size("staging_bytes"))
             tiles = b.let(quotient(panels + (gemm.panels - 1), gemm.panels))
-            with b.range(_AHEAD // gemm.panels, step=CACHE_LINE) as offset:  # as the row is packed
+            with b.range(self.ahead, step=CACHE_LINE) as offset:  # as the row is packed
                 for stream in range(gemm.panels):
                     b.prefetch(weights + tiles * stream * size("panel_bytes") + offset)
             self.packs.write(b, index(0), slots)
@@ -115,5 +115,5 @@ class BlockProduct:
                 slots,
                 [b.let(weights + panel * b.integer("panel_bytes")) for panel in clamped],
                 b.integer("chunks"),
-                _AHEAD // gemm.panels,
+                self.ahead,
             )

@@ -44,6 +44,7 @@ def _plan(problem: Problem[BlockMatmul]) -> Plan:
     down = ceil_div(rows, gemm.rows)
     panel_work = chunks * (gemm.rows + 2) * PANEL // gemm.lanes * (CHUNK // gemm.inner.factor + 3)
     threads = useful_threads(down * panels * panel_work, problem.settings)
+    ahead = problem.target.costs.bytes_ahead // gemm.panels
     if gemm.rows == 1:
         tasks = min(panels, threads * ceil_div(panels * panel_bytes, threads * _STREAMED_BYTES))
         staging = round_up(ceil_div(panels, tasks), gemm.panels) * PANEL * F32.bytes
@@ -53,7 +54,7 @@ def _plan(problem: Problem[BlockMatmul]) -> Plan:
             "staging_bytes": staging,
             **share_arguments("units", panels, tasks),
         }
-        spec = BlockProduct(gemm, packer, epilogue, lanes)
+        spec = BlockProduct(gemm, packer, epilogue, lanes, ahead)
         steps = [Step(spec, arguments, tasks, min(threads, tasks), staging + tile_bytes)]
     else:
         arguments["slots"] = View.temporary((down, tile_bytes), np.dtype(np.uint8))
@@ -67,7 +68,7 @@ def _plan(problem: Problem[BlockMatmul]) -> Plan:
         grid = {"unit": gemm.panels, "row_blocks": row_blocks}
         grid |= share_arguments("units", across, column_blocks)
         grid |= share_arguments("row_tiles", down, row_blocks)
-        spec, tasks = BlockProduct(gemm, None, epilogue, lanes), column_blocks * row_blocks
+        spec, tasks = BlockProduct(gemm, None, epilogue, lanes, ahead), column_blocks * row_blocks
         steps = [
             _packing_step(packer, arguments, down, chunks, problem.settings),
             Step(spec, arguments | grid, tasks, least(threads, tasks), gemm.rows * STAGING_ROW),
