@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import lanewise as lw
 from lanewise.graph.formula import Formula, Term
 from lanewise.kernels.map.blocks import BlockMapSpec
 from lanewise.kernels.map.kernel import Staging
@@ -152,8 +153,9 @@ def test_rows_of_one_vector_move_in_blocks(split_small_work):
 )
 @pytest.mark.parametrize("channels", [3, 5])
 def test_a_few_channels_are_unrolled_or_walked_as_one_row(
-    dtype, other, staging, channels, split_small_work
+    dtype, other, staging, channels, split_small_work, monkeypatch
 ):
+    monkeypatch.setattr("lanewise.kernels.map.layout._spreads", lambda *_: False)  # on any host
     rng, shape = np.random.default_rng(0), (37, 53, channels)
     a, b = guarded(random_array(rng, shape, dtype)), other(random_array(rng, shape, dtype))
     out = guarded(np.zeros_like(a))
@@ -229,3 +231,14 @@ def test_work_divides_evenly_among_many_threads(shape):
     share = np.prod(box) / out.size
     assert step.threads == 64
     assert -(-step.tasks // 64) * share <= 1.3 / 64
+
+
+@pytest.mark.parametrize(("target", "is_spread"), [("avx2", True), ("neon", False)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_a_value_for_each_pixel_is_spread_where_shuffles_are_slow(target, is_spread, dtype):
+    rng = np.random.default_rng(0)
+    image, alpha = (guarded(random_array(rng, (37, 41, n), dtype)) for n in (3, 1))
+    with emulated_targets(), lw.options(target=target):
+        primitive = lw.jit(np.multiply).prepare(image, alpha)
+        np.testing.assert_array_equal(primitive.run(), image * alpha, strict=True)
+    assert ("interleaved in registers" not in primitive.explain()) == is_spread

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lanewise.base.frozen import dataclass
 from lanewise.base.sizes import bucket, is_size, least, most
 from lanewise.kernels.map.kernel import Staging
-from lanewise.kernels.map.unrolling import can_unroll, unrolled, with_channels_last
+from lanewise.kernels.map.unrolling import can_unroll, shared_values, unrolled, with_channels_last
 from lanewise.kernels.operands import Access, Operand
 from lanewise.kernels.partition import even_block
 from lanewise.kernels.post import Post
@@ -48,7 +48,7 @@ def choose_layout(post: Post, lanes: int, target: Target) -> LoopNest:
     if len(shape) == 1:
         return LoopNest(post)
     rows, columns = shape[-2:]
-    if can_unroll(post) and rows >= lanes and _has_channels(post):
+    if can_unroll(post) and rows >= lanes and _has_channels(post) and not _spreads(post, target):
         return choose_layout(unrolled(post), lanes, target)
     if (planar := with_channels_last(post)) and columns >= lanes:
         return choose_layout(unrolled(planar), lanes, target)
@@ -91,6 +91,21 @@ def _has_channels(post: Post) -> bool:
         and not all(map(is_plain, post.operands))
         and all(map(has_small_steps, post.operands))
     )
+
+
+def _spreads(post: Post, target: Target) -> bool:
+    """Whether to repeat the one value that a pixel has for its channels, as in `image * alpha`.
+
+    Where shuffles stay within blocks of a register, parting the channels takes up to twice as long.
+    """
+    others = [view for view in post.operands if not is_packed(view) and view.strides[-2] != 0]
+    if len(others) != 1 or others[0].strides[-2:] != (others[0].dtype.itemsize, 0):
+        return False
+    formula, packed = post.formula, list(filter(is_packed, post.operands))
+    is_slow = target.shuffle_bytes < target.vector_bytes and post.outputs[0].shape[-1] > 2
+    is_slow &= any(view.dtype.itemsize < 8 for view in packed)
+    shared_terms = sum(shared_values(post)[len(post.operands) :])  # which would be repeated too
+    return is_slow and not formula.lookups and shared_terms <= 2
 
 
 def _short_rows(post: Post, target: Target) -> LoopNest:

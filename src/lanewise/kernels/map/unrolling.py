@@ -45,7 +45,7 @@ def unrolled(post: Post) -> Post:
     """
     formula, channels = post.formula, range(post.outputs[0].shape[-1])
     tables = {lookup.inputs[0] for lookup in formula.lookups}
-    is_shared = _shared_values(post)
+    is_shared = shared_values(post)
     inputs: dict[tuple[View, object], int] = {}
     numbers: list[list[int]] = [[] for _ in channels]
     for channel, own in enumerate(numbers):
@@ -71,7 +71,7 @@ def unrolled(post: Post) -> Post:
     return Post(Formula(types, tuple(terms), results, tuple(lookups)), views, outputs)
 
 
-def _shared_values(post: Post) -> list[bool]:
+def shared_values(post: Post) -> list[bool]:
     """Which values of the formula are the same for all channels."""
     formula, inputs = post.formula, [view.strides[-1] == 0 for view in post.operands]
     for lookup in formula.lookups:  # each comes after those that its indices need
