@@ -308,3 +308,10 @@ def test_a_widely_dilated_depthwise_layer_is_planned_once_for_nearby_lengths():
         np.testing.assert_allclose(layer(x), expected, atol=1e-5)
         planned.append(counters.planned)
     assert planned[0] == planned[-1]
+
+
+@pytest.mark.parametrize(("order", "impl"), [((3, 2, 0, 1), "winograd"), ((3, 0, 1, 2), "by_taps")])
+def test_plain_weights_that_are_slow_to_transform_are_multiplied_directly(order, impl):
+    w = np.zeros((3, 3, 512, 512), F32).transpose(order).copy().transpose(np.argsort(order))
+    with lw.options(target="avx2"):
+        assert lw.conv.prepare(np.zeros((1, 7, 7, 512), F32), w, padding=1).impl == f"{impl}:avx2"

@@ -23,6 +23,8 @@ TRANSFORM_COST = 7  # for each vector of each point's products
 _PIXEL_TRANSFORM_COST = 11  # and of its pixels
 TILE_COST = 14  # of the addressing, for each point
 WEIGHT_TRANSFORM_COST = 6
+# For each weight, where so many input channels lie together that lanes and taps share sets of L1.
+_GATHERED_WEIGHT_COST, _MANY_INPUTS = 2.5, 256
 FEW_TILES = 36  # for which a task transforms the weights that it uses
 _DIRECT_PIXEL_COST, _DIRECT_VECTOR_COST = 12, 4  # apart from the products
 MULTIPLY_COST = 1.15  # with its share of the loads, as `direct_time` counts it
@@ -105,9 +107,10 @@ class Tiling:
         time = self.image_tiles * self.points * transforms / step_time(gemm, target)
         if conv.w.is_constant:
             return time + overlapped(uses, weights, gemm, conv)
-        time += weights * WEIGHT_TRANSFORM_COST / step_time(gemm, target) + _reading_time(
-            conv, gemm
-        )
+        transforming: float = weights * WEIGHT_TRANSFORM_COST
+        if conv.group_inputs >= _MANY_INPUTS and conv.w.strides[-2] == conv.w.dtype.itemsize:
+            transforming += conv.w.size // conv.groups * _GATHERED_WEIGHT_COST
+        time += transforming / step_time(gemm, target) + _reading_time(conv, gemm)
         return time + (
             weights * uses if tiles <= FEW_TILES else overlapped(uses, weights, gemm, conv)
         )
