@@ -268,6 +268,14 @@ def test_element_wise_operators_on_integers(dtype):
     check("DequantizeLinear", x, abs(floats(30)), codes(dtype, 30), axis=1)
 
 
+def test_a_join_copies_the_parts_whose_scale_stays():
+    x, scale, zero = Fed(codes(u8, 30, 40)), f32(0.0371), u8(30)
+    inputs = scale, zero, x, scale, zero, x, scale, u8(31), x, Fed(np.array(scale * 2)), zero
+    check("QLinearConcat", *inputs, axis=0)
+    model, feed = one_node("QLinearConcat", inputs[:5], ["y"], {"axis": 0})
+    assert "quantize" not in lw.onnx.load(model).prepare(feed).explain()
+
+
 @pytest.mark.skipif(not host_target().name.startswith("avx"), reason="it rounds so with AVX2")
 def test_sums_of_all_bytes_round_as_in_onnx_runtime():
     """A single step that differs grows to per cents of a network's result."""

@@ -14,6 +14,7 @@ import numpy as np
 from lanewise.base.errors import ShapeError
 from lanewise.graph.dtypes import FLOAT32, INT32
 from lanewise.graph.geometry import window_axes
+from lanewise.graph.known import known_number
 from lanewise.onnx.operators.contrib_fused import embedded, mask_lengths, plus
 from lanewise.onnx.operators.convolution import margins
 from lanewise.onnx.operators.elementwise import leaky_relu
@@ -227,6 +228,12 @@ def quantized_softmax(
 
 
 def _rescaled(x: Value, x_scale: Value, x_zero: Value, y_scale: Value, y_zero: Value) -> Value:
+    numbers = [
+        0 if each is None else known_number(traced(each).node)
+        for each in (x_scale, x_zero, y_scale, y_zero)
+    ]
+    if None not in numbers and numbers[:2] == numbers[2:]:
+        return x
     return _quantized(_real(x, x_scale, x_zero), y_scale, y_zero, x.dtype)
 
 

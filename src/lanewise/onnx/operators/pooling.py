@@ -52,7 +52,7 @@ def max_pool(
     y = pool.max_pool(x, kernel_shape, layout="channels_first", **geometry)
     if not any(outputs[1:]):
         return y
-    pixel = max_pool_indices(x, kernel_shape, layout="channels_first", **geometry)
+    pixel: Value = max_pool_indices(x, kernel_shape, layout="channels_first", **geometry)
     if storage_order:  # the first axis counts fastest
         rest, pixel = pixel, np.zeros_like(pixel)
         for size in reversed(x.shape[2:]):
