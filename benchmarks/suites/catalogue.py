@@ -93,7 +93,8 @@ _ONNX = [
         "onnx-precision",
         "onnx_models.rounded",
         "a lower `precision`, beside ONNX Runtime's f32. ResNet-50 gets an image of noise. Under "
-        '`"low"` a few outputs can be far off, so try a model with `lanewise run --compare` first.',
+        '`"low"` a few outputs can be far off, and a close top class can change, so try a model '
+        "with `lanewise run --compare` first.",
         columns=("error", "cosine"),
     ),
     _listed(
@@ -296,8 +297,9 @@ SECTIONS: dict[str, tuple[str, list[Suite]]] = {
         "Beside oneDNN 3.13.4. It picks its own layouts, and its reorders are not timed. Both "
         "sides run a prepared call from Python. Large products are level, since both are at the "
         "machine's limit. Without VNNI its int8 sums saturate, and ours "
-        "are checked against exact sums. It has no generated code for batch and group norm with "
-        "the channels first, which lifts those means.",
+        "are checked against exact sums. It has no generated code for the norms with the channels "
+        "first, nor with AVX2 for softmax's gradient and some pools, resamplings and reorders, "
+        "which lifts those means.",
         [*_KERNELS, *_PRIMITIVES, *_RANDOM],
     ),
     "Lower precision": (

@@ -166,13 +166,12 @@ def wav2vec2():
     )
 
 
-def image_model(model, size, output="logits"):
+def image_model(model, size, output="logits", is_trained=False):
     import torch
 
-    with (
-        torch.no_grad()
-    ):  # Random weights: give batch norm real statistics, so that outputs do not vanish.
-        norms = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)]
+    # With random weights, batch norm needs real statistics, or the outputs vanish.
+    norms = [m for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d) and not is_trained]
+    with torch.no_grad():
         for m in norms:
             m.momentum = 1.0
             m.weight.fill_(1)
@@ -213,9 +212,8 @@ def detr():
 def resnet50():
     import transformers as tf
 
-    return image_model(
-        tf.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50"), 224
-    )
+    model = tf.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    return image_model(model, 224, is_trained=True)
 
 
 @exported
