@@ -96,7 +96,8 @@ def test_a_real_suite_is_checked_without_timing(capsys):
 
 def test_the_page_and_the_chart_are_those_of_the_saved_figures():
     saved = figures.load()
-    assert saved.keys() >= {name for name, suite in SUITES.items() if suite.headline}
+    usual = {name for name, suite in SUITES.items() if suite.is_usual}
+    assert all("bf16" in name for name in usual - saved.keys())  # which few CPUs can race
     assert page.PAGE.read_text("utf-8") == page.page(saved), "run python -m benchmarks --save"
     assert page.CHART.read_text("utf-8") == chart.chart(saved)
 
