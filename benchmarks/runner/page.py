@@ -133,7 +133,7 @@ def _measure_table(records: dict[str, Record]) -> str:
             lines = cases.setdefault(row["name"], [])
             cells = [row["figures"].get(name, "") for name in columns]
             lines.append(["" if lines else row["name"], f"`{target}`" * (len(records) > 1), *cells])
-    head = "Case" if len(records) > 1 else f"With `{target}`"
+    head = "Case" if len(records) > 1 else f"Host: `{target}`"
     return _table([head, "Target", *columns], [line for lines in cases.values() for line in lines])
 
 
