@@ -150,6 +150,7 @@ def test_available_memory_respects_a_cgroup_s_limit(tmp_path):
         assert Linux(str(tmp_path)).available_memory() == expected
 
 
+@linux_only
 @pytest.mark.parametrize(
     ("controllers", "system", "limit", "use", "cached"),
     [
