@@ -1,5 +1,7 @@
 """Convolutions of kinds that have broken other libraries, and the promises about results."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import lanewise as lw
 from lanewise.kernels.conv.backward import shares
 from lanewise.kernels.conv.winograd import choice
+from lanewise.targets.host import host_target
 from support.arrays import guarded, random_array
 from support.convolution import backward_weights_reference, conv_reference
 
@@ -220,11 +223,14 @@ def test_dilated_depthwise_strips_interleave(width, post):
     )
 
 
+L2_MIB = math.ceil(host_target().l2_bytes / 2**20)  # what is large depends on it
+
+
 @pytest.mark.parametrize(
     ("x_shape", "dilation", "algorithm"),
     [
         ((21, 40, 40, 24), 1, "auto"),
-        ((1, 190, 101, 24), 2, "winograd"),
+        ((1, 190 * L2_MIB, 101, 24), 2, "winograd"),
         ((2, 20_011, 24), 1, "auto"),
     ],
 )
@@ -245,7 +251,7 @@ def test_large_images_are_copied_in_parts_without_changing_a_bit(x_shape, dilati
 @pytest.mark.parametrize(("size", "order"), [(7, (0, 1, 2, 3)), (18, (3, 2, 0, 1))])
 def test_winograd_tasks_transform_large_plain_weights(size, order):
     """The second image has 25 tiles, so that some strips are two short of the tallest."""
-    x, w = normal(0, 1, size, size, 150), normal(1, 3, 3, 150, 75)
+    x, w = normal(0, 1, size, size, 150 * L2_MIB), normal(1, 3, 3, 150 * L2_MIB, 75)
     w = np.ascontiguousarray(w.transpose(order)).transpose(np.argsort(order))
     with lw.options(threads=1):
         primitive = lw.conv.prepare(

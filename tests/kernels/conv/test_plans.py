@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import ml_dtypes
@@ -158,7 +159,10 @@ def planned(kind, layer, target="avx2", threads=2, dtypes=(F32, F32)):
         View(Argument(i), 0, shape, dense_strides(shape, dtype.itemsize), dtype)
         for i, (shape, dtype) in enumerate(zip([*inputs, result], [*dtypes, F32], strict=True))
     )
-    operation, settings = kind(result, F32, layer), Settings(target_named(target), threads)
+    named = target_named(target)
+    # These tests' layers are sized for an L2 of up to 1 MiB, and a target takes the host's.
+    settings = Settings(replace(named, l2_bytes=min(named.l2_bytes, 1 << 20)), threads)
+    operation = kind(result, F32, layer)
     for implementation in implementations_of(operation, settings.target):
         plan = implementation.plan(Problem(operation, (a, b), Post.store(out), settings))
         if isinstance(plan, Plan):
