@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from itertools import accumulate
 
+from lanewise.base.integers import counted
 from lanewise.dispatch.accounts import place_lines, places, repeats, stored_lines
 from lanewise.dispatch.borrowing import is_large
 from lanewise.dispatch.log.describe_tensors import stored_shape
@@ -26,8 +27,8 @@ _MOST_LISTED = 12
 
 def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) -> str:
     program = variant.program
-    target, count = settings.target, _counted(len(program.stages), "fused step")
-    threads = _counted(settings.threads, "thread")
+    target, count = settings.target, counted(len(program.stages), "fused step")
+    threads = counted(settings.threads, "thread")
     where = f"in one native call, for {target.name} on up to {threads}"
     lines = [f"{count}, for {target.name}" if target.is_gpu else f"{count} {where}"]
     if not program.stages:
@@ -57,13 +58,13 @@ def explain(variant: Variant, settings: Settings, trace: Trace, retrace: str) ->
     if variant.executable.workspace_bytes:
         lines.append(f"temporaries: {variant.executable.workspace_bytes:,} bytes")
     if program.folded:
-        lines.append(f"computed once from constants: {_counted(len(program.folded), 'array')}")
+        lines.append(f"computed once from constants: {counted(len(program.folded), 'array')}")
     if trace.graph.flow.parameters:
         lines.append(f"run-time floats: {len(trace.graph.flow.parameters)}")
     if retrace:
         lines.append(f"traced again on each call, because {retrace.splitlines()[0]}")
     elif trace.fixed:
-        count = _counted(len(trace.fixed), "float")
+        count = counted(len(trace.fixed), "float")
         lines.append(f"the trace needs the value of {count}; another value is traced anew")
     return "\n".join(lines)
 
@@ -138,9 +139,9 @@ def _details(stage: Stage) -> list[str]:
     threads = max((step.threads for step in choice.plan.steps), default=1)
     lines = [
         *([] if stage.copy_reason else stored_lines(stage.provenance)),
-        f"{choice.impl}: {_counted(len(kernels), 'kernel')}, "
+        f"{choice.impl}: {counted(len(kernels), 'kernel')}, "
         f"{sum(kernel.code_size for kernel in kernels):,} bytes of code"
-        + ("" if stage.problem.target.is_gpu else f", {_counted(threads, 'thread')}")
+        + ("" if stage.problem.target.is_gpu else f", {counted(threads, 'thread')}")
         + (f", {len(outputs)} results in one pass" if len(outputs) > 1 else ""),
         *choice.plan.notes,
     ]
@@ -159,7 +160,3 @@ def _listed(names: Iterable[str]) -> str:
     if len(listed) > _MOST_LISTED:
         listed = [f"{n} x {name}" if n > 1 else name for name, n in Counter(listed).items()]
     return ", ".join(listed)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

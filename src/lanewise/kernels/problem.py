@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from lanewise.base.frozen import dataclass
+from lanewise.base.integers import counted
 from lanewise.graph.operation import Operation
 from lanewise.kernels.post import Post
 from lanewise.runtime.memory.views import View
@@ -57,9 +58,7 @@ def with_tasks(note: str, step: Step) -> str:
 
 
 def tasks_note(tasks: object, threads: object) -> str:
-    # Compared as text, since comparing a run-time size would become a condition of the plan.
-    tasks, threads = str(tasks), str(threads)
-    return f"{tasks} task{'s' * (tasks != '1')} on {threads} thread{'s' * (threads != '1')}"
+    return f"{counted(tasks, 'task')} on {counted(threads, 'thread')}"
 
 
 @dataclass(frozen=True)

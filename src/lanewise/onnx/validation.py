@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from lanewise.base.errors import UnsupportedError
+from lanewise.base.integers import counted
 from lanewise.onnx.element_types import lacking_type
 from lanewise.onnx.operators import OPERATORS
 from lanewise.onnx.operators.table import CUSTOM_NAMES
@@ -36,7 +37,7 @@ def _refuse_what_we_lack(graph: OnnxGraph) -> None:
     counts = Counter(
         what for node in graph.nodes for what in _lacking(node, node.opset or graph.opset)
     )
-    lacking = [f"{what} ({n} node{'s' * (n > 1)})" for what, n in sorted(counts.items())]
+    lacking = [f"{what} ({counted(n, 'node')})" for what, n in sorted(counts.items())]
     lacking += sorted(graph.lacking - set(counts))
     newest = max([graph.opset, *(node.opset for node in graph.nodes)])
     if newest > NEWEST_OPSET:

@@ -10,16 +10,14 @@ import numpy as np
 
 from lanewise.base.errors import ShapeError
 from lanewise.base.sizes import most
-from lanewise.graph.dtypes import INT64
 from lanewise.graph.geometry import whole_number, window_axes
-from lanewise.graph.shaping import iota
 from lanewise.onnx.operators.convolution import margins, per_axis, spans_of
 from lanewise.onnx.operators.table import operator
 from lanewise.onnx.values import Value, integers
 from lanewise.ops import pool
 from lanewise.ops.backward.pools import max_pool_indices
+from lanewise.ops.creation import positions
 from lanewise.ops.take import scatter
-from lanewise.ops.tensor import Tensor
 from lanewise.ops.widening import widened
 
 
@@ -57,7 +55,7 @@ def max_pool(
         rest, pixel = pixel, np.zeros_like(pixel)
         for size in reversed(x.shape[2:]):
             rest, pixel = rest // size, pixel * size + rest % size
-    planes = Tensor(iota(x.shape[0] * x.shape[1], INT64))
+    planes = positions(x.shape[0] * x.shape[1])
     return y, pixel + planes.reshape(*x.shape[:2], *[1] * (x.ndim - 2)) * math.prod(x.shape[2:])
 
 
